@@ -14,16 +14,18 @@ if(MORI_SANITIZE)
   set(targets "")
 endif()
 set(MORI_GPU_TARGETS "${targets}" CACHE STRING "The GPUs to build kernels for")
+set(MORI_KERNEL_DEFINES "" CACHE STRING "Options such as -DNAME=VALUE for every kernel")
 
 function(mori_gpu_command compiler target out)
   if(compiler STREQUAL nvcc)
     # What is silenced is C that C++ frowns on: narrowing in braces, and an unused function.
     set(${out} ${MORI_NVCC} -x cu -std=c++20 -ptx -arch=${target} -fmad=false -I${MORI_ROOT}
-               -diag-suppress=177,2361 PARENT_SCOPE)
+               -diag-suppress=177,2361 ${MORI_KERNEL_DEFINES} PARENT_SCOPE)
     return()
   endif()
   set(command ${MORI_CLANG} -std=gnu11 -O3 -ffreestanding -nogpulib -ffp-contract=off
-              -fno-strict-aliasing -fconvergent-functions -Wall -Wextra -Wshadow -I${MORI_ROOT})
+              -fno-strict-aliasing -fconvergent-functions -Wall -Wextra -Wshadow -I${MORI_ROOT}
+              ${MORI_KERNEL_DEFINES})
   if(MORI_WERROR)
     list(APPEND command -Werror)
   endif()
@@ -76,8 +78,8 @@ endif()
 function(mori_add_cpu_kernels library table source)
   set(wrapper ${CMAKE_CURRENT_BINARY_DIR}/${table}.c)
   file(GENERATE OUTPUT ${wrapper} CONTENT "#define MORI_CPU_TABLE ${table}\n#include \"${source}\"\n")
-  set_source_files_properties(${wrapper} PROPERTIES
-                              COMPILE_OPTIONS "-ffp-contract=off;-fno-strict-aliasing;-g1;${ARGN}")
+  set(options -ffp-contract=off -fno-strict-aliasing -g1 ${MORI_KERNEL_DEFINES} ${ARGN})
+  set_source_files_properties(${wrapper} PROPERTIES COMPILE_OPTIONS "${options}")
   target_sources(${library} PRIVATE ${wrapper})
 endfunction()
 
