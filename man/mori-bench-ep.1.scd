@@ -44,8 +44,8 @@ node has an RDMA NIC. Set *MORI_ENABLE_RAIL_ONLY=1* where only NICs of the same 
 	new data with no barrier: ranks have different numbers of tokens, some none, some slots are
 	empty, and one rank is slow. *overlap* measures how much of a split call hides behind other
 	work: a delay as long as the call runs after both halves, and then between them, and the time
-	saved is given as a share of the call (*overlap* in JSON). *trace* is the workload of
-	*mori-trace*(1).
+	saved is given as a share of the call (*overlap* in JSON). The first order counts as twice the
+	call at most. *trace* is the workload of *mori-trace*(1).
 
 *--trace-file* _FILE_
 	What *--cmd trace* writes (mori-trace.json).

@@ -229,7 +229,7 @@ refused() {
 		run --separate-stderr "$MORI" bench-ep "${small[@]}" --cmd overlap --launch $launch --iters 3 --json
 		assert_status 0
 		assert_json '[.verified, (.overlap[] | .usec > 0 and .delay_after_usec > .usec / 2 and
-			((.delay_after_usec - .delay_between_usec) / .usec - .hidden_fraction | fabs) < 1e-4)]' \
+			((([.delay_after_usec, 2 * .usec] | min) - .delay_between_usec) / .usec - .hidden_fraction | fabs) < 1e-4)]' \
 			'[true,true,true]'
 	done
 }

@@ -5,6 +5,7 @@
 #include <stdio.h>
 
 #include "bench/ep/team.h"
+#include "runtime/base/util.h"
 
 #define MORI_EP_MOST_SIZES 32
 #define MORI_EP_MOST_REPLAYS 1000
@@ -57,7 +58,11 @@ struct mori_ep_hiding {
 /* The share of the call that the delay hid. Noise can put it a little outside 0 to 1. */
 static inline double mori_ep_hidden(const struct mori_ep_hiding *hiding)
 {
-	return hiding->alone > 0 ? (hiding->after - hiding->between) / hiding->alone : 0;
+	/* Proxies that a delay has let fall asleep slow the call after it, which is nothing hidden.
+	 */
+	double in_turn = MIN(hiding->after, 2 * hiding->alone);
+
+	return hiding->alone > 0 ? (in_turn - hiding->between) / hiding->alone : 0;
 }
 
 struct mori_ep_outcome {
