@@ -16,9 +16,6 @@
 #include "kernels/ep_mask_args.h"
 #include "kernels/net_wait.h"
 
-/* The deadlines that a peer is granted beyond the first, while it says that it is kept waiting. */
-#define MASK_EXTENSIONS 3
-
 struct mask {
 	const struct mori_mask_shape *shape;
 	const struct mori_link *link;
@@ -191,7 +188,7 @@ MORI_INLINE bool mask_look(const struct mask *op, uint32_t peer, struct mask_awa
 	if (now <= awaited->deadline && !lost)
 		return true;
 	excuse = mori_flag_load(&control->excuses[peer]);
-	if (lost || excuse == awaited->excuse || awaited->extensions++ == MASK_EXTENSIONS) {
+	if (lost || excuse == awaited->excuse || awaited->extensions++ == MORI_MASK_EXTENSIONS) {
 		mask_expel(op, peer, now);
 		return false;
 	}

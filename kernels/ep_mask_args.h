@@ -4,6 +4,9 @@
 
 #include "kernels/ep_args.h"
 
+/* The deadlines that a peer is granted beyond the first, while it says that it is kept waiting. */
+#define MORI_MASK_EXTENSIONS 3
+
 enum mori_mask_call {
 	MORI_MASK_DISPATCH,
 	MORI_MASK_COMBINE,

@@ -38,7 +38,8 @@ struct mori_ring_command {
 struct mori_ring {
 	uint64_t done; /* every command with a lower ticket has taken effect, or its peer is lost */
 	uint64_t lost; /* a bit for each peer whose connection has failed */
-	uint64_t padding[14];
+	uint64_t old_value; /* of an atomic that the proxy does for a peer */
+	uint64_t padding[13];
 	uint64_t replies[MORI_RING_CELLS];
 	struct mori_ring_command commands[MORI_RING_SLOTS];
 };
@@ -52,7 +53,6 @@ struct mori_ring_port {
 	uint64_t tickets;
 	uint64_t known_done; /* a recent copy of the ring's */
 	uint64_t last_excuse;
-	uint64_t old_value; /* of an atomic that the proxy does for a peer */
 	uint64_t locks[MORI_RING_CELLS];
 	/* Indexed by its writer, and changed when that rank is itself kept waiting. */
 	uint64_t excuses[MORI_MAX_RANKS];

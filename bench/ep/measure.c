@@ -4,7 +4,6 @@
 #include "bench/ep/bench.h"
 #include "runtime/base/clock.h"
 #include "runtime/base/log.h"
-#include "runtime/shmem/shmem.h"
 
 #define MIB ((size_t)1 << 20)
 #define GPU_COPY_BYTES (1024 * MIB)
@@ -45,24 +44,10 @@ static bool has_other_processes(const struct meter *meter)
 	return meter->team->count < meter->bench->plan.ranks;
 }
 
-/* Over TCP, proxies copy GPU memory, and work queued behind a waiting kernel can hold that up. */
-static bool must_not_queue(const struct meter *meter)
-{
-	const struct mori_net_device *device = meter->team->members[0].shmem->network.device;
-
-	return device && !device->rdma && meter->bench->shmem.device != MORI_DEVICE_CPU;
-}
-
-static int pace(const struct meter *meter, int err)
-{
-	return err || !must_not_queue(meter) ? err : mori_ep_team_wait(meter->team);
-}
-
 static int line_up(const struct meter *meter)
 {
 	return has_other_processes(meter)
-		       ? pace(meter, mori_shmem_barrier(meter->team->members[0].shmem,
-							meter->team->stream))
+		       ? mori_shmem_barrier(meter->team->members[0].shmem, meter->team->stream)
 		       : 0;
 }
 
@@ -174,9 +159,9 @@ static int call(struct meter *meter, int kind)
 		return mori_gpu_graph_launch(meter->team->gpu, meter->graphs[kind],
 					     meter->team->stream);
 	if (kind != PAIR)
-		return pace(meter, mori_ep_team_call(meter->team, kind, meter->together));
+		return mori_ep_team_call(meter->team, kind, meter->together);
 	for (int i = 0; i < 2 * meter->bench->replays && !err; i++)
-		err = pace(meter, mori_ep_team_call(meter->team, i % 2, meter->together));
+		err = mori_ep_team_call(meter->team, i % 2, meter->together);
 	return err;
 }
 
@@ -242,7 +227,7 @@ static int time_rounds(struct meter *meter, const struct mori_ep_truth *truth, b
 	bool graph = bench->graph && !(branches && bench->shmem.device == MORI_DEVICE_HIP);
 
 	meter->together = together;
-	for (int kind = 0; kind < KINDS && graph && !must_not_queue(meter) && !err; kind++)
+	for (int kind = 0; kind < KINDS && graph && !err; kind++)
 		err = capture(meter, kind);
 	for (int round = -bench->warmup; round < bench->rounds && !err; round++)
 		err = time_round(meter, MAX(round, 0));

@@ -110,13 +110,21 @@ int mori_ep_plan_run(struct mori_ep *ep, enum mori_ep_kernel kernel, struct mori
 /** mori_ep_streams() - whether @tokens are so many that stores do better to go round the cache */
 bool mori_ep_streams(const struct mori_ep *ep, size_t tokens, size_t row_bytes);
 
+/** mori_ep_longest_wait() - the seconds that one of its kernels may wait for a peer */
+double mori_ep_longest_wait(const struct mori_ep *ep);
+
 static inline int mori_ep_launch(struct mori_ep *ep, struct mori_ep_run run, int ranks,
 				 const void *args, void *stream)
 {
-	if (ep->mask && run.kernel <= MORI_K_DISPATCH)
-		return mori_ep_mask_launch(ep, run, ranks, stream);
-	return mori_gpu_launch(ep->shmem->gpu, &ep->kernels[run.kernel], run.blocks * ranks,
-			       run.threads, args, stream);
+	bool collective = run.kernel <= MORI_K_DISPATCH;
+	int err = ep->mask && collective
+			  ? mori_ep_mask_launch(ep, run, ranks, stream)
+			  : mori_gpu_launch(ep->shmem->gpu, &ep->kernels[run.kernel],
+					    run.blocks * ranks, run.threads, args, stream);
+
+	return err || !collective
+		       ? err
+		       : mori_network_end_call(ep->shmem, mori_ep_longest_wait(ep), stream);
 }
 
 #endif

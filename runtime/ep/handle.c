@@ -1,6 +1,7 @@
 /* Making and ending handles and routings. */
 #include <stdlib.h>
 
+#include "kernels/ep_mask_args.h"
 #include "runtime/ep/ep.h"
 #include "runtime/trace/trace.h"
 
@@ -208,7 +209,14 @@ int mori_ep_status(const struct mori_ep *ep, struct mori_status *status)
 
 int mori_ep_synchronize(struct mori_ep *ep, void *stream)
 {
-	return mori_link_synchronize(&ep->link, ep->shmem->gpu, ep->config.timeout_seconds, stream);
+	int err = mori_wait_for_kernels(ep->shmem->gpu, mori_ep_longest_wait(ep), stream);
+
+	return err ? err : mori_ep_status(ep, NULL);
+}
+
+double mori_ep_longest_wait(const struct mori_ep *ep)
+{
+	return ep->config.timeout_seconds * (ep->mask ? 1 + MORI_MASK_EXTENSIONS : 1);
 }
 
 int mori_ep_routing_create(struct mori_ep *ep, struct mori_ep_routing **out)

@@ -90,6 +90,8 @@ struct mori_gpu_backend {
 
 extern const struct mori_gpu_backend mori_hip_backend, mori_cuda_backend, mori_cpu_backend;
 
+int mori_gpu_own_stream_create(struct mori_gpu *gpu);
+
 /**
  * mori_gpu_check() - turn a vendor's result into 0 or a logged errno; the format says what failed
  */

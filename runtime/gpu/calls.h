@@ -12,7 +12,8 @@
 
 /* X(field, HIP symbol, CUDA symbol, parameters): streams and kernels, which the CPU has too. */
 #define MORI_QUEUE_CALLS(X) \
-	X(stream_create, hipStreamCreateWithFlags, cuStreamCreate, (gpu_stream *, unsigned)) \
+	X(stream_create, hipStreamCreateWithPriority, cuStreamCreateWithPriority, \
+	  (gpu_stream *, unsigned, int)) \
 	X(stream_destroy, hipStreamDestroy, cuStreamDestroy_v2, (gpu_stream)) \
 	X(stream_query, hipStreamQuery, cuStreamQuery, (gpu_stream)) \
 	X(stream_follow, hipStreamWaitEvent, cuStreamWaitEvent, (gpu_stream, gpu_event, unsigned)) \
@@ -22,6 +23,7 @@
 	X(event_query, hipEventQuery, cuEventQuery, (gpu_event)) \
 	X(event_elapsed, hipEventElapsedTime, cuEventElapsedTime, (float *, gpu_event, gpu_event)) \
 	X(capture_begin, hipStreamBeginCapture, cuStreamBeginCapture_v2, (gpu_stream, unsigned)) \
+	X(capture_status, hipStreamIsCapturing, cuStreamIsCapturing, (gpu_stream, unsigned *)) \
 	X(capture_end, hipStreamEndCapture, cuStreamEndCapture, (gpu_stream, gpu_capture *)) \
 	X(capture_destroy, hipGraphDestroy, cuGraphDestroy, (gpu_capture)) \
 	X(graph_create, hipGraphInstantiateWithFlags, cuGraphInstantiateWithFlags, \
@@ -93,6 +95,7 @@
 	X(GPU_STREAM_NON_BLOCKING, 1, hipStreamNonBlocking, CU_STREAM_NON_BLOCKING) \
 	X(GPU_EVENT_UNTIMED, 2, hipEventDisableTiming, CU_EVENT_DISABLE_TIMING) \
 	X(GPU_CAPTURE_RELAXED, 2, hipStreamCaptureModeRelaxed, CU_STREAM_CAPTURE_MODE_RELAXED) \
+	X(GPU_NOT_CAPTURING, 0, hipStreamCaptureStatusNone, CU_STREAM_CAPTURE_STATUS_NONE) \
 	X(GPU_HOST_PORTABLE, 1, hipHostMallocPortable, CU_MEMHOSTALLOC_PORTABLE) \
 	X(GPU_HOST_MAPPED, 2, hipHostMallocMapped, CU_MEMHOSTALLOC_DEVICEMAP)
 

@@ -194,7 +194,8 @@ static gpu_result submit(struct stream *stream, const struct task *model, const 
 	return result;
 }
 
-static gpu_result stream_create(gpu_stream *out, unsigned flags MORI_UNUSED)
+static gpu_result stream_create(gpu_stream *out, unsigned flags MORI_UNUSED,
+				int priority MORI_UNUSED)
 {
 	struct stream *stream = calloc(1, sizeof(*stream));
 	int err;
@@ -316,6 +317,14 @@ static gpu_result capture_begin(gpu_stream handle, unsigned mode MORI_UNUSED)
 	return 0;
 }
 
+static gpu_result capture_status(gpu_stream handle, unsigned *status)
+{
+	const struct stream *stream = handle;
+
+	*status = stream && stream->capture;
+	return 0;
+}
+
 static gpu_result capture_end(gpu_stream handle, gpu_capture *out)
 {
 	struct stream *stream = handle;
@@ -427,6 +436,7 @@ const struct mori_queue_calls mori_cpu_queue_calls = {
 	.event_query = event_query,
 	.event_elapsed = event_elapsed,
 	.capture_begin = capture_begin,
+	.capture_status = capture_status,
 	.capture_end = capture_end,
 	.capture_destroy = graph_destroy,
 	.graph_create = graph_create,

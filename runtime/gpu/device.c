@@ -201,7 +201,7 @@ int mori_gpu_open(enum mori_device_kind kind, int index, struct mori_gpu **out)
 	}
 	pthread_mutex_init(&gpu->lock, NULL);
 	/* The CPU's default stream already works at once. */
-	err = kind == MORI_DEVICE_CPU ? 0 : mori_gpu_stream_create(gpu, &gpu->own_stream);
+	err = kind == MORI_DEVICE_CPU ? 0 : mori_gpu_own_stream_create(gpu);
 	if (err) {
 		mori_gpu_close(gpu);
 		return err;

@@ -99,6 +99,10 @@ int mori_gpu_copy_async(struct mori_gpu *gpu, void *to, const void *from, size_t
 			void *stream);
 int mori_gpu_fill_async(struct mori_gpu *gpu, void *to, int byte, size_t size, void *stream);
 
+/** mori_gpu_own_stream() - that of mori_gpu_copy(); only for short work that waits for nothing */
+void *mori_gpu_own_stream(const struct mori_gpu *gpu);
+int mori_gpu_own_wait(struct mori_gpu *gpu);
+
 /** mori_gpu_stream_create() - a stream that does not wait for the default stream */
 int mori_gpu_stream_create(struct mori_gpu *gpu, void **stream);
 void mori_gpu_stream_destroy(struct mori_gpu *gpu, void *stream);
@@ -120,6 +124,7 @@ int mori_gpu_event_elapsed(struct mori_gpu *gpu, void *start, void *end, double 
 
 /** mori_gpu_capture_begin() - record what is put on @stream, and do not run it */
 int mori_gpu_capture_begin(struct mori_gpu *gpu, void *stream);
+int mori_gpu_is_capturing(struct mori_gpu *gpu, void *stream, bool *capturing);
 int mori_gpu_capture_end(struct mori_gpu *gpu, void *stream, void **graph);
 int mori_gpu_graph_launch(struct mori_gpu *gpu, void *graph, void *stream);
 void mori_gpu_graph_destroy(struct mori_gpu *gpu, void *graph);

@@ -114,18 +114,26 @@ int mori_gpu_fill_async(struct mori_gpu *gpu, void *to, int byte, size_t size, v
 			     size, to);
 }
 
+void *mori_gpu_own_stream(const struct mori_gpu *gpu)
+{
+	return gpu->own_stream;
+}
+
+int mori_gpu_own_wait(struct mori_gpu *gpu)
+{
+	return mori_gpu_stream_wait(gpu, gpu->own_stream, mori_deadline_in(COPY_SECONDS));
+}
+
 int mori_gpu_copy(struct mori_gpu *gpu, void *to, const void *from, size_t size)
 {
 	int err = mori_gpu_copy_async(gpu, to, from, size, gpu->own_stream);
 
-	return err ? err
-		   : mori_gpu_stream_wait(gpu, gpu->own_stream, mori_deadline_in(COPY_SECONDS));
+	return err ? err : mori_gpu_own_wait(gpu);
 }
 
 int mori_gpu_fill(struct mori_gpu *gpu, void *to, int byte, size_t size)
 {
 	int err = mori_gpu_fill_async(gpu, to, byte, size, gpu->own_stream);
 
-	return err ? err
-		   : mori_gpu_stream_wait(gpu, gpu->own_stream, mori_deadline_in(COPY_SECONDS));
+	return err ? err : mori_gpu_own_wait(gpu);
 }

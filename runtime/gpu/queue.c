@@ -7,11 +7,25 @@
 /* A host wait yields for this long, and sleeps between looks after that. */
 #define EAGER_WAIT (200 * MORI_MICROSECOND)
 #define LONGEST_NAP MORI_MILLISECOND
+#define USUAL_PRIORITY 0
+#define HIGH_PRIORITY (-1)
+
+static int create_stream(struct mori_gpu *gpu, int priority, void **stream)
+{
+	return MORI_GPU_CALL(gpu,
+			     gpu->queue.stream_create(stream, GPU_STREAM_NON_BLOCKING, priority),
+			     "create a stream");
+}
 
 int mori_gpu_stream_create(struct mori_gpu *gpu, void **stream)
 {
-	return MORI_GPU_CALL(gpu, gpu->queue.stream_create(stream, GPU_STREAM_NON_BLOCKING),
-			     "create a stream");
+	return create_stream(gpu, USUAL_PRIORITY, stream);
+}
+
+/* HIP deals streams of each priority to their own hardware queues, four unless told otherwise. */
+int mori_gpu_own_stream_create(struct mori_gpu *gpu)
+{
+	return create_stream(gpu, HIGH_PRIORITY, &gpu->own_stream);
 }
 
 void mori_gpu_stream_destroy(struct mori_gpu *gpu, void *stream)
@@ -95,6 +109,16 @@ int mori_gpu_capture_begin(struct mori_gpu *gpu, void *stream)
 {
 	return MORI_GPU_CALL(gpu, gpu->queue.capture_begin(stream, GPU_CAPTURE_RELAXED),
 			     "start capturing a graph");
+}
+
+int mori_gpu_is_capturing(struct mori_gpu *gpu, void *stream, bool *capturing)
+{
+	unsigned status = GPU_NOT_CAPTURING;
+	int err = MORI_GPU_CALL(gpu, gpu->queue.capture_status(stream, &status),
+				"ask whether a stream is capturing");
+
+	*capturing = status != GPU_NOT_CAPTURING;
+	return err;
 }
 
 int mori_gpu_capture_end(struct mori_gpu *gpu, void *stream, void **graph)

@@ -67,12 +67,19 @@ struct mori_net_region {
 	struct mori_gpu *gpu; /* NULL for host memory */
 };
 
+#define MORI_NET_STAGE_SIZE (1 << 20)
+
 struct mori_net_cq {
 	struct mori_net_device *device;
 	/* Readable when mori_net_poll() has incoming work to do; -1 if the device does it alone. */
 	int progress_fd;
 	int wait_fd;	   /* see mori_net_arm() */
 	uint64_t activity; /* grows when a poll does incoming work, which makes no completion */
+	/*
+	 * Without RDMA, GPU bytes pass through host memory. The owner may lend MORI_NET_STAGE_SIZE
+	 * pinned bytes for that: a driver makes copies of other memory wait for each other.
+	 */
+	char *pinned_stage;
 };
 
 /* Opaque, and the same in every byte order. */

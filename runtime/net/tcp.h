@@ -11,7 +11,6 @@
 
 /* The most reads that the other end may leave unanswered. */
 #define MORI_TCP_MAX_READS 4096
-#define MORI_TCP_STAGE_SIZE (1 << 20)
 
 /* Requests are numbered from 0 in the order of the stream, and are answered in that order. */
 enum mori_tcp_frame_kind {
@@ -81,7 +80,7 @@ struct mori_tcp_queue {
 	bool owes_acknowledgement;
 	struct mori_tcp_read *reads; /* a ring of the other end's, made when the first comes */
 	uint64_t reads_answered, reads_asked;
-	char *stage; /* GPU bytes pass through it; made when the first do */
+	char *stage; /* for GPU bytes, unless a pinned one is lent; made when the first come */
 };
 
 /** mori_tcp_stream_greet() - make @secret the first thing to be sent */

@@ -119,31 +119,41 @@ static void find_named(struct mori_tcp_queue *queue, const struct mori_tcp_group
 	}
 }
 
-static bool make_stage(struct mori_tcp_queue *queue)
+static char *stage_of(struct mori_tcp_queue *queue)
 {
+	if (queue->base.cq->pinned_stage)
+		return queue->base.cq->pinned_stage;
 	if (!queue->stage)
-		queue->stage = malloc(MORI_TCP_STAGE_SIZE);
+		queue->stage = malloc(MORI_NET_STAGE_SIZE);
 	if (!queue->stage)
 		mori_tcp_stream_fail(queue, -ENOMEM, "there is no memory to stage GPU bytes in");
 	return queue->stage;
 }
 
 /* Copies up to @size bytes between the pieces and the stage; returns how many. */
-static size_t copy_staged(struct mori_tcp_queue *queue, const struct pieces *pieces, size_t size,
-			  bool to_stage)
+static size_t copy_staged(struct mori_tcp_queue *queue, const struct pieces *pieces, char *stage,
+			  size_t size, bool to_stage)
 {
 	size_t done = 0;
 
 	for (int i = 1; i < pieces->count && done < size && !queue->err; i++) {
 		size_t part = MIN(pieces->vectors[i].iov_len, size - done);
-		void *piece = pieces->vectors[i].iov_base, *stage = queue->stage + done;
-		void *to = to_stage ? stage : piece, *from = to_stage ? piece : stage;
+		void *piece = pieces->vectors[i].iov_base;
+		void *to = to_stage ? stage + done : piece, *from = to_stage ? piece : stage + done;
+		struct mori_gpu *gpu = pieces->gpus[i];
+		int err = 0;
 
-		if (!pieces->gpus[i])
-			memcpy(to, from, part);
-		else if (mori_gpu_copy(pieces->gpus[i], to, from, part))
-			mori_tcp_stream_fail(queue, -EIO, "a copy to or from the GPU failed");
 		done += part;
+		if (gpu)
+			err = mori_gpu_copy_async(gpu, to, from, part, mori_gpu_own_stream(gpu));
+		else
+			memcpy(to, from, part);
+		/* One wait serves a run of pieces. */
+		if (gpu &&
+		    (err || done == size || i + 1 == pieces->count || pieces->gpus[i + 1] != gpu))
+			err |= mori_gpu_own_wait(gpu);
+		if (err)
+			mori_tcp_stream_fail(queue, -EIO, "a copy to or from the GPU failed");
 	}
 	return done;
 }
@@ -240,9 +250,10 @@ static size_t send_some(struct mori_tcp_queue *queue)
 		find_own(queue, group, &pieces);
 	else if (has_bytes)
 		find_named(queue, group, true, &pieces);
-	if (pieces.staged && make_stage(queue)) {
-		pieces.vectors[1].iov_len = copy_staged(queue, &pieces, MORI_TCP_STAGE_SIZE, true);
-		pieces.vectors[1].iov_base = queue->stage;
+	if (pieces.staged && stage_of(queue)) {
+		pieces.vectors[1].iov_len =
+			copy_staged(queue, &pieces, stage_of(queue), MORI_NET_STAGE_SIZE, true);
+		pieces.vectors[1].iov_base = stage_of(queue);
 		pieces.count = 2;
 	}
 	message.msg_iovlen = pieces.count;
@@ -373,10 +384,10 @@ static size_t receive_bytes(struct mori_tcp_queue *queue)
 		find_named(queue, group, false, &pieces);
 	if (!queue->err && !pieces.staged) {
 		size = moved(queue, readv(queue->fd, pieces.vectors + 1, pieces.count - 1));
-	} else if (!queue->err && make_stage(queue)) {
+	} else if (!queue->err && stage_of(queue)) {
 		size = moved(queue,
-			     recv(queue->fd, queue->stage, MIN(left, MORI_TCP_STAGE_SIZE), 0));
-		copy_staged(queue, &pieces, size, false);
+			     recv(queue->fd, stage_of(queue), MIN(left, MORI_NET_STAGE_SIZE), 0));
+		copy_staged(queue, &pieces, stage_of(queue), size, false);
 	}
 	pthread_rwlock_unlock(&device_of(queue)->lock);
 	group->done += size;

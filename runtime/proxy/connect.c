@@ -47,6 +47,9 @@ static int allocate(struct mori_proxy *proxy)
 	int err = mori_gpu_alloc(config->gpu, MORI_GPU_MEMORY_HOST, sizeof(*proxy->ring),
 				 (void **)&proxy->ring);
 
+	if (!err && !config->device->rdma && mori_gpu_info(config->gpu)->kind != MORI_DEVICE_CPU)
+		err = mori_gpu_alloc(config->gpu, MORI_GPU_MEMORY_HOST, MORI_NET_STAGE_SIZE,
+				     (void **)&proxy->stage);
 	if (err)
 		return err;
 	memset(proxy->ring, 0, sizeof(*proxy->ring));
@@ -71,7 +74,10 @@ static int create_lanes(struct mori_proxy *proxy, struct mori_net_address *addre
 					       .reads = true };
 	int err = mori_net_cq_create(config->device, queues * queue.depth, &proxy->cq);
 
-	mori_each_bit(rank, err ? 0 : config->peers) {
+	if (err)
+		return err;
+	proxy->cq->pinned_stage = proxy->stage;
+	mori_each_bit(rank, config->peers) {
 		struct mori_proxy_peer *peer = &proxy->peers[rank];
 
 		*peer = (struct mori_proxy_peer){ .rank = rank,
@@ -90,7 +96,7 @@ static int create_lanes(struct mori_proxy *proxy, struct mori_net_address *addre
 			addresses[rank * config->lanes + i] = peer->lanes[i].queue->address;
 		}
 	}
-	return err;
+	return 0;
 }
 
 /* Adds what to try, if the peer is on another rail. */
@@ -255,6 +261,7 @@ void mori_proxy_close(struct mori_proxy *proxy)
 	if (proxy->mailboxes)
 		munmap(proxy->mailboxes, proxy->mailbox_bytes);
 	mori_gpu_free(proxy->config.gpu, MORI_GPU_MEMORY_HOST, proxy->ring);
+	mori_gpu_free(proxy->config.gpu, MORI_GPU_MEMORY_HOST, proxy->stage);
 	free(proxy->next);
 	free(proxy);
 }

@@ -150,11 +150,14 @@ static int deliver(struct mori_proxy *proxy, const struct delivery *delivery)
 	if (op == MORI_RING_SIGNAL)
 		return mori_landing_set(proxy, letter->word, letter->value);
 	err = mori_landing_settle(proxy);
-	return err ? err
-		   : proxy->config.atomic(proxy->config.context,
-					  (uint64_t *)(proxy->config.heap + letter->word),
-					  op - MORI_RING_ATOMIC, letter->value, letter->expected,
-					  &delivery->peer->old_value);
+	if (!err)
+		err = proxy->config.atomic(proxy->config.context,
+					   (uint64_t *)(proxy->config.heap + letter->word),
+					   op - MORI_RING_ATOMIC, letter->value, letter->expected,
+					   &proxy->ring->old_value);
+	if (!err)
+		delivery->peer->old_value = proxy->ring->old_value;
+	return err;
 }
 
 int mori_proxy_read_letters(struct mori_proxy *proxy)

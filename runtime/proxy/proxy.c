@@ -14,6 +14,7 @@
 #define LONGEST_NAP MORI_MILLISECOND
 #define TIMER_SLACK (5 * MORI_MICROSECOND)
 #define INSPECT_EVERY (20 * MORI_MILLISECOND)
+#define HELD_TOO_LONG MORI_SECOND
 #define DRAIN_SECONDS 2.0
 
 void mori_proxy_lose(struct mori_proxy *proxy, uint64_t peers, const char *why)
@@ -129,6 +130,16 @@ static void rest(const struct mori_proxy *proxy, int64_t idle)
 		sched_yield();
 }
 
+/* Kernels that waited meanwhile blame their peers, so the likely cause is said here. */
+static void report_hold(const struct mori_proxy *proxy, int64_t held)
+{
+	if (held > HELD_TOO_LONG && mori_gpu_info(proxy->config.gpu)->kind != MORI_DEVICE_CPU)
+		mori_log(
+			MORI_LOG_WARN,
+			"rank %d: its proxy stood still for %.1f s; the GPU's driver holds it if a module is loaded or memory is freed while a kernel waits",
+			proxy->config.rank, held * 1e-9);
+}
+
 static void *run(void *argument)
 {
 	struct mori_proxy *proxy = argument;
@@ -143,8 +154,10 @@ static void *run(void *argument)
 		bool worked = go_round(proxy);
 		int64_t now = mori_now();
 
-		if (now - inspected_at > INSPECT_EVERY)
+		if (now - inspected_at > INSPECT_EVERY) {
+			report_hold(proxy, now - inspected_at);
 			inspect(proxy, inspected_at = now);
+		}
 		if (worked)
 			worked_at = now;
 		else

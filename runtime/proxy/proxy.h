@@ -26,7 +26,7 @@ struct mori_proxy_config {
 	int lanes;	/* queues to each peer; the same on all ranks */
 	bool flush;	/* read the heap through the NIC before setting a flag in it */
 	bool rail_only; /* for the advice, when a peer cannot be reached */
-	/* Do an enum mori_op on a word of the heap, atomically for this node's kernels too. */
+	/* Do an enum mori_op on a word of the heap, atomically for kernels too. @old is pinned. */
 	int (*atomic)(void *context, uint64_t *word, uint32_t op, uint64_t value, uint64_t expected,
 		      uint64_t *old);
 	void *context;

@@ -95,6 +95,7 @@ struct mori_proxy {
 
 	struct mori_net_span span;
 	struct mori_net_cq *cq;
+	char *stage; /* pinned; only for a GPU's heap without RDMA */
 	struct mori_mailbox *mailboxes;
 	size_t mailbox_bytes;
 	struct mori_net_region *mail_region;

@@ -77,8 +77,9 @@ static int launch(struct mori_shmem *shmem, enum mori_shmem_kernel kernel,
 	if (err)
 		return err;
 	args.view = shmem->view;
-	return mori_gpu_launch(shmem->gpu, &shmem->kernels[kernel], blocks,
-			       args.bytes ? info->max_threads : info->lanes, &args, stream);
+	err = mori_gpu_launch(shmem->gpu, &shmem->kernels[kernel], blocks,
+			      args.bytes ? info->max_threads : info->lanes, &args, stream);
+	return err ? err : mori_network_end_call(shmem, shmem->timeout, stream);
 }
 
 static int check_range(const struct mori_shmem *shmem, const char *what, const void *pointer,

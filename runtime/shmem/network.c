@@ -115,24 +115,20 @@ static int do_atomic(void *context, uint64_t *word, uint32_t op, uint64_t value,
 		     uint64_t *old)
 {
 	struct mori_shmem *shmem = context;
-	const struct mori_link *link = &shmem->view.link;
 	struct mori_shmem_launch args = {
 		.view = shmem->view,
 		.word = word,
-		.result = &((struct mori_ring_port *)(link->heap + link->port))->old_value,
+		.result = old,
 		.value = value,
 		.expected = expected,
 		.peer = shmem->rank,
 		.how = op,
 	};
 	int err = mori_gpu_launch(shmem->gpu, &shmem->kernels[MORI_K_ATOMIC], 1,
-				  mori_gpu_info(shmem->gpu)->lanes, &args, shmem->network.stream);
+				  mori_gpu_info(shmem->gpu)->lanes, &args,
+				  mori_gpu_own_stream(shmem->gpu));
 
-	if (!err)
-		err = mori_gpu_stream_wait(
-			shmem->gpu, shmem->network.stream,
-			mori_deadline_in(MAX(shmem->timeout, LEAST_PROXY_SECONDS)));
-	return err ? err : mori_gpu_copy(shmem->gpu, old, args.result, sizeof(*old));
+	return err ? err : mori_gpu_own_wait(shmem->gpu);
 }
 
 static int read_settings(const struct mori_shmem *shmem, struct settings *settings, bool *flush)
@@ -158,8 +154,6 @@ static int agree_on_settings(struct mori_shmem *shmem, struct mori_proxy_config 
 	struct settings mine, all[MORI_MAX_RANKS];
 	int size = shmem->network.node_ranks, err = read_settings(shmem, &mine, &config->flush);
 
-	if (!err)
-		err = mori_gpu_stream_create(shmem->gpu, &shmem->network.stream);
 	err = mori_bootstrap_gather(shmem->bootstrap, "read the network's settings", err, &mine,
 				    sizeof(mine), all);
 	config->lanes = mine.lanes;
@@ -175,6 +169,15 @@ static int agree_on_settings(struct mori_shmem *shmem, struct mori_proxy_config 
 			config->peers |= UINT64_C(1) << rank;
 	}
 	return err;
+}
+
+/* One thread may launch for all the ranks of a process, and so cannot wait after each. */
+static bool calls_must_wait(const struct mori_shmem *shmem)
+{
+	for (int rank = 0; rank < shmem->ranks; rank++)
+		if (rank != shmem->rank && shmem->own_process_heaps[rank])
+			return false;
+	return !shmem->network.device->rdma && mori_gpu_info(shmem->gpu)->kind != MORI_DEVICE_CPU;
 }
 
 int mori_network_open(struct mori_shmem *shmem)
@@ -214,6 +217,7 @@ int mori_network_open(struct mori_shmem *shmem)
 	MORI_COPY_TEXT(shmem->nic, network->device->name);
 	network->connected = config.peers;
 	network->rail_only = config.rail_only;
+	network->calls_wait = calls_must_wait(shmem);
 	port = mori_proxy_port(network->proxy);
 	port.cells = places.cells;
 	port.scratch = places.scratch;
@@ -228,8 +232,17 @@ void mori_network_close(struct mori_shmem *shmem)
 {
 	mori_proxy_close(shmem->network.proxy);
 	mori_net_close(shmem->network.device);
-	if (shmem->network.stream)
-		mori_gpu_stream_destroy(shmem->gpu, shmem->network.stream);
+}
+
+int mori_network_end_call(struct mori_shmem *shmem, double timeout, void *stream)
+{
+	bool capturing = false;
+	int err;
+
+	if (!shmem->network.calls_wait)
+		return 0;
+	err = mori_gpu_is_capturing(shmem->gpu, stream, &capturing);
+	return err || capturing ? err : mori_wait_for_kernels(shmem->gpu, timeout, stream);
 }
 
 int mori_network_check_peer(const struct mori_shmem *shmem, int peer)

@@ -16,7 +16,7 @@ struct mori_network {
 	bool rail_only;
 	struct mori_net_device *device;
 	struct mori_proxy *proxy;
-	void *stream; /* for the atomics of other nodes' ranks */
+	bool calls_wait; /* see mori_network_end_call() */
 };
 
 /**
@@ -31,6 +31,15 @@ size_t mori_network_heap_bytes(const struct mori_shmem *shmem, size_t bytes);
 /** mori_network_open() - collective, once the heap is there; does nothing on one node */
 int mori_network_open(struct mori_shmem *shmem);
 void mori_network_close(struct mori_shmem *shmem);
+
+/**
+ * mori_network_end_call() - follows the launch of a kernel that may wait for the proxy
+ *
+ * Without RDMA the proxy copies a GPU's memory through the driver. A caller that went on to load a
+ * module or free memory would hold the driver until the kernel ends, and so for the whole
+ * @timeout. There, and outside a capture, this waits for the stream.
+ */
+int mori_network_end_call(struct mori_shmem *shmem, double timeout, void *stream);
 
 /** mori_network_check_peer() - whether @peer, which is a rank, can be reached from this one */
 int mori_network_check_peer(const struct mori_shmem *shmem, int peer);

@@ -70,8 +70,8 @@ void mori_link_close(struct mori_link *link, struct mori_gpu *gpu);
 /** mori_link_status() - what its kernels have reported, as mori_shmem_status() gives it */
 int mori_link_status(const struct mori_link *link, double timeout, struct mori_status *status);
 
-int mori_link_synchronize(const struct mori_link *link, struct mori_gpu *gpu, double timeout,
-			  void *stream);
+/** mori_wait_for_kernels() - for as long as kernels whose waits have @timeout can take */
+int mori_wait_for_kernels(struct mori_gpu *gpu, double timeout, void *stream);
 
 /** mori_phase_name() - such as "dispatch counts" */
 const char *mori_phase_name(enum mori_phase phase);

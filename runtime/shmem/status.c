@@ -190,12 +190,9 @@ int mori_link_status(const struct mori_link *link, double timeout, struct mori_s
 }
 
 /* A failure is sticky, so however many calls the stream holds, only one can run out of time. */
-int mori_link_synchronize(const struct mori_link *link, struct mori_gpu *gpu, double timeout,
-			  void *stream)
+int mori_wait_for_kernels(struct mori_gpu *gpu, double timeout, void *stream)
 {
-	int err = mori_gpu_stream_wait(gpu, stream, mori_deadline_in(2 * timeout + SPARE_SECONDS));
-
-	return err ? err : mori_link_status(link, timeout, NULL);
+	return mori_gpu_stream_wait(gpu, stream, mori_deadline_in(2 * timeout + SPARE_SECONDS));
 }
 
 int mori_shmem_status(const struct mori_shmem *shmem, struct mori_status *status)
@@ -205,5 +202,7 @@ int mori_shmem_status(const struct mori_shmem *shmem, struct mori_status *status
 
 int mori_shmem_synchronize(struct mori_shmem *shmem, void *stream)
 {
-	return mori_link_synchronize(&shmem->view.link, shmem->gpu, shmem->timeout, stream);
+	int err = mori_wait_for_kernels(shmem->gpu, shmem->timeout, stream);
+
+	return err ? err : mori_shmem_status(shmem, NULL);
 }

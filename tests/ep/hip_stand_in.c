@@ -4,6 +4,7 @@
  * device while another is current.
  *
  * STAND_IN_DEVICES  how many (1)
+ * STAND_IN_HOLD     milliseconds that the first copy by a proxy is held for
  * STAND_IN_SPOIL    a kernel whose output on the last device is damaged
  */
 #pragma GCC visibility push(default)
@@ -11,7 +12,9 @@
 #pragma GCC visibility pop
 
 #include <elf.h>
+#include <poll.h>
 #include <stdlib.h>
+#include <sys/prctl.h>
 
 #include "runtime/base/env.h"
 #include "runtime/ep/ep.h"
@@ -41,12 +44,13 @@ struct ihipModule_t {
 };
 
 static struct mori_gpu *cpu;
-static long devices = 1;
+static long devices = 1, hold;
 static _Thread_local int current;
 
 __attribute__((constructor)) static void start(void)
 {
 	if (mori_env_long("STAND_IN_DEVICES", 0, 8, &devices) ||
+	    mori_env_long("STAND_IN_HOLD", 0, 60000, &hold) ||
 	    mori_gpu_open(MORI_DEVICE_CPU, 0, &cpu))
 		abort();
 }
@@ -181,6 +185,18 @@ hipError_t hipModuleLaunchKernel(hipFunction_t function, unsigned blocks, unsign
 					   : spoil(function->kernel, parameters[0], stream);
 }
 
+hipError_t hipMemcpyAsync(void *to, const void *from, size_t size, hipMemcpyKind kind,
+			  hipStream_t stream)
+{
+	char thread[16] = "";
+
+	prctl(PR_GET_NAME, thread);
+	if (mori_same(thread, "mori-proxy"))
+		poll(NULL, 0, __atomic_exchange_n(&hold, 0, __ATOMIC_RELAXED));
+	return kind == hipMemcpyDefault ? cpu->backend->copy(cpu, to, from, size, stream)
+					: hipErrorInvalidValue;
+}
+
 #define CALL(name, parameters, ...)                                                                \
 	hipError_t name parameters                                                                 \
 	{                                                                                          \
@@ -214,14 +230,10 @@ CALL(hipIpcOpenMemHandle, (void **base, hipIpcMemHandle_t handle, unsigned flags
      flags != hipIpcMemLazyEnablePeerAccess ? hipErrorInvalidValue :
      cpu->backend->ipc_open(cpu, (gpu_ipc_handle *)&handle, base))
 CALL(hipIpcCloseMemHandle, (void *base), cpu->backend->ipc_close(cpu, base))
-CALL(hipMemcpyAsync,
-     (void *to, const void *from, size_t size, hipMemcpyKind kind, hipStream_t stream),
-     kind != hipMemcpyDefault ? hipErrorInvalidValue :
-     cpu->backend->copy(cpu, to, from, size, stream))
 CALL(hipMemsetD8Async, (hipDeviceptr_t to, unsigned char byte, size_t size, hipStream_t stream),
      cpu->queue.fill(to, byte, size, stream))
-CALL(hipStreamCreateWithFlags, (hipStream_t *out, unsigned flags),
-     cpu->queue.stream_create((void **)out, flags))
+CALL(hipStreamCreateWithPriority, (hipStream_t *out, unsigned flags, int priority),
+     cpu->queue.stream_create((void **)out, flags, priority))
 CALL(hipStreamDestroy, (hipStream_t stream), cpu->queue.stream_destroy(stream))
 CALL(hipStreamQuery, (hipStream_t stream), cpu->queue.stream_query(stream))
 CALL(hipStreamWaitEvent, (hipStream_t stream, hipEvent_t event, unsigned flags),
@@ -235,6 +247,8 @@ CALL(hipEventElapsedTime, (float *ms, hipEvent_t first, hipEvent_t last),
      cpu->queue.event_elapsed(ms, first, last))
 CALL(hipStreamBeginCapture, (hipStream_t stream, hipStreamCaptureMode mode),
      cpu->queue.capture_begin(stream, mode))
+CALL(hipStreamIsCapturing, (hipStream_t stream, hipStreamCaptureStatus *status),
+     cpu->queue.capture_status(stream, status))
 CALL(hipStreamEndCapture, (hipStream_t stream, hipGraph_t *out),
      cpu->queue.capture_end(stream, (void **)out))
 CALL(hipGraphDestroy, (hipGraph_t graph), cpu->queue.capture_destroy(graph))

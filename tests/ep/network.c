@@ -1,5 +1,7 @@
 /* One machine posing as several nodes: through the real ring and proxy, over TCP or hostile.c. */
 #include <stdlib.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include "runtime/shmem/shmem.h"
 #include "tests/ep/harness.h"
@@ -247,6 +249,54 @@ static void bad_settings_for_nodes_are_named(void)
 	setenv("MORI_SHMEM_TRANSPORT", "tcp", 1);
 }
 
+static void call_late_then_replay(struct mori_shmem_config config, int rank)
+{
+	struct mori_ep_plan plan = test_plan(2);
+	struct mori_ep_team *team = calloc(1, sizeof(*team));
+	void *graph;
+
+	CHECK(team);
+	config.rank = rank;
+	plan.node_ranks = 1;
+	OK(mori_ep_team_open(team, &config, 1));
+	OK(mori_ep_team_equip(team, &plan));
+	OK(mori_ep_team_round(team, test_truth(&plan, 5, 0), false, true));
+	for (int call = 0; call <= MORI_EP_PHASES; call++) {
+		usleep(rank * 30000);
+		OK(call < MORI_EP_PHASES
+			   ? mori_ep_team_call(team, call, false)
+			   : mori_shmem_barrier(team->members[0].shmem, team->stream));
+		if (config.device != MORI_DEVICE_CPU)
+			OK(mori_gpu_stream_query(team->gpu, team->stream));
+	}
+	OK(mori_gpu_capture_begin(team->gpu, team->stream));
+	OK(mori_shmem_barrier(team->members[0].shmem, team->stream));
+	OK(mori_gpu_capture_end(team->gpu, team->stream, &graph));
+	OK(mori_gpu_graph_launch(team->gpu, graph, team->stream));
+	OK(mori_shmem_synchronize(team->members[0].shmem, team->stream));
+	mori_gpu_graph_destroy(team->gpu, graph);
+	test_stop(team);
+}
+
+/* Only the stand-in for HIP survives a fork. A real GPU has the Python tests across nodes. */
+static void a_gpus_calls_over_tcp_end_with_their_kernels(void)
+{
+	struct mori_shmem_config config = {
+		sizeof(config), .ranks = 2, .ranks_per_node = 1, .heap_bytes = 1 << 20,
+		.device = getenv("STAND_IN_DEVICES") ? test_device : MORI_DEVICE_CPU
+	};
+	int status = -1;
+	pid_t child;
+
+	OK(mori_shmem_create_id(&config.id));
+	child = fork();
+	CHECK(child >= 0);
+	call_late_then_replay(config, !child);
+	if (!child)
+		_exit(0);
+	CHECK(waitpid(child, &status, 0) == child && !status);
+}
+
 const struct test network_tests[] = {
 	TEST_ROW(a_token_crosses_once_per_node),
 	TEST_ROW(a_first_half_waits_for_no_other_node),
@@ -255,6 +305,7 @@ const struct test network_tests[] = {
 	TEST_ROW(the_proxy_refuses_a_command_outside_the_heap),
 	TEST_ROW(bad_settings_for_nodes_are_named),
 	TEST_ROW(every_rank_names_the_one_that_is_missing),
+	TEST_ROW(a_gpus_calls_over_tcp_end_with_their_kernels),
 	TEST_ROW(nodes_over_tcp_change_no_result),
 	TEST_ROW(a_hostile_network_changes_no_result),
 	{ 0 },

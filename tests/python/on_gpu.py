@@ -150,6 +150,20 @@ def test_triton_faults_are_reported_after_a_restart():
     shmem.shmem_torch_process_group_init("default")
 
 
+def test_a_graph_across_nodes():
+    with two_nodes():
+        op, step, graph = make_op(), Step(), torch.cuda.CUDAGraph()
+        y = (answers() * 4).round() + 0.0
+        with torch.cuda.graph(graph):
+            results = op.dispatch(*step.inputs)
+            out, _ = op.combine(y, None, step.ids)
+        for _ in range(3):
+            graph.replay()
+            op.synchronize()
+            step.check_dispatch(results)
+            step.check_combine(out, y)
+
+
 def test_triton_across_nodes():
     with two_nodes():
         data, inbox = zeros(BLOCK, torch.float32), zeros((RANKS, BLOCK), torch.float32)
