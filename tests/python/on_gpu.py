@@ -157,9 +157,11 @@ def test_a_graph_across_nodes():
         with torch.cuda.graph(graph):
             results = op.dispatch(*step.inputs)
             out, _ = op.combine(y, None, step.ids)
-        for _ in range(3):
+        for turn in range(20):
             graph.replay()
-            op.synchronize()
+            # The first checks load kernels, which the driver does only once the graph has ended.
+            if turn == 0:
+                op.synchronize()
             step.check_dispatch(results)
             step.check_combine(out, y)
 
