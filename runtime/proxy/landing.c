@@ -97,8 +97,10 @@ int mori_landing_set(struct mori_proxy *proxy, uint64_t offset, uint64_t value)
 		__atomic_store_n((uint64_t *)word, value, __ATOMIC_RELEASE);
 		return 0;
 	}
-	if (!landing->cq)
-		return mori_gpu_copy(proxy->config.gpu, word, &value, sizeof(value));
+	if (!landing->cq) {
+		memcpy(proxy->stage, &value, sizeof(value));
+		return mori_gpu_copy(proxy->config.gpu, word, proxy->stage, sizeof(value));
+	}
 	/* Writes may pass each other on the bus, so a word is stored once in a batch: the last. */
 	for (int i = 0; i < landing->count; i++) {
 		if (landing->writes[i].remote_address == (uintptr_t)word) {
