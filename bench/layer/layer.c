@@ -71,20 +71,7 @@ static void run_experts(struct rank *rank)
 	TRY(mori_gpu_launch(rank->gpu, &rank->down, blocks, threads, &launch, rank->stream));
 }
 
-/*
- * Only for ranks that share a device, whose streams may share a hardware queue: while a collective
- * waits for the others, no other work may be queued.
- */
-#define IN_STEP(rank, call)                                                                        \
-	do {                                                                                       \
-		TRY(mori_ep_synchronize((rank)->ep, (rank)->stream));                              \
-		TRY(mori_shmem_host_barrier((rank)->shmem));                                       \
-		TRY(call);                                                                         \
-		TRY(mori_ep_synchronize((rank)->ep, (rank)->stream));                              \
-	} while (0)
-
-/* With a device for each rank, nothing here waits on the host, and all can be captured in a graph.
- */
+/* Nothing here waits on the host, so all of it can be captured in a graph. */
 static void run_layer(struct rank *rank)
 {
 	struct arrays *arrays = rank->arrays;
@@ -109,13 +96,13 @@ static void run_layer(struct rank *rank)
 	TRY(mori_ep_get_buffers(rank->ep, &buffers));
 	TRY(mori_gpu_fill_async(rank->gpu, arrays->out, 0, sizeof(arrays->out), rank->stream));
 	TRY(mori_ep_route(rank->ep, &route, rank->stream));
-	IN_STEP(rank, mori_ep_dispatch(rank->ep, &dispatch, rank->stream));
+	TRY(mori_ep_dispatch(rank->ep, &dispatch, rank->stream));
 	TRY(mori_ep_group(rank->ep, &inputs, rank->stream));
 	run_experts(rank);
 	TRY(mori_ep_ungroup(rank->ep, &answers, buffers.results, rank->stream));
-	IN_STEP(rank, mori_ep_combine(rank->ep, &combine, rank->stream));
-	IN_STEP(rank, mori_shmem_all_reduce(rank->shmem, arrays->out, arrays->out,
-					    ALL_TOKENS * HIDDEN, MORI_DTYPE_BF16, rank->stream));
+	TRY(mori_ep_combine(rank->ep, &combine, rank->stream));
+	TRY(mori_shmem_all_reduce(rank->shmem, arrays->out, arrays->out, ALL_TOKENS * HIDDEN,
+				  MORI_DTYPE_BF16, rank->stream));
 }
 
 #define LOAD(rank, array, first)                                                                   \
@@ -153,6 +140,7 @@ static void *run_rank(void *argument)
 	set_up(rank);
 	TRY(mori_shmem_host_barrier(rank->shmem));
 	run_layer(rank);
+	TRY(mori_ep_synchronize(rank->ep, rank->stream));
 	TRY(mori_shmem_status(rank->shmem, NULL));
 	TRY(mori_shmem_host_barrier(rank->shmem));
 	TRY(mori_gpu_copy(rank->gpu, rank->out, rank->arrays->out, sizeof(rank->out)));

@@ -36,8 +36,8 @@ void mori_network_close(struct mori_shmem *shmem);
  * mori_network_end_call() - follows the launch of a kernel that may wait for the proxy
  *
  * Without RDMA the proxy copies a GPU's memory through the driver. A caller that went on to load a
- * module or free memory would hold the driver until the kernel ends, and so for the whole
- * @timeout. There, and outside a capture, this waits for the stream.
+ * module, free memory or read a result could hold the driver until the kernel ends, and so for the
+ * whole @timeout. There, and outside a capture, this waits for the stream.
  */
 int mori_network_end_call(struct mori_shmem *shmem, double timeout, void *stream);
 

@@ -25,8 +25,7 @@ static void run_across_nodes(void)
 	run_named(shmem_tests, "puts_gets_and_signals_arrive");
 	run_named(shmem_tests, "atomics_give_the_old_value");
 	run_named(shmem_tests, "all_reduce_adds_in_order_of_rank");
-	if (test_device == MORI_DEVICE_CPU)
-		run_named(shmem_tests, "kernels_pass_messages_round_a_ring");
+	run_named(shmem_tests, "kernels_pass_messages_round_a_ring");
 	for (const struct test *test = case_tests; test->name; test++)
 		test->run();
 	test_node_ranks = 0;

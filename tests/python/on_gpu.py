@@ -157,13 +157,16 @@ def test_a_graph_across_nodes():
         with torch.cuda.graph(graph):
             results = op.dispatch(*step.inputs)
             out, _ = op.combine(y, None, step.ids)
-        for turn in range(20):
-            graph.replay()
-            # The first checks load kernels, which the driver does only once the graph has ended.
-            if turn == 0:
-                op.synchronize()
-            step.check_dispatch(results)
-            step.check_combine(out, y)
+        torch.cuda.synchronize()
+        # A copy to the host on the default stream, or a kernel's first use, would hold the proxy.
+        with torch.cuda.stream(torch.cuda.Stream()):
+            for turn in range(20):
+                out.zero_()
+                graph.replay()
+                if turn == 0:
+                    op.synchronize()
+                step.check_dispatch(results)
+                step.check_combine(out, y)
 
 
 def test_triton_across_nodes():
