@@ -17,7 +17,8 @@ Trace Event JSON for all ranks, on one time base. It then prints the time in eac
 who waited for whom, and the slow rank with its node, GPU and NIC, if one stands out.
 
 The nodes, the ranks, the device and the sizes are chosen as in *mori-bench-ep*(1), with the same
-options. *--iters* is the number of traced rounds (5), and *--slow-rank* delays one rank before each.
+options but *--cmd* and *--trace-file*. *--iters* is the number of traced rounds (5), and
+*--slow-rank* delays one rank before each.
 
 To trace an application, set *MORI_TRACE_FILE* on every rank, and give the file to *--summary*.
 

@@ -134,7 +134,7 @@ refused() {
 
 @test "trace refuses wrong usage" {
 	for words in '--summary a -o b' '--summary a --iters 3' '--cmd stress' '--summary' '--nonsense' \
-		'--device cpu --slow-rank 9'; do
+		'--device cpu --slow-rank 9' '--cm=stress' '--trace-file a' '--tr=a'; do
 		# shellcheck disable=SC2086 # several words
 		run "$MORI" trace $words
 		assert_status 64

@@ -61,6 +61,14 @@ static bool is_option(const char *word, const char *name)
 	return mori_starts_with(word, name) && (!word[strlen(name)] || word[strlen(name)] == '=');
 }
 
+/* As argp reads it, which takes any start of a name. */
+static bool abbreviates(const char *word, const char *name)
+{
+	size_t length = strcspn(word, "=");
+
+	return length > strlen("--x") && !strncmp(word, name, length);
+}
+
 /* How many words from @word on are this command's own, and not the workload's. */
 static int own_words(const char *word)
 {
@@ -131,8 +139,12 @@ static int record(const struct options *options, int count, char **words)
 	int status;
 
 	for (int i = 1; i < count; i++) {
-		if (is_option(words[i], "--cmd")) {
+		if (abbreviates(words[i], "--cmd")) {
 			mori_complain("trace has its own workload, so leave out --cmd");
+			return MORI_EXIT_USAGE;
+		}
+		if (abbreviates(words[i], "--trace-file")) {
+			mori_complain("trace names its file with -o, and not with --trace-file");
 			return MORI_EXIT_USAGE;
 		}
 	}
