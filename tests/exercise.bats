@@ -26,9 +26,17 @@ statuses() { assert_json '[.findings[] | select(.rule != "runtime.log") | .statu
 
 @test "GPUs are used where there are some" {
 	with_stand_in_gpus
-	job
+	STAND_IN_DEVICES=1 job
 	assert_status 0
 	assert_finding runtime.dispatch pass '' 'GPU rank'
+}
+
+@test "a lone GPU cannot pass the test of ordering" {
+	with_stand_in_gpus
+	STAND_IN_DEVICES=1 job
+	assert_finding runtime.ordering skip '' 'needs a second GPU'
+	STAND_IN_DEVICES=2 job
+	statuses 'pass pass pass pass'
 }
 
 @test "a kernel that delivers wrong rows fails, and the other parts still run" {

@@ -50,7 +50,8 @@ static const char *failure_in(const json_t *rank, size_t step)
 	return mori_fact_text(rank, "ended", "it said nothing");
 }
 
-static void judge_step(struct mori_case *c, size_t step, const char *success)
+/* @if_alone, unless NULL, is why a job of one rank proves nothing. */
+static void judge_step(struct mori_case *c, size_t step, const char *success, const char *if_alone)
 {
 	long nodes = mori_fact_int(c->node, "exercise.nodes", 1);
 	size_t passed = 0, failed = 0;
@@ -68,7 +69,9 @@ static void judge_step(struct mori_case *c, size_t step, const char *success)
 		passed += !failure && mori_fact(rank, order[step]);
 	}
 	c->device = NULL;
-	if (passed && passed == json_array_size(ranks_of(c)))
+	if (if_alone && passed && json_array_size(ranks_of(c)) == 1 && nodes == 1)
+		mori_skip(c, "%s", if_alone);
+	else if (passed && passed == json_array_size(ranks_of(c)))
 		mori_pass(c, "%s, with %zu %s rank%s %s", success, passed,
 			  mori_fact_is(c->node, "exercise.device", "cpu") ? "CPU" : "GPU",
 			  passed == 1 ? "" : "s",
@@ -90,22 +93,23 @@ static void job_starts(struct mori_case *c)
 		mori_skip(c, "no small job was run: %s", find_busy(c));
 	else if (mori_known(c, c->node, "exercise", "whether a job starts") &&
 		 mori_known(c, c->node, "exercise.ranks", "whether a job starts"))
-		judge_step(c, 0, "a small job starts");
+		judge_step(c, 0, "a small job starts", NULL);
 }
 
 static void flags_follow_data(struct mori_case *c)
 {
-	judge_step(c, 1, "no flag arrives before its data");
+	judge_step(c, 1, "no flag arrives before its data",
+		   "memory ordering needs a second GPU, or a peer");
 }
 
 static void tokens_return(struct mori_case *c)
 {
-	judge_step(c, 2, "dispatch and combine are right");
+	judge_step(c, 2, "dispatch and combine are right", NULL);
 }
 
 static void transfers_arrive(struct mori_case *c)
 {
-	judge_step(c, 3, "the IO engine writes and reads back the same bytes");
+	judge_step(c, 3, "the IO engine writes and reads back the same bytes", NULL);
 }
 
 #define CAUSES "fabric,gpu,pcie,nic,host.memlock"
