@@ -118,6 +118,22 @@ refused() {
 	assert_json '[.traceEvents[] | select(.ph == "b" and .args.bytes == 12288)] | length >= 5' true
 }
 
+@test "Perfetto's trace processor finds every event" {
+	only_in_full
+	[[ $(uname -m) == x86_64 ]] && library=$("$TESTS/trace/find-perfetto") ||
+		skip "Debian's chromium-shell for x86-64 cannot be had"
+	"$MORI" trace "${small[@]}" --world-size 4 --gpu-per-node 2 --slow-rank 1 -o nodes.json
+	MORI_TRACE_EVENTS=16 "$MORI" trace "${small[@]}" --split -o wrapped.json
+	MORI_TRACE_FILE=layer.json "$TESTS/../build/tests/layer"
+	MORI_TRACE_FILE=job "$MORI" bench-io --backend tcp --mem-type cpu --buffer-size 4096 --iters 5
+	for file in nodes.json wrapped.json layer.json "$(grep -l 'io: ' job.io-* | head -n 1)"; do
+		"$TESTS/trace/perfetto.py" "$library" "$file"
+	done
+	jq '.traceEvents += [{ph: "B", name: "open", pid: 1, tid: 1, ts: 1}]' nodes.json >open.json
+	run "$TESTS/trace/perfetto.py" "$library" open.json
+	assert_status 1
+}
+
 @test "a file that cannot be written is an error on time, and a failed run keeps the old one" {
 	run --separate-stderr "$MORI" trace "${small[@]}" -o missing/trace.json
 	assert_status 2
