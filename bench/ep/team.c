@@ -84,8 +84,7 @@ static int open_member(struct mori_ep_member *member, const void *context)
 	if (err)
 		return err;
 	member->gpu = member->shmem->gpu;
-	err = mori_gpu_stream_create(member->gpu, &member->stream);
-	return err ? err : mori_gpu_event_create(member->gpu, false, &member->event);
+	return mori_gpu_event_create(member->gpu, false, &member->event);
 }
 
 int mori_ep_team_open(struct mori_ep_team *team, const struct mori_shmem_config *config, int count)
@@ -96,6 +95,9 @@ int mori_ep_team_open(struct mori_ep_team *team, const struct mori_shmem_config 
 	for (int i = 0; i < count; i++)
 		team->members[i].rank = config->rank + i;
 	err = mori_ep_team_each(team, open_member, config);
+	/* In turn, so that each gets a hardware queue of its own. */
+	for (int i = 0; i < count && !err; i++)
+		err = mori_gpu_stream_create(team->members[i].gpu, &team->members[i].stream);
 	if (err)
 		return err;
 	team->gpu = team->members[0].gpu;

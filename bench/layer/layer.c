@@ -119,8 +119,6 @@ static void set_up(struct rank *rank)
 	TRY(mori_shmem_init(&rank->config, &rank->shmem));
 	TRY(mori_ep_create(rank->shmem, &config, &rank->ep));
 	TRY(mori_shmem_malloc(rank->shmem, sizeof(*rank->arrays), 0, (void **)&rank->arrays));
-	TRY(mori_gpu_open(rank->config.device, 0, &rank->gpu));
-	TRY(mori_gpu_stream_create(rank->gpu, &rank->stream));
 	TRY(mori_gpu_module_load(rank->gpu, &expert_program, &rank->module));
 	TRY(mori_gpu_kernel_find(rank->gpu, rank->module, "expert_gate_and_up",
 				 &rank->gate_and_up));
@@ -167,6 +165,11 @@ int main(void)
 	model_make(&model);
 	TRY(mori_device_find(&config.device, &devices));
 	TRY(mori_shmem_create_id(&config.id));
+	/* Before the threads start, so that each stream gets a hardware queue of its own. */
+	for (int i = 0; i < RANKS; i++) {
+		TRY(mori_gpu_open(config.device, 0, &ranks[i].gpu));
+		TRY(mori_gpu_stream_create(ranks[i].gpu, &ranks[i].stream));
+	}
 	for (config.rank = 0; config.rank < RANKS; config.rank++) {
 		ranks[config.rank].config = config;
 		ranks[config.rank].model = &model;

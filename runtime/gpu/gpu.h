@@ -103,7 +103,12 @@ int mori_gpu_fill_async(struct mori_gpu *gpu, void *to, int byte, size_t size, v
 void *mori_gpu_own_stream(const struct mori_gpu *gpu);
 int mori_gpu_own_wait(struct mori_gpu *gpu);
 
-/** mori_gpu_stream_create() - a stream that does not wait for the default stream */
+/**
+ * mori_gpu_stream_create() - a stream that does not wait for the default stream
+ *
+ * Make those whose kernels wait for each other from one thread: two that are made at once may get
+ * the same hardware queue.
+ */
 int mori_gpu_stream_create(struct mori_gpu *gpu, void **stream);
 void mori_gpu_stream_destroy(struct mori_gpu *gpu, void *stream);
 /** mori_gpu_stream_query() - 0 if idle, -EAGAIN (not logged) if busy, or a logged error */

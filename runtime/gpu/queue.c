@@ -21,22 +21,16 @@ static int use_once(struct mori_gpu *gpu, void *stream)
 	return err;
 }
 
-/*
- * NVIDIA's driver gives a stream its hardware queue at its first use. Threads that get there at
- * once may be given the same, and then one's kernel waits behind the other's. So they take turns.
- */
+/* NVIDIA's driver gives a stream its hardware queue at its first use, which is therefore here. */
 static int create_stream(struct mori_gpu *gpu, int priority, void **stream)
 {
-	static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
 	int err = MORI_GPU_CALL(gpu,
 				gpu->queue.stream_create(stream, GPU_STREAM_NON_BLOCKING, priority),
 				"create a stream");
 
 	if (err || gpu->info.kind != MORI_DEVICE_CUDA)
 		return err;
-	pthread_mutex_lock(&turn);
 	err = use_once(gpu, *stream);
-	pthread_mutex_unlock(&turn);
 	if (err) {
 		mori_gpu_stream_destroy(gpu, *stream);
 		*stream = NULL;
