@@ -1,10 +1,9 @@
 /*
  * Expert-parallel dispatch and combine. Expert e lives on rank e / local_experts.
  *
- * Errors, threads and growing structs are as in <mori/shmem.h>. Calls with a stream never wait on
- * the host and can be captured in a graph; those on one handle must run in the order they were
- * made. Every rank makes every dispatch and combine, with no tokens if it has none. Pointers are to
- * dense arrays in device memory.
+ * Errors, threads, growing structs and calls with a stream are as in <mori/shmem.h>. Those on one
+ * handle must run in the order they were made. Every rank makes every dispatch and combine, with no
+ * tokens if it has none. Pointers are to dense arrays in device memory.
  */
 #ifndef MORI_EP_H
 #define MORI_EP_H

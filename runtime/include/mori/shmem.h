@@ -149,6 +149,9 @@ MORI_API int mori_shmem_synchronize(struct mori_shmem *shmem, void *stream);
 /*
  * The rest put work on a stream, never wait on the host, and can be captured in a graph. They fail
  * once the status has. Local pointers are any memory of the device.
+ *
+ * The exception is a GPU that reaches other nodes over TCP. Outside a capture, its calls return
+ * when their kernels have ended, so that the caller cannot hold up the copies that they wait for.
  */
 
 MORI_API int mori_shmem_put(struct mori_shmem *shmem, void *to, const void *from, size_t bytes,
