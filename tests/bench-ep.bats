@@ -181,9 +181,9 @@ rank_of() {
 
 @test "a driver that holds a proxy is named" {
 	use_stand_in
-	posing=(bench-ep --cmd stress "${small[@]}" --world-size 2 --gpu-per-node 1)
-	STAND_IN_HOLD=1100 MORI_GLOBAL_LOG_LEVEL=warn MORI_SHMEM_TRANSPORT=tcp run "$MORI" "${posing[@]}"
-	assert_status 0
+	export STAND_IN_HOLD=2600 MORI_SHMEM_TRANSPORT=tcp MORI_BOOTSTRAP_TIMEOUT=100
+	run "$MORI" bench-ep --cmd stress "${small[@]}" --world-size 2 --gpu-per-node 1 --timeout 1
+	assert_status 2
 	assert_contains "$output" "its proxy stood still for"
 }
 

@@ -159,7 +159,7 @@ static int combine(struct mori_ep *const *eps, const struct mori_ep_combine_args
 	launch->halves = halves;
 	err = mori_ep_launch(first, run, count, launch, stream);
 	first->combining = !err && halves == MORI_EP_SEND;
-	return err;
+	return mori_ep_end_call(first, err, stream);
 }
 
 int mori_ep_combine(struct mori_ep *ep, const struct mori_ep_combine_args *args, void *stream)
@@ -193,5 +193,6 @@ int mori_ep_combine_receive(struct mori_ep *ep, void *stream)
 	/* Even after a failure: this half is what fills the output with NaN. */
 	err = mori_ep_launch(ep, ep->combine_run, 1, &ep->combine, stream);
 	ep->combining = err;
+	err = mori_ep_end_call(ep, err, stream);
 	return err ? err : failure;
 }

@@ -116,15 +116,16 @@ double mori_ep_longest_wait(const struct mori_ep *ep);
 static inline int mori_ep_launch(struct mori_ep *ep, struct mori_ep_run run, int ranks,
 				 const void *args, void *stream)
 {
-	bool collective = run.kernel <= MORI_K_DISPATCH;
-	int err = ep->mask && collective
-			  ? mori_ep_mask_launch(ep, run, ranks, stream)
-			  : mori_gpu_launch(ep->shmem->gpu, &ep->kernels[run.kernel],
-					    run.blocks * ranks, run.threads, args, stream);
+	if (ep->mask && run.kernel <= MORI_K_DISPATCH)
+		return mori_ep_mask_launch(ep, run, ranks, stream);
+	return mori_gpu_launch(ep->shmem->gpu, &ep->kernels[run.kernel], run.blocks * ranks,
+			       run.threads, args, stream);
+}
 
-	return err || !collective
-		       ? err
-		       : mori_network_end_call(ep->shmem, mori_ep_longest_wait(ep), stream);
+/* Last in a dispatch or a combine: if this fails, the kernel has been launched all the same. */
+static inline int mori_ep_end_call(struct mori_ep *ep, int err, void *stream)
+{
+	return err ? err : mori_network_end_call(ep->shmem, mori_ep_longest_wait(ep), stream);
 }
 
 #endif

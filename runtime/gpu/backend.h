@@ -98,13 +98,19 @@ int mori_gpu_own_stream_create(struct mori_gpu *gpu);
 int mori_gpu_check(struct mori_gpu *gpu, gpu_result result, const char *format, ...)
 	MORI_PRINTF(3, 4);
 
-/* Evaluates @call with the device current, and gives its gpu_result. */
+/*
+ * Evaluates @call with the device current, and gives its gpu_result. Unless the thread's capture
+ * mode is relaxed, even a query of our own stream would spoil a graph that another is capturing.
+ */
 #define MORI_ON_DEVICE(gpu, call)                                                                  \
 	__extension__({                                                                            \
 		int mori_previous = 0;                                                             \
 		gpu_result mori_result = (gpu)->backend->enter((gpu), &mori_previous);             \
 		if (!mori_result) {                                                                \
+			unsigned mori_mode = GPU_CAPTURE_RELAXED;                                  \
+			(gpu)->queue.capture_mode_swap(&mori_mode);                                \
 			mori_result = (call);                                                      \
+			(gpu)->queue.capture_mode_swap(&mori_mode);                                \
 			(gpu)->backend->leave((gpu), mori_previous, mori_result);                  \
 		}                                                                                  \
 		mori_result;                                                                       \

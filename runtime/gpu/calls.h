@@ -24,6 +24,8 @@
 	X(event_elapsed, hipEventElapsedTime, cuEventElapsedTime, (float *, gpu_event, gpu_event)) \
 	X(capture_begin, hipStreamBeginCapture, cuStreamBeginCapture_v2, (gpu_stream, unsigned)) \
 	X(capture_status, hipStreamIsCapturing, cuStreamIsCapturing, (gpu_stream, unsigned *)) \
+	X(capture_mode_swap, hipThreadExchangeStreamCaptureMode, cuThreadExchangeStreamCaptureMode, \
+	  (unsigned *)) \
 	X(capture_end, hipStreamEndCapture, cuStreamEndCapture, (gpu_stream, gpu_capture *)) \
 	X(capture_destroy, hipGraphDestroy, cuGraphDestroy, (gpu_capture)) \
 	X(graph_create, hipGraphInstantiateWithFlags, cuGraphInstantiateWithFlags, \

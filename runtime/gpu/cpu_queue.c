@@ -325,6 +325,11 @@ static gpu_result capture_status(gpu_stream handle, unsigned *status)
 	return 0;
 }
 
+static gpu_result capture_mode_swap(unsigned *mode MORI_UNUSED)
+{
+	return 0;
+}
+
 static gpu_result capture_end(gpu_stream handle, gpu_capture *out)
 {
 	struct stream *stream = handle;
@@ -437,6 +442,7 @@ const struct mori_queue_calls mori_cpu_queue_calls = {
 	.event_elapsed = event_elapsed,
 	.capture_begin = capture_begin,
 	.capture_status = capture_status,
+	.capture_mode_swap = capture_mode_swap,
 	.capture_end = capture_end,
 	.capture_destroy = graph_destroy,
 	.graph_create = graph_create,

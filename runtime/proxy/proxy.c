@@ -135,7 +135,8 @@ static void report_hold(const struct mori_proxy *proxy, int64_t held)
 {
 	if (held > HELD_TOO_LONG && mori_gpu_info(proxy->config.gpu)->kind != MORI_DEVICE_CPU)
 		mori_log(
-			MORI_LOG_WARN,
+			held > proxy->config.timeout * MORI_SECOND / 2 ? MORI_LOG_ERROR
+								       : MORI_LOG_WARN,
 			"rank %d: its proxy stood still for %.1f s; while a kernel waits, the GPU's driver holds it if the program loads a module, frees memory, or copies to the host on the default stream",
 			proxy->config.rank, held * 1e-9);
 }

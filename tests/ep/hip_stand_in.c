@@ -46,6 +46,7 @@ struct ihipModule_t {
 static struct mori_gpu *cpu;
 static long devices = 1, hold;
 static _Thread_local int current;
+static _Thread_local hipStreamCaptureMode capture_mode = hipStreamCaptureModeGlobal;
 
 __attribute__((constructor)) static void start(void)
 {
@@ -197,6 +198,22 @@ hipError_t hipMemcpyAsync(void *to, const void *from, size_t size, hipMemcpyKind
 					: hipErrorInvalidValue;
 }
 
+hipError_t hipThreadExchangeStreamCaptureMode(hipStreamCaptureMode *mode)
+{
+	hipStreamCaptureMode before = capture_mode;
+
+	capture_mode = *mode;
+	*mode = before;
+	return hipSuccess;
+}
+
+/* As if another thread were always capturing. */
+static hipError_t unless_capturing(hipError_t result)
+{
+	return capture_mode == hipStreamCaptureModeRelaxed ? result
+							   : hipErrorStreamCaptureUnsupported;
+}
+
 #define CALL(name, parameters, ...)                                                                \
 	hipError_t name parameters                                                                 \
 	{                                                                                          \
@@ -235,14 +252,14 @@ CALL(hipMemsetD8Async, (hipDeviceptr_t to, unsigned char byte, size_t size, hipS
 CALL(hipStreamCreateWithPriority, (hipStream_t *out, unsigned flags, int priority),
      cpu->queue.stream_create((void **)out, flags, priority))
 CALL(hipStreamDestroy, (hipStream_t stream), cpu->queue.stream_destroy(stream))
-CALL(hipStreamQuery, (hipStream_t stream), cpu->queue.stream_query(stream))
+CALL(hipStreamQuery, (hipStream_t stream), unless_capturing(cpu->queue.stream_query(stream)))
 CALL(hipStreamWaitEvent, (hipStream_t stream, hipEvent_t event, unsigned flags),
      cpu->queue.stream_follow(stream, event, flags))
 CALL(hipEventCreateWithFlags, (hipEvent_t *out, unsigned flags),
      cpu->queue.event_create((void **)out, flags))
 CALL(hipEventDestroy, (hipEvent_t event), cpu->queue.event_destroy(event))
 CALL(hipEventRecord, (hipEvent_t event, hipStream_t stream), cpu->queue.event_record(event, stream))
-CALL(hipEventQuery, (hipEvent_t event), cpu->queue.event_query(event))
+CALL(hipEventQuery, (hipEvent_t event), unless_capturing(cpu->queue.event_query(event)))
 CALL(hipEventElapsedTime, (float *ms, hipEvent_t first, hipEvent_t last),
      cpu->queue.event_elapsed(ms, first, last))
 CALL(hipStreamBeginCapture, (hipStream_t stream, hipStreamCaptureMode mode),

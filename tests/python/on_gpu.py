@@ -1,6 +1,7 @@
 """Streams, graphs and Triton."""
 
 import os
+import time
 from unittest import mock
 
 import mori
@@ -167,6 +168,21 @@ def test_a_graph_across_nodes():
                     op.synchronize()
                 step.check_dispatch(results)
                 step.check_combine(out, y)
+
+
+def test_a_peers_traffic_spoils_no_capture():
+    with two_nodes():
+        graph = torch.cuda.CUDAGraph()
+        if RANK == 0:
+            with torch.cuda.graph(graph):
+                shmem.shmem_barrier_on_stream()
+                torch.distributed.barrier()
+                time.sleep(0.3)
+            graph.replay()
+        else:
+            torch.distributed.barrier()
+            shmem.shmem_barrier_on_stream()
+        shmem.shmem_synchronize()
 
 
 def test_triton_across_nodes():
