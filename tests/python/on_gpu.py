@@ -193,7 +193,7 @@ def test_triton_across_nodes():
         kernels.all_reduce_by_puts[(1,)](
             data, inbox, signal, out, BLOCK, extern_libs=get_extern_libs()
         )
-        # Nothing may queue behind a kernel that waits for the peer's proxy to launch another.
+        # Loading the next kernel would hold the proxy that this one waits for.
         shmem.shmem_synchronize()
         meet()
         assert out.unique().tolist() == [sum(range(RANKS + 1))]
