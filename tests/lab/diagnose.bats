@@ -72,7 +72,8 @@ alarms() { jq -r '[.findings[] | select(.status | IN("warn", "fail")).rule] | un
 	lab_wait 120 on node1 sh -c 'for rail in 0 1 2; do [ "$(cat /sys/class/net/r$rail/statistics/tx_bytes)" -gt 200000 ] || exit; done'
 	diagnose --watch 4 --only nic.watch_throughput
 	running=$(on node1 pgrep -c ib_write_bw)
-	on_all pkill -KILL ib_write_bw
+	# A server may end with its client, and leave nothing to kill.
+	on_all sh -c 'pkill -KILL ib_write_bw || [ $? = 1 ]'
 	assert_finding nic.watch_throughput warn rxe1 "it sent"
 	assert_json '.inventory[0].watch[1].tx_gbps | . > 0 and . < 0.002' true
 	[[ $running == 3 ]]
