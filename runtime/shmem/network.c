@@ -115,6 +115,8 @@ static int do_atomic(void *context, uint64_t *word, uint32_t op, uint64_t value,
 		     uint64_t *old)
 {
 	struct mori_shmem *shmem = context;
+	void *stream = mori_gpu_own_stream(shmem->gpu);
+	int64_t deadline = mori_deadline_in(MAX(shmem->timeout, LEAST_PROXY_SECONDS));
 	struct mori_shmem_launch args = {
 		.view = shmem->view,
 		.word = word,
@@ -125,10 +127,9 @@ static int do_atomic(void *context, uint64_t *word, uint32_t op, uint64_t value,
 		.how = op,
 	};
 	int err = mori_gpu_launch(shmem->gpu, &shmem->kernels[MORI_K_ATOMIC], 1,
-				  mori_gpu_info(shmem->gpu)->lanes, &args,
-				  mori_gpu_own_stream(shmem->gpu));
+				  mori_gpu_info(shmem->gpu)->lanes, &args, stream);
 
-	return err ? err : mori_gpu_own_wait(shmem->gpu);
+	return err ? err : mori_gpu_stream_wait(shmem->gpu, stream, deadline);
 }
 
 static int read_settings(const struct mori_shmem *shmem, struct settings *settings, bool *flush)

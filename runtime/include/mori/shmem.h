@@ -150,9 +150,9 @@ MORI_API int mori_shmem_synchronize(struct mori_shmem *shmem, void *stream);
  * The rest put work on a stream, never wait on the host, and can be captured in a graph. They fail
  * once the status has. Local pointers are any memory of the device.
  *
- * The exception is a GPU that reaches other nodes over TCP. Outside a capture, its calls return
- * when their kernels have ended, so that the caller cannot hold up the copies that they wait for.
- * So none may depend on a call that the same thread makes later.
+ * The exception is a GPU rank that has its process to itself, and reaches other nodes over TCP.
+ * Outside a capture, its calls return when their kernels have ended, so that the caller cannot hold
+ * up the copies that they wait for. So none may depend on a call that the same thread makes later.
  */
 
 MORI_API int mori_shmem_put(struct mori_shmem *shmem, void *to, const void *from, size_t bytes,
