@@ -21,7 +21,7 @@ as_root() {
 		sudo "$@"
 	else
 		say "this needs root, and there is no sudo. Have an administrator run: $*"
-		exit 2
+		return 2
 	fi
 }
 
@@ -42,7 +42,7 @@ apt_install() {
 dnf_install() {
 	as_root dnf -q install -y "$@" && return
 	say "dnf could not install them; on RHEL and its kin, enable the CRB and EPEL repositories"
-	exit 2
+	return 2
 }
 
 # usage: choose MANAGER A|B|... -- the first that is installed or offered, or else the last
@@ -77,12 +77,26 @@ install_packages() {
 		say "found neither apt nor dnf; going on in the hope that what $* lists is installed"
 		return
 	fi
-	[[ $(missing_packages $manager "$@") ]] || return 0
-	"${manager}_refresh" </dev/null >&2
+	[[ ${refresh:-} || $(missing_packages $manager "$@") ]] || return 0
+	"${manager}_refresh" </dev/null >&2 || return
 	mapfile -t missing < <(missing_packages $manager "$@")
 	((${#missing[@]})) || return 0
 	say "installing with $manager: ${missing[*]}"
 	"${manager}_install" "${missing[@]}" </dev/null >&2
+}
+
+# usage: cached NAME -- prints a variable of the build
+cached() { sed -n "s/^$1:[A-Z]*=//p" build/CMakeCache.txt; }
+
+# Installs the build's packages and, unless the user has one or has chosen one, a compiler for the
+# AMD kernels. All else works without that compiler, and the build says what was left out.
+prepare_build() {
+	local notices
+	install_packages packages/build.txt
+	notices=$(cmake -B build 2>&1 >/dev/null) || { echo "$notices" >&2 && exit 2; }
+	[[ $(cached MORI_MISSING_AMD) && -z $(cached MORI_CLANG) ]] || return 0
+	# Stale package lists would offer none, and so none would seem to be missing.
+	refresh=1 install_packages packages/compiler.txt || say "could not install clang and lld"
 }
 
 has_rdma_nic() {
@@ -96,12 +110,13 @@ case ${1:-} in
 	usage
 	;;
 test)
-	install_packages packages/*.txt
+	prepare_build
+	install_packages packages/{kernels,lab,python,test}.txt
 	[[ ${2:-} != --full ]] || install_packages packages/full/*.txt
 	exec tests/run "${@:2}"
 	;;
 *)
-	install_packages packages/build.txt
+	prepare_build
 	say "building build/mori"
 	cmake -B build >/dev/null
 	cmake --build build -j "$(nproc)" >/dev/null

@@ -4,75 +4,7 @@ include_guard(GLOBAL)
 get_filename_component(root ${CMAKE_CURRENT_LIST_DIR} DIRECTORY)
 set(MORI_ROOT ${root} CACHE INTERNAL "")
 
-find_program(MORI_CLANG NAMES clang-22 clang-21 clang-20 clang-19 amdclang clang
-             HINTS ENV ROCM_PATH ENV HIP_PATH PATHS /opt/rocm PATH_SUFFIXES llvm/bin bin
-             DOC "The clang that builds GPU kernels; OFF for none")
-find_program(MORI_NVCC nvcc HINTS ENV CUDA_HOME PATHS /usr/local/cuda PATH_SUFFIXES bin
-             DOC "Builds the NVIDIA kernels if clang cannot; OFF for none")
-set(targets gfx90a gfx942 gfx950 sm_80)
-if(MORI_SANITIZE)
-  set(targets "")
-endif()
-set(MORI_GPU_TARGETS "${targets}" CACHE STRING "The GPUs to build kernels for")
-set(MORI_KERNEL_DEFINES "" CACHE STRING "Options such as -DNAME=VALUE for every kernel")
-
-function(mori_gpu_command compiler target out)
-  if(compiler STREQUAL nvcc)
-    # What is silenced is C that C++ frowns on: narrowing in braces, and an unused function.
-    set(${out} ${MORI_NVCC} -x cu -std=c++20 -ptx -arch=${target} -fmad=false -I${MORI_ROOT}
-               -diag-suppress=177,2361 ${MORI_KERNEL_DEFINES} PARENT_SCOPE)
-    return()
-  endif()
-  set(command ${MORI_CLANG} -std=gnu11 -O3 -ffreestanding -nogpulib -ffp-contract=off
-              -fno-strict-aliasing -fconvergent-functions -Wall -Wextra -Wshadow -I${MORI_ROOT}
-              ${MORI_KERNEL_DEFINES})
-  if(MORI_WERROR)
-    list(APPEND command -Werror)
-  endif()
-  if(target MATCHES "^gfx")
-    list(APPEND command --target=amdgcn-amd-amdhsa -mcpu=${target} -mcode-object-version=5)
-  else()
-    # An old PTX version, which every driver since CUDA 11 accepts.
-    list(APPEND command --target=nvptx64-nvidia-cuda -march=${target} --cuda-feature=+ptx70 -S)
-  endif()
-  set(${out} ${command} PARENT_SCOPE)
-endfunction()
-
-# Sets MORI_COMPILER_<target> to clang, nvcc or nothing. Only success is remembered.
-function(mori_find_gpu_compiler target)
-  set(probe ${CMAKE_CURRENT_BINARY_DIR}/probe.c)
-  file(WRITE ${probe} "#if !defined(__CUDACC__) && __clang_major__ < 19\n#error too old\n#endif\n")
-  foreach(compiler clang nvcc)
-    string(TOUPPER MORI_${compiler} program)
-    if(NOT ${program} OR (compiler STREQUAL nvcc AND NOT target MATCHES "^sm_"))
-      continue()
-    endif()
-    mori_gpu_command(${compiler} ${target} command)
-    execute_process(COMMAND ${command} ${probe} -o ${probe}.out
-                    RESULT_VARIABLE failed OUTPUT_QUIET ERROR_QUIET)
-    if(NOT failed)
-      set(MORI_COMPILER_${target} ${compiler} CACHE INTERNAL "")
-      return()
-    endif()
-  endforeach()
-  unset(MORI_COMPILER_${target} CACHE)
-endfunction()
-
-set(missing "")
-foreach(target ${MORI_GPU_TARGETS})
-  if(NOT MORI_COMPILER_${target} OR NOT MORI_PROBED STREQUAL "${MORI_CLANG} ${MORI_NVCC}")
-    mori_find_gpu_compiler(${target})
-  endif()
-  if(NOT MORI_COMPILER_${target})
-    list(APPEND missing ${target})
-  endif()
-endforeach()
-set(MORI_PROBED "${MORI_CLANG} ${MORI_NVCC}" CACHE INTERNAL "")
-if(missing)
-  string(REPLACE ";" ", " missing "${missing}")
-  message(NOTICE "Kernels for ${missing} are left out. They need clang and lld 19 or later "
-                 "(20 for gfx950); MORI_CLANG is ${MORI_CLANG}.")
-endif()
+include(${CMAKE_CURRENT_LIST_DIR}/compilers.cmake)
 
 # Adds SOURCE's kernels for the CPU, in a table named TABLE. Further arguments are compiler options.
 function(mori_add_cpu_kernels library table source)

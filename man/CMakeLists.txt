@@ -1,3 +1,5 @@
+# The list makes the next build notice one that is installed later.
+mori_list_programs(found PATTERNS scdoc)
 find_program(SCDOC scdoc)
 if(NOT SCDOC)
   message(STATUS "scdoc was not found: the man pages are left out")

@@ -12,7 +12,7 @@ bench() {
 @test "posed nodes report the network and the node apart" {
 	bench --world-size 4 --gpu-per-node 2 --routing spread --num-experts-per-token 4 --json
 	((status == 0))
-	jq -e '.verified and .network.posed and .network.nodes == 2 and .bound_by == "network" and
+	jq -en 'input | .verified and .network.posed and .network.nodes == 2 and .bound_by == "network" and
 		.combine.network.rows == 40 and .combine.network.bytes == 40 * 128 and
 		.combine.in_node.bytes == 80 * 128' <<<"$output"
 }

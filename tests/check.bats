@@ -258,7 +258,7 @@ teardown() { [[ -z ${listener:-} ]] || kill "$listener" 2>/dev/null || true; }
 	cd "$BATS_TEST_TMPDIR"
 	check=("$MORI" check --transport tcp --only fabric --passive)
 	for name in report.{json,html,prom,txt}; do "${check[@]}" -o "$name"; done
-	jq -e .verdict report.json
+	jq -en 'input.verdict' report.json
 	grep -qi '<html' report.html
 	grep -q '^mori_verdict' report.prom
 	grep -q 'No fault was found in what could be judged' report.txt

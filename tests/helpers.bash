@@ -9,6 +9,15 @@ export TESTS MORI
 # The caller's own settings would change what the tests see.
 unset "${!MORI_RDMA_@}" "${!MORI_IO_@}" "${!MORI_IB_@}" "${!NCCL_@}" MORI_TOKEN MORI_QOS_CONFIG
 
+# bats's run keeps any status for the test to look at. A crash fails the test, whatever it looks at.
+eval "unjudged_$(declare -f run)"
+run() {
+	unjudged_run "$@" || return
+	[[ $status != @(132|134|135|136|139) ]] && return
+	printf 'crashed with status %s: %s\n%s\n%s\n' "$status" "$*" "$output" "${stderr:-}"
+	return 1
+}
+
 only_in_full() { [[ ${MORI_TEST_FULL:-} ]] || skip 'slow: run with --full'; }
 
 assert_status() {
@@ -24,16 +33,18 @@ assert_contains() {
 	return 1
 }
 
+# usage: refute_contains TEXT PART -- no TEXT at all proves nothing, and fails too
 refute_contains() {
-	[[ $1 != *"$2"* ]] && return
+	[[ $1 && $1 != *"$2"* ]] && return
 	printf 'did not expect: %s\nin: %s\n' "$2" "$1"
 	return 1
 }
 
 # usage: assert_json FILTER EXPECTED -- compares jq's compact, raw result on $output
 assert_json() {
-	local got
-	got=$(jq -cr "$1" <<<"$output") && [[ $got == "$2" ]] && return
+	local got=
+	# jq 1.6 succeeds on no input.
+	[[ $output == *[![:space:]]* ]] && got=$(jq -cr "$1" <<<"$output") && [[ $got == "$2" ]] && return
 	printf 'filter:   %s\nexpected: %s\ngot:      %s\n' "$1" "$2" "$got"
 	jq -c '.findings[]? | select(.status | IN("warn", "fail", "unknown"))' <<<"$output"
 	return 1
@@ -41,8 +52,8 @@ assert_json() {
 
 # usage: assert_finding RULE STATUS [DEVICE [PART OF MESSAGE OR FIX]]
 assert_finding() {
-	jq -e --arg rule "$1" --arg status "$2" --arg device "${3:-}" --arg part "${4:-}" '
-		any(.findings[]; .rule == $rule and .status == $status
+	jq -en --arg rule "$1" --arg status "$2" --arg device "${3:-}" --arg part "${4:-}" '
+		input | any(.findings[]; .rule == $rule and .status == $status
 			and ($device == "" or .device == $device or "\(.node)/\(.device)" == $device)
 			and ("\(.message) \(.fix)" | contains($part)))' <<<"$output" >/dev/null && return
 	echo "expected finding: $*"

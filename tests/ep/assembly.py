@@ -44,8 +44,9 @@ DAMAGE = [
 
 
 def compile_kernels(source, top=TOP):
-    command = [CACHE["MORI_CLANG"], "-std=gnu11", "-O3", "-ffreestanding", "-nogpulib", "-S", "-o-"]
+    command = [CACHE["MORI_CLANG_FOUND"], "-std=gnu11", "-O3", "-ffreestanding", "-nogpulib"]
     command += ["-ffp-contract=off", "-fno-strict-aliasing", "-fconvergent-functions", f"-I{top}"]
+    command += ["-S", "-o-"]
     command += ["--target=amdgcn-amd-amdhsa", "-mcpu=gfx942", "-mcode-object-version=5", source]
     text = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
     bodies = re.findall(r"^(\w+): +; @\1\n(.*?)^\.Lfunc_end", text, re.M | re.S)
@@ -133,10 +134,10 @@ def main():
         ("the NVIDIA kernels order for the system", "sm_80", faults_in_ptx),
     ]:
         if not CACHE.get(f"MORI_COMPILER_{target}"):
-            print(f"ok - {name} # skip there is no compiler for {target}")
+            print(f"1..0 # SKIP {name}: there is no compiler for {target}")
             continue
         faults = list(find())
-        print(f"{'not ok' if faults else 'ok'} - {name}", *faults, sep="\n# ")
+        print(f"1..1\n{'not ok' if faults else 'ok'} - {name}", *faults, sep="\n# ")
         failed |= bool(faults)
     return failed
 

@@ -203,7 +203,7 @@ int main(int argc, char **argv)
 					      fault_tests,   trace_tests, case_tests,
 					      network_tests, mask_tests,  agreement_tests,
 					      large_tests };
-	int devices, ran = 0;
+	int devices, planned = 0;
 
 	setvbuf(stdout, NULL, _IOLBF, 0);
 	mori_log_set_level(MORI_LOG_OFF);
@@ -223,6 +223,11 @@ int main(int argc, char **argv)
 		/* Left open, so that the driver keeps its context from test to test. */
 		OK(mori_gpu_open(test_device, 0, &gpu));
 	}
+	for (size_t i = 0; i < ARRAY_SIZE(tables); i++)
+		for (const struct test *test = tables[i]; test->name; test++)
+			planned += is_chosen(test->name, argv + optind);
+	CHECK(planned);
+	printf("1..%d\n", planned);
 	for (size_t i = 0; i < ARRAY_SIZE(tables); i++) {
 		for (const struct test *test = tables[i]; test->name; test++) {
 			int64_t start = mori_now();
@@ -230,7 +235,6 @@ int main(int argc, char **argv)
 			if (!is_chosen(test->name, argv + optind))
 				continue;
 			running = test->name;
-			ran++;
 			if (tables[i] == large_tests && test_why_not_large()) {
 				printf("ok - %s%s # skip %s\n", label, running,
 				       test_why_not_large());
@@ -240,6 +244,5 @@ int main(int argc, char **argv)
 			printf("ok - %s%s (%.1f s)\n", label, running, (mori_now() - start) * 1e-9);
 		}
 	}
-	CHECK(ran);
 	return 0;
 }

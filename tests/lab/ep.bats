@@ -19,7 +19,7 @@ bench() {
 # usage: verified FILTER -- over RDMA, and FILTER holds for the report
 verified() {
 	((status == 0))
-	jq -e ".verified and .network.transport == \"rdma\" and ($1)" <<<"$output"
+	jq -en "input | .verified and .network.transport == \"rdma\" and ($1)" <<<"$output"
 }
 
 sent_by() { on "$1" cat /sys/class/net/r{0,1}/statistics/tx_bytes </dev/null | paste -sd+; }

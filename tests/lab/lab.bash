@@ -34,12 +34,12 @@ lab_start() {
 }
 
 # usage: lab_stop -- in teardown_file; returns once the guests are gone
-# The console of a guest that had ended by itself goes to the file LAB_LOSSES, or to stderr.
+# The console of a guest that had ended by itself goes to stderr.
 lab_stop() {
 	local n deadline=$((SECONDS + 60))
 	[[ -d ${LAB_DIR:-} ]] || return 0
 	for ((n = 1; n <= LAB_NODES; n++)); do
-		[[ -S $LAB_DIR/node$n ]] || tail -vn 100 "$LAB_DIR/node$n.log" >>"${LAB_LOSSES:-/dev/stderr}"
+		[[ -S $LAB_DIR/node$n ]] || tail -vn 100 "$LAB_DIR/node$n.log" >&2
 	done
 	kill "$(<"$LAB_DIR/pid")"
 	while [[ -d $LAB_DIR ]]; do

@@ -57,17 +57,22 @@ def all_to_all(pieces):
 def run(*modules):
     """Runs their test_ functions in order. A failure ends the job, since ranks are then apart."""
     wanted = sys.argv[1:]
-    for module in modules:
-        for name, test in list(vars(module).items()):
-            if not name.startswith("test_") or wanted and not any(w in name for w in wanted):
-                continue
-            title = f"{DEVICE}, {RANKS} ranks: {module.__name__}: {name[5:].replace('_', ' ')}"
-            try:
-                test()
-                dist.barrier()
-            except BaseException:
-                print(f"not ok - {title} (rank {RANK})")
-                print(re.sub("(?m)^", "# ", traceback.format_exc()), flush=True)
-                os._exit(1)
-            if RANK == 0:
-                print(f"ok - {title}", flush=True)
+    tests = [
+        (module, name, test)
+        for module in modules
+        for name, test in vars(module).items()
+        if name.startswith("test_") and (not wanted or any(w in name for w in wanted))
+    ]
+    if RANK == 0:
+        print(f"1..{len(tests)}", flush=True)
+    for module, name, test in tests:
+        title = f"{DEVICE}, {RANKS} ranks: {module.__name__}: {name[5:].replace('_', ' ')}"
+        try:
+            test()
+            dist.barrier()
+        except BaseException:
+            print(f"not ok - {title} (rank {RANK})")
+            print(re.sub("(?m)^", "# ", traceback.format_exc()), flush=True)
+            os._exit(1)
+        if RANK == 0:
+            print(f"ok - {title}", flush=True)

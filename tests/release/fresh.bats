@@ -42,8 +42,8 @@ follow_the_readme() {
 
 	run -0 as "$1" ./quickstart.sh
 	assert_contains "$output" 'installing with apt'
-	# There is no clang yet.
-	assert_contains "$output" 'are left out'
+	# Bookworm's own clang 19 lacks gfx950.
+	grep -q gfx942 "$ROOT/srv/mori/build/mori"
 	assert_contains "$output" 'Verdict: PASS'
 	run -0 as "$1" build/mori diagnose --only host
 	run as "$1" build/mori setup --dry-run
