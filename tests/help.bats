@@ -17,8 +17,10 @@ options() {
 	} | sort -u
 }
 
+# A loop over no commands would prove nothing.
+setup() { (($(commands | wc -l) >= 6)); }
+
 @test "every command has --json, examples in its help, -h, and a line in mori(1)" {
-	(($(commands | wc -l) >= 6))
 	for command in $(commands); do
 		run -0 "$MORI" "$command" --help
 		assert_contains "$output" "Examples:"
