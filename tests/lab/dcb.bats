@@ -254,3 +254,21 @@ refuse_sets() {
 	output=$(dcb_state "$DEV")
 	assert_json .dscp_prio '[[24,3],[48,6]]'
 }
+
+@test "0.1: the journals of bnxt and mlx5 restore the DCB settings, DCQCN and the recorded class" {
+	for vendor in bnxt mlx5; do
+		machine $vendor
+		first=$(dcb_state "$DEV")
+		guest_put profile ROCE_PRIO=5 ROCE_DSCP=40 CNP_PRIO=7 CNP_DSCP=46 ROCE_BW=60 DCQCN_AI_RATE=9
+		set_up --devices "$NIC" --config $ROOT/profile
+		assert_contains "$output" MORI_RDMA_TC=160
+		guest_put var/lib/mori/journal.json "$(<"$TESTS/release/0.1/$vendor/journal.json")"
+		set_up --undo
+		assert_status 0
+		[[ $(dcb_state "$DEV") == "$first" ]]
+		files=(sys/kernel/config/bnxt_re/"$NIC"/ports/1/cc/{roce,cnp}_dscp)
+		[[ $vendor == bnxt ]] || files=(sys/class/net/"$DEV"/ecn/roce_{np/cnp_dscp,np/cnp_802p_prio,rp/rpg_ai_rate})
+		files+=(var/lib/mori/class)
+		diff <(cat "${files[@]/#/$NODE/}") <(guest cat "${files[@]/#/$ROOT/}")
+	done
+}
