@@ -94,7 +94,7 @@ int main(int argc, char **argv)
 		print_help(stdout);
 		return MORI_EXIT_OK;
 	}
-	if (mori_list_has("--version,-V", argv[1])) {
+	if (mori_list_has("--version,-V,version", argv[1])) {
 		printf("mori %s\n", mori_version());
 		return MORI_EXIT_OK;
 	}

@@ -24,7 +24,7 @@ the NIC that is at fault. It changes no setting.
 
 Without a peer, steps 5 and 6 are skipped. A _peer_ is anything that *ssh*(1) takes as a
 destination, and needs no daemon: *mori* is started there, and is copied there first if it is absent
-or speaks another protocol version. The peer *localhost* needs no ssh.
+or built from other sources. The peer *localhost* needs no ssh.
 
 A _peer_ may be a range, such as 'node[01-64]'. Among several, this node takes part unless it lacks
 their fabric NICs or GPUs. Under *srun* or *mpirun* with no _peer_, the ranks' nodes are checked, and
@@ -139,6 +139,12 @@ Software devices and TCP get figures, but a speed verdict only with *--min-bw* o
 
 *MORI_SOCKET_IFNAME*
 	The interface for *--transport tcp*, unless *--devices* names some.
+
+*MORI_PERFTEST_PREFIX*
+	Where this node's perftest is installed, if not on *PATH*; _~/.local/mori-perftest_ by default.
+
+*SSH_USER*
+	The user on a _peer_ that names none.
 
 *MORI_TOKEN*
 	The token for *--listen* and for a launcher's ranks, and the default of *--token*.

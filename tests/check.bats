@@ -133,13 +133,80 @@ teardown() { [[ -z ${listener:-} ]] || kill "$listener" 2>/dev/null || true; }
 	[[ -z $(ls -A "$BATS_TEST_TMPDIR/remote") ]]
 }
 
-@test "a peer's mori of another protocol version is not used" {
+# usage: other_build PATH -- a copy of mori that differs in its build id alone
+other_build() {
+	local id
+	id=$("$MORI" agent --protocol)
+	[[ $id =~ ^[0-9a-f]{16}$ ]]
+	LC_ALL=C sed "s/$id/0123456789abcdef/" "$MORI" >"$1"
+	chmod +x "$1"
+}
+
+@test "a peer's mori is used only if it is this build" {
 	fake_ssh
-	printf '#!/bin/sh\necho 0\n' >"$BATS_TEST_TMPDIR/bin/mori"
-	chmod +x "$BATS_TEST_TMPDIR/bin/mori"
-	tcp peer
-	assert_status 0
-	assert_finding fabric.reach pass
+	cd "$BATS_TEST_TMPDIR"
+	other_build other
+	for installed in "$PWD/other" "$MORI"; do
+		printf '#!/bin/sh\necho "$*" >>%s/calls\nexec %s "$@"\n' "$PWD" "$installed" >bin/mori
+		chmod +x bin/mori
+		tcp peer
+		assert_finding fabric.reach pass
+	done
+	[[ $(<calls) == $'agent --protocol\nagent --protocol\nagent' ]]
+}
+
+@test "another build at its --listen is refused by check and the benchmarks" {
+	other_build "$BATS_TEST_TMPDIR/other"
+	for command in 'check --transport tcp' 'bench-io --mem-type cpu' 'bench-ep --device cpu'; do
+		rm -f "$BATS_TEST_TMPDIR/invitation"
+		MORI=$BATS_TEST_TMPDIR/other listen
+		# shellcheck disable=SC2086 # it is several words
+		run "$MORI" $command --token "$token" "$address"
+		assert_status 2
+		assert_contains "$output" 'another build (0123456789abcdef'
+		wait "$listener"
+	done
+}
+
+@test "under a launcher, the ranks of bench-ep refuse another build" {
+	other_build "$BATS_TEST_TMPDIR/other"
+	export WORLD_SIZE=2 MASTER_ADDR=127.0.0.1 MASTER_PORT=$((21000 + $$ % 5000))
+	small=(bench-ep --device cpu --max-tokens 4 --hidden-dim 96 --iters 1)
+	RANK=1 "$BATS_TEST_TMPDIR/other" "${small[@]}" &>/dev/null 3>&- &
+	RANK=0 run "$MORI" "${small[@]}"
+	assert_status 2
+	assert_contains "$output" 'rank 1 runs another build'
+	wait $! || true
+}
+
+@test "the build id follows every source of the binary, and not its folder" {
+	cd "$BATS_TEST_TMPDIR"
+	list=$(realpath "${MORI%/*}/cli/build_id.list")
+	id_here() { cmake -DROOT="$PWD" -DLIST="$list" -DOUTPUT=id.c -P "$TESTS/../cli/build_id.cmake" && tail -1 id.c; }
+	tar -C "$TESTS/.." -cT "$list" | tar -x
+	assert_contains "$(id_here)" "$("$MORI" agent --protocol)"
+	for source in cli/node/nics.c bench/io/talk.c runtime/include/mori/io.h; do
+		before=$(id_here)
+		echo >>$source
+		[[ $(id_here) != "$before" ]]
+	done
+}
+
+@test "hosts that ssh cannot reach keep no descriptors" {
+	mkdir "$BATS_TEST_TMPDIR/bin"
+	ln -s /bin/false "$BATS_TEST_TMPDIR/bin/ssh"
+	PATH=$BATS_TEST_TMPDIR/bin:$PATH run --separate-stderr prlimit --nofile=200 \
+		"$MORI" check --transport tcp --only fabric.peer --json 'node[1-300]'
+	assert_json '[.findings[].message] | [length, unique]' '[300,["it was not reached: ssh ended without a word"]]'
+}
+
+@test "SSH_USER is the user of a peer that names none" {
+	fake_ssh 'exit 255'
+	SSH_USER=tester tcp one admin@two
+	[[ $(grep -o -- '-- [^ ]*' "$BATS_TEST_TMPDIR/ssh.log" | sort) == $'-- admin@two\n-- tester@one' ]]
+	SSH_USER='a b' tcp three
+	assert_finding fabric.peer unknown '' 'correct SSH_USER'
+	run ! grep three "$BATS_TEST_TMPDIR/ssh.log"
 }
 
 @test "--remote-exec goes before the remote command" {
@@ -169,7 +236,7 @@ teardown() { [[ -z ${listener:-} ]] || kill "$listener" 2>/dev/null || true; }
 }
 
 @test "a peer that answers with garbage is lost, not believed" {
-	fake_ssh 'echo "@mori protocol 1"; echo "[not json"; exec cat >/dev/null'
+	fake_ssh "echo @mori protocol $("$MORI" agent --protocol)"'; echo "[not json"; exec cat >/dev/null'
 	tcp peer
 	assert_status 2
 	assert_finding fabric.peer unknown '' 'no answer'

@@ -8,6 +8,7 @@ export TESTS MORI
 
 # The caller's own settings would change what the tests see.
 unset "${!MORI_RDMA_@}" "${!MORI_IO_@}" "${!MORI_IB_@}" "${!NCCL_@}" MORI_TOKEN MORI_QOS_CONFIG
+unset SSH_USER GLOO_SOCKET_IFNAME
 
 # bats's run keeps any status for the test to look at. A crash fails the test, whatever it looks at.
 eval "unjudged_$(declare -f run)"

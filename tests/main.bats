@@ -6,6 +6,7 @@ load helpers
 	run "$MORI" --version
 	assert_status 0
 	[[ $output =~ ^mori\ [0-9]+\.[0-9]+\.[0-9]+$ ]]
+	[[ $("$MORI" version) == "$output" ]]
 }
 
 @test "an unknown command is wrong usage, and its name stays text" {

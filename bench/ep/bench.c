@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "bench/build_id.h"
 #include "runtime/base/identity.h"
 #include "runtime/base/log.h"
 #include "runtime/shmem/shmem.h"
@@ -14,6 +15,7 @@ struct room {
 	uint64_t free_bytes;
 	char pci[16];
 	char machine[MORI_NODE_ID_SIZE];
+	char build[MORI_BUILD_ID_SIZE];
 };
 
 static int look_at_device(const struct mori_ep_bench *bench, struct mori_gpu_info *info,
@@ -29,6 +31,7 @@ static int look_at_device(const struct mori_ep_bench *bench, struct mori_gpu_inf
 	err = mori_gpu_free_bytes(gpu, &bytes);
 	room->free_bytes = bytes;
 	MORI_COPY_TEXT(room->pci, info->pci);
+	MORI_COPY_TEXT(room->build, mori_build_id);
 	mori_node_id("", room->machine);
 	mori_gpu_close(gpu);
 	return err;
@@ -72,6 +75,10 @@ static int survey(struct mori_ep_bench *bench, struct mori_ep_outcome *outcome, 
 	err = mori_bootstrap_gather(bootstrap, "compare free memory", err, &mine, sizeof(mine),
 				    all);
 	mori_bootstrap_close(bootstrap);
+	for (int i = 0; i < processes && !err; i++)
+		if (memcmp(all[i].build, all[0].build, sizeof(mine.build)))
+			err = mori_log_error(EPROTO,
+					     "rank %d runs another build of mori than rank 0", i);
 	if (!err)
 		find_nodes(bench, outcome, all, processes);
 	*share = SIZE_MAX;

@@ -8,7 +8,7 @@
 #include "runtime/base/log.h"
 #include "runtime/base/socket.h"
 
-#define END_FORMAT "s:i s:i s:b s:i s:i s:i s:[iiiiIIIii]"
+#define END_FORMAT "s:i s:i s:b s:i s:i s:i s:{s:i s:i s:i s:i s:I s:I s:I s:i s:i}"
 
 static int lost(int err)
 {
@@ -92,9 +92,11 @@ json_t *mori_talk_from_end(const struct mori_bench_io_end *end)
 	return json_pack("{s:s*" END_FORMAT "}", "host", end->host, "backends", end->backends,
 			 "memory", end->memory, "own_memory", end->own_memory, "first_gpu",
 			 end->first_gpu, "pairs", end->pairs, "timeout_ms", end->timeout_ms,
-			 "tuning", t->queues, t->nics, t->post_batch, t->gather,
-			 (json_int_t)t->chunk_bytes, (json_int_t)t->window_bytes,
-			 (json_int_t)t->region_bytes, t->queue_depth, t->never_spin);
+			 "tuning", "queues", t->queues, "nics", t->nics, "post_batch",
+			 t->post_batch, "gather", t->gather, "chunk_bytes",
+			 (json_int_t)t->chunk_bytes, "window_bytes", (json_int_t)t->window_bytes,
+			 "region_bytes", (json_int_t)t->region_bytes, "queue_depth", t->queue_depth,
+			 "never_spin", t->never_spin);
 }
 
 int mori_talk_to_end(json_t *object, struct mori_bench_io_end *end)
@@ -105,9 +107,10 @@ int mori_talk_to_end(json_t *object, struct mori_bench_io_end *end)
 
 	if (json_unpack(object, "{s?s" END_FORMAT "}", "host", &end->host, "backends", &backends,
 			"memory", &memory, "own_memory", &own_memory, "first_gpu", &end->first_gpu,
-			"pairs", &end->pairs, "timeout_ms", &end->timeout_ms, "tuning", &t->queues,
-			&t->nics, &t->post_batch, &t->gather, &chunk, &window, &region,
-			&t->queue_depth, &t->never_spin) ||
+			"pairs", &end->pairs, "timeout_ms", &end->timeout_ms, "tuning", "queues",
+			&t->queues, "nics", &t->nics, "post_batch", &t->post_batch, "gather",
+			&t->gather, "chunk_bytes", &chunk, "window_bytes", &window, "region_bytes",
+			&region, "queue_depth", &t->queue_depth, "never_spin", &t->never_spin) ||
 	    end->pairs < 1 || end->pairs > MORI_BENCH_IO_MAX_PAIRS)
 		return mori_log_error(EPROTO, "the initiator's settings cannot be read");
 	end->backends = backends;

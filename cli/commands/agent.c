@@ -9,7 +9,7 @@
 static int run_agent(int argc, char **argv)
 {
 	if (argc == 2 && !strcmp(argv[1], "--protocol")) {
-		puts(MORI_PROTOCOL);
+		puts(mori_build_id);
 		return MORI_EXIT_OK;
 	}
 	if (argc == 2 && !strcmp(argv[1], "--rank"))

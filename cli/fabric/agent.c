@@ -134,9 +134,10 @@ static json_t *answer(struct agent *agent, const json_t *request)
 
 static int serve(struct agent *agent)
 {
-	static const char banner[] = MORI_BANNER "\n";
+	char *banner = mori_format(MORI_BANNER "%s\n", mori_build_id);
 	int err = mori_channel_write(&agent->channel, banner, strlen(banner), agent->deadline);
 
+	free(banner);
 	while (!err) {
 		json_t *request, *reply;
 

@@ -5,13 +5,13 @@
 
 #include <stdint.h>
 
+#include "bench/build_id.h"
 #include "cli/facts.h"
 
-/* Raise it whenever a request, an answer or the meaning of a fact changes. */
-#define MORI_PROTOCOL "1"
 /* Marks our lines among whatever a login shell prints. */
 #define MORI_MARK "@mori "
-#define MORI_BANNER MORI_MARK "protocol " MORI_PROTOCOL
+/* An agent's first line is this and its build id. */
+#define MORI_BANNER MORI_MARK "protocol "
 
 #define MORI_MAX_LINE (16 << 20)
 

@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
-#include <semaphore.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -23,11 +22,12 @@ struct mori_child {
 	const char *const *argv;
 	struct mori_invoker *invoker;
 	int stream, output;
-	pid_t pid;
-	int status; /* -1 while it runs */
-	bool minded;
 	pthread_t minder;
-	sem_t started;
+	bool minded;
+	pthread_mutex_t lock; /* over the rest */
+	pthread_cond_t changed;
+	pid_t pid;  /* 0 until it has been forked, and -1 if that failed */
+	int status; /* -1 while it runs */
 };
 
 static void become_program(const struct mori_child *child, pid_t parent)
@@ -50,6 +50,16 @@ static void become_program(const struct mori_child *child, pid_t parent)
 	_exit(MORI_CHILD_NOT_FOUND);
 }
 
+static void publish(struct mori_child *child, pid_t pid, int status)
+{
+	pthread_mutex_lock(&child->lock);
+	if (!child->pid)
+		child->pid = pid;
+	child->status = status;
+	pthread_cond_broadcast(&child->changed);
+	pthread_mutex_unlock(&child->lock);
+}
+
 /* The kernel kills a child when the thread that forked it ends, so each has a thread of its own. */
 static void *mind(void *argument)
 {
@@ -61,18 +71,19 @@ static void *mind(void *argument)
 		become_program(child, parent);
 	if (pid < 0)
 		dprintf(child->output, "%s: cannot be started: %m\n", child->argv[0]);
-	child->pid = pid;
-	sem_post(&child->started);
+	publish(child, pid, -1);
 	/* It is not reaped here, so that its id stays its own until we are done with it. */
 	while (pid > 0 && waitid(P_PID, pid, &end, WEXITED | WNOWAIT) && errno == EINTR)
 		;
-	return (void *)(intptr_t)(end.si_status + (end.si_code == CLD_EXITED ? 0 : 128));
+	publish(child, pid, end.si_status + (end.si_code == CLD_EXITED ? 0 : 128));
+	return NULL;
 }
 
 struct mori_child *mori_child_start(const char *const *argv,
 				    const struct mori_child_options *options)
 {
 	struct mori_child *child = mori_alloc(1, sizeof(*child));
+	pthread_condattr_t monotonic;
 
 	child->argv = argv;
 	child->invoker = options->as_invoker ? mori_invoker_find() : NULL;
@@ -81,29 +92,31 @@ struct mori_child *mori_child_start(const char *const *argv,
 	child->output = memfd_create("output", MFD_CLOEXEC | MFD_ALLOW_SEALING);
 	if (!ftruncate(child->output, MAX_OUTPUT))
 		fcntl(child->output, F_ADD_SEALS, F_SEAL_GROW);
-	sem_init(&child->started, 0, 0);
+	pthread_condattr_init(&monotonic);
+	pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
+	pthread_cond_init(&child->changed, &monotonic);
+	pthread_mutex_init(&child->lock, NULL);
+	child->status = MORI_CHILD_NOT_FOUND;
 	child->minded = !pthread_create(&child->minder, NULL, mind, child);
-	child->status = child->minded ? -1 : MORI_CHILD_NOT_FOUND;
-	while (child->minded && sem_wait(&child->started))
-		;
+	pthread_mutex_lock(&child->lock);
+	while (child->minded && !child->pid)
+		pthread_cond_wait(&child->changed, &child->lock);
+	pthread_mutex_unlock(&child->lock);
 	mori_invoker_free(child->invoker);
 	return child;
 }
 
 int mori_child_wait(struct mori_child *child, int64_t deadline)
 {
-	struct timespec until;
-	int64_t wall;
-	void *status;
+	struct timespec until = { deadline / MORI_SECOND, deadline % MORI_SECOND };
+	int status;
 
-	clock_gettime(CLOCK_REALTIME, &until);
-	wall = until.tv_sec * MORI_SECOND + until.tv_nsec + MAX(deadline - mori_now(), 0);
-	until = (struct timespec){ wall / MORI_SECOND, wall % MORI_SECOND };
-	if (child->minded && !pthread_timedjoin_np(child->minder, &status, &until)) {
-		child->minded = false;
-		child->status = (int)(intptr_t)status;
-	}
-	return child->status;
+	pthread_mutex_lock(&child->lock);
+	while (child->status < 0 && !pthread_cond_timedwait(&child->changed, &child->lock, &until))
+		;
+	status = child->status;
+	pthread_mutex_unlock(&child->lock);
+	return status;
 }
 
 char *mori_child_output(const struct mori_child *child)
@@ -139,16 +152,19 @@ void mori_child_free(struct mori_child *child)
 {
 	if (!child)
 		return;
-	if (child->minded && child->pid > 0)
+	if (child->pid > 0 && mori_child_wait(child, 0) < 0)
 		kill(child->pid, SIGKILL);
 	/* One that is stuck in a driver is left to its thread. */
 	if (mori_child_wait(child, mori_deadline_in(KILL_SECONDS)) < 0) {
 		pthread_detach(child->minder);
 		return;
 	}
+	if (child->minded)
+		pthread_join(child->minder, NULL);
 	if (child->pid > 0)
 		waitpid(child->pid, NULL, 0);
 	close(child->output);
-	sem_destroy(&child->started);
+	pthread_cond_destroy(&child->changed);
+	pthread_mutex_destroy(&child->lock);
 	free(child);
 }

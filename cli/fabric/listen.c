@@ -68,9 +68,8 @@ void mori_peer_by_token(struct mori_peer *peer, const struct mori_reach *reach)
 			       "it refused the token");
 	else if (err)
 		mori_peer_lose_to(peer, err, "before it greeted");
-	else if (strcmp(line, MORI_BANNER))
-		mori_peer_lose(peer, "install the same version of mori on both sides",
-			       "it speaks another protocol version");
+	else
+		mori_peer_check_banner(peer, line);
 	free(line);
 }
 

@@ -124,6 +124,16 @@ static struct mori_peer *make_peer(const char *name, int64_t deadline)
 	return peer;
 }
 
+void mori_peer_check_banner(struct mori_peer *peer, const char *line)
+{
+	if (!mori_starts_with(line, MORI_BANNER))
+		mori_peer_lose_to(peer, -EBADMSG, "before it greeted");
+	else if (strcmp(line + strlen(MORI_BANNER), mori_build_id))
+		mori_peer_lose(peer, "run the same build of mori on both sides",
+			       "its mori is another build (%.16s, and this one is %s)",
+			       line + strlen(MORI_BANNER), mori_build_id);
+}
+
 static void expect_banner(struct mori_peer *peer)
 {
 	char *line = NULL;
@@ -132,9 +142,8 @@ static void expect_banner(struct mori_peer *peer)
 
 	if (err)
 		mori_peer_lose_to(peer, err, "before it greeted");
-	else if (strcmp(line, MORI_BANNER))
-		mori_peer_lose(peer, "install the same version of mori on both sides",
-			       "it speaks another protocol version");
+	else
+		mori_peer_check_banner(peer, line);
 	free(line);
 }
 
@@ -182,6 +191,41 @@ static void start_thread(struct mori_peer *peer)
 	expect_banner(peer);
 }
 
+/* The stream ends when the agent has let go of its NICs, so the next run finds them free. */
+static bool await_end(struct mori_peer *peer)
+{
+	int64_t deadline = mori_deadline_in(peer->error ? 0.2 : FAREWELL_SECONDS);
+	char *line;
+	int err;
+
+	while (!(err = mori_channel_read_line(&peer->channel, &line, deadline))) {
+		free(line);
+		if (mori_deadline_passed(deadline))
+			return false;
+	}
+	if (peer->child)
+		mori_child_wait(peer->child, deadline);
+	return err == -ECONNRESET;
+}
+
+static void disconnect(struct mori_peer *peer)
+{
+	bool ended;
+
+	mori_peer_hang_up(peer);
+	ended = peer->channel.in >= 0 && await_end(peer);
+	if (peer->is_thread && ended)
+		pthread_join(peer->thread, NULL);
+	else if (peer->is_thread && peer->channel.in >= 0)
+		pthread_detach(peer->thread);
+	mori_child_free(peer->child);
+	if (peer->channel.in >= 0)
+		close(peer->channel.in);
+	mori_channel_free(&peer->channel);
+	peer->child = NULL;
+	peer->channel = (struct mori_channel){ -1, -1 };
+}
+
 static bool is_here(const char *destination, const struct mori_reach *reach)
 {
 	return !destination || (!reach->token && !strcmp(destination, "localhost"));
@@ -201,6 +245,9 @@ struct mori_peer *mori_peer_open(const char *destination, const struct mori_reac
 		mori_peer_by_token(peer, reach);
 	else
 		mori_peer_by_ssh(peer, reach);
+	/* Thousands of hosts may be unreachable, and each would keep two descriptors. */
+	if (peer->error)
+		disconnect(peer);
 	return peer;
 }
 
@@ -298,39 +345,11 @@ void mori_peer_hang_up(struct mori_peer *peer)
 		shutdown(peer->channel.out, SHUT_WR);
 }
 
-/* The stream ends when the agent has let go of its NICs, so the next run finds them free. */
-static bool await_end(struct mori_peer *peer)
-{
-	int64_t deadline = mori_deadline_in(peer->error ? 0.2 : FAREWELL_SECONDS);
-	char *line;
-	int err;
-
-	while (!(err = mori_channel_read_line(&peer->channel, &line, deadline))) {
-		free(line);
-		if (mori_deadline_passed(deadline))
-			return false;
-	}
-	if (peer->child)
-		mori_child_wait(peer->child, deadline);
-	return err == -ECONNRESET;
-}
-
 void mori_peer_close(struct mori_peer *peer)
 {
-	bool ended;
-
 	if (!peer)
 		return;
-	mori_peer_hang_up(peer);
-	ended = peer->channel.in >= 0 && await_end(peer);
-	if (peer->is_thread && ended)
-		pthread_join(peer->thread, NULL);
-	else if (peer->is_thread)
-		pthread_detach(peer->thread);
-	mori_child_free(peer->child);
-	if (peer->channel.in >= 0)
-		close(peer->channel.in);
-	mori_channel_free(&peer->channel);
+	disconnect(peer);
 	free(peer->name);
 	free(peer->error);
 	free(peer->fix);

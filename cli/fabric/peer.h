@@ -85,6 +85,9 @@ const char *mori_peer_name_problem(const char *destination);
  */
 int mori_listen(const struct mori_reach *reach, const char *command, bool json);
 
+/** mori_peer_check_banner() - lose the peer unless its first @line shows this build */
+void mori_peer_check_banner(struct mori_peer *peer, const char *line);
+
 /* The ways in, for mori_peer_open(). Each leaves the peer past its banner, or lost. */
 void mori_peer_by_ssh(struct mori_peer *peer, const struct mori_reach *reach);
 void mori_peer_by_token(struct mori_peer *peer, const struct mori_reach *reach);

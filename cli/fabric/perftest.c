@@ -15,12 +15,12 @@ struct test {
 };
 
 static json_t *describe(const struct mori_session *session, const struct mori_probe *probe,
-			int port, const struct test *test)
+			int port, const struct test *test, const char *server)
 {
-	return json_pack("{sisbsbsIsIsI}", "port", mori_port_number(session->mesh, port), "latency",
-			 probe->kind == MORI_LATENCY, "gpu", probe->gpu, "size",
-			 (json_int_t)test->size, "iterations", (json_int_t)test->iterations,
-			 "queues", (json_int_t)test->queues);
+	return json_pack("{sisbsbsbsIsIsI}", "port", mori_port_number(session->mesh, port), "ipv6",
+			 !!strchr(server, ':'), "latency", probe->kind == MORI_LATENCY, "gpu",
+			 probe->gpu, "size", (json_int_t)test->size, "iterations",
+			 (json_int_t)test->iterations, "queues", (json_int_t)test->queues);
 }
 
 /* Most builds of perftest cannot use GPU memory, which leaves only that pass unknown. */
@@ -44,14 +44,16 @@ static json_t *run(struct mori_session *session, int way, struct mori_probe **pr
 		   const struct test *test)
 {
 	struct mori_member *client = session->members[way], *server = session->members[!way];
+	const char *address = client == server ? "127.0.0.1" : server->address;
 	json_t *tests = json_array(), *served, *ran, *results;
 
 	for (int i = 0; i < count; i++)
-		json_array_append_new(tests, describe(session, probes[i], probes[i]->to, test));
+		json_array_append_new(tests,
+				      describe(session, probes[i], probes[i]->to, test, address));
 	served = mori_peer_call(server->peer, "perftest-serve", json_pack("{so}", "tests", tests));
 	tests = json_array();
 	for (int i = 0; i < count; i++) {
-		json_t *one = describe(session, probes[i], probes[i]->from, test);
+		json_t *one = describe(session, probes[i], probes[i]->from, test, address);
 		json_t *listening = json_array_get(mori_fact(served, "tests"), i);
 
 		note_unable(session, !way, probes[i]->to, probes[i]->gpu, listening);
@@ -59,8 +61,7 @@ static json_t *run(struct mori_session *session, int way, struct mori_probe **pr
 		json_array_append_new(tests, one);
 	}
 	ran = mori_peer_call(client->peer, "perftest-run",
-			     json_pack("{soss}", "tests", tests, "server",
-				       client == server ? "127.0.0.1" : server->address));
+			     json_pack("{soss}", "tests", tests, "server", address));
 	/* This ends the servers, and shows whether their node is still there. */
 	json_decref(mori_peer_call(server->peer, "perftest-serve", NULL));
 	results = mori_session_is_lost(session) ? NULL : json_incref(mori_fact(ran, "tests"));

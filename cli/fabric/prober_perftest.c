@@ -8,6 +8,7 @@
 #include "cli/fabric/perftest_output.h"
 #include "cli/fabric/prober.h"
 #include "runtime/base/clock.h"
+#include "runtime/base/env.h"
 #include "runtime/base/socket.h"
 #include "runtime/gpu/gpu.h"
 
@@ -26,12 +27,23 @@ static void MORI_PRINTF(2, 3) add(struct command *command, const char *format, .
 	command->words[command->count++] = MORI_FORMAT_ARGUMENTS(format);
 }
 
+/* Distributions build perftest without GPU memory, so people keep a build of their own. */
+static void add_program(struct command *command, const char *name)
+{
+	const char *prefix = mori_env_text("MORI_PERFTEST_PREFIX"), *home = mori_env_text("HOME");
+	char *own = prefix ? mori_format("%s/bin/%s", prefix, name)
+			   : mori_format("%s/.local/mori-perftest/bin/%s", home ? home : "", name);
+
+	add(command, "%s", access(own, X_OK) ? name : own);
+	free(own);
+}
+
 static void add_test(struct command *command, const struct mori_prober_port *port,
 		     const json_t *test)
 {
 	bool latency = mori_fact_true(test, "latency");
 
-	add(command, "%s", latency ? "ib_write_lat" : "ib_write_bw");
+	add_program(command, latency ? "ib_write_lat" : "ib_write_bw");
 	add(command, "--ib-dev=%s", port->nic->name);
 	add(command, "--ib-port=%d", port->nic->port);
 	if (!port->nic->infiniband) {
@@ -39,6 +51,8 @@ static void add_test(struct command *command, const struct mori_prober_port *por
 		add(command, "--tclass=%d", port->path.traffic_class);
 	}
 	add(command, "--sl=%d", port->path.service_level);
+	if (mori_fact_true(test, "ipv6"))
+		add(command, "--ipv6-addr");
 	add(command, "--CPU-freq");
 	add(command, "--size=%ld", mori_fact_int(test, "size", 2));
 	add(command, "--iters=%ld", mori_fact_int(test, "iterations", 5));
@@ -135,7 +149,7 @@ void mori_prober_stop_servers(struct mori_prober *prober)
 	}
 }
 
-/* tests: [{port, latency, size, iterations, queues, gpu}] -> tests: [{socket} or {unable}] */
+/* tests: [{port, latency, size, iterations, queues, gpu, ipv6}] -> tests: [{socket} or {unable}] */
 const char *mori_prober_perftest_serve(struct mori_prober *prober, const json_t *request,
 				       json_t *reply)
 {

@@ -11,6 +11,7 @@
 #include "cli/fabric/child.h"
 #include "cli/fabric/peer.h"
 #include "runtime/base/clock.h"
+#include "runtime/base/env.h"
 
 #define LOGIN_SECONDS 30
 #define TYPING_SECONDS 120
@@ -21,11 +22,11 @@
 /*
  * It goes to a plain sh on stdin, so neither the login shell nor --remote-exec has anything to
  * quote. The braces make the shell read all of it first, and after that we send only when asked.
+ * The caller sets $build before it.
  */
 static const char script[] =
 	"{ say() { printf '\\n" MORI_MARK "%s\\n' \"$*\"; }\n"
-	"fits() { said=$(\"$1\" agent --protocol 2>&1 </dev/null); [ \"$said\" = " MORI_PROTOCOL
-	" ]; }\n"
+	"fits() { said=$(\"$1\" agent --protocol 2>&1 </dev/null); [ \"$said\" = \"$build\" ]; }\n"
 	"for mori in mori /usr/local/bin/mori; do fits $mori && exec $mori agent; done\n"
 	"folder=\n"
 	"trap '[ -z \"$folder\" ] || rm -rf \"$folder\"' EXIT; trap 'exit 2' HUP INT PIPE TERM\n"
@@ -54,14 +55,22 @@ static bool has_terminal(void)
 	return fd >= 0;
 }
 
+/* Returns new text. */
+static char *destination_of(const struct mori_peer *peer)
+{
+	const char *user = strchr(peer->name, '@') ? NULL : mori_env_text("SSH_USER");
+
+	return mori_format("%s%s%s", user ? user : "", user ? "@" : "", peer->name);
+}
+
 static void explain_login(struct mori_peer *peer, const struct mori_reach *reach, int err)
 {
 	int status = mori_child_wait(peer->child, mori_deadline_in(err == -ETIMEDOUT ? 0 : 2));
-	char *words = mori_child_last_words(peer->child);
+	char *words = mori_child_last_words(peer->child), *destination = destination_of(peer);
 	char *fix =
 		mori_format("make 'ssh %s %s%strue' work without a prompt; or, without ssh, run "
 			    "'mori check --listen' there",
-			    peer->name, reach->remote_exec ? reach->remote_exec : "",
+			    destination, reach->remote_exec ? reach->remote_exec : "",
 			    reach->remote_exec ? " " : "");
 
 	if (err == -ETIMEDOUT && mori_deadline_passed(peer->deadline))
@@ -76,6 +85,7 @@ static void explain_login(struct mori_peer *peer, const struct mori_reach *reach
 	else
 		mori_peer_lose(peer, fix, "it was not reached: %s",
 			       *words ? words : "ssh ended without a word");
+	free(destination);
 	free(words);
 	free(fix);
 }
@@ -193,7 +203,7 @@ static int act_on(struct mori_peer *peer, const char *said)
 		return send_what_it_lacks(peer, detail);
 	if (mori_starts_with(said, "absent"))
 		mori_peer_lose(peer, "build or install mori there",
-			       "it has no mori of this version, and is %s where this node is %s",
+			       "it has no mori of this build, and is %s where this node is %s",
 			       detail, here.machine);
 	else
 		mori_peer_lose(peer, "install mori there", "mori could not be copied there: %s",
@@ -201,11 +211,12 @@ static int act_on(struct mori_peer *peer, const char *said)
 	return -ENOEXEC;
 }
 
-void mori_peer_by_ssh(struct mori_peer *peer, const struct mori_reach *reach)
+static void spawn_shell(struct mori_peer *peer, const struct mori_reach *reach, bool may_prompt)
 {
 	char *command = mori_format("%s%ssh", reach->remote_exec ? reach->remote_exec : "",
 				    reach->remote_exec ? " " : "");
-	bool may_prompt = has_terminal(), here = !strcmp(peer->name, "localhost");
+	char *destination = destination_of(peer);
+	const char *problem = mori_peer_name_problem(destination);
 	const char *ssh[] = { "ssh",
 			      "-T",
 			      "-x",
@@ -213,29 +224,50 @@ void mori_peer_by_ssh(struct mori_peer *peer, const struct mori_reach *reach)
 			      "-oRemoteCommand=none",
 			      may_prompt ? "-oNumberOfPasswordPrompts=3" : "-oBatchMode=yes",
 			      "--",
-			      peer->name,
+			      destination,
 			      command,
 			      NULL };
-	char *said = NULL;
+
+	if (!strcmp(peer->name, "localhost"))
+		mori_peer_spawn(peer, (const char *[]){ "sh", "-c", command, NULL }, false);
+	else if (problem)
+		mori_peer_lose(peer, "correct SSH_USER",
+			       "with SSH_USER, %.80s is no destination: %s", destination, problem);
+	else
+		mori_peer_spawn(peer, ssh, true);
+	free(destination);
+	free(command);
+}
+
+void mori_peer_by_ssh(struct mori_peer *peer, const struct mori_reach *reach)
+{
+	const char *greeting = &MORI_BANNER[strlen(MORI_MARK)];
+	bool may_prompt = has_terminal();
+	char *said = NULL, *text;
 	int err;
 
-	mori_peer_spawn(peer, here ? (const char *[]){ "sh", "-c", command, NULL } : ssh, !here);
-	free(command);
+	spawn_shell(peer, reach, may_prompt);
 	if (peer->error)
 		return;
-	err = mori_channel_write(&peer->channel, script, strlen(script), peer->deadline);
+	text = mori_format("build=%s; %s", mori_build_id, script);
+	err = mori_channel_write(&peer->channel, text, strlen(text), peer->deadline);
+	free(text);
 	if (!err)
 		err = hear(peer, &said, may_prompt ? TYPING_SECONDS : LOGIN_SECONDS);
 	if (err)
 		explain_login(peer, reach, err);
-	for (int files = 0; !err && strcmp(said, &MORI_BANNER[strlen(MORI_MARK)]); files++) {
+	for (int files = 0; !err && !mori_starts_with(said, greeting); files++) {
 		err = files < MAX_FILES ? act_on(peer, said) : -EBADMSG;
 		free(said);
 		said = NULL;
 		if (!err)
 			err = hear(peer, &said, COPY_SECONDS);
 	}
+	text = mori_format(MORI_MARK "%s", err ? "" : said);
 	if (err)
 		mori_peer_lose_to(peer, err, "while mori was copied there");
+	else
+		mori_peer_check_banner(peer, text);
+	free(text);
 	free(said);
 }

@@ -33,6 +33,7 @@ const struct mori_variable mori_variables[] = {
 	{ "MORI_BOOTSTRAP_TIMEOUT" },
 	{ "MORI_NODE_ID" },
 	{ "MORI_NUM_QP_PER_PE", COUNT },
+	{ "MORI_PERFTEST_PREFIX", MORI_VARIABLE_PRIVATE },
 	{ "MORI_PROXY_FLUSH", BOOL },
 	{ "MORI_QOS_CONFIG" },
 	{ "MORI_TOOL_TIMEOUT" },

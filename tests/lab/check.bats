@@ -187,6 +187,33 @@ finish_check() {
 	assert_blamed node2/rxe1
 }
 
+@test "perftest is taken from its prefix, and both ends are told of an IPv6 control network" {
+	only_in_full
+	local prefix=$LAB_SHARE/perftest node
+	mkdir -p "$prefix/bin"
+	# The packaged perftest predates --ipv6-addr, so the stand-in takes it over IPv4.
+	cat >"$prefix/bin/ib_write_bw" <<-'END'
+		#!/bin/bash
+		echo "$*" >>"${0%/*}/calls.$HOSTNAME"
+		words=("${@/#2001:db8::/198.51.100.}")
+		exec "/usr/bin/${0##*/}" "${words[@]/#--ipv6-addr/--CPU-freq}"
+	END
+	chmod +x "$prefix/bin/ib_write_bw"
+	cp "$prefix"/bin/ib_write_{bw,lat}
+	for node in 1 2; do on node$node ip address add 2001:db8::$node/64 dev mgmt </dev/null; done
+	for peer in node2 2001:db8::2; do
+		rm -f "$prefix"/bin/calls.*
+		run --separate-stderr on node1 env "MORI_PERFTEST_PREFIX=$prefix" mori check $peer --json \
+			--only fabric --devices rxe0 --engine perftest \
+			--remote-exec "env MORI_PERFTEST_PREFIX=$prefix" </dev/null
+		assert_finding fabric.reach pass node2/rxe0
+		cat "$prefix"/bin/calls.node{1,2} >"$BATS_TEST_TMPDIR/$peer"
+	done
+	for node in 1 2; do on node$node ip address del 2001:db8::$node/64 dev mgmt </dev/null; done
+	run ! grep -e --ipv6-addr "$BATS_TEST_TMPDIR/node2"
+	run ! grep -ve --ipv6-addr "$BATS_TEST_TMPDIR/2001:db8::2"
+}
+
 @test "a peer without perftest is not a dead fabric" {
 	on node2 mv /usr/bin/ib_write_bw /usr/bin/ib_write_bw.away
 	check node2 --devices rxe0 --engine perftest

@@ -39,13 +39,14 @@ WRAP(mori_node_collect, json_t *, const struct mori_node_options *options MORI_U
 
 WRAP(mori_peer_open, struct mori_peer *, const char *name, const struct mori_reach *reach)
 {
-	static const char banner[] = MORI_BANNER "\n";
+	char *banner = mori_format(MORI_BANNER "%s\n", mori_build_id);
 	int near = mori_socket_dial(NULL, NULL);
 
 	peers[peer_count].near = near;
 	peers[peer_count].far = fuzz_dialled();
 	fuzz_send(peers[peer_count++].far,
 		  (struct fuzz_bytes){ (const uint8_t *)banner, strlen(banner) });
+	free(banner);
 	return mori_peer_adopt(name ? name : "here", near, reach->deadline);
 }
 
