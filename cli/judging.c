@@ -11,7 +11,7 @@ static bool load_baseline(const char *path, struct mori_run *run)
 {
 	struct mori_run *baseline = mori_alloc(1, sizeof(*baseline));
 
-	if (mori_run_load(baseline, path)) {
+	if (mori_run_load_all(baseline, &path, 1)) {
 		run->baseline = baseline;
 		return true;
 	}
@@ -29,16 +29,6 @@ static void free_baseline(struct mori_run *run)
 	run->baseline = NULL;
 }
 
-static bool load_snapshots(const struct mori_judging *options, struct mori_run *run)
-{
-	bool loaded = mori_run_load(run, options->from);
-
-	for (int i = 1; loaded && i < options->snapshot_count; i++)
-		if (!(loaded = mori_run_merge(run, options->snapshots[i])))
-			mori_run_free(run);
-	return loaded;
-}
-
 int mori_judging_begin(const struct mori_judging *options, struct mori_run *run)
 {
 	json_t *profile = NULL;
@@ -53,7 +43,7 @@ int mori_judging_begin(const struct mori_judging *options, struct mori_run *run)
 	}
 	if (!options->from) {
 		mori_run_start(run);
-	} else if (!load_snapshots(options, run)) {
+	} else if (!mori_run_load_all(run, options->snapshots, options->snapshot_count)) {
 		json_decref(profile);
 		return MORI_EXIT_INCOMPLETE;
 	}
@@ -113,7 +103,7 @@ int mori_judging_end(const struct mori_judging *options, struct mori_run *run,
 	mori_report_make(&report, run, &options->filter, options->require);
 	written &= mori_judging_print(
 		options, options->format->print ? options->format->print : print_text, &report);
-	status = mori_report_status(&report, options->strict);
+	status = mori_report_status(&report);
 	mori_report_free(&report);
 	free(options->snapshots);
 	free_baseline(run);

@@ -19,7 +19,7 @@ struct mori_judging {
 	const char *require, *output, *save, *from, *baseline;
 	const char **snapshots; /* every --from; the first is also in @from */
 	int snapshot_count;
-	bool strict, format_given;
+	bool format_given;
 };
 
 /* Child parsers. Each one's input is the struct above; mori_judging_argp includes the other. */

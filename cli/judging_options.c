@@ -1,6 +1,7 @@
 /* The options that check and diagnose share; setup takes those that choose the node. */
 #include <stdlib.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "cli/judging.h"
 
@@ -12,6 +13,7 @@ enum {
 	OPTION_ONLY,
 	OPTION_SKIP,
 	OPTION_REQUIRE,
+	OPTION_FAIL_ON,
 	OPTION_STRICT,
 	OPTION_JSON,
 	OPTION_FORMAT,
@@ -82,11 +84,12 @@ static const struct argp_option judging_options[] = {
 	{ "only", OPTION_ONLY, "PATTERN", 0, "Judge only these rules, such as qos,nic.*" },
 	{ "skip", OPTION_SKIP, "PATTERN", 0, "Leave these rules out" },
 	{ "require", OPTION_REQUIRE, "PATTERN", 0, "Exit 2 if one of these rules is unknown" },
+	{ "fail-on", OPTION_FAIL_ON, "PATTERN", 0, "Take a warning of these rules for a failure" },
 	{ "strict", OPTION_STRICT, 0, 0, "Exit 1 on a warning or an unknown too" },
 	{ 0, 0, 0, 0, "Snapshots:", MORI_HELP_SNAPSHOTS },
 	{ "save", OPTION_SAVE, "FILE", 0, "Also save the facts as a snapshot" },
-	{ "from", OPTION_FROM, "SNAPSHOT", 0,
-	  "Judge a snapshot instead of this node; repeat it to compare several" },
+	{ "from", OPTION_FROM, "SNAPSHOT...", 0,
+	  "Judge snapshots, or those in a folder, instead of this node; several are compared" },
 	{ "baseline", OPTION_BASELINE, "SNAPSHOT", 0,
 	  "Report the versions and settings that changed since SNAPSHOT, and rails that lost over 10%" },
 	{ 0, 0, 0, 0, "Output:", MORI_HELP_OUTPUT },
@@ -131,6 +134,13 @@ static void take_format_from_name(struct mori_judging *options)
 	}
 }
 
+static void add_snapshot(struct mori_judging *options, const char *path)
+{
+	options->snapshots = mori_grow(options->snapshots, options->snapshot_count, sizeof(char *));
+	options->snapshots[options->snapshot_count++] = path;
+	options->from = options->snapshots[0];
+}
+
 static error_t parse_judging(int key, char *value, struct argp_state *state)
 {
 	struct mori_judging *options = state->input;
@@ -149,8 +159,11 @@ static error_t parse_judging(int key, char *value, struct argp_state *state)
 	case OPTION_REQUIRE:
 		add_patterns(state, "--require", value, &options->require);
 		break;
+	case OPTION_FAIL_ON:
+		add_patterns(state, "--fail-on", value, &options->filter.fail_on);
+		break;
 	case OPTION_STRICT:
-		options->strict = true;
+		options->filter.strict = true;
 		break;
 	case OPTION_JSON:
 	case OPTION_FORMAT:
@@ -164,10 +177,11 @@ static error_t parse_judging(int key, char *value, struct argp_state *state)
 		options->save = value;
 		break;
 	case OPTION_FROM:
-		options->snapshots =
-			mori_grow(options->snapshots, options->snapshot_count, sizeof(char *));
-		options->snapshots[options->snapshot_count++] = value;
-		options->from = options->snapshots[0];
+		add_snapshot(options, value);
+		/* The rest of a glob. A word that is no file is left to be refused as a peer. */
+		while (state->next < state->argc && state->argv[state->next][0] != '-' &&
+		       !access(state->argv[state->next], F_OK))
+			add_snapshot(options, state->argv[state->next++]);
 		break;
 	case OPTION_BASELINE:
 		options->baseline = value;

@@ -3,6 +3,7 @@
 
 #include "cli/command.h"
 #include "cli/run.h"
+#include "runtime/base/root.h"
 
 static void add_node(struct mori_run *run, json_t *node, const char *path)
 {
@@ -60,4 +61,50 @@ bool mori_run_merge(struct mori_run *run, const char *path)
 	json_array_extend(mori_fact(run->facts, "problems"), mori_fact(other.facts, "problems"));
 	mori_run_free(&other);
 	return true;
+}
+
+static bool add_file(struct mori_run *run, const char *path)
+{
+	return run->facts ? mori_run_merge(run, path) : mori_run_load(run, path);
+}
+
+static bool add_folder(struct mori_run *run, const char *folder)
+{
+	struct mori_names files;
+	int err = mori_root_list("", &files, "%s", folder), count = 0;
+	bool added = true;
+
+	for (size_t i = 0; i < files.count && added; i++) {
+		char *path;
+
+		if (!mori_same(strrchr(files.names[i], '.'), ".json"))
+			continue;
+		path = mori_format("%s/%s", folder, files.names[i]);
+		added = add_file(run, path);
+		count++;
+		free(path);
+	}
+	if (err)
+		mori_complain("cannot read %s: %s", folder, strerror(-err));
+	else if (!count)
+		mori_complain("the folder %s has no snapshot named *.json", folder);
+	mori_names_free(&files);
+	return added && count;
+}
+
+bool mori_run_load_all(struct mori_run *run, const char *const *paths, int count)
+{
+	bool added = true;
+
+	*run = (struct mori_run){ 0 };
+	for (int i = 0; i < count && added; i++) {
+		struct stat status;
+		bool folder = strcmp(paths[i], "-") && !stat(paths[i], &status) &&
+			      S_ISDIR(status.st_mode);
+
+		added = folder ? add_folder(run, paths[i]) : add_file(run, paths[i]);
+	}
+	if (!added && run->facts)
+		mori_run_free(run);
+	return added;
 }

@@ -25,5 +25,7 @@ bool mori_run_save(const struct mori_run *run, const char *path);
 bool mori_run_load(struct mori_run *run, const char *path);
 /* Adds the nodes and probes of one more snapshot. */
 bool mori_run_merge(struct mori_run *run, const char *path);
+/* Several snapshots as one run; a folder stands for its files named *.json. */
+bool mori_run_load_all(struct mori_run *run, const char *const *paths, int count);
 
 #endif

@@ -5,8 +5,9 @@
 #define BRIEF_TOOL_SECONDS "3"
 
 /* The caller's limits and variables, and counts since boot, which would drain a node for good. */
-static const char out_of_scope[] = "host.memlock,host.env_*,qos.env,host.network,kernel.gpu_jobs,"
-				   "nic.flaps,nic.errors,nic.pauses,nic.congestion,pcie.errors";
+static const char out_of_scope[] =
+	"host.memlock,host.shm,host.env_*,qos.env,host.network,kernel.gpu_jobs,"
+	"nic.flaps,nic.errors,nic.counters,nic.pauses,nic.congestion,pcie.errors";
 
 void mori_scope_drop_environment(bool brief)
 {
@@ -27,7 +28,9 @@ void mori_scope_narrow(struct mori_run *run, struct mori_rule_filter *filter)
 	/* Snapshots and peers bring variables of their own. */
 	mori_each(node, mori_fact(run->facts, "nodes")) {
 		json_object_clear(mori_fact(node, "env"));
-		mori_each(nic, mori_fact(node, "nics"))
+		mori_each(nic, mori_fact(node, "nics")) {
 			json_object_del(nic, "forced_gid");
+			json_object_del(nic, "rccl_gid");
+		}
 	}
 }

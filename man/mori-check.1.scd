@@ -59,8 +59,9 @@ rank 0 reports.
 *--live*
 	With *--root*, use netlink and the installed vendor tools.
 
-*--from* _snapshot_
-	Judge a saved snapshot instead of this node. Several are judged as one cluster.
+*--from* _snapshot_...
+	Judge saved snapshots instead of this node. A folder stands for its files that end in _.json_.
+	Several are judged as one cluster.
 
 ## Probes
 
@@ -116,6 +117,9 @@ Software devices and TCP get figures, but a speed verdict only with *--min-bw* o
 *--require* _pattern_
 	Exit 2 if one of these rules is unknown.
 
+*--fail-on* _pattern_
+	Take a warning of these rules for a failure. They are judged under *--scope node* too.
+
 *--strict*
 	Exit 1 on a warning or an unknown too.
 
@@ -130,7 +134,8 @@ Software devices and TCP get figures, but a speed verdict only with *--min-bw* o
 	Also save the facts and figures as a snapshot.
 
 *--baseline* _snapshot_
-	Report the versions and settings that changed since _snapshot_, and rails that lost over 10%.
+	Report the versions and settings that changed since _snapshot_ (or a folder of them), links that
+	went down, and rails that lost over 10%.
 
 # ENVIRONMENT
 
@@ -139,6 +144,9 @@ Software devices and TCP get figures, but a speed verdict only with *--min-bw* o
 
 *MORI_SOCKET_IFNAME*
 	The interface for *--transport tcp*, unless *--devices* names some.
+
+*NCCL_IB_HCA*, *NCCL_IB_GID_INDEX*, *NCCL_SOCKET_IFNAME*, *GLOO_SOCKET_IFNAME*, *HIP_VISIBLE_DEVICES*, ...
+	Judged as their libraries would read them. Interfaces and GPUs are judged on each node by its own.
 
 *MORI_PERFTEST_PREFIX*
 	Where this node's perftest is installed, if not on *PATH*; _~/.local/mori-perftest_ by default.
@@ -166,6 +174,7 @@ mori check 192.0.2.7
 mori check 'node[01-64]' -o report.html
 mori check node2 --remote-exec 'docker exec -i vllm'
 mori check --passive --scope node
+mori check --from fleet/*.json
 ```
 
 # SEE ALSO

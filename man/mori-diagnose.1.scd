@@ -30,8 +30,8 @@ rules that root would add.
 	Read the NICs' counters before and after this time, print their rates, and name the NIC that
 	stands out. Ctrl-C ends the wait and still reports.
 
-*--from* _snapshot_
-	Judge a saved snapshot instead of this node. Repeat it to compare several.
+*--from* _snapshot_...
+	Judge saved snapshots, or those in a folder, instead of this node. Several are compared.
 
 *--baseline* _snapshot_
 	Report the versions and settings that changed since _snapshot_.
@@ -67,6 +67,9 @@ rules that root would add.
 
 *--require* _pattern_
 	Exit 2 if one of these rules is unknown.
+
+*--fail-on* _pattern_
+	Take a warning of these rules for a failure.
 
 *--strict*
 	Exit 1 on a warning or an unknown too.

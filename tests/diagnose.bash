@@ -4,6 +4,7 @@ load helpers
 load nodes/nodes
 
 unset "${!MORI_ENABLE_@}" "${!MORI_DISABLE_@}" "${!MORI_SHMEM_@}" MORI_SOCKET_IFNAME
+unset {ROCR,HIP,CUDA}_VISIBLE_DEVICES
 
 # The rules that read the node itself. The vendors' tools are slow to start, and have their own tests.
 NODE_RULES=nic,pcie,gpu,host,kernel,runtime.log,fabric.baseline

@@ -84,7 +84,7 @@ with_rails() {
 	assert_status 1
 	[[ $output == *"1. FAIL  nic.port"*"ionic_2: "*"fix "*"2. WARN  host.numa_balancing"*Inventory* ]]
 	assert_contains "$output" "export MORI_RDMA_DEVICES=ionic_0,ionic_1,ionic_3,"
-	[[ $output =~ $(gpu_pci 5)\ +32\ GT/s\ x16\ +1\ +ionic_5\ +1\ +7\ +same\ switch ]]
+	[[ $output =~ $(gpu_pci 5)\ +32\ GT/s\ x16\ +7\ +1\ +ionic_5\ +1\ +7\ +same\ switch ]]
 	diagnose --devices ionic_0
 	assert_json '.inventory[0].gpus | map(.distance) | [.[0, 1, 7]]' \
 		'["same switch","through the CPU","across NUMA nodes"]'
@@ -256,4 +256,12 @@ with_rails() {
 	describe bnxt no-driver
 	run "$MORI" diagnose --root "$NODE" --only nic
 	assert_contains "$output" "0000:06:00.0, 0000:26:00.0, "
+}
+
+@test "a run that is late while it still works does not blame a driver" {
+	machine mlx5
+	truncate -s 0 "$NODE/proc/cpuinfo" && truncate -s 1T "$NODE/proc/cpuinfo"
+	diagnose --timeout 0.2
+	assert_status 2
+	assert_contains "$stderr" "still at work"
 }

@@ -8,7 +8,8 @@ setup_file() {
 	# Four rails, healthy from host and GPU memory. Ports 0 to 3 are node1's, and 4 to 7 node2's.
 	jq 'def side(n): {node: n, ports: [range(4) | {name: "mlx5_\(.)", rate_gbps: 400, allowed_gbps: 400,
 			counters: {retransmits: 0}, gpu: {pci: "0000:05:00.0", method: "dma-buf"}}]};
-		del(.unprobed) | .nodes += [.nodes[0] + {name: "node2", hostname: "node2", id: "other"}]
+		del(.unprobed) | .nodes += [.nodes[0] + {name: "node2", hostname: "node2", id: "other"}
+			| .nics[].addresses[].address += "0"]
 		| .mesh = {sides: [side(0), side(1)], probes: [range(4) as $a | range(4; 8) as $b
 			| ($a + 4 == $b) as $rail | {outcome: "arrived", rail: $rail} + (
 				(({from: $a, to: $b}, {from: $b, to: $a}) + ({gpu: false}, {gpu: true})
@@ -96,9 +97,43 @@ incast() { judge ".settings.incast = true | .mesh.sides[1].ports[0].incast = {se
 	assert_finding fabric.bandwidth warn node1/mlx5_0
 }
 
-@test "counters that move on hardware warn" {
+@test "counters that move on hardware warn, and those of the NIC's own link fail" {
 	judge '.mesh.sides[1].ports[2].counters = {retransmits: 500}'
 	assert_finding fabric.counters warn node2/mlx5_2 '500 retransmits'
+	assert_json .healthy '["node1"]'
+	judge '.mesh.sides[1].ports[2].counters = {link_errors: 500}'
+	assert_finding fabric.counters fail node2/mlx5_2 cable
+	judge '.nodes[1].nics[2].saturated_counters = ["symbol_error"]'
+	assert_finding fabric.counters unknown node2/mlx5_2 limit
+}
+
+@test "a software device's resends warn only where its rail is slow too" {
+	local lossy='.mesh.sides[].ports[] += {software: true, allowed_gbps: 0} | .mesh.sides[1].ports[1].counters.retransmits = 27'
+	judge "$lossy"
+	assert_json .verdict pass
+	judge "$lossy | (between(1; 5) | bandwidth).figure = 130"
+	assert_finding fabric.counters warn node2/mlx5_1 'under half'
+}
+
+@test "a latency that was not measured is not shown as 0" {
+	judge . --format html
+	assert_contains "$output" 'median 390 Gb/s and 3 us'
+	judge '.mesh.probes |= map(bandwidth)' --format html
+	assert_contains "$output" 'median 390 Gb/s; slowest'
+	refute_contains "$output" ' 0 us'
+}
+
+@test "a rail that is slower than in the baseline is put down to the end that other probes show" {
+	judge '(between(1; 4, 5), between(0; 5) | bandwidth).figure = 390'
+	cp "$BATS_TEST_TMPDIR"/{run,before}.json
+	for case in 5:node2 1:node1; do
+		judge "(between(1; 4, 5), between(0; 5) | bandwidth).figure = 390
+			| (on(${case%:*}) | bandwidth | select(.figure > 0 and (.gpu | not))).figure = 320" --baseline "$BATS_TEST_TMPDIR/before.json"
+		assert_json '[.findings[] | select(.status == "warn") | [.rule, .node, .device, .culprit]]' \
+			"[[\"fabric.baseline\",\"${case#*:}\",\"mlx5_1\",\"nic\"]]"
+	done
+	judge '(between(1; 5) | bandwidth).figure = 320' --baseline "$BATS_FILE_TMPDIR/healthy.json"
+	assert_finding fabric.baseline warn node2/mlx5_1 'no other probe tells'
 }
 
 @test "incast passes only with congestion and no loss, on the intended priority" {
@@ -110,6 +145,8 @@ incast() { judge ".settings.incast = true | .mesh.sides[1].ports[0].incast = {se
 	assert_finding fabric.incast_priority fail node2/mlx5_0 'priority 0'
 	incast '{out_of_sequence: 0, rx_priority_0: 120}' '{}'
 	assert_finding fabric.incast_priority unknown node2/mlx5_0
+	incast '{out_of_sequence: 0}' '{pause_received: 40, resent_packets: 9}'
+	assert_finding fabric.incast warn node2/mlx5_0 '9 packets were resent'
 	incast '{}' '{pause_received: 40}'
 	assert_finding fabric.incast unknown node2/mlx5_0 'no counter'
 }
@@ -157,6 +194,7 @@ incast() { judge ".settings.incast = true | .mesh.sides[1].ports[0].incast = {se
 	assert_json .healthy '[]'
 	judge '.mesh.probes |= map(bandwidth | .figure = 0)' --require fabric.bandwidth
 	assert_status 2
+	assert_json '[.healthy, .untested]' '[[],["node1","node2"]]'
 	assert_finding fabric.latency unknown node2/mlx5_1 'not measured'
 	judge '.nodes += [.nodes[1] + {name: "node3", hostname: "node3", id: "third"}]'
 	assert_json .healthy '["node1","node2"]'

@@ -46,6 +46,12 @@ memlock() {
 	machine bnxt
 	diagnose
 	quiet nic.count
+	profile EXPECT_NICS=8
+	diagnose --devices bnxt_re0,bnxt_re1
+	quiet nic.count
+	profile EXPECT_NICS=6
+	diagnose
+	fires nic.count fail "" "correct EXPECT_NICS"
 	machine bnxt vanished=3
 	diagnose
 	fires nic.count fail "$(gpu_pci 3)"
@@ -97,9 +103,15 @@ memlock() {
 	machine mlx5 generations
 	diagnose
 	quiet nic.rate
-	put "$(nic_path mlx5_2)/ports/1/rate" '200 Gb/sec (4X HDR)'
+	# What the kernel's bnxt_re reports for any speed above 40 Gb/s.
+	for nic in mlx5_{0..7}; do put "$(nic_path "$nic")/ports/1/rate" '100 Gb/sec (4X EDR)'; done
+	put "sys/class/net/$(nic_netdev mlx5_2)/speed" 200000
 	diagnose
 	fires nic.rate warn mlx5_2 "200 Gb/s, and others of its model at 400"
+	assert_alarms nic.rate:mlx5_2
+	put "sys/class/net/$(nic_netdev mlx5_2)/speed" -1
+	diagnose
+	fires nic.rate warn mlx5_2 "100 Gb/s"
 }
 
 @test "nic.mtu: an unequal MTU fails, and a small one everywhere warns" {
@@ -111,6 +123,8 @@ memlock() {
 	fires nic.mtu fail ionic_5 "mtu 9000"
 	diagnose --devices ionic_5
 	fires nic.mtu warn ionic_5 "1024"
+	judge_edited '.nics[5].netdev = "vlan7"'
+	fires nic.mtu fail ionic_5 "set $(nic_netdev ionic_5) mtu 9000; sudo ip link set vlan7 mtu 9000"
 }
 
 @test "nic.gid: a link-local or forced GID is caught" {
@@ -135,6 +149,10 @@ memlock() {
 	put "sys/class/net/$(nic_netdev bnxt_re_bond2)/operstate" down
 	diagnose
 	fires nic.bond warn bnxt_re_bond2 "lost $(nic_netdev bnxt_re_bond2)"
+	put "sys/class/net/$(nic_netdev bnxt_re_bond2)/speed" -1
+	diagnose
+	fires nic.rate warn bnxt_re_bond2 "200 Gb/s, and others of its model at 400"
+	assert_cause nic.rate nic.bond
 }
 
 @test "nic.rdma_core_faults: an old rdma-core on Thor2 is noted" {
@@ -163,6 +181,11 @@ memlock() {
 	diagnose
 	fires nic.node fail ionic_1 "--device /dev/infiniband"
 	fires nic.node fail ionic_2 "may not open"
+	put run/secrets/kubernetes.io/token ''
+	rm "$NODE/dev/kfd"
+	diagnose
+	fires nic.node fail ionic_1 "device plugin"
+	fires gpu.access fail "" "amd.com/gpu"
 }
 
 @test "nic.provider: a provider for another rdma-core, or none, fails" {
@@ -211,4 +234,15 @@ memlock() {
 	memlock $((16 << 30))
 	diagnose
 	fires host.memlock warn "" "limits.conf"
+}
+
+@test "a NIC of a vendor's other family is not taken for one that the vendor's plugin knows" {
+	machine mlx5
+	put "$(pci_path "$(nic_pci mlx5_0)")/device" 0x1003
+	ln -sfn ../mlx4_core "$(pci_path "$(nic_pci mlx5_0)")/driver"
+	rm -r "$NODE"/sys/module/mlx5_*
+	diagnose --devices mlx5_0 --only firmware
+	refute_contains "$output" mlx5_ib
+	diagnose --devices mlx5_1 --only firmware
+	assert_contains "$output" mlx5_ib
 }

@@ -46,6 +46,7 @@ no_peer_memory() {
 	profile EXPECT_GPUS=4
 	diagnose
 	fires gpu.count fail "" "expects 4"
+	fires gpu.count fail "" "correct EXPECT_GPUS"
 	profile
 	rm -r "$(pci_path "$(gpu_pci 7)")" "${NODE:?}/$KFD/9"
 	diagnose
@@ -60,6 +61,9 @@ no_peer_memory() {
 	diagnose
 	quiet gpu.kfd
 	assert_finding gpu.kfd pass "$(gpu_pci 7)" "8 partitions"
+	rm -r "${NODE:?}/$KFD/65"
+	diagnose
+	fires gpu.kfd info "$(gpu_pci 7)" "only 7 of its 8 partitions"
 	machine mlx5
 	rm -r "${NODE:?}/$KFD/5"
 	diagnose
@@ -100,6 +104,11 @@ no_peer_memory() {
 	sed -i 's/^hive_id .*/hive_id 0/' "$NODE/$KFD/4/properties"
 	diagnose
 	assert_alarms "gpu.xgmi:$(gpu_pci 2)"
+	rm -r "${NODE:?}/$KFD"/*/io_links
+	put proc/cmdline 'iommu=pt amdgpu.use_xgmi_p2p=0'
+	diagnose
+	assert_alarms gpu.xgmi:
+	fires gpu.xgmi fail "" "take amdgpu.use_xgmi_p2p=0 off"
 }
 
 @test "gpu.bar: a small BAR fails" {

@@ -163,7 +163,56 @@ traffic() {
 	assert_alarms nic.flaps:mlx5_3
 	every_nic counters/link_downed 40
 	diagnose
-	fires nic.flaps warn mlx5_0 "40 times"
+	fires nic.flaps info mlx5_0 "40 times"
+	assert_alarms
+	every_nic counters/link_downed 255
+	diagnose
+	fires nic.flaps warn mlx5_0 "what they share"
+	counter mlx5_7 counters/link_downed 0
+	diagnose
+	fires nic.flaps warn mlx5_0 "cable"
+}
+
+@test "nic.new_flaps: a scheduler is told of flaps since the last run, and may drain for them" {
+	local last=$BATS_TEST_TMPDIR/last.json
+	prolog() { run --separate-stderr "$MORI" check --root "$NODE" --passive --scope node --json --save "$last" "$@"; }
+	machine mlx5
+	counter mlx5_3 counters/link_downed 255
+	prolog
+	assert_status 0
+	prolog --baseline "$last" --fail-on nic.new_flaps
+	quiet nic.new_flaps
+	counter mlx5_3 counters/link_downed 257
+	prolog --baseline "$last" --fail-on nic.new_flaps
+	assert_status 1
+	fires nic.new_flaps fail mlx5_3 "2 times"
+	put proc/sys/kernel/random/boot_id another
+	prolog --baseline "$last" --fail-on nic.flaps
+	assert_finding nic.new_flaps skip mlx5_3 reboot
+	fires nic.flaps fail mlx5_3
+}
+
+@test "host.shm: the last mount of /dev/shm counts, or else that of /dev" {
+	machine bnxt container
+	diagnose
+	quiet host.shm
+	small='tmpfs rw,nosuid,size=65536k,mode=755 0 0'
+	put proc/self/mounts "tmpfs /dev $small" "shm /dev/shm $small"
+	diagnose
+	fires host.shm warn "" "only 64 MiB"
+	fires host.shm warn "" "--shm-size"
+	for options in size=1048576k size=0k inode64; do
+		put proc/self/mounts "shm /dev/shm $small" "shm /dev/shm tmpfs rw,$options 0 0" "tmpfs /dev $small"
+		diagnose
+		quiet host.shm
+	done
+	put proc/self/mounts "tmpfs /dev $small"
+	put run/secrets/kubernetes.io/token ''
+	diagnose
+	fires host.shm warn "" emptyDir
+	rm "$NODE/proc/self/mounts"
+	diagnose
+	fires host.shm unknown
 }
 
 @test "nic.errors: each vendor's counters are understood, and the one bad NIC is named" {
@@ -177,7 +226,47 @@ traffic() {
 		diagnose
 		fires nic.errors warn "$nic" "91316 retransmissions (the other NICs 0)"
 		assert_alarms "nic.errors:$nic"
+		[[ $vendor == ionic ]] && file=tx_rdma_retx_pkts || file=roce_adp_retrans
+		counter "$nic" "hw_counters/$file" 173663
+		diagnose
+		fires nic.errors warn "$nic" "173663 resent packets"
 	done
+}
+
+@test "nic.errors: CRC errors point at the cable, and resent packets are weighed against the traffic" {
+	machine mlx5
+	diagnose
+	quiet nic.counters
+	put "sys/class/net/$(nic_netdev mlx5_2)/statistics/rx_crc_errors" 5000
+	counter mlx5_4 hw_counters/roce_adp_retrans 170000
+	rm "$NODE/sys/class/net/$(nic_netdev mlx5_6)/statistics/rx_crc_errors"
+	diagnose
+	fires nic.errors warn mlx5_2 "5000 damaged frames"
+	assert_json '.findings[] | select(.rule == "nic.errors" and .device == "mlx5_2").fix | [test("cable"), test("PFC")]' '[true,false]'
+	fires nic.errors warn mlx5_4 "170000 resent packets"
+	fires nic.counters unknown mlx5_6 CRC
+	assert_alarms nic.errors:mlx5_{2,4}
+	every_nic counters/port_xmit_data $((10 ** 13))
+	diagnose
+	assert_alarms nic.errors:mlx5_2
+}
+
+@test "nic.counters: an InfiniBand counter that has stopped warns, whatever the traffic" {
+	machine mlx5 infiniband
+	every_nic counters/port_xmit_data $((10 ** 15))
+	counter mlx5_0 counters/link_error_recovery 2
+	diagnose
+	quiet nic.counters
+	assert_alarms
+	every_nic counters/port_xmit_discards 65535
+	counter mlx5_1 counters/link_error_recovery 255
+	counter mlx5_2 counters/local_link_integrity_errors 15
+	diagnose --watch 0.1
+	fires nic.counters warn mlx5_0 "port_xmit_discards"
+	fires nic.counters warn mlx5_0 "perfquery -R -C mlx5_0 -P 1"
+	fires nic.errors warn mlx5_1 "255 link error recoveries"
+	fires nic.errors warn mlx5_2 "15 link integrity errors"
+	fires nic.watch_errors unknown mlx5_0
 }
 
 @test "nic.errors: errors everywhere are weighed against the traffic" {

@@ -25,6 +25,9 @@ CONTROL=0x48 ABILITIES_2=0x64 ACS=0x14e
 	fires pcie.link fail bnxt_re2 "16 GT/s x16, and could at 32 GT/s x16: 252 Gb/s for a port of 400"
 	fires pcie.link warn "$(gpu_pci 6)" "x8"
 	assert_alarms "pcie.link:$(gpu_pci 6)" pcie.link:bnxt_re2
+	pci_link "$(gpu_pci 6)" 1 1
+	diagnose
+	fires pcie.link fail "$(gpu_pci 6)" "2.5 GT/s x1"
 }
 
 @test "pcie.link: every link of the path counts, and a shared one names its switch" {
@@ -60,7 +63,8 @@ CONTROL=0x48 ABILITIES_2=0x64 ACS=0x14e
 	put "$(pci_path "$(nic_pci mlx5_3)")/aer_dev_fatal" 'DLP 1' 'TOTAL_ERR_FATAL 1'
 	diagnose
 	fires pcie.errors warn "$bridge" "4000 corrected"
-	fires pcie.errors fail mlx5_3 "1 fatal"
+	fires pcie.errors warn mlx5_3 "1 fatal"
+	assert_status 0
 }
 
 @test "pcie.acs: only redirect bits between a GPU and its NIC count" {
@@ -106,7 +110,10 @@ CONTROL=0x48 ABILITIES_2=0x64 ACS=0x14e
 	quiet pcie.iommu
 	put "$(pci_path "$(nic_pci mlx5_7)")/iommu_group/type" DMA-FQ
 	diagnose
-	fires pcie.iommu warn mlx5_7 "iommu=pt"
+	fires pcie.iommu warn mlx5_7 "something overrides it"
+	put proc/cmdline ro
+	diagnose
+	fires pcie.iommu warn mlx5_7 "add iommu=pt"
 }
 
 @test "pcie.payload: too small for the path, or too large for a bridge" {
@@ -118,6 +125,28 @@ CONTROL=0x48 ABILITIES_2=0x64 ACS=0x14e
 	diagnose
 	fires pcie.payload warn mlx5_1 "128 bytes, and its path could take 512"
 	fires pcie.payload warn "$(gpu_pci 2)" "takes only 256"
+	refute_contains "$output" pcie_bus_safe
+	put proc/cmdline 'iommu=pt pci=realloc=off,pcie_bus_safe'
+	diagnose
+	fires pcie.payload warn mlx5_1 "take pci=pcie_bus_safe off"
+}
+
+@test "pcie.payload: another device on the root port sets the limit" {
+	machine mlx5 storage
+	other=$(nic_pci bnxt_re0)
+	# usage: limit N -- that device takes 128 << N bytes at most, and its whole tree is set so
+	limit() {
+		poke "$other" 0x44 "$1"
+		for path in "$NODE"/sys/bus/pci/devices/0000:0*; do poke "${path##*/}" $CONTROL $((0x5010 | $1 << 5)); done
+	}
+	limit 1
+	diagnose
+	quiet pcie.payload
+	judge_edited 'del(.pci[].payload_limit)'
+	fires pcie.payload unknown mlx5_0
+	limit 0
+	diagnose
+	fires pcie.payload warn mlx5_0 "move $other"
 }
 
 @test "pcie.read_request and pcie.ordering: a NIC's Device Control" {
@@ -131,6 +160,9 @@ CONTROL=0x48 ABILITIES_2=0x64 ACS=0x14e
 	fires pcie.read_request warn bnxt_re1 "512 bytes"
 	fires pcie.ordering warn bnxt_re2
 	assert_alarms pcie.ordering:bnxt_re2 pcie.read_request:bnxt_re1
+	put proc/cmdline 'iommu=pt pci=pcie_bus_perf'
+	diagnose
+	fires pcie.read_request warn bnxt_re1 "take pci=pcie_bus_perf off"
 }
 
 @test "pcie.atomics: a bridge that does not route them" {

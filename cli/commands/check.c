@@ -4,6 +4,7 @@
 #include "cli/fabric/launch.h"
 #include "cli/fabric/targets.h"
 #include "cli/judging.h"
+#include "cli/rules/addresses.h"
 #include "cli/scope.h"
 #include "cli/watchdog.h"
 #include "runtime/base/clock.h"
@@ -168,6 +169,8 @@ static void measure(struct options *options, struct mori_run *run)
 	int count;
 
 	options->gathering.devices = options->judging.target.node.devices;
+	options->gathering.probe_duplicates =
+		mori_rule_is_waived(run, &options->judging.filter, MORI_ADDRESS_RULE);
 	count = mori_gather_facts(&options->gathering, &survey);
 	if (options->passive) {
 		mori_fact_set_text(run->facts, "unprobed", "--passive sends no traffic");

@@ -191,8 +191,9 @@ const char *mori_prober_open(struct mori_prober *prober, const json_t *request, 
 
 static json_t *read_counters(const struct mori_nic *nic)
 {
-	json_t *facts = json_pack("{sssi}", "name", nic->name, "port", nic->port), *counters;
-	json_t *netdevs = mori_fact_add_array(facts, "ports");
+	json_t *facts = json_pack("{sssisb}", "name", nic->name, "port", nic->port, "infiniband",
+				  nic->infiniband);
+	json_t *netdevs = mori_fact_add_array(facts, "ports"), *counters;
 
 	for (int i = 0; i < nic->ports.count; i++)
 		json_array_append_new(netdevs, mori_json_text(nic->ports.names[i]));

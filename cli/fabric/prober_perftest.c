@@ -135,8 +135,13 @@ static void describe_failure(struct mori_child *child, bool could_send, json_t *
 
 	for (size_t i = 0; i < ARRAY_SIZE(signs); i++)
 		tried |= could_send && strstr(output, signs[i]);
-	mori_fact_set_text(result, tried ? "error" : "unable",
-			   *words ? words : "perftest did not end");
+	/* It then prints its whole help, whose end says nothing. */
+	if (strstr(output, "'--ipv6-addr'"))
+		mori_fact_set_text(result, "unable",
+				   "it is too old for a peer on IPv6, since it lacks --ipv6-addr");
+	else
+		mori_fact_set_text(result, tried ? "error" : "unable",
+				   *words ? words : "perftest did not end");
 	free(output);
 	free(words);
 }

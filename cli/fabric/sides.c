@@ -6,6 +6,7 @@
 #include "cli/fabric/gather.h"
 #include "cli/fabric/parallel.h"
 #include "cli/fabric/progress.h"
+#include "cli/rules/addresses.h"
 #include "cli/rules/class.h"
 #include "cli/rules/speed.h"
 
@@ -16,6 +17,7 @@ struct opening {
 	struct mori_survey *survey;
 	int count;
 	json_t **answers;
+	json_t *duplicates;
 };
 
 static long variable(const json_t *node, const char *path, long fallback)
@@ -107,6 +109,17 @@ static char *describe_users(json_t *node)
 	return NULL;
 }
 
+/* Probes to such an address reach either holder, and their failures would be put down to cables. */
+static void withhold_if_duplicate(const struct opening *opening, const json_t *nic, json_t *port)
+{
+	const char *address =
+		mori_fact_text(nic, "forced_gid.address", mori_fact_text(nic, "gid.address", ""));
+	json_t *duplicate = json_object_get(opening->duplicates, address);
+
+	if (duplicate && !mori_fact(port, "error"))
+		json_object_set(port, "error", duplicate);
+}
+
 static void add_side(const struct opening *opening, int index)
 {
 	struct mori_run *run = opening->survey->run;
@@ -123,6 +136,7 @@ static void add_side(const struct opening *opening, int index)
 						   mori_fact_text(port, "name", ""));
 		bool software = tcp || mori_fact_true(nic, "software");
 
+		withhold_if_duplicate(opening, nic, port);
 		mori_fact_set_bool(port, "software", software);
 		mori_fact_set_text(port, "subnet", mori_fact_text(nic, "gid.subnet", NULL));
 		mori_fact_set_real(port, "rate_gbps",
@@ -140,6 +154,8 @@ void mori_gather_ports(const struct mori_gathering *gathering, struct mori_surve
 {
 	struct opening opening = { gathering, survey, count, mori_alloc(count, sizeof(json_t *)) };
 
+	if (!gathering->probe_duplicates)
+		opening.duplicates = mori_duplicate_addresses(survey->run);
 	mori_progress("Opening the NICs");
 	mori_parallel(count, OPENING_AT_ONCE, open_if_remote, &opening);
 	for (int i = 0; i < count; i++)
@@ -147,5 +163,6 @@ void mori_gather_ports(const struct mori_gathering *gathering, struct mori_surve
 			open_member(&opening, i);
 	for (int i = 0; i < count; i++)
 		add_side(&opening, i);
+	json_decref(opening.duplicates);
 	free(opening.answers);
 }

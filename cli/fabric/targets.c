@@ -27,7 +27,7 @@ static void refuse_slip(struct argp_state *state, const char *peer)
 	    !access(peer, F_OK))
 		mori_usage_error(
 			state,
-			"'%s' is a file, and no peer; it goes after an option, such as --hosts",
+			"'%s' is a file, and no peer; it goes after an option, such as --hosts or --from",
 			peer);
 }
 

@@ -39,9 +39,22 @@ static const struct {
 	{ "out_of_sequence",
 	  { HW "out_of_sequence", HW "oos_drop_count", HW "resp_rx_outouf_seq",
 	    HW "out_of_seq_request" } },
-	{ "link_errors", { "counters/port_rcv_errors" } },
-	{ "link_errors", { "counters/symbol_error" } },
+	{ "resent_packets", { HW "roce_adp_retrans", HW "tx_rdma_retx_pkts" } },
 	{ "link_downs", { "counters/link_downed" } },
+};
+
+/* On Ethernet these files are absent or stay 0. Each stops at its limit, and does not wrap. */
+static const struct {
+	const char *meaning, *file;
+	long limit;
+} infiniband_counters[] = {
+	{ "link_errors", "port_rcv_errors", UINT16_MAX },
+	{ "link_errors", "symbol_error", UINT16_MAX },
+	{ "link_recoveries", "link_error_recovery", UINT8_MAX },
+	{ "integrity_errors", "local_link_integrity_errors", 15 },
+	{ "integrity_errors", "excessive_buffer_overrun_errors", 15 },
+	{ "drops", "port_xmit_discards", UINT16_MAX },
+	{ NULL, "link_downed", UINT8_MAX },
 };
 
 /* Every ethtool statistic that matches adds to its meaning. */
@@ -55,7 +68,8 @@ static const struct {
 	  { "tx_prio[0-7]_pause", "tx_global_pause", "tx_pfc_frames", "tx_pause_frames",
 	    "frames_tx_pripause", "frames_tx_pause" } },
 	{ "drops", { "rx_discards_phy", "rx_discard_packets_cos[0-7]", "frames_rx_dropped" } },
-	{ "link_errors", { "rx_fcs_err_frames", "frames_rx_bad_fcs" } },
+	{ "crc_errors", { "rx_crc_errors_phy", "rx_fcs_err_frames", "frames_rx_bad_fcs" } },
+	{ "link_errors", { "rx_symbol_err_phy", "rx_align_err_frames" } },
 };
 
 /* Received traffic by priority, in bytes or frames: each is the text around the priority. */
@@ -73,22 +87,43 @@ static void add(json_t *totals, const char *meaning, long value)
 		mori_fact_set_int(totals, meaning, sum);
 }
 
+static int read_counter(const char *root, const json_t *nic, const char *folder, const char *file,
+			long *value)
+{
+	return mori_root_read_long(root, value, "/sys/class/infiniband/%s/ports/%ld/%s%s",
+				   mori_fact_text(nic, "name", ""), mori_fact_int(nic, "port", 1),
+				   folder, file);
+}
+
 static void read_port(const char *root, const json_t *nic, json_t *totals)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(port_counters); i++) {
 		for (const char *const *file = port_counters[i].files; *file; file++) {
 			long value;
 
-			if (mori_root_read_long(root, &value,
-						"/sys/class/infiniband/%s/ports/%ld/%s",
-						mori_fact_text(nic, "name", ""),
-						mori_fact_int(nic, "port", 1), *file))
+			if (read_counter(root, nic, "", *file, &value))
 				continue;
 			/* InfiniBand counts data in words of four bytes. */
 			if (!strstr(*file, "_data") || !__builtin_mul_overflow(value, 4, &value))
 				add(totals, port_counters[i].meaning, value);
 			break;
 		}
+	}
+}
+
+/* Adds the names of the counters that have stopped to @saturated, which may be NULL. */
+static void read_infiniband(const char *root, const json_t *nic, json_t *totals, json_t *saturated)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(infiniband_counters); i++) {
+		const char *file = infiniband_counters[i].file;
+		long value;
+
+		if (read_counter(root, nic, "counters/", file, &value))
+			continue;
+		if (infiniband_counters[i].meaning)
+			add(totals, infiniband_counters[i].meaning, value);
+		if (value == infiniband_counters[i].limit)
+			json_array_append_new(saturated, json_string(file));
 	}
 }
 
@@ -160,22 +195,51 @@ static void read_netdev(const char *root, const char *netdev, bool software, jso
 			add(totals, directions[i], value);
 }
 
-json_t *mori_counters_read(const struct mori_node_options *options, const json_t *nic)
+/* Every netdev has this file, but only these drivers fill it in, and only for a physical port. */
+static void read_netdev_crc(const char *root, const json_t *nic, const char *netdev, json_t *totals)
+{
+	long value;
+
+	if (mori_list_has("mlx5_core,bnxt_en", mori_fact_text(nic, "driver", "none")) &&
+	    !mori_fact_true(nic, "virtual_function") && !mori_fact_true(nic, "infiniband") &&
+	    !mori_root_read_long(root, &value, "/sys/class/net/%s/statistics/rx_crc_errors",
+				 netdev))
+		add(totals, "crc_errors", value);
+}
+
+static json_t *read_totals(const struct mori_node_options *options, const json_t *nic,
+			   json_t *saturated)
 {
 	json_t *totals = json_object();
 
 	read_port(options->root, nic, totals);
+	if (mori_fact_true(nic, "infiniband"))
+		read_infiniband(options->root, nic, totals, saturated);
 	mori_each(port, mori_fact(nic, "ports")) {
-		read_netdev(options->root, mori_fact_text(port, "", ""),
-			    mori_fact_true(nic, "software"), totals);
+		const char *netdev = mori_fact_text(port, "", "");
+
+		read_netdev(options->root, netdev, mori_fact_true(nic, "software"), totals);
 		if (options->live)
-			read_statistics(mori_fact_text(port, "", ""), totals);
+			read_statistics(netdev, totals);
+		else
+			read_netdev_crc(options->root, nic, netdev, totals);
 	}
+	add(totals, "link_errors", mori_fact_int(totals, "crc_errors", -1));
 	return totals;
+}
+
+json_t *mori_counters_read(const struct mori_node_options *options, const json_t *nic)
+{
+	return read_totals(options, nic, NULL);
 }
 
 void mori_collect_counters(const struct mori_collection *node)
 {
-	mori_each_fabric_nic(nic, node->facts)
-		json_object_set_new(nic, "counters", mori_counters_read(node->options, nic));
+	mori_each_fabric_nic(nic, node->facts) {
+		json_t *saturated = mori_fact_true(nic, "infiniband")
+					    ? mori_fact_add_array(nic, "saturated_counters")
+					    : NULL;
+
+		json_object_set_new(nic, "counters", read_totals(node->options, nic, saturated));
+	}
 }

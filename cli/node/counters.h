@@ -7,9 +7,7 @@
 /**
  * mori_counters_read() - new object: the totals of the NIC with the facts @nic
  *
- * Keys are tx_bytes, rx_bytes, cnp_sent, cnp_received, ecn_marks, retransmits, retries_exhausted,
- * out_of_sequence, link_errors, link_downs, pause_sent, pause_received, drops and rx_priority_0
- * to 7. One that the driver does not have is missing.
+ * docs/snapshots.md lists the keys. One that the driver does not have is missing.
  */
 json_t *mori_counters_read(const struct mori_node_options *options, const json_t *nic);
 

@@ -98,6 +98,18 @@ static void add_partition(const char *root, const char *properties, json_t *gpu)
 	describe_render_node(root, property(properties, "drm_render_minor"), gpu);
 }
 
+/* ROCm counts the partitions whose render nodes open, in KFD's order. */
+static void add_device(const char *root, const char *properties, json_t *devices)
+{
+	char *path = mori_format("/dev/dri/renderD%llu", property(properties, "drm_render_minor"));
+	unsigned long long id = property(properties, "unique_id");
+
+	if (!strcmp(mori_device_access(root, path), "ok"))
+		json_array_append_new(devices,
+				      id ? json_sprintf("GPU-%016llx", id) : json_string(""));
+	free(path);
+}
+
 /* @owners maps KFD's node numbers to GPUs. */
 static void read_links(const char *root, const char *number, json_t *owners)
 {
@@ -122,7 +134,7 @@ static void read_links(const char *root, const char *number, json_t *owners)
 
 static void read_kfd(const char *root, json_t *gpus, json_t *kfd)
 {
-	json_t *owners = json_object(), *gpu;
+	json_t *owners = json_object(), *devices = mori_fact_add_array(kfd, "devices"), *gpu;
 	struct mori_names nodes;
 	int err = mori_root_list(root, &nodes, KFD_NODES), hidden = 0;
 	const char *number;
@@ -135,6 +147,7 @@ static void read_kfd(const char *root, json_t *gpus, json_t *kfd)
 			hidden++;
 		} else if (property(text, "simd_count") && (gpu = gpu_of_kfd_node(gpus, text))) {
 			add_partition(root, text, gpu);
+			add_device(root, text, devices);
 			json_object_set(owners, nodes.names[i], gpu);
 		}
 	}

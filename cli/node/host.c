@@ -1,5 +1,6 @@
 /* The kernel, the container or virtual machine around us, and what this process may do. */
 #include <linux/capability.h>
+#include <mntent.h>
 #include <stdlib.h>
 
 #include "cli/node/lines.h"
@@ -42,6 +43,40 @@ static void read_memlock(const char *root, json_t *host)
 	else
 		mori_fact_set_unread(host, "memlock", "/proc/self/limits does not give it");
 	free(limit);
+}
+
+/* Returns bytes, or -1 for no limit. A tmpfs shows no size while it has the default, half the RAM.
+ */
+static long size_of_mount(const struct mntent *mount)
+{
+	const char *option = strcmp(mount->mnt_type, "tmpfs") && strcmp(mount->mnt_type, "devtmpfs")
+				     ? NULL
+				     : hasmntopt(mount, "size");
+	char text[32];
+	size_t bytes;
+
+	if (!option || sscanf(option, "size=%31[^,]", text) != 1 || mori_parse_size(text, &bytes) ||
+	    !bytes)
+		return -1;
+	return (long)MIN(bytes, LONG_MAX);
+}
+
+/* The last mount hides the earlier ones. Without one of its own, /dev/shm is a folder of /dev. */
+static void read_shared_memory(const char *root, json_t *host)
+{
+	FILE *file = mori_root_stream(root, "/proc/self/mounts");
+	char line[4096];
+	struct mntent mount;
+	bool own = false;
+
+	mori_fact_set_unread(host, "shm", "/proc/self/mounts does not show it");
+	while (file && getmntent_r(file, &mount, line, sizeof(line))) {
+		own |= !strcmp(mount.mnt_dir, "/dev/shm");
+		if (!strcmp(mount.mnt_dir, own ? "/dev/shm" : "/dev"))
+			mori_fact_set_int(host, "shm", size_of_mount(&mount));
+	}
+	if (file)
+		fclose(file);
 }
 
 static void read_privileges(const char *root, json_t *host)
@@ -91,6 +126,7 @@ void mori_collect_host(const struct mori_collection *node)
 	if (!mori_root_link_name(node->root, namespace, sizeof(namespace), "/proc/self/ns/net"))
 		mori_fact_set_text(host, "network_namespace", namespace);
 	read_memlock(node->root, host);
+	read_shared_memory(node->root, host);
 	read_privileges(node->root, host);
 	read_recorded_class(node->root, host);
 	free(flags);

@@ -67,12 +67,22 @@ static bool has_source_rule(struct nl_cache *rules, in_addr_t address)
 	return false;
 }
 
+bool mori_netdev_is_in_vrf(const char *root, const char *netdev)
+{
+	char *path = mori_format("/sys/class/net/%s/master/uevent", netdev);
+	char *master = mori_find_line(root, path, "DEVTYPE=");
+	bool is = mori_same(master, "vrf");
+
+	free(master);
+	free(path);
+	return is;
+}
+
 static void describe_ip(const char *root, struct nl_cache *rules, json_t *nic)
 {
 	static const char *const settings[] = { "arp_ignore", "arp_announce", "arp_filter",
 						"rp_filter" };
 	const char *netdev = mori_fact_text(nic, "netdev", NULL);
-	char *path, *master;
 	in_addr_t address;
 	json_t *ip;
 
@@ -86,11 +96,7 @@ static void describe_ip(const char *root, struct nl_cache *rules, json_t *nic)
 		mori_fact_set_bool(ip, "source_routed", has_source_rule(rules, address));
 	else
 		mori_fact_set_unread(ip, "source_routed", "netlink did not list the routing rules");
-	path = mori_format("/sys/class/net/%s/master/uevent", netdev);
-	master = mori_find_line(root, path, "DEVTYPE=");
-	mori_fact_set_bool(ip, "in_vrf", mori_same(master, "vrf"));
-	free(master);
-	free(path);
+	mori_fact_set_bool(ip, "in_vrf", mori_netdev_is_in_vrf(root, netdev));
 }
 
 static void find_ports_down(const char *root, json_t *nic)

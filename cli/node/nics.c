@@ -36,6 +36,29 @@ static void read_rate(const char *root, const struct mori_nic *nic, json_t *fact
 		mori_fact_set_unread(facts, "gbps", "its rate reads '%s'", text);
 }
 
+/*
+ * Some drivers squeeze an Ethernet speed into InfiniBand's widths and lose it. A bond need not
+ * carry RDMA on all its members, so there the RDMA rate stays an upper bound.
+ */
+static void prefer_netdev_speed(const char *root, const struct mori_nic *nic, json_t *facts)
+{
+	double sum = 0, fastest = 0;
+	long mbps;
+
+	for (int i = 0; i < nic->ports.count && nic->pci && !nic->infiniband; i++) {
+		/* An unknown speed reads -1, or all ones from older kernels. */
+		if (mori_root_read_long(root, &mbps, "/sys/class/net/%s/speed",
+					nic->ports.names[i]) ||
+		    mbps <= 0 || mbps >= INT_MAX || mbps == UINT16_MAX)
+			continue;
+		sum += (double)mbps / 1000;
+		fastest = MAX(fastest, (double)mbps / 1000);
+	}
+	if (sum > 0)
+		mori_fact_set_real(facts, "gbps",
+				   MIN(sum, MAX(fastest, mori_fact_real(facts, "gbps", 0))));
+}
+
 /* Verbs, where it can be asked, replaces this with the port's own answer. */
 static void derive_mtu(const char *root, const struct mori_nic *nic, json_t *facts)
 {
@@ -88,21 +111,34 @@ static void describe_gid(const struct ifaddrs *addresses, const struct mori_gid 
 	describe_subnet(addresses, gid, facts);
 }
 
+static void describe_slot(const char *root, const struct ifaddrs *addresses,
+			  const struct mori_nic *nic, long long index, json_t *facts)
+{
+	struct mori_gid gid;
+
+	if (index >= INT_MAX || mori_gid_read(root, nic->name, nic->port, (int)index, &gid))
+		mori_fact_set_int(facts, "index", index);
+	else
+		describe_gid(addresses, &gid, facts);
+}
+
 static void describe_gids(const struct mori_collection *node, const struct ifaddrs *addresses,
 			  const struct mori_nic *nic, json_t *facts)
 {
-	struct mori_gid forced;
-	long index;
+	/* As RCCL reads it. */
+	long long rccl =
+		strtoll(mori_fact_text(node->facts, "env.NCCL_IB_GID_INDEX", "-1"), NULL, 0);
+	long own;
 
 	if (nic->has_gid)
 		describe_gid(addresses, &nic->gid, mori_fact_add_object(facts, "gid"));
-	if (mori_parse_long(mori_fact_text(node->facts, "env.MORI_IB_GID_INDEX", ""), 0,
-			    INT_MAX - 1, &index))
-		return;
-	if (mori_gid_read(node->root, nic->name, nic->port, index, &forced))
-		json_object_set_new(facts, "forced_gid", json_pack("{si}", "index", (int)index));
-	else
-		describe_gid(addresses, &forced, mori_fact_add_object(facts, "forced_gid"));
+	if (!mori_parse_long(mori_fact_text(node->facts, "env.MORI_IB_GID_INDEX", ""), 0,
+			     INT_MAX - 1, &own))
+		describe_slot(node->root, addresses, nic, own,
+			      mori_fact_add_object(facts, "forced_gid"));
+	if (rccl >= 0)
+		describe_slot(node->root, addresses, nic, rccl,
+			      mori_fact_add_object(facts, "rccl_gid"));
 }
 
 static void describe_function(const char *root, const struct mori_pci *function, json_t *facts)
@@ -115,7 +151,9 @@ static void describe_function(const char *root, const struct mori_pci *function,
 	mori_fact_read_text(facts, "subsystem", root, "%s/subsystem_device", function->path);
 	mori_fact_set_int(facts, "numa", function->numa);
 	mori_fact_set_bool(facts, "virtual_function", function->virtual_function);
-	if (!vendor)
+	/* A vendor has other families too, such as mlx4. */
+	if (!vendor || (function->driver[0] && strcmp(function->driver, vendor->ethernet_module) &&
+			!mori_vendor_is_rdma_model(function->vendor, function->device)))
 		return;
 	mori_fact_set_text(facts, "vendor", vendor->name);
 	mori_fact_set_bool(facts, "rdma_module_loaded",
@@ -129,6 +167,8 @@ static void describe_device(const char *root, const struct mori_nic *nic, json_t
 	read_state(root, nic, facts, "state");
 	read_state(root, nic, facts, "phys_state");
 	read_rate(root, nic, facts);
+	prefer_netdev_speed(root, nic, facts);
+	mori_fact_read_text(facts, "guid", root, "/sys/class/infiniband/%s/node_guid", nic->name);
 	derive_mtu(root, nic, facts);
 	if (nic->uverbs[0]) {
 		char *path = mori_format("/dev/infiniband/%s", nic->uverbs);

@@ -11,17 +11,19 @@
 
 /* In order: later collectors use what earlier ones found. */
 static void (*const collectors[])(const struct mori_collection *node) = {
-	mori_collect_host,     mori_collect_nics, mori_collect_users,	 mori_collect_verbs,
-	mori_collect_pcie,     mori_collect_gpus, mori_collect_software, mori_collect_network,
-	mori_collect_counters, mori_collect_log,  mori_collect_vendors,	 mori_collect_python,
+	mori_collect_host,	mori_collect_nics,     mori_collect_users,    mori_collect_verbs,
+	mori_collect_pcie,	mori_collect_gpus,     mori_collect_software, mori_collect_network,
+	mori_collect_addresses, mori_collect_counters, mori_collect_log,      mori_collect_vendors,
+	mori_collect_python,
 };
 
 json_t *mori_node_job_env(void)
 {
 	json_t *variables = mori_variables_read();
 
-	json_object_del(variables, "MORI_NODE_ID");
-	json_object_del(variables, "MORI_SOCKET_IFNAME");
+	for (const struct mori_variable *variable = mori_variables; variable->name; variable++)
+		if (variable->local)
+			json_object_del(variables, variable->name);
 	return variables;
 }
 

@@ -42,6 +42,8 @@ static inline json_t *mori_collection_nic(const struct mori_collection *node, si
 	return json_array_get(json_object_get(node->facts, "nics"), index);
 }
 
+bool mori_netdev_is_in_vrf(const char *root, const char *netdev);
+
 void mori_collect_host(const struct mori_collection *node);
 void mori_collect_nics(const struct mori_collection *node);
 void mori_collect_users(const struct mori_collection *node);
@@ -50,6 +52,7 @@ void mori_collect_pcie(const struct mori_collection *node);
 void mori_collect_gpus(const struct mori_collection *node);
 void mori_collect_software(const struct mori_collection *node);
 void mori_collect_network(const struct mori_collection *node);
+void mori_collect_addresses(const struct mori_collection *node);
 void mori_collect_counters(const struct mori_collection *node);
 void mori_collect_log(const struct mori_collection *node);
 void mori_collect_vendors(const struct mori_collection *node);

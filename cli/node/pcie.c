@@ -185,6 +185,37 @@ static void describe_path(const char *root, struct pci_access *bus, const struct
 	}
 }
 
+static const struct mori_pci *root_port_of(const struct mori_pci *function)
+{
+	while (function->parent)
+		function = function->parent;
+	return function;
+}
+
+/* Everything below a root port shares one payload size, so a drive or another card can limit it. */
+static void find_payload_limits(struct pci_access *bus, const struct mori_pci_tree *tree,
+				json_t *all)
+{
+	for (const struct mori_pci *function = tree->functions;
+	     function < tree->functions + tree->count; function++) {
+		json_t *root_port = json_object_get(all, root_port_of(function)->address);
+		json_t *facts;
+		long most;
+
+		if (!mori_fact(root_port, "config") || function->virtual_function)
+			continue;
+		facts = json_incref(json_object_get(all, function->address));
+		if (!facts)
+			ask_libpci(bus, function, false, facts = json_object());
+		most = mori_fact_int(facts, "config.max_payload", LONG_MAX);
+		if (most < mori_fact_int(root_port, "payload_limit.bytes", LONG_MAX))
+			json_object_set_new(root_port, "payload_limit",
+					    json_pack("{sIso}", "bytes", (json_int_t)most, "pci",
+						      mori_json_text(function->address)));
+		json_decref(facts);
+	}
+}
+
 void mori_collect_pcie(const struct mori_collection *node)
 {
 	json_t *all = mori_fact_add_object(node->facts, "pci");
@@ -196,6 +227,7 @@ void mori_collect_pcie(const struct mori_collection *node)
 			describe_path(node->root, bus, topo->nics[i].pci, all);
 	for (size_t i = 0; i < topo->gpu_count; i++)
 		describe_path(node->root, bus, topo->gpus[i], all);
+	find_payload_limits(bus, &topo->pci, all);
 	if (bus)
 		pci_cleanup(bus);
 }

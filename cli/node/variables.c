@@ -29,9 +29,9 @@ const struct mori_variable mori_variables[] = {
 	{ "MORI_DISABLE_P2P", BOOL },
 	{ "MORI_DISABLE_TOPO", BOOL },
 	{ "MORI_IGNORE_CPU_AFFINITY", BOOL },
-	{ "MORI_SOCKET_IFNAME" },
+	{ "MORI_SOCKET_IFNAME", .local = true },
 	{ "MORI_BOOTSTRAP_TIMEOUT" },
-	{ "MORI_NODE_ID" },
+	{ "MORI_NODE_ID", .local = true },
 	{ "MORI_NUM_QP_PER_PE", COUNT },
 	{ "MORI_PERFTEST_PREFIX", MORI_VARIABLE_PRIVATE },
 	{ "MORI_PROXY_FLUSH", BOOL },
@@ -87,10 +87,25 @@ const struct mori_variable mori_variables[] = {
 	{ "MORI_OPS_LOG_LEVEL", LEVEL },
 	{ "MORI_SHMEM_LOG_LEVEL", LEVEL },
 	/* RCCL shares the fabric with every job. */
+	{ "NCCL_IB_DISABLE" },
 	{ "NCCL_IB_GID_INDEX" },
 	{ "NCCL_IB_HCA" },
 	{ "NCCL_IB_SL" },
 	{ "NCCL_IB_TC" },
+	{ "NCCL_NET" },
+	{ "NCCL_P2P_DISABLE" },
+	{ "NCCL_SOCKET_FAMILY" },
+	{ "NCCL_SOCKET_IFNAME", .local = true },
+	{ "GLOO_SOCKET_IFNAME", .local = true },
+	{ "ROCR_VISIBLE_DEVICES", MORI_VARIABLE_GPUS, .local = true },
+	{ "HIP_VISIBLE_DEVICES", MORI_VARIABLE_GPUS, .local = true },
+	{ "CUDA_VISIBLE_DEVICES", MORI_VARIABLE_GPUS, .local = true },
+	/* These are only shown. */
+	{ "HSA_ENABLE_IPC_MODE_LEGACY", .local = true },
+	{ "HSA_ENABLE_SDMA", .local = true },
+	{ "HSA_FORCE_FINE_GRAIN_PCIE", .local = true },
+	{ "HSA_NO_SCRATCH_RECLAIM", .local = true },
+	{ "HSA_OVERRIDE_GFX_VERSION", .local = true },
 	{ 0 },
 };
 
@@ -98,9 +113,13 @@ json_t *mori_variables_read(void)
 {
 	json_t *values = json_object();
 
-	for (const struct mori_variable *variable = mori_variables; variable->name; variable++)
-		if (variable->kind != MORI_VARIABLE_PRIVATE && mori_env_text(variable->name))
-			mori_fact_set_text(values, variable->name, mori_env_text(variable->name));
+	for (const struct mori_variable *variable = mori_variables; variable->name; variable++) {
+		const char *value = getenv(variable->name);
+
+		if (value && variable->kind != MORI_VARIABLE_PRIVATE &&
+		    (*value || variable->kind == MORI_VARIABLE_GPUS))
+			mori_fact_set_text(values, variable->name, value);
+	}
 	return values;
 }
 

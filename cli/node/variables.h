@@ -1,4 +1,4 @@
-/* The MORI_ variables that a job reads, and the values that each takes. */
+/* The variables that a job reads, and the values that each takes. */
 #ifndef MORI_NODE_VARIABLES_H
 #define MORI_NODE_VARIABLES_H
 
@@ -10,6 +10,7 @@ enum mori_variable_kind {
 	MORI_VARIABLE_BOOL,
 	MORI_VARIABLE_SIZE,
 	MORI_VARIABLE_WORD,
+	MORI_VARIABLE_GPUS,    /* a list, where even an empty value has an effect */
 	MORI_VARIABLE_PRIVATE, /* a secret, or one process's own: its value is not kept */
 };
 
@@ -18,6 +19,7 @@ struct mori_variable {
 	enum mori_variable_kind kind;
 	long min, max;
 	const char *words; /* in lower case */
+	bool local;	   /* each node has its own value */
 };
 
 /* Ends with an empty row. */

@@ -21,4 +21,10 @@ mori_printer mori_print_rules, mori_print_rules_json;
  */
 void mori_print_table(struct mori_page *page, json_t *rows, const char *const *columns);
 
+/** mori_table_cell() - new text: what a table shows for @row's @key */
+char *mori_table_cell(const json_t *row, const char *key);
+
+/* The columns for an inventory's "nics" and "gpus". */
+extern const char *const mori_nic_columns[], *const mori_gpu_columns[];
+
 #endif

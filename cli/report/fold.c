@@ -113,13 +113,15 @@ static char *describe_subject(const struct mori_report *report, const struct mor
 	struct mori_text text = { 0 };
 	char *subject;
 
+	if (first->names_itself)
+		return mori_format("%s", "");
 	/* Counting is enough for what is well; trouble is named. */
 	if (first->device && fold->count > 2 &&
 	    (first->status <= MORI_PASS ||
 	     (first->status <= MORI_UNKNOWN && fold->count == count_with_rule(report, first))))
 		mori_text_add(&text, "each of %d %s", fold->count, plural_noun(report, first));
-	else if (first->device ||
-		 (!first->everywhere && (fold->count < (int)nodes || first->status > MORI_PASS)))
+	else if (first->device || (first->node && !first->everywhere &&
+				   (fold->count < (int)nodes || first->status > MORI_PASS)))
 		name_members(fold, nodes > 1 || first->rule->scope == MORI_PER_RUN, &text);
 	subject = mori_format("%s%s", mori_text_get(&text), text.length ? ": " : "");
 	mori_text_free(&text);

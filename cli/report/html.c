@@ -4,7 +4,9 @@
 #include <time.h>
 
 #include "cli/fabric/hosts.h"
+#include "cli/report/diagnosis.h"
 #include "cli/report/fold.h"
+#include "cli/report/health.h"
 #include "cli/report/rails.h"
 
 #define MAX_FIXES 8
@@ -21,6 +23,7 @@ static const char head[] =
 	"h3 span,.quiet{font-weight:400;color:#57606a}code{background:#f1f3f5;padding:.1rem .3rem}\n"
 	"table{border-collapse:collapse;width:100%}td{border-top:1px solid #d8dee4;padding:.35rem .6rem .35rem 0;vertical-align:top}\n"
 	"td:nth-child(-n+2){white-space:nowrap;width:1%}summary{cursor:pointer;margin-top:1.5rem;font-weight:600}\n"
+	"table.list{font-size:.85rem}.list td,.list th{width:auto;white-space:normal;text-align:left;padding-right:.6rem}h4{margin:1rem 0 .2rem}\n"
 	"b.status{padding:.05rem .45rem;border-radius:.2rem;text-transform:uppercase}\n"
 	".map{display:grid;grid-template-columns:repeat(auto-fill,2.15rem);gap:2px}\n"
 	".map span,.key span{font-size:.72rem;text-align:center;line-height:1.25rem}.key span{padding:.1rem .5rem}\n"
@@ -56,16 +59,49 @@ static bool is_of_kind(const struct mori_finding *finding, const void *argument)
 	return finding->status == kind->status && (finding->cause >= 0) == kind->symptom;
 }
 
+/* Sets @start and @end around the one word of @fix that @other has differently. */
+static bool find_odd_word(const char *fix, const char *other, size_t *start, size_t *end)
+{
+	size_t at = 0;
+
+	for (*start = 0; fix[at] && fix[at] == other[at]; at++)
+		*start = fix[at] == ' ' ? at + 1 : *start;
+	*end = *start + strcspn(fix + *start, " ,;");
+	return !strcmp(fix + *end, other + *start + strcspn(other + *start, " ,;"));
+}
+
+/* Fixes that differ in one name are written once, with the other names after them. */
 static void put_fixes(struct mori_page *page, const struct mori_fold *fold)
 {
-	for (int i = 0; i < MIN(fold->count, MAX_FIXES); i++) {
-		if (!fold->members[i]->fix ||
-		    (i && mori_same(fold->members[i]->fix, fold->members[i - 1]->fix)))
+	json_t *seen = json_object();
+	const char *last = NULL;
+	size_t place = SIZE_MAX, start, end;
+
+	for (int i = 0, lines = 0; i < fold->count; i++) {
+		const char *fix = fold->members[i]->fix;
+
+		if (!fix || json_object_get(seen, fix))
 			continue;
-		fputs("<div class=\"quiet\">Fix: ", page->out);
-		put(page, fold->members[i]->fix);
-		fputs("</div>", page->out);
+		json_object_set_new(seen, fix, json_true());
+		if (last && find_odd_word(fix, last, &start, &end) &&
+		    (place == SIZE_MAX || place == start)) {
+			char *word = mori_format("%.*s", (int)(end - start), fix + start);
+
+			fputs(place == SIZE_MAX ? "<br>Likewise for " : ", ", page->out);
+			put(page, word);
+			free(word);
+			place = start;
+		} else if (lines++ < MAX_FIXES) {
+			fputs(last ? "</div><div class=\"quiet\">Fix: "
+				   : "<div class=\"quiet\">Fix: ",
+			      page->out);
+			put(page, last = fix);
+			place = SIZE_MAX;
+		}
 	}
+	if (last)
+		fputs("</div>", page->out);
+	json_decref(seen);
 }
 
 static void put_findings(struct mori_page *page, const struct mori_report *report,
@@ -157,9 +193,12 @@ static void put_cell(struct mori_page *page, const struct map *map, int port)
 	fputc(' ', page->out);
 	put(page, own->name);
 	if (figures->gbps > 0)
-		fprintf(page->out, ": %.3g Gb/s, %.3g us\">", figures->gbps, figures->usec);
+		fprintf(page->out, ": %.3g Gb/s", figures->gbps);
 	else
-		fprintf(page->out, ": %s\">", own->reached ? "not timed" : "reached nothing");
+		fprintf(page->out, ": %s", own->reached ? "not timed" : "reached nothing");
+	if (figures->usec > 0)
+		fprintf(page->out, ", %.3g us", figures->usec);
+	fputs("\">", page->out);
 	put_label(page, node, own->side);
 	fputs("</span>", page->out);
 }
@@ -173,18 +212,24 @@ static void put_maps(struct mori_page *page, const struct mori_report *report)
 	for (int position = 0; (rail = mori_rail_summary(mesh, map.figures, position)).name;
 	     position++)
 		map.median = MAX(map.median, rail.median_gbps);
-	fprintf(page->out,
-		"<h2>Bandwidth by rail</h2><p class=\"key\">One cell for each node, with its best partner, against the best rail's median of %.3g Gb/s: "
-		"<span class=\"pass\">90%% or more</span> <span class=\"slower\">75 to 90%%</span> <span class=\"slow\">below 75%%</span> "
-		"<span class=\"fail\">failed</span> <span class=\"unknown\">no figure</span></p>\n",
-		map.median);
+	fputs("<h2>Bandwidth by rail</h2><p class=\"key\">One cell for each node", page->out);
+	if (map.median > 0)
+		fprintf(page->out,
+			", with its best partner, against the best rail's median of %.3g Gb/s",
+			map.median);
+	fputs(": <span class=\"pass\">90% or more</span> <span class=\"slower\">75 to 90%</span> <span class=\"slow\">below 75%</span> "
+	      "<span class=\"fail\">failed</span> <span class=\"unknown\">no figure</span></p>\n",
+	      page->out);
 	for (int position = 0; (rail = mori_rail_summary(mesh, map.figures, position)).name;
 	     position++) {
 		fprintf(page->out, "<h3>Rail %d <span>", position);
 		put(page, rail.name);
 		if (rail.timed) {
-			fprintf(page->out, ": median %.3g Gb/s and %.3g us; slowest %.3g Gb/s, on ",
-				rail.median_gbps, rail.median_usec, map.figures[rail.slowest].gbps);
+			fprintf(page->out, ": median %.3g Gb/s", rail.median_gbps);
+			if (rail.median_usec > 0)
+				fprintf(page->out, " and %.3g us", rail.median_usec);
+			fprintf(page->out, "; slowest %.3g Gb/s, on ",
+				map.figures[rail.slowest].gbps);
 			put(page, mori_port_node(report->run, rail.slowest));
 		}
 		fputs("</span></h3><div class=\"map\">", page->out);
@@ -197,24 +242,112 @@ static void put_maps(struct mori_page *page, const struct mori_report *report)
 	json_decref(map.failed);
 }
 
+static void put_nodes_in_health(struct mori_page *page, const struct mori_report *report,
+				enum mori_health health, const char *title)
+{
+	json_t *names = mori_nodes_in_health(report, health);
+	struct mori_text list = { 0 };
+
+	mori_hosts_compress(names, &list);
+	if (list.length || health == MORI_HEALTHY) {
+		fprintf(page->out, "<p>%s (%zu): <code>", title, json_array_size(names));
+		put(page, list.length ? list.data : "none");
+		fputs("</code></p>\n", page->out);
+	}
+	mori_text_free(&list);
+	json_decref(names);
+}
+
 static void put_for_jobs(struct mori_page *page, const struct mori_report *report)
 {
-	json_t *healthy = mori_healthy_nodes(report), *value;
-	struct mori_text list = { 0 };
 	const char *name;
+	json_t *value;
 
-	mori_hosts_compress(healthy, &list);
-	fprintf(page->out, "<h2>For jobs</h2><p>Healthy nodes (%zu): <code>",
-		json_array_size(healthy));
-	put(page, list.length ? list.data : "none");
-	fputs("</code></p>\n", page->out);
+	fputs("<h2>For jobs</h2>", page->out);
+	put_nodes_in_health(page, report, MORI_HEALTHY, "Healthy nodes");
+	put_nodes_in_health(page, report, MORI_UNTESTED, "Without a fault, but not fully tested");
 	json_object_foreach(report->env, name, value) {
 		fprintf(page->out, "<div><code>export %s=", name);
 		put(page, json_string_value(value));
 		fputs("</code></div>\n", page->out);
 	}
-	mori_text_free(&list);
-	json_decref(healthy);
+}
+
+static void put_row(struct mori_page *page, const json_t *row, const char *const *columns)
+{
+	for (; *columns; columns += 2) {
+		char *text = row ? mori_table_cell(row, columns[0]) : NULL;
+
+		fputs(row ? "<td>" : "<th>", page->out);
+		put(page, row ? text : columns[1]);
+		fputs(row ? "</td>" : "</th>", page->out);
+		free(text);
+	}
+}
+
+static void put_table(struct mori_page *page, json_t *rows, const char *const *columns)
+{
+	if (!json_array_size(rows))
+		return;
+	fputs("<table class=\"list\"><tr>", page->out);
+	put_row(page, NULL, columns);
+	mori_each(row, rows) {
+		fputs("</tr><tr>", page->out);
+		put_row(page, row, columns);
+	}
+	fputs("</tr></table>\n", page->out);
+}
+
+/* Returns each node's worst status, by its name. */
+static json_t *find_worst(const struct mori_report *report)
+{
+	json_t *worst = json_object();
+
+	for (int i = 0; i < report->findings.count; i++) {
+		const struct mori_finding *finding = &report->findings.items[i];
+
+		if (finding->node && !finding->everywhere && finding->status != MORI_INFO &&
+		    finding->status > json_integer_value(json_object_get(worst, finding->node)))
+			mori_fact_set_int(worst, finding->node, finding->status);
+	}
+	return worst;
+}
+
+static void put_inventories(struct mori_page *page, const struct mori_report *report)
+{
+	static const char *const columns[] = { "name",	    "Node",   "worst",	   "Worst finding",
+					       "gpu_count", "GPUs",   "nic_count", "Fabric NICs",
+					       "kernel",    "Linux",  "rdma_core", "rdma-core",
+					       "amdgpu",    "amdgpu", "rocm",	   "ROCm",
+					       NULL };
+	json_t *rows = json_array(), *worst = find_worst(report);
+
+	mori_each(node, mori_fact(report->run->facts, "nodes")) {
+		json_t *row = mori_inventory_make(node);
+		long count = 0;
+
+		mori_each_fabric_nic(nic, node)
+			count++;
+		mori_fact_set_int(row, "nic_count", count);
+		mori_fact_set_int(row, "gpu_count", (long)json_array_size(mori_fact(node, "gpus")));
+		mori_fact_set_text(row, "worst",
+				   mori_status_names[json_integer_value(json_object_get(
+					   worst, mori_fact_text(node, "name", "")))]);
+		json_array_append_new(rows, row);
+	}
+	fputs("<h2>Nodes</h2>", page->out);
+	put_table(page, rows, columns);
+	fputs("<details><summary>Each node's NICs and GPUs</summary>", page->out);
+	mori_each(row, rows) {
+		fputs("<h4>", page->out);
+		put(page, mori_fact_text(row, "name", "?"));
+		fputs("</h4>", page->out);
+		put_table(page, mori_fact(row, "nics"), mori_nic_columns);
+		put_table(page, mori_fact(row, "gpus"), mori_gpu_columns);
+	}
+	fputs("</details>\n", page->out);
+	json_decref(worst);
+	json_decref(rows);
 }
 
 void mori_print_html(struct mori_page *page, const struct mori_report *report)
@@ -243,6 +376,7 @@ void mori_print_html(struct mori_page *page, const struct mori_report *report)
 	put_for_jobs(page, report);
 	if (report->run->mesh.side_count > 1)
 		put_maps(page, report);
+	put_inventories(page, report);
 	fputs("<details><summary>Symptoms, notes, what was skipped, and what passed</summary><table>\n",
 	      page->out);
 	put_findings(page, report, MORI_FAIL, true);

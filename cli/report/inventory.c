@@ -4,6 +4,16 @@
 #include "cli/report/diagnosis.h"
 #include "cli/rules/devices.h"
 
+const char *const mori_nic_columns[] = { "name",      "NIC",   "pci",	  "PCI",     "netdev",
+					 "Interface", "state", "State",	  "gbps",    "Gb/s",
+					 "mtu",	      "MTU",   "address", "Address", "firmware",
+					 "Firmware",  "link",  "PCIe",	  "role",    "Role",
+					 NULL };
+const char *const mori_gpu_columns[] = { "pci",	     "GPU",  "link",	"PCIe",	   "xgmi_peers",
+					 "xGMI",     "numa", "NUMA",	"nic",	   "NIC",
+					 "nic_numa", "NUMA", "bridges", "Bridges", "distance",
+					 "Distance", NULL };
+
 static void copy(json_t *to, const char *key, const json_t *from, const char *path)
 {
 	json_t *value = mori_fact(from, path);
@@ -67,6 +77,10 @@ static void describe_gpu(const json_t *node, const json_t *gpu, json_t *row)
 
 	describe_place(node, gpu, row);
 	copy(row, "partitions", gpu, "partitions");
+	json_object_set_new(row, "xgmi_peers",
+			    mori_fact(gpu, "xgmi")
+				    ? json_integer((long)json_array_size(mori_fact(gpu, "xgmi")))
+				    : json_null());
 	copy(row, "nic", gpu, "nic");
 	copy(row, "nic_numa", mori_fact_int(nic, "numa", -1) < 0 ? NULL : nic, "numa");
 	describe_distance(node, gpu, nic, row);
@@ -102,6 +116,7 @@ json_t *mori_inventory_make(const json_t *node)
 		{ "rdma_core", "verbs.version" },
 		{ "amdgpu", "software.amdgpu" },
 		{ "rocm", "software.rocm" },
+		{ "variables", "env" },
 	};
 	json_t *out = json_object(), *nics, *gpus, *watch;
 	char *flags = mori_docker_flags(node);
@@ -166,16 +181,19 @@ static void print_rows(struct mori_page *page, json_t *rows, const char *title,
 	mori_print_table(page, rows, columns);
 }
 
+static void print_variables(struct mori_page *page, json_t *variables)
+{
+	const char *name;
+	json_t *value;
+
+	if (json_object_size(variables))
+		mori_page_heading(page, "Variables that are set");
+	json_object_foreach(variables, name, value)
+		fprintf(page->out, "  %s=%s\n", name, mori_fact_text(value, "", "?"));
+}
+
 void mori_inventory_print(struct mori_page *page, const json_t *inventory)
 {
-	static const char *const nics[] = { "name",	 "NIC",	  "pci",     "PCI",	"netdev",
-					    "Interface", "state", "State",   "gbps",	"Gb/s",
-					    "mtu",	 "MTU",	  "address", "Address", "firmware",
-					    "Firmware",	 "link",  "PCIe",    "role",	"Role",
-					    NULL };
-	static const char *const gpus[] = { "pci",     "GPU",	  "link",     "PCIe",	  "numa",
-					    "NUMA",    "nic",	  "NIC",      "nic_numa", "NUMA",
-					    "bridges", "Bridges", "distance", "Distance", NULL };
 	static const char *const rates[] = { "name",	     "NIC",	   "tx_gbps",
 					     "Gb/s out",     "rx_gbps",	   "Gb/s in",
 					     "pause_sent",   "Pauses out", "pause_received",
@@ -188,8 +206,9 @@ void mori_inventory_print(struct mori_page *page, const json_t *inventory)
 	print_software(page, inventory);
 	print_models(page, mori_fact(inventory, "gpus"), "GPU");
 	print_models(page, mori_fact(inventory, "nics"), "NIC");
-	print_rows(page, mori_fact(inventory, "nics"), "NICs", nics);
-	print_rows(page, mori_fact(inventory, "gpus"), "GPUs and their NICs", gpus);
+	print_rows(page, mori_fact(inventory, "nics"), "NICs", mori_nic_columns);
+	print_rows(page, mori_fact(inventory, "gpus"), "GPUs and their NICs", mori_gpu_columns);
+	print_variables(page, mori_fact(inventory, "variables"));
 	if (!mori_fact(inventory, "docker_flags"))
 		return;
 	mori_page_heading(page, "For containers");

@@ -1,4 +1,4 @@
-#include "cli/report/rails.h"
+#include "cli/report/health.h"
 #include "cli/rules/shape.h"
 
 #define SCHEMA 1
@@ -60,7 +60,8 @@ json_t *mori_report_to_json(const struct mori_report *report)
 	}
 	if (mesh->side_count > 1)
 		mori_fact_set_text(out, "fabric", mori_shape_names[mori_fabric_read(mesh).state]);
-	json_object_set_new(out, "healthy", mori_healthy_nodes(report));
+	json_object_set_new(out, "healthy", mori_nodes_in_health(report, MORI_HEALTHY));
+	json_object_set_new(out, "untested", mori_nodes_in_health(report, MORI_UNTESTED));
 	findings = mori_fact_add_array(out, "findings");
 	for (int i = 0; i < report->findings.count; i++)
 		add_finding(&report->findings, &report->findings.items[i],

@@ -2,8 +2,6 @@
 
 #include <stdlib.h>
 
-#include "cli/fabric/hosts.h"
-
 struct mori_port_figures *mori_port_figures(const struct mori_mesh *mesh)
 {
 	struct mori_port_figures *figures = mori_alloc(mesh->port_count, sizeof(*figures));
@@ -18,7 +16,8 @@ struct mori_port_figures *mori_port_figures(const struct mori_mesh *mesh)
 		if (probe->kind == MORI_BANDWIDTH)
 			best[port][probe->gpu][end] =
 				MAX(best[port][probe->gpu][end], probe->figure);
-		else if (figures[port].usec <= 0 || probe->figure < figures[port].usec)
+		else if (probe->figure > 0 &&
+			 (figures[port].usec <= 0 || probe->figure < figures[port].usec))
 			figures[port].usec = probe->figure;
 	}
 	for (int port = 0; port < mesh->port_count; port++) {
@@ -69,78 +68,16 @@ void mori_print_fleet_rails(struct mori_page *page, const struct mori_report *re
 		"median us", "slowest Gb/s");
 	for (int position = 0; (rail = mori_rail_summary(mesh, figures, position)).name;
 	     position++) {
+		char usec[16] = "-";
+
 		fprintf(page->out, "  %4d %-14s %6d", position, rail.name, rail.timed);
+		if (rail.median_usec > 0)
+			snprintf(usec, sizeof(usec), "%.4g", rail.median_usec);
 		if (rail.timed)
-			fprintf(page->out, " %12.3g %10.4g %13.3g on %s", rail.median_gbps,
-				rail.median_usec, figures[rail.slowest].gbps,
+			fprintf(page->out, " %12.3g %10s %13.3g on %s", rail.median_gbps, usec,
+				figures[rail.slowest].gbps,
 				mori_port_node(report->run, rail.slowest));
 		fputc('\n', page->out);
 	}
 	free(figures);
-}
-
-/* Returns the names of the nodes that cannot be vouched for, or NULL if that is all of them. */
-static json_t *find_doubtful(const struct mori_report *report)
-{
-	const struct mori_mesh *mesh = &report->run->mesh;
-	json_t *doubtful = json_object();
-
-	/* Where nodes were probed, one counts only once each of its NICs has reached another. */
-	mori_each(node, mesh->side_count > 1 ? mori_fact(report->run->facts, "nodes") : NULL)
-		json_object_set_new(doubtful, mori_fact_text(node, "name", ""), json_true());
-	for (int port = 0; port < mesh->port_count; port++)
-		json_object_del(doubtful, mori_port_node(report->run, port));
-	for (int port = 0; port < mesh->port_count && mesh->side_count > 1; port++)
-		if (!mesh->ports[port].reached)
-			json_object_set_new(doubtful, mori_port_node(report->run, port),
-					    json_true());
-	mori_each(problem, mori_fact(report->run->facts, "problems"))
-		json_object_set_new(doubtful, mori_fact_text(problem, "name", ""), json_true());
-	for (int i = 0; i < report->findings.count; i++) {
-		const struct mori_finding *finding = &report->findings.items[i];
-
-		if (finding->status == MORI_FAIL && finding->everywhere) {
-			json_decref(doubtful);
-			return NULL;
-		}
-		if (finding->status == MORI_FAIL)
-			json_object_set_new(doubtful, finding->node, json_true());
-	}
-	return doubtful;
-}
-
-json_t *mori_healthy_nodes(const struct mori_report *report)
-{
-	json_t *doubtful = find_doubtful(report), *names = json_array();
-
-	/* Several snapshots may hold one machine, and then it must be sound in all. */
-	for (int pass = 0; pass < 2 && doubtful; pass++) {
-		mori_each(node, mori_fact(report->run->facts, "nodes")) {
-			const char *name = mori_fact_text(node, "name", "?");
-			const char *host = mori_fact_text(node, "reached_as", name);
-
-			host = host != name && strchr(host, '@') ? strrchr(host, '@') + 1 : host;
-			if (json_object_get(doubtful, name) ||
-			    json_object_get(doubtful, mori_fact_text(node, "twin", name)))
-				json_object_set_new(doubtful, mori_fact_text(node, "twin", name),
-						    json_true());
-			else if (pass && !mori_fact(node, "twin"))
-				json_array_append_new(names, mori_json_text(host));
-		}
-	}
-	json_decref(doubtful);
-	return names;
-}
-
-void mori_print_healthy(struct mori_page *page, const struct mori_report *report)
-{
-	json_t *names = mori_healthy_nodes(report);
-	struct mori_text list = { 0 };
-
-	mori_hosts_compress(names, &list);
-	mori_page_heading(page, "Healthy nodes: %zu", json_array_size(names));
-	if (list.length)
-		fprintf(page->out, "  %s\n", list.data);
-	mori_text_free(&list);
-	json_decref(names);
 }

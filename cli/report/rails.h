@@ -24,9 +24,6 @@ struct mori_rail_summary {
 struct mori_rail_summary mori_rail_summary(const struct mori_mesh *mesh,
 					   const struct mori_port_figures *figures, int position);
 
-/** mori_healthy_nodes() - new array: the names, as they were reached, of the nodes fit for a job */
-json_t *mori_healthy_nodes(const struct mori_report *report);
-
-mori_printer mori_print_fleet_rails, mori_print_healthy;
+mori_printer mori_print_fleet_rails;
 
 #endif

@@ -58,13 +58,13 @@ void mori_report_free(struct mori_report *report)
 	json_decref(report->env);
 }
 
-int mori_report_status(const struct mori_report *report, bool strict)
+int mori_report_status(const struct mori_report *report)
 {
 	if (report->verdict == MORI_FAIL)
 		return MORI_EXIT_FAILED;
 	if (report->incomplete)
 		return MORI_EXIT_INCOMPLETE;
-	if (strict && (report->counts[MORI_WARN] || report->counts[MORI_UNKNOWN]))
+	if (report->filter->strict && (report->counts[MORI_WARN] || report->counts[MORI_UNKNOWN]))
 		return MORI_EXIT_FAILED;
 	return MORI_EXIT_OK;
 }

@@ -30,7 +30,7 @@ extern const struct mori_format mori_formats[];
 void mori_report_make(struct mori_report *report, const struct mori_run *run,
 		      const struct mori_rule_filter *filter, const char *require);
 void mori_report_free(struct mori_report *report);
-int mori_report_status(const struct mori_report *report, bool strict);
+int mori_report_status(const struct mori_report *report);
 
 /** mori_report_needs() - whether the job is not done while @finding is unknown */
 bool mori_report_needs(const struct mori_report *report, const struct mori_finding *finding);

@@ -4,7 +4,7 @@
 
 #define MAX_COLUMNS 16
 
-static char *cell_text(const json_t *row, const char *key)
+char *mori_table_cell(const json_t *row, const char *key)
 {
 	json_t *value = mori_fact(row, key);
 	double number = json_number_value(value);
@@ -19,7 +19,7 @@ static void print_row(struct mori_page *page, const json_t *row, const char *con
 		      const int *widths)
 {
 	for (size_t i = 0; columns[2 * i]; i++) {
-		char *text = row ? cell_text(row, columns[2 * i]) : NULL;
+		char *text = row ? mori_table_cell(row, columns[2 * i]) : NULL;
 
 		fprintf(page->out, "  %-*s", columns[2 * i + 2] ? widths[i] : 0,
 			text ? text : columns[2 * i + 1]);
@@ -35,7 +35,7 @@ void mori_print_table(struct mori_page *page, json_t *rows, const char *const *c
 	for (size_t i = 0; columns[2 * i]; i++) {
 		widths[i] = strlen(columns[2 * i + 1]);
 		mori_each(row, rows) {
-			char *text = cell_text(row, columns[2 * i]);
+			char *text = mori_table_cell(row, columns[2 * i]);
 
 			widths[i] = MAX(widths[i], (int)strlen(text));
 			free(text);

@@ -3,7 +3,6 @@
 
 #include "cli/rules/devices.h"
 
-#define TOLERATED_LOSS 0.10
 #define MAX_VALUE_LENGTH 80
 
 /* Versions and settings. The other facts are state, which changes by itself. */
@@ -191,15 +190,9 @@ static bool compare_bridges(struct mori_case *c, json_t *old_node, struct change
 	return any;
 }
 
-/* One node may be compared with another, such as a good one; among several, names decide. */
-static bool both_have_one_node(const struct mori_run *run)
-{
-	return !mori_run_node(run, 1) && !mori_run_node(run->baseline, 1);
-}
-
 static json_t *baseline_node(const struct mori_case *c, const char *name)
 {
-	if (both_have_one_node(c->run))
+	if (mori_both_have_one_node(c->run))
 		return mori_run_node(c->run->baseline, 0);
 	mori_each(node,
 		  json_object_size(c->memo) ? NULL : mori_fact(c->run->baseline->facts, "nodes"))
@@ -234,93 +227,33 @@ static void settings_are_the_same(struct mori_case *c)
 		mori_pass(c, "no version or setting has changed since the baseline");
 }
 
-static bool is_timed_rail(const struct mori_probe *probe)
+static void link_has_not_fallen(struct mori_case *c)
 {
-	return probe->kind == MORI_BANDWIDTH && probe->rail && probe->figure > 0;
-}
+	json_t *old =
+		c->run->baseline ? baseline_node(c, mori_fact_text(c->node, "name", NULL)) : NULL;
+	long then = mori_fact_int(find_device(old, "nics", c->nic), "counters.link_downs", -1);
+	long now = mori_fact_int(c->nic, "counters.link_downs", -1);
 
-/* New text that is the same for a rail in both runs. */
-static char *rail_key(const struct mori_run *run, const struct mori_probe *rail, bool with_nodes)
-{
-	return mori_format("%s/%s %s/%s %d", with_nodes ? mori_port_node(run, rail->from) : "",
-			   run->mesh.ports[rail->from].name,
-			   with_nodes ? mori_port_node(run, rail->to) : "",
-			   run->mesh.ports[rail->to].name, rail->gpu);
-}
-
-/* New object: each old rail's figure by its key. */
-static json_t *index_old_rails(const struct mori_run *run)
-{
-	const struct mori_mesh *old = &run->baseline->mesh;
-	json_t *figures = json_object();
-
-	for (int i = 0; i < old->probe_count; i++) {
-		char *key;
-
-		if (!is_timed_rail(&old->probes[i]))
-			continue;
-		key = rail_key(run->baseline, &old->probes[i], !both_have_one_node(run));
-		mori_fact_set_real(figures, key, old->probes[i].figure);
-		free(key);
-	}
-	return figures;
-}
-
-static void judge_rail(struct mori_case *c, const struct mori_probe *rail, const json_t *figures)
-{
-	char *key = rail_key(c->run, rail, !both_have_one_node(c->run));
-	double old = json_real_value(json_object_get(figures, key));
-
-	free(key);
-	mori_case_at_port(c, rail->from);
 	if (!old)
-		mori_unknown(c, "the baseline has no figure for its rail");
-	else if (!is_timed_rail(rail))
-		mori_unknown(c, "its rail carried %.4g Gb/s in the baseline, and has no figure now",
-			     old);
-	else if (rail->figure < (1 - TOLERATED_LOSS) * old)
-		mori_warn(c, "its rail to %s/%s lost %.0f%%: from %.4g to %.4g Gb/s",
-			  mori_port_node(c->run, rail->to), c->run->mesh.ports[rail->to].name,
-			  100 * (1 - rail->figure / old), old, rail->figure);
+		return;
+	if (!mori_fact_is(old, "id", mori_fact_text(c->node, "id", NULL)))
+		mori_skip(c, "the baseline is of another machine, or from before a reboot");
+	else if (then < 0 || now < then)
+		mori_unknown(c, "its count of link losses was not read in both runs, or was reset");
+	else if (now > then)
+		mori_warn(c, "its link went down %ld time%s since the baseline", now - then,
+			  now - then == 1 ? "" : "s");
 	else
-		mori_pass(c, "its rail has not lost over 10%% since the baseline");
-}
-
-static void rails_kept_their_speed(struct mori_case *c)
-{
-	const struct mori_mesh *mesh = &c->run->mesh;
-	bool any = false;
-	json_t *figures;
-
-	if (!c->run->baseline || (!mesh->probe_count && !c->run->baseline->mesh.probe_count))
-		return;
-	if (mesh->probe_count && c->run->baseline->mesh.probe_count &&
-	    (mesh->tcp != c->run->baseline->mesh.tcp ||
-	     mesh->perftest != c->run->baseline->mesh.perftest)) {
-		mori_unknown(c, "the baseline was measured with another transport or engine");
-		return;
-	}
-	figures = index_old_rails(c->run);
-	for (int i = 0; i < mesh->probe_count; i++) {
-		if (mesh->probes[i].kind == MORI_BANDWIDTH && mesh->probes[i].rail) {
-			judge_rail(c, &mesh->probes[i], figures);
-			any = true;
-		}
-	}
-	json_decref(figures);
-	if (!any)
-		mori_skip(c,
-			  "no rail was measured; 'mori check PEER --baseline FILE' compares them");
+		mori_pass(c, "its link has not gone down since the baseline");
 }
 
 static const struct mori_rule rules[] = {
 	{ "host.baseline", MORI_PER_NODE, settings_are_the_same,
 	  "with --baseline: what changed is the first suspect when a job has become slower" },
-	{ "fabric.baseline", MORI_PER_RUN, rails_kept_their_speed,
-	  "with --baseline: a rail can lose a tenth and still be above its floor",
-	  "see what changed under host.baseline; if nothing did, check the rail's cables and switch "
-	  "ports",
-	  "pcie.link,nic.rate,nic.mtu" },
+	{ "nic.new_flaps", MORI_PER_NIC, link_has_not_fallen,
+	  "with --baseline: a link that fell lately is likely to fall again, under the next job",
+	  "unless its QoS, MTU or switch port was changed meanwhile, reseat or replace its cable and optics",
+	  "nic.port,nic.flaps,kernel.link,kernel.nic_firmware" },
 	{ 0 },
 };
 

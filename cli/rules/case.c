@@ -51,6 +51,7 @@ void mori_find(struct mori_case *c, enum mori_status status, const char *format,
 		finding->status = status;
 		replace(&finding->message, message);
 		replace(&finding->fix, NULL);
+		finding->causes = NULL;
 		return;
 	}
 	if (status == finding->status)
@@ -127,4 +128,10 @@ void mori_name_culprit(struct mori_case *c, const char *culprit)
 {
 	if (c->latest >= 0)
 		c->findings->items[c->latest].culprit = culprit;
+}
+
+void mori_limit_causes(struct mori_case *c, const char *patterns)
+{
+	if (c->latest >= 0)
+		c->findings->items[c->latest].causes = patterns;
 }

@@ -6,6 +6,8 @@
 /* Starting a NIC and setting its MTU and PFC each take the link down once. */
 #define EXTRA_FLAPS 3
 #define MANY_FLAPS 10
+/* More than an afternoon of trying out QoS settings explains. */
+#define MANY_SHARED_FLAPS 50
 #define OUTLIER_FACTOR 10
 #define PACKET_BYTES 4096
 /* Killing a job, or probing a rail-only fabric, costs a few retransmissions. */
@@ -13,9 +15,31 @@
 #define SLOW_SHARE 0.75
 #define BUSY_BYTES_PER_SECOND 1e5
 
+#define CHECK_CABLE                                                                                \
+	"clean and reseat, or replace, its cable and optics, and compare FEC with its switch port"
+
 struct counter {
 	const char *key, *noun;
 	double floor; /* below this it is noise, whatever the other NICs have */
+	enum {
+		LOSS,
+		RESENDS, /* one lost packet can cost thousands, so only their share of the traffic
+			    tells */
+		DAMAGE,	 /* on the NIC's own link, so no setting explains it */
+		FAILURE, /* of that link itself, which no amount of traffic excuses */
+	} kind;
+};
+
+static const struct counter error_counters[] = {
+	{ "retransmits", "retransmissions", 1000 },
+	{ "resent_packets", "resent packets", 1000, RESENDS },
+	{ "out_of_sequence", "packets out of sequence", 1000 },
+	{ "retries_exhausted", "transfers that ran out of retries", 100 },
+	{ "link_errors", "damaged frames", 100, DAMAGE },
+	{ "link_recoveries", "link error recoveries", 10, FAILURE },
+	{ "integrity_errors", "link integrity errors", 1, FAILURE },
+	{ "drops", "dropped frames", 1000 },
+	{ 0 },
 };
 
 static double value_of(const json_t *nic, const char *group, const char *key)
@@ -32,16 +56,26 @@ static double usual_value(const struct mori_case *c, const char *group, const ch
 	return median;
 }
 
+/* While watching, one error a second is worth judging, and so is any failure of the link. */
+static bool is_above_noise(const char *group, const struct counter *counter, bool errors,
+			   double value)
+{
+	if (!errors || strcmp(group, "watch"))
+		return value >= counter->floor;
+	return counter->kind == FAILURE ? value > 0 : value >= 1;
+}
+
 static bool stands_out(const struct mori_case *c, const char *group, const struct counter *counter)
 {
 	double value = value_of(c->nic, group, counter->key);
 	double usual = usual_value(c, group, counter->key);
 
 	/* The only NIC in use is the only one with anything to count. */
-	if (value_of(c->nic, group, "tx_bytes") >
-	    OUTLIER_FACTOR * MAX(usual_value(c, group, "tx_bytes"), 0))
+	if (counter->kind == RESENDS ||
+	    value_of(c->nic, group, "tx_bytes") >
+		    OUTLIER_FACTOR * MAX(usual_value(c, group, "tx_bytes"), 0))
 		return false;
-	return value >= counter->floor && usual >= 0 && value > OUTLIER_FACTOR * usual;
+	return usual >= 0 && value > OUTLIER_FACTOR * usual;
 }
 
 static bool is_many_for_the_traffic(const struct mori_case *c, const char *group,
@@ -51,7 +85,7 @@ static bool is_many_for_the_traffic(const struct mori_case *c, const char *group
 	double bytes =
 		MAX(value_of(c->nic, group, "tx_bytes"), value_of(c->nic, group, "rx_bytes"));
 
-	return value >= counter->floor && value > TOLERATED_LOSS * bytes / PACKET_BYTES;
+	return counter->kind == FAILURE || value > TOLERATED_LOSS * bytes / PACKET_BYTES;
 }
 
 /* @group is "counters" or "watch". Errors are bad in themselves; the rest only if uneven. */
@@ -60,20 +94,23 @@ static void judge_counters(struct mori_case *c, const char *group, const struct 
 {
 	const char *period = strcmp(group, "watch") ? "since its driver was loaded" : "a second";
 	struct mori_text high = { 0 }, low = { 0 };
-	bool any = false;
+	bool any = false, cable = false;
 
 	for (const struct counter *counter = counters; counter->key; counter++) {
 		double value = value_of(c->nic, group, counter->key);
+		bool matters = is_above_noise(group, counter, errors, value);
+		int decimals = value < 1 ? 2 : 0;
+		size_t before = high.length;
 
 		any |= value >= 0;
-		if (stands_out(c, group, counter))
-			mori_text_item(&high, ", ", "%.0f %s (the other NICs %.0f)", value,
-				       counter->noun, usual_value(c, group, counter->key));
-		else if (errors && is_many_for_the_traffic(c, group, counter))
-			mori_text_item(&high, ", ", "%.0f %s", value, counter->noun);
+		if (matters && stands_out(c, group, counter))
+			mori_text_item(&high, ", ", "%.*f %s (the other NICs %.0f)", decimals,
+				       value, counter->noun, usual_value(c, group, counter->key));
+		else if (matters && errors && is_many_for_the_traffic(c, group, counter))
+			mori_text_item(&high, ", ", "%.*f %s", decimals, value, counter->noun);
 		else if (value > 0)
-			mori_text_item(&low, ", ", "%.*f %s", value < 1 ? 2 : 0, value,
-				       counter->noun);
+			mori_text_item(&low, ", ", "%.*f %s", decimals, value, counter->noun);
+		cable |= high.length > before && counter->kind >= DAMAGE;
 	}
 	if (high.length)
 		mori_warn(c, "it had %s %s", high.data, period);
@@ -83,6 +120,10 @@ static void judge_counters(struct mori_case *c, const char *group, const struct 
 		mori_pass(c, "it counted no %s", what);
 	else
 		mori_unknown(c, "its %s are unknown: no such counter could be read", what);
+	if (cable) {
+		mori_fix(c, CHECK_CABLE);
+		mori_limit_causes(c, "nic.flaps,kernel.link");
+	}
 	mori_text_free(&high);
 	mori_text_free(&low);
 }
@@ -93,6 +134,18 @@ static bool has_history(const struct mori_case *c)
 	return !mori_fact_true(c->nic, "software");
 }
 
+static bool fell_with_all_others(const struct mori_case *c, double downs)
+{
+	int others = 0;
+
+	mori_each_fabric_nic(nic, c->node) {
+		if (value_of(nic, "counters", "link_downs") <= downs - EXTRA_FLAPS)
+			return false;
+		others += nic != c->nic;
+	}
+	return others;
+}
+
 static void link_is_steady(struct mori_case *c)
 {
 	double downs = value_of(c->nic, "counters", "link_downs");
@@ -101,25 +154,56 @@ static void link_is_steady(struct mori_case *c)
 	if (!has_history(c) ||
 	    !mori_known(c, c->nic, "counters.link_downs", "how often its link fell"))
 		return;
-	if (downs >= MANY_FLAPS || (usual >= 0 && downs >= usual + EXTRA_FLAPS))
+	if ((usual >= 0 && downs >= usual + EXTRA_FLAPS) ||
+	    (downs >= MANY_FLAPS && !fell_with_all_others(c, downs))) {
 		mori_warn(c, "its link went down %.0f times since its driver was loaded", downs);
-	else
+	} else if (downs >= MANY_FLAPS) {
+		mori_find(
+			c, downs >= MANY_SHARED_FLAPS ? MORI_WARN : MORI_INFO,
+			"its link went down %.0f times since its driver was loaded, and the other NICs' as often",
+			downs);
+		mori_fix(
+			c,
+			"look for what they share: restarts of the switch, or a service that keeps changing their QoS or MTU");
+	} else {
 		mori_pass(c, "its link has been steady");
+	}
 }
 
 static void errors_are_few(struct mori_case *c)
 {
-	static const struct counter counters[] = {
-		{ "retransmits", "retransmissions", 1000 },
-		{ "out_of_sequence", "packets out of sequence", 1000 },
-		{ "retries_exhausted", "transfers that ran out of retries", 100 },
-		{ "link_errors", "damaged frames", 100 },
-		{ "drops", "dropped frames", 1000 },
-		{ 0 },
-	};
-
 	if (has_history(c))
-		judge_counters(c, "counters", counters, true, "errors");
+		judge_counters(c, "counters", error_counters, true, "errors");
+}
+
+static void counters_count(struct mori_case *c)
+{
+	struct mori_text stopped = { 0 };
+
+	if (!has_history(c))
+		return;
+	if (!mori_fact_true(c->nic, "infiniband")) {
+		if (mori_fact(c->nic, "counters.crc_errors"))
+			mori_pass(c, "its CRC errors are counted");
+		else
+			mori_unknown(c, "its CRC errors are unknown: no such counter was read");
+		return;
+	}
+	if (!mori_known(c, c->nic, "counters.link_recoveries", "the state of its error counters"))
+		return;
+	mori_fact_join(&stopped, ", ", mori_fact(c->nic, "saturated_counters"));
+	if (stopped.length) {
+		mori_warn(c,
+			  "so many errors were counted that these have stopped at their limit: %s",
+			  stopped.data);
+		mori_fix(
+			c,
+			"reset them with 'sudo perfquery -R -C %s -P %ld'; if they rise again, " CHECK_CABLE,
+			mori_shell_word(c, c->device), mori_fact_int(c->nic, "port", 1));
+	} else {
+		mori_pass(c, "none of its error counters has stopped at its limit");
+	}
+	mori_text_free(&stopped);
 }
 
 static void pauses_are_even(struct mori_case *c)
@@ -196,18 +280,11 @@ static void throughput_is_even(struct mori_case *c)
 
 static void no_errors_now(struct mori_case *c)
 {
-	static const struct counter counters[] = {
-		{ "retransmits", "retransmissions", 1 },
-		{ "out_of_sequence", "packets out of sequence", 1 },
-		{ "retries_exhausted", "transfers that ran out of retries", 1 },
-		{ "link_errors", "damaged frames", 1 },
-		{ "drops", "dropped frames", 1 },
-		{ 0 },
-	};
-
 	if (!mori_fact(c->nic, "watch"))
 		return;
-	judge_counters(c, "watch", counters, true, "errors");
+	judge_counters(c, "watch", error_counters, true, "errors");
+	if (json_array_size(mori_fact(c->nic, "saturated_counters")))
+		mori_unknown(c, "a counter that has stopped at its limit shows no new errors");
 	if (value_of(c->nic, "watch", "link_downs") > 0)
 		mori_warn(c, "its link went down while it was watched");
 }
@@ -230,14 +307,15 @@ static void congestion_is_even_now(struct mori_case *c)
 
 static const struct mori_rule rules[] = {
 	{ "nic.flaps", MORI_PER_NIC, link_is_steady,
-	  "each flap stalls or ends the jobs on a rail, and can move its GIDs",
-	  "reseat or replace its cable and optic, and compare FEC with its switch port",
+	  "each flap stalls or ends the jobs on a rail, and can move its GIDs", CHECK_CABLE,
 	  "kernel.link,kernel.nic_firmware" },
 	{ "nic.errors", MORI_PER_NIC, errors_are_few,
 	  "one NIC that loses packets looks like random timeouts in the job",
-	  SEE_IF_IT_GOES_ON
-	  "; damaged frames point at the cable, and the rest at PFC on the switch",
+	  SEE_IF_IT_GOES_ON "; if so, check that the switches have PFC on the job's priority",
 	  "nic.flaps,kernel.link,qos" },
+	{ "nic.counters", MORI_PER_NIC, counters_count,
+	  "a counter that cannot be read, or has stopped at its limit, hides a bad cable", NULL,
+	  "nic.errors,nic.flaps" },
 	{ "nic.pauses", MORI_PER_NIC, pauses_are_even,
 	  "a NIC that sends pauses cannot drain into the host; one that gets them has a congested path",
 	  SEE_IF_IT_GOES_ON, "pcie.link" },
@@ -250,7 +328,8 @@ static const struct mori_rule rules[] = {
 	  "nic.port,nic.rate,pcie.link,nic.watch_errors,nic.watch_congestion" },
 	{ "nic.watch_errors", MORI_PER_NIC, no_errors_now,
 	  "with --watch: a lossless fabric retransmits nothing",
-	  "check its cable, and that its switch port has PFC on the job's priority", "qos" },
+	  "check that the switches have PFC on the job's priority, and the cables of its partners",
+	  "qos" },
 	{ "nic.watch_congestion", MORI_PER_NIC, congestion_is_even_now,
 	  "with --watch: pauses and CNPs on one NIC mark the bottleneck",
 	  "for pauses sent, check its PCIe path; for the rest, its switch port and the receivers",

@@ -44,6 +44,16 @@ bool mori_has_hardware_nic(const json_t *node)
 	return false;
 }
 
+bool mori_is_of_fabric_model(const json_t *node, const json_t *nic)
+{
+	mori_each(other, mori_fact(node, "nics"))
+		if (mori_fact_true(other, "fabric") &&
+		    mori_same_or_null(mori_fact_text(other, "model", NULL),
+				      mori_fact_text(nic, "model", NULL)))
+			return true;
+	return false;
+}
+
 bool mori_gpu_serves_jobs(const struct mori_run *run, const json_t *node, const json_t *gpu)
 {
 	if (mori_list_has("vfio-pci,pci-stub", mori_fact_text(gpu, "driver", "none")))
@@ -65,6 +75,15 @@ bool mori_has_amd_gpu(const struct mori_case *c)
 {
 	mori_each_amd_gpu(gpu, c) return true;
 	return false;
+}
+
+const char *mori_advice_for(const struct mori_case *c, struct mori_advice advice)
+{
+	const char *container = mori_fact_text(c->node, "host.container", NULL);
+
+	if (!container || mori_same(container, "apptainer"))
+		return advice.host;
+	return mori_same(container, "kubernetes") ? advice.pod : advice.container;
 }
 
 void mori_case_at_gpu(struct mori_case *c, const json_t *gpu)

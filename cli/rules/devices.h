@@ -28,6 +28,9 @@ double mori_link_gbps(double gigatransfers, double lanes);
 
 bool mori_has_hardware_nic(const json_t *node);
 
+/** mori_is_of_fabric_model() - whether some fabric NIC of @node is of @nic's model */
+bool mori_is_of_fabric_model(const json_t *node, const json_t *nic);
+
 /** mori_gpu_serves_jobs() - false for a console's GPU, a guest's, and any on a TCP-only machine */
 bool mori_gpu_serves_jobs(const struct mori_run *run, const json_t *node, const json_t *gpu);
 
@@ -38,6 +41,14 @@ bool mori_has_amd_gpu(const struct mori_case *c);
 #define mori_each_amd_gpu(gpu, c)                                                                  \
 	mori_each(gpu, mori_fact((c)->node, "gpus"))                                               \
 		if (mori_gpu_is_amd(gpu) && mori_gpu_serves_jobs((c)->run, (c)->node, gpu))
+
+/* A limit or a device is given in another way for each place that a job runs in. */
+struct mori_advice {
+	const char *host, *container, *pod;
+};
+
+/** mori_advice_for() - the one that fits the case's node; Apptainer passes on what the host has */
+const char *mori_advice_for(const struct mori_case *c, struct mori_advice advice);
 
 void mori_case_at_gpu(struct mori_case *c, const json_t *gpu);
 

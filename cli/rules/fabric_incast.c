@@ -67,6 +67,12 @@ static void judge_loss(struct mori_case *c, const struct mori_port *port)
 		mori_fail(c, "packets are lost when %ld NICs send to it: %s; %s", senders,
 			  losses.data,
 			  paused ? "pause frames did not prevent it" : "no pause frame was seen");
+	/* Adaptive retransmission also resends what a pause has only delayed. */
+	else if (at_senders(port, "resent_packets") > 0)
+		mori_warn(
+			c,
+			"%.0f packets were resent when %ld NICs sent to it, though no loss was counted",
+			at_senders(port, "resent_packets"), senders);
 	else if (!mori_fact(port->incast, "at_target.out_of_sequence") &&
 		 !mori_fact(port->incast, "at_senders.retransmits"))
 		mori_unknown(c, "no counter that would show a loss could be read");

@@ -118,7 +118,7 @@ static const struct mori_rule rules[] = {
 	{ "fabric.local", MORI_PER_RUN, local_paths_exist,
 	  "on a full fabric, a NIC that cannot reach its neighbours has a routing or cabling fault",
 	  "check its cable, its switch port's VLAN and MTU, and this node's routes and ARP settings",
-	  "fabric.reach,fabric.mtu,nic,host.subnet" },
+	  "fabric.reach,fabric.mtu,nic,host.arp" },
 	{ "fabric.local_data", MORI_PER_RUN, local_bytes_are_right,
 	  "bytes that change on the way corrupt a job without an error",
 	  "take the node out of service, and check the NIC's firmware and PCIe errors",

@@ -224,38 +224,85 @@ static void rails_are_fast(struct mori_case *c)
 		mori_report_faults(c, &verdicts);
 }
 
-static void judge_counters(struct mori_case *c, const struct mori_port *port)
+/* Whether the port's best rail carried, one way or the other, under half of another of its node's.
+ */
+static bool lags_behind(const struct mori_case *c, int port)
 {
+	const struct mori_mesh *mesh = &c->run->mesh;
+	int side = mesh->ports[port].side;
+	double sent = 0, received = 0, best = 0;
+
+	for (int m = mesh->sides[side].last_meeting; m >= 0;) {
+		const struct mori_mesh_meeting *meeting = &mesh->meetings[m];
+
+		for (int i = 0; i < meeting->probe_count; i++) {
+			const struct mori_probe *probe = &mesh->probes[meeting->first_probe + i];
+
+			if (!probe->rail || probe->kind != MORI_BANDWIDTH)
+				continue;
+			if (probe->from == port)
+				sent = MAX(sent, probe->figure);
+			else if (probe->to == port)
+				received = MAX(received, probe->figure);
+			else
+				best = MAX(best, probe->figure);
+		}
+		m = meeting->earlier[meeting->sides[1] == side];
+	}
+	return MIN(sent, received) > 0 && 2 * MIN(sent, received) < best;
+}
+
+static void judge_counters(struct mori_case *c, int index)
+{
+	/* A partner's fault moves the counters that only warn, too. */
 	static const struct {
 		const char *name, *words;
 		double tolerated;
+		enum mori_status status;
 	} kinds[] = {
-		{ "retransmits", "retransmits", TOLERATED_RESENDS },
-		{ "out_of_sequence", "packets out of sequence", TOLERATED_RESENDS },
-		{ "retries_exhausted", "transfers that ran out of retries" },
-		{ "drops", "dropped packets", TOLERATED_RESENDS },
-		{ "link_errors", "link errors" },
-		{ "link_downs", "link flaps" },
+		{ "retransmits", "retransmits", TOLERATED_RESENDS, MORI_WARN },
+		{ "resent_packets", "resent packets", TOLERATED_RESENDS, MORI_WARN },
+		{ "out_of_sequence", "packets out of sequence", TOLERATED_RESENDS, MORI_WARN },
+		{ "retries_exhausted", "transfers that ran out of retries", 0, MORI_WARN },
+		{ "drops", "dropped packets", TOLERATED_RESENDS, MORI_WARN },
+		{ "link_errors", "link errors", TOLERATED_RESENDS, MORI_FAIL },
+		{ "link_recoveries", "link error recoveries", 0, MORI_FAIL },
+		{ "integrity_errors", "link integrity errors", 0, MORI_FAIL },
+		{ "link_downs", "link flaps", 0, MORI_FAIL },
 	};
+	const struct mori_port *port = &c->run->mesh.ports[index];
+	enum mori_status status = MORI_INFO;
 	struct mori_text moved = { 0 };
-	bool serious = false, any_read = false;
+	bool any_read = false, slow;
 
 	for (size_t i = 0; i < ARRAY_SIZE(kinds); i++) {
 		double rise = mori_fact_real(port->counters, kinds[i].name, -1);
 
 		any_read |= rise >= 0;
-		serious |= rise > kinds[i].tolerated;
-		if (rise > 0)
-			mori_text_item(&moved, ", ", "%.0f %s", rise, kinds[i].words);
+		if (rise <= 0)
+			continue;
+		mori_text_item(&moved, ", ", "%.0f %s", rise, kinds[i].words);
+		status = MAX(status, rise > kinds[i].tolerated	    ? kinds[i].status
+				     : kinds[i].status == MORI_FAIL ? MORI_WARN
+								    : MORI_INFO);
 	}
-	/* A software device resends whenever its CPU is late. */
+	/* A software device resends whenever its CPU is late, which is as often on every rail. */
+	slow = port->software && status >= MORI_WARN && lags_behind(c, index);
+	if (port->software)
+		status = slow ? MORI_WARN : MORI_INFO;
 	if (moved.length)
-		mori_find(c, serious && !port->software ? MORI_WARN : MORI_INFO,
-			  "during the timed probes it counted %s", moved.data);
+		mori_find(c, status, "during the timed probes it counted %s%s", moved.data,
+			  slow ? ", and its rail carried under half of another's" : "");
+	else if (json_array_size(mori_fact(c->nic, "saturated_counters")))
+		mori_unknown(c, "a counter that has stopped at its limit shows no new errors");
 	else if (any_read)
 		mori_pass(c, "no error or retransmit counter moved");
 	else
 		mori_unknown(c, "its driver shows no error counter that is known");
+	if (status == MORI_FAIL) {
+		mori_fix(c, "clean and reseat, or replace, its cable and optics");
+		mori_limit_causes(c, "kernel.link");
+	}
 	mori_text_free(&moved);
 }
 
@@ -267,7 +314,7 @@ static void counters_stayed(struct mori_case *c)
 		if (mori_mesh_is_fleet(&c->run->mesh))
 			mori_case_next(c);
 		mori_case_at_port(c, port);
-		judge_counters(c, &c->run->mesh.ports[port]);
+		judge_counters(c, port);
 	}
 }
 
@@ -283,8 +330,8 @@ static const struct mori_rule bandwidth_rules[] = {
 	  "plug its cable into the switch of its own rail" },
 	{ "fabric.reach", MORI_PER_RUN, nics_reach_peers,
 	  "one NIC without a path hangs a whole job",
-	  "check its cable, its switch port's VLAN, and its address and routes",
-	  "nic,qos,host.subnet" },
+	  "check its cable, its switch port's VLAN, and its address, routes and ARP settings",
+	  "nic,qos,host.arp" },
 	{ "fabric.mtu", MORI_PER_RUN, large_packets_arrive,
 	  "a path that drops large packets passes a ping and hangs a job",
 	  "raise the MTU of the switch ports on that path to the NICs' (at least 4200)",

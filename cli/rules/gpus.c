@@ -55,12 +55,26 @@ static void count_on_bus(struct mori_case *c)
 			  on_board, BOARD_SIZE);
 	else if (count)
 		mori_pass(c, "%ld GPU%s on the PCI bus", count, count == 1 ? " is" : "s are");
+	if (expected >= 0 && count > expected)
+		mori_fix(c, "correct EXPECT_GPUS in the profile");
 }
 
 static bool is_out_of_reach(const json_t *gpu)
 {
 	return mori_fact_is(gpu, "driver", "amdgpu") && !mori_fact(gpu, "partitions") &&
 	       !mori_fact_is(gpu, "device_access", "ok");
+}
+
+static long most_partitions(const struct mori_case *c, const json_t *like)
+{
+	long most = 0;
+
+	mori_each_amd_gpu(gpu,
+			  c) if (mori_fact_is(gpu, "partitioning",
+					      mori_fact_text(like, "partitioning", NULL)) &&
+				 mori_fact_is(gpu, "model", mori_fact_text(like, "model", NULL)))
+		most = MAX(most, mori_fact_int(gpu, "partitions", 0));
+	return most;
 }
 
 static void kfd_has_them_all(struct mori_case *c)
@@ -75,7 +89,12 @@ static void kfd_has_them_all(struct mori_case *c)
 		long partitions = mori_fact_int(gpu, "partitions", 0);
 
 		mori_case_at_gpu(c, gpu);
-		if (partitions > 1)
+		if (partitions && partitions < most_partitions(c, gpu))
+			mori_info(
+				c,
+				"KFD shows only %ld of its %ld partitions: the rest were withheld, or the kernel has no render node left for them",
+				partitions, most_partitions(c, gpu));
+		else if (partitions > 1)
 			mori_pass(c, "KFD shows it as %ld partitions", partitions);
 		else if (partitions)
 			mori_pass(c, "KFD shows it");
@@ -91,18 +110,22 @@ static void kfd_has_them_all(struct mori_case *c)
 	}
 }
 
-static void advise_access(struct mori_case *c, const char *access, const char *flag)
+static void advise_access(struct mori_case *c, const char *access)
 {
-	bool container = mori_fact(c->node, "host.container");
+	static const struct mori_advice group = {
+		.host = "sudo usermod -a -G render,video \"$USER\"  # then log in again",
+		.container = "start the container with --group-add \"$(stat -c %g /dev/kfd)\"",
+		.pod = "add the group of the host's /dev/kfd to the pod's supplementalGroups",
+	};
+	struct mori_advice device = {
+		.host = mori_same(access, "blocked")
+				? "ask the scheduler for GPUs, as with: srun --gpus-per-node=8"
+				: c->rule->fix,
+		.container = "start the container with --device /dev/kfd --device /dev/dri",
+		.pod = "ask for amd.com/gpu in the pod's limits",
+	};
 
-	if (mori_same(access, "forbidden") && container)
-		mori_fix(c, "start the container with --group-add \"$(stat -c %%g /dev/kfd)\"");
-	else if (mori_same(access, "forbidden"))
-		mori_fix(c, "sudo usermod -a -G render,video \"$USER\"  # then log in again");
-	else if (container)
-		mori_fix(c, "start the container with --device %s", flag);
-	else if (mori_same(access, "blocked"))
-		mori_fix(c, "ask the scheduler for GPUs, as with: srun --gpus-per-node=8");
+	mori_fix(c, "%s", mori_advice_for(c, mori_same(access, "forbidden") ? group : device));
 }
 
 static void nodes_open(struct mori_case *c)
@@ -114,7 +137,7 @@ static void nodes_open(struct mori_case *c)
 		return;
 	if (strcmp(kfd, "ok")) {
 		mori_fail(c, "/dev/kfd is %s for this user", kfd);
-		advise_access(c, kfd, "/dev/kfd --device /dev/dri");
+		advise_access(c, kfd);
 		return;
 	}
 	mori_each_amd_gpu(gpu, c) any_usable |= mori_fact_is(gpu, "device_access", "ok");
@@ -129,7 +152,7 @@ static void nodes_open(struct mori_case *c)
 			mori_pass(c, "/dev/kfd and its render node can be opened");
 		} else if (!withheld || !any_usable) {
 			mori_fail(c, "its render node in /dev/dri is %s for this user", access);
-			advise_access(c, access, "/dev/dri");
+			advise_access(c, access);
 		}
 	}
 }
@@ -156,10 +179,39 @@ static int count_missing_links(const struct mori_case *c, const json_t *gpu)
 	return count;
 }
 
+/* Returns whether several GPUs should be linked and none is, which is one fault of the node. */
+static bool report_no_xgmi(struct mori_case *c)
+{
+	int unlinked = 0;
+
+	mori_each_amd_gpu(gpu, c)
+	{
+		if (json_array_size(mori_fact(gpu, "xgmi")))
+			return false;
+		unlinked += count_missing_links(c, gpu) > 0;
+	}
+	if (!unlinked)
+		return false;
+	mori_fail(c, "none of its %d GPUs has an xGMI link", unlinked);
+	if (mori_list_has(mori_fact_text(c->node, "software.boot_options", ""),
+			  "amdgpu.use_xgmi_p2p=0"))
+		mori_fix(
+			c,
+			"take amdgpu.use_xgmi_p2p=0 off the kernel command line and reboot " MORI_ENDS_JOBS);
+	else
+		mori_fix(
+			c,
+			"see that /sys/module/amdgpu/parameters/use_xgmi_p2p is 1; if it is, " POWER_CYCLE);
+	return true;
+}
+
 static void xgmi_is_whole(struct mori_case *c)
 {
-	int *missing = mori_alloc(json_array_size(mori_fact(c->node, "gpus")), sizeof(*missing));
+	int *missing;
 
+	if (report_no_xgmi(c))
+		return;
+	missing = mori_alloc(json_array_size(mori_fact(c->node, "gpus")), sizeof(*missing));
 	mori_each_amd_gpu(gpu, c) missing[gpu_index] = count_missing_links(c, gpu);
 	mori_each_amd_gpu(gpu, c)
 	{

@@ -2,6 +2,9 @@
 #include "cli/rules/devices.h"
 #include "vendors/vendor.h"
 
+/* What NCCL asks of a container. Docker gives 64 MiB. */
+#define LEAST_SHM (1L << 30)
+
 static void numa_balancing_is_off(struct mori_case *c)
 {
 	if (!mori_has_amd_gpu(c) ||
@@ -11,6 +14,30 @@ static void numa_balancing_is_off(struct mori_case *c)
 		mori_warn(c, "automatic NUMA balancing is on");
 	else
 		mori_pass(c, "automatic NUMA balancing is off");
+}
+
+static void shm_is_ample(struct mori_case *c)
+{
+	long size = mori_fact_int(c->node, "host.shm", -1);
+
+	if ((!mori_has_amd_gpu(c) && !mori_has_hardware_nic(c->node)) ||
+	    !mori_known(c, c->node, "host.shm", "the size of /dev/shm"))
+		return;
+	if (size < 0 || size >= LEAST_SHM) {
+		mori_pass(c, "/dev/shm is not limited to under 1 GiB");
+		return;
+	}
+	mori_warn(c, "/dev/shm holds only %ld MiB, and a job's ranks need 1 GiB or more",
+		  size >> 20);
+	mori_fix(
+		c, "%s",
+		mori_advice_for(
+			c,
+			(struct mori_advice){
+				.host = "sudo mount -o remount,size=50% /dev/shm, and raise it in /etc/fstab; in a container, use --shm-size 16g",
+				.container =
+					"start the container with --ipc host, or --shm-size 16g",
+				.pod = "mount an emptyDir with 'medium: Memory' on /dev/shm" }));
 }
 
 static bool shares_subnet(const struct mori_case *c)
@@ -117,6 +144,8 @@ static const struct mori_rule rules[] = {
 	{ "host.numa_balancing", MORI_PER_NODE, numa_balancing_is_off,
 	  "moving pages between NUMA nodes stalls the GPUs, and makes bandwidth uneven",
 	  "sudo sysctl -w kernel.numa_balancing=0" },
+	{ "host.shm", MORI_PER_NODE, shm_is_ample,
+	  "RCCL and PyTorch share memory through /dev/shm, and die with a bus error when it is full" },
 	{ "host.arp", MORI_PER_NIC, arp_answers_from_the_right_port,
 	  "when the wrong port answers ARP in a shared subnet, RDMA to the right one times out",
 	  "sudo sysctl -w net.ipv4.conf.all.arp_ignore=2 net.ipv4.conf.all.arp_announce=1  # or give "

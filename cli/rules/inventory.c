@@ -1,6 +1,7 @@
 /* Step 1: which NICs there are, and whether any is missing. */
 #include <stdlib.h>
 
+#include "cli/rules/devices.h"
 #include "cli/rules/usual.h"
 #include "vendors/vendor.h"
 
@@ -104,13 +105,8 @@ static int count_nics_near(const json_t *node, const json_t *gpu)
 
 	mori_each(name, mori_fact(gpu, "near")) {
 		json_t *near = mori_fact_find(nics, "name", json_string_value(name));
-		bool of_fabric_model = false;
 
-		mori_each(nic, nics)
-			of_fabric_model |=
-				mori_fact_true(nic, "fabric") &&
-				mori_fact_is(nic, "model", mori_fact_text(near, "model", ""));
-		count += of_fabric_model;
+		count += near && mori_is_of_fabric_model(node, near);
 	}
 	return count;
 }
@@ -146,15 +142,28 @@ static void every_gpu_has_its_nic(struct mori_case *c)
 static void count_is_as_expected(struct mori_case *c)
 {
 	long expected = mori_fact_int(c->run->facts, "profile.values.EXPECT_NICS", -1);
-	int count = count_fabric(c->node);
+	int count = count_fabric(c->node), present = 0;
 
+	/* A device list narrows what is checked, and not what the node has. */
+	mori_each(nic, mori_fact_is(c->node, "choice.basis", "named") ? mori_fact(c->node, "nics")
+								      : NULL)
+		present += mori_is_of_fabric_model(c->node, nic);
 	if (expected < 0) {
 		if (mori_fact_is(c->node, "choice.basis", "nearest"))
 			every_gpu_has_its_nic(c);
 	} else if (count == expected) {
 		mori_pass(c, "%d fabric NICs, as the profile expects", count);
+	} else if (count < expected && present >= expected) {
+		mori_pass(
+			c,
+			"the device list takes %d of the %ld fabric NICs that the profile expects",
+			count, expected);
 	} else {
 		mori_fail(c, "%d fabric NICs, but the profile expects %ld", count, expected);
+		if (count > expected)
+			mori_fix(
+				c,
+				"name the fabric NICs with --devices or MORI_RDMA_DEVICES, or correct EXPECT_NICS in the profile");
 	}
 }
 

@@ -7,6 +7,8 @@
 
 /* A healthy link corrects a handful of errors while it trains. */
 #define MANY_CORRECTED 100
+/* A GPU at half its link's speed is slow; at a quarter, it stalls every rank of its job. */
+#define CRIPPLED_SHARE 0.25
 
 static void judge_presence(struct mori_case *c, const json_t *device MORI_UNUSED,
 			   const struct mori_path *path)
@@ -69,7 +71,7 @@ static bool is_shared(const struct mori_case *c, const struct mori_path *own, in
 }
 
 static void report_degraded(struct mori_case *c, const struct mori_path *path, int at,
-			    const struct link *link)
+			    const struct link *link, bool instinct)
 {
 	double gbps = mori_link_gbps(link->speed, link->width);
 	double needed = mori_fact_real(c->nic, "gbps", 0);
@@ -81,6 +83,9 @@ static void report_degraded(struct mori_case *c, const struct mori_path *path, i
 
 	if (gbps < needed)
 		mori_fail(c, "%s %s: %.0f Gb/s for a port of %g", place, state, gbps, needed);
+	else if (instinct &&
+		 gbps <= CRIPPLED_SHARE * mori_link_gbps(link->max_speed, link->max_width))
+		mori_fail(c, "%s %s", place, state);
 	else
 		mori_warn(c, "%s %s", place, state);
 	if (is_shared(c, path, at)) {
@@ -111,7 +116,7 @@ static void judge_links(struct mori_case *c, const json_t *device, const struct 
 				     mori_fact_why(path->functions[at], "speed"));
 		} else if (link.width < link.max_width ||
 			   (link.speed < link.max_speed && !slows_when_idle)) {
-			report_degraded(c, path, at, &link);
+			report_degraded(c, path, at, &link, !c->nic && !slows_when_idle);
 		} else if (!least || gbps < least) {
 			least = gbps;
 			slowest = link;
@@ -140,6 +145,8 @@ static void links_are_full(struct mori_case *c)
 		mori_skip(c, "a virtual machine does not see the host's PCIe links and settings");
 }
 
+/* The counts are history. What has not recovered from a fatal error fails the rules for its state.
+ */
 static void judge_errors(struct mori_case *c, const json_t *device MORI_UNUSED,
 			 const struct mori_path *path)
 {
@@ -153,8 +160,8 @@ static void judge_errors(struct mori_case *c, const json_t *device MORI_UNUSED,
 
 		c->device = i ? path->addresses[i] : own;
 		if (fatal || nonfatal || corrected >= MANY_CORRECTED)
-			mori_find(
-				c, fatal ? MORI_FAIL : MORI_WARN,
+			mori_warn(
+				c,
 				"%s had %ld fatal, %ld non-fatal and %ld corrected PCIe errors since "
 				"boot",
 				i ? "this bridge" : "it", fatal, nonfatal, corrected);

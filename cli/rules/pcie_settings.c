@@ -3,6 +3,7 @@
 
 #define ACS_REDIRECTS 0x0c /* of requests and of completions */
 #define FULL_READ_REQUEST 4096
+#define LEAST_GOOD_PAYLOAD 256
 #define UNTIL_REBOOT "  # lasts until the next boot"
 
 typedef void device_judge(struct mori_case *c, const json_t *device, const struct mori_path *path);
@@ -80,6 +81,11 @@ static void acs_lets_peers_pass(struct mori_case *c)
 	judge_on_bare_metal(c, judge_acs);
 }
 
+static bool was_booted_with(const struct mori_case *c, const char *option)
+{
+	return strstr(mori_fact_text(c->node, "software.boot_options", ""), option);
+}
+
 static void judge_iommu(struct mori_case *c, const json_t *device MORI_UNUSED,
 			const struct mori_path *path)
 {
@@ -99,6 +105,10 @@ static void judge_iommu(struct mori_case *c, const json_t *device MORI_UNUSED,
 	else
 		mori_warn(c, "the IOMMU translates its addresses (%s), where identity is faster",
 			  mode);
+	if (mode && mori_starts_with(mode, "DMA") && was_booted_with(c, "iommu=pt"))
+		mori_fix(
+			c,
+			"iommu=pt is set, and something overrides it: look for iommu.passthrough=0, amd_iommu=force_isolation or memory encryption");
 }
 
 static void iommu_passes_through(struct mori_case *c)
@@ -111,6 +121,45 @@ static bool has_own_setting(struct mori_case *c, const json_t *device, const jso
 			    const char *path)
 {
 	return !mori_fact_true(device, "virtual_function") && config_known(c, function, path);
+}
+
+/* These options replace the firmware's payload sizes, often by 128 bytes. */
+static void advise_against_options(struct mori_case *c)
+{
+	static const char *const options[] = { "pcie_bus_safe", "pcie_bus_peer2peer",
+					       "pcie_bus_tune_off" };
+
+	for (size_t i = 0; i < ARRAY_SIZE(options); i++)
+		if (was_booted_with(c, options[i]))
+			mori_fix(c, "take pci=%s off the kernel command line, %s", options[i],
+				 c->rule->fix);
+}
+
+/* @possible is what the device's own path could take. */
+static void judge_small_payload(struct mori_case *c, const json_t *root_port, long own,
+				long possible)
+{
+	long limit = MIN(possible, mori_fact_int(root_port, "payload_limit.bytes", 0));
+	const char *limiter = mori_fact_text(root_port, "payload_limit.pci", "?");
+
+	if (!mori_known(c, root_port, "payload_limit.bytes", "what limits its payloads"))
+		return;
+	if (own < limit) {
+		mori_warn(c, "its payloads are %ld bytes, and its path could take %ld", own, limit);
+		advise_against_options(c);
+	} else if (own < LEAST_GOOD_PAYLOAD) {
+		mori_warn(
+			c,
+			"its payloads are %ld bytes, the most that %s on the same root port takes",
+			own, limiter);
+		mori_fix(c, "move %s to a slot on another root port, or disable it in the BIOS",
+			 limiter);
+	} else {
+		mori_pass(
+			c,
+			"the %s's payloads are %ld bytes, the most that its root port's devices all take",
+			mori_case_noun(c), own);
+	}
 }
 
 static void judge_payload(struct mori_case *c, const json_t *device, const struct mori_path *path)
@@ -129,12 +178,12 @@ static void judge_payload(struct mori_case *c, const json_t *device, const struc
 				c,
 				"it sends payloads of %ld bytes, and the bridge %s takes only %ld",
 				own, path->addresses[i], taken);
+			advise_against_options(c);
 			return;
 		}
 	}
 	if (own < possible)
-		mori_warn(c, "its payloads are %ld bytes, and its path could take %ld", own,
-			  possible);
+		judge_small_payload(c, path->functions[path->length - 1], own, possible);
 	else
 		mori_pass(c, "the %s's payloads are %ld bytes", mori_case_noun(c), own);
 }
@@ -156,8 +205,14 @@ static void judge_read_request(struct mori_case *c, const json_t *device,
 		return;
 	}
 	mori_warn(c, "it reads %ld bytes at a time; %d is faster", size, FULL_READ_REQUEST);
-	mori_fix(c, "sudo setpci -s %s CAP_EXP+8.w=5000:7000" UNTIL_REBOOT,
-		 mori_shell_word(c, path->addresses[0]));
+	/* That option gives devices unequal payloads, which is safe only with small reads. */
+	if (was_booted_with(c, "pcie_bus_perf"))
+		mori_fix(
+			c,
+			"take pci=pcie_bus_perf off the kernel command line and reboot " MORI_ENDS_JOBS);
+	else
+		mori_fix(c, "sudo setpci -s %s CAP_EXP+8.w=5000:7000" UNTIL_REBOOT,
+			 mori_shell_word(c, path->addresses[0]));
 }
 
 static void read_request_is_full(struct mori_case *c)
@@ -217,8 +272,7 @@ static const struct mori_rule rules[] = {
 	  "add iommu=pt to the kernel command line and reboot " MORI_ENDS_JOBS },
 	{ "pcie.payload", MORI_PER_NODE, payload_is_full,
 	  "small payloads waste the link, and one above a bridge's limit is a fatal error",
-	  "set the maximum payload to auto in the BIOS, or add pci=pcie_bus_safe to the kernel "
-	  "command line, and reboot " MORI_ENDS_JOBS },
+	  "set the maximum payload to auto in the BIOS, and reboot " MORI_ENDS_JOBS },
 	{ "pcie.read_request", MORI_PER_NODE, read_request_is_full,
 	  "a NIC that reads in small pieces cannot fill its port",
 	  "raise the maximum read request in the BIOS" },

@@ -1,4 +1,8 @@
 /* Step 1: each NIC's port and address. */
+#include <stdlib.h>
+
+#include "cli/rules/devices.h"
+#include "cli/rules/rccl.h"
 #include "cli/rules/usual.h"
 
 #define FULL_MTU 4096
@@ -53,6 +57,8 @@ static void mtu_is_full_and_even(struct mori_case *c)
 	long mtu = mori_fact_int(c->nic, "mtu", 0),
 	     best = (long)mori_best_of_siblings(c, "mtu", false);
 	long frame = (long)mori_best_of_siblings(c, "netdev_mtu", false);
+	json_t *ports = mori_fact(c->nic, "ports");
+	const char *port = mori_fact_text(json_array_get(ports, 0), "", "INTERFACE");
 
 	if (!is_active(c) || !mori_known(c, c->nic, "mtu", "the MTU"))
 		return;
@@ -67,6 +73,11 @@ static void mtu_is_full_and_even(struct mori_case *c)
 			mtu, best);
 	else
 		mori_warn(c, "the RDMA MTU is %ld; %d is faster", mtu, FULL_MTU);
+	/* A bond raises its members' MTU, but a VLAN cannot exceed its port's. */
+	if (!mori_fact_true(c->nic, "infiniband") && json_array_size(ports) == 1 &&
+	    !mori_fact_is(c->nic, "netdev", port))
+		mori_fix(c, "sudo ip link set %s mtu %ld", mori_shell_word(c, port),
+			 best >= FULL_MTU ? frame : 9000);
 	if (!mori_fact_true(c->nic, "infiniband"))
 		mori_fix(c, "sudo ip link set %s mtu %ld, and allow that size on its switch port",
 			 netdev_word(c), best >= FULL_MTU ? frame : 9000);
@@ -86,22 +97,38 @@ static const char *kind_of(const json_t *gid)
 	return strchr(mori_fact_text(gid, "address", ""), ':') ? "RoCE v2, IPv6" : "RoCE v2, IPv4";
 }
 
-static void forced_gid_is_routable(struct mori_case *c)
+/* Returns whether the slot is a fault. */
+static bool judge_slot(struct mori_case *c, const char *variable, const json_t *forced)
 {
-	json_t *best = mori_fact(c->nic, "gid"), *forced = mori_fact(c->nic, "forced_gid");
+	json_t *best = mori_fact(c->nic, "gid");
 	long index = mori_fact_int(forced, "index", -1);
 
-	if (!forced || !is_active(c))
-		return;
-	if (!mori_fact(forced, "address"))
-		mori_fail(c, "MORI_IB_GID_INDEX is %ld, and that slot is empty", index);
-	else if (!is_routable(forced) && is_routable(best))
-		mori_fail(
+	if (!mori_fact(forced, "address")) {
+		mori_fail(c, "%s is %ld, and that slot is empty", variable, index);
+	} else if (!is_routable(forced) && is_routable(best)) {
+		mori_fail(c, "%s is %ld, which is %s and cannot cross a router; %ld can", variable,
+			  index, kind_of(forced), mori_fact_int(best, "index", -1));
+	} else {
+		mori_pass(c, "%s is %ld, which is as good as its best GID", variable, index);
+		return false;
+	}
+	return true;
+}
+
+static void forced_gid_is_routable(struct mori_case *c)
+{
+	json_t *own = mori_fact(c->nic, "forced_gid");
+
+	if (own && is_active(c) && judge_slot(c, "MORI_IB_GID_INDEX", own))
+		mori_fix(c, "unset MORI_IB_GID_INDEX, so that each NIC's best GID is used");
+	if (strtoll(mori_fact_text(c->node, "env.NCCL_IB_GID_INDEX", "-1"), NULL, 0) >= 0 &&
+	    !mori_fact_true(c->nic, "infiniband") && mori_rccl_uses_nic(c->node, c->nic) &&
+	    mori_known(c, c->nic, "rccl_gid", "the GID at NCCL_IB_GID_INDEX") &&
+	    judge_slot(c, "NCCL_IB_GID_INDEX", mori_fact(c->nic, "rccl_gid")))
+		mori_fix(
 			c,
-			"MORI_IB_GID_INDEX is %ld, which is %s and cannot cross a router; %ld can",
-			index, kind_of(forced), mori_fact_int(best, "index", -1));
-	else
-		mori_pass(c, "MORI_IB_GID_INDEX is %ld, which is as good as its best GID", index);
+			"unset NCCL_IB_GID_INDEX, so that RCCL 2.21 or later finds each NIC's GID; for an older one, export NCCL_IB_GID_INDEX=%ld",
+			mori_fact_int(c->nic, "gid.index", 0));
 }
 
 static void bond_is_whole(struct mori_case *c)
@@ -138,8 +165,11 @@ static void gid_is_routable(struct mori_case *c)
 	else
 		mori_fail(c, "it has no GID, so it cannot send");
 	if (!mori_fact(c->nic, "netdev") && mori_fact(c->node, "host.container"))
-		mori_fix(c,
-			 "its interface is outside this container: start it with --network host");
+		mori_fix(c, "its interface is outside this container: %s",
+			 mori_advice_for(c, (struct mori_advice){
+						    .host = "start it without --net",
+						    .container = "start it with --network host",
+						    .pod = "set hostNetwork: true in the pod" }));
 	else
 		mori_fix(c, "give it an address: sudo ip address add ADDRESS/PREFIX dev %s",
 			 netdev_word(c));
@@ -151,7 +181,7 @@ static const struct mori_rule rules[] = {
 	  "kernel.link,kernel.nic_firmware,kernel.pcie,pcie.present" },
 	{ "nic.rate", MORI_PER_NIC, rate_matches_siblings,
 	  "collectives run at the pace of the slowest rail",
-	  "check its cable and optic, and the speed and FEC of its switch port" },
+	  "check its cable and optic, and the speed and FEC of its switch port", "nic.bond" },
 	{ "nic.mtu", MORI_PER_NIC, mtu_is_full_and_even,
 	  "between unequal MTUs small messages arrive and large ones hang; a small MTU is slow",
 	  "raise the MTU in the subnet manager" },
@@ -159,8 +189,8 @@ static const struct mori_rule rules[] = {
 	  "a connection from a missing or link-local GID times out", "give it an IP address",
 	  "host.network" },
 	{ "nic.gid_index", MORI_PER_NIC, forced_gid_is_routable,
-	  "GID slots differ between NICs and move after a flap, so a fixed index goes stale",
-	  "unset MORI_IB_GID_INDEX, so that each NIC's best GID is used", "nic.gid" },
+	  "GID slots differ between NICs and move after a flap, so a fixed index goes stale", NULL,
+	  "nic.gid" },
 	{ "nic.bond", MORI_PER_NIC, bond_is_whole,
 	  "a bond that has lost a member stays active, at half its rate",
 	  "check that member's cable, optic and switch port", "nic.port,kernel.link" },

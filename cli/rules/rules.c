@@ -16,6 +16,13 @@ bool mori_rule_matches(const char *id, const char *patterns)
 	return matches;
 }
 
+bool mori_rule_is_waived(const struct mori_run *run, const struct mori_rule_filter *filter,
+			 const char *id)
+{
+	return mori_rule_matches(id, filter->skip) ||
+	       mori_rule_matches(id, mori_fact_text(run->facts, "profile.values.SILENCE", NULL));
+}
+
 static bool matches_any_rule(const char *pattern)
 {
 	for (const struct mori_rule_table *const *table = mori_rule_tables(); *table; table++)
@@ -74,7 +81,8 @@ static bool explains(const struct mori_finding *cause, const struct mori_finding
 {
 	return cause->status >= symptom->status && cause->rule != symptom->rule &&
 	       (!cause->device || mori_same(cause->device, symptom->device)) &&
-	       mori_rule_matches(cause->rule->id, symptom->rule->causes);
+	       mori_rule_matches(cause->rule->id,
+				 symptom->causes ? symptom->causes : symptom->rule->causes);
 }
 
 static int root_cause(const struct mori_findings *all, int index)
@@ -127,7 +135,6 @@ static void link_causes(struct mori_findings *all)
 
 struct mori_findings mori_judge(const struct mori_run *run, const struct mori_rule_filter *filter)
 {
-	const char *silenced = mori_fact_text(run->facts, "profile.values.SILENCE", NULL);
 	struct mori_findings all = { 0 };
 	struct mori_case c = {
 		.run = run, .findings = &all, .words = json_array(), .memo = json_object()
@@ -137,19 +144,26 @@ struct mori_findings mori_judge(const struct mori_run *run, const struct mori_ru
 		c.section = (*table)->section;
 		for (c.rule = (*table)->rules; c.rule->id; c.rule++) {
 			if ((filter->only && !mori_rule_matches(c.rule->id, filter->only)) ||
-			    mori_rule_matches(c.rule->id, filter->out_of_scope))
+			    (mori_rule_matches(c.rule->id, filter->out_of_scope) &&
+			     !mori_rule_matches(c.rule->id, filter->fail_on)))
 				continue;
 			if (mori_rule_matches(c.rule->id, filter->skip))
 				leave_out(&c, "left out by --skip");
-			else if (mori_rule_matches(c.rule->id, silenced))
+			else if (mori_rule_is_waived(run, filter, c.rule->id))
 				leave_out(&c, "silenced by the profile");
 			else
 				apply_rule(&c);
 		}
 	}
-	for (int i = 0; i < all.count; i++)
-		if (all.items[i].status >= MORI_WARN && !all.items[i].fix && all.items[i].rule->fix)
-			all.items[i].fix = mori_format("%s", all.items[i].rule->fix);
+	for (int i = 0; i < all.count; i++) {
+		struct mori_finding *finding = &all.items[i];
+
+		if (finding->status >= MORI_WARN && !finding->fix && finding->rule->fix)
+			finding->fix = mori_format("%s", finding->rule->fix);
+		if (finding->status == MORI_WARN &&
+		    mori_rule_matches(finding->rule->id, filter->fail_on))
+			finding->status = MORI_FAIL;
+	}
 	link_causes(&all);
 	json_decref(c.words);
 	json_decref(c.memo);

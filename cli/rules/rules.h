@@ -47,6 +47,8 @@ struct mori_finding {
 	char *message, *fix;
 	bool everywhere;     /* it is about the run as a whole, and not its node */
 	const char *culprit; /* for a fault between nodes, what kind of part is to blame; or NULL */
+	const char *causes;  /* in place of its rule's; or NULL */
+	bool names_itself;   /* the message names its node and device */
 	int cause;	     /* index of the finding that explains this one, or -1 */
 };
 
@@ -131,13 +133,22 @@ void mori_case_next(struct mori_case *c);
 /** mori_name_culprit() - say what kind of part the latest report blames; @culprit is static */
 void mori_name_culprit(struct mori_case *c, const char *culprit);
 
+/** mori_limit_causes() - only these rules can explain the latest report; @patterns is static */
+void mori_limit_causes(struct mori_case *c, const char *patterns);
+
 /* Patterns are comma-separated globs, and a family's name stands for all its rules. */
 struct mori_rule_filter {
 	const char *only, *skip;  /* either may be NULL */
 	const char *out_of_scope; /* like skip, but without a finding that says so */
+	const char *fail_on;	  /* their warnings are failures, and they are never out of scope */
+	bool strict;		  /* a warning or an unknown counts against a node too */
 };
 
 bool mori_rule_matches(const char *id, const char *patterns);
+
+/** mori_rule_is_waived() - whether --skip or the profile's SILENCE leaves out the rule @id */
+bool mori_rule_is_waived(const struct mori_run *run, const struct mori_rule_filter *filter,
+			 const char *id);
 
 /**
  * mori_pattern_without_rule() - the first of @patterns that matches no rule, as new text; or NULL
@@ -162,6 +173,13 @@ static inline json_t *mori_run_node(const struct mori_run *run, int index)
 static inline size_t mori_run_size(const struct mori_run *run)
 {
 	return json_array_size(mori_fact(run->facts, "nodes"));
+}
+
+/* One node may be compared with another's baseline, such as a good one's; among several, names
+ * decide. */
+static inline bool mori_both_have_one_node(const struct mori_run *run)
+{
+	return !mori_run_node(run, 1) && !mori_run_node(run->baseline, 1);
 }
 
 /** mori_port_node() - the name of the node that has mesh port @port */

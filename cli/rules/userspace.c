@@ -1,7 +1,7 @@
 /* Step 1: whether a process here can use the NICs: libraries, device nodes and locked memory. */
 #include <stdlib.h>
 
-#include "cli/rules/rules.h"
+#include "cli/rules/devices.h"
 #include "vendors/vendor.h"
 
 #define GIB (1L << 30)
@@ -56,10 +56,17 @@ static void device_node_opens(struct mori_case *c)
 	} else {
 		mori_fail(c, "its node in /dev/infiniband is %s",
 			  mori_fact_text(c->nic, "device_access", "unusable"));
-		if (mori_fact(c->node, "host.container"))
-			mori_fix(c,
-				 "start the container with --device /dev/infiniband, or name the "
-				 "NICs that it is meant to have with --devices");
+		mori_fix(
+			c, "%s, or name the NICs that jobs are meant to have with --devices",
+			mori_advice_for(
+				c,
+				(struct mori_advice){
+					.host = mori_fact_is(c->nic, "device_access", "blocked")
+							? "allow /dev/infiniband in the device cgroup of this job or service"
+							: "on the host: sudo udevadm trigger --subsystem-match=infiniband_verbs",
+					.container =
+						"start the container with --device /dev/infiniband",
+					.pod = "ask for the RDMA device plugin's resource in the pod's limits" }));
 	}
 }
 
@@ -150,6 +157,7 @@ static void verbs_can_open_it(struct mori_case *c)
 	if (mori_fact(c->nic, "open_error")) {
 		mori_fail(c, "libibverbs lists it but cannot open it: %s",
 			  mori_fact_text(c->nic, "open_error", "?"));
+		mori_fix(c, "see whether its driver says why: sudo mori diagnose --only kernel");
 	} else if (mori_fact_true(c->nic, "in_verbs")) {
 		mori_pass(c, "libibverbs opens it (kernel ABI %ld)", abi);
 	} else {
@@ -166,11 +174,14 @@ static void verbs_can_open_it(struct mori_case *c)
 
 static void advise_memlock(struct mori_case *c)
 {
-	if (mori_fact_is(c->node, "host.container", "kubernetes"))
-		mori_fix(c, "set LimitMEMLOCK=infinity for containerd on the host, or run the pod "
-			    "as root with the capability IPC_LOCK");
-	else if (mori_fact(c->node, "host.container"))
-		mori_fix(c, "start the container with --ulimit memlock=-1");
+	mori_fix(
+		c, "%s",
+		mori_advice_for(
+			c,
+			(struct mori_advice){
+				.host = "add '* - memlock unlimited' to /etc/security/limits.conf and log in again; for slurmd or another service, set LimitMEMLOCK=infinity",
+				.container = "start the container with --ulimit memlock=-1",
+				.pod = "set LimitMEMLOCK=infinity for containerd on the host, or run the pod as root with the capability IPC_LOCK" }));
 }
 
 static void memlock_is_ample(struct mori_case *c)
@@ -203,8 +214,7 @@ static const struct mori_rule rules[] = {
 	{ "nic.rdma_core_faults", MORI_PER_NIC, library_suits_thor2,
 	  "an old rdma-core can list a NIC and still fail to drive it" },
 	{ "nic.node", MORI_PER_NIC, device_node_opens,
-	  "sysfs shows NICs that a process still cannot open",
-	  "on the host: sudo udevadm trigger --subsystem-match=infiniband_verbs" },
+	  "sysfs shows NICs that a process still cannot open" },
 	{ "nic.provider", MORI_PER_NIC, provider_is_installed,
 	  "libibverbs hides a NIC that it has no provider library for", "install ibverbs-providers",
 	  "nic.rdma_core" },
@@ -213,9 +223,7 @@ static const struct mori_rule rules[] = {
 	  "install a provider that fits the kernel's driver: ibverbs-providers (apt) or libibverbs (dnf)",
 	  "nic.provider" },
 	{ "host.memlock", MORI_PER_NODE, memlock_is_ample,
-	  "registering memory fails past the limit, and some libraries then fall back to TCP",
-	  "add '* - memlock unlimited' to /etc/security/limits.conf and log in again; for slurmd or "
-	  "another service, set LimitMEMLOCK=infinity" },
+	  "registering memory fails past the limit, and some libraries then fall back to TCP" },
 	{ 0 },
 };
 

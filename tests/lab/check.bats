@@ -56,6 +56,29 @@ finish_check() {
 	assert_json .fabric partial
 }
 
+@test "a duplicate address is named with both holders, and no cable is blamed" {
+	on node2 sh -ec "ip -4 address flush dev r1; ip address add $(lab_address node1 0)/24 dev r1" </dev/null
+	check node2 --devices $FEW
+	on node2 ip -4 address flush dev r1 </dev/null
+	assert_blamed node1/rxe0 node2/rxe1
+	assert_json '[.findings[] | select(.status == "fail" and .cause == null).message] | unique[]' \
+		'node1 rxe0 and node2 rxe1 both have 192.0.2.10'
+	assert_json '[.findings[] | select(.status == "fail").fix | select(test("cable"))]' '[]'
+	assert_finding fabric.reach pass node2/rxe2
+}
+
+@test "a duplicate IPv6 address is named without traffic, and an address of its own is not" {
+	only_in_full
+	on node1 ip address add 2001:db8::1/64 dev r0 </dev/null
+	on node2 ip address add 2001:db8::2/64 dev r0 </dev/null
+	check node2 --passive --only nic.address
+	assert_status 0
+	on node2 ip address add 2001:db8::1/64 dev r2 </dev/null
+	check node2 --passive --only nic.address
+	on_all ip -6 address flush to 2001:db8::/64
+	assert_finding nic.address fail node2/rxe2 'node1 rxe0 and node2 rxe2 both have 2001:db8::1'
+}
+
 @test "a NIC that answers ARP and drops RoCE is blamed once, with step 4 as its symptom" {
 	only_in_full
 	lab_drop_matching node1 1 'udp dport 4791'
@@ -209,7 +232,9 @@ finish_check() {
 		assert_finding fabric.reach pass node2/rxe0
 		cat "$prefix"/bin/calls.node{1,2} >"$BATS_TEST_TMPDIR/$peer"
 	done
-	for node in 1 2; do on node$node ip address del 2001:db8::$node/64 dev mgmt </dev/null; done
+	check 2001:db8::2 --devices rxe0 --engine perftest
+	on_all ip -6 address flush to 2001:db8::/64
+	ib_write_bw --help | grep -qe --ipv6-addr || assert_finding fabric.peer unknown '' 'too old'
 	run ! grep -e --ipv6-addr "$BATS_TEST_TMPDIR/node2"
 	run ! grep -ve --ipv6-addr "$BATS_TEST_TMPDIR/2001:db8::2"
 }

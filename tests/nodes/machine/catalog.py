@@ -11,7 +11,7 @@ IONIC = Vendor(
     prefix="ionic_", bond_prefix="ionic_", auxiliary="ionic.rdma",
     counters=("req_rx_pkt_seq_err", "req_rx_rnr_retry_err", "req_tx_retry_excd_err",
               "resp_rx_outof_buf", "resp_rx_outouf_seq", "rx_rdma_cnp_pkts", "rx_rdma_ecn_pkts",
-              "tx_rdma_ack_timeout", "tx_rdma_cnp_pkts"))
+              "tx_rdma_ack_timeout", "tx_rdma_cnp_pkts", "tx_rdma_retx_pkts"))
 BNXT = Vendor(
     name="bnxt", pci_id=0x14E4, net_module="bnxt_en", rdma_module="bnxt_re",
     version="237.1.137.0", provider="bnxt_re", abi=8, tool="niccli",
@@ -25,8 +25,8 @@ MLX5 = Vendor(
     prefix="mlx5_", bond_prefix="mlx5_bond_", auxiliary="mlx5_core.rdma",
     counters=("local_ack_timeout_err", "np_cnp_sent", "np_ecn_marked_roce_packets",
               "out_of_buffer", "out_of_sequence", "packet_seq_err",
-              "req_transport_retries_exceeded", "rnr_nak_retry_err", "rp_cnp_handled",
-              "rp_cnp_ignored"))
+              "req_transport_retries_exceeded", "rnr_nak_retry_err", "roce_adp_retrans",
+              "rp_cnp_handled", "rp_cnp_ignored"))
 
 CURRENT = {
     "ionic": Model(IONIC, "POLLARA 1x400G QSFP112", 0x1002, 0x1003, 2, "1.117.5-a-45", 400, 5, 16),

@@ -61,6 +61,8 @@ def write_process(machine, tree):
         "status": ["Name:\tmori", f"Uid:{ids}", f"Gid:{ids}", f"Groups:\t{machine.user}",
                    f"CapPrm:\t{held:016x}", f"CapEff:\t{held:016x}", f"CapBnd:\t{bound:016x}",
                    "Cpus_allowed_list:\t0-95"],
+        "mounts": ["udev /dev devtmpfs rw,nosuid,size=1056964608k,mode=755 0 0",
+                   "tmpfs /dev/shm tmpfs rw,nosuid,nodev,inode64 0 0"],
         "uid_map": f"{0:10} {0:10} {0xFFFFFFFF:10}"})
     tree.file("proc/1/cgroup", {None: "0::/init.scope", "docker": "0::/",
                                 "kubernetes": "0::/kubepods/burstable/pod1"}[machine.container])

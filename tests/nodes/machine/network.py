@@ -15,7 +15,7 @@ def add_netdev(machine, tree, name, parent, mac, mtu, gbps, kind=1):
     return tree.device("net", name, parent, {
         "address": mac, "carrier": 1, "carrier_changes": 1, "dev_port": 0, "duplex": "full",
         "flags": "0x1003", "ifindex": index, "iflink": index, "mtu": mtu, "operstate": "up",
-        "speed": gbps * 1000, "type": kind})
+        "speed": gbps * 1000, "statistics/rx_crc_errors": 0, "type": kind})
 
 
 def add_port(machine, tree, port):

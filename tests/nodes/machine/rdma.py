@@ -4,6 +4,9 @@ from . import congestion
 RATES = {25: "1X EDR", 100: "4X EDR", 200: "4X HDR", 400: "4X NDR"}
 V1, V2 = "IB/RoCE v1", "RoCE v2"
 GID_SLOTS = 8
+PORT_COUNTERS = ("excessive_buffer_overrun_errors", "link_downed", "link_error_recovery",
+                 "local_link_integrity_errors", "port_rcv_data", "port_rcv_errors",
+                 "port_xmit_data", "port_xmit_discards", "symbol_error")
 
 
 def guid(port):
@@ -30,8 +33,7 @@ def write_port(machine, tree, port, path):
         "lid": hex((port.serial + 2) * infiniband), "sm_lid": hex(infiniband),
         "hw_counters/lifespan": 10,
         **{f"hw_counters/{name}": 0 for name in port.card.vendor.counters},
-        **{f"counters/{name}": 0
-           for name in ("link_downed", "port_rcv_data", "port_rcv_errors", "port_xmit_data")}})
+        **{f"counters/{name}": 0 for name in PORT_COUNTERS}})
     tree.folder(f"{path}/gid_attrs/types")
     tree.folder(f"{path}/gid_attrs/ndevs")
     used = gids(machine, port)

@@ -1,0 +1,118 @@
+#include "cli/report/health.h"
+
+#include <stdlib.h>
+
+#include "cli/fabric/hosts.h"
+#include "cli/report/rails.h"
+
+/* A job runs on a node with one of these warnings, and every other node then waits for it. */
+#define SLOW_RULES                                                                                 \
+	"nic.rate,nic.bond,nic.watch_throughput,pcie.link,fabric.*bandwidth,fabric.latency,fabric.counters,fabric.baseline"
+
+static enum mori_health health_of(const json_t *healths, const char *name)
+{
+	return json_integer_value(json_object_get(healths, name));
+}
+
+static void mark(json_t *healths, const char *name, enum mori_health health)
+{
+	if (name)
+		mori_fact_set_int(healths, name, MAX(health, health_of(healths, name)));
+}
+
+static void mark_untested(const struct mori_run *run, json_t *healths)
+{
+	struct mori_port_figures *figures = mori_port_figures(&run->mesh);
+	json_t *probed = json_object();
+
+	for (int port = 0; port < run->mesh.port_count; port++) {
+		mori_fact_set_bool(probed, mori_port_node(run, port), true);
+		if (figures[port].gbps <= 0)
+			mark(healths, mori_port_node(run, port), MORI_UNTESTED);
+	}
+	mori_each(node, mori_fact(run->facts, "nodes"))
+		if (!json_object_get(probed, mori_fact_text(node, "name", "?")))
+			mark(healths, mori_fact_text(node, "name", "?"), MORI_UNTESTED);
+	json_decref(probed);
+	free(figures);
+}
+
+static enum mori_health weigh(const struct mori_report *report, const struct mori_finding *finding)
+{
+	if (finding->status == MORI_FAIL)
+		return MORI_UNFIT;
+	if (report->filter->strict && finding->status >= MORI_UNKNOWN)
+		return finding->status == MORI_WARN ? MORI_UNFIT : MORI_UNTESTED;
+	/* What slows all nodes alike is no reason to prefer one. */
+	if (finding->status == MORI_WARN && !finding->everywhere &&
+	    mori_rule_matches(finding->rule->id, SLOW_RULES))
+		return MORI_UNFIT;
+	return MORI_HEALTHY;
+}
+
+/* Several snapshots may hold one machine. A fault in any of them counts, and so does a test. */
+static json_t *find_healths(const struct mori_report *report)
+{
+	enum mori_health shared = MORI_HEALTHY;
+	json_t *healths = json_object();
+
+	mark_untested(report->run, healths);
+	mori_each(problem, mori_fact(report->run->facts, "problems"))
+		mark(healths, mori_fact_text(problem, "name", NULL), MORI_UNFIT);
+	for (int i = 0; i < report->findings.count; i++) {
+		const struct mori_finding *finding = &report->findings.items[i];
+		enum mori_health health = weigh(report, finding);
+
+		if (finding->everywhere)
+			shared = MAX(shared, health);
+		else if (health != MORI_HEALTHY)
+			mark(healths, finding->node, health);
+	}
+	mori_each(node, mori_fact(report->run->facts, "nodes")) {
+		const char *name = mori_fact_text(node, "name", "?");
+		const char *first = mori_fact_text(node, "twin", name);
+		enum mori_health own = health_of(healths, name), other = health_of(healths, first);
+
+		mori_fact_set_int(healths, first,
+				  MAX(own, other) == MORI_UNFIT ? MORI_UNFIT
+								: MAX(shared, MIN(own, other)));
+	}
+	return healths;
+}
+
+json_t *mori_nodes_in_health(const struct mori_report *report, enum mori_health health)
+{
+	json_t *healths = find_healths(report), *names = json_array();
+
+	mori_each(node, mori_fact(report->run->facts, "nodes")) {
+		const char *name = mori_fact_text(node, "name", "?");
+		const char *host = mori_fact_text(node, "reached_as", name);
+
+		host = host != name && strchr(host, '@') ? strrchr(host, '@') + 1 : host;
+		if (!mori_fact(node, "twin") && health_of(healths, name) == health)
+			json_array_append_new(names, mori_json_text(host));
+	}
+	json_decref(healths);
+	return names;
+}
+
+static void print_nodes(struct mori_page *page, const struct mori_report *report,
+			enum mori_health health, const char *title)
+{
+	json_t *names = mori_nodes_in_health(report, health);
+	struct mori_text list = { 0 };
+
+	mori_hosts_compress(names, &list);
+	if (list.length || health == MORI_HEALTHY)
+		mori_page_heading(page, "%s: %zu", title, json_array_size(names));
+	if (list.length)
+		fprintf(page->out, "  %s\n", list.data);
+	mori_text_free(&list);
+	json_decref(names);
+}
+
+void mori_print_healthy(struct mori_page *page, const struct mori_report *report)
+{
+	print_nodes(page, report, MORI_HEALTHY, "Healthy nodes");
+	print_nodes(page, report, MORI_UNTESTED, "Nodes without a fault, but not fully tested");
+}

@@ -1,0 +1,162 @@
+/* RCCL's variables for the NICs and xGMI, against the node. */
+#include "cli/rules/rccl.h"
+
+#include <stdlib.h>
+#include <strings.h>
+
+#include "cli/rules/devices.h"
+
+#define MOST_HCAS 32
+
+bool mori_rccl_picks(const char *list, const char *name, long port, int most)
+{
+	const char *at = list ? list : "";
+	bool excludes = *at == '^', exact = at[excludes] == '=', matches = false;
+	int count = 0;
+
+	for (at += excludes + exact; *at && count < most; at += *at == ',') {
+		size_t length = strcspn(at, ":,");
+		long wanted = at[length] == ':' ? strtol(at + length + 1, NULL, 10) : -1;
+
+		count += length > 0;
+		matches |= length && !strncmp(name, at, length) && (!exact || !name[length]) &&
+			   (port == -1 || wanted == -1 || port == wanted);
+		at += strcspn(at, ",");
+	}
+	return (matches || !count) != excludes;
+}
+
+/* RCCL takes a word such as "true" for 0. */
+static bool is_on(const json_t *node, const char *path)
+{
+	return strtoll(mori_fact_text(node, path, "0"), NULL, 0);
+}
+
+/* Returns the variable that keeps RCCL off the NICs, or NULL. */
+static const char *forces_sockets(const json_t *node)
+{
+	if (is_on(node, "env.NCCL_IB_DISABLE"))
+		return "NCCL_IB_DISABLE";
+	return strcasecmp(mori_fact_text(node, "env.NCCL_NET", ""), "Socket") ? NULL : "NCCL_NET";
+}
+
+static bool is_picked(const char *list, const json_t *nic)
+{
+	return mori_fact_true(nic, "has_device") &&
+	       mori_rccl_picks(list, mori_fact_text(nic, "name", ""), mori_fact_int(nic, "port", 1),
+			       MOST_HCAS);
+}
+
+bool mori_rccl_uses_nic(const json_t *node, const json_t *nic)
+{
+	return !forces_sockets(node) && mori_fact_is(nic, "state", "ACTIVE") &&
+	       is_picked(mori_fact_text(node, "env.NCCL_IB_HCA", NULL), nic);
+}
+
+/* With a device list, the rest of the fabric is incidental too, and is still right for RCCL. */
+static bool is_foreign(const json_t *node, const json_t *nic)
+{
+	bool named = mori_fact_is(node, "choice.basis", "named");
+
+	return !mori_fact_true(nic, "fabric") && !(named && mori_is_of_fabric_model(node, nic));
+}
+
+/* Adds the entries of a list of wanted NICs that match none of the node's. */
+static void find_strays(const json_t *node, const char *list, struct mori_text *strays)
+{
+	char *copy = mori_format("%s", *list == '^' ? "" : list + (*list == '=')), *rest = copy,
+	     *entry;
+
+	while ((entry = strsep(&rest, ","))) {
+		char *alone = mori_format("%s%s", *list == '=' ? "=" : "", entry);
+		bool found = !*entry;
+
+		mori_each(nic, mori_fact(node, "nics"))
+			found |= is_picked(alone, nic);
+		if (!found)
+			mori_text_item(strays, ", ", "'%.40s'", entry);
+		free(alone);
+	}
+	free(copy);
+}
+
+static void judge_hca_list(struct mori_case *c, const char *list)
+{
+	struct mori_text fabric = { 0 }, foreign = { 0 }, unused = { 0 }, strays = { 0 };
+	bool any = false;
+
+	mori_each(nic, mori_fact(c->node, "nics")) {
+		const char *name = mori_fact_text(nic, "name", "?");
+		bool ours = mori_fact_true(nic, "fabric") && mori_fact_true(nic, "has_device");
+
+		if (ours)
+			mori_text_item(&fabric, ",", "%s%s", fabric.length ? "" : "=", name);
+		if (ours && !is_picked(list, nic))
+			mori_text_item(&unused, ", ", "%s", name);
+		if (is_foreign(c->node, nic) && mori_rccl_uses_nic(c->node, nic))
+			mori_text_item(&foreign, ", ", "%s", name);
+		any |= is_picked(list, nic);
+	}
+	find_strays(c->node, list, &strays);
+	if (!any)
+		mori_warn(c,
+			  "NCCL_IB_HCA is '%.80s', which picks no NIC here, so RCCL sends over TCP",
+			  list);
+	else if (foreign.length)
+		mori_warn(c, "NCCL_IB_HCA picks %s, outside the fabric%s", foreign.data,
+			  strpbrk(list, "^=") ? ""
+					      : " (without a leading '=', each name is a prefix)");
+	else if (unused.length && strays.length)
+		mori_warn(c, "NCCL_IB_HCA leaves out %s, and no NIC here matches its %s",
+			  unused.data, strays.data);
+	else if (unused.length)
+		mori_info(c, "NCCL_IB_HCA leaves out %s", unused.data);
+	if (fabric.length && (!any || foreign.length || unused.length))
+		mori_fix(c, "export NCCL_IB_HCA=%s", mori_shell_word(c, fabric.data));
+	mori_text_free(&fabric);
+	mori_text_free(&foreign);
+	mori_text_free(&unused);
+	mori_text_free(&strays);
+}
+
+static bool has_xgmi(const struct mori_case *c)
+{
+	mori_each_amd_gpu(gpu, c) if (json_array_size(mori_fact(gpu, "xgmi"))) return true;
+	return false;
+}
+
+static void rccl_takes_the_fast_paths(struct mori_case *c)
+{
+	const char *list = mori_fact_text(c->node, "env.NCCL_IB_HCA", NULL);
+	const char *off = forces_sockets(c->node);
+	bool any_nic = false;
+
+	mori_each_fabric_nic(nic, c->node)
+		any_nic = true;
+	if (!any_nic && !has_xgmi(c))
+		return;
+	/* A snapshot without this fact lacks most of these variables too. */
+	if (mori_known(c, c->node, "interfaces", "RCCL's environment"))
+		mori_pass(c, "no variable keeps RCCL from the fabric NICs or xGMI");
+	if (any_nic && off) {
+		mori_warn(c, "%s is %.40s, so RCCL sends over TCP between nodes", off,
+			  mori_fact_text(mori_fact(c->node, "env"), off, ""));
+		mori_fix(c, "unset %s", off);
+	} else if (any_nic && list) {
+		judge_hca_list(c, list);
+	}
+	if (has_xgmi(c) && is_on(c->node, "env.NCCL_P2P_DISABLE")) {
+		mori_warn(
+			c,
+			"NCCL_P2P_DISABLE is set, so RCCL copies through host memory and not over xGMI");
+		mori_fix(c, "unset NCCL_P2P_DISABLE");
+	}
+}
+
+static const struct mori_rule rules[] = {
+	{ "host.env_rccl", MORI_PER_NODE, rccl_takes_the_fast_paths,
+	  "RCCL falls back to a slower path without an error, and hangs on a NIC that peers cannot reach" },
+	{ 0 },
+};
+
+const struct mori_rule_table mori_rccl_rules = { MORI_SECTION_NODE, 37, rules };
