@@ -1,5 +1,6 @@
 #!/usr/bin/env bats
-# The kernel log, and logs in its place. tests/unit/log_patterns.c has a line for every pattern.
+# The kernel log, and logs in its place. tests/unit/log_patterns.c has a line for every pattern, and
+# tests/diagnose_job.bats has the logs of jobs.
 # shellcheck disable=SC2154 # bats sets output and stderr
 load diagnose
 
@@ -13,6 +14,83 @@ setup_file() { machine mlx5 mgmt; }
 logged() {
 	printf '%s\n' "$@" >"$BATS_TEST_TMPDIR/log"
 	diagnose --log "$BATS_TEST_TMPDIR/log"
+}
+
+# usage: own_log SECONDS_AGO LINE... -- judges them as the node's own log, 40 days after its boot
+own_log() {
+	local uptime=3456000 records=("${@:2}")
+	put proc/uptime "$uptime.00 1.00"
+	put dev/kmsg "${records[@]/#/3,7,$((uptime - $1))000000,-;}"
+	diagnose
+}
+
+@test "faults of GPUs, hosts, NICs and PCIe do not pass, and healed ones do not fail" {
+	diagnose --save "$BATS_TEST_TMPDIR/node.json"
+	"$BATS_TEST_DIRNAME/logs/judge" "$MORI" "$BATS_TEST_TMPDIR/node.json" \
+		"$BATS_TEST_DIRNAME/logs/kernel.txt"
+}
+
+@test "in the node's own log, only what keeps a job from running now fails" {
+	NODES_DIR=$BATS_TEST_TMPDIR machine mlx5
+	local month=2592000 silence="bnxt_en $NIC enp38s0: Error (timeout: 500015) msg {0x23 0x1b} len:0"
+	local stuck="amdgpu $GPU: amdgpu: Queue preemption failed for queue with doorbell_id: 80004008"
+	local lost="amdgpu $GPU: amdgpu: 1 uncorrectable hardware errors detected in umc block"
+	local healed=("$silence" "$silence" "$silence"
+		"mlx5_core $NIC: QUERY_CQ(0x402) timeout. Will cause a leak of a command resource"
+		"mlx5_core $NIC: Firmware over 120000 MS in pre-initializing state, aborting"
+		"mlx5_core $NIC: Health issue observed, firmware internal error, severity(3) ERROR:"
+		"bnxt_en $NIC: Failed to register with IB: 0xffffffea"
+		"bnxt_en $NIC enp38s0: Fatal firmware reset event, data1: 0x201"
+		"ionic $NIC: ionic_rdma: Firmware RDMA Version 3"
+		"ionic $NIC: DEVCMD IONIC_CMD_IDENTIFY (1) timeout after 5 secs"
+		"kfd kfd: amdgpu: skipped device 1002:67df, PCI rejects atomics 1<2")
+	own_log $month "${healed[@]}" "$stuck" "amdgpu $GPU: amdgpu: queue id 0x1 at pasid 0x8004 is reset" \
+		"${lost/$GPU/0000:05:00.0}" "amdgpu 0000:05:00.0: amdgpu: GPU reset(1) succeeded!"
+	assert_alarms
+	own_log $month "$stuck" "${lost/$GPU/0000:05:00.0}"
+	fires kernel.gpu fail $GPU
+	fires kernel.gpu fail 0000:05:00.0
+
+	# A job's own fault is worth a warning, and must not drain the node.
+	own_log 60 "mlx5_core $NIC: AMD-Vi: Event logged [IO_PAGE_FAULT domain=0x0001 address=0x0]" \
+		"mlx5_core $NIC: cannot be used for peer-to-peer DMA as the client and provider"
+	assert_status 0
+	assert_alarms kernel.iommu:mlx5_1 kernel.pcie:mlx5_1
+
+	# A port can look active while its firmware is still silent.
+	own_log 5 "$silence" "$silence" "$silence"
+	fires kernel.nic_firmware fail mlx5_1
+	counter mlx5_1 state '1: DOWN'
+	own_log $month "${healed[@]}"
+	fires kernel.nic_firmware fail mlx5_1
+}
+
+@test "throttling while the node boots is a note, and slot power counts if the port is slow" {
+	NODES_DIR=$BATS_TEST_TMPDIR machine mlx5
+	local throttled="amdgpu $GPU: amdgpu: WARN: GPU is throttled, expect performance decrease. VR."
+	put proc/uptime '900.00 1.00'
+	put dev/kmsg "4,7,45000000,-;$throttled"
+	diagnose
+	fires kernel.heat info $GPU
+	own_log 60 "$throttled"
+	assert_alarms "kernel.heat:$GPU"
+	put sys/class/net/enp38s0/speed 100000
+	own_log 2592000 "mlx5_core $NIC: Detected insufficient power on the PCIe slot (27W)."
+	fires kernel.heat warn mlx5_1
+}
+
+@test "pcie.errors does not pass on counters that the firmware's errors never reach" {
+	local error="mlx5_core $NIC: AER: aer_status: 0x00000040, aer_mask: 0x00000000" errors=()
+	for _ in {1..300}; do errors+=("$error"); done
+	logged "${errors[@]}"
+	fires pcie.errors warn mlx5_1 "300 PCIe errors"
+	assert_cause pcie.errors kernel.pcie
+	fires pcie.errors pass mlx5_2
+	logged "$error"
+	assert_alarms
+	fires pcie.errors info mlx5_1
+	logged "${errors[@]}" "[    0.000000] Linux version 6.8.0 (gcc) #63 SMP"
+	quiet pcie.errors
 }
 
 @test "an ordinary boot raises no alarm" {
@@ -39,6 +117,7 @@ logged() {
 	quiet kernel.link
 	quiet kernel.gpu
 	quiet kernel.gpu_jobs
+	quiet kernel.host
 	quiet runtime.log
 }
 
@@ -50,7 +129,8 @@ logged() {
 		"$DEAD" "infiniband mlx5_7: create_qp:3192:(pid 9): Create QP type 2 failed" \
 		"mlx5_core 0000:06:00.0: Port module event[error]: module 0, Cable error, Bad or shorted cable/module" \
 		"amdgpu $GPU: amdgpu: 10 uncorrectable hardware errors detected in umc block" \
-		"amdgpu 0000:05:00.0: amdgpu: [gfxhub0] retry page fault (src_id:0 ring:0 vmid:3 pasid:32770)"
+		"amdgpu 0000:05:00.0: amdgpu: [gfxhub0] retry page fault (src_id:0 ring:0 vmid:3 pasid:32770)" \
+		"EDAC MC1: 1 UE memory read error on CPU_SrcID#0_MC#1_Chan#0_DIMM#0"
 	assert_status 1
 	fires kernel.pcie fail 0000:62:01.0
 	fires kernel.iommu fail mlx5_4
@@ -61,6 +141,7 @@ logged() {
 	fires kernel.link fail mlx5_0
 	fires kernel.gpu fail $GPU
 	fires kernel.gpu_jobs warn 0000:05:00.0 "need not be drained"
+	fires kernel.host fail "" "DIMM#0"
 }
 
 @test "an application's log gives the causes of libibverbs' and MORI's errors" {
@@ -145,7 +226,7 @@ logged() {
 }
 
 @test "a cascade is put down to its start, and a CQ error does not advise a reboot" {
-	logged "mlx5_core $NIC: AER: can't recover (no error_detected callback)" "$DEAD"
+	logged "mlx5_core $NIC: PCIe Bus Error: severity=Uncorrectable (Fatal), type=Inaccessible" "$DEAD"
 	assert_cause kernel.nic_firmware kernel.pcie
 	logged "[ 10.000000] mlx5_core $NIC: Fatal error 1 detected" \
 		"[ 70.000000] mlx5_core $NIC: health recovery failed" "[ 75.000000] the end"
@@ -269,9 +350,9 @@ logged() {
 		import os, subprocess, sys
 		child = subprocess.Popen([sys.argv[1], "diagnose", "--root", sys.argv[2], "--json", "--only",
 		                          "kernel", "--log", "-"], stdin=subprocess.PIPE, stdout=subprocess.DEVNULL)
-		faults = "GPU reset begin!", "device lost from bus!", "Failed to pin bo", "SQ full", "GPU reset(1) failed"
+		faults = "GPU reset begin!", "device lost from bus!", "Failed to pin bo", "Call to ibv_reg_mr{n} failed, hca mlx5_{n}", "GPU reset(1) failed"
 		for block in range(int(sys.argv[3])):
-		    lines = "".join(f"amdgpu {block:04x}:{n % 256:02x}:00.0: {faults[n % 5]} {'x' * 200}\n" for n in range(1280))
+		    lines = "".join(f"amdgpu {block:04x}:{n % 256:02x}:00.0: {faults[n % 5].format(n=block * 1280 + n)} {'x' * 200}\n" for n in range(1280))
 		    child.stdin.write(lines.encode().ljust(1 << 20, b"y"))
 		child.stdin.close()
 		_, status, usage = os.wait4(child.pid, 0)

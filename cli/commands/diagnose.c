@@ -26,7 +26,7 @@ struct options {
 
 static const struct argp_option option_table[] = {
 	{ "log", OPTION_LOG, "FILE", 0,
-	  "Read FILE (- for standard input) in the kernel log's place; may be repeated" },
+	  "Read a job's or a kernel's log (- for standard input); may be repeated" },
 	{ "watch", OPTION_WATCH, "SECONDS", 0, "Sample the NICs' counters while a job runs" },
 	{ "rules", OPTION_RULES, 0, 0, "List every rule with its reason" },
 	{ "timeout", OPTION_TIMEOUT, "SECONDS", 0,
@@ -39,7 +39,7 @@ static const char help[] =
 	"\vExamples:\n"
 	"  mori diagnose\n"
 	"  sudo dmesg | mori diagnose --log -        the kernel log, without being root\n"
-	"  mori diagnose --log job.log --only kernel,runtime.log\n"
+	"  mori diagnose --log job.log               why a job failed, on any host\n"
 	"  mori diagnose --save node7.json           then, anywhere: --from node7.json\n"
 	"  mori diagnose --baseline tuesday.json     what has changed\n"
 	"  mori diagnose --watch 10                  which NIC holds a running job back\n";

@@ -1,74 +1,45 @@
 #include "cli/node/log_match.h"
 
 #include <ctype.h>
-#include <stdint.h>
+#include <limits.h>
 #include <stdlib.h>
 
 #include "cli/text.h"
 
-#define HASH_BITS 16
+#define SHORTEST_NEEDLE 7
 #define NAME_LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-"
 
-/* One alternative of a pattern: plain parts, each ending with a NUL, then an empty one. */
-struct needle {
-	const struct mori_log_pattern *pattern;
-	char *parts;
-	size_t first_length;
-	uint16_t next;	   /* in its bucket, counting from 1 */
-	uint64_t tried_on; /* the last line where it was tried, which keeps a line linear */
-};
-
-/* Needles are found by a hash of their first four bytes, so most places cost one lookup. */
+/* Needles are numbered through the kernel's patterns and then the jobs' wordings. */
 struct mori_log_matcher {
-	uint16_t buckets[1 << HASH_BITS];
-	struct needle *needles;
-	size_t count;
-	uint64_t line;
+	struct mori_needles *needles;
+	int pattern_count;
+	unsigned long aer_status; /* of the firmware's latest PCIe error; all ones if not known */
 };
 
-static uint32_t hash_at(const char *text)
-{
-	uint32_t word;
-
-	memcpy(&word, text, sizeof(word));
-	return word * UINT32_C(0x9e3779b1) >> (32 - HASH_BITS);
-}
-
-static void add_needle(struct mori_log_matcher *matcher, const struct mori_log_pattern *pattern,
-		       const char *text, size_t length)
-{
-	char *parts = memcpy(mori_alloc(length + 2, 1), text, length);
-	uint16_t *bucket = &matcher->buckets[hash_at(text)];
-
-	for (size_t i = 0; i < length; i++)
-		if (parts[i] == '*')
-			parts[i] = '\0';
-	matcher->needles = mori_grow(matcher->needles, matcher->count, sizeof(struct needle));
-	matcher->needles[matcher->count] =
-		(struct needle){ pattern, parts, strlen(parts), *bucket };
-	*bucket = ++matcher->count;
-}
+struct search {
+	const struct mori_log_matcher *matcher;
+	const char *line, *at, *end;
+	int number;
+};
 
 struct mori_log_matcher *mori_log_matcher_new(void)
 {
 	struct mori_log_matcher *matcher = mori_alloc(1, sizeof(*matcher));
+	int count = 0;
 
-	for (const struct mori_log_pattern *pattern = mori_log_patterns; pattern->id; pattern++) {
-		for (const char *text = pattern->text; *text; text += *text == '|') {
-			size_t length = strcspn(text, "|");
-
-			add_needle(matcher, pattern, text, length);
-			text += length;
-		}
-	}
+	matcher->needles = mori_needles_new(SHORTEST_NEEDLE);
+	for (; mori_log_patterns[count].id; count++)
+		mori_needles_add(matcher->needles, mori_log_patterns[count].text, count);
+	for (size_t i = 0; i < mori_job_wording_count; i++)
+		mori_needles_add(matcher->needles, mori_job_wordings[i].text, count + (int)i);
+	matcher->pattern_count = count;
+	matcher->aer_status = ULONG_MAX;
 	return matcher;
 }
 
 void mori_log_matcher_free(struct mori_log_matcher *matcher)
 {
-	for (size_t i = 0; i < matcher->count; i++)
-		free(matcher->needles[i].parts);
-	free(matcher->needles);
+	mori_needles_free(matcher->needles);
 	free(matcher);
 }
 
@@ -80,7 +51,7 @@ static bool names_nic_driver(const char *line)
 
 static bool names_gpu_driver(const char *line)
 {
-	return strstr(line, "amdgpu") || strstr(line, "kfd");
+	return strstr(line, "amdgpu") || strstr(line, "kfd") || strstr(line, "NVRM");
 }
 
 /* From "RAM=196592M, BAR=256M". */
@@ -91,17 +62,27 @@ static bool bar_is_small(const char *line)
 	return memory && bar && strtoull(bar + 4, NULL, 10) < strtoull(memory + 4, NULL, 10);
 }
 
-static bool rest_matches(const struct needle *needle, const char *line, const char *at)
+static bool meets_conditions(const struct search *search, unsigned int flags, const char *end)
 {
-	for (const char *part = needle->parts; *part; part += strlen(part) + 1) {
-		at = strstr(at, part);
-		if (!at)
-			return false;
-		at += strlen(part);
-	}
-	return (!(needle->pattern->flags & MORI_LINE_IF_SMALL_BAR) || bar_is_small(line)) &&
-	       (!(needle->pattern->flags & MORI_LINE_OF_NIC) || names_nic_driver(line)) &&
-	       (!(needle->pattern->flags & MORI_LINE_OF_GPU) || names_gpu_driver(line));
+	return (!(flags & MORI_LINE_IF_SMALL_BAR) || bar_is_small(search->line)) &&
+	       (!(flags & MORI_LINE_OF_NIC) || names_nic_driver(search->line)) &&
+	       (!(flags & MORI_LINE_OF_GPU) || names_gpu_driver(search->line)) &&
+	       (!(flags & MORI_LINE_IF_AER_FATAL) || search->matcher->aer_status == ULONG_MAX ||
+		search->matcher->aer_status & strtoul(end, NULL, 16));
+}
+
+static bool on_needle(void *context, int number, const char *start, const char *end)
+{
+	struct search *search = context;
+	int wording = number - search->matcher->pattern_count;
+
+	if (number > search->number || (number == search->number && start >= search->at))
+		return false;
+	if (wording < 0 ? meets_conditions(search, mori_log_patterns[number].flags, end)
+			: mori_job_wordings[wording].detail != MORI_JOB_NUMBER ||
+				  (*end >= '1' && *end <= '9'))
+		*search = (struct search){ search->matcher, search->line, start, end, number };
+	return false;
 }
 
 static bool is_hex_pair(const char *at)
@@ -150,42 +131,73 @@ static bool find_name(const char *line, char *device)
 	return false;
 }
 
+/* NVIDIA's driver leaves the function out, as in "Xid (PCI:0000:3b:00)". */
+static bool find_xid_address(const char *at, char *device)
+{
+	const char *address = at + strlen("NVRM: Xid (PCI:");
+
+	if (!mori_starts_with(at, "NVRM: Xid (PCI:") ||
+	    strspn(address, "0123456789abcdef:") != strlen("0000:00:00"))
+		return false;
+	snprintf(device, MORI_LOG_DEVICE_SIZE, "%.10s.0", address);
+	return true;
+}
+
 static void attribute(const char *line, struct mori_log_match *match)
 {
 	bool reported = match->pattern->flags & MORI_LINE_NAMES_SOURCE &&
 			find_address(match->at, match->device);
 
-	if (!reported && !find_address(line, match->device) && !find_name(line, match->device))
+	if (!reported && !find_address(line, match->device) && !find_name(line, match->device) &&
+	    !find_xid_address(match->at, match->device))
 		match->device[0] = '\0';
-	match->our_driver = names_nic_driver(line) || names_gpu_driver(line);
+	match->our_driver = names_gpu_driver(line) || names_nic_driver(line);
 }
 
-bool mori_log_match(struct mori_log_matcher *matcher, const char *line, size_t from, size_t to,
+/* From "20 new correctable hardware errors" or "EDAC MC0: 3 CE". Other lines are one error. */
+static void count_errors(const char *line, struct mori_log_match *match)
+{
+	static const char *const units[] = { " new correctable", " correctable", " CE " };
+	const char *unit = NULL, *digits;
+
+	for (size_t i = 0; !unit && i < ARRAY_SIZE(units); i++)
+		unit = strstr(line, units[i]);
+	for (digits = unit; unit && digits > line && isdigit((unsigned char)digits[-1]);)
+		digits--;
+	match->errors = digits == unit ? 1 : MIN(strtol(digits, NULL, 10), INT_MAX);
+	match->in_total = unit && strstr(unit, " in total ");
+}
+
+/* From "aer_status: 0x00000040, aer_mask: 0x00002000". */
+static unsigned long unmasked_status(const char *digits)
+{
+	const char *mask = strstr(digits, "aer_mask: ");
+
+	return strtoul(digits, NULL, 16) &
+	       ~(mask ? strtoul(mask + strlen("aer_mask: "), NULL, 16) : 0);
+}
+
+bool mori_log_match(struct mori_log_matcher *matcher, const struct mori_haystack *line,
 		    struct mori_log_match *match)
 {
-	size_t length = to + strlen(line + to);
+	struct search search = { matcher, line->text, .number = INT_MAX };
 
+	mori_needles_search(matcher->needles, line, on_needle, &search);
 	match->pattern = NULL;
-	matcher->line++;
-	to = MIN(to, length < 3 ? 0 : length - 3);
-	for (size_t i = from; i < to; i++) {
-		for (uint16_t n = matcher->buckets[hash_at(line + i)]; n;) {
-			struct needle *needle = &matcher->needles[n - 1];
-
-			n = needle->next;
-			if (needle->tried_on == matcher->line ||
-			    needle->first_length > length - i ||
-			    memcmp(line + i, needle->parts, needle->first_length))
-				continue;
-			needle->tried_on = matcher->line;
-			if ((!match->pattern || needle->pattern < match->pattern) &&
-			    rest_matches(needle, line, line + i)) {
-				match->pattern = needle->pattern;
-				match->at = line + i;
-			}
-		}
+	match->at = search.at;
+	if (!search.at)
+		return false;
+	if (search.number >= matcher->pattern_count) {
+		match->job.wording = &mori_job_wordings[search.number - matcher->pattern_count];
+		match->job.at = search.at;
+		match->job.end = search.end;
+		return true;
 	}
-	if (match->pattern)
-		attribute(line, match);
-	return match->pattern;
+	match->pattern = &mori_log_patterns[search.number];
+	attribute(line->text, match);
+	if (match->pattern->flags & MORI_LINE_IF_MANY)
+		count_errors(line->text, match);
+	if (match->pattern->flags & MORI_LINE_AER_STATUS)
+		matcher->aer_status = unmasked_status(search.end);
+	return true;
 }

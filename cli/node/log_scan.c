@@ -3,15 +3,13 @@
 #include <stdint.h>
 #include <stdlib.h>
 
+#include "cli/node/job_events.h"
+#include "cli/node/log_lines.h"
 #include "cli/node/log_match.h"
 #include "cli/node/log_stamp.h"
 
-/* A longer line is taken in pieces. They overlap, so that every match has a margin on both sides.
- */
-#define LINE_SIZE 8192
-#define MARGIN 256
 #define KEPT_SIZE 320
-#define STAMP_SIZE 128
+#define STAMP_SIZE MORI_LOG_STAMP_SIZE
 /* Devices past this many share one entry, so that memory has a bound whatever the log holds. */
 #define MAX_DEVICES 1024
 #define SLOTS (4 * MAX_DEVICES)
@@ -21,7 +19,7 @@ struct event {
 	const struct mori_log_pattern *pattern;
 	struct device *device;
 	struct event *next; /* of the same device */
-	long count, boot;
+	long count, errors, boot;
 	bool our_driver, recovered;
 	char line[KEPT_SIZE];	 /* the first since any recovery, which starts the cascade */
 	char latest[STAMP_SIZE]; /* the start of the latest */
@@ -34,21 +32,16 @@ struct device {
 };
 
 struct mori_log_scan {
+	struct mori_log_lines *lines;
 	struct mori_log_matcher *matcher;
+	struct mori_job_events *job_events;
+	struct event *last_aer_status;
 	struct device *slots[SLOTS], nameless, *last_pcie_error;
 	struct event *events[2 * MAX_EVENTS]; /* in order of first appearance */
-	size_t device_count, event_count, length, start;
-	long lines, boot;
-	char line[LINE_SIZE + 1], last_stamp[STAMP_SIZE], boot_stamp[STAMP_SIZE];
+	size_t device_count, event_count;
+	long boot;
+	char last_stamp[STAMP_SIZE], boot_stamp[STAMP_SIZE];
 };
-
-struct mori_log_scan *mori_log_scan_new(void)
-{
-	struct mori_log_scan *scan = mori_alloc(1, sizeof(*scan));
-
-	scan->matcher = mori_log_matcher_new();
-	return scan;
-}
 
 static struct device *find_device(struct mori_log_scan *scan, const char *name, bool add)
 {
@@ -84,127 +77,179 @@ static struct event *find_event(struct mori_log_scan *scan, struct device *devic
 	return scan->events[scan->event_count++] = device->events = event;
 }
 
-static void cancel(const struct mori_log_scan *scan, struct device *device, const char *ids)
+static void recover(struct event *event, const char *line)
 {
-	for (struct event *event = device ? device->events : NULL; event; event = event->next) {
-		if (!mori_list_has(ids, event->pattern->id))
-			continue;
-		event->recovered = true;
-		memcpy(event->recovery, scan->line, STAMP_SIZE - 1);
-	}
+	event->recovered = true;
+	memcpy(event->recovery, line, STAMP_SIZE - 1);
+}
+
+static void cancel(struct device *device, const char *ids, const char *line)
+{
+	for (struct event *event = device ? device->events : NULL; event; event = event->next)
+		if (mori_list_has(ids, event->pattern->id))
+			recover(event, line);
+}
+
+static void end_faults(struct mori_log_scan *scan, const char *line,
+		       const struct mori_log_match *match)
+{
+	const struct mori_log_pattern *pattern = match->pattern;
+
+	cancel(find_device(scan, match->device, false), pattern->cancels, line);
+	if (pattern->flags & MORI_LINE_ENDS_NAMELESS)
+		cancel(&scan->nameless, pattern->cancels, line);
+	/* The port above a device announces its recovery, right after the error. */
+	if (!strcmp(pattern->id, "pcie-recovered"))
+		cancel(scan->last_pcie_error, pattern->cancels, line);
+	if (pattern->flags & MORI_LINE_ENDS_EVERYWHERE)
+		for (size_t i = 0; i < scan->event_count; i++)
+			if (mori_list_has(pattern->cancels, scan->events[i]->pattern->id))
+				recover(scan->events[i], line);
 }
 
 /* Of a long line, keeps the stamp and what matched. */
-static void keep_line(const struct mori_log_scan *scan, const char *match, struct event *event)
+static void keep_line(const char *line, const char *match, struct event *event)
 {
-	const char *from = scan->line;
+	const char *from = line;
 	size_t kept = 0;
 
-	if (match - scan->line > KEPT_SIZE / 2) {
-		kept = snprintf(event->line, KEPT_SIZE, "%.40s ... ", scan->line);
+	if (match - line > KEPT_SIZE / 2) {
+		kept = snprintf(event->line, KEPT_SIZE, "%.40s ... ", line);
 		from = match;
 	}
 	*(char *)mempcpy(event->line + kept, from, strnlen(from, KEPT_SIZE - 1 - kept)) = '\0';
 }
 
 /* A pasted /proc/version has the same words, but not right after a stamp. */
-static void note_boot(struct mori_log_scan *scan, const struct mori_log_match *match)
+static void note_boot(struct mori_log_scan *scan, const char *line, const char *match)
 {
-	if (match->at == scan->line || mori_log_stamp(scan->line, time(NULL)).rest != match->at)
+	if (match == line || mori_log_stamp(line, time(NULL)).rest != match)
 		return;
 	scan->boot++;
-	memcpy(scan->boot_stamp, scan->line, STAMP_SIZE - 1);
+	memcpy(scan->boot_stamp, line, STAMP_SIZE - 1);
 }
 
-static void record(struct mori_log_scan *scan, const struct mori_log_match *match)
+static void follow_pcie_errors(struct mori_log_scan *scan, struct event *event)
+{
+	const struct mori_log_pattern *pattern = event->pattern;
+
+	if (pattern->flags & MORI_LINE_AER_STATUS) {
+		scan->last_aer_status = event;
+	} else if (pattern->flags & MORI_LINE_UNCORRECTABLE) {
+		/* The status before it was counted as a corrected error. */
+		if (pattern->flags & MORI_LINE_FIRMWARE_FIRST && scan->last_aer_status &&
+		    scan->last_aer_status->device == event->device)
+			scan->last_aer_status->count--;
+		scan->last_aer_status = NULL;
+		scan->last_pcie_error = event->device;
+	} else if (pattern->level == MORI_LINE_FAIL && strcmp(pattern->id, "pcie-contained")) {
+		scan->last_pcie_error = NULL;
+	}
+}
+
+static void record_kernel_line(struct mori_log_scan *scan, const char *line,
+			       const struct mori_log_match *match)
 {
 	const struct mori_log_pattern *pattern = match->pattern;
 	struct event *event;
 
 	if (pattern->flags & MORI_LINE_REBOOT)
-		note_boot(scan, match);
-	if (pattern->flags & MORI_LINE_ENDS_NAMELESS)
-		cancel(scan, &scan->nameless, pattern->cancels);
+		note_boot(scan, line, match->at);
 	if (pattern->cancels)
-		cancel(scan, find_device(scan, match->device, false), pattern->cancels);
-	/* The port above a device announces its recovery, right after the error. */
-	if (pattern->cancels && mori_list_has(pattern->cancels, "pcie-uncorrectable"))
-		cancel(scan, scan->last_pcie_error, pattern->cancels);
+		end_faults(scan, line, match);
 	if (pattern->level == MORI_LINE_IGNORED)
 		return;
 	event = find_event(scan, find_device(scan, match->device, true), pattern);
-	if (!event->count || event->recovered || event->boot != scan->boot)
-		keep_line(scan, match->at, event);
-	memcpy(event->latest, scan->line, STAMP_SIZE - 1);
-	event->count = event->boot == scan->boot ? event->count + 1 : 1;
+	if (event->boot != scan->boot)
+		event->count = event->errors = 0;
+	if (!event->count++ || event->recovered)
+		keep_line(line, match->at, event);
+	memcpy(event->latest, line, STAMP_SIZE - 1);
+	if (pattern->flags & MORI_LINE_IF_MANY)
+		event->errors = match->in_total ? MAX(event->errors, match->errors)
+						: event->errors + match->errors;
 	event->boot = scan->boot;
 	event->recovered = false;
 	event->our_driver |= match->our_driver;
-	if (!strcmp(pattern->id, "pcie-uncorrectable"))
-		scan->last_pcie_error = event->device;
-	else if (pattern->level == MORI_LINE_FAIL && strcmp(pattern->id, "pcie-contained"))
-		scan->last_pcie_error = NULL;
+	follow_pcie_errors(scan, event);
 }
 
-static void take_line(struct mori_log_scan *scan, size_t end)
+static void record(struct mori_log_scan *scan, const struct mori_haystack *text,
+		   struct mori_log_match *match)
 {
+	if (match->pattern)
+		record_kernel_line(scan, text->text, match);
+	else
+		mori_job_events_add(scan->job_events, text, &match->job);
+}
+
+/* Whether the bytes from @start until @end have an event, as a line of their own. */
+static bool match_stretch(struct mori_log_scan *scan, const struct mori_log_line *line,
+			  size_t start, size_t end, bool recording)
+{
+	struct mori_haystack stretch = { line->text + start, end - start, 0, end - start };
+	struct mori_log_match match;
+	char after = line->text[end];
+	bool found;
+
+	line->text[end] = '\0';
+	found = mori_log_match(scan->matcher, &stretch, &match);
+	if (found && recording)
+		record(scan, &stretch, &match);
+	line->text[end] = after;
+	return found && (match.pattern || match.job.wording->detail != MORI_JOB_OPENING);
+}
+
+/* Joining rows is a guess, so it must hide nothing: two that each have an event stay apart. */
+static void record_joined_rows(struct mori_log_scan *scan, const struct mori_log_line *line)
+{
+	bool has_event = false;
+	size_t start = 0;
+
+	for (size_t i = 0; i <= line->seam_count; i++) {
+		size_t row = i ? line->seams[i - 1] : 0;
+
+		if (!match_stretch(scan, line, row,
+				   i < line->seam_count ? line->seams[i] : line->length, false))
+			continue;
+		if (has_event) {
+			match_stretch(scan, line, start, row, true);
+			start = row;
+		}
+		has_event = true;
+	}
+	match_stretch(scan, line, start, line->length, true);
+}
+
+static void take_line(void *context, const struct mori_log_line *line)
+{
+	struct mori_haystack text = { line->text, line->length, line->from, line->to };
+	struct mori_log_scan *scan = context;
 	struct mori_log_match match;
 
-	for (char *nul = scan->line; (nul = memchr(nul, 0, scan->line + scan->length - nul));)
-		*nul = '?';
-	scan->line[scan->length] = '\0';
-	if (!scan->start && scan->line[0] == '[')
-		memcpy(scan->last_stamp, scan->line, sizeof(scan->last_stamp) - 1);
-	if (mori_log_match(scan->matcher, scan->line, scan->start, end, &match))
-		record(scan, &match);
+	if (!line->from && line->text[0] == '[')
+		memcpy(scan->last_stamp, line->text, STAMP_SIZE - 1);
+	if (!mori_log_match(scan->matcher, &text, &match))
+		return;
+	if (line->seam_count)
+		record_joined_rows(scan, line);
+	else
+		record(scan, &text, &match);
 }
 
-/* A log that was pasted from a web page or a chat has no-break spaces. */
-static void plain_spaces(struct mori_log_scan *scan)
+struct mori_log_scan *mori_log_scan_new(void)
 {
-	size_t length = scan->start;
+	struct mori_log_scan *scan = mori_alloc(1, sizeof(*scan));
 
-	if (!memchr(scan->line, '\xa0', scan->length))
-		return;
-	for (size_t at = length; at < scan->length; at++) {
-		bool no_break = at + 1 < scan->length && !memcmp(scan->line + at, "\xc2\xa0", 2);
-
-		scan->line[length++] = no_break ? ' ' : scan->line[at];
-		at += no_break;
-	}
-	scan->length = length;
-}
-
-static void end_line(struct mori_log_scan *scan)
-{
-	if (!scan->length)
-		return;
-	plain_spaces(scan);
-	take_line(scan, scan->length);
-	scan->lines++;
-	scan->length = scan->start = 0;
+	scan->lines = mori_log_lines_new(take_line, scan);
+	scan->matcher = mori_log_matcher_new();
+	scan->job_events = mori_job_events_new();
+	return scan;
 }
 
 void mori_log_scan_feed(struct mori_log_scan *scan, const char *bytes, size_t size)
 {
-	while (size) {
-		size_t room = MIN(size, LINE_SIZE - scan->length);
-		const char *end = memchr(bytes, '\n', room);
-		size_t taken = end ? (size_t)(end - bytes) : room;
-
-		memcpy(scan->line + scan->length, bytes, taken);
-		scan->length += taken;
-		bytes += taken + !!end;
-		size -= taken + !!end;
-		if (end) {
-			end_line(scan);
-		} else if (scan->length == LINE_SIZE) {
-			take_line(scan, LINE_SIZE - MARGIN);
-			scan->start = MARGIN;
-			scan->length = 2 * scan->start;
-			memcpy(scan->line, scan->line + LINE_SIZE - scan->length, scan->length);
-		}
-	}
+	mori_log_lines_feed(scan->lines, bytes, size);
 }
 
 /* A journal can be printed newest first, and then a line further down ends nothing. */
@@ -226,6 +271,8 @@ static void describe_event(const struct mori_log_scan *scan, struct event *event
 	mori_fact_set_text(out, "id", event->pattern->id);
 	mori_fact_set_text(out, "device", event->device->name[0] ? event->device->name : NULL);
 	mori_fact_set_int(out, "count", event->count);
+	if (event->errors)
+		mori_fact_set_int(out, "errors", event->errors);
 	mori_fact_set_text(out, "line", mori_trim(event->line + (text - event->line)));
 	mori_fact_set_bool(out, "our_driver", event->our_driver);
 	mori_fact_set_bool(out, "recovered",
@@ -246,15 +293,18 @@ static void describe_event(const struct mori_log_scan *scan, struct event *event
 void mori_log_scan_finish(struct mori_log_scan *scan, double uptime, json_t *log)
 {
 	json_t *events = mori_fact(log, "events");
+	long before = mori_fact_int(log, "lines", 0);
 
-	end_line(scan);
+	mori_fact_set_int(log, "lines", before + mori_log_lines_finish(scan->lines));
 	if (!events)
 		events = mori_fact_add_array(log, "events");
-	mori_fact_set_int(log, "lines", mori_fact_int(log, "lines", 0) + scan->lines);
 	for (size_t i = 0; i < scan->event_count; i++) {
-		describe_event(scan, scan->events[i], uptime, mori_fact_append_object(events));
+		if (scan->events[i]->count)
+			describe_event(scan, scan->events[i], uptime,
+				       mori_fact_append_object(events));
 		free(scan->events[i]);
 	}
+	mori_job_events_finish(scan->job_events, events);
 	for (size_t i = 0; i < SLOTS; i++)
 		free(scan->slots[i]);
 	mori_log_matcher_free(scan->matcher);

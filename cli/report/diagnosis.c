@@ -31,7 +31,9 @@ static json_t *index_failures(const struct mori_report *report)
 	for (int i = 0; i < report->findings.count; i++) {
 		const struct mori_finding *finding = &report->findings.items[i];
 
-		if (finding->status != MORI_FAIL || !finding->node || !finding->device)
+		/* A job's log names another host's NICs, or ones that work again. */
+		if (finding->status != MORI_FAIL || !finding->node || !finding->device ||
+		    !strcmp(finding->rule->id, "runtime.log"))
 			continue;
 		if (!json_object_get(failures, finding->node))
 			mori_fact_add_object(failures, finding->node);

@@ -1,13 +1,19 @@
 /* The events of the kernel log, or of the logs given in its place. */
+#include "cli/rules/log.h"
+
+#include <math.h>
 #include <stdlib.h>
 
 #include "cli/node/log_patterns.h"
 #include "cli/rules/devices.h"
+#include "cli/rules/job_causes.h"
 
 #define MINUTE 60L
 #define HOUR (60 * MINUTE)
 #define DAY (24 * HOUR)
 #define REPEATS 3
+/* Sound memory corrects an error now and then. */
+#define MANY_ERRORS 1000
 /* Links go down and up while a node configures them. */
 #define SETTLING_TIME (10 * MINUTE)
 
@@ -17,7 +23,7 @@ static bool same_slot(const char *a, const char *b)
 	return strchr(a, '.') && !strncmp(a, b, strcspn(a, ".") + 1);
 }
 
-static json_t *find_nic(const json_t *node, const char *device)
+json_t *mori_log_find_nic(const json_t *node, const char *device)
 {
 	static const char *const keys[] = { "name", "pci" };
 	json_t *nics = mori_fact(node, "nics");
@@ -46,7 +52,7 @@ static bool may_concern_jobs(const struct mori_case *c)
 static enum mori_status locate(struct mori_case *c, const json_t *event, const char **remark)
 {
 	const char *device = mori_fact_text(event, "device", NULL);
-	json_t *nic = device ? find_nic(c->node, device) : NULL;
+	json_t *nic = device ? mori_log_find_nic(c->node, device) : NULL;
 	json_t *gpu = mori_fact_find(mori_fact(c->node, "gpus"), "pci", device);
 
 	c->device = nic ? mori_fact_text(nic, "name", device) : device;
@@ -66,6 +72,63 @@ static enum mori_status locate(struct mori_case *c, const json_t *event, const c
 	return mori_fact_true(event, "our_driver") ? MORI_FAIL : MORI_WARN;
 }
 
+/* A hung NIC can leave its port looking active, but then its lines keep coming. */
+static bool port_works(const struct mori_case *c, const json_t *event)
+{
+	return mori_fact_is(c->nic, "state", "ACTIVE") &&
+	       (mori_fact_int(event, "count", 0) < REPEATS ||
+		mori_fact_int(event, "age", 0) > SETTLING_TIME);
+}
+
+static bool kfd_has_every_gpu(const struct mori_case *c)
+{
+	mori_each_amd_gpu(gpu, c)
+	{
+		if (mori_fact_int(gpu, "partitions", 0) < 1)
+			return false;
+	}
+	return mori_has_amd_gpu(c);
+}
+
+/* What shows that the fault is over, or NULL. A given log may be another machine's. */
+static const char *why_over(const struct mori_case *c, const json_t *event, unsigned int flags,
+			    bool own_log)
+{
+	if (mori_fact_true(event, "recovered"))
+		return "; it has recovered";
+	if (own_log && flags & MORI_LINE_UNLESS_ACTIVE && port_works(c, event))
+		return "; its port is active now";
+	if (own_log && flags & MORI_LINE_UNLESS_IN_KFD && kfd_has_every_gpu(c))
+		return "; KFD has every GPU that jobs use";
+	return NULL;
+}
+
+static bool port_is_slow(const struct mori_case *c)
+{
+	mori_each_fabric_nic(nic, c->node)
+		if (mori_fact_real(nic, "gbps", 0) > mori_fact_real(c->nic, "gbps", INFINITY))
+			return true;
+	return c->nic && !mori_fact_is(c->nic, "state", "ACTIVE");
+}
+
+/* Whether healthy nodes log as much. */
+static bool is_normal(const struct mori_case *c, const json_t *event, unsigned int flags,
+		      bool own_log)
+{
+	return (flags & MORI_LINE_ON_BARE_METAL &&
+		mori_fact_true(c->node, "host.virtual_machine") &&
+		mori_has_hardware_nic(c->node)) ||
+	       (flags & MORI_LINE_IF_PORT_SLOW && !port_is_slow(c)) ||
+	       (flags & MORI_LINE_IF_MANY && mori_fact_int(event, "errors", 0) < MANY_ERRORS) ||
+	       (flags & MORI_LINE_NOT_AT_BOOT && own_log &&
+		mori_fact_int(event, "uptime", LONG_MAX) < SETTLING_TIME);
+}
+
+static enum mori_status lower(enum mori_status status)
+{
+	return status == MORI_FAIL ? MORI_WARN : MORI_INFO;
+}
+
 static enum mori_status weigh(const struct mori_case *c, const json_t *event,
 			      const struct mori_log_pattern *pattern, const char **remark)
 {
@@ -74,26 +137,23 @@ static enum mori_status weigh(const struct mori_case *c, const json_t *event,
 								     : MORI_INFO;
 	/* Whoever gives a log is asking about what it holds, however old. */
 	bool own_log = !mori_fact_true(c->node, "log.given");
+	const char *over = why_over(c, event, pattern->flags, own_log);
 
-	if (mori_fact_true(event, "recovered") || mori_fact_true(event, "rebooted")) {
-		*remark = mori_fact_true(event, "recovered") ? "; it has recovered"
-							     : "; the node has rebooted since";
+	if (mori_fact_true(event, "rebooted")) {
+		*remark = "; the node has rebooted since";
 		return MORI_INFO;
 	}
-	if (pattern->flags & MORI_LINE_UNLESS_ACTIVE && own_log &&
-	    mori_fact_is(c->nic, "state", "ACTIVE")) {
-		*remark = "; its port is active now";
+	*remark = over ? over : "";
+	if ((over && !(pattern->flags & MORI_LINE_WARNS_WHEN_OVER)) ||
+	    is_normal(c, event, pattern->flags, own_log))
 		return MORI_INFO;
-	}
-	if (pattern->flags & MORI_LINE_ON_BARE_METAL &&
-	    mori_fact_true(c->node, "host.virtual_machine") && mori_has_hardware_nic(c->node))
-		return MORI_INFO;
-	if (pattern->flags & MORI_LINE_IF_REPEATED &&
-	    (mori_fact_int(event, "count", 0) < REPEATS ||
-	     (own_log && mori_fact_int(event, "uptime", LONG_MAX) < SETTLING_TIME)))
-		return MORI_INFO;
-	if (own_log && !(pattern->flags & MORI_LINE_LASTS) && mori_fact_int(event, "age", 0) > DAY)
-		return status == MORI_FAIL ? MORI_WARN : MORI_INFO;
+	if (over || (own_log && pattern->flags & MORI_LINE_ONE_JOB))
+		status = MIN(status, MORI_WARN);
+	if (pattern->flags & MORI_LINE_IF_REPEATED && mori_fact_int(event, "count", 0) < REPEATS)
+		status = lower(status);
+	if (own_log && (over || !(pattern->flags & MORI_LINE_LASTS)) &&
+	    mori_fact_int(event, "age", 0) > DAY)
+		status = lower(status);
 	return status;
 }
 
@@ -116,6 +176,8 @@ static void add_count_and_age(struct mori_text *text, const json_t *event)
 						 { "uptime", " after boot" } };
 	long count = mori_fact_int(event, "count", 1);
 
+	if (mori_fact_int(event, "errors", 0) > count)
+		mori_text_add(text, "%ld errors, logged ", mori_fact_int(event, "errors", 0));
 	mori_text_add(text, count == 1 ? "once" : "%ld times", count);
 	for (size_t i = 0; i < ARRAY_SIZE(clocks); i++) {
 		if (!mori_fact(event, clocks[i][0]))
@@ -162,10 +224,28 @@ static void log_is_clean(struct mori_case *c)
 		mori_pass(c, "the log has no such fault");
 }
 
-static void application_log_is_clean(struct mori_case *c)
+long mori_log_pcie_errors(const json_t *node, const char *address, long *uncorrected)
 {
-	if (mori_fact_true(c->node, "log.given"))
-		log_is_clean(c);
+	long corrected = 0;
+
+	*uncorrected = 0;
+	mori_each(event, mori_fact(node, "log.events")) {
+		const struct mori_log_pattern *pattern =
+			mori_fact_is(event, "device", address)
+				? mori_log_pattern_named(mori_fact_text(event, "id", NULL))
+				: NULL;
+		long count = MAX(MIN(mori_fact_int(event, "count", 0), INT_MAX), 0);
+
+		if (!pattern || !(pattern->flags & MORI_LINE_FIRMWARE_FIRST) ||
+		    mori_fact_true(event, "rebooted"))
+			continue;
+		/* The firmware's record and the kernel's lines are of the same errors. */
+		if (pattern->flags & MORI_LINE_UNCORRECTABLE && !mori_fact_true(event, "recovered"))
+			*uncorrected += count;
+		else
+			corrected = MAX(corrected, count);
+	}
+	return MAX(corrected, *uncorrected);
 }
 
 static void log_was_read(struct mori_case *c)
@@ -182,7 +262,8 @@ static void log_was_read(struct mori_case *c)
 	else
 		mori_pass(c, "read %ld line%s of %s", lines, lines == 1 ? "" : "s", source);
 	mori_each(event, mori_fact(c->node, "log.events"))
-		if (!mori_log_pattern_named(mori_fact_text(event, "id", NULL)))
+		if (!mori_log_pattern_named(mori_fact_text(event, "id", NULL)) &&
+		    !mori_job_knows_event(event))
 			mori_unknown(c, "only a newer mori can judge \"%s\"",
 				     mori_fact_text(event, "line", ""));
 }
@@ -197,7 +278,7 @@ static const struct mori_rule rules[] = {
 	{ "kernel.iommu", MORI_PER_NODE, log_is_clean, "a transfer that the IOMMU refuses is lost",
 	  READ_IT, "kernel.pcie" },
 	{ "kernel.heat", MORI_PER_NODE, log_is_clean,
-	  "a NIC that is hot or short of power slows down, then stops", READ_IT },
+	  "a NIC or a GPU that is hot or short of power slows down, then stops", READ_IT },
 	{ "kernel.nic_firmware", MORI_PER_NODE, log_is_clean,
 	  "when a NIC's firmware hangs or restarts, every connection through it is lost", READ_IT,
 	  "kernel.pcie,kernel.heat" },
@@ -212,8 +293,9 @@ static const struct mori_rule rules[] = {
 	  "kernel.pcie" },
 	{ "kernel.gpu_jobs", MORI_PER_NODE, log_is_clean,
 	  "these point at a job and not at the hardware", READ_IT },
-	{ "runtime.log", MORI_PER_NODE, application_log_is_clean,
-	  "with --log: the errors of libibverbs and MORI each have a few known causes", READ_IT },
+	{ "kernel.host", MORI_PER_NODE, log_is_clean,
+	  "bad memory, a stuck CPU or a killed process stops a rank, and the others then time out",
+	  READ_IT },
 	{ 0 },
 };
 

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "cli/rules/devices.h"
+#include "cli/rules/log.h"
 
 /* A healthy link corrects a handful of errors while it trains. */
 #define MANY_CORRECTED 100
@@ -157,6 +158,7 @@ static void judge_errors(struct mori_case *c, const json_t *device MORI_UNUSED,
 		long fatal = mori_fact_int(errors, "fatal", 0);
 		long nonfatal = mori_fact_int(errors, "nonfatal", 0);
 		long corrected = mori_fact_int(errors, "correctable", 0);
+		long lost, logged = mori_log_pcie_errors(c->node, path->addresses[i], &lost);
 
 		c->device = i ? path->addresses[i] : own;
 		if (fatal || nonfatal || corrected >= MANY_CORRECTED)
@@ -165,6 +167,12 @@ static void judge_errors(struct mori_case *c, const json_t *device MORI_UNUSED,
 				"%s had %ld fatal, %ld non-fatal and %ld corrected PCIe errors since "
 				"boot",
 				i ? "this bridge" : "it", fatal, nonfatal, corrected);
+		else if (logged > corrected || lost)
+			mori_find(
+				c, lost || logged >= MANY_CORRECTED ? MORI_WARN : MORI_INFO,
+				"the firmware logged %ld PCIe errors of %s that the kernel did not "
+				"count, %ld of them uncorrected",
+				logged, i ? "this bridge" : "it", lost);
 		else if (!i && json_object_size(errors))
 			mori_pass(c, "the %s had no PCIe errors of note since boot",
 				  mori_case_noun(c));

@@ -1,4 +1,6 @@
-/* A line for every log pattern, as its driver or library words it. */
+/* A line for every pattern of the kernel's log, as its driver words it. */
+#include <stdlib.h>
+
 #include "cli/node/log_match.h"
 #include "cli/node/log_scan.h"
 #include "cli/rules/rules.h"
@@ -21,7 +23,7 @@ static const char *const samples[][2] = {
 	  MLX5 "Health issue observed, firmware internal error, severity(3) ERROR:" },
 	{ "mlx5-severe",
 	  MLX5 "print_health_info:1:(pid 0): synd 0x8: unrecoverable hardware error" },
-	{ "mlx5-health", MLX5 "Health issue observed, High temperature, severity(4) WARNING:" },
+	{ "mlx5-health", MLX5 "Health issue observed, unrecognized error, severity(4) WARNING:" },
 	{ "mlx5-fatal", MLX5 "Fatal error 1 detected" },
 	{ "mlx5-command", MLX5 "QUERY_CQ(0x402) timeout. Will cause a leak of a command resource" },
 	{ "mlx5-start", MLX5 "Firmware over 120000 MS in pre-initializing state, aborting" },
@@ -34,7 +36,7 @@ static const char *const samples[][2] = {
 	{ "mlx5-cqe", MLX5 "Error cqe on cqn 0x10, ci 0x2, qn 0x3, opcode 0xd, syndrome 0x4" },
 	{ "mlx5-create", "infiniband mlx5_0: create mkey failed" },
 	{ "mlx5-power", MLX5 "Detected insufficient power on the PCIe slot (27W)." },
-	{ "mlx5-module", MLX5 "Port module event[error]: module 0, Cable error, High Temperature" },
+	{ "mlx5-module", MLX5 "Port module event[error]: module 0, Cable error, Bus stuck" },
 	{ "bnxt-stall",
 	  BNXT "QPLIB: check: FW STALL Detected. cmdq[0xe]=0x3 waited (102 > 100) msec" },
 	{ "bnxt-slow", BNXT "rcfw timedout: cookie = 0x4, free_slots = 8" },
@@ -115,23 +117,65 @@ static const char *const samples[][2] = {
 	{ "firmware-earlier", "[Hardware Error]: event severity: fatal" },
 	{ "firmware-recoverable", "{1}[Hardware Error]: event severity: recoverable" },
 	{ "firmware-report", "Hardware error from APEI Generic Hardware Error Source: 512" },
-	{ "verbs-abi", "libibverbs: Warning: Driver ionic does not support the kernel ABI of 4" },
-	{ "verbs-provider", "libibverbs: Warning: couldn't load driver 'libionic-rdmav34.so'" },
-	{ "verbs-memlock", "libibverbs: Warning: RLIMIT_MEMLOCK is 32768 bytes." },
-	{ "job-retries", "ionic_comp_msn:1234: cqe with error 12 for 0x7 (msn)" },
-	{ "job-region-memory", "RegisterRdmaMemoryRegion failed! size:9, accessFlag:15, errno:12" },
-	{ "job-region", "RegisterRdmaMemoryRegion failed! size:9, accessFlag:15, errno:22" },
-	{ "job-queue-full", "SQ full (batch): ep=0 depth=4351 requested=1 max=4351" },
-	{ "job-notify", "ibv_post_send (notify) failed with 12" },
-	{ "job-heap", "Out of static heap memory! Requested: 1024" },
+	{ "mlx5-recovered", MLX5 "firmware version: 28.40.1000" },
+	{ "mlx5-module-hot",
+	  MLX5 "Port module event[error]: module 0, Cable error, High Temperature" },
+	{ "mlx5-module-power", MLX5 "Port module event[error]: module 0, Power budget exceeded" },
+	{ "bnxt-loaded", "bnxt_re: Broadcom NetXtreme-C/E RoCE Driver" },
+	{ "bnxt-slow", BNXT "Non-Blocking QPLIB: cmdq[0x4]=0x3 waited (2000) msec bit 1" },
+	{ "bnxt-pin", "infiniband bnxt_re0: bnxt_re_reg_user_mr: ib_umem_get failed! rc = -14" },
+	{ "bnxt-dead", BNXT "Firmware reset aborted" },
+	{ "ionic-restarted", IONIC "FW Up: LIFs restarted" },
+	{ "gpu-loaded", "[drm] amdgpu kernel modesetting enabled." },
+	{ "gpu-queue-reset", GPU "queue id 0x1 at pasid 0x8004 is reset" },
+	{ "gpu-smu-hung", GPU "SMU is in hanged state, failed to send smu message!" },
+	{ "gpu-smu", GPU "SMU: I'm not done with your previous command: SMN_C2PMSG_66:0x9" },
+	{ "gpu-overheated", GPU "ERROR: GPU HW Critical Temperature Fault(aka CTF) detected!" },
+	{ "gpu-power-cap", GPU "WARN: GPU is throttled, expect performance decrease. PPT." },
+	{ "gpu-throttled",
+	  GPU "WARN: GPU is throttled, expect performance decrease. PPT and HBM." },
+	{ "gpu-poison", GPU "GPU reset for umc RAS poison consumption is issued!" },
+	{ "gpu-deferred",
+	  GPU "socket: 0, die: 1, 2 new deferred hardware errors detected in umc block" },
+	{ "gpu-pages-allowed", GPU "But GPU can be operated due to bad_page_threshold = -1." },
+	{ "gpu-pages-near", GPU "RAS records:240 exceeds 90% of threshold:256" },
+	{ "xid-lost", "NVRM: GPU " AT ": GPU has fallen off the bus." },
+	{ "xid-reset", "NVRM: Xid (PCI:0000:41:00): 48, pid=7, An uncorrectable double bit error" },
+	{ "xid-job", "NVRM: Xid (PCI:0000:41:00): 13, pid=7, Graphics Exception" },
+	{ "xid-cleanup", "NVRM: Xid (PCI:0000:41:00): 45, pid=7, Ch 00000010" },
+	{ "xid", "NVRM: Xid (PCI:0000:41:00): 94, pid=7, Contained: SM (0x1)" },
+	{ "pcie-nonfatal",
+	  PORT "PCIe Bus Error: severity=Uncorrected (Non-Fatal), type=Transaction" },
+	{ "aer-corrected", PORT "AER: aer_status: 0x00000040, aer_mask: 0x00000000" },
+	{ "aer-fatal", PORT "AER: aer_uncor_severity: 0x00462030" },
+	{ "aer-nonfatal", PORT "aer_status: 0x00004010, aer_mask: 0x00000010\n" PORT
+			       "aer_uncor_severity: 0x00462030" },
+	{ "aer-record", "{1}[Hardware Error]:   device_id: " AT },
+	{ "pcie-no-handler", PORT "AER: can't recover (no error_detected callback)" },
+	{ "pcie-unrecovered", PORT "AER: device recovery failed" },
+	{ "host-page-retired",
+	  "Memory failure: 0x1f: recovery action for free buddy page: Recovered" },
+	{ "host-uncorrected", "[Hardware Error]: Uncorrected, software containable error." },
+	{ "host-latent", "[Hardware Error]: Deferred error, no action required." },
+	{ "host-corrected", "[Hardware Error]: Corrected error, no action required." },
+	{ "host-panic", "Kernel panic - not syncing: Fatal machine check" },
+	{ "host-lockup", "NMI watchdog: Watchdog detected hard LOCKUP on cpu 3" },
+	{ "host-job-memory", "Memory cgroup out of memory: Killed process 7 (python)" },
+	{ "host-memory", "Out of memory (oom_kill_allocating_task): Killed process 7 (python)" },
 };
 
-static struct mori_log_match match(const char *line)
+/* Of several lines, the last one's. */
+static struct mori_log_match match(const char *lines)
 {
 	struct mori_log_matcher *matcher = mori_log_matcher_new();
 	struct mori_log_match found = { 0 };
+	char *copy = mori_format("%s", lines), *rest = copy;
 
-	mori_log_match(matcher, line, 0, strlen(line), &found);
+	for (char *line; (line = strsep(&rest, "\n"));)
+		mori_log_match(matcher,
+			       &(struct mori_haystack){ line, strlen(line), 0, strlen(line) },
+			       &found);
+	free(copy);
 	mori_log_matcher_free(matcher);
 	return found;
 }
@@ -155,8 +199,14 @@ TEST(each_pattern_has_a_line_a_rule_and_a_remedy)
 			sampled |= !strcmp(samples[i][0], pattern->id);
 		if (!sampled || mori_log_pattern_named(pattern->id) != pattern)
 			fail_msg("%s has no line, or is listed twice", pattern->id);
-		for (const char *text = pattern->text; text; text = strchr(text + 1, '|'))
-			assert_true(strcspn(text + (*text == '|'), "*|") >= 4);
+		for (const char *id = pattern->cancels; id && *id; id += strspn(id, ", ")) {
+			char *name = mori_format("%.*s", (int)strcspn(id, ","), id);
+
+			if (!mori_log_pattern_named(name))
+				fail_msg("%s cancels %s, which is no pattern", pattern->id, name);
+			id += strlen(name);
+			free(name);
+		}
 		if (pattern->level == MORI_LINE_IGNORED)
 			continue;
 		assert_null(mori_pattern_without_rule(pattern->rule));
@@ -186,14 +236,14 @@ TEST(lines_that_only_look_alike_do_not_match)
 	};
 
 	for (size_t i = 0; i < ARRAY_SIZE(lines); i++)
-		assert_null(match(lines[i]).pattern);
+		assert_null(match(lines[i]).at);
 }
 
 TEST(a_time_of_day_is_not_an_address)
 {
 	static const char *const lines[][2] = {
-		{ "2026-03-01 10:41:00.1 SQ full", "" },
-		{ "[10:41:00.123] SQ full", "" },
+		{ "2026-03-01 10:41:00.1 GPU reset begin!", "" },
+		{ "[10:41:00.123] GPU reset begin!", "" },
 		{ "Mar  1 10:41:00.1 amdgpu 10000:e1:00.7: GPU reset begin!", "10000:e1:00.7" },
 		{ "infiniband roce_rail-1: Failed to modify HW QP", "roce_rail-1" },
 	};
@@ -223,10 +273,11 @@ TEST(how_a_log_is_cut_into_reads_does_not_matter)
 	json_t *whole, *bytewise;
 
 	for (size_t i = 0; i < ARRAY_SIZE(samples); i++)
-		mori_text_add(&text, "[%5zu.000000] %*s%s\n", i, (int)(i * i), "", samples[i][1]);
+		mori_text_add(&text, "[%5zu.000000] %*s%s\n", i, (int)(i * i / 2), "",
+			      samples[i][1]);
 	whole = scan_in_pieces(&text, text.length);
 	bytewise = scan_in_pieces(&text, 1);
-	assert_int_equal(mori_fact_int(whole, "lines", 0), ARRAY_SIZE(samples));
+	assert_int_equal(mori_fact_int(whole, "lines", 0), ARRAY_SIZE(samples) + 1);
 	assert_true(json_equal(whole, bytewise));
 	json_decref(whole);
 	json_decref(bytewise);

@@ -1,6 +1,8 @@
-/* A log gives the same events whether it is read whole or arrives in pieces. */
+/* A log gives the same events whether it is read whole or arrives in pieces, and any can be judged.
+ */
 #include "cli/node/log.h"
 #include "cli/node/log_scan.h"
+#include "cli/rules/rules.h"
 #include "tests/fuzz/fuzz.h"
 
 #define PIECE 37
@@ -11,6 +13,21 @@ static json_t *ageless_events(json_t *log)
 	mori_each(event, mori_fact(log, "events"))
 		json_object_del(event, "age");
 	return mori_fact(log, "events");
+}
+
+static void judge(json_t *log)
+{
+	struct mori_run run = { json_pack("{s[{sssO}]}", "nodes", "name", "node1", "log", log) };
+	struct mori_findings all =
+		mori_judge(&run, &(struct mori_rule_filter){ .only = "kernel,runtime.log" });
+
+	for (int i = 0; i < all.count; i++) {
+		fuzz_require_printable(all.items[i].message);
+		REQUIRE(all.items[i].status < MORI_WARN || all.items[i].fix);
+		GOAL(strstr(all.items[i].message, "only follow from it"));
+	}
+	mori_findings_free(&all);
+	json_decref(run.facts);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
@@ -28,7 +45,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		REQUIRE(json_equal(ageless_events(whole), ageless_events(pieced)));
 	GOAL(json_array_size(mori_fact(whole, "events")) > 2);
 	mori_each(event, mori_fact(whole, "events"))
-		fuzz_require_printable(mori_fact_text(event, "line", "\033"));
+		fuzz_require_printable(mori_fact_text(event, "line", ""));
+	if (whole)
+		judge(whole);
 	json_decref(whole);
 	json_decref(pieced);
 	return 0;

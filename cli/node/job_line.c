@@ -1,0 +1,305 @@
+#include "cli/node/job_line.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <limits.h>
+#include <stdlib.h>
+
+#include "cli/text.h"
+
+#define MAX_ERRNO 133
+/* NVSHMEM's own code for an internal error, where it otherwise prints an errno. */
+#define NVSHMEM_INTERNAL 7
+
+enum field {
+	NIC,
+	NIC_PREFIX,
+	PEER,
+	HOST,
+	GID,
+	PEER_GID,
+	SIZE,
+	MESSAGE,
+	LIBRARY, /* plus its row */
+};
+
+/* In the search for an errno, its text has the errno for a number. */
+enum {
+	ERRNO_NUMBER = MAX_ERRNO + 1,
+	RETRIED,
+};
+
+struct mori_job_reader {
+	struct mori_needles *errnos, *fields;
+};
+
+/* What stands before each field, or for a prefix, at its start. */
+static const char *const leads[] = {
+	[NIC] = " hca |dev=|on dev |local_nic: |for context |event on |/infiniband/|"
+		"/infiniband_verbs/|device |Device |device '|device: |devices '|_device(|NET/IB : |"
+		", through |mori: error: |found on |failed on |exceeded on |QP on ",
+	[NIC_PREFIX] = "mlx5_|mlx4_|bnxt_re|ionic_|rocep",
+	[PEER] = "from peer |peer_nic: |remote=|onnect to |, dest_addr=|connect()|remote peer |"
+		 "by peer | peer=|recv from |Read error |] connect |did not answer at |"
+		 ": lost rank * on ",
+	[HOST] = ", ip=",
+	[GID] = "localGid |local GID ",
+	[PEER_GID] = "remoteGids|remoteGid |remote GID |dgid=",
+	[SIZE] = " size:|length=|cannot register ",
+	[MESSAGE] = "NCCL WARN |UCX  ERROR |UCX  WARN  |libibverbs: |mori: error: |mori: warn: ",
+};
+
+struct reading {
+	struct mori_job_line *event;
+	const char *line;
+	bool settled; /* by the better evidence: an errno's text, or a word that leads to the NIC */
+};
+
+struct mori_job_reader *mori_job_reader_new(void)
+{
+	static const int errnos[] = {
+		EPERM,	      ENOENT,	   EIO,		  EBADF,	   EAGAIN,
+		ENOMEM,	      EACCES,	   EFAULT,	  EBUSY,	   ENODEV,
+		EINVAL,	      ENOSPC,	   ENOSYS,	  ENODATA,	   EOPNOTSUPP,
+		EREMOTEIO,    ENETUNREACH, ETIMEDOUT,	  ECONNABORTED,	   ECONNREFUSED,
+		EHOSTUNREACH, ECONNRESET,  EADDRNOTAVAIL, EPROTONOSUPPORT,
+	};
+	struct mori_job_reader *reader = mori_alloc(1, sizeof(*reader));
+
+	*reader = (struct mori_job_reader){ mori_needles_new(6), mori_needles_new(4) };
+	for (size_t i = 0; i < ARRAY_SIZE(errnos); i++)
+		mori_needles_add(reader->errnos, strerror(errnos[i]), errnos[i]);
+	mori_needles_add(reader->errnos,
+			 "errno:|errno=|errno |with error=|: err=|failed with |non-zero status: ",
+			 ERRNO_NUMBER);
+	mori_needles_add(
+		reader->errnos,
+		"NCCL INFO|UCX  DEBUG|UCX  DIAG|UCX  TRACE|UCX  INFO|, retrying|willRetry=1",
+		RETRIED);
+	for (size_t i = 0; i < ARRAY_SIZE(leads); i++)
+		mori_needles_add(reader->fields, leads[i], i);
+	for (int i = 0; mori_job_libraries[i].name; i++)
+		mori_needles_add(reader->fields, mori_job_libraries[i].marks, LIBRARY + i);
+	return reader;
+}
+
+void mori_job_reader_free(struct mori_job_reader *reader)
+{
+	mori_needles_free(reader->errnos);
+	mori_needles_free(reader->fields);
+	free(reader);
+}
+
+static bool is_word_byte(char byte)
+{
+	return isalnum((unsigned char)byte) || byte == '_' || byte == '-';
+}
+
+/* The length of the word at @text, which may also have the bytes of @more. */
+static size_t measure(const char *text, const char *more)
+{
+	size_t length = 0;
+
+	while (length < MORI_JOB_NAME_SIZE - 1 &&
+	       (is_word_byte(text[length]) || (text[length] && strchr(more, text[length]))))
+		length++;
+	return length;
+}
+
+static void copy(char *out, const char *text, size_t length)
+{
+	*(char *)mempcpy(out, text, length) = '\0';
+}
+
+/* RDMA devices have all kinds of names, but they start with a letter and end with a number. */
+static bool read_nic(const char *text, size_t prefix, char *nic)
+{
+	size_t length = measure(text, "");
+
+	while (length && !isdigit((unsigned char)text[length - 1]))
+		length--;
+	if (length <= MAX(prefix, 2) || !islower((unsigned char)*text) || text[length] == '_')
+		return false;
+	copy(nic, text, length);
+	return true;
+}
+
+/* An address or a host's name, without the port. Mooncake adds "@" and the peer's NIC. */
+static bool read_peer(const char *text, char *peer)
+{
+	size_t length = measure(text += strspn(text, " [("), ".:%@");
+	char *colon, *at;
+
+	copy(peer, text, length);
+	colon = strchr(peer, ':');
+	at = strchrnul(peer, '@');
+	if (colon && colon < at && colon == strrchr(peer, ':'))
+		memmove(colon, at, strlen(at) + 1);
+	if (!mori_starts_with(peer, "0x") && (strpbrk(peer, "0123456789") || text[length] != ' '))
+		return *peer;
+	*peer = '\0';
+	return false;
+}
+
+static bool read_gid(const char *text, char *gid)
+{
+	size_t length = measure(text, ".:");
+
+	if (memchr(text, ':', length))
+		copy(gid, text, length);
+	return *gid;
+}
+
+static bool on_field(void *context, int field, const char *start, const char *end)
+{
+	struct reading *reading = context;
+	struct mori_job_line *event = reading->event;
+
+	switch (field) {
+	case NIC:
+		if (!reading->settled)
+			reading->settled = read_nic(end, 0, event->nic);
+		return !reading->settled;
+	case NIC_PREFIX:
+		if (!*event->nic && (start == reading->line || !is_word_byte(start[-1])))
+			read_nic(start, end - start, event->nic);
+		return !*event->nic;
+	case PEER:
+		return !*event->peer && !read_peer(end, event->peer);
+	case HOST:
+		copy(event->host, end, measure(end, ".:"));
+		return false;
+	case GID:
+	case PEER_GID:
+		return !read_gid(end, field == GID ? event->gid : event->peer_gid);
+	case SIZE:
+		event->size = MAX(strtol(end, NULL, 10), event->size);
+		return false;
+	case MESSAGE:
+		if (start <= event->at)
+			event->message = end;
+		return false;
+	default:
+		if (!event->library || &mori_job_libraries[field - LIBRARY] < event->library)
+			event->library = &mori_job_libraries[field - LIBRARY];
+		return false;
+	}
+}
+
+static bool on_errno(void *context, int number, const char *start, const char *end)
+{
+	struct reading *reading = context;
+	struct mori_job_line *event = reading->event;
+
+	if (number == RETRIED) {
+		event->retried = true;
+	} else if (number == ERRNO_NUMBER) {
+		long code = strtol(end, NULL, 10);
+
+		if (!reading->settled && code > 0 && code <= MAX_ERRNO && code != NVSHMEM_INTERNAL)
+			event->code = (int)code;
+	} else if (!reading->settled) {
+		/* What stands before the wording may be of another error. */
+		if (start < event->at)
+			return true;
+		event->code = number;
+		reading->settled = true;
+	}
+	return false;
+}
+
+static const char *skip_digits(const char *text)
+{
+	while (isdigit((unsigned char)*text))
+		text++;
+	return text;
+}
+
+/* NCCL's "host:pid:thread [gpu]", or UCX's "[host:pid :thread]". Times look much like them. */
+static void read_host(const char *line, const char *until, char *host)
+{
+	for (const char *colon = line; (colon = memchr(colon, ':', until - colon)); colon++) {
+		const char *start = colon, *at = skip_digits(colon + 1);
+		bool has_letter = false;
+
+		if (at == colon + 1 || *(at += strspn(at, " ")) != ':')
+			continue;
+		at += 1 + measure(at + 1, "");
+		while (start > line && colon - start < MORI_JOB_NAME_SIZE - 1 &&
+		       (is_word_byte(start[-1]) || start[-1] == '.')) {
+			start--;
+			has_letter |= isalpha((unsigned char)*start) && *start != 'T';
+		}
+		if (has_letter &&
+		    ((mori_starts_with(at, " [") && isdigit((unsigned char)at[2])) ||
+		     ((*at == ']' || *at == ':') && start > line && start[-1] == '['))) {
+			copy(host, start, colon - start);
+			return;
+		}
+	}
+}
+
+static void read_call(struct mori_job_line *event)
+{
+	static const char *const families[] = { "ibv_", "mlx5dv_", "bnxt_re_dv_" };
+	const char *call = event->wording->call;
+
+	for (size_t i = 0; !call && i < ARRAY_SIZE(families); i++)
+		call = memmem(event->at, event->end - event->at, families[i], strlen(families[i]));
+	if (call)
+		copy(event->name, call, measure(call, ""));
+}
+
+/* From "Driver ionic does", "driver 'libionic-rdmav34.so'" or "driver '/usr/lib/libionic'". */
+static void read_provider(struct mori_job_line *event)
+{
+	const char *text = event->at + strcspn(event->wording->text, "*|");
+	size_t length;
+
+	for (const char *at = text; *at && *at != '\'' && *at != ' '; at++)
+		if (*at == '/')
+			text = at + 1;
+	text += mori_starts_with(text, "lib") ? strlen("lib") : 0;
+	length = measure(text, "");
+	copy(event->name, text, MIN(length, strcspn(text, "-")));
+}
+
+static void search(struct mori_needles *needles, const struct mori_haystack *line,
+		   mori_needle_found *found, struct mori_job_line *event)
+{
+	struct mori_haystack whole = { line->text, line->length, 0, line->length };
+
+	mori_needles_search(needles, &whole, found, &(struct reading){ event, line->text });
+}
+
+void mori_job_read_what(struct mori_job_reader *reader, const struct mori_haystack *line,
+			struct mori_job_line *event)
+{
+	enum mori_job_detail detail = event->wording->detail;
+
+	event->name[0] = '\0';
+	event->retried = false;
+	event->code = detail == MORI_JOB_CODE ? event->wording->code : MORI_JOB_NO_CODE;
+	if (detail == MORI_JOB_NUMBER)
+		event->code = (int)MIN(strtol(event->end, NULL, 10), UCHAR_MAX);
+	if (detail == MORI_JOB_ERRNO || detail == MORI_JOB_CALL)
+		search(reader->errnos, line, on_errno, event);
+	if (detail == MORI_JOB_CALL)
+		read_call(event);
+	if (detail == MORI_JOB_NAME)
+		read_provider(event);
+}
+
+void mori_job_read_where(struct mori_job_reader *reader, const struct mori_haystack *line,
+			 struct mori_job_line *event)
+{
+	event->host[0] = event->nic[0] = event->peer[0] = event->gid[0] = event->peer_gid[0] = '\0';
+	event->library = NULL;
+	event->size = 0;
+	event->message = event->at;
+	while (event->message > line->text && is_word_byte(event->message[-1]) &&
+	       is_word_byte(*event->at) && event->at - event->message < MORI_JOB_NAME_SIZE)
+		event->message--;
+	search(reader->fields, line, on_field, event);
+	read_host(line->text, event->at, event->host);
+}

@@ -1,0 +1,31 @@
+/* Searching a line for hundreds of texts at once, in time linear in the line. */
+#ifndef MORI_NODE_NEEDLES_H
+#define MORI_NODE_NEEDLES_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+/* A stretch of a line. The line ends with its only NUL, and matches start from @from until @to. */
+struct mori_haystack {
+	const char *text;
+	size_t length, from, to;
+};
+
+/* Returning true asks for the next match too, which only a needle without a '*' gives. */
+typedef bool mori_needle_found(void *context, int number, const char *start, const char *end);
+
+/**
+ * mori_needles_new() - an empty set
+ * @shortest: every needle has a plain stretch of this many bytes, 4 or more; more is faster
+ */
+struct mori_needles *mori_needles_new(size_t shortest);
+void mori_needles_free(struct mori_needles *needles);
+
+/** mori_needles_add() - in @text, '|' separates needles and '*' stands for any bytes */
+void mori_needles_add(struct mori_needles *needles, const char *text, int number);
+
+/** mori_needles_search() - call @found for the first match of each needle, roughly left to right */
+void mori_needles_search(struct mori_needles *needles, const struct mori_haystack *line,
+			 mori_needle_found *found, void *context);
+
+#endif

@@ -1,0 +1,210 @@
+/* What a job's log shows beside its errors, and the row of the causes that this selects. */
+#include <arpa/inet.h>
+#include <errno.h>
+#include <infiniband/verbs.h>
+
+#include "cli/node/job_wordings.h"
+#include "cli/rules/devices.h"
+#include "cli/rules/job_causes.h"
+#include "cli/rules/log.h"
+#include "vendors/vendor.h"
+
+#define LARGE_REGION (2L << 30)
+
+static const struct {
+	const char *events;
+	unsigned int signs;
+} signs_of_events[] = {
+	{ "job-one-node", MORI_JOB_ONE_NODE },
+	{ "job-nodes", MORI_JOB_SEVERAL_NODES },
+	{ "job-via-network,job-via-sockets", MORI_JOB_VIA_NETWORK },
+	{ "job-rdma", MORI_JOB_USES_RDMA },
+	{ "job-sockets", MORI_JOB_USES_SOCKETS },
+	{ "job-tcp-asked", MORI_JOB_TCP_ASKED },
+	{ "job-needs-device,job-wants-device", MORI_JOB_NEEDS_DEVICE | MORI_JOB_NO_DEVICE },
+	{ "job-engine-error", MORI_JOB_NEEDS_DEVICE | MORI_JOB_TRANSFER_FAILED },
+	{ "job-no-device", MORI_JOB_NO_DEVICE },
+	{ "job-no-verbs", MORI_JOB_NO_VERBS },
+	{ "job-hca-set", MORI_JOB_HCA_SET },
+	{ "job-link-local", MORI_JOB_LINK_LOCAL },
+	{ "job-gpu-buffer", MORI_JOB_GPU_BUFFER },
+	{ "job-no-peer-memory", MORI_JOB_NO_PEER_MEMORY },
+	{ "job-iommu", MORI_JOB_NO_PASSTHROUGH },
+	{ "job-loopback", MORI_JOB_LOOPBACK },
+	{ "job-serving", MORI_JOB_WORKED },
+	{ "job-working", MORI_JOB_WORKED | MORI_JOB_MOVED_DATA },
+	{ "job-finished", MORI_JOB_FINISHED },
+	{ "job-completion,job-timeout,job-error,job-peer-lost", MORI_JOB_TRANSFER_FAILED },
+};
+
+/* The snapshots of release 0.1 have ids where later ones have a call and a code. */
+static const struct identity {
+	const char *stored, *event, *call;
+	long code;
+} first_ids[] = {
+	{ "job-retries", "job-completion", "", IBV_WC_RETRY_EXC_ERR },
+	{ "job-region-memory", "job-call", "ibv_reg_mr", ENOMEM },
+	{ "job-region", "job-call", "ibv_reg_mr", EINVAL },
+};
+
+static struct identity identify(const json_t *event)
+{
+	const char *id = mori_fact_text(event, "id", "");
+
+	for (size_t i = 0; i < ARRAY_SIZE(first_ids); i++)
+		if (!strcmp(first_ids[i].stored, id))
+			return first_ids[i];
+	return (struct identity){ id, id, mori_fact_text(event, "name", ""),
+				  mori_fact_int(event, "code", 0) };
+}
+
+bool mori_job_knows_event(const json_t *event)
+{
+	const char *id = identify(event).event;
+
+	for (size_t i = 0; i < mori_job_wording_count; i++)
+		if (mori_same(mori_job_wordings[i].event, id))
+			return true;
+	return false;
+}
+
+unsigned int mori_job_log_signs(const json_t *node)
+{
+	unsigned int signs = mori_has_hardware_nic(node) ? 0 : MORI_JOB_NO_RDMA_HERE;
+	bool spans_hosts = false;
+
+	mori_each(event, mori_fact(node, "log.events")) {
+		const char *id = mori_fact_text(event, "id", "");
+
+		for (size_t i = 0; i < ARRAY_SIZE(signs_of_events); i++)
+			if (mori_list_has(signs_of_events[i].events, id))
+				signs |= signs_of_events[i].signs;
+		if (!strcmp(id, "job-async") &&
+		    mori_fact_int(event, "code", 0) == IBV_EVENT_GID_CHANGE)
+			signs |= MORI_JOB_GID_CHANGED;
+		spans_hosts |= !strcmp(id, "job-sockets") &&
+			       json_array_size(mori_fact(event, "hosts")) > 1;
+	}
+	/* Before 2.19, NCCL does not say how many nodes there are. */
+	if (!(signs & MORI_JOB_ONE_NODE) && (spans_hosts || signs & MORI_JOB_VIA_NETWORK))
+		signs |= MORI_JOB_SEVERAL_NODES;
+	/* A server's collectives stay on one node while its KV cache goes to another. */
+	if (signs & (MORI_JOB_SEVERAL_NODES | MORI_JOB_NEEDS_DEVICE))
+		signs &= ~MORI_JOB_ONE_NODE;
+	/* An old NCCL that never takes the network ran on one node. */
+	if (signs & MORI_JOB_WORKED &&
+	    !(signs & (MORI_JOB_SEVERAL_NODES | MORI_JOB_NEEDS_DEVICE)) &&
+	    signs & MORI_JOB_USES_SOCKETS)
+		signs |= MORI_JOB_ONE_NODE;
+	return signs;
+}
+
+bool mori_job_log_is_of(const json_t *node, const char *host)
+{
+	const char *own = mori_fact_text(node, "hostname", mori_fact_text(node, "name", ""));
+	size_t length = strcspn(own, ".");
+
+	return host && length == strcspn(host, ".") && !strncasecmp(own, host, length);
+}
+
+/* Logs give no masks. Rails commonly differ within the first 24 bits. */
+static bool in_other_subnets(const char *gid, const char *peer_gid)
+{
+	struct in6_addr own, peer;
+
+	return inet_pton(AF_INET6, gid, &own) == 1 && inet_pton(AF_INET6, peer_gid, &peer) == 1 &&
+	       IN6_IS_ADDR_V4MAPPED(&own) && IN6_IS_ADDR_V4MAPPED(&peer) &&
+	       memcmp(own.s6_addr + 12, peer.s6_addr + 12, 3);
+}
+
+static unsigned int address_signs(const json_t *event)
+{
+	const char *gid = mori_fact_text(event, "gid", ""),
+		   *peer = mori_fact_text(event, "peer", "");
+	unsigned int signs = 0;
+
+	if (mori_starts_with(gid, "fe80:"))
+		signs |= MORI_JOB_LINK_LOCAL;
+	if (in_other_subnets(gid, mori_fact_text(event, "peer_gid", "")))
+		signs |= MORI_JOB_OTHER_SUBNET;
+	if (mori_starts_with(peer, "127.") || mori_list_has("::1,localhost", peer))
+		signs |= MORI_JOB_LOOPBACK;
+	if (mori_starts_with(peer, "fe80:") || mori_starts_with(peer, "169.254.") ||
+	    mori_starts_with(peer, "172.17.0."))
+		signs |= MORI_JOB_LOCAL_ADDRESS;
+	return signs;
+}
+
+static unsigned int provider_signs(const json_t *node, const char *provider)
+{
+	unsigned int signs = 0;
+
+	/* An older snapshot does not say which provider it was. */
+	if (!provider)
+		return MORI_JOB_NEEDED_HERE;
+	for (const struct mori_vendor_ops *const *vendor = mori_vendors; *vendor; vendor++)
+		if (!strcmp((*vendor)->provider, provider))
+			signs = MORI_JOB_FABRIC_PROVIDER |
+				(mori_has_hardware_nic(node) ? 0 : MORI_JOB_NEEDED_HERE);
+	mori_each(nic, mori_fact(node, "nics")) {
+		const struct mori_vendor_ops *vendor =
+			mori_vendor_named(mori_fact_text(nic, "vendor", NULL));
+
+		if (mori_fact_true(nic, "fabric") &&
+		    (vendor ? !strcmp(vendor->provider, provider)
+			    : mori_starts_with(mori_fact_text(nic, "driver", ""), provider) ||
+				      mori_starts_with(mori_fact_text(nic, "name", ""), provider)))
+			signs |= MORI_JOB_NEEDED_HERE;
+	}
+	return signs;
+}
+
+static bool names_only_unused_nics(const json_t *node, const json_t *event)
+{
+	json_t *devices = mori_fact(event, "devices");
+
+	mori_each(device, devices)
+		if (!mori_fact_false(mori_log_find_nic(node, mori_fact_text(device, "", "")),
+				     "fabric"))
+			return false;
+	return json_array_size(devices);
+}
+
+unsigned int mori_job_event_signs(const json_t *node, const json_t *event)
+{
+	unsigned int signs =
+		address_signs(event) | provider_signs(node, mori_fact_text(event, "name", NULL));
+
+	if (names_only_unused_nics(node, event))
+		signs |= MORI_JOB_UNUSED_HERE;
+	if (mori_fact_int(event, "size", 0) > LARGE_REGION)
+		signs |= MORI_JOB_LARGE;
+	if (mori_fact_true(event, "retried"))
+		signs |= MORI_JOB_RETRIED;
+	if (mori_fact_int(event, "falls", 0) > 1)
+		signs |= MORI_JOB_FLAPPED;
+	if (mori_fact_true(event, "recovered"))
+		signs |= MORI_JOB_RECOVERED;
+	return signs;
+}
+
+static bool has_code(const struct mori_job_cause *cause, long code)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(cause->codes) && cause->codes[i]; i++)
+		if (cause->codes[i] == code)
+			return true;
+	return !cause->codes[0];
+}
+
+const struct mori_job_cause *mori_job_cause_of(const json_t *event, unsigned int signs)
+{
+	struct identity is = identify(event);
+
+	for (const struct mori_job_cause *cause = mori_job_causes; cause->event; cause++)
+		if (!strcmp(cause->event, is.event) && has_code(cause, is.code) &&
+		    (!cause->calls || mori_rule_matches(is.call, cause->calls)) &&
+		    (!cause->when || cause->when & signs) &&
+		    (!cause->and_when || cause->and_when & signs) && !(cause->unless & signs))
+			return cause;
+	return NULL;
+}
