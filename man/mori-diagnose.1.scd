@@ -22,9 +22,11 @@ rules that root would add.
 ## What to read
 
 *--log* _file_
-	Read _file_ in the kernel log's place: the output of *dmesg*, *dmesg -T* or *journalctl*, or an
-	application's log. *-* is standard input. May be repeated, and goes with *--from*, where it
-	applies to the snapshot's first node.
+	Read _file_ in the kernel log's place: the output of *dmesg*, *dmesg -T* or *journalctl*, or
+	the output of a job that uses NCCL, RCCL, UCX, NIXL, Mooncake, Gloo, perftest, DeepEP or MORI.
+	For a job, it names the first cause with its host and NIC, and counts the errors that only follow
+	from it. *-* is standard input. May be repeated, and goes with *--from*, where it applies to the
+	snapshot's first node.
 
 *--watch* _seconds_
 	Read the NICs' counters before and after this time, print their rates, and name the NIC that
@@ -96,6 +98,10 @@ As in *mori*(1).
 Give the kernel log without running *mori* as root:
 
 	sudo dmesg | mori diagnose --log -
+
+Explain a failed job from all its ranks' logs:
+
+	cat rank-\*.log | mori diagnose --log -
 
 Judge a log from another machine, and nothing else:
 
