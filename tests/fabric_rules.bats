@@ -9,7 +9,7 @@ setup_file() {
 	jq 'def side(n): {node: n, ports: [range(4) | {name: "mlx5_\(.)", rate_gbps: 400, allowed_gbps: 400,
 			counters: {retransmits: 0}, gpu: {pci: "0000:05:00.0", method: "dma-buf"}}]};
 		del(.unprobed) | .nodes += [.nodes[0] + {name: "node2", hostname: "node2", id: "other"}
-			| .nics[].addresses[].address += "0"]
+			| (.nics[] | .gid, .addresses[]?).address += "0"]
 		| .mesh = {sides: [side(0), side(1)], probes: [range(4) as $a | range(4; 8) as $b
 			| ($a + 4 == $b) as $rail | {outcome: "arrived", rail: $rail} + (
 				(({from: $a, to: $b}, {from: $b, to: $a}) + ({gpu: false}, {gpu: true})

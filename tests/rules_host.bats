@@ -126,6 +126,8 @@ traffic() {
 	quiet host.env_conflicts
 	MORI_SOCKET_IFNAME=eth9 diagnose
 	fires host.env_conflicts fail "" "no such interface"
+	MORI_SOCKET_IFNAME=lo judge_edited '.interfaces[] += {ipv4: false, ipv6: false}'
+	fires host.env_conflicts fail "" "has no address"
 	MORI_SHMEM_HEAP_SIZE=200G diagnose
 	fires host.env_conflicts fail "" "only 192 GiB"
 	MORI_IO_RDMA_NIC_IDX=8 MORI_DISABLE_P2P=1 diagnose
@@ -328,6 +330,8 @@ traffic() {
 	judge_edited '.nics[].watch = {seconds: 1, tx_bytes: 0, rx_bytes: 0}
 		| .nics[0].watch.tx_bytes = 4e10 | .nics[1].watch.tx_bytes = 4e9'
 	assert_alarms nic.watch_throughput:mlx5_1
+	judge_edited '.nics[0].watch.link_downs = 1'
+	fires nic.watch_errors warn mlx5_0 "reseat"
 }
 
 @test "--watch: an idle node and a counter that was reset are not passes" {

@@ -71,7 +71,7 @@ static void *mind(void *argument)
 		become_program(child, parent);
 	if (pid < 0)
 		dprintf(child->output, "%s: cannot be started: %m\n", child->argv[0]);
-	publish(child, pid, -1);
+	publish(child, pid, pid < 0 ? MORI_CHILD_NOT_FOUND : -1);
 	/* It is not reaped here, so that its id stays its own until we are done with it. */
 	while (pid > 0 && waitid(P_PID, pid, &end, WEXITED | WNOWAIT) && errno == EINTR)
 		;

@@ -7,7 +7,7 @@
 
 /* A job runs on a node with one of these warnings, and every other node then waits for it. */
 #define SLOW_RULES                                                                                 \
-	"nic.rate,nic.bond,nic.watch_throughput,pcie.link,fabric.*bandwidth,fabric.latency,fabric.counters,fabric.baseline"
+	"nic.rate,nic.bond,nic.watch_throughput,pcie.link,kernel.heat,fabric.*bandwidth,fabric.latency,fabric.counters,fabric.baseline"
 
 static enum mori_health health_of(const json_t *healths, const char *name)
 {

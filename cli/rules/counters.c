@@ -285,8 +285,11 @@ static void no_errors_now(struct mori_case *c)
 	judge_counters(c, "watch", error_counters, true, "errors");
 	if (json_array_size(mori_fact(c->nic, "saturated_counters")))
 		mori_unknown(c, "a counter that has stopped at its limit shows no new errors");
-	if (value_of(c->nic, "watch", "link_downs") > 0)
+	if (value_of(c->nic, "watch", "link_downs") > 0) {
 		mori_warn(c, "its link went down while it was watched");
+		mori_fix(c, CHECK_CABLE);
+		mori_limit_causes(c, "nic.flaps,kernel.link");
+	}
 }
 
 static void congestion_is_even_now(struct mori_case *c)

@@ -172,6 +172,9 @@ static void judge_against_gpus(struct mori_case *c)
 
 static void values_fit_the_node(struct mori_case *c)
 {
+	json_t *control = mori_fact_find(mori_fact(c->node, "interfaces"), "name",
+					 mori_fact_text(c->node, "control.interface", NULL));
+
 	mori_pass(c, "no MORI_ variable contradicts this node");
 	judge_against_nics(c);
 	judge_against_gpus(c);
@@ -181,6 +184,8 @@ static void values_fit_the_node(struct mori_case *c)
 		contradict(c, MORI_FAIL, "MORI_SOCKET_IFNAME", "this node has no such interface");
 	else if (strstr(mori_fact_text(c->node, "control.state", ""), "down"))
 		contradict(c, MORI_FAIL, "MORI_SOCKET_IFNAME", "that interface is down");
+	else if (mori_fact_false(control, "ipv4") && mori_fact_false(control, "ipv6"))
+		contradict(c, MORI_FAIL, "MORI_SOCKET_IFNAME", "that interface has no address");
 }
 
 static void control_interface_is_known(struct mori_case *c)
