@@ -52,8 +52,10 @@ assert_duplicates() { assert_json '[.findings[] | select(.rule == "nic.address" 
 	save 2 '.nics[3].addresses[0].address = "10.10.0.1"'
 	check --from fleet --json
 	assert_blamed gpu1/mlx5_0 gpu2/mlx5_1
+	save 2 '.nics[].addresses[].address |= sub("2$"; "1")'
 	check --from fleet
-	assert_contains "$output" "1. FAIL gpu1 mlx5_0 and gpu2 mlx5_1 both have 10.10.0.1 (nic.address)"
+	assert_contains "$output" "1. FAIL gpu1 mlx5_0 and gpu2 mlx5_0 both have 10.10.0.1 (nic.address)"
+	[[ $(grep -c 'both have' <<<"${output#*What to do}") == 8 && $(grep -c ' fix ' <<<"$output") == 1 ]]
 	refute_contains "$output" " 2. "
 	save 2 '.nics[3].gid.address = "10.10.0.1" | del(.nics[].addresses)'
 	check --from fleet --json

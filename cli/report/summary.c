@@ -132,6 +132,20 @@ static bool is_obstacle(const struct mori_finding *finding, const void *report)
 	       mori_report_needs(report, finding);
 }
 
+/* Findings that name their own devices never fold, but share a number and a fix, as a clone's do.
+ */
+static bool continues(const struct mori_folds *folds, const struct mori_fold *fold)
+{
+	const struct mori_finding *own, *previous;
+
+	if (fold == folds->items || fold == folds->items + folds->count)
+		return false;
+	own = fold->members[0];
+	previous = fold[-1].members[0];
+	return own->names_itself && own->rule == previous->rule &&
+	       mori_same(own->fix, previous->fix);
+}
+
 /* Numbers @folds on from *@number, and frees them. */
 static void print_remedies(struct mori_page *page, const struct mori_report *report,
 			   struct mori_folds folds, int *number)
@@ -140,13 +154,17 @@ static void print_remedies(struct mori_page *page, const struct mori_report *rep
 		const struct mori_finding *first = fold->members[0];
 		const char *word = verdict_words[first->status];
 
-		fprintf(page->out, "%*d. ", INDENT - 2, ++*number);
+		if (continues(&folds, fold))
+			fprintf(page->out, "%*s", INDENT, "");
+		else
+			fprintf(page->out, "%*d. ", INDENT - 2, ++*number);
 		mori_page_paint(page, first->status, 0, word);
 		fputc(' ', page->out);
 		mori_page_wrap(page, INDENT + (int)strlen(word) + 1, "%s%s (%s)", fold->subject,
 			       first->message, first->rule->id);
 		print_symptoms(page, report, fold);
-		print_fixes(page, fold);
+		if (!continues(&folds, fold + 1))
+			print_fixes(page, fold);
 	}
 	mori_folds_free(&folds);
 }
