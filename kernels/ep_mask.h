@@ -138,9 +138,9 @@ MORI_INLINE void mask_excuse(const struct mask *op, uint64_t now)
 	MORI_NO_UNROLL
 	for (uint32_t peer = 0; peer < op->link->ranks; peer++)
 		if (!(masked >> peer & 1))
-			mori_net_signal(op->link, peer,
-					MASK_AT(op, excuses) + op->link->rank * sizeof(uint64_t),
-					now);
+			mori_net_alert(op->link, peer,
+				       MASK_AT(op, excuses) + op->link->rank * sizeof(uint64_t),
+				       now);
 }
 
 struct mask_awaited {
@@ -162,7 +162,9 @@ MORI_INLINE void mask_expel(const struct mask *op, uint32_t peer, uint64_t now)
 	MORI_GLOBAL struct mori_trace_buffer *trace = op->crew->tracer.buffer;
 
 	mori_atomic_or(&mask_control(op)->masked, UINT64_C(1) << peer);
-	mori_net_signal(op->link, peer, MASK_AT(op, expels) + op->link->rank * sizeof(uint64_t), 1);
+	mori_net_alert(op->link, peer, MASK_AT(op, expels) + op->link->rank * sizeof(uint64_t), 1);
+	if (!op->link->peers[peer])
+		mori_ring_post(op->link, MORI_RING_SUSPEND, peer, 0, 0, 0, 0);
 	if (mori_trace_is_on(&op->crew->tracer))
 		mori_trace_about(trace, peer, mori_trace_reserve(trace, peer, 1), now,
 				 MORI_TRACE_PEER_MASKED, MORI_MARK_INSTANT);
@@ -173,12 +175,14 @@ MORI_INLINE void mask_expel(const struct mask *op, uint32_t peer, uint64_t now)
  * itself held up cannot blame a peer that came meanwhile.
  */
 MORI_INLINE bool mask_look(const struct mask *op, uint32_t peer, struct mask_awaited *awaited,
-			   uint64_t now)
+			   uint64_t now, uint32_t looks)
 {
 	MORI_GLOBAL struct mori_mask_control *control = mask_control(op);
-	bool lost = !op->link->peers[peer] && mori_net_lost(op->link) >> peer & 1;
+	bool lost = looks % MORI_LOOKS_PER_CHECK == 0 && mori_net_is_lost(op->link, peer);
 	uint64_t excuse;
 
+	if (lost)
+		mori_acquire();
 	if (mori_flag_load(&control->expels[peer]))
 		mask_fail(op, MORI_FAULT_MASKED, peer, 0, 0);
 	if (mori_flag_reached(mori_flag_load(mask_flag(op, peer)), op->crew->epoch) ||
@@ -216,14 +220,17 @@ MORI_INLINE void mask_watch_peers(const struct mask *op, struct mask_watch *watc
 		for (uint32_t peer = op->self.index; peer < link->ranks; peer += op->self.threads) {
 			struct mask_awaited *awaited = &watch->peers[peer];
 
-			awaited->pending = awaited->pending && mask_look(op, peer, awaited, now);
+			awaited->pending =
+				awaited->pending && mask_look(op, peer, awaited, now, looks);
 			pending |= awaited->pending;
 		}
 		/* This rank will be late for its next call, through no fault of its own. */
 		if (pending && now - excused > link->timeout / 4)
 			mask_excuse(op, excused = now);
-		if (pending)
+		if (pending) {
+			mori_tasks_help(link, looks);
 			mori_pause(looks);
+		}
 	}
 	mori_acquire();
 	for (uint32_t peer = op->self.index; peer < link->ranks; peer += op->self.threads)

@@ -76,6 +76,7 @@ struct mori_report {
 	uint64_t bad_ids;
 	uint64_t masked; /* a bit for each rank that this one carries on without */
 	uint64_t hosts;	 /* for the host: where the name of each rank's node is, or 0 on one node */
+	uint64_t dead;	 /* from the host: a bit for each mapped peer whose process has ended */
 };
 
 /* The start of every collective object's part of the heap. */

@@ -8,7 +8,7 @@
 #ifndef MORI_KERNELS_NET_WAIT_H
 #define MORI_KERNELS_NET_WAIT_H
 
-#include "kernels/ring.h"
+#include "kernels/tasks.h"
 
 /* Who a wait is for, and where. */
 struct mori_awaited {
@@ -28,7 +28,7 @@ MORI_INLINE void mori_net_tell_neighbours(const struct mori_link *link, uint64_t
 	for (uint32_t peer = 0; peer < link->ranks; peer++)
 		if (peer != link->rank &&
 		    (link->peers[peer] || peer == mori_rail_peer(link, peer / link->node_ranks)))
-			mori_net_signal(link, peer, word, value);
+			mori_net_alert(link, peer, word, value);
 }
 
 /* One thread passes on this rank's fault, after a barrier that follows its finding. */
@@ -54,16 +54,24 @@ MORI_INLINE void mori_net_excuse(const struct mori_link *link, const struct mori
 					 excuse);
 }
 
-MORI_INLINE uint64_t mori_net_lost(const struct mori_link *link)
+/* Whether @peer's process has ended, or its connection has failed. */
+MORI_INLINE bool mori_net_is_lost(const struct mori_link *link, uint32_t peer)
 {
-	return mori_flag_load(&mori_port_of(link)->ring->lost);
+	return mori_flag_load(link->peers[peer] ? &link->report->dead
+						: &mori_port_of(link)->ring->lost) >>
+		       peer &
+	       1;
 }
 
 MORI_INLINE void mori_net_blame(const struct mori_link *link, const struct mori_awaited *awaited,
 				uint64_t seen)
 {
-	uint64_t lost = mori_net_lost(link), bit = UINT64_C(1) << awaited->peer;
+	MORI_GLOBAL struct mori_ring *ring = mori_port_of(link)->ring;
+	uint64_t lost = mori_flag_load(&ring->lost) | mori_flag_load(&link->report->dead);
+	uint64_t bit = UINT64_C(1) << awaited->peer;
 
+	mori_acquire();
+	lost &= ~mori_flag_load(&ring->late);
 	mori_fail(link,
 		  (struct mori_fault){ lost & bit ? MORI_FAULT_LOST : MORI_FAULT_TIMEOUT,
 				       awaited->phase, (int32_t)link->rank, (int32_t)awaited->peer,
@@ -96,6 +104,7 @@ MORI_INLINE enum mori_arrival mori_net_watch(const struct mori_link *link,
 		}
 		if (awaited->since)
 			*missed = mori_clock();
+		mori_tasks_help(link, looks);
 		patience = mori_rest(link, looks, &start);
 		if (patience == MORI_ALREADY_FAILED)
 			return MORI_GAVE_UP;
@@ -104,7 +113,7 @@ MORI_INLINE enum mori_arrival mori_net_watch(const struct mori_link *link,
 		/* Seen at the check before, so that the peer's last words have been read since. */
 		if (lost)
 			return MORI_OVERDUE;
-		lost = mori_net_lost(link) >> awaited->peer & 1;
+		lost = mori_net_is_lost(link, awaited->peer);
 		if (looks == MORI_LOOKS_PER_CHECK)
 			old_excuse = mori_flag_load(excuse);
 		if (!excused && mori_clock() - start > link->timeout / 2) {
@@ -143,20 +152,41 @@ MORI_INLINE bool mori_net_wait(const struct mori_link *link, struct mori_awaited
 	return mori_net_wait_via(link, awaited, awaited.peer, seen);
 }
 
-/* Wait for commands to @peer: @done is what mori_ring_post() gave for the last. */
-MORI_INLINE bool mori_ring_finish(const struct mori_link *link, uint64_t done, uint32_t peer)
+/*
+ * Wait for timed commands to @peer: @done is what mori_ring_post() gave for the last. The proxy
+ * keeps their deadline. The wait outlasts this rank's own failure, so that the caller's memory is
+ * its own again however it ends.
+ */
+MORI_APART bool mori_ring_finish(const struct mori_link *link, uint64_t done, uint32_t peer)
 {
-	struct mori_awaited awaited = {
-		&mori_port_of(link)->ring->done, done, peer, MORI_PHASE_NETWORK, 0, 0
-	};
-	uint64_t seen;
+	MORI_GLOBAL struct mori_ring_port *port = mori_port_of(link);
+	struct mori_awaited awaited = { &port->ring->peer_done[peer], done, peer,
+					MORI_PHASE_NETWORK,	      0,    0 };
+	uint64_t start = mori_clock(), waited = 0;
+	bool lost = false, excused = false;
 
-	if (!done || !mori_net_wait(link, awaited, &seen))
+	if (!done)
 		return false;
-	if (!(mori_net_lost(link) >> peer & 1))
-		return true;
-	mori_net_blame(link, &awaited, seen);
-	return false;
+	for (uint32_t looks = 1; mori_flag_load(awaited.flag) < done; looks++) {
+		if (lost || waited > port->patience) {
+			awaited.phase = lost ? MORI_PHASE_NETWORK : MORI_PHASE_PROXY;
+			awaited.peer = lost ? peer : link->rank;
+			mori_net_blame(link, &awaited, 0);
+			return false;
+		}
+		mori_tasks_help(link, looks);
+		mori_pause(looks);
+		if (looks % MORI_LOOKS_PER_CHECK)
+			continue;
+		lost = mori_net_is_lost(link, peer);
+		waited = mori_clock() - start;
+		if (!excused && waited > link->timeout / 2) {
+			excused = true;
+			mori_net_excuse(link, &awaited);
+		}
+	}
+	mori_acquire();
+	return true;
 }
 
 enum mori_circle {

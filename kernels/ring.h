@@ -43,14 +43,14 @@ MORI_INLINE bool mori_ring_reserve(const struct mori_link *link, uint32_t count,
 
 	*first = mori_atomic_add(&port->tickets, count);
 	end = *first + count;
-	if (end <= mori_flag_load(&port->known_done) + MORI_RING_SLOTS)
+	if (end <= mori_flag_load(&port->known_taken) + MORI_RING_SLOTS)
 		return true;
 	start = mori_clock();
 	for (uint32_t looks = 1; mori_clock() - start <= port->patience; looks++) {
-		uint64_t done = mori_flag_load(&port->ring->done);
+		uint64_t taken = mori_flag_load(&port->ring->taken);
 
-		if (end <= done + MORI_RING_SLOTS) {
-			mori_flag_store(&port->known_done, done);
+		if (end <= taken + MORI_RING_SLOTS) {
+			mori_flag_store(&port->known_taken, taken);
 			return true;
 		}
 		mori_pause(looks);
@@ -120,15 +120,28 @@ MORI_APART void mori_ring_put_rows(const struct mori_link *link, uint32_t peer, 
 				mori_ring_tag(ticket + i, MORI_RING_PUT, peer, 0));
 }
 
+MORI_INLINE void mori_net_store(const struct mori_link *link, uint32_t op, uint32_t peer,
+				uint64_t flag, uint64_t value)
+{
+	if (link->peers[peer])
+		mori_flag_publish((MORI_GLOBAL uint64_t *)(link->peers[peer] + flag), value);
+	else
+		mori_ring_post(link, op, peer, 0, flag, value, 0);
+}
+
 /* Set the word at heap offset @flag on any @peer, after what this thread has stored or put there.
  */
 MORI_INLINE void mori_net_signal(const struct mori_link *link, uint32_t peer, uint64_t flag,
 				 uint64_t value)
 {
-	if (link->peers[peer])
-		mori_flag_publish((MORI_GLOBAL uint64_t *)(link->peers[peer] + flag), value);
-	else
-		mori_ring_post(link, MORI_RING_SIGNAL, peer, 0, flag, value, 0);
+	mori_net_store(link, MORI_RING_SIGNAL, peer, flag, value);
+}
+
+/* The same for a keepalive or a fault, which does not wait behind data. */
+MORI_INLINE void mori_net_alert(const struct mori_link *link, uint32_t peer, uint64_t flag,
+				uint64_t value)
+{
+	mori_net_store(link, MORI_RING_SIGNAL | MORI_RING_URGENT, peer, flag, value);
 }
 
 #endif

@@ -2,7 +2,7 @@
 #ifndef MORI_KERNELS_RING_ARGS_H
 #define MORI_KERNELS_RING_ARGS_H
 
-#include "kernels/link.h"
+#include "kernels/tasks_args.h"
 
 #define MORI_RING_SLOTS 32768
 /* A cell is a lock, a place for an atomic's old value, and a stretch of registered memory. */
@@ -19,6 +19,16 @@ enum mori_ring_op {
 	MORI_RING_FLUSH,
 	MORI_RING_SIGNAL,
 	MORI_RING_ATOMIC, /* plus an enum mori_op */
+	/*
+	 * Nobody waits for the peer's commands so far, and they have no deadline, until it is given
+	 * another. They keep their place, so that a peer that was only slow can be taken back.
+	 */
+	MORI_RING_SUSPEND = 15,
+	MORI_RING_OP_MASK = 15,
+	/* With a signal: it vouches for no data, and passes whatever waits. */
+	MORI_RING_URGENT = 64,
+	/* If it has not taken effect by the job's timeout, it never does, and the peer is lost. */
+	MORI_RING_TIMED = 128,
 };
 
 /* Addresses are offsets in a heap. */
@@ -36,10 +46,15 @@ struct mori_ring_command {
 
 /* In pinned host memory. Ticket t has the slot t % MORI_RING_SLOTS. */
 struct mori_ring {
-	uint64_t done; /* every command with a lower ticket has taken effect, or its peer is lost */
-	uint64_t lost; /* a bit for each peer whose connection has failed */
-	uint64_t old_value; /* of an atomic that the proxy does for a peer */
-	uint64_t padding[13];
+	uint64_t taken; /* the slots of lower tickets are free */
+	uint64_t padding[15];
+	/* Every command with a lower ticket has taken effect, or its peer is lost or suspended. */
+	uint64_t done;
+	uint64_t slowest; /* the peer that done waits for */
+	uint64_t lost;	  /* a bit for each peer whose connection has failed */
+	uint64_t late;	  /* those among them that missed a deadline */
+	uint64_t more_padding[12];
+	uint64_t peer_done[MORI_MAX_RANKS]; /* as done, for one peer; it stops once that is lost */
 	uint64_t replies[MORI_RING_CELLS];
 	struct mori_ring_command commands[MORI_RING_SLOTS];
 };
@@ -47,11 +62,13 @@ struct mori_ring {
 /* The kernels' end. It follows the heap in device memory, so that no atomic crosses the bus. */
 struct mori_ring_port {
 	MORI_GLOBAL struct mori_ring *ring;
-	uint64_t connected;	 /* a bit for each peer that the proxy can reach */
-	uint64_t patience;	 /* with a full ring, in ticks of mori_clock() */
-	uint64_t cells, scratch; /* heap offsets */
+	MORI_GLOBAL struct mori_tasks *tasks; /* NULL on the CPU */
+	uint64_t connected;		      /* a bit for each peer that the proxy can reach */
+	uint64_t patience;		      /* with a full ring, in ticks of mori_clock() */
+	uint64_t cells, scratch;	      /* heap offsets */
 	uint64_t tickets;
-	uint64_t known_done; /* a recent copy of the ring's */
+	uint64_t known_taken; /* a recent copy of the ring's */
+	uint64_t tasks_claimed;
 	uint64_t last_excuse;
 	uint64_t locks[MORI_RING_CELLS];
 	/* Indexed by its writer, and changed when that rank is itself kept waiting. */

@@ -107,22 +107,7 @@ MORI_INLINE uint64_t mori_dev_atomic(const struct mori_shmem_view *view, MORI_GL
 	remote = (MORI_GLOBAL uint64_t *)mori_dev_reach(view, word, sizeof(*word), peer);
 	if (!remote)
 		return 0;
-	switch (op) {
-	case MORI_OP_SET:
-		return mori_atomic_swap(remote, value);
-	case MORI_OP_ADD:
-		return mori_atomic_add(remote, value);
-	case MORI_OP_AND:
-		return mori_atomic_and(remote, value);
-	case MORI_OP_OR:
-		return mori_atomic_or(remote, value);
-	case MORI_OP_XOR:
-		return mori_atomic_xor(remote, value);
-	case MORI_OP_COMPARE_SWAP:
-		return mori_atomic_compare_swap(remote, expected, value);
-	default:
-		return mori_atomic_add(remote, 0);
-	}
+	return mori_atomic_as(remote, op, value, expected);
 }
 
 /** mori_dev_put_signal() - put, and then set or add to @signal: who sees that, sees the data */
@@ -148,6 +133,9 @@ MORI_INLINE void mori_dev_put_signal(const struct mori_shmem_view *view, MORI_GL
 		else
 			mori_dev_atomic(view, signal, op, value, 0, peer);
 	}
+	if (far && mori_scope_index(scope, self) == 0 &&
+	    mori_word_load(&mori_sync_of(&view->link)->failed))
+		mori_far_settle(&view->link, peer);
 	/* The source is free only when the signal has arrived. */
 	if (far)
 		mori_scope_sync(scope);
@@ -181,6 +169,7 @@ MORI_INLINE bool mori_dev_wait(const struct mori_shmem_view *view, MORI_GLOBAL u
 			mori_acquire();
 			return true;
 		}
+		mori_tasks_help(&view->link, looks);
 		patience = mori_rest(&view->link, looks, &start);
 	}
 	/* It does not know whom it waited for, so it has nothing to tell the peers. */

@@ -63,4 +63,46 @@ SHMEM_CALL(shmem_barrier)
 	mori_dev_barrier(&launch->view, crew, self);
 }
 
+/* Whether a block that does the proxy's tasks goes on. @tickets is 0, or those to see through. */
+MORI_INLINE bool shmem_tasks_go_on(const struct mori_shmem_launch *launch, uint64_t tickets,
+				   uint64_t start, uint64_t worked)
+{
+	uint64_t now = mori_clock();
+
+	if (tickets && mori_flag_load(&mori_port_of(&launch->view.link)->ring->done) >= tickets)
+		return false;
+	return now - worked < launch->value && now - start < launch->expected;
+}
+
+/*
+ * It ends after value ticks with no task, or expected ticks in all. If how is set, it also ends
+ * once the commands so far have taken effect.
+ */
+MORI_INLINE void shmem_tasks(const struct mori_shmem_launch *launch, struct mori_thread self,
+			     uint64_t *shared)
+{
+	MORI_GLOBAL struct mori_ring_port *port = mori_port_of(&launch->view.link);
+	uint64_t start = mori_clock(), worked = start, claim = 0;
+	uint64_t tickets = launch->how ? mori_flag_load(&port->tickets) : 0;
+
+	do {
+		for (uint32_t looks = 1; !self.index; looks++) {
+			*shared = mori_task_claim(port, &port->tasks->listed);
+			if (*shared || !shmem_tasks_go_on(launch, tickets, start, worked))
+				break;
+			mori_pause(looks);
+		}
+		mori_block_sync();
+		claim = *shared;
+		if (claim)
+			mori_task_do(port->tasks, claim, self.index, self.threads);
+		mori_wave_release();
+		mori_block_sync();
+		if (claim && !self.index) {
+			mori_task_end(port->tasks, claim, false);
+			worked = mori_clock();
+		}
+	} while (claim);
+}
+
 #endif

@@ -62,15 +62,25 @@ MORI_INLINE bool mori_cell_rest(const struct mori_link *link, uint32_t looks)
 	return mori_rest(link, looks, &never) != MORI_ALREADY_FAILED;
 }
 
+/* As mori_ring_post(). A rank that has failed starts nothing, so only one wait runs out of time. */
+MORI_INLINE uint64_t mori_far_post(const struct mori_link *link, uint32_t op, uint32_t peer,
+				   uint32_t cell, uint64_t remote, uint64_t local, uint64_t bytes)
+{
+	if (mori_word_load(&mori_sync_of(link)->failed))
+		return 0;
+	return mori_ring_post(link, op | MORI_RING_TIMED, peer, cell, remote, local, bytes);
+}
+
 MORI_INLINE bool mori_far_move(const struct mori_link *link, const struct mori_far_range *copy,
 			       uint64_t remote, uint64_t local, uint64_t bytes, bool wait)
 {
-	uint64_t done = mori_ring_post(link, copy->op, copy->peer, 0, remote, local, bytes);
+	uint64_t done = mori_far_post(link, copy->op, copy->peer, 0, remote, local, bytes);
 
 	if (!wait)
 		return done;
 	if (done && copy->op == MORI_RING_PUT)
-		done = mori_ring_post(link, MORI_RING_FLUSH, copy->peer, 0, 0, 0, 0);
+		done = mori_ring_post(link, MORI_RING_FLUSH | MORI_RING_TIMED, copy->peer, 0, 0, 0,
+				      0);
 	return mori_ring_finish(link, done, copy->peer);
 }
 
@@ -86,7 +96,7 @@ MORI_INLINE void mori_far_bounce(const struct mori_link *link, const struct mori
 		mori_copy(link->heap + offset, copy->local + at, bytes, index, count, false);
 	mori_wave_release();
 	mori_scope_sync(scope);
-	if (index == 0 && !mori_word_load(&mori_sync_of(link)->failed))
+	if (index == 0)
 		mori_far_move(link, copy, copy->remote + at, offset, bytes, true);
 	mori_scope_sync(scope);
 	if (copy->op == MORI_RING_GET)
@@ -171,8 +181,8 @@ MORI_APART uint64_t mori_far_atomic(const struct mori_link *link, MORI_GLOBAL ui
 		cell = (cell + 1) % MORI_RING_CELLS;
 		if (mori_cell_try(link, cell)) {
 			uint64_t done =
-				mori_ring_post(link, MORI_RING_ATOMIC + (uint32_t)op, peer, cell,
-					       mori_heap_offset(link, word), value, expected);
+				mori_far_post(link, MORI_RING_ATOMIC + (uint32_t)op, peer, cell,
+					      mori_heap_offset(link, word), value, expected);
 
 			if (mori_ring_finish(link, done, peer))
 				old = mori_flag_load(&mori_port_of(link)->ring->replies[cell]);
@@ -190,14 +200,22 @@ MORI_INLINE void mori_far_signal(const struct mori_link *link, MORI_GLOBAL uint6
 {
 	if (op == MORI_OP_SET)
 		mori_ring_finish(link,
-				 mori_ring_post(link, MORI_RING_SIGNAL, peer, 0,
-						mori_heap_offset(link, word), value, 0),
+				 mori_far_post(link, MORI_RING_SIGNAL, peer, 0,
+					       mori_heap_offset(link, word), value, 0),
 				 peer);
 	else
 		mori_far_atomic(link, word, op, value, 0, peer);
 }
 
-/* Wait for every command so far, those of dispatch and combine too. */
+/* For a put whose signal was not sent, or was not waited for. */
+MORI_INLINE void mori_far_settle(const struct mori_link *link, uint32_t peer)
+{
+	mori_ring_finish(link,
+			 mori_ring_post(link, MORI_RING_FLUSH | MORI_RING_TIMED, peer, 0, 0, 0, 0),
+			 peer);
+}
+
+/* Wait for every command so far, those of dispatch and combine too, but to a masked rank. */
 MORI_INLINE void mori_far_quiet(const struct mori_link *link)
 {
 	MORI_GLOBAL struct mori_ring_port *port = mori_port_of(link);
@@ -207,9 +225,16 @@ MORI_INLINE void mori_far_quiet(const struct mori_link *link)
 					MORI_PHASE_PROXY,
 					0,
 					0 };
-	uint64_t seen;
+	uint64_t seen, missed;
 
-	mori_net_wait(link, awaited, &seen);
+	if (mori_net_watch(link, &awaited, &seen, &missed) != MORI_OVERDUE)
+		return;
+	/* Unless its own proxy has not even taken them. */
+	if (mori_flag_load(&port->ring->taken) >= awaited.value) {
+		awaited.peer = mori_flag_load(&port->ring->slowest);
+		awaited.phase = MORI_PHASE_NETWORK;
+	}
+	mori_net_blame(link, &awaited, seen);
 }
 
 /* A rank's flag on its rail says that its whole node has come. */

@@ -122,6 +122,7 @@ MORI_INLINE bool mori_wait_timed(const struct mori_link *link, MORI_GLOBAL uint6
 {
 	enum mori_patience patience = MORI_KEEP_WAITING;
 	uint64_t start = 0, missing = UINT64_C(1) << peer;
+	bool dead = false;
 
 	for (uint32_t looks = 1; patience == MORI_KEEP_WAITING; looks++) {
 		*seen = mori_flag_load(&flags[peer * stride]);
@@ -132,6 +133,12 @@ MORI_INLINE bool mori_wait_timed(const struct mori_link *link, MORI_GLOBAL uint6
 		patience = mori_rest(link, looks, &start);
 		if (timed)
 			*missed = mori_clock();
+		if (looks % MORI_LOOKS_PER_CHECK)
+			continue;
+		/* Seen at the check before, so that the peer's last flags have been read since. */
+		if (dead)
+			break;
+		dead = mori_flag_load(&link->report->dead) >> peer & 1;
 	}
 	if (patience == MORI_ALREADY_FAILED)
 		return false;
@@ -140,8 +147,9 @@ MORI_INLINE bool mori_wait_timed(const struct mori_link *link, MORI_GLOBAL uint6
 		if (!mori_flag_reached(mori_flag_load(&flags[rank * stride]), epoch))
 			missing |= UINT64_C(1) << rank;
 	mori_fail(link,
-		  (struct mori_fault){ MORI_FAULT_TIMEOUT, phase, link->rank, peer, missing, epoch,
-				       *seen >> 32 },
+		  (struct mori_fault){ dead ? MORI_FAULT_LOST : MORI_FAULT_TIMEOUT, phase,
+				       link->rank, peer, dead ? UINT64_C(1) << peer : missing,
+				       epoch, *seen >> 32 },
 		  true);
 	return false;
 }

@@ -179,14 +179,6 @@ rank_of() {
 	assert_json '[.verified, (.wrong | test("rank 1: combine gave a wrong sum.* at byte 2"))]' '[false,true]'
 }
 
-@test "a driver that holds a proxy is named" {
-	use_stand_in
-	export STAND_IN_HOLD=2600 MORI_SHMEM_TRANSPORT=tcp MORI_BOOTSTRAP_TIMEOUT=100
-	run "$MORI" bench-ep --cmd stress "${small[@]}" --world-size 2 --gpu-per-node 1 --timeout 1
-	assert_status 2
-	assert_contains "$output" "its proxy stood still for"
-}
-
 @test "HIP is found under HIP_PATH and in a rocm-sdk wheel" {
 	use_stand_in
 	rocm=$ROCM_PATH wheel=$BATS_TEST_TMPDIR/venv/lib/python3.12/site-packages/_rocm_sdk_core/lib

@@ -43,22 +43,35 @@ static struct mori_hosts nodes_of(const struct mori_launch *launch)
 	return nodes;
 }
 
+/* NULL if nothing tells it from other jobs. */
+static char *name_of_job(const struct mori_launch *launch)
+{
+	struct mori_job job;
+
+	mori_launcher_read_job(launch->kind, &job);
+	if (!job.is_unique && !(mori_launcher_is_local(launch->kind) && *job.launcher))
+		return NULL;
+	return mori_format("job %.200s", job.is_unique ? job.id : job.launcher);
+}
+
 /* An invitation has the token, the port, and the hosts at which rank 0 may be found. */
 static json_t *invitation_from_variables(const struct mori_launch *launch,
 					 const struct mori_reach *reach)
 {
-	char *job = mori_format("job %.100s %.100s", mori_launcher_text(launch->kind->job[0]),
-				mori_launcher_text(launch->kind->job[1]));
+	char *job = name_of_job(launch);
 	struct mori_hosts nodes = nodes_of(launch);
 	const char *host = mori_env_text("MASTER_ADDR");
 	json_t *invitation = NULL;
 	uint32_t hash = 0;
 
-	for (const char *at = job; *at; at++)
+	for (const char *at = job ? job : ""; *at; at++)
 		hash = hash * 31 + (uint8_t)*at;
 	if (!host && mori_launcher_is_local(launch->kind))
 		host = "127.0.0.1";
-	if (host || nodes.count)
+	if ((host || nodes.count) && !job && !reach->token)
+		mori_complain(
+			"this launcher does not tell this job from others; give every rank the same MORI_JOB_ID");
+	else if (host || nodes.count)
 		invitation = json_pack("{sosis[o]}", "token",
 				       mori_json_text(reach->token ? reach->token : job), "port",
 				       FIRST_PORT + hash % PORTS, "hosts",

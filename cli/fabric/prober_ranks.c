@@ -29,7 +29,7 @@ const char *mori_prober_plan_ranks(struct mori_prober *prober, const json_t *req
 	if (!mori_fact_true(request, "alone")) {
 		memcpy(meeting.root.address, prober->interface.address,
 		       sizeof(meeting.root.address));
-		meeting.on_every_address = true;
+		meeting.binding = MORI_BIND_ROOT_IF_OWN;
 	}
 	id = mori_shmem_id_of(&meeting);
 	json_object_set_new(reply, "id", mori_json_hex(&id, sizeof(id)));

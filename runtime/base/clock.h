@@ -19,6 +19,20 @@ static inline int64_t mori_now(void)
 	return now.tv_sec * MORI_SECOND + now.tv_nsec;
 }
 
+/* For times that another machine acts on: NTP does not change this clock's rate. */
+static inline int64_t mori_raw_now(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_MONOTONIC_RAW, &now);
+	return now.tv_sec * MORI_SECOND + now.tv_nsec;
+}
+
+static inline struct timespec mori_timespec(int64_t time)
+{
+	return (struct timespec){ time / MORI_SECOND, time % MORI_SECOND };
+}
+
 static inline int64_t mori_deadline_in(double seconds)
 {
 	return mori_now() + (int64_t)((seconds < -1e9  ? -1e9

@@ -11,6 +11,7 @@
 static const char *const level_names[] = { "trace", "debug", "info", "warn", "error", "critical" };
 static atomic_int chosen_level = LEVEL_UNSET;
 static _Thread_local char last_error[MESSAGE_SIZE];
+static _Thread_local bool failure_expected;
 
 void mori_log_set_level(enum mori_log_level level)
 {
@@ -60,7 +61,12 @@ void mori_log_failure(int err, const char *format, ...)
 	va_end(args);
 	snprintf(last_error, sizeof(last_error), "%s%s%s", message, err ? ": " : "",
 		 err ? strerror_r(err, scratch, sizeof(scratch)) : "");
-	mori_log(MORI_LOG_ERROR, "%s", last_error);
+	mori_log(failure_expected ? MORI_LOG_DEBUG : MORI_LOG_ERROR, "%s", last_error);
+}
+
+void mori_log_expect_failure(bool expected)
+{
+	failure_expected = expected;
 }
 
 const char *mori_last_error(void)

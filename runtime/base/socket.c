@@ -5,12 +5,12 @@
 #include <netdb.h>
 #include <netinet/tcp.h>
 #include <poll.h>
-#include <pthread.h>
-#include <stdatomic.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "runtime/base/clock.h"
+#include "runtime/base/fork.h"
+#include "runtime/base/thread.h"
 #include "runtime/base/util.h"
 
 static const uint8_t ipv4_prefix[12] = { [10] = 0xff, [11] = 0xff };
@@ -64,69 +64,92 @@ const char *mori_address_text(const uint8_t address[16], char text[INET6_ADDRSTR
 	return inet_ntop(AF_INET6, address, text, INET6_ADDRSTRLEN);
 }
 
+static int look_up(const char *host, int flags, struct mori_endpoint *out)
+{
+	struct addrinfo hints = { .ai_flags = flags, .ai_socktype = SOCK_STREAM }, *list, *best;
+
+	if (getaddrinfo(host, NULL, &hints, &list))
+		return -ENOENT;
+	best = list;
+	while (best->ai_family != AF_INET && best->ai_next)
+		best = best->ai_next;
+	if (best->ai_family != AF_INET)
+		best = list;
+	mori_endpoint_from_sockaddr(best->ai_addr, out);
+	freeaddrinfo(list);
+	return 0;
+}
+
 /* Shared with a thread, since getaddrinfo() takes no deadline. Whoever is done last frees it. */
 struct lookup {
-	atomic_int owners;
-	int err;
+	pthread_mutex_t lock;
+	pthread_cond_t ended;
+	int owners, err;
 	struct mori_endpoint found;
 	char host[];
 };
 
+/* Called with the lock held. */
 static void lookup_release(struct lookup *lookup)
 {
-	if (atomic_fetch_sub(&lookup->owners, 1) == 1)
+	bool last = !--lookup->owners;
+
+	pthread_cond_signal(&lookup->ended);
+	pthread_mutex_unlock(&lookup->lock);
+	if (last)
 		free(lookup);
 }
 
 static void *lookup_run(void *argument)
 {
-	struct addrinfo hints = { .ai_socktype = SOCK_STREAM }, *list, *best;
 	struct lookup *lookup = argument;
+	struct mori_endpoint found = { 0 };
+	int err = look_up(lookup->host, 0, &found);
 
-	if (getaddrinfo(lookup->host, NULL, &hints, &list)) {
-		lookup->err = -ENOENT;
-	} else {
-		best = list;
-		while (best->ai_family != AF_INET && best->ai_next)
-			best = best->ai_next;
-		if (best->ai_family != AF_INET)
-			best = list;
-		mori_endpoint_from_sockaddr(best->ai_addr, &lookup->found);
-		freeaddrinfo(list);
-	}
+	pthread_mutex_lock(&lookup->lock);
+	lookup->err = err;
+	lookup->found = found;
 	lookup_release(lookup);
 	return NULL;
 }
 
-int mori_endpoint_resolve(const char *host, int port, int64_t deadline, struct mori_endpoint *out)
+static int look_up_name(const char *host, int64_t deadline, struct mori_endpoint *out)
 {
 	struct lookup *lookup = calloc(1, sizeof(*lookup) + strlen(host) + 1);
-	struct timespec until;
 	pthread_t thread;
 	int err;
 
 	if (!lookup)
 		return -ENOMEM;
 	memcpy(lookup->host, host, strlen(host) + 1);
-	atomic_init(&lookup->owners, 2);
+	pthread_mutex_init(&lookup->lock, NULL);
+	mori_condition_init(&lookup->ended);
+	lookup->owners = 2;
+	lookup->err = -ETIMEDOUT;
 	err = -pthread_create(&thread, NULL, lookup_run, lookup);
 	if (err) {
 		free(lookup);
 		return err;
 	}
-	clock_gettime(CLOCK_REALTIME, &until);
-	until.tv_sec += mori_deadline_ms(deadline) / 1000 + 1;
-	if (pthread_timedjoin_np(thread, NULL, &until)) {
-		pthread_detach(thread);
-		err = -ETIMEDOUT;
-	} else {
-		err = lookup->err;
-	}
-	if (!err) {
+	pthread_detach(thread);
+	/* A name that needs no server is found even if the caller has no time left. */
+	deadline = MAX(deadline, mori_deadline_in(1));
+	pthread_mutex_lock(&lookup->lock);
+	while (lookup->owners == 2 && mori_condition_wait(&lookup->ended, &lookup->lock, deadline))
+		;
+	err = lookup->err;
+	if (!err)
 		*out = lookup->found;
-		out->port_be = htons(port);
-	}
 	lookup_release(lookup);
+	return err;
+}
+
+int mori_endpoint_resolve(const char *host, int port, int64_t deadline, struct mori_endpoint *out)
+{
+	int err = look_up(host, AI_NUMERICHOST, out) ? look_up_name(host, deadline, out) : 0;
+
+	if (!err)
+		out->port_be = htons(port);
 	return err;
 }
 
@@ -137,11 +160,12 @@ static void set_option(int fd, int level, int name, int value)
 
 static int open_socket(int family)
 {
-	int fd = socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+	int fd;
 
-	if (fd < 0)
-		return -errno;
-	set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
+	mori_fork_block();
+	fd = mori_fork_unblock(socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+	if (fd >= 0)
+		set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
 	return fd;
 }
 
@@ -178,11 +202,12 @@ int mori_socket_listen(struct mori_endpoint *at)
 
 int mori_socket_accept(int listener)
 {
-	int fd = accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+	int fd;
 
-	if (fd < 0)
-		return -errno;
-	set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
+	mori_fork_block();
+	fd = mori_fork_unblock(accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC));
+	if (fd >= 0)
+		set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
 	return fd;
 }
 

@@ -1,4 +1,7 @@
-/* TCP sockets whose every wait has a deadline. Calls return -errno and leave logging to callers. */
+/*
+ * TCP sockets whose every wait has a deadline, and that no forked child inherits. Calls return
+ * -errno and leave logging to callers.
+ */
 #ifndef MORI_BASE_SOCKET_H
 #define MORI_BASE_SOCKET_H
 

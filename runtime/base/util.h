@@ -4,6 +4,7 @@
 
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/param.h> /* MIN, MAX, roundup */
@@ -24,6 +25,16 @@ static inline bool mori_starts_with(const char *text, const char *prefix)
 static inline bool mori_same(const char *a, const char *b)
 {
 	return a && b && strcmp(a, b) == 0;
+}
+
+/* FNV-1a: finds damage and spreads keys, and keeps no secret. */
+static inline uint64_t mori_hash(const void *bytes, size_t size)
+{
+	uint64_t hash = 0xcbf29ce484222325;
+
+	for (size_t i = 0; i < size; i++)
+		hash = (hash ^ ((const uint8_t *)bytes)[i]) * 0x100000001b3;
+	return hash;
 }
 
 /** mori_trim() - drop white space from both ends, in place; returns the new start */

@@ -10,14 +10,21 @@ int mori_ep_check_health(struct mori_ep *ep)
 {
 	if (!ep)
 		return mori_log_error(EINVAL, "the dispatch and combine handle is NULL");
-	if (!ep->told_of_bad_ids && __atomic_load_n(&ep->link.report->bad_ids, __ATOMIC_RELAXED)) {
-		ep->told_of_bad_ids = true;
-		mori_log(
-			MORI_LOG_ERROR,
-			"rank %u: expert ids outside 0 to %u, other than -1, were skipped; the status counts them",
-			ep->link.rank, ep->link.ranks * ep->shape.local_experts - 1);
-	}
-	return mori_ep_status(ep, NULL);
+	return mori_link_status(&ep->link, ep->config.timeout_seconds, NULL);
+}
+
+int mori_ep_report_bad_ids(struct mori_ep *ep)
+{
+	uint64_t count = __atomic_load_n(&ep->link.report->bad_ids, __ATOMIC_RELAXED);
+	uint64_t reported = __atomic_exchange_n(&ep->bad_ids_reported, count, __ATOMIC_RELAXED);
+
+	if (count <= reported)
+		return 0;
+	return mori_log_error(
+		ERANGE,
+		"rank %u: dispatch: %llu expert ids were neither -1 nor 0 to %u, so their tokens' results lack those experts",
+		ep->link.rank, (unsigned long long)(count - reported),
+		ep->link.ranks * ep->shape.local_experts - 1);
 }
 
 int mori_ep_check_row(const struct mori_ep *ep, const char *call, enum mori_dtype widest,

@@ -159,7 +159,12 @@ static int combine(struct mori_ep *const *eps, const struct mori_ep_combine_args
 	launch->halves = halves;
 	err = mori_ep_launch(first, run, count, launch, stream);
 	first->combining = !err && halves == MORI_EP_SEND;
-	return mori_ep_end_call(first, err, stream);
+	err = mori_ep_end_call(first, err, halves, stream);
+	/* Not sooner, since a caller that left the round here would be out of step with its peers.
+	 */
+	for (int i = 0; i < count && !err && halves & MORI_EP_RECEIVE; i++)
+		err = mori_ep_report_bad_ids(eps[i]);
+	return err;
 }
 
 int mori_ep_combine(struct mori_ep *ep, const struct mori_ep_combine_args *args, void *stream)
@@ -193,6 +198,6 @@ int mori_ep_combine_receive(struct mori_ep *ep, void *stream)
 	/* Even after a failure: this half is what fills the output with NaN. */
 	err = mori_ep_launch(ep, ep->combine_run, 1, &ep->combine, stream);
 	ep->combining = err;
-	err = mori_ep_end_call(ep, err, stream);
-	return err ? err : failure;
+	err = mori_ep_end_call(ep, err, MORI_EP_RECEIVE, stream);
+	return err ? err : failure ? failure : mori_ep_report_bad_ids(ep);
 }

@@ -148,7 +148,7 @@ static int dispatch(struct mori_ep *const *eps, const struct mori_ep_dispatch_ar
 	for (int i = 0; i < count && !err; i++)
 		remember(eps[i], &args[i]);
 	first->dispatching = !err && halves == MORI_EP_SEND;
-	return mori_ep_end_call(first, err, stream);
+	return mori_ep_end_call(first, err, halves, stream);
 }
 
 int mori_ep_dispatch(struct mori_ep *ep, const struct mori_ep_dispatch_args *args, void *stream)
@@ -189,6 +189,6 @@ int mori_ep_dispatch_receive(struct mori_ep *ep, unsigned flags, void *stream)
 	/* Even after a failure: this half is what sets the count to 0. */
 	err = mori_ep_launch(ep, ep->dispatch_run, 1, &ep->dispatch, stream);
 	ep->dispatching = err;
-	err = mori_ep_end_call(ep, err, stream);
+	err = mori_ep_end_call(ep, err, MORI_EP_RECEIVE, stream);
 	return err ? err : failure;
 }

@@ -45,7 +45,7 @@ struct mori_ep {
 	struct {
 		int threads, blocks;
 	} resident[MORI_EP_KERNELS]; /* the last answer to how many blocks run at once */
-	bool told_of_bad_ids;
+	uint64_t bad_ids_reported;
 	struct mori_ep_mask *mask; /* NULL unless it masks late ranks */
 	unsigned clearings;	   /* of the mask, so far */
 
@@ -89,6 +89,9 @@ uint32_t mori_ep_staged_bytes(enum mori_format format, uint32_t row_bytes);
 /** mori_ep_check_health() - what every call starts with: the handle is there and has not failed */
 int mori_ep_check_health(struct mori_ep *ep);
 
+/** mori_ep_report_bad_ids() - -ERANGE once, if kernels have skipped ids since it last gave that */
+int mori_ep_report_bad_ids(struct mori_ep *ep);
+
 /** mori_ep_check_row() - fill in the defaults of a call's row, which must fit the config's @widest
  */
 int mori_ep_check_row(const struct mori_ep *ep, const char *call, enum mori_dtype widest,
@@ -123,9 +126,11 @@ static inline int mori_ep_launch(struct mori_ep *ep, struct mori_ep_run run, int
 }
 
 /* Last in a dispatch or a combine: if this fails, the kernel has been launched all the same. */
-static inline int mori_ep_end_call(struct mori_ep *ep, int err, void *stream)
+static inline int mori_ep_end_call(struct mori_ep *ep, int err, unsigned halves, void *stream)
 {
-	return err ? err : mori_network_end_call(ep->shmem, mori_ep_longest_wait(ep), stream);
+	if (err || !(halves & MORI_EP_RECEIVE))
+		return err;
+	return mori_network_end_call(ep->shmem, ep->config.timeout_seconds, stream);
 }
 
 #endif

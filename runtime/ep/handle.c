@@ -1,5 +1,6 @@
 /* Making and ending handles and routings. */
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "kernels/ep_mask_args.h"
 #include "runtime/ep/ep.h"
@@ -121,7 +122,9 @@ static int furnish(struct mori_ep *ep)
 	ep->expert_counts = (int32_t *)rest;
 	ep->positions = ep->expert_counts + MORI_EP_MAX_LOCAL_EXPERTS;
 	ep->link.report->hosts = shmem->view.link.report->hosts;
-	err = load_kernels(ep);
+	err = mori_monitor_add(shmem->monitor, ep->link.report);
+	if (!err)
+		err = load_kernels(ep);
 	if (!err && ep->shape.mask)
 		err = mori_ep_mask_open(ep);
 	if (!err && ep->shape.net.words)
@@ -171,10 +174,12 @@ int mori_ep_create(struct mori_shmem *shmem, const struct mori_ep_config *given,
 
 void mori_ep_destroy(struct mori_ep *ep)
 {
-	if (!ep)
+	if (!ep || ep->shmem->owner != getpid())
 		return;
-	/* What is still on its way must not land in the heap's next user. */
-	mori_proxy_drain(ep->shmem->network.proxy);
+	/* Peers may still wait for what it has sent, and the process may end next. */
+	if (ep->symmetric)
+		mori_proxy_linger(ep->shmem->network.proxy);
+	mori_monitor_remove(ep->shmem->monitor, ep->link.report);
 	mori_gpu_free(ep->shmem->gpu, MORI_GPU_MEMORY_DEVICE, ep->routes.sizes);
 	mori_trace_remove_link(ep->shmem, &ep->link);
 	mori_link_close(&ep->link, ep->shmem->gpu);
@@ -204,7 +209,17 @@ int mori_ep_get_buffers(const struct mori_ep *ep, struct mori_ep_buffers *buffer
 
 int mori_ep_status(const struct mori_ep *ep, struct mori_status *status)
 {
-	return mori_link_status(&ep->link, ep->config.timeout_seconds, status);
+	int err = mori_link_status(&ep->link, ep->config.timeout_seconds, status);
+
+	if (err)
+		return err;
+	err = mori_ep_report_bad_ids((struct mori_ep *)ep);
+	if (err && status) {
+		status->error = err;
+		status->rank = (int)ep->link.rank;
+		status->phase = mori_phase_name(MORI_PHASE_DISPATCH_COUNTS);
+	}
+	return err;
 }
 
 int mori_ep_synchronize(struct mori_ep *ep, void *stream)

@@ -177,10 +177,8 @@ int mori_ep_clear_mask(struct mori_ep *ep)
 				      "only a handle with mask_late_ranks has a mask to clear");
 	shmem = ep->shmem;
 	/* Nothing that a late rank has sent may land after the flags are cleared. */
-	err = ep->link.port ? mori_shmem_quiet(shmem, NULL) : 0;
-	if (!err && ep->link.port)
-		err = mori_shmem_synchronize(shmem, NULL);
-	err = mori_bootstrap_gather(shmem->bootstrap, "clear the mask", err, NULL, 0, NULL);
+	err = mori_bootstrap_gather(shmem->bootstrap, "clear the mask", mori_shmem_drain(shmem),
+				    NULL, 0, NULL);
 	return err ? err
 		   : mori_bootstrap_gather(shmem->bootstrap, "start afresh", start_afresh(ep), NULL,
 					   0, NULL);

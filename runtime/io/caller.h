@@ -3,26 +3,61 @@
 #define MORI_IO_CALLER_H
 
 #include "runtime/io/engine.h"
+#include "runtime/io/gate.h"
 
 struct mori_io_caller {
 	TAILQ_ENTRY(mori_io_caller) link;
 	struct mori_io_engine *engine;
 	struct mori_io_channel channel;
 	int64_t arrived;
-	bool greeted; /* it knows the engine's secret */
-	bool trusted; /* and that of a memory */
+	bool greeted;  /* it knows the engine's secret */
+	bool trusted;  /* and that of a memory */
+	bool unwanted; /* it was accepted only to be told that descriptors have run out */
+	bool removed;  /* by mori_io_peer_remove(); the control thread is to refuse it */
+	bool ended;    /* it has no rights left, and stays only while it may be in a copy */
 	uint64_t sender, instance;
 	LIST_HEAD(, mori_io_grant) grants;
 	LIST_HEAD(, mori_io_served_path) paths;
+	uint64_t revocations;		      /* sent on this connection */
+	uint64_t notifications, acknowledged; /* likewise counted */
+	/* If it is on this node; else NULL and -1. */
+	struct mori_io_gate *gate;
+	int pidfd;
 };
 
-/* For the control thread. Accepting returns 0 or -errno. */
+/* caller.c, for the control thread. Accepting returns 0 or -errno. */
 int mori_io_caller_accept(struct mori_io_engine *engine);
 void mori_io_caller_receive(struct mori_io_caller *caller);
 /* Frees those that have failed, and strangers that have stayed too long. */
-void mori_io_callers_tend(struct mori_io_engine *engine);
+void mori_io_callers_tend(struct mori_io_engine *engine, bool tick);
+/* Answers a message about @subject, a route or a path, with an error. */
+void mori_io_caller_deny(struct mori_io_caller *caller, enum mori_io_message kind, uint64_t subject,
+			 int err, const char *why);
+/* Ends all its rights, and tells it why. */
+void mori_io_caller_refuse(struct mori_io_caller *caller, int err, const char *why);
+/* A bit for each rail on which it has a path. */
+uint32_t mori_io_caller_rails(const struct mori_io_caller *caller);
 
+/* grant.c */
+void mori_io_on_lookup(struct mori_io_caller *caller, struct mori_codec *in);
+void mori_io_on_release(struct mori_io_caller *caller, struct mori_codec *in);
+void mori_io_on_by_wire(struct mori_io_caller *caller, struct mori_codec *in);
 /* Tells its users that @memory is going. Grants stay until the direct ones have let go. */
 void mori_io_grants_revoke(struct mori_io_memory *memory);
+/* The same for all that @caller has, and will ever have. */
+void mori_io_grants_end(struct mori_io_caller *caller);
+/* Frees the revoked ones that are no longer used; all of them, if the caller is @gone. */
+void mori_io_grants_tend(struct mori_io_caller *caller, bool gone);
+
+/* removal.c. An engine is known by the hash of its key, and its instance. */
+bool mori_io_is_banned(const struct mori_io_engine *engine, uint64_t sender, uint64_t instance);
+void mori_io_bans_lift(struct mori_io_engine *engine, uint64_t sender);
+void mori_io_bans_free(struct mori_io_engine *engine);
+
+/* notification.c. @flushed starts as zeros for each read of the connection. */
+void mori_io_on_notify(struct mori_io_caller *caller, struct mori_codec *in,
+		       uint32_t flushed[MORI_IO_MAX_GPUS]);
+/* Acknowledges as many as the inbox has room for. */
+void mori_io_notifications_acknowledge(struct mori_io_caller *caller);
 
 #endif

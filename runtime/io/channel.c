@@ -4,6 +4,7 @@
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <stdlib.h>
+#include <sys/epoll.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -29,13 +30,33 @@ void mori_io_channel_open(struct mori_io_channel *channel, int fd)
 
 void mori_io_channel_close(struct mori_io_channel *channel)
 {
+	/* A child that is about to exec() may hold it too, which would leave it watched. */
+	if (channel->watched)
+		epoll_ctl(channel->epoll, EPOLL_CTL_DEL, channel->fd, NULL);
 	if (channel->fd >= 0) {
-		shutdown(channel->fd, SHUT_RDWR); /* a forked child may hold it too */
+		shutdown(channel->fd, SHUT_RDWR);
 		close(channel->fd);
 	}
 	free(channel->in.bytes);
 	free(channel->out.bytes);
 	*channel = (struct mori_io_channel){ .fd = -1 };
+}
+
+void mori_io_channel_watch(struct mori_io_channel *channel, int epoll, uint64_t tag)
+{
+	struct epoll_event event = { .data.u64 = tag };
+	int operation = channel->watched ? EPOLL_CTL_MOD : EPOLL_CTL_ADD;
+
+	if (channel->fd >= 0 && !channel->err)
+		event.events = mori_io_channel_has_output(channel) ? EPOLLIN | EPOLLOUT : EPOLLIN;
+	if (event.events == channel->watched)
+		return;
+	if (epoll_ctl(epoll, event.events ? operation : EPOLL_CTL_DEL, channel->fd, &event)) {
+		channel->err = -errno;
+		return;
+	}
+	channel->epoll = epoll;
+	channel->watched = event.events;
 }
 
 static bool make_room(struct mori_io_channel *channel, struct mori_io_buffer *buffer, size_t size)
@@ -101,8 +122,11 @@ void mori_io_channel_flush(struct mori_io_channel *channel)
 	sent = send(channel->fd, out->bytes + out->start, out->end - out->start, MSG_NOSIGNAL);
 	if (sent >= 0)
 		out->start += sent;
+	/* The other end's last messages are still to be read, and then the end of the stream. */
+	else if (errno == EPIPE || errno == ECONNRESET)
+		out->start = out->end;
 	else if (errno != EAGAIN && errno != EINTR)
-		channel->err = errno == EPIPE ? -ECONNRESET : -errno;
+		channel->err = -errno;
 }
 
 void mori_io_channel_fill(struct mori_io_channel *channel)

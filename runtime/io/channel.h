@@ -4,7 +4,7 @@
 
 #include "runtime/io/codec.h"
 
-#define MORI_IO_PROTOCOL 1
+#define MORI_IO_PROTOCOL 2
 #define MORI_IO_SMALL_MESSAGE 4096
 #define MORI_IO_LARGE_MESSAGE (1 << 20)
 
@@ -15,17 +15,21 @@
 enum mori_io_message {
 	/* From the initiator. */
 	MORI_IO_HELLO = 1, /* protocol; the target's instance and secret; own key and instance */
-	MORI_IO_LOOKUP,	 /* route; the memory's id, address, size and secret; same node; process */
+	MORI_IO_LOOKUP,	 /* route; the memory's id, address, size and secret; same node; who asks */
 	MORI_IO_RELEASE, /* route, whose memory is no longer touched */
 	MORI_IO_OPEN,	 /* path; the two rails; a count of queues, and their addresses */
-	MORI_IO_NOTIFY,	 /* id; whether it failed */
+	MORI_IO_NOTIFY,	 /* id; whether it failed; the rails to flush, and the GPU */
 	/* From the target. */
 	MORI_IO_REFUSED, /* error */
 	MORI_IO_FOUND,	 /* route; error; what put_offer() writes */
 	MORI_IO_REVOKE,	 /* route */
 	MORI_IO_OPENED,	 /* path; error; where to probe, and the key; the queues' addresses */
 	/* From the initiator again. */
-	MORI_IO_CLOSE, /* the two rails of a path that it has given up */
+	MORI_IO_CLOSE,	 /* the two rails of a path that it has given up; a serial */
+	MORI_IO_BY_WIRE, /* route, which takes the network although direct access was offered */
+	/* From the target again. */
+	MORI_IO_CLOSED,	  /* that serial: nothing more lands from the path */
+	MORI_IO_NOTIFIED, /* how many of the connection's notifications are in the inbox */
 };
 
 struct mori_io_buffer {
@@ -37,11 +41,16 @@ struct mori_io_channel {
 	int fd;	 /* -1 while closed */
 	int err; /* sticks until it is closed */
 	struct mori_io_buffer in, out;
+	int epoll;
+	uint32_t watched; /* the events that it is in that set for */
 };
 
 /* Takes over @fd. */
 void mori_io_channel_open(struct mori_io_channel *channel, int fd);
 void mori_io_channel_close(struct mori_io_channel *channel);
+
+/** mori_io_channel_watch() - keep it in @epoll for what it now waits for; its events carry @tag */
+void mori_io_channel_watch(struct mori_io_channel *channel, int epoll, uint64_t tag);
 
 /** mori_io_channel_begin() - room for a message whose fields take at most @size bytes */
 struct mori_codec mori_io_channel_begin(struct mori_io_channel *channel, enum mori_io_message kind,

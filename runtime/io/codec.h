@@ -78,14 +78,4 @@ static inline void mori_get_text(struct mori_codec *codec, char *text, size_t si
 	text[length] = '\0';
 }
 
-/* FNV-1a: finds damage and spreads keys, and keeps no secret. */
-static inline uint64_t mori_hash(const void *bytes, size_t size)
-{
-	uint64_t hash = 0xcbf29ce484222325;
-
-	for (size_t i = 0; i < size; i++)
-		hash = (hash ^ ((const uint8_t *)bytes)[i]) * 0x100000001b3;
-	return hash;
-}
-
 #endif

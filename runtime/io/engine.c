@@ -1,30 +1,24 @@
 /* Making and ending an engine. */
-#include <signal.h>
 #include <stdlib.h>
+#include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 
 #include "runtime/base/env.h"
 #include "runtime/base/identity.h"
-#include "runtime/base/root.h"
+#include "runtime/io/caller.h"
 #include "runtime/io/peer.h"
 
 #define DEFAULT_TIMEOUT_MS 30000
 #define ALL_BACKENDS (MORI_IO_LOCAL | MORI_IO_RDMA | MORI_IO_TCP)
 
 /* A pid is not enough: containers and nodes repeat them. */
-static uint64_t identify_process(void)
+static uint64_t identify_address_space(struct mori_process process)
 {
-	struct {
-		char boot[64];
-		uint64_t namespace, pid, code;
-	} facts = { .pid = getpid(), .code = (uintptr_t)identify_process };
-	struct stat namespace;
+	const uint64_t facts[] = { process.pid_namespace, process.pid,
+				   (uintptr_t)identify_address_space };
 
-	mori_root_read("", facts.boot, sizeof(facts.boot), "/proc/sys/kernel/random/boot_id");
-	if (!stat("/proc/self/ns/pid", &namespace))
-		facts.namespace = namespace.st_ino;
-	return mori_hash(&facts, sizeof(facts));
+	return mori_hash(facts, sizeof(facts));
 }
 
 static int take_config(struct mori_io_engine *engine, const struct mori_io_config *config)
@@ -40,12 +34,13 @@ static int take_config(struct mori_io_engine *engine, const struct mori_io_confi
 		return mori_log_error(EINVAL, "timeout_ms is %ld; every transfer has a deadline",
 				      timeout_ms);
 	if (mori_env_long("MORI_IO_TIMEOUT_MS", 1, INT_MAX, &timeout_ms) ||
+	    mori_env_bool("MORI_IO_FLUSH", &engine->flushes) ||
 	    mori_env_bool("MORI_ENABLE_RAIL_ONLY", &engine->rail_only) ||
 	    mori_env_bool("MORI_IO_RAIL_AFFINITY", &engine->rail_only))
 		return -EINVAL;
 	engine->timeout = timeout_ms * MORI_MILLISECOND;
 	engine->device_kind = config->device_kind;
-	engine->process = identify_process();
+	engine->address_space = identify_address_space(engine->process);
 	MORI_COPY_TEXT(desc->key, config->key);
 	gethostname(desc->hostname, sizeof(desc->hostname) - 1);
 	desc->pid = getpid();
@@ -69,6 +64,9 @@ static int listen_at(struct mori_io_engine *engine, const struct mori_io_config 
 		return mori_log_errno(engine->listener, "listen at %s port %d", engine->desc.host,
 				      config->port);
 	engine->desc.port = ntohs(at.port_be);
+	engine->channels = epoll_create1(EPOLL_CLOEXEC);
+	if (engine->channels < 0)
+		return mori_log_errno(errno, "epoll_create1");
 	return mori_io_rail_open_tcp(engine, at.address);
 }
 
@@ -78,22 +76,12 @@ static int open_alarm(struct mori_io_alarm *alarm)
 	return alarm->fd < 0 ? mori_log_errno(errno, "make an eventfd") : 0;
 }
 
-/* The application's signals are not for these threads. */
 static int start_thread(struct mori_io_engine *engine, void *(*run)(void *), const char *name)
 {
-	pthread_t *thread = &engine->threads[engine->thread_count];
-	sigset_t all, before;
-	int err;
+	int err = mori_thread_start(&engine->threads[engine->thread_count], name, run, engine);
 
-	sigfillset(&all);
-	pthread_sigmask(SIG_SETMASK, &all, &before);
-	err = pthread_create(thread, NULL, run, engine);
-	pthread_sigmask(SIG_SETMASK, &before, NULL);
-	if (err)
-		return mori_log_errno(err, "start the thread %s", name);
-	pthread_setname_np(*thread, name);
-	engine->thread_count++;
-	return 0;
+	engine->thread_count += !err;
+	return err;
 }
 
 static struct mori_io_engine *allocate_engine(void)
@@ -104,14 +92,16 @@ static struct mori_io_engine *allocate_engine(void)
 		return NULL;
 	pthread_mutex_init(&engine->lock, NULL);
 	pthread_mutex_init(&engine->setup, NULL);
-	mori_io_condition_init(&engine->changed);
+	mori_condition_init(&engine->changed);
 	TAILQ_INIT(&engine->busy_lanes);
 	TAILQ_INIT(&engine->active);
 	TAILQ_INIT(&engine->ended);
 	TAILQ_INIT(&engine->spare);
 	TAILQ_INIT(&engine->host_copies);
 	TAILQ_INIT(&engine->callers);
-	engine->listener = -1;
+	engine->process = mori_process_self();
+	engine->flushes = true;
+	engine->listener = engine->channels = engine->spare_fd = -1;
 	engine->control_alarm.fd = engine->progress_alarm.fd = engine->driver_alarm.fd = -1;
 	return engine;
 }
@@ -151,14 +141,18 @@ static int stop(struct mori_io_engine *engine)
 	int err;
 
 	mori_io_lock(engine);
+	engine->closing = true;
+	mori_io_wake(&engine->control_alarm);
 	err = mori_io_memories_close(engine);
 	LIST_FOREACH(peer, &engine->peers, link)
 		mori_io_peer_retire(peer, "the engine is ending");
-	engine->stopping = true;
+	if (!err)
+		err = mori_io_results_await(engine);
+	engine->stopping = !err;
 	mori_io_wake(&engine->control_alarm);
 	mori_io_wake(&engine->progress_alarm);
 	mori_io_unlock(engine);
-	for (int i = 0; i < engine->thread_count; i++)
+	for (int i = 0; i < engine->thread_count && !err; i++)
 		pthread_join(engine->threads[i], NULL);
 	return err;
 }
@@ -190,7 +184,12 @@ int mori_io_engine_destroy(struct mori_io_engine *engine)
 
 	if (!engine)
 		return 0;
+	/* A forked child has none of the threads, and shares only what the parent still needs. */
+	if (engine->process.pid != (uint64_t)getpid())
+		return 0;
 	err = stop(engine);
+	if (err)
+		return err;
 	if (engine->trace_is_own)
 		mori_trace_write_at_end(engine->trace);
 	mori_trace_close(engine->trace);
@@ -201,7 +200,10 @@ int mori_io_engine_destroy(struct mori_io_engine *engine)
 	mori_io_rails_close(engine);
 	mori_io_inbox_free(&engine->inbox);
 	mori_gpu_close(engine->cpu);
+	mori_io_bans_free(engine);
 	close_if_open(engine->listener);
+	close_if_open(engine->channels);
+	close_if_open(engine->spare_fd);
 	close_if_open(engine->control_alarm.fd);
 	close_if_open(engine->progress_alarm.fd);
 	close_if_open(engine->driver_alarm.fd);
@@ -210,7 +212,7 @@ int mori_io_engine_destroy(struct mori_io_engine *engine)
 	pthread_mutex_destroy(&engine->lock);
 	free(engine->paths);
 	free(engine);
-	return err;
+	return 0;
 }
 
 static int set_backends(struct mori_io_engine *engine, unsigned int backends,

@@ -16,10 +16,13 @@
 #include <sys/queue.h>
 
 #include "runtime/base/clock.h"
+#include "runtime/base/process.h"
 #include "runtime/base/socket.h"
+#include "runtime/base/thread.h"
 #include "runtime/gpu/gpu.h"
 #include "runtime/io/channel.h"
 #include "runtime/io/inbox.h"
+#include "runtime/net/loopback.h"
 #include "runtime/net/span.h"
 #include "runtime/trace/trace.h"
 
@@ -30,6 +33,8 @@
 #define MORI_IO_MAX_GPUS 64
 #define MORI_IO_ROUTE_BUCKETS 4096
 #define MORI_IO_TEXT_SIZE 256
+/* How often the control thread looks at deadlines. */
+#define MORI_IO_TICK (50 * MORI_MILLISECOND)
 
 TAILQ_HEAD(mori_io_transfers, mori_io_status);
 
@@ -40,7 +45,8 @@ struct mori_io_rail {
 	struct mori_net_cq *cq;
 	uint64_t *scratch; /* what probes are written from and to */
 	struct mori_net_region *scratch_region;
-	int err; /* why it is down */
+	struct mori_loopback *loopback; /* made at the first flush */
+	int err;			/* why it is down */
 	uint32_t requests, max_requests;
 	uint64_t bytes; /* in flight, like requests */
 	uint64_t bytes_done;
@@ -49,6 +55,9 @@ struct mori_io_rail {
 struct mori_io_gpu {
 	struct mori_gpu *gpu;
 	struct mori_io_copier *copier;
+	/* What flushes write and read; made at the first, by the control thread. */
+	void *scratch;
+	struct mori_net_span scratch_spans[MORI_IO_MAX_RAILS];
 };
 
 /* A peer's right to one memory, from its lookup until it lets go. */
@@ -56,7 +65,8 @@ struct mori_io_grant {
 	LIST_ENTRY(mori_io_grant) of_memory, of_caller;
 	struct mori_io_caller *caller;
 	uint64_t route;
-	bool direct; /* it may copy by itself, so that no device can shut it out */
+	bool direct;	    /* it may copy by itself, so that no device can shut it out */
+	int64_t revoked_at; /* 0 until then */
 };
 
 struct mori_io_memory {
@@ -83,14 +93,15 @@ struct mori_io_alarm {
 struct mori_io_engine {
 	pthread_mutex_t lock;
 	atomic_int contenders;	/* threads that wait for the lock */
-	pthread_cond_t changed; /* a notification came, or closing memory lost a user */
+	pthread_cond_t changed; /* a notification came, or a memory, peer or caller has let go */
 	pthread_mutex_t setup;	/* taken first, to open devices and to register */
 
 	struct mori_io_engine_desc desc;
-	uint64_t process; /* the same for engines that share an address space */
+	struct mori_process process;
+	uint64_t address_space; /* the same for engines that share one */
 	unsigned int backends;
 	struct mori_io_tuning tuning;
-	bool rail_only;
+	bool rail_only, flushes;
 	int64_t timeout;
 	enum mori_device_kind device_kind;
 
@@ -108,15 +119,21 @@ struct mori_io_engine {
 	struct mori_io_path **paths; /* the open ones, by the slot that completions name */
 	size_t path_slots;
 	LIST_HEAD(, mori_io_copier) copiers; /* those with work */
+	/* An ended transfer may still wait for its result. */
 	struct mori_io_transfers active, ended, spare, host_copies;
 
 	int listener;
+	int channels; /* an epoll set of the control connections */
+	int spare_fd; /* given up when descriptors run out, to tell a new caller so */
 	TAILQ_HEAD(, mori_io_caller) callers;
+	LIST_HEAD(, mori_io_ban) bans;
 	int tcp_paths_served;
 	struct mori_io_inbox inbox;
+	size_t unacknowledged; /* notifications in it, for which it had no room */
 
 	pthread_t threads[2];
 	int thread_count;
+	bool closing; /* it is being destroyed, and takes no new callers */
 	bool stopping;
 	struct mori_io_alarm control_alarm, progress_alarm, driver_alarm;
 	const struct mori_io_status *driven; /* what the waiter that polls is waiting for */
@@ -143,6 +160,13 @@ static inline void mori_io_lock(struct mori_io_engine *engine)
 static inline void mori_io_unlock(struct mori_io_engine *engine)
 {
 	pthread_mutex_unlock(&engine->lock);
+}
+
+/* Returns false once @deadline has passed. */
+static inline bool mori_io_await(struct mori_io_engine *engine, pthread_cond_t *condition,
+				 int64_t deadline)
+{
+	return mori_condition_wait(condition, &engine->lock, deadline);
 }
 
 /* Like LIST_FOREACH and TAILQ_FOREACH, but the body may remove the item. */
@@ -172,6 +196,10 @@ int mori_io_rail_connect(struct mori_io_engine *engine, int rail,
 			 struct mori_net_queue *const *queues,
 			 const struct mori_net_address *addresses, int count);
 
+/* Makes what @rail has written to @gpu visible there. Lets go of the lock; for the control thread.
+ */
+int mori_io_rail_flush(struct mori_io_engine *engine, int rail, struct mori_io_gpu *gpu);
+
 /* memory.c */
 void mori_io_memory_put(struct mori_io_memory *memory);
 /* The two halves of deregistering it all. The second, without the lock, closes the GPUs too. */
@@ -187,9 +215,6 @@ struct pollfd;
 /* @fds[0] is filled in here, for the alarm. */
 void mori_io_sleep(struct mori_io_engine *engine, struct mori_io_alarm *alarm, struct pollfd *fds,
 		   size_t count, int64_t deadline);
-/* Returns false once @deadline has passed. */
-bool mori_io_await(struct mori_io_engine *engine, pthread_cond_t *condition, int64_t deadline);
-void mori_io_condition_init(pthread_cond_t *condition);
 void *mori_io_progress_main(void *argument);
 
 /* control.c */

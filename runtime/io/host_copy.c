@@ -1,25 +1,50 @@
 /* Host memory of one node: a copy to or from a mapping, or cross-memory attach. */
+#include <sys/syscall.h>
 #include <sys/uio.h>
 
+#include "runtime/base/expiry.h"
 #include "runtime/io/peer.h"
 
 /* Between slices it looks whether it should stop. Smaller ones would keep memcpy() in the cache. */
 #define SLICE_BYTES (256 << 20)
 #define MAX_VECTORS 256
+/* The clock is read once in this many bytes. */
+#define BYTES_PER_LOOK (1 << 20)
+/* No pid is given to another process this soon after its pidfd said that it ran. */
+#define PID_STAYS_VALID (10 * MORI_MILLISECOND)
 
-bool mori_io_host_reaches(int pid, uint64_t address, const uint8_t secret[16])
+static ssize_t copy_with_process(const struct mori_io_peer *peer, bool read,
+				 const struct iovec *here, const struct iovec *there, int count)
 {
-	uint8_t found[16];
+	const long arguments[6] = { peer->pid, (long)here, count, (long)there, count };
+	ssize_t moved;
+
+	do {
+		int64_t expiry = mori_raw_now() + PID_STAYS_VALID;
+
+		if (peer->pidfd < 0 || mori_process_has_ended(peer->pidfd))
+			return -ESRCH;
+		moved = mori_syscall_before(
+			expiry, read ? SYS_process_vm_readv : SYS_process_vm_writev, arguments);
+	} while (moved < 0 && errno == ETIME);
+	return moved < 0 ? -errno : moved;
+}
+
+bool mori_io_host_reaches(const struct mori_io_peer *peer, uint64_t address,
+			  const uint8_t secret[16])
+{
+	uint8_t found[16] = { 0 };
 	struct iovec here = { found, sizeof(found) };
 	struct iovec there = { (void *)(uintptr_t)address, sizeof(found) };
 
 	/* A filter may deny either call alone. Writing nothing harms nobody. */
-	return process_vm_readv(pid, &here, 1, &there, 1, 0) == sizeof(found) &&
+	return copy_with_process(peer, true, &here, &there, 1) == sizeof(found) &&
 	       mori_secret_equal(found, secret, sizeof(found)) &&
-	       !process_vm_writev(pid, &here, 0, &there, 0, 0);
+	       !copy_with_process(peer, false, &here, &there, 0);
 }
 
-static int copy_mapped(struct mori_io_status *transfer)
+/* Each returns the bytes that it copied, or -errno. */
+static ssize_t copy_mapped(struct mori_io_status *transfer)
 {
 	struct mori_io_range range = mori_io_peek(transfer, SLICE_BYTES);
 	char *local = transfer->route->local->start + range.local_offset;
@@ -27,10 +52,10 @@ static int copy_mapped(struct mori_io_status *transfer)
 
 	memmove(transfer->read ? local : remote, transfer->read ? remote : local, range.size);
 	mori_io_advance(transfer, range.size);
-	return 0;
+	return (ssize_t)range.size;
 }
 
-static int copy_by_pid(struct mori_io_status *transfer)
+static ssize_t copy_by_pid(struct mori_io_status *transfer)
 {
 	const struct mori_io_route *route = transfer->route;
 	struct iovec here[MAX_VECTORS], there[MAX_VECTORS];
@@ -48,23 +73,37 @@ static int copy_by_pid(struct mori_io_status *transfer)
 		bytes += (ssize_t)range.size;
 		mori_io_advance(transfer, range.size);
 	}
-	moved = (transfer->read ? process_vm_readv : process_vm_writev)(route->pid, here, count,
-									there, count, 0);
-	return moved == bytes ? 0 : moved < 0 ? -errno : -EFAULT;
+	moved = copy_with_process(route->peer, transfer->read, here, there, count);
+	return moved == bytes || moved < 0 ? moved : -EFAULT;
+}
+
+static int copy(struct mori_io_status *transfer)
+{
+	for (ssize_t bytes = 0, moved; !transfer->err && !mori_io_all_sent(transfer);
+	     bytes += moved) {
+		if (bytes >= BYTES_PER_LOOK && mori_deadline_passed(transfer->deadline))
+			return -ETIMEDOUT;
+		bytes = bytes >= BYTES_PER_LOOK ? 0 : bytes;
+		moved = transfer->route->mapped ? copy_mapped(transfer) : copy_by_pid(transfer);
+		if (moved < 0)
+			return (int)moved;
+	}
+	return 0;
 }
 
 void mori_io_host_copy(struct mori_io_status *transfer)
 {
 	char scratch[96];
-	int err = 0;
+	int err;
 
 	transfer->in_flight++;
 	mori_io_unlock(transfer->engine);
-	while (!err && !transfer->err && !mori_io_all_sent(transfer))
-		err = transfer->route->mapped ? copy_mapped(transfer) : copy_by_pid(transfer);
+	err = copy(transfer);
 	mori_io_lock(transfer->engine);
 	transfer->in_flight--;
-	if (err)
+	if (err == -ETIMEDOUT)
+		mori_io_transfer_time_out(transfer);
+	else if (err)
 		mori_io_transfer_fail(transfer, err, "copy between the processes: %s",
 				      strerror_r(-err, scratch, sizeof(scratch)));
 	else

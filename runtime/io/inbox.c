@@ -1,76 +1,71 @@
 #include "runtime/io/inbox.h"
 
+#include <errno.h>
 #include <stdlib.h>
-
-#include "runtime/base/log.h"
 
 #define BUCKETS 16384
 
-struct mori_io_letter {
+struct mori_io_entry {
 	struct mori_io_news news;
-	LIST_ENTRY(mori_io_letter) in_bucket;
-	TAILQ_ENTRY(mori_io_letter) by_age;
+	LIST_ENTRY(mori_io_entry) link;
 };
 
-static struct mori_io_letters *bucket_of(struct mori_io_inbox *inbox, uint64_t sender, uint64_t id)
+static struct mori_io_entries *bucket_of(struct mori_io_inbox *inbox, uint64_t sender, uint64_t id)
 {
 	return &inbox->buckets[((sender ^ id) * 0x9e3779b97f4a7c15 >> 40) % BUCKETS];
 }
 
-static void discard(struct mori_io_inbox *inbox, struct mori_io_letter *letter)
+static void discard(struct mori_io_inbox *inbox, struct mori_io_entry *entry)
 {
-	LIST_REMOVE(letter, in_bucket);
-	TAILQ_REMOVE(&inbox->by_age, letter, by_age);
-	LIST_INSERT_HEAD(&inbox->spare, letter, in_bucket);
+	LIST_REMOVE(entry, link);
+	LIST_INSERT_HEAD(&inbox->spare, entry, link);
+	inbox->count--;
+}
+
+static void free_entries(struct mori_io_entries *list)
+{
+	for (struct mori_io_entry *entry = LIST_FIRST(list), *next; entry; entry = next) {
+		next = LIST_NEXT(entry, link);
+		free(entry);
+	}
 }
 
 void mori_io_inbox_free(struct mori_io_inbox *inbox)
 {
-	free(inbox->letters);
+	for (size_t i = 0; inbox->count && i < BUCKETS; i++)
+		free_entries(&inbox->buckets[i]);
+	free_entries(&inbox->spare);
 	free(inbox->buckets);
 	*inbox = (struct mori_io_inbox){ 0 };
 }
 
 int mori_io_inbox_put(struct mori_io_inbox *inbox, const struct mori_io_news *news)
 {
-	struct mori_io_letter *letter;
+	struct mori_io_entry *entry = LIST_FIRST(&inbox->spare);
 
-	if (!inbox->letters) {
-		inbox->letters = calloc(MORI_IO_INBOX_SIZE, sizeof(*inbox->letters));
+	if (!inbox->buckets)
 		inbox->buckets = calloc(BUCKETS, sizeof(*inbox->buckets));
-		TAILQ_INIT(&inbox->by_age);
-	}
-	if (!inbox->letters || !inbox->buckets) {
-		mori_io_inbox_free(inbox);
+	if (entry)
+		LIST_REMOVE(entry, link);
+	else if (inbox->buckets)
+		entry = malloc(sizeof(*entry));
+	if (!entry)
 		return -ENOMEM;
-	}
-	if (LIST_EMPTY(&inbox->spare) && inbox->used == MORI_IO_INBOX_SIZE) {
-		if (!inbox->overflowed)
-			mori_log(MORI_LOG_WARN, "%d notifications are not taken; the oldest go",
-				 MORI_IO_INBOX_SIZE);
-		inbox->overflowed = true;
-		discard(inbox, TAILQ_FIRST(&inbox->by_age));
-	}
-	letter = LIST_FIRST(&inbox->spare);
-	if (letter)
-		LIST_REMOVE(letter, in_bucket);
-	else
-		letter = &inbox->letters[inbox->used++];
-	letter->news = *news;
-	LIST_INSERT_HEAD(bucket_of(inbox, news->sender, news->id), letter, in_bucket);
-	TAILQ_INSERT_TAIL(&inbox->by_age, letter, by_age);
+	entry->news = *news;
+	LIST_INSERT_HEAD(bucket_of(inbox, news->sender, news->id), entry, link);
+	inbox->count++;
 	return 0;
 }
 
 int mori_io_inbox_take(struct mori_io_inbox *inbox, uint64_t sender, uint64_t id)
 {
-	struct mori_io_letter *letter, *oldest = NULL;
+	struct mori_io_entry *entry, *oldest = NULL;
 
-	if (!inbox->letters)
+	if (!inbox->count)
 		return -EINPROGRESS;
-	LIST_FOREACH(letter, bucket_of(inbox, sender, id), in_bucket)
-		if (letter->news.sender == sender && letter->news.id == id)
-			oldest = letter;
+	LIST_FOREACH(entry, bucket_of(inbox, sender, id), link)
+		if (entry->news.sender == sender && entry->news.id == id)
+			oldest = entry;
 	if (!oldest)
 		return -EINPROGRESS;
 	discard(inbox, oldest);
@@ -79,11 +74,13 @@ int mori_io_inbox_take(struct mori_io_inbox *inbox, uint64_t sender, uint64_t id
 
 void mori_io_inbox_forget_others(struct mori_io_inbox *inbox, uint64_t sender, uint64_t instance)
 {
-	struct mori_io_letter *letter, *next;
+	struct mori_io_entry *entry, *next;
 
-	for (letter = TAILQ_FIRST(&inbox->by_age); letter; letter = next) {
-		next = TAILQ_NEXT(letter, by_age);
-		if (letter->news.sender == sender && letter->news.instance != instance)
-			discard(inbox, letter);
+	for (size_t i = 0; inbox->count && i < BUCKETS; i++) {
+		for (entry = LIST_FIRST(&inbox->buckets[i]); entry; entry = next) {
+			next = LIST_NEXT(entry, link);
+			if (entry->news.sender == sender && entry->news.instance != instance)
+				discard(inbox, entry);
+		}
 	}
 }

@@ -1,11 +1,13 @@
-/* Notifications that have not been taken: a hash table whose oldest entry makes room. */
+/* Notifications that have not been taken: a hash table. */
 #ifndef MORI_IO_INBOX_H
 #define MORI_IO_INBOX_H
 
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 #include <sys/queue.h>
 
+/* Beyond this many, senders get no ack until there is room. */
 #define MORI_IO_INBOX_SIZE 262144
 
 struct mori_io_news {
@@ -16,11 +18,8 @@ struct mori_io_news {
 
 /* Starts zeroed. */
 struct mori_io_inbox {
-	struct mori_io_letter *letters; /* made when the first comes */
-	LIST_HEAD(mori_io_letters, mori_io_letter) * buckets, spare;
-	TAILQ_HEAD(, mori_io_letter) by_age;
-	uint32_t used; /* letters that have ever held news */
-	bool overflowed;
+	LIST_HEAD(mori_io_entries, mori_io_entry) * buckets, spare; /* made when the first comes */
+	size_t count;
 };
 
 /* Returns 0 or -ENOMEM. */

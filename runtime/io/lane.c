@@ -7,6 +7,9 @@
 /* A failed path rests for twice as long each time: up to a minute, or a second if none is left. */
 #define MAX_DOUBLINGS 8
 #define MAX_DOUBLINGS_IN_NEED 2
+/* One such part of a timeout is allowed for what is in flight, and one is kept to spare. */
+#define TIMEOUT_PARTS 8
+#define RATE_MARGIN 1.25
 
 enum rank {
 	NEAR_BOTH,
@@ -28,6 +31,9 @@ struct mori_io_lane {
 	struct mori_io_peer *peer;
 	struct mori_io_ends ends;
 	struct mori_io_transfers queue;
+	struct mori_io_transfers
+		deferred; /* they have waited so long that they may not end in time */
+	int64_t timeout;  /* of the latest transfer */
 	bool busy;
 	unsigned int turn;
 	int width, count; /* paths to use at a time, and choices */
@@ -102,6 +108,7 @@ struct mori_io_lane *mori_io_lane_get(struct mori_io_peer *peer, const struct mo
 	lane->peer = peer;
 	lane->ends = *ends;
 	TAILQ_INIT(&lane->queue);
+	TAILQ_INIT(&lane->deferred);
 	rank_choices(lane);
 	LIST_INSERT_HEAD(&peer->lanes, lane, link);
 	return lane;
@@ -132,7 +139,81 @@ void mori_io_lane_add(struct mori_io_lane *lane, struct mori_io_status *transfer
 	else
 		TAILQ_INSERT_TAIL(&lane->queue, transfer, in_queue);
 	transfer->queue = &lane->queue;
+	lane->timeout = transfer->deadline - transfer->started;
 	set_busy(lane, true);
+}
+
+int64_t mori_io_lane_horizon(const struct mori_io_lane *lane)
+{
+	return lane->timeout / TIMEOUT_PARTS;
+}
+
+/* The time that it would need from now on, behind what is in flight. */
+static double time_needed(const struct mori_io_lane *lane, const struct mori_io_path *path,
+			  struct mori_io_status *transfer)
+{
+	double rate = path->rate.bytes_per_ns;
+
+	return rate ? ((double)path->bytes + (double)mori_io_bytes(transfer) / lane->width) / rate
+		    : 0;
+}
+
+/* One that has begun or has hardly waited always goes, since the rate is only an estimate. */
+static bool is_in_good_time(const struct mori_io_lane *lane, const struct mori_io_path *path,
+			    struct mori_io_status *transfer, int64_t now)
+{
+	int64_t part = (transfer->deadline - transfer->started) / TIMEOUT_PARTS;
+
+	return transfer->next.range || transfer->next.offset || now - transfer->started < part ||
+	       RATE_MARGIN * time_needed(lane, path, transfer) <=
+		       (double)(transfer->deadline - now - part);
+}
+
+/* Of those that are short of time, the newest has the best chance. */
+static struct mori_io_status *best_deferred(struct mori_io_lane *lane,
+					    const struct mori_io_path *path, int64_t now)
+{
+	struct mori_io_status *oldest = TAILQ_FIRST(&lane->deferred);
+	struct mori_io_status *newest = TAILQ_LAST(&lane->deferred, mori_io_transfers);
+	double drained_in_horizon = path->rate.bytes_per_ns * (double)mori_io_lane_horizon(lane);
+
+	if (!oldest || is_in_good_time(lane, path, oldest, now))
+		return oldest;
+	if (now >= newest->deadline)
+		return NULL;
+	/* On a link that is nearly idle, a try costs nothing. */
+	return time_needed(lane, path, newest) <= (double)(newest->deadline - now) ||
+			       (double)path->bytes < drained_in_horizon / 4
+		       ? newest
+		       : NULL;
+}
+
+/*
+ * In order, unless the link is overloaded. A transfer that misses its deadline in flight has wasted
+ * the link, and closes its path under the others. So those that may, go only if no other waits.
+ */
+struct mori_io_status *mori_io_lane_next(struct mori_io_lane *lane, const struct mori_io_path *path,
+					 int64_t now)
+{
+	struct mori_io_status *transfer;
+
+	while ((transfer = TAILQ_FIRST(&lane->queue))) {
+		if (is_in_good_time(lane, path, transfer, now))
+			return transfer;
+		mori_io_dequeue(transfer);
+		mori_io_enqueue(&lane->deferred, transfer);
+	}
+	transfer = best_deferred(lane, path, now);
+	if (transfer) {
+		mori_io_dequeue(transfer);
+		mori_io_enqueue(&lane->queue, transfer);
+	}
+	return transfer;
+}
+
+static bool has_work(const struct mori_io_lane *lane)
+{
+	return !TAILQ_EMPTY(&lane->queue) || !TAILQ_EMPTY(&lane->deferred);
 }
 
 static struct mori_io_path *path_of(struct mori_io_peer *peer, const struct choice *choice)
@@ -201,7 +282,7 @@ static bool post_once(struct mori_io_lane *lane)
 	int count = choose_paths(lane, ready);
 
 	for (int i = 0; i < count; i++)
-		if (mori_io_path_post(ready[lane->turn++ % count], &lane->queue))
+		if (mori_io_path_post(ready[lane->turn++ % count], lane))
 			return true;
 	return false;
 }
@@ -212,12 +293,12 @@ void mori_io_lanes_pump(struct mori_io_engine *engine)
 	struct mori_io_lane *lane = TAILQ_FIRST(&engine->busy_lanes), *next;
 
 	for (; lane; lane = next) {
-		bool posted = !TAILQ_EMPTY(&lane->queue) && post_once(lane);
+		bool posted = has_work(lane) && post_once(lane);
 
 		next = TAILQ_NEXT(lane, in_busy);
-		if (posted || TAILQ_EMPTY(&lane->queue))
+		if (posted || !has_work(lane))
 			set_busy(lane, false);
-		if (posted && !TAILQ_EMPTY(&lane->queue)) {
+		if (posted && has_work(lane)) {
 			set_busy(lane, true);
 			next = next ? next : lane;
 		}

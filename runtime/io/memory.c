@@ -105,6 +105,7 @@ static int register_on_rails(struct mori_io_memory *memory)
 {
 	const struct mori_io_engine *engine = memory->engine;
 	struct mori_net_region_config config = { memory->start, memory->desc.size, .readable = true,
+						 .strict_order = memory->gpu && !engine->flushes,
 						 .gpu = memory->gpu ? memory->gpu->gpu : NULL };
 	int count = engine->backends & MORI_IO_RDMA ? engine->rail_count : MORI_IO_FIRST_NIC;
 	int refusal = 0;
@@ -297,6 +298,10 @@ void mori_io_memories_free(struct mori_io_engine *engine)
 	for (int i = 0; i < MORI_IO_MAX_GPUS; i++) {
 		if (!engine->gpus[i])
 			continue;
+		for (int r = 0; r < MORI_IO_MAX_RAILS; r++)
+			mori_net_span_deregister(&engine->gpus[i]->scratch_spans[r]);
+		mori_gpu_free(engine->gpus[i]->gpu, MORI_GPU_MEMORY_DEVICE,
+			      engine->gpus[i]->scratch);
 		mori_io_copier_destroy(engine->gpus[i]->copier);
 		mori_gpu_close(engine->gpus[i]->gpu);
 		free(engine->gpus[i]);

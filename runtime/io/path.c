@@ -6,6 +6,9 @@
 #define OPENING_TIME (20 * MORI_SECOND)
 #define SHORTEST_STALL (2 * MORI_SECOND)
 #define TCP_CHUNK (1 << 20)
+#define SMALLEST_CHUNK (16 << 10)
+/* A write expires this long after its deadline, so that an initiator that runs gives up first. */
+#define EXPIRY_GRACE (MORI_IO_TICK + 10 * MORI_MILLISECOND)
 #define MAX_PATHS (1 << 16)
 #define POLL_BATCH 32
 /* A transfer on which paths keep failing is the cause, and must not stop the others for ever. */
@@ -58,7 +61,7 @@ static void rewind_to(const struct mori_io_piece *piece)
 {
 	struct mori_io_status *transfer = piece->transfer;
 
-	if (!transfer || transfer->err)
+	if (transfer->err)
 		return;
 	if (piece->at.range < transfer->next.range ||
 	    (piece->at.range == transfer->next.range && piece->at.offset < transfer->next.offset))
@@ -67,34 +70,68 @@ static void rewind_to(const struct mori_io_piece *piece)
 		mori_io_lane_add(transfer->route->lane, transfer, true);
 }
 
-/*
- * What was sent may still be in a switch or a socket. The target hears of this before it hears how
- * any of those transfers ended, so it has shut such bytes out by the time it reuses their place.
- */
+/* What was sent may still be in a switch or a socket, until the target has closed its end too. */
 static void close_far_end(const struct mori_io_path *path)
 {
 	struct mori_io_channel *channel = &path->peer->channel;
-	struct mori_codec out = mori_io_channel_begin(channel, MORI_IO_CLOSE, 2 * sizeof(uint64_t));
+	struct mori_codec out = mori_io_channel_begin(channel, MORI_IO_CLOSE, 3 * sizeof(uint64_t));
 
 	mori_put(&out, path->local);
 	mori_put(&out, path->remote);
+	mori_put(&out, ++path->peer->closes);
 	mori_io_send(path->peer->engine, channel, &out);
+}
+
+static void give_up(const struct mori_io_path *path, const struct mori_io_piece *piece,
+		    int64_t raw_now)
+{
+	struct mori_io_status *transfer = piece->transfer;
+	int64_t fenced_at;
+
+	if (!transfer)
+		return;
+	rewind_to(piece);
+	/* A read lands here, and so not once its queue has gone. */
+	if (transfer->read)
+		return;
+	fenced_at = path->local == MORI_IO_TCP_RAIL ? transfer->expiry + MORI_NET_LANDING_TIME
+						    : raw_now + MORI_NET_TIMEWAIT;
+	transfer->fence = path->peer->closes;
+	transfer->fenced_at = MAX(transfer->fenced_at, fenced_at);
+}
+
+/* Only a path under load shows its limit. Otherwise it can carry at least what it did. */
+static void end_timing(struct mori_io_rate *rate)
+{
+	int64_t time = MAX(mori_now() - rate->posted_at, 1);
+	double seen = (double)MAX(rate->completed, rate->bytes) / (double)time;
+
+	if (rate->backlog || time > rate->slow_after ||
+	    (rate->bytes_per_ns && seen > rate->bytes_per_ns))
+		rate->bytes_per_ns = seen;
+	rate->posted_at = 0;
 }
 
 void mori_io_path_close(struct mori_io_path *path)
 {
 	struct mori_io_engine *engine = path->peer->engine;
+	int64_t raw_now;
 
-	for (int i = 0; i < path->count; i++) {
+	for (int i = 0; i < path->count; i++)
 		mori_net_queue_destroy(path->queues[i]);
+	if (path->count)
+		close_far_end(path);
+	raw_now = mori_raw_now();
+	for (int i = 0; i < path->count; i++) {
 		while (path->links[i].done != path->links[i].posted)
-			rewind_to(drop_oldest(path, i));
+			give_up(path, drop_oldest(path, i), raw_now);
 		free(path->links[i].ring);
 		path->queues[i] = NULL;
 		path->links[i] = (struct mori_io_link){ 0 };
 	}
-	if (path->count)
-		close_far_end(path);
+	if (path->rate.posted_at && mori_now() - path->rate.posted_at > path->rate.slow_after)
+		end_timing(&path->rate);
+	path->rate.posted_at = 0;
 	if (path->slot < engine->path_slots && engine->paths[path->slot] == path)
 		engine->paths[path->slot] = NULL;
 	path->count = 0;
@@ -301,42 +338,68 @@ static struct mori_net_write next_request(const struct mori_io_path *path,
 						route->remote.address + range.remote_offset,
 					.remote_key = keys->keys[remote_part],
 					.size = range.size,
-					.read = transfer->read };
+					.read = transfer->read,
+					.expiry = transfer->expiry };
 }
 
 /* One doorbell and one completion, for up to @room requests of @chunk bytes together. */
-static void post_chain(struct mori_io_path *path, int link, struct mori_io_transfers *queue,
-		       int room, uint64_t chunk)
+static bool post_chain(struct mori_io_path *path, int link, struct mori_io_lane *lane, int room,
+		       uint64_t chunk)
 {
 	struct mori_io_stats *stats = &path->peer->engine->stats;
 	struct mori_net_write writes[MORI_NET_MAX_POST];
+	int64_t now = mori_now();
+	struct mori_io_status *transfer = mori_io_lane_next(lane, path, now);
 	uint64_t bytes = 0;
 	int count = 0;
 
-	do {
-		struct mori_io_status *transfer = TAILQ_FIRST(queue);
+	for (; transfer && count < room; count++) {
 		struct mori_net_write *write = &writes[count];
 
+		if (path->local == MORI_IO_TCP_RAIL && !transfer->read && !transfer->expiry)
+			transfer->expiry = mori_raw_now() + transfer->deadline - now + EXPIRY_GRACE;
 		*write = next_request(path, transfer, chunk);
-		bytes += write->size;
-		if (count && bytes > chunk)
+		if (count && bytes + write->size > chunk)
 			break;
+		bytes += write->size;
 		write->id = request_id(path, link, path->links[link].posted);
 		hold(path, link, (struct mori_io_piece){ transfer, transfer->next, write->size });
+		transfer->written_rails |= (uint32_t)!transfer->read << path->remote;
 		mori_io_advance(transfer, write->size);
-		if (mori_io_all_sent(transfer))
+		if (mori_io_all_sent(transfer)) {
 			mori_io_dequeue(transfer);
-		count++;
-	} while (count < room && !TAILQ_EMPTY(queue));
+			transfer = mori_io_lane_next(lane, path, now);
+		}
+	}
+	if (!count)
+		return false;
+	if (!path->rate.posted_at)
+		path->rate = (struct mori_io_rate){ .bytes_per_ns = path->rate.bytes_per_ns,
+						    .posted_at = now,
+						    .slow_after = mori_io_lane_horizon(lane) / 4,
+						    .link = link,
+						    .number = path->links[link].posted - 1,
+						    .bytes = bytes,
+						    .backlog = transfer };
 	writes[count - 1].signal = true;
 	stats->requests += count;
 	stats->posts++;
 	stats->most_bytes_in_flight = MAX(stats->most_bytes_in_flight, rail_of(path)->bytes);
 	if (mori_net_post(path->queues[link], writes, count))
 		fail_path(path, mori_last_error());
+	return true;
 }
 
-bool mori_io_path_post(struct mori_io_path *path, struct mori_io_transfers *queue)
+/* What is in flight cannot be put behind more urgent work, so a slow path gets little of it. */
+static uint64_t most_in_flight(const struct mori_io_path *path, const struct mori_io_lane *lane)
+{
+	double bytes = path->rate.bytes_per_ns * (double)mori_io_lane_horizon(lane);
+
+	return bytes && bytes < (double)INT64_MAX ? MAX((uint64_t)bytes, 2 * SMALLEST_CHUNK)
+						  : UINT64_MAX;
+}
+
+bool mori_io_path_post(struct mori_io_path *path, struct mori_io_lane *lane)
 {
 	const struct mori_io_tuning *tuning = &path->peer->engine->tuning;
 	const struct mori_io_rail *rail = rail_of(path);
@@ -347,21 +410,20 @@ bool mori_io_path_post(struct mori_io_path *path, struct mori_io_transfers *queu
 	uint64_t chunk = MIN(rdma ? tuning->chunk_bytes : TCP_CHUNK, limits->message_bytes);
 	uint32_t room = rdma ? tuning->post_batch : MORI_NET_MAX_POST;
 	uint64_t most = (uint64_t)rail->max_requests + (path->bytes ? 0 : rail->max_requests / 2);
+	uint64_t own_window = most_in_flight(path, lane);
 
-	chunk = MIN(chunk, window);
+	chunk = MIN(chunk, MIN(window, own_window / 2));
 	/* An idle path may always send one chunk, so dead peers cannot hold the whole NIC. */
 	if ((path->bytes && (rdma ? rail->bytes : path->bytes) + chunk > window) ||
-	    rail->requests >= most)
+	    path->bytes + chunk > own_window || rail->requests >= most)
 		return false;
 	room = MIN(room, most - rail->requests);
 	for (int i = 0; i < path->count; i++) {
 		int link = path->turn = (path->turn + 1) % path->count;
 		uint32_t vacant = path->depth - (path->links[link].posted - path->links[link].done);
 
-		if (vacant) {
-			post_chain(path, link, queue, (int)MIN(room, vacant), chunk);
-			return true;
-		}
+		if (vacant)
+			return post_chain(path, link, lane, (int)MIN(room, vacant), chunk);
 	}
 	return false;
 }
@@ -372,6 +434,7 @@ static void complete_through(struct mori_io_path *path, int link, uint32_t numbe
 		const struct mori_io_piece *piece = drop_oldest(path, link);
 
 		rail_of(path)->bytes_done += piece->size;
+		path->rate.completed += piece->size;
 		if (piece->transfer) {
 			path->failures = 0;
 			mori_io_transfer_settle(piece->transfer);
@@ -382,6 +445,8 @@ static void complete_through(struct mori_io_path *path, int link, uint32_t numbe
 			path->suspect = false;
 		}
 	}
+	if (path->rate.posted_at && path->rate.link == link && path->rate.number == number)
+		end_timing(&path->rate);
 }
 
 static void complete(struct mori_io_engine *engine, const struct mori_net_completion *completion)

@@ -3,6 +3,9 @@
 
 #include <arpa/inet.h>
 #include <stdlib.h>
+#include <unistd.h>
+
+#include "runtime/io/caller.h"
 
 #define MAX_ERRNO 4096
 
@@ -46,6 +49,7 @@ void mori_io_peer_retire(struct mori_io_peer *peer, const char *why)
 
 	LIST_FOREACH(route, &peer->routes, in_peer)
 		mori_io_route_kill(route, -ESTALE, why);
+	mori_io_results_fail_unnotified(peer, -ESTALE, why);
 	peer->removed = true;
 	mori_io_peer_mark(peer);
 }
@@ -67,6 +71,7 @@ int mori_io_peer_add(struct mori_io_engine *engine, const struct mori_io_engine_
 {
 	struct mori_io_peer *peer, *known;
 	struct mori_endpoint endpoint;
+	uint64_t sender;
 	int err;
 
 	if (!engine || !desc)
@@ -77,15 +82,19 @@ int mori_io_peer_add(struct mori_io_engine *engine, const struct mori_io_engine_
 	peer = calloc(1, sizeof(*peer));
 	if (!peer)
 		return mori_log_errno(ENOMEM, "allocate a peer");
+	sender = mori_hash(desc->key, strlen(desc->key));
 	peer->engine = engine;
 	peer->desc = *desc;
 	peer->endpoint = endpoint;
-	peer->channel.fd = -1;
+	peer->channel.fd = peer->pidfd = -1;
+	TAILQ_INIT(&peer->unfenced);
+	TAILQ_INIT(&peer->unnotified);
 	TAILQ_INIT(&peer->asking);
 	MORI_COPY_TEXT(peer->name, desc->key);
 	make_printable(peer->name);
 
 	mori_io_lock(engine);
+	mori_io_bans_lift(engine, sender);
 	known = mori_io_peer_find(engine, desc->key);
 	if (known && known->desc.instance == desc->instance &&
 	    !memcmp(known->desc.secret, desc->secret, sizeof(desc->secret)) &&
@@ -94,44 +103,33 @@ int mori_io_peer_add(struct mori_io_engine *engine, const struct mori_io_engine_
 	} else {
 		if (known)
 			mori_io_peer_retire(known, "a new engine has taken its key");
-		mori_io_inbox_forget_others(&engine->inbox, mori_hash(desc->key, strlen(desc->key)),
-					    desc->instance);
+		mori_io_inbox_forget_others(&engine->inbox, sender, desc->instance);
 		LIST_INSERT_HEAD(&engine->peers, peer, link);
 	}
 	mori_io_unlock(engine);
 	return 0;
 }
 
-int mori_io_peer_remove(struct mori_io_engine *engine, const char *key)
+/* @by_target: it has ended, or has ended the connection. */
+static void disconnect(struct mori_io_peer *peer, int err, const char *cause, bool by_target)
 {
-	struct mori_io_peer *peer;
-
-	if (!engine || !key)
-		return mori_log_error(EINVAL, "removing a peer takes an engine and a key");
-	mori_io_lock(engine);
-	peer = mori_io_peer_find(engine, key);
-	if (peer)
-		mori_io_peer_retire(peer, "it was removed");
-	mori_io_unlock(engine);
-	return peer ? 0 : mori_log_error(ENOENT, "no peer has that key");
-}
-
-static void disconnect(struct mori_io_peer *peer, int err, const char *why)
-{
+	char why[MORI_IO_TEXT_SIZE + 128];
 	struct mori_io_route *route;
 
+	snprintf(why, sizeof(why), "the connection to %s port %d ended: %s", peer->desc.host,
+		 peer->desc.port, cause);
 	peer->channel.err = err;
 	peer->closing = peer->dirty = true;
 	TAILQ_FOREACH_SAFE(transfer, &peer->engine->active, in_engine)
 		if (transfer->route->peer == peer)
-			mori_io_transfer_fail(transfer, err,
-					      "the connection to %s port %d ended: %s",
-					      peer->desc.host, peer->desc.port, why);
+			mori_io_transfer_fail(transfer, err, "%s", why);
 	LIST_FOREACH_SAFE(path, &peer->paths, link) {
 		mori_io_path_close(path);
 		LIST_REMOVE(path, link);
 		free(path);
 	}
+	mori_io_results_fail_unnotified(peer, err, why);
+	mori_io_results_disconnect(peer, by_target);
 	memset(peer->path_table, 0, sizeof(peer->path_table));
 	peer->trouble[0] = '\0';
 	mori_io_lanes_free(peer);
@@ -160,6 +158,9 @@ static void on_revoke(struct mori_io_peer *peer, struct mori_codec *in)
 	LIST_FOREACH(route, &peer->routes, in_peer)
 		if (route->serial == serial)
 			mori_io_route_kill(route, -ESTALE, "its memory was deregistered");
+	peer->revocations++;
+	LIST_FOREACH(route, &peer->routes, in_peer)
+		mori_io_route_resume(route);
 }
 
 static void on_refused(struct mori_io_peer *peer, struct mori_codec *in)
@@ -167,7 +168,7 @@ static void on_refused(struct mori_io_peer *peer, struct mori_codec *in)
 	char why[MORI_IO_TEXT_SIZE];
 	int err = mori_io_get_error(in, why);
 
-	disconnect(peer, err ? err : -EPROTO, why);
+	disconnect(peer, err ? err : -EPROTO, why, true);
 }
 
 void mori_io_peer_receive(struct mori_io_peer *peer)
@@ -185,6 +186,10 @@ void mori_io_peer_receive(struct mori_io_peer *peer)
 			mori_io_path_answered(peer, &in);
 		else if (kind == MORI_IO_REFUSED)
 			on_refused(peer, &in);
+		else if (kind == MORI_IO_CLOSED)
+			mori_io_on_closed(peer, &in);
+		else if (kind == MORI_IO_NOTIFIED)
+			mori_io_on_notified(peer, &in);
 		if (in.bad)
 			peer->channel.err = -EPROTO;
 	}
@@ -210,6 +215,18 @@ static void dial(struct mori_io_peer *peer)
 	mori_io_channel_end(&peer->channel, &out);
 }
 
+static void end_connection(struct mori_io_peer *peer)
+{
+	mori_io_channel_close(&peer->channel);
+	mori_gpu_ipc_close(peer->engine->cpu, peer->gate);
+	if (peer->pidfd >= 0)
+		close(peer->pidfd);
+	peer->pidfd = -1;
+	peer->gate = NULL;
+	peer->revocations = 0;
+	peer->closing = peer->gate_tried = false;
+}
+
 static void close_routes(struct mori_io_peer *peer)
 {
 	struct mori_io_route *route;
@@ -221,10 +238,8 @@ static void close_routes(struct mori_io_peer *peer)
 		copying |= route->state == MORI_IO_ROUTE_CLOSING;
 	}
 	/* The target takes the end of the connection to mean that its memory is left alone. */
-	if (peer->closing && !copying) {
-		mori_io_channel_close(&peer->channel);
-		peer->closing = false;
-	}
+	if (peer->closing && !copying)
+		end_connection(peer);
 }
 
 static void open_routes(struct mori_io_peer *peer)
@@ -242,28 +257,41 @@ static void open_routes(struct mori_io_peer *peer)
 	}
 }
 
+/* A removed peer's connection stays for the acks that its transfers wait for. */
 static bool must_disconnect(const struct mori_io_peer *peer)
 {
-	return !peer->closing && (peer->channel.err || (peer->removed && peer->channel.fd >= 0));
+	return !peer->closing && (peer->channel.err || (peer->removed && peer->channel.fd >= 0 &&
+							TAILQ_EMPTY(&peer->unfenced)));
 }
 
-void mori_io_peer_tend(struct mori_io_peer *peer)
+void mori_io_peer_tend(struct mori_io_peer *peer, bool tick)
 {
 	struct mori_io_path *path;
 	char scratch[96];
 
+	if (tick)
+		mori_io_results_expire(peer);
+	/* A child that was made without fork() may hold its socket. */
+	if (tick && !peer->closing && peer->pidfd >= 0 && mori_process_has_ended(peer->pidfd)) {
+		mori_io_peer_receive(peer);
+		if (!peer->closing)
+			disconnect(peer, -ECONNRESET, "its process has ended", true);
+	}
 	while (peer->dirty || must_disconnect(peer)) {
 		int err = peer->channel.err ? peer->channel.err : -ESTALE;
 
 		if (must_disconnect(peer))
-			disconnect(peer, err, strerror_r(-err, scratch, sizeof(scratch)));
+			disconnect(peer, err, strerror_r(-err, scratch, sizeof(scratch)),
+				   err == -ECONNRESET);
 		peer->dirty = false;
 		close_routes(peer);
 		open_routes(peer);
 	}
 	LIST_FOREACH(path, &peer->paths, link)
 		mori_io_path_tend(path);
-	if (peer->removed && peer->channel.fd < 0 && LIST_EMPTY(&peer->routes)) {
+	if (peer->removed && peer->channel.fd < 0 && LIST_EMPTY(&peer->routes) &&
+	    TAILQ_EMPTY(&peer->unfenced)) {
+		pthread_cond_broadcast(&peer->engine->changed);
 		LIST_REMOVE(peer, link);
 		free(peer);
 	}

@@ -7,6 +7,7 @@
 #ifndef MORI_IO_PEER_H
 #define MORI_IO_PEER_H
 
+#include "runtime/io/gate.h"
 #include "runtime/io/transfer.h"
 
 /* How a process of the same node may reach a memory. */
@@ -43,7 +44,7 @@ struct mori_io_route {
 	char why[MORI_IO_TEXT_SIZE];
 	int users;			  /* sessions and transfers */
 	int copies;			  /* transfers that are copying */
-	struct mori_io_transfers waiting; /* for it to be ready */
+	struct mori_io_transfers waiting; /* for it to be ready, or at the gate */
 
 	enum mori_io_backend backend;
 	const char *method;
@@ -51,7 +52,7 @@ struct mori_io_route {
 	struct mori_io_keys keys[MORI_IO_MAX_RAILS]; /* by the peer's rail */
 	char *mapped; /* the remote memory in this process; NULL if it is reached by pid */
 	void *mapping;
-	int pid;
+	int remote_gpu; /* its number at the peer, or -1 */
 };
 
 /* A request in flight. */
@@ -66,6 +67,17 @@ struct mori_io_link {
 	uint32_t done_before;  /* what the control thread last saw, */
 	int64_t moved_at;      /* and when it last saw it idle or moving */
 	uint32_t posted, done; /* they wrap, and the ring's size is a power of two */
+};
+
+/* What a path carries, from the bytes that complete while one chain at a time is in flight. */
+struct mori_io_rate {
+	double bytes_per_ns; /* 0 until it has been seen under load */
+	uint64_t completed;  /* bytes, since that chain was posted */
+	int64_t posted_at;   /* 0 if no chain is being timed */
+	int64_t slow_after;  /* a chain that takes longer has met a queue */
+	int link;
+	uint32_t number, bytes;
+	bool backlog; /* more was waiting to be posted */
 };
 
 struct mori_io_path {
@@ -87,6 +99,7 @@ struct mori_io_path {
 	int count, turn, probes;
 	uint32_t depth, mask;
 	uint64_t bytes; /* in flight */
+	struct mori_io_rate rate;
 	struct mori_net_queue *queues[MORI_IO_MAX_QUEUES];
 	struct mori_io_link links[MORI_IO_MAX_QUEUES];
 };
@@ -114,6 +127,16 @@ struct mori_io_peer {
 	LIST_HEAD(, mori_io_lane) lanes;
 	LIST_HEAD(, mori_io_path) paths;
 	struct mori_io_path *path_table[MORI_IO_MAX_RAILS][MORI_IO_MAX_RAILS];
+
+	/* Transfers whose result waits for an ack, and the counts of messages and of their acks. */
+	struct mori_io_transfers unfenced, unnotified;
+	uint64_t closes, closed, notifications, notified;
+
+	/* If it is another process of this node; else -1 and NULL. They last for one connection. */
+	int pidfd, pid;
+	struct mori_io_gate *gate;
+	bool gate_tried;
+	uint64_t revocations; /* heard on this connection */
 };
 
 /* peer.c */
@@ -124,7 +147,15 @@ void mori_io_peer_retire(struct mori_io_peer *peer, const char *why);
 int mori_io_get_error(struct mori_codec *message, char text[MORI_IO_TEXT_SIZE]);
 /* For the control thread. Tending may free it. */
 void mori_io_peer_receive(struct mori_io_peer *peer);
-void mori_io_peer_tend(struct mori_io_peer *peer);
+void mori_io_peer_tend(struct mori_io_peer *peer, bool tick);
+
+/* result.c */
+void mori_io_on_closed(struct mori_io_peer *peer, struct mori_codec *in);
+void mori_io_on_notified(struct mori_io_peer *peer, struct mori_codec *in);
+void mori_io_results_fail_unnotified(struct mori_io_peer *peer, int err, const char *why);
+/* No more acks come. @by_target: it ended the connection, and so its paths, itself. */
+void mori_io_results_disconnect(struct mori_io_peer *peer, bool by_target);
+void mori_io_results_expire(struct mori_io_peer *peer);
 
 /* route.c */
 /* Finds or makes it, and counts the caller as a user. */
@@ -135,6 +166,8 @@ void mori_io_route_kill(struct mori_io_route *route, int err, const char *why);
 /* For the control thread. */
 void mori_io_route_ask(struct mori_io_route *route);
 void mori_io_route_answered(struct mori_io_route *route, struct mori_codec *message);
+/* Starts the transfers that wait for it, if it is ready. */
+void mori_io_route_resume(struct mori_io_route *route);
 void mori_io_route_close(struct mori_io_route *route);
 void mori_io_route_detach(struct mori_io_route *route);
 
@@ -142,6 +175,11 @@ void mori_io_route_detach(struct mori_io_route *route);
 struct mori_io_lane *mori_io_lane_get(struct mori_io_peer *peer, const struct mori_io_ends *ends);
 void mori_io_lanes_free(struct mori_io_peer *peer);
 void mori_io_lane_add(struct mori_io_lane *lane, struct mori_io_status *transfer, bool first);
+/* The transfer that @path should carry next, or NULL; its queue is the lane's. */
+struct mori_io_status *mori_io_lane_next(struct mori_io_lane *lane, const struct mori_io_path *path,
+					 int64_t now);
+/* How long what is in flight may take to drain. */
+int64_t mori_io_lane_horizon(const struct mori_io_lane *lane);
 /* Posts whatever there is room for. */
 void mori_io_lanes_pump(struct mori_io_engine *engine);
 
@@ -150,8 +188,8 @@ void mori_io_lanes_pump(struct mori_io_engine *engine);
 void mori_io_path_close(struct mori_io_path *path);
 /* Closes the paths on which it has requests. */
 void mori_io_paths_withdraw(struct mori_io_status *transfer);
-/* Posts from the head of @queue; returns false if there is no room. */
-bool mori_io_path_post(struct mori_io_path *path, struct mori_io_transfers *queue);
+/* Posts one chain from @lane; returns false if there is no room, or nothing for it. */
+bool mori_io_path_post(struct mori_io_path *path, struct mori_io_lane *lane);
 /* Takes a rail's completions; returns whether anything happened. */
 bool mori_io_rail_poll(struct mori_io_engine *engine, struct mori_io_rail *rail);
 /* For the control thread. */

@@ -15,6 +15,7 @@
 #define DEVICE_HURRY (200 * MORI_MICROSECOND)
 #define TCP_SPIN (100 * MORI_MICROSECOND)
 #define GPU_NAP (50 * MORI_MICROSECOND)
+#define OVERDUE_COPY_WAIT MORI_SECOND
 #define YIELDS_FOR_CONTENDERS 16
 
 struct mori_io_follower {
@@ -22,31 +23,6 @@ struct mori_io_follower {
 	const struct mori_io_status *status;
 	pthread_cond_t wake;
 };
-
-static struct timespec to_timespec(int64_t time)
-{
-	return (struct timespec){ time / MORI_SECOND, time % MORI_SECOND };
-}
-
-void mori_io_condition_init(pthread_cond_t *condition)
-{
-	pthread_condattr_t attributes;
-
-	pthread_condattr_init(&attributes);
-	pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
-	pthread_cond_init(condition, &attributes);
-	pthread_condattr_destroy(&attributes);
-}
-
-bool mori_io_await(struct mori_io_engine *engine, pthread_cond_t *condition, int64_t deadline)
-{
-	struct timespec until = to_timespec(deadline);
-
-	if (mori_deadline_passed(deadline))
-		return false;
-	pthread_cond_timedwait(condition, &engine->lock, &until);
-	return true;
-}
 
 void mori_io_wake(struct mori_io_alarm *alarm)
 {
@@ -79,7 +55,7 @@ void mori_io_sleep(struct mori_io_engine *engine, struct mori_io_alarm *alarm, s
 		   size_t count, int64_t deadline)
 {
 	int64_t left = deadline - mori_now();
-	struct timespec timeout = to_timespec(MAX(left, 0));
+	struct timespec timeout = mori_timespec(MAX(left, 0));
 	eventfd_t rings;
 
 	fds[0] = (struct pollfd){ alarm->fd, POLLIN };
@@ -227,7 +203,7 @@ static void follow(struct mori_io_engine *engine, const struct mori_io_status *s
 {
 	struct mori_io_follower self = { .status = status };
 
-	mori_io_condition_init(&self.wake);
+	mori_condition_init(&self.wake);
 	LIST_INSERT_HEAD(&engine->followers, &self, link);
 	while (engine->driven && goes_on(status) && mori_io_await(engine, &self.wake, deadline))
 		;
@@ -257,16 +233,29 @@ static int wait_until(struct mori_io_status *status, int64_t deadline)
 	return status->result;
 }
 
+/* A copy that a hung GPU has begun has not failed for good, and yet the wait must end. */
+static int wait_to_the_end(struct mori_io_status *status)
+{
+	int result = status->result;
+
+	for (bool overdue = false; result == -EINPROGRESS && !overdue;) {
+		overdue = status->overdue;
+		result = wait_until(status, mori_now() + OVERDUE_COPY_WAIT);
+	}
+	return result;
+}
+
 int mori_io_status_wait_all(struct mori_io_status *const *statuses, size_t count, int timeout_ms)
 {
-	int64_t deadline = timeout_ms < 0 ? INT64_MAX : mori_now() + timeout_ms * MORI_MILLISECOND;
+	int64_t deadline = timeout_ms < 0 ? 0 : mori_now() + timeout_ms * MORI_MILLISECOND;
 	int outcome = 0;
 
 	for (size_t i = 0; i < count; i++)
 		if (!statuses || !statuses[i])
 			return mori_log_error(EINVAL, "status %zu is NULL", i);
 	for (size_t i = 0; i < count; i++) {
-		int result = wait_until(statuses[i], deadline);
+		int result = timeout_ms < 0 ? wait_to_the_end(statuses[i])
+					    : wait_until(statuses[i], deadline);
 
 		if (result && (!outcome || outcome == -EINPROGRESS))
 			outcome = result;

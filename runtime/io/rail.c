@@ -5,10 +5,12 @@
 #include "runtime/io/engine.h"
 
 #define CQ_DEPTH 16384
-#define SCRATCH_SIZE 4096
+#define SCRATCH_SIZE MORI_NET_PAGE
+#define FLUSH_TIME (2 * MORI_SECOND)
 
 static void close_rail(struct mori_io_rail *rail)
 {
+	mori_loopback_close(rail->loopback);
 	mori_net_region_deregister(rail->scratch_region);
 	mori_net_cq_destroy(rail->cq);
 	mori_net_close(rail->device);
@@ -137,6 +139,40 @@ int mori_io_rail_connect(struct mori_io_engine *engine, int rail,
 		err = mori_net_queue_connect(queues[i], &addresses[i]);
 	if (rail != MORI_IO_TCP_RAIL)
 		mori_io_lock(engine);
+	return err;
+}
+
+static int flush(struct mori_io_rail *rail, struct mori_io_gpu *gpu, struct mori_net_span *span)
+{
+	struct mori_net_region_config config = {
+		.size = SCRATCH_SIZE, .readable = true, .strict_order = true, .gpu = gpu->gpu
+	};
+	/* A dma-buf is made of whole pages. */
+	int err = gpu->scratch ? 0
+			       : mori_gpu_alloc(gpu->gpu, MORI_GPU_MEMORY_DEVICE, 2 * SCRATCH_SIZE,
+						&gpu->scratch);
+
+	config.start = (char *)gpu->scratch + -(uintptr_t)gpu->scratch % SCRATCH_SIZE;
+	if (!err && !span->count)
+		err = mori_net_span_register(rail->device, &config, 0, span);
+	if (!err && !rail->loopback)
+		err = mori_loopback_open(rail->device, FLUSH_TIME, &rail->loopback);
+	if (!err)
+		err = mori_loopback_flush(rail->loopback, span->parts[0], config.start);
+	if (err) {
+		mori_loopback_close(rail->loopback);
+		rail->loopback = NULL;
+	}
+	return err;
+}
+
+int mori_io_rail_flush(struct mori_io_engine *engine, int rail, struct mori_io_gpu *gpu)
+{
+	int err;
+
+	mori_io_unlock(engine);
+	err = flush(&engine->rails[rail], gpu, &gpu->scratch_spans[rail]);
+	mori_io_lock(engine);
 	return err;
 }
 

@@ -8,9 +8,10 @@
 struct offer {
 	bool gpu;
 	enum mori_io_sharing sharing;
-	int pid, device, near_rail;
+	struct mori_process process;
+	int device, near_rail;
 	uint64_t secret_address;
-	struct mori_gpu_ipc ipc;
+	struct mori_gpu_ipc ipc, gate;
 	uint32_t rails;
 };
 
@@ -139,7 +140,9 @@ void mori_io_route_ask(struct mori_io_route *route)
 	mori_put(&out, route->remote.size);
 	mori_put_bytes(&out, route->remote.secret, sizeof(route->remote.secret));
 	mori_put(&out, may_be_local(route));
-	mori_put(&out, route->engine->process);
+	mori_put(&out, route->engine->address_space);
+	mori_put(&out, route->engine->process.pid_namespace);
+	mori_put(&out, route->engine->process.pid);
 	mori_io_channel_end(channel, &out);
 }
 
@@ -148,11 +151,17 @@ static struct mori_gpu *mapper_of(const struct mori_io_route *route)
 	return route->gpu ? route->gpu->gpu : route->engine->cpu;
 }
 
-void mori_io_route_close(struct mori_io_route *route)
+static void tell_of_route(const struct mori_io_route *route, enum mori_io_message kind)
 {
 	struct mori_io_channel *channel = &route->peer->channel;
-	struct mori_codec out;
+	struct mori_codec out = mori_io_channel_begin(channel, kind, sizeof(route->serial));
 
+	mori_put(&out, route->serial);
+	mori_io_channel_end(channel, &out);
+}
+
+void mori_io_route_close(struct mori_io_route *route)
+{
 	if (route->mapping) {
 		mori_io_unlock(route->engine);
 		mori_gpu_ipc_close(mapper_of(route), route->mapping);
@@ -164,9 +173,7 @@ void mori_io_route_close(struct mori_io_route *route)
 	route->mapping = route->mapped = NULL;
 	route->lane = NULL;
 	route->state = MORI_IO_ROUTE_IDLE;
-	out = mori_io_channel_begin(channel, MORI_IO_RELEASE, MORI_IO_SMALL_MESSAGE);
-	mori_put(&out, route->serial);
-	mori_io_channel_end(channel, &out);
+	tell_of_route(route, MORI_IO_RELEASE);
 }
 
 static void get_keys(struct mori_codec *in, uint64_t size, struct mori_io_keys *keys)
@@ -186,12 +193,14 @@ static void get_offer(struct mori_codec *in, struct mori_io_route *route, struct
 {
 	offer->gpu = mori_get(in);
 	offer->sharing = mori_get_below(in, MORI_IO_SHARINGS);
-	offer->pid = (int)mori_get_below(in, INT_MAX);
+	offer->process.pid_namespace = mori_get(in);
+	offer->process.pid = mori_get_below(in, INT_MAX);
 	offer->secret_address = mori_get(in);
 	offer->device = (int)mori_get_below(in, MORI_IO_MAX_GPUS);
 	mori_get_bytes(in, offer->ipc.handle, sizeof(offer->ipc.handle));
 	offer->ipc.size = mori_get(in);
 	offer->ipc.offset = mori_get(in);
+	mori_get_bytes(in, offer->gate.handle, sizeof(offer->gate.handle));
 	offer->near_rail = (int)mori_get_below(in, MORI_IO_MAX_RAILS);
 	offer->rails = mori_get_below(in, 1u << MORI_IO_MAX_RAILS);
 	for (int r = 0; r < MORI_IO_MAX_RAILS && !in->bad; r++)
@@ -208,6 +217,18 @@ static bool map(struct mori_io_route *route, const struct mori_gpu_ipc *ipc)
 	return true;
 }
 
+/* Only before the connection's first copy, since the gate must count them all. */
+static void meet_process(struct mori_io_peer *peer, const struct offer *offer)
+{
+	if (peer->gate_tried || offer->sharing == MORI_IO_SAME_PROCESS)
+		return;
+	peer->gate_tried = true;
+	peer->pid = (int)offer->process.pid;
+	peer->pidfd = MAX(mori_process_open(offer->process), -1);
+	if (!mori_gpu_ipc_open(peer->engine->cpu, &offer->gate, (void **)&peer->gate))
+		peer->gate->in_use = true;
+}
+
 /* Without the lock. Returns the method, or NULL if the memory is out of reach. */
 static const char *reach_directly(struct mori_io_route *route, const struct offer *offer)
 {
@@ -219,9 +240,8 @@ static const char *reach_directly(struct mori_io_route *route, const struct offe
 	}
 	if (offer->sharing == MORI_IO_MAPPABLE && map(route, &offer->ipc))
 		return route->gpu ? "GPU IPC" : "shared memory";
-	route->pid = offer->pid;
 	if (!route->gpu &&
-	    mori_io_host_reaches(offer->pid, offer->secret_address, route->remote.secret))
+	    mori_io_host_reaches(route->peer, offer->secret_address, route->remote.secret))
 		return "cross-memory attach";
 	return NULL;
 }
@@ -277,14 +297,21 @@ void mori_io_route_answered(struct mori_io_route *route, struct mori_codec *in)
 		return;
 	if (!route->err && offer.sharing && may_be_local(route) &&
 	    offer.gpu == (route->gpu != NULL)) {
+		/* Where it is denied, the network does as well. */
+		mori_log_expect_failure(true);
+		meet_process(route->peer, &offer);
 		mori_io_unlock(route->engine);
 		method = reach_directly(route, &offer);
 		mori_io_lock(route->engine);
+		mori_log_expect_failure(false);
 	}
+	route->remote_gpu = offer.gpu ? offer.device : -1;
 	if (method) {
 		route->backend = MORI_IO_LOCAL;
 		route->method = method;
 	} else if (!route->err) {
+		if (offer.sharing)
+			tell_of_route(route, MORI_IO_BY_WIRE);
 		choose_network(route, &offer);
 	}
 	if (route->err) {
@@ -293,10 +320,18 @@ void mori_io_route_answered(struct mori_io_route *route, struct mori_codec *in)
 		return;
 	}
 	route->state = MORI_IO_ROUTE_READY;
-	while (!TAILQ_EMPTY(&route->waiting)) {
-		struct mori_io_status *transfer = TAILQ_FIRST(&route->waiting);
+	mori_io_route_resume(route);
+}
 
+void mori_io_route_resume(struct mori_io_route *route)
+{
+	struct mori_io_status *transfer;
+
+	while (route->state == MORI_IO_ROUTE_READY && (transfer = TAILQ_FIRST(&route->waiting))) {
 		mori_io_dequeue(transfer);
 		mori_io_transfer_start(transfer);
+		/* Another revocation is on its way. */
+		if (transfer->queue == &route->waiting)
+			break;
 	}
 }

@@ -82,5 +82,7 @@ int mori_io_settle_address(const char *host, int port, struct mori_endpoint *out
 		return err;
 	}
 	err = mori_endpoint_resolve(host, port, mori_deadline_in(RESOLVE_SECONDS), out);
-	return err ? mori_log_error(err, "no address was found for the host '%s'", host) : 0;
+	if (err == -ENOENT)
+		return mori_log_error(err, "no address was found for the host '%s'", host);
+	return err ? mori_log_errno(err, "look up the host '%s'", host) : 0;
 }

@@ -4,91 +4,50 @@
 
 #include "runtime/io/peer.h"
 
-static void move_to(struct mori_io_transfers *to, struct mori_io_transfers *from,
-		    struct mori_io_status *transfer)
-{
-	TAILQ_REMOVE(from, transfer, in_engine);
-	TAILQ_INSERT_HEAD(to, transfer, in_engine);
-}
-
 /* The ranges may be gone by the end, so they are added up now. */
 static void trace_start(struct mori_io_status *transfer)
 {
-	transfer->traced_bytes = mori_trace_active(&transfer->engine->trace) ? 0 : -1;
-	for (size_t i = 0; transfer->traced_bytes >= 0 && i < transfer->count; i++)
-		transfer->traced_bytes += transfer->ranges[i].size;
-}
-
-static void trace_end(const struct mori_io_status *transfer)
-{
-	struct mori_trace *trace = mori_trace_active(&transfer->engine->trace);
-
-	if (!trace || transfer->traced_bytes < 0)
-		return;
-	mori_trace_span(trace, transfer->read ? MORI_TRACE_IO_READ : MORI_TRACE_IO_WRITE,
-			transfer->started, -1, transfer->traced_bytes);
-	if (transfer->err)
-		mori_trace_record(trace, MORI_TRACE_IO_FAILED, MORI_TRACE_INSTANT);
-}
-
-static void publish(struct mori_io_status *transfer)
-{
-	struct mori_io_engine *engine = transfer->engine;
-	struct mori_io_channel *channel = &transfer->route->peer->channel;
-
-	if (transfer->result != -EINPROGRESS)
-		return;
-	if (transfer->notify) {
-		struct mori_codec out =
-			mori_io_channel_begin(channel, MORI_IO_NOTIFY, 2 * sizeof(uint64_t));
-
-		mori_put(&out, transfer->id);
-		mori_put(&out, transfer->err != 0);
-		mori_io_send(engine, channel, &out);
-		if (!transfer->err && channel->err) {
-			snprintf(transfer->message, sizeof(transfer->message),
-				 "peer %s: the bytes landed, but it could not be told",
-				 transfer->route->peer->name);
-			transfer->err = channel->err;
-		}
-	}
-	trace_end(transfer);
-	engine->stats.failed += transfer->err != 0;
-	atomic_store_explicit(&transfer->result, transfer->err, memory_order_release);
-	mori_io_wake_waiters(engine, transfer);
+	transfer->traced = mori_trace_active(&transfer->engine->trace);
+	if (transfer->traced)
+		mori_io_bytes(transfer);
 }
 
 void mori_io_transfer_settle(struct mori_io_status *transfer)
 {
-	struct mori_io_engine *engine = transfer->engine;
 	struct mori_io_route *route = transfer->route;
 
 	if (transfer->in_flight || (!transfer->err && !mori_io_all_sent(transfer)))
 		return;
-	publish(transfer);
-	if (transfer->copying && !--route->copies && route->state == MORI_IO_ROUTE_CLOSING)
-		mori_io_peer_mark(route->peer);
+	if (transfer->copying) {
+		mori_io_gate_leave(route->peer->gate);
+		if (!--route->copies && route->state == MORI_IO_ROUTE_CLOSING)
+			mori_io_peer_mark(route->peer);
+	}
 	transfer->route = NULL;
+	mori_io_result_begin(transfer, route);
 	mori_io_memory_put(route->local);
 	mori_io_route_put(route);
-	move_to(transfer->released ? &engine->spare : &engine->ended, &engine->active, transfer);
+}
+
+void mori_io_transfer_blame(struct mori_io_status *transfer, const struct mori_io_peer *peer,
+			    int err, const char *why)
+{
+	if (transfer->err)
+		return;
+	snprintf(transfer->message, sizeof(transfer->message), "peer %.64s: %s", peer->name, why);
+	mori_log(MORI_LOG_INFO, "a transfer failed: %s", transfer->message);
+	transfer->err = err;
 }
 
 void mori_io_transfer_fail(struct mori_io_status *transfer, int err, const char *format, ...)
 {
+	char why[sizeof(transfer->message)];
 	va_list args;
-	int length;
 
-	if (!transfer->err) {
-		length = snprintf(transfer->message, sizeof(transfer->message),
-				  "peer %.64s: ", transfer->route->peer->name);
-		va_start(args, format);
-		vsnprintf(transfer->message + length, sizeof(transfer->message) - length, format,
-			  args);
-		va_end(args);
-		mori_log(MORI_LOG_INFO, "a transfer failed: %s", transfer->message);
-		transfer->err = err;
-	}
+	va_start(args, format);
+	vsnprintf(why, sizeof(why), format, args);
+	va_end(args);
+	mori_io_transfer_blame(transfer, transfer->route->peer, err, why);
 	mori_io_dequeue(transfer);
 	if (!transfer->copying)
 		mori_io_paths_withdraw(transfer);
@@ -105,25 +64,27 @@ static const char *obstacle(const struct mori_io_status *transfer)
 		return "it does not answer";
 	if (route->peer->trouble[0])
 		return route->peer->trouble;
-	return transfer->in_flight ? "what was sent is not acknowledged"
-				   : "no path to it was open and had room";
+	if (transfer->in_flight || transfer->fenced_at)
+		return "what was sent is not acknowledged";
+	return "no path to it was open and had room";
+}
+
+void mori_io_transfer_time_out(struct mori_io_status *transfer)
+{
+	transfer->overdue = transfer->copying;
+	mori_io_transfer_fail(
+		transfer, -ETIMEDOUT, "no end after %lld ms: %s",
+		(long long)((transfer->deadline - transfer->started) / MORI_MILLISECOND),
+		obstacle(transfer));
 }
 
 void mori_io_transfers_expire(struct mori_io_engine *engine)
 {
 	int64_t now = mori_now();
 
-	TAILQ_FOREACH_SAFE(transfer, &engine->active, in_engine) {
-		if (now < transfer->deadline)
-			continue;
-		mori_io_transfer_fail(
-			transfer, -ETIMEDOUT, "no end after %lld ms: %s",
-			(long long)((transfer->deadline - transfer->started) / MORI_MILLISECOND),
-			obstacle(transfer));
-		/* A GPU may hang. Its memory stays in use, but the waiter is let go. */
-		if (transfer->route && transfer->route->gpu)
-			publish(transfer);
-	}
+	TAILQ_FOREACH_SAFE(transfer, &engine->active, in_engine)
+		if (now >= transfer->deadline)
+			mori_io_transfer_time_out(transfer);
 }
 
 void mori_io_transfers_free(struct mori_io_engine *engine)
@@ -136,10 +97,18 @@ void mori_io_transfers_free(struct mori_io_engine *engine)
 	}
 }
 
-static void begin_copy(struct mori_io_status *transfer)
+/* False if it has to wait for the target's revocation, which may be of this memory. */
+static bool begin_copy(struct mori_io_status *transfer)
 {
+	struct mori_io_route *route = transfer->route;
+
+	if (!mori_io_gate_enter(route->peer->gate, route->peer->revocations)) {
+		mori_io_enqueue(&route->waiting, transfer);
+		return false;
+	}
 	transfer->copying = true;
-	transfer->route->copies++;
+	route->copies++;
+	return true;
 }
 
 void mori_io_transfer_start(struct mori_io_status *transfer)
@@ -152,11 +121,11 @@ void mori_io_transfer_start(struct mori_io_status *transfer)
 	} else if (route->backend != MORI_IO_LOCAL) {
 		mori_io_lane_add(route->lane, transfer, false);
 		mori_io_lanes_pump(engine);
+	} else if (!begin_copy(transfer)) {
+		return;
 	} else if (route->gpu) {
-		begin_copy(transfer);
 		mori_io_copier_add(route->gpu->copier, transfer);
 	} else {
-		begin_copy(transfer);
 		mori_io_enqueue(&engine->host_copies, transfer);
 		mori_io_wake(&engine->progress_alarm);
 	}
@@ -187,6 +156,9 @@ static void prepare(struct mori_io_status *transfer, struct mori_io_route *route
 							 : route->engine->timeout);
 	transfer->next = (struct mori_io_cursor){ 0 };
 	transfer->blamed = 0;
+	transfer->expiry = transfer->fenced_at = 0;
+	transfer->bytes = transfer->written_rails = 0;
+	atomic_init(&transfer->overdue, false);
 	transfer->copying = transfer->released = false;
 	transfer->message[0] = '\0';
 	atomic_init(&transfer->err, 0);
@@ -216,6 +188,10 @@ static int submit(struct mori_io_route *route, const struct mori_io_request *req
 					      "of 0 or more, and a place for its status");
 	if (route->err)
 		return mori_log_error(route->err, "%s", route->why);
+	if (request->notify &&
+	    route->peer->notifications - route->peer->notified >= MORI_IO_INBOX_SIZE)
+		return mori_log_error(ENOBUFS, "peer %.64s: it does not take its notifications",
+				      route->peer->name);
 	transfer = take_status(engine);
 	if (!transfer)
 		return mori_log_errno(ENOMEM, "allocate a status");
@@ -241,8 +217,8 @@ static int submit(struct mori_io_route *route, const struct mori_io_request *req
 		mori_io_peer_mark(route->peer);
 	} else if (mover_of(route) == MORI_IO_BY_CPU) {
 		/* Handing it to another thread would take longer than most copies do. */
-		begin_copy(transfer);
-		mori_io_host_copy(transfer);
+		if (begin_copy(transfer))
+			mori_io_host_copy(transfer);
 	} else {
 		mori_io_transfer_start(transfer);
 	}
@@ -286,8 +262,10 @@ void mori_io_status_release(struct mori_io_status *status)
 	engine = status->engine;
 	mori_io_lock(engine);
 	status->released = true;
-	if (!status->route)
-		move_to(&engine->spare, &engine->ended, status);
+	if (status->result != -EINPROGRESS) {
+		TAILQ_REMOVE(&engine->ended, status, in_engine);
+		TAILQ_INSERT_HEAD(&engine->spare, status, in_engine);
+	}
 	mori_io_unlock(engine);
 }
 

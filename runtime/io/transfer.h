@@ -4,6 +4,8 @@
 
 #include "runtime/io/engine.h"
 
+struct mori_io_peer;
+
 /* A place in a transfer's ranges. */
 struct mori_io_cursor {
 	size_t range;
@@ -15,7 +17,7 @@ struct mori_io_status {
 	TAILQ_ENTRY(mori_io_status) in_engine; /* active, ended or spare */
 	TAILQ_ENTRY(mori_io_status) in_queue;
 	struct mori_io_transfers *queue; /* where it waits its turn, or NULL */
-	struct mori_io_route *route;	 /* NULL once it has ended */
+	struct mori_io_route *route;	 /* NULL once its bytes no longer move */
 
 	const struct mori_io_range *ranges;
 	struct mori_io_range *storage; /* stays for the next transfer that uses this status */
@@ -23,16 +25,28 @@ struct mori_io_status {
 	bool read, notify;
 	uint64_t id;
 	int64_t started, deadline;
-	int64_t traced_bytes; /* -1 if it is not traced */
+	int64_t expiry; /* of its writes over TCP, on the raw clock; 0 until it is needed */
+	uint64_t bytes; /* 0 until they are needed */
+	bool traced;
 
 	struct mori_io_cursor next; /* what comes before it has been sent */
 	uint32_t in_flight;	    /* requests, or launches on a GPU */
 	int blamed;		    /* how often a path failed on one of its requests */
 	bool copying;		    /* through the local backend, which cannot be interrupted */
 	bool released;
+	uint32_t written_rails; /* the target's */
 
-	atomic_int err;	   /* the first failure */
-	atomic_int result; /* -EINPROGRESS until the waiter may know */
+	/*
+	 * Writes that were on a path when it was closed may still land. They cannot once the target
+	 * has acknowledged CLOSE number fence, or once the raw clock has reached fenced_at.
+	 */
+	uint64_t fence;
+	int64_t fenced_at;     /* 0 if there were none */
+	uint64_t notification; /* its number on the connection */
+
+	atomic_bool overdue; /* past its deadline, in a copy that cannot be stopped */
+	atomic_int err;	     /* the first failure */
+	atomic_int result;   /* -EINPROGRESS until the waiter may know */
 	char message[2 * MORI_IO_TEXT_SIZE];
 };
 
@@ -72,6 +86,15 @@ static inline void mori_io_dequeue(struct mori_io_status *transfer)
 	transfer->queue = NULL;
 }
 
+static inline uint64_t mori_io_bytes(struct mori_io_status *transfer)
+{
+	uint64_t bytes = 0;
+
+	for (size_t i = 0; !transfer->bytes && i < transfer->count; i++)
+		bytes += transfer->ranges[i].size;
+	return transfer->bytes += bytes;
+}
+
 enum mori_io_mover {
 	MORI_IO_BY_NETWORK,
 	MORI_IO_BY_CPU,
@@ -91,16 +114,27 @@ void mori_io_ranges_keep(struct mori_io_status *transfer);
 void mori_io_transfer_start(struct mori_io_status *transfer);
 /* Ends it if nothing of it is in flight or left to send. */
 void mori_io_transfer_settle(struct mori_io_status *transfer);
+/* Keeps the first failure and its reason. */
+void mori_io_transfer_blame(struct mori_io_status *transfer, const struct mori_io_peer *peer,
+			    int err, const char *why);
 /* Takes it off the network and ends it; a copy that has begun ends it on returning. */
 void mori_io_transfer_fail(struct mori_io_status *transfer, int err, const char *format, ...)
 	MORI_PRINTF(3, 4);
+void mori_io_transfer_time_out(struct mori_io_status *transfer);
 void mori_io_transfers_expire(struct mori_io_engine *engine);
 void mori_io_transfers_free(struct mori_io_engine *engine);
 
+/* result.c: when the waiter may know. */
+/* Its bytes no longer move. The result follows once it is final, and the peer has been notified. */
+void mori_io_result_begin(struct mori_io_status *transfer, struct mori_io_route *route);
+/* Waits until no result is pending; 0 or a logged -EBUSY. */
+int mori_io_results_await(struct mori_io_engine *engine);
+
 /* host_copy.c: lets go of the lock while it copies. */
 void mori_io_host_copy(struct mori_io_status *transfer);
-/* Whether @secret can be read at @address in process @pid, which proves who that is. No lock. */
-bool mori_io_host_reaches(int pid, uint64_t address, const uint8_t secret[16]);
+/* Whether @secret can be read at @address in @peer's process, which proves who that is. No lock. */
+bool mori_io_host_reaches(const struct mori_io_peer *peer, uint64_t address,
+			  const uint8_t secret[16]);
 
 /* gpu_copy.c; creating and destroying need no lock. */
 int mori_io_copier_create(struct mori_gpu *gpu, struct mori_io_copier **out);

@@ -8,15 +8,28 @@
 #include "runtime/base/socket.h"
 
 #define MORI_BOOTSTRAP_MAX_RANKS 4096
-#define MORI_MEETING_MAGIC "mori-id1"
+#define MORI_MEETING_MAGIC "mori-id2"
+
+enum mori_binding {
+	MORI_BIND_ROOT,
+	MORI_BIND_ROOT_IF_OWN, /* a service's or a NAT's address is not rank 0's own */
+	MORI_BIND_ANY,	       /* its name means loopback to rank 0, and not to others */
+};
 
 /* Where rank 0 listens. Safe to send as bytes. */
 struct mori_meeting {
 	char magic[8];
 	uint8_t secret[16];
 	struct mori_endpoint root;
-	uint8_t on_every_address; /* its own name may mean loopback to rank 0, and not to others */
-	uint8_t unused;
+	uint16_t spare_port_be; /* where it listens if that port is taken; 0 for nowhere */
+	uint8_t binding;	/* an enum mori_binding */
+	uint8_t unused[3];
+	/*
+	 * Under a launcher that starts no rank before all its nodes have met: when this rank and
+	 * its launcher started, in ms since the boot. A rank that is older than another's launcher
+	 * is left over from an earlier job. Otherwise both are 0.
+	 */
+	int64_t started_ms, launcher_started_ms;
 };
 #define MORI_MEETING_TEXT_SIZE (2 * sizeof(struct mori_meeting) + 1)
 
@@ -64,6 +77,10 @@ int mori_bootstrap_fetch(struct mori_bootstrap *bootstrap, const char *step, int
 
 /** mori_bootstrap_ended() - whether a rank has gone or missed a deadline */
 bool mori_bootstrap_ended(const struct mori_bootstrap *bootstrap);
+
+/** mori_bootstrap_socket() - the connection to @rank, or -1; rank 0 has one to each, and they to it
+ */
+int mori_bootstrap_socket(const struct mori_bootstrap *bootstrap, int rank);
 
 /** mori_ranks_text() - such as "rank 2" or "ranks 1, 4-7", for the @count entries that are set */
 const char *mori_ranks_text(const bool *listed, int count, char *text, size_t size);

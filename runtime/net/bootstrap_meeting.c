@@ -8,7 +8,9 @@
 
 #include "runtime/base/clock.h"
 #include "runtime/base/env.h"
+#include "runtime/base/identity.h"
 #include "runtime/base/log.h"
+#include "runtime/base/root.h"
 #include "runtime/net/bootstrap.h"
 #include "runtime/net/launcher.h"
 
@@ -132,23 +134,34 @@ static void first_host(const char *list, char *host, size_t size)
 	host[used] = 0;
 }
 
-static uint64_t mix_text(uint64_t hash, const char *variable)
+static bool is_loopback(const struct mori_endpoint *endpoint)
 {
-	for (const char *text = mori_launcher_text(variable); *text; text++)
-		hash = (hash ^ (uint8_t)*text) * UINT64_C(0x100000001b3);
-	return (hash ^ hash >> 29) * UINT64_C(0x9e3779b97f4a7c15);
+	return !memcmp(endpoint->address, loopback_v4.address, 13) ||
+	       !memcmp(endpoint->address, &in6addr_loopback, 16);
 }
 
-static int find_root(const struct mori_launcher_kind *launcher, long port,
-		     struct mori_meeting *meeting)
+static enum mori_binding binding_for(const char *host, const struct mori_endpoint *root)
+{
+	struct in_addr numeric;
+
+	if (!is_loopback(root))
+		return MORI_BIND_ROOT_IF_OWN;
+	/* Debian gives a machine's own name the address 127.0.1.1. */
+	return root->address[12] == 127 && memcmp(root->address, loopback_v4.address, 16) &&
+			       !inet_pton(AF_INET, host, &numeric)
+		       ? MORI_BIND_ANY
+		       : MORI_BIND_ROOT;
+}
+
+static int find_root(const struct mori_launcher_kind *launcher, struct mori_meeting *meeting)
 {
 	const char *master = mori_env_text("MASTER_ADDR"),
 		   *nodes = mori_launcher_text(launcher->nodes);
 	char host[256];
+	int err;
 
 	if (mori_launcher_is_local(launcher)) {
 		meeting->root = loopback_v4;
-		meeting->root.port_be = htons(port);
 		return 0;
 	}
 	if (master)
@@ -158,29 +171,92 @@ static int find_root(const struct mori_launcher_kind *launcher, long port,
 	else
 		return mori_log_error(EINVAL, "%s does not say where rank 0 is; set MASTER_ADDR",
 				      launcher->name);
-	if (mori_endpoint_resolve(host, port, mori_deadline_in(SECONDS), &meeting->root))
+	err = mori_endpoint_resolve(host, 0, mori_deadline_in(SECONDS), &meeting->root);
+	if (err == -ENOENT)
 		return mori_log_error(EHOSTUNREACH, "the host of rank 0, '%s', has no address",
 				      host);
-	meeting->on_every_address = memcmp(meeting->root.address, loopback_v4.address, 16) &&
-				    memcmp(meeting->root.address, &in6addr_loopback, 16);
+	if (err)
+		return mori_log_errno(err, "look up the host of rank 0, '%s'", host);
+	meeting->binding = binding_for(host, &meeting->root);
 	return 0;
 }
 
-/* The job's id keeps jobs apart. Only MORI_TOKEN makes the secret hard to guess. */
+static uint64_t mix_text(uint64_t hash, const char *text)
+{
+	hash ^= mori_hash(text, strlen(text));
+	return (hash ^ hash >> 29) * UINT64_C(0x9e3779b97f4a7c15);
+}
+
+/* A hash that is the same on all ranks of this job, and on none of another. */
+static int identify_job(const struct mori_launcher_kind *launcher, struct mori_meeting *meeting,
+			uint64_t *hash)
+{
+	bool one_machine = is_loopback(&meeting->root) && meeting->binding == MORI_BIND_ROOT;
+	bool one_launcher = mori_launcher_is_local(launcher) ||
+			    (one_machine && !mori_env_text(launcher->local_ranks));
+	char place[MORI_NODE_ID_SIZE] = "";
+	struct mori_job job;
+	bool told_apart;
+
+	mori_launcher_read_job(launcher, &job);
+	*hash = mix_text(1, job.id);
+	if (job.is_unique)
+		return 0;
+	if (one_launcher && *job.launcher) {
+		*hash = mix_text(*hash, job.launcher);
+		return 0;
+	}
+	told_apart = *job.id;
+	if (launcher->reuses_ids && mori_env_text(launcher->job[0]) && *job.launcher) {
+		meeting->started_ms = MAX(job.started_ms, 1);
+		meeting->launcher_started_ms = MAX(job.launcher_started_ms, 1);
+		/* That keeps jobs apart, but the secret needs more than the launcher's defaults. */
+		if (one_machine)
+			mori_root_read("", place, sizeof(place), "/proc/sys/kernel/random/boot_id");
+		*hash = mix_text(mix_text(*hash, place), mori_launcher_text(launcher->job[1]));
+		told_apart |= *place || mori_env_text("MORI_TOKEN");
+	}
+	return told_apart
+		       ? 0
+		       : mori_log_error(
+				 EINVAL,
+				 "%s's variables do not tell this job from others; give every rank the same MORI_JOB_ID, and each job a new one",
+				 launcher->name);
+}
+
+static uint16_t port_of(uint64_t job)
+{
+	return htons(FIRST_PORT + (job >> 32) % PORTS);
+}
+
+/* Only MORI_TOKEN makes the secret hard to guess. */
 static int derive_meeting(const struct mori_launcher_kind *launcher, struct mori_meeting *meeting)
 {
-	uint64_t job = mix_text(mix_text(1, launcher->job[0]), launcher->job[1]);
-	uint64_t secret[2] = { mix_text(job, "MORI_TOKEN"), mix_text(~job, "MORI_TOKEN") };
-	long port = 0;
-	int err = mori_env_long("MASTER_PORT", 1, 65534, &port);
+	const char *token = mori_launcher_text("MORI_TOKEN");
+	long master_port = 0, port = 0;
+	uint64_t job = 0, secret[2];
+	int err = mori_env_long("MASTER_PORT", 1, 65534, &master_port);
 
-	/* PyTorch's own store listens on MASTER_PORT. */
-	port = port ? port + 1 : FIRST_PORT + (long)((job >> 32) % PORTS);
 	if (!err)
 		err = mori_env_long("MORI_BOOTSTRAP_PORT", 1, 65535, &port);
+	if (!err)
+		err = find_root(launcher, meeting);
+	if (!err)
+		err = identify_job(launcher, meeting, &job);
+	if (err)
+		return err;
+	job = mix_text(job, mori_launcher_text("MASTER_PORT"));
+	/* PyTorch's own store listens on MASTER_PORT. */
+	meeting->root.port_be = port	      ? htons(port)
+				: master_port ? htons(master_port + 1)
+					      : port_of(job);
+	if (!port && port_of(mix_text(job, "spare")) != meeting->root.port_be)
+		meeting->spare_port_be = port_of(mix_text(job, "spare"));
+	secret[0] = mix_text(job, token);
+	secret[1] = mix_text(~job, token);
 	memcpy(meeting->magic, MORI_MEETING_MAGIC, sizeof(meeting->magic));
 	memcpy(meeting->secret, secret, sizeof(meeting->secret));
-	return err ? err : find_root(launcher, port, meeting);
+	return 0;
 }
 
 static int read_launcher(const struct mori_launcher_kind *launcher, struct mori_launcher *out)

@@ -1,6 +1,9 @@
 #include "runtime/net/launcher.h"
 
+#include <unistd.h>
+
 #include "runtime/base/env.h"
+#include "runtime/base/process.h"
 #include "runtime/base/util.h"
 
 /* In order of precedence: torchrun and mpirun are often started by srun. */
@@ -20,6 +23,7 @@ static const struct mori_launcher_kind kinds[] = {
 		.local_rank = "LOCAL_RANK",
 		.local_ranks = "LOCAL_WORLD_SIZE",
 		.job = { "TORCHELASTIC_RUN_ID", "TORCHELASTIC_RESTART_COUNT" },
+		.reuses_ids = true,
 		.ambient = true,
 	},
 	{
@@ -48,7 +52,8 @@ static const struct mori_launcher_kind kinds[] = {
 		.ranks = "PMI_SIZE",
 		.local_rank = "MPI_LOCALRANKID",
 		.local_ranks = "MPI_LOCALNRANKS",
-		.job = { "MASTER_ADDR", "MASTER_PORT" },
+		.job = { "I_MPI_HYDRA_UUID" },
+		.job_option = "--control-port",
 	},
 };
 
@@ -79,4 +84,46 @@ const struct mori_launcher_kind *mori_launcher_find(bool ambient)
 bool mori_launcher_is_local(const struct mori_launcher_kind *kind)
 {
 	return mori_same(mori_env_text(kind->local_ranks), mori_env_text(kind->ranks));
+}
+
+/* The nearest ancestor that was not started as this rank, as a wrapper script is; 0 if there is
+ * none. */
+static int find_launcher(const struct mori_launcher_kind *kind, struct mori_job *job)
+{
+	char variable[128];
+	int pid = 0, parent = 0;
+
+	snprintf(variable, sizeof(variable), "%s=%s", kind->rank, mori_launcher_text(kind->rank));
+	if (mori_process_read(getpid(), &pid, &job->started_ms))
+		return 0;
+	for (; pid && !mori_process_read(pid, &parent, &job->launcher_started_ms); pid = parent) {
+		if (!mori_process_find_text(pid, "environ", variable, NULL, 0))
+			return pid;
+		job->started_ms = job->launcher_started_ms;
+	}
+	return 0;
+}
+
+void mori_launcher_read_job(const struct mori_launcher_kind *kind, struct mori_job *out)
+{
+	const char *given = mori_env_text("MORI_JOB_ID"), *id = mori_launcher_text(kind->job[0]);
+	char option[256] = "";
+	int pid;
+
+	*out = (struct mori_job){ 0 };
+	pid = find_launcher(kind, out);
+	if (pid)
+		snprintf(out->launcher, sizeof(out->launcher), "%llx %d %lld",
+			 (unsigned long long)mori_process_self().pid_namespace, pid,
+			 (long long)out->launcher_started_ms);
+	if (pid && !*id && kind->job_option &&
+	    mori_process_find_text(pid, "cmdline", kind->job_option, option, sizeof(option)))
+		id = option;
+	/* torchrun's default. Such launchers are often started by srun. */
+	if (kind->ambient && (!*id || !strcmp(id, "none")))
+		id = mori_launcher_text("SLURM_JOB_ID");
+	out->is_unique = given || (*id && !kind->ambient);
+	if (given || *id)
+		snprintf(out->id, sizeof(out->id), "%.200s %.200s %.100s", given ? given : "",
+			 given ? "" : id, mori_launcher_text(kind->job[1]));
 }

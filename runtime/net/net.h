@@ -2,8 +2,9 @@
  * One-sided transfers over any transport.
  *
  * A device has regions and completion queues; a completion queue has queues; a queue connects to
- * one remote queue, whose address the caller carries across. Work on a queue lands in order,
- * except that a read may see a later write.
+ * one remote queue, whose address the caller carries across. Work on a queue completes in order,
+ * but its bytes may land in any order, as they do under adaptive routing. The other end knows that
+ * they have all landed when a later write's immediate arrives.
  * A completion queue and its queues belong to one thread at a time; different ones may be used
  * from different threads, and on an RDMA device another thread may create and connect a queue.
  * Calls return 0 or a logged -errno.
@@ -14,10 +15,16 @@
 #include <assert.h>
 #include <stdint.h>
 
+#include "runtime/base/clock.h"
 #include "runtime/base/log.h"
 #include "runtime/topo/topo.h"
 
 #define MORI_NET_MAX_POST 64
+#define MORI_NET_PAGE 4096
+/* How long a packet may outlive its QP. Soft-RoCE's can wait 3 s for an ARP reply. */
+#define MORI_NET_TIMEWAIT (4 * MORI_SECOND)
+/* Allowed for a copy that began just before a write's expiry. */
+#define MORI_NET_LANDING_TIME (20 * MORI_MILLISECOND)
 
 struct mori_gpu;
 
@@ -28,6 +35,7 @@ struct mori_net_path {
 	int gid_index;	   /* or MORI_GID_BEST */
 	int mtu;	   /* an upper limit in bytes, or 0 for the port's */
 	int ack_timeout;   /* resend after 4.096 us times 2 to this power; 0 for the default */
+	int pkey_index;
 };
 
 struct mori_net_limits {
@@ -69,17 +77,22 @@ struct mori_net_region {
 
 #define MORI_NET_STAGE_SIZE (1 << 20)
 
+/* Host memory that GPU bytes pass through without RDMA, and how they get there and back. */
+struct mori_net_stage {
+	char *bytes; /* MORI_NET_STAGE_SIZE of them, aligned like a page */
+	/* One of @to and @from is in the stage, and the two are aligned alike. */
+	int (*start_copy)(struct mori_net_stage *stage, void *to, const void *from, size_t size);
+	int (*finish_copies)(struct mori_net_stage *stage);
+};
+
 struct mori_net_cq {
 	struct mori_net_device *device;
 	/* Readable when mori_net_poll() has incoming work to do; -1 if the device does it alone. */
 	int progress_fd;
 	int wait_fd;	   /* see mori_net_arm() */
 	uint64_t activity; /* grows when a poll does incoming work, which makes no completion */
-	/*
-	 * Without RDMA, GPU bytes pass through host memory. The owner may lend MORI_NET_STAGE_SIZE
-	 * pinned bytes for that: a driver makes copies of other memory wait for each other.
-	 */
-	char *pinned_stage;
+	struct mori_net_stage
+		*stage; /* the owner may lend one; otherwise the GPU's driver copies */
 };
 
 /* Opaque, and the same in every byte order. */
@@ -95,6 +108,7 @@ struct mori_net_queue_config {
 	 * remote range travel as one request, if the device can gather.
 	 */
 	int max_pieces;
+	int receives; /* that may be posted at a time */
 };
 
 struct mori_net_queue {
@@ -110,12 +124,21 @@ struct mori_net_write {
 	bool signal; /* report its completion, which also frees the slots of those before it */
 	uint64_t id;
 	bool read; /* the bytes go the other way, into source */
+	/* If not 0, 24 bits that complete one of the other end's receives. */
+	uint32_t immediate;
+	/*
+	 * If not 0, the time on mori_raw_now()'s clock after which no byte of the write may begin
+	 * to land. TCP enforces it at the other end, and fails the queue. A NIC does not: destroy
+	 * the queue, and allow MORI_NET_TIMEWAIT for what is still in the fabric.
+	 */
+	int64_t expiry;
 };
 
 struct mori_net_completion {
 	uint64_t id;
 	int err; /* after a failure the queue is dead, and the rest of its work fails too */
 	const char *reason; /* static text, when err is set */
+	uint32_t immediate; /* of a receive */
 };
 
 struct mori_net_ops {
@@ -133,6 +156,7 @@ struct mori_net_ops {
 	int (*queue_connect)(struct mori_net_queue *queue, const struct mori_net_address *remote);
 	void (*queue_destroy)(struct mori_net_queue *queue);
 	int (*post)(struct mori_net_queue *queue, const struct mori_net_write *writes, int count);
+	int (*post_receives)(struct mori_net_queue *queue, uint64_t id, int count);
 	int (*poll)(struct mori_net_cq *cq, struct mori_net_completion *completions, int max);
 	int (*arm)(struct mori_net_cq *cq);
 };
@@ -227,7 +251,10 @@ static inline int mori_net_queue_connect(struct mori_net_queue *queue,
 	return queue->cq->device->ops->queue_connect(queue, remote);
 }
 
-/* No memory is touched for it afterwards, but completions that it had made may still come. */
+/*
+ * It sends no more and touches no memory of this end afterwards, but completions that it had made
+ * may still come, and what it had sent may still land.
+ */
 static inline void mori_net_queue_destroy(struct mori_net_queue *queue)
 {
 	if (queue)
@@ -239,6 +266,12 @@ static inline int mori_net_post(struct mori_net_queue *queue, const struct mori_
 				int count)
 {
 	return queue->cq->device->ops->post(queue, writes, count);
+}
+
+/* Each completes with an immediate from the other end, which must not send more than are posted. */
+static inline int mori_net_post_receives(struct mori_net_queue *queue, uint64_t id, int count)
+{
+	return queue->cq->device->ops->post_receives(queue, id, count);
 }
 
 /* Never waits. Returns the number of completions. */

@@ -30,6 +30,8 @@ struct cq {
 	struct mori_tcp_queue *queues;
 	struct caller callers[MAX_CALLERS];
 	unsigned int next_caller;
+	bool backlog; /* callers may wait, as for want of descriptors, and no event will say so
+			 again */
 };
 
 struct wire_address {
@@ -134,7 +136,7 @@ static int tcp_cq_create(struct mori_net_device *base, int depth MORI_UNUSED,
 	else if (cq->listener < 0)
 		err = cq->listener;
 	else
-		err = watch(cq, EPOLL_CTL_ADD, cq->listener, EPOLLIN, NULL);
+		err = watch(cq, EPOLL_CTL_ADD, cq->listener, EPOLLIN | EPOLLET, NULL);
 	if (err) {
 		tcp_cq_destroy(&cq->base);
 		return mori_log_errno(err, "%s: listen for TCP", base->name);
@@ -157,7 +159,8 @@ static int tcp_queue_create(struct mori_net_cq *base, const struct mori_net_queu
 
 	if (err)
 		return err;
-	queue = calloc(1, sizeof(*queue) + config->depth * sizeof(*queue->ring));
+	queue = calloc(1, sizeof(*queue) + config->depth * sizeof(*queue->ring) +
+				  config->receives * sizeof(*queue->immediates));
 	if (!queue)
 		return mori_log_errno(ENOMEM, "%s: allocate a queue", base->device->name);
 	queue->base.cq = base;
@@ -166,19 +169,24 @@ static int tcp_queue_create(struct mori_net_cq *base, const struct mori_net_queu
 	queue->fd = -1;
 	queue->ring = (struct mori_net_write *)(queue + 1);
 	queue->depth = config->depth;
+	queue->immediates = (uint32_t *)(queue->ring + config->depth);
+	queue->receive_depth = config->receives;
 	queue->next = cq->queues;
 	cq->queues = queue;
 	*out = &queue->base;
 	return 0;
 }
 
-/* Closing alone would leave it watched while a forked child holds the socket too. */
 static void hang_up(struct mori_tcp_queue *queue)
 {
+	struct linger discard = { .l_onoff = queue->landed < queue->posted };
+
 	if (queue->fd < 0)
 		return;
+	/* A child that is about to exec() may hold the socket too, which would leave it watched. */
 	watch((struct cq *)queue->base.cq, EPOLL_CTL_DEL, queue->fd, 0, NULL);
-	shutdown(queue->fd, SHUT_RDWR);
+	/* After an orderly close, the kernel would go on sending work that was given up. */
+	setsockopt(queue->fd, SOL_SOCKET, SO_LINGER, &discard, sizeof(discard));
 	close_if_open(&queue->fd);
 }
 
@@ -193,6 +201,7 @@ static void tcp_queue_destroy(struct mori_net_queue *base)
 	hang_up(queue);
 	free(queue->reads);
 	free(queue->stage);
+	free(queue->unsent);
 	free(queue);
 }
 
@@ -259,6 +268,18 @@ static int tcp_post(struct mori_net_queue *base, const struct mori_net_write *wr
 	return 0;
 }
 
+static int tcp_post_receives(struct mori_net_queue *base, uint64_t id, int count)
+{
+	struct mori_tcp_queue *queue = (struct mori_tcp_queue *)base;
+
+	if (queue->receives + count - queue->immediates_taken > queue->receive_depth)
+		return mori_log_error(ENOSPC, "%s: the queue has no room for %d receives",
+				      base->cq->device->name, count);
+	queue->receives += count;
+	queue->receive_id = id;
+	return 0;
+}
+
 static void hear_greeting(struct cq *cq, struct caller *caller)
 {
 	ssize_t got = recv(caller->fd, caller->secret + caller->have,
@@ -283,9 +304,12 @@ static void hear_greeting(struct cq *cq, struct caller *caller)
 
 static void answer_callers(struct cq *cq)
 {
-	int fd = mori_socket_accept(cq->listener);
+	int fd = 0;
 
-	if (fd >= 0) {
+	for (int i = 0; i < MAX_CALLERS; i++)
+		if (cq->callers[i].fd >= 0)
+			hear_greeting(cq, &cq->callers[i]);
+	for (int i = 0; i < MAX_CALLERS && (fd = mori_socket_accept(cq->listener)) >= 0; i++) {
 		/* The oldest makes room, so silent callers cannot lock the others out. */
 		struct caller *caller = &cq->callers[cq->next_caller++ % MAX_CALLERS];
 
@@ -293,10 +317,10 @@ static void answer_callers(struct cq *cq)
 		*caller = (struct caller){ .fd = fd };
 		if (watch(cq, EPOLL_CTL_ADD, fd, EPOLLIN, NULL))
 			close_if_open(&caller->fd);
+		else
+			hear_greeting(cq, caller);
 	}
-	for (int i = 0; i < MAX_CALLERS; i++)
-		if (cq->callers[i].fd >= 0)
-			hear_greeting(cq, &cq->callers[i]);
+	cq->backlog = fd != -EAGAIN;
 }
 
 static int report(struct mori_tcp_queue *queue, struct mori_net_completion *completions, int max)
@@ -304,6 +328,12 @@ static int report(struct mori_tcp_queue *queue, struct mori_net_completion *comp
 	uint64_t end = queue->err ? queue->posted : queue->landed;
 	int count = 0;
 
+	while (queue->immediates_taken < queue->immediates_arrived && count < max)
+		completions[count++] = (struct mori_net_completion){
+			queue->receive_id,
+			.immediate =
+				queue->immediates[queue->immediates_taken++ % queue->receive_depth]
+		};
 	for (; queue->reported < end && count < max; queue->reported++) {
 		const struct mori_net_write *write = &queue->ring[queue->reported % queue->depth];
 
@@ -313,7 +343,25 @@ static int report(struct mori_tcp_queue *queue, struct mori_net_completion *comp
 		else if (write->signal)
 			completions[count++] = (struct mori_net_completion){ .id = write->id };
 	}
+	/* One failure stands for all the receives that are left. */
+	if (queue->err && queue->immediates_arrived < queue->receives && count < max) {
+		completions[count++] = (struct mori_net_completion){ queue->receive_id, queue->err,
+								     queue->reason };
+		queue->receives = queue->immediates_arrived;
+	}
 	return count;
+}
+
+/* Turns the list, so that busy queues cannot keep the later ones from being reported. */
+static void put_last(struct cq *cq, struct mori_tcp_queue *queue)
+{
+	struct mori_tcp_queue *last = queue;
+
+	while (last->next)
+		last = last->next;
+	last->next = cq->queues;
+	cq->queues = queue->next;
+	queue->next = NULL;
 }
 
 static int tcp_poll(struct mori_net_cq *base, struct mori_net_completion *completions, int max)
@@ -322,6 +370,8 @@ static int tcp_poll(struct mori_net_cq *base, struct mori_net_completion *comple
 	int ready = epoll_wait(base->progress_fd, events, EVENTS_PER_POLL, 0), count = 0;
 	struct cq *cq = (struct cq *)base;
 
+	if (cq->backlog)
+		answer_callers(cq);
 	for (int i = 0; i < ready; i++) {
 		struct mori_tcp_queue *queue = events[i].data.ptr;
 
@@ -336,8 +386,13 @@ static int tcp_poll(struct mori_net_cq *base, struct mori_net_completion *comple
 		if (queue->err)
 			hang_up(queue);
 	}
-	for (struct mori_tcp_queue *queue = cq->queues; queue && count < max; queue = queue->next)
+	for (struct mori_tcp_queue *queue = cq->queues; queue; queue = queue->next) {
 		count += report(queue, completions + count, max - count);
+		if (count == max) {
+			put_last(cq, queue);
+			break;
+		}
+	}
 	return count;
 }
 
@@ -358,6 +413,7 @@ static const struct mori_net_ops tcp_ops = {
 	.queue_connect = tcp_queue_connect,
 	.queue_destroy = tcp_queue_destroy,
 	.post = tcp_post,
+	.post_receives = tcp_post_receives,
 	.poll = tcp_poll,
 	.arm = tcp_arm,
 };

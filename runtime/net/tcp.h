@@ -1,8 +1,12 @@
-/* Shared by the TCP transport's two halves: tcp.c sets up, and tcp_stream.c moves the bytes. */
+/*
+ * Shared by the parts of the TCP transport: tcp.c sets up, tcp_stream.c speaks the protocol, and
+ * tcp_bytes.c moves bytes between the socket and memory.
+ */
 #ifndef MORI_NET_TCP_H
 #define MORI_NET_TCP_H
 
 #include <pthread.h>
+#include <sys/uio.h>
 
 #include "runtime/base/socket.h"
 #include "runtime/net/net.h"
@@ -18,19 +22,28 @@ enum mori_tcp_frame_kind {
 	MORI_TCP_READS,	      /* followed by count entries */
 	MORI_TCP_ANSWERS,     /* followed by the bytes of count reads, from number first on */
 	MORI_TCP_ACKNOWLEDGE, /* every request before number first has landed */
+	MORI_TCP_ASK_TIME,    /* asks for an acknowledgement, which tells the time */
+};
+
+enum mori_tcp_entry_flags {
+	MORI_TCP_SIGNAL = 1,
+	MORI_TCP_IMMEDIATE_SHIFT = 8,
 };
 
 /* Both are little-endian. */
 struct mori_tcp_frame {
 	uint32_t kind, count;
 	uint64_t first;
+	/* For writes, their expiry on the receiver's raw clock, or 0. For replies, the sender's
+	 * clock. */
+	uint64_t time;
 };
 
 struct mori_tcp_entry {
 	uint64_t address, key;
-	uint32_t size, signal;
+	uint32_t size, flags;
 };
-static_assert(sizeof(struct mori_tcp_frame) == 16 && sizeof(struct mori_tcp_entry) == 24,
+static_assert(sizeof(struct mori_tcp_frame) == 24 && sizeof(struct mori_tcp_entry) == 24,
 	      "frames are sent as bytes");
 
 /* A frame on its way. The entries come before any bytes, so that one call can place them all. */
@@ -80,8 +93,36 @@ struct mori_tcp_queue {
 	bool owes_acknowledgement;
 	struct mori_tcp_read *reads; /* a ring of the other end's, made when the first comes */
 	uint64_t reads_answered, reads_asked;
-	char *stage; /* for GPU bytes, unless a pinned one is lent; made when the first come */
+
+	/* A ring of immediates. The counts only grow: taken <= arrived <= receives. */
+	uint32_t *immediates;
+	uint64_t receive_depth, receive_id, immediates_taken, immediates_arrived, receives;
+
+	/* At clock_read_at, the other end's raw clock was at least clock_offset ahead of this
+	 * one's. */
+	int64_t clock_offset, clock_read_at;
+	bool clock_asked;
+
+	/* For GPU bytes; each is made when it is first needed. */
+	char *stage; /* unless one is lent */
+	char *unsent;
+	size_t unsent_start, unsent_end;
 };
+
+/* What is left of a group: a head, which may be empty, and its bytes. */
+struct mori_tcp_pieces {
+	struct iovec vectors[1 + MORI_NET_MAX_POST];
+	struct mori_gpu *gpus[1 + MORI_NET_MAX_POST];
+	int count;
+	bool on_gpu; /* some are */
+};
+
+/* tcp_bytes.c. Each returns the bytes moved: 0 if the socket is not ready, or the queue has failed.
+ */
+size_t mori_tcp_send(struct mori_tcp_queue *queue, struct mori_tcp_pieces *pieces);
+/* @expiry is on this end's raw clock, or 0. */
+size_t mori_tcp_receive(struct mori_tcp_queue *queue, struct mori_tcp_pieces *pieces,
+			int64_t expiry);
 
 /** mori_tcp_stream_greet() - make @secret the first thing to be sent */
 void mori_tcp_stream_greet(struct mori_tcp_queue *queue, const uint8_t *secret);

@@ -1,9 +1,7 @@
 /* One-sided writes and reads on a byte stream. */
 #include <endian.h>
 #include <stdlib.h>
-#include <sys/uio.h>
 
-#include "runtime/gpu/gpu.h"
 #include "runtime/net/tcp.h"
 
 #define FRAME_SIZE sizeof(struct mori_tcp_frame)
@@ -11,14 +9,9 @@
 #define GROUP_BYTES (1 << 20)
 /* Bounds the time that one busy queue keeps from the others. */
 #define RECEIVES_PER_CALL 16
-
-/* What is left of a group's bytes. The first of the vectors is spare, for a head. */
-struct pieces {
-	struct iovec vectors[1 + MORI_NET_MAX_POST];
-	struct mori_gpu *gpus[1 + MORI_NET_MAX_POST];
-	int count;
-	bool staged; /* some are on a GPU */
-};
+/* Two machines' raw clocks drift apart by less than 1 part in this many. */
+#define DRIFT 4096
+#define CLOCK_STAYS_FRESH (10 * MORI_SECOND)
 
 /* The socket stays open, and so wakes a sleeping thread, until the next poll. */
 void mori_tcp_stream_fail(struct mori_tcp_queue *queue, int err, const char *reason)
@@ -28,22 +21,6 @@ void mori_tcp_stream_fail(struct mori_tcp_queue *queue, int err, const char *rea
 	shutdown(queue->fd, SHUT_RDWR);
 	queue->err = err;
 	queue->reason = reason;
-}
-
-/* Returns the bytes moved, or 0 if there are none to be had now. */
-static size_t moved(struct mori_tcp_queue *queue, ssize_t result)
-{
-	if (result > 0)
-		return result;
-	if (!result || errno == ECONNRESET || errno == EPIPE)
-		mori_tcp_stream_fail(queue, -ECONNRESET, "the other end closed the connection");
-	else if (errno == ECONNREFUSED)
-		mori_tcp_stream_fail(queue, -errno, "the connection was refused");
-	else if (errno == EFAULT)
-		mori_tcp_stream_fail(queue, -errno, "the memory is not mapped, or is read-only");
-	else if (errno != EAGAIN && errno != EINTR)
-		mori_tcp_stream_fail(queue, -EHOSTUNREACH, "the other end cannot be reached");
-	return 0;
 }
 
 static struct mori_tcp_device *device_of(const struct mori_tcp_queue *queue)
@@ -64,7 +41,7 @@ static bool holds(const struct mori_tcp_region *region, const struct mori_tcp_en
 	       le32toh(entry->size) <= region->size - offset;
 }
 
-static void add_piece(struct pieces *pieces, size_t *skip, const void *at, size_t size,
+static void add_piece(struct mori_tcp_pieces *pieces, size_t *skip, const void *at, size_t size,
 		      struct mori_gpu *gpu)
 {
 	size_t skipped = MIN(*skip, size);
@@ -74,7 +51,7 @@ static void add_piece(struct pieces *pieces, size_t *skip, const void *at, size_
 		return;
 	pieces->vectors[pieces->count] = (struct iovec){ (char *)at + skipped, size - skipped };
 	pieces->gpus[pieces->count++] = gpu;
-	pieces->staged |= gpu != NULL;
+	pieces->on_gpu |= gpu != NULL;
 }
 
 static size_t bytes_done(const struct mori_tcp_group *group)
@@ -84,7 +61,7 @@ static size_t bytes_done(const struct mori_tcp_group *group)
 
 /* The memory of this end's own requests. */
 static void find_own(const struct mori_tcp_queue *queue, const struct mori_tcp_group *group,
-		     struct pieces *pieces)
+		     struct mori_tcp_pieces *pieces)
 {
 	uint64_t first = le64toh(group->head.frame.first);
 	size_t skip = bytes_done(group);
@@ -98,7 +75,7 @@ static void find_own(const struct mori_tcp_queue *queue, const struct mori_tcp_g
 
 /* The memory that the other end names. Looked up for each call: a region may have gone since. */
 static void find_named(struct mori_tcp_queue *queue, const struct mori_tcp_group *group,
-		       bool reading, struct pieces *pieces)
+		       bool reading, struct mori_tcp_pieces *pieces)
 {
 	const struct mori_tcp_region *region = NULL;
 	size_t skip = bytes_done(group);
@@ -119,50 +96,11 @@ static void find_named(struct mori_tcp_queue *queue, const struct mori_tcp_group
 	}
 }
 
-static char *stage_of(struct mori_tcp_queue *queue)
-{
-	if (queue->base.cq->pinned_stage)
-		return queue->base.cq->pinned_stage;
-	if (!queue->stage)
-		queue->stage = malloc(MORI_NET_STAGE_SIZE);
-	if (!queue->stage)
-		mori_tcp_stream_fail(queue, -ENOMEM, "there is no memory to stage GPU bytes in");
-	return queue->stage;
-}
-
-/* Copies up to @size bytes between the pieces and the stage; returns how many. */
-static size_t copy_staged(struct mori_tcp_queue *queue, const struct pieces *pieces, char *stage,
-			  size_t size, bool to_stage)
-{
-	size_t done = 0;
-
-	for (int i = 1; i < pieces->count && done < size && !queue->err; i++) {
-		size_t part = MIN(pieces->vectors[i].iov_len, size - done);
-		void *piece = pieces->vectors[i].iov_base;
-		void *to = to_stage ? stage + done : piece, *from = to_stage ? piece : stage + done;
-		struct mori_gpu *gpu = pieces->gpus[i];
-		int err = 0;
-
-		done += part;
-		if (gpu)
-			err = mori_gpu_copy_async(gpu, to, from, part, mori_gpu_own_stream(gpu));
-		else
-			memcpy(to, from, part);
-		/* One wait serves a run of pieces. */
-		if (gpu &&
-		    (err || done == size || i + 1 == pieces->count || pieces->gpus[i + 1] != gpu))
-			err |= mori_gpu_own_wait(gpu);
-		if (err)
-			mori_tcp_stream_fail(queue, -EIO, "a copy to or from the GPU failed");
-	}
-	return done;
-}
-
 static void begin_group(struct mori_tcp_group *group, uint32_t kind, uint32_t count, uint64_t first,
-			size_t bytes)
+			uint64_t time, size_t bytes)
 {
-	group->head.frame =
-		(struct mori_tcp_frame){ htole32(kind), htole32(count), htole64(first) };
+	group->head.frame = (struct mori_tcp_frame){ htole32(kind), htole32(count), htole64(first),
+						     htole64(time) };
 	group->head_size = FRAME_SIZE;
 	if (kind == MORI_TCP_WRITES || kind == MORI_TCP_READS)
 		group->head_size += count * sizeof(struct mori_tcp_entry);
@@ -172,9 +110,32 @@ static void begin_group(struct mori_tcp_group *group, uint32_t kind, uint32_t co
 
 void mori_tcp_stream_greet(struct mori_tcp_queue *queue, const uint8_t *secret)
 {
-	static_assert(FRAME_SIZE == MORI_TCP_SECRET_SIZE, "the greeting takes a frame's place");
-	begin_group(&queue->out, 0, 0, 0, 0);
-	memcpy(&queue->out.head.frame, secret, FRAME_SIZE);
+	static_assert(MORI_TCP_SECRET_SIZE <= FRAME_SIZE, "the greeting takes a frame's place");
+	memcpy(&queue->out.head.frame, secret, MORI_TCP_SECRET_SIZE);
+	queue->out.head_size = queue->out.size = MORI_TCP_SECRET_SIZE;
+}
+
+/* A reply is read after it was made, so each gives a lower bound. The best one is kept. */
+static void read_clock(struct mori_tcp_queue *queue, uint64_t time)
+{
+	int64_t now = mori_raw_now(), offset = (int64_t)(time % (INT64_MAX / 4)) - now;
+
+	if (queue->clock_read_at)
+		offset = MAX(offset, queue->clock_offset - (now - queue->clock_read_at) / DRIFT);
+	queue->clock_offset = offset;
+	queue->clock_read_at = now;
+	queue->clock_asked = false;
+}
+
+static bool knows_clock(const struct mori_tcp_queue *queue)
+{
+	return queue->clock_read_at && mori_raw_now() - queue->clock_read_at < CLOCK_STAYS_FRESH;
+}
+
+/* A time that the other end's clock has surely reached when this end's reaches @expiry. */
+static uint64_t on_other_clock(const struct mori_tcp_queue *queue, int64_t expiry)
+{
+	return MAX(expiry + queue->clock_offset - (expiry - queue->clock_read_at) / DRIFT, 1);
 }
 
 static void begin_answers(struct mori_tcp_queue *queue)
@@ -194,12 +155,13 @@ static void begin_answers(struct mori_tcp_queue *queue)
 		bytes += le32toh(read->entry.size);
 		queue->reads_answered++;
 	}
-	begin_group(&queue->out, MORI_TCP_ANSWERS, count, first, bytes);
+	begin_group(&queue->out, MORI_TCP_ANSWERS, count, first, mori_raw_now(), bytes);
 }
 
 static void begin_requests(struct mori_tcp_queue *queue)
 {
 	bool reading = request(queue, queue->sent)->read;
+	int64_t expiry = 0;
 	uint32_t count = 0;
 	size_t bytes = 0;
 
@@ -209,15 +171,26 @@ static void begin_requests(struct mori_tcp_queue *queue)
 
 		if (own->read != reading)
 			break;
-		queue->out.head.entries[count++] =
-			(struct mori_tcp_entry){ htole64(own->remote_address),
-						 htole64(own->remote_key), htole32(own->size),
-						 htole32(own->signal) };
+		if (own->expiry && !reading) {
+			if (!expiry && !knows_clock(queue))
+				break;
+			expiry = expiry ? MIN(expiry, own->expiry) : own->expiry;
+		}
+		queue->out.head.entries[count++] = (struct mori_tcp_entry){
+			htole64(own->remote_address), htole64(own->remote_key), htole32(own->size),
+			htole32(own->immediate << MORI_TCP_IMMEDIATE_SHIFT |
+				(own->signal ? MORI_TCP_SIGNAL : 0))
+		};
 		bytes += reading ? 0 : own->size;
 	}
-	begin_group(&queue->out, reading ? MORI_TCP_READS : MORI_TCP_WRITES, count, queue->sent,
-		    bytes);
-	queue->sent += count;
+	if (count) {
+		begin_group(&queue->out, reading ? MORI_TCP_READS : MORI_TCP_WRITES, count,
+			    queue->sent, expiry ? on_other_clock(queue, expiry) : 0, bytes);
+		queue->sent += count;
+	} else if (!queue->clock_asked) {
+		queue->clock_asked = true;
+		begin_group(&queue->out, MORI_TCP_ASK_TIME, 0, 0, 0, 0);
+	}
 }
 
 static bool begin_next(struct mori_tcp_queue *queue)
@@ -226,39 +199,39 @@ static bool begin_next(struct mori_tcp_queue *queue)
 		begin_answers(queue);
 	} else if (queue->owes_acknowledgement) {
 		queue->owes_acknowledgement = false;
-		begin_group(&queue->out, MORI_TCP_ACKNOWLEDGE, 0, queue->received, 0);
+		begin_group(&queue->out, MORI_TCP_ACKNOWLEDGE, 0, queue->received, mori_raw_now(),
+			    0);
 	} else if (queue->sent < queue->posted) {
 		begin_requests(queue);
 	}
 	return queue->out.done < queue->out.size;
 }
 
+/* Begins with what is left of the group's head, up to @end. */
+static void find_head(struct mori_tcp_group *group, size_t end, struct mori_tcp_pieces *pieces)
+{
+	size_t skip = group->done;
+
+	pieces->count = 0;
+	pieces->on_gpu = false;
+	add_piece(pieces, &skip, &group->head, end, NULL);
+}
+
 static size_t send_some(struct mori_tcp_queue *queue)
 {
 	struct mori_tcp_group *group = &queue->out;
-	size_t head_done = MIN(group->done, group->head_size), size = 0;
 	bool has_bytes = group->size > group->head_size;
-	struct pieces pieces;
-	struct msghdr message = { .msg_iov = pieces.vectors };
+	struct mori_tcp_pieces pieces;
+	size_t size = 0;
 
-	pieces.vectors[0] =
-		(struct iovec){ (char *)&group->head + head_done, group->head_size - head_done };
-	pieces.count = 1;
-	pieces.staged = false;
+	find_head(group, group->head_size, &pieces);
 	pthread_rwlock_rdlock(&device_of(queue)->lock);
 	if (has_bytes && le32toh(group->head.frame.kind) == MORI_TCP_WRITES)
 		find_own(queue, group, &pieces);
 	else if (has_bytes)
 		find_named(queue, group, true, &pieces);
-	if (pieces.staged && stage_of(queue)) {
-		pieces.vectors[1].iov_len =
-			copy_staged(queue, &pieces, stage_of(queue), MORI_NET_STAGE_SIZE, true);
-		pieces.vectors[1].iov_base = stage_of(queue);
-		pieces.count = 2;
-	}
-	message.msg_iovlen = pieces.count;
 	if (!queue->err)
-		size = moved(queue, sendmsg(queue->fd, &message, MSG_NOSIGNAL));
+		size = mori_tcp_send(queue, &pieces);
 	pthread_rwlock_unlock(&device_of(queue)->lock);
 	group->done += size;
 	return size;
@@ -305,6 +278,8 @@ static void take_frame(struct mori_tcp_queue *queue)
 			(kind == MORI_TCP_ANSWERS || !count);
 		for (uint32_t i = 0; valid && i < count; i++)
 			bytes += request(queue, first + i)->size;
+	} else if (kind == MORI_TCP_ASK_TIME) {
+		valid = !count;
 	} else {
 		valid = valid && count && (kind == MORI_TCP_WRITES || kind == MORI_TCP_READS);
 	}
@@ -312,7 +287,7 @@ static void take_frame(struct mori_tcp_queue *queue)
 		mori_tcp_stream_fail(queue, -EPROTO, "the other end broke the protocol");
 		return;
 	}
-	begin_group(group, kind, count, first, bytes);
+	begin_group(group, kind, count, first, le64toh(group->head.frame.time), bytes);
 	group->done = FRAME_SIZE;
 }
 
@@ -337,6 +312,17 @@ static void take_reads(struct mori_tcp_queue *queue, uint32_t count)
 			(struct mori_tcp_read){ queue->in.head.entries[i], queue->received++ };
 }
 
+static void end_write(struct mori_tcp_queue *queue, uint32_t flags)
+{
+	uint32_t immediate = flags >> MORI_TCP_IMMEDIATE_SHIFT;
+
+	queue->owes_acknowledgement |= flags & MORI_TCP_SIGNAL;
+	if (immediate && queue->immediates_arrived == queue->receives)
+		mori_tcp_stream_fail(queue, -EPROTO, "an immediate came with no receive posted");
+	else if (immediate)
+		queue->immediates[queue->immediates_arrived++ % queue->receive_depth] = immediate;
+}
+
 static void end_group(struct mori_tcp_queue *queue)
 {
 	struct mori_tcp_group *group = &queue->in;
@@ -345,11 +331,14 @@ static void end_group(struct mori_tcp_queue *queue)
 	if (kind == MORI_TCP_WRITES) {
 		queue->received += count;
 		for (uint32_t i = 0; i < count; i++)
-			queue->owes_acknowledgement |= group->head.entries[i].signal != 0;
+			end_write(queue, le32toh(group->head.entries[i].flags));
 	} else if (kind == MORI_TCP_READS) {
 		take_reads(queue, count);
+	} else if (kind == MORI_TCP_ASK_TIME) {
+		queue->owes_acknowledgement = true;
 	} else {
 		queue->landed = le64toh(group->head.frame.first) + count;
+		read_clock(queue, le64toh(group->head.frame.time));
 	}
 	group->done = 0;
 }
@@ -358,9 +347,11 @@ static size_t receive_head(struct mori_tcp_queue *queue)
 {
 	struct mori_tcp_group *group = &queue->in;
 	size_t end = group->done < FRAME_SIZE ? FRAME_SIZE : group->head_size;
-	size_t size = moved(
-		queue, recv(queue->fd, (char *)&group->head + group->done, end - group->done, 0));
+	struct mori_tcp_pieces pieces;
+	size_t size;
 
+	find_head(group, end, &pieces);
+	size = mori_tcp_receive(queue, &pieces, 0);
 	group->done += size;
 	if (group->done == end && end == FRAME_SIZE)
 		take_frame(queue);
@@ -372,23 +363,18 @@ static size_t receive_head(struct mori_tcp_queue *queue)
 static size_t receive_bytes(struct mori_tcp_queue *queue)
 {
 	struct mori_tcp_group *group = &queue->in;
-	size_t left = group->size - group->done, size = 0;
-	struct pieces pieces;
+	bool answers = le32toh(group->head.frame.kind) == MORI_TCP_ANSWERS;
+	struct mori_tcp_pieces pieces;
+	size_t size;
 
-	pieces.count = 1;
-	pieces.staged = false;
+	find_head(group, 0, &pieces);
 	pthread_rwlock_rdlock(&device_of(queue)->lock);
-	if (le32toh(group->head.frame.kind) == MORI_TCP_ANSWERS)
+	if (answers)
 		find_own(queue, group, &pieces);
 	else
 		find_named(queue, group, false, &pieces);
-	if (!queue->err && !pieces.staged) {
-		size = moved(queue, readv(queue->fd, pieces.vectors + 1, pieces.count - 1));
-	} else if (!queue->err && stage_of(queue)) {
-		size = moved(queue,
-			     recv(queue->fd, stage_of(queue), MIN(left, MORI_NET_STAGE_SIZE), 0));
-		copy_staged(queue, &pieces, stage_of(queue), size, false);
-	}
+	size = mori_tcp_receive(queue, &pieces,
+				answers ? 0 : (int64_t)le64toh(group->head.frame.time));
 	pthread_rwlock_unlock(&device_of(queue)->lock);
 	group->done += size;
 	return size;

@@ -182,19 +182,21 @@ static void verbs_queue_destroy(struct mori_net_queue *base)
 	free(queue);
 }
 
-static int create_qp(struct device *device, struct queue *queue, struct ibv_cq *cq, int depth)
+static int create_qp(struct device *device, struct queue *queue, struct ibv_cq *cq,
+		     const struct mori_net_queue_config *config)
 {
 	struct ibv_qp_init_attr wanted = {
 		.send_cq = cq,
 		.recv_cq = cq,
 		.qp_type = IBV_QPT_RC,
-		.cap = { .max_send_wr = depth,
-			 .max_recv_wr = 1,
+		.cap = { .max_send_wr = config->depth,
+			 .max_recv_wr = MAX(config->receives, 1),
 			 .max_send_sge = queue->max_pieces,
 			 .max_recv_sge = 1,
 			 .max_inline_data = INLINE_BYTES },
 	};
 	struct ibv_qp_attr init = { .qp_state = IBV_QPS_INIT,
+				    .pkey_index = device->path.pkey_index,
 				    .port_num = device->port,
 				    .qp_access_flags =
 					    IBV_ACCESS_REMOTE_WRITE |
@@ -208,11 +210,13 @@ static int create_qp(struct device *device, struct queue *queue, struct ibv_cq *
 	}
 	if (!queue->qp)
 		return mori_log_errno(errno, "%s: create a queue pair of %d", device->base.name,
-				      depth);
+				      config->depth);
 	queue->inline_bytes = wanted.cap.max_inline_data;
 	err = ibv_modify_qp(queue->qp, &init,
 			    IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
-	return err ? mori_log_errno(err, "%s: initialise a queue pair", device->base.name) : 0;
+	return err ? mori_log_errno(err, "%s: ibv_modify_qp to INIT, P_Key index %d",
+				    device->base.name, device->path.pkey_index)
+		   : 0;
 }
 
 static int verbs_queue_create(struct mori_net_cq *cq, const struct mori_net_queue_config *config,
@@ -230,7 +234,7 @@ static int verbs_queue_create(struct mori_net_cq *cq, const struct mori_net_queu
 	queue->gid_index = device->base.gid_index;
 	err = mori_random(&queue->psn, sizeof(queue->psn));
 	if (!err)
-		err = create_qp(device, queue, ((struct cq *)cq)->cq, config->depth);
+		err = create_qp(device, queue, ((struct cq *)cq)->cq, config);
 	if (err) {
 		verbs_queue_destroy(&queue->base);
 		return err;
@@ -310,6 +314,7 @@ static bool continues(const struct queue *queue, const struct ibv_send_wr *reque
 	return request->num_sge < queue->max_pieces &&
 	       write->remote_address == request->wr.rdma.remote_addr + size &&
 	       write->remote_key == request->wr.rdma.rkey && size && write->size &&
+	       request->opcode != IBV_WR_RDMA_WRITE_WITH_IMM &&
 	       write->read == (request->opcode == IBV_WR_RDMA_READ) &&
 	       (!write->read || request->num_sge < device->max_read_pieces) &&
 	       !(request->send_flags & IBV_SEND_SIGNALED) &&
@@ -348,6 +353,10 @@ static int verbs_post(struct mori_net_queue *base, const struct mori_net_write *
 		on_host &= !write->region->gpu;
 		request->wr_id = write->id;
 		request->num_sge++;
+		if (write->immediate) {
+			request->opcode = IBV_WR_RDMA_WRITE_WITH_IMM;
+			request->imm_data = htobe32(write->immediate);
+		}
 		request->send_flags = write->signal ? IBV_SEND_SIGNALED : 0;
 		if (size <= queue->inline_bytes && on_host && !write->read)
 			request->send_flags |= IBV_SEND_INLINE;
@@ -355,6 +364,16 @@ static int verbs_post(struct mori_net_queue *base, const struct mori_net_write *
 	request->next = NULL;
 	err = ibv_post_send(queue->qp, requests, &refused);
 	return err ? mori_log_errno(err, "%s: post a request", base->cq->device->name) : 0;
+}
+
+static int verbs_post_receives(struct mori_net_queue *base, uint64_t id, int count)
+{
+	struct ibv_recv_wr request = { .wr_id = id }, *refused;
+	int err = 0;
+
+	for (int i = 0; i < count && !err; i++)
+		err = ibv_post_recv(((struct queue *)base)->qp, &request, &refused);
+	return err ? mori_log_errno(err, "%s: ibv_post_recv", base->cq->device->name) : 0;
 }
 
 static int verbs_poll(struct mori_net_cq *base, struct mori_net_completion *completions, int max)
@@ -366,12 +385,31 @@ static int verbs_poll(struct mori_net_cq *base, struct mori_net_completion *comp
 		return mori_log_errno(EIO, "%s: poll a completion queue", base->device->name);
 	for (int i = 0; i < count; i++) {
 		completions[i] = (struct mori_net_completion){ .id = done[i].wr_id };
-		if (done[i].status == IBV_WC_SUCCESS)
+		if (done[i].status == IBV_WC_SUCCESS) {
+			if (done[i].opcode == IBV_WC_RECV_RDMA_WITH_IMM)
+				completions[i].immediate = be32toh(done[i].imm_data);
 			continue;
+		}
 		completions[i].err = done[i].status == IBV_WC_RETRY_EXC_ERR ? -EHOSTUNREACH : -EIO;
 		completions[i].reason = ibv_wc_status_str(done[i].status);
 	}
 	return count;
+}
+
+/*
+ * Before Linux 5.12, a fork() can part a process from the pages that its MRs pin, and the NIC then
+ * uses the child's. libibverbs keeps such pages out of children, if it is told in time.
+ */
+static int make_fork_safe(const char *name)
+{
+	int err = ibv_is_fork_initialized() == IBV_FORK_DISABLED ? ibv_fork_init() : 0;
+
+	if (err == EINVAL)
+		return mori_log_error(
+			err,
+			"%s: ibv_fork_init: another library has registered memory first, so a fork() could corrupt transfers; set RDMAV_FORK_SAFE=1",
+			name);
+	return err ? mori_log_errno(err, "%s: ibv_fork_init", name) : 0;
 }
 
 static int open_context(struct device *device)
@@ -483,6 +521,7 @@ static const struct mori_net_ops verbs_ops = {
 	.queue_connect = verbs_queue_connect,
 	.queue_destroy = verbs_queue_destroy,
 	.post = verbs_post,
+	.post_receives = verbs_post_receives,
 	.poll = verbs_poll,
 	.arm = verbs_arm,
 };
@@ -505,7 +544,9 @@ int mori_net_open_verbs(const struct mori_nic *nic, const struct mori_net_path *
 		device->path.ack_timeout = nic->pci ? ACK_TIMEOUT : SOFTWARE_ACK_TIMEOUT;
 	device->port = nic->port;
 	device->infiniband = nic->infiniband;
-	err = open_context(device);
+	err = make_fork_safe(nic->name);
+	if (!err)
+		err = open_context(device);
 	if (!err)
 		err = read_port(device);
 	if (!err)

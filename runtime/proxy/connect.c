@@ -7,7 +7,6 @@
 #include "runtime/base/numa.h"
 #include "runtime/proxy/state.h"
 
-#define PAGE 4096
 /* Soft-RoCE drops what its socket cannot hold, and takes a quarter of a second to notice. */
 #define SOFTWARE_RDMA_WINDOW (1 << 20)
 
@@ -31,7 +30,8 @@ static int register_memory(struct mori_proxy *proxy)
 	/* No word may lie in two parts. */
 	most = MIN(most ? most : UINT64_MAX, config->device->limits.region_bytes);
 	if (!err)
-		err = mori_net_span_register(config->device, &heap, MAX(most - most % PAGE, PAGE),
+		err = mori_net_span_register(config->device, &heap,
+					     MAX(most - most % MORI_NET_PAGE, MORI_NET_PAGE),
 					     &proxy->span);
 	if (err)
 		return err;
@@ -47,53 +47,60 @@ static int allocate(struct mori_proxy *proxy)
 	int err = mori_gpu_alloc(config->gpu, MORI_GPU_MEMORY_HOST, sizeof(*proxy->ring),
 				 (void **)&proxy->ring);
 
-	if (!err && !config->device->rdma && mori_gpu_info(config->gpu)->kind != MORI_DEVICE_CPU)
-		err = mori_gpu_alloc(config->gpu, MORI_GPU_MEMORY_HOST, MORI_NET_STAGE_SIZE,
-				     (void **)&proxy->stage);
 	if (err)
 		return err;
 	memset(proxy->ring, 0, sizeof(*proxy->ring));
-	proxy->mailbox_bytes =
-		config->ranks * sizeof(*proxy->mailboxes) + MORI_PROXY_BATCH * sizeof(uint64_t);
+	proxy->mailbox_bytes = config->ranks * sizeof(*proxy->mailboxes);
 	proxy->mailboxes = mori_numa_alloc(proxy->mailbox_bytes, config->device->numa);
-	proxy->next = calloc(MORI_RING_SLOTS, sizeof(*proxy->next));
-	if (!proxy->mailboxes || !proxy->next)
-		return mori_log_errno(ENOMEM, "rank %d: make a proxy", config->rank);
-	proxy->landing.words = (uint64_t *)(proxy->mailboxes + config->ranks);
-	return register_memory(proxy);
+	return proxy->mailboxes ? register_memory(proxy) : -ENOMEM;
+}
+
+/* The control QP takes urgent messages, and the acks of both classes. */
+static int receives_of(const struct mori_proxy *proxy, int lane)
+{
+	return MORI_PROXY_MESSAGES * (lane < proxy->config.lanes ? 1 : 1 + MORI_CLASSES);
+}
+
+static int qps_per_peer(const struct mori_proxy *proxy)
+{
+	return proxy->config.lanes + 1;
 }
 
 static int create_lanes(struct mori_proxy *proxy, struct mori_net_address *addresses)
 {
 	const struct mori_proxy_config *config = &proxy->config;
 	const struct mori_net_limits *limits = &config->device->limits;
-	int queues = __builtin_popcountll(config->peers) * config->lanes;
-	struct mori_net_queue_config queue = { .depth = MIN(
-						       MIN(MORI_PROXY_DEPTH, limits->queue_depth),
-						       MAX(limits->cq_depth / queues, 1)),
-					       .reads = true };
-	int err = mori_net_cq_create(config->device, queues * queue.depth, &proxy->cq);
+	int peers = __builtin_popcountll(config->peers), qps = qps_per_peer(proxy);
+	int receives =
+		peers * (config->lanes * receives_of(proxy, 0) + receives_of(proxy, config->lanes));
+	int depth = MIN(MIN(MORI_PROXY_DEPTH, limits->queue_depth),
+			MAX((limits->cq_depth - receives) / (peers * qps), 1));
+	int err = mori_net_cq_create(config->device, peers * qps * depth + receives, &proxy->cq);
 
 	if (err)
 		return err;
-	proxy->cq->pinned_stage = proxy->stage;
+	if (proxy->tasks && !config->device->rdma)
+		proxy->cq->stage = mori_task_queue_stage(proxy->tasks);
 	mori_each_bit(rank, config->peers) {
 		struct mori_proxy_peer *peer = &proxy->peers[rank];
 
 		*peer = (struct mori_proxy_peer){ .rank = rank,
 						  .mailbox = &proxy->mailboxes[rank],
-						  .lanes = calloc(config->lanes,
-								  sizeof(*peer->lanes)),
-						  .first = MORI_NO_TICKET,
+						  .lanes = calloc(qps, sizeof(*peer->lanes)),
 						  .reply_cell = -1 };
 		if (!peer->lanes)
 			return mori_log_errno(ENOMEM, "rank %d: make a proxy", config->rank);
-		for (int i = 0; i < config->lanes; i++) {
+		for (int i = 0; i < qps; i++) {
+			struct mori_net_queue_config queue = { depth, .reads = true,
+							       .receives = receives_of(proxy, i) };
+
 			err = mori_net_queue_create_with(proxy->cq, &queue, &peer->lanes[i].queue);
+			if (!err)
+				err = mori_proxy_post_receives(peer, i, queue.receives);
 			if (err)
 				return err;
-			peer->lanes[i].room = queue.depth;
-			addresses[rank * config->lanes + i] = peer->lanes[i].queue->address;
+			peer->lanes[i].room = depth;
+			addresses[rank * qps + i] = peer->lanes[i].queue->address;
 		}
 	}
 	return 0;
@@ -133,9 +140,9 @@ static int meet_peer(struct mori_proxy *proxy, struct mori_proxy_peer *peer,
 	peer->part_bytes = card->part_bytes;
 	peer->mailbox_address = card->mailboxes + config->rank * sizeof(struct mori_mailbox);
 	peer->mailbox_key = card->mail_key;
-	for (int i = 0; i < config->lanes && !err; i++)
+	for (int i = 0; i < qps_per_peer(proxy) && !err; i++)
 		err = mori_net_queue_connect(peer->lanes[i].queue,
-					     &addresses[config->rank * config->lanes + i]);
+					     &addresses[config->rank * qps_per_peer(proxy) + i]);
 	if (!err)
 		return 0;
 	snprintf(text, sizeof(text), "rank %d on %s: %.300s", peer->rank, config->hosts[peer->rank],
@@ -153,7 +160,7 @@ static int connect_lanes(struct mori_proxy *proxy, const struct card *cards)
 	for (int rank = 0; rank < config->ranks; rank++)
 		key_bytes = MAX(key_bytes,
 				MIN(cards[rank].parts, MORI_NET_MAX_PARTS) * sizeof(uint64_t));
-	size = key_bytes + sizeof(struct mori_net_address) * config->ranks * config->lanes;
+	size = key_bytes + sizeof(struct mori_net_address) * config->ranks * qps_per_peer(proxy);
 	entries = calloc(1 + config->ranks, size);
 	err = entries ? create_lanes(proxy, (struct mori_net_address *)(entries + key_bytes))
 		      : mori_log_errno(ENOMEM, "rank %d: make a proxy", config->rank);
@@ -174,7 +181,7 @@ static int connect_lanes(struct mori_proxy *proxy, const struct card *cards)
 	return err;
 }
 
-/* A letter on every lane, so that a path that drops packets is named now, and not by a hang. */
+/* A message on every lane, so that a path that drops packets is named now, and not by a hang. */
 static int greet(struct mori_proxy *proxy)
 {
 	/* The thread gives up on a silent peer before this. */
@@ -213,7 +220,7 @@ static int prepare(struct mori_proxy *proxy, const struct mori_proxy_config *con
 				      : device->limits.window_bytes;
 	err = allocate(proxy);
 	if (!err)
-		err = mori_landing_open(proxy);
+		err = mori_own_heap_open(proxy);
 	if (!err)
 		*card = (struct card){ (uintptr_t)config->heap, proxy->span.part_bytes,
 				       proxy->span.count, (uintptr_t)proxy->mailboxes,
@@ -249,26 +256,28 @@ void mori_proxy_close(struct mori_proxy *proxy)
 	mori_proxy_stop(proxy);
 	for (struct mori_proxy_peer *peer = proxy->peers; peer < proxy->peers + MORI_MAX_RANKS;
 	     peer++) {
-		for (int i = 0; peer->lanes && i < proxy->config.lanes; i++)
+		for (int i = 0; peer->lanes && i < qps_per_peer(proxy); i++)
 			mori_net_queue_destroy(peer->lanes[i].queue);
+		for (int i = 0; i < MORI_CLASSES; i++)
+			free(peer->flows[i].commands);
 		free(peer->lanes);
 		free(peer->keys);
 	}
 	mori_net_cq_destroy(proxy->cq);
-	mori_landing_close(proxy);
+	mori_own_heap_close(proxy);
 	mori_net_region_deregister(proxy->mail_region);
 	mori_net_span_deregister(&proxy->span);
 	if (proxy->mailboxes)
 		munmap(proxy->mailboxes, proxy->mailbox_bytes);
 	mori_gpu_free(proxy->config.gpu, MORI_GPU_MEMORY_HOST, proxy->ring);
-	mori_gpu_free(proxy->config.gpu, MORI_GPU_MEMORY_HOST, proxy->stage);
-	free(proxy->next);
 	free(proxy);
 }
 
 struct mori_ring_port mori_proxy_port(const struct mori_proxy *proxy)
 {
 	return (struct mori_ring_port){ .ring = proxy->ring,
+					.tasks = proxy->tasks ? mori_task_queue_shared(proxy->tasks)
+							      : NULL,
 					.connected = proxy->config.peers,
 					.tickets = proxy->first_ticket };
 }

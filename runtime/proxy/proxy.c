@@ -1,21 +1,27 @@
 /* The proxy's thread: one loop that never waits for a peer. */
 #include <poll.h>
-#include <signal.h>
 #include <sys/prctl.h>
 
 #include "runtime/base/clock.h"
 #include "runtime/base/numa.h"
+#include "runtime/base/thread.h"
 #include "runtime/proxy/state.h"
 
-/* Nothing wakes it for a command or a letter, so it naps only when it has been idle a while. */
+/* Nothing wakes it for a command or a message, so it naps only when it has been idle a while. */
 #define HARDWARE_SPIN (200 * MORI_MILLISECOND)
 #define SOFTWARE_SPIN (20 * MORI_MICROSECOND)
 #define SHORTEST_NAP (20 * MORI_MICROSECOND)
 #define LONGEST_NAP MORI_MILLISECOND
 #define TIMER_SLACK (5 * MORI_MICROSECOND)
 #define INSPECT_EVERY (20 * MORI_MILLISECOND)
-#define HELD_TOO_LONG MORI_SECOND
-#define DRAIN_SECONDS 2.0
+#define LINGER_SECONDS 2.0
+#define LAST_ROUNDS 64
+
+static void publish(uint64_t *word, uint64_t value)
+{
+	if (value != __atomic_load_n(word, __ATOMIC_RELAXED))
+		__atomic_store_n(word, value, __ATOMIC_RELEASE);
+}
 
 void mori_proxy_lose(struct mori_proxy *proxy, uint64_t peers, const char *why)
 {
@@ -29,60 +35,80 @@ void mori_proxy_lose(struct mori_proxy *proxy, uint64_t peers, const char *why)
 			 config->hosts[rank], config->device->name, why);
 		if (proxy->alive == config->peers)
 			MORI_COPY_TEXT(proxy->first_loss, text);
-		/* A receipt may be all that is left when a peer ends in good order. */
+		/* An ack may be all that is left when a peer ends in good order. */
 		mori_log(proxy->busy >> rank & 1 ? MORI_LOG_ERROR : MORI_LOG_DEBUG,
 			 "rank %d: lost %s", config->rank, text);
-		for (struct mori_lane *lane = peer->lanes; lane < peer->lanes + config->lanes;
-		     lane++) {
-			mori_net_queue_destroy(lane->queue);
-			lane->queue = NULL;
-			while (lane->completed != lane->posted)
-				proxy->flying_bytes -=
-					lane->chains[lane->completed++ % MORI_PROXY_DEPTH].bytes;
+		for (int i = 0; i <= config->lanes; i++) {
+			mori_net_queue_destroy(peer->lanes[i].queue);
+			peer->lanes[i].queue = NULL;
+			peer->lanes[i].room = 0;
 		}
-		peer->first = MORI_NO_TICKET;
 		proxy->alive &= ~(UINT64_C(1) << rank);
 	}
 	proxy->busy &= proxy->alive;
-	__atomic_store_n(&proxy->ring->lost, config->peers & ~proxy->alive, __ATOMIC_RELEASE);
+	publish(&proxy->ring->late, proxy->late);
+	publish(&proxy->ring->lost, config->peers & ~proxy->alive);
+}
+
+void mori_proxy_lose_soon(struct mori_proxy *proxy, struct mori_proxy_peer *peer, const char *why)
+{
+	peer->cause = peer->cause ? peer->cause : why;
+	proxy->dying |= UINT64_C(1) << peer->rank;
 }
 
 static void publish_done(struct mori_proxy *proxy)
 {
-	uint64_t done = proxy->taken;
+	uint64_t done = proxy->taken, drained = done;
 
-	if (proxy->unflushed_reads && mori_landing_flush(proxy))
+	if (proxy->unflushed_reads && mori_own_heap_flush(proxy))
 		mori_proxy_lose(proxy, proxy->alive, mori_last_error());
 	mori_each_bit(rank, proxy->busy) {
 		uint64_t oldest = mori_proxy_oldest(proxy, &proxy->peers[rank]);
 
-		if (oldest == MORI_NO_TICKET)
+		if (oldest == MORI_NO_COMMAND)
 			proxy->busy &= ~(UINT64_C(1) << rank);
-		done = MIN(done, oldest);
-	}
-	if (done != __atomic_load_n(&proxy->ring->done, __ATOMIC_RELAXED))
-		__atomic_store_n(&proxy->ring->done, done, __ATOMIC_RELEASE);
-}
-
-/* Whoever comes after the last to send goes first, so that a full window starves none. */
-static int serve_peers(struct mori_proxy *proxy)
-{
-	uint64_t later = ~UINT64_C(1) << proxy->turn;
-	const uint64_t turns[] = { proxy->busy & later, proxy->busy & ~later };
-	int work = 0;
-
-	for (size_t i = 0; i < ARRAY_SIZE(turns); i++) {
-		mori_each_bit(rank, turns[i] & proxy->alive) {
-			int sent;
-
-			work += mori_proxy_read_receipt(proxy, &proxy->peers[rank]);
-			sent = mori_proxy_send(proxy, &proxy->peers[rank]);
-			if (sent)
-				proxy->turn = rank;
-			work += sent;
+		publish(&proxy->ring->peer_done[rank], MIN(oldest, proxy->taken));
+		if (oldest < drained) {
+			drained = oldest;
+			publish(&proxy->undrained, rank);
+		}
+		if (oldest < done && !(proxy->suspended >> rank & 1)) {
+			done = oldest;
+			proxy->slowest = rank;
 		}
 	}
+	proxy->suspended &= proxy->busy;
+	publish(&proxy->ring->done, done);
+	publish(&proxy->drained, drained);
+}
+
+/* Whoever comes after the last to send goes first. */
+static int serve_peers(struct mori_proxy *proxy)
+{
+	int work = 0, rank = proxy->send_turn;
+
+	for (uint64_t left = proxy->busy; left; left &= proxy->alive & ~(UINT64_C(1) << rank)) {
+		int sent;
+
+		rank = mori_next_bit(left, rank);
+		sent = mori_proxy_send(proxy, &proxy->peers[rank]);
+		if (sent)
+			proxy->send_turn = rank;
+		work += sent;
+	}
 	return work;
+}
+
+/* A peer's last messages may have come on another QP than the one that failed first. */
+static void lose_dying(struct mori_proxy *proxy)
+{
+	for (int i = 0; i < LAST_ROUNDS && mori_proxy_reap(proxy) + mori_proxy_read_messages(proxy);
+	     i++)
+		;
+	publish_done(proxy);
+	mori_each_bit(rank, proxy->dying)
+		mori_proxy_lose(proxy, UINT64_C(1) << rank, proxy->peers[rank].cause);
+	proxy->dying = 0;
 }
 
 /* Returns whether anything happened. */
@@ -91,31 +117,45 @@ static bool go_round(struct mori_proxy *proxy)
 	uint64_t activity = proxy->cq->activity;
 	int work = mori_proxy_reap(proxy);
 
-	work += mori_proxy_read_letters(proxy);
+	if (proxy->dying)
+		lose_dying(proxy);
+	work += mori_proxy_read_messages(proxy);
 	work += mori_proxy_take_commands(proxy);
 	work += serve_peers(proxy);
 	publish_done(proxy);
 	return work || activity != proxy->cq->activity;
 }
 
+/* By now the peer refuses a timed command that has not reached it, so its failure is final. */
+static void check_deadlines(struct mori_proxy *proxy, struct mori_proxy_peer *peer, int64_t now)
+{
+	int64_t expiry = mori_proxy_expiry(peer);
+	bool expired = expiry && mori_raw_now() > expiry + MORI_NET_LANDING_TIME;
+	char why[64];
+
+	if (peer->moved)
+		peer->moved_at = now;
+	peer->moved = false;
+	if (!expired && (proxy->suspended >> peer->rank & 1 ||
+			 now - peer->moved_at <= proxy->config.timeout * MORI_SECOND))
+		return;
+	snprintf(why, sizeof(why), "it has not answered in %g s",
+		 expired ? proxy->config.op_timeout : proxy->config.timeout);
+	proxy->late |= (uint64_t)expired << peer->rank;
+	mori_proxy_lose(proxy, UINT64_C(1) << peer->rank, why);
+}
+
 /* TCP may retry for many minutes, and a NIC whose device has failed reports nothing. */
 static void inspect(struct mori_proxy *proxy, int64_t now)
 {
-	char why[64];
-
 	if (mori_net_check(proxy->config.device) == -ENODEV)
 		mori_proxy_lose(proxy, proxy->alive, "the NIC has failed");
-	mori_each_bit(rank, proxy->busy) {
-		struct mori_proxy_peer *peer = &proxy->peers[rank];
-
-		if (peer->moved)
-			peer->moved_at = now;
-		peer->moved = false;
-		if (now - peer->moved_at <= proxy->config.timeout * MORI_SECOND)
-			continue;
-		snprintf(why, sizeof(why), "it has not answered for %g s", proxy->config.timeout);
-		mori_proxy_lose(proxy, UINT64_C(1) << rank, why);
-	}
+	/* An idle QP never notices that its peer has gone. */
+	mori_each_bit(rank, __atomic_load_n(&proxy->dead, __ATOMIC_RELAXED) & proxy->alive)
+		mori_proxy_lose_soon(proxy, &proxy->peers[rank], "its process has ended");
+	mori_each_bit(rank, proxy->busy)
+		check_deadlines(proxy, &proxy->peers[rank], now);
+	publish(&proxy->ring->slowest, proxy->slowest);
 }
 
 /* Where the CPU moves the bytes, spinning would take its time. */
@@ -130,24 +170,12 @@ static void rest(const struct mori_proxy *proxy, int64_t idle)
 		sched_yield();
 }
 
-/* Kernels that waited meanwhile blame their peers, so the likely cause is said here. */
-static void report_hold(const struct mori_proxy *proxy, int64_t held)
-{
-	if (held > HELD_TOO_LONG && mori_gpu_info(proxy->config.gpu)->kind != MORI_DEVICE_CPU)
-		mori_log(
-			held > proxy->config.timeout * MORI_SECOND / 2 ? MORI_LOG_ERROR
-								       : MORI_LOG_WARN,
-			"rank %d: its proxy stood still for %.1f s; while a kernel waits, the GPU's driver holds it if the program loads a module, frees memory, or copies to the host on the default stream",
-			proxy->config.rank, held * 1e-9);
-}
-
 static void *run(void *argument)
 {
 	struct mori_proxy *proxy = argument;
 	int64_t worked_at = mori_now(), inspected_at = worked_at;
 	cpu_set_t allowed;
 
-	prctl(PR_SET_NAME, "mori-proxy");
 	prctl(PR_SET_TIMERSLACK, TIMER_SLACK);
 	if (!sched_getaffinity(0, sizeof(allowed), &allowed))
 		mori_numa_run_on(proxy->config.device->numa, &allowed);
@@ -155,10 +183,8 @@ static void *run(void *argument)
 		bool worked = go_round(proxy);
 		int64_t now = mori_now();
 
-		if (now - inspected_at > INSPECT_EVERY) {
-			report_hold(proxy, now - inspected_at);
+		if (now - inspected_at > INSPECT_EVERY)
 			inspect(proxy, inspected_at = now);
-		}
 		if (worked)
 			worked_at = now;
 		else
@@ -169,16 +195,10 @@ static void *run(void *argument)
 
 int mori_proxy_start(struct mori_proxy *proxy)
 {
-	sigset_t all, before;
-	int err;
+	int err = mori_thread_start(&proxy->thread, "mori-proxy", run, proxy);
 
-	/* The application's signals are for its own threads. */
-	sigfillset(&all);
-	pthread_sigmask(SIG_SETMASK, &all, &before);
-	err = pthread_create(&proxy->thread, NULL, run, proxy);
-	pthread_sigmask(SIG_SETMASK, &before, NULL);
 	proxy->running = !err;
-	return err ? mori_log_errno(err, "start the proxy's thread") : 0;
+	return err;
 }
 
 void mori_proxy_stop(struct mori_proxy *proxy)
@@ -190,20 +210,58 @@ void mori_proxy_stop(struct mori_proxy *proxy)
 	proxy->running = false;
 }
 
-static bool is_drained(const struct mori_proxy *proxy)
+/* Whether @mark, a ticket that the thread moves, passes all that kernels have posted so far. */
+static bool await_commands(const struct mori_proxy *proxy, const uint64_t *mark, double seconds)
 {
-	uint64_t done = __atomic_load_n(&proxy->ring->done, __ATOMIC_ACQUIRE);
-	const struct mori_ring_command *next = &proxy->ring->commands[done % MORI_RING_SLOTS];
+	int64_t deadline = mori_deadline_in(seconds);
+	uint64_t end = MORI_NO_COMMAND;
 
-	return __atomic_load_n(&next->tag, __ATOMIC_RELAXED) >> 32 != (uint32_t)(done + 1);
+	for (;;) {
+		uint64_t taken = __atomic_load_n(&proxy->ring->taken, __ATOMIC_ACQUIRE);
+		uint64_t tag = __atomic_load_n(&proxy->ring->commands[taken % MORI_RING_SLOTS].tag,
+					       __ATOMIC_RELAXED);
+
+		if (end == MORI_NO_COMMAND && (int32_t)((tag >> 32) - (taken + 1)) < 0)
+			end = taken;
+		if (__atomic_load_n(mark, __ATOMIC_ACQUIRE) >= end)
+			return true;
+		if (mori_deadline_passed(deadline))
+			return false;
+		nanosleep(&(struct timespec){ .tv_nsec = 10 * SHORTEST_NAP }, NULL);
+	}
 }
 
-void mori_proxy_drain(struct mori_proxy *proxy)
+void mori_proxy_linger(struct mori_proxy *proxy)
 {
-	int64_t deadline = mori_deadline_in(DRAIN_SECONDS);
+	if (proxy && proxy->running)
+		await_commands(proxy, &proxy->ring->done, LINGER_SECONDS);
+}
 
-	while (proxy && proxy->running && !is_drained(proxy) && !mori_deadline_passed(deadline))
-		nanosleep(&(struct timespec){ .tv_nsec = 10 * SHORTEST_NAP }, NULL);
+int mori_proxy_drain(struct mori_proxy *proxy, double seconds)
+{
+	if (!proxy)
+		return 0;
+	if (!await_commands(proxy, &proxy->drained, seconds)) {
+		uint64_t rank = __atomic_load_n(&proxy->undrained, __ATOMIC_RELAXED);
+
+		return mori_log_error(
+			ETIMEDOUT,
+			"rank %d: after %g s, earlier data is still on its way to rank %d on %s, and could land in the new memory; try again once that link works",
+			proxy->config.rank, seconds, (int)rank, proxy->config.hosts[rank]);
+	}
+	if (__atomic_load_n(&proxy->ring->lost, __ATOMIC_ACQUIRE))
+		return mori_log_error(
+			EHOSTUNREACH,
+			"rank %d has lost %s; what it had sent may still land, so only new symmetric memory can go on",
+			proxy->config.rank, proxy->first_loss);
+	return 0;
+}
+
+void mori_proxy_report_death(struct mori_proxy *proxy, int rank)
+{
+	/* TCP brings the news itself, after the peer's last bytes. */
+	if (proxy->config.device->rdma)
+		__atomic_fetch_or(&proxy->dead, UINT64_C(1) << rank, __ATOMIC_RELAXED);
 }
 
 struct mori_proxy_counts mori_proxy_counts(const struct mori_proxy *proxy)

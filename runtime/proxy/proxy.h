@@ -22,13 +22,14 @@ struct mori_proxy_config {
 	struct mori_gpu *gpu;
 	char *heap;
 	size_t heap_bytes;
-	double timeout; /* a peer whose work stands still for this long is lost */
-	int lanes;	/* queues to each peer; the same on all ranks */
-	bool flush;	/* read the heap through the NIC before setting a flag in it */
-	bool rail_only; /* for the advice, when a peer cannot be reached */
-	/* Do an enum mori_op on a word of the heap, atomically for kernels too. @old is pinned. */
-	int (*atomic)(void *context, uint64_t *word, uint32_t op, uint64_t value, uint64_t expected,
-		      uint64_t *old);
+	double timeout;	   /* a peer whose work stands still for this long is lost */
+	int lanes;	   /* QPs for data to each peer; the same on all ranks */
+	bool flush;	   /* use relaxed ordering, and flush before setting a flag */
+	bool rail_only;	   /* for the advice, when a peer cannot be reached */
+	double op_timeout; /* of each timed command */
+	/* For a GPU: run the kernel that does the tasks, until it ends. It may be held up for long.
+	 */
+	int (*run_tasks)(void *context);
 	void *context;
 	struct mori_trace *const *trace; /* where the rank keeps its trace, once it has one */
 };
@@ -48,8 +49,17 @@ void mori_proxy_close(struct mori_proxy *proxy);
 /** mori_proxy_port() - the ring, the peers and the first ticket, for the kernels' end */
 struct mori_ring_port mori_proxy_port(const struct mori_proxy *proxy);
 
-/** mori_proxy_drain() - wait briefly for the commands of kernels that have ended; accepts NULL */
-void mori_proxy_drain(struct mori_proxy *proxy);
+/** mori_proxy_linger() - wait briefly for the commands of kernels that have ended; accepts NULL */
+void mori_proxy_linger(struct mori_proxy *proxy);
+
+/**
+ * mori_proxy_drain() - wait until nothing that this rank has sent so far can land; accepts NULL
+ * Return: 0, or a logged error that names the peer for which that cannot be said.
+ */
+int mori_proxy_drain(struct mori_proxy *proxy, double seconds);
+
+/** mori_proxy_report_death() - @rank's process has ended; for any thread */
+void mori_proxy_report_death(struct mori_proxy *proxy, int rank);
 
 struct mori_proxy_counts mori_proxy_counts(const struct mori_proxy *proxy);
 

@@ -1,10 +1,12 @@
 /*
  * The proxy, as the files here share it.
  *
- * Puts and gets are RDMA writes and reads, dealt to a peer's lanes in turn. All else is a letter:
- * a small write into a mailbox in the peer's host memory, behind the data on every lane that has
- * carried any. The peer's proxy does what it says, and writes back a receipt. So no RDMA atomic
- * and no receive queue is needed.
+ * Each peer has its own queues of commands, window and count of completions, so none waits for
+ * another. Puts and gets are RDMA writes and reads, dealt to the peer's lanes in turn. All else is
+ * a control message: a write with an immediate into the peer's host memory, on every lane that has
+ * carried data since the last. The immediate's completion says that the lane's data has landed,
+ * which the order of placement would not. The peer's proxy does what the message says, and sends an
+ * ack. Acks and urgent messages have a QP of their own. No RDMA atomic is needed.
  */
 #ifndef MORI_PROXY_STATE_H
 #define MORI_PROXY_STATE_H
@@ -12,36 +14,70 @@
 #include <pthread.h>
 
 #include "runtime/base/clock.h"
+#include "runtime/net/loopback.h"
 #include "runtime/net/span.h"
 #include "runtime/proxy/proxy.h"
+#include "runtime/proxy/tasks.h"
 #include "runtime/trace/trace.h"
 
-#define MORI_PROXY_LETTERS 64 /* that a peer may leave unanswered */
-#define MORI_PROXY_DEPTH 512  /* of a lane */
-#define MORI_PROXY_BATCH 32   /* letters that share a flush */
-#define MORI_NO_TICKET UINT64_MAX
+#define MORI_PROXY_MESSAGES 64 /* of one class, that a peer may leave without an ack */
+#define MORI_PROXY_DEPTH 512   /* of a lane */
+#define MORI_PROXY_MOST_QPS (MORI_PROXY_MOST_LANES + 1)
+#define MORI_NO_COMMAND UINT64_MAX
 
-/* The seal holds a digest of the rest, so that a letter that has half arrived is not read. */
-struct mori_letter {
-	uint64_t word, value, expected;
-	uint64_t seal; /* the digest, 16 bits of its number, the lanes that carry a copy, the op */
+enum mori_class {
+	MORI_ORDERED,
+	MORI_URGENT,
+	MORI_CLASSES
 };
 
-/* For one peer, in registered memory. A receipt's word counts letters; its value is an old value.
- */
+struct mori_message {
+	uint64_t word, value, expected, op;
+};
+
+/* For one peer, in registered memory. Message n, and the ack of n messages, have slot n % 64. */
 struct mori_mailbox {
-	struct mori_letter in[MORI_PROXY_MOST_LANES][MORI_PROXY_LETTERS];
-	struct mori_letter receipt_in, padding;
-	struct mori_letter out[MORI_PROXY_LETTERS];
-	struct mori_letter receipt_out, more_padding;
+	struct mori_slots {
+		struct mori_message messages[MORI_CLASSES][MORI_PROXY_MESSAGES];
+		uint64_t acks[MORI_CLASSES]
+			     [MORI_PROXY_MESSAGES]; /* the latest atomic's old value */
+	} in, out;
+};
+
+/* A copy of a ring's command, which a kernel cannot change once it has been checked. */
+struct mori_command {
+	uint64_t remote;
+	union {
+		uint64_t local, value;
+	};
+	union {
+		uint64_t bytes, expected;
+	};
+	uint64_t ticket;
+	int64_t expiry; /* on the raw clock; 0 unless it is timed */
+	uint32_t op, cell;
+};
+
+/* One class of a peer's traffic. The counts only grow. */
+struct mori_flow {
+	/* A ring that doubles when it is full: done <= sent <= taken. */
+	struct mori_command *commands;
+	uint64_t capacity, done, sent, taken;
+	uint64_t messages_sent, messages_acked;
+	uint64_t message_commands[MORI_PROXY_MESSAGES];
+
+	uint64_t messages_read, acks_sent; /* of the peer's */
+	struct {
+		uint8_t arrived, expected;
+	} copies[MORI_PROXY_MESSAGES];
 };
 
 /* Requests that were posted together. Only the last reports its completion. */
 struct mori_chain {
-	uint64_t ticket; /* of the first, if it is a put or a get */
+	uint64_t command; /* the first, if it is a put or a get */
 	uint32_t bytes;
 	uint16_t requests;
-	bool reads, receipt;
+	bool reads;
 	int64_t posted_at; /* 0 unless it is traced */
 };
 
@@ -57,55 +93,54 @@ struct mori_proxy_peer {
 	uint64_t heap, part_bytes, *keys;
 	uint64_t mailbox_address, mailbox_key; /* of its mailbox for this rank */
 	struct mori_mailbox *mailbox;
-	struct mori_lane *lanes;
+	struct mori_lane *lanes; /* those for data, and then the one for control */
 	int turn;
-	uint32_t used_lanes; /* since the last letter */
+	uint32_t used_lanes; /* since the last ordered message */
 
-	uint64_t first, last; /* tickets of its commands that wait in the ring */
-	uint64_t begun;	      /* bytes of the first that have been posted */
-	uint64_t letters_sent, letters_answered;
-	uint64_t letter_tickets[MORI_PROXY_LETTERS];
-	int reply_cell; /* of the one atomic under way, or -1 */
-	uint64_t reply_letter;
+	struct mori_flow flows[MORI_CLASSES];
+	uint64_t begun; /* bytes of the next command that have been posted */
+	uint64_t flying_bytes;
+	uint64_t timed_below; /* no later command is timed */
+	int reply_cell;	      /* of the one atomic under way, or -1 */
+	uint64_t reply_message;
+	uint64_t old_value; /* of its latest atomic here */
 
-	uint64_t letters_read, letters_receipted, old_value;
-	bool receipt_in_flight;
-	bool moved; /* since moved_at */
+	bool sending; /* it took data at its last turn */
+	bool moved;   /* since moved_at */
 	int64_t moved_at;
-};
-
-/* How the proxy gets at its own heap. */
-struct mori_landing {
-	struct mori_net_cq *cq;
-	struct mori_net_queue *ends[2]; /* connected to each other; NULL without RDMA */
-	uint64_t *words;		/* registered: one for each flag of a batch, and one more */
-	struct mori_net_write writes[MORI_PROXY_BATCH];
-	int count, depth;
+	const char *cause; /* static text, while it is dying */
 };
 
 struct mori_proxy {
 	struct mori_proxy_config config;
 	struct mori_ring *ring;
-	uint64_t *next; /* for each slot: the ticket of the same peer's next command */
 	uint64_t taken, first_ticket;
-	uint64_t alive, busy; /* a bit for each peer */
-	int turn;	      /* the peer that is served first */
-	uint64_t window_bytes, flying_bytes;
+	/* A bit for each peer. */
+	uint64_t alive, busy, suspended, late;
+	uint64_t has_messages, needs_ack, dying;
+	int send_turn, read_turn; /* the peers that were served last */
+	uint64_t slowest;
+	uint64_t window_bytes;
 	bool unflushed_reads;
 
 	struct mori_net_span span;
 	struct mori_net_cq *cq;
-	char *stage; /* pinned; only for a GPU's heap without RDMA */
 	struct mori_mailbox *mailboxes;
 	size_t mailbox_bytes;
 	struct mori_net_region *mail_region;
-	struct mori_landing landing;
+	/* How the proxy gets at its own heap; each is empty where it is not needed. */
+	struct mori_net_span strict_span; /* of the heap from strict_offset on */
+	uint64_t strict_offset;
+	struct mori_loopback *loopback;
+	struct mori_task_queue *tasks;
 	struct mori_proxy_peer peers[MORI_MAX_RANKS];
 
 	pthread_t thread;
 	bool running;
 	/* Other threads read or write these, with atomics. */
 	bool stop;
+	uint64_t dead;
+	uint64_t drained, undrained; /* as the ring's done and slowest, but suspended peers count */
 	struct mori_proxy_counts counts;
 	char first_loss[256]; /* set before the ring's lost is */
 };
@@ -114,37 +149,63 @@ struct mori_proxy {
 	for (uint64_t mori_left = (mask), bit;                                                     \
 	     mori_left && ((bit) = __builtin_ctzll(mori_left), true); mori_left &= mori_left - 1)
 
+/* The bit of @mask, which has some, that comes next after bit @last, going round. */
+static inline int mori_next_bit(uint64_t mask, int last)
+{
+	uint64_t later = mask & ~UINT64_C(1) << last;
+
+	return __builtin_ctzll(later ? later : mask);
+}
+
 /* proxy.c: the thread. */
 int mori_proxy_start(struct mori_proxy *proxy);
 void mori_proxy_stop(struct mori_proxy *proxy);
 /** mori_proxy_lose() - drop all that is and will be asked of @peers, and let kernels see it */
 void mori_proxy_lose(struct mori_proxy *proxy, uint64_t peers, const char *why);
+/** mori_proxy_lose_soon() - the same, once the messages that have come from it have been done */
+void mori_proxy_lose_soon(struct mori_proxy *proxy, struct mori_proxy_peer *peer, const char *why);
+
+/* commands.c */
+/** mori_proxy_take_commands() - from the ring to the peers' queues; returns how many */
+int mori_proxy_take_commands(struct mori_proxy *proxy);
+/** mori_proxy_oldest() - the ticket of the peer's first command that is not done, if there is one
+ */
+uint64_t mori_proxy_oldest(const struct mori_proxy *proxy, struct mori_proxy_peer *peer);
+/** mori_proxy_expiry() - that of the peer's first timed command that is not done, or 0 */
+int64_t mori_proxy_expiry(const struct mori_proxy_peer *peer);
+
+static inline struct mori_command *mori_command_at(const struct mori_flow *flow, uint64_t number)
+{
+	return &flow->commands[number & (flow->capacity - 1)];
+}
 
 /* send.c. Each returns how much it did. */
-int mori_proxy_take_commands(struct mori_proxy *proxy);
 int mori_proxy_send(struct mori_proxy *proxy, struct mori_proxy_peer *peer);
 int mori_proxy_reap(struct mori_proxy *proxy);
 /** mori_proxy_post() - a chain on one of the peer's lanes, which has room; false if it is lost */
 bool mori_proxy_post(struct mori_proxy *proxy, struct mori_proxy_peer *peer, int lane,
 		     struct mori_net_write *writes, struct mori_chain chain);
-/** mori_proxy_oldest() - the peer's first command that is not done, or MORI_NO_TICKET */
-uint64_t mori_proxy_oldest(const struct mori_proxy *proxy, const struct mori_proxy_peer *peer);
+int mori_proxy_post_receives(struct mori_proxy_peer *peer, int lane, int count);
 
-/* mail.c */
-/** mori_proxy_write_letter() - false if it must wait */
-bool mori_proxy_write_letter(struct mori_proxy *proxy, struct mori_proxy_peer *peer,
-			     const struct mori_ring_command *command);
-int mori_proxy_read_receipt(struct mori_proxy *proxy, struct mori_proxy_peer *peer);
-int mori_proxy_read_letters(struct mori_proxy *proxy);
+/* messages.c */
+/** mori_proxy_send_message() - the flow's next command; false if it must wait */
+bool mori_proxy_send_message(struct mori_proxy *proxy, struct mori_proxy_peer *peer,
+			     enum mori_class kind);
+void mori_proxy_take_immediate(struct mori_proxy *proxy, struct mori_proxy_peer *peer,
+			       uint32_t immediate);
+int mori_proxy_read_messages(struct mori_proxy *proxy);
 
-/* landing.c. Each returns 0 or a logged error. */
-int mori_landing_open(struct mori_proxy *proxy);
-void mori_landing_close(struct mori_proxy *proxy);
-/** mori_landing_flush() - make all that the NIC has written visible to running kernels */
-int mori_landing_flush(struct mori_proxy *proxy);
-/** mori_landing_set() - store a word of the heap, at the latest in mori_landing_settle() */
-int mori_landing_set(struct mori_proxy *proxy, uint64_t offset, uint64_t value);
-int mori_landing_settle(struct mori_proxy *proxy);
+/* own_heap.c. Each returns 0 or a logged error. */
+int mori_own_heap_open(struct mori_proxy *proxy);
+void mori_own_heap_close(struct mori_proxy *proxy);
+/** mori_own_heap_flush() - make all that the NIC has written visible to running kernels */
+int mori_own_heap_flush(struct mori_proxy *proxy);
+/** mori_own_heap_store() - set a word, at the latest in mori_own_heap_finish() */
+int mori_own_heap_store(struct mori_proxy *proxy, uint64_t offset, uint64_t value);
+int mori_own_heap_finish(struct mori_proxy *proxy);
+/** mori_own_heap_atomic() - do a message's enum mori_op, after the stores so far */
+int mori_own_heap_atomic(struct mori_proxy *proxy, const struct mori_message *message,
+			 uint64_t *old);
 
 /* When something starts, for mori_proxy_trace(); 0 if tracing is off. */
 static inline int64_t mori_proxy_stamp(const struct mori_proxy *proxy)

@@ -22,6 +22,7 @@ static const char *const names[MORI_SHMEM_KERNELS] = {
 	[MORI_K_FENCE] = "mori_k_fence",
 	[MORI_K_QUIET] = "mori_k_quiet",
 	[MORI_K_BARRIER] = "mori_k_barrier",
+	[MORI_K_TASKS] = "mori_k_tasks",
 	[MORI_K_ALL_REDUCE] = "mori_k_all_reduce",
 	[MORI_K_NET_ALL_REDUCE] = "mori_k_net_all_reduce",
 };
@@ -79,7 +80,10 @@ static int launch(struct mori_shmem *shmem, enum mori_shmem_kernel kernel,
 	args.view = shmem->view;
 	err = mori_gpu_launch(shmem->gpu, &shmem->kernels[kernel], blocks,
 			      args.bytes ? info->max_threads : info->lanes, &args, stream);
-	return err ? err : mori_network_end_call(shmem, shmem->timeout, stream);
+	/* The other calls end only when their sends have. */
+	return err || kernel != MORI_K_NET_ALL_REDUCE
+		       ? err
+		       : mori_network_end_call(shmem, shmem->timeout, stream);
 }
 
 static int check_range(const struct mori_shmem *shmem, const char *what, const void *pointer,

@@ -23,6 +23,7 @@ struct card {
 	char node[MORI_NODE_ID_SIZE];
 	char pci[16];
 	uint64_t process;
+	struct mori_process owner;
 	uint64_t heap, heap_bytes;
 	int32_t kind, index;
 	struct mori_gpu_ipc ipc;
@@ -157,6 +158,7 @@ static int open_device(struct mori_shmem *shmem, const struct mori_shmem_config 
 	MORI_COPY_TEXT(card->version, MORI_VERSION);
 	MORI_COPY_TEXT(card->pci, info->pci);
 	card->process = process_mark();
+	card->owner = mori_process_self();
 	card->heap = (uintptr_t)link->heap;
 	card->heap_bytes = config->heap_bytes;
 	card->kind = info->kind;
@@ -197,7 +199,27 @@ static int map_peer(struct mori_shmem *shmem, int peer, const struct card *mine,
 	return err;
 }
 
-static int connect_peers(struct mori_shmem *shmem, const struct mori_shmem_config *config)
+static int start_monitor(struct mori_shmem *shmem, const struct mori_meeting *meeting,
+			 const struct card *cards)
+{
+	struct mori_process processes[MORI_MAX_RANKS] = { 0 };
+	struct mori_bootstrap *connections;
+	int err;
+
+	if (shmem->ranks == 1)
+		return 0;
+	for (int peer = 0; peer < shmem->ranks; peer++)
+		if (!strncmp(cards[peer].node, cards[shmem->rank].node, sizeof(cards->node)))
+			processes[peer] = cards[peer].owner;
+	err = mori_bootstrap_open(meeting, shmem->rank, shmem->ranks, shmem->bootstrap_timeout,
+				  &connections);
+	if (!err)
+		err = mori_monitor_open(shmem, connections, processes, &shmem->monitor);
+	return err ? err : mori_monitor_add(shmem->monitor, shmem->view.link.report);
+}
+
+static int connect_peers(struct mori_shmem *shmem, const struct mori_shmem_config *config,
+			 const struct mori_meeting *meeting)
 {
 	struct card mine = { 0 }, cards[MORI_MAX_RANKS];
 	int err = open_device(shmem, config, &mine);
@@ -213,7 +235,10 @@ static int connect_peers(struct mori_shmem *shmem, const struct mori_shmem_confi
 		err = mori_network_open(shmem);
 	if (err)
 		return err;
-	err = mori_gpu_copy(shmem->gpu, shmem->device_view, &shmem->view, sizeof(shmem->view));
+	err = start_monitor(shmem, meeting, cards);
+	if (!err)
+		err = mori_gpu_copy(shmem->gpu, shmem->device_view, &shmem->view,
+				    sizeof(shmem->view));
 	if (!err)
 		err = mori_gpu_copy(shmem->gpu, shmem->view.link.peers, shmem->peers,
 				    sizeof(shmem->peers));
@@ -234,6 +259,7 @@ static void unmap_peers(struct mori_shmem *shmem)
 
 static void release(struct mori_shmem *shmem)
 {
+	mori_monitor_close(shmem->monitor);
 	mori_network_close(shmem);
 	mori_trace_forget_shmem(shmem);
 	if (shmem->gpu) {
@@ -273,12 +299,14 @@ int mori_shmem_init(const struct mori_shmem_config *given, struct mori_shmem **o
 	shmem->rank = config.rank;
 	shmem->ranks = config.ranks;
 	shmem->timeout = config.timeout_seconds;
+	shmem->bootstrap_timeout = seconds;
+	shmem->owner = getpid();
 	memcpy(&meeting, config.id.bytes, sizeof(meeting));
 	err = mori_bootstrap_open(&meeting, config.rank, config.ranks, seconds, &shmem->bootstrap);
 	if (!err)
 		err = mori_network_find_nodes(shmem, config.ranks_per_node);
 	if (!err)
-		err = connect_peers(shmem, &config);
+		err = connect_peers(shmem, &config, &meeting);
 	if (err) {
 		unmap_peers(shmem);
 		release(shmem);
@@ -290,10 +318,10 @@ int mori_shmem_init(const struct mori_shmem_config *given, struct mori_shmem **o
 
 void mori_shmem_finalize(struct mori_shmem *shmem)
 {
-	if (!shmem)
+	if (!shmem || shmem->owner != getpid())
 		return;
 	mori_trace_write_at_end(shmem->trace);
-	mori_proxy_drain(shmem->network.proxy);
+	mori_proxy_linger(shmem->network.proxy);
 	/* A heap must outlive its mappings in other processes. */
 	unmap_peers(shmem);
 	if (!mori_bootstrap_ended(shmem->bootstrap) &&

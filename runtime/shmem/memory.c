@@ -21,7 +21,14 @@ static int take(struct mori_shmem *shmem, size_t bytes, size_t alignment, size_t
 	return 0;
 }
 
-/* Since all meet here, no rank can still be using what was freed before. */
+int mori_shmem_drain(struct mori_shmem *shmem)
+{
+	return mori_proxy_drain(shmem->network.proxy,
+				MIN(shmem->timeout, shmem->bootstrap_timeout) / 2);
+}
+
+/* All meet here with nothing in flight, so nothing that was meant for freed memory lands in the
+ * new. */
 int mori_shmem_malloc(struct mori_shmem *shmem, size_t bytes, size_t alignment, void **out)
 {
 	struct allocation all[MORI_MAX_RANKS];
@@ -29,6 +36,8 @@ int mori_shmem_malloc(struct mori_shmem *shmem, size_t bytes, size_t alignment, 
 	int err = out ? take(shmem, bytes, alignment, &offset)
 		      : mori_log_error(EINVAL, "out is NULL");
 
+	if (!err)
+		err = mori_shmem_drain(shmem);
 	err = mori_bootstrap_gather(shmem->bootstrap, "malloc", err,
 				    &(struct allocation){ bytes, offset }, sizeof(*all), all);
 	for (int peer = 0; peer < shmem->ranks && !err; peer++) {

@@ -1,7 +1,6 @@
 /* Finding the nodes, and giving each rank a proxy for the others. */
 #include <unistd.h>
 
-#include "runtime/base/clock.h"
 #include "runtime/base/env.h"
 #include "runtime/base/identity.h"
 #include "runtime/shmem/shmem.h"
@@ -10,8 +9,12 @@
 #define PAGE 4096
 /* One queue pair does not fill every NIC. */
 #define HARDWARE_LANES 2
-/* A short deadline is for kernels; a NIC takes about this long to give up on a path. */
+/* A short deadline is for kernels; a connection is kept for at least this long. */
 #define LEAST_PROXY_SECONDS 5.0
+#define TASK_BLOCKS 32
+#define TASKS_IDLE_SECONDS 100e-6
+#define TASKS_MOST_SECONDS 2e-3
+#define SENDS_IDLE_SECONDS 1.0
 
 struct place {
 	char machine[MORI_NODE_ID_SIZE];
@@ -100,7 +103,7 @@ static struct mori_ring_port place_port(size_t heap_bytes, uint64_t *offset)
 	return port;
 }
 
-/* The last page is only ever read, by the flush. */
+/* The last page is only for the flush. */
 size_t mori_network_heap_bytes(const struct mori_shmem *shmem, size_t bytes)
 {
 	uint64_t offset;
@@ -110,26 +113,29 @@ size_t mori_network_heap_bytes(const struct mori_shmem *shmem, size_t bytes)
 		       : bytes;
 }
 
-/* Called on the proxy's thread. */
-static int do_atomic(void *context, uint64_t *word, uint32_t op, uint64_t value, uint64_t expected,
-		     uint64_t *old)
+static int launch_tasks(struct mori_shmem *shmem, bool until_sent, double idle_seconds,
+			double most_seconds, void *stream)
+{
+	const struct mori_gpu_info *info = mori_gpu_info(shmem->gpu);
+	struct mori_shmem_launch args = { .view = shmem->view,
+					  .value = idle_seconds * info->clock_hz,
+					  .expected = most_seconds * info->clock_hz,
+					  .how = until_sent };
+
+	return mori_gpu_launch(shmem->gpu, &shmem->kernels[MORI_K_TASKS],
+			       MIN(mori_shmem_usual_blocks(shmem), TASK_BLOCKS), info->lanes, &args,
+			       stream);
+}
+
+/* On a thread of the proxy's. The kernel ends soon, since a free or a device's sync waits for it.
+ */
+static int run_tasks(void *context)
 {
 	struct mori_shmem *shmem = context;
-	void *stream = mori_gpu_own_stream(shmem->gpu);
-	int64_t deadline = mori_deadline_in(MAX(shmem->timeout, LEAST_PROXY_SECONDS));
-	struct mori_shmem_launch args = {
-		.view = shmem->view,
-		.word = word,
-		.result = old,
-		.value = value,
-		.expected = expected,
-		.peer = shmem->rank,
-		.how = op,
-	};
-	int err = mori_gpu_launch(shmem->gpu, &shmem->kernels[MORI_K_ATOMIC], 1,
-				  mori_gpu_info(shmem->gpu)->lanes, &args, stream);
+	int err = launch_tasks(shmem, false, TASKS_IDLE_SECONDS, TASKS_MOST_SECONDS,
+			       mori_gpu_own_stream(shmem->gpu));
 
-	return err ? err : mori_gpu_stream_wait(shmem->gpu, stream, deadline);
+	return err ? err : mori_gpu_own_wait(shmem->gpu);
 }
 
 static int read_settings(const struct mori_shmem *shmem, struct settings *settings, bool *flush)
@@ -172,8 +178,8 @@ static int agree_on_settings(struct mori_shmem *shmem, struct mori_proxy_config 
 	return err;
 }
 
-/* One thread may launch for all the ranks of a process, and so cannot wait after each. */
-static bool calls_must_wait(const struct mori_shmem *shmem)
+/* In one process, a kernel that is queued behind a waiting one may hold back a peer's launch. */
+static bool calls_must_serve_proxy(const struct mori_shmem *shmem)
 {
 	for (int rank = 0; rank < shmem->ranks; rank++)
 		if (rank != shmem->rank && shmem->own_process_heaps[rank])
@@ -195,7 +201,8 @@ int mori_network_open(struct mori_shmem *shmem)
 		.heap_bytes = mori_network_heap_bytes(shmem, shmem->view.heap_size),
 		.timeout = MAX(shmem->timeout, LEAST_PROXY_SECONDS),
 		.flush = true,
-		.atomic = do_atomic,
+		.op_timeout = shmem->timeout,
+		.run_tasks = run_tasks,
 		.context = shmem,
 		.trace = &shmem->trace,
 	};
@@ -218,7 +225,7 @@ int mori_network_open(struct mori_shmem *shmem)
 	MORI_COPY_TEXT(shmem->nic, network->device->name);
 	network->connected = config.peers;
 	network->rail_only = config.rail_only;
-	network->calls_wait = calls_must_wait(shmem);
+	network->calls_serve_proxy = calls_must_serve_proxy(shmem);
 	port = mori_proxy_port(network->proxy);
 	port.cells = places.cells;
 	port.scratch = places.scratch;
@@ -237,13 +244,9 @@ void mori_network_close(struct mori_shmem *shmem)
 
 int mori_network_end_call(struct mori_shmem *shmem, double timeout, void *stream)
 {
-	bool capturing = false;
-	int err;
-
-	if (!shmem->network.calls_wait)
+	if (!shmem->network.calls_serve_proxy)
 		return 0;
-	err = mori_gpu_is_capturing(shmem->gpu, stream, &capturing);
-	return err || capturing ? err : mori_wait_for_kernels(shmem->gpu, timeout, stream);
+	return launch_tasks(shmem, true, MIN(timeout / 8, SENDS_IDLE_SECONDS), timeout / 2, stream);
 }
 
 int mori_network_check_peer(const struct mori_shmem *shmem, int peer)

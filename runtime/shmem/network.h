@@ -16,7 +16,7 @@ struct mori_network {
 	bool rail_only;
 	struct mori_net_device *device;
 	struct mori_proxy *proxy;
-	bool calls_wait; /* see mori_network_end_call() */
+	bool calls_serve_proxy; /* see mori_network_end_call() */
 };
 
 /**
@@ -33,11 +33,12 @@ int mori_network_open(struct mori_shmem *shmem);
 void mori_network_close(struct mori_shmem *shmem);
 
 /**
- * mori_network_end_call() - follows the launch of a kernel that may wait for the proxy
+ * mori_network_end_call() - follows the launch of a kernel that may end before its sends have
  *
- * Without RDMA the proxy copies a GPU's memory through the driver. A caller that went on to load a
- * module, free memory or read a result could hold the driver until the kernel ends, and so for the
- * whole @timeout. There, and outside a capture, this waits for the stream.
+ * Without RDMA, only a running kernel can give the proxy a GPU's bytes. The caller's next kernel
+ * may wait for the peers, as a collective of NCCL does, while the caller holds the driver. So
+ * there, this launches one that serves the proxy until the sends are done, or have stood still for
+ * a while.
  */
 int mori_network_end_call(struct mori_shmem *shmem, double timeout, void *stream);
 

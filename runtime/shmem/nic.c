@@ -3,6 +3,9 @@
 #include "runtime/net/path.h"
 #include "runtime/shmem/shmem.h"
 
+/* As RCCL's: 4.3 s, and so half a minute with the retries. A lost peer never comes back. */
+#define ACK_TIMEOUT 20
+
 static const uint8_t loopback[16] = { [10] = 0xff, 0xff, 127, 0, 0, 1 };
 
 /* The one beside its GPU. Other ranks take the fabric's NICs in turn, alike on every node. */
@@ -24,7 +27,7 @@ static const struct mori_nic *choose_nic(const struct mori_shmem *shmem,
 	return NULL;
 }
 
-static int open_nic(struct mori_shmem *shmem, const struct mori_net_path *path, bool required)
+static int open_nic(struct mori_shmem *shmem, struct mori_net_path *path, bool required)
 {
 	struct mori_topo_config config = { "", mori_env_text("MORI_RDMA_DEVICES") };
 	const struct mori_nic *nic;
@@ -34,6 +37,8 @@ static int open_nic(struct mori_shmem *shmem, const struct mori_net_path *path, 
 	if (err)
 		return err;
 	nic = choose_nic(shmem, &topo);
+	if (nic && nic->pci && !path->ack_timeout)
+		path->ack_timeout = ACK_TIMEOUT;
 	if (nic)
 		err = mori_net_open_verbs(nic, path, &shmem->network.device);
 	else if (required || (config.devices && *config.devices != '^'))
@@ -66,6 +71,8 @@ static int open_device(struct mori_shmem *shmem)
 		return mori_log_error(EINVAL,
 				      "MORI_SHMEM_TRANSPORT is '%s'; expected auto, rdma or tcp",
 				      transport);
+	if (!err)
+		err = mori_env_int("MORI_SHMEM_QP_TIMEOUT", 1, 31, &path.ack_timeout);
 	if (!err && !tcp)
 		err = open_nic(shmem, &path, rdma);
 	return err || shmem->network.device ? err : open_tcp(shmem, &path);

@@ -8,6 +8,7 @@
 #include "runtime/gpu/gpu.h"
 #include "runtime/net/bootstrap.h"
 #include "runtime/shmem/heap.h"
+#include "runtime/shmem/monitor.h"
 #include "runtime/shmem/network.h"
 
 /* The start of each heap is the library's own. */
@@ -23,6 +24,7 @@ enum mori_shmem_kernel {
 	MORI_K_FENCE,
 	MORI_K_QUIET,
 	MORI_K_BARRIER,
+	MORI_K_TASKS,
 	MORI_K_ALL_REDUCE,
 	MORI_K_NET_ALL_REDUCE,
 	MORI_SHMEM_KERNELS
@@ -32,7 +34,10 @@ struct mori_shmem {
 	int rank, ranks;
 	int sharers; /* the ranks on this device, this one among them */
 	double timeout;
+	double bootstrap_timeout;
+	pid_t owner; /* a forked child has none of its threads or sockets */
 	struct mori_bootstrap *bootstrap;
+	struct mori_monitor *monitor;
 	struct mori_gpu *gpu;
 	struct mori_shmem_view view;
 	struct mori_shmem_view *device_view; /* followed by the table of peers */
@@ -62,6 +67,13 @@ int mori_shmem_find_kernels(struct mori_shmem *shmem);
 
 /** mori_shmem_usual_blocks() - as many as keep memory busy, with room for the other sharers' */
 int mori_shmem_usual_blocks(const struct mori_shmem *shmem);
+
+/**
+ * mori_shmem_drain() - wait until nothing that this rank has sent can land in any heap
+ *
+ * It gives up while the other ranks still wait for this one in the collective step that follows.
+ */
+int mori_shmem_drain(struct mori_shmem *shmem);
 
 /** mori_link_open() - give @link a report of its own, and a deadline for its waits */
 int mori_link_open(struct mori_link *link, struct mori_gpu *gpu, double timeout);

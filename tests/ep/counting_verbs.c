@@ -1,8 +1,9 @@
 /*
  * A libibverbs whose NIC completes every request at once and only counts it. Inline writes are
- * copied, within this process, since the proxies' letters must arrive.
+ * copied, within this process, since the proxies' control messages must arrive.
  */
 #include <infiniband/verbs.h>
+#include <pthread.h>
 #include <stdlib.h>
 
 #include "runtime/net/net.h"
@@ -12,14 +13,52 @@
 #undef ibv_reg_mr
 
 #define CQ_DEPTH 65536
+#define MOST_QPS 65536
 
 struct cq {
 	struct ibv_cq base;
 	uint64_t made, polled, ids[CQ_DEPTH];
+	/* Other threads add these, under the lock. */
+	uint64_t received, reported;
+	struct ibv_wc receives[CQ_DEPTH];
+};
+
+struct qp {
+	struct ibv_qp base;
+	uint32_t remote;
+	uint64_t receive_id;
 };
 
 uint64_t counted_requests, counted_bytes;
 static struct ibv_device counter;
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct qp *qps[MOST_QPS];
+static uint32_t qp_count;
+
+static void deliver(const struct qp *from, __be32 immediate)
+{
+	const struct qp *qp;
+
+	pthread_mutex_lock(&lock);
+	qp = qps[from->remote];
+	if (qp) {
+		struct cq *cq = (struct cq *)qp->base.send_cq;
+
+		cq->receives[cq->received % CQ_DEPTH] =
+			(struct ibv_wc){ .wr_id = qp->receive_id,
+					 .opcode = IBV_WC_RECV_RDMA_WITH_IMM,
+					 .imm_data = immediate };
+		__atomic_store_n(&cq->received, cq->received + 1, __ATOMIC_RELEASE);
+	}
+	pthread_mutex_unlock(&lock);
+}
+
+static int post_recv(struct ibv_qp *qp, struct ibv_recv_wr *request,
+		     struct ibv_recv_wr **refused MORI_UNUSED)
+{
+	((struct qp *)qp)->receive_id = request->wr_id;
+	return 0;
+}
 
 static int post_send(struct ibv_qp *qp, struct ibv_send_wr *request,
 		     struct ibv_send_wr **refused MORI_UNUSED)
@@ -36,6 +75,8 @@ static int post_send(struct ibv_qp *qp, struct ibv_send_wr *request,
 			requests++;
 			bytes += request->sg_list->length;
 		}
+		if (request->opcode == IBV_WR_RDMA_WRITE_WITH_IMM)
+			deliver((struct qp *)qp, request->imm_data);
 		if (request->send_flags & IBV_SEND_SIGNALED)
 			cq->ids[cq->made++ % CQ_DEPTH] = request->wr_id;
 	}
@@ -51,6 +92,8 @@ static int poll_cq(struct ibv_cq *base, int most, struct ibv_wc *completions)
 
 	while (count < most && cq->polled < cq->made)
 		completions[count++] = (struct ibv_wc){ .wr_id = cq->ids[cq->polled++ % CQ_DEPTH] };
+	while (count < most && cq->reported < __atomic_load_n(&cq->received, __ATOMIC_ACQUIRE))
+		completions[count++] = cq->receives[cq->reported++ % CQ_DEPTH];
 	return count;
 }
 
@@ -74,7 +117,15 @@ RELEASE(ibv_close_device, ibv_context)
 RELEASE(ibv_dealloc_pd, ibv_pd)
 RELEASE(ibv_dereg_mr, ibv_mr)
 RELEASE(ibv_destroy_cq, ibv_cq)
-RELEASE(ibv_destroy_qp, ibv_qp)
+
+int ibv_destroy_qp(struct ibv_qp *qp)
+{
+	pthread_mutex_lock(&lock);
+	qps[qp->qp_num] = NULL;
+	pthread_mutex_unlock(&lock);
+	free(qp);
+	return 0;
+}
 
 struct ibv_device **ibv_get_device_list(int *count MORI_UNUSED)
 {
@@ -97,6 +148,7 @@ struct ibv_context *ibv_open_device(struct ibv_device *device MORI_UNUSED)
 	struct ibv_context *context = zeros(sizeof(*context));
 
 	context->ops.post_send = post_send;
+	context->ops.post_recv = post_recv;
 	context->ops.poll_cq = poll_cq;
 	context->async_fd = -1;
 	return context;
@@ -156,16 +208,21 @@ struct ibv_cq *ibv_create_cq(struct ibv_context *context, int depth MORI_UNUSED,
 
 struct ibv_qp *ibv_create_qp(struct ibv_pd *pd MORI_UNUSED, struct ibv_qp_init_attr *wanted)
 {
-	struct ibv_qp *qp = zeros(sizeof(*qp));
+	struct ibv_qp *qp = zeros(sizeof(struct qp));
 
 	qp->context = wanted->send_cq->context;
 	qp->send_cq = wanted->send_cq;
+	pthread_mutex_lock(&lock);
+	qp->qp_num = ++qp_count % MOST_QPS;
+	qps[qp->qp_num] = (struct qp *)qp;
+	pthread_mutex_unlock(&lock);
 	return qp;
 }
 
-int ibv_modify_qp(struct ibv_qp *qp MORI_UNUSED, struct ibv_qp_attr *attr MORI_UNUSED,
-		  int mask MORI_UNUSED)
+int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask)
 {
+	if (mask & IBV_QP_DEST_QPN)
+		((struct qp *)qp)->remote = attr->dest_qp_num;
 	return 0;
 }
 /* NOLINTEND(bugprone-macro-parentheses,readability-inconsistent-declaration-parameter-name) */

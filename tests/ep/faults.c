@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "bench/ep/numbers.h"
+#include "runtime/base/clock.h"
 #include "runtime/ep/ep.h"
 #include "tests/ep/harness.h"
 
@@ -36,7 +37,7 @@ static struct mori_status expect_fault(struct mori_ep_member *member, void *stre
 	return status;
 }
 
-static void bad_ids_are_skipped_and_counted(void)
+static void bad_ids_are_an_error_that_the_handle_survives(void)
 {
 	static const int32_t bad[] = { 6, -2, INT32_MIN, INT32_MAX, -1 };
 	struct mori_ep_plan plan = test_plan(2);
@@ -50,11 +51,29 @@ static void bad_ids_are_skipped_and_counted(void)
 	truth->ids[7] = 5;
 	truth->destinations[0] = 0;
 	truth->destinations[1] = 2;
-	OK(mori_ep_team_round(team, truth, false, true));
+	OK(mori_ep_team_step(team, mori_ep_member_load, truth));
+	OK(mori_ep_team_call(team, MORI_EP_DISPATCH, false));
+	REFUSED(mori_ep_synchronize(team->members[0].ep, team->stream), ERANGE,
+		"6 expert ids were neither -1 nor 0 to 5");
+	OK(mori_ep_team_wait(team));
+	OK(mori_ep_team_step(team, mori_ep_member_check_dispatch, truth));
 	OK(mori_ep_status(team->members[0].ep, &status));
 	EQUAL(status.bad_ids, 6);
 	OK(mori_ep_status(team->members[1].ep, &status));
 	EQUAL(status.bad_ids, 0);
+
+	/* A caller that never asks for the status hears from combine, which is made all the same.
+	 */
+	OK(mori_ep_team_call(team, MORI_EP_DISPATCH, false));
+	OK(mori_gpu_stream_wait(team->gpu, team->stream, mori_deadline_in(100)));
+	OK(mori_ep_team_step(team, mori_ep_member_answer, truth));
+	REFUSED(mori_ep_member_call(&team->members[0], MORI_EP_COMBINE, team->members[0].stream),
+		ERANGE, "6 expert ids");
+	OK(mori_ep_member_call(&team->members[1], MORI_EP_COMBINE, team->members[1].stream));
+	for (int rank = 0; rank < 2; rank++)
+		OK(mori_ep_synchronize(team->members[rank].ep, team->members[rank].stream));
+	OK(mori_ep_team_step(team, mori_ep_member_check_combine, truth));
+	OK(mori_ep_team_round(team, test_truth(&plan, 12, 1), false, true));
 	test_stop(team);
 }
 
@@ -392,7 +411,7 @@ static void a_bad_config_fails_on_every_rank(void)
 }
 
 const struct test fault_tests[] = {
-	TEST_ROW(bad_ids_are_skipped_and_counted),
+	TEST_ROW(bad_ids_are_an_error_that_the_handle_survives),
 	TEST_ROW(overflow_in_a_replayed_graph_writes_nothing_and_gives_nan),
 	TEST_ROW(a_missing_rank_is_named_by_all),
 	TEST_ROW(ranks_that_disagree_fail),

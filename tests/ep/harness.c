@@ -199,10 +199,10 @@ static void read_options(int argc, char **argv)
 
 int main(int argc, char **argv)
 {
-	const struct test *const tables[] = { number_tests,  shmem_tests, call_tests,
-					      fault_tests,   trace_tests, case_tests,
-					      network_tests, mask_tests,  agreement_tests,
-					      large_tests };
+	const struct test *const tables[] = { number_tests,    shmem_tests, call_tests,
+					      fault_tests,     trace_tests, case_tests,
+					      network_tests,   mask_tests,  jam_tests,
+					      agreement_tests, large_tests };
 	int devices, planned = 0;
 
 	setvbuf(stdout, NULL, _IOLBF, 0);

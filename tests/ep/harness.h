@@ -21,7 +21,7 @@ struct test {
 
 /* Each ends with a row of zeros. */
 extern const struct test case_tests[], call_tests[], fault_tests[], number_tests[], shmem_tests[],
-	trace_tests[], network_tests[], mask_tests[], agreement_tests[];
+	trace_tests[], network_tests[], mask_tests[], jam_tests[], agreement_tests[];
 extern const struct test large_tests[];
 
 /** test_why_not_large() - why those are skipped, or NULL */
@@ -39,6 +39,11 @@ extern int test_node_ranks; /* that new teams and plans pose as having on a node
 extern bool test_hostile;   /* new teams get hostile.c in place of TCP */
 extern size_t test_hostile_region_bytes;
 extern uint64_t test_hostile_overtakings; /* of one of its queues by another */
+extern uint64_t test_hostile_reorderings; /* of a request by a later one of its queue */
+
+struct mori_net_device;
+/** test_hostile_jam() - hold up all but the smallest requests of @from to @to; NULL ends that */
+void test_hostile_jam(struct mori_net_device *from, const struct mori_net_device *to);
 
 void test_fail(const char *file, int line, const char *format, ...) MORI_PRINTF(3, 4)
 	__attribute__((noreturn));

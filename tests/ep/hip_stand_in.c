@@ -4,7 +4,7 @@
  * device while another is current.
  *
  * STAND_IN_DEVICES  how many (1)
- * STAND_IN_HOLD     milliseconds that the first copy by a proxy is held for
+ * STAND_IN_HOLD     while it is set, a proxy's threads stand in each launch and copy
  * STAND_IN_SPOIL    a kernel whose output on the last device is damaged
  */
 #pragma GCC visibility push(default)
@@ -44,14 +44,13 @@ struct ihipModule_t {
 };
 
 static struct mori_gpu *cpu;
-static long devices = 1, hold;
+static long devices = 1;
 static _Thread_local int current;
 static _Thread_local hipStreamCaptureMode capture_mode = hipStreamCaptureModeGlobal;
 
 __attribute__((constructor)) static void start(void)
 {
 	if (mori_env_long("STAND_IN_DEVICES", 0, 8, &devices) ||
-	    mori_env_long("STAND_IN_HOLD", 0, 60000, &hold) ||
 	    mori_gpu_open(MORI_DEVICE_CPU, 0, &cpu))
 		abort();
 }
@@ -168,6 +167,17 @@ static hipError_t spoil(const struct mori_cpu_kernel *kernel, const void *args, 
 				      : hipSuccess;
 }
 
+/* As NVIDIA's driver does to every thread while one waits in it for a running kernel. */
+static void hold_proxy(void)
+{
+	char thread[16] = "";
+
+	prctl(PR_GET_NAME, thread);
+	while ((mori_same(thread, "mori-proxy") || mori_same(thread, "mori-launch")) &&
+	       getenv("STAND_IN_HOLD"))
+		poll(NULL, 0, 10);
+}
+
 hipError_t hipModuleLaunchKernel(hipFunction_t function, unsigned blocks, unsigned grid_y,
 				 unsigned grid_z, unsigned threads, unsigned block_y,
 				 unsigned block_z, unsigned shared, hipStream_t stream,
@@ -175,6 +185,7 @@ hipError_t hipModuleLaunchKernel(hipFunction_t function, unsigned blocks, unsign
 {
 	hipError_t result;
 
+	hold_proxy();
 	if (function->device != current)
 		return hipErrorInvalidDevice;
 	if (!threads || threads % 64 || threads > 1024 ||
@@ -189,11 +200,7 @@ hipError_t hipModuleLaunchKernel(hipFunction_t function, unsigned blocks, unsign
 hipError_t hipMemcpyAsync(void *to, const void *from, size_t size, hipMemcpyKind kind,
 			  hipStream_t stream)
 {
-	char thread[16] = "";
-
-	prctl(PR_GET_NAME, thread);
-	if (mori_same(thread, "mori-proxy"))
-		poll(NULL, 0, __atomic_exchange_n(&hold, 0, __ATOMIC_RELAXED));
+	hold_proxy();
 	return kind == hipMemcpyDefault ? cpu->backend->copy(cpu, to, from, size, stream)
 					: hipErrorInvalidValue;
 }

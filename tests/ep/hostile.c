@@ -1,7 +1,11 @@
 /*
  * An RDMA NIC at its worst, within one process, in place of TCP while test_hostile is set. Requests
- * are late, queues pass each other and hold 4, regions are small, and small writes arrive last word
- * first. Memory without strict order shows what was written only after a read through its NIC.
+ * are late, queues pass each other and hold 4, and regions are small. It breaks every order that
+ * verbs does not promise:
+ * - As under adaptive routing, a queue's requests are placed in any order, and small writes last
+ *   word first. Only completions and immediates are in order.
+ * - As on PCIe, relaxed writes to a heap stay invisible until a strict write to it pushes them. A
+ *   read pushes only strict writes.
  */
 #include <pthread.h>
 #include <stdlib.h>
@@ -13,6 +17,8 @@
 
 #define DEPTH 4
 #define MESSAGE_BYTES 50000
+#define RECEIVES 256
+#define SMALL 64
 #define LONGEST_DELAY (200 * MORI_MICROSECOND)
 
 struct held {
@@ -20,13 +26,16 @@ struct held {
 	struct mori_gpu *gpu;
 	char *to;
 	size_t size;
+	bool strict;
 	char bytes[];
 };
 
 struct device {
 	struct mori_net_device base;
 	struct held *held, **held_end;
+	int64_t push_at; /* when strict writes that are held land by themselves */
 	struct region *regions;
+	const struct mori_net_device *jammed;
 };
 
 struct region {
@@ -39,15 +48,19 @@ struct queue {
 	struct mori_net_queue base;
 	struct queue *next;
 	uint64_t id, remote;
-	struct mori_net_write ring[DEPTH];
+	struct request {
+		struct mori_net_write write;
+		bool torn, placed;
+	} ring[DEPTH];
 	uint64_t posted, done, freed;
 	int64_t due;
-	bool torn;
+	uint32_t immediates[RECEIVES];
+	uint64_t receive_id, receives, arrived, reported;
 };
 
 bool test_hostile;
 size_t test_hostile_region_bytes = 1 << 20;
-uint64_t test_hostile_overtakings;
+uint64_t test_hostile_overtakings, test_hostile_reorderings;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct queue *queues;
@@ -66,19 +79,32 @@ static void copy(struct mori_gpu *gpu, void *to, const void *from, size_t size)
 		memcpy(to, from, size);
 }
 
-static void release_held(struct device *device, bool land)
+/* Lands all up to the last strict write. */
+static void push_held(struct device *device)
 {
-	for (struct held *held; (held = device->held); free(held)) {
-		if (land)
-			copy(held->gpu, held->to, held->bytes, held->size);
+	const struct held *last = NULL;
+
+	for (const struct held *held = device->held; held; held = held->next)
+		last = held->strict ? held : last;
+	while (last) {
+		struct held *held = device->held;
+
+		copy(held->gpu, held->to, held->bytes, held->size);
 		device->held = held->next;
+		last = held == last ? NULL : last;
+		free(held);
 	}
-	device->held_end = &device->held;
+	if (!device->held)
+		device->held_end = &device->held;
+	device->push_at = 0;
 }
 
 static void hostile_close(struct mori_net_device *device)
 {
-	release_held((struct device *)device, false);
+	for (struct held *held = ((struct device *)device)->held, *next; held; held = next) {
+		next = held->next;
+		free(held);
+	}
 	free(device);
 }
 
@@ -128,7 +154,7 @@ static int hostile_queue_create(struct mori_net_cq *cq, const struct mori_net_qu
 {
 	struct queue *queue = malloc(sizeof(*queue));
 
-	CHECK(queue && config->depth <= DEPTH);
+	CHECK(queue && config->depth <= DEPTH && config->receives <= RECEIVES);
 	pthread_mutex_lock(&lock);
 	*queue = (struct queue){ { cq }, queues, ++serial };
 	memcpy(queue->base.address.bytes, &queue->id, sizeof(queue->id));
@@ -172,39 +198,63 @@ static int hostile_post(struct mori_net_queue *base, const struct mori_net_write
 		CHECK(writes[i].size <= MESSAGE_BYTES &&
 		      holds((const struct region *)writes[i].region, (uintptr_t)writes[i].source,
 			    writes[i].size));
-		queue->ring[queue->posted++ % DEPTH] = writes[i];
+		queue->ring[queue->posted++ % DEPTH] = (struct request){ writes[i] };
 	}
 	return 0;
 }
 
-static void hold(struct device *device, const struct region *region, char *to,
-		 const struct mori_net_write *write)
+static int hostile_post_receives(struct mori_net_queue *base, uint64_t id, int count)
 {
-	struct held *held = malloc(sizeof(*held) + write->size);
+	struct queue *queue = (struct queue *)base;
+
+	pthread_mutex_lock(&lock);
+	queue->receive_id = id;
+	queue->receives += count;
+	CHECK(queue->receives - queue->reported <= RECEIVES);
+	pthread_mutex_unlock(&lock);
+	return 0;
+}
+
+/* A completion follows strict writes from elsewhere, but a loopback QP's may not have landed. */
+static void place(const struct region *region, char *to, struct mori_gpu *from_gpu,
+		  const void *from, size_t size, bool loopback)
+{
+	struct device *device = (struct device *)region->base.device;
+	struct held *held = malloc(sizeof(*held) + size);
 
 	CHECK(held);
-	*held = (struct held){ NULL, region->base.gpu, to, write->size };
-	copy(write->region->gpu, held->bytes, write->source, write->size);
+	*held = (struct held){ NULL, region->base.gpu, to, size, region->config.strict_order };
+	copy(from_gpu, held->bytes, from, size);
+	if (!region->config.readable) {
+		copy(held->gpu, to, held->bytes, size);
+		free(held);
+		return;
+	}
 	*device->held_end = held;
 	device->held_end = &held->next;
+	if (held->strict && !loopback)
+		push_held(device);
+	else if (held->strict && !device->push_at)
+		device->push_at = mori_now() + LONGEST_DELAY;
 }
 
 /* Returns whether all of it has gone. */
-static bool write_letter(struct queue *queue, uint64_t *to, const struct mori_net_write *write)
+static bool write_torn(struct request *request, uint64_t *to)
 {
-	const uint64_t *from = write->source;
-	size_t words = write->size / sizeof(*from);
+	const uint64_t *from = request->write.source;
+	size_t words = request->write.size / sizeof(*from);
 
-	if (!queue->torn)
+	if (!request->torn)
 		__atomic_store_n(&to[words - 1], from[words - 1], __ATOMIC_RELEASE);
-	for (size_t i = 0; queue->torn && i < words - 1; i++)
+	for (size_t i = 0; request->torn && i < words - 1; i++)
 		__atomic_store_n(&to[i], from[i], __ATOMIC_RELEASE);
-	queue->torn = !queue->torn;
-	return !queue->torn;
+	request->torn = !request->torn;
+	return !request->torn;
 }
 
-static bool perform(struct queue *queue, struct device *target, const struct mori_net_write *write)
+static bool perform(struct request *request, struct device *own, struct device *target)
 {
+	const struct mori_net_write *write = &request->write;
 	struct region *region = target->regions;
 	char *remote;
 
@@ -215,55 +265,91 @@ static bool perform(struct queue *queue, struct device *target, const struct mor
 		 (write->remote_address - (uintptr_t)region->config.start);
 	if (write->read) {
 		CHECK(region->config.readable);
-		release_held(target, true);
-		copy(region->base.gpu, (void *)write->source, remote, write->size);
+		push_held(target);
+		place((const struct region *)write->region, (char *)write->source, region->base.gpu,
+		      remote, write->size, false);
 	} else if (!region->config.readable) {
-		return write_letter(queue, (uint64_t *)remote, write);
-	} else if (region->config.strict_order || &target->base == queue->base.cq->device) {
-		copy(region->base.gpu, remote, write->source, write->size);
+		return write_torn(request, (uint64_t *)remote);
 	} else {
-		hold(target, region, remote, write);
+		place(region, remote, write->region->gpu, write->source, write->size,
+		      own == target);
 	}
 	return true;
+}
+
+void test_hostile_jam(struct mori_net_device *from, const struct mori_net_device *to)
+{
+	pthread_mutex_lock(&lock);
+	((struct device *)from)->jammed = to;
+	pthread_mutex_unlock(&lock);
+}
+
+/* Any that has not been placed. A read waits for all before it. */
+static void place_one(struct queue *queue, struct device *target)
+{
+	struct device *own = (struct device *)queue->base.cq->device;
+	uint64_t number = queue->done + draw(queue->posted - queue->done);
+	struct request *request = &queue->ring[number % DEPTH];
+
+	if (request->placed || (request->write.read && number > queue->done) ||
+	    (own->jammed == &target->base && request->write.size > SMALL))
+		return;
+	queue->base.cq->activity++;
+	request->placed = perform(request, own, target);
+	test_hostile_reorderings += number > queue->done;
 }
 
 /* Returns the number of completions. */
 static int advance(struct queue *queue, struct mori_net_completion *completion, bool others_wait)
 {
-	const struct mori_net_write *write = &queue->ring[queue->done % DEPTH];
+	const struct request *first = &queue->ring[queue->done % DEPTH];
 	struct queue *remote = queues;
 
 	while (remote && remote->id != queue->remote)
 		remote = remote->next;
-	if (remote && !perform(queue, (struct device *)remote->base.cq->device, write))
+	for (int i = 0; remote && i < DEPTH && !first->placed; i++)
+		place_one(queue, (struct device *)remote->base.cq->device);
+	if (remote && !first->placed)
 		return 0;
+	queue->base.cq->activity++;
+	if (remote && first->write.immediate) {
+		/* A real NIC would retry, at a cost of milliseconds. */
+		CHECK(remote->arrived < remote->receives);
+		remote->immediates[remote->arrived++ % RECEIVES] = first->write.immediate;
+	}
 	test_hostile_overtakings += others_wait;
 	queue->due = draw(4) ? 0 : mori_now() + (int64_t)draw(LONGEST_DELAY);
 	queue->done++;
-	if (remote && !write->signal)
+	if (remote && !first->write.signal)
 		return 0;
 	queue->freed = queue->done;
-	*completion = (struct mori_net_completion){ write->id, remote ? 0 : -EHOSTUNREACH,
+	*completion = (struct mori_net_completion){ first->write.id, remote ? 0 : -EHOSTUNREACH,
 						    "the other queue has gone" };
 	return 1;
 }
 
 static int hostile_poll(struct mori_net_cq *cq, struct mori_net_completion *completions, int max)
 {
+	struct device *device = (struct device *)cq->device;
 	int64_t now = mori_now();
 	bool others_wait = false;
 	int count = 0;
 
 	pthread_mutex_lock(&lock);
+	if (device->push_at && device->push_at < now)
+		push_held(device);
 	for (struct queue *queue = queues; queue && count < max; queue = queue->next) {
-		if (queue->base.cq != cq || queue->done == queue->posted)
+		if (queue->base.cq != cq)
 			continue;
-		if (queue->due > now) {
+		if (queue->reported < queue->arrived)
+			completions[count++] = (struct mori_net_completion){
+				queue->receive_id,
+				.immediate = queue->immediates[queue->reported++ % RECEIVES]
+			};
+		else if (queue->done < queue->posted && queue->due > now)
 			others_wait = true;
-			continue;
-		}
-		cq->activity++;
-		count += advance(queue, &completions[count], others_wait);
+		else if (queue->done < queue->posted)
+			count += advance(queue, &completions[count], others_wait);
 	}
 	pthread_mutex_unlock(&lock);
 	return count;
@@ -280,6 +366,7 @@ static const struct mori_net_ops hostile_ops = {
 	.queue_connect = hostile_connect,
 	.queue_destroy = hostile_queue_destroy,
 	.post = hostile_post,
+	.post_receives = hostile_post_receives,
 	.poll = hostile_poll,
 };
 
@@ -297,7 +384,7 @@ int __wrap_mori_net_open_tcp(const char *name, const uint8_t address[16],
 	CHECK(device);
 	*device = (struct device){
 		{ &hostile_ops, "hostile", .numa = -1, .software = true, .rdma = true,
-		  .limits = { DEPTH, 4096, MESSAGE_BYTES, test_hostile_region_bytes, 1 << 20 } },
+		  .limits = { DEPTH, 1 << 16, MESSAGE_BYTES, test_hostile_region_bytes, 1 << 20 } },
 		.held_end = &device->held
 	};
 	*out = &device->base;

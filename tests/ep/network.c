@@ -43,7 +43,7 @@ static void a_hostile_network_changes_no_result(void)
 	test_hostile = true;
 	setenv("MORI_NUM_QP_PER_PE", "3", 1);
 	run_across_nodes();
-	CHECK(test_hostile_overtakings > 0);
+	CHECK(test_hostile_overtakings > 0 && test_hostile_reorderings > 0);
 	unsetenv("MORI_NUM_QP_PER_PE");
 	test_hostile = false;
 }
@@ -213,7 +213,7 @@ static void the_proxy_refuses_a_command_outside_the_heap(void)
 	slot->bytes = 9;
 	__atomic_store_n(&slot->tag, (port.tickets + 1) << 32 | 1 << 8 | MORI_RING_PUT,
 			 __ATOMIC_RELEASE);
-	mori_proxy_drain(shmem->network.proxy);
+	REFUSED(mori_proxy_drain(shmem->network.proxy, 10), EHOSTUNREACH, "outside the heap");
 	OK(mori_ep_dispatch_send(team->members[1].ep, &team->members[1].dispatch, team->stream));
 	OK(mori_ep_dispatch_receive(team->members[1].ep, 0, team->stream));
 	REFUSED(mori_ep_synchronize(team->members[1].ep, team->stream), EHOSTUNREACH,
@@ -248,37 +248,40 @@ static void bad_settings_for_nodes_are_named(void)
 	setenv("MORI_SHMEM_TRANSPORT", "tcp", 1);
 }
 
-static void call_late_then_replay(struct mori_shmem_config config, int rank)
+static void replay_with_the_driver_held(struct mori_shmem_config config, int rank)
 {
 	struct mori_ep_plan plan = test_plan(2);
 	struct mori_ep_team *team = calloc(1, sizeof(*team));
+	struct mori_ep_member *member;
+	uint64_t *word, *old;
 	void *graph;
 
 	CHECK(team);
+	member = team->members;
 	config.rank = rank;
 	plan.node_ranks = 1;
 	OK(mori_ep_team_open(team, &config, 1));
 	OK(mori_ep_team_equip(team, &plan));
-	OK(mori_ep_team_round(team, test_truth(&plan, 5, 0), false, true));
-	for (int call = 0; call <= MORI_EP_PHASES; call++) {
-		usleep(rank * 30000);
-		OK(call < MORI_EP_PHASES
-			   ? mori_ep_team_call(team, call, false)
-			   : mori_shmem_barrier(team->members[0].shmem, team->stream));
-		if (config.device != MORI_DEVICE_CPU)
-			OK(mori_gpu_stream_query(team->gpu, team->stream));
-	}
+	OK(mori_shmem_malloc(member->shmem, sizeof(*word), 0, (void **)&word));
+	old = test_array(team->gpu, NULL, sizeof(*old));
 	OK(mori_gpu_capture_begin(team->gpu, team->stream));
-	OK(mori_shmem_barrier(team->members[0].shmem, team->stream));
+	OK(mori_shmem_atomic(member->shmem, word, MORI_SHMEM_ADD, 1, 0, old, !rank, team->stream));
+	OK(mori_shmem_barrier(member->shmem, team->stream));
 	OK(mori_gpu_capture_end(team->gpu, team->stream, &graph));
-	OK(mori_gpu_graph_launch(team->gpu, graph, team->stream));
-	OK(mori_shmem_synchronize(team->members[0].shmem, team->stream));
+	for (int round = 0; round < 4; round++) {
+		usleep((rank + round) % 2 * 30000);
+		OK(mori_ep_team_round(team, test_truth(&plan, 5 + round, round), false, true));
+		OK(mori_gpu_graph_launch(team->gpu, graph, team->stream));
+		OK(mori_shmem_synchronize(member->shmem, team->stream));
+		EQUAL(*(uint64_t *)test_read(team->gpu, old, sizeof(*old)), round);
+	}
+	unsetenv("STAND_IN_HOLD");
 	mori_gpu_graph_destroy(team->gpu, graph);
 	test_stop(team);
 }
 
 /* Only the stand-in for HIP survives a fork. A real GPU has the Python tests across nodes. */
-static void a_gpus_calls_over_tcp_end_with_their_kernels(void)
+static void the_proxy_needs_no_driver_while_kernels_wait(void)
 {
 	struct mori_shmem_config config = {
 		sizeof(config), .ranks = 2, .ranks_per_node = 1, .heap_bytes = 1 << 20,
@@ -288,9 +291,10 @@ static void a_gpus_calls_over_tcp_end_with_their_kernels(void)
 	pid_t child;
 
 	OK(mori_shmem_create_id(&config.id));
+	setenv("STAND_IN_HOLD", "1", 1);
 	child = fork();
 	CHECK(child >= 0);
-	call_late_then_replay(config, !child);
+	replay_with_the_driver_held(config, !child);
 	if (!child)
 		_exit(0);
 	CHECK(waitpid(child, &status, 0) == child && !status);
@@ -304,7 +308,7 @@ const struct test network_tests[] = {
 	TEST_ROW(the_proxy_refuses_a_command_outside_the_heap),
 	TEST_ROW(bad_settings_for_nodes_are_named),
 	TEST_ROW(every_rank_names_the_one_that_is_missing),
-	TEST_ROW(a_gpus_calls_over_tcp_end_with_their_kernels),
+	TEST_ROW(the_proxy_needs_no_driver_while_kernels_wait),
 	TEST_ROW(nodes_over_tcp_change_no_result),
 	TEST_ROW(a_hostile_network_changes_no_result),
 	{ 0 },

@@ -3,12 +3,16 @@
  * usage: io_node FOLDER KEY BACKEND STEP...
  *
  * Descriptors and marks are files in FOLDER. A step that fails ends it with status 1, except
- * `wait`, which prints how each transfer ended.
+ * `wait`, which prints how each transfer ended. PORT chooses the engine's port.
  */
+#include <fcntl.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
+#include <signal.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -231,6 +235,62 @@ static void run_soak(const char *transfers)
 	require(soak(memory, &remote, (long)number(transfers)), "soak");
 }
 
+static void remove_peer(const char *peer)
+{
+	int err = mori_io_peer_remove(engine, peer);
+
+	printf("%s: %s\n", key, err ? mori_last_error() : "removed");
+}
+
+static void stop_then_allow(int signal MORI_UNUSED)
+{
+	close(creat("trapped", 0600));
+	raise(SIGSTOP);
+	mprotect(mori_io_memory_start(memory), own.size, PROT_READ | PROT_WRITE);
+}
+
+/* The process stops within its next copy. */
+static void trap(const char *unused MORI_UNUSED)
+{
+	signal(SIGSEGV, stop_then_allow);
+	require(!mprotect(mori_io_memory_start(memory), own.size, PROT_NONE), "mprotect");
+}
+
+/* A helper that never touches mori, as one of Python's multiprocessing. */
+static void fork_helper(const char *until)
+{
+	pid_t child = fork();
+
+	require(child >= 0, "fork");
+	if (child)
+		return;
+	await(until);
+	_exit(0);
+}
+
+static void allow_descriptors(const char *more)
+{
+	int lowest = dup(STDOUT_FILENO);
+	struct rlimit limit;
+
+	require(!close(lowest) && !getrlimit(RLIMIT_NOFILE, &limit), "getrlimit");
+	limit.rlim_cur = lowest + number(more);
+	require(!setrlimit(RLIMIT_NOFILE, &limit), "setrlimit");
+}
+
+static void print_cpu_time(const char *unused MORI_UNUSED)
+{
+	printf("cpu_ms %ld\n", clock() / (CLOCKS_PER_SEC / 1000));
+}
+
+static void print_port(const char *unused MORI_UNUSED)
+{
+	struct mori_io_engine_desc self;
+
+	mori_io_engine_describe(engine, &self);
+	printf("port %d\n", self.port);
+}
+
 /* As a container's profile does, for this process alone. */
 static void deny(const char *call)
 {
@@ -288,6 +348,12 @@ static const struct {
 	{ "stats", print_stats },
 	{ "method", print_method },
 	{ "soak", run_soak },
+	{ "remove", remove_peer },
+	{ "trap", trap },
+	{ "fork", fork_helper },
+	{ "descriptors", allow_descriptors },
+	{ "cpu", print_cpu_time },
+	{ "port", print_port },
 	{ "deny", deny },
 	{ "dmabuf", offer_dmabuf },
 };
@@ -317,6 +383,7 @@ int main(int argc, char **argv)
 			  : mori_same(argv[3], "tcp") ? MORI_IO_TCP
 						      : MORI_IO_LOCAL;
 	config.host = config.backends == MORI_IO_RDMA ? NULL : "127.0.0.1";
+	require(!mori_env_int("PORT", 1, UINT16_MAX, &config.port), "PORT");
 	require(!mori_io_engine_create(&config, &engine), "engine");
 	for (int i = 4; i < argc; i++)
 		run_step(argv[i]);

@@ -8,7 +8,10 @@ setup() {
 	started=()
 }
 
-teardown() { kill -KILL "${started[@]}" 2>/dev/null || true; }
+teardown() {
+	kill -KILL "${started[@]}" 2>/dev/null || true
+	touch "$PLACE/over"
+}
 
 # usage: engine KEY BACKEND STEP... -- in the background; its process is $!
 engine() {
@@ -78,20 +81,77 @@ there_and_back() {
 	assert_log a "no end after 3000 ms: what was sent is not acknowledged"
 }
 
-@test "memory that a stopped process can still reach is not given up as free" {
-	MORI_IO_TIMEOUT_MS=2000 engine b local own=1M publish=b await=stopped deregister mark=refused \
-		await=gone deregister
+@test "a process that is stopped between copies holds no memory, and copies no more" {
+	for memory in alloc own; do
+		rm -f "$PLACE"/*
+		engine b local "$memory=1M" publish=b await=stopped remove=a fill=2 mark=taken \
+			await=tried check=2 deregister
+		target=$!
+		engine a local alloc=1M use=b write=1 wait mark=connected await=taken write=2 wait mark=tried
+		await_mark connected
+		kill -STOP $!
+		touch "$PLACE/stopped"
+		await_mark taken
+		kill -CONT $!
+		finish "$target"
+		assert_log b "b: removed"
+		assert_log b "b: deregistered"
+		assert_log a "it has removed this engine as a peer"
+	done
+}
+
+@test "memory in which a process is stopped within a copy is not given up as free" {
+	MORI_IO_TIMEOUT_MS=1000 engine b local alloc=1M publish=b await=trapped remove=a deregister \
+		mark=refused await=gone remove=a deregister
 	target=$!
-	engine a local own=1M use=b write=1 wait mark=connected await=never
-	await_mark connected
-	kill -STOP $!
-	touch "$PLACE/stopped"
+	engine a local alloc=1M use=b write=1 wait trap write=2
 	await_mark refused
+	assert_log b "the peer may still touch this engine's memory"
 	assert_log b "may still be touched: a process of this node has not let go"
 	kill -KILL $!
 	touch "$PLACE/gone"
 	finish "$target"
+	assert_log b "b: removed"
 	assert_log b "b: deregistered"
+}
+
+@test "a peer's death is seen although its helper lives, and its port is free" {
+	for backend in local tcp; do
+		rm -f "$PLACE"/*
+		engine b $backend alloc=1M port publish=b hear=1 fork=over mark=forked await=never
+		victim=$!
+		MORI_IO_TIMEOUT_MS=600000 engine a $backend alloc=1M use=b write=1 wait await=killed \
+			write=2 wait mark=ended use=again write=3 wait
+		initiator=$!
+		await_mark forked
+		kill -KILL "$victim"
+		wait "$victim" || true
+		touch "$PLACE/killed"
+		await_mark ended
+		PORT=$(awk '$1 == "port" { print $2 }' "$PLACE/b.log") engine b $backend alloc=1M \
+			publish=again hear=3
+		finish $!
+		finish "$initiator"
+		[[ $(cut -d : -f 2 "$PLACE/a.log" | xargs) == "done failed done" ]]
+	done
+}
+
+@test "an engine with no descriptor left says so to new peers, does not spin, and recovers" {
+	engine b tcp alloc=1M descriptors=6 publish=b await=full cpu await=idle cpu hear=9
+	target=$!
+	for peer in 1 2 3 4 5; do
+		engine "p$peer" tcp alloc=1M use=b write=1 wait "mark=tried$peer" await=idle
+		await_mark "tried$peer"
+	done
+	assert_log p1 "p1: done"
+	assert_log p5 "it has too many open files; raise its ulimit -n"
+	touch "$PLACE/full"
+	sleep 1
+	touch "$PLACE/idle"
+	wait "${started[@]:1}"
+	engine a tcp alloc=1M use=b write=9 wait
+	finish "$target"
+	awk '$1 == "cpu_ms" { spent = $2 - spent } END { exit spent > 300 }' "$PLACE/b.log"
 }
 
 # usage: soak BACKEND

@@ -42,7 +42,18 @@ struct queue {
 	bool failed;
 };
 
+/* A write that is still on the bus between a NIC and the GPU. */
+struct lagging {
+	struct lagging *next;
+	char *to;
+	size_t size;
+	int nic;
+	bool pushed;
+	char bytes[];
+};
+
 struct standin standin;
+static struct lagging *lagging;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct ibv_device devices[STANDIN_NICS];
 static struct ibv_context *contexts[MAX_OBJECTS];
@@ -82,6 +93,31 @@ static char *find_bytes(const struct queue *queue, uint32_t key, uint64_t addres
 	return region->bytes + (address - region->address);
 }
 
+static void write_to(int nic, const struct region *region, char *to, const char *from, size_t size)
+{
+	struct lagging **end = &lagging;
+	bool relaxed = region->access & IBV_ACCESS_RELAXED_ORDERING;
+
+	for (; *end; end = &(*end)->next)
+		(*end)->pushed |= !relaxed && (*end)->nic == nic;
+	if (!standin.relaxed_lags || !relaxed || to < standin.gpu_start || to >= standin.gpu_end) {
+		memcpy(to, from, size);
+		return;
+	}
+	*end = malloc(sizeof(**end) + size);
+	**end = (struct lagging){ NULL, to, size, nic };
+	memcpy((*end)->bytes, from, size);
+}
+
+static void read_from(char *to, const char *from, size_t size)
+{
+	for (struct lagging *write; (write = lagging) && write->pushed; free(write)) {
+		memcpy(write->to, write->bytes, write->size);
+		lagging = write->next;
+	}
+	memcpy(to, from, size);
+}
+
 static enum ibv_wc_status carry_out(const struct queue *queue, const struct work *work)
 {
 	const struct queue *remote = queues[queue->remote];
@@ -102,7 +138,11 @@ static enum ibv_wc_status carry_out(const struct queue *queue, const struct work
 
 		if (!local || !far)
 			return local ? IBV_WC_REM_ACCESS_ERR : IBV_WC_LOC_PROT_ERR;
-		memcpy(read ? local : far, read ? far : local, piece->length);
+		if (read)
+			read_from(local, far, piece->length);
+		else
+			write_to(there, regions[work->request.wr.rdma.rkey], far, local,
+				 piece->length);
 		address += piece->length;
 	}
 	return IBV_WC_SUCCESS;
@@ -116,6 +156,7 @@ int standin_deliver_late(void)
 	for (struct queue *queue = destroyed; queue < destroyed + destroyed_count; queue++)
 		for (; queue->done != queue->posted; count++)
 			carry_out(queue, &queue->ring[queue->done++ % STANDIN_DEPTH]);
+	destroyed_count = 0;
 	pthread_mutex_unlock(&lock);
 	return count;
 }
@@ -192,6 +233,17 @@ static int post_send(struct ibv_qp *qp, struct ibv_send_wr *request, struct ibv_
 static int req_notify_cq(struct ibv_cq *cq MORI_UNUSED, int solicited MORI_UNUSED)
 {
 	return 0;
+}
+
+enum ibv_fork_status ibv_is_fork_initialized(void)
+{
+	return standin.fork_unsafe ? IBV_FORK_DISABLED : IBV_FORK_UNNEEDED;
+}
+
+int ibv_fork_init(void)
+{
+	standin.fork_unsafe = standin.fork_init_is_late;
+	return standin.fork_init_is_late ? EINVAL : 0;
 }
 
 struct ibv_device **ibv_get_device_list(int *count MORI_UNUSED)
@@ -383,6 +435,8 @@ struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *wanted)
 int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attributes, int mask)
 {
 	qp->state = attributes->qp_state;
+	if (mask & IBV_QP_PKEY_INDEX)
+		standin.pkey_index = attributes->pkey_index;
 	if (mask & IBV_QP_DEST_QPN)
 		LOCKED(((struct queue *)qp)->remote = attributes->dest_qp_num);
 	return 0;

@@ -22,13 +22,15 @@ extern struct standin {
 	int refused_access, advertised_depth;
 	bool no_peer_memory, no_dmabuf, no_export, nothing_registers, rail_only;
 	char *gpu_start, *gpu_end; /* the allocation that counts as the GPU's */
-	atomic_int cut, mute;	   /* bits of NICs whose work exhausts its retries, or never ends */
-	atomic_int cut_after;	   /* so many more requests, after which NIC 0 is cut */
-	atomic_uint mute_below;	   /* the work of the first so many queue pairs never ends */
+	bool relaxed_lags; /* there, relaxed writes show after a strict write and then a read */
+	bool fork_unsafe, fork_init_is_late; /* as before Linux 5.12 */
+	atomic_int cut, mute;	/* bits of NICs whose work exhausts its retries, or never ends */
+	atomic_int cut_after;	/* so many more requests, after which NIC 0 is cut */
+	atomic_uint mute_below; /* the work of the first so many queue pairs never ends */
 
 	/* Counted here. */
 	atomic_int violations, regions, dmabuf_regions, requests, signalled, doorbells;
-	atomic_int queues_used;
+	atomic_int queues_used, pkey_index;
 	atomic_uint queues_made;
 } standin;
 

@@ -373,20 +373,58 @@ TEST(the_target_hears_once_of_each_transfer_after_its_bytes)
 	close_ends(&a, &b);
 }
 
-TEST(the_inbox_drops_its_oldest_and_what_a_restart_makes_stale)
+TEST(the_inbox_forgets_only_what_a_restart_makes_stale)
 {
 	struct mori_io_inbox inbox = { 0 };
 
-	for (uint64_t id = 0; id <= MORI_IO_INBOX_SIZE; id++)
+	for (uint64_t id = 0; id < 4; id++)
 		assert_int_equal(mori_io_inbox_put(&inbox, &(struct mori_io_news){ id % 2, 1, id }),
 				 0);
-	assert_int_equal(mori_io_inbox_take(&inbox, 0, 0), -EINPROGRESS);
 	assert_int_equal(mori_io_inbox_take(&inbox, 1, 1), 0);
 	mori_io_inbox_forget_others(&inbox, 0, 1);
 	mori_io_inbox_forget_others(&inbox, 1, 2);
 	assert_int_equal(mori_io_inbox_take(&inbox, 0, 2), 0);
 	assert_int_equal(mori_io_inbox_take(&inbox, 1, 3), -EINPROGRESS);
 	mori_io_inbox_free(&inbox);
+}
+
+TEST(a_full_inbox_holds_its_senders_back_and_loses_nothing_with_them)
+{
+	struct mori_io_request request = { MORI_IO_WRITE, .notify = true, .timeout_ms = 600000 };
+	struct mori_io_status *last = NULL, *excess;
+
+	open_ends(&a, &b, local, MORI_IO_HOST);
+	for (; request.id < MORI_IO_INBOX_SIZE; request.id++) {
+		mori_io_status_release(last);
+		last = start(&a, &b, request);
+	}
+	assert_int_equal(finish(last), 0);
+	excess = start(&a, &b, request);
+	assert_int_equal(mori_io_status_wait(excess, 200), -EINPROGRESS);
+	assert_int_equal(mori_io_notification_wait(b.engine, "a", 0, 0), 0);
+	assert_int_equal(finish(excess), 0);
+	assert_int_equal(mori_io_engine_destroy(a.engine), 0);
+	for (uint64_t id = 1; id <= MORI_IO_INBOX_SIZE; id++)
+		assert_int_equal(mori_io_notification_wait(b.engine, "a", id, 0), 0);
+	assert_int_equal(mori_io_engine_destroy(b.engine), 0);
+}
+
+TEST(a_removed_peer_has_no_rights_until_it_is_added)
+{
+	for (int round = 0; round < 2; round++) {
+		open_ends(&a, &b, round ? tcp : local, MORI_IO_HOST);
+		move_and_compare(&a, &b, whole(MORI_IO_WRITE));
+		assert_int_equal(mori_io_peer_remove(b.engine, "a"), 0);
+		mori_pattern_fill(a.bytes, 0, SIZE, 5);
+		for (int i = 0; i < 2; i++)
+			assert_int_equal(finish(start(&a, &b, whole(MORI_IO_WRITE + i))), -EACCES);
+		assert_untouched(&a, 5);
+		assert_untouched(&b, 1);
+		assert_int_equal(mori_io_peer_remove(b.engine, "nobody"), -ENOENT);
+		assert_int_equal(mori_io_peer_add(b.engine, &a.self), 0);
+		move_and_compare(&a, &b, whole(MORI_IO_WRITE));
+		close_ends(&a, &b);
+	}
 }
 
 /* Each round writes a new value to the thread's own cell, and reads it back beside it. */
@@ -524,7 +562,9 @@ int main(void)
 		cmocka_unit_test(a_silent_peer_fails_at_the_deadline_and_delays_nobody),
 		cmocka_unit_test(a_peer_that_ends_can_come_back_under_its_key),
 		cmocka_unit_test(the_target_hears_once_of_each_transfer_after_its_bytes),
-		cmocka_unit_test(the_inbox_drops_its_oldest_and_what_a_restart_makes_stale),
+		cmocka_unit_test(the_inbox_forgets_only_what_a_restart_makes_stale),
+		cmocka_unit_test(a_full_inbox_holds_its_senders_back_and_loses_nothing_with_them),
+		cmocka_unit_test(a_removed_peer_has_no_rights_until_it_is_added),
 		cmocka_unit_test(many_threads_share_an_engine),
 		cmocka_unit_test(an_engine_ends_with_transfers_in_flight),
 		cmocka_unit_test(engines_with_no_backend_in_common_say_so_until_they_have_one),

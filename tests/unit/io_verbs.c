@@ -311,6 +311,60 @@ TEST(nothing_lands_from_a_dead_rail_once_the_target_is_told_of_success)
 	close_ends(&a, &b);
 }
 
+TEST(nothing_lands_once_the_initiator_is_told_of_a_failure)
+{
+	struct mori_io_request brief = whole(MORI_IO_WRITE);
+
+	open_gpu_ends();
+	for (int round = 0; round < 20; round++) {
+		standin.mute = brief.timeout_ms = 0;
+		move_and_compare(&a, &b, brief);
+		standin.mute = 1 << STANDIN_GPU_NIC;
+		brief.timeout_ms = 20;
+		assert_int_equal(finish(start(&a, &b, brief)), -ETIMEDOUT);
+		assert_late_writes_are_shut_out();
+	}
+	close_ends(&a, &b);
+}
+
+TEST(a_notification_follows_the_bytes_into_gpu_memory)
+{
+	struct mori_io_request request = whole(MORI_IO_WRITE);
+
+	standin.relaxed_lags = true;
+	open_gpu_ends();
+	assert_int_equal(finish(start(&a, &b, request)), 0);
+	assert_memory_not_equal(a.bytes, b.bytes, SIZE);
+	request.notify = true;
+	mori_io_status_release(start(&a, &b, request));
+	assert_int_equal(mori_io_notification_wait(b.engine, "a", 0, -1), 0);
+	assert_int_equal(memcmp(a.bytes, b.bytes, SIZE), 0);
+	close_ends(&a, &b);
+}
+
+TEST(an_old_kernel_gets_ibv_fork_init_or_no_rdma)
+{
+	struct mori_io_config config = { "a", "127.0.0.1", .backends = MORI_IO_RDMA };
+
+	standin.fork_unsafe = standin.fork_init_is_late = true;
+	assert_int_not_equal(mori_io_engine_create(&config, &a.engine), 0);
+	assert_contains(mori_last_error(), "set RDMAV_FORK_SAFE=1");
+	standin.fork_init_is_late = false;
+	open_ends(&a, &b, rdma, MORI_IO_HOST);
+	assert_false(standin.fork_unsafe);
+	close_ends(&a, &b);
+}
+
+TEST(the_p_key_index_can_be_set)
+{
+	setenv("MORI_IB_PKEY_INDEX", "3", 1);
+	open_ends(&a, &b, rdma, MORI_IO_HOST);
+	unsetenv("MORI_IB_PKEY_INDEX");
+	move_and_compare(&a, &b, whole(MORI_IO_WRITE));
+	assert_int_equal(standin.pkey_index, 3);
+	close_ends(&a, &b);
+}
+
 /* Greets b in a's name on a connection of its own, and waits until b has heard. */
 static void dial_again(struct mori_io_channel *channel)
 {
@@ -329,7 +383,8 @@ static void dial_again(struct mori_io_channel *channel)
 	mori_io_channel_end(channel, &out);
 	out = mori_io_channel_begin(channel, MORI_IO_NOTIFY, MORI_IO_SMALL_MESSAGE);
 	mori_put(&out, 7);
-	mori_put(&out, false);
+	for (int field = 0; field < 3; field++)
+		mori_put(&out, 0);
 	mori_io_channel_end(channel, &out);
 	assert_int_equal(mori_io_notification_wait(b.engine, "a", 7, -1), 0);
 }
@@ -431,6 +486,10 @@ int main(void)
 		WITH_NICS(a_transfer_past_its_deadline_is_stopped_and_its_neighbour_goes_on),
 		WITH_NICS(nothing_lands_once_the_target_is_told_of_a_failure),
 		WITH_NICS(nothing_lands_from_a_dead_rail_once_the_target_is_told_of_success),
+		WITH_NICS(nothing_lands_once_the_initiator_is_told_of_a_failure),
+		WITH_NICS(a_notification_follows_the_bytes_into_gpu_memory),
+		WITH_NICS(an_old_kernel_gets_ibv_fork_init_or_no_rdma),
+		WITH_NICS(the_p_key_index_can_be_set),
 		WITH_NICS(an_engine_that_dials_again_loses_the_paths_of_its_old_connection),
 		WITH_NICS(a_silent_peer_cannot_take_all_of_a_nics_requests),
 		WITH_NICS(a_pensando_queue_is_kept_below_its_advertised_depth),

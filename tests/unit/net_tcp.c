@@ -320,6 +320,40 @@ PAIR_TEST(strangers_on_the_port_cost_only_their_own_connections)
 		close(fds[i]);
 }
 
+PAIR_TEST(a_write_that_waits_in_the_socket_past_its_expiry_never_lands)
+{
+	struct mori_net_write write = write_of(a, b, 0, 4096);
+
+	write.expiry = mori_raw_now() + 60 * MORI_SECOND;
+	assert_int_equal(outcome(a, b, write), 0);
+	memset(b->memory, 0, 4096);
+	write.expiry = mori_raw_now() + 20 * MORI_MILLISECOND;
+	assert_int_equal(mori_net_post(a->queue, &write, 1), 0);
+	usleep(21000);
+	assert_int_equal(next_completion(a, b).err, -ECONNRESET);
+	assert_untouched(b->memory, 4096);
+}
+
+PAIR_TEST(an_immediate_arrives_after_all_bytes_before_it)
+{
+	struct mori_net_queue_config config = { .depth = DEPTH, .receives = 1 };
+	struct mori_net_write writes[] = { write_of(a, b, 8, SIZE - 8), write_of(a, b, 0, 8) };
+	struct mori_net_completion completion;
+
+	for (struct end *end = a; end; end = end == a ? b : NULL) {
+		mori_net_queue_destroy(end->queue);
+		assert_int_equal(mori_net_queue_create_with(end->cq, &config, &end->queue), 0);
+	}
+	assert_int_equal(mori_net_queue_connect(a->queue, &b->queue->address), 0);
+	assert_int_equal(mori_net_queue_connect(b->queue, &a->queue->address), 0);
+	assert_int_equal(mori_net_post_receives(b->queue, 77, 1), 0);
+	writes[1].immediate = 0xabcdef;
+	assert_int_equal(mori_net_post(a->queue, writes, 2), 0);
+	completion = next_completion(b, a);
+	assert_true(!completion.err && completion.id == 77 && completion.immediate == 0xabcdef);
+	assert_memory_equal(b->memory, a->memory, SIZE);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -336,6 +370,8 @@ int main(void)
 		ON_A_PAIR(a_write_past_the_end_writes_nothing),
 		ON_A_PAIR(a_deregistered_region_is_not_written),
 		ON_A_PAIR(work_fails_with_a_reason_once_the_other_end_has_gone),
+		ON_A_PAIR(a_write_that_waits_in_the_socket_past_its_expiry_never_lands),
+		ON_A_PAIR(an_immediate_arrives_after_all_bytes_before_it),
 		ON_A_PAIR(hundreds_of_queues_share_a_completion_queue),
 		ON_A_PAIR(strangers_on_the_port_cost_only_their_own_connections),
 	};

@@ -6,7 +6,8 @@
  *
  * Calls may come from any thread. They return 0 or a negative errno, which mori_last_error()
  * explains. In every struct that the caller fills, zero is the default and `reserved` stays zero.
- * A wait's @timeout_ms is 0 to look once, or negative to wait until the transfer's own deadline.
+ * A wait's @timeout_ms is 0 to look once, or negative to wait until the transfer has a result.
+ * Any call may give -EINVAL or -ENOMEM, and one that opens something may give the system's errno.
  */
 #ifndef MORI_IO_H
 #define MORI_IO_H
@@ -125,8 +126,10 @@ MORI_API int mori_io_engine_create(const struct mori_io_config *config,
 /**
  * mori_io_engine_destroy() - end its transfers, and release it with all that it made
  *
- * No other call on it, or on its memory, sessions or statuses, may run or follow. Takes NULL.
- * Return: 0, or -EBUSY as for mori_io_memory_deregister(); it is released either way.
+ * No other call on it, or on its memory, sessions or statuses, may run or follow. Takes NULL. In a
+ * forked child it does nothing.
+ * Return: 0, after which none of its bytes land; or -EBUSY as for mori_io_memory_deregister(). Then
+ * its port is free, but keep its memory allocated, and call again.
  */
 MORI_API int mori_io_engine_destroy(struct mori_io_engine *engine);
 
@@ -159,6 +162,14 @@ MORI_API int mori_io_engine_nic_stats(struct mori_io_engine *engine, int index,
  */
 MORI_API int mori_io_peer_add(struct mori_io_engine *engine,
 			      const struct mori_io_engine_desc *peer);
+
+/**
+ * mori_io_peer_remove() - fail the transfers to a peer, and shut it out of this engine's memory
+ *
+ * That peer need not have been added. It is refused until it is added, or has restarted.
+ * Return: 0; -ENOENT if it is neither added nor connected; or -EBUSY if it is on this host and has
+ * been stopped within a copy for the engine's timeout. Then call again.
+ */
 MORI_API int mori_io_peer_remove(struct mori_io_engine *engine, const char *key);
 
 /** mori_io_memory_register() - @start may lie inside a larger allocation */
@@ -177,7 +188,7 @@ MORI_API int mori_io_memory_alloc(struct mori_io_engine *engine, size_t size, in
  * mori_io_memory_deregister() - fail its transfers, and see that nothing touches it again
  *
  * Takes NULL.
- * Return: 0, or -EBUSY if a GPU or a stopped process of this host did not let go within the
+ * Return: 0, or -EBUSY if a GPU or a process of this host stood within a copy for the
  * engine's timeout. Then keep the memory allocated, and call again.
  */
 MORI_API int mori_io_memory_deregister(struct mori_io_memory *memory);
@@ -203,7 +214,8 @@ MORI_API int mori_io_memory_desc_unpack(const void *bytes, size_t size,
  * It never waits for the peer or for room. Host memory of one host is copied within the call.
  * GPU memory must be ready: the transfer follows no stream.
  * Return: 0; -EINVAL or -ERANGE for a bad request; -ENOENT for an unknown peer; -ESTALE for memory
- * or a peer that is known to have gone. Later failures are the status's.
+ * or a peer that is known to have gone; -ENOBUFS if 262,144 notifications already wait for room
+ * at the peer. Later failures are the status's.
  */
 MORI_API int mori_io_submit(struct mori_io_memory *local, const struct mori_io_memory_desc *remote,
 			    const struct mori_io_request *request, struct mori_io_status **out);
@@ -241,9 +253,20 @@ MORI_API int mori_io_read(struct mori_io_session *session, uint64_t local_offset
 
 /**
  * mori_io_status_wait() - wait for a transfer
- * Return: 0 if every byte has landed; -EINPROGRESS if it goes on; else why it failed, such as
- * -ETIMEDOUT at its deadline, in words in mori_io_status_message(). Nothing is logged. A failed
- * transfer may have changed any part of its destination.
+ *
+ * A failed transfer may have changed any part of its destination, but changes no more once it is
+ * reported. mori_io_status_message() has the reason in words. Nothing is logged.
+ * Return:
+ * * 0 if every byte has landed, and the peer has the notification, if one was asked for
+ * * -EINPROGRESS if it goes on; after an unlimited wait, only if a GPU hangs within its copy
+ * * -ETIMEDOUT soon after its deadline
+ * * -ESTALE if either memory was deregistered, or the peer was removed or has restarted
+ * * -EACCES if a secret is wrong, or the peer has removed this engine
+ * * -ERANGE if the descriptor is not that of the memory
+ * * -EOPNOTSUPP if no backend fits, or -EPROTONOSUPPORT if the peer is of another release
+ * * -EMFILE if either end has no descriptor left for a connection
+ * * -EFAULT if memory is not mapped, -EIO if a NIC or a GPU failed, or -EPROTO for a bad message
+ * * -ECONNRESET or -ESRCH if the peer has ended, or a connection's errno, such as -ECONNREFUSED
  */
 MORI_API int mori_io_status_wait(struct mori_io_status *status, int timeout_ms);
 
@@ -261,7 +284,8 @@ MORI_API void mori_io_status_release(struct mori_io_status *status);
  * mori_io_notification_wait() - take the news that transfer @id of the engine @key has ended
  * @timeout_ms: negative for the engine's timeout
  *
- * The latest 262,144 are kept until taken.
+ * Each is kept until it is taken, or its sender restarts. Beyond 262,144, the senders' transfers
+ * wait for room. After either result, no byte of the transfer lands.
  * Return: 0 if it succeeded, -EREMOTEIO if it failed, or -EINPROGRESS if there is no news yet.
  */
 MORI_API int mori_io_notification_wait(struct mori_io_engine *engine, const char *key, uint64_t id,

@@ -50,10 +50,19 @@ struct mori_shmem_network {
 	uint64_t put_bytes, got_bytes; /* of data that it has had cross the network */
 };
 
-/* What kernels have reported. A failure stays until the handle is destroyed. */
+/*
+ * What kernels have reported. A failure stays until the handle is destroyed. The errors are:
+ * -ETIMEDOUT	  the peer was late
+ * -EHOSTUNREACH  the peer has ended, or the connection to it has failed
+ * -ECONNABORTED  the peer has masked this rank
+ * -EOVERFLOW	  more rows would arrive than there is room for
+ * -EINVAL	  the ranks' calls disagree
+ * -EFAULT	  a kernel named an address outside the heap, or a rank that it cannot reach
+ * -ERANGE	  expert ids were out of range; this one is reported once, and does not stay
+ */
 struct mori_status {
 	size_t size;
-	int error;	   /* 0, -ETIMEDOUT, -EOVERFLOW, -EINVAL, -EFAULT or -EHOSTUNREACH */
+	int error;	   /* 0, or one of those */
 	int rank;	   /* the rank that found it, or -1 */
 	int peer;	   /* the rank that it is about, or -1 */
 	int expert;	   /* the expert that it is about, or -1 */
@@ -106,6 +115,8 @@ MORI_API int mori_shmem_get_network(const struct mori_shmem *shmem,
 /**
  * mori_shmem_malloc() - collective: @bytes at the same offset on every rank
  * @alignment: of that offset: a power of two, or 0; never less than 256
+ * Return: 0; -ENOMEM; -ETIMEDOUT while earlier data is still on its way, and could land there;
+ * -EHOSTUNREACH once a rank has lost a connection; or -ECONNRESET once a rank has ended.
  */
 MORI_API int mori_shmem_malloc(struct mori_shmem *shmem, size_t bytes, size_t alignment,
 			       void **out);
@@ -149,10 +160,6 @@ MORI_API int mori_shmem_synchronize(struct mori_shmem *shmem, void *stream);
 /*
  * The rest put work on a stream, never wait on the host, and can be captured in a graph. They fail
  * once the status has. Local pointers are any memory of the device.
- *
- * The exception is a GPU rank that has its process to itself, and reaches other nodes over TCP.
- * Outside a capture, its calls return when their kernels have ended, so that the caller cannot hold
- * up the copies that they wait for. So none may depend on a call that the same thread makes later.
  */
 
 MORI_API int mori_shmem_put(struct mori_shmem *shmem, void *to, const void *from, size_t bytes,

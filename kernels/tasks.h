@@ -1,0 +1,88 @@
+/* Doing the proxy's tasks. See tasks_args.h. */
+#ifndef MORI_KERNELS_TASKS_H
+#define MORI_KERNELS_TASKS_H
+
+#include "kernels/pack.h"
+#include "kernels/ring.h"
+#include "kernels/shmem_args.h"
+
+MORI_INLINE uint64_t mori_atomic_as(MORI_GLOBAL uint64_t *word, enum mori_op op, uint64_t value,
+				    uint64_t expected)
+{
+	switch (op) {
+	case MORI_OP_SET:
+		return mori_atomic_swap(word, value);
+	case MORI_OP_ADD:
+		return mori_atomic_add(word, value);
+	case MORI_OP_AND:
+		return mori_atomic_and(word, value);
+	case MORI_OP_OR:
+		return mori_atomic_or(word, value);
+	case MORI_OP_XOR:
+		return mori_atomic_xor(word, value);
+	case MORI_OP_COMPARE_SWAP:
+		return mori_atomic_compare_swap(word, expected, value);
+	default:
+		return mori_atomic_add(word, 0);
+	}
+}
+
+/* Takes the next task, if its number is below @end. Gives that number plus 1, or 0. */
+MORI_INLINE uint64_t mori_task_claim(MORI_GLOBAL struct mori_ring_port *port,
+				     MORI_GLOBAL uint64_t *end)
+{
+	uint64_t listed = mori_flag_load(end), next = mori_flag_load(&port->tasks_claimed);
+
+	MORI_NO_UNROLL
+	while (next < listed) {
+		uint64_t seen = mori_atomic_compare_swap(&port->tasks_claimed, next, next + 1);
+
+		if (seen == next) {
+			mori_acquire();
+			return next + 1;
+		}
+		next = seen;
+	}
+	return 0;
+}
+
+/* Thread @index of @count does its part of the task that mori_task_claim() gave as @claim. */
+MORI_INLINE void mori_task_do(MORI_GLOBAL struct mori_tasks *tasks, uint64_t claim, uint32_t index,
+			      uint32_t count)
+{
+	MORI_GLOBAL const struct mori_task *task = &tasks->slots[(claim - 1) % MORI_TASK_SLOTS];
+	MORI_GLOBAL uint64_t *word = (MORI_GLOBAL uint64_t *)task->to;
+	uint32_t op = task->op;
+
+	if (op == MORI_TASK_COPY)
+		mori_copy(task->to, task->from, task->bytes, index, count, false);
+	else if (!index && op == MORI_TASK_STORE)
+		mori_flag_publish(word, task->value);
+	else if (!index) {
+		mori_fence();
+		tasks->old_value = mori_atomic_as(word, (enum mori_op)(op - MORI_TASK_ATOMIC),
+						  task->value, task->expected);
+	}
+}
+
+MORI_INLINE void mori_task_end(MORI_GLOBAL struct mori_tasks *tasks, uint64_t claim, bool waiting)
+{
+	mori_flag_publish(&tasks->ended[(claim - 1) % MORI_TASK_SLOTS], 2 * claim + waiting);
+}
+
+/* Every wait of a job across nodes calls it after each look, with the number of that look. */
+MORI_INLINE void mori_tasks_help(const struct mori_link *link, uint32_t looks)
+{
+	MORI_GLOBAL struct mori_ring_port *port = mori_port_of(link);
+	uint64_t claim;
+
+	if (looks % MORI_LOOKS_PER_CHECK || !link->port || !port->tasks)
+		return;
+	MORI_NO_UNROLL
+	while ((claim = mori_task_claim(port, &port->tasks->urgent))) {
+		mori_task_do(port->tasks, claim, 0, 1);
+		mori_task_end(port->tasks, claim, true);
+	}
+}
+
+#endif

@@ -1,0 +1,244 @@
+/* A caller's right to one memory: giving it, and taking it back. */
+#include <stdlib.h>
+
+#include "runtime/io/caller.h"
+#include "runtime/io/peer.h"
+
+/* A caller that runs gets this long to unmap the memory, before the gate speaks for it. */
+#define MAX_UNMAP_TIME MORI_SECOND
+
+struct lookup {
+	uint64_t route, id, address, size;
+	uint8_t secret[16];
+	bool same_node; /* and it has the local backend */
+	uint64_t address_space;
+	struct mori_process process;
+};
+
+static void free_grant(struct mori_io_grant *grant)
+{
+	pthread_cond_broadcast(&grant->caller->engine->changed);
+	LIST_REMOVE(grant, of_memory);
+	LIST_REMOVE(grant, of_caller);
+	free(grant);
+}
+
+static void revoke_grant(struct mori_io_grant *grant)
+{
+	if (!grant->direct)
+		free_grant(grant);
+	else if (!grant->revoked_at)
+		grant->revoked_at = mori_now();
+}
+
+void mori_io_grants_revoke(struct mori_io_memory *memory)
+{
+	LIST_FOREACH_SAFE(grant, &memory->grants, of_memory) {
+		struct mori_io_caller *caller = grant->caller;
+		struct mori_codec out;
+
+		if (caller->ended)
+			continue;
+		caller->revocations++;
+		if (caller->gate)
+			caller->gate->revocations = caller->revocations;
+		out = mori_io_channel_begin(&caller->channel, MORI_IO_REVOKE,
+					    MORI_IO_SMALL_MESSAGE);
+		mori_put(&out, grant->route);
+		mori_io_send(memory->engine, &caller->channel, &out);
+		revoke_grant(grant);
+	}
+}
+
+void mori_io_grants_end(struct mori_io_caller *caller)
+{
+	if (caller->gate)
+		caller->gate->revocations = MORI_IO_GATE_SHUT;
+	LIST_FOREACH_SAFE(grant, &caller->grants, of_caller)
+		revoke_grant(grant);
+}
+
+void mori_io_grants_tend(struct mori_io_caller *caller, bool gone)
+{
+	int64_t unmapped_if_before;
+
+	if (!gone &&
+	    !((caller->revocations || caller->ended) && mori_io_gate_is_idle(caller->gate)))
+		return;
+	unmapped_if_before = mori_now() - MIN(caller->engine->timeout / 4, MAX_UNMAP_TIME);
+	LIST_FOREACH_SAFE(grant, &caller->grants, of_caller)
+		if (gone || (grant->revoked_at && grant->revoked_at < unmapped_if_before))
+			free_grant(grant);
+}
+
+/* Without the gate or the pidfd, only the caller's messages say that it has let go. */
+static void offer_gate(struct mori_io_caller *caller, const struct lookup *lookup,
+		       struct mori_gpu_ipc *ipc)
+{
+	struct mori_gpu *cpu = caller->engine->cpu;
+
+	if (caller->pidfd < 0)
+		caller->pidfd = MAX(mori_process_open(lookup->process), -1);
+	mori_log_expect_failure(true);
+	if (!caller->gate && !mori_gpu_alloc(cpu, MORI_GPU_MEMORY_SHARED, sizeof(*caller->gate),
+					     (void **)&caller->gate))
+		caller->gate->revocations = caller->revocations;
+	if (caller->gate)
+		mori_gpu_ipc_export(cpu, caller->gate, ipc);
+	mori_log_expect_failure(false);
+}
+
+/* May let go of the lock. */
+static enum mori_io_sharing share(struct mori_io_memory *memory, const struct lookup *lookup,
+				  struct mori_gpu_ipc *ipc)
+{
+	struct mori_io_engine *engine = memory->engine;
+	struct mori_gpu *owner = memory->gpu ? memory->gpu->gpu : memory->allocator;
+	int err;
+
+	if (!lookup->same_node || !(engine->backends & MORI_IO_LOCAL))
+		return MORI_IO_UNSHARED;
+	if (lookup->address_space == engine->address_space)
+		return MORI_IO_SAME_PROCESS;
+	if (!owner)
+		return MORI_IO_BY_PID;
+	mori_io_unlock(engine);
+	err = mori_gpu_ipc_export(owner, memory->start, ipc);
+	mori_io_lock(engine);
+	return err ? MORI_IO_UNSHARED : MORI_IO_MAPPABLE;
+}
+
+static void put_offer(struct mori_io_caller *caller, const struct mori_io_memory *memory,
+		      const struct lookup *lookup, enum mori_io_sharing sharing,
+		      const struct mori_gpu_ipc *ipc)
+{
+	unsigned int backends = caller->engine->backends;
+	size_t size = MORI_IO_SMALL_MESSAGE;
+	struct mori_gpu_ipc gate = { 0 };
+	struct mori_codec out;
+	uint32_t rails = 0;
+
+	if (sharing == MORI_IO_MAPPABLE || sharing == MORI_IO_BY_PID)
+		offer_gate(caller, lookup, &gate);
+	if (backends & MORI_IO_RDMA)
+		rails = memory->rails & ~(1u << MORI_IO_TCP_RAIL);
+	if (backends & MORI_IO_TCP || (backends & MORI_IO_LOCAL && lookup->same_node))
+		rails |= 1u << MORI_IO_TCP_RAIL;
+	for (int r = 0; r < MORI_IO_MAX_RAILS; r++)
+		size += memory->spans[r].count * sizeof(uint64_t);
+	out = mori_io_channel_begin(&caller->channel, MORI_IO_FOUND, size);
+	mori_put(&out, lookup->route);
+	mori_put(&out, 0);
+	mori_put(&out, memory->gpu != NULL);
+	mori_put(&out, sharing);
+	mori_put(&out, caller->engine->process.pid_namespace);
+	mori_put(&out, caller->engine->process.pid);
+	mori_put(&out, sharing ? (uintptr_t)memory->desc.secret : 0);
+	mori_put(&out, memory->gpu ? memory->desc.device : 0);
+	mori_put_bytes(&out, ipc->handle, sizeof(ipc->handle));
+	mori_put(&out, ipc->size);
+	mori_put(&out, ipc->offset);
+	mori_put_bytes(&out, gate.handle, sizeof(gate.handle));
+	mori_put(&out, memory->near_rail);
+	mori_put(&out, rails);
+	for (int r = 0; r < MORI_IO_MAX_RAILS; r++) {
+		const struct mori_net_span *span = &memory->spans[r];
+
+		if (!(rails >> r & 1))
+			continue;
+		mori_put(&out, span->part_bytes);
+		for (size_t i = 0; i < span->count; i++)
+			mori_put(&out, span->parts[i]->remote_key);
+	}
+	mori_io_channel_end(&caller->channel, &out);
+}
+
+static void grant_memory(struct mori_io_caller *caller, struct mori_io_memory *memory,
+			 const struct lookup *lookup)
+{
+	struct mori_gpu_ipc ipc = { 0 };
+	enum mori_io_sharing sharing;
+	struct mori_io_grant *grant;
+
+	memory->users++;
+	sharing = share(memory, lookup, &ipc);
+	grant = memory->closing ? NULL : malloc(sizeof(*grant));
+	if (grant) {
+		*grant = (struct mori_io_grant){ .caller = caller,
+						 .route = lookup->route,
+						 .direct = sharing != MORI_IO_UNSHARED };
+		LIST_INSERT_HEAD(&memory->grants, grant, of_memory);
+		LIST_INSERT_HEAD(&caller->grants, grant, of_caller);
+		caller->trusted = true;
+		put_offer(caller, memory, lookup, sharing, &ipc);
+	} else if (memory->closing) {
+		mori_io_caller_deny(caller, MORI_IO_FOUND, lookup->route, ESTALE,
+				    "its memory was deregistered");
+	} else {
+		mori_io_caller_deny(caller, MORI_IO_FOUND, lookup->route, ENOMEM,
+				    "it is out of memory");
+	}
+	mori_io_memory_put(memory);
+}
+
+void mori_io_on_lookup(struct mori_io_caller *caller, struct mori_codec *in)
+{
+	struct mori_io_memory *memory;
+	struct lookup lookup;
+
+	lookup.route = mori_get(in);
+	lookup.id = mori_get(in);
+	lookup.address = mori_get(in);
+	lookup.size = mori_get(in);
+	mori_get_bytes(in, lookup.secret, sizeof(lookup.secret));
+	lookup.same_node = mori_get(in);
+	lookup.address_space = mori_get(in);
+	lookup.process.pid_namespace = mori_get(in);
+	lookup.process.pid = mori_get(in);
+	if (in->bad)
+		return;
+	LIST_FOREACH(memory, &caller->engine->memories, link)
+		if (memory->desc.id == lookup.id && !memory->closing)
+			break;
+	if (!memory)
+		mori_io_caller_deny(caller, MORI_IO_FOUND, lookup.route, ESTALE,
+				    "its memory was deregistered");
+	else if (!mori_secret_equal(lookup.secret, memory->desc.secret, sizeof(lookup.secret)))
+		mori_io_caller_deny(caller, MORI_IO_FOUND, lookup.route, EACCES,
+				    "the memory's secret is wrong");
+	else if (lookup.address != memory->desc.address || lookup.size != memory->desc.size)
+		mori_io_caller_deny(caller, MORI_IO_FOUND, lookup.route, ERANGE,
+				    "the descriptor's address or size is not that of the memory");
+	else
+		grant_memory(caller, memory, &lookup);
+}
+
+static struct mori_io_grant *named_grant(struct mori_io_caller *caller, struct mori_codec *in)
+{
+	uint64_t route = mori_get(in);
+	struct mori_io_grant *grant;
+
+	LIST_FOREACH(grant, &caller->grants, of_caller)
+		if (grant->route == route)
+			break;
+	return grant;
+}
+
+void mori_io_on_release(struct mori_io_caller *caller, struct mori_codec *in)
+{
+	struct mori_io_grant *grant = named_grant(caller, in);
+
+	if (grant)
+		free_grant(grant);
+}
+
+void mori_io_on_by_wire(struct mori_io_caller *caller, struct mori_codec *in)
+{
+	struct mori_io_grant *grant = named_grant(caller, in);
+
+	if (!grant)
+		return;
+	grant->direct = false;
+	if (grant->revoked_at)
+		free_grant(grant);
+}

@@ -1,0 +1,29 @@
+/*
+ * Two QPs of one NIC that are connected to each other, through which the host reaches GPU memory.
+ *
+ * A completion does not prove that the NIC's writes have reached a GPU: with relaxed ordering,
+ * even a read may pass them. A write to a strictly ordered MR cannot, and a read of that MR cannot
+ * pass that write. The two together are a flush.
+ */
+#ifndef MORI_NET_LOOPBACK_H
+#define MORI_NET_LOOPBACK_H
+
+#include "runtime/net/net.h"
+
+struct mori_loopback;
+
+/* Calls return 0 or a logged -errno. After a failure, it can only be closed. */
+int mori_loopback_open(struct mori_net_device *device, int64_t timeout, struct mori_loopback **out);
+void mori_loopback_close(struct mori_loopback *loopback);
+
+/** mori_loopback_flush() - @word is scratch memory of the GPU, in @region, which is strict */
+int mori_loopback_flush(struct mori_loopback *loopback, const struct mori_net_region *region,
+			void *word);
+
+/** mori_loopback_store() - set @word, in a strict @region, at the latest in mori_loopback_finish()
+ */
+int mori_loopback_store(struct mori_loopback *loopback, const struct mori_net_region *region,
+			void *word, uint64_t value);
+int mori_loopback_finish(struct mori_loopback *loopback);
+
+#endif

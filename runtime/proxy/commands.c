@@ -1,0 +1,153 @@
+/* From the kernels' ring to each peer's own queues, and how far those have got. */
+#include <stdlib.h>
+
+#include "kernels/shmem_args.h"
+#include "runtime/proxy/state.h"
+
+#define TAKE_AT_ONCE 256
+#define PREFETCH_SLOTS 16
+#define FIRST_CAPACITY 64
+/* More than this gains nothing while the peer takes data as fast as it is posted. */
+#define ENOUGH_QUEUED 256
+/* Kernels that wait for no peer are held back here, until the peer moves or is lost. */
+#define MOST_QUEUED (1 << 21)
+
+static bool grow(struct mori_flow *flow)
+{
+	uint64_t capacity = flow->capacity ? 2 * flow->capacity : FIRST_CAPACITY;
+	struct mori_command *commands = calloc(capacity, sizeof(*commands));
+
+	if (!commands)
+		return false;
+	for (uint64_t n = flow->done; n < flow->taken; n++)
+		commands[n & (capacity - 1)] = *mori_command_at(flow, n);
+	free(flow->commands);
+	flow->commands = commands;
+	flow->capacity = capacity;
+	return true;
+}
+
+static bool is_valid(const struct mori_proxy *proxy, const struct mori_command *command,
+		     bool urgent)
+{
+	if (urgent && command->op != MORI_RING_SIGNAL)
+		return false;
+	if (command->op <= MORI_RING_GET)
+		return mori_proxy_in_heap(proxy, command->remote, command->bytes) &&
+		       mori_proxy_in_heap(proxy, command->local, command->bytes);
+	return command->op <= MORI_RING_ATOMIC + MORI_OP_COMPARE_SWAP &&
+	       mori_proxy_in_heap(proxy, command->remote, sizeof(uint64_t)) &&
+	       command->remote % sizeof(uint64_t) == 0 && command->cell < MORI_RING_CELLS;
+}
+
+/* False if the command has to stay in the ring for now. */
+static bool take(struct mori_proxy *proxy, struct mori_proxy_peer *peer,
+		 const struct mori_ring_command *slot, uint64_t tag)
+{
+	bool urgent = tag & MORI_RING_URGENT;
+	struct mori_flow *flow = &peer->flows[urgent ? MORI_URGENT : MORI_ORDERED];
+	uint64_t bit = UINT64_C(1) << peer->rank;
+	struct mori_command *command;
+
+	if ((tag & MORI_RING_OP_MASK) == MORI_RING_SUSPEND) {
+		proxy->suspended |= bit & proxy->busy;
+		return true;
+	}
+	if (!urgent && proxy->suspended & bit) {
+		proxy->suspended &= ~bit;
+		peer->moved = true;
+	}
+	if (flow->taken - flow->sent >= (peer->sending ? ENOUGH_QUEUED : MOST_QUEUED))
+		return false;
+	if (flow->taken - flow->done == flow->capacity && !grow(flow)) {
+		mori_proxy_lose(proxy, bit, "there is no memory for its commands");
+		return true;
+	}
+	command = mori_command_at(flow, flow->taken);
+	*command = (struct mori_command){ .remote = slot->remote,
+					  .local = slot->local,
+					  .bytes = slot->bytes,
+					  .ticket = proxy->taken,
+					  .op = tag & MORI_RING_OP_MASK,
+					  .cell = tag >> 16 & 0xffff };
+	if (!is_valid(proxy, command, urgent)) {
+		mori_proxy_lose(
+			proxy, bit,
+			"a kernel gave a command that is unknown, misaligned or outside the heap");
+		return true;
+	}
+	flow->taken++;
+	if (tag & MORI_RING_TIMED && !urgent) {
+		command->expiry =
+			mori_raw_now() + (int64_t)(proxy->config.op_timeout * MORI_SECOND);
+		peer->timed_below = flow->taken;
+	}
+	peer->moved |= !(proxy->busy & bit);
+	proxy->busy |= bit;
+	return true;
+}
+
+int mori_proxy_take_commands(struct mori_proxy *proxy)
+{
+	struct mori_ring_command *commands = proxy->ring->commands;
+	int taken;
+
+	for (taken = 0; taken < TAKE_AT_ONCE; taken++, proxy->taken++) {
+		const struct mori_ring_command *slot = &commands[proxy->taken % MORI_RING_SLOTS];
+		uint64_t tag = __atomic_load_n(&slot->tag, __ATOMIC_ACQUIRE);
+		uint32_t rank = tag >> 8 & 0xff;
+
+		if (tag >> 32 != (uint32_t)(proxy->taken + 1))
+			break;
+		__builtin_prefetch(&commands[(proxy->taken + PREFETCH_SLOTS) % MORI_RING_SLOTS]);
+		if (rank >= MORI_MAX_RANKS || !(proxy->config.peers >> rank & 1))
+			mori_proxy_lose(proxy, proxy->alive,
+					"a kernel named a rank that is not connected");
+		else if (proxy->alive >> rank & 1 && !take(proxy, &proxy->peers[rank], slot, tag))
+			break;
+	}
+	if (taken)
+		__atomic_store_n(&proxy->ring->taken, proxy->taken, __ATOMIC_RELEASE);
+	return taken;
+}
+
+static uint64_t oldest_in_flight(const struct mori_lane *lane)
+{
+	uint64_t command = MORI_NO_COMMAND;
+
+	for (uint32_t at = lane->completed; at != lane->posted && command == MORI_NO_COMMAND; at++)
+		command = lane->chains[at % MORI_PROXY_DEPTH].command;
+	return command;
+}
+
+uint64_t mori_proxy_oldest(const struct mori_proxy *proxy, struct mori_proxy_peer *peer)
+{
+	uint64_t ticket = MORI_NO_COMMAND;
+
+	for (int kind = 0; kind < MORI_CLASSES; kind++) {
+		struct mori_flow *flow = &peer->flows[kind];
+		uint64_t done = flow->sent;
+
+		if (flow->messages_acked < flow->messages_sent)
+			done = flow->message_commands[flow->messages_acked % MORI_PROXY_MESSAGES];
+		for (int i = 0; kind == MORI_ORDERED && i < proxy->config.lanes; i++) {
+			uint64_t flying = oldest_in_flight(&peer->lanes[i]);
+
+			done = MIN(done, flying);
+		}
+		flow->done = done;
+		if (done < flow->taken)
+			ticket = MIN(ticket, mori_command_at(flow, done)->ticket);
+	}
+	return ticket;
+}
+
+int64_t mori_proxy_expiry(const struct mori_proxy_peer *peer)
+{
+	const struct mori_flow *flow = &peer->flows[MORI_ORDERED];
+	int64_t expiry = 0;
+
+	for (uint64_t n = flow->done; n < peer->timed_below && !expiry; n++)
+		expiry = mori_command_at(flow, n)->expiry;
+	return expiry;
+}

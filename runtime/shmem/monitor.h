@@ -1,0 +1,30 @@
+/*
+ * A thread that learns at once when a rank's process ends, and tells the kernels and the proxy.
+ *
+ * It holds a pidfd for each rank of its machine. Every rank also has an idle connection to rank 0,
+ * which passes on the news of those that close. Calls take NULL, which is a job of one rank.
+ */
+#ifndef MORI_SHMEM_MONITOR_H
+#define MORI_SHMEM_MONITOR_H
+
+#include "kernels/link.h"
+#include "runtime/base/process.h"
+#include "runtime/net/bootstrap.h"
+
+struct mori_monitor;
+struct mori_shmem;
+
+/**
+ * mori_monitor_open() - once the heaps are mapped and the proxy runs
+ * @connections: a bootstrap that takes no more steps; the monitor closes it, also on failure
+ * @processes: of each rank; zeros for those of other machines
+ */
+int mori_monitor_open(struct mori_shmem *shmem, struct mori_bootstrap *connections,
+		      const struct mori_process *processes, struct mori_monitor **out);
+void mori_monitor_close(struct mori_monitor *monitor);
+
+/** mori_monitor_add() - keep @report's dead up to date, until it is removed */
+int mori_monitor_add(struct mori_monitor *monitor, struct mori_report *report);
+void mori_monitor_remove(struct mori_monitor *monitor, struct mori_report *report);
+
+#endif
