@@ -2,14 +2,17 @@
 
 #include <stdlib.h>
 
-#define BRIEF_TOOL_SECONDS "3"
+#include "cli/node/vendors.h"
+
+#define BRIEF_TOOL_SECONDS 3
+#define BRIEF_OWN_SECONDS 1.2
 
 /* The caller's limits and variables, and counts since boot, which would drain a node for good. */
 static const char out_of_scope[] =
 	"host.memlock,host.shm,host.env_*,qos.env,host.network,kernel.gpu_jobs,"
 	"nic.flaps,nic.errors,nic.counters,nic.pauses,nic.congestion,pcie.errors";
 
-void mori_scope_drop_environment(bool brief)
+void mori_scope_drop_environment(void)
 {
 	json_t *variables = mori_node_job_env(), *value;
 	const char *name;
@@ -18,8 +21,16 @@ void mori_scope_drop_environment(bool brief)
 		if (!mori_list_has("MORI_QOS_CONFIG,MORI_TOOL_TIMEOUT", name))
 			unsetenv(name);
 	json_decref(variables);
-	if (brief)
-		setenv("MORI_TOOL_TIMEOUT", BRIEF_TOOL_SECONDS, 1);
+}
+
+double mori_scope_make_brief(void)
+{
+	long seconds = mori_tool_seconds(BRIEF_TOOL_SECONDS);
+	char text[32];
+
+	snprintf(text, sizeof(text), "%ld", seconds);
+	setenv("MORI_TOOL_TIMEOUT", text, 1);
+	return (double)MAX(seconds, BRIEF_TOOL_SECONDS) + BRIEF_OWN_SECONDS;
 }
 
 void mori_scope_narrow(struct mori_run *run, struct mori_rule_filter *filter)

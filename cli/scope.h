@@ -4,11 +4,14 @@
 
 #include "cli/rules/rules.h"
 
-/* A prolog holds up every job, so a passive check of this scope ends within 5 s. */
-#define MORI_BRIEF_SECONDS 4.2
+/** mori_scope_drop_environment() - before collecting */
+void mori_scope_drop_environment(void);
 
-/** mori_scope_drop_environment() - before collecting; with @brief, vendor tools get little time */
-void mori_scope_drop_environment(bool brief);
+/**
+ * mori_scope_make_brief() - give vendor tools little time, unless MORI_TOOL_TIMEOUT gives more
+ * Return: the seconds that the check may take. A prolog holds up every job, so by default under 5.
+ */
+double mori_scope_make_brief(void);
 
 /** mori_scope_narrow() - before judging */
 void mori_scope_narrow(struct mori_run *run, struct mori_rule_filter *filter);

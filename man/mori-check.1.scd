@@ -44,7 +44,8 @@ rank 0 reports.
 
 *--scope* job|node
 	*node* is for a scheduler: it leaves out the caller's limits and variables and the counters that
-	run since boot, and prints one line. With *--passive* it ends within 5 seconds.
+	run since boot, and prints one line. With *--passive* it ends within 5 seconds, unless
+	*MORI_TOOL_TIMEOUT* is over 3.
 
 *--passive*
 	Read the nodes, and send no probes.

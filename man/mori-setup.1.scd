@@ -21,7 +21,11 @@ The previous state is written to a journal before the first change. A refusal, a
 not read back, Ctrl-C or a lost terminal rolls back. After a *kill -9*, the next run first undoes
 the unfinished one. Firmware is never reset; where that is needed, the command is printed.
 
-Without a profile (*mori.conf*(5)), a lossless class that the NICs already have is kept. A user other
+It returns only when each port that it flapped or brought up is ACTIVE and has its GID again, after a
+rollback or an undo too.
+
+Without a profile (*mori.conf*(5)), a lossless class that the NICs already have is kept. With one,
+the site's other lossless priorities and ACK purposes stay, or the run is refused. A user other
 than root is taken through *sudo -n*.
 
 No physical NIC has been tried yet: only the kernel's DCB netlink with a test driver, and stand-ins
@@ -33,14 +37,17 @@ for the vendors' tools. Look at *--dry-run* first.
 	Print the plan, and change nothing. Steps that flap a link or need a firmware reset are marked.
 
 *--undo*
-	Restore the state before the last run that changed something, and remove the boot unit.
+	Restore the state before the last run that changed something, with the boot unit and its profile.
+	With no run left to undo, remove the boot unit.
 
 *--persist*
-	Also install and enable _mori-setup.service_, which applies a copy of the profile at each boot.
+	Also install and enable _mori-setup.service_, which applies copies of the profile and of each
+	NIC's QoS at each boot.
 	Without systemd, the unit is printed and nothing is installed.
 
 *--env*
-	Only print the exports for jobs: *MORI_RDMA_SL*, *MORI_RDMA_TC* and *NCCL_IB_TC*.
+	Only print the exports for jobs: *MORI_RDMA_SL*, *MORI_RDMA_TC*, *NCCL_IB_TC* and *NCCL_IB_HCA*.
+	A lossless *NCCL_IB_TC* stays. If the class is a guess, that is said on stderr.
 
 *--path*
 	Print the path of a script for *source*, in bash or zsh, that applies and then exports. The
@@ -49,11 +56,12 @@ for the vendors' tools. Look at *--dry-run* first.
 
 *--force*
 	Go on although other processes use the NICs, lldpad is running, an mlx5's firmware negotiates
-	its QoS, or an unfinished run cannot be undone.
+	its QoS, or an unfinished run cannot be undone. Also overwrite, for good, QoS that a bnxt may
+	have and that cannot be read without *niccli*.
 
 *--wait* _seconds_
 	Wait this long for the NICs to come up, then set up those that are there. Also wait this long,
-	not 5 seconds, for another run to end.
+	not 60 seconds, for flapped links to return, and not 5 for another run to end.
 
 *--config* _file_
 	The profile.
@@ -73,6 +81,9 @@ for the vendors' tools. Look at *--dry-run* first.
 *MORI_QOS_CONFIG*, *MORI_RDMA_DEVICES*
 	The defaults of *--config* and *--devices*.
 
+*MORI_RDMA_TC*, *NCCL_IB_TC*
+	Without a profile or a recorded class, these choose among the NICs' lossless DSCPs.
+
 *MORI_TOOL_TIMEOUT*
 	Seconds that a vendor's tool may take: 30 by default.
 
@@ -85,7 +96,10 @@ _/var/lib/mori/journal.json_, _pending.json_
 _/var/lib/mori/class_
 	The SL and TC that mori's runtime uses when the variables are unset.
 
-_/var/lib/mori/boot.conf_, _/etc/systemd/system/mori-setup.service_
+_/var/lib/mori/flaps.json_
+	The links that setup flapped in this boot, which *mori check* does not blame on cables.
+
+_/var/lib/mori/boot.conf_, _boot.json_, _/etc/systemd/system/mori-setup.service_
 	Written by *--persist*.
 
 # EXIT STATUS
@@ -94,11 +108,11 @@ _/var/lib/mori/boot.conf_, _/etc/systemd/system/mori-setup.service_
 	Done, and no rule failed.
 
 *1*
-	Refused, rolled back, or a rule fails afterwards.
+	Refused, rolled back, a port did not return, or a rule fails afterwards.
 
 *2*
 	A NIC or a part of its settings could not be read, and was left out; the rest was applied.
-	Or the journal could not be read.
+	Or the journal could not be read, or an undo could not restore QoS that *--force* overwrote.
 
 *64*
 	Wrong usage, or a bad profile. Nothing was done.

@@ -29,14 +29,14 @@ keeps the class that the NICs have.
 	The strict class of congestion notices: 48 and 6. Each must differ from RoCE's.
 
 *ROCE_BW*
-	RoCE's share of a busy link, 1 to 99 percent (90). Ordinary traffic gets the rest. mlx5 keeps
-	its own arbitration.
+	RoCE's share of a busy link, 1 to 99 percent (90). The other classes divide the rest. Unless it
+	is stated, a NIC with a second lossless priority keeps its shares. mlx5 keeps its own arbitration.
 
 *CNP_RATE_LIMIT*
 	The most that congestion notices may take, 1 to 1600 Gb/s (10). ionic only.
 
 *DCQCN_INDEX*
-	The DCQCN profile to set, 1 to 8 (1). ionic only.
+	The DCQCN profile to set and to give new queue pairs, 1 to 8 (1). ionic only.
 
 The following are *nicctl update dcqcn*'s options of the same names. On mlx5, a key that is stated is
 written to the file shown, in that driver's units; the defaults are not. bnxt keeps its own tuning.
@@ -98,6 +98,8 @@ ROCE_BW=99
 CNP_DSCP=46
 EXPECT_NICS=8
 ```
+
+_share/mori/mori.conf.example_, under the installation's prefix, has every key.
 
 # SEE ALSO
 

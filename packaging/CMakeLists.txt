@@ -14,6 +14,7 @@ install(FILES ${here}/mori-config.cmake ${here}/mori-config-version.cmake
 install(FILES completion.bash DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions
         RENAME mori)
 install(FILES completion.zsh DESTINATION ${CMAKE_INSTALL_DATADIR}/zsh/site-functions RENAME _mori)
+install(FILES mori.conf.example DESTINATION ${CMAKE_INSTALL_DATADIR}/mori)
 install(FILES ../README.md ../LICENSE TYPE DOC)
 install(DIRECTORY ../docs TYPE DOC)
 

@@ -89,26 +89,21 @@ fleet() {
 		| .nodes[7].nics[].dcqcn.cnp_dscp = 46 | .nodes[8].nics[].dcqcn.priorities = "none"
 		| .nodes[9].nics[].dcqcn.tunables."ai-rate" = 5 | .nodes[10].nics[].qos.shares."3" = 50'
 	assert_status 1
-	assert_finding qos.agreement fail "" "node40 has DSCP 24 where the other 63 have 26"
-	assert_finding qos.agreement warn "" "node11 has a RoCE share of 50% where the other 63 have 90%"
-	assert_finding firmware.agreement warn "" "node1 has firmware 1.117.5-a-82 where the other 63"
-	assert_finding firmware.agreement warn "" "node6 has driver 25.08"
-	assert_finding dcqcn.agreement fail "" "node8 has CNP DSCP 46 where the other 62 have 48"
-	assert_finding dcqcn.agreement fail "" "node9 has DCQCN off"
-	assert_finding dcqcn.agreement warn "" "node10 has ai-rate 5"
+	assert_finding qos.agreement fail node40/null "it has DSCP 24 where the other 63 have 26"
+	assert_finding qos.agreement warn node11/null "it has a RoCE share of 50% where the other 63 have 90%"
+	assert_finding firmware.agreement warn node1/null "it has firmware 1.117.5-a-82 where the other 63"
+	assert_finding firmware.agreement warn node6/null "it has driver 25.08"
+	assert_finding dcqcn.agreement fail node8/null "it has CNP DSCP 46 where the other 62 have 48"
+	assert_finding dcqcn.agreement fail node9/null "it has DCQCN off"
+	assert_finding dcqcn.agreement warn node10/null "it has ai-rate 5"
 	assert_json '[.findings[].node] | unique | length' 7
 	assert_json .env.MORI_RDMA_TC 104
 }
 
-@test "two nodes agree if one DSCP is lossless on both, and that one is exported" {
+@test "nodes with another lossless priority do not agree" {
 	describe ionic
-	fleet 2 '.nodes[0].nics[].qos.dscps = {"0": "0-23,32-63", "3": "24-31"}
-		| .nodes[1].nics[].qos.dscps = {"0": "0-23,25-63", "3": "24"}'
-	assert_finding qos.agreement pass
-	assert_json .env.MORI_RDMA_TC 96
-
 	fleet 2 '.nodes[1].nics[].qos |= (.pfc = "5" | .dscps = {"0": "0-25,27-63", "5": "26"})'
-	assert_finding qos.agreement fail "" "node2 has lossless priority 5 where node1 has 3"
+	assert_finding qos.agreement fail node2/null "it has lossless priority 5 where node1 has 3"
 }
 
 @test "a node that could not be read, or is damaged in the snapshot, has not agreed" {

@@ -12,7 +12,7 @@ load vendors
 		assert_status 0
 		assert_statuses qos.class pass=8
 		assert_statuses dcqcn.enabled pass=8
-		assert_json .env '{"MORI_RDMA_SL":"3","MORI_RDMA_TC":"104","NCCL_IB_TC":"104"}'
+		assert_json '.env | del(.NCCL_IB_HCA)' '{"MORI_RDMA_SL":"3","MORI_RDMA_TC":"104","NCCL_IB_TC":"104"}'
 		[[ $(tool_state) == "$before" ]]
 		run ! grep -E 'update| set|mlxconfig' "$NODE/tools/calls.log"
 	done
@@ -72,7 +72,7 @@ load vendors
 	assert_finding qos.share warn ionic_2 "limited to 100 Gb/s"
 	assert_finding qos.class warn ionic_3 "acknowledgements"
 	assert_finding dcqcn.cnp warn ionic_4 "behind the traffic"
-	assert_finding dcqcn.enabled warn ionic_5 "echo 1 | sudo tee"
+	assert_finding dcqcn.enabled warn ionic_5 "no profile sudo mori setup"
 }
 
 @test "ionic: the DCQCN profile that counts is the one that queue pairs get" {
@@ -90,7 +90,7 @@ load vendors
 	forget_class
 	all_cards "$AMD_RECIPE"
 	judge
-	assert_json .env '{"MORI_RDMA_SL":"3","MORI_RDMA_TC":"96","NCCL_IB_TC":"96"}'
+	assert_json '.env | del(.NCCL_IB_HCA)' '{"MORI_RDMA_SL":"3","MORI_RDMA_TC":"96","NCCL_IB_TC":"96"}'
 	all_cards '.dscp = [range(64) | 1] | .dscp[10] = 0 | .no_drop = [0]
 		| .scheduling = {"0": [90, 0], "1": [10, 0]}'
 	judge
@@ -175,6 +175,32 @@ load vendors
 	judge
 	assert_statuses qos.class pass=8
 	[[ $(grep -c get_qos "$NODE/tools/calls.log") == 8 ]]
+	tool_fault fail match=get_qos
+	judge --devices bnxt_re0
+	assert_statuses qos.class pass=1
+}
+
+@test "bnxt: Broadcom's even split is a note beside AMD's 90%, and rdma_cm's defaults are judged" {
+	describe bnxt
+	card bnxt_re1 '.weights = [50, 50, 0]'
+	put sys/kernel/config/rdma_cm/bnxt_re2/ports/1/default_roce_tos 0
+	put sys/kernel/config/rdma_cm/bnxt_re3/ports/1/default_roce_mode 'IB/RoCE v1'
+	put sys/kernel/config/rdma_cm/bnxt_re4/ports/1/default_roce_tos 106
+	judge
+	assert_status 0
+	assert_finding qos.share info bnxt_re1 "AMD advises 90%"
+	assert_statuses qos.share info=1 pass=7
+	assert_finding qos.rdma_cm warn bnxt_re2 "ToS 0, on the lossy priority 0"
+	assert_finding qos.rdma_cm warn bnxt_re3 "RoCE v1"
+	assert_statuses qos.rdma_cm pass=6 warn=2
+}
+
+@test "ionic: a VF whose queue pairs get no DCQCN profile warns" {
+	describe ionic pod
+	put "$(nic_path ionic_8)/dcqcn/match_default" 0
+	judge
+	assert_finding dcqcn.enabled warn ionic_8 "ionic_8/dcqcn/match_default"
+	assert_finding dcqcn.enabled unknown ionic_9
 }
 
 @test "mlx5: ecn/ is read for the RoCE priority, on both members of a bond, without a tool" {
@@ -203,6 +229,11 @@ load vendors
 	assert_finding dcqcn.enabled fail mlx5_bond_4 "on only from the next boot"
 	assert_finding dcqcn.enabled warn mlx5_bond_5 "off from the next boot"
 	assert_finding dcqcn.enabled pass mlx5_bond_6
+	run ! grep -v ' q ROCE_CC_PRIO_MASK_P[12] ' "$NODE/tools/calls.log"
+
+	card mlx5_bond_7 'del(.nv.CNP_802P_PRIO_P2)'
+	judge --devices mlx5_bond_7
+	assert_finding dcqcn.enabled fail mlx5_bond_7
 }
 
 @test "native InfiniBand skips both steps, and runs no tool" {
@@ -220,7 +251,7 @@ load vendors
 		assert_status 0
 		assert_statuses qos.pfc unknown=2
 		assert_finding dcqcn.enabled unknown "" "virtual function"
-		assert_json .env '{"MORI_RDMA_SL":"5","MORI_RDMA_TC":"160","NCCL_IB_TC":"160"}'
+		assert_json '.env | del(.NCCL_IB_HCA)' '{"MORI_RDMA_SL":"5","MORI_RDMA_TC":"160","NCCL_IB_TC":"160"}'
 	done
 }
 

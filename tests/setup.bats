@@ -2,23 +2,7 @@
 # mori setup on described machines. What goes through DCB netlink is in tests/lab/dcb.bats.
 # shellcheck disable=SC2154,SC2016 # bats sets stderr; scripts for other shells are quoted
 # shellcheck disable=SC2030,SC2031 # helpers read the output of the test that calls them
-load vendors
-
-# Each call of a stand-in starts Python, so most tests keep to two cards.
-TWO=ionic_0,ionic_7
-
-set_up() { run --separate-stderr "$MORI" setup --root "$NODE" "$@"; }
-updates() { grep -c update "$NODE/tools/calls.log" || true; }
-files() { (cd "$NODE" && find . -path ./tools -prune -o -type f ! -name lock ! -name profile -exec cksum {} + | sort); }
-assert_state() { diff <(echo "$1") <(tool_state); }
-
-wait_for_update() {
-	for _ in {1..600}; do
-		(($(updates) < $1)) || return 0
-		sleep 0.1
-	done
-	return 1
-}
+load setup
 
 @test "an unconfigured ionic machine fails check, passes after setup, and is undone" {
 	describe ionic unconfigured mgmt
@@ -60,17 +44,20 @@ wait_for_update() {
 	[[ $(updates) == 0 && ! -e $NODE/var/lib/mori && ! -e $NODE/etc/systemd ]]
 }
 
-# usage: fail_at_every_step EFFECT OPTION... -- each attempt must end in the first state
+# usage: fail_at_every_step EFFECT OPTION... -- fails each call of the tool; each attempt must end in the first state
 # Without MORI_TEST_FULL, a STRIDE leaves out steps, counting back from the last.
 fail_at_every_step() {
 	first=$(tool_state)
 	set_up --dry-run --json "${@:2}"
 	mapfile -t steps < <(jq -r '.steps[] | "\(.device): \(.change)"' <<<"$output")
-	((${#steps[@]} >= 6))
-	for ((step = 1; step <= ${#steps[@]}; step++)); do
-		[[ ${MORI_TEST_FULL:-} ]] || (((${#steps[@]} - step) % ${STRIDE:-1} == 0)) || continue
+	calls=$(printf '%s\n' "${steps[@]}" | grep -vc match_default)
+	((calls >= 6))
+	for ((step = 1, call = 0; step <= ${#steps[@]}; step++)); do
+		[[ ${steps[step - 1]} != *match_default* ]] || continue
+		call=$((call + 1))
+		[[ ${MORI_TEST_FULL:-} ]] || (((calls - call) % ${STRIDE:-1} == 0)) || continue
 		tool_fault
-		tool_fault "$1" change=$step
+		tool_fault "$1" change=$call
 		set_up "${@:2}"
 		assert_status 1
 		[[ $1 != fail && $1 != lie ]] ||
@@ -105,7 +92,7 @@ fail_at_every_step() {
 	describe ionic unconfigured
 	first=$(tool_state)
 	tool_fault fail change=3+
-	set_up --devices $TWO
+	set_up --devices "$TWO"
 	assert_status 1
 	assert_contains "$stderr" "could not be restored: ionic_0: map DSCP 26,48 to priority 0"
 	tool_fault
@@ -157,7 +144,7 @@ fail_at_every_step() {
 	mv "$NODE/tools/nicctl" "$NODE/tools/real"
 	ln -s ../state.json ../calls.log "$NODE/tools/real"
 	install "$NODE/gate" "$NODE/tools/nicctl"
-	"$MORI" setup --root "$NODE" --devices $TWO &>/dev/null 3>&- &
+	"$MORI" setup --root "$NODE" --devices "$TWO" &>/dev/null 3>&- &
 	wait_for_update 3
 	set_up
 	assert_status 1
@@ -169,7 +156,7 @@ fail_at_every_step() {
 
 	set_up --dry-run
 	assert_contains "$stderr" "did not finish"
-	set_up --devices $TWO
+	set_up --devices "$TWO"
 	assert_status 0
 	assert_contains "$stderr" "did not finish; undoing it first"
 	set_up --undo
@@ -180,12 +167,12 @@ fail_at_every_step() {
 	describe ionic
 	first=$(tool_state)
 	put etc/mori/mori.conf IONIC_ROCE_DSCP=24
-	set_up --devices $TWO
+	set_up --devices "$TWO"
 	assert_contains "$(<"$NODE/var/lib/mori/class")" MORI_RDMA_TC=96
-	set_up --devices $TWO
+	set_up --devices "$TWO"
 	put etc/mori/mori.conf IONIC_ROCE_DSCP=20
 	tool_fault fail change=2
-	set_up --devices $TWO
+	set_up --devices "$TWO"
 	assert_status 1
 	put etc/mori/mori.conf broken
 	set_up --undo
@@ -289,13 +276,13 @@ fail_at_every_step() {
 	put proc/4242/comm vllm
 	mkdir "$NODE/proc/4242/fd"
 	ln -s /dev/infiniband/uverbs7 "$NODE/proc/4242/fd/9"
-	set_up --devices $TWO
+	set_up --devices "$TWO"
 	assert_status 1
 	assert_contains "$stderr" "ionic_7: it is in use by vllm (pid 4242)"
 	[[ $(updates) == 0 ]]
-	set_up --devices $TWO --force
+	set_up --devices "$TWO" --force
 	assert_status 0
-	set_up --devices $TWO
+	set_up --devices "$TWO"
 	assert_status 0
 	set_up --undo
 	assert_status 1
@@ -450,7 +437,7 @@ fail_at_every_step() {
 	describe ionic
 	all_cards "$AMD_RECIPE"
 	MORI_RDMA_TC=104 set_up --env
-	[[ $output == $'export MORI_RDMA_SL=3\nexport MORI_RDMA_TC=96\nexport NCCL_IB_TC=96' ]]
+	[[ $output == $'export MORI_RDMA_SL=3\nexport MORI_RDMA_TC=96\nexport NCCL_IB_TC=96\nexport NCCL_IB_HCA=\'=ionic_0,'*",ionic_7'" ]]
 	rm "$NODE/tools/nicctl"
 	set_up --env
 	assert_contains "$output" MORI_RDMA_TC=104
@@ -482,13 +469,13 @@ fail_at_every_step() {
 		IONIC_DCQCN_{INDEX=2,TOKEN_BUCKET_SIZE=1,AI_RATE=2,ALPHA_UPDATE_{INTERVAL=3,G=4}} \
 		IONIC_DCQCN_{INITIAL_ALPHA_VALUE=5,HAI_RATE=6,RATE_REDUCE_MONITOR_PERIOD=7} \
 		IONIC_DCQCN_RATE_INCREASE_{BYTE_COUNT=8,THRESHOLD=9,INTERVAL=10}
-	put "$(nic_path ionic_0)/dcqcn/match_default" 2
 	set_up --config "$NODE/profile" --devices ionic_0 --json
 	assert_status 0
 	assert_no_complaint
 	output=$(tool_state ionic_0)
 	assert_json '[.dscp[10, 46, 0], .no_drop, .scheduling]' '[0,7,1,[0],{"0":[40,0],"1":[60,0],"7":[0,20]}]'
 	assert_json '[.dcqcn."2"[]]' '[2,4,3,46,6,5,8,10,9,7,1]'
+	[[ $(<"$(nic_path ionic_0)/dcqcn/match_default") == 2 ]]
 }
 
 @test "a bad profile names its file and line, exits 64, and runs nothing" {

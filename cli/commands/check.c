@@ -262,9 +262,9 @@ static int run_check(int argc, char **argv)
 	brief = options.node_scope && options.passive && !options.targets.hosts.count &&
 		options.timeout <= 0;
 	if (options.node_scope)
-		mori_scope_drop_environment(brief);
+		mori_scope_drop_environment();
 	if (brief)
-		options.timeout = MORI_BRIEF_SECONDS;
+		options.timeout = mori_scope_make_brief();
 	if (options.timeout <= 0)
 		options.timeout =
 			options.perftest || options.full || reach->listen

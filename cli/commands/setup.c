@@ -18,6 +18,7 @@ enum {
 	OPTION_FORCE,
 	OPTION_WAIT,
 	OPTION_JSON,
+	OPTION_VARIABLE,
 };
 
 struct arguments {
@@ -28,17 +29,31 @@ struct arguments {
 static const struct argp_option options[] = {
 	{ "dry-run", OPTION_DRY_RUN, 0, 0, "Print the plan, and change nothing" },
 	{ "undo", OPTION_UNDO, 0, 0,
-	  "Restore the state before the last run that changed something, and remove the boot unit" },
+	  "Restore the state before the last run that changed something, boot unit included" },
 	{ "persist", OPTION_PERSIST, 0, 0, "Also install a systemd unit that does this at boot" },
 	{ "env", OPTION_ENV, 0, 0, "Only print the exports for jobs" },
 	{ "path", OPTION_PATH, 0, 0, "Print the path of a script that applies and exports" },
 	{ "force", OPTION_FORCE, 0, 0,
-	  "Go on although the NICs are in use, lldpad runs, mlx5 firmware owns the QoS, or an unfinished run cannot be undone" },
+	  "Go on although the NICs are in use, lldpad runs, mlx5 firmware owns the QoS, a bnxt may have QoS that cannot be read, or an unfinished run cannot be undone" },
 	{ "wait", OPTION_WAIT, "SECONDS", 0,
-	  "Wait this long for the NICs to come up, and for another run to end" },
+	  "Wait this long for the NICs to come up, for flapped links to return (60), and for another run to end" },
 	{ "json", OPTION_JSON, 0, 0, "Print one JSON object" },
+	{ "variable", OPTION_VARIABLE, "NAME=VALUE", OPTION_HIDDEN },
 	{ 0 },
 };
+
+/* What the class and the exports depend on, and sudo would drop. */
+static const char *const job_variables[] = { "MORI_RDMA_TC", "NCCL_IB_TC", "NCCL_IB_HCA" };
+
+static void take_variable(struct argp_state *state, char *assignment)
+{
+	const char *name = strsep(&assignment, "=");
+
+	for (size_t i = 0; assignment && i < ARRAY_SIZE(job_variables); i++)
+		if (!strcmp(name, job_variables[i]) && !setenv(name, assignment, 1))
+			return;
+	mori_usage_error(state, "--variable does not take %s", name);
+}
 
 static void check_combination(struct argp_state *state, const struct arguments *given)
 {
@@ -63,6 +78,7 @@ static error_t parse(int key, char *value, struct argp_state *state)
 	bool *const flags[] = { &setup->dry_run, &given->undo, &setup->persist,
 				&given->env,	 &given->path, &setup->force };
 
+	setup->wait_given |= key == OPTION_WAIT;
 	if (key >= OPTION_DRY_RUN && key <= OPTION_FORCE)
 		*flags[key - OPTION_DRY_RUN] = true;
 	else if (key == OPTION_JSON)
@@ -70,6 +86,8 @@ static error_t parse(int key, char *value, struct argp_state *state)
 	else if (key == OPTION_WAIT)
 		setup->wait_seconds =
 			mori_option_double(state, "--wait", value, 0, MAX_WAIT_SECONDS);
+	else if (key == OPTION_VARIABLE)
+		take_variable(state, value);
 	else if (key == ARGP_KEY_INIT)
 		state->child_inputs[0] = &setup->target;
 	else if (key == ARGP_KEY_ARG)
@@ -89,7 +107,7 @@ static int run_as_root(const struct mori_setup *setup, bool undo, int argc, char
 {
 	const char *profile = mori_fact_text(setup->profile, "path", NULL);
 	const char *devices = mori_env_text("MORI_RDMA_DEVICES");
-	char sudo[PATH_MAX], program[PATH_MAX];
+	char sudo[PATH_MAX], program[PATH_MAX], *passed[ARRAY_SIZE(job_variables)] = { 0 };
 	const char **words;
 	struct stat file;
 	int count = 0;
@@ -103,7 +121,7 @@ static int run_as_root(const struct mori_setup *setup, bool undo, int argc, char
 				profile);
 		return MORI_EXIT_USAGE;
 	}
-	words = mori_alloc(argc + 8, sizeof(*words));
+	words = mori_alloc(argc + 8 + ARRAY_SIZE(job_variables), sizeof(*words));
 	if (mori_tool_find(&setup->reading.machine, "sudo", sudo) && mori_own_path(program)) {
 		words[count++] = sudo;
 		words[count++] = "-n";
@@ -117,11 +135,18 @@ static int run_as_root(const struct mori_setup *setup, bool undo, int argc, char
 			words[count++] = "--devices";
 			words[count++] = devices;
 		}
+		for (size_t i = 0; i < ARRAY_SIZE(job_variables) && !undo; i++)
+			if (mori_env_text(job_variables[i]))
+				words[count++] = passed[i] =
+					mori_format("--variable=%s=%s", job_variables[i],
+						    mori_env_text(job_variables[i]));
 		memcpy(words + count, argv + 1, (argc - 1) * sizeof(*words));
 		mori_complain("setup needs root, and goes on through 'sudo -n'; if that wants a "
 			      "password, run 'sudo -v' first");
 		execv(sudo, (char **)words);
 	}
+	for (size_t i = 0; i < ARRAY_SIZE(passed); i++)
+		free(passed[i]);
 	free(words);
 	mori_setup_fail(setup, "setup needs root, and sudo cannot be run; nothing was changed");
 	return MORI_EXIT_FAILED;

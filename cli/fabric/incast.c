@@ -217,10 +217,8 @@ static void flood(const struct group *group, int member, int target)
 	struct burst burst = { group, target, member };
 	json_t *node =
 		mori_run_node(group->survey->run, group->mesh->sides[group->sides[member]].node);
-	json_t *nic =
-		mori_fact_find(mori_fact(node, "nics"), "name", group->mesh->ports[target].name);
-	json_t *result =
-		json_pack("{si}", "priority", mori_class_for_probes(node, nic).service_level);
+	json_t *result = json_pack("{si}", "priority",
+				   mori_class_for_probes(group->survey->run, node).service_level);
 
 	mori_progress("Incast: %s %s", mori_fact_text(node, "name", "?"),
 		      group->mesh->ports[target].name);

@@ -26,9 +26,9 @@ static long variable(const json_t *node, const char *path, long fallback)
 	return fallback;
 }
 
-static json_t *describe_path(const json_t *node, const json_t *nic)
+static json_t *describe_path(const struct mori_run *run, const json_t *node, const json_t *nic)
 {
-	struct mori_class class = mori_class_for_probes(node, nic);
+	struct mori_class class = mori_class_for_probes(run, node);
 	json_t *path = json_pack("{sisi}", "sl", class.service_level, "tc", class.traffic_class);
 
 	mori_fact_set_text(path, "name", mori_fact_text(nic, "name", NULL));
@@ -68,11 +68,12 @@ static void open_member(const struct opening *opening, int index)
 	if (member->peer->is_thread)
 		mori_fact_set_text(request, "toward", address_of_others(opening));
 	if (opening->gathering->tcp) {
-		json_object_set_new(request, "tcp", describe_path(node, NULL));
+		json_object_set_new(request, "tcp",
+				    describe_path(opening->survey->run, node, NULL));
 		mori_fact_set_text(mori_fact(request, "tcp"), "names", opening->gathering->devices);
 	} else {
 		mori_each_fabric_nic(nic, node)
-			json_array_append_new(nics, describe_path(node, nic));
+			json_array_append_new(nics, describe_path(opening->survey->run, node, nic));
 	}
 	opening->answers[index] = mori_peer_call(member->peer, "open", request);
 	member->address = mori_format("%s", mori_fact_text(opening->answers[index], "address", ""));

@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "cli/node/setup_records.h"
 #include "runtime/base/env.h"
 #include "runtime/base/root.h"
 
@@ -49,6 +50,8 @@ static void describe_nic(const char *root, const json_t *node, const json_t *fac
 	MORI_COPY_TEXT(nic->pci, mori_fact_text(facts, "pci", ""));
 	mori_root_read(root, text, sizeof(text), "/sys/class/net/%s/uevent",
 		       mori_fact_text(facts, "netdev", ""));
+	MORI_COPY_TEXT(nic->netdev, mori_fact_text(facts, "netdev", ""));
+	nic->port_is_down = !mori_fact_is(facts, "state", "ACTIVE");
 	nic->on_vlan = strstr(text, "DEVTYPE=vlan");
 	mori_each(name, mori_fact(facts, "ports")) {
 		const char *netdev = mori_fact_text(name, "", "");
@@ -66,14 +69,18 @@ static void describe_nic(const char *root, const json_t *node, const json_t *fac
 		memcpy(nic->ports[nic->port_count++].pci, nic->pci, sizeof(nic->pci));
 }
 
+long mori_tool_seconds(long fallback)
+{
+	mori_env_long("MORI_TOOL_TIMEOUT", 1, MAX_TOOL_SECONDS, &fallback);
+	return fallback;
+}
+
 void mori_reading_start(const struct mori_node_options *options, const json_t *node,
 			struct mori_reading *reading)
 {
-	long seconds = TOOL_SECONDS;
-
-	mori_env_long("MORI_TOOL_TIMEOUT", 1, MAX_TOOL_SECONDS, &seconds);
 	*reading = (struct mori_reading){
-		.machine = { options->root, options->live, (double)seconds },
+		.machine = { options->root, options->live,
+			     (double)mori_tool_seconds(TOOL_SECONDS) },
 		.nics = mori_alloc(json_array_size(mori_fact(node, "nics")),
 				   sizeof(*reading->nics)),
 	};
@@ -107,6 +114,13 @@ void mori_reading_to_facts(const struct mori_reading *reading, json_t *node)
 			set_unread(facts, "dcqcn", &nic->dcqcn_trouble);
 		if (nic->forced_class != MORI_UNSET)
 			mori_fact_set_int(facts, "forced_class", nic->forced_class);
+		if (nic->admin_down)
+			mori_fact_set_bool(facts, "admin_down", true);
+		if (nic->rdma_cm_tos != MORI_UNSET)
+			json_object_set_new(facts, "rdma_cm",
+					    json_pack("{sbsi}", "roce_v2",
+						      nic->rdma_cm_version == 2, "tos",
+						      nic->rdma_cm_tos));
 	}
 }
 
@@ -156,11 +170,15 @@ void mori_collect_vendors(const struct mori_collection *node)
 			continue;
 		mori_fact_read_text(nic, "firmware", node->root, "/sys/class/infiniband/%s/fw_ver",
 				    mori_fact_text(nic, "name", ""));
-		if (vendor_of(nic)) {
-			read_driver_version(node->root, vendor_of(nic), nic);
-			read_library_version(node->facts, vendor_of(nic), nic);
-		}
+		if (!vendor_of(nic))
+			continue;
+		read_driver_version(node->root, vendor_of(nic), nic);
+		read_library_version(node->facts, vendor_of(nic), nic);
+		if (mori_view_of(nic) == MORI_VIEW_VIRTUAL && vendor_of(nic)->vf_is_unbound &&
+		    vendor_of(nic)->vf_is_unbound(node->root, mori_fact_text(nic, "name", "")))
+			mori_fact_set_bool(nic, "vf_unbound", true);
 	}
+	mori_collect_setup_records(node);
 	mori_reading_start(node->options, node->facts, &reading);
 	mori_reading_take(&reading);
 	mori_reading_to_facts(&reading, node->facts);

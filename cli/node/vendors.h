@@ -16,6 +16,9 @@ enum mori_view {
 /** mori_view_of() - whether a plugin can see the QoS of the NIC with these facts, or why not */
 enum mori_view mori_view_of(const json_t *nic);
 
+/** mori_tool_seconds() - MORI_TOOL_TIMEOUT, or else @fallback */
+long mori_tool_seconds(long fallback);
+
 /** mori_reading_start() - list in @reading the fabric NICs of @node that a plugin can see */
 void mori_reading_start(const struct mori_node_options *options, const json_t *node,
 			struct mori_reading *reading);

@@ -11,8 +11,8 @@ const char *mori_class_variable(const json_t *node, const char *prefix, const ch
 	return mori_fact_text(node, path, NULL);
 }
 
-static struct mori_class with_variables(const json_t *node, const char *prefix,
-					struct mori_class class)
+struct mori_class mori_class_with_variables(const json_t *node, const char *prefix,
+					    struct mori_class class)
 {
 	const char *level = mori_class_variable(node, prefix, "SL");
 	const char *traffic = mori_class_variable(node, prefix, "TC");
@@ -32,7 +32,8 @@ struct mori_class mori_class_of_job(const json_t *node, const char *prefix)
 		mori_fact_int(node, "host.recorded_class.tc", 0) & MAX_TRAFFIC_CLASS,
 	};
 
-	return with_variables(node, prefix, with_variables(node, "MORI_RDMA", recorded));
+	return mori_class_with_variables(node, prefix,
+					 mori_class_with_variables(node, "MORI_RDMA", recorded));
 }
 
 int mori_class_lands_on(const struct mori_qos *qos, struct mori_class class)
@@ -49,169 +50,44 @@ bool mori_lane_is_carried(const struct mori_qos *qos, struct mori_lane lane)
 	       mori_class_lands_on(qos, mori_class_of_lane(lane)) == lane.priority;
 }
 
-/* From the strongest sign that a NIC was set up for @lane to the weakest; more is better. */
-static long merit(const json_t *nic, const struct mori_qos *qos, const struct mori_dcqcn *dcqcn,
-		  struct mori_lane lane)
+int mori_variable_dscp(const json_t *node, const char *prefix)
 {
-	int share = qos->share[lane.priority];
-	long points = mori_fact_int(nic, "forced_class", -1) >> MORI_DSCP_SHIFT == lane.dscp;
+	int traffic_class =
+		mori_class_with_variables(node, prefix, (struct mori_class){ 0, MORI_UNSET })
+			.traffic_class;
 
-	points = 2 * points + (lane.dscp && lane.dscp == dcqcn->roce_dscp);
-	points = 2 * points + (lane.dscp != dcqcn->cnp_dscp && !mori_bit(qos->acks, lane.dscp));
-	points = 128 * points + (share == MORI_SHARE_VENDOR ? 100 : MAX(share, 0));
-	points = 2 * points + (lane.priority == MORI_USUAL_PRIORITY);
-	points = 2 * points + (lane.priority != 0);
-	points = 2 * points + (lane.dscp == MORI_USUAL_DSCP);
-	return 2 * points + (lane.dscp / 8 == lane.priority);
+	return traffic_class == MORI_UNSET ? MORI_UNSET : traffic_class >> MORI_DSCP_SHIFT;
 }
 
-struct tally {
-	int carriers[MORI_PRIORITIES][MORI_DSCPS], votes[MORI_PRIORITIES][MORI_DSCPS];
-	struct mori_lane first; /* the choice of the first NIC that had one */
-	bool any;
-};
-
-static void count_nic(const json_t *nic, struct tally *tally)
+bool mori_lane_recorded(const json_t *node, struct mori_lane *lane)
 {
-	struct mori_lane lane, best = { 0 };
-	struct mori_dcqcn dcqcn;
-	struct mori_qos qos;
-	long most = -1;
+	long level = mori_fact_int(node, "host.recorded_class.sl", -1);
+	long traffic = mori_fact_int(node, "host.recorded_class.tc", -1);
 
-	if (!mori_qos_of(nic, &qos))
-		return;
-	mori_dcqcn_of(nic, &dcqcn);
-	for (lane.priority = 0; lane.priority < MORI_PRIORITIES; lane.priority++) {
-		for (lane.dscp = 0; lane.dscp < MORI_DSCPS; lane.dscp++) {
-			if (!mori_lane_is_carried(&qos, lane))
-				continue;
-			tally->carriers[lane.priority][lane.dscp]++;
-			if (merit(nic, &qos, &dcqcn, lane) > most) {
-				most = merit(nic, &qos, &dcqcn, lane);
-				best = lane;
-			}
-		}
-	}
-	if (most < 0)
-		return;
-	tally->votes[best.priority][best.dscp]++;
-	if (!tally->any)
-		tally->first = best;
-	tally->any = true;
+	if (level < 0 || traffic < 0 || traffic > MAX_TRAFFIC_CLASS)
+		return false;
+	*lane = (struct mori_lane){ level % MORI_PRIORITIES, traffic >> MORI_DSCP_SHIFT };
+	return true;
 }
 
-/* How far @lane is what @node's variables, or else its last setup, name. */
-static int named_by(const json_t *node, struct mori_lane lane)
+struct mori_class mori_class_for_probes(const struct mori_run *run, const json_t *node)
 {
-	struct mori_class job = mori_class_of_job(node, "MORI_RDMA");
-	bool set = mori_class_variable(node, "MORI_RDMA", "TC");
+	struct mori_choice choice = mori_class_choose(mori_fact(run->facts, "profile"), node);
 
-	if (set && job.traffic_class >> MORI_DSCP_SHIFT == lane.dscp)
-		return 2;
-	return mori_fact_int(node, "host.recorded_class.tc", -1) >> MORI_DSCP_SHIFT == lane.dscp;
-}
-
-static bool choose(const struct tally *tally, const json_t *node, struct mori_lane *out)
-{
-	struct mori_lane lane, best = tally->first;
-
-	for (lane.priority = 0; lane.priority < MORI_PRIORITIES; lane.priority++) {
-		for (lane.dscp = 0; tally->any && lane.dscp < MORI_DSCPS; lane.dscp++) {
-			int lead = tally->carriers[lane.priority][lane.dscp] -
-				   tally->carriers[best.priority][best.dscp];
-
-			if (!lead)
-				lead = named_by(node, lane) - named_by(node, best);
-			if (!lead)
-				lead = tally->votes[lane.priority][lane.dscp] -
-				       tally->votes[best.priority][best.dscp];
-			if (lead > 0)
-				best = lane;
-		}
-	}
-	*out = best;
-	return tally->any;
-}
-
-bool mori_lane_of_nic(const json_t *nic, struct mori_lane *lane)
-{
-	struct tally tally = { 0 };
-
-	count_nic(nic, &tally);
-	*lane = tally.first;
-	return tally.any;
-}
-
-bool mori_lane_of_node(const json_t *node, struct mori_lane *lane)
-{
-	struct tally tally = { 0 };
-
-	mori_each_fabric_nic(nic, node)
-		count_nic(nic, &tally);
-	return choose(&tally, node, lane);
-}
-
-bool mori_lane_of_run(const struct mori_run *run, struct mori_lane *lane)
-{
-	struct tally tally = { 0 };
-
-	mori_each(node, mori_fact(run->facts, "nodes"))
-		mori_each_fabric_nic(nic, node)
-			count_nic(nic, &tally);
-	return choose(&tally, mori_run_node(run, 0), lane);
-}
-
-struct mori_class mori_class_for_probes(const json_t *node, const json_t *nic MORI_UNUSED)
-{
-	struct mori_lane lane;
-
-	if (mori_lane_of_node(node, &lane))
-		return with_variables(node, "MORI_RDMA", mori_class_of_lane(lane));
+	if (choice.found)
+		return mori_class_with_variables(node, "MORI_RDMA",
+						 mori_class_of_lane(choice.lane));
 	return mori_class_of_job(node, "MORI_RDMA");
 }
 
-/* Whether some NIC would put @class on a lossy priority. */
-static bool is_lossy(const json_t *node, struct mori_class class)
+bool mori_lane_in_use(const struct mori_case *c, const struct mori_qos *qos, struct mori_lane *lane)
 {
-	struct mori_qos qos;
+	struct mori_choice choice = mori_class_of_case(c);
 
-	mori_each_fabric_nic(nic, node)
-		if (mori_qos_of(nic, &qos) && !mori_bit(qos.pfc, mori_class_lands_on(&qos, class)))
-			return true;
-	return false;
-}
-
-static bool goes_by_tag(const json_t *node)
-{
-	mori_each_fabric_nic(nic, node)
-		if (mori_fact_is(nic, "qos.trust", "pcp") && mori_fact_true(nic, "qos.vlan"))
-			return true;
-	return false;
-}
-
-static void export_class(json_t *env, const char *level, const char *traffic,
-			 struct mori_class class)
-{
-	if (level)
-		mori_fact_set_format(env, level, "%d", class.service_level);
-	mori_fact_set_format(env, traffic, "%d", class.traffic_class);
-}
-
-void mori_class_exports(const struct mori_run *run, json_t *env)
-{
-	const json_t *node = mori_run_node(run, 0);
-	struct mori_class class = mori_class_of_job(node, "MORI_RDMA");
-	struct mori_lane lane;
-	bool found = mori_lane_of_run(run, &lane);
-
-	if (found)
-		class = mori_class_of_lane(lane);
-	else if ((!class.service_level && !class.traffic_class) || is_lossy(node, class))
-		return;
-	export_class(env, "MORI_RDMA_SL", "MORI_RDMA_TC", class);
-	export_class(env, goes_by_tag(node) ? "NCCL_IB_SL" : NULL, "NCCL_IB_TC", class);
-	if (found && is_lossy(node, with_variables(node, "MORI_IO", class)))
-		export_class(env, "MORI_IO_SL", "MORI_IO_TC", class);
+	if (!choice.found || !mori_lane_is_carried(qos, choice.lane))
+		choice = mori_class_of_nic(c->nic);
+	*lane = choice.lane;
+	return choice.found;
 }
 
 bool mori_setting_known(struct mori_case *c, const char *key, const char *what, bool read)

@@ -134,12 +134,34 @@ static bool has_history(const struct mori_case *c)
 	return !mori_fact_true(c->nic, "software");
 }
 
+/* Without the flaps that mori setup made; -1 if unknown. */
+static double downs_of(const json_t *nic)
+{
+	double downs = value_of(nic, "counters", "link_downs");
+
+	return downs < 0 ? -1 : MAX(downs - MAX(value_of(nic, "setup_flaps", "count"), 0), 0);
+}
+
+static double usual_downs(const struct mori_case *c)
+{
+	double *values = mori_alloc(json_array_size(mori_fact(c->node, "nics")), sizeof(*values));
+	size_t count = 0;
+	double median;
+
+	mori_each_fabric_nic(nic, c->node)
+		if (nic != c->nic && downs_of(nic) >= 0)
+			values[count++] = downs_of(nic);
+	median = count ? mori_median(values, count) : -1;
+	free(values);
+	return median;
+}
+
 static bool fell_with_all_others(const struct mori_case *c, double downs)
 {
 	int others = 0;
 
 	mori_each_fabric_nic(nic, c->node) {
-		if (value_of(nic, "counters", "link_downs") <= downs - EXTRA_FLAPS)
+		if (downs_of(nic) <= downs - EXTRA_FLAPS)
 			return false;
 		others += nic != c->nic;
 	}
@@ -148,15 +170,16 @@ static bool fell_with_all_others(const struct mori_case *c, double downs)
 
 static void link_is_steady(struct mori_case *c)
 {
-	double downs = value_of(c->nic, "counters", "link_downs");
-	double usual = usual_value(c, "counters", "link_downs");
+	double downs = downs_of(c->nic), usual = usual_downs(c);
 
 	if (!has_history(c) ||
 	    !mori_known(c, c->nic, "counters.link_downs", "how often its link fell"))
 		return;
 	if ((usual >= 0 && downs >= usual + EXTRA_FLAPS) ||
 	    (downs >= MANY_FLAPS && !fell_with_all_others(c, downs))) {
-		mori_warn(c, "its link went down %.0f times since its driver was loaded", downs);
+		mori_warn(c, "its link went down %.0f times since its driver was loaded%s", downs,
+			  mori_fact(c->nic, "setup_flaps") ? ", apart from mori setup's flaps"
+							   : "");
 	} else if (downs >= MANY_FLAPS) {
 		mori_find(
 			c, downs >= MANY_SHARED_FLAPS ? MORI_WARN : MORI_INFO,

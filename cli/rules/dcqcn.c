@@ -14,10 +14,10 @@ static bool read_dcqcn(struct mori_case *c, struct mori_dcqcn *dcqcn)
 static bool find_priority(const struct mori_case *c, int *priority)
 {
 	struct mori_class class = mori_class_of_job(c->node, "MORI_RDMA");
-	struct mori_lane lane;
+	struct mori_choice choice = mori_class_of_case(c);
 
-	if (mori_lane_of_node(c->node, &lane)) {
-		*priority = lane.priority;
+	if (choice.found) {
+		*priority = choice.lane.priority;
 		return true;
 	}
 	*priority =
@@ -49,6 +49,14 @@ static void dcqcn_is_on(struct mori_case *c)
 	int priority;
 	bool sure;
 
+	if (mori_fact_true(c->nic, "vf_unbound")) {
+		mori_warn(c, "the driver gives this VF's queue pairs no DCQCN profile");
+		mori_fix(c,
+			 "echo 1 | sudo tee /sys/class/infiniband/%s/dcqcn/match_default, now and "
+			 "at each boot; the host must have profile 1 on",
+			 mori_shell_word(c, c->device));
+		return;
+	}
 	if (!read_dcqcn(c, &dcqcn))
 		return;
 	sure = find_priority(c, &priority);
@@ -61,8 +69,6 @@ static void dcqcn_is_on(struct mori_case *c)
 		mori_warn(c,
 			  "DCQCN profile %d is on, but the driver gives new queue pairs no profile",
 			  dcqcn.profile);
-		mori_fix(c, "echo %d | sudo tee /sys/class/infiniband/%s/dcqcn/match_default",
-			 dcqcn.profile, mori_shell_word(c, c->device));
 	} else if (dcqcn.enabled == MORI_ALL_PRIORITIES) {
 		mori_pass(c, "DCQCN is on");
 	} else if (sure) {
@@ -82,7 +88,7 @@ static void class_is_the_lossless_one(struct mori_case *c)
 	struct mori_qos qos;
 
 	if (!mori_dcqcn_of(c->nic, &dcqcn) || !dcqcn.enabled || dcqcn.roce_dscp == MORI_UNSET ||
-	    !mori_qos_of(c->nic, &qos) || !mori_lane_of_nic(c->nic, &lane))
+	    !mori_qos_of(c->nic, &qos) || !mori_lane_in_use(c, &qos, &lane))
 		return;
 	mori_pass(c, "congestion control is set for the lossless class");
 	if (dcqcn.roce_dscp && qos.trusts_dscp && !mori_bit(qos.pfc, qos.priority[dcqcn.roce_dscp]))
@@ -136,7 +142,7 @@ static void cnps_are_marked_alike(struct mori_case *c)
 	    dcqcn.cnp_dscp != policy.cnp_dscp)
 		mori_warn(c, "its CNPs carry DSCP %d, where the profile has %d", dcqcn.cnp_dscp,
 			  policy.cnp_dscp);
-	if (mori_qos_of(c->nic, &qos) && qos.trusts_dscp && mori_lane_of_nic(c->nic, &lane) &&
+	if (mori_qos_of(c->nic, &qos) && qos.trusts_dscp && mori_lane_in_use(c, &qos, &lane) &&
 	    qos.priority[dcqcn.cnp_dscp] == lane.priority) {
 		mori_warn(
 			c,

@@ -90,12 +90,27 @@ static bool kfd_has_every_gpu(const struct mori_case *c)
 	return mori_has_amd_gpu(c);
 }
 
+/* A given log may be another boot's, unless its last line falls within setup's runs. */
+static bool setup_explains(const struct mori_case *c, const json_t *event, bool own_log)
+{
+	const json_t *flaps = mori_fact(c->nic, "setup_flaps");
+	long uptime = mori_fact_int(event, "uptime", -1);
+
+	return flaps && mori_fact_is(event, "id", "link-down") &&
+	       (own_log || (uptime >= mori_fact_int(flaps, "first", 0) &&
+			    uptime <= mori_fact_int(flaps, "last", 0))) &&
+	       MAX(mori_fact_int(event, "count", 0), 0) - REPEATS <
+		       mori_fact_int(flaps, "count", 0);
+}
+
 /* What shows that the fault is over, or NULL. A given log may be another machine's. */
 static const char *why_over(const struct mori_case *c, const json_t *event, unsigned int flags,
 			    bool own_log)
 {
 	if (mori_fact_true(event, "recovered"))
 		return "; it has recovered";
+	if (setup_explains(c, event, own_log))
+		return "; mori setup has flapped it";
 	if (own_log && flags & MORI_LINE_UNLESS_ACTIVE && port_works(c, event))
 		return "; its port is active now";
 	if (own_log && flags & MORI_LINE_UNLESS_IN_KFD && kfd_has_every_gpu(c))

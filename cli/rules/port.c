@@ -30,6 +30,9 @@ static void port_is_active(struct mori_case *c)
 		  mori_fact_text(c->nic, "phys_state", "unknown"));
 	if (mori_fact_true(c->nic, "infiniband") && mori_fact_is(c->nic, "state", "INIT"))
 		mori_fix(c, "start a subnet manager on this fabric");
+	else if (mori_fact_true(c->nic, "admin_down"))
+		mori_fix(c,
+			 "its card's port is administratively down; sudo mori setup brings it up");
 	else if (!mori_fact_true(c->nic, "infiniband"))
 		mori_fix(
 			c,

@@ -1,21 +1,17 @@
 /* Step 2: whether each NIC has a lossless class, and the same one as the node's other NICs. */
+#include <stdlib.h>
+
 #include "cli/rules/class.h"
 #include "cli/setup/profile.h"
 
 #define SETUP "sudo mori setup (--dry-run shows what it would change)"
+/* Broadcom's own default is the first; AMD advises the second. */
 #define LEAST_SHARE 50
+#define ADVISED_SHARE 90
 
 static bool read_qos(struct mori_case *c, struct mori_qos *qos)
 {
 	return mori_setting_known(c, "qos", "the QoS", mori_qos_of(c->nic, qos));
-}
-
-/* The class that jobs will use if the NIC carries it, or else the NIC's own. */
-static bool lane_in_use(const struct mori_case *c, const struct mori_qos *qos,
-			struct mori_lane *lane)
-{
-	return (mori_lane_of_node(c->node, lane) && mori_lane_is_carried(qos, *lane)) ||
-	       mori_lane_of_nic(c->nic, lane);
 }
 
 static void packets_are_classified(struct mori_case *c)
@@ -94,23 +90,49 @@ static void judge_without_lane(struct mori_case *c, const struct mori_qos *qos)
 	}
 }
 
+static void report_drift(struct mori_case *c, const struct mori_qos *qos,
+			 const struct mori_choice *node, const struct mori_choice *own)
+{
+	int priority = mori_class_lands_on(qos, mori_class_of_lane(node->lane));
+	struct mori_text text = { 0 };
+
+	if (priority == MORI_UNSET)
+		mori_text_add(&text, "DSCP %d is not mapped", node->lane.dscp);
+	else
+		mori_text_add(&text, "DSCP %d is on %spriority %d", node->lane.dscp,
+			      mori_bit(qos->pfc, priority) ? "" : "the lossy ", priority);
+	if (node->carriers)
+		mori_text_add(&text, ", and %d other NIC%s it on the lossless priority %d",
+			      node->carriers, node->carriers == 1 ? " has" : "s have",
+			      node->lane.priority);
+	else
+		mori_text_add(&text, ", and the last setup had it on the lossless priority %d",
+			      node->lane.priority);
+	if (own->evidence >= MORI_EVIDENCE_MOVED || own->lane.priority != node->lane.priority)
+		mori_text_add(&text,
+			      "; its lossless class is DSCP %d on priority %d, where the node's is "
+			      "DSCP %d on priority %d",
+			      own->lane.dscp, own->lane.priority, node->lane.dscp,
+			      node->lane.priority);
+	mori_fail(c, "%s", text.data);
+	mori_text_free(&text);
+}
+
 static void class_is_lossless(struct mori_case *c)
 {
-	struct mori_lane own, usual;
+	struct mori_choice node = mori_class_of_case(c), own;
+	struct mori_lane usual = node.lane;
 	struct mori_qos qos;
 
 	if (!read_qos(c, &qos))
 		return;
 	if (qos.odd_member[0])
 		mori_fail(c, "its bond's member %s has another QoS than the first", qos.odd_member);
-	if (!mori_lane_of_nic(c->nic, &own) || !mori_lane_of_node(c->node, &usual))
+	own = mori_class_of_nic(c->nic);
+	if (!own.found)
 		judge_without_lane(c, &qos);
 	else if (!mori_lane_is_carried(&qos, usual))
-		mori_fail(
-			c,
-			"its lossless class is DSCP %d on priority %d, where the node's is DSCP %d "
-			"on priority %d",
-			own.dscp, own.priority, usual.dscp, usual.priority);
+		report_drift(c, &qos, &node, &own);
 	else if (mori_bit(qos.ambiguous, usual.dscp))
 		mori_fail(c, "DSCP %d is mapped to two priorities", usual.dscp);
 	else if (!qos.trusts_dscp)
@@ -123,6 +145,18 @@ static void class_is_lossless(struct mori_case *c)
 			  usual.priority, usual.priority, usual.dscp << MORI_DSCP_SHIFT);
 }
 
+static void class_is_certain(struct mori_case *c)
+{
+	struct mori_choice choice = mori_class_of_case(c);
+	char *doubt;
+
+	if (!choice.guess)
+		return;
+	doubt = mori_choice_doubt(&choice);
+	mori_info(c, "%s; " MORI_SETTLE_GUESS, doubt);
+	free(doubt);
+}
+
 static bool others_have_shares(const struct mori_qos *qos)
 {
 	for (int priority = 0; priority < MORI_PRIORITIES; priority++)
@@ -132,13 +166,13 @@ static bool others_have_shares(const struct mori_qos *qos)
 }
 
 /* A small share is no oversight if the profile asks for it. */
-static int least_share(const struct mori_case *c)
+static int unless_profile_asks_less(const struct mori_case *c, int share)
 {
 	struct mori_policy policy;
 
 	mori_profile_policy(mori_fact(c->run->facts, "profile"),
 			    mori_fact_text(c->nic, "vendor", ""), &policy);
-	return MIN(LEAST_SHARE, policy.roce_share);
+	return MIN(share, policy.roce_share);
 }
 
 static void share_is_ample(struct mori_case *c)
@@ -147,7 +181,7 @@ static void share_is_ample(struct mori_case *c)
 	struct mori_qos qos;
 	int share, limit;
 
-	if (!read_qos(c, &qos) || !lane_in_use(c, &qos, &lane))
+	if (!read_qos(c, &qos) || !mori_lane_in_use(c, &qos, &lane))
 		return;
 	share = qos.share[lane.priority];
 	limit = qos.limit_gbps[lane.priority];
@@ -158,8 +192,11 @@ static void share_is_ample(struct mori_case *c)
 	else if (!share && others_have_shares(&qos))
 		mori_fail(c, "priority %d has 0%% of the link, so other traffic can starve it",
 			  lane.priority);
-	else if (share >= least_share(c))
+	else if (share >= unless_profile_asks_less(c, ADVISED_SHARE))
 		mori_pass(c, "priority %d has %d%% of the link", lane.priority, share);
+	else if (share >= LEAST_SHARE)
+		mori_info(c, "priority %d has %d%% of a busy link; AMD advises %d%% (ROCE_BW)",
+			  lane.priority, share, ADVISED_SHARE);
 	else
 		mori_warn(c, "priority %d has only %d%% of a busy link", lane.priority, share);
 	if (limit && limit < mori_fact_real(c->nic, "gbps", INT_MAX))
@@ -173,7 +210,8 @@ static void share_is_ample(struct mori_case *c)
 static void forced_class_is_lossless(struct mori_case *c)
 {
 	long forced = mori_fact_int(c->nic, "forced_class", -1);
-	struct mori_class class = { mori_class_for_probes(c->node, c->nic).service_level, forced };
+	struct mori_choice node = mori_class_of_case(c);
+	struct mori_class class = { node.lane.priority, forced };
 	struct mori_qos qos;
 	int priority;
 
@@ -183,6 +221,10 @@ static void forced_class_is_lossless(struct mori_case *c)
 	if (priority == MORI_UNSET) {
 		mori_unknown(c, "the driver forces TC %ld, and does not show that DSCP's priority",
 			     forced);
+	} else if (mori_bit(qos.pfc, priority) && forced >> MORI_DSCP_SHIFT != node.lane.dscp) {
+		mori_warn(c,
+			  "the driver forces DSCP %ld (TC %ld), where the node's class is DSCP %d",
+			  forced >> MORI_DSCP_SHIFT, forced, node.lane.dscp);
 	} else if (mori_bit(qos.pfc, priority)) {
 		mori_pass(c, "the driver forces TC %ld, on the lossless priority %d", forced,
 			  priority);
@@ -191,9 +233,29 @@ static void forced_class_is_lossless(struct mori_case *c)
 			c,
 			"the driver forces TC %ld on every job, and that is on the lossy priority %d",
 			forced, priority);
+	}
+	if (c->findings->items[c->latest].status >= MORI_WARN)
 		mori_fix(c, "echo -1 | sudo tee /sys/class/infiniband/%s/tc/1/traffic_class",
 			 mori_shell_word(c, c->device));
-	}
+}
+
+/* Jobs set their own class; perftest -R, NFS and NVMe-oF take these defaults. */
+static void rdma_cm_is_lossless(struct mori_case *c)
+{
+	long tos = mori_fact_int(c->nic, "rdma_cm.tos", -1);
+	struct mori_qos qos;
+	int priority;
+
+	if (tos < 0 || tos > UINT8_MAX || !mori_qos_of(c->nic, &qos) || !qos.trusts_dscp)
+		return;
+	priority = qos.priority[tos >> MORI_DSCP_SHIFT];
+	if (mori_fact_false(c->nic, "rdma_cm.roce_v2"))
+		mori_warn(c, "rdma_cm connects with RoCE v1, which has no DSCP");
+	else if (!mori_bit(qos.pfc, priority))
+		mori_warn(c, "rdma_cm connects with ToS %ld, on the lossy priority %d", tos,
+			  priority);
+	else
+		mori_pass(c, "rdma_cm connects with RoCE v2 and the lossless ToS %ld", tos);
 }
 
 static void profile_is_met(struct mori_case *c)
@@ -228,11 +290,17 @@ static const struct mori_rule rules[] = {
 	{ "qos.class", MORI_PER_NIC, class_is_lossless,
 	  "a job has one DSCP for all its NICs, which must lead to the lossless priority on each",
 	  SETUP, "qos.pfc,qos.trust" },
+	{ "qos.guess", MORI_PER_NODE, class_is_certain,
+	  "of several DSCPs that are lossless on the NICs, the switches may honour only one",
+	  MORI_SETTLE_GUESS },
 	{ "qos.share", MORI_PER_NIC, share_is_ample,
 	  "on a busy link, RoCE gets no more than its share", SETUP },
 	{ "qos.forced", MORI_PER_NIC, forced_class_is_lossless,
 	  "a traffic class that the driver forces outranks the job's own", SETUP,
 	  "qos.pfc,qos.trust" },
+	{ "qos.rdma_cm", MORI_PER_NIC, rdma_cm_is_lossless,
+	  "a connection through rdma_cm takes the device's default RoCE version and ToS", SETUP,
+	  "qos.pfc,qos.trust,qos.class" },
 	{ "qos.profile", MORI_PER_NIC, profile_is_met,
 	  "the switches are set for the profile's class", SETUP, "qos.pfc,qos.trust,qos.class" },
 	{ 0 },

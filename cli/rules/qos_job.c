@@ -6,6 +6,7 @@ struct landing {
 	int lossy_priority; /* or MORI_UNSET */
 	int priority;
 	bool hidden, by_tag;
+	bool chosen_by_job; /* on some NIC, no class that the driver forces replaces the job's */
 };
 
 static struct landing follow(const json_t *node, struct mori_lane lane, struct mori_class class)
@@ -16,8 +17,11 @@ static struct landing follow(const json_t *node, struct mori_lane lane, struct m
 	mori_each_fabric_nic(nic, node) {
 		int priority;
 
-		if (!mori_qos_of(nic, &qos) || !mori_lane_is_carried(&qos, lane))
+		/* qos.forced judges a forced class; the VLAN tag still follows the job's SL. */
+		if (!mori_qos_of(nic, &qos) || !mori_lane_is_carried(&qos, lane) ||
+		    (mori_fact(nic, "forced_class") && qos.trusts_dscp))
 			continue;
+		landing.chosen_by_job = true;
 		priority = mori_class_lands_on(&qos, class);
 		landing.by_tag |= !qos.trusts_dscp;
 		landing.hidden |= priority == MORI_UNSET;
@@ -49,8 +53,10 @@ static void advise(struct mori_case *c, const char *prefix, struct mori_lane lan
 		 class.traffic_class);
 }
 
-static void judge_variables(struct mori_case *c, const char *prefix, struct mori_lane lane)
+static void judge_variables(struct mori_case *c, const char *prefix,
+			    const struct mori_choice *choice)
 {
+	struct mori_lane lane = choice->lane;
 	struct mori_class class = mori_class_of_job(c->node, prefix);
 	struct landing landing = follow(c->node, lane, class);
 	const char *suffix = landing.by_tag ? "SL" : "TC";
@@ -58,7 +64,9 @@ static void judge_variables(struct mori_case *c, const char *prefix, struct mori
 
 	if (!set && strcmp(prefix, "MORI_RDMA"))
 		return;
-	if (landing.lossy_priority != MORI_UNSET && set)
+	if (!landing.chosen_by_job)
+		mori_pass(c, "the driver forces a class, so a job's own TC does not count");
+	else if (landing.lossy_priority != MORI_UNSET && set)
 		mori_fail(c, "%s_%s=%s puts the job on the lossy priority %d%s", prefix, suffix,
 			  set, landing.lossy_priority,
 			  !landing.by_tag && class.traffic_class == lane.dscp
@@ -79,6 +87,13 @@ static void judge_variables(struct mori_case *c, const char *prefix, struct mori
 		 class.service_level % MORI_PRIORITIES != landing.priority)
 		mori_warn(c, "%s_SL is %d, but TC %d is on priority %d", prefix,
 			  class.service_level, class.traffic_class, landing.priority);
+	else if (!landing.by_tag && class.traffic_class >> MORI_DSCP_SHIFT != lane.dscp &&
+		 !choice->guess)
+		mori_find(c, set ? MORI_INFO : MORI_WARN,
+			  "%s_TC is %s, so a job would use DSCP %d. That is lossless on the NICs, "
+			  "but the node's class is DSCP %d: %s",
+			  prefix, set ? set : "unset", class.traffic_class >> MORI_DSCP_SHIFT,
+			  lane.dscp, mori_choice_reason(choice));
 	else
 		mori_pass(c, "%s would use TC %d, on the lossless priority %d",
 			  strcmp(prefix, "MORI_RDMA") ? "the IO engine" : "a job",
@@ -124,7 +139,7 @@ static void judge_unseen(struct mori_case *c)
 static void job_is_lossless(struct mori_case *c)
 {
 	static const char *const prefixes[] = { "MORI_RDMA", "MORI_IO" };
-	struct mori_lane lane;
+	struct mori_choice choice = mori_class_of_case(c);
 	bool valid = true;
 
 	for (size_t i = 0; i < ARRAY_SIZE(prefixes); i++) {
@@ -133,13 +148,13 @@ static void job_is_lossless(struct mori_case *c)
 	}
 	if (!valid)
 		return;
-	if (!mori_lane_of_node(c->node, &lane)) {
+	if (!choice.carriers) {
 		judge_unseen(c);
 		return;
 	}
 	for (size_t i = 0; i < ARRAY_SIZE(prefixes); i++)
-		judge_variables(c, prefixes[i], lane);
-	judge_rccl(c, lane);
+		judge_variables(c, prefixes[i], &choice);
+	judge_rccl(c, choice.lane);
 }
 
 static const struct mori_rule rules[] = {

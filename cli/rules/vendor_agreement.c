@@ -5,8 +5,9 @@
 
 struct comparison {
 	struct mori_case *c;
-	struct mori_lane lane; /* the run's */
-	bool has_lane;
+	const json_t *node;		  /* the one that is being polled */
+	struct mori_choice *choices;	  /* each node's class */
+	const struct mori_choice *choice; /* @node's */
 	json_t *compared; /* the names of the nodes that had something to compare, as keys */
 };
 
@@ -18,6 +19,7 @@ struct aspect {
 	char *(*value)(const struct comparison *comparison, const struct aspect *aspect,
 		       const json_t *nic);
 	const char *path;
+	const char *fix; /* or NULL for the rule's */
 };
 
 static char *fact_value(const struct comparison *comparison MORI_UNUSED,
@@ -30,34 +32,43 @@ static char *fact_value(const struct comparison *comparison MORI_UNUSED,
 	return json_is_string(fact) ? mori_format("%s", json_string_value(fact)) : NULL;
 }
 
-/* A NIC may carry many DSCPs without loss, and agrees if the run's is one of them. */
-static bool find_lane(const struct comparison *comparison, const json_t *nic, struct mori_qos *qos,
-		      struct mori_lane *lane)
-{
-	*lane = comparison->lane;
-	return mori_qos_of(nic, qos) &&
-	       ((comparison->has_lane && mori_lane_is_carried(qos, *lane)) ||
-		mori_lane_of_nic(nic, lane));
-}
-
+/* Each NIC answers with its node's class: the rules for each NIC name one that has drifted. */
 static char *lane_value(const struct comparison *comparison, const struct aspect *aspect,
 			const json_t *nic)
 {
-	struct mori_lane lane;
+	const struct mori_choice *choice = comparison->choice;
+	bool dscp = !strcmp(aspect->path, "dscp");
 	struct mori_qos qos;
 
-	if (find_lane(comparison, nic, &qos, &lane))
-		return mori_format("%d", strcmp(aspect->path, "dscp") ? lane.priority : lane.dscp);
-	return mori_qos_of(nic, &qos) && strcmp(aspect->path, "dscp") ? mori_format("none") : NULL;
+	if (!mori_qos_of(nic, &qos))
+		return NULL;
+	if (!choice->found)
+		return dscp ? NULL : mori_format("none");
+	return mori_format("%d", dscp ? choice->lane.dscp : choice->lane.priority);
+}
+
+/* The DSCP in a job's packets, where a variable can move it off the node's class. */
+static char *sent_value(const struct comparison *comparison,
+			const struct aspect *aspect MORI_UNUSED, const json_t *nic)
+{
+	const struct mori_choice *choice = comparison->choice;
+	int dscp = mori_variable_dscp(comparison->node, "MORI_RDMA");
+
+	if (!choice->found || !mori_fact(nic, "qos"))
+		return NULL;
+	if (dscp == MORI_UNSET || choice->evidence == MORI_EVIDENCE_FORCED)
+		dscp = choice->lane.dscp;
+	return mori_format("%d", dscp);
 }
 
 static char *share_value(const struct comparison *comparison,
 			 const struct aspect *aspect MORI_UNUSED, const json_t *nic)
 {
-	struct mori_lane lane;
+	struct mori_lane lane = comparison->choice->lane;
 	struct mori_qos qos;
 
-	if (!find_lane(comparison, nic, &qos, &lane) || qos.share[lane.priority] < 0)
+	if (!comparison->choice->found || !mori_qos_of(nic, &qos) ||
+	    !mori_lane_is_carried(&qos, lane) || qos.share[lane.priority] < 0)
 		return NULL;
 	return mori_format("%d%%", qos.share[lane.priority]);
 }
@@ -65,7 +76,8 @@ static char *share_value(const struct comparison *comparison,
 static char *switch_value(const struct comparison *comparison,
 			  const struct aspect *aspect MORI_UNUSED, const json_t *nic)
 {
-	int priority = comparison->has_lane ? comparison->lane.priority : MORI_USUAL_PRIORITY;
+	int priority =
+		comparison->choice->found ? comparison->choice->lane.priority : MORI_USUAL_PRIORITY;
 	struct mori_dcqcn dcqcn;
 
 	if (!mori_dcqcn_of(nic, &dcqcn))
@@ -147,21 +159,25 @@ static void report_odd_nodes(struct mori_case *c, const struct aspect *aspect, j
 	json_object_foreach(values, value, nodes) {
 		mori_each(node, nodes == majority ? NULL : nodes) {
 			mori_case_at_nic(c, node, NULL);
-			mori_find(c, aspect->status, "%s has %s %s where %s %s",
-				  mori_fact_text(node, "name", "?"), aspect->name, value, others,
-				  usual);
+			mori_find(c, aspect->status, "it has %s %s where %s %s", aspect->name,
+				  value, others, usual);
+			if (aspect->fix)
+				mori_fix(c, "%s", aspect->fix);
 		}
 	}
 	free(others);
 }
 
-static void compare_aspect(const struct comparison *comparison, const struct aspect *aspect)
+static void compare_aspect(struct comparison *comparison, const struct aspect *aspect)
 {
 	json_t *ballot = json_object(), *values;
 	const char *group;
 
-	mori_each(node, mori_fact(comparison->c->run->facts, "nodes"))
+	mori_each(node, mori_fact(comparison->c->run->facts, "nodes")) {
+		comparison->node = node;
+		comparison->choice = &comparison->choices[node_index];
 		poll_node(comparison, aspect, node, ballot);
+	}
 	json_object_foreach(ballot, group, values)
 		report_odd_nodes(comparison->c, aspect, values);
 	json_decref(ballot);
@@ -191,18 +207,26 @@ static void sum_up(struct comparison *comparison, const char *what, bool only_ro
 		mori_unknown(c, "its %s could not be read, and was not compared", what);
 	}
 	mori_case_at_nic(c, NULL, NULL);
-	if (agree && compared > 1)
+	if (agree && compared > 1) {
 		mori_pass(c, "%zu nodes agree in %s", compared, what);
+		c->findings->items[c->latest].everywhere = true;
+	}
+	free(comparison->choices);
 	json_decref(comparison->compared);
 }
 
 /* Returns false with fewer than two nodes. */
 static bool compare(struct comparison *comparison, const struct aspect *aspects, size_t count)
 {
-	if (!mori_run_node(comparison->c->run, 1))
+	const struct mori_run *run = comparison->c->run;
+
+	if (!mori_run_node(run, 1))
 		return false;
 	comparison->compared = json_object();
-	comparison->has_lane = mori_lane_of_run(comparison->c->run, &comparison->lane);
+	comparison->choices = mori_alloc(mori_run_size(run), sizeof(*comparison->choices));
+	mori_each(node, mori_fact(run->facts, "nodes"))
+		comparison->choices[node_index] =
+			mori_class_choose(mori_fact(run->facts, "profile"), node);
 	for (size_t i = 0; i < count; i++)
 		compare_aspect(comparison, &aspects[i]);
 	return true;
@@ -230,10 +254,18 @@ static void qos_agrees(struct mori_case *c)
 		{ "PFC on priority", MORI_WARN, false, fact_value, "qos.pfc" },
 		{ "a RoCE share of", MORI_WARN, true, share_value },
 	};
+	static const struct aspect sent = { "jobs on DSCP", MORI_FAIL, false, sent_value,
+					    .fix = "export the same MORI_RDMA_TC on every node" };
 	struct comparison comparison = { c };
+	bool classes_agree = true;
 
-	if (compare(&comparison, aspects, ARRAY_SIZE(aspects)))
-		sum_up(&comparison, "QoS", true);
+	if (!compare(&comparison, aspects, ARRAY_SIZE(aspects)))
+		return;
+	for (int i = c->first; i < c->findings->count; i++)
+		classes_agree &= c->findings->items[i].status != MORI_FAIL;
+	if (classes_agree)
+		compare_aspect(&comparison, &sent);
+	sum_up(&comparison, "QoS", true);
 }
 
 static void dcqcn_agrees(struct mori_case *c)

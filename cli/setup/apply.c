@@ -3,21 +3,29 @@
  * rollback needs no list of inverse steps, and a read-back is a plan that comes out empty.
  */
 #include <errno.h>
+#include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "cli/setup/setup.h"
+#include "vendors/link.h"
 
 /* A step can be refused once, or only because another had not been restored yet. */
 #define RESTORE_ROUNDS 3
 
-static volatile sig_atomic_t stop_signal;
+static volatile sig_atomic_t stop_signal, signal_count;
 
 static void note_signal(int number)
 {
 	stop_signal = number;
+	signal_count++;
+}
+
+int mori_setup_signals(void)
+{
+	return signal_count;
 }
 
 void mori_setup_defer_signals(void)
@@ -75,6 +83,7 @@ static void plan_nic(const struct mori_vendor_nic *nic, json_t *wanted, struct m
 				 : !nic->has_dcqcn		      ? nic->dcqcn_trouble.why
 						   : "its driver or tool no longer has it");
 	nic->vendor->plan(plan, nic, settings);
+	mori_link_plan(plan, nic, settings);
 	json_decref(settings);
 }
 
@@ -92,19 +101,27 @@ void mori_setup_plan(const struct mori_setup *setup, json_t *states, struct mori
 	}
 }
 
-static int run_step(const struct mori_setup *setup, const struct mori_plan *plan, size_t index,
+static int run_step(struct mori_setup *setup, const struct mori_plan *plan, size_t index,
 		    const char *verb, struct mori_trouble *trouble)
 {
 	const struct mori_step *step = &plan->steps[index];
 	char *line = mori_format("%s %zu/%zu  %s: %s", verb, index + 1, plan->step_count,
 				 step->nic->name, step->text);
+	int err;
 
 	fprintf(stderr, "%s\n", mori_make_printable(line));
 	free(line);
-	return step->run(&setup->reading.machine, step, trouble);
+	mori_links_before_step(setup, step);
+	/* The step's tool inherits this lock, and holds it even if we are killed. */
+	fcntl(setup->tool_lock, F_SETFD, 0);
+	err = step->run(&setup->reading.machine, step, trouble);
+	fcntl(setup->tool_lock, F_SETFD, FD_CLOEXEC);
+	mori_links_after_step(setup, step, !err);
+	setup->tool_was_left |= err == -EINPROGRESS;
+	return err;
 }
 
-static bool run_steps(const struct mori_setup *setup, const struct mori_plan *plan)
+static bool run_steps(struct mori_setup *setup, const struct mori_plan *plan)
 {
 	for (size_t i = 0; i < plan->step_count; i++) {
 		const struct mori_step *step = &plan->steps[i];
@@ -173,7 +190,7 @@ bool mori_setup_apply(struct mori_setup *setup, const struct mori_plan *plan, js
 }
 
 /* A card whose tool hangs is given up, so that it does not hold back the others for long. */
-static void run_all_steps(const struct mori_setup *setup, const struct mori_plan *plan, bool *hung)
+static void run_all_steps(struct mori_setup *setup, const struct mori_plan *plan, bool *hung)
 {
 	for (size_t i = 0; i < plan->step_count; i++) {
 		bool *given_up = &hung[plan->steps[i].nic - setup->reading.nics];
@@ -182,7 +199,7 @@ static void run_all_steps(const struct mori_setup *setup, const struct mori_plan
 
 		if (err)
 			mori_complain("%s", trouble.why);
-		*given_up |= err == -ETIMEDOUT;
+		*given_up |= err == -ETIMEDOUT || err == -EINPROGRESS;
 	}
 }
 
@@ -202,5 +219,8 @@ bool mori_setup_restore(struct mori_setup *setup, json_t *states)
 	whole = !report_rest(setup, &plan, NULL, "could not be restored");
 	mori_plan_free(&plan);
 	free(hung);
-	return whole;
+	if (setup->tool_was_left)
+		mori_setup_fail(setup,
+				"a vendor's tool could not be ended, and may still change a NIC");
+	return whole && !setup->tool_was_left;
 }

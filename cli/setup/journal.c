@@ -9,7 +9,9 @@
 #include <unistd.h>
 
 #include "cli/input.h"
+#include "cli/node/setup_records.h"
 #include "cli/output.h"
+#include "cli/setup/boot.h"
 #include "runtime/base/clock.h"
 #include "runtime/base/root.h"
 #include "runtime/topo/class.h"
@@ -18,6 +20,7 @@
 #define JOURNAL_VERSION 1
 #define MAX_JOURNAL_SIZE (4 << 20)
 #define LOCK MORI_STATE_FOLDER "/lock"
+#define TOOL_LOCK MORI_STATE_FOLDER "/tool/lock"
 #define LOCK_SECONDS 5
 #define LOCK_RETRY_MS 50
 
@@ -79,32 +82,51 @@ bool mori_state_remove(const struct mori_setup *setup, const char *path)
 	return gone;
 }
 
-int mori_state_lock(const struct mori_setup *setup)
+/* Returns an exit status. @holder says who has the lock, if it cannot be had. */
+static int take_lock(const struct mori_setup *setup, const char *name, double seconds,
+		     const char *holder, int *fd)
 {
-	int64_t deadline = mori_deadline_in(MAX(setup->wait_seconds, LOCK_SECONDS));
+	int64_t deadline = mori_deadline_in(MAX(setup->wait_seconds, seconds));
 	char *path;
-	int fd, err;
+	int err;
 
-	if (!mori_state_make_folders(setup, LOCK))
+	if (!mori_state_make_folders(setup, name))
 		return MORI_EXIT_INCOMPLETE;
-	path = under_root(setup, LOCK);
+	path = under_root(setup, name);
 	/* Whoever can open it can hold it, so only its owner may. */
-	fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600);
+	*fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600);
 	do {
-		err = fd < 0 || flock(fd, LOCK_EX | LOCK_NB) ? errno : 0;
+		err = *fd < 0 || flock(*fd, LOCK_EX | LOCK_NB) ? errno : 0;
 		if (err == EWOULDBLOCK)
 			poll(NULL, 0, LOCK_RETRY_MS);
 	} while (err == EWOULDBLOCK && !mori_deadline_passed(deadline));
 	if (err == EWOULDBLOCK)
 		mori_setup_fail(setup,
-				"another mori setup is running and holds %s; nothing was changed "
+				"%s and holds %s ('sudo fuser -v' names it); nothing was changed "
 				"(--wait waits longer)",
-				path);
+				holder, path);
 	else if (err)
 		mori_setup_fail(setup, "cannot lock %s: %s; nothing was changed", path,
 				strerror(err));
 	free(path);
 	return err == EWOULDBLOCK ? MORI_EXIT_FAILED : err ? MORI_EXIT_INCOMPLETE : MORI_EXIT_OK;
+}
+
+int mori_state_lock(struct mori_setup *setup)
+{
+	int fd, status = take_lock(setup, LOCK, LOCK_SECONDS, "another mori setup is running", &fd);
+
+	return status ? status
+		      : take_lock(setup, TOOL_LOCK, setup->reading.machine.tool_seconds,
+				  "a vendor's tool that an earlier run started is still running",
+				  &setup->tool_lock);
+}
+
+void mori_state_unlock(const struct mori_setup *setup)
+{
+	/* A daemon that a tool has started would keep the lock for good. */
+	if (setup->tool_lock > 0 && !setup->tool_was_left)
+		flock(setup->tool_lock, LOCK_UN);
 }
 
 bool mori_state_is_fleeting(const struct mori_setup *setup)
@@ -125,21 +147,42 @@ bool mori_state_is_fleeting(const struct mori_setup *setup)
 	return fleeting;
 }
 
+bool mori_state_read(const struct mori_setup *setup, const char *path, struct mori_text *text)
+{
+	FILE *file = mori_root_stream(setup->target.node.root, "%s", path);
+	char block[4096];
+	size_t size;
+
+	if (!file)
+		return false;
+	while (text->length < MAX_JOURNAL_SIZE && (size = fread(block, 1, sizeof(block), file)))
+		mori_text_append(text, block, size);
+	fclose(file);
+	return true;
+}
+
+bool mori_state_update(const struct mori_setup *setup, const char *path, const char *text)
+{
+	struct mori_text old = { 0 };
+	bool same = mori_state_read(setup, path, &old) && !strcmp(mori_text_get(&old), text);
+
+	mori_text_free(&old);
+	return same || mori_state_save(setup, path, text);
+}
+
 bool mori_state_record_class(const struct mori_setup *setup, const json_t *class)
 {
-	int level = mori_fact_int(class, "sl", 0), traffic = mori_fact_int(class, "tc", 0);
-	int old_level, old_traffic;
+	struct mori_text text = { 0 };
 	bool saved;
-	char *text;
 
 	if (!class)
 		return mori_state_remove(setup, MORI_CLASS_FILE);
-	if (!mori_class_recorded(setup->target.node.root, &old_level, &old_traffic) &&
-	    old_level == level && old_traffic == traffic)
-		return true;
-	text = mori_format(MORI_CLASS_FORMAT, level, traffic);
-	saved = mori_state_save(setup, MORI_CLASS_FILE, text);
-	free(text);
+	mori_text_add(&text, MORI_CLASS_FORMAT, (int)mori_fact_int(class, "sl", 0),
+		      (int)mori_fact_int(class, "tc", 0));
+	if (mori_fact_text(class, "origin", NULL))
+		mori_text_add(&text, MORI_CLASS_ORIGIN "%s\n", mori_fact_text(class, "origin", ""));
+	saved = mori_state_update(setup, MORI_CLASS_FILE, text.data);
+	mori_text_free(&text);
 	return saved;
 }
 
@@ -155,21 +198,40 @@ static json_t *with_unrestored(const struct mori_setup *setup, const json_t *bef
 		if (!mori_fact_is(mori_fact_find(mori_fact(setup->node, "nics"), "pci", pci),
 				  "vendor", mori_fact_text(old, "vendor", "")))
 			continue;
-		if (state)
-			json_object_update(mori_fact(state, "settings"),
-					   mori_fact(old, "settings"));
-		else
+		if (!state) {
 			json_array_append(states, old);
+			continue;
+		}
+		json_object_update(mori_fact(state, "settings"), mori_fact(old, "settings"));
+		json_object_update_missing(state, old);
 	}
 	return states;
 }
 
+/* New JSON: the last journal that changed a NIC, or NULL. */
+static json_t *load_earlier(const struct mori_setup *setup)
+{
+	struct mori_text text = { 0 };
+	json_t *journal, *earlier;
+
+	mori_state_read(setup, MORI_JOURNAL, &text);
+	journal = json_loads(mori_text_get(&text), 0, NULL);
+	earlier = json_incref(json_array_size(mori_fact(journal, "nics"))
+				      ? journal
+				      : json_object_get(journal, "earlier"));
+	json_decref(journal);
+	mori_text_free(&text);
+	return earlier;
+}
+
 bool mori_journal_begin(const struct mori_setup *setup, json_t *before)
 {
-	json_t *journal = json_pack("{sssisIsO?so}", "format", JOURNAL_FORMAT, "version",
+	json_t *journal = json_pack("{sssisIsO?soso?so*}", "format", JOURNAL_FORMAT, "version",
 				    JOURNAL_VERSION, "time", (json_int_t)time(NULL), "class",
 				    mori_fact(setup->node, "host.recorded_class"), "nics",
-				    with_unrestored(setup, before));
+				    with_unrestored(setup, before), "boot",
+				    setup->persist ? mori_boot_files(setup) : NULL, "earlier",
+				    json_array_size(before) ? NULL : load_earlier(setup));
 	char *text = json_dumps(journal, JSON_COMPACT);
 	bool saved = text && mori_state_save(setup, MORI_PENDING_JOURNAL, text);
 
@@ -203,15 +265,28 @@ bool mori_journal_reopen(const struct mori_setup *setup, const char *path)
 	return move(setup, path, MORI_PENDING_JOURNAL);
 }
 
+bool mori_journal_close(const struct mori_setup *setup, const json_t *journal)
+{
+	char *earlier = json_dumps(json_object_get(journal, "earlier"), JSON_COMPACT);
+	bool saved = !earlier || mori_root_exists(setup->target.node.root, MORI_JOURNAL) ||
+		     mori_state_save(setup, MORI_JOURNAL, earlier);
+
+	free(earlier);
+	return saved && mori_state_remove(setup, MORI_PENDING_JOURNAL);
+}
+
 static bool is_whole(const json_t *journal)
 {
 	mori_each(state, mori_fact(journal, "nics"))
 		if (!mori_fact_text(state, "pci", NULL) || !mori_fact_text(state, "vendor", NULL) ||
-		    !json_object_size(mori_fact(state, "settings")))
+		    (!json_object_size(mori_fact(state, "settings")) &&
+		     !mori_fact_true(state, "qos_unread")))
 			return false;
+	if (mori_fact(journal, "boot") && !mori_boot_files_are_whole(mori_fact(journal, "boot")))
+		return false;
 	return mori_fact_is(journal, "format", JOURNAL_FORMAT) &&
 	       mori_fact_int(journal, "version", 0) == JOURNAL_VERSION &&
-	       json_array_size(mori_fact(journal, "nics"));
+	       (json_array_size(mori_fact(journal, "nics")) || mori_fact(journal, "boot"));
 }
 
 bool mori_journal_load(const struct mori_setup *setup, const char *path, json_t **out)

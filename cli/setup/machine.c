@@ -3,9 +3,11 @@
 #include <poll.h>
 #include <stdlib.h>
 
-#include "cli/setup/setup.h"
+#include "cli/node/setup_records.h"
+#include "cli/setup/journal.h"
 #include "runtime/base/clock.h"
 #include "runtime/base/env.h"
+#include "vendors/link.h"
 
 #define LOOK_AGAIN_MS 500
 
@@ -32,30 +34,25 @@ static void find_absent(const struct mori_setup *setup, const struct mori_topo *
 	free(copy);
 }
 
-static bool is_first_of_kind(const struct mori_topo *topo, size_t index)
-{
-	for (size_t i = 0; i < index; i++)
-		if (!topo->nics[i].incidental &&
-		    mori_nic_same_kind(&topo->nics[i], &topo->nics[index]))
-			return false;
-	return !topo->nics[index].incidental;
-}
-
 static void list_choices(const struct mori_setup *setup, const struct mori_topo *topo)
 {
 	json_t *choices = mori_fact_add_array(setup->node, "choices");
 
-	for (size_t first = 0; topo->basis == MORI_FABRIC_TIE && first < topo->nic_count; first++) {
+	for (int choice = 1; topo->basis == MORI_FABRIC_TIE && choice <= (int)topo->nic_count;
+	     choice++) {
 		struct mori_text names = { 0 }, word = { 0 };
+		bool exists = false;
 
-		if (!is_first_of_kind(topo, first))
-			continue;
 		for (const struct mori_nic *nic = topo->nics; nic < topo->nics + topo->nic_count;
-		     nic++)
-			if (!nic->incidental && mori_nic_same_kind(nic, &topo->nics[first]))
-				mori_text_item(&names, ",", "%s", nic->name);
+		     nic++) {
+			if (nic->incidental || (nic->tie_choice && nic->tie_choice != choice))
+				continue;
+			mori_text_item(&names, ",", "%s", nic->name);
+			exists |= nic->tie_choice;
+		}
 		mori_text_quote(&word, mori_text_get(&names));
-		json_array_append_new(choices, mori_json_text(mori_text_get(&word)));
+		if (exists)
+			json_array_append_new(choices, mori_json_text(mori_text_get(&word)));
 		mori_text_free(&names);
 		mori_text_free(&word);
 	}
@@ -78,19 +75,27 @@ static bool collect(struct mori_setup *setup)
 	mori_collect_host(&node);
 	mori_collect_nics(&node);
 	mori_collect_users(&node);
+	mori_collect_setup_records(&node);
+	json_object_set_new(node.facts, "env", mori_node_job_env());
+	if (topo.basis == MORI_FABRIC_TIE)
+		json_object_set_new(node.facts, "choice", json_pack("{ss}", "basis", "tie"));
 	find_absent(setup, &topo);
 	list_choices(setup, &topo);
 	mori_topo_free(&topo);
 	return true;
 }
 
-/* Returns -1 while one is not up. */
-static int count_nics_that_are_up(const json_t *node)
+/* Returns -1 while one may yet come up. An interface that is down waits for setup to raise it. */
+static int count_nics_that_are_ready(const struct mori_setup *setup)
 {
+	const struct mori_machine machine = { setup->target.node.root, setup->target.node.live };
+	const json_t *node = setup->node;
 	int count = 0;
 
 	mori_each(nic, mori_fact(node, "nics")) {
-		if (mori_fact_true(nic, "fabric") && !mori_fact_is(nic, "state", "ACTIVE"))
+		if (mori_fact_true(nic, "fabric") && !mori_fact_is(nic, "state", "ACTIVE") &&
+		    (!mori_fact_true(nic, "has_device") ||
+		     mori_link_is_up(&machine, mori_fact_text(nic, "netdev", ""))))
 			return -1;
 		count += mori_fact_true(nic, "fabric");
 	}
@@ -113,7 +118,7 @@ int mori_setup_find_any_nics(struct mori_setup *setup)
 	while (true) {
 		if (!collect(setup))
 			return MORI_EXIT_INCOMPLETE;
-		if (count_nics_that_are_up(setup->node) > 0 || mori_deadline_passed(deadline))
+		if (count_nics_that_are_ready(setup) > 0 || mori_deadline_passed(deadline))
 			break;
 		poll(NULL, 0, MIN(LOOK_AGAIN_MS, mori_deadline_ms(deadline)));
 	}
@@ -158,6 +163,9 @@ void mori_setup_free(struct mori_setup *setup)
 	json_decref(setup->node);
 	json_decref(setup->out);
 	json_decref(setup->unrestored);
+	json_decref(setup->saved);
+	json_decref(setup->links);
+	mori_state_unlock(setup);
 }
 
 /* Lists the fabric's NICs of @named's vendor; false unless @named is among them. */
@@ -174,17 +182,20 @@ static bool find_siblings(struct mori_setup *site, const struct mori_vendor_nic 
 			      "fabric");
 }
 
-/* A replaced card is set up alone, and a job has one class for it and for all the others. */
+/* A replaced or drifted card is set up alone, and a job has one class for all its NICs. */
 void mori_setup_read_site(struct mori_setup *setup)
 {
 	const struct mori_vendor_nic *named = setup->reading.nics;
 	struct mori_setup site = { .target = setup->target, .out = json_incref(setup->out) };
+	struct mori_aim aim;
 
 	if (setup->reading.count && device_list(setup) &&
-	    mori_setup_aim(setup, named->vendor).source == MORI_AIM_DEFAULTS &&
+	    mori_setup_aim(setup, named->vendor).source != MORI_AIM_PROFILE &&
 	    find_siblings(&site, named) && site.reading.count > setup->reading.count) {
 		mori_setup_read(&site);
-		if (mori_setup_aim(&site, named->vendor).source == MORI_AIM_SITE) {
+		aim = mori_setup_aim(&site, named->vendor);
+		if (aim.source == MORI_AIM_SITE && (2 * aim.choice.carriers > aim.choice.holders ||
+						    aim.choice.evidence >= MORI_EVIDENCE_RECORD)) {
 			setup->site = memcpy(mori_alloc(1, sizeof(site)), &site, sizeof(site));
 			return;
 		}

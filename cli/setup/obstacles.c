@@ -34,13 +34,29 @@ static void remark_on_kind(const json_t *nic, struct mori_plan *plan)
 	}
 }
 
+static void remark_on_hidden_qos(const struct mori_setup *setup, const struct mori_vendor_nic *nic,
+				 struct mori_plan *plan)
+{
+	char sign[64] = "its driver's RoCE DSCP cannot be read";
+
+	if (nic->has_dcqcn)
+		snprintf(sign, sizeof(sign), "its driver sends RoCE on DSCP %d",
+			 nic->dcqcn.roce_dscp);
+	mori_plan_remark(plan, setup->force ? MORI_REMARK_NOTE : MORI_REMARK_OBSTACLE, nic->name,
+			 "%s, so it may have a class that only niccli shows; %s", sign,
+			 setup->force ? "that is overwritten, and this cannot be undone"
+				      : "install niccli, or overwrite it for good with --force");
+}
+
 /* What cannot be read cannot be put back, so it is not changed. */
 static void remark_on_unread(const struct mori_setup *setup, const struct mori_vendor_nic *nic,
 			     struct mori_plan *plan)
 {
 	const struct mori_trouble *qos = &nic->qos_trouble, *dcqcn = &nic->dcqcn_trouble;
 
-	if (nic->qos_never_set)
+	if (mori_nic_may_hide_qos(nic))
+		remark_on_hidden_qos(setup, nic, plan);
+	else if (nic->qos_never_set)
 		mori_plan_remark(plan, MORI_REMARK_NOTE, nic->name,
 				 "it is taken to have no QoS: %s", qos->why);
 	else if (!nic->has_qos)
@@ -120,7 +136,8 @@ static void guard_users(const struct mori_setup *setup, const struct mori_vendor
 	mori_text_free(&users);
 }
 
-void mori_setup_guard(const struct mori_setup *setup, struct mori_plan *plan)
+/* Adds an obstacle for each process that @plan's steps would disturb. */
+static void guard(const struct mori_setup *setup, struct mori_plan *plan)
 {
 	enum mori_remark_kind kind =
 		setup->force || setup->dry_run ? MORI_REMARK_NOTE : MORI_REMARK_OBSTACLE;
@@ -139,4 +156,17 @@ void mori_setup_guard(const struct mori_setup *setup, struct mori_plan *plan)
 			"lldpad (pid %ld) is running, and can overwrite the QoS at any time; "
 			"stop it with 'sudo systemctl disable --now lldpad.socket lldpad'%s",
 			lldpad, setup->force ? "" : ", or pass --force");
+}
+
+bool mori_setup_propose(const struct mori_setup *setup, struct mori_plan *plan)
+{
+	guard(setup, plan);
+	if (plan->out_of_memory)
+		mori_plan_remark(plan, MORI_REMARK_OBSTACLE, NULL,
+				 "there is no memory for the plan");
+	mori_setup_show_plan(setup, plan);
+	if (!plan->out_of_memory && !mori_plan_has_remark(plan, MORI_REMARK_OBSTACLE))
+		return true;
+	mori_setup_fail(setup, "refused; nothing was changed");
+	return false;
 }

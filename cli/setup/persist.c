@@ -1,17 +1,8 @@
 /* The systemd unit that sets the NICs up again at each boot. */
-#include <errno.h>
-#include <stdlib.h>
-#include <unistd.h>
-
-#include "cli/setup/journal.h"
+#include "cli/setup/boot.h"
 #include "cli/setup/profile.h"
 #include "runtime/base/root.h"
 
-#define UNIT_NAME "mori-setup.service"
-#define UNIT "/etc/systemd/system/" UNIT_NAME
-#define UNIT_LINK "/etc/systemd/system/multi-user.target.wants/" UNIT_NAME
-/* A copy, since a home folder may not be mounted at boot, and a site's class may have no file. */
-#define BOOT_PROFILE MORI_STATE_FOLDER "/boot.conf"
 #define BOOT_WAIT_SECONDS 120
 
 static void add_unit_word(struct mori_text *text, const char *word)
@@ -44,22 +35,11 @@ static void write_unit(const struct mori_setup *setup, const char *program, stru
 			    "TimeoutStartSec=15min\n"
 			    "ExecStart=");
 	add_unit_word(unit, program);
-	mori_text_add(unit, " setup --config " BOOT_PROFILE " --force --wait %d --devices",
+	mori_text_add(unit, " setup --config " MORI_BOOT_PROFILE " --force --wait %d --devices",
 		      BOOT_WAIT_SECONDS);
 	for (size_t i = 0; i < setup->reading.count; i++)
 		mori_text_add(unit, "%c%s", i ? ',' : ' ', setup->reading.nics[i].pci);
 	mori_text_add(unit, "\n\n[Install]\nWantedBy=multi-user.target\n");
-}
-
-static bool save_if_changed(const struct mori_setup *setup, const char *path,
-			    struct mori_text *text)
-{
-	char *old = mori_alloc(text->length + 2, 1);
-	bool same = !mori_root_read(setup->target.node.root, old, text->length + 2, "%s", path) &&
-		    strlen(old) + 1 == text->length && !strncmp(old, text->data, strlen(old));
-
-	free(old);
-	return same || mori_state_save(setup, path, mori_text_get(text));
 }
 
 static bool save_profile(const struct mori_setup *setup)
@@ -77,26 +57,14 @@ static bool save_profile(const struct mori_setup *setup)
 		    (aim.source == MORI_AIM_DEFAULTS && setup->reading.nics[i].has_qos))
 			mori_profile_state(profile, vendor->name, &aim.policy);
 	}
-	mori_text_add(&text, "# What " UNIT_NAME " applies; 'mori setup --persist' renews it.\n");
+	mori_text_add(&text,
+		      "# What " MORI_UNIT_NAME " applies; 'mori setup --persist' renews it.\n");
 	mori_profile_write(profile, &text);
-	saved = save_if_changed(setup, BOOT_PROFILE, &text);
+	saved = mori_state_update(setup, MORI_BOOT_PROFILE, text.data) &&
+		mori_boot_save_qos(setup, profile);
 	mori_text_free(&text);
 	json_decref(profile);
 	return saved;
-}
-
-/* This link is all that `systemctl enable` would make. */
-static bool enable(const struct mori_setup *setup)
-{
-	char *link = mori_format("%s" UNIT_LINK, setup->target.node.root);
-	bool enabled = mori_state_make_folders(setup, UNIT_LINK);
-
-	if (enabled && symlink("../" UNIT_NAME, link) && errno != EEXIST) {
-		mori_setup_fail(setup, "cannot make %s: %s", link, strerror(errno));
-		enabled = false;
-	}
-	free(link);
-	return enabled;
 }
 
 static bool install(const struct mori_setup *setup, struct mori_text *unit, bool *installed)
@@ -104,7 +72,7 @@ static bool install(const struct mori_setup *setup, struct mori_text *unit, bool
 	const char *root = setup->target.node.root;
 
 	if (setup->dry_run) {
-		mori_setup_say(setup, "--persist would install this as %s" UNIT ":", root);
+		mori_setup_say(setup, "--persist would install this as %s" MORI_UNIT ":", root);
 		return true;
 	}
 	if (!save_profile(setup))
@@ -112,15 +80,16 @@ static bool install(const struct mori_setup *setup, struct mori_text *unit, bool
 	if (!mori_root_exists(root, "/run/systemd/system")) {
 		mori_setup_say(setup,
 			       "systemd is not running here, so nothing was installed. This unit "
-			       "would apply the profile, saved as %s" BOOT_PROFILE ", at boot:",
+			       "would apply the profile, saved as %s" MORI_BOOT_PROFILE
+			       ", at boot:",
 			       root);
 		return true;
 	}
-	*installed = save_if_changed(setup, UNIT, unit) && enable(setup);
+	*installed = mori_state_update(setup, MORI_UNIT, unit->data) && mori_boot_enable(setup);
 	if (*installed)
 		mori_setup_say(setup,
-			       "Installed and enabled %s" UNIT ", which applies %s" BOOT_PROFILE
-			       " to %zu NIC%s at each boot.",
+			       "Installed and enabled %s" MORI_UNIT
+			       ", which applies %s" MORI_BOOT_PROFILE " to %zu NIC%s at each boot.",
 			       root, root, setup->reading.count,
 			       setup->reading.count == 1 ? "" : "s");
 	return *installed;
@@ -147,24 +116,4 @@ bool mori_setup_persist(const struct mori_setup *setup)
 		json_pack("{sbso?}", "installed", installed, "text", json_string(unit.data)));
 	mori_text_free(&unit);
 	return done;
-}
-
-bool mori_setup_is_persisted(const struct mori_setup *setup)
-{
-	return mori_root_exists(setup->target.node.root, UNIT);
-}
-
-bool mori_setup_unpersist(const struct mori_setup *setup)
-{
-	bool present = mori_setup_is_persisted(setup);
-
-	if (!setup->dry_run &&
-	    !(mori_state_remove(setup, UNIT_LINK) && mori_state_remove(setup, UNIT) &&
-	      mori_state_remove(setup, BOOT_PROFILE)))
-		return false;
-	if (present)
-		mori_setup_say(setup, "%s %s" UNIT ".",
-			       setup->dry_run ? "It would remove" : "Removed",
-			       setup->target.node.root);
-	return true;
 }

@@ -129,6 +129,8 @@ bool mori_profile_policy(const json_t *profile, const char *vendor, struct mori_
 		.cnp_dscp = value_of(profile, vendor, CNP_DSCP),
 		.cnp_limit_gbps = value_of(profile, vendor, CNP_RATE_LIMIT),
 		.dcqcn_profile = value_of(profile, vendor, DCQCN_INDEX),
+		.former_priority = MORI_UNSET,
+		.former_dscp = MORI_UNSET,
 		.stated_tunables = stated >> TUNABLE,
 		.stated_share = mori_bit(stated, ROCE_BW),
 	};

@@ -10,18 +10,26 @@ struct mori_setup {
 	struct mori_target target;
 	bool dry_run, force, persist, json;
 	double wait_seconds;
+	bool wait_given;
+	bool at_boot; /* the profile is the boot unit's */
 
 	json_t *profile;
 	json_t *node; /* the facts of the host and its NICs */
 	struct mori_reading reading;
 	json_t *out;		 /* what --json prints */
 	json_t *unrestored;	 /* the states of an unfinished run that --force went past */
-	struct mori_setup *site; /* the whole fabric, if only its other NICs have a class */
+	struct mori_setup *site; /* the whole fabric, if a device list names only a part of it */
+	json_t *saved;		 /* at boot, the states that --persist saved; or NULL */
+	json_t *links;		 /* by PCI address, the links of the NICs that steps have touched */
+	int64_t fall_deadline;	 /* until then, a link that was flapped may still read as up */
+	int tool_lock;		 /* a descriptor, or 0 */
+	bool tool_was_left;	 /* a tool that was changing a NIC could not be ended */
 };
 
 /*
  * Settings that are wanted, or that were there before, are both "states": a JSON array with each
- * NIC's "pci", "name", "vendor", and those of its "settings" that are to change.
+ * NIC's "pci", "name", "vendor", and those of its "settings" that are to change. In a journal, a
+ * state also has its "link" if that was up, and "qos_unread" if its QoS was overwritten unseen.
  */
 
 /* machine.c */
@@ -34,16 +42,22 @@ int mori_setup_find_any_nics(struct mori_setup *setup);
 int mori_setup_find_nics(struct mori_setup *setup);
 /** mori_setup_read() - read the NICs afresh, and bring the facts up to date */
 void mori_setup_read(struct mori_setup *setup);
-/** mori_setup_read_site() - set @setup->site, if NICs that a device list left out have a class */
+/** mori_setup_read_site() - set @setup->site, if the fabric beyond a device list has a class */
 void mori_setup_read_site(struct mori_setup *setup);
 void mori_setup_free(struct mori_setup *setup);
 
 /* obstacles.c */
 
+/* What niccli has set is hidden from netlink. Only a driver without a RoCE DSCP rules that out. */
+static inline bool mori_nic_may_hide_qos(const struct mori_vendor_nic *nic)
+{
+	return nic->qos_never_set && (!nic->has_dcqcn || nic->dcqcn.roce_dscp);
+}
+
 /** mori_setup_remark_on_nics() - say which fabric NICs, or parts of them, are out of reach */
 void mori_setup_remark_on_nics(const struct mori_setup *setup, struct mori_plan *plan);
-/** mori_setup_guard() - add an obstacle for each process that @plan's steps would disturb */
-void mori_setup_guard(const struct mori_setup *setup, struct mori_plan *plan);
+/** mori_setup_propose() - guard and show @plan, and return whether it may run */
+bool mori_setup_propose(const struct mori_setup *setup, struct mori_plan *plan);
 
 /* aim.c */
 
@@ -54,7 +68,19 @@ struct mori_aim {
 		MORI_AIM_SITE,
 		MORI_AIM_DEFAULTS
 	} source;
+	struct mori_choice choice; /* with MORI_AIM_SITE, the site's class */
 };
+
+static inline struct mori_lane mori_aim_lane(const struct mori_aim *aim)
+{
+	return (struct mori_lane){ aim->policy.roce_priority, aim->policy.roce_dscp };
+}
+
+/** mori_nic_is_sound() - whether @nic's QoS carries @lane well enough to stay, and to be copied */
+bool mori_nic_is_sound(const struct mori_vendor_nic *nic, struct mori_lane lane);
+
+/** mori_states_add() - add @nic's state with @settings to @states, and return it */
+json_t *mori_states_add(json_t *states, const struct mori_vendor_nic *nic, json_t *settings);
 
 /** mori_setup_aim() - what @vendor's NICs should have: the profile's class, the site's, or ours */
 struct mori_aim mori_setup_aim(const struct mori_setup *setup,
@@ -72,35 +98,62 @@ void mori_setup_plan(const struct mori_setup *setup, json_t *states, struct mori
 /** mori_setup_defer_signals() - from now on, a signal only asks mori_setup_apply() to stop */
 void mori_setup_defer_signals(void);
 
+/** mori_setup_signals() - how many signals have come since then */
+int mori_setup_signals(void);
+
 /** mori_setup_apply() - run @plan and read back @wanted; false after a printed failure */
 bool mori_setup_apply(struct mori_setup *setup, const struct mori_plan *plan, json_t *wanted);
 
 /** mori_setup_restore() - go back to @states as far as possible; false after printing the rest */
 bool mori_setup_restore(struct mori_setup *setup, json_t *states);
 
+/* links.c */
+
+/** mori_link_describe() - new JSON: what the NIC has to get back after a flap; NULL if down */
+json_t *mori_link_describe(const json_t *facts);
+/** mori_links_expect() - take the links that were up from a journal's @states */
+void mori_links_expect(struct mori_setup *setup, json_t *states);
+void mori_links_before_step(struct mori_setup *setup, const struct mori_step *step);
+void mori_links_after_step(struct mori_setup *setup, const struct mori_step *step, bool done);
+/** mori_links_await() - wait for the links and record their flaps; false if one stays down */
+bool mori_links_await(struct mori_setup *setup);
+
 /* show.c: each prints text, or with --json adds to setup->out. */
 
 void mori_setup_say(const struct mori_setup *setup, const char *format, ...) MORI_PRINTF(2, 3);
 /** mori_setup_fail() - print on stderr, and add to the "errors" of the JSON */
 void mori_setup_fail(const struct mori_setup *setup, const char *format, ...) MORI_PRINTF(2, 3);
+static inline void mori_setup_set_result(const struct mori_setup *setup, const char *result)
+{
+	mori_fact_set_text(setup->out, "result", result);
+}
+
 void mori_setup_show_aim(const struct mori_setup *setup, const struct mori_aim *aim);
 void mori_setup_show_plan(const struct mori_setup *setup, const struct mori_plan *plan);
 void mori_setup_show_resets(const struct mori_setup *setup, const struct mori_plan *plan);
 /**
- * mori_setup_judge() - show what check's rules make of the NICs now; false if one fails
+ * mori_setup_judge() - show what check's rules make of the NICs now; false if the verdict is FAIL
  * @incomplete: a NIC or a part of its settings was left out
+ * @failed: the run has failed in a way that these rules do not see
  */
-bool mori_setup_judge(const struct mori_setup *setup, bool incomplete);
+bool mori_setup_judge(const struct mori_setup *setup, bool incomplete, bool failed);
 /** mori_setup_exports() - new object: the variables for jobs */
 json_t *mori_setup_exports(const struct mori_setup *setup);
 
 /* persist.c: false after a printed failure. */
 
 bool mori_setup_persist(const struct mori_setup *setup);
-bool mori_setup_unpersist(const struct mori_setup *setup);
-bool mori_setup_is_persisted(const struct mori_setup *setup);
 
-/* shell.c and actions.c: each returns the exit status. */
+/* undo.c */
+
+/** mori_setup_go_back() - restore @states and @class; false after printing what is left */
+bool mori_setup_go_back(struct mori_setup *setup, json_t *states, const json_t *class);
+/** mori_setup_report_unread() - name the NICs whose earlier QoS is lost; false if none is */
+bool mori_setup_report_unread(const struct mori_setup *setup, json_t *states);
+/** mori_setup_recover() - undo an unfinished run, if there is one; returns an exit status */
+int mori_setup_recover(struct mori_setup *setup);
+
+/* shell.c, actions.c and undo.c: each returns the exit status. */
 
 int mori_setup_print_path(struct mori_setup *setup);
 int mori_setup_print_env(struct mori_setup *setup);

@@ -38,25 +38,37 @@ static int explain_no_class(const struct mori_setup *setup)
 
 int mori_setup_print_env(struct mori_setup *setup)
 {
-	struct mori_lane lane;
+	struct mori_choice choice;
 	const char *name;
 	json_t *env, *value;
+	int status;
 
 	mori_setup_read(setup);
-	/*
-	 * The caller's variables may be from before the setup, so they count only as a last
-	 * resort.
-	 */
-	if (!mori_lane_of_node(setup->node, &lane) &&
-	    !mori_fact(setup->node, "host.recorded_class"))
-		json_object_set_new(setup->node, "env", mori_node_job_env());
+	choice = mori_class_choose(setup->profile, setup->node);
+	/* Variables that cannot be checked may predate the setup, so its record comes first. */
+	if (!choice.found && mori_fact(setup->node, "host.recorded_class")) {
+		json_object_del(mori_fact(setup->node, "env"), "MORI_RDMA_SL");
+		json_object_del(mori_fact(setup->node, "env"), "MORI_RDMA_TC");
+	}
 	env = mori_setup_exports(setup);
+	status = json_object_get(env, "MORI_RDMA_TC") ? MORI_EXIT_OK : explain_no_class(setup);
+	if (status)
+		json_object_clear(env);
 	json_object_set_new(setup->out, "env", env);
-	if (!json_object_size(env))
-		return explain_no_class(setup);
-	json_object_foreach(env, name, value)
-		mori_setup_say(setup, "export %s=%s", name, json_string_value(value));
-	return MORI_EXIT_OK;
+	if (choice.guess) {
+		char *doubt = mori_choice_doubt(&choice);
+
+		mori_complain("%s; " MORI_SETTLE_GUESS, doubt);
+		free(doubt);
+	}
+	json_object_foreach(env, name, value) {
+		struct mori_text word = { 0 };
+
+		mori_text_quote(&word, json_string_value(value));
+		mori_setup_say(setup, "export %s=%s", name, word.data);
+		mori_text_free(&word);
+	}
+	return status;
 }
 
 static void add_option(struct mori_text *command, const char *option, const char *value)
@@ -85,7 +97,7 @@ static void write_script(const struct mori_setup *setup, const char *program,
 	if (setup->target.config)
 		add_option(&command, "--config",
 			   realpath(setup->target.config, config) ? config : setup->target.config);
-	if (setup->wait_seconds)
+	if (setup->wait_given)
 		mori_text_add(&waiting, " --wait %g", setup->wait_seconds);
 	mori_text_add(script,
 		      "# For 'source $(mori setup --path)', in bash or zsh.\n"

@@ -29,18 +29,19 @@ void mori_setup_fail(const struct mori_setup *setup, const char *format, ...)
 static void show_source(const struct mori_setup *setup, const struct mori_aim *aim)
 {
 	const char *path = mori_fact_text(setup->profile, "path", NULL);
-	struct mori_lane lane;
+	struct mori_text line = { 0 };
 
-	if (aim->source == MORI_AIM_PROFILE) {
-		mori_setup_say(setup, "Profile: %s", path);
-		return;
-	}
-	mori_setup_say(setup, "Profile: %s%s; %s", path ? path : "none",
-		       path ? " states no QoS for these NICs" : "",
-		       aim->source == MORI_AIM_SITE ? "the NICs' own lossless class is kept"
-		       : mori_lane_of_node(setup->node, &lane)
-			       ? "the NICs agree on no usable class, so the defaults apply"
-			       : "the defaults apply");
+	mori_text_add(&line, "Profile: %s", path ? path : "none");
+	if (path && aim->source != MORI_AIM_PROFILE)
+		mori_text_add(&line, " states no QoS for these NICs");
+	if (aim->source == MORI_AIM_SITE)
+		mori_text_add(&line, "; the NICs' own lossless class is kept (%s)",
+			      mori_choice_reason(&aim->choice));
+	else if (aim->source == MORI_AIM_DEFAULTS)
+		mori_text_add(&line, "; %sthe defaults apply",
+			      aim->choice.found ? "the NICs agree on no usable class, so " : "");
+	mori_setup_say(setup, "%s", line.data);
+	mori_text_free(&line);
 }
 
 void mori_setup_show_aim(const struct mori_setup *setup, const struct mori_aim *aim)
@@ -53,6 +54,8 @@ void mori_setup_show_aim(const struct mori_setup *setup, const struct mori_aim *
 				      policy->roce_dscp, "roce_priority", policy->roce_priority,
 				      "cnp_dscp", policy->cnp_dscp, "cnp_priority",
 				      policy->cnp_priority));
+	mori_fact_set_bool(mori_fact(setup->out, "class"), "guess",
+			   aim->source == MORI_AIM_SITE && aim->choice.guess);
 	show_source(setup, aim);
 	mori_setup_say(setup, "%s", "");
 	mori_setup_say(setup,
@@ -153,14 +156,6 @@ static void add_plan_to_json(const struct mori_plan *plan, json_t *out)
 	}
 }
 
-static bool has_gap(const struct mori_plan *plan)
-{
-	for (size_t i = 0; i < plan->remark_count; i++)
-		if (plan->remarks[i].kind == MORI_REMARK_GAP)
-			return true;
-	return false;
-}
-
 void mori_setup_show_plan(const struct mori_setup *setup, const struct mori_plan *plan)
 {
 	add_plan_to_json(plan, setup->out);
@@ -170,7 +165,9 @@ void mori_setup_show_plan(const struct mori_setup *setup, const struct mori_plan
 			       plan->step_count == 1 ? "" : "s");
 	else
 		mori_setup_say(setup, "Plan: nothing to change%s",
-			       has_gap(plan) ? " in what could be read" : "");
+			       mori_plan_has_remark(plan, MORI_REMARK_GAP)
+				       ? " in what could be read"
+				       : "");
 	for (size_t i = 0; i < plan->step_count; i += count_steps_of_nic(plan, i))
 		show_steps_of_nic(setup, plan, i);
 	for (size_t i = 0; i < plan->remark_count; i++)
@@ -218,8 +215,23 @@ json_t *mori_setup_exports(const struct mori_setup *setup)
 	return env;
 }
 
-/* The node's facts have no variables, so jobs are judged as they will run after the exports. */
-bool mori_setup_judge(const struct mori_setup *setup, bool incomplete)
+/* Jobs are judged as they will run after the exports, so the variables that those replace go. */
+static void drop_replaced_variables(const struct mori_setup *setup)
+{
+	json_t *env = mori_fact(setup->node, "env"), *exports, *value;
+	const char *name;
+	void *next;
+
+	json_object_del(env, "MORI_RDMA_SL");
+	json_object_del(env, "MORI_RDMA_TC");
+	exports = mori_setup_exports(setup);
+	json_object_foreach_safe(env, next, name, value)
+		if (!json_equal(value, json_object_get(exports, name)))
+			json_object_del(env, name);
+	json_decref(exports);
+}
+
+bool mori_setup_judge(const struct mori_setup *setup, bool incomplete, bool failed)
 {
 	struct mori_rule_filter filter = { .only = "qos,dcqcn" };
 	struct mori_page page = { .out = stdout };
@@ -228,13 +240,16 @@ bool mori_setup_judge(const struct mori_setup *setup, bool incomplete)
 	json_t *judged;
 	bool passed;
 
+	drop_replaced_variables(setup);
 	start_run(setup, &run);
 	mori_report_make(&report, &run, &filter, NULL);
 	judged = mori_report_to_json(&report);
 	json_object_set(setup->out, "findings", json_object_get(judged, "findings"));
 	json_object_set(setup->out, "env", report.env);
 	passed = report.verdict != MORI_FAIL;
-	if (passed && incomplete)
+	if (failed)
+		report.verdict = MORI_FAIL;
+	else if (passed && incomplete)
 		report.verdict = MORI_UNKNOWN;
 	if (!setup->json) {
 		mori_page_fit_terminal(&page);
@@ -248,5 +263,5 @@ bool mori_setup_judge(const struct mori_setup *setup, bool incomplete)
 	json_decref(judged);
 	mori_report_free(&report);
 	mori_run_free(&run);
-	return passed;
+	return passed && !failed;
 }

@@ -2,6 +2,8 @@
 #include "runtime/base/root.h"
 #include "runtime/topo/topo.h"
 
+#define MAX_CARDS_COUNTED 16
+
 #define mori_each(nic, topo)                                                                       \
 	for (struct mori_nic * (nic) = (topo)->nics; (nic) < (topo)->nics + (topo)->nic_count;     \
 	     (nic)++)
@@ -12,7 +14,8 @@ bool mori_nic_is_named(const struct mori_nic *nic, const char *list)
 	       (nic->pci && mori_list_has(list, nic->pci->address));
 }
 
-bool mori_nic_same_kind(const struct mori_nic *a, const struct mori_nic *b)
+/* Whether two NICs are of one vendor, model and link layer. */
+static bool same_kind(const struct mori_nic *a, const struct mori_nic *b)
 {
 	if (!a->pci || !b->pci)
 		return a->pci == b->pci;
@@ -100,8 +103,7 @@ static int gpus_served_by_kind(const struct mori_topo *topo, const struct mori_n
 		bool served = false;
 
 		mori_each(nic, topo)
-			served |= mori_nic_same_kind(nic, kind) &&
-				  is_nearest(topo, topo->gpus[g], nic);
+			served |= same_kind(nic, kind) && is_nearest(topo, topo->gpus[g], nic);
 		count += served;
 	}
 	return count;
@@ -118,8 +120,7 @@ static bool serves_a_gpu(struct mori_topo *topo, const struct mori_nic *nic)
 		if (!is_nearest(topo, topo->gpus[g], nic))
 			continue;
 		mori_each(rival, topo) {
-			if (mori_nic_same_kind(rival, nic) ||
-			    !is_nearest(topo, topo->gpus[g], rival))
+			if (same_kind(rival, nic) || !is_nearest(topo, topo->gpus[g], rival))
 				continue;
 			beaten |= gpus_served_by_kind(topo, rival) > own;
 			tied |= gpus_served_by_kind(topo, rival) == own;
@@ -153,7 +154,7 @@ static int group_size(const struct mori_topo *topo, const struct mori_nic *kind)
 	int count = 0;
 
 	mori_each(nic, topo)
-		count += !nic->incidental && mori_nic_same_kind(nic, kind);
+		count += !nic->incidental && same_kind(nic, kind);
 	return count;
 }
 
@@ -172,6 +173,154 @@ static void keep_largest(struct mori_topo *topo)
 			kept++;
 	}
 	topo->basis = kept > largest ? MORI_FABRIC_TIE : MORI_FABRIC_LARGEST;
+}
+
+/* A tie between models has one list for each. */
+static void number_kinds(struct mori_topo *topo)
+{
+	int count = 0;
+
+	mori_each(nic, topo) {
+		if (nic->incidental || nic->tie_choice)
+			continue;
+		count++;
+		mori_each(other, topo)
+			if (!other->incidental && !other->tie_choice && same_kind(nic, other))
+				other->tie_choice = count;
+	}
+}
+
+static bool same_card(const struct mori_nic *a, const struct mori_nic *b)
+{
+	return !strncmp(a->pci->address, b->pci->address, strcspn(a->pci->address, ".") + 1);
+}
+
+/* Whether @nic is a candidate that is nearest to @gpu; with NULL, anywhere. VFs are not cards. */
+static bool is_beside(const struct mori_topo *topo, const struct mori_pci *gpu,
+		      const struct mori_nic *nic)
+{
+	return nic->pci && !nic->pci->virtual_function && !nic->incidental &&
+	       (!gpu || is_nearest(topo, gpu, nic));
+}
+
+static bool is_first_of_card(const struct mori_topo *topo, const struct mori_nic *nic)
+{
+	for (const struct mori_nic *other = topo->nics; other < nic; other++)
+		if (is_beside(topo, NULL, other) && same_card(nic, other))
+			return false;
+	return true;
+}
+
+/* The cards beside @gpu; with @like, only those that have its model and subsystem id. */
+static int count_cards(const struct mori_topo *topo, const struct mori_pci *gpu,
+		       const struct mori_nic *like)
+{
+	int count = 0;
+
+	mori_each(nic, topo)
+		count += is_beside(topo, gpu, nic) && is_first_of_card(topo, nic) &&
+			 (!like ||
+			  (same_kind(nic, like) && nic->pci->subsystem == like->pci->subsystem));
+	return count;
+}
+
+/* Of the cards beside @gpu, one whose subsystem id is the most common in the node; or NULL. */
+static const struct mori_nic *commonest_card(const struct mori_topo *topo,
+					     const struct mori_pci *gpu)
+{
+	const struct mori_nic *best = NULL;
+
+	mori_each(nic, topo)
+		if (is_beside(topo, gpu, nic) &&
+		    (!best || count_cards(topo, NULL, nic) > count_cards(topo, NULL, best)))
+			best = nic;
+	return best;
+}
+
+/* How many cards of one subsystem id most GPUs have beside them; of two numbers, the smaller. */
+static int usual_cards(const struct mori_topo *topo)
+{
+	int gpus_with[MAX_CARDS_COUNTED + 1] = { 0 }, usual = 1;
+
+	for (size_t g = 0; g < topo->gpu_count; g++) {
+		int count = count_cards(topo, topo->gpus[g], commonest_card(topo, topo->gpus[g]));
+
+		gpus_with[MIN(count, MAX_CARDS_COUNTED)]++;
+	}
+	for (int count = 2; count <= MAX_CARDS_COUNTED; count++)
+		if (gpus_with[count] > gpus_with[usual])
+			usual = count;
+	return usual;
+}
+
+static int count_gpus_sharing(const struct mori_topo *topo, const struct mori_nic *nic)
+{
+	int count = 0;
+
+	for (size_t g = 0; g < topo->gpu_count; g++)
+		count += is_nearest(topo, topo->gpus[g], nic);
+	return count;
+}
+
+static void strike_rarer_cards(struct mori_topo *topo, const struct mori_pci *gpu,
+			       const struct mori_nic *common)
+{
+	mori_each(nic, topo)
+		if (is_beside(topo, gpu, nic) && same_kind(nic, common) &&
+		    count_cards(topo, NULL, nic) < count_cards(topo, NULL, common))
+			nic->incidental =
+				"it is a spare card of the fabric's model, with another subsystem id";
+}
+
+/* Deals the cards beside @gpu into lists of @size, in the order of subsystem id and address. */
+static void declare_tie(struct mori_topo *topo, const struct mori_pci *gpu, int size)
+{
+	topo->basis = MORI_FABRIC_TIE;
+	mori_each(nic, topo) {
+		int place = 0;
+
+		if (!is_beside(topo, gpu, nic))
+			continue;
+		mori_each(other, topo)
+			place += is_beside(topo, gpu, other) && is_first_of_card(topo, other) &&
+				 !same_card(nic, other) &&
+				 (other->pci->subsystem == nic->pci->subsystem
+					  ? other < nic
+					  : other->pci->subsystem < nic->pci->subsystem);
+		nic->tie_choice = 1 + place / size;
+	}
+}
+
+/*
+ * One PCI id covers cards of several speeds and port counts, so a storage or front-end card can
+ * have the fabric's. Only a switch with more cards than GPUs, and than is usual, is in doubt: a
+ * replacement with another subsystem id is still a fabric NIC.
+ */
+static void strike_spare_cards(struct mori_topo *topo)
+{
+	int usual = usual_cards(topo);
+
+	for (size_t g = 0; g < topo->gpu_count; g++) {
+		const struct mori_pci *gpu = topo->gpus[g];
+		const struct mori_nic *common = commonest_card(topo, gpu);
+		int needed = common ? MAX(usual, count_gpus_sharing(topo, common)) : 0;
+
+		if (count_cards(topo, gpu, NULL) <= needed)
+			continue;
+		if (count_cards(topo, gpu, common) >= needed)
+			strike_rarer_cards(topo, gpu, common);
+		if (count_cards(topo, gpu, NULL) > needed)
+			declare_tie(topo, gpu, needed);
+	}
+}
+
+/* Without a tree, cards are spare if the commonest subsystem id has one for each GPU. */
+static void strike_spare_cards_of_vm(struct mori_topo *topo)
+{
+	const struct mori_nic *common = commonest_card(topo, NULL);
+
+	if (common && count_cards(topo, NULL, common) == (int)topo->gpu_count)
+		strike_rarer_cards(topo, NULL, common);
 }
 
 void mori_topo_choose_fabric(const struct mori_topo_config *config, struct mori_topo *topo)
@@ -193,6 +342,12 @@ void mori_topo_choose_fabric(const struct mori_topo_config *config, struct mori_
 	strike(config->root, topo, is_software, "it is a software device");
 	if (!keep_nearest(topo))
 		keep_largest(topo);
+	if (topo->basis == MORI_FABRIC_TIE)
+		number_kinds(topo);
+	else if (topo->basis == MORI_FABRIC_NEAREST)
+		strike_spare_cards(topo);
+	else
+		strike_spare_cards_of_vm(topo);
 	if (!excluding)
 		return;
 	mori_each(nic, topo)

@@ -28,6 +28,7 @@ static int read_function(const char *root, const char *address, struct mori_pci 
 	MORI_COPY_TEXT(function->address, address);
 	function->vendor = read_number(root, path, "vendor");
 	function->device = read_number(root, path, "device");
+	function->subsystem = read_number(root, path, "subsystem_device");
 	function->class_code = read_number(root, path, "class");
 	function->numa = read_number(root, path, "numa_node");
 	function->virtual_function = mori_root_exists(root, "%s/physfn", path);

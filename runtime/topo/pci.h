@@ -12,7 +12,7 @@ struct mori_pci {
 	char address[20]; /* such as 0000:06:00.0 */
 	char *path;	  /* under /sys/devices */
 	char driver[32];  /* "" if none is bound */
-	int vendor, device, class_code;
+	int vendor, device, subsystem, class_code;
 	int numa; /* -1 if unknown */
 	bool virtual_function;
 	const struct mori_pci *parent; /* the bridge above; NULL on a root bus */

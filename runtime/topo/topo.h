@@ -24,6 +24,7 @@ struct mori_nic {
 	struct mori_netdevs ports; /* the physical interfaces under that */
 	bool default_route;
 	const char *incidental; /* why it is not a fabric NIC; NULL if it is one */
+	int tie_choice;		/* in a tie, the list of NICs that has it, from 1; 0 if all do */
 };
 
 enum mori_fabric_basis {
@@ -58,9 +59,6 @@ void mori_topo_choose_fabric(const struct mori_topo_config *config, struct mori_
 
 /** mori_nic_is_named() - whether the comma-separated @list names @nic in any of its ways */
 bool mori_nic_is_named(const struct mori_nic *nic, const char *list);
-
-/** mori_nic_same_kind() - whether two NICs are of one vendor, model and link layer */
-bool mori_nic_same_kind(const struct mori_nic *a, const struct mori_nic *b);
 
 /**
  * mori_topo_nic_of_gpu() - the fabric NIC that GPU number @gpu of @topo should use, or NULL

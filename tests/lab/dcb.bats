@@ -67,7 +67,7 @@ assert_agrees_with_dcb() {
 	assert_agrees_with_dcb
 	judge
 	assert_blamed node1/mlx5_7
-	assert_finding qos.class fail mlx5_7 "DSCP 40 on priority 5"
+	assert_finding qos.class fail mlx5_7 "DSCP 59 on priority 5"
 }
 
 @test "mlx5: trust, a forced class, a starved class and firmware's DCBX are each found" {
@@ -160,6 +160,7 @@ refuse_sets() {
 		assert_status 1
 		[[ $1 != refuse ]] || assert_contains "$stderr" "the driver refused: Invalid argument"
 		assert_contains "$stderr" "rolled back"
+		refute_contains "$stderr" "waiting up to"
 		[[ $(dcb_state "$DEV") == "$first" ]]
 	done
 	lab_dcb_control node1 behave
@@ -253,6 +254,8 @@ refuse_sets() {
 	assert_status 0
 	output=$(dcb_state "$DEV")
 	assert_json .dscp_prio '[[24,3],[48,6]]'
+	run as_tester node1 env NCCL_IB_TC=98 mori setup --root $ROOT --live --devices "$NIC"
+	assert_contains "$output" "export NCCL_IB_TC=98"
 }
 
 @test "0.1: the journals of bnxt and mlx5 restore the DCB settings, DCQCN and the recorded class" {
@@ -271,4 +274,74 @@ refuse_sets() {
 		files+=(var/lib/mori/class)
 		diff <(cat "${files[@]/#/$NODE/}") <(guest cat "${files[@]/#/$ROOT/}")
 	done
+}
+
+@test "mlx5: after dcb makes one NIC lossy, check names it, and setup repairs it and keeps the class" {
+	machine mlx5 unconfigured
+	set_up
+	first=$(dcb_state "$DEV")
+	for devices in "^mlx5_0" $(if_full "$NIC"); do
+		guest dcb app add dev "$DEV" dscp-prio 26:2
+		judge
+		assert_blamed node1/mlx5_7
+		assert_finding qos.class fail mlx5_7 "DSCP 26 is on the lossy priority 2"
+		assert_json .env.MORI_RDMA_TC 104
+		set_up --json --devices "$devices"
+		assert_status 0
+		assert_json '[.env.MORI_RDMA_TC, .steps[].device]' '["104","mlx5_7"]'
+		[[ $(dcb_state "$DEV") == "$first" ]]
+		[[ $(guest cat $ROOT/var/lib/mori/class) == $'MORI_RDMA_SL=3\nMORI_RDMA_TC=104' ]]
+	done
+}
+
+@test "a second lossless priority survives the boot unit, and comes back after a power cycle" {
+	for vendor in mlx5 $(if_full bnxt); do
+		machine "$vendor"
+		[[ $vendor == mlx5 ]] || guest dcb ets set dev "$DEV" prio-tc 5:1
+		guest dcb pfc set dev "$DEV" prio-pfc 5:on
+		first=$(dcb_state "$DEV")
+		set_up --persist --devices "$NIC"
+		for event in behave reset; do
+			lab_dcb_control node1 $event
+			set_up --config $ROOT/var/lib/mori/boot.conf --force --devices "$NIC"
+			assert_status 0
+			[[ $event == reset || $(lab_dcb_sets node1) == 0 ]]
+			[[ $(dcb_state "$DEV") == "$first" ]]
+		done
+	done
+}
+
+@test "bnxt: QoS that only niccli could show is overwritten only by force, and no undo erases it" {
+	machine bnxt
+	lab_dcb_control node1 reset
+	guest_put etc/mori/mori.conf ROCE_DSCP=26
+	guest rm -r "$ROOT/sys/kernel/config/bnxt_re/bnxt_re6/ports"
+	set_up
+	assert_status 1
+	assert_contains "$stderr" "$NIC: its driver sends RoCE on DSCP 26"
+	assert_contains "$stderr" "bnxt_re6: its driver's RoCE DSCP cannot be read"
+	[[ $(lab_dcb_sets node1) == 0 ]]
+	set_up --devices "$NIC" --force
+	assert_status 0
+	assert_contains "$output" "cannot be undone"
+	lab_dcb_control node1 behave
+	set_up --undo
+	assert_status 2
+	assert_contains "$stderr" "$NIC: the QoS from before that run could not be read"
+	[[ $(lab_dcb_sets node1) == 0 ]]
+}
+
+@test "an interface that is down is brought up and waited for, and the undo takes it down" {
+	machine mlx5
+	state=$ROOT/sys/class/infiniband/$NIC/ports/1/state
+	guest sh -ec 'ip link set $0 down; echo "1: DOWN" >$1
+		(until ip link show $0 up | grep -q .; do sleep 0.2; done; sleep 0.5; echo "4: ACTIVE" >$1) >/dev/null 2>&1 &' \
+		"$DEV" "$state"
+	set_up --devices "$NIC" --wait 100
+	assert_status 0
+	assert_contains "$output" "interface $DEV: down -> up"
+	[[ $(guest cat "$state") == '4: ACTIVE' ]]
+	set_up --undo
+	assert_status 0
+	[[ -z $(guest ip link show "$DEV" up) ]]
 }

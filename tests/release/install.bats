@@ -20,7 +20,7 @@ works_from() {
 	run -0 "$1/bin/mori" check --transport tcp localhost --only fabric,runtime
 	assert_contains "$output" 'Verdict: PASS'
 	compgen -G "$1/share/man/man1/mori-check.1*"
-	[[ -f $1/include/mori/ep.h && -f $1/share/zsh/site-functions/_mori ]]
+	[[ -f $1/include/mori/ep.h && -f $1/share/zsh/site-functions/_mori && -f $1/share/mori/mori.conf.example ]]
 }
 
 pack() { cpack --config "$BUILD/CPackConfig.cmake" -B "$PWD" -G "$1" >/dev/null; }

@@ -63,6 +63,20 @@ KEPT=$BATS_TEST_DIRNAME/0.1
 		'[3,6,[3],{"0":[1,0],"3":[99,0],"6":[0,10]},77,46]'
 }
 
+@test "0.1: undoing a journal removes the boot unit only if its run installed that" {
+	describe ionic
+	unit=$NODE/etc/systemd/system/mori-setup.service
+	put "$unit" "$(<"$KEPT/mori-setup.service")"
+	cp "$KEPT/boot.conf" "$NODE/var/lib/mori"
+	for when in '1 hour' '1 hour ago'; do
+		[[ -e $unit ]]
+		cp "$KEPT/ionic/journal.json" "$NODE/var/lib/mori"
+		touch -d "$when" "$NODE/var/lib/mori/journal.json"
+		run -0 "$MORI" setup --root "$NODE" --undo
+	done
+	[[ ! -e $unit && ! -e $NODE/var/lib/mori/boot.conf ]]
+}
+
 # usage: effects_of PROFILE -- on an unconfigured card of $NODE, and on two snapshots
 effects_of() {
 	"$MORI" setup --root "$NODE" --devices ionic_0 --config "$1" &>/dev/null || true

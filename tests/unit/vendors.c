@@ -127,11 +127,12 @@ TEST(probes_use_the_sites_class_unless_a_variable_is_set)
 	struct mori_qos qos = { .trusts_dscp = true, .priority[40] = 5, .pfc = 1 << 5 };
 	json_t *node = json_pack("{s{}s[{sbsbso}]}", "env", "nics", "fabric", true, "has_device",
 				 true, "qos", mori_qos_to_fact(&qos));
+	struct mori_run run = { 0 };
 
-	assert_int_equal(mori_class_for_probes(node, NULL).service_level, 5);
-	assert_int_equal(mori_class_for_probes(node, NULL).traffic_class, 160);
+	assert_int_equal(mori_class_for_probes(&run, node).service_level, 5);
+	assert_int_equal(mori_class_for_probes(&run, node).traffic_class, 160);
 	mori_fact_set_text(mori_fact(node, "env"), "MORI_RDMA_TC", "96");
-	assert_int_equal(mori_class_for_probes(node, NULL).traffic_class, 96);
+	assert_int_equal(mori_class_for_probes(&run, node).traffic_class, 96);
 	json_decref(node);
 }
 

@@ -19,7 +19,7 @@ def render_netdev(machine, tree, port, path):
 
 def ionic(machine, tree, port, path):
     if not machine.inbox:
-        tree.files(f"{path}/dcqcn", {"match_default": 1, "match_rules": b""})
+        tree.files(f"{path}/dcqcn", {"match_default": int(machine.configured), "match_rules": b""})
 
 
 def mlx5(machine, tree, port, path):
@@ -32,6 +32,8 @@ def mlx5(machine, tree, port, path):
 def bnxt(machine, tree, port, path):
     if not machine.admin:
         return
+    tree.files(f"sys/kernel/config/rdma_cm/{port.name}/ports/1",
+               {"default_roce_mode": "RoCE v2", "default_roce_tos": 104 * machine.configured})
     info = ["bnxt_re debug info:", f"\tnetdev : {port.bond or port.netdev}"]
     if machine.inbox:
         folder = f"sys/kernel/debug/bnxt_re/{port.pci.bdf}"
@@ -50,6 +52,6 @@ def bnxt(machine, tree, port, path):
 
 
 def render_rdma(machine, tree, port, path):
-    if not port.physical:
+    if not port.physical or port.card.vendor.name == "ionic":
         {"ionic": ionic, "mlx5": mlx5, "bnxt": bnxt}[port.card.vendor.name](
             machine, tree, port, path)

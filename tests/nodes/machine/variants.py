@@ -77,6 +77,14 @@ def storage(machine):
 
 
 @variant
+def spare(machine, bays="04"):
+    """=NN...: a card with the fabric's PCI id and another subsystem id beside those GPUs (04)"""
+    for bay in bays:
+        machine.add_card(catalog.CURRENT[machine.vendor]._replace(subsystem=7, gbps=200),
+                         int(bay), 2)
+
+
+@variant
 def bond(machine):
     """each NIC has two ports in bondN, and an RDMA device on function 0 only"""
     for number, card in enumerate(machine.fabric):

@@ -53,11 +53,29 @@ def log_and_find_faults(folder, line, change):
     return effects
 
 
+def move_link(root, old, new):
+    """sysfs follows a card's admin state, and counts a flap when its pause type changes."""
+    flapped = any(old.get(key) != new.get(key) for key in ("pause", "rx", "tx"))
+    port = new["ports"][0]
+    counter = f"{root}/sys/class/net/{port['netdev']}/carrier_changes"
+    if flapped and os.path.exists(counter):
+        with open(counter, "r+") as file:
+            count = int(file.read())
+            file.seek(0)
+            print(count + 2, file=file)
+    if old.get("admin") != new.get("admin"):
+        with open(f"{root}/sys/class/infiniband/{port['rdma']}/ports/1/state", "w") as file:
+            print("4: ACTIVE" if new["admin"] == "UP" else "1: DOWN", file=file)
+
+
 def run(tool, name, folder, args, keep):
     with locked(f"{folder}/state.json") as file:
         state = json.load(file)
+        before = json.loads(json.dumps(state[name]))
         lines = tool.run(state[name], args)
         if keep:
+            for old, new in zip(before, state[name], strict=True):
+                move_link(os.path.dirname(folder), old, new)
             # One write, padded over the old text, so that a kill cannot leave half a file.
             text = (json.dumps(state, sort_keys=True) + "\n").encode()
             os.pwrite(file.fileno(), text.ljust(os.fstat(file.fileno()).st_size), 0)

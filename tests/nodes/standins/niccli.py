@@ -1,4 +1,4 @@
-"""Broadcom's niccli, with the syntax of releases after 233, and the older get_qos."""
+"""Broadcom's niccli, with the syntax of releases after 233, and the older get_qos and getqos."""
 from .arguments import Arguments, Rejected
 
 ERROR_PREFIX, ERROR_STATUS, INJECTED_ERROR = "ERROR:", 1, "The firmware did not answer"
@@ -104,7 +104,7 @@ def run(cards, args):
         return summary(card, port)
     if args.words == ["nvm"]:
         return nvm(card, args)
-    if args.words == ["get_qos"]:
+    if args.words in (["get_qos"], ["getqos"]):
         return list(ets(card))
     if args.words == ["qos"] and "show" in args and ("cosq" in args or "ets" in args):
         return list(queues(card) if "cosq" in args else ets(card))

@@ -1,0 +1,261 @@
+/*
+ * The links that steps take down. A driver returns while its link still trains, and whatever runs
+ * after setup, such as slurmd's health check, would find the port down.
+ */
+#include <poll.h>
+#include <stdlib.h>
+
+#include "cli/node/counters.h"
+#include "cli/node/setup_records.h"
+#include "cli/setup/journal.h"
+#include "runtime/base/clock.h"
+#include "runtime/base/root.h"
+#include "runtime/base/socket.h"
+
+#define USUAL_WAIT_SECONDS 60
+/* The kernel learns of a fall from a firmware event, some time after the step has returned. */
+#define FALL_SECONDS 0.5
+#define LOOK_AGAIN_MS 50
+
+static const char *gid_kind(bool roce_v2, bool link_local, const char *address)
+{
+	return !roce_v2		      ? "RoCE v1"
+	       : link_local	      ? "link-local"
+	       : strchr(address, ':') ? "IPv6"
+				      : "IPv4";
+}
+
+json_t *mori_link_describe(const json_t *facts)
+{
+	const json_t *gid = mori_fact(facts, "gid");
+
+	if (!mori_fact_is(facts, "state", "ACTIVE"))
+		return NULL;
+	/* DHCP may hand out another address, so only the kind has to come back. */
+	return json_pack("{ss?}", "gid",
+			 gid ? gid_kind(mori_fact_true(gid, "roce_v2"),
+					mori_fact_true(gid, "link_local"),
+					mori_fact_text(gid, "address", ""))
+			     : NULL);
+}
+
+static long read_uptime(const struct mori_setup *setup)
+{
+	char text[64];
+
+	mori_root_read(setup->target.node.root, text, sizeof(text), "/proc/uptime");
+	return strtol(text, NULL, 10);
+}
+
+/* Returns -1 if the NIC does not count them. */
+static long count_downs(const struct mori_setup *setup, const json_t *link)
+{
+	json_t *counters = mori_counters_read(&setup->target.node, mori_fact(link, "nic"));
+	long downs = mori_fact_int(counters, "link_downs", -1);
+
+	json_decref(counters);
+	return downs;
+}
+
+static bool has_carrier(const struct mori_setup *setup, const json_t *netdev)
+{
+	long carrier;
+
+	return !mori_root_read_long(setup->target.node.root, &carrier, "/sys/class/net/%s/carrier",
+				    mori_fact_text(netdev, "", "")) &&
+	       carrier;
+}
+
+/* A link has the "nic"'s facts and the "members" that were up, and what is "expected" back. */
+static json_t *find_link(struct mori_setup *setup, const char *pci)
+{
+	json_t *nic = mori_fact_find(mori_fact(setup->node, "nics"), "pci", pci), *link, *members;
+
+	if (!setup->links)
+		setup->links = json_object();
+	link = json_object_get(setup->links, pci);
+	if (link || !nic)
+		return link;
+	link = mori_fact_add_object(setup->links, pci);
+	json_object_set(link, "nic", nic);
+	json_object_set_new(link, "expected", mori_link_describe(nic));
+	mori_fact_set_int(link, "downs", count_downs(setup, link));
+	mori_fact_set_int(link, "first", read_uptime(setup));
+	members = mori_fact_add_array(link, "members");
+	mori_each(port, mori_fact(nic, "ports"))
+		if (has_carrier(setup, port))
+			json_array_append(members, port);
+	return link;
+}
+
+void mori_links_expect(struct mori_setup *setup, json_t *states)
+{
+	mori_each(state, states) {
+		json_t *link = find_link(setup, mori_fact_text(state, "pci", ""));
+
+		if (!mori_fact(link, "expected"))
+			json_object_set(link, "expected", mori_fact(state, "link"));
+	}
+}
+
+void mori_links_before_step(struct mori_setup *setup, const struct mori_step *step)
+{
+	json_t *link = find_link(setup, step->nic->pci);
+
+	mori_fact_set_bool(link, "touched", true);
+	if (step->flags & (MORI_STEP_FLAPS | MORI_STEP_LINK_DOWN))
+		mori_fact_set_int(link, "flaps", mori_fact_int(link, "flaps", 0) + 1);
+	if (step->flags & MORI_STEP_LINK_DOWN)
+		json_object_del(link, "expected");
+}
+
+void mori_links_after_step(struct mori_setup *setup, const struct mori_step *step, bool done)
+{
+	json_t *link = find_link(setup, step->nic->pci);
+
+	if (step->flags & MORI_STEP_FLAPS)
+		setup->fall_deadline = mori_deadline_in(FALL_SECONDS);
+	if (step->flags & MORI_STEP_LINK_UP && done && !mori_fact(link, "expected"))
+		json_object_set_new(link, "expected", json_pack("{ss}", "gid", "any"));
+}
+
+static bool has_gid(const char *root, const json_t *nic, const char *kind)
+{
+	char address[INET6_ADDRSTRLEN];
+	struct mori_gid gid;
+
+	return !mori_gid_read(root, mori_fact_text(nic, "name", ""), mori_fact_int(nic, "port", 1),
+			      MORI_GID_BEST, &gid) &&
+	       (!strcmp(kind, "any") || !strcmp(kind, "link-local") ||
+		!strcmp(kind, gid_kind(gid.roce_v2, mori_gid_is_link_local(&gid),
+				       mori_address_text(gid.bytes, address))) ||
+		(gid.roce_v2 && !strcmp(kind, "RoCE v1")));
+}
+
+/* New text: what @link still lacks; or NULL. */
+static char *find_lack(const struct mori_setup *setup, const json_t *link)
+{
+	const char *root = setup->target.node.root,
+		   *kind = mori_fact_text(link, "expected.gid", NULL);
+	const json_t *nic = mori_fact(link, "nic");
+	char state[32];
+
+	if (!mori_fact_true(link, "touched") || !mori_fact(link, "expected"))
+		return NULL;
+	mori_root_read(root, state, sizeof(state), "/sys/class/infiniband/%s/ports/%ld/state",
+		       mori_fact_text(nic, "name", ""), mori_fact_int(nic, "port", 1));
+	if (!mori_same(strchr(state, ' '), " ACTIVE"))
+		return mori_format("its port is%s, not ACTIVE",
+				   strchr(state, ' ') ? strchr(state, ' ') : " gone");
+	mori_each(member, mori_fact(link, "members"))
+		if (!has_carrier(setup, member))
+			return mori_format("its interface %s has no carrier",
+					   mori_fact_text(member, "", ""));
+	if (kind && !has_gid(root, nic, kind))
+		return strcmp(kind, "any") ? mori_format("its %s GID has not come back", kind)
+					   : mori_format("it has no GID");
+	return NULL;
+}
+
+static bool may_yet_fall(const struct mori_setup *setup, const json_t *link)
+{
+	return mori_fact(link, "flaps") && mori_fact(link, "expected") &&
+	       !mori_deadline_passed(setup->fall_deadline) &&
+	       count_downs(setup, link) - mori_fact_int(link, "downs", 0) <
+		       mori_fact_int(link, "flaps", 0);
+}
+
+static int count_lacking(const struct mori_setup *setup, bool *settled)
+{
+	const char *pci;
+	json_t *link;
+	int count = 0;
+
+	*settled = true;
+	json_object_foreach(setup->links, pci, link) {
+		char *lack;
+
+		*settled &= !may_yet_fall(setup, link);
+		lack = find_lack(setup, link);
+		count += lack != NULL;
+		free(lack);
+	}
+	return count;
+}
+
+/* A step can explain one fall at most, and one that the NIC did not count explains none. */
+static void record_flaps(const struct mori_setup *setup)
+{
+	json_t *record = mori_flaps_load(setup->target.node.root), *link;
+	json_t *nics = mori_fact(record, "nics");
+	bool any = false;
+	const char *pci;
+	char *text;
+
+	json_object_foreach(setup->links, pci, link) {
+		long count = mori_fact_int(link, "flaps", 0),
+		     before = mori_fact_int(link, "downs", -1);
+		json_t *earlier = json_object_get(nics, pci);
+
+		if (count && before >= 0)
+			count = MIN(count, count_downs(setup, link) - before);
+		if (count <= 0)
+			continue;
+		any = true;
+		json_object_set_new(
+			nics, pci,
+			json_pack("{sIsIsI}", "count",
+				  (json_int_t)count + (int)mori_fact_int(earlier, "count", 0),
+				  "first",
+				  (json_int_t)mori_fact_int(earlier, "first",
+							    mori_fact_int(link, "first", 0)),
+				  "last", (json_int_t)read_uptime(setup)));
+	}
+	text = any ? json_dumps(record, JSON_COMPACT) : NULL;
+	if (text)
+		mori_state_save(setup, MORI_FLAPS_FILE, text);
+	free(text);
+	json_decref(record);
+}
+
+bool mori_links_await(struct mori_setup *setup)
+{
+	double seconds = setup->wait_given ? setup->wait_seconds : USUAL_WAIT_SECONDS;
+	int64_t deadline = mori_deadline_in(seconds);
+	int signals = mori_setup_signals(), lacking;
+	bool settled, announced = false, whole = true;
+	const char *pci;
+	json_t *link;
+
+	if (!setup->links)
+		return true;
+	while (((lacking = count_lacking(setup, &settled)) && !mori_deadline_passed(deadline)) ||
+	       !settled) {
+		if (signals != mori_setup_signals())
+			break;
+		if (lacking && !announced)
+			fprintf(stderr, "waiting up to %g s for %d link%s\n", seconds, lacking,
+				lacking == 1 ? "" : "s");
+		announced |= lacking;
+		poll(NULL, 0, LOOK_AGAIN_MS);
+	}
+	record_flaps(setup);
+	json_object_foreach(setup->links, pci, link) {
+		const char *name = mori_fact_text(link, "nic.name", pci);
+		char *lack = find_lack(setup, link);
+
+		if (lack && signals != mori_setup_signals())
+			mori_setup_fail(setup, "%s: the wait was interrupted, and %s", name, lack);
+		else if (lack)
+			mori_setup_fail(
+				setup,
+				"%s: after %g s %s; check its switch port and its addresses, "
+				"or allow more time with --wait",
+				name, seconds, lack);
+		whole &= !lack;
+		free(lack);
+	}
+	json_decref(setup->links);
+	setup->links = NULL;
+	return whole;
+}

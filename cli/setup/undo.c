@@ -1,0 +1,203 @@
+/* Going back to what a journal holds: for --undo, a rollback, and a run that did not finish. */
+#include <time.h>
+
+#include "cli/setup/boot.h"
+#include "runtime/base/root.h"
+
+static const char *time_of(const json_t *journal, char text[32])
+{
+	time_t seconds = mori_fact_int(journal, "time", 0);
+	struct tm parts = { 0 };
+
+	gmtime_r(&seconds, &parts);
+	strftime(text, 32, "%F %T UTC", &parts);
+	return text;
+}
+
+bool mori_setup_go_back(struct mori_setup *setup, json_t *states, const json_t *class)
+{
+	bool whole = mori_setup_restore(setup, states);
+
+	if (mori_state_record_class(setup, class) && whole)
+		return true;
+	mori_setup_set_result(setup, "not-restored");
+	mori_setup_fail(setup,
+			"the earlier settings stay in %s%s, and 'mori setup --undo' tries again",
+			setup->target.node.root, MORI_PENDING_JOURNAL);
+	return false;
+}
+
+bool mori_setup_report_unread(const struct mori_setup *setup, json_t *states)
+{
+	struct mori_text names = { 0 };
+
+	mori_each(state, states)
+		if (mori_fact_true(state, "qos_unread"))
+			mori_text_item(&names, ", ", "%s", mori_fact_text(state, "name", "?"));
+	if (!names.length)
+		return false;
+	mori_setup_fail(
+		setup,
+		"%s: the QoS from before that run could not be read, so it is not restored; "
+		"run the site's own script again, or reboot",
+		names.data);
+	mori_text_free(&names);
+	return true;
+}
+
+/* The journal names its NICs, whichever ones this run would have chosen. */
+static void turn_to_nics_of(struct mori_setup *setup, const json_t *journal)
+{
+	struct mori_reading *reading = &setup->reading;
+	json_t *node = json_deep_copy(setup->node);
+
+	mori_each(nic, mori_fact(node, "nics"))
+		mori_fact_set_bool(nic, "fabric",
+				   mori_fact_find(mori_fact(journal, "nics"), "pci",
+						  mori_fact_text(nic, "pci", "")));
+	mori_reading_free(reading);
+	mori_reading_start(&setup->target.node, node, reading);
+	reading->for_setup = true;
+	json_decref(node);
+}
+
+static bool carry_out(struct mori_setup *setup, const char *path, const json_t *journal)
+{
+	json_t *states = mori_fact(journal, "nics"), *boot = mori_fact(journal, "boot");
+	bool has_boot_files;
+
+	if (setup->dry_run)
+		return !boot || mori_boot_restore_files(setup, boot);
+	mori_setup_defer_signals();
+	mori_links_expect(setup, states);
+	/* An undo that is cut short is an unfinished run too. */
+	if (!mori_journal_reopen(setup, path))
+		return false;
+	/* These come first: a NIC that is gone can never be restored, and must not hold them up. */
+	has_boot_files = !boot || mori_boot_restore_files(setup, boot);
+	if (!has_boot_files)
+		mori_setup_set_result(setup, "not-restored");
+	return mori_setup_go_back(setup, states, mori_fact(journal, "class")) && has_boot_files &&
+	       mori_journal_close(setup, journal);
+}
+
+static int revert(struct mori_setup *setup, const char *path, const json_t *journal)
+{
+	struct mori_plan plan = { .force = true };
+	bool done;
+
+	turn_to_nics_of(setup, journal);
+	mori_setup_read(setup);
+	mori_setup_plan(setup, mori_fact(journal, "nics"), &plan);
+	done = mori_setup_propose(setup, &plan) && carry_out(setup, path, journal);
+	mori_plan_free(&plan);
+	return done ? MORI_EXIT_OK : MORI_EXIT_FAILED;
+}
+
+/* A journal of 0.1 has no "boot". Its run installed the boot files if they are the newer. */
+static void infer_boot_files(const struct mori_setup *setup, const char *path, json_t *journal)
+{
+	const char *root = setup->target.node.root;
+	struct stat own, profile;
+
+	if (json_object_get(journal, "boot") || mori_root_stat(root, &own, "%s", path) ||
+	    mori_root_stat(root, &profile, MORI_BOOT_PROFILE))
+		return;
+	if (profile.st_mtim.tv_sec != own.st_mtim.tv_sec
+		    ? profile.st_mtim.tv_sec > own.st_mtim.tv_sec
+		    : profile.st_mtim.tv_nsec >= own.st_mtim.tv_nsec)
+		mori_fact_add_object(journal, "boot");
+}
+
+static int undo_run(struct mori_setup *setup, const char *path, json_t *journal)
+{
+	char when[32];
+	int status;
+
+	mori_setup_say(setup, "Undoing the %srun of %s",
+		       strcmp(path, MORI_JOURNAL) ? "unfinished " : "", time_of(journal, when));
+	infer_boot_files(setup, path, journal);
+	status = revert(setup, path, journal);
+	if (!status)
+		mori_setup_set_result(setup, setup->dry_run ? "planned" : "undone");
+	if (!status && mori_setup_report_unread(setup, mori_fact(journal, "nics")))
+		status = MORI_EXIT_INCOMPLETE;
+	if (!mori_links_await(setup))
+		return MORI_EXIT_FAILED;
+	if (status || setup->dry_run)
+		return status;
+	mori_setup_say(setup, "The NICs are as they were before that run.");
+	if (mori_root_exists(setup->target.node.root, MORI_UNIT))
+		mori_setup_say(setup, "The boot unit of an earlier run stays; with no run left to "
+				      "undo, --undo removes it.");
+	return status;
+}
+
+static int remove_boot_files(const struct mori_setup *setup)
+{
+	json_t *none = json_object();
+	bool removed;
+
+	mori_setup_say(setup, "There is no change to undo.");
+	mori_setup_set_result(setup, setup->dry_run ? "planned" : "unchanged");
+	removed = mori_boot_restore_files(setup, none);
+	json_decref(none);
+	return removed ? MORI_EXIT_OK : MORI_EXIT_FAILED;
+}
+
+int mori_setup_undo(struct mori_setup *setup)
+{
+	int status = setup->dry_run ? MORI_EXIT_OK : mori_state_lock(setup);
+	const char *path;
+	json_t *journal;
+
+	if (status)
+		return status;
+	path = mori_root_exists(setup->target.node.root, MORI_PENDING_JOURNAL)
+		       ? MORI_PENDING_JOURNAL
+		       : MORI_JOURNAL;
+	if (!mori_journal_load(setup, path, &journal))
+		return MORI_EXIT_INCOMPLETE;
+	status = journal ? undo_run(setup, path, journal) : remove_boot_files(setup);
+	json_decref(journal);
+	return status;
+}
+
+/* A half-applied class must not pass for the site's own, so an unfinished run is undone first. */
+int mori_setup_recover(struct mori_setup *setup)
+{
+	json_t *journal;
+	char when[32];
+	int status;
+
+	if (!mori_journal_load(setup, MORI_PENDING_JOURNAL, &journal))
+		return MORI_EXIT_INCOMPLETE;
+	if (!journal)
+		return MORI_EXIT_OK;
+	mori_fact_set_bool(setup->out, "unfinished_run", true);
+	mori_complain("the run of %s, or its undo, did not finish; %s", time_of(journal, when),
+		      setup->dry_run ? "a real run would first undo it" : "undoing it first");
+	if (setup->dry_run) {
+		json_decref(journal);
+		return MORI_EXIT_OK;
+	}
+	status = revert(setup, MORI_PENDING_JOURNAL, journal);
+	if (status)
+		setup->unrestored = json_incref(mori_fact(journal, "nics"));
+	else
+		mori_setup_report_unread(setup, mori_fact(journal, "nics"));
+	json_decref(journal);
+	/*
+	 * A NIC that has been replaced can never be restored, and must not block every later run.
+	 */
+	if (setup->tool_was_left)
+		return status;
+	if (status && !setup->force)
+		mori_setup_fail(setup, "--force goes on from the state that the NICs are in now");
+	if (status && !(setup->force && mori_journal_commit(setup)))
+		return status;
+	mori_setup_set_result(setup, "refused");
+	mori_setup_say(setup, "%s", "");
+	json_array_clear(json_object_get(setup->out, "steps"));
+	return MORI_EXIT_OK;
+}
