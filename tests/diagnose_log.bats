@@ -289,6 +289,7 @@ own_log() {
 		"3,8,3600000000,-;amdgpu $GPU: amdgpu: GPU reset begin!"
 	diagnose
 	fires kernel.gpu warn $GPU "23 h ago"
+	fires kernel.nic_firmware fail mlx5_1 'miss count"'
 	put proc/uptime '900000.00 1.00'
 	diagnose
 	fires kernel.gpu info $GPU "10 days ago"

@@ -42,11 +42,12 @@ static const char *const leads[] = {
 	[PEER] = "from peer |peer_nic: |remote=|onnect to |, dest_addr=|connect()|remote peer |"
 		 "by peer | peer=|recv from |Read error |] connect |did not answer at |"
 		 ": lost rank * on ",
-	[HOST] = ", ip=",
+	[HOST] = ", ip=|[pod/",
 	[GID] = "localGid |local GID ",
 	[PEER_GID] = "remoteGids|remoteGid |remote GID |dgid=",
 	[SIZE] = " size:|length=|cannot register ",
-	[MESSAGE] = "NCCL WARN |UCX  ERROR |UCX  WARN  |libibverbs: |mori: error: |mori: warn: ",
+	[MESSAGE] =
+		"NCCL WARN |UCX  ERROR |UCX ERROR |UCX  WARN |UCX WARN |libibverbs: |mori: error: |mori: warn: ",
 };
 
 struct reading {
@@ -74,7 +75,8 @@ struct mori_job_reader *mori_job_reader_new(void)
 			 ERRNO_NUMBER);
 	mori_needles_add(
 		reader->errnos,
-		"NCCL INFO|UCX  DEBUG|UCX  DIAG|UCX  TRACE|UCX  INFO|, retrying|willRetry=1",
+		"NCCL INFO|, retrying|willRetry=1|UCX  DEBUG|UCX  DIAG|UCX  TRACE|UCX  INFO|UCX  WARN|"
+		"UCX DEBUG|UCX DIAG|UCX TRACE|UCX INFO|UCX WARN",
 		RETRIED);
 	for (size_t i = 0; i < ARRAY_SIZE(leads); i++)
 		mori_needles_add(reader->fields, leads[i], i);
@@ -177,7 +179,7 @@ static bool on_field(void *context, int field, const char *start, const char *en
 		return false;
 	case MESSAGE:
 		if (start <= event->at)
-			event->message = end;
+			event->message = end + strspn(end, " ");
 		return false;
 	default:
 		if (!event->library || &mori_job_libraries[field - LIBRARY] < event->library)

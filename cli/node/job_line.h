@@ -15,7 +15,7 @@ struct mori_job_line {
 
 	/* What happened */
 	int code;     /* an errno, a completion status, an event's type, or MORI_JOB_NO_CODE */
-	bool retried; /* the library logs it as information, or tries again */
+	bool retried; /* the library logs it as less than an error, or tries again */
 	char name[MORI_JOB_NAME_SIZE]; /* of the call or the provider */
 
 	/* Where */

@@ -37,6 +37,7 @@ const struct mori_job_wording mori_job_wordings[] = {
 	  "failed to extend /dev/shm|creating shared memory segment|"
 	  "Unable to allocate shared memory|failed to create shared memory file|"
 	  "posix_fallocate failed|check that /dev/shm|insufficient shared memory (shm)" },
+	{ "job-shm-numa", "attaching to shared memory segment *(size 0)" },
 	{ "job-shm-apart", "attaching to shared memory segment|mm ep failed to connect to remote" },
 	{ "verbs-memlock", "RLIMIT_MEMLOCK is " },
 	{ "job-heap", "Out of static heap memory|Out of heap memory! Requested|bytes in VMM heap|"
@@ -81,7 +82,7 @@ const struct mori_job_wording mori_job_wordings[] = {
 	{ "verbs-no-driver", "no userspace device-specific driver found" },
 	{ "job-no-verbs",
 	  "Failed to open libibverbs|Unable to dlopen libibverbs|libibverbs not found on the system" },
-	{ "job-needs-verbs", "libibverbs.so*: cannot open shared object file" },
+	{ "job-needs-verbs", "libibverbs.so*: cannot open shared object file", ERRNO },
 	{ "job-no-device", "NET/IB : No device found|NET/IBP : No device found" },
 	{ "job-wants-device",
 	  "No RDMA devices found|Found 0 HCAs|No active RDMA device; falling back" },
@@ -101,14 +102,14 @@ const struct mori_job_wording mori_job_wordings[] = {
 	{ "job-port-down",
 	  "Port number * state is Down|Port number * state is Init|Device * port not active|"
 	  "mori: error: *: port * is not active" },
-	{ "job-no-gid",
-	  "No suitable GID found|GID is NULL|Failed to query user-specified gid|"
-	  "Failed to auto-detect a valid GID|failed to select a valid RDMA GID|"
-	  "failed to find a gid which|UCX  ERROR invalid gid|has no GID table entries" },
+	{ "job-no-gid", "No suitable GID found|GID is NULL|Failed to query user-specified gid|"
+			"Failed to auto-detect a valid GID|failed to select a valid RDMA GID|"
+			"failed to find a gid which|ERROR *invalid gid[|has no GID table entries|"
+			"has no associated network device" },
 	{ "job-gid-gap", "failed in ncclIbRoceGetVersionNum|Failed to query GID" },
 	{ "job-link-layers", "Try selecting NICs of only one link|with different link_layer|"
 			     "one end is InfiniBand, the other Ethernet" },
-	{ "job-no-route", "UCX  ERROR no * transport to " },
+	{ "job-no-route", "UCX *ERROR *no * transport to |failed to select lane for" },
 
 	/* Verbs calls */
 	CALL("ibv_reg_mr",
@@ -119,9 +120,12 @@ const struct mori_job_wording mori_job_wordings[] = {
 	CALL("ibv_modify_qp",
 	     "ailed to modify QP|error modifying QP|: find a path to |mlx5dv_devx_obj_modify*RTR|"
 	     "Unable to Connect the HCA's|: initialise a queue pair|: make a queue pair ready"),
+	CALL("rdma_resolve_addr",
+	     "times ADDR_ERROR - aborting|rdma_resolve_addr*failed|"
+	     "rdma_resolve_route*failed|RDMA_CM_EVENT_ADDR_ERROR; error|Unexpected CM event"),
 	CALL("ibv_create_ah", "Unable to create ah|Unable to create address handler"),
 	CALL("ibv_create_qp", "Failed to create QP|Unable to create QP|failed to create * QP |"
-			      "ERROR failed to create qp|: create a queue pair of"),
+			      "UCX *failed to create qp|: create a queue pair of"),
 	CALL("ibv_create_cq", "Failed to create completion queue|Couldn't create CQ|"
 			      ": create a completion queue of"),
 	CALL("ibv_alloc_pd", "Couldn't allocate PD|allocate new protection domain|"
@@ -155,7 +159,8 @@ const struct mori_job_wording mori_job_wordings[] = {
 	{ "job-gpu-code",
 	  "invalid device function|hipErrorNoBinaryForGpu|no kernel image is available" },
 	{ "job-same-gpu", "Duplicate GPU detected" },
-	{ "job-topology", "NCCL WARN Could not find real path of /sys/class/pci_bus" },
+	{ "job-topology",
+	  "NCCL WARN Could not find real path of /sys/class/pci_bus|Failed to find reverse path" },
 	{ "job-gpu-memory", "HIP out of memory|CUDA out of memory|failure *out of memory'" },
 	{ "job-gpu-fault", "Memory access fault by GPU|an illegal memory access was encountered" },
 	{ "job-gpu-hang", "HW Exception by GPU node" },
@@ -188,7 +193,7 @@ const struct mori_job_wording mori_job_wordings[] = {
 	  "client socket has timed out after|client socket has failed to connect to any|"
 	  "Couldn't connect to *:|SocketHandShakePlugin: connect()|connect(fd=*failed|"
 	  "failed to connect to root|failed to connect to next rank|Rank * failed to connect to peer|"
-	  "rank 0 did not answer at",
+	  "rank 0 did not answer at|StoragePlugin: unable to connect",
 	  ERRNO },
 	{ "job-absent", "clients joined|did not come within|AcceptSocket timed out|"
 			"Timed out initializing process group" },
@@ -205,15 +210,18 @@ const struct mori_job_wording mori_job_wordings[] = {
 	{ "job-peer-lost",
 	  "Connection closed by peer [|gloo/transport/tcp/*Connection reset|remote process exited or there was a network|"
 	  "NIXL_ERR_REMOTE_DISCONNECT|mori: *: lost rank |Unable to read from socket/rdma_cm" },
+	{ "job-kv-expired", "retrieved by 0 decode worker" },
 	{ "job-timeout",
 	  "Watchdog caught collective operation timeout|DeepEP timeout |DeepEP error: *timeout|"
 	  "DeepEP *timeout, |DeepEP *timeout (|"
 	  "gloo/transport/tcp/*Timed out waiting|in KVPoll.WaitingForInput|in KVPoll.Bootstrapping" },
 	{ "job-error",
-	  "ncclSystemError|ncclInternalError|ncclUnhandledCudaError|unhandled system error|"
+	  "ncclInvalidUsage|ncclSystemError|ncclInternalError|ncclUnhandledCudaError|unhandled system error|"
 	  "unhandled cuda error|Test NCCL failure|Failed to execute operation|"
 	  "communicator encountered a fatal error|NCCL failure common.cu" },
 	{ "job-engine-error",
+	  "Error: NIXL_ERR_|Failed to complete transfers after|batch data transfer timeout|"
+	  "Failed: Assertion error|Assertion failed: *, condition: |bootstrap_init failed|"
 	  "NIXL_ERR_BACKEND|uct_iface_open(*failed|nvshmem setup connections failed|"
 	  "nvshmem initialization failed|building transport map failed|connect EPS failed|"
 	  "Unable to initialize any transports|"
@@ -228,7 +236,7 @@ const struct mori_job_wording mori_job_wordings[] = {
 	  "got completion with error|send completion with error|Completion with error at|"
 	  "Got CQE with error|CQE error: |Process failed for slice|with status=IBV_WC_",
 	  OPENING },
-	{ "job-remark", "NCCL WARN |UCX  ERROR |mori: error: ", OPENING },
+	{ "job-remark", "NCCL WARN |UCX  ERROR |UCX ERROR |mori: error: ", OPENING },
 
 	/* What the job was doing, which decides between causes */
 	{ "job-tcp-asked",

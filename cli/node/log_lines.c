@@ -90,8 +90,10 @@ static bool has_shape(const char *text, const char *shape)
 /* Time stamps, and the prefixes of drivers, libraries and launchers. */
 static bool has_prefix(const char *text)
 {
-	static const char *const starts[] = { "Traceback (",
-					      "mori: ", "libibverbs: ", "infiniband ", "{\"" };
+	static const char *const starts[] = {
+		"Traceback (", "mori: ",      "libibverbs: ", "infiniband ",
+		"{\"",	       " SUBSYSTEM=", " DEVICE="
+	};
 	const char *rest = skip_word(text);
 
 	for (size_t i = 0; i < ARRAY_SIZE(starts); i++)

@@ -16,7 +16,7 @@
 struct group {
 	const struct mori_job_cause *cause;
 	const json_t *first;			 /* or the same host's first that names a NIC */
-	json_t *hosts, *devices, *peers, *names; /* objects, as sets */
+	json_t *hosts, *devices, *peers, *names; /* sets, whose values are the events' strings */
 	long count;
 	bool folded;
 };
@@ -28,13 +28,17 @@ struct groups {
 	const struct mori_job_cause *echo; /* the first, which shows that the job failed */
 };
 
-static void add_all(json_t *set, const json_t *event, const char *one, const char *list)
+static void add_name(json_t *set, json_t *name)
 {
-	if (mori_fact_text(event, one, NULL))
-		mori_fact_set_bool(set, mori_fact_text(event, one, ""), true);
-	mori_each(name, list ? mori_fact(event, list) : NULL)
-		if (json_is_string(name) && json_object_size(set) < MORI_JOB_MAX_NAMES)
-			mori_fact_set_bool(set, json_string_value(name), true);
+	if (json_is_string(name) && json_object_size(set) < MORI_JOB_MAX_NAMES)
+		json_object_set(set, json_string_value(name), name);
+}
+
+static void add_all(json_t *set, const json_t *event, const char *first, const char *list)
+{
+	add_name(set, mori_fact(event, first));
+	mori_each(name, mori_fact(event, list))
+		add_name(set, name);
 }
 
 static void add_event(struct groups *groups, const struct mori_job_cause *cause,
@@ -59,7 +63,7 @@ static void add_event(struct groups *groups, const struct mori_job_cause *cause,
 	add_all(group->hosts, event, "host", "hosts");
 	add_all(group->devices, event, "device", "devices");
 	add_all(group->peers, event, "peer", "peers");
-	add_all(group->names, event, "name", NULL);
+	add_name(group->names, mori_fact(event, "name"));
 }
 
 /* Events stand in order of first appearance, and so do the groups. */
@@ -282,19 +286,16 @@ static void report_at(struct mori_case *c, const char *device, enum mori_status 
 		mori_fix(c, "%s", fix);
 }
 
-/* The group's sets end with the rule, so a finding borrows its device's name from the events. */
 static void report_on_devices(struct mori_case *c, const struct group *group,
 			      enum mori_status status, const char *message, const char *fix)
 {
-	json_t *left = json_copy(group->devices);
+	const char *first = mori_fact_text(group->first, "device", NULL), *name;
+	json_t *device;
 
-	report_at(c, mori_fact_text(group->first, "device", NULL), status, message, fix);
-	json_object_del(left, c->device ? c->device : "");
-	mori_each(event, mori_fact(c->node, "log.events"))
-		mori_each(name, mori_fact(event, "devices"))
-			if (json_is_string(name) && !json_object_del(left, json_string_value(name)))
-				report_at(c, json_string_value(name), status, message, fix);
-	json_decref(left);
+	report_at(c, first, status, message, fix);
+	json_object_foreach(group->devices, name, device)
+		if (!mori_same(name, first))
+			report_at(c, json_string_value(device), status, message, fix);
 }
 
 static void report_group(struct mori_case *c, const struct groups *groups,

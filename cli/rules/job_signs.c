@@ -24,7 +24,7 @@ static const struct {
 	{ "job-needs-device,job-wants-device", MORI_JOB_NEEDS_DEVICE | MORI_JOB_NO_DEVICE },
 	{ "job-engine-error", MORI_JOB_NEEDS_DEVICE | MORI_JOB_TRANSFER_FAILED },
 	{ "job-no-device", MORI_JOB_NO_DEVICE },
-	{ "job-no-verbs", MORI_JOB_NO_VERBS },
+	{ "job-no-verbs,job-needs-verbs", MORI_JOB_NO_VERBS },
 	{ "job-hca-set", MORI_JOB_HCA_SET },
 	{ "job-link-local", MORI_JOB_LINK_LOCAL },
 	{ "job-gpu-buffer", MORI_JOB_GPU_BUFFER },
