@@ -273,7 +273,7 @@ own_log() {
 	local when=$(($(date +%s) - 3 * 3600 - 600)) format
 	export TZ=XXX-9 LC_ALL=C
 	for format in '[%a %b %e %T %Y]' '%b %d %T node1 kernel:' '%FT%T%z node1 kernel:' \
-		'%FT%T,000000%:z' '%b %e %T node1 kernel: [  12.500000]'; do
+		'%FT%T,000000%:z' 'kern  :err   : %FT%T,000000%:z' '%b %e %T node1 kernel: [  12.500000]'; do
 		logged "$(date -d @$when "+$format") $DEAD"
 		fires kernel.nic_firmware fail mlx5_1 '(once, 3 h ago): "mlx5_core'
 	done

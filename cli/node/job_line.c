@@ -8,6 +8,8 @@
 #include "cli/text.h"
 
 #define MAX_ERRNO 133
+/* A message's level, or an errno that comes first, stands this near before its wording. */
+#define LEAD_IN ((size_t)64)
 /* NVSHMEM's own code for an internal error, where it otherwise prints an errno. */
 #define NVSHMEM_INTERNAL 7
 
@@ -52,8 +54,8 @@ static const char *const leads[] = {
 
 struct reading {
 	struct mori_job_line *event;
-	const char *line;
-	bool settled; /* by the better evidence: an errno's text, or a word that leads to the NIC */
+	const char *line, *errno_digits;
+	bool nic_after_lead; /* which is surer than a prefix */
 };
 
 struct mori_job_reader *mori_job_reader_new(void)
@@ -75,7 +77,7 @@ struct mori_job_reader *mori_job_reader_new(void)
 			 ERRNO_NUMBER);
 	mori_needles_add(
 		reader->errnos,
-		"NCCL INFO|, retrying|willRetry=1|UCX  DEBUG|UCX  DIAG|UCX  TRACE|UCX  INFO|UCX  WARN|"
+		"NCCL INFO|willRetry=1|UCX  DEBUG|UCX  DIAG|UCX  TRACE|UCX  INFO|UCX  WARN|"
 		"UCX DEBUG|UCX DIAG|UCX TRACE|UCX INFO|UCX WARN",
 		RETRIED);
 	for (size_t i = 0; i < ARRAY_SIZE(leads); i++)
@@ -152,16 +154,16 @@ static bool read_gid(const char *text, char *gid)
 	return *gid;
 }
 
-static bool on_field(void *context, int field, const char *start, const char *end)
+/* Returns whether the field is still wanted. */
+static bool read_field(struct reading *reading, int field, const char *start, const char *end)
 {
-	struct reading *reading = context;
 	struct mori_job_line *event = reading->event;
 
 	switch (field) {
 	case NIC:
-		if (!reading->settled)
-			reading->settled = read_nic(end, 0, event->nic);
-		return !reading->settled;
+		if (!reading->nic_after_lead)
+			reading->nic_after_lead = read_nic(end, 0, event->nic);
+		return !reading->nic_after_lead;
 	case NIC_PREFIX:
 		if (!*event->nic && (start == reading->line || !is_word_byte(start[-1])))
 			read_nic(start, end - start, event->nic);
@@ -188,26 +190,45 @@ static bool on_field(void *context, int field, const char *start, const char *en
 	}
 }
 
-static bool on_errno(void *context, int number, const char *start, const char *end)
+static enum mori_needle_wish on_field(void *context, int field, const char *start, const char *end)
+{
+	return read_field(context, field, start, end) ? MORI_NEEDLE_AGAIN : MORI_NEEDLE_OTHERS;
+}
+
+/* An errno's text is surer than a number, and ends the search. */
+static enum mori_needle_wish on_errno(void *context, int number, const char *start, const char *end)
 {
 	struct reading *reading = context;
-	struct mori_job_line *event = reading->event;
 
 	if (number == RETRIED) {
-		event->retried = true;
+		reading->event->retried = true;
 	} else if (number == ERRNO_NUMBER) {
-		long code = strtol(end, NULL, 10);
-
-		if (!reading->settled && code > 0 && code <= MAX_ERRNO && code != NVSHMEM_INTERNAL)
-			event->code = (int)code;
-	} else if (!reading->settled) {
+		reading->errno_digits = isdigit((unsigned char)*end) ? end : reading->errno_digits;
+	} else {
 		/* What stands before the wording may be of another error. */
-		if (start < event->at)
-			return true;
-		event->code = number;
-		reading->settled = true;
+		if (start < reading->event->at)
+			return MORI_NEEDLE_AGAIN;
+		reading->event->code = number;
+		return MORI_NEEDLE_STOP;
 	}
-	return false;
+	return MORI_NEEDLE_OTHERS;
+}
+
+static void read_errno(struct mori_needles *errnos, const struct mori_haystack *line,
+		       struct mori_job_line *event)
+{
+	size_t at = event->at - line->text;
+	struct mori_haystack part = { line->text, line->length, at - MIN(at, LEAD_IN),
+				      line->length };
+	struct reading reading = { event, line->text };
+	long code;
+
+	mori_needles_search(errnos, &part, on_errno, &reading);
+	if (event->code != MORI_JOB_NO_CODE || !reading.errno_digits)
+		return;
+	code = strtol(reading.errno_digits, NULL, 10);
+	if (code > 0 && code <= MAX_ERRNO && code != NVSHMEM_INTERNAL)
+		event->code = (int)code;
 }
 
 static const char *skip_digits(const char *text)
@@ -266,14 +287,6 @@ static void read_provider(struct mori_job_line *event)
 	copy(event->name, text, MIN(length, strcspn(text, "-")));
 }
 
-static void search(struct mori_needles *needles, const struct mori_haystack *line,
-		   mori_needle_found *found, struct mori_job_line *event)
-{
-	struct mori_haystack whole = { line->text, line->length, 0, line->length };
-
-	mori_needles_search(needles, &whole, found, &(struct reading){ event, line->text });
-}
-
 void mori_job_read_what(struct mori_job_reader *reader, const struct mori_haystack *line,
 			struct mori_job_line *event)
 {
@@ -285,7 +298,7 @@ void mori_job_read_what(struct mori_job_reader *reader, const struct mori_haysta
 	if (detail == MORI_JOB_NUMBER)
 		event->code = (int)MIN(strtol(event->end, NULL, 10), UCHAR_MAX);
 	if (detail == MORI_JOB_ERRNO || detail == MORI_JOB_CALL)
-		search(reader->errnos, line, on_errno, event);
+		read_errno(reader->errnos, line, event);
 	if (detail == MORI_JOB_CALL)
 		read_call(event);
 	if (detail == MORI_JOB_NAME)
@@ -295,6 +308,8 @@ void mori_job_read_what(struct mori_job_reader *reader, const struct mori_haysta
 void mori_job_read_where(struct mori_job_reader *reader, const struct mori_haystack *line,
 			 struct mori_job_line *event)
 {
+	struct mori_haystack whole = { line->text, line->length, 0, line->length };
+
 	event->host[0] = event->nic[0] = event->peer[0] = event->gid[0] = event->peer_gid[0] = '\0';
 	event->library = NULL;
 	event->size = 0;
@@ -302,6 +317,7 @@ void mori_job_read_where(struct mori_job_reader *reader, const struct mori_hayst
 	while (event->message > line->text && is_word_byte(event->message[-1]) &&
 	       is_word_byte(*event->at) && event->at - event->message < MORI_JOB_NAME_SIZE)
 		event->message--;
-	search(reader->fields, line, on_field, event);
+	mori_needles_search(reader->fields, &whole, on_field,
+			    &(struct reading){ event, line->text });
 	read_host(line->text, event->at, event->host);
 }

@@ -2,6 +2,8 @@
 #ifndef MORI_NODE_JOB_LINE_H
 #define MORI_NODE_JOB_LINE_H
 
+#include <stdbool.h>
+
 #include "cli/node/job_libraries.h"
 #include "cli/node/job_wordings.h"
 #include "cli/node/needles.h"

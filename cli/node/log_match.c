@@ -71,18 +71,19 @@ static bool meets_conditions(const struct search *search, unsigned int flags, co
 		search->matcher->aer_status & strtoul(end, NULL, 16));
 }
 
-static bool on_needle(void *context, int number, const char *start, const char *end)
+static enum mori_needle_wish on_needle(void *context, int number, const char *start,
+				       const char *end)
 {
 	struct search *search = context;
 	int wording = number - search->matcher->pattern_count;
 
 	if (number > search->number || (number == search->number && start >= search->at))
-		return false;
+		return MORI_NEEDLE_OTHERS;
 	if (wording < 0 ? meets_conditions(search, mori_log_patterns[number].flags, end)
 			: mori_job_wordings[wording].detail != MORI_JOB_NUMBER ||
 				  (*end >= '1' && *end <= '9'))
 		*search = (struct search){ search->matcher, search->line, start, end, number };
-	return false;
+	return MORI_NEEDLE_OTHERS;
 }
 
 static bool is_hex_pair(const char *at)

@@ -19,7 +19,7 @@ struct event {
 	const struct mori_log_pattern *pattern;
 	struct device *device;
 	struct event *next; /* of the same device */
-	long count, errors, boot;
+	long count, errors, boot, sequence;
 	bool our_driver, recovered;
 	char line[KEPT_SIZE];	 /* the first since any recovery, which starts the cascade */
 	char latest[STAMP_SIZE]; /* the start of the latest */
@@ -39,7 +39,7 @@ struct mori_log_scan {
 	struct device *slots[SLOTS], nameless, *last_pcie_error;
 	struct event *events[2 * MAX_EVENTS]; /* in order of first appearance */
 	size_t device_count, event_count;
-	long boot;
+	long boot, sequence;
 	char last_stamp[STAMP_SIZE], boot_stamp[STAMP_SIZE];
 };
 
@@ -101,10 +101,15 @@ static void end_faults(struct mori_log_scan *scan, const char *line,
 	/* The port above a device announces its recovery, right after the error. */
 	if (!strcmp(pattern->id, "pcie-recovered"))
 		cancel(scan->last_pcie_error, pattern->cancels, line);
-	if (pattern->flags & MORI_LINE_ENDS_EVERYWHERE)
-		for (size_t i = 0; i < scan->event_count; i++)
-			if (mori_list_has(pattern->cancels, scan->events[i]->pattern->id))
-				recover(scan->events[i], line);
+}
+
+/* Done once, at the end, since a driver's load concerns the events of every device. */
+static void end_faults_before(struct mori_log_scan *scan, const struct event *load)
+{
+	for (size_t i = 0; i < scan->event_count; i++)
+		if (scan->events[i]->sequence < load->sequence &&
+		    mori_list_has(load->pattern->cancels, scan->events[i]->pattern->id))
+			recover(scan->events[i], load->latest);
 }
 
 /* Of a long line, keeps the stamp and what matched. */
@@ -157,9 +162,13 @@ static void record_kernel_line(struct mori_log_scan *scan, const char *line,
 		note_boot(scan, line, match->at);
 	if (pattern->cancels)
 		end_faults(scan, line, match);
-	if (pattern->level == MORI_LINE_IGNORED)
+	if (pattern->level == MORI_LINE_IGNORED && !(pattern->flags & MORI_LINE_ENDS_EVERYWHERE))
 		return;
-	event = find_event(scan, find_device(scan, match->device, true), pattern);
+	event = find_event(
+		scan,
+		find_device(scan, pattern->level == MORI_LINE_IGNORED ? "" : match->device, true),
+		pattern);
+	event->sequence = ++scan->sequence;
 	if (event->boot != scan->boot)
 		event->count = event->errors = 0;
 	if (!event->count++ || event->recovered)
@@ -298,8 +307,11 @@ void mori_log_scan_finish(struct mori_log_scan *scan, double uptime, json_t *log
 	mori_fact_set_int(log, "lines", before + mori_log_lines_finish(scan->lines));
 	if (!events)
 		events = mori_fact_add_array(log, "events");
+	for (const struct event *event = scan->nameless.events; event; event = event->next)
+		if (event->pattern->flags & MORI_LINE_ENDS_EVERYWHERE)
+			end_faults_before(scan, event);
 	for (size_t i = 0; i < scan->event_count; i++) {
-		if (scan->events[i]->count)
+		if (scan->events[i]->count && scan->events[i]->pattern->level != MORI_LINE_IGNORED)
 			describe_event(scan, scan->events[i], uptime,
 				       mori_fact_append_object(events));
 		free(scan->events[i]);

@@ -6,6 +6,7 @@
 #include "runtime/base/util.h"
 
 #define DAY 86400
+#define LEVEL_SIZE 15
 
 /* "6,339,5140900,-;" from /dev/kmsg, or "[ 5.140900]" from dmesg. */
 static void read_uptime(struct mori_log_stamp *stamp)
@@ -56,6 +57,9 @@ struct mori_log_stamp mori_log_stamp(const char *line, time_t now)
 
 	if (line[0] == '<' && isdigit((unsigned char)line[1]) && strchr(line, '>'))
 		stamp.rest = strchr(line, '>') + 1;
+	/* dmesg -x puts the facility and the level first, as in "kern  :warn  : ". */
+	if (mori_starts_with(line, "kern  :") && strnlen(line, LEVEL_SIZE) == LEVEL_SIZE)
+		stamp.rest = line + LEVEL_SIZE;
 	read_date(&stamp, now);
 	read_uptime(&stamp);
 	/* Syslog and the journal put the host's name between their stamp and the kernel's. */

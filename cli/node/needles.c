@@ -29,9 +29,10 @@ struct entry {
 
 struct mori_needles {
 	uint16_t buckets[1 << HASH_BITS];
+	uint16_t uses[1 << HASH_BITS]; /* of each gram in all the needles */
 	struct needle *needles;
 	struct entry *entries;
-	size_t count, entry_count, stride;
+	size_t count, stride;
 	uint64_t line;
 };
 
@@ -65,31 +66,10 @@ void mori_needles_free(struct mori_needles *needles)
 	free(needles);
 }
 
-/* Words that many needles share, such as "failed", are common in logs too, so they are avoided. */
-static size_t rarest_offset(const struct mori_needles *needles, const struct needle *needle)
-{
-	size_t best = 0, least = SIZE_MAX;
-
-	for (size_t at = 0; at + needles->stride + GRAM - 1 <= needle->anchor_length; at++) {
-		size_t load = 0;
-
-		for (size_t i = 0; i < needles->stride; i++)
-			for (uint16_t n = needles->buckets[hash(gram_at(needle->anchor + at + i))];
-			     n; n = needles->entries[n - 1].next)
-				load++;
-		if (load < least) {
-			least = load;
-			best = at;
-		}
-	}
-	return best;
-}
-
 static void add_needle(struct mori_needles *needles, const char *text, size_t length, int number)
 {
 	struct needle needle = { memcpy(mori_alloc(length + 2, 1), text, length), .number = number,
 				 .wild = memchr(text, '*', length) };
-	size_t first;
 
 	for (char *rest = needle.parts, *part; (part = strsep(&rest, "*"));) {
 		if (strlen(part) > needle.anchor_length) {
@@ -100,17 +80,8 @@ static void add_needle(struct mori_needles *needles, const char *text, size_t le
 	/* A mistake in a table, which any test meets. */
 	if (!needle.anchor || needle.anchor_length < needles->stride + GRAM - 1)
 		abort();
-	first = rarest_offset(needles, &needle);
-	for (size_t at = first; at < first + needles->stride; at++) {
-		uint32_t gram = gram_at(needle.anchor + at);
-		uint16_t *bucket = &needles->buckets[hash(gram)];
-
-		needles->entries =
-			mori_grow(needles->entries, needles->entry_count, sizeof(struct entry));
-		needles->entries[needles->entry_count] =
-			(struct entry){ gram, needles->count, at, *bucket };
-		*bucket = ++needles->entry_count;
-	}
+	for (size_t at = 0; at + GRAM <= length; at++)
+		needles->uses[hash(gram_at(text + at))]++;
 	needles->needles = mori_grow(needles->needles, needles->count, sizeof(needle));
 	needles->needles[needles->count++] = needle;
 }
@@ -122,6 +93,42 @@ void mori_needles_add(struct mori_needles *needles, const char *text, int number
 
 		add_needle(needles, text, length, number);
 		text += length;
+	}
+}
+
+/* Words that many needles share, such as "failed", are common in logs too, so they are avoided. */
+static size_t rarest_offset(const struct mori_needles *needles, const struct needle *needle)
+{
+	size_t best = 0, least = SIZE_MAX;
+
+	for (size_t at = 0; at + needles->stride + GRAM - 1 <= needle->anchor_length; at++) {
+		size_t uses = 0;
+
+		for (size_t i = 0; i < needles->stride; i++)
+			uses += needles->uses[hash(gram_at(needle->anchor + at + i))];
+		if (uses < least) {
+			least = uses;
+			best = at;
+		}
+	}
+	return best;
+}
+
+static void file_needles(struct mori_needles *needles)
+{
+	uint16_t count = 0;
+
+	needles->entries = mori_alloc(needles->count * needles->stride, sizeof(struct entry));
+	for (size_t i = 0; i < needles->count; i++) {
+		size_t first = rarest_offset(needles, &needles->needles[i]);
+
+		for (size_t at = first; at < first + needles->stride; at++) {
+			uint32_t gram = gram_at(needles->needles[i].anchor + at);
+			uint16_t *bucket = &needles->buckets[hash(gram)];
+
+			needles->entries[count] = (struct entry){ gram, i, at, *bucket };
+			*bucket = ++count;
+		}
 	}
 }
 
@@ -141,7 +148,8 @@ static const char *match_parts(const struct needle *needle, const char *text, co
 	return start;
 }
 
-static void try_bucket(struct mori_needles *needles, const struct mori_haystack *line, size_t at,
+/* Returns whether to go on. */
+static bool try_bucket(struct mori_needles *needles, const struct mori_haystack *line, size_t at,
 		       mori_needle_found *found, void *context)
 {
 	uint32_t gram = gram_at(line->text + at);
@@ -149,6 +157,7 @@ static void try_bucket(struct mori_needles *needles, const struct mori_haystack 
 	for (uint16_t n = needles->buckets[hash(gram)]; n; n = needles->entries[n - 1].next) {
 		const struct entry *entry = &needles->entries[n - 1];
 		struct needle *needle = &needles->needles[entry->needle];
+		enum mori_needle_wish wish;
 		const char *start, *end;
 
 		if (entry->gram != gram || needle->tried_on == needles->line ||
@@ -165,10 +174,15 @@ static void try_bucket(struct mori_needles *needles, const struct mori_haystack 
 		needle->tried_on = needles->line;
 		if (needle->wild)
 			start = match_parts(needle, line->text + line->from, &end);
-		if (start && start < line->text + line->to &&
-		    found(context, needle->number, start, end) && !needle->wild)
+		if (!start || start >= line->text + line->to)
+			continue;
+		wish = found(context, needle->number, start, end);
+		if (wish == MORI_NEEDLE_STOP)
+			return false;
+		if (wish == MORI_NEEDLE_AGAIN && !needle->wild)
 			needle->tried_on = 0;
 	}
+	return true;
 }
 
 void mori_needles_search(struct mori_needles *needles, const struct mori_haystack *line,
@@ -177,8 +191,10 @@ void mori_needles_search(struct mori_needles *needles, const struct mori_haystac
 	const char *text = line->text;
 	size_t length = line->length, stride = needles->stride;
 
-	needles->line++;
+	if (!needles->line++)
+		file_needles(needles);
 	for (size_t at = line->from; at + GRAM <= length; at += stride)
-		if (__builtin_expect(needles->buckets[hash(gram_at(text + at))], 0))
-			try_bucket(needles, line, at, found, context);
+		if (__builtin_expect(needles->buckets[hash(gram_at(text + at))], 0) &&
+		    !try_bucket(needles, line, at, found, context))
+			return;
 }

@@ -2,7 +2,6 @@
 #ifndef MORI_NODE_NEEDLES_H
 #define MORI_NODE_NEEDLES_H
 
-#include <stdbool.h>
 #include <stddef.h>
 
 /* A stretch of a line. The line ends with its only NUL, and matches start from @from until @to. */
@@ -11,8 +10,14 @@ struct mori_haystack {
 	size_t length, from, to;
 };
 
-/* Returning true asks for the next match too, which only a needle without a '*' gives. */
-typedef bool mori_needle_found(void *context, int number, const char *start, const char *end);
+enum mori_needle_wish {
+	MORI_NEEDLE_OTHERS, /* go on with the other needles */
+	MORI_NEEDLE_AGAIN,  /* and with this one, unless it has a '*' */
+	MORI_NEEDLE_STOP,
+};
+
+typedef enum mori_needle_wish mori_needle_found(void *context, int number, const char *start,
+						const char *end);
 
 /**
  * mori_needles_new() - an empty set
@@ -21,7 +26,7 @@ typedef bool mori_needle_found(void *context, int number, const char *start, con
 struct mori_needles *mori_needles_new(size_t shortest);
 void mori_needles_free(struct mori_needles *needles);
 
-/** mori_needles_add() - in @text, '|' separates needles and '*' stands for any bytes */
+/** mori_needles_add() - before any search; '|' separates needles, and '*' stands for any bytes */
 void mori_needles_add(struct mori_needles *needles, const char *text, int number);
 
 /** mori_needles_search() - call @found for the first match of each needle, roughly left to right */
