@@ -52,13 +52,13 @@ static size_t unescape_json(char *text)
 }
 
 /* The length of "[1;31m" or "[K" at @bracket, or 0. */
-static size_t colour_length(const char *bracket)
+static size_t colour_length(const char *bracket, const char *end)
 {
 	const char *at = bracket + 1;
 
-	while ((*at >= '0' && *at <= '9') || *at == ';')
+	while (at < end && ((*at >= '0' && *at <= '9') || *at == ';'))
 		at++;
-	return *at == 'm' || *at == 'K' ? at + 1 - bracket : 0;
+	return at < end && (*at == 'm' || *at == 'K') ? at + 1 - bracket : 0;
 }
 
 /* The length of the ESC that ends the first @length bytes of @text, however it is spelt, or 0. */
@@ -89,7 +89,7 @@ static size_t drop_colours(char *text, size_t length)
 	int pasted = -1;
 
 	for (const char *at = text; (at = memchr(at, '[', end - at)); at++) {
-		size_t colour = colour_length(at);
+		size_t colour = colour_length(at, end);
 		size_t escape = colour ? escape_length(rest, at - rest) : 0;
 
 		if (!escape && colour > 2 && pasted < 0)
@@ -107,6 +107,11 @@ static size_t drop_colours(char *text, size_t length)
 
 bool mori_log_has_odd_bytes(const char *bytes, size_t size)
 {
+	const char *end = bytes + size;
+
+	for (const char *at = bytes; (at = memchr(at, '[', end - at)); at++)
+		if (colour_length(at, end))
+			return true;
 	return memchr(bytes, 0, size) || memchr(bytes, '\xa0', size);
 }
 
@@ -118,6 +123,6 @@ size_t mori_log_clean(char *text, size_t length, bool odd)
 	if (odd && memchr(text, '\xa0', length))
 		length = plain_spaces(text, length);
 	if (text[0] == '{' && text[1] == '"')
-		length = unescape_json(text);
-	return drop_colours(text, length);
+		return drop_colours(text, unescape_json(text));
+	return odd ? drop_colours(text, length) : length;
 }

@@ -5,7 +5,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-/** mori_log_has_odd_bytes() - whether @bytes may have a NUL or a no-break space */
+/** mori_log_has_odd_bytes() - whether @bytes may have a colour, a NUL or a no-break space */
 bool mori_log_has_odd_bytes(const char *bytes, size_t size);
 
 /**

@@ -320,7 +320,8 @@ void mori_log_lines_feed(struct mori_log_lines *lines, const char *bytes, size_t
 		size_t taken = end ? (size_t)(end - bytes) : room;
 
 		memcpy(lines->window + lines->used + lines->length, bytes, taken);
-		lines->odd = odd || (lines->odd && lines->length);
+		/* A colour may lie across two blocks. */
+		lines->odd = odd || lines->length;
 		lines->length += taken;
 		bytes += taken + !!end;
 		size -= taken + !!end;

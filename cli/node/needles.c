@@ -99,16 +99,16 @@ void mori_needles_add(struct mori_needles *needles, const char *text, int number
 /* Words that many needles share, such as "failed", are common in logs too, so they are avoided. */
 static size_t rarest_offset(const struct mori_needles *needles, const struct needle *needle)
 {
-	size_t best = 0, least = SIZE_MAX;
+	size_t best = 0, least = SIZE_MAX, uses = 0, stride = needles->stride;
 
-	for (size_t at = 0; at + needles->stride + GRAM - 1 <= needle->anchor_length; at++) {
-		size_t uses = 0;
-
-		for (size_t i = 0; i < needles->stride; i++)
-			uses += needles->uses[hash(gram_at(needle->anchor + at + i))];
-		if (uses < least) {
+	/* The sum slides over the last grams, as many as the stride. */
+	for (size_t at = 0; at + GRAM <= needle->anchor_length; at++) {
+		uses += needles->uses[hash(gram_at(needle->anchor + at))];
+		if (at >= stride)
+			uses -= needles->uses[hash(gram_at(needle->anchor + at - stride))];
+		if (at + 1 >= stride && uses < least) {
 			least = uses;
-			best = at;
+			best = at + 1 - stride;
 		}
 	}
 	return best;
