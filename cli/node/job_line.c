@@ -52,21 +52,29 @@ static const char *const leads[] = {
 		"NCCL WARN |UCX  ERROR |UCX ERROR |UCX  WARN |UCX WARN |libibverbs: |mori: error: |mori: warn: ",
 };
 
+static const int errnos[] = {
+	EPERM,	      ENOENT,	    EIO,	  EBADF,      EAGAIN,	     ENOMEM,
+	EACCES,	      EFAULT,	    EBUSY,	  ENODEV,     EINVAL,	     ENOSPC,
+	ENOSYS,	      ENODATA,	    EOPNOTSUPP,	  EREMOTEIO,  ENETUNREACH,   ETIMEDOUT,
+	ECONNABORTED, ECONNREFUSED, EHOSTUNREACH, ECONNRESET, EADDRNOTAVAIL, EPROTONOSUPPORT,
+};
+
 struct reading {
 	struct mori_job_line *event;
 	const char *line, *errno_digits;
 	bool nic_after_lead; /* which is surer than a prefix */
 };
 
+void mori_job_teach_fields(struct mori_needles *needles)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(errnos); i++)
+		mori_needles_learn(needles, strerror(errnos[i]));
+	for (size_t i = 0; i < ARRAY_SIZE(leads); i++)
+		mori_needles_learn(needles, leads[i]);
+}
+
 struct mori_job_reader *mori_job_reader_new(void)
 {
-	static const int errnos[] = {
-		EPERM,	      ENOENT,	   EIO,		  EBADF,	   EAGAIN,
-		ENOMEM,	      EACCES,	   EFAULT,	  EBUSY,	   ENODEV,
-		EINVAL,	      ENOSPC,	   ENOSYS,	  ENODATA,	   EOPNOTSUPP,
-		EREMOTEIO,    ENETUNREACH, ETIMEDOUT,	  ECONNABORTED,	   ECONNREFUSED,
-		EHOSTUNREACH, ECONNRESET,  EADDRNOTAVAIL, EPROTONOSUPPORT,
-	};
 	struct mori_job_reader *reader = mori_alloc(1, sizeof(*reader));
 
 	*reader = (struct mori_job_reader){ mori_needles_new(6), mori_needles_new(4) };
@@ -214,7 +222,7 @@ static enum mori_needle_wish on_errno(void *context, int number, const char *sta
 	return MORI_NEEDLE_OTHERS;
 }
 
-static void read_errno(struct mori_needles *errnos, const struct mori_haystack *line,
+static void read_errno(struct mori_needles *needles, const struct mori_haystack *line,
 		       struct mori_job_line *event)
 {
 	size_t at = event->at - line->text;
@@ -223,7 +231,7 @@ static void read_errno(struct mori_needles *errnos, const struct mori_haystack *
 	struct reading reading = { event, line->text };
 	long code;
 
-	mori_needles_search(errnos, &part, on_errno, &reading);
+	mori_needles_search(needles, &part, on_errno, &reading);
 	if (event->code != MORI_JOB_NO_CODE || !reading.errno_digits)
 		return;
 	code = strtol(reading.errno_digits, NULL, 10);

@@ -28,6 +28,9 @@ struct mori_job_line {
 	char gid[MORI_JOB_NAME_SIZE], peer_gid[MORI_JOB_NAME_SIZE];
 };
 
+/** mori_job_teach_fields() - make the words around the particulars familiar to @needles */
+void mori_job_teach_fields(struct mori_needles *needles);
+
 struct mori_job_reader *mori_job_reader_new(void);
 void mori_job_reader_free(struct mori_job_reader *reader);
 

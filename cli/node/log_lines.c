@@ -4,6 +4,7 @@
  */
 #include "cli/node/log_lines.h"
 
+#include <math.h>
 #include <stdint.h>
 #include <stdlib.h>
 
@@ -18,6 +19,9 @@
 #define NARROWEST 40
 #define WIDEST 400
 #define USUAL_WIDTH 80
+/* With so many wrapped rows, their widths show where lines were cut. With fewer, words help. */
+#define SURE 8
+#define CLEAR_LEAD 0.5
 /* Rows that agree in so many bytes at their start have the same prefix. */
 #define PREFIX 6
 
@@ -30,12 +34,14 @@ struct row {
 struct wrapping {
 	size_t width; /* 0 if the rows are not wrapped */
 	bool at_words;
+	bool unsure;	  /* too few rows show whether words were cut */
 	bool among_wider; /* wider rows stand beside the wrapped ones */
 };
 
 struct mori_log_lines {
 	mori_log_line_taker *take;
 	void *context;
+	const struct mori_needles *vocabulary;
 	struct row rows[WINDOW_ROWS];
 	size_t count, line_start; /* the last row that starts a line */
 	size_t used, length;	  /* of the window by the rows, and of the unfinished row */
@@ -46,10 +52,12 @@ struct mori_log_lines {
 	char window[WINDOW_SIZE + MORI_LOG_STAMP_SIZE];
 };
 
-struct mori_log_lines *mori_log_lines_new(mori_log_line_taker *take, void *context)
+struct mori_log_lines *mori_log_lines_new(const struct mori_needles *vocabulary,
+					  mori_log_line_taker *take, void *context)
 {
 	struct mori_log_lines *lines = mori_alloc(1, sizeof(*lines));
 
+	lines->vocabulary = vocabulary;
 	lines->take = take;
 	lines->context = context;
 	return lines;
@@ -160,11 +168,13 @@ static struct wrapping find_wrapping(struct row *rows, size_t count)
 
 	for (size_t i = 1; i < count; i++)
 		continued += !rows[i].starts_line;
-	for (size_t i = 0; continued && i < count; i++) {
+	if (!continued)
+		return (struct wrapping){ 0 };
+	for (size_t i = 0; i < count; i++) {
 		rows[i].width = count_columns(&rows[i]);
 		widest = MAX(widest, rows[i].width);
 	}
-	for (const struct row *row = rows; continued && row + 1 < rows + count; row++) {
+	for (const struct row *row = rows; row + 1 < rows + count; row++) {
 		if (row[1].starts_line || row->width > WIDEST)
 			continue;
 		at_words += row->width < widest && is_full(row, widest);
@@ -178,11 +188,12 @@ static struct wrapping find_wrapping(struct row *rows, size_t count)
 	}
 	if (ragged && at_words + (width < widest) > votes[width] && widest >= NARROWEST &&
 	    widest <= WIDEST)
-		return (struct wrapping){ widest, .at_words = true };
+		return (struct wrapping){ widest, .at_words = true, .unsure = ragged < SURE };
 	if (width + 1 == widest && widest <= WIDEST && votes[widest])
 		width = widest;
 	if (width == widest || width == USUAL_WIDTH || votes[width] > 1)
-		return (struct wrapping){ width, .among_wider = width < widest };
+		return (struct wrapping){ width, .among_wider = width < widest,
+					  .unsure = votes[width] < SURE };
 	return (struct wrapping){ 0 };
 }
 
@@ -203,7 +214,8 @@ static struct joint joint_after(const struct row *row, struct wrapping wrapping)
 		return (struct joint){ true, .skip = prefix };
 	if (next->starts_line || !wrapping.width || next->width > wrapping.width)
 		return (struct joint){ false };
-	if (wrapping.at_words) {
+	if (wrapping.at_words ||
+	    (wrapping.unsure && !wrapping.among_wider && row->width < wrapping.width)) {
 		blank = row->text[row->length - 1] != ' ' &&
 			(row->width < wrapping.width || strchr(row->text, ' '));
 		return (struct joint){ is_full(row, wrapping.width), true, blank,
@@ -212,6 +224,24 @@ static struct joint joint_after(const struct row *row, struct wrapping wrapping)
 	/* Copying from a terminal drops a blank at the end of a row. */
 	blank = row->width + 1 == wrapping.width && !wrapping.among_wider;
 	return (struct joint){ blank || row->width == wrapping.width, true, blank };
+}
+
+/* Where the widths do not tell if a blank was lost at a joint, the words on both sides may. */
+static void weigh_blank(const struct mori_needles *vocabulary, const struct row *row,
+			struct joint *joint)
+{
+	const char *before = row->text + row->length - 3, *after = row[1].text + joint->skip;
+	char with[8], without[8];
+	double lead;
+
+	if (row->length < 3 || before[2] == ' ' || *after == ' ')
+		return;
+	snprintf(with, sizeof(with), "%.3s %.3s", before, after);
+	snprintf(without, sizeof(without), "%.3s%.3s", before, after);
+	lead = mori_needles_familiarity(vocabulary, with) -
+	       mori_needles_familiarity(vocabulary, without);
+	if (fabs(lead) > CLEAR_LEAD)
+		joint->blank = lead > 0;
 }
 
 /* Joins the rows of the line that starts at @first, in place. Returns the row after them. */
@@ -243,8 +273,12 @@ static void pass_window(struct mori_log_lines *lines, bool all)
 	size_t first = 0, end = lines->count, shift;
 	struct joint joints[WINDOW_ROWS] = { 0 };
 
-	for (size_t i = 1; i < lines->count; i++)
+	for (size_t i = 1; i < lines->count; i++) {
 		joints[i] = joint_after(&lines->rows[i - 1], wrapping);
+		if (joints[i].joined && joints[i].guessed && wrapping.unsure &&
+		    lines->rows[i - 1].width + 1 >= wrapping.width)
+			weigh_blank(lines->vocabulary, &lines->rows[i - 1], &joints[i]);
+	}
 	if (!all) {
 		for (end--; joints[end].joined;)
 			end--;

@@ -20,7 +20,9 @@ struct mori_log_line {
 
 typedef void mori_log_line_taker(void *context, const struct mori_log_line *line);
 
-struct mori_log_lines *mori_log_lines_new(mori_log_line_taker *take, void *context);
+/** mori_log_lines_new() - @vocabulary is borrowed, and has the texts that will be looked for */
+struct mori_log_lines *mori_log_lines_new(const struct mori_needles *vocabulary,
+					  mori_log_line_taker *take, void *context);
 
 /** mori_log_lines_feed() - take the next bytes, which may end in the middle of a line */
 void mori_log_lines_feed(struct mori_log_lines *lines, const char *bytes, size_t size);

@@ -32,9 +32,15 @@ struct mori_log_matcher *mori_log_matcher_new(void)
 		mori_needles_add(matcher->needles, mori_log_patterns[count].text, count);
 	for (size_t i = 0; i < mori_job_wording_count; i++)
 		mori_needles_add(matcher->needles, mori_job_wordings[i].text, count + (int)i);
+	mori_job_teach_fields(matcher->needles);
 	matcher->pattern_count = count;
 	matcher->aer_status = ULONG_MAX;
 	return matcher;
+}
+
+const struct mori_needles *mori_log_vocabulary(const struct mori_log_matcher *matcher)
+{
+	return matcher->needles;
 }
 
 void mori_log_matcher_free(struct mori_log_matcher *matcher)

@@ -23,6 +23,9 @@ struct mori_log_match {
 struct mori_log_matcher *mori_log_matcher_new(void);
 void mori_log_matcher_free(struct mori_log_matcher *matcher);
 
+/** mori_log_vocabulary() - the words that matter in a line; borrowed from @matcher */
+const struct mori_needles *mori_log_vocabulary(const struct mori_log_matcher *matcher);
+
 /** mori_log_match() - whether anything matches @line; if so, sets @match */
 bool mori_log_match(struct mori_log_matcher *matcher, const struct mori_haystack *line,
 		    struct mori_log_match *match);

@@ -250,8 +250,8 @@ struct mori_log_scan *mori_log_scan_new(void)
 {
 	struct mori_log_scan *scan = mori_alloc(1, sizeof(*scan));
 
-	scan->lines = mori_log_lines_new(take_line, scan);
 	scan->matcher = mori_log_matcher_new();
+	scan->lines = mori_log_lines_new(mori_log_vocabulary(scan->matcher), take_line, scan);
 	scan->job_events = mori_job_events_new();
 	return scan;
 }

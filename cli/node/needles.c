@@ -80,14 +80,28 @@ static void add_needle(struct mori_needles *needles, const char *text, size_t le
 	/* A mistake in a table, which any test meets. */
 	if (!needle.anchor || needle.anchor_length < needles->stride + GRAM - 1)
 		abort();
-	for (size_t at = 0; at + GRAM <= length; at++)
-		needles->uses[hash(gram_at(text + at))]++;
 	needles->needles = mori_grow(needles->needles, needles->count, sizeof(needle));
 	needles->needles[needles->count++] = needle;
 }
 
+void mori_needles_learn(struct mori_needles *needles, const char *text)
+{
+	for (size_t at = 0, length = strlen(text); at + GRAM <= length; at++)
+		needles->uses[hash(gram_at(text + at))]++;
+}
+
+double mori_needles_familiarity(const struct mori_needles *needles, const char *text)
+{
+	size_t known = 0, at = 0;
+
+	for (size_t length = strlen(text); at + GRAM <= length; at++)
+		known += !!needles->uses[hash(gram_at(text + at))];
+	return at ? (double)known / (double)at : 0;
+}
+
 void mori_needles_add(struct mori_needles *needles, const char *text, int number)
 {
+	mori_needles_learn(needles, text);
 	for (; *text; text += *text == '|') {
 		size_t length = strcspn(text, "|");
 

@@ -29,6 +29,12 @@ void mori_needles_free(struct mori_needles *needles);
 /** mori_needles_add() - before any search; '|' separates needles, and '*' stands for any bytes */
 void mori_needles_add(struct mori_needles *needles, const char *text, int number);
 
+/** mori_needles_learn() - count @text as familiar, without ever searching for it */
+void mori_needles_learn(struct mori_needles *needles, const char *text);
+
+/** mori_needles_familiarity() - the share of @text's groups of four bytes that needles have too */
+double mori_needles_familiarity(const struct mori_needles *needles, const char *text);
+
 /** mori_needles_search() - call @found for the first match of each needle, roughly left to right */
 void mori_needles_search(struct mori_needles *needles, const struct mori_haystack *line,
 			 mori_needle_found *found, void *context);
