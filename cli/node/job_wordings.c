@@ -209,9 +209,11 @@ const struct mori_job_wording mori_job_wordings[] = {
 	  ERRNO },
 	{ "job-peer-lost",
 	  "Connection closed by peer [|gloo/transport/tcp/*Connection reset|remote process exited or there was a network|"
-	  "NIXL_ERR_REMOTE_DISCONNECT|mori: *: lost rank |Unable to read from socket/rdma_cm" },
+	  "NIXL_ERR_REMOTE_DISCONNECT|mori: *: lost rank |mori: *lost the connection to|"
+	  "Unable to read from socket/rdma_cm" },
 	{ "job-kv-expired", "retrieved by 0 decode worker" },
 	{ "job-timeout",
+	  "mori: error: *timed out after|no completion on its loopback QP|"
 	  "Watchdog caught collective operation timeout|DeepEP timeout |DeepEP error: *timeout|"
 	  "DeepEP *timeout, |DeepEP *timeout (|"
 	  "gloo/transport/tcp/*Timed out waiting|in KVPoll.WaitingForInput|in KVPoll.Bootstrapping" },

@@ -11,6 +11,7 @@
 	"kernel,pcie.present,nic.port,nic.driver,nic.device,nic.gid,nic.address,nic.flaps,nic.errors"
 /* So many errors at one NIC or peer are no chance. */
 #define MANY 10
+#define MAX_JOINED 4
 
 /* The events that one row of the causes explains. */
 struct group {
@@ -277,29 +278,73 @@ static char *add_reason(struct mori_text *message, const struct mori_case *c,
 			   fix ? fix : "mend that first");
 }
 
-static void report_at(struct mori_case *c, const char *device, enum mori_status status,
+/* A rule has one finding for each device, so what several groups say of one is joined. */
+struct report {
+	const char *device;
+	enum mori_status status;
+	struct mori_text message, fix;
+	int groups;
+};
+
+struct reports {
+	struct report *items;
+	int count;
+};
+
+static void report_at(struct reports *reports, const char *device, enum mori_status status,
 		      const char *message, const char *fix)
 {
-	c->device = device;
-	mori_find(c, status, "%s", message);
-	if (status >= MORI_WARN)
-		mori_fix(c, "%s", fix);
+	struct report *report;
+	int at = 0;
+
+	while (at < reports->count && !mori_same_or_null(reports->items[at].device, device))
+		at++;
+	if (at == reports->count) {
+		reports->items = mori_grow(reports->items, reports->count++, sizeof(*report));
+		reports->items[at] = (struct report){ device };
+	}
+	report = &reports->items[at];
+	report->status = MAX(report->status, status);
+	if (report->groups++ >= MAX_JOINED)
+		return;
+	mori_text_item(&report->message, "; separately, ", "%s", message);
+	if (status >= MORI_WARN && !strstr(mori_text_get(&report->fix), fix))
+		mori_text_item(&report->fix, "; separately, ", "%s", fix);
 }
 
-static void report_on_devices(struct mori_case *c, const struct group *group,
+static void report_on_devices(struct reports *reports, const struct group *group,
 			      enum mori_status status, const char *message, const char *fix)
 {
 	const char *first = mori_fact_text(group->first, "device", NULL), *name;
 	json_t *device;
 
-	report_at(c, first, status, message, fix);
+	report_at(reports, first, status, message, fix);
 	json_object_foreach(group->devices, name, device)
 		if (!mori_same(name, first))
-			report_at(c, json_string_value(device), status, message, fix);
+			report_at(reports, json_string_value(device), status, message, fix);
 }
 
-static void report_group(struct mori_case *c, const struct groups *groups,
-			 const struct group *group, bool leads)
+/* Takes @reports. */
+static void make_findings(struct mori_case *c, struct reports *reports)
+{
+	for (int i = 0; i < reports->count; i++) {
+		struct report *report = &reports->items[i];
+
+		if (report->groups > MAX_JOINED)
+			mori_text_add(&report->message, "; and %d more",
+				      report->groups - MAX_JOINED);
+		c->device = report->device;
+		mori_find(c, report->status, "%s", report->message.data);
+		if (report->fix.length)
+			mori_fix(c, "%s", report->fix.data);
+		mori_text_free(&report->message);
+		mori_text_free(&report->fix);
+	}
+	free(reports->items);
+}
+
+static void report_group(struct reports *reports, const struct mori_case *c,
+			 const struct groups *groups, const struct group *group, bool leads)
 {
 	bool guess = leads && is_suspect(groups, group);
 	struct mori_text message = { 0 };
@@ -320,7 +365,8 @@ static void report_group(struct mori_case *c, const struct groups *groups,
 	mori_text_add(&message, ": \"%s\"", mori_fact_text(group->first, "line", ""));
 	if (leads)
 		add_followers(&message, groups);
-	report_on_devices(c, group, leads ? MORI_FAIL : group->cause->status, message.data, fix);
+	report_on_devices(reports, group, leads ? MORI_FAIL : group->cause->status, message.data,
+			  fix);
 	mori_text_free(&message);
 	free(fix);
 }
@@ -328,18 +374,24 @@ static void report_group(struct mori_case *c, const struct groups *groups,
 static void job_log_is_clean(struct mori_case *c)
 {
 	struct groups groups;
+	struct reports reports = { 0 };
 	struct group *lead;
+	bool alarmed;
 
 	if (!mori_fact_true(c->node, "log.given") || !mori_fact_int(c->node, "log.lines", 0))
 		return;
 	groups = group_events(c->node);
 	lead = fold_groups(&groups);
 	if (lead)
-		report_group(c, &groups, lead, true);
-	/* Beside a failure, notes are noise. */
+		report_group(&reports, c, &groups, lead, true);
 	for (struct group *group = groups.items; group < groups.items + groups.count; group++)
-		if (group != lead && !group->folded && (!lead || group->cause->status >= MORI_WARN))
-			report_group(c, &groups, group, false);
+		if (group != lead && !group->folded && group->cause->status >= MORI_WARN)
+			report_group(&reports, c, &groups, group, false);
+	/* Beside an alarm, notes are noise. */
+	alarmed = reports.count;
+	for (int i = 0; !alarmed && i < groups.count; i++)
+		report_group(&reports, c, &groups, &groups.items[i], false);
+	make_findings(c, &reports);
 	if (!groups.count)
 		mori_pass(c, "the log has no such fault");
 	for (struct group *group = groups.items; group < groups.items + groups.count; group++) {
