@@ -140,7 +140,7 @@ Software devices and TCP get figures, but a speed verdict only with *--min-bw* o
 
 # ENVIRONMENT
 
-*MORI_RDMA_DEVICES*, *MORI_RDMA_SL*, *MORI_RDMA_TC*, *MORI_IB_GID_INDEX*, *MORI_IB_PATH_MTU*
+*MORI_RDMA_DEVICES*, *MORI_RDMA_SL*, *MORI_RDMA_TC*, *MORI_IB_GID_INDEX*, *MORI_IB_PKEY_INDEX*, *MORI_IB_PATH_MTU*
 	Used by the probes as a job would use them. The values here apply to the peers too.
 
 *MORI_SOCKET_IFNAME*

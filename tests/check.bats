@@ -170,7 +170,7 @@ other_build() {
 
 @test "under a launcher, the ranks of bench-ep refuse another build" {
 	other_build "$BATS_TEST_TMPDIR/other"
-	export WORLD_SIZE=2 MASTER_ADDR=127.0.0.1 MASTER_PORT=$((21000 + $$ % 5000))
+	export MORI_JOB_ID=two-builds WORLD_SIZE=2 MASTER_ADDR=127.0.0.1 MASTER_PORT=$((21000 + $$ % 5000))
 	small=(bench-ep --device cpu --max-tokens 4 --hidden-dim 96 --iters 1)
 	RANK=1 "$BATS_TEST_TMPDIR/other" "${small[@]}" &>/dev/null 3>&- &
 	RANK=0 run "$MORI" "${small[@]}"

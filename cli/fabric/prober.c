@@ -85,6 +85,7 @@ static struct mori_prober_port *add_port(struct mori_prober *prober, const json_
 					     (int)mori_fact_int(wanted, "tc", 0),
 					     (int)mori_fact_int(wanted, "gid_index", MORI_GID_BEST),
 					     (int)mori_fact_int(wanted, "mtu", 0) };
+	port->path.pkey_index = (int)mori_fact_int(wanted, "pkey_index", 0);
 	return port;
 }
 
@@ -163,7 +164,8 @@ static void open_interfaces(struct mori_prober *prober, const json_t *wanted,
 		open_interface(prober, wanted, usual->name, usual, ports);
 }
 
-/* nics: [{name, sl, tc, gid_index, mtu}] or tcp: {names, tc}; toward -> ports, address */
+/* nics: [{name, sl, tc, gid_index, pkey_index, mtu}] or tcp: {names, tc}; toward -> ports, address
+ */
 const char *mori_prober_open(struct mori_prober *prober, const json_t *request, json_t *reply)
 {
 	struct mori_node_options options = node_options(prober->choice);

@@ -56,6 +56,8 @@ static void add_test(struct command *command, const struct mori_prober_port *por
 	add(command, "--CPU-freq");
 	add(command, "--size=%ld", mori_fact_int(test, "size", 2));
 	add(command, "--iters=%ld", mori_fact_int(test, "iterations", 5));
+	if (port->path.pkey_index)
+		add(command, "--pkey_index=%d", port->path.pkey_index);
 	if (port->path.mtu)
 		add(command, "--mtu=%d", port->path.mtu);
 	if (!latency) {

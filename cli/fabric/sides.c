@@ -34,6 +34,7 @@ static json_t *describe_path(const struct mori_run *run, const json_t *node, con
 	mori_fact_set_text(path, "name", mori_fact_text(nic, "name", NULL));
 	mori_fact_set_int(path, "gid_index",
 			  variable(node, "env.MORI_IB_GID_INDEX", MORI_GID_BEST));
+	mori_fact_set_int(path, "pkey_index", variable(node, "env.MORI_IB_PKEY_INDEX", 0));
 	mori_fact_set_int(path, "mtu", variable(node, "env.MORI_IB_PATH_MTU", 0));
 	return path;
 }

@@ -1,6 +1,7 @@
 #include "cli/node/variables.h"
 
 #include <limits.h>
+#include <stdint.h>
 #include <stdlib.h>
 #include <strings.h>
 #include <unistd.h>
@@ -20,6 +21,7 @@ const struct mori_variable mori_variables[] = {
 	{ "MORI_RDMA_TC", NUMBER(0, 255) },
 	{ "MORI_IB_GID_INDEX", NUMBER(INT_MIN, INT_MAX - 1) },
 	{ "MORI_IB_PATH_MTU", WORD("256, 512, 1024, 2048, 4096") },
+	{ "MORI_IB_PKEY_INDEX", NUMBER(0, UINT16_MAX) },
 	{ "MORI_IB_ENABLE_RELAXED_ORDERING", BOOL },
 	{ "MORI_ENABLE_DMABUF_REG", BOOL },
 	{ "MORI_ENABLE_HOST_PROXY", BOOL },
@@ -38,6 +40,7 @@ const struct mori_variable mori_variables[] = {
 	{ "MORI_QOS_CONFIG" },
 	{ "MORI_TOOL_TIMEOUT" },
 	{ "MORI_TOKEN", MORI_VARIABLE_PRIVATE },
+	{ "MORI_JOB_ID", MORI_VARIABLE_PRIVATE },
 	{ "MORI_UNIQUE_ID", MORI_VARIABLE_PRIVATE },
 	{ "MORI_RANK", MORI_VARIABLE_PRIVATE },
 	{ "MORI_WORLD_SIZE", MORI_VARIABLE_PRIVATE },
@@ -45,6 +48,7 @@ const struct mori_variable mori_variables[] = {
 	{ "MORI_LOCAL_WORLD_SIZE", MORI_VARIABLE_PRIVATE },
 	{ "MORI_BOOTSTRAP_PORT", NUMBER(1, 65535) },
 	{ "MORI_CPU_VECTORS" },
+	{ "MORI_SHMEM_QP_TIMEOUT", NUMBER(1, 31) },
 	{ "MORI_SHMEM_TIMEOUT" },
 	{ "MORI_SHMEM_TRANSPORT", WORD("auto, rdma, tcp") },
 	{ "MORI_TRACE_EVENTS" },
@@ -63,6 +67,7 @@ const struct mori_variable mori_variables[] = {
 	{ "MORI_IO_CP_TIMEOUT_MS", COUNT },
 	{ "MORI_IO_ENABLE_CHUNKING", BOOL },
 	{ "MORI_IO_ENABLE_NOTIFICATION", BOOL },
+	{ "MORI_IO_FLUSH", BOOL },
 	{ "MORI_IO_MAX_CHUNKS", COUNT },
 	{ "MORI_IO_NUM_NICS_PER_TRANSFER", COUNT },
 	{ "MORI_IO_NUM_WORKER_THREADS", COUNT },

@@ -210,7 +210,7 @@ finish_check() {
 	assert_blamed node2/rxe1
 }
 
-@test "perftest is taken from its prefix, and both ends are told of an IPv6 control network" {
+@test "perftest is taken from its prefix, and both ends get the P_Key index and the address family" {
 	only_in_full
 	local prefix=$LAB_SHARE/perftest node
 	mkdir -p "$prefix/bin"
@@ -226,8 +226,8 @@ finish_check() {
 	for node in 1 2; do on node$node ip address add 2001:db8::$node/64 dev mgmt </dev/null; done
 	for peer in node2 2001:db8::2; do
 		rm -f "$prefix"/bin/calls.*
-		run --separate-stderr on node1 env "MORI_PERFTEST_PREFIX=$prefix" mori check $peer --json \
-			--only fabric --devices rxe0 --engine perftest \
+		run --separate-stderr on node1 env "MORI_PERFTEST_PREFIX=$prefix" MORI_IB_PKEY_INDEX=1 \
+			mori check $peer --json --only fabric --devices rxe0 --engine perftest \
 			--remote-exec "env MORI_PERFTEST_PREFIX=$prefix" </dev/null
 		assert_finding fabric.reach pass node2/rxe0
 		cat "$prefix"/bin/calls.node{1,2} >"$BATS_TEST_TMPDIR/$peer"
@@ -235,6 +235,7 @@ finish_check() {
 	check 2001:db8::2 --devices rxe0 --engine perftest
 	on_all ip -6 address flush to 2001:db8::/64
 	ib_write_bw --help | grep -qe --ipv6-addr || assert_finding fabric.peer unknown '' 'too old'
+	run ! grep -ve --pkey_index=1 "$BATS_TEST_TMPDIR/node2"
 	run ! grep -e --ipv6-addr "$BATS_TEST_TMPDIR/node2"
 	run ! grep -ve --ipv6-addr "$BATS_TEST_TMPDIR/2001:db8::2"
 }
