@@ -7,7 +7,7 @@
 
 #define TICK (5 * MORI_MILLISECOND)
 
-static _Atomic int64_t now;
+static _Atomic int64_t now, skipped;
 static _Thread_local bool hurried;
 
 void fuzz_hurry(void)
@@ -16,14 +16,22 @@ void fuzz_hurry(void)
 	now = MORI_SECOND;
 }
 
+void fuzz_skip_time(int64_t nanoseconds)
+{
+	skipped += nanoseconds;
+}
+
 WRAP(clock_gettime, int, clockid_t kind, struct timespec *time)
 {
 	int64_t reading;
 
-	if (kind != CLOCK_MONOTONIC || !now)
-		return real_clock_gettime(kind, time);
-	reading = atomic_fetch_add(&now, hurried ? TICK : 0);
-	*time = (struct timespec){ reading / MORI_SECOND, reading % MORI_SECOND };
+	if (real_clock_gettime(kind, time))
+		return -1;
+	if (kind != CLOCK_MONOTONIC && kind != CLOCK_MONOTONIC_RAW)
+		return 0;
+	reading = now ? atomic_fetch_add(&now, hurried ? TICK : 0)
+		      : time->tv_sec * MORI_SECOND + time->tv_nsec + skipped;
+	*time = mori_timespec(reading);
 	return 0;
 }
 

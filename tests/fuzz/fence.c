@@ -33,8 +33,7 @@ REFUSE(execvpe, -1)
 REFUSE(posix_spawn, EPERM)
 REFUSE(posix_spawnp, EPERM)
 REFUSE(kill, -1)
-REFUSE(process_vm_readv, -1)
-REFUSE(process_vm_writev, -1)
+REFUSE(mori_process_open, -EPERM) /* and with no pidfd, there is no cross-memory attach */
 REFUSE(klogctl, -1)
 REFUSE(rename, -1)
 

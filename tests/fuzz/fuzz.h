@@ -67,6 +67,7 @@ void fuzz_expect_call(struct fuzz_bytes bytes);
 
 /** fuzz_hurry() - from now on this thread never sleeps in poll(), and the clock jumps instead */
 void fuzz_hurry(void);
+void fuzz_skip_time(int64_t nanoseconds);
 
 /** fuzz_require_printable() - fail if @text could steer a terminal, or is not UTF-8 */
 void fuzz_require_printable(const char *text);

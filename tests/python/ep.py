@@ -207,6 +207,23 @@ def test_bad_tensors_raise_and_harm_nothing():
         op.dispatch(*step.inputs)
 
 
+def test_bad_ids_raise_at_the_end_of_the_round_and_the_op_goes_on():
+    for kernel in (Kernel.IntraNode, Kernel.AsyncLL):
+        op, step, y = make_op(kernel_type=kernel), Step(), answers()
+        ids = torch.where(step.ids < 0, RANKS * EXPERTS, step.ids)
+        bad = int((step.ids < 0).sum())
+        op.dispatch_send(step.x, step.weights, None, ids)
+        op.dispatch_recv()
+        out, _ = op.combine_send(y, None, ids)
+        with raises(ValueError, f"{bad} expert ids were neither -1 nor 0 to"):
+            op.combine_recv()
+            op.synchronize()
+        step.check_combine(out, y)
+        step.check_dispatch(op.dispatch(*step.inputs))
+        step.check_combine(op.combine(y, None, step.ids)[0], y)
+        op.synchronize()
+
+
 def test_too_few_rows_for_combine():
     for rows_short, weights_short in ((1, 0), (0, 1)):
         op, step = make_op(), Step()

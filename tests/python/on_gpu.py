@@ -159,15 +159,33 @@ def test_a_graph_across_nodes():
             results = op.dispatch(*step.inputs)
             out, _ = op.combine(y, None, step.ids)
         torch.cuda.synchronize()
-        # A copy to the host on the default stream, or a kernel's first use, would hold the proxy.
-        with torch.cuda.stream(torch.cuda.Stream()):
-            for turn in range(20):
-                out.zero_()
-                graph.replay()
-                if turn == 0:
-                    op.synchronize()
-                step.check_dispatch(results)
-                step.check_combine(out, y)
+        graph.replay()
+        step.check_dispatch(results)
+        wanted, slowest = step.combined(y), 0.0
+        # The copy to the host waits in the driver, which then serves no other thread.
+        for turn in range(1000):
+            y.neg_()
+            start = time.monotonic()
+            graph.replay()
+            got = out.cpu()[: step.tokens]
+            slowest = max(slowest, time.monotonic() - start)
+            assert torch.equal(got, wanted if turn % 2 else -wanted), turn
+        op.synchronize()
+        print(f"# rank {RANK}: the slowest of 1000 replays took {slowest * 1e3:.1f} ms")
+
+
+def test_a_first_kernel_and_a_free_stall_no_job_across_nodes():
+    with two_nodes():
+        op, step, y = make_op(), Step(), (answers() * 4).round() + 0.0
+        spare = torch.empty(1 << 28, device="cuda")
+        time.sleep(0.2 * RANK)
+        op.dispatch(*step.inputs)
+        torch.special.bessel_j0(step.weights)
+        out, _ = op.combine(y, None, step.ids)
+        del spare
+        torch.cuda.empty_cache()
+        op.synchronize()
+        step.check_combine(out, y)
 
 
 def test_a_peers_traffic_spoils_no_capture():
@@ -193,8 +211,6 @@ def test_triton_across_nodes():
         kernels.all_reduce_by_puts[(1,)](
             data, inbox, signal, out, BLOCK, extern_libs=get_extern_libs()
         )
-        # Loading the next kernel would hold the proxy that this one waits for.
-        shmem.shmem_synchronize()
         meet()
         assert out.unique().tolist() == [sum(range(RANKS + 1))]
         wide, narrow = zeros(1, torch.int64), zeros(4, torch.int32)

@@ -37,8 +37,8 @@ def text(raw: bytes) -> str:
     return raw.decode(errors="replace")
 
 
-def _error_of(result: int) -> Error:
-    error = _KINDS.get(-result, Error)(text(lib.mori_last_error()))
+def error_of(result: int, message: str) -> Error:
+    error = _KINDS.get(-result, Error)(message)
     error.errno = -result
     return error
 
@@ -47,7 +47,7 @@ def check(result: int) -> None:
     if result:
         # A variable here would make a cycle with the traceback, and keep the callers' ops until a
         # collection, which comes at another time on each rank.
-        raise _error_of(result)
+        raise error_of(result, text(lib.mori_last_error()))
 
 
 def integer(name: str, value: int, least: int = 0, most: int = 2**31 - 1) -> int:

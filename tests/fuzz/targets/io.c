@@ -67,6 +67,9 @@ WRAP(ppoll, int, struct pollfd *fds, nfds_t count, const struct timespec *timeou
 		deliver(fuzz_split(&rest, FUZZ_PARTS));
 	else if (++quiet_rounds == QUIET_ROUNDS)
 		fuzz_hang_up();
+	/* A write that may still land has its result once it has expired. */
+	else if (quiet_rounds == QUIET_ROUNDS + 2)
+		fuzz_skip_time(2 * engine->timeout);
 	mori_io_lock(engine);
 	engine->stopping = quiet_rounds == 2 * QUIET_ROUNDS;
 	while ((copy = TAILQ_FIRST(&engine->host_copies))) {

@@ -1,13 +1,14 @@
 """Dispatch and combine on tensors: checking them, and handing their addresses to libmori."""
 
 import ctypes
+import errno
 from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
 
 from mori import _abi, _tensors, _world
-from mori._library import Error, check, has_no_effect, integer, lib
+from mori._library import Error, check, error_of, has_no_effect, integer, lib, text
 from mori.ops._config import (
     DTYPES,
     EpDispatchCombineConfig,
@@ -88,6 +89,7 @@ class EpDispatchCombineOp:
         # None, or whether the call that a recv would finish has left anything to do.
         self._dispatch_pending: bool | None = None
         self._combine_pending: bool | None = None
+        self._bad_ids = ""  # the error that the end of the round will raise
 
     def _refuse(self, name: str, tensor: Any, dtype: Any, shape: str) -> NoReturn:
         if not isinstance(tensor, Tensor):
@@ -125,7 +127,17 @@ class EpDispatchCombineOp:
 
     def _finish(self, result: int) -> None:
         # On the CPU the work is done, so its failure need not wait for the next call.
-        check(result or lib.mori_ep_status(self._handle.pointer, None))
+        result = result or lib.mori_ep_status(self._handle.pointer, None)
+        # A rank that left the round here would be out of step with its peers.
+        if result == -errno.ERANGE:
+            self._bad_ids = text(lib.mori_last_error())
+        else:
+            check(result)
+
+    def _raise_bad_ids(self) -> None:
+        message, self._bad_ids = self._bad_ids, ""
+        if message:
+            raise error_of(-errno.ERANGE, message)
 
     def _received_scales(self, scales: Tensor, tokens: int) -> Tensor | None:
         if not self._scale_bytes and isinstance(scales, Tensor) and not scales.numel():
@@ -308,6 +320,8 @@ class EpDispatchCombineOp:
             self._finish(result)
         self._combine_inputs = (input, weights) if half else None
         self._combine_pending = half if _half or self._splits else None
+        if self._bad_ids and not _half:
+            self._raise_bad_ids()
         return out, None if weights is None else self._out_weights
 
     def dispatch_send(
@@ -359,6 +373,7 @@ class EpDispatchCombineOp:
         if pending:
             self._finish(lib.mori_ep_combine_receive(pointer, self._stream(self._index)))
         self._combine_inputs = None
+        self._raise_bad_ids()
 
     @staticmethod
     def _drop_grid(blocks: int, warps: int) -> None:
@@ -495,10 +510,12 @@ class EpDispatchCombineOp:
     def reset(self) -> None:
         """Calls leave nothing to clear, so this only raises a failure that a kernel reported."""
         check(lib.mori_ep_status(self._handle.live(), None))
+        self._raise_bad_ids()
 
     def synchronize(self) -> None:
         """Wait for the current stream, and raise what a kernel reported, such as a timeout."""
         check(lib.mori_ep_synchronize(self._handle.live(), self._stream(self._index)))
+        self._raise_bad_ids()
 
     def masked_ranks(self) -> list[int]:
         """The ranks that this one carries on without, so far. It waits for no stream."""
