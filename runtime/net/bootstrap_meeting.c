@@ -28,7 +28,7 @@ static int merit_of(const struct ifaddrs *entry, const char *wanted)
 
 	if (!entry->ifa_addr || !(entry->ifa_flags & IFF_RUNNING))
 		return 0;
-	if (wanted ? !mori_same(entry->ifa_name, wanted) : entry->ifa_flags & IFF_LOOPBACK)
+	if (wanted ? !mori_list_has(wanted, entry->ifa_name) : entry->ifa_flags & IFF_LOOPBACK)
 		return 0;
 	if (entry->ifa_addr->sa_family == AF_INET)
 		return 2;
