@@ -68,9 +68,10 @@ struct mori_ring_port {
 	uint64_t cells, scratch;	      /* heap offsets */
 	uint64_t tickets;
 	uint64_t known_taken; /* a recent copy of the ring's */
-	uint64_t tasks_claimed;
+	uint64_t next_task;   /* that a waiting kernel tries to claim */
 	uint64_t last_excuse;
 	uint64_t locks[MORI_RING_CELLS];
+	uint64_t task_claims[MORI_TASK_SLOTS]; /* n + 1, once task n is somebody's */
 	/* Indexed by its writer, and changed when that rank is itself kept waiting. */
 	uint64_t excuses[MORI_MAX_RANKS];
 };

@@ -63,46 +63,59 @@ SHMEM_CALL(shmem_barrier)
 	mori_dev_barrier(&launch->view, crew, self);
 }
 
-/* Whether a block that does the proxy's tasks goes on. @tickets is 0, or those to see through. */
-MORI_INLINE bool shmem_tasks_go_on(const struct mori_shmem_launch *launch, uint64_t tickets,
-				   uint64_t start, uint64_t worked)
+/* All threads of a block do the task that its first has claimed, if it has. */
+MORI_INLINE bool shmem_do_claimed(MORI_GLOBAL struct mori_tasks *tasks, struct mori_thread self,
+				  const uint64_t *shared, bool waiting)
 {
-	uint64_t now = mori_clock();
+	uint64_t claim;
 
-	if (tickets && mori_flag_load(&mori_port_of(&launch->view.link)->ring->done) >= tickets)
-		return false;
-	return now - worked < launch->value && now - start < launch->expected;
+	mori_block_sync();
+	claim = *shared;
+	if (claim) {
+		mori_task_do(tasks, claim, self.index, self.threads);
+		mori_wave_release();
+	}
+	mori_block_sync();
+	if (claim && !self.index)
+		mori_task_end(tasks, claim, waiting);
+	return claim;
 }
 
-/*
- * It ends after value ticks with no task, or expected ticks in all. If how is set, it also ends
- * once the commands so far have taken effect.
- */
+/* Tasks value to expected - 1, but for those that waiting kernels have taken. */
 MORI_INLINE void shmem_tasks(const struct mori_shmem_launch *launch, struct mori_thread self,
 			     uint64_t *shared)
 {
 	MORI_GLOBAL struct mori_ring_port *port = mori_port_of(&launch->view.link);
-	uint64_t start = mori_clock(), worked = start, claim = 0;
-	uint64_t tickets = launch->how ? mori_flag_load(&port->tickets) : 0;
+
+	for (uint64_t n = launch->value + self.block; n < launch->expected; n += self.blocks) {
+		if (!self.index)
+			*shared = mori_task_claim(port, n) ? n + 1 : 0;
+		shmem_do_claimed(port->tasks, self, shared, false);
+	}
+}
+
+/*
+ * Waits until the commands so far have taken effect, and does urgent tasks meanwhile. It gives up
+ * after value ticks with no task, or expected ticks in all.
+ */
+MORI_INLINE void shmem_serve_proxy(const struct mori_shmem_launch *launch, struct mori_thread self,
+				   uint64_t *shared)
+{
+	MORI_GLOBAL struct mori_ring_port *port = mori_port_of(&launch->view.link);
+	uint64_t start = mori_clock(), tickets = mori_flag_load(&port->tickets);
 
 	do {
+		uint64_t worked = mori_clock();
+
 		for (uint32_t looks = 1; !self.index; looks++) {
-			*shared = mori_task_claim(port, &port->tasks->listed);
-			if (*shared || !shmem_tasks_go_on(launch, tickets, start, worked))
+			*shared = mori_task_claim_urgent(port);
+			if (*shared || mori_flag_load(&port->ring->done) >= tickets ||
+			    mori_clock() - worked > launch->value ||
+			    mori_clock() - start > launch->expected)
 				break;
 			mori_pause(looks);
 		}
-		mori_block_sync();
-		claim = *shared;
-		if (claim)
-			mori_task_do(port->tasks, claim, self.index, self.threads);
-		mori_wave_release();
-		mori_block_sync();
-		if (claim && !self.index) {
-			mori_task_end(port->tasks, claim, false);
-			worked = mori_clock();
-		}
-	} while (claim);
+	} while (shmem_do_claimed(port->tasks, self, shared, true));
 }
 
 #endif

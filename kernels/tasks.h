@@ -27,26 +27,41 @@ MORI_INLINE uint64_t mori_atomic_as(MORI_GLOBAL uint64_t *word, enum mori_op op,
 	}
 }
 
-/* Takes the next task, if its number is below @end. Gives that number plus 1, or 0. */
-MORI_INLINE uint64_t mori_task_claim(MORI_GLOBAL struct mori_ring_port *port,
-				     MORI_GLOBAL uint64_t *end)
+/* Whether task @number, which has been listed, is now the caller's to do. */
+MORI_INLINE bool mori_task_claim(MORI_GLOBAL struct mori_ring_port *port, uint64_t number)
 {
-	uint64_t listed = mori_flag_load(end), next = mori_flag_load(&port->tasks_claimed);
+	MORI_GLOBAL uint64_t *claim = &port->task_claims[number % MORI_TASK_SLOTS];
+	uint64_t seen = mori_flag_load(claim);
 
+	return seen <= number && mori_atomic_compare_swap(claim, seen, number + 1) == seen;
+}
+
+/* Claims one of the urgent tasks. Gives its number plus 1, or 0. */
+MORI_INLINE uint64_t mori_task_claim_urgent(MORI_GLOBAL struct mori_ring_port *port)
+{
+	uint64_t end = mori_flag_load(&port->tasks->urgent),
+		 next = mori_flag_load(&port->next_task);
+	uint64_t first;
+
+	if (next >= end)
+		return 0;
+	mori_acquire();
+	first = mori_flag_load(&port->tasks->first);
 	MORI_NO_UNROLL
-	while (next < listed) {
-		uint64_t seen = mori_atomic_compare_swap(&port->tasks_claimed, next, next + 1);
+	for (uint64_t number; (number = next > first ? next : first) < end;) {
+		uint64_t seen = mori_atomic_compare_swap(&port->next_task, next, number + 1);
 
-		if (seen == next) {
-			mori_acquire();
-			return next + 1;
-		}
-		next = seen;
+		if (seen == next && mori_task_claim(port, number))
+			return number + 1;
+		next = seen == next ? number + 1 : seen;
 	}
+	/* So that the next look ends early. */
+	if (next < end)
+		mori_atomic_compare_swap(&port->next_task, next, end);
 	return 0;
 }
 
-/* Thread @index of @count does its part of the task that mori_task_claim() gave as @claim. */
+/* Thread @index of @count does its part of task @claim - 1. */
 MORI_INLINE void mori_task_do(MORI_GLOBAL struct mori_tasks *tasks, uint64_t claim, uint32_t index,
 			      uint32_t count)
 {
@@ -79,7 +94,7 @@ MORI_INLINE void mori_tasks_help(const struct mori_link *link, uint32_t looks)
 	if (looks % MORI_LOOKS_PER_CHECK || !link->port || !port->tasks)
 		return;
 	MORI_NO_UNROLL
-	while ((claim = mori_task_claim(port, &port->tasks->urgent))) {
+	while ((claim = mori_task_claim_urgent(port))) {
 		mori_task_do(port->tasks, claim, 0, 1);
 		mori_task_end(port->tasks, claim, true);
 	}

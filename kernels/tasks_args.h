@@ -34,7 +34,7 @@ struct mori_task {
 
 /* In pinned host memory. Task n has the slot n % MORI_TASK_SLOTS. */
 struct mori_tasks {
-	uint64_t listed;
+	uint64_t first;	    /* all before it have ended */
 	uint64_t urgent;    /* waiting kernels are to do those below this */
 	uint64_t old_value; /* of the latest atomic */
 	uint64_t padding[13];

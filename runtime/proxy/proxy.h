@@ -27,9 +27,8 @@ struct mori_proxy_config {
 	bool flush;	   /* use relaxed ordering, and flush before setting a flag */
 	bool rail_only;	   /* for the advice, when a peer cannot be reached */
 	double op_timeout; /* of each timed command */
-	/* For a GPU: run the kernel that does the tasks, until it ends. It may be held up for long.
-	 */
-	int (*run_tasks)(void *context);
+	/* For a GPU: launch a kernel for tasks @first to @end - 1. It may be held up for long. */
+	int (*launch_tasks)(void *context, uint64_t first, uint64_t end);
 	void *context;
 	struct mori_trace *const *trace; /* where the rank keeps its trace, once it has one */
 };

@@ -25,34 +25,48 @@ struct mori_task_queue {
 	bool running;
 	pthread_mutex_t lock;
 	pthread_cond_t changed;
-	bool wanted, stop; /* under the lock */
+	uint64_t first, end; /* the latest batch; these are set under the lock */
+	bool stop;
 };
+
+/* Batches come in bursts, and waking a thread takes longer than doing one. */
+static void await_batch(struct mori_task_queue *queue, uint64_t launched)
+{
+	int64_t deadline = mori_now() + SPIN_TIME;
+
+	while (__atomic_load_n(&queue->end, __ATOMIC_RELAXED) == launched &&
+	       !mori_deadline_passed(deadline))
+		sched_yield();
+	pthread_mutex_lock(&queue->lock);
+	while (queue->end == launched && !queue->stop)
+		pthread_cond_wait(&queue->changed, &queue->lock);
+}
 
 static void *launch_kernels(void *argument)
 {
 	struct mori_task_queue *queue = argument;
-	int err = 0;
+	const struct mori_proxy_config *config = queue->config;
+	uint64_t first, end = 0;
+	bool stop;
 
-	pthread_mutex_lock(&queue->lock);
-	while (!queue->stop) {
-		if (!queue->wanted || err) {
-			pthread_cond_wait(&queue->changed, &queue->lock);
-			continue;
-		}
+	do {
+		await_batch(queue, end);
+		first = queue->first;
+		end = queue->end;
+		stop = queue->stop;
 		pthread_mutex_unlock(&queue->lock);
-		err = queue->config->run_tasks(queue->config->context);
-		pthread_mutex_lock(&queue->lock);
-	}
-	pthread_mutex_unlock(&queue->lock);
+	} while (!stop && !config->launch_tasks(config->context, first, end));
+	mori_gpu_own_wait(config->gpu);
 	return NULL;
 }
 
-static void set_under_lock(struct mori_task_queue *queue, bool *field, bool value)
+static void tell_thread(struct mori_task_queue *queue, bool stop)
 {
 	pthread_mutex_lock(&queue->lock);
-	*field = value;
-	if (value)
-		pthread_cond_signal(&queue->changed);
+	queue->first = queue->ended;
+	__atomic_store_n(&queue->end, queue->added, __ATOMIC_RELAXED);
+	queue->stop = stop;
+	pthread_cond_signal(&queue->changed);
 	pthread_mutex_unlock(&queue->lock);
 }
 
@@ -78,8 +92,8 @@ int mori_task_queue_finish(struct mori_task_queue *queue)
 		return queue->err;
 	start = mori_now();
 	queue->launch_is_slow = true;
-	__atomic_store_n(&queue->shared->listed, queue->added, __ATOMIC_RELEASE);
-	set_under_lock(queue, &queue->wanted, true);
+	__atomic_store_n(&queue->shared->first, queue->ended, __ATOMIC_RELEASE);
+	tell_thread(queue, false);
 	while (!take_ended(queue) && !queue->err) {
 		if (waited >= launch_time)
 			__atomic_store_n(&queue->shared->urgent, queue->added, __ATOMIC_RELEASE);
@@ -96,7 +110,6 @@ int mori_task_queue_finish(struct mori_task_queue *queue)
 		waited += MIN(mori_now() - start, MORI_SECOND);
 		start = mori_now();
 	}
-	set_under_lock(queue, &queue->wanted, false);
 	return queue->err;
 }
 
@@ -198,7 +211,7 @@ void mori_task_queue_close(struct mori_task_queue *queue)
 {
 	if (!queue)
 		return;
-	set_under_lock(queue, &queue->stop, true);
+	tell_thread(queue, true);
 	if (queue->running)
 		pthread_join(queue->thread, NULL);
 	mori_gpu_free(queue->config->gpu, MORI_GPU_MEMORY_HOST, queue->shared);

@@ -5,6 +5,7 @@
 #include "runtime/shmem/shmem.h"
 
 #define AMD_DIES 8
+#define PROXY_PROCESSORS 4 /* left free for its copies, over TCP */
 #define MOST_USUAL_BLOCKS 128
 #define BYTES_PER_BLOCK 65536
 /* The kernel counts bytes in 32 bits. */
@@ -23,6 +24,7 @@ static const char *const names[MORI_SHMEM_KERNELS] = {
 	[MORI_K_QUIET] = "mori_k_quiet",
 	[MORI_K_BARRIER] = "mori_k_barrier",
 	[MORI_K_TASKS] = "mori_k_tasks",
+	[MORI_K_SERVE_PROXY] = "mori_k_serve_proxy",
 	[MORI_K_ALL_REDUCE] = "mori_k_all_reduce",
 	[MORI_K_NET_ALL_REDUCE] = "mori_k_net_all_reduce",
 };
@@ -39,7 +41,8 @@ int mori_shmem_find_kernels(struct mori_shmem *shmem)
 int mori_shmem_usual_blocks(const struct mori_shmem *shmem)
 {
 	const struct mori_gpu_info *info = mori_gpu_info(shmem->gpu);
-	int share = info->processors / shmem->sharers;
+	bool stages = shmem->network.proxy && !shmem->network.device->rdma;
+	int share = (info->processors - (stages ? PROXY_PROCESSORS : 0)) / shmem->sharers;
 
 	if (info->kind == MORI_DEVICE_CPU)
 		return 1;

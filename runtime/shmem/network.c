@@ -11,9 +11,7 @@
 #define HARDWARE_LANES 2
 /* A short deadline is for kernels; a connection is kept for at least this long. */
 #define LEAST_PROXY_SECONDS 5.0
-#define TASK_BLOCKS 32
-#define TASKS_IDLE_SECONDS 100e-6
-#define TASKS_MOST_SECONDS 2e-3
+#define SERVING_BLOCKS 8
 #define SENDS_IDLE_SECONDS 1.0
 
 struct place {
@@ -113,29 +111,15 @@ size_t mori_network_heap_bytes(const struct mori_shmem *shmem, size_t bytes)
 		       : bytes;
 }
 
-static int launch_tasks(struct mori_shmem *shmem, bool until_sent, double idle_seconds,
-			double most_seconds, void *stream)
-{
-	const struct mori_gpu_info *info = mori_gpu_info(shmem->gpu);
-	struct mori_shmem_launch args = { .view = shmem->view,
-					  .value = idle_seconds * info->clock_hz,
-					  .expected = most_seconds * info->clock_hz,
-					  .how = until_sent };
-
-	return mori_gpu_launch(shmem->gpu, &shmem->kernels[MORI_K_TASKS],
-			       MIN(mori_shmem_usual_blocks(shmem), TASK_BLOCKS), info->lanes, &args,
-			       stream);
-}
-
-/* On a thread of the proxy's. The kernel ends soon, since a free or a device's sync waits for it.
- */
-static int run_tasks(void *context)
+/* On a thread of the proxy's. */
+static int launch_tasks(void *context, uint64_t first, uint64_t end)
 {
 	struct mori_shmem *shmem = context;
-	int err = launch_tasks(shmem, false, TASKS_IDLE_SECONDS, TASKS_MOST_SECONDS,
-			       mori_gpu_own_stream(shmem->gpu));
+	struct mori_shmem_launch args = { .view = shmem->view, .value = first, .expected = end };
 
-	return err ? err : mori_gpu_own_wait(shmem->gpu);
+	return mori_gpu_launch(shmem->gpu, &shmem->kernels[MORI_K_TASKS], (int)(end - first),
+			       mori_gpu_info(shmem->gpu)->lanes, &args,
+			       mori_gpu_own_stream(shmem->gpu));
 }
 
 static int read_settings(const struct mori_shmem *shmem, struct settings *settings, bool *flush)
@@ -202,7 +186,7 @@ int mori_network_open(struct mori_shmem *shmem)
 		.timeout = MAX(shmem->timeout, LEAST_PROXY_SECONDS),
 		.flush = true,
 		.op_timeout = shmem->timeout,
-		.run_tasks = run_tasks,
+		.launch_tasks = launch_tasks,
 		.context = shmem,
 		.trace = &shmem->trace,
 	};
@@ -244,9 +228,19 @@ void mori_network_close(struct mori_shmem *shmem)
 
 int mori_network_end_call(struct mori_shmem *shmem, double timeout, void *stream)
 {
+	const struct mori_gpu_info *info = mori_gpu_info(shmem->gpu);
+	struct mori_shmem_launch args;
+
 	if (!shmem->network.calls_serve_proxy)
 		return 0;
-	return launch_tasks(shmem, true, MIN(timeout / 8, SENDS_IDLE_SECONDS), timeout / 2, stream);
+	args = (struct mori_shmem_launch){
+		.view = shmem->view,
+		.value = MIN(timeout / 8, SENDS_IDLE_SECONDS) * info->clock_hz,
+		.expected = timeout / 2 * info->clock_hz,
+	};
+	return mori_gpu_launch(shmem->gpu, &shmem->kernels[MORI_K_SERVE_PROXY],
+			       MIN(mori_shmem_usual_blocks(shmem), SERVING_BLOCKS), info->lanes,
+			       &args, stream);
 }
 
 int mori_network_check_peer(const struct mori_shmem *shmem, int peer)

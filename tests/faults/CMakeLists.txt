@@ -1,0 +1,6 @@
+if(NOT MORI_FUZZ)
+  file(GLOB sources CONFIGURE_DEPENDS *.c)
+  add_executable(fault_driver ${sources})
+  target_include_directories(fault_driver PRIVATE ${PROJECT_SOURCE_DIR})
+  target_link_libraries(fault_driver PRIVATE mori_shared)
+endif()
