@@ -44,11 +44,13 @@ void plan_draw(uint64_t seed, struct plan *plan)
 	for (struct fault *fault = plan->faults; fault < plan->faults + plan->fault_count;
 	     fault++) {
 		do {
-			fault->kind = draw(FAULT_KINDS);
+			fault->kind = draw(draw(3) ? FAULT_KINDS : STOP + 1);
 			fault->worker = draw(plan->workers);
 		} while (!suits(plan, fault));
 		fault->after_ms = draw(300);
-		fault->lasts_ms = 20 + draw(draw(3) ? 4500 : 500);
+		/* Brief, about a deadline, or longer than the library lingers. */
+		fault->lasts_ms = (int[]){ 20, 400, 3500 }[draw(3)];
+		fault->lasts_ms += draw(fault->lasts_ms < 400 ? 400 : 1500);
 		fault->amount = fault->kind == THROTTLE ? 100 << draw(5) : 5 + draw(16);
 		fault->recovers = draw(3);
 		plan->patient &= plan->job != MASKING_EP || fault->kind != STOP;

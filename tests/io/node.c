@@ -30,7 +30,7 @@ static struct mori_io_engine *engine;
 static struct mori_io_memory *memory;
 static struct mori_io_memory_desc own, remote;
 static struct mori_io_status *statuses[MAX_STATUSES];
-static int status_count;
+static int status_count, timeout_ms;
 static const char *key;
 static int64_t deadline;
 
@@ -161,10 +161,15 @@ static void check(const char *seed)
 	printf("%s: pattern %s is whole\n", key, seed);
 }
 
+static void set_timeout(const char *milliseconds)
+{
+	timeout_ms = (int)number(milliseconds);
+}
+
 static void start(enum mori_io_op op, const char *id)
 {
 	struct mori_io_range all = { 0, 0, own.size };
-	struct mori_io_request request = { op, &all, 1, true, number(id) };
+	struct mori_io_request request = { op, &all, 1, true, number(id), timeout_ms };
 
 	require(status_count < MAX_STATUSES &&
 			!mori_io_submit(memory, &remote, &request, &statuses[status_count++]),
@@ -340,6 +345,7 @@ static const struct {
 	{ "await", await },
 	{ "fill", fill },
 	{ "check", check },
+	{ "timeout", set_timeout },
 	{ "write", start_write },
 	{ "read", start_read },
 	{ "wait", wait_for_all },

@@ -65,6 +65,47 @@ cut_mid_transfer() {
 	cut_mid_transfer lab_link_down node1
 }
 
+# usage: fail_then_heal COMMAND... -- the write that the command makes fail must never land
+fail_then_heal() {
+	engine node2 b alloc=64K publish=b hear=1 await=failed fill=7 mark=refilled await=healed check=7 \
+		mark=checked hear=3 check=2
+	target=$!
+	engine node1 a alloc=64K fill=1 use=b write=1 wait mark=connected await=harmed fill=2 timeout=300 \
+		write=2 wait mark=failed await=checked timeout=0 write=3 wait
+	initiator=$!
+	await_mark connected
+	"$@"
+	touch "$PLACE/harmed"
+	await_mark refilled
+	[[ $1 == delay_rails ]] || lab_heal
+	sleep 3
+	lab_heal
+	touch "$PLACE/healed"
+	finish "$target"
+	finish "$initiator"
+	assert_log a "failed: peer b: no end after 300 ms"
+}
+
+unplug() {
+	lab_link_down node2 0
+	lab_link_down node2 1
+	[[ $1 == rails ]] || on node2 nft 'add table ip cut
+		add chain ip cut in { type filter hook input priority 0; }
+		add rule ip cut in iifname mgmt drop' </dev/null
+}
+
+delay_rails() {
+	on node1 sh -ec 'for rail in r0 r1; do tc qdisc replace dev $rail root netem delay 2s; done' </dev/null
+}
+
+@test "a write that failed while its link was down never lands" { fail_then_heal unplug rails; }
+@test "nor does one that was still in the fabric" { fail_then_heal delay_rails; }
+
+@test "nor does one whose target could not be told" {
+	only_in_full
+	fail_then_heal unplug all
+}
+
 @test "with 1% of packets lost, every byte arrives both ways" {
 	lab_loss node2 0 1
 	lab_loss node2 1 1

@@ -49,6 +49,23 @@ pack() { cpack --config "$BUILD/CPackConfig.cmake" -B "$PWD" -G "$1" >/dev/null;
 	./static "$KEPT"/*.descriptor
 }
 
+@test "a program that was built with 0.1's headers runs with this library" {
+	cc "$KEPT/program.c" -I"$KEPT/include" -L"$LIBRARIES" -lmori -Wl,-rpath,"$LIBRARIES" -o old
+	./old "$KEPT"/*.descriptor
+}
+
+@test "the headers keep 0.1's layouts, constants and prototypes" {
+	clang=$("$TESTS/fuzz/compiler") || skip 'clang is not installed'
+	"$BATS_TEST_DIRNAME/abi" "$clang" "$KEPT/include" >kept.c
+	cc -fsyntax-only -I"$PREFIX/include" kept.c
+	for change in 's/^\tint rank, ranks;/\tint ranks, rank;/' 's/MORI_IO_RDMA = 2/MORI_IO_RDMA = 8/' \
+		's/int peer, void \*stream);/long peer, void *stream);/'; do
+		cp -r "$PREFIX/include" .
+		sed -i "$change" include/mori/*.h
+		run -1 cc -fsyntax-only -Iinclude kept.c
+	done
+}
+
 @test "find_package builds a program against either library" {
 	cat >CMakeLists.txt <<-END
 		cmake_minimum_required(VERSION 3.16)

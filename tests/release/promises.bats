@@ -138,3 +138,10 @@ effects_of() {
 		-Wl,-rpath,"$library" -o "$BATS_TEST_TMPDIR/program"
 	"$BATS_TEST_TMPDIR/program" "$KEPT"/{engine,memory}.descriptor
 }
+
+@test "0.1: a trace gives the summary that it gave then" {
+	cd "$KEPT"
+	run --separate-stderr "$MORI" trace --summary trace.json --json
+	assert_status 0
+	assert_json "$(<trace-summary.json)"' as $old | with_entries(select(.key | in($old))) == $old' true
+}

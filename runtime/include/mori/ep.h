@@ -28,7 +28,7 @@ enum mori_ep_combine_modes {
 enum mori_ep_mode {
 	MORI_EP_MODE_AUTO,	 /* latency for a rank's batch of up to 256 tokens */
 	MORI_EP_MODE_THROUGHPUT, /* counts go first; rows are passed on while more arrive */
-	MORI_EP_MODE_LATENCY,	 /* no counts go first: one message has it all */
+	MORI_EP_MODE_LATENCY,	 /* no counts go first: rows follow their manifest */
 };
 
 /* A launch's size for each rank. 0 is the default; results never depend on it. */
@@ -159,7 +159,10 @@ MORI_API int mori_ep_heap_bytes(const struct mori_ep_config *config, int ranks, 
 MORI_API int mori_ep_heap_bytes_across(const struct mori_ep_config *config, int ranks,
 				       int ranks_per_node, size_t *bytes);
 
-/** mori_ep_create() - collective; @shmem must outlive the handle */
+/**
+ * mori_ep_create() - collective; @shmem must outlive the handle
+ * Return: 0, -EINVAL, or as mori_shmem_malloc(). No earlier handle's data can land in a new one.
+ */
 MORI_API int mori_ep_create(struct mori_shmem *shmem, const struct mori_ep_config *config,
 			    struct mori_ep **out);
 
@@ -173,6 +176,9 @@ MORI_API int mori_ep_get_buffers(const struct mori_ep *ep, struct mori_ep_buffer
  * @status: may be NULL
  *
  * After a failure the count is 0, combine's output is NaN, and every further call fails.
+ * -ERANGE is no such failure. It says that dispatch has skipped ids that were neither -1 nor an
+ * expert's. Of this call, mori_ep_synchronize() and the end of a combine, the first to find them
+ * gives it. That combine has been made all the same, and the handle goes on.
  */
 MORI_API int mori_ep_status(const struct mori_ep *ep, struct mori_status *status);
 
