@@ -18,10 +18,6 @@ use_stand_in() {
 	[[ -d $ROCM_PATH ]] || skip "the HIP headers are not installed"
 }
 
-free_port() {
-	python3 -c 'import socket; s = socket.socket(); s.bind(("127.0.0.1", 0)); print(s.getsockname()[1])'
-}
-
 # usage: rank_of PARENT RANK -- prints its process id, once it has mapped all 3 heaps
 rank_of() {
 	local pid
@@ -128,16 +124,16 @@ rank_of() {
 }
 
 @test "bench-ep joins the ranks of torchrun and of Slurm" {
-	export MASTER_ADDR=127.0.0.1 MASTER_PORT=$(($(free_port) - 1)) WORLD_SIZE=2
+	export MASTER_ADDR=127.0.0.1 MASTER_PORT=$(($(free_port) - 1)) WORLD_SIZE=2 MORI_JOB_ID=$$
 	RANK=1 "${cpu[@]}" 3>&- &
 	started=($!)
 	RANK=0 run --separate-stderr "${cpu[@]}" --json
 	assert_json '[.verified, .processes]' '[true,2]'
 	wait "${started[0]}"
 
-	unset MASTER_ADDR MASTER_PORT WORLD_SIZE
+	unset MASTER_ADDR MASTER_PORT WORLD_SIZE MORI_JOB_ID
 	MORI_BOOTSTRAP_PORT=$(free_port)
-	export MORI_BOOTSTRAP_PORT SLURM_STEP_NUM_TASKS=2 SLURM_STEP_NODELIST='127.0.0.[1-2]'
+	export MORI_BOOTSTRAP_PORT SLURM_JOB_ID=$$ SLURM_STEP_NUM_TASKS=2 SLURM_STEP_NODELIST='127.0.0.[1-2]'
 	SLURM_PROCID=1 "${cpu[@]}" 3>&- &
 	started=($!)
 	SLURM_PROCID=0 run --separate-stderr "${cpu[@]}" --json

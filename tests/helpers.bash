@@ -67,3 +67,7 @@ assert_blamed() {
 	assert_json '[.findings[] | select(.status == "fail" and .device != null)
 		| "\(.node)/\(.device)"] | unique | join(" ")' "$*"
 }
+
+free_port() {
+	python3 -c 'import socket; s = socket.socket(); s.bind(("127.0.0.1", 0)); print(s.getsockname()[1])'
+}

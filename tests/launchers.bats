@@ -45,10 +45,11 @@ stay_apart() {
 @test "torchrun's launchers on two nodes meet, and a rank that is older than one of them does not" {
 	export WORLD_SIZE=2 LOCAL_WORLD_SIZE=1 MASTER_ADDR=127.0.0.1 MASTER_PORT=$(($(free_port) - 1)) \
 		TORCHELASTIC_RUN_ID=none
-	launch RANK 1 --timeout 2 &>other 3>&- &
+	launch RANK 1 --timeout 3 &>other 3>&- &
 	started+=($!)
 	sleep 0.5
-	run -2 launch RANK 0 --timeout 1
+	run -2 launch RANK 0 --timeout 3
+	assert_contains "$output" 'but a rank of another job did'
 	wait $! || true
 
 	# Like torchrun's, these start their ranks once they have met.

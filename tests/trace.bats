@@ -75,8 +75,8 @@ refused() {
 
 @test "ranks whose clocks are a day apart share one time base" {
 	unshare -Ur --time --monotonic 86400 true || skip "there are no time namespaces"
-	MASTER_PORT=$(python3 -c 'import socket; s = socket.socket(); s.bind(("127.0.0.1", 0)); print(s.getsockname()[1])')
-	export MASTER_ADDR=127.0.0.1 MASTER_PORT WORLD_SIZE=2
+	MASTER_PORT=$(free_port)
+	export MASTER_ADDR=127.0.0.1 MASTER_PORT WORLD_SIZE=2 MORI_JOB_ID=$$
 	RANK=1 unshare --time --monotonic 86400 "$MORI" trace "${small[@]}" --timeout 30 >second.txt &
 	RANK=0 run --separate-stderr "$MORI" trace "${small[@]}" --timeout 30 --json
 	wait $!

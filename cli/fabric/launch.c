@@ -178,9 +178,13 @@ static int list_peers(struct arrivals *arrivals, int64_t deadline)
 static int open_door(struct mori_door *door, json_t *invitation, bool publish)
 {
 	struct mori_endpoint at = { .port_be = htons(mori_fact_int(invitation, "port", 0)) };
-	int err = mori_door_open(door, &at, mori_fact_text(invitation, "token", ""));
+	const char *host = json_string_value(json_array_get(mori_fact(invitation, "hosts"), 0));
 	char *text;
+	int err;
 
+	if (!publish && mori_same(host, "127.0.0.1"))
+		inet_pton(AF_INET6, "::ffff:127.0.0.1", at.address);
+	err = mori_door_open(door, &at, mori_fact_text(invitation, "token", ""));
 	if (err) {
 		mori_complain("rank 0 cannot listen on port %d: %s", ntohs(at.port_be),
 			      strerror(-err));

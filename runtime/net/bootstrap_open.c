@@ -60,6 +60,7 @@ static bool admit(struct mori_bootstrap *bootstrap, const struct mori_meeting *m
 		return false;
 	caller->fd = -1;
 	if (got <= 0 || !is_of_this_job(hello, meeting)) {
+		bootstrap->met_another_job |= got > 0 && meeting->spare_port_be;
 		close(fd);
 		return false;
 	}
@@ -171,6 +172,9 @@ static void host_meeting(struct mori_bootstrap *bootstrap, const struct mori_mee
 		if (callers[i].fd >= 0)
 			close(callers[i].fd);
 	free(callers);
+	if (verdict->error == -ETIMEDOUT && bootstrap->met_another_job)
+		strncat(verdict->text, ", but a rank of another job did" APART_ADVICE,
+			sizeof(verdict->text) - strlen(verdict->text) - 1);
 	mori_bootstrap_answer_all(bootstrap, "", verdict, NULL, 0);
 }
 

@@ -1,5 +1,4 @@
-/* Shared by the bootstrap's halves: bootstrap_open.c connects the ranks, and bootstrap.c takes
- * steps. */
+/* Shared by bootstrap_open.c, which connects the ranks, and bootstrap.c, which takes steps. */
 #ifndef MORI_NET_BOOTSTRAP_STATE_H
 #define MORI_NET_BOOTSTRAP_STATE_H
 
@@ -35,6 +34,7 @@ struct mori_bootstrap {
 	double seconds;
 	struct mori_verdict end;
 	bool *missing;
+	bool met_another_job; /* while the ranks were connecting */
 	struct pollfd *polled;
 	int fds[]; /* by rank; only rank 0 has more than the first */
 };

@@ -253,7 +253,7 @@ int main(int argc, char **argv)
 	plan = &board->plan;
 	/* All that it starts ends with it, as its PID namespace does. */
 	STAGE(getpid() != 1 || argc < 2);
-	if (!getenv("MORI_LOG_LEVEL"))
+	if (!getenv("MORI_GLOBAL_LOG_LEVEL"))
 		mori_log_set_level(MORI_LOG_OFF);
 	if (argc == 3) {
 		overload_run(strtod(argv[2], NULL));
