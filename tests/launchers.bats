@@ -89,3 +89,16 @@ stay_apart() {
 	assert_contains "$listening" " 127.0.0.1:$((MASTER_PORT + 1)) "
 	run -0 launch RANK '0 1'
 }
+
+@test "torchrun's ranks meet although their pod has a RANK of its own" {
+	export WORLD_SIZE=2 LOCAL_WORLD_SIZE=2 MASTER_ADDR=127.0.0.1 MASTER_PORT=$(($(free_port) - 1))
+	rank=(env TORCHELASTIC_RUN_ID=none "${rank[@]}")
+	RANK=0 run -0 launch RANK '0 1' --timeout 20
+}
+
+@test "a shell from srun --pty is alone, but the tasks of an srun that was typed in it are not" {
+	export SLURM_PROCID=0 SLURM_STEP_NUM_TASKS=2 SLURM_STEP_NODELIST=127.0.0.1 SLURM_JOB_ID=$$ SLURM_PTY_PORT=1
+	run -0 script -qec "${rank[*]@Q}" /dev/null </dev/null
+	run -2 setsid -w "${rank[@]}" --timeout 0.2
+	assert_contains "$output" 'rank 1 of 2 did not come'
+}

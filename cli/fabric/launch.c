@@ -29,7 +29,7 @@ bool mori_launch_find(struct mori_launch *launch)
 {
 	const struct mori_launcher_kind *kind = launch->kind = mori_launcher_find(false);
 
-	return kind && !*mori_launcher_text(kind->shell) &&
+	return kind && !mori_launcher_is_shell(kind) &&
 	       !mori_parse_long(mori_launcher_text(kind->ranks), 2, MAX_RANKS, &launch->ranks) &&
 	       !mori_parse_long(mori_launcher_text(kind->rank), 0, launch->ranks - 1,
 				&launch->rank);

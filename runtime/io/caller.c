@@ -114,7 +114,7 @@ static void tend(struct mori_io_caller *caller, bool tick)
 {
 	bool gone = is_gone(caller, tick);
 
-	if (caller->removed)
+	if (caller->identity && caller->identity->removed)
 		mori_io_caller_refuse(caller, EACCES, REMOVED);
 	if (gone || caller->channel.err) {
 		end_rights(caller);
@@ -134,7 +134,7 @@ void mori_io_callers_tend(struct mori_io_engine *engine, bool tick)
 
 	/* The newest come first, so silent ones cannot lock the others out. */
 	TAILQ_FOREACH_SAFE(caller, &engine->callers, link) {
-		if (!caller->greeted &&
+		if (!caller->identity &&
 		    (++strangers > MAX_STRANGERS ||
 		     now - caller->arrived > (caller->unwanted ? UNWANTED_TIME : GREETING_TIME)))
 			end_rights(caller);
@@ -185,7 +185,7 @@ static void close_earlier_paths(const struct mori_io_caller *caller)
 	struct mori_io_caller *earlier;
 
 	TAILQ_FOREACH(earlier, &caller->engine->callers, link)
-		if (earlier->sender == caller->sender && earlier->instance == caller->instance)
+		if (earlier->identity == caller->identity)
 			LIST_FOREACH_SAFE(path, &earlier->paths, link)
 				free_path(earlier, path);
 }
@@ -193,14 +193,16 @@ static void close_earlier_paths(const struct mori_io_caller *caller)
 static void on_hello(struct mori_io_caller *caller, struct mori_codec *in)
 {
 	const struct mori_io_engine_desc *self = &caller->engine->desc;
-	uint64_t protocol = mori_get(in), instance = mori_get(in);
+	uint64_t protocol = mori_get(in), instance = mori_get(in), sender, own_instance;
+	struct mori_io_identity *known;
 	char key[MORI_IO_KEY_SIZE];
 	uint8_t secret[16];
 
 	mori_get_bytes(in, secret, sizeof(secret));
 	mori_get_text(in, key, sizeof(key));
-	caller->sender = mori_hash(key, strlen(key));
-	caller->instance = mori_get(in);
+	sender = mori_hash(key, strlen(key));
+	own_instance = mori_get(in);
+	known = mori_io_identity_find(caller->engine, sender, own_instance);
 	if (protocol != MORI_IO_PROTOCOL)
 		mori_io_caller_refuse(caller, EPROTONOSUPPORT, "it speaks another protocol");
 	else if (instance != self->instance)
@@ -209,16 +211,18 @@ static void on_hello(struct mori_io_caller *caller, struct mori_codec *in)
 			"another engine has its port; after a restart, add its new descriptor");
 	else if (!mori_secret_equal(secret, self->secret, sizeof(secret)))
 		mori_io_caller_refuse(caller, EACCES, "the engine's secret is wrong");
-	else if (mori_io_is_banned(caller->engine, caller->sender, caller->instance))
+	else if (known && known->removed)
 		mori_io_caller_refuse(caller, EACCES, REMOVED);
 	else if (caller->unwanted)
 		mori_io_caller_refuse(caller, EMFILE, NO_DESCRIPTORS);
+	else if (!in->bad)
+		caller->identity =
+			known ? known
+			      : mori_io_identity_admit(caller->engine, sender, own_instance);
+	if (caller->identity)
+		close_earlier_paths(caller);
 	else
-		caller->greeted = !in->bad;
-	if (!caller->greeted)
-		return;
-	mori_io_inbox_forget_others(&caller->engine->inbox, caller->sender, caller->instance);
-	close_earlier_paths(caller);
+		in->bad |= !caller->ended;
 }
 
 static int serve_path(struct mori_io_engine *engine, struct mori_io_served_path *path,
@@ -316,7 +320,7 @@ void mori_io_caller_receive(struct mori_io_caller *caller)
 	while ((kind = mori_io_channel_take(&caller->channel, MORI_IO_SMALL_MESSAGE, &in))) {
 		if (caller->ended)
 			continue;
-		if (caller->greeted == (kind == MORI_IO_HELLO))
+		if (!caller->identity != (kind == MORI_IO_HELLO))
 			in.bad = true;
 		else if (kind == MORI_IO_HELLO)
 			on_hello(caller, &in);

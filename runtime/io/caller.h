@@ -5,17 +5,22 @@
 #include "runtime/io/engine.h"
 #include "runtime/io/gate.h"
 
+struct mori_io_identity {
+	LIST_ENTRY(mori_io_identity) link;
+	uint64_t sender, instance; /* the first is the hash of its key */
+	bool superseded, removed;
+	bool unconfirmed; /* its removal has not returned 0 yet */
+};
+
 struct mori_io_caller {
 	TAILQ_ENTRY(mori_io_caller) link;
 	struct mori_io_engine *engine;
 	struct mori_io_channel channel;
 	int64_t arrived;
-	bool greeted;  /* it knows the engine's secret */
-	bool trusted;  /* and that of a memory */
+	struct mori_io_identity *identity; /* NULL until it has shown the engine's secret */
+	bool trusted;			   /* it has shown that of a memory */
 	bool unwanted; /* it was accepted only to be told that descriptors have run out */
-	bool removed;  /* by mori_io_peer_remove(); the control thread is to refuse it */
 	bool ended;    /* it has no rights left, and stays only while it may be in a copy */
-	uint64_t sender, instance;
 	LIST_HEAD(, mori_io_grant) grants;
 	LIST_HEAD(, mori_io_served_path) paths;
 	uint64_t revocations;		      /* sent on this connection */
@@ -49,10 +54,13 @@ void mori_io_grants_end(struct mori_io_caller *caller);
 /* Frees the revoked ones that are no longer used; all of them, if the caller is @gone. */
 void mori_io_grants_tend(struct mori_io_caller *caller, bool gone);
 
-/* removal.c. An engine is known by the hash of its key, and its instance. */
-bool mori_io_is_banned(const struct mori_io_engine *engine, uint64_t sender, uint64_t instance);
-void mori_io_bans_lift(struct mori_io_engine *engine, uint64_t sender);
-void mori_io_bans_free(struct mori_io_engine *engine);
+/* identity.c. They last as long as the engine. */
+struct mori_io_identity *mori_io_identity_find(const struct mori_io_engine *engine, uint64_t sender,
+					       uint64_t instance);
+/* Makes it the latest of its key, with all rights. NULL if there is no memory. */
+struct mori_io_identity *mori_io_identity_admit(struct mori_io_engine *engine, uint64_t sender,
+						uint64_t instance);
+void mori_io_identities_free(struct mori_io_engine *engine);
 
 /* notification.c. @flushed starts as zeros for each read of the connection. */
 void mori_io_on_notify(struct mori_io_caller *caller, struct mori_codec *in,

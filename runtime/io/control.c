@@ -104,6 +104,7 @@ static void tend(struct control *control)
 		control->listener_rests = false;
 		control->next_tick = mori_now() + MORI_IO_TICK;
 	}
+	mori_io_transfers_flush(engine);
 	mori_io_callers_tend(engine, tick);
 	mori_io_lanes_pump(engine);
 	LIST_FOREACH_SAFE(peer, &engine->peers, link)

@@ -98,6 +98,7 @@ static struct mori_io_engine *allocate_engine(void)
 	TAILQ_INIT(&engine->ended);
 	TAILQ_INIT(&engine->spare);
 	TAILQ_INIT(&engine->host_copies);
+	TAILQ_INIT(&engine->unflushed);
 	TAILQ_INIT(&engine->callers);
 	engine->process = mori_process_self();
 	engine->flushes = true;
@@ -200,7 +201,7 @@ int mori_io_engine_destroy(struct mori_io_engine *engine)
 	mori_io_rails_close(engine);
 	mori_io_inbox_free(&engine->inbox);
 	mori_gpu_close(engine->cpu);
-	mori_io_bans_free(engine);
+	mori_io_identities_free(engine);
 	close_if_open(engine->listener);
 	close_if_open(engine->channels);
 	close_if_open(engine->spare_fd);

@@ -121,12 +121,13 @@ struct mori_io_engine {
 	LIST_HEAD(, mori_io_copier) copiers; /* those with work */
 	/* An ended transfer may still wait for its result. */
 	struct mori_io_transfers active, ended, spare, host_copies;
+	struct mori_io_transfers unflushed; /* reads into GPU memory that have completed */
 
 	int listener;
 	int channels; /* an epoll set of the control connections */
 	int spare_fd; /* given up when descriptors run out, to tell a new caller so */
 	TAILQ_HEAD(, mori_io_caller) callers;
-	LIST_HEAD(, mori_io_ban) bans;
+	LIST_HEAD(, mori_io_identity) identities;
 	int tcp_paths_served;
 	struct mori_io_inbox inbox;
 	size_t unacknowledged; /* notifications in it, for which it had no room */

@@ -25,7 +25,8 @@ void mori_io_on_notify(struct mori_io_caller *caller, struct mori_codec *in,
 		       uint32_t flushed[MORI_IO_MAX_GPUS])
 {
 	struct mori_io_engine *engine = caller->engine;
-	struct mori_io_news news = { caller->sender, caller->instance, mori_get(in) };
+	struct mori_io_news news = { caller->identity->sender, caller->identity->instance,
+				     mori_get(in) };
 	uint64_t rails, device;
 	int err;
 
@@ -36,6 +37,11 @@ void mori_io_on_notify(struct mori_io_caller *caller, struct mori_codec *in,
 	if (in->bad)
 		return;
 	err = flush_rails(caller, device, rails, &flushed[device]);
+	/* Its ids would be taken for those of the engine that has its key now. */
+	if (caller->identity->superseded) {
+		mori_io_caller_refuse(caller, ESTALE, "a newer engine has this one's key");
+		return;
+	}
 	if (err) {
 		news.failed = true;
 		mori_io_caller_refuse(caller, err, mori_last_error());

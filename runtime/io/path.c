@@ -155,6 +155,16 @@ static void fail_path(struct mori_io_path *path, const char *why)
 	path->failures++;
 	path->suspect = true;
 	path->since = mori_now();
+	/* Such a NIC may fail a flush too, so what was read through it is read again. */
+	TAILQ_FOREACH_SAFE(transfer, &peer->engine->active, in_engine) {
+		if (transfer->route->peer != peer ||
+		    !(transfer->unflushed_rails >> path->local & 1))
+			continue;
+		transfer->unflushed_rails &= ~(1u << path->local);
+		transfer->flushing = false;
+		mori_io_dequeue(transfer);
+		rewind_to(&(struct mori_io_piece){ transfer });
+	}
 	mori_io_path_close(path);
 }
 
@@ -428,6 +438,12 @@ bool mori_io_path_post(struct mori_io_path *path, struct mori_io_lane *lane)
 	return false;
 }
 
+static bool needs_flush(const struct mori_io_path *path, const struct mori_io_status *transfer)
+{
+	return transfer->read && transfer->route->gpu && path->local != MORI_IO_TCP_RAIL &&
+	       transfer->engine->flushes;
+}
+
 static void complete_through(struct mori_io_path *path, int link, uint32_t number)
 {
 	while (path->links[link].done != number + 1) {
@@ -437,6 +453,8 @@ static void complete_through(struct mori_io_path *path, int link, uint32_t numbe
 		path->rate.completed += piece->size;
 		if (piece->transfer) {
 			path->failures = 0;
+			if (needs_flush(path, piece->transfer))
+				piece->transfer->unflushed_rails |= 1u << path->local;
 			mori_io_transfer_settle(piece->transfer);
 		} else if (!--path->probes) {
 			path->state = MORI_IO_PATH_READY;

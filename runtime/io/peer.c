@@ -94,20 +94,21 @@ int mori_io_peer_add(struct mori_io_engine *engine, const struct mori_io_engine_
 	make_printable(peer->name);
 
 	mori_io_lock(engine);
-	mori_io_bans_lift(engine, sender);
 	known = mori_io_peer_find(engine, desc->key);
-	if (known && known->desc.instance == desc->instance &&
-	    !memcmp(known->desc.secret, desc->secret, sizeof(desc->secret)) &&
-	    !memcmp(&known->endpoint, &endpoint, sizeof(endpoint))) {
+	if (!mori_io_identity_admit(engine, sender, desc->instance)) {
+		err = mori_log_errno(ENOMEM, "allocate a peer");
+		free(peer);
+	} else if (known && known->desc.instance == desc->instance &&
+		   !memcmp(known->desc.secret, desc->secret, sizeof(desc->secret)) &&
+		   !memcmp(&known->endpoint, &endpoint, sizeof(endpoint))) {
 		free(peer);
 	} else {
 		if (known)
 			mori_io_peer_retire(known, "a new engine has taken its key");
-		mori_io_inbox_forget_others(&engine->inbox, sender, desc->instance);
 		LIST_INSERT_HEAD(&engine->peers, peer, link);
 	}
 	mori_io_unlock(engine);
-	return 0;
+	return err;
 }
 
 /* @by_target: it has ended, or has ended the connection. */

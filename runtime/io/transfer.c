@@ -18,6 +18,11 @@ void mori_io_transfer_settle(struct mori_io_status *transfer)
 
 	if (transfer->in_flight || (!transfer->err && !mori_io_all_sent(transfer)))
 		return;
+	if (transfer->unflushed_rails && !transfer->err) {
+		mori_io_enqueue(&transfer->engine->unflushed, transfer);
+		mori_io_wake(&transfer->engine->control_alarm);
+		return;
+	}
 	if (transfer->copying) {
 		mori_io_gate_leave(route->peer->gate);
 		if (!--route->copies && route->state == MORI_IO_ROUTE_CLOSING)
@@ -76,6 +81,38 @@ void mori_io_transfer_time_out(struct mori_io_status *transfer)
 		transfer, -ETIMEDOUT, "no end after %lld ms: %s",
 		(long long)((transfer->deadline - transfer->started) / MORI_MILLISECOND),
 		obstacle(transfer));
+}
+
+/* A completion goes to the host, and so says nothing of relaxed writes on their way to the GPU. */
+void mori_io_transfers_flush(struct mori_io_engine *engine)
+{
+	struct mori_io_status *first = TAILQ_FIRST(&engine->unflushed);
+	uint32_t rails = 0;
+	struct mori_io_gpu *gpu;
+	int err = 0;
+
+	if (!first)
+		return;
+	gpu = first->route->gpu;
+	TAILQ_FOREACH_SAFE(transfer, &engine->unflushed, in_queue) {
+		transfer->flushing = transfer->route->gpu == gpu;
+		rails |= transfer->flushing ? transfer->unflushed_rails : 0;
+	}
+	for (int rail = MORI_IO_FIRST_NIC; rail < engine->rail_count && !err; rail++)
+		if (rails >> rail & 1)
+			err = mori_io_rail_flush(engine, rail, gpu);
+	TAILQ_FOREACH_SAFE(transfer, &engine->unflushed, in_queue) {
+		if (!transfer->flushing)
+			continue;
+		transfer->unflushed_rails = 0;
+		mori_io_dequeue(transfer);
+		if (err)
+			mori_io_transfer_fail(transfer, err, "%s", mori_last_error());
+		else
+			mori_io_transfer_settle(transfer);
+	}
+	if (!TAILQ_EMPTY(&engine->unflushed))
+		mori_io_wake(&engine->control_alarm);
 }
 
 void mori_io_transfers_expire(struct mori_io_engine *engine)
@@ -157,9 +194,9 @@ static void prepare(struct mori_io_status *transfer, struct mori_io_route *route
 	transfer->next = (struct mori_io_cursor){ 0 };
 	transfer->blamed = 0;
 	transfer->expiry = transfer->fenced_at = 0;
-	transfer->bytes = transfer->written_rails = 0;
+	transfer->bytes = transfer->written_rails = transfer->unflushed_rails = 0;
 	atomic_init(&transfer->overdue, false);
-	transfer->copying = transfer->released = false;
+	transfer->copying = transfer->released = transfer->flushing = false;
 	transfer->message[0] = '\0';
 	atomic_init(&transfer->err, 0);
 	atomic_init(&transfer->result, -EINPROGRESS);

@@ -34,7 +34,9 @@ struct mori_io_status {
 	int blamed;		    /* how often a path failed on one of its requests */
 	bool copying;		    /* through the local backend, which cannot be interrupted */
 	bool released;
-	uint32_t written_rails; /* the target's */
+	uint32_t written_rails;	  /* the target's */
+	uint32_t unflushed_rails; /* this engine's, which have read into its GPU */
+	bool flushing;
 
 	/*
 	 * Writes that were on a path when it was closed may still land. They cannot once the target
@@ -121,6 +123,8 @@ void mori_io_transfer_blame(struct mori_io_status *transfer, const struct mori_i
 void mori_io_transfer_fail(struct mori_io_status *transfer, int err, const char *format, ...)
 	MORI_PRINTF(3, 4);
 void mori_io_transfer_time_out(struct mori_io_status *transfer);
+/* For the control thread: one flush for the reads that wait for it. Lets go of the lock. */
+void mori_io_transfers_flush(struct mori_io_engine *engine);
 void mori_io_transfers_expire(struct mori_io_engine *engine);
 void mori_io_transfers_free(struct mori_io_engine *engine);
 

@@ -213,7 +213,7 @@ static int identify_job(const struct mori_launcher_kind *launcher, struct mori_m
 		/* That keeps jobs apart, but the secret needs more than the launcher's defaults. */
 		if (one_machine)
 			mori_root_read("", place, sizeof(place), "/proc/sys/kernel/random/boot_id");
-		*hash = mix_text(mix_text(*hash, place), mori_launcher_text(launcher->job[1]));
+		*hash = mix_text(*hash, place);
 		told_apart |= *place || mori_env_text("MORI_TOKEN");
 	}
 	return told_apart
@@ -284,7 +284,7 @@ int mori_launcher_read(struct mori_launcher *out)
 
 	if (!kind)
 		return -ENOENT;
-	if (!*mori_launcher_text(kind->shell))
+	if (!mori_launcher_is_shell(kind))
 		return read_launcher(kind, out);
 	*out = (struct mori_launcher){ kind->name, .ranks = 1 };
 	return 0;

@@ -13,6 +13,7 @@ struct mori_launcher_kind {
 	const char *job_option; /* of the launcher's own process, whose value is likewise */
 	const char *nodes;	/* a list such as gpu[07-09], with rank 0's node first */
 	const char *shell;	/* set if the rank is somebody's shell, which has nobody to meet */
+	const char *unless;	/* set if its variables are those of an outer launcher */
 	bool ambient;		/* pods and scripts set its variables for whatever runs in them */
 	bool reuses_ids; /* the next job may have the same id, but its launchers meet before any
 			    rank starts */
@@ -26,6 +27,9 @@ const struct mori_launcher_kind *mori_launcher_find(bool ambient);
 
 /** mori_launcher_text() - the value of a kind's @variable; "" if it has none, or that is unset */
 const char *mori_launcher_text(const char *variable);
+
+/** mori_launcher_is_shell() - whether the rank is a shell from srun --pty, or was typed in one */
+bool mori_launcher_is_shell(const struct mori_launcher_kind *kind);
 
 /** mori_launcher_is_local() - whether it says that all ranks are on this machine */
 bool mori_launcher_is_local(const struct mori_launcher_kind *kind);

@@ -113,7 +113,9 @@ as_ranks() {
 }
 
 @test "a shell from srun --pty is no rank" {
-	run --separate-stderr inside node1 env SLURM_PROCID=0 SLURM_STEP_NUM_TASKS=2 SLURM_PTY_PORT=1 "${CHECK[@]}"
+	run --separate-stderr inside node1 env SLURM_PROCID=0 SLURM_STEP_NUM_TASKS=2 SLURM_PTY_PORT=1 \
+		python3 -c 'import os, sys; os.setsid(); os.open(os.ttyname(os.openpty()[1]), os.O_RDWR); sys.exit(os.spawnvp(os.P_WAIT, sys.argv[1], sys.argv[1:]))' \
+		"${CHECK[@]}"
 	assert_status 0
 	assert_finding fabric.reach skip '' 'no peer was named'
 }

@@ -109,13 +109,12 @@ static void write_to(int nic, const struct region *region, char *to, const char 
 	memcpy((*end)->bytes, from, size);
 }
 
-static void read_from(char *to, const char *from, size_t size)
+static void push(void)
 {
 	for (struct lagging *write; (write = lagging) && write->pushed; free(write)) {
 		memcpy(write->to, write->bytes, write->size);
 		lagging = write->next;
 	}
-	memcpy(to, from, size);
 }
 
 static enum ibv_wc_status carry_out(const struct queue *queue, const struct work *work)
@@ -126,7 +125,7 @@ static enum ibv_wc_status carry_out(const struct queue *queue, const struct work
 	int here = nic_of(queue->qp.context), there = remote ? nic_of(remote->qp.context) : 0;
 
 	if (standin.cut_after && !--standin.cut_after)
-		standin.cut |= 1;
+		standin.cut |= 1 << standin.cut_nic;
 	if (!remote || standin.cut & (1 << here | 1 << there) ||
 	    (standin.rail_only && here != there))
 		return IBV_WC_RETRY_EXC_ERR;
@@ -139,10 +138,10 @@ static enum ibv_wc_status carry_out(const struct queue *queue, const struct work
 		if (!local || !far)
 			return local ? IBV_WC_REM_ACCESS_ERR : IBV_WC_LOC_PROT_ERR;
 		if (read)
-			read_from(local, far, piece->length);
-		else
-			write_to(there, regions[work->request.wr.rdma.rkey], far, local,
-				 piece->length);
+			push();
+		write_to(read ? here : there,
+			 regions[read ? piece->lkey : work->request.wr.rdma.rkey],
+			 read ? local : far, read ? far : local, piece->length);
 		address += piece->length;
 	}
 	return IBV_WC_SUCCESS;

@@ -122,7 +122,8 @@ def test_bad_requests_give_failed_statuses():
         engine.write(remote, 0, mesh.source, 0, 1, 0),
     ):
         assert status.Code() == StatusCode.ERR_INVALID_ARGS and status.Failed() and status.Message()
-        assert engine.wait_all([session.write(0, 0, 1, 0), status]) == StatusCode.ERR_INVALID_ARGS
+        good = session.write(0, 0, 1, 0)
+        assert engine.wait_all([good, status]) == StatusCode.ERR_INVALID_ARGS and good.Succeeded()
     assert (
         session.batch_read([], [], [], 0).WaitFor(-1) == engine.wait_all([]) == StatusCode.SUCCESS
     )

@@ -219,13 +219,9 @@ TEST(launchers_are_read)
 		read_with("PMI_RANK=3 PMI_SIZE=4 MPI_LOCALRANKID=3 MPI_LOCALNRANKS=4", &first), 0);
 	assert_true(first.rank == 3 && first.ranks == 4 && first.local_rank == 3);
 	assert_string_equal(mori_address_text(first.meeting.root.address, address), "127.0.0.1");
-	/* A shell from srun --pty is alone, until it starts a launcher of its own. */
-	assert_int_equal(
-		read_with("SLURM_PROCID=0 SLURM_STEP_NUM_TASKS=8 SLURM_PTY_PORT=1", &first), 0);
-	assert_int_equal(first.ranks, 1);
 	assert_int_equal(
 		read_with(
-			"SLURM_PROCID=0 SLURM_STEP_NUM_TASKS=8 SLURM_PTY_PORT=1 PMI_RANK=1 PMI_SIZE=2 MPI_LOCALNRANKS=2",
+			"SLURM_PROCID=0 SLURM_STEP_NUM_TASKS=1 PMI_RANK=1 PMI_SIZE=2 MPI_LOCALRANKID=1 MPI_LOCALNRANKS=2",
 			&first),
 		0);
 	assert_true(first.rank == 1 && first.ranks == 2);
@@ -233,6 +229,32 @@ TEST(launchers_are_read)
 	assert_contains(mori_last_error(), "RANK is '2'");
 	assert_int_equal(read_with("MORI_RANK=1 MORI_WORLD_SIZE=2 MORI_UNIQUE_ID=abc", &first),
 			 -EINVAL);
+}
+
+static bool is_same_job(const char *variables, const char *first, const char *second)
+{
+	struct mori_launcher launchers[2];
+	char text[512];
+
+	for (int i = 0; i < 2; i++) {
+		snprintf(text, sizeof(text), "MASTER_ADDR=192.0.2.1 WORLD_SIZE=2 RANK=1 %s %s",
+			 variables, i ? second : first);
+		assert_int_equal(read_with(text, &launchers[i]), 0);
+	}
+	return !memcmp(launchers[0].meeting.secret, launchers[1].meeting.secret, 16);
+}
+
+TEST(a_job_is_known_through_copied_variables_and_restarts)
+{
+	assert_false(is_same_job("SLURM_PROCID=1 SLURM_STEP_NUM_TASKS=2 SLURM_JOB_ID=7",
+				 "SLURM_STEP_ID=0", "SLURM_STEP_ID=1"));
+	assert_false(is_same_job("OMPI_COMM_WORLD_RANK=1 OMPI_COMM_WORLD_SIZE=2",
+				 "PMIX_NAMESPACE=a", "PMIX_NAMESPACE=b"));
+	assert_true(is_same_job("TORCHELASTIC_RUN_ID=7 LOCAL_WORLD_SIZE=1",
+				"TORCHELASTIC_RESTART_COUNT=0", "TORCHELASTIC_RESTART_COUNT=1"));
+	assert_false(is_same_job("TORCHELASTIC_RUN_ID=7 LOCAL_WORLD_SIZE=2",
+				 "TORCHELASTIC_RESTART_COUNT=0", "TORCHELASTIC_RESTART_COUNT=1"));
+	assert_false(is_same_job("LOCAL_WORLD_SIZE=1", "MORI_JOB_ID=a", "MORI_JOB_ID=b"));
 }
 
 TEST(the_heap_has_the_size_that_the_environment_gives)
@@ -267,6 +289,7 @@ int main(void)
 		cmocka_unit_test(ranks_that_do_not_add_up_are_refused),
 		cmocka_unit_test(strangers_do_not_disturb_a_meeting),
 		cmocka_unit_test(launchers_are_read),
+		cmocka_unit_test(a_job_is_known_through_copied_variables_and_restarts),
 		cmocka_unit_test(the_heap_has_the_size_that_the_environment_gives),
 	};
 

@@ -427,6 +427,36 @@ TEST(a_removed_peer_has_no_rights_until_it_is_added)
 	}
 }
 
+TEST(an_engine_that_was_replaced_cannot_pass_for_the_new_one)
+{
+	struct mori_io_request request = whole(MORI_IO_WRITE);
+
+	request.notify = true;
+	for (int removed = 0; removed < 2; removed++) {
+		struct end newer;
+
+		open_ends(&a, &b, tcp, MORI_IO_HOST);
+		move_and_compare(&a, &b, whole(MORI_IO_WRITE));
+		open_engine(&newer, "a", tcp);
+		give_memory(&newer, MORI_IO_HOST, 6);
+		assert_int_equal(mori_io_peer_add(newer.engine, &b.self), 0);
+		if (removed) {
+			assert_int_equal(mori_io_peer_remove(b.engine, "a"), 0);
+			assert_int_equal(mori_io_peer_add(b.engine, &newer.self), 0);
+		}
+		move_and_compare(&newer, &b, request);
+		for (int i = 0; i < 2; i++)
+			assert_int_equal(finish(start(&a, &b, request)),
+					 removed ? -EACCES : -ESTALE);
+		assert_int_equal(mori_io_notification_wait(b.engine, "a", 0, 0), 0);
+		assert_int_equal(mori_io_notification_wait(b.engine, "a", 0, 0), -EINPROGRESS);
+		if (removed)
+			assert_untouched(&b, 6);
+		assert_int_equal(mori_io_engine_destroy(newer.engine), 0);
+		close_ends(&a, &b);
+	}
+}
+
 /* Each round writes a new value to the thread's own cell, and reads it back beside it. */
 static void *ping(void *argument)
 {
@@ -565,6 +595,7 @@ int main(void)
 		cmocka_unit_test(the_inbox_forgets_only_what_a_restart_makes_stale),
 		cmocka_unit_test(a_full_inbox_holds_its_senders_back_and_loses_nothing_with_them),
 		cmocka_unit_test(a_removed_peer_has_no_rights_until_it_is_added),
+		cmocka_unit_test(an_engine_that_was_replaced_cannot_pass_for_the_new_one),
 		cmocka_unit_test(many_threads_share_an_engine),
 		cmocka_unit_test(an_engine_ends_with_transfers_in_flight),
 		cmocka_unit_test(engines_with_no_backend_in_common_say_so_until_they_have_one),

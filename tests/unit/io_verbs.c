@@ -327,7 +327,7 @@ TEST(nothing_lands_once_the_initiator_is_told_of_a_failure)
 	close_ends(&a, &b);
 }
 
-TEST(a_notification_follows_the_bytes_into_gpu_memory)
+TEST(a_notification_and_a_reads_result_follow_the_bytes_into_gpu_memory)
 {
 	struct mori_io_request request = whole(MORI_IO_WRITE);
 
@@ -339,6 +339,20 @@ TEST(a_notification_follows_the_bytes_into_gpu_memory)
 	mori_io_status_release(start(&a, &b, request));
 	assert_int_equal(mori_io_notification_wait(b.engine, "a", 0, -1), 0);
 	assert_int_equal(memcmp(a.bytes, b.bytes, SIZE), 0);
+	mori_pattern_fill(b.bytes, 0, SIZE, 9);
+	move_and_compare(&a, &b, whole(MORI_IO_READ));
+	close_ends(&a, &b);
+}
+
+TEST(a_read_into_gpu_memory_outlasts_its_rail)
+{
+	open_gpu_ends();
+	move_and_compare(&a, &b, whole(MORI_IO_WRITE));
+	mori_pattern_fill(b.bytes, 0, SIZE, 9);
+	standin.cut_nic = STANDIN_GPU_NIC;
+	standin.cut_after = 30;
+	move_and_compare(&a, &b, whole(MORI_IO_READ));
+	assert_true(standin.cut);
 	close_ends(&a, &b);
 }
 
@@ -487,7 +501,8 @@ int main(void)
 		WITH_NICS(nothing_lands_once_the_target_is_told_of_a_failure),
 		WITH_NICS(nothing_lands_from_a_dead_rail_once_the_target_is_told_of_success),
 		WITH_NICS(nothing_lands_once_the_initiator_is_told_of_a_failure),
-		WITH_NICS(a_notification_follows_the_bytes_into_gpu_memory),
+		WITH_NICS(a_notification_and_a_reads_result_follow_the_bytes_into_gpu_memory),
+		WITH_NICS(a_read_into_gpu_memory_outlasts_its_rail),
 		WITH_NICS(an_old_kernel_gets_ibv_fork_init_or_no_rdma),
 		WITH_NICS(the_p_key_index_can_be_set),
 		WITH_NICS(an_engine_that_dials_again_loses_the_paths_of_its_old_connection),

@@ -166,9 +166,9 @@ MORI_API int mori_io_peer_add(struct mori_io_engine *engine,
 /**
  * mori_io_peer_remove() - fail the transfers to a peer, and shut it out of this engine's memory
  *
- * That peer need not have been added. It is refused until it is added, or has restarted.
- * Return: 0; -ENOENT if it is neither added nor connected; or -EBUSY if it is on this host and has
- * been stopped within a copy for the engine's timeout. Then call again.
+ * That peer need not have been added. It is refused until it is added; a restarted one is not.
+ * Return: 0; -ENOENT if it was neither added nor has ever connected; or -EBUSY if it is on this
+ * host and has been stopped within a copy for the engine's timeout. Then call again.
  */
 MORI_API int mori_io_peer_remove(struct mori_io_engine *engine, const char *key);
 
@@ -284,9 +284,10 @@ MORI_API void mori_io_status_release(struct mori_io_status *status);
  * mori_io_notification_wait() - take the news that transfer @id of the engine @key has ended
  * @timeout_ms: negative for the engine's timeout
  *
- * Each is kept until it is taken, or its sender restarts. Beyond 262,144, the senders' transfers
- * wait for room. After either result, no byte of the transfer lands.
- * Return: 0 if it succeeded, -EREMOTEIO if it failed, or -EINPROGRESS if there is no news yet.
+ * Each is kept until it is taken, or a newer engine has its key. Beyond 262,144, the senders'
+ * transfers wait for room. After either result, no byte of the transfer lands. None comes for a
+ * transfer that fails because the control connection has ended. Return: 0 if it succeeded,
+ * -EREMOTEIO if it failed, or -EINPROGRESS if there is no news yet.
  */
 MORI_API int mori_io_notification_wait(struct mori_io_engine *engine, const char *key, uint64_t id,
 				       int timeout_ms);

@@ -109,11 +109,8 @@ class TransferStatus:
 def wait_all(statuses: Iterable[TransferStatus], timeout_ms: int = -1) -> StatusCode:
     """SUCCESS if all have succeeded; a failure outranks IN_PROGRESS."""
     timeout_ms, held = _milliseconds(timeout_ms), list(statuses)
-    worst = max((status._code for status in held), default=StatusCode.SUCCESS)
-    if worst is not _IN_PROGRESS:
-        return worst
-    running = [status._live() for status in held if status._pointer]
+    # Even after a failure: the caller may reuse the others' memory next.
+    running = [status._live() for status in held if status._code is _IN_PROGRESS]
     pointers = (c_void_p * len(running))(*running)
     code = code_of(lib.mori_io_status_wait_all(pointers, len(running), timeout_ms))
-    never_started = code is StatusCode.SUCCESS and any(status.Init() for status in held)
-    return StatusCode.INIT if never_started else code
+    return max([code, *(status._code for status in held if status._code is not _IN_PROGRESS)])
