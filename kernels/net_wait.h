@@ -8,7 +8,7 @@
 #ifndef MORI_KERNELS_NET_WAIT_H
 #define MORI_KERNELS_NET_WAIT_H
 
-#include "kernels/tasks.h"
+#include "kernels/ring.h"
 
 /* Who a wait is for, and where. */
 struct mori_awaited {
@@ -43,15 +43,18 @@ MORI_APART void mori_net_spread_fault(const struct mori_link *link)
 				 mori_notice_of(report->fault));
 }
 
-MORI_INLINE void mori_net_excuse(const struct mori_link *link, const struct mori_awaited *awaited)
+/* Many threads may find that it is time. */
+MORI_INLINE void mori_net_excuse(const struct mori_link *link)
 {
-	uint64_t excuse = (awaited->value >> 32 << 32) + link->sync + awaited->phase;
+	MORI_GLOBAL uint64_t *last = &mori_port_of(link)->last_excuse;
+	uint64_t before = mori_flag_load(last), now = mori_clock();
 
-	if (mori_atomic_swap(&mori_port_of(link)->last_excuse, excuse) != excuse)
+	if (now - before > link->timeout / 4 &&
+	    mori_atomic_compare_swap(last, before, now) == before)
 		mori_net_tell_neighbours(link,
 					 link->port + offsetof(struct mori_ring_port, excuses) +
 						 link->rank * sizeof(uint64_t),
-					 excuse);
+					 now);
 }
 
 /* Whether @peer's process has ended, or its connection has failed. */
@@ -118,7 +121,7 @@ MORI_INLINE enum mori_arrival mori_net_watch(const struct mori_link *link,
 			old_excuse = mori_flag_load(excuse);
 		if (!excused && mori_clock() - start > link->timeout / 2) {
 			excused = true;
-			mori_net_excuse(link, awaited);
+			mori_net_excuse(link);
 		}
 		if (patience != MORI_TIME_IS_UP)
 			continue;
@@ -153,24 +156,25 @@ MORI_INLINE bool mori_net_wait(const struct mori_link *link, struct mori_awaited
 }
 
 /*
- * Wait for timed commands to @peer: @done is what mori_ring_post() gave for the last. The proxy
- * keeps their deadline. The wait outlasts this rank's own failure, so that the caller's memory is
- * its own again however it ends.
+ * Wait for timed commands to @peer: @done is what mori_ring_post() gave for the last. The wait
+ * outlasts this rank's own failure, so that the caller's memory is its own again however it ends.
+ * At the deadline it gives the peer up, and waits for the proxy to say that nothing can land. A
+ * proxy that is stopped says nothing, but what it has taken then expires.
  */
 MORI_APART bool mori_ring_finish(const struct mori_link *link, uint64_t done, uint32_t peer)
 {
 	MORI_GLOBAL struct mori_ring_port *port = mori_port_of(link);
 	struct mori_awaited awaited = { &port->ring->peer_done[peer], done, peer,
 					MORI_PHASE_NETWORK,	      0,    0 };
-	uint64_t start = mori_clock(), waited = 0;
-	bool lost = false, excused = false;
+	bool lost = false, excused = false, abandoned = false;
+	uint64_t start = mori_clock();
 
 	if (!done)
 		return false;
 	for (uint32_t looks = 1; mori_flag_load(awaited.flag) < done; looks++) {
-		if (lost || waited > port->patience) {
-			awaited.phase = lost ? MORI_PHASE_NETWORK : MORI_PHASE_PROXY;
-			awaited.peer = lost ? peer : link->rank;
+		uint64_t waited;
+
+		if (lost) {
 			mori_net_blame(link, &awaited, 0);
 			return false;
 		}
@@ -180,9 +184,17 @@ MORI_APART bool mori_ring_finish(const struct mori_link *link, uint64_t done, ui
 			continue;
 		lost = mori_net_is_lost(link, peer);
 		waited = mori_clock() - start;
-		if (!excused && waited > link->timeout / 2) {
+		if (abandoned && !lost && waited > port->expiry) {
+			awaited.phase = MORI_PHASE_PROXY;
+			awaited.peer = link->rank;
+			lost = true;
+		} else if (!abandoned && waited > link->timeout) {
+			mori_flag_publish(&port->ring->abandoned[peer], 1);
+			abandoned = true;
+			start = mori_clock();
+		} else if (!excused && waited > link->timeout / 2) {
 			excused = true;
-			mori_net_excuse(link, &awaited);
+			mori_net_excuse(link);
 		}
 	}
 	mori_acquire();

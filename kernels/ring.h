@@ -2,13 +2,7 @@
 #ifndef MORI_KERNELS_RING_H
 #define MORI_KERNELS_RING_H
 
-#include "kernels/ring_args.h"
-#include "kernels/wait.h"
-
-MORI_INLINE MORI_GLOBAL struct mori_ring_port *mori_port_of(const struct mori_link *link)
-{
-	return (MORI_GLOBAL struct mori_ring_port *)(link->heap + link->port);
-}
+#include "kernels/tasks.h"
 
 MORI_INLINE uint32_t mori_nodes(const struct mori_link *link)
 {
@@ -53,6 +47,7 @@ MORI_INLINE bool mori_ring_reserve(const struct mori_link *link, uint32_t count,
 			mori_flag_store(&port->known_taken, taken);
 			return true;
 		}
+		mori_tasks_help(link, looks);
 		mori_pause(looks);
 	}
 	mori_fail(link,

@@ -53,7 +53,9 @@ struct mori_ring {
 	uint64_t slowest; /* the peer that done waits for */
 	uint64_t lost;	  /* a bit for each peer whose connection has failed */
 	uint64_t late;	  /* those among them that missed a deadline */
-	uint64_t more_padding[12];
+	uint64_t dropped; /* those among them whose timed commands did not all take effect */
+	uint64_t more_padding[11];
+	uint64_t abandoned[MORI_MAX_RANKS]; /* set by a kernel: the peer is to be lost */
 	uint64_t peer_done[MORI_MAX_RANKS]; /* as done, for one peer; it stops once that is lost */
 	uint64_t replies[MORI_RING_CELLS];
 	struct mori_ring_command commands[MORI_RING_SLOTS];
@@ -65,7 +67,8 @@ struct mori_ring_port {
 	MORI_GLOBAL struct mori_tasks *tasks; /* NULL on the CPU */
 	uint64_t connected;		      /* a bit for each peer that the proxy can reach */
 	uint64_t patience;		      /* with a full ring, in ticks of mori_clock() */
-	uint64_t cells, scratch;	      /* heap offsets */
+	uint64_t expiry; /* likewise: a timed command cannot land this long after it was taken */
+	uint64_t cells, scratch; /* heap offsets */
 	uint64_t tickets;
 	uint64_t known_taken; /* a recent copy of the ring's */
 	uint64_t next_task;   /* that a waiting kernel tries to claim */

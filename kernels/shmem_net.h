@@ -226,12 +226,16 @@ MORI_INLINE void mori_far_quiet(const struct mori_link *link)
 					0,
 					0 };
 	uint64_t seen, missed;
+	enum mori_arrival arrival = mori_net_watch(link, &awaited, &seen, &missed);
+	uint64_t dropped = mori_flag_load(&port->ring->dropped);
 
-	if (mori_net_watch(link, &awaited, &seen, &missed) != MORI_OVERDUE)
+	if (arrival == MORI_GAVE_UP || (arrival == MORI_ARRIVED && !dropped))
 		return;
 	/* Unless its own proxy has not even taken them. */
 	if (mori_flag_load(&port->ring->taken) >= awaited.value) {
-		awaited.peer = mori_flag_load(&port->ring->slowest);
+		awaited.peer = dropped ? 0 : mori_flag_load(&port->ring->slowest);
+		for (; dropped && !(dropped & 1); dropped >>= 1)
+			awaited.peer++;
 		awaited.phase = MORI_PHASE_NETWORK;
 	}
 	mori_net_blame(link, &awaited, seen);

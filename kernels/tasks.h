@@ -3,8 +3,14 @@
 #define MORI_KERNELS_TASKS_H
 
 #include "kernels/pack.h"
-#include "kernels/ring.h"
+#include "kernels/ring_args.h"
 #include "kernels/shmem_args.h"
+#include "kernels/wait.h"
+
+MORI_INLINE MORI_GLOBAL struct mori_ring_port *mori_port_of(const struct mori_link *link)
+{
+	return (MORI_GLOBAL struct mori_ring_port *)(link->heap + link->port);
+}
 
 MORI_INLINE uint64_t mori_atomic_as(MORI_GLOBAL uint64_t *word, enum mori_op op, uint64_t value,
 				    uint64_t expected)

@@ -1,6 +1,7 @@
 #!/usr/bin/env bats
 # The tests' own assertions and their count can fail.
 # shellcheck disable=SC2034 # the assertions read output
+# shellcheck disable=SC2089,SC2090 # $output holds JSON, and is never run
 load helpers
 
 # usage: tally LINE... -- of a suite named "some"

@@ -1,6 +1,6 @@
 #!/usr/bin/env bats
 # Jobs on one host stay apart, whatever started them.
-# shellcheck disable=SC2016,SC2154 # the inner shells expand their scripts; bats sets stderr
+# shellcheck disable=SC2016,SC2030,SC2031 # inner shells expand their scripts; each test has its own variables
 load helpers
 
 setup() {

@@ -168,6 +168,8 @@ int mori_ep_create(struct mori_shmem *shmem, const struct mori_ep_config *given,
 		mori_ep_destroy(ep);
 		return err;
 	}
+	/* Its kernels are to judge a late peer first. */
+	mori_proxy_allow_stall(shmem->network.proxy, mori_ep_longest_wait(ep) + shmem->timeout);
 	*out = ep;
 	return 0;
 }

@@ -127,8 +127,8 @@ struct mori_net_write {
 	/* If not 0, 24 bits that complete one of the other end's receives. */
 	uint32_t immediate;
 	/*
-	 * If not 0, the time on mori_raw_now()'s clock after which no byte of the write may begin
-	 * to land. TCP enforces it at the other end, and fails the queue. A NIC does not: destroy
+	 * If not 0, the time on mori_raw_now()'s clock after which none of its bytes may begin
+	 * to land. TCP enforces it where they land, and fails the queue. A NIC does not: destroy
 	 * the queue, and allow MORI_NET_TIMEWAIT for what is still in the fabric.
 	 */
 	int64_t expiry;

@@ -20,7 +20,7 @@ static size_t moved(struct mori_tcp_queue *queue, ssize_t result)
 	else if (errno == EFAULT)
 		mori_tcp_stream_fail(queue, -errno, "the memory is not mapped, or is read-only");
 	else if (errno == ETIME)
-		mori_tcp_stream_fail(queue, -errno, "a write came after its sender's deadline");
+		mori_tcp_stream_fail(queue, -errno, "bytes came after their deadline");
 	else if (errno != EAGAIN && errno != EINTR)
 		mori_tcp_stream_fail(queue, -EHOSTUNREACH, "the other end cannot be reached");
 	return 0;
@@ -72,6 +72,8 @@ static void copy_staged(struct mori_tcp_queue *queue, const struct mori_tcp_piec
 	for (int i = 0; i < pieces->count && size && !err; i++) {
 		size_t part = MIN(pieces->vectors[i].iov_len, size);
 		void *staged = pieces->vectors[i].iov_base;
+		/* NOLINTNEXTLINE(clang-analyzer-core.uninitialized.Assign): each piece has a home
+		 */
 		void *to = to_stage ? staged : homes[i], *from = to_stage ? homes[i] : staged;
 		struct mori_gpu *gpu = pieces->gpus[i];
 

@@ -374,7 +374,8 @@ static size_t receive_bytes(struct mori_tcp_queue *queue)
 	else
 		find_named(queue, group, false, &pieces);
 	size = mori_tcp_receive(queue, &pieces,
-				answers ? 0 : (int64_t)le64toh(group->head.frame.time));
+				answers ? request(queue, le64toh(group->head.frame.first))->expiry
+					: (int64_t)le64toh(group->head.frame.time));
 	pthread_rwlock_unlock(&device_of(queue)->lock);
 	group->done += size;
 	return size;

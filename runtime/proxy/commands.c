@@ -105,6 +105,9 @@ int mori_proxy_take_commands(struct mori_proxy *proxy)
 					"a kernel named a rank that is not connected");
 		else if (proxy->alive >> rank & 1 && !take(proxy, &proxy->peers[rank], slot, tag))
 			break;
+		else if (!(proxy->alive >> rank & 1) && tag & MORI_RING_TIMED)
+			__atomic_fetch_or(&proxy->ring->dropped, UINT64_C(1) << rank,
+					  __ATOMIC_RELAXED);
 	}
 	if (taken)
 		__atomic_store_n(&proxy->ring->taken, proxy->taken, __ATOMIC_RELEASE);
@@ -142,12 +145,24 @@ uint64_t mori_proxy_oldest(const struct mori_proxy *proxy, struct mori_proxy_pee
 	return ticket;
 }
 
-int64_t mori_proxy_expiry(const struct mori_proxy_peer *peer)
+bool mori_proxy_is_overdue(const struct mori_proxy *proxy, const struct mori_proxy_peer *peer)
 {
 	const struct mori_flow *flow = &peer->flows[MORI_ORDERED];
 	int64_t expiry = 0;
 
 	for (uint64_t n = flow->done; n < peer->timed_below && !expiry; n++)
 		expiry = mori_command_at(flow, n)->expiry;
-	return expiry;
+	return expiry && (mori_raw_now() >= expiry ||
+			  __atomic_load_n(&proxy->ring->abandoned[peer->rank], __ATOMIC_RELAXED));
+}
+
+bool mori_proxy_may_land(const struct mori_proxy_peer *peer)
+{
+	const struct mori_flow *flow = &peer->flows[MORI_ORDERED];
+	int64_t expiry = 0;
+
+	for (uint64_t n = MIN(flow->sent + !!peer->begun, peer->timed_below);
+	     n > flow->done && !expiry; n--)
+		expiry = mori_command_at(flow, n - 1)->expiry;
+	return expiry && mori_raw_now() <= expiry + MORI_NET_LANDING_TIME;
 }

@@ -44,6 +44,9 @@ void mori_proxy_lose(struct mori_proxy *proxy, uint64_t peers, const char *why)
 			peer->lanes[i].room = 0;
 		}
 		proxy->alive &= ~(UINT64_C(1) << rank);
+		if (peer->timed_below > peer->flows[MORI_ORDERED].done)
+			__atomic_fetch_or(&proxy->ring->dropped, UINT64_C(1) << rank,
+					  __ATOMIC_RELAXED);
 	}
 	proxy->busy &= proxy->alive;
 	publish(&proxy->ring->late, proxy->late);
@@ -126,22 +129,23 @@ static bool go_round(struct mori_proxy *proxy)
 	return work || activity != proxy->cq->activity;
 }
 
-/* By now the peer refuses a timed command that has not reached it, so its failure is final. */
+/* Kernels learn of it only when the peer refuses what has not reached it, so their failure is
+ * final. */
 static void check_deadlines(struct mori_proxy *proxy, struct mori_proxy_peer *peer, int64_t now)
 {
-	int64_t expiry = mori_proxy_expiry(peer);
-	bool expired = expiry && mori_raw_now() > expiry + MORI_NET_LANDING_TIME;
+	int64_t limit = __atomic_load_n(&proxy->stall_limit, __ATOMIC_RELAXED);
+	bool overdue = mori_proxy_is_overdue(proxy, peer);
 	char why[64];
 
 	if (peer->moved)
 		peer->moved_at = now;
 	peer->moved = false;
-	if (!expired && (proxy->suspended >> peer->rank & 1 ||
-			 now - peer->moved_at <= proxy->config.timeout * MORI_SECOND))
+	if ((!overdue && (proxy->suspended >> peer->rank & 1 || now - peer->moved_at <= limit)) ||
+	    mori_proxy_may_land(peer))
 		return;
 	snprintf(why, sizeof(why), "it has not answered in %g s",
-		 expired ? proxy->config.op_timeout : proxy->config.timeout);
-	proxy->late |= (uint64_t)expired << peer->rank;
+		 overdue ? proxy->config.op_timeout : (double)limit / MORI_SECOND);
+	proxy->late |= (uint64_t)overdue << peer->rank;
 	mori_proxy_lose(proxy, UINT64_C(1) << peer->rank, why);
 }
 
@@ -195,8 +199,10 @@ static void *run(void *argument)
 
 int mori_proxy_start(struct mori_proxy *proxy)
 {
-	int err = mori_thread_start(&proxy->thread, "mori-proxy", run, proxy);
+	int err;
 
+	mori_proxy_allow_stall(proxy, proxy->config.timeout);
+	err = mori_thread_start(&proxy->thread, "mori-proxy", run, proxy);
 	proxy->running = !err;
 	return err;
 }
@@ -245,7 +251,7 @@ int mori_proxy_drain(struct mori_proxy *proxy, double seconds)
 		uint64_t rank = __atomic_load_n(&proxy->undrained, __ATOMIC_RELAXED);
 
 		return mori_log_error(
-			ETIMEDOUT,
+			EBUSY,
 			"rank %d: after %g s, earlier data is still on its way to rank %d on %s, and could land in the new memory; try again once that link works",
 			proxy->config.rank, seconds, (int)rank, proxy->config.hosts[rank]);
 	}
@@ -255,6 +261,14 @@ int mori_proxy_drain(struct mori_proxy *proxy, double seconds)
 			"rank %d has lost %s; what it had sent may still land, so only new symmetric memory can go on",
 			proxy->config.rank, proxy->first_loss);
 	return 0;
+}
+
+void mori_proxy_allow_stall(struct mori_proxy *proxy, double seconds)
+{
+	if (proxy)
+		__atomic_store_n(&proxy->stall_limit,
+				 MAX(proxy->stall_limit, (int64_t)(seconds * MORI_SECOND)),
+				 __ATOMIC_RELAXED);
 }
 
 void mori_proxy_report_death(struct mori_proxy *proxy, int rank)

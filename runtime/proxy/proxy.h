@@ -57,6 +57,9 @@ void mori_proxy_linger(struct mori_proxy *proxy);
  */
 int mori_proxy_drain(struct mori_proxy *proxy, double seconds);
 
+/** mori_proxy_allow_stall() - lose no peer for standing still less than this long; accepts NULL */
+void mori_proxy_allow_stall(struct mori_proxy *proxy, double seconds);
+
 /** mori_proxy_report_death() - @rank's process has ended; for any thread */
 void mori_proxy_report_death(struct mori_proxy *proxy, int rank);
 

@@ -132,6 +132,9 @@ int mori_proxy_send(struct mori_proxy *proxy, struct mori_proxy_peer *peer)
 {
 	int sent = send_messages(proxy, peer, MORI_URGENT);
 
+	peer->sending = false;
+	if (mori_proxy_is_overdue(proxy, peer))
+		return sent;
 	sent += send_messages(proxy, peer, MORI_ORDERED);
 	peer->sending = send_data(proxy, peer);
 	return sent + peer->sending + send_messages(proxy, peer, MORI_ORDERED);

@@ -140,6 +140,7 @@ struct mori_proxy {
 	/* Other threads read or write these, with atomics. */
 	bool stop;
 	uint64_t dead;
+	int64_t stall_limit;	     /* a peer whose work stands still for this long is lost */
 	uint64_t drained, undrained; /* as the ring's done and slowest, but suspended peers count */
 	struct mori_proxy_counts counts;
 	char first_loss[256]; /* set before the ring's lost is */
@@ -171,8 +172,12 @@ int mori_proxy_take_commands(struct mori_proxy *proxy);
 /** mori_proxy_oldest() - the ticket of the peer's first command that is not done, if there is one
  */
 uint64_t mori_proxy_oldest(const struct mori_proxy *proxy, struct mori_proxy_peer *peer);
-/** mori_proxy_expiry() - that of the peer's first timed command that is not done, or 0 */
-int64_t mori_proxy_expiry(const struct mori_proxy_peer *peer);
+/** mori_proxy_is_overdue() - whether a timed command has missed its deadline; no more is sent then
+ */
+bool mori_proxy_is_overdue(const struct mori_proxy *proxy, const struct mori_proxy_peer *peer);
+/** mori_proxy_may_land() - whether a timed command has been sent, and the peer would still take it
+ */
+bool mori_proxy_may_land(const struct mori_proxy_peer *peer);
 
 static inline struct mori_command *mori_command_at(const struct mori_flow *flow, uint64_t number)
 {

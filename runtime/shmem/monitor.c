@@ -55,7 +55,17 @@ static void note_death(struct mori_monitor *monitor, uint8_t rank)
 			     MSG_NOSIGNAL | MSG_DONTWAIT);
 }
 
-/* Only a close is a death. An error may be the work of a firewall, while the rank runs on. */
+static bool has_dead_neighbour(const struct mori_monitor *monitor, int rank)
+{
+	int size = monitor->shmem->network.node_ranks;
+
+	return monitor->dead >> (rank - rank % size) & (UINT64_MAX >> (64 - size));
+}
+
+/*
+ * A close is a death. A reset may be the work of a firewall, while the rank runs on. But a rank
+ * that dies with its node, and has not read the news of that, resets the connection too.
+ */
 static void read_news(struct mori_monitor *monitor, int rank)
 {
 	uint8_t dead;
@@ -65,7 +75,7 @@ static void read_news(struct mori_monitor *monitor, int rank)
 		note_death(monitor, dead);
 	} else if (!got || (errno != EAGAIN && errno != EINTR)) {
 		monitor->sockets[rank] = -1;
-		if (!got)
+		if (!got || (errno == ECONNRESET && has_dead_neighbour(monitor, rank)))
 			note_death(monitor, rank);
 	}
 }

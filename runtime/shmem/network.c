@@ -11,6 +11,7 @@
 #define HARDWARE_LANES 2
 /* A short deadline is for kernels; a connection is kept for at least this long. */
 #define LEAST_PROXY_SECONDS 5.0
+#define EXPIRY_MARGIN_SECONDS 1.0
 #define SERVING_BLOCKS 8
 #define SENDS_IDLE_SECONDS 1.0
 
@@ -213,6 +214,8 @@ int mori_network_open(struct mori_shmem *shmem)
 	port = mori_proxy_port(network->proxy);
 	port.cells = places.cells;
 	port.scratch = places.scratch;
+	port.expiry =
+		(config.op_timeout + EXPIRY_MARGIN_SECONDS) * mori_gpu_info(shmem->gpu)->clock_hz;
 	port.patience = 2 * config.timeout * mori_gpu_info(shmem->gpu)->clock_hz;
 	return mori_bootstrap_gather(
 		shmem->bootstrap, "start the proxies",

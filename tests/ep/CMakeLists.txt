@@ -33,7 +33,7 @@ if(CMAKE_SOURCE_DIR STREQUAL CMAKE_CURRENT_SOURCE_DIR)
 endif()
 
 add_library(ep_test_cases OBJECT harness.c cases.c calls.c faults.c numbers.c shmem.c trace.c
-            network.c hostile.c mask.c jam.c agreement.c large.c)
+            network.c hostile.c mask.c jam.c stopped.c agreement.c large.c)
 target_link_options(ep_test_cases INTERFACE -Wl,--wrap=mori_net_open_tcp)
 target_link_libraries(ep_test_cases PUBLIC mori_cli)
 

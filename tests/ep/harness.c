@@ -202,8 +202,9 @@ int main(int argc, char **argv)
 	const struct test *const tables[] = { number_tests,    shmem_tests, call_tests,
 					      fault_tests,     trace_tests, case_tests,
 					      network_tests,   mask_tests,  jam_tests,
-					      agreement_tests, large_tests };
+					      agreement_tests, large_tests, stopped_tests };
 	int devices, planned = 0;
+	size_t count;
 
 	setvbuf(stdout, NULL, _IOLBF, 0);
 	mori_log_set_level(MORI_LOG_OFF);
@@ -223,12 +224,13 @@ int main(int argc, char **argv)
 		/* Left open, so that the driver keeps its context from test to test. */
 		OK(mori_gpu_open(test_device, 0, &gpu));
 	}
-	for (size_t i = 0; i < ARRAY_SIZE(tables); i++)
+	count = ARRAY_SIZE(tables) - !argv[optind];
+	for (size_t i = 0; i < count; i++)
 		for (const struct test *test = tables[i]; test->name; test++)
 			planned += is_chosen(test->name, argv + optind);
 	CHECK(planned);
 	printf("1..%d\n", planned);
-	for (size_t i = 0; i < ARRAY_SIZE(tables); i++) {
+	for (size_t i = 0; i < count; i++) {
 		for (const struct test *test = tables[i]; test->name; test++) {
 			int64_t start = mori_now();
 

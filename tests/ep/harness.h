@@ -23,6 +23,7 @@ struct test {
 extern const struct test case_tests[], call_tests[], fault_tests[], number_tests[], shmem_tests[],
 	trace_tests[], network_tests[], mask_tests[], jam_tests[], agreement_tests[];
 extern const struct test large_tests[];
+extern const struct test stopped_tests[]; /* they sleep for long, and run only when named */
 
 /** test_why_not_large() - why those are skipped, or NULL */
 const char *test_why_not_large(void);

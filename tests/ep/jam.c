@@ -45,7 +45,7 @@ static void a_new_handle_never_gets_an_old_ones_rows(void)
 		mori_ep_synchronize(team->members[rank].ep, team->stream);
 		team->members[rank].shmem->bootstrap_timeout = SHORT_SECONDS;
 	}
-	EQUAL(mori_ep_team_equip(team, &plan), -ETIMEDOUT);
+	EQUAL(mori_ep_team_equip(team, &plan), -EBUSY);
 	CHECK(strstr(team->error, "earlier data is still on its way to rank 1"));
 
 	jam(team, 0, -1);

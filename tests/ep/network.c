@@ -166,6 +166,7 @@ static void go_on_without_rank_3(struct mori_ep_member *member)
 	OK(mori_shmem_host_barrier(member->shmem));
 	if (member->rank == 3)
 		return;
+	usleep(member->rank ? 100000 : 0);
 	OK(mori_ep_member_call(member, MORI_EP_DISPATCH, member->stream));
 	REFUSED(mori_ep_synchronize(member->ep, member->stream), ETIMEDOUT, "(rank 3 is on ");
 	EQUAL(mori_ep_status(member->ep, &status), -ETIMEDOUT);
@@ -181,7 +182,11 @@ static void every_rank_names_the_one_that_is_missing(void)
 
 	plan.config.timeout_seconds = 2;
 	team = start_nodes(&plan, 2);
-	test_each(team, go_on_without_rank_3);
+	/* A new handle counts its calls from the start again. */
+	for (int handle = 0; handle < 2; handle++) {
+		OK(mori_ep_team_equip(team, &plan));
+		test_each(team, go_on_without_rank_3);
+	}
 	test_stop(team);
 }
 
@@ -219,6 +224,18 @@ static void the_proxy_refuses_a_command_outside_the_heap(void)
 	REFUSED(mori_ep_synchronize(team->members[1].ep, team->stream), EHOSTUNREACH,
 		"lost the connection to rank 0");
 	EQUAL(mori_proxy_counts(shmem->network.proxy).put_bytes, 0);
+
+	/* A put that nobody waits for is dropped with its peer, and the next quiet says so. */
+	slot[1] = (struct mori_ring_command){ .bytes = 8 };
+	__atomic_store_n(&slot[1].tag,
+			 (port.tickets + 2) << 32 | 1 << 8 | MORI_RING_PUT | MORI_RING_TIMED,
+			 __ATOMIC_RELEASE);
+	OK(mori_gpu_copy(team->gpu,
+			 shmem->view.link.heap + shmem->view.link.port +
+				 offsetof(struct mori_ring_port, tickets),
+			 &(uint64_t){ port.tickets + 2 }, sizeof(uint64_t)));
+	OK(mori_shmem_quiet(shmem, team->stream));
+	REFUSED(mori_shmem_synchronize(shmem, team->stream), EHOSTUNREACH, "rank 1");
 	test_stop(team);
 }
 

@@ -251,6 +251,7 @@ static void stop_then_allow(int signal MORI_UNUSED)
 {
 	close(creat("trapped", 0600));
 	raise(SIGSTOP);
+	/* NOLINTNEXTLINE(bugprone-signal-handler,cert-sig30-c): both are plain on Linux */
 	mprotect(mori_io_memory_start(memory), own.size, PROT_READ | PROT_WRITE);
 }
 

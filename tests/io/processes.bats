@@ -1,5 +1,6 @@
 #!/usr/bin/env bats
 # Engines in separate processes of this machine.
+# shellcheck disable=SC2030,SC2031 # each test has its own variables
 load ../helpers
 load io
 

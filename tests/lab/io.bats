@@ -95,7 +95,7 @@ unplug() {
 }
 
 delay_rails() {
-	on node1 sh -ec 'for rail in r0 r1; do tc qdisc replace dev $rail root netem delay 2s; done' </dev/null
+	for rail in r0 r1; do on node1 tc qdisc replace dev $rail root netem delay 2s </dev/null; done
 }
 
 @test "a write that failed while its link was down never lands" { fail_then_heal unplug rails; }

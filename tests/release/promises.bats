@@ -143,5 +143,6 @@ effects_of() {
 	cd "$KEPT"
 	run --separate-stderr "$MORI" trace --summary trace.json --json
 	assert_status 0
+	# shellcheck disable=SC2016
 	assert_json "$(<trace-summary.json)"' as $old | with_entries(select(.key | in($old))) == $old' true
 }

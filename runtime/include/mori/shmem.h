@@ -115,8 +115,9 @@ MORI_API int mori_shmem_get_network(const struct mori_shmem *shmem,
 /**
  * mori_shmem_malloc() - collective: @bytes at the same offset on every rank
  * @alignment: of that offset: a power of two, or 0; never less than 256
- * Return: 0; -ENOMEM; -ETIMEDOUT while earlier data is still on its way, and could land there;
- * -EHOSTUNREACH once a rank has lost a connection; or -ECONNRESET once a rank has ended.
+ * Return: 0; -ENOMEM; -EBUSY while earlier data is still on its way, and could land there;
+ * -EHOSTUNREACH once a rank has lost a connection; -ETIMEDOUT or -ECONNRESET once a rank has
+ * missed a collective call or has ended. Only after the first two can a later call succeed.
  */
 MORI_API int mori_shmem_malloc(struct mori_shmem *shmem, size_t bytes, size_t alignment,
 			       void **out);
