@@ -47,7 +47,7 @@ MORI_INLINE bool mori_ring_reserve(const struct mori_link *link, uint32_t count,
 			mori_flag_store(&port->known_taken, taken);
 			return true;
 		}
-		mori_tasks_help(link, looks);
+		mori_tasks_help_as(link, looks, true);
 		mori_pause(looks);
 	}
 	mori_fail(link,

@@ -72,7 +72,7 @@ MORI_INLINE bool shmem_do_claimed(MORI_GLOBAL struct mori_tasks *tasks, struct m
 	mori_block_sync();
 	claim = *shared;
 	if (claim) {
-		mori_task_do(tasks, claim, self.index, self.threads);
+		mori_task_do(tasks, claim, self.index, self.threads, false);
 		mori_wave_release();
 	}
 	mori_block_sync();

@@ -69,13 +69,15 @@ MORI_INLINE uint64_t mori_task_claim_urgent(MORI_GLOBAL struct mori_ring_port *p
 
 /* Thread @index of @count does its part of task @claim - 1. */
 MORI_INLINE void mori_task_do(MORI_GLOBAL struct mori_tasks *tasks, uint64_t claim, uint32_t index,
-			      uint32_t count)
+			      uint32_t count, bool narrow)
 {
 	MORI_GLOBAL const struct mori_task *task = &tasks->slots[(claim - 1) % MORI_TASK_SLOTS];
 	MORI_GLOBAL uint64_t *word = (MORI_GLOBAL uint64_t *)task->to;
 	uint32_t op = task->op;
 
-	if (op == MORI_TASK_COPY)
+	if (op == MORI_TASK_COPY && narrow)
+		mori_copy_narrow(task->to, task->from, task->bytes, index, count);
+	else if (op == MORI_TASK_COPY)
 		mori_copy(task->to, task->from, task->bytes, index, count, false);
 	else if (!index && op == MORI_TASK_STORE)
 		mori_flag_publish(word, task->value);
@@ -91,8 +93,8 @@ MORI_INLINE void mori_task_end(MORI_GLOBAL struct mori_tasks *tasks, uint64_t cl
 	mori_flag_publish(&tasks->ended[(claim - 1) % MORI_TASK_SLOTS], 2 * claim + waiting);
 }
 
-/* Every wait of a job across nodes calls it after each look, with the number of that look. */
-MORI_INLINE void mori_tasks_help(const struct mori_link *link, uint32_t looks)
+/* @narrow: copy slowly, where there are no registers to spare. */
+MORI_INLINE void mori_tasks_help_as(const struct mori_link *link, uint32_t looks, bool narrow)
 {
 	MORI_GLOBAL struct mori_ring_port *port = mori_port_of(link);
 	uint64_t claim;
@@ -101,9 +103,15 @@ MORI_INLINE void mori_tasks_help(const struct mori_link *link, uint32_t looks)
 		return;
 	MORI_NO_UNROLL
 	while ((claim = mori_task_claim_urgent(port))) {
-		mori_task_do(port->tasks, claim, 0, 1);
+		mori_task_do(port->tasks, claim, 0, 1, narrow);
 		mori_task_end(port->tasks, claim, true);
 	}
+}
+
+/* Every wait of a job across nodes calls it after each look, with the number of that look. */
+MORI_INLINE void mori_tasks_help(const struct mori_link *link, uint32_t looks)
+{
+	mori_tasks_help_as(link, looks, false);
 }
 
 #endif
