@@ -1,6 +1,6 @@
 /*
- * A libibverbs whose NIC completes every request at once and only counts it. Inline writes are
- * copied, within this process, since the proxies' control messages must arrive.
+ * A libibverbs whose NIC completes every request at once and only counts it. Writes with an
+ * immediate are copied, within this process, since the proxies' control messages must arrive.
  */
 #include <infiniband/verbs.h>
 #include <pthread.h>
@@ -67,16 +67,16 @@ static int post_send(struct ibv_qp *qp, struct ibv_send_wr *request,
 	uint64_t requests = 0, bytes = 0;
 
 	for (; request; request = request->next) {
-		if (request->send_flags & IBV_SEND_INLINE) {
+		if (request->opcode == IBV_WR_RDMA_WRITE_WITH_IMM) {
 			/* NOLINTNEXTLINE(performance-no-int-to-ptr) */
 			memcpy((void *)request->wr.rdma.remote_addr, (void *)request->sg_list->addr,
 			       request->sg_list->length);
-		} else if (request->opcode == IBV_WR_RDMA_WRITE) {
+			deliver((struct qp *)qp, request->imm_data);
+		} else if (request->opcode == IBV_WR_RDMA_WRITE &&
+			   !(request->send_flags & IBV_SEND_INLINE)) {
 			requests++;
 			bytes += request->sg_list->length;
 		}
-		if (request->opcode == IBV_WR_RDMA_WRITE_WITH_IMM)
-			deliver((struct qp *)qp, request->imm_data);
 		if (request->send_flags & IBV_SEND_SIGNALED)
 			cq->ids[cq->made++ % CQ_DEPTH] = request->wr_id;
 	}
