@@ -265,3 +265,16 @@ with_rails() {
 	assert_status 2
 	assert_contains "$stderr" "still at work"
 }
+
+@test "fixes that differ in one name are given once, and every export can be pasted" {
+	machine ionic
+	for n in 1 2 5; do put "sys/class/net/$(nic_netdev ionic_$n)/mtu" 1500; done
+	for command in check diagnose; do
+		run "$MORI" $command --root "$NODE" --only nic.mtu
+		[[ $(grep -c 'ip link set' <<<"$output") == 1 ]]
+		assert_contains "$output" "ip link set $(nic_netdev ionic_1) mtu"
+		assert_contains "$output" "likewise for $(nic_netdev ionic_2), $(nic_netdev ionic_5)"
+	done
+	run "$MORI" check --root "$NODE" --format html
+	assert_contains "$output" "NCCL_IB_HCA=&#39;=ionic_0,"
+}

@@ -39,6 +39,14 @@ CONTROL=0x48 ABILITIES_2=0x64 ACS=0x14e
 	diagnose
 	fires pcie.link fail ionic_1 "above the bridge $card"
 	assert_alarms "pcie.link:$switch" "pcie.link:$(gpu_pci 4)" pcie.link:ionic_1 pcie.link:ionic_4
+	causes() { assert_json '[.findings[] | select(.status == "fail" and .cause == null).device] | sort | join(" ")' "$*"; }
+	causes "$switch" ionic_1
+	run "$MORI" check --root "$NODE" --only pcie.link
+	[[ $(grep -cE '^ +[0-9]\. ' <<<"$output") == 2 ]]
+	# A card's own fault does not hide behind its switch's.
+	pci_link "$(nic_pci ionic_4)" 5 4
+	diagnose
+	causes "$switch" ionic_1 ionic_4
 }
 
 @test "pcie.link: a slot too slow for the port warns, and an unread link is unknown" {

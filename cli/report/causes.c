@@ -1,6 +1,6 @@
 /* What is wrong, most serious first: each cause with its evidence, its symptoms and its fix. */
 #include "cli/report/diagnosis.h"
-#include "cli/report/fold.h"
+#include "cli/report/fixes.h"
 
 #define INDENT 5
 #define MAX_LINES 16
@@ -45,24 +45,6 @@ static void print_folds(struct mori_page *page, const struct mori_folds *folds, 
 			       folds->count - MAX_LINES);
 }
 
-/* A fix stays on one line, so that its command can be pasted. */
-static void print_fixes(struct mori_page *page, const struct cause *cause)
-{
-	json_t *printed = json_object();
-
-	for (int i = 0; i < cause->all->count; i++) {
-		const struct mori_finding *finding = &cause->all->items[i];
-
-		if (!is_evidence(finding, cause) || !finding->fix ||
-		    json_object_get(printed, finding->fix))
-			continue;
-		json_object_set_new(printed, finding->fix, json_true());
-		print_label(page, "fix");
-		fprintf(page->out, "%s\n", finding->fix);
-	}
-	json_decref(printed);
-}
-
 static void print_cause(struct mori_page *page, const struct mori_report *report, int number,
 			const struct cause *cause)
 {
@@ -76,7 +58,7 @@ static void print_cause(struct mori_page *page, const struct mori_report *report
 	print_folds(page, &evidence, false);
 	print_folds(page, &symptoms, true);
 	mori_page_wrap(page, print_label(page, "why"), "%s", cause->first->rule->why);
-	print_fixes(page, cause);
+	mori_print_fixes(page, "     fix   ", evidence.items, evidence.count);
 	mori_folds_free(&evidence);
 	mori_folds_free(&symptoms);
 }

@@ -5,7 +5,7 @@
 
 #include "cli/fabric/hosts.h"
 #include "cli/report/diagnosis.h"
-#include "cli/report/fold.h"
+#include "cli/report/fixes.h"
 #include "cli/report/health.h"
 #include "cli/report/rails.h"
 
@@ -59,49 +59,24 @@ static bool is_of_kind(const struct mori_finding *finding, const void *argument)
 	return finding->status == kind->status && (finding->cause >= 0) == kind->symptom;
 }
 
-/* Sets @start and @end around the one word of @fix that @other has differently. */
-static bool find_odd_word(const char *fix, const char *other, size_t *start, size_t *end)
-{
-	size_t at = 0;
-
-	for (*start = 0; fix[at] && fix[at] == other[at]; at++)
-		*start = fix[at] == ' ' ? at + 1 : *start;
-	*end = *start + strcspn(fix + *start, " ,;");
-	return !strcmp(fix + *end, other + *start + strcspn(other + *start, " ,;"));
-}
-
-/* Fixes that differ in one name are written once, with the other names after them. */
 static void put_fixes(struct mori_page *page, const struct mori_fold *fold)
 {
-	json_t *seen = json_object();
-	const char *last = NULL;
-	size_t place = SIZE_MAX, start, end;
+	json_t *fixes = mori_fold_fixes(fold, 1);
 
-	for (int i = 0, lines = 0; i < fold->count; i++) {
-		const char *fix = fold->members[i]->fix;
+	for (size_t i = 0; i < MIN(json_array_size(fixes), MAX_FIXES); i++) {
+		const json_t *fix = json_array_get(fixes, i);
+		struct mori_text others = { 0 };
 
-		if (!fix || json_object_get(seen, fix))
-			continue;
-		json_object_set_new(seen, fix, json_true());
-		if (last && find_odd_word(fix, last, &start, &end) &&
-		    (place == SIZE_MAX || place == start)) {
-			char *word = mori_format("%.*s", (int)(end - start), fix + start);
-
-			fputs(place == SIZE_MAX ? "<br>Likewise for " : ", ", page->out);
-			put(page, word);
-			free(word);
-			place = start;
-		} else if (lines++ < MAX_FIXES) {
-			fputs(last ? "</div><div class=\"quiet\">Fix: "
-				   : "<div class=\"quiet\">Fix: ",
-			      page->out);
-			put(page, last = fix);
-			place = SIZE_MAX;
-		}
-	}
-	if (last)
+		fputs("<div class=\"quiet\">Fix: ", page->out);
+		put(page, mori_fact_text(fix, "text", ""));
+		mori_fact_join(&others, ", ", mori_fact(fix, "others"));
+		if (others.length)
+			fputs("<br>Likewise for ", page->out);
+		put(page, others.data);
 		fputs("</div>", page->out);
-	json_decref(seen);
+		mori_text_free(&others);
+	}
+	json_decref(fixes);
 }
 
 static void put_findings(struct mori_page *page, const struct mori_report *report,
@@ -267,9 +242,13 @@ static void put_for_jobs(struct mori_page *page, const struct mori_report *repor
 	put_nodes_in_health(page, report, MORI_HEALTHY, "Healthy nodes");
 	put_nodes_in_health(page, report, MORI_UNTESTED, "Without a fault, but not fully tested");
 	json_object_foreach(report->env, name, value) {
+		struct mori_text word = { 0 };
+
+		mori_text_quote(&word, mori_fact_text(value, "", ""));
 		fprintf(page->out, "<div><code>export %s=", name);
-		put(page, json_string_value(value));
+		put(page, word.data);
 		fputs("</code></div>\n", page->out);
+		mori_text_free(&word);
 	}
 }
 

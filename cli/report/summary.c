@@ -1,7 +1,7 @@
 /* How a text report ends: the verdict, the exports, what was not checked, and what to do. */
 #include <stdlib.h>
 
-#include "cli/report/fold.h"
+#include "cli/report/fixes.h"
 
 #define INDENT 5
 
@@ -112,19 +112,6 @@ static void print_symptoms(struct mori_page *page, const struct mori_report *rep
 	mori_folds_free(&folds);
 }
 
-/* A fix stays on one line, so that its command can be pasted. */
-static void print_fixes(struct mori_page *page, const struct mori_fold *fold)
-{
-	for (int i = 0; i < fold->count; i++) {
-		int first = 0;
-
-		while (first < i && !mori_same(fold->members[first]->fix, fold->members[i]->fix))
-			first++;
-		if (first == i && fold->members[i]->fix)
-			fprintf(page->out, "%*sfix  %s\n", INDENT, "", fold->members[i]->fix);
-	}
-}
-
 /* What kept the job from being done, such as a peer that was not reached. */
 static bool is_obstacle(const struct mori_finding *finding, const void *report)
 {
@@ -164,7 +151,7 @@ static void print_remedies(struct mori_page *page, const struct mori_report *rep
 			       first->message, first->rule->id);
 		print_symptoms(page, report, fold);
 		if (!continues(&folds, fold + 1))
-			print_fixes(page, fold);
+			mori_print_fixes(page, "     fix  ", fold, 1);
 	}
 	mori_folds_free(&folds);
 }

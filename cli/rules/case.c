@@ -47,6 +47,8 @@ void mori_find(struct mori_case *c, enum mori_status status, const char *format,
 		return;
 	}
 	finding = &all->items[c->latest];
+	if (status >= finding->status)
+		finding->follows = NULL;
 	if (status > finding->status) {
 		finding->status = status;
 		replace(&finding->message, message);

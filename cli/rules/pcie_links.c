@@ -71,29 +71,37 @@ static bool is_shared(const struct mori_case *c, const struct mori_path *own, in
 	return false;
 }
 
+/* The devices below a switch only show the fault of its uplink, unless they have @another. */
 static void report_degraded(struct mori_case *c, const struct mori_path *path, int at,
-			    const struct link *link, bool instinct)
+			    const struct link *link, bool instinct, bool another)
 {
 	double gbps = mori_link_gbps(link->speed, link->width);
+	double full = mori_link_gbps(link->max_speed, link->max_width);
 	double needed = mori_fact_real(c->nic, "gbps", 0);
+	enum mori_status status = gbps < needed || (instinct && gbps <= CRIPPLED_SHARE * full)
+					  ? MORI_FAIL
+					  : MORI_WARN;
 	char *state = mori_format("runs at %g GT/s x%g, and could at %g GT/s x%g", link->speed,
 				  link->width, link->max_speed, link->max_width);
 	char *place = at ? mori_format("the PCIe link above the bridge %s", path->addresses[at])
 			 : mori_format("its PCIe link");
 	const char *device = c->device;
+	bool shared = is_shared(c, path, at);
 
-	if (gbps < needed)
-		mori_fail(c, "%s %s: %.0f Gb/s for a port of %g", place, state, gbps, needed);
-	else if (instinct &&
-		 gbps <= CRIPPLED_SHARE * mori_link_gbps(link->max_speed, link->max_width))
-		mori_fail(c, "%s %s", place, state);
-	else
-		mori_warn(c, "%s %s", place, state);
-	if (is_shared(c, path, at)) {
+	if (shared) {
 		c->device = path->addresses[at];
-		mori_warn(c, "this switch's uplink %s", state);
+		mori_find(c, status, "this switch's uplink %s", state);
+		mori_fix(c,
+			 "drain the node and power cycle it " MORI_ENDS_JOBS "; if the link stays "
+			 "slow, have the board or cable between the switch and the CPU checked");
 		c->device = device;
 	}
+	if (gbps < needed)
+		mori_fail(c, "%s %s: %.0f Gb/s for a port of %g", place, state, gbps, needed);
+	else
+		mori_find(c, status, "%s %s", place, state);
+	if (shared && !another)
+		c->findings->items[c->latest].follows = path->addresses[at];
 	free(place);
 	free(state);
 }
@@ -105,6 +113,7 @@ static void judge_links(struct mori_case *c, const json_t *device, const struct 
 		!c->nic && (!mori_gpu_is_amd(device) || mori_fact_true(device, "display"));
 	double needed = mori_fact_real(c->nic, "gbps", 0), least = 0;
 	struct link slowest = { 0 };
+	bool degraded = false;
 
 	/* Every other step of a path is inside a switch, and is no link. */
 	for (int at = 0; at + 1 < path->length; at += 2) {
@@ -117,7 +126,8 @@ static void judge_links(struct mori_case *c, const json_t *device, const struct 
 				     mori_fact_why(path->functions[at], "speed"));
 		} else if (link.width < link.max_width ||
 			   (link.speed < link.max_speed && !slows_when_idle)) {
-			report_degraded(c, path, at, &link, !c->nic && !slows_when_idle);
+			report_degraded(c, path, at, &link, !c->nic && !slows_when_idle, degraded);
+			degraded = true;
 		} else if (!least || gbps < least) {
 			least = gbps;
 			slowest = link;

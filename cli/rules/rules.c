@@ -79,7 +79,9 @@ static void leave_out(struct mori_case *c, const char *why)
 
 static bool explains(const struct mori_finding *cause, const struct mori_finding *symptom)
 {
-	return cause->status >= symptom->status && cause->rule != symptom->rule &&
+	if (cause->rule == symptom->rule)
+		return mori_same(cause->device, symptom->follows);
+	return cause->status >= symptom->status &&
 	       (!cause->device || mori_same(cause->device, symptom->device)) &&
 	       mori_rule_matches(cause->rule->id,
 				 symptom->causes ? symptom->causes : symptom->rule->causes);

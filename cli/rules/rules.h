@@ -48,6 +48,7 @@ struct mori_finding {
 	bool everywhere;     /* it is about the run as a whole, and not its node */
 	const char *culprit; /* for a fault between nodes, what kind of part is to blame; or NULL */
 	const char *causes;  /* in place of its rule's; or NULL */
+	const char *follows; /* the device whose finding of the same rule explains it; or NULL */
 	bool names_itself;   /* the message names its node and device */
 	int cause;	     /* index of the finding that explains this one, or -1 */
 };

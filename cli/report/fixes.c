@@ -1,0 +1,70 @@
+#include "cli/report/fixes.h"
+
+#define WORD_ENDS " ,;"
+
+/* Sets @start and @end around the one word of @fix that @other has differently. */
+static bool find_odd_word(const char *fix, const char *other, size_t *start, size_t *end)
+{
+	size_t at = 0;
+
+	for (*start = 0; fix[at] && fix[at] == other[at]; at++)
+		*start = fix[at] == ' ' ? at + 1 : *start;
+	*end = *start + strcspn(fix + *start, WORD_ENDS);
+	return !strcmp(fix + *end, other + *start + strcspn(other + *start, WORD_ENDS));
+}
+
+/* A number or a setting that differs is no name, and its fix stays whole. */
+static bool join_last(json_t *fixes, const char *fix)
+{
+	json_t *last = json_array_get(fixes, json_array_size(fixes) - 1);
+	size_t start, end;
+
+	if (!last || !find_odd_word(fix, mori_fact_text(last, "text", ""), &start, &end) ||
+	    mori_fact_int(last, "place", (long)start) != (long)start ||
+	    start + strspn(fix + start, "0123456789") == end ||
+	    memchr(fix + start, '=', end - start))
+		return false;
+	mori_fact_set_int(last, "place", (long)start);
+	json_array_append_new(mori_fact(last, "others"), json_stringn(fix + start, end - start));
+	return true;
+}
+
+json_t *mori_fold_fixes(const struct mori_fold *folds, int count)
+{
+	json_t *fixes = json_array(), *seen = json_object();
+
+	for (const struct mori_fold *fold = folds; fold < folds + count; fold++) {
+		for (int i = 0; i < fold->count; i++) {
+			const char *fix = fold->members[i]->fix;
+
+			if (!fix || json_object_get(seen, fix))
+				continue;
+			json_object_set_new(seen, fix, json_true());
+			if (!join_last(fixes, fix))
+				json_array_append_new(fixes,
+						      json_pack("{sos[]}", "text",
+								mori_json_text(fix), "others"));
+		}
+	}
+	json_decref(seen);
+	return fixes;
+}
+
+/* A fix stays on one line, so that its command can be pasted. */
+void mori_print_fixes(struct mori_page *page, const char *label, const struct mori_fold *folds,
+		      int count)
+{
+	json_t *fixes = mori_fold_fixes(folds, count);
+
+	mori_each(fix, fixes) {
+		struct mori_text others = { 0 };
+
+		fprintf(page->out, "%s%s\n", label, mori_fact_text(fix, "text", ""));
+		mori_fact_join(&others, ", ", mori_fact(fix, "others"));
+		if (others.length)
+			mori_page_wrap(page, fprintf(page->out, "%*s", (int)strlen(label), ""),
+				       "likewise for %s", others.data);
+		mori_text_free(&others);
+	}
+	json_decref(fixes);
+}
