@@ -110,14 +110,18 @@ traffic() {
 
 @test "host.env_values: each kind of value is checked" {
 	machine ionic
-	MORI_RDMA_SL=3 MORI_IB_GID_INDEX=-1 MORI_SHMEM_HEAP_SIZE=1.5G MORI_ENABLE_RAIL_ONLY=on \
-		MORI_EP_LAUNCH_CONFIG_MODE=AUTO diagnose
+	MORI_RDMA_SL=3 MORI_IB_GID_INDEX=1 MORI_SHMEM_HEAP_SIZE=1.5G MORI_ENABLE_RAIL_ONLY=on \
+		MORI_EP_LAUNCH_CONFIG_MODE=AUTO MORI_SHMEM_TIMEOUT=0.5 MORI_IO_QP_PER_TRANSFER=32 diagnose
 	quiet host.env_values
 	for setting in MORI_RDMA_TC=300 MORI_RDMA_SL=three MORI_SHMEM_HEAP_SIZE=big \
-		MORI_ENABLE_RAIL_ONLY=2 MORI_IB_PATH_MTU=1500; do
+		MORI_ENABLE_RAIL_ONLY=2 MORI_IB_PATH_MTU=1500 MORI_IB_GID_INDEX=-1 \
+		MORI_SHMEM_TIMEOUT=5m MORI_IO_QP_PER_TRANSFER=33 MORI_SHMEM_TRANSPORT=TCP; do
 		run --separate-stderr env "$setting" "$MORI" diagnose --root "$NODE" --json --only host
 		fires host.env_values fail "" "${setting%=*} is '${setting#*=}'"
 	done
+	MORI_ENABLE_SDMA=2 MORI_SHMEM_MODE=static MORI_IO_QP_MAX_CQE=4k diagnose
+	fires host.env_values warn "" MORI_SHMEM_MODE
+	assert_status 0
 }
 
 @test "host.env_conflicts: settings that this node cannot meet" {

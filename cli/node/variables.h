@@ -9,6 +9,7 @@ enum mori_variable_kind {
 	MORI_VARIABLE_NUMBER,
 	MORI_VARIABLE_BOOL,
 	MORI_VARIABLE_SIZE,
+	MORI_VARIABLE_SECONDS,
 	MORI_VARIABLE_WORD,
 	MORI_VARIABLE_GPUS,    /* a list, where even an empty value has an effect */
 	MORI_VARIABLE_PRIVATE, /* a secret, or one process's own: its value is not kept */
@@ -20,6 +21,8 @@ struct mori_variable {
 	long min, max;
 	const char *words; /* in lower case */
 	bool local;	   /* each node has its own value */
+	bool exact;	   /* the words count only in lower case */
+	bool lenient;	   /* a job ignores a bad value, or any value */
 };
 
 /* Ends with an empty row. */

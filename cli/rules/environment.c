@@ -7,6 +7,7 @@
 #include "runtime/base/env.h"
 
 #define MOST_SLIPS 2
+#define LONGEST_TIMEOUT 1e6
 
 static char *change_case(const char *text, int (*change)(int letter))
 {
@@ -50,6 +51,14 @@ static void names_are_known(struct mori_case *c)
 	}
 }
 
+static bool is_timeout(const char *value)
+{
+	char *end;
+	double seconds = strtod(value, &end);
+
+	return !*end && seconds > 0 && seconds <= LONGEST_TIMEOUT;
+}
+
 /* Returns NULL, or new text that says what the variable takes. */
 static char *expectation(const struct mori_variable *variable, const char *value)
 {
@@ -67,7 +76,10 @@ static char *expectation(const struct mori_variable *variable, const char *value
 		expected = mori_format("1 or 0");
 	else if (variable->kind == MORI_VARIABLE_SIZE && mori_parse_size(value, &size))
 		expected = mori_format("a size such as 512M or 4G");
-	else if (variable->kind == MORI_VARIABLE_WORD && !mori_list_has(variable->words, lower))
+	else if (variable->kind == MORI_VARIABLE_SECONDS && !is_timeout(value))
+		expected = mori_format("seconds above 0, and at most %g", LONGEST_TIMEOUT);
+	else if (variable->kind == MORI_VARIABLE_WORD &&
+		 !mori_list_has(variable->words, variable->exact ? value : lower))
 		expected = mori_format("one of %s", variable->words);
 	free(lower);
 	return expected;
@@ -87,7 +99,7 @@ static void values_are_valid(struct mori_case *c)
 
 		if (!expected)
 			continue;
-		mori_find(c, strstr(variable->name, "LOG_LEVEL") ? MORI_WARN : MORI_FAIL,
+		mori_find(c, variable->lenient ? MORI_WARN : MORI_FAIL,
 			  "%s is '%.80s'; expected %s", variable->name, value, expected);
 		mori_fix(c, "correct it, or: unset %s", variable->name);
 		free(expected);
