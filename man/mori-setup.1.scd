@@ -57,7 +57,7 @@ for the vendors' tools. Look at *--dry-run* first.
 *--force*
 	Go on although other processes use the NICs, lldpad is running, an mlx5's firmware negotiates
 	its QoS, or an unfinished run cannot be undone. Also overwrite, for good, QoS that a bnxt may
-	have and that cannot be read without *niccli*.
+	have and that cannot be read without *niccli*, and let *--persist* drop NICs from the boot unit.
 
 *--wait* _seconds_
 	Wait this long for the NICs to come up, then set up those that are there. Also wait this long,

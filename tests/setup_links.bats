@@ -86,6 +86,31 @@ lacking_pause() {
 	assert_finding nic.flaps warn ionic_0 "3 times"
 }
 
+@test "a watch does not blame the cable for a setup that runs meanwhile, and does for a later fall" {
+	lacking_pause
+	changes=$NODE/sys/class/net/$(nic_netdev ionic_0)/carrier_changes
+	# usage: while_watched COMMAND... -- the command ends the watch
+	while_watched() {
+		rm -f "$NODE/said"
+		"$MORI" diagnose --root "$NODE" --only nic.watch_errors --json --watch 60 \
+			>"$NODE/report" 2>"$NODE/said" &
+		echo $! >"$NODE/watcher"
+		eventually grep -q watching "$NODE/said"
+		"$@"
+		wait "$(<"$NODE/watcher")"
+		output=$(<"$NODE/report")
+	}
+	stop="kill -INT \$(cat $NODE/watcher)"
+	on_flap "$stop; while [ ! -s report ]; do sleep 0.05; done"
+	while_watched set_up --devices ionic_0
+	assert_no_complaint
+	assert_finding nic.watch_errors unknown ionic_0 "mori setup flapped"
+
+	put proc/uptime "90000.00 1.00"
+	while_watched sh -c "echo $(($(<"$changes") + 2)) >$changes; $stop"
+	assert_finding nic.watch_errors warn ionic_0 "cable"
+}
+
 @test "a port that is administratively down is named, brought up, and taken down again by the undo" {
 	describe ionic
 	card ionic_0 '.admin = "DOWN"'

@@ -109,7 +109,7 @@ boot_files() { (cd "$NODE" && cksum $UNIT etc/systemd/system/*.wants/* var/lib/m
 	first=$(tool_state) installed=$(boot_files)
 	put trial ROCE_DSCP=24
 	for persist in '' --persist; do
-		set_up --config "$NODE/trial" --devices ionic_0 $persist
+		set_up --config "$NODE/trial" --devices ionic_0 --force $persist
 		assert_status 0
 		set_up --undo --dry-run
 		[[ ! $persist || $(boot_files) != "$installed" ]]
@@ -120,6 +120,19 @@ boot_files() { (cd "$NODE" && cksum $UNIT etc/systemd/system/*.wants/* var/lib/m
 	done
 	set_up --undo
 	[[ ! -e $NODE/$UNIT && ! -e $NODE/var/lib/mori/boot.conf && ! -e $NODE/var/lib/mori/boot.json ]]
+}
+
+@test "persisting one NIC does not drop the others from the boot unit, unless forced" {
+	describe ionic
+	mkdir -p "$NODE/run/systemd/system"
+	set_up --persist --devices ionic_0
+	set_up --persist --devices "$TWO"
+	assert_status 0
+	installed=$(boot_files)
+	set_up --persist --devices ionic_0
+	assert_status 1
+	assert_contains "$stderr" "would no longer set up ionic_7;"
+	[[ $(boot_files) == "$installed" ]]
 }
 
 @test "a run that only persists is undone by itself, and the run before it can still be undone" {

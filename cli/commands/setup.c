@@ -34,7 +34,7 @@ static const struct argp_option options[] = {
 	{ "env", OPTION_ENV, 0, 0, "Only print the exports for jobs" },
 	{ "path", OPTION_PATH, 0, 0, "Print the path of a script that applies and exports" },
 	{ "force", OPTION_FORCE, 0, 0,
-	  "Go on although the NICs are in use, lldpad runs, mlx5 firmware owns the QoS, a bnxt may have QoS that cannot be read, or an unfinished run cannot be undone" },
+	  "Go on although the NICs are in use, lldpad runs, mlx5 firmware owns the QoS, a bnxt may have QoS that cannot be read, --persist drops NICs from the boot unit, or an unfinished run cannot be undone" },
 	{ "wait", OPTION_WAIT, "SECONDS", 0,
 	  "Wait this long for the NICs to come up, for flapped links to return (60), and for another run to end" },
 	{ "json", OPTION_JSON, 0, 0, "Print one JSON object" },

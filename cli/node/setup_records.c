@@ -25,6 +25,23 @@ json_t *mori_flaps_load(const char *root)
 	return json_pack("{sos{}}", "boot_id", mori_json_text(boot), "nics");
 }
 
+json_t *mori_flaps_of(const char *root, const char *pci)
+{
+	json_t *record = mori_flaps_load(root);
+	json_t *flaps = json_incref(json_object_get(mori_fact(record, "nics"), pci));
+
+	json_decref(record);
+	return flaps;
+}
+
+long mori_read_uptime(const char *root)
+{
+	char text[64];
+
+	mori_root_read(root, text, sizeof(text), "/proc/uptime");
+	return strtol(text, NULL, 10);
+}
+
 void mori_collect_setup_records(const struct mori_collection *node)
 {
 	char *origin = mori_find_line(node->root, MORI_CLASS_FILE, MORI_CLASS_ORIGIN);

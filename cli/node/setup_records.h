@@ -13,6 +13,12 @@
 /** mori_flaps_load() - new JSON: that file, or an empty record unless it is of this boot */
 json_t *mori_flaps_load(const char *root);
 
+/** mori_flaps_of() - new JSON: that record's entry for the NIC at @pci, or NULL */
+json_t *mori_flaps_of(const char *root, const char *pci);
+
+/** mori_read_uptime() - in whole seconds, which is the clock of that record */
+long mori_read_uptime(const char *root);
+
 /** mori_collect_setup_records() - add "origin" to the recorded class, and "setup_flaps" to NICs */
 void mori_collect_setup_records(const struct mori_collection *node);
 

@@ -4,6 +4,7 @@
 
 #include "cli/command.h"
 #include "cli/node/counters.h"
+#include "cli/node/setup_records.h"
 #include "runtime/base/clock.h"
 
 /* Another thread may take the signal, so the wait also looks for it. */
@@ -20,7 +21,21 @@ static json_t *sample(const struct mori_node_options *options, const json_t *nic
 {
 	json_t *totals = mori_counters_read(options, nic);
 
-	return json_pack("{sosI}", "totals", totals, "time", (json_int_t)mori_now());
+	return json_pack("{sosIsIso*}", "totals", totals, "time", (json_int_t)mori_now(), "uptime",
+			 (json_int_t)mori_read_uptime(options->root), "flaps",
+			 mori_flaps_of(options->root, mori_fact_text(nic, "pci", "")));
+}
+
+/* Setup records a flap before its step, so one fall may follow a record from before the watch. */
+static bool setup_made_the_falls(const json_t *before, const json_t *after)
+{
+	double falls = mori_fact_real(after, "totals.link_downs", 0) -
+		       mori_fact_real(before, "totals.link_downs", 0);
+	double flaps =
+		mori_fact_real(after, "flaps.count", 0) - mori_fact_real(before, "flaps.count", 0);
+
+	return falls > 0 && falls <= MAX(flaps, 1) &&
+	       mori_fact_int(after, "flaps.last", -1) >= mori_fact_int(before, "uptime", 0);
 }
 
 static void describe_rates(const json_t *before, const json_t *after, json_t *watch)
@@ -32,6 +47,8 @@ static void describe_rates(const json_t *before, const json_t *after, json_t *wa
 	json_t *first;
 
 	mori_fact_set_real(watch, "seconds", seconds);
+	if (setup_made_the_falls(before, after))
+		mori_fact_set_bool(watch, "flapped_by_setup", true);
 	json_object_foreach(mori_fact(before, "totals"), meaning, first) {
 		long rise = mori_fact_int(mori_fact(after, "totals"), meaning, -1) -
 			    json_integer_value(first);

@@ -284,13 +284,22 @@ static bool lags(struct mori_case *c, const char *key, const char *verb)
 	return true;
 }
 
+/* A flap stops the traffic and damages frames, so such a watch says nothing of the NIC. */
+static bool was_watched(struct mori_case *c)
+{
+	if (!mori_fact_true(c->nic, "watch.flapped_by_setup"))
+		return mori_fact(c->nic, "watch");
+	mori_unknown(c, "mori setup flapped its link while it was watched");
+	mori_fix(c, "watch again once setup has ended");
+	return false;
+}
+
 static void throughput_is_even(struct mori_case *c)
 {
 	double sent = value_of(c->nic, "watch", "tx_bytes");
 	double received = value_of(c->nic, "watch", "rx_bytes");
 
-	if (!mori_fact(c->nic, "watch") ||
-	    !mori_known(c, c->nic, "watch.tx_bytes", "its throughput") ||
+	if (!was_watched(c) || !mori_known(c, c->nic, "watch.tx_bytes", "its throughput") ||
 	    !mori_known(c, c->nic, "watch.rx_bytes", "its throughput"))
 		return;
 	if (lags(c, "tx_bytes", "sent") || lags(c, "rx_bytes", "received"))
@@ -303,7 +312,7 @@ static void throughput_is_even(struct mori_case *c)
 
 static void no_errors_now(struct mori_case *c)
 {
-	if (!mori_fact(c->nic, "watch"))
+	if (!was_watched(c))
 		return;
 	judge_counters(c, "watch", error_counters, true, "errors");
 	if (json_array_size(mori_fact(c->nic, "saturated_counters")))

@@ -224,6 +224,7 @@ static int plan_and_apply(struct mori_setup *setup)
 		return MORI_EXIT_USAGE;
 	mori_setup_remark_on_nics(setup, &change.plan);
 	remark_on_class(setup, &change);
+	mori_setup_guard_unit(setup, &change.plan);
 	change.class_was_there =
 		2 * count_carriers(setup, mori_aim_lane(&change.aim)) > setup->reading.count;
 	mori_setup_want(setup, &change.plan, &change.wanted, &change.before);

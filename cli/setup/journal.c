@@ -208,6 +208,22 @@ static json_t *with_unrestored(const struct mori_setup *setup, const json_t *bef
 	return states;
 }
 
+/* A journal of 0.1 has no "boot". Its run installed the boot files if they are the newer. */
+void mori_journal_infer_boot_files(const struct mori_setup *setup, const char *path,
+				   json_t *journal)
+{
+	const char *root = setup->target.node.root;
+	struct stat own, profile;
+
+	if (json_object_get(journal, "boot") || mori_root_stat(root, &own, "%s", path) ||
+	    mori_root_stat(root, &profile, MORI_BOOT_PROFILE))
+		return;
+	if (profile.st_mtim.tv_sec != own.st_mtim.tv_sec
+		    ? profile.st_mtim.tv_sec > own.st_mtim.tv_sec
+		    : profile.st_mtim.tv_nsec >= own.st_mtim.tv_nsec)
+		mori_fact_add_object(journal, "boot");
+}
+
 /* New JSON: the last journal that changed a NIC, or NULL. */
 static json_t *load_earlier(const struct mori_setup *setup)
 {
@@ -216,6 +232,7 @@ static json_t *load_earlier(const struct mori_setup *setup)
 
 	mori_state_read(setup, MORI_JOURNAL, &text);
 	journal = json_loads(mori_text_get(&text), 0, NULL);
+	mori_journal_infer_boot_files(setup, MORI_JOURNAL, journal);
 	earlier = json_incref(json_array_size(mori_fact(journal, "nics"))
 				      ? journal
 				      : json_object_get(journal, "earlier"));

@@ -48,6 +48,10 @@ bool mori_journal_close(const struct mori_setup *setup, const json_t *journal);
 /** mori_journal_reopen() - make the journal at @path the pending one */
 bool mori_journal_reopen(const struct mori_setup *setup, const char *path);
 
+/** mori_journal_infer_boot_files() - add "boot" to a journal of 0.1, which is the file at @path */
+void mori_journal_infer_boot_files(const struct mori_setup *setup, const char *path,
+				   json_t *journal);
+
 /**
  * mori_journal_load() - read the journal at @path
  * @journal: set to new JSON with "nics" (states) and "class", or to NULL if there is no such file

@@ -39,14 +39,6 @@ json_t *mori_link_describe(const json_t *facts)
 			     : NULL);
 }
 
-static long read_uptime(const struct mori_setup *setup)
-{
-	char text[64];
-
-	mori_root_read(setup->target.node.root, text, sizeof(text), "/proc/uptime");
-	return strtol(text, NULL, 10);
-}
-
 /* Returns -1 if the NIC does not count them. */
 static long count_downs(const struct mori_setup *setup, const json_t *link)
 {
@@ -80,7 +72,8 @@ static json_t *find_link(struct mori_setup *setup, const char *pci)
 	json_object_set(link, "nic", nic);
 	json_object_set_new(link, "expected", mori_link_describe(nic));
 	mori_fact_set_int(link, "downs", count_downs(setup, link));
-	mori_fact_set_int(link, "first", read_uptime(setup));
+	mori_fact_set_int(link, "first", mori_read_uptime(setup->target.node.root));
+	json_object_set_new(link, "earlier", mori_flaps_of(setup->target.node.root, pci));
 	members = mori_fact_add_array(link, "members");
 	mori_each(port, mori_fact(nic, "ports"))
 		if (has_carrier(setup, port))
@@ -98,13 +91,60 @@ void mori_links_expect(struct mori_setup *setup, json_t *states)
 	}
 }
 
+/*
+ * A step can explain one fall at most. Its flap is recorded beforehand, for a diagnose that runs
+ * meanwhile; once the links are @back, a flap that the NIC did not count is struck.
+ */
+static void record_flaps(const struct mori_setup *setup, bool back)
+{
+	json_t *record = mori_flaps_load(setup->target.node.root), *link;
+	json_t *nics = mori_fact(record, "nics");
+	bool any = false;
+	const char *pci;
+	char *text;
+
+	json_object_foreach(setup->links, pci, link) {
+		long count = mori_fact_int(link, "flaps", 0),
+		     before = mori_fact_int(link, "downs", -1);
+		json_t *earlier = mori_fact(link, "earlier");
+
+		if (!count)
+			continue;
+		any = true;
+		if (back && before >= 0)
+			count = MIN(count, count_downs(setup, link) - before);
+		json_object_del(nics, pci);
+		if (count <= 0) {
+			json_object_set(nics, pci, earlier);
+			continue;
+		}
+		json_object_set_new(
+			nics, pci,
+			json_pack("{sIsIsI}", "count",
+				  (json_int_t)count + (int)mori_fact_int(earlier, "count", 0),
+				  "first",
+				  (json_int_t)mori_fact_int(earlier, "first",
+							    mori_fact_int(link, "first", 0)),
+				  "last", (json_int_t)mori_read_uptime(setup->target.node.root)));
+	}
+	text = any && json_object_size(nics) ? json_dumps(record, JSON_COMPACT) : NULL;
+	if (text)
+		mori_state_save(setup, MORI_FLAPS_FILE, text);
+	else if (any)
+		mori_state_remove(setup, MORI_FLAPS_FILE);
+	free(text);
+	json_decref(record);
+}
+
 void mori_links_before_step(struct mori_setup *setup, const struct mori_step *step)
 {
 	json_t *link = find_link(setup, step->nic->pci);
 
 	mori_fact_set_bool(link, "touched", true);
-	if (step->flags & (MORI_STEP_FLAPS | MORI_STEP_LINK_DOWN))
+	if (step->flags & (MORI_STEP_FLAPS | MORI_STEP_LINK_DOWN)) {
 		mori_fact_set_int(link, "flaps", mori_fact_int(link, "flaps", 0) + 1);
+		record_flaps(setup, false);
+	}
 	if (step->flags & MORI_STEP_LINK_DOWN)
 		json_object_del(link, "expected");
 }
@@ -183,41 +223,6 @@ static int count_lacking(const struct mori_setup *setup, bool *settled)
 	return count;
 }
 
-/* A step can explain one fall at most, and one that the NIC did not count explains none. */
-static void record_flaps(const struct mori_setup *setup)
-{
-	json_t *record = mori_flaps_load(setup->target.node.root), *link;
-	json_t *nics = mori_fact(record, "nics");
-	bool any = false;
-	const char *pci;
-	char *text;
-
-	json_object_foreach(setup->links, pci, link) {
-		long count = mori_fact_int(link, "flaps", 0),
-		     before = mori_fact_int(link, "downs", -1);
-		json_t *earlier = json_object_get(nics, pci);
-
-		if (count && before >= 0)
-			count = MIN(count, count_downs(setup, link) - before);
-		if (count <= 0)
-			continue;
-		any = true;
-		json_object_set_new(
-			nics, pci,
-			json_pack("{sIsIsI}", "count",
-				  (json_int_t)count + (int)mori_fact_int(earlier, "count", 0),
-				  "first",
-				  (json_int_t)mori_fact_int(earlier, "first",
-							    mori_fact_int(link, "first", 0)),
-				  "last", (json_int_t)read_uptime(setup)));
-	}
-	text = any ? json_dumps(record, JSON_COMPACT) : NULL;
-	if (text)
-		mori_state_save(setup, MORI_FLAPS_FILE, text);
-	free(text);
-	json_decref(record);
-}
-
 bool mori_links_await(struct mori_setup *setup)
 {
 	double seconds = setup->wait_given ? setup->wait_seconds : USUAL_WAIT_SECONDS;
@@ -239,7 +244,7 @@ bool mori_links_await(struct mori_setup *setup)
 		announced |= lacking;
 		poll(NULL, 0, LOOK_AGAIN_MS);
 	}
-	record_flaps(setup);
+	record_flaps(setup, true);
 	json_object_foreach(setup->links, pci, link) {
 		const char *name = mori_fact_text(link, "nic.name", pci);
 		char *lack = find_lack(setup, link);

@@ -11,7 +11,7 @@
 
 #define LOOK_AGAIN_MS 500
 
-static const char *device_list(const struct mori_setup *setup)
+const char *mori_setup_device_list(const struct mori_setup *setup)
 {
 	return setup->target.node.devices ? setup->target.node.devices
 					  : mori_env_text("MORI_RDMA_DEVICES");
@@ -19,7 +19,7 @@ static const char *device_list(const struct mori_setup *setup)
 
 static void find_absent(const struct mori_setup *setup, const struct mori_topo *topo)
 {
-	const char *list = device_list(setup);
+	const char *list = mori_setup_device_list(setup);
 	char *copy = mori_format("%s", list ? list : ""), *rest = copy, *name;
 	json_t *absent = mori_fact_add_array(setup->node, "absent");
 
@@ -189,7 +189,7 @@ void mori_setup_read_site(struct mori_setup *setup)
 	struct mori_setup site = { .target = setup->target, .out = json_incref(setup->out) };
 	struct mori_aim aim;
 
-	if (setup->reading.count && device_list(setup) &&
+	if (setup->reading.count && mori_setup_device_list(setup) &&
 	    mori_setup_aim(setup, named->vendor).source != MORI_AIM_PROFILE &&
 	    find_siblings(&site, named) && site.reading.count > setup->reading.count) {
 		mori_setup_read(&site);

@@ -42,6 +42,38 @@ static void write_unit(const struct mori_setup *setup, const char *program, stru
 	mori_text_add(unit, "\n\n[Install]\nWantedBy=multi-user.target\n");
 }
 
+static bool is_in_run(const struct mori_setup *setup, const char *pci)
+{
+	for (size_t i = 0; i < setup->reading.count; i++)
+		if (!strcmp(setup->reading.nics[i].pci, pci))
+			return true;
+	return false;
+}
+
+/* There is one unit, so persisting some NICs would leave the others without QoS after a boot. */
+void mori_setup_guard_unit(const struct mori_setup *setup, struct mori_plan *plan)
+{
+	struct mori_text unit = { 0 }, dropped = { 0 };
+
+	if (setup->persist && setup->reading.count)
+		mori_state_read(setup, MORI_UNIT, &unit);
+	mori_each(nic, mori_fact(setup->node, "nics")) {
+		const char *pci = mori_fact_text(nic, "pci", NULL);
+
+		if (pci && strstr(mori_text_get(&unit), pci) && !is_in_run(setup, pci) &&
+		    (mori_fact_true(nic, "fabric") || mori_setup_device_list(setup)))
+			mori_text_item(&dropped, ", ", "%s", mori_fact_text(nic, "name", pci));
+	}
+	if (dropped.length)
+		mori_plan_remark(
+			plan,
+			setup->force || setup->dry_run ? MORI_REMARK_NOTE : MORI_REMARK_OBSTACLE,
+			NULL, "the boot unit would no longer set up %.400s%s", dropped.data,
+			setup->force ? "" : "; include them in this run, or pass --force");
+	mori_text_free(&dropped);
+	mori_text_free(&unit);
+}
+
 static bool save_profile(const struct mori_setup *setup)
 {
 	json_t *profile = json_deep_copy(setup->profile);

@@ -34,6 +34,9 @@ struct mori_setup {
 
 /* machine.c */
 
+/** mori_setup_device_list() - --devices or MORI_RDMA_DEVICES; or NULL */
+const char *mori_setup_device_list(const struct mori_setup *setup);
+
 /*
  * Collect the node's facts, and list its NICs without reading them; these return an exit status.
  * The second also wants a fabric NIC, and all that were named.
@@ -143,6 +146,8 @@ json_t *mori_setup_exports(const struct mori_setup *setup);
 /* persist.c: false after a printed failure. */
 
 bool mori_setup_persist(const struct mori_setup *setup);
+/** mori_setup_guard_unit() - add an obstacle if --persist would drop NICs from the boot unit */
+void mori_setup_guard_unit(const struct mori_setup *setup, struct mori_plan *plan);
 
 /* undo.c */
 

@@ -94,21 +94,6 @@ static int revert(struct mori_setup *setup, const char *path, const json_t *jour
 	return done ? MORI_EXIT_OK : MORI_EXIT_FAILED;
 }
 
-/* A journal of 0.1 has no "boot". Its run installed the boot files if they are the newer. */
-static void infer_boot_files(const struct mori_setup *setup, const char *path, json_t *journal)
-{
-	const char *root = setup->target.node.root;
-	struct stat own, profile;
-
-	if (json_object_get(journal, "boot") || mori_root_stat(root, &own, "%s", path) ||
-	    mori_root_stat(root, &profile, MORI_BOOT_PROFILE))
-		return;
-	if (profile.st_mtim.tv_sec != own.st_mtim.tv_sec
-		    ? profile.st_mtim.tv_sec > own.st_mtim.tv_sec
-		    : profile.st_mtim.tv_nsec >= own.st_mtim.tv_nsec)
-		mori_fact_add_object(journal, "boot");
-}
-
 static int undo_run(struct mori_setup *setup, const char *path, json_t *journal)
 {
 	char when[32];
@@ -116,7 +101,7 @@ static int undo_run(struct mori_setup *setup, const char *path, json_t *journal)
 
 	mori_setup_say(setup, "Undoing the %srun of %s",
 		       strcmp(path, MORI_JOURNAL) ? "unfinished " : "", time_of(journal, when));
-	infer_boot_files(setup, path, journal);
+	mori_journal_infer_boot_files(setup, path, journal);
 	status = revert(setup, path, journal);
 	if (!status)
 		mori_setup_set_result(setup, setup->dry_run ? "planned" : "undone");

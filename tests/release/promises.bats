@@ -77,6 +77,21 @@ KEPT=$BATS_TEST_DIRNAME/0.1
 	[[ ! -e $unit && ! -e $NODE/var/lib/mori/boot.conf ]]
 }
 
+@test "0.1: its run's boot unit is still undone after --persist has renewed it" {
+	describe ionic
+	mkdir -p "$NODE/run/systemd/system"
+	unit=$NODE/etc/systemd/system/mori-setup.service
+	put "$unit" "$(<"$KEPT/mori-setup.service")"
+	cp "$KEPT/ionic/journal.json" "$KEPT/boot.conf" "$NODE/var/lib/mori"
+	touch -d '1 hour ago' "$NODE/var/lib/mori/journal.json"
+	run -0 "$MORI" setup --root "$NODE" --devices ionic_0 --persist
+	run -0 "$MORI" setup --root "$NODE" --undo
+	cmp "$unit" "$KEPT/mori-setup.service"
+	touch -d '1 second ago' "$NODE/var/lib/mori/boot.conf"
+	run -0 "$MORI" setup --root "$NODE" --undo
+	[[ ! -e $unit ]]
+}
+
 # usage: effects_of PROFILE -- on an unconfigured card of $NODE, and on two snapshots
 effects_of() {
 	"$MORI" setup --root "$NODE" --devices ionic_0 --config "$1" &>/dev/null || true
