@@ -117,6 +117,27 @@ explanation() { jq -r '[.findings[] | select(.rule == "runtime.log")][0] | .mess
 	done
 }
 
+@test "so are its refusals to start" {
+	refusal() {
+		env MASTER_ADDR=127.0.0.1 MASTER_PORT=21000 WORLD_SIZE=2 RANK=1 "$@" "$MORI" bench-ep --device cpu \
+			--max-tokens 4 --timeout 0.2 &>"$BATS_TEST_TMPDIR/log" || true
+		job "$(<"$BATS_TEST_TMPDIR/log")"
+	}
+	refusal MORI_BOOTSTRAP_PORT=0
+	fires runtime.log fail "" "a value that the library refuses"
+	refusal LOCAL_WORLD_SIZE=1 LOCAL_RANK=0
+	fires runtime.log fail "" "nothing tells this job from others"
+}
+
+@test "a job that died of an unknown error does not pass, and an unknown complaint is quoted" {
+	job "ValueError: no such model" "torch.distributed.elastic.multiprocessing.errors.ChildFailedError:"
+	fires runtime.log unknown "" "read the first traceback"
+	job "gpu9:7:9 [0] init.cc:90 NCCL WARN a new complaint" "ncclInternalError: Internal check failed."
+	fires runtime.log fail "" 'does not know is: "a new complaint"'
+	job "Epoch 1 loss: 0.4"
+	quiet runtime.log
+}
+
 @test "a snapshot keeps a job's events, and release 0.1's are still judged" {
 	diagnose --log <(completion gpu9 13 mlx5_3 192.0.2.9) --save "$BATS_TEST_TMPDIR/saved.json"
 	local live

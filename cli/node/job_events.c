@@ -1,6 +1,7 @@
 #include "cli/node/job_events.h"
 
 #include <infiniband/verbs.h>
+#include <stdint.h>
 #include <stdlib.h>
 
 /* Past these, the events of a wording are counted together, and ports are not followed. */
@@ -10,6 +11,9 @@
 /* In a flood of one error, the host, NIC and peer are read from a sample of the later lines. */
 #define FLOOD 10000
 #define SAMPLE 37
+/* A line this short has no room for a stamp, so a flood repeats it exactly. */
+#define SHORT_LINE 96
+#define SEEN_BITS 8
 
 struct event {
 	struct mori_job_line first;
@@ -19,7 +23,15 @@ struct event {
 	char quote[QUOTE_SIZE];
 };
 
+struct seen_line {
+	struct event *event;
+	size_t length;
+	char text[SHORT_LINE];
+};
+
 struct mori_job_events {
+	struct seen_line seen[1 << SEEN_BITS];
+	bool flooded; /* the last line had an event, so the next is looked for there */
 	struct mori_job_reader *reader;
 	struct event **all; /* in order of first appearance */
 	size_t count;
@@ -90,6 +102,43 @@ static void add_name(json_t *set, const char *name)
 		json_object_set_new(set, name, json_true());
 }
 
+static struct seen_line *find_seen(struct mori_job_events *events, const struct mori_haystack *text)
+{
+	uint64_t hash = text->length, word;
+
+	if (text->length > SHORT_LINE || text->from || text->to != text->length)
+		return NULL;
+	for (size_t at = 0; at + sizeof(word) <= text->length; at += sizeof(word)) {
+		memcpy(&word, text->text + at, sizeof(word));
+		hash = (hash ^ word) * UINT64_C(0x9e3779b97f4a7c15);
+	}
+	return &events->seen[hash >> (64 - SEEN_BITS)];
+}
+
+bool mori_job_events_repeat(struct mori_job_events *events, const struct mori_haystack *text)
+{
+	struct seen_line *seen = events->flooded ? find_seen(events, text) : NULL;
+
+	events->flooded = seen && seen->event && seen->length == text->length &&
+			  !memcmp(seen->text, text->text, text->length);
+	if (events->flooded)
+		seen->event->count++;
+	return events->flooded;
+}
+
+/* Reading the same line again would add nothing but to its count. */
+static void remember(struct mori_job_events *events, const struct mori_haystack *text,
+		     struct event *event)
+{
+	struct seen_line *seen = find_seen(events, text);
+
+	if (!seen)
+		return;
+	seen->event = event;
+	seen->length = text->length;
+	memcpy(seen->text, text->text, text->length);
+}
+
 void mori_job_events_add(struct mori_job_events *events, const struct mori_haystack *text,
 			 struct mori_job_line *line)
 {
@@ -98,6 +147,7 @@ void mori_job_events_add(struct mori_job_events *events, const struct mori_hayst
 	mori_job_read_what(events->reader, text, line);
 	event = find_event(events, line);
 	event->count++;
+	events->flooded = true;
 	if (line->wording->detail == MORI_JOB_CONTEXT ||
 	    (event->count > FLOOD && event->count % SAMPLE && !is_port_event(line)))
 		return;
@@ -113,6 +163,8 @@ void mori_job_events_add(struct mori_job_events *events, const struct mori_hayst
 	add_name(event->peers, line->peer);
 	if (is_port_event(line))
 		follow_port(events->ports, line);
+	else
+		remember(events, text, event);
 }
 
 static void set_if_given(json_t *out, const char *key, const char *text)

@@ -17,4 +17,7 @@ void mori_job_events_add(struct mori_job_events *events, const struct mori_hayst
 /** mori_job_events_finish() - free @events, appending them to @out in order of first appearance */
 void mori_job_events_finish(struct mori_job_events *events, json_t *out);
 
+/** mori_job_events_repeat() - count @text if it is a line that was added before; false if not */
+bool mori_job_events_repeat(struct mori_job_events *events, const struct mori_haystack *text);
+
 #endif

@@ -9,7 +9,7 @@ const struct mori_job_library mori_job_libraries[] = {
 	  { "NCCL_IB_GID_INDEX", "NCCL_IB_HCA", "NCCL_SOCKET_IFNAME", "NCCL_CROSS_NIC=0",
 	    "NCCL_DMABUF_ENABLE=1" } },
 	{ "ucx",
-	  " UCX |(synd 0x",
+	  " UCX |(synd 0x|ud_ep.c:|ud_iface.c:",
 	  { "UCX_IB_GID_INDEX", "UCX_NET_DEVICES", "UCX_NET_DEVICES",
 	    "one NIC for each rank in UCX_NET_DEVICES", "UCX_ROCM_COPY_DMABUF=yes" } },
 	{ "mooncake",

@@ -113,7 +113,8 @@ static size_t measure(const char *text, const char *more)
 	size_t length = 0;
 
 	while (length < MORI_JOB_NAME_SIZE - 1 &&
-	       (is_word_byte(text[length]) || (text[length] && strchr(more, text[length]))))
+	       (is_word_byte(text[length]) ||
+		(*more && text[length] && strchr(more, text[length]))))
 		length++;
 	return length;
 }
@@ -275,8 +276,10 @@ static void read_call(struct mori_job_line *event)
 	static const char *const families[] = { "ibv_", "mlx5dv_", "bnxt_re_dv_" };
 	const char *call = event->wording->call;
 
-	for (size_t i = 0; !call && i < ARRAY_SIZE(families); i++)
-		call = memmem(event->at, event->end - event->at, families[i], strlen(families[i]));
+	for (const char *at = event->at; !call && at < event->end; at++)
+		for (size_t i = 0; i < ARRAY_SIZE(families); i++)
+			if (*at == *families[i] && mori_starts_with(at, families[i]))
+				call = at;
 	if (call)
 		copy(event->name, call, measure(call, ""));
 }

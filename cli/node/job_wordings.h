@@ -1,4 +1,5 @@
-/* How the libraries of a job word each event. What an event means is in cli/rules/job_causes.c. */
+/* How the libraries of a job word each event. What an event means is in cli/rules/job_causes_*.c.
+ */
 #ifndef MORI_NODE_JOB_WORDINGS_H
 #define MORI_NODE_JOB_WORDINGS_H
 

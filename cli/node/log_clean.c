@@ -64,13 +64,21 @@ static size_t colour_length(const char *bracket, const char *end)
 /* The length of the ESC that ends the first @length bytes of @text, however it is spelt, or 0. */
 static size_t escape_length(const char *text, size_t length)
 {
-	static const char *const forms[] = { "\033",  "^[",	 "#033",	"\\033",
-					     "\\x1b", "\\u001b", "\xef\xbf\xbd" };
+#define FORM(text)                                                                                 \
+	{                                                                                          \
+		text, sizeof(text) - 1                                                             \
+	}
+	static const struct {
+		const char *text;
+		size_t size;
+	} forms[] = { FORM("\033"),  FORM("^["),      FORM("#033"),	   FORM("\\033"),
+		      FORM("\\x1b"), FORM("\\u001b"), FORM("\xef\xbf\xbd") };
 
-	for (size_t i = 0; i < ARRAY_SIZE(forms); i++) {
-		size_t size = strlen(forms[i]);
+	for (size_t i = 0; length && i < ARRAY_SIZE(forms); i++) {
+		size_t size = forms[i].size;
 
-		if (size <= length && !memcmp(text + length - size, forms[i], size))
+		if (text[length - 1] == forms[i].text[size - 1] && size <= length &&
+		    (size == 1 || !memcmp(text + length - size, forms[i].text, size)))
 			return size;
 	}
 	return 0;
@@ -105,24 +113,26 @@ static size_t drop_colours(char *text, size_t length)
 	return out + (end - rest) - text;
 }
 
-bool mori_log_has_odd_bytes(const char *bytes, size_t size)
+unsigned int mori_log_oddities(const char *bytes, size_t size)
 {
+	unsigned int odd =
+		memchr(bytes, 0, size) || memchr(bytes, '\xa0', size) ? MORI_LOG_BYTES : 0;
 	const char *end = bytes + size;
 
 	for (const char *at = bytes; (at = memchr(at, '[', end - at)); at++)
 		if (colour_length(at, end))
-			return true;
-	return memchr(bytes, 0, size) || memchr(bytes, '\xa0', size);
+			return odd | MORI_LOG_COLOURS;
+	return odd;
 }
 
-size_t mori_log_clean(char *text, size_t length, bool odd)
+size_t mori_log_clean(char *text, size_t length, unsigned int odd)
 {
-	for (char *nul = text; odd && (nul = memchr(nul, 0, text + length - nul));)
+	for (char *nul = text; odd & MORI_LOG_BYTES && (nul = memchr(nul, 0, text + length - nul));)
 		*nul = '?';
 	text[length] = '\0';
-	if (odd && memchr(text, '\xa0', length))
+	if (odd & MORI_LOG_BYTES && memchr(text, '\xa0', length))
 		length = plain_spaces(text, length);
 	if (text[0] == '{' && text[1] == '"')
 		return drop_colours(text, unescape_json(text));
-	return odd ? drop_colours(text, length) : length;
+	return odd & MORI_LOG_COLOURS ? drop_colours(text, length) : length;
 }

@@ -2,18 +2,23 @@
 #ifndef MORI_NODE_LOG_CLEAN_H
 #define MORI_NODE_LOG_CLEAN_H
 
-#include <stdbool.h>
 #include <stddef.h>
 
-/** mori_log_has_odd_bytes() - whether @bytes may have a colour, a NUL or a no-break space */
-bool mori_log_has_odd_bytes(const char *bytes, size_t size);
+enum {
+	MORI_LOG_COLOURS = 1 << 0,
+	MORI_LOG_BYTES = 1 << 1, /* a NUL or a no-break space */
+	MORI_LOG_ANY = MORI_LOG_COLOURS | MORI_LOG_BYTES,
+};
+
+/** mori_log_oddities() - which of those @bytes may have */
+unsigned int mori_log_oddities(const char *bytes, size_t size);
 
 /**
  * mori_log_clean() - drop colours and JSON's escapes, and replace NULs and no-break spaces
  * @text: changed in place, and ended with a NUL; has room for @length + 1 bytes
- * @odd: as mori_log_has_odd_bytes() says of it, which is quicker to ask of many rows at once
+ * @odd: as mori_log_oddities() says of it, which is quicker to ask of many rows at once
  * Return: the new length.
  */
-size_t mori_log_clean(char *text, size_t length, bool odd);
+size_t mori_log_clean(char *text, size_t length, unsigned int odd);
 
 #endif

@@ -4,6 +4,7 @@
  */
 #include "cli/node/log_lines.h"
 
+#include <limits.h>
 #include <math.h>
 #include <stdint.h>
 #include <stdlib.h>
@@ -46,7 +47,7 @@ struct mori_log_lines {
 	size_t count, line_start; /* the last row that starts a line */
 	size_t used, length;	  /* of the window by the rows, and of the unfinished row */
 	size_t from;		  /* in the unfinished row, if a piece of it has been passed on */
-	bool odd;		  /* the unfinished row may have odd bytes */
+	unsigned int odd;	  /* what the unfinished row may have to be cleaned of */
 	bool after_blank;
 	long number; /* of rows with text */
 	char window[WINDOW_SIZE + MORI_LOG_STAMP_SIZE];
@@ -70,8 +71,12 @@ static bool is_digit(char byte)
 
 static const char *skip_word(const char *text)
 {
-	while (is_digit(*text) || ((*text | 0x20) >= 'a' && (*text | 0x20) <= 'z') ||
-	       *text == '_' || *text == '.' || *text == '-')
+	static const bool in_word[UCHAR_MAX + 1] = {
+		['0' ... '9'] = true, ['A' ... 'Z'] = true, ['a' ... 'z'] = true,
+		['_'] = true,	      ['.'] = true,	    ['-'] = true,
+	};
+
+	while (in_word[(unsigned char)*text])
 		text++;
 	return text;
 }
@@ -95,7 +100,7 @@ static bool has_shape(const char *text, const char *shape)
 	return true;
 }
 
-/* Time stamps, and the prefixes of drivers, libraries and launchers. */
+/* Time stamps, exceptions' names, and the prefixes of drivers, libraries and launchers. */
 static bool has_prefix(const char *text)
 {
 	static const char *const starts[] = {
@@ -114,7 +119,8 @@ static bool has_prefix(const char *text)
 	if (is_digit(*text) && (has_shape(text, "9999-99-99") || has_shape(text, "#,#,#,")))
 		return true;
 	if (*rest != ' ')
-		return has_shape(rest, ":#:# [9");
+		return has_shape(rest, ":#:# [9") ||
+		       (*rest == ':' && rest - text > 5 && !memcmp(rest - 5, "Error", 5));
 	return is_digit(rest[1 + (rest[1] == ' ')]) &&
 	       (has_shape(rest, " _# 99:99:99") || has_shape(rest, " 9999:w:") ||
 		has_shape(rest, " 99-99 99:") || has_shape(rest, " 99:99:99."));
@@ -156,9 +162,13 @@ static size_t count_columns(const struct row *row)
 /* Whether the first word of the row after @row would not have fitted on it. */
 static bool is_full(const struct row *row, size_t width)
 {
-	const char *next = row[1].text + strspn(row[1].text, " ");
+	const char *next = row[1].text;
 
-	return row->width + 1 + strcspn(next, " ") > width;
+	if (row->width + 1 + row[1].length <= width)
+		return false;
+	while (*next == ' ')
+		next++;
+	return row->width + 1 + (strchrnul(next, ' ') - next) > width;
 }
 
 static struct wrapping find_wrapping(struct row *rows, size_t count)
@@ -177,8 +187,10 @@ static struct wrapping find_wrapping(struct row *rows, size_t count)
 	for (const struct row *row = rows; row + 1 < rows + count; row++) {
 		if (row[1].starts_line || row->width > WIDEST)
 			continue;
-		at_words += row->width < widest && is_full(row, widest);
-		ragged += row->width + 1 < widest && is_full(row, widest);
+		if (row->width < widest && is_full(row, widest)) {
+			at_words++;
+			ragged += row->width + 1 < widest;
+		}
 		if (row->width < NARROWEST || row[1].width > row->width ||
 		    (row->width < widest && mori_starts_with(row[1].text, "  ")))
 			continue;
@@ -274,6 +286,8 @@ static void pass_window(struct mori_log_lines *lines, bool all)
 	struct joint joints[WINDOW_ROWS] = { 0 };
 
 	for (size_t i = 1; i < lines->count; i++) {
+		if (lines->rows[i].starts_line && !cri_prefix(&lines->rows[i - 1], 'P'))
+			continue;
 		joints[i] = joint_after(&lines->rows[i - 1], wrapping);
 		if (joints[i].joined && joints[i].guessed && wrapping.unsure &&
 		    lines->rows[i - 1].width + 1 >= wrapping.width)
@@ -304,8 +318,8 @@ static void pass_piece(struct mori_log_lines *lines, bool last)
 	struct mori_log_line line = { lines->window, .from = lines->from };
 
 	pass_window(lines, true);
-	line.length =
-		line.from + mori_log_clean(line.text + line.from, lines->length - line.from, true);
+	line.length = line.from + mori_log_clean(line.text + line.from, lines->length - line.from,
+						 MORI_LOG_ANY);
 	lines->length = line.length;
 	if (!last && line.length < ROW_SIZE / 2)
 		return;
@@ -326,14 +340,16 @@ static void end_row(struct mori_log_lines *lines)
 		return;
 	}
 	row->text = lines->window + lines->used;
-	row->length = mori_log_clean(row->text, lines->length, lines->odd);
+	row->length = lines->length ? mori_log_clean(row->text, lines->length, lines->odd) : 0;
 	lines->length = 0;
 	if (!row->length) {
 		lines->after_blank = true;
 		return;
 	}
 	lines->number++;
+	/* Two rows that together fit the narrowest terminal were not wrapped. */
 	row->starts_line = !lines->count || lines->after_blank ||
+			   row[-1].length + row->length < NARROWEST ||
 			   start_alike(row->text, lines->rows[lines->line_start].text) ||
 			   !strncmp(row->text, row[-1].text, PREFIX) || has_prefix(row->text);
 	if (row->starts_line)
@@ -346,7 +362,7 @@ static void end_row(struct mori_log_lines *lines)
 
 void mori_log_lines_feed(struct mori_log_lines *lines, const char *bytes, size_t size)
 {
-	bool odd = mori_log_has_odd_bytes(bytes, size);
+	unsigned int odd = mori_log_oddities(bytes, size);
 
 	while (size) {
 		size_t room = MIN(size, ROW_SIZE - lines->length);
@@ -355,7 +371,7 @@ void mori_log_lines_feed(struct mori_log_lines *lines, const char *bytes, size_t
 
 		memcpy(lines->window + lines->used + lines->length, bytes, taken);
 		/* A colour may lie across two blocks. */
-		lines->odd = odd || lines->length;
+		lines->odd = lines->length ? MORI_LOG_ANY : odd;
 		lines->length += taken;
 		bytes += taken + !!end;
 		size -= taken + !!end;

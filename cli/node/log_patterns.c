@@ -350,7 +350,8 @@ const struct mori_log_pattern mori_log_patterns[] = {
 	{ "iommu-timeout", IOMMU,
 	  "Event logged [IOTLB_INV_TIMEOUT|Completion-Wait loop timed out|"
 	  "Invalidation Time-out Error",
-	  FAIL, "a device or the IOMMU does not answer", "if it goes on, " REBOOT, SOURCE },
+	  FAIL, "a device or the IOMMU does not answer", "if it goes on, " REBOOT,
+	  SOURCE | REPEATED },
 	{ "iommu-overflow", IOMMU, "AMD-Vi: IOMMU * log restarting", WARN,
 	  "the IOMMU had more faults than it could log",
 	  "find the first one: sudo dmesg | grep -m1 'Event logged'" },
@@ -419,6 +420,10 @@ const struct mori_log_pattern mori_log_patterns[] = {
 	/* The host's processors and memory */
 	{ "host-page-retired", .text = "Memory failure: *recovery action for *: Recovered",
 	  .cancels = "host-uncorrected" },
+	/* A process can touch the page long after the kernel has retired it. */
+	{ "host-page-touched", HOST, "MCE: Killing *due to hardware memory corruption fault", WARN,
+	  "a process was killed for touching a page that a memory error had retired",
+	  "plan to replace the part that the BMC's log names: sudo ipmitool sel list" },
 	{ "host-uncorrected", HOST,
 	  "EDAC MC* UE |: Machine Check Exception: |Uncorrected hardware memory error|"
 	  "[Hardware Error]: Uncorrected, software|[Hardware Error]: System Fatal error|"

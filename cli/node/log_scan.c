@@ -238,6 +238,8 @@ static void take_line(void *context, const struct mori_log_line *line)
 
 	if (!line->from && line->text[0] == '[')
 		memcpy(scan->last_stamp, line->text, STAMP_SIZE - 1);
+	if (!line->seam_count && mori_job_events_repeat(scan->job_events, &text))
+		return;
 	if (!mori_log_match(scan->matcher, &text, &match))
 		return;
 	if (line->seam_count)

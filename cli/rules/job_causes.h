@@ -36,6 +36,7 @@ enum mori_job_sign {
 	MORI_JOB_NEEDED_HERE = 1 << 27,	    /* for all that this node can tell */
 	MORI_JOB_UNUSED_HERE = 1 << 28,	    /* the NICs are this node's, and no fabric NICs */
 	MORI_JOB_NO_RDMA_HERE = 1 << 29,
+	MORI_JOB_FAILED = 1 << 30, /* its launcher or its process says so */
 };
 
 enum mori_job_role {
@@ -64,8 +65,8 @@ struct mori_job_cause {
 	unsigned int when, and_when, unless;
 };
 
-/* Ends with an empty row. Of several that fit an event, the first counts. */
-extern const struct mori_job_cause mori_job_causes[];
+/* Each ends with an empty row. Of several that fit an event, the first counts. */
+extern const struct mori_job_cause mori_job_rdma_causes[], mori_job_host_causes[];
 
 /** mori_job_cause_of() - the row for @event; NULL if it only gives signs, or is the kernel's */
 const struct mori_job_cause *mori_job_cause_of(const json_t *event, unsigned int signs);

@@ -118,12 +118,13 @@ static int merit(const struct groups *groups, const struct group *group)
 {
 	const struct mori_job_cause *cause = group->cause;
 
+	/* PyTorch prints its general error before the library's own. */
 	if (cause->role == MORI_JOB_ECHO)
-		return 1;
+		return strcmp(cause->event, "job-error") ? 2 : 1;
 	if (cause->status == MORI_FAIL)
-		return 4;
+		return 5;
 	if (groups->echo && is_suspect(groups, group))
-		return cause->status == MORI_WARN ? 3 : 2;
+		return cause->status == MORI_WARN ? 4 : 3;
 	return 0;
 }
 
@@ -250,6 +251,17 @@ static void add_followers(struct mori_text *text, const struct groups *groups)
 	json_decref(counts);
 }
 
+/* Where the log has no known cause, a complaint of an unknown wording may be it. */
+static void add_remark(struct mori_text *text, const struct groups *groups)
+{
+	for (const struct group *group = groups->items; group < groups->items + groups->count;
+	     group++)
+		if (!strcmp(group->cause->event, "job-remark"))
+			mori_text_add(text,
+				      "; the first complaint that mori does not know is: \"%s\"",
+				      mori_fact_text(group->first, "line", ""));
+}
+
 /* Adds the reason to @message. Returns the fix, as new text, or NULL. */
 static char *add_reason(struct mori_text *message, const struct mori_case *c,
 			const struct group *group)
@@ -308,7 +320,7 @@ static void report_at(struct reports *reports, const char *device, enum mori_sta
 	if (report->groups++ >= MAX_JOINED)
 		return;
 	mori_text_item(&report->message, "; separately, ", "%s", message);
-	if (status >= MORI_WARN && !strstr(mori_text_get(&report->fix), fix))
+	if (status >= MORI_UNKNOWN && !strstr(mori_text_get(&report->fix), fix))
 		mori_text_item(&report->fix, "; separately, ", "%s", fix);
 }
 
@@ -363,6 +375,8 @@ static void report_group(struct reports *reports, const struct mori_case *c,
 		free(own);
 	}
 	mori_text_add(&message, ": \"%s\"", mori_fact_text(group->first, "line", ""));
+	if (leads && group->cause->role == MORI_JOB_ECHO)
+		add_remark(&message, groups);
 	if (leads)
 		add_followers(&message, groups);
 	report_on_devices(reports, group, leads ? MORI_FAIL : group->cause->status, message.data,

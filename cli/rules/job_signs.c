@@ -34,7 +34,9 @@ static const struct {
 	{ "job-serving", MORI_JOB_WORKED },
 	{ "job-working", MORI_JOB_WORKED | MORI_JOB_MOVED_DATA },
 	{ "job-finished", MORI_JOB_FINISHED },
-	{ "job-completion,job-timeout,job-error,job-peer-lost", MORI_JOB_TRANSFER_FAILED },
+	{ "job-failed", MORI_JOB_FAILED },
+	{ "job-completion,job-timeout,job-first-timeout,job-error,job-peer-lost",
+	  MORI_JOB_TRANSFER_FAILED },
 };
 
 /* The snapshots of release 0.1 have ids where later ones have a call and a code. */
@@ -196,15 +198,21 @@ static bool has_code(const struct mori_job_cause *cause, long code)
 	return !cause->codes[0];
 }
 
-const struct mori_job_cause *mori_job_cause_of(const json_t *event, unsigned int signs)
+static const struct mori_job_cause *find_row(const struct mori_job_cause *table, struct identity is,
+					     unsigned int signs)
 {
-	struct identity is = identify(event);
-
-	for (const struct mori_job_cause *cause = mori_job_causes; cause->event; cause++)
+	for (const struct mori_job_cause *cause = table; cause->event; cause++)
 		if (!strcmp(cause->event, is.event) && has_code(cause, is.code) &&
 		    (!cause->calls || mori_rule_matches(is.call, cause->calls)) &&
 		    (!cause->when || cause->when & signs) &&
 		    (!cause->and_when || cause->and_when & signs) && !(cause->unless & signs))
 			return cause;
 	return NULL;
+}
+
+const struct mori_job_cause *mori_job_cause_of(const json_t *event, unsigned int signs)
+{
+	const struct mori_job_cause *cause = find_row(mori_job_rdma_causes, identify(event), signs);
+
+	return cause ? cause : find_row(mori_job_host_causes, identify(event), signs);
 }

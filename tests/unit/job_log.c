@@ -227,11 +227,11 @@ TEST(each_wording_gives_its_own_event)
 	mori_log_matcher_free(matcher);
 }
 
-TEST(each_cause_has_a_wording_a_fix_and_real_rules)
+static void check_causes(const struct mori_job_cause *table)
 {
-	for (const struct mori_job_cause *cause = mori_job_causes; cause->event; cause++) {
+	for (const struct mori_job_cause *cause = table; cause->event; cause++) {
 		json_t *event = json_pack("{ss}", "id", cause->event);
-		bool can_alarm = cause->status >= MORI_WARN || cause->role != MORI_JOB_CAUSE;
+		bool can_alarm = cause->status >= MORI_UNKNOWN || cause->role != MORI_JOB_CAUSE;
 		bool can_follow = cause->role == MORI_JOB_EFFECT || cause->role == MORI_JOB_ECHO;
 		char *fix = cause->fix ? mori_job_fill_in(cause->fix, NULL) : NULL;
 
@@ -245,6 +245,27 @@ TEST(each_cause_has_a_wording_a_fix_and_real_rules)
 	}
 }
 
+TEST(each_cause_has_a_wording_a_fix_and_real_rules)
+{
+	check_causes(mori_job_rdma_causes);
+	check_causes(mori_job_host_causes);
+}
+
+TEST(a_repeated_short_line_is_counted_and_hides_no_other)
+{
+	struct mori_text text = { 0 };
+	json_t *events;
+
+	for (int i = 0; i < 3000; i++)
+		mori_text_add(&text, "ibv_reg_mr failed on mlx5_%d: %s\n", i < 2990 ? i % 3 : 7,
+			      i % 100 ? "Bad address" : "I/O error..");
+	events = events_of(&text);
+	assert_int_equal(mori_fact_int(json_array_get(events, 0), "count", 0), 30);
+	assert_int_equal(mori_fact_int(json_array_get(events, 1), "count", 0), 2970);
+	assert_int_equal(json_array_size(mori_fact(json_array_get(events, 1), "devices")), 4);
+	json_decref(events);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -254,6 +275,7 @@ int main(void)
 		cmocka_unit_test(rows_that_only_look_wrapped_lose_no_event),
 		cmocka_unit_test(each_wording_gives_its_own_event),
 		cmocka_unit_test(each_cause_has_a_wording_a_fix_and_real_rules),
+		cmocka_unit_test(a_repeated_short_line_is_counted_and_hides_no_other),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -155,6 +155,7 @@ static const char *const samples[][2] = {
 	{ "pcie-unrecovered", PORT "AER: device recovery failed" },
 	{ "host-page-retired",
 	  "Memory failure: 0x1f: recovery action for free buddy page: Recovered" },
+	{ "host-page-touched", "MCE: Killing a:7 due to hardware memory corruption fault at 7f00" },
 	{ "host-uncorrected", "[Hardware Error]: Uncorrected, software containable error." },
 	{ "host-latent", "[Hardware Error]: Deferred error, no action required." },
 	{ "host-corrected", "[Hardware Error]: Corrected error, no action required." },
