@@ -50,7 +50,7 @@ const struct mori_job_wording mori_job_wordings[] = {
 	  "open(file_name=/proc/*failed: Permission denied" },
 	{ "job-shm-numa", "attaching to shared memory segment *(size 0)" },
 	{ "job-shm-apart", "attaching to shared memory segment|mm ep failed to connect to remote" },
-	{ "verbs-memlock", "RLIMIT_MEMLOCK is " },
+	{ "verbs-memlock", "RLIMIT_MEMLOCK is |disabled because max locked memory" },
 	{ "job-heap", "Out of static heap memory|Out of heap memory! Requested|bytes in VMM heap|"
 		      "the heap has no room for|Not enough space for allocating memory" },
 	{ "job-capacity", "rows, and has room for |found too many rows for|"
@@ -227,6 +227,7 @@ const struct mori_job_wording mori_job_wordings[] = {
 	  "No transport found for rank|Attribute * of node * not found" },
 	{ "job-gpu-memory",
 	  "HIP out of memory|CUDA out of memory|failure *out of memory'|"
+	  "less than desired GPU memory utilization|The memory capacity is unbalanced|"
 	  "HIP error: out of memory|CUDA error: out of memory|hipErrorOutOfMemory|"
 	  "HSA_STATUS_ERROR_OUT_OF_RESOURCES|mori: error: *cannot allocate *out of memory" },
 	{ "job-gpu-fault",
@@ -270,6 +271,7 @@ const struct mori_job_wording mori_job_wordings[] = {
 	  " runs libmori |has a heap of * bytes, and rank| device, and rank * a |"
 	  "mori: error: * on rank *, and * on rank |every node needs as many|"
 	  "are on different machines, " },
+	{ "job-node-size", "Assertion*num_ranks * NUM_MAX_NVL_PEERS" },
 	{ "job-bad-call", "argcheck.cc:*NCCL WARN |WARN Invalid rank requested" },
 	{ "job-mixed-calls",
 	  "Detected mismatch between collectives|DDP expects same model across all ranks|"
@@ -322,10 +324,10 @@ const struct mori_job_wording mori_job_wordings[] = {
 	  "failed to pass monitoredBarrier" },
 	{ "job-gpu-call", "WARN Cuda failure|WARN HIP failure|Test CUDA failure|Test HIP failure|"
 			  "unspecified launch failure" },
-	{ "job-error",
-	  "ncclInvalidUsage|ncclSystemError|ncclInternalError|ncclUnhandledCudaError|unhandled system error|"
-	  "unhandled cuda error|Test NCCL failure|Failed to execute operation|"
-	  "communicator encountered a fatal error|NCCL failure common.cu" },
+	{ "job-gpu-error", "ncclUnhandledCudaError|unhandled cuda error" },
+	{ "job-error", "ncclInvalidUsage|ncclSystemError|ncclInternalError|unhandled system error|"
+		       "Test NCCL failure|Failed to execute operation|"
+		       "communicator encountered a fatal error|NCCL failure common.cu" },
 	{ "job-engine-error",
 	  "Error: NIXL_ERR_|Failed to complete transfers after|batch data transfer timeout|"
 	  "Failed: Assertion error|Assertion failed: *, condition: |bootstrap_init failed|"
@@ -335,12 +337,13 @@ const struct mori_job_wording mori_job_wordings[] = {
 	  "Couldn't create IB resources|KVTransferError|"
 	  "Mooncake transfer failed|Transfer Engine initialization failed|NIXL transfer failure|"
 	  "UCX endpoint create failed|called before NVSHMEM initialization|its loopback QP failed|"
-	  "failed with error: TRANSFER_FAIL" },
+	  "failed with error: TRANSFER_FAIL|Check failed: ncclIb" },
 
 	{ "job-failed",
 	  "ChildFailedError|ProcessExitedException|Primary job  terminated normally|"
 	  "srun: error: *Exited with exit code|Aborted (core dumped)|Fatal Python error: Aborted|"
 	  "terminate called after throwing|Engine core initialization failed|"
+	  "Check failure stack trace|EngineCore failed to start|"
 	  "Scheduler hit an exception|exits with return code = |Assertion `*' failed" },
 
 	/* Messages that no row above tells more of */

@@ -120,7 +120,7 @@ static int merit(const struct groups *groups, const struct group *group)
 
 	/* PyTorch prints its general error before the library's own. */
 	if (cause->role == MORI_JOB_ECHO)
-		return strcmp(cause->event, "job-error") ? 2 : 1;
+		return mori_list_has("job-error,job-gpu-error", cause->event) ? 1 : 2;
 	if (cause->status == MORI_FAIL)
 		return 5;
 	if (groups->echo && is_suspect(groups, group))

@@ -35,7 +35,7 @@ static const struct {
 	{ "job-working", MORI_JOB_WORKED | MORI_JOB_MOVED_DATA },
 	{ "job-finished", MORI_JOB_FINISHED },
 	{ "job-failed", MORI_JOB_FAILED },
-	{ "job-completion,job-timeout,job-first-timeout,job-error,job-peer-lost",
+	{ "job-completion,job-timeout,job-first-timeout,job-error,job-gpu-error,job-peer-lost",
 	  MORI_JOB_TRANSFER_FAILED },
 };
 
