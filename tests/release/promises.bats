@@ -84,7 +84,7 @@ KEPT=$BATS_TEST_DIRNAME/0.1
 	put "$unit" "$(<"$KEPT/mori-setup.service")"
 	cp "$KEPT/ionic/journal.json" "$KEPT/boot.conf" "$NODE/var/lib/mori"
 	touch -d '1 hour ago' "$NODE/var/lib/mori/journal.json"
-	run -0 "$MORI" setup --root "$NODE" --devices ionic_0 --persist
+	run -0 "$MORI" setup --root "$NODE" --devices ionic_7 --persist
 	run -0 "$MORI" setup --root "$NODE" --undo
 	cmp "$unit" "$KEPT/mori-setup.service"
 	touch -d '1 second ago' "$NODE/var/lib/mori/boot.conf"
