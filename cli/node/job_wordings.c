@@ -289,7 +289,7 @@ const struct mori_job_wording mori_job_wordings[] = {
 	  "rank 0 did not answer at|StoragePlugin: unable to connect|"
 	  "Call to recv from * failed : Connection refused|socketPollConnect poll() returned|"
 	  "RendezvousConnectionError|failed to connect/validate to host * - timed out|"
-	  "nvshmemx_api.h*Connection timed out",
+	  "nvshmemx_api.h*timed out",
 	  ERRNO },
 	{ "job-absent", "clients joined|did not come within|AcceptSocket timed out|"
 			"Timed out initializing process group|"

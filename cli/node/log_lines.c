@@ -228,10 +228,11 @@ static struct joint joint_after(const struct row *row, struct wrapping wrapping)
 		return (struct joint){ false };
 	if (wrapping.at_words ||
 	    (wrapping.unsure && !wrapping.among_wider && row->width < wrapping.width)) {
+		if (!is_full(row, wrapping.width))
+			return (struct joint){ false };
 		blank = row->text[row->length - 1] != ' ' &&
 			(row->width < wrapping.width || strchr(row->text, ' '));
-		return (struct joint){ is_full(row, wrapping.width), true, blank,
-				       strspn(next->text, " ") };
+		return (struct joint){ true, true, blank, strspn(next->text, " ") };
 	}
 	/* Copying from a terminal drops a blank at the end of a row. */
 	blank = row->width + 1 == wrapping.width && !wrapping.among_wider;
@@ -348,10 +349,11 @@ static void end_row(struct mori_log_lines *lines)
 	}
 	lines->number++;
 	/* Two rows that together fit the narrowest terminal were not wrapped. */
-	row->starts_line = !lines->count || lines->after_blank ||
-			   row[-1].length + row->length < NARROWEST ||
-			   start_alike(row->text, lines->rows[lines->line_start].text) ||
-			   !strncmp(row->text, row[-1].text, PREFIX) || has_prefix(row->text);
+	row->starts_line =
+		!lines->count || lines->after_blank || row[-1].length + row->length < NARROWEST ||
+		start_alike(row->text, lines->rows[lines->line_start].text) ||
+		(*row->text == *row[-1].text && !strncmp(row->text, row[-1].text, PREFIX)) ||
+		has_prefix(row->text);
 	if (row->starts_line)
 		lines->line_start = lines->count;
 	lines->after_blank = false;

@@ -83,13 +83,13 @@ static enum mori_needle_wish on_needle(void *context, int number, const char *st
 	struct search *search = context;
 	int wording = number - search->matcher->pattern_count;
 
-	if (number > search->number || (number == search->number && start >= search->at))
+	if (number == search->number && start >= search->at)
 		return MORI_NEEDLE_OTHERS;
 	if (wording < 0 ? meets_conditions(search, mori_log_patterns[number].flags, end)
 			: mori_job_wordings[wording].detail != MORI_JOB_NUMBER ||
 				  (*end >= '1' && *end <= '9'))
 		*search = (struct search){ search->matcher, search->line, start, end, number };
-	return MORI_NEEDLE_OTHERS;
+	return search->number == number ? MORI_NEEDLE_LOWER : MORI_NEEDLE_OTHERS;
 }
 
 static bool is_hex_pair(const char *at)

@@ -4,6 +4,7 @@
  */
 #include "cli/node/needles.h"
 
+#include <limits.h>
 #include <stdint.h>
 #include <stdlib.h>
 
@@ -34,6 +35,7 @@ struct mori_needles {
 	struct entry *entries;
 	size_t count, stride;
 	uint64_t line;
+	int highest; /* the numbers above it are not wanted in this line */
 };
 
 static uint32_t gram_at(const char *text)
@@ -147,11 +149,11 @@ static void file_needles(struct mori_needles *needles)
 }
 
 /* Returns the start of the match and sets @end, or returns NULL. */
-static const char *match_parts(const struct needle *needle, const char *text, const char **end)
+static const char *match_parts(const char *parts, const char *text, const char **end)
 {
 	const char *start = NULL;
 
-	for (const char *part = needle->parts; *part; part += strlen(part) + 1) {
+	for (const char *part = parts; *part; part += strlen(part) + 1) {
 		text = strstr(text, part);
 		if (!text)
 			return NULL;
@@ -174,8 +176,8 @@ static bool try_bucket(struct mori_needles *needles, const struct mori_haystack 
 		enum mori_needle_wish wish;
 		const char *start, *end;
 
-		if (entry->gram != gram || needle->tried_on == needles->line ||
-		    at < line->from + entry->offset ||
+		if (entry->gram != gram || needle->number > needles->highest ||
+		    needle->tried_on == needles->line || at < line->from + entry->offset ||
 		    at - entry->offset + needle->anchor_length > line->length)
 			continue;
 		start = line->text + at - entry->offset;
@@ -186,13 +188,18 @@ static bool try_bucket(struct mori_needles *needles, const struct mori_haystack 
 		    memcmp(start, needle->anchor, needle->anchor_length))
 			continue;
 		needle->tried_on = needles->line;
-		if (needle->wild)
-			start = match_parts(needle, line->text + line->from, &end);
+		if (needle->wild && needle->anchor != needle->parts)
+			start = match_parts(needle->parts, line->text + line->from, &end);
+		else if (needle->wild &&
+			 !match_parts(needle->anchor + needle->anchor_length + 1, end, &end))
+			continue;
 		if (!start || start >= line->text + line->to)
 			continue;
 		wish = found(context, needle->number, start, end);
 		if (wish == MORI_NEEDLE_STOP)
 			return false;
+		if (wish == MORI_NEEDLE_LOWER)
+			needles->highest = needle->number;
 		if (wish == MORI_NEEDLE_AGAIN && !needle->wild)
 			needle->tried_on = 0;
 	}
@@ -207,6 +214,7 @@ void mori_needles_search(struct mori_needles *needles, const struct mori_haystac
 
 	if (!needles->line++)
 		file_needles(needles);
+	needles->highest = INT_MAX;
 	for (size_t at = line->from; at + GRAM <= length; at += stride)
 		if (__builtin_expect(needles->buckets[hash(gram_at(text + at))], 0) &&
 		    !try_bucket(needles, line, at, found, context))

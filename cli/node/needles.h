@@ -13,6 +13,7 @@ struct mori_haystack {
 enum mori_needle_wish {
 	MORI_NEEDLE_OTHERS, /* go on with the other needles */
 	MORI_NEEDLE_AGAIN,  /* and with this one, unless it has a '*' */
+	MORI_NEEDLE_LOWER,  /* only with those of its number or a lower one */
 	MORI_NEEDLE_STOP,
 };
 
