@@ -114,7 +114,7 @@ traffic() {
 		MORI_EP_LAUNCH_CONFIG_MODE=AUTO MORI_SHMEM_TIMEOUT=0.5 MORI_IO_QP_PER_TRANSFER=32 diagnose
 	quiet host.env_values
 	for setting in MORI_RDMA_TC=300 MORI_RDMA_SL=three MORI_SHMEM_HEAP_SIZE=big \
-		MORI_ENABLE_RAIL_ONLY=2 MORI_IB_PATH_MTU=1500 MORI_IB_GID_INDEX=-1 \
+		MORI_ENABLE_RAIL_ONLY=2 MORI_IB_PATH_MTU=1500 MORI_IB_GID_INDEX=-2 \
 		MORI_SHMEM_TIMEOUT=5m MORI_IO_QP_PER_TRANSFER=33 MORI_SHMEM_TRANSPORT=TCP; do
 		run --separate-stderr env "$setting" "$MORI" diagnose --root "$NODE" --json --only host
 		fires host.env_values fail "" "${setting%=*} is '${setting#*=}'"

@@ -20,7 +20,7 @@ const struct mori_variable mori_variables[] = {
 	{ "MORI_RDMA_DEVICES" },
 	{ "MORI_RDMA_SL", NUMBER(0, 15) },
 	{ "MORI_RDMA_TC", NUMBER(0, 255) },
-	{ "MORI_IB_GID_INDEX", NUMBER(0, 255) },
+	{ "MORI_IB_GID_INDEX", NUMBER(-1, 255) },
 	{ "MORI_IB_PATH_MTU", WORD("256, 512, 1024, 2048, 4096") },
 	{ "MORI_IB_PKEY_INDEX", NUMBER(0, UINT16_MAX) },
 	{ "MORI_IB_ENABLE_RELAXED_ORDERING", BOOL, .lenient = true },

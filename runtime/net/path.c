@@ -12,7 +12,7 @@ int mori_net_read_path(struct mori_net_path *out)
 		out->service_level = out->traffic_class = 0;
 	if (mori_env_int("MORI_RDMA_SL", 0, 15, &out->service_level) ||
 	    mori_env_int("MORI_RDMA_TC", 0, 255, &out->traffic_class) ||
-	    mori_env_int("MORI_IB_GID_INDEX", 0, 255, &out->gid_index) ||
+	    mori_env_int("MORI_IB_GID_INDEX", MORI_GID_BEST, 255, &out->gid_index) ||
 	    mori_env_int("MORI_IB_PKEY_INDEX", 0, UINT16_MAX, &out->pkey_index) ||
 	    mori_env_int("MORI_IB_PATH_MTU", 256, 4096, &out->mtu))
 		return -EINVAL;
