@@ -176,6 +176,7 @@ MORI_APART bool mori_ring_finish(const struct mori_link *link, uint64_t done, ui
 
 		if (lost) {
 			mori_net_blame(link, &awaited, 0);
+			mori_net_spread_fault(link);
 			return false;
 		}
 		mori_tasks_help(link, looks);

@@ -239,6 +239,7 @@ MORI_INLINE void mori_far_quiet(const struct mori_link *link)
 		awaited.phase = MORI_PHASE_NETWORK;
 	}
 	mori_net_blame(link, &awaited, seen);
+	mori_net_spread_fault(link);
 }
 
 /* A rank's flag on its rail says that its whole node has come. */

@@ -93,6 +93,10 @@ static void a_jammed_peer_holds_up_no_other_and_is_named(void)
 	REFUSED(mori_shmem_synchronize(member->shmem, member->stream), ETIMEDOUT, "rank 1");
 	EQUAL(mori_shmem_status(member->shmem, &status), -ETIMEDOUT);
 	EQUAL(status.peer, 1);
+	/* A bystander hears of it, and does not wait for rank 0 in its next collective. */
+	OK(mori_shmem_barrier(member[2].shmem, member[2].stream));
+	REFUSED(mori_shmem_synchronize(member[2].shmem, member[2].stream), ETIMEDOUT,
+		"rank 0 timed out waiting for rank 1");
 	jam(team, 0, -1);
 	test_stop(team);
 }
