@@ -44,6 +44,7 @@ if(MORI_FUZZ)
 endif()
 
 add_subdirectory(runtime)
+add_subdirectory(bench)
 add_subdirectory(cli)
 add_subdirectory(man)
 add_subdirectory(packaging)

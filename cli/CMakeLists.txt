@@ -25,26 +25,12 @@ endforeach()
 file(GENERATE OUTPUT ${CMAKE_CURRENT_BINARY_DIR}/rule_tables.inc CONTENT "${rows}")
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${rule_files})
 
-# The build id follows every source of the binary.
-file(GLOB_RECURSE identity RELATIVE ${PROJECT_SOURCE_DIR} CONFIGURE_DEPENDS
-     *.[ch] ../bench/*.[ch] ../kernels/*.[ch] ../runtime/*.[ch] ../vendors/*.[ch])
-list(JOIN identity "\n" rows)
-file(GENERATE OUTPUT ${CMAKE_CURRENT_BINARY_DIR}/build_id.list CONTENT "${rows}\n")
-list(TRANSFORM identity PREPEND ${PROJECT_SOURCE_DIR}/)
-add_custom_command(
-  OUTPUT build_id.c
-  COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -DLIST=build_id.list -DOUTPUT=build_id.c
-          -P ${CMAKE_CURRENT_SOURCE_DIR}/build_id.cmake
-  DEPENDS ${identity} build_id.cmake ${CMAKE_CURRENT_BINARY_DIR}/build_id.list
-  VERBATIM)
-
 # All of the binary but main(), so that unit tests link the same objects.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c ../vendors/*.c)
-file(GLOB workloads CONFIGURE_DEPENDS ../bench/*.c ../bench/ep/*.c ../bench/io/*.c)
 list(REMOVE_ITEM sources ${CMAKE_CURRENT_SOURCE_DIR}/main.c)
-add_library(mori_cli STATIC ${sources} ${workloads} ${CMAKE_CURRENT_BINARY_DIR}/build_id.c)
+add_library(mori_cli STATIC ${sources})
 target_include_directories(mori_cli PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
-target_link_libraries(mori_cli PUBLIC mori_static PkgConfig::JANSSON PkgConfig::NL PkgConfig::PCI)
+target_link_libraries(mori_cli PUBLIC mori_bench PkgConfig::NL PkgConfig::PCI)
 
 add_executable(mori main.c)
 target_link_libraries(mori PRIVATE mori_cli)

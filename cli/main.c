@@ -6,8 +6,8 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "cli/command.h"
-#include "cli/text.h"
+#include "cli/util/command.h"
+#include "cli/util/text.h"
 
 #define MANY_DESCRIPTORS 65536
 

@@ -22,14 +22,14 @@
 #ifndef MORI_KERNELS_DEVICE_H
 #define MORI_KERNELS_DEVICE_H
 
-#include "kernels/link.h"
+#include "kernels/comm/link.h"
 
 #if defined(__AMDGCN__)
-#include "kernels/device_amd.h"
+#include "kernels/device/amd.h"
 #elif defined(__NVPTX__) || defined(__CUDACC__)
-#include "kernels/device_nvidia.h"
+#include "kernels/device/nvidia.h"
 #else
-#include "kernels/device_cpu.h"
+#include "kernels/device/cpu.h"
 #endif
 
 #ifndef MORI_VECTOR

@@ -1,4 +1,4 @@
-# Every file kernels/NAME.c is a program: mori_add_programs(TARGET) compiles it for the CPU and for
+# Every file kernels/FOLDER/NAME.c is a program: mori_add_programs(TARGET) compiles it for the CPU and for
 # each GPU that the compiler supports, and adds a `const struct mori_program mori_NAME_program`.
 include_guard(GLOBAL)
 get_filename_component(root ${CMAKE_CURRENT_LIST_DIR} DIRECTORY)
@@ -18,10 +18,10 @@ endfunction()
 # Call it from the folder that defines LIBRARY.
 function(mori_add_program library name source)
   get_filename_component(beside ${source} DIRECTORY)
-  file(GLOB headers CONFIGURE_DEPENDS ${MORI_ROOT}/kernels/*.h ${beside}/kernels.h)
+  file(GLOB_RECURSE headers CONFIGURE_DEPENDS ${MORI_ROOT}/kernels/*.h ${beside}/kernels.h)
   set(folder ${PROJECT_BINARY_DIR}/kernels)
   file(MAKE_DIRECTORY ${folder})
-  set(text "#include \"kernels/program.h\"\n")
+  set(text "#include \"kernels/device/program.h\"\n")
   set(rows "")
   set(images "")
   foreach(target ${MORI_GPU_TARGETS})
@@ -61,7 +61,8 @@ function(mori_add_program library name source)
 endfunction()
 
 function(mori_add_programs library)
-  file(GLOB sources CONFIGURE_DEPENDS ${MORI_ROOT}/kernels/*.c)
+  file(GLOB sources CONFIGURE_DEPENDS ${MORI_ROOT}/kernels/*/*.c)
+  list(FILTER sources EXCLUDE REGEX /bitcode/[^/]*$)
   foreach(source ${sources})
     get_filename_component(name ${source} NAME_WE)
     mori_add_program(${library} mori_${name}_program ${source})

@@ -7,7 +7,7 @@
 #ifndef MORI_KERNELS_SHMEM_H
 #define MORI_KERNELS_SHMEM_H
 
-#include "kernels/shmem_net.h"
+#include "kernels/shmem/net.h"
 
 /* The heap offset of a field of struct mori_shmem_control. */
 #define MORI_SHMEM_AT(field) offsetof(struct mori_shmem_control, field)

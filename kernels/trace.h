@@ -8,12 +8,13 @@
 #ifndef MORI_KERNELS_TRACE_H
 #define MORI_KERNELS_TRACE_H
 
+#include "kernels/comm/trace_args.h"
 #include "kernels/device.h"
-#include "kernels/trace_args.h"
 
 #define MORI_TRACE_BLOCK_WAVES (MORI_MAX_THREADS / 32)
 
-/* bench/trace-cost builds the kernels without events, to learn what they cost when they are off. */
+/* bench/scripts/trace-cost builds the kernels without events, to learn what they cost when they are
+ * off. */
 #ifndef MORI_TRACE_BUILT
 #define MORI_TRACE_BUILT 1
 #endif

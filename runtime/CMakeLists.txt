@@ -24,5 +24,7 @@ set_target_properties(mori_shared PROPERTIES VERSION ${PROJECT_VERSION} SOVERSIO
 install(TARGETS mori_static mori_shared)
 install(DIRECTORY include/mori TYPE INCLUDE)
 # For applications' own kernels, which are compiled with -I .../include/mori/device.
-install(DIRECTORY ../kernels DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/mori/device
-        FILES_MATCHING PATTERN *.h)
+set(device_api ${CMAKE_INSTALL_INCLUDEDIR}/mori/device/kernels)
+install(FILES ../kernels/device.h ../kernels/shmem.h ../kernels/trace.h DESTINATION ${device_api})
+install(DIRECTORY ../kernels/device ../kernels/comm DESTINATION ${device_api})
+install(FILES ../kernels/shmem/args.h ../kernels/shmem/net.h DESTINATION ${device_api}/shmem)

@@ -6,7 +6,7 @@
 #define MORI_BENCH_EP_REFERENCE_H
 
 #include "bench/ep/plan.h"
-#include "kernels/link.h"
+#include "kernels/comm/link.h"
 
 /* A token is known by its origin: rank * max_tokens + its index there. */
 struct mori_ep_truth {

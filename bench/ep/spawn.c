@@ -8,7 +8,7 @@
 #include "bench/ep/bench.h"
 #include "runtime/base/clock.h"
 #include "runtime/base/log.h"
-#include "runtime/net/bootstrap.h"
+#include "runtime/bootstrap/bootstrap.h"
 
 #define INCOMPLETE 2
 #define SPARE_SECONDS 10

@@ -2,7 +2,7 @@
 
 #include <pthread.h>
 
-#include "kernels/ep_args.h"
+#include "kernels/ep/args.h"
 #include "runtime/base/clock.h"
 #include "runtime/base/log.h"
 #include "runtime/shmem/shmem.h"

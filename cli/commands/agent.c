@@ -1,10 +1,10 @@
 /* What check starts on a peer. It is not for people, so the help leaves it out. */
 #include <unistd.h>
 
-#include "cli/command.h"
-#include "cli/fabric/agent.h"
-#include "cli/fabric/channel.h"
-#include "cli/fabric/rank.h"
+#include "cli/remote/agent.h"
+#include "cli/remote/rank.h"
+#include "cli/util/command.h"
+#include "cli/util/jsonl.h"
 
 static int run_agent(int argc, char **argv)
 {

@@ -2,10 +2,10 @@
 #include <stdlib.h>
 
 #include "bench/ep/bench.h"
-#include "cli/command.h"
-#include "cli/ranks/nodes.h"
-#include "cli/text.h"
-#include "kernels/ep_args.h"
+#include "cli/remote/ep_nodes.h"
+#include "cli/util/command.h"
+#include "cli/util/text.h"
+#include "kernels/ep/args.h"
 #include "runtime/shmem/shmem.h"
 
 #define MOST_SETTINGS 48

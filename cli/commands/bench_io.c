@@ -5,10 +5,10 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "cli/bench_io_options.h"
-#include "cli/fabric/interfaces.h"
+#include "cli/commands/shared/bench_io_options.h"
+#include "cli/remote/interfaces.h"
 #include "cli/report/bench_io.h"
-#include "cli/text.h"
+#include "cli/util/text.h"
 #include "runtime/base/clock.h"
 #include "runtime/base/env.h"
 #include "runtime/base/socket.h"

@@ -1,12 +1,12 @@
 #include <stdlib.h>
 
-#include "cli/fabric/gather.h"
-#include "cli/fabric/launch.h"
-#include "cli/fabric/targets.h"
-#include "cli/judging.h"
+#include "cli/commands/shared/judging.h"
+#include "cli/commands/shared/scope.h"
+#include "cli/probe/gather.h"
+#include "cli/remote/launcher.h"
+#include "cli/remote/targets.h"
 #include "cli/rules/addresses.h"
-#include "cli/scope.h"
-#include "cli/watchdog.h"
+#include "cli/util/watchdog.h"
 #include "runtime/base/clock.h"
 
 #define DEFAULT_SECONDS 300

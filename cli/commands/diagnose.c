@@ -1,10 +1,10 @@
 #include <stdlib.h>
 
-#include "cli/judging.h"
-#include "cli/node/counters.h"
-#include "cli/node/log.h"
+#include "cli/collect/counters.h"
+#include "cli/collect/log.h"
+#include "cli/commands/shared/judging.h"
 #include "cli/report/diagnosis.h"
-#include "cli/watchdog.h"
+#include "cli/util/watchdog.h"
 
 #define DEFAULT_TIMEOUT 120
 #define DAY 86400

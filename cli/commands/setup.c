@@ -2,7 +2,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "cli/setup/profile.h"
+#include "cli/model/profile.h"
 #include "cli/setup/setup.h"
 #include "runtime/base/env.h"
 

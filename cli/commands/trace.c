@@ -4,10 +4,10 @@
 #include <unistd.h>
 
 #include "bench/ep/bench.h"
-#include "cli/command.h"
-#include "cli/text.h"
-#include "cli/trace/summary.h"
-#include "runtime/net/bootstrap.h"
+#include "cli/collect/trace_summary.h"
+#include "cli/util/command.h"
+#include "cli/util/text.h"
+#include "runtime/bootstrap/bootstrap.h"
 
 extern const struct mori_command mori_bench_ep_command;
 

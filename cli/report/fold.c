@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "cli/fabric/hosts.h"
+#include "cli/util/hosts.h"
 
 #define MAX_NAMED 8
 /* Up to here, names are easier to read and to search for than a range. */

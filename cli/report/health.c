@@ -2,8 +2,8 @@
 
 #include <stdlib.h>
 
-#include "cli/fabric/hosts.h"
 #include "cli/report/rails.h"
+#include "cli/util/hosts.h"
 
 /* A job runs on a node with one of these warnings, and every other node then waits for it. */
 #define SLOW_RULES                                                                                 \

@@ -3,11 +3,11 @@
 #include <stdlib.h>
 #include <time.h>
 
-#include "cli/fabric/hosts.h"
 #include "cli/report/diagnosis.h"
 #include "cli/report/fixes.h"
 #include "cli/report/health.h"
 #include "cli/report/rails.h"
+#include "cli/util/hosts.h"
 
 #define MAX_FIXES 8
 #define MAX_LABEL 4

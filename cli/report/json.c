@@ -1,5 +1,5 @@
+#include "cli/analysis/shape.h"
 #include "cli/report/health.h"
-#include "cli/rules/shape.h"
 
 #define SCHEMA 1
 

@@ -1,8 +1,8 @@
 #include "cli/report/report.h"
 
-#include "cli/command.h"
-#include "cli/rules/class.h"
-#include "cli/rules/shape.h"
+#include "cli/analysis/class.h"
+#include "cli/analysis/shape.h"
+#include "cli/util/command.h"
 
 const struct mori_format mori_formats[] = {
 	{ "text" },

@@ -1,8 +1,8 @@
 /* The text report of check: each step's findings and figures, then the summary. */
-#include "cli/fabric/hosts.h"
 #include "cli/report/fold.h"
 #include "cli/report/health.h"
 #include "cli/report/rails.h"
+#include "cli/util/hosts.h"
 
 #define RULE_WIDTH 22
 

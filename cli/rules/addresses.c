@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 
-#include "cli/run.h"
+#include "cli/model/run.h"
 
 #define MOST_NAMED 4
 

@@ -2,7 +2,7 @@
 #include <ctype.h>
 #include <stdlib.h>
 
-#include "cli/node/variables.h"
+#include "cli/collect/variables.h"
 #include "cli/rules/devices.h"
 #include "runtime/base/env.h"
 

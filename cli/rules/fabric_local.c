@@ -1,6 +1,6 @@
 /* Step 4: between a node's own NICs. */
+#include "cli/analysis/shape.h"
 #include "cli/rules/faults.h"
-#include "cli/rules/shape.h"
 
 static void ports_open(struct mori_case *c)
 {

@@ -1,8 +1,8 @@
 /* Steps 5 and 6: between nodes. */
 #include <stdlib.h>
 
+#include "cli/analysis/shape.h"
 #include "cli/rules/faults.h"
-#include "cli/rules/shape.h"
 
 /* A few packets in a million are resent on a healthy fabric too. */
 #define TOLERATED_RESENDS 10

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "cli/fabric/survey.h"
+#include "cli/probe/survey.h"
 
 bool mori_skip_unprobed(struct mori_case *c, bool peers)
 {

@@ -2,7 +2,7 @@
 #ifndef MORI_RULES_FAULTS_H
 #define MORI_RULES_FAULTS_H
 
-#include "cli/rules/blame.h"
+#include "cli/analysis/blame.h"
 
 struct mori_verdicts {
 	struct mori_inquiry inquiry;

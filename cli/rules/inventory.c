@@ -1,8 +1,8 @@
 /* Step 1: which NICs there are, and whether any is missing. */
 #include <stdlib.h>
 
+#include "cli/analysis/siblings.h"
 #include "cli/rules/devices.h"
-#include "cli/rules/usual.h"
 #include "vendors/vendor.h"
 
 static int count_fabric(const json_t *node)

@@ -3,7 +3,7 @@
 #include <errno.h>
 #include <infiniband/verbs.h>
 
-#include "cli/node/job_wordings.h"
+#include "cli/collect/job_wordings.h"
 #include "cli/rules/devices.h"
 #include "cli/rules/job_causes.h"
 #include "cli/rules/log.h"

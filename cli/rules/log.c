@@ -4,7 +4,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "cli/node/log_patterns.h"
+#include "cli/collect/log_patterns.h"
 #include "cli/rules/devices.h"
 #include "cli/rules/job_causes.h"
 

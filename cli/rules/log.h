@@ -2,7 +2,7 @@
 #ifndef MORI_RULES_LOG_H
 #define MORI_RULES_LOG_H
 
-#include "cli/facts.h"
+#include "cli/util/json.h"
 
 /** mori_log_find_nic() - the NIC that a line means by its name, address or device node; or NULL */
 json_t *mori_log_find_nic(const json_t *node, const char *device);

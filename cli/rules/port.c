@@ -1,9 +1,9 @@
 /* Step 1: each NIC's port and address. */
 #include <stdlib.h>
 
+#include "cli/analysis/siblings.h"
 #include "cli/rules/devices.h"
 #include "cli/rules/rccl.h"
-#include "cli/rules/usual.h"
 
 #define FULL_MTU 4096
 

@@ -1,8 +1,8 @@
 /* Step 2: whether each NIC has a lossless class, and the same one as the node's other NICs. */
 #include <stdlib.h>
 
-#include "cli/rules/class.h"
-#include "cli/setup/profile.h"
+#include "cli/analysis/class.h"
+#include "cli/model/profile.h"
 
 #define SETUP "sudo mori setup (--dry-run shows what it would change)"
 /* Broadcom's own default is the first; AMD advises the second. */

@@ -1,5 +1,5 @@
 /* Step 2: whether a job, with the variables that it would see, lands on the lossless class. */
-#include "cli/rules/class.h"
+#include "cli/analysis/class.h"
 
 /* Where a class lands on the NICs that carry the node's own. The others have their own findings. */
 struct landing {

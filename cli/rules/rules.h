@@ -2,8 +2,8 @@
 #ifndef MORI_RULES_RULES_H
 #define MORI_RULES_RULES_H
 
-#include "cli/fabric/mesh.h"
-#include "cli/node/node.h"
+#include "cli/collect/node.h"
+#include "cli/model/mesh.h"
 
 /* From least to most serious. */
 enum mori_status {

@@ -1,7 +1,7 @@
 /* Whether the nodes of a run agree in firmware, driver, QoS and DCQCN. Linear in the nodes. */
 #include <stdlib.h>
 
-#include "cli/rules/class.h"
+#include "cli/analysis/class.h"
 
 struct comparison {
 	struct mori_case *c;

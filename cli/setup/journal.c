@@ -8,10 +8,10 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "cli/input.h"
-#include "cli/node/setup_records.h"
-#include "cli/output.h"
+#include "cli/collect/setup_records.h"
 #include "cli/setup/boot.h"
+#include "cli/util/input.h"
+#include "cli/util/output.h"
 #include "runtime/base/clock.h"
 #include "runtime/base/root.h"
 #include "runtime/topo/class.h"

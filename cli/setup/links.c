@@ -5,8 +5,8 @@
 #include <poll.h>
 #include <stdlib.h>
 
-#include "cli/node/counters.h"
-#include "cli/node/setup_records.h"
+#include "cli/collect/counters.h"
+#include "cli/collect/setup_records.h"
 #include "cli/setup/journal.h"
 #include "runtime/base/clock.h"
 #include "runtime/base/root.h"

@@ -3,7 +3,7 @@
 #include <poll.h>
 #include <stdlib.h>
 
-#include "cli/node/setup_records.h"
+#include "cli/collect/setup_records.h"
 #include "cli/setup/journal.h"
 #include "runtime/base/clock.h"
 #include "runtime/base/env.h"

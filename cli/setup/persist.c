@@ -1,6 +1,6 @@
 /* The systemd unit that sets the NICs up again at each boot. */
+#include "cli/model/profile.h"
 #include "cli/setup/boot.h"
-#include "cli/setup/profile.h"
 #include "runtime/base/root.h"
 
 #define BOOT_WAIT_SECONDS 120

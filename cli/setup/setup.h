@@ -2,8 +2,8 @@
 #ifndef MORI_SETUP_SETUP_H
 #define MORI_SETUP_SETUP_H
 
-#include "cli/judging.h"
-#include "cli/rules/class.h"
+#include "cli/analysis/class.h"
+#include "cli/commands/shared/judging.h"
 #include "vendors/plan.h"
 
 struct mori_setup {

@@ -4,8 +4,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "cli/output.h"
 #include "cli/setup/journal.h"
+#include "cli/util/output.h"
 
 bool mori_own_path(char path[PATH_MAX])
 {

@@ -2,7 +2,7 @@
 # FOLDER/TARGET[-vCODE_OBJECT_VERSION]/libmori_shmem_device.bc, and its list as FOLDER/functions.txt.
 function(mori_add_bitcode folder outputs)
   set(here ${MORI_ROOT}/kernels/bitcode)
-  file(GLOB headers CONFIGURE_DEPENDS ${MORI_ROOT}/kernels/*.h ${here}/*.h)
+  file(GLOB_RECURSE headers CONFIGURE_DEPENDS ${MORI_ROOT}/kernels/*.h)
   set(files ${folder}/functions.txt)
   file(MAKE_DIRECTORY ${folder})
   add_custom_command(OUTPUT ${files} DEPENDS ${here}/list.h ${here}/table.h

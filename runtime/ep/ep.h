@@ -4,7 +4,7 @@
 
 #include <mori/ep.h>
 
-#include "kernels/ep_args.h"
+#include "kernels/ep/args.h"
 #include "runtime/shmem/shmem.h"
 #include "runtime/shmem/sized.h"
 

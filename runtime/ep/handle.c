@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "kernels/ep_mask_args.h"
+#include "kernels/ep/mask_args.h"
 #include "runtime/ep/ep.h"
 #include "runtime/trace/trace.h"
 

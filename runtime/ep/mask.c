@@ -1,7 +1,7 @@
 /* Handles that mask late ranks: their parcels, their launches, and the mask. */
 #include <stdlib.h>
 
-#include "kernels/ep_mask_args.h"
+#include "kernels/ep/mask_args.h"
 #include "runtime/ep/ep.h"
 
 enum kernel {

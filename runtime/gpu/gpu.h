@@ -12,7 +12,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "kernels/program.h"
+#include "kernels/device/program.h"
 
 struct mori_gpu;
 

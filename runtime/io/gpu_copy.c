@@ -1,7 +1,7 @@
 /* GPU to GPU on one node. Scattered ranges go in one kernel launch, and large ones as copies. */
 #include <stdlib.h>
 
-#include "kernels/copy.h"
+#include "kernels/tools/copy.h"
 #include "runtime/io/peer.h"
 
 #define SLOTS 16

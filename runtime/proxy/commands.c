@@ -1,7 +1,7 @@
 /* From the kernels' ring to each peer's own queues, and how far those have got. */
 #include <stdlib.h>
 
-#include "kernels/shmem_args.h"
+#include "kernels/shmem/args.h"
 #include "runtime/proxy/state.h"
 
 #define TAKE_AT_ONCE 256

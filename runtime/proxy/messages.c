@@ -1,5 +1,5 @@
 /* Control messages and their acks: flags and atomics, done by the peer's proxy after the data. */
-#include "kernels/shmem_args.h"
+#include "kernels/shmem/args.h"
 #include "runtime/proxy/state.h"
 
 /* Messages that share a flush. */

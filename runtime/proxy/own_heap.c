@@ -2,7 +2,7 @@
  * The proxy's access to its own heap. The CPU cannot store to a GPU's memory, so with RDMA the NIC
  * sets flags, through a loopback QP. Without it, and for atomics, the GPU does it as a task.
  */
-#include "kernels/shmem_args.h"
+#include "kernels/shmem/args.h"
 #include "runtime/proxy/state.h"
 
 static bool on_gpu(const struct mori_proxy *proxy)

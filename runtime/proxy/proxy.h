@@ -2,9 +2,9 @@
 #ifndef MORI_PROXY_PROXY_H
 #define MORI_PROXY_PROXY_H
 
-#include "kernels/ring_args.h"
+#include "kernels/comm/ring_args.h"
+#include "runtime/bootstrap/bootstrap.h"
 #include "runtime/gpu/gpu.h"
-#include "runtime/net/bootstrap.h"
 #include "runtime/net/net.h"
 
 #define MORI_PROXY_MOST_LANES 8

@@ -1,4 +1,5 @@
-/* The proxy's end of its GPU's tasks; see kernels/tasks_args.h. Calls return 0 or a logged error.
+/* The proxy's end of its GPU's tasks; see kernels/comm/tasks_args.h. Calls return 0 or a logged
+ * error.
  */
 #ifndef MORI_PROXY_TASKS_H
 #define MORI_PROXY_TASKS_H

@@ -7,9 +7,9 @@
 #ifndef MORI_SHMEM_MONITOR_H
 #define MORI_SHMEM_MONITOR_H
 
-#include "kernels/link.h"
+#include "kernels/comm/link.h"
 #include "runtime/base/process.h"
-#include "runtime/net/bootstrap.h"
+#include "runtime/bootstrap/bootstrap.h"
 
 struct mori_monitor;
 struct mori_shmem;

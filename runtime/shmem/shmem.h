@@ -4,9 +4,9 @@
 
 #include <mori/shmem.h>
 
-#include "kernels/shmem_args.h"
+#include "kernels/shmem/args.h"
+#include "runtime/bootstrap/bootstrap.h"
 #include "runtime/gpu/gpu.h"
-#include "runtime/net/bootstrap.h"
 #include "runtime/shmem/heap.h"
 #include "runtime/shmem/monitor.h"
 #include "runtime/shmem/network.h"

@@ -1,6 +1,6 @@
 #include "runtime/trace/timer.h"
 
-#include "kernels/trace_args.h"
+#include "kernels/comm/trace_args.h"
 #include "runtime/base/clock.h"
 #include "runtime/base/log.h"
 

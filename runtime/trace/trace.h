@@ -6,7 +6,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-#include "kernels/trace_args.h"
+#include "kernels/comm/trace_args.h"
 #include "runtime/trace/timer.h"
 
 #define MORI_TRACE_MOST_NAMES 1024

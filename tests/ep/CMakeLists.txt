@@ -1,66 +1,33 @@
-# The tests of symmetric memory and of dispatch and combine. This folder also builds on its own,
-# with nothing but a compiler: for ThreadSanitizer, and on GPU machines without the RDMA libraries.
-cmake_minimum_required(VERSION 3.16)
-get_filename_component(top ${CMAKE_CURRENT_SOURCE_DIR}/../.. ABSOLUTE)
-
-if(CMAKE_SOURCE_DIR STREQUAL CMAKE_CURRENT_SOURCE_DIR)
-  project(mori_ep_tests C)
-  set(alone TRUE)
-  find_package(Threads REQUIRED)
-  add_compile_definitions(_GNU_SOURCE MORI_VERSION="test")
-  add_compile_options(-O2 -g1)
-  if(MORI_SANITIZE)
-    add_compile_options(-O1 -fsanitize=${MORI_SANITIZE})
-    add_link_options(-fsanitize=${MORI_SANITIZE})
-  endif()
-  file(GLOB sources CONFIGURE_DEPENDS ${top}/runtime/base/*.c ${top}/runtime/gpu/*.c
-       ${top}/runtime/shmem/*.c ${top}/runtime/ep/*.c ${top}/runtime/net/*.c ${top}/runtime/proxy/*.c
-       ${top}/runtime/topo/*.c ${top}/runtime/trace/*.c ${top}/bench/ep/*.c)
-  list(REMOVE_ITEM sources ${top}/bench/ep/json.c ${top}/runtime/net/verbs.c)
-  add_library(mori_cli STATIC ${sources} no_verbs.c)
-  target_include_directories(mori_cli PUBLIC ${top} ${top}/runtime/include)
-  target_link_libraries(mori_cli PUBLIC Threads::Threads ${CMAKE_DL_LIBS} m)
-  include(${top}/kernels/kernels.cmake)
-  mori_add_program(mori_cli mori_shmem_program ${top}/kernels/shmem.c)
-  mori_add_program(mori_cli mori_ep_program ${top}/kernels/ep.c)
-  mori_add_program(mori_cli mori_ep_net_program ${top}/kernels/ep_net.c)
-  mori_add_program(mori_cli mori_ep_mask_program ${top}/kernels/ep_mask.c)
-  mori_add_program(mori_cli mori_timer_program ${top}/kernels/timer.c)
-
-  add_executable(bench_ep bench_alone.c ${top}/cli/commands/bench_ep.c ${top}/cli/command.c
-                 ${top}/cli/text.c)
-  target_link_libraries(bench_ep PRIVATE mori_cli)
-endif()
-
+# The tests of symmetric memory and of dispatch and combine.
 add_library(ep_test_cases OBJECT harness.c cases.c calls.c faults.c numbers.c shmem.c trace.c
             network.c hostile.c mask.c jam.c stopped.c agreement.c large.c)
 target_link_options(ep_test_cases INTERFACE -Wl,--wrap=mori_net_open_tcp)
-target_link_libraries(ep_test_cases PUBLIC mori_cli)
+target_link_libraries(ep_test_cases PUBLIC mori_bench)
 
 add_executable(ep_tests)
 mori_add_program(ep_tests test_program ${CMAKE_CURRENT_SOURCE_DIR}/kernels.c)
 target_link_libraries(ep_tests PRIVATE ep_test_cases)
 
-add_subdirectory(${top}/bench/layer layer)
+add_subdirectory(${PROJECT_SOURCE_DIR}/examples/moe_layer layer)
 
 # The same tests, with programs of waves and barriers in place of the library's.
-if(alone OR NOT MORI_SANITIZE)
+if(NOT MORI_SANITIZE MATCHES address)
   set_source_files_properties(lanes.c PROPERTIES COMPILE_OPTIONS -fno-sanitize=all)
   foreach(lanes 32 64)
     add_executable(ep_tests_${lanes} lanes.c)
     target_compile_definitions(ep_tests_${lanes} PRIVATE MORI_LANES=${lanes})
     set(options -O1 -include ${CMAKE_CURRENT_SOURCE_DIR}/lanes.h)
-    mori_add_cpu_kernels(ep_tests_${lanes} shmem_lanes_${lanes} ${top}/kernels/shmem.c ${options})
-    mori_add_cpu_kernels(ep_tests_${lanes} ep_lanes_${lanes} ${top}/kernels/ep.c ${options})
-    mori_add_cpu_kernels(ep_tests_${lanes} ep_net_lanes_${lanes} ${top}/kernels/ep_net.c ${options})
-    mori_add_cpu_kernels(ep_tests_${lanes} ep_mask_lanes_${lanes} ${top}/kernels/ep_mask.c ${options})
+    mori_add_cpu_kernels(ep_tests_${lanes} shmem_lanes_${lanes} ${PROJECT_SOURCE_DIR}/kernels/shmem/shmem.c ${options})
+    mori_add_cpu_kernels(ep_tests_${lanes} ep_lanes_${lanes} ${PROJECT_SOURCE_DIR}/kernels/ep/ep.c ${options})
+    mori_add_cpu_kernels(ep_tests_${lanes} ep_net_lanes_${lanes} ${PROJECT_SOURCE_DIR}/kernels/ep/ep_net.c ${options})
+    mori_add_cpu_kernels(ep_tests_${lanes} ep_mask_lanes_${lanes} ${PROJECT_SOURCE_DIR}/kernels/ep/ep_mask.c ${options})
     mori_add_cpu_kernels(ep_tests_${lanes} test_lanes_${lanes}
                          ${CMAKE_CURRENT_SOURCE_DIR}/kernels.c ${options})
     target_link_libraries(ep_tests_${lanes} PRIVATE ep_test_cases)
   endforeach()
 endif()
 
-if(NOT alone AND NOT MORI_SANITIZE)
+if(NOT MORI_SANITIZE)
   add_executable(proxy_rate proxy_rate.c counting_verbs.c)
   mori_add_program(proxy_rate flood_program ${CMAKE_CURRENT_SOURCE_DIR}/flood.c)
   target_link_libraries(proxy_rate PRIVATE mori_static)
@@ -68,7 +35,7 @@ if(NOT alone AND NOT MORI_SANITIZE)
 endif()
 
 find_path(HIP_HEADERS hip/hip_runtime_api.h HINTS ENV ROCM_PATH PATHS /opt/rocm PATH_SUFFIXES include)
-if(HIP_HEADERS AND NOT alone AND NOT MORI_SANITIZE)
+if(HIP_HEADERS AND NOT MORI_SANITIZE)
   add_library(hip_stand_in SHARED hip_stand_in.c hip_declarations.c)
   target_compile_definitions(hip_stand_in PRIVATE __HIP_PLATFORM_AMD__)
   target_include_directories(hip_stand_in SYSTEM PRIVATE ${HIP_HEADERS})
@@ -83,5 +50,5 @@ find_path(CUDA_HEADERS cuda.h HINTS ENV CUDA_HOME PATHS /usr/local/cuda PATH_SUF
 if(CUDA_HEADERS AND NOT MORI_SANITIZE)
   add_library(cuda_declarations OBJECT cuda_declarations.c)
   target_include_directories(cuda_declarations SYSTEM PRIVATE ${CUDA_HEADERS})
-  target_include_directories(cuda_declarations PRIVATE ${top})
+  target_include_directories(cuda_declarations PRIVATE ${PROJECT_SOURCE_DIR})
 endif()

@@ -69,7 +69,7 @@ def wrong_sequences(top):
 def unnoticed_damage():
     with tempfile.TemporaryDirectory() as folder:
         shutil.copytree(TOP / "kernels", Path(folder, "kernels"))
-        header = Path(folder, "kernels/device_amd.h")
+        header = Path(folder, "kernels/device/amd.h")
         sound = header.read_text()
         for old, new in DAMAGE:
             header.write_text(sound.replace(old, new))
@@ -88,9 +88,9 @@ def patterns_for(name: str) -> list[str]:
 
 
 def faults_in_library():
-    kernels = compile_kernels(TOP / "kernels/ep.c") | compile_kernels(TOP / "kernels/shmem.c")
-    kernels |= compile_kernels(TOP / "kernels/ep_mask.c")
-    across_nodes = compile_kernels(TOP / "kernels/ep_net.c")
+    kernels = compile_kernels(TOP / "kernels/ep/ep.c") | compile_kernels(TOP / "kernels/shmem/shmem.c")
+    kernels |= compile_kernels(TOP / "kernels/ep/ep_mask.c")
+    across_nodes = compile_kernels(TOP / "kernels/ep/ep_net.c")
     kernels |= {f"{name} across nodes": letters for name, letters in across_nodes.items()}
     for name, letters in kernels.items():
         if "?" in letters:

@@ -1,7 +1,7 @@
 /* Hands the proxy rows as dispatch does, to every other node in turn, as fast as it takes them. */
 #include "tests/ep/flood.h"
 
-#include "kernels/ring.h"
+#include "kernels/comm/ring.h"
 
 MORI_INLINE void flood(const struct flood_launch *launch, struct mori_thread self,
 		       struct mori_crew *crew __attribute__((unused)))

@@ -2,7 +2,7 @@
 #ifndef MORI_TESTS_EP_FLOOD_H
 #define MORI_TESTS_EP_FLOOD_H
 
-#include "kernels/link.h"
+#include "kernels/comm/link.h"
 
 #define FLOOD_ROW_BYTES 7360
 /* Every other row of 32, so that no two make one command. */

@@ -2,7 +2,7 @@
 #ifndef MORI_TESTS_EP_KERNELS_H
 #define MORI_TESTS_EP_KERNELS_H
 
-#include "kernels/shmem_args.h"
+#include "kernels/shmem/args.h"
 
 #define RING_WORDS 301
 

@@ -1,5 +1,5 @@
 /*
- * Waves of MORI_LANES threads on the CPU, for kernels/device_cpu.h. A block's threads are fibers
+ * Waves of MORI_LANES threads on the CPU, for kernels/device/cpu.h. A block's threads are fibers
  * that run in a random order, and only barriers order them, which ThreadSanitizer is told.
  */
 #ifndef MORI_TESTS_EP_LANES_H
@@ -7,7 +7,7 @@
 
 #include <stdint.h>
 
-#include "kernels/program.h"
+#include "kernels/device/program.h"
 
 typedef void lanes_function(const void *args, struct mori_thread self, void *shared);
 

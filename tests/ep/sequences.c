@@ -1,5 +1,5 @@
 /* Each way of handing data over, alone in a kernel, for assembly.py to read. */
-#include "kernels/wait.h"
+#include "kernels/comm/wait.h"
 
 struct probe {
 	struct mori_link link;

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "kernels/trace_args.h"
+#include "kernels/comm/trace_args.h"
 #include "tests/ep/harness.h"
 #include "tests/ep/kernels.h"
 

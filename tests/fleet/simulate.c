@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <sys/resource.h>
 
-#include "cli/fabric/gather.h"
+#include "cli/probe/gather.h"
 #include "cli/report/report.h"
 #include "runtime/base/clock.h"
 #include "tests/fleet/world.h"

@@ -2,7 +2,7 @@
 #ifndef MORI_TESTS_FLEET_WORLD_H
 #define MORI_TESTS_FLEET_WORLD_H
 
-#include "cli/fabric/survey.h"
+#include "cli/probe/survey.h"
 
 #define RAILS 8
 #define MAX_FAULTS 10

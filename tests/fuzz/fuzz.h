@@ -5,7 +5,7 @@
 #include <stdint.h>
 #include <stdlib.h>
 
-#include "cli/facts.h"
+#include "cli/util/json.h"
 
 struct mori_run;
 

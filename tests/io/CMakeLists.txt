@@ -7,5 +7,5 @@ add_executable(io_node node.c soak.c)
 target_link_libraries(io_node PRIVATE mori_cli)
 target_link_options(io_node PRIVATE -Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=reallocarray)
 
-add_executable(io_copy ${PROJECT_SOURCE_DIR}/bench/peers/io_copy.c)
+add_executable(io_copy ${PROJECT_SOURCE_DIR}/bench/scripts/peers/io_copy.c)
 target_link_libraries(io_copy PRIVATE mori_static)

@@ -1,5 +1,5 @@
 /* Ranks as threads, meeting on loopback. */
-#include "runtime/net/bootstrap.h"
+#include "runtime/bootstrap/bootstrap.h"
 
 #include <arpa/inet.h>
 #include <mori/shmem.h>

@@ -1,4 +1,4 @@
-#include "cli/fabric/hosts.h"
+#include "cli/util/hosts.h"
 
 #include <stdlib.h>
 

@@ -1,9 +1,9 @@
 /* The tables of a job's log, and that how a log was framed does not change its events. */
 #include <stdlib.h>
 
-#include "cli/node/job_libraries.h"
-#include "cli/node/log_match.h"
-#include "cli/node/log_scan.h"
+#include "cli/collect/job_libraries.h"
+#include "cli/collect/log_match.h"
+#include "cli/collect/log_scan.h"
 #include "cli/rules/job_causes.h"
 #include "tests/unit/unit.h"
 

@@ -1,8 +1,8 @@
 /* A line for every pattern of the kernel's log, as its driver words it. */
 #include <stdlib.h>
 
-#include "cli/node/log_match.h"
-#include "cli/node/log_scan.h"
+#include "cli/collect/log_match.h"
+#include "cli/collect/log_scan.h"
 #include "cli/rules/rules.h"
 #include "tests/unit/unit.h"
 

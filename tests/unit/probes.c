@@ -1,10 +1,10 @@
 #include <stdlib.h>
 
-#include "cli/fabric/gather.h"
-#include "cli/fabric/perftest_output.h"
-#include "cli/fabric/prober.h"
-#include "cli/fabric/rails.h"
-#include "cli/rules/speed.h"
+#include "cli/analysis/speed.h"
+#include "cli/probe/gather.h"
+#include "cli/probe/perftest_output.h"
+#include "cli/probe/prober.h"
+#include "cli/probe/rails.h"
 #include "runtime/base/clock.h"
 #include "tests/unit/unit.h"
 

@@ -1,6 +1,6 @@
 /* What described machines cannot show: other layouts of the tools' output, and the probes' class.
  */
-#include "cli/rules/class.h"
+#include "cli/analysis/class.h"
 #include "tests/unit/unit.h"
 #include "vendors/bnxt/bnxt.h"
 #include "vendors/ionic/ionic.h"

@@ -2,8 +2,8 @@
  * The first part of an input is the role: "0" for rank 0, whom the other parts call; "1" for a rank
  * that hears the next part from rank 0; or else a value of MORI_UNIQUE_ID.
  */
-#include "runtime/net/bootstrap.h"
-#include "runtime/net/launcher.h"
+#include "runtime/bootstrap/bootstrap.h"
+#include "runtime/bootstrap/launcher.h"
 #include "tests/fuzz/fuzz.h"
 
 #define RANKS 3

@@ -1,5 +1,5 @@
 /* No name from a host file or a command line can be an option, or mean anything to a shell. */
-#include "cli/fabric/hosts.h"
+#include "cli/util/hosts.h"
 #include "tests/fuzz/fuzz.h"
 
 static void examine(struct mori_hosts *hosts, bool accepted)

@@ -5,9 +5,9 @@
  */
 #include <unistd.h>
 
-#include "cli/fabric/agent.h"
-#include "cli/fabric/door.h"
-#include "cli/fabric/gather.h"
+#include "cli/probe/gather.h"
+#include "cli/remote/agent.h"
+#include "cli/remote/listener.h"
 #include "runtime/base/clock.h"
 #include "tests/fuzz/fuzz.h"
 

@@ -1,5 +1,5 @@
 /* A profile that is accepted can be written, and reads back the same. */
-#include "cli/setup/profile.h"
+#include "cli/model/profile.h"
 #include "tests/fuzz/fuzz.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

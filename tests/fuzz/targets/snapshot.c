@@ -1,5 +1,5 @@
 /* A snapshot, through every rule and format: alone, twice over, or against a baseline. */
-#include "cli/run.h"
+#include "cli/model/run.h"
 #include "tests/fuzz/fuzz.h"
 
 size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t room, unsigned int seed)

@@ -6,8 +6,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "cli/fabric/perftest_output.h"
-#include "cli/node/vendors.h"
+#include "cli/collect/vendors.h"
+#include "cli/probe/perftest_output.h"
 #include "cli/setup/journal.h"
 #include "tests/fuzz/fuzz.h"
 

@@ -1,0 +1,26 @@
+/* A job in miniature, for one rank: what check runs to prove the runtime on a node's own hardware.
+ */
+#ifndef MORI_BENCH_SELFTEST_SELFTEST_H
+#define MORI_BENCH_SELFTEST_SELFTEST_H
+
+#include <mori/io.h>
+#include <mori/shmem.h>
+
+#define MORI_EXERCISE_HEAP_BYTES ((size_t)16 << 20)
+
+struct mori_exercise {
+	struct mori_shmem *shmem;
+	struct mori_gpu *gpu; /* the rank's own device */
+	void *stream;
+	int ranks_per_node;
+	const char *host;      /* at which other nodes reach this one; NULL if there are none */
+	unsigned int backends; /* for the IO engine */
+	double seconds;	       /* for any one wait */
+};
+
+/* Each is collective, and returns 0 or a logged -errno, which is -EILSEQ for wrong data. */
+int mori_exercise_ordering(const struct mori_exercise *exercise);
+int mori_exercise_dispatch(const struct mori_exercise *exercise);
+int mori_exercise_transfer(const struct mori_exercise *exercise);
+
+#endif

@@ -1,0 +1,126 @@
+/* Each rank writes to the next node's rank on its rail, or to its neighbour, and reads it back. */
+#include <stdlib.h>
+
+#include "bench/selftest/selftest.h"
+#include "runtime/base/log.h"
+#include "runtime/gpu/gpu.h"
+
+#define WORDS ((size_t)32 << 10)
+
+/* The thirds of a rank's memory. */
+enum part {
+	SENT,
+	RECEIVED,
+	READ_BACK,
+	PART_COUNT
+};
+#define PART_BYTES (WORDS * sizeof(uint64_t))
+
+struct card {
+	struct mori_io_engine_desc engine;
+	struct mori_io_memory_desc memory;
+};
+
+struct transfer {
+	const struct mori_exercise *exercise;
+	struct mori_io_engine *engine;
+	struct mori_io_memory *memory;
+	uint64_t words[PART_COUNT][WORDS];
+	struct card cards[]; /* of every rank */
+};
+
+static uint64_t word(int rank, size_t index)
+{
+	return (uint64_t)(rank + 1) << 32 | index;
+}
+
+static int start(struct transfer *transfer, int rank)
+{
+	const struct mori_exercise *exercise = transfer->exercise;
+	enum mori_device_kind kind = mori_shmem_device(exercise->shmem);
+	char key[32];
+	struct mori_io_config config = { key,  exercise->host ? exercise->host : "127.0.0.1",
+					 0,    exercise->backends,
+					 kind, (int)(exercise->seconds * 1000) };
+	int err;
+
+	snprintf(key, sizeof(key), "rank %d", rank);
+	err = mori_io_engine_create(&config, &transfer->engine);
+	if (!err)
+		err = mori_io_memory_alloc(transfer->engine, sizeof(transfer->words),
+					   kind == MORI_DEVICE_CPU
+						   ? MORI_IO_HOST
+						   : mori_shmem_device_index(exercise->shmem),
+					   &transfer->memory);
+	if (err)
+		return err;
+	for (size_t i = 0; i < WORDS; i++)
+		transfer->words[SENT][i] = word(rank, i);
+	mori_io_engine_describe(transfer->engine, &transfer->cards[rank].engine);
+	mori_io_memory_describe(transfer->memory, &transfer->cards[rank].memory);
+	/* The zeros too, or what an earlier run left there could pass for a transfer. */
+	return mori_gpu_copy(exercise->gpu, mori_io_memory_start(transfer->memory), transfer->words,
+			     sizeof(transfer->words));
+}
+
+static int move(struct transfer *transfer, const struct card *target, enum mori_io_op op,
+		enum part local)
+{
+	struct mori_io_range range = { local * PART_BYTES, RECEIVED * PART_BYTES, PART_BYTES };
+	struct mori_io_status *status = NULL;
+	int err = mori_io_submit(transfer->memory, &target->memory,
+				 &(struct mori_io_request){ op, &range, 1 }, &status);
+
+	if (!err && (err = mori_io_status_wait(status, -1)))
+		err = mori_log_error(err, "a %s failed: %s", op == MORI_IO_WRITE ? "write" : "read",
+				     mori_io_status_message(status));
+	mori_io_status_release(status);
+	return err;
+}
+
+static int write_and_read_back(struct transfer *transfer, int rank, const struct card *target)
+{
+	int err = mori_io_peer_add(transfer->engine, &target->engine);
+
+	if (!err)
+		err = move(transfer, target, MORI_IO_WRITE, SENT);
+	if (!err)
+		err = move(transfer, target, MORI_IO_READ, READ_BACK);
+	if (!err)
+		err = mori_gpu_copy(transfer->exercise->gpu, transfer->words,
+				    mori_io_memory_start(transfer->memory),
+				    sizeof(transfer->words));
+	for (size_t i = 0; i < WORDS && !err; i++)
+		if (transfer->words[READ_BACK][i] != word(rank, i))
+			err = mori_log_error(
+				EILSEQ, "what was written and read back is wrong from byte %zu",
+				i * sizeof(uint64_t));
+	return err;
+}
+
+int mori_exercise_transfer(const struct mori_exercise *exercise)
+{
+	int rank = mori_shmem_rank(exercise->shmem), ranks = mori_shmem_ranks(exercise->shmem);
+	int target =
+		(rank + (ranks > exercise->ranks_per_node ? exercise->ranks_per_node : 1)) % ranks;
+	struct transfer *transfer = calloc(1, sizeof(*transfer) + ranks * sizeof(struct card));
+	struct card own;
+	int err, met;
+
+	if (!transfer)
+		return mori_log_errno(ENOMEM, "allocate the buffers");
+	transfer->exercise = exercise;
+	err = start(transfer, rank);
+	own = transfer->cards[rank];
+	/* A rank that has failed still meets the others, so that they do not wait for it. */
+	met = mori_shmem_host_gather(exercise->shmem, &own, sizeof(own), transfer->cards);
+	if (!err && !met && !transfer->cards[target].memory.size)
+		err = mori_log_error(ENOTCONN, "rank %d has no engine to write to", target);
+	if (!err && !met)
+		err = write_and_read_back(transfer, rank, &transfer->cards[target]);
+	if (!met)
+		met = mori_shmem_host_barrier(exercise->shmem);
+	mori_io_engine_destroy(transfer->engine);
+	free(transfer);
+	return err ? err : met;
+}

@@ -1,0 +1,416 @@
+/*
+ * Ports are the points of a graph, and probed pairs its good or bad edges. One good edge clears a
+ * port. A port with only bad edges is guilty if one of them leads to a port that is cleared.
+ */
+#include "cli/analysis/blame.h"
+
+#include <stdlib.h>
+
+#include "cli/analysis/shape.h"
+
+/* A NIC that works with a few partners is still to blame if it fails with this many times more. */
+#define MOSTLY 3
+#define FEWEST_ON_A_RAIL 3
+
+const char *const mori_culprit_names[] = { "fabric",	 "rail",  "node", "nic",
+					   "either-end", "split", "pair" };
+
+struct edge {
+	const struct mori_probe *probe; /* the worse direction */
+	double badness;
+};
+
+struct point {
+	int group;		    /* leads to the root of the ports that good edges join */
+	int group_sides, last_side; /* at a root */
+	struct edge worst;
+	bool fails_cleared, fails_unexplained, explained, split;
+};
+
+struct graph {
+	const struct mori_mesh *mesh;
+	struct mori_inquiry inquiry;
+	bool rail_only, any_good;
+	struct mori_blame *blame;
+	struct point *points;
+	struct edge *bad;
+	int bad_count;
+};
+
+static int root_of(struct graph *graph, int port)
+{
+	while (graph->points[port].group != port)
+		port = graph->points[port].group = graph->points[graph->points[port].group].group;
+	return port;
+}
+
+static struct edge weigh(const struct graph *graph, const struct mori_probe *probe)
+{
+	struct edge edge = { probe, -1 };
+
+	if (!probe)
+		return edge;
+	if (graph->inquiry.question == MORI_ASK_LOAD)
+		edge.badness = probe->outcome == MORI_BROKE ? 1 : probe->figure > 0 ? 0 : -1;
+	else if (graph->inquiry.question > MORI_ASK_LOAD && probe->outcome == MORI_BROKE)
+		edge.badness = -1;
+	else if (graph->inquiry.question > MORI_ASK_LOAD)
+		edge.badness = mori_speed_badness(&graph->blame->yardstick, graph->mesh, probe);
+	else if (graph->inquiry.question == MORI_ASK_DATA)
+		edge.badness = probe->outcome == MORI_CORRUPT	? 1
+			       : probe->outcome == MORI_ARRIVED ? 0
+								: -1;
+	else
+		edge.badness =
+			probe->outcome == MORI_NO_PATH ? 2 : probe->outcome == MORI_SIZE_LIMIT;
+	return edge;
+}
+
+static bool has_floor(const struct graph *graph, const struct mori_probe *probe)
+{
+	struct mori_yardstick alone = { .min_gbps = graph->blame->yardstick.min_gbps };
+
+	return mori_speed_limit(&alone, graph->mesh, probe).value > 0;
+}
+
+static void add_edge(struct graph *graph, const struct mori_probe *out,
+		     const struct mori_probe *back)
+{
+	struct edge there = weigh(graph, out), home = weigh(graph, back);
+	struct edge edge = there.badness >= home.badness ? there : home;
+	struct mori_tally *tallies = graph->blame->tallies;
+
+	if (edge.badness < 0 ||
+	    (graph->rail_only && edge.probe->outcome == MORI_NO_PATH && !edge.probe->rail))
+		return;
+	for (int end = 0; end < 2; end++) {
+		int port = end ? edge.probe->to : edge.probe->from;
+
+		tallies[port].good += edge.badness == 0;
+		tallies[port].measured += edge.badness == 0 && has_floor(graph, edge.probe);
+		tallies[port].bad += edge.badness > 0;
+		if (edge.badness > graph->points[port].worst.badness)
+			graph->points[port].worst = edge;
+	}
+	if (edge.badness > 0) {
+		graph->bad = mori_grow(graph->bad, graph->bad_count, sizeof(edge));
+		graph->bad[graph->bad_count++] = edge;
+	} else {
+		int root = root_of(graph, edge.probe->to);
+
+		graph->points[root_of(graph, edge.probe->from)].group = root;
+		graph->any_good = true;
+	}
+}
+
+static void add_meeting(struct graph *graph, const struct mori_mesh_meeting *meeting)
+{
+	const struct mori_probe *probes = graph->mesh->probes + meeting->first_probe;
+	struct mori_grid out, back;
+
+	for (int i = 0; i < meeting->probe_count && !graph->inquiry.gpu; i++)
+		if (probes[i].kind == MORI_LATENCY &&
+		    (graph->inquiry.question == MORI_ASK_LATENCY ||
+		     (graph->inquiry.question == MORI_ASK_LOAD && probes[i].outcome == MORI_BROKE)))
+			add_edge(graph, &probes[i], NULL);
+	if (graph->inquiry.question == MORI_ASK_LATENCY)
+		return;
+	out = mori_mesh_grid(graph->mesh, meeting, false, graph->inquiry.gpu);
+	back = mori_mesh_grid(graph->mesh, meeting, true, graph->inquiry.gpu);
+	for (int row = 0; row < out.rows; row++)
+		for (int column = mori_meeting_is_local(meeting) ? row + 1 : 0;
+		     column < out.columns; column++)
+			add_edge(graph, mori_grid_at(&out, row, column),
+				 mori_grid_at(&back, column, row));
+	free(out.cells);
+	free(back.cells);
+}
+
+static void add_fault(struct graph *graph, enum mori_culprit culprit, int port,
+		      const struct mori_probe *worst, int size)
+{
+	struct mori_blame *blame = graph->blame;
+
+	blame->faults = mori_grow(blame->faults, blame->fault_count, sizeof(*blame->faults));
+	blame->faults[blame->fault_count++] = (struct mori_fault){ culprit, port, worst, size };
+}
+
+static bool is_dark(const struct graph *graph, int port)
+{
+	return graph->blame->tallies[port].bad && !graph->blame->tallies[port].good;
+}
+
+static void blame_port(struct graph *graph, enum mori_culprit culprit, int port, int size)
+{
+	add_fault(graph, culprit, port, graph->points[port].worst.probe, size);
+	graph->points[port].explained = true;
+}
+
+/* Notes for each port what kind of ports its bad edges lead to. */
+static void look_across(struct graph *graph)
+{
+	for (int port = 0; port < graph->mesh->port_count; port++)
+		graph->points[port].fails_unexplained = false;
+	for (int i = 0; i < 2 * graph->bad_count; i++) {
+		const struct mori_probe *probe = graph->bad[i / 2].probe;
+		int near = i % 2 ? probe->to : probe->from, far = i % 2 ? probe->from : probe->to;
+
+		/* What it shows with a sound partner is its own fault, and not the partner's. */
+		if (graph->blame->tallies[far].good &&
+		    (!graph->points[near].fails_cleared ||
+		     graph->bad[i / 2].badness > graph->points[near].worst.badness))
+			graph->points[near].worst = graph->bad[i / 2];
+		graph->points[near].fails_cleared |= graph->blame->tallies[far].good > 0;
+		graph->points[near].fails_unexplained |= !graph->points[far].explained;
+	}
+}
+
+static void blame_nodes(struct graph *graph)
+{
+	for (int s = 0; s < graph->mesh->side_count; s++) {
+		const struct mori_side *side = &graph->mesh->sides[s];
+		int dark = 0, cleared = 0, guilty = -1;
+
+		for (int port = side->first_port; port < side->first_port + side->port_count;
+		     port++) {
+			dark += is_dark(graph, port);
+			cleared += graph->blame->tallies[port].good > 0;
+			if (guilty < 0 && graph->points[port].fails_cleared)
+				guilty = port;
+		}
+		if (dark < 2 || cleared || guilty < 0)
+			continue;
+		blame_port(graph, MORI_CULPRIT_NODE, guilty, 1);
+		for (int i = 0; i < side->port_count; i++)
+			graph->points[side->first_port + i].explained = true;
+	}
+}
+
+static void blame_rail(struct graph *graph, int position)
+{
+	int dark = 0, probed = 0, first = -1;
+
+	for (int pass = 0; pass < 2; pass++) {
+		for (int s = 0; s < graph->mesh->side_count; s++) {
+			int port = graph->mesh->sides[s].first_port + position;
+
+			if (position >= graph->mesh->sides[s].port_count ||
+			    graph->points[port].explained)
+				continue;
+			if (pass) {
+				graph->points[port].explained = is_dark(graph, port);
+				continue;
+			}
+			dark += is_dark(graph, port);
+			probed += is_dark(graph, port) || graph->blame->tallies[port].good;
+			first = first < 0 && is_dark(graph, port) ? port : first;
+		}
+		if (dark < FEWEST_ON_A_RAIL || 2 * dark <= probed)
+			return;
+	}
+	blame_port(graph, MORI_CULPRIT_RAIL, first, dark);
+}
+
+static void blame_nics(struct graph *graph)
+{
+	const struct mori_tally *tallies = graph->blame->tallies;
+	int count = graph->mesh->port_count;
+
+	for (int port = 0; port < count; port++)
+		if (!graph->points[port].explained && is_dark(graph, port) &&
+		    graph->points[port].fails_cleared)
+			blame_port(graph, MORI_CULPRIT_NIC, port, 1);
+	look_across(graph);
+	/* One that met only guilty ports is neither blamed nor cleared. */
+	for (int port = 0; port < count; port++)
+		if (!graph->points[port].explained && is_dark(graph, port) &&
+		    graph->points[port].fails_unexplained)
+			add_fault(graph, MORI_CULPRIT_EITHER_END, port,
+				  graph->points[port].worst.probe, 1);
+	for (int port = 0; port < count; port++)
+		graph->points[port].explained |= !tallies[port].good;
+}
+
+static bool is_open(const struct graph *graph, const struct mori_probe *probe)
+{
+	return !graph->points[probe->from].explained && !graph->points[probe->to].explained;
+}
+
+static void blame_splits(struct graph *graph)
+{
+	struct point *points = graph->points;
+
+	for (int port = 0; port < graph->mesh->port_count; port++) {
+		struct point *root = &points[root_of(graph, port)];
+		int side = graph->mesh->ports[port].side;
+
+		root->group_sides += !root->group_sides || root->last_side != side;
+		root->last_side = side;
+	}
+	for (int i = 0; i < graph->bad_count; i++) {
+		const struct mori_probe *probe = graph->bad[i].probe;
+		int a = root_of(graph, probe->from), b = root_of(graph, probe->to);
+		int smaller = points[a].group_sides != points[b].group_sides
+				      ? (points[a].group_sides < points[b].group_sides ? a : b)
+				      : (points[a].last_side > points[b].last_side ? a : b);
+
+		if (a == b || !is_open(graph, probe))
+			continue;
+		points[smaller].split = true;
+		points[smaller].worst = graph->bad[i];
+		graph->bad[i--] = graph->bad[--graph->bad_count];
+	}
+	for (int port = 0; port < graph->mesh->port_count; port++) {
+		const struct point *root = &points[root_of(graph, port)];
+
+		if (root->split)
+			add_fault(graph, MORI_CULPRIT_SPLIT, port, root->worst.probe,
+				  root->group_sides);
+	}
+}
+
+static void blame_pairs(struct graph *graph)
+{
+	int *open = mori_alloc(graph->mesh->port_count, sizeof(*open));
+
+	for (int i = 0; i < graph->bad_count; i++) {
+		open[graph->bad[i].probe->from] += is_open(graph, graph->bad[i].probe);
+		open[graph->bad[i].probe->to] += is_open(graph, graph->bad[i].probe);
+	}
+	for (int port = 0; port < graph->mesh->port_count; port++)
+		if (open[port] && open[port] >= MOSTLY * graph->blame->tallies[port].good)
+			blame_port(graph, MORI_CULPRIT_NIC, port, 1);
+	for (int i = 0; i < graph->bad_count; i++) {
+		const struct mori_probe *probe = graph->bad[i].probe;
+
+		if (is_open(graph, probe))
+			add_fault(graph, MORI_CULPRIT_PAIR, MIN(probe->from, probe->to), probe, 2);
+	}
+	free(open);
+}
+
+static int compare_faults(const void *first, const void *second)
+{
+	const struct mori_fault *a = first, *b = second;
+	bool a_narrow = a->culprit > MORI_CULPRIT_RAIL, b_narrow = b->culprit > MORI_CULPRIT_RAIL;
+
+	if (a_narrow != b_narrow)
+		return a_narrow - b_narrow;
+	return a->port != b->port ? a->port - b->port
+				  : (a->worst > b->worst) - (a->worst < b->worst);
+}
+
+static void find_faults(struct graph *graph)
+{
+	bool fleet = mori_mesh_is_fleet(graph->mesh) && !graph->inquiry.local;
+
+	if (!graph->any_good && graph->bad_count > 1) {
+		const struct edge *worst = graph->bad;
+
+		for (int i = 1; i < graph->bad_count; i++)
+			worst = graph->bad[i].badness > worst->badness ? &graph->bad[i] : worst;
+		add_fault(graph, MORI_CULPRIT_ALL, worst->probe->from, worst->probe, 0);
+		return;
+	}
+	look_across(graph);
+	if (fleet)
+		blame_nodes(graph);
+	for (int position = 0; fleet && position < MORI_MAX_PORTS; position++)
+		blame_rail(graph, position);
+	blame_nics(graph);
+	if (fleet)
+		blame_splits(graph);
+	blame_pairs(graph);
+	if (graph->blame->fault_count)
+		qsort(graph->blame->faults, graph->blame->fault_count, sizeof(struct mori_fault),
+		      compare_faults);
+}
+
+/*
+ * Of two NICs that fail each other, the one that fails other nodes' NICs too is the guilty one. A
+ * whole node's or rail's fault has been named already.
+ */
+static void recall_guilt(const struct mori_run *run, struct graph *graph)
+{
+	struct mori_blame between =
+		mori_blame(run, (struct mori_inquiry){ graph->inquiry.question });
+
+	for (int port = 0; port < run->mesh.port_count; port++)
+		graph->points[port].explained =
+			between.tallies[port].bad && !between.tallies[port].good;
+	for (int i = 0; i < between.fault_count; i++) {
+		struct point *point = &graph->points[between.faults[i].port];
+
+		if (between.faults[i].culprit == MORI_CULPRIT_NIC)
+			*point = (struct point){ point->group, .worst = point->worst,
+						 .fails_cleared = true };
+	}
+	mori_blame_free(&between);
+}
+
+struct mori_blame mori_blame(const struct mori_run *run, struct mori_inquiry inquiry)
+{
+	const struct mori_mesh *mesh = &run->mesh;
+	struct mori_blame blame = { mori_yardstick_of(run),
+				    mori_alloc(mesh->port_count, sizeof(struct mori_tally)) };
+	struct graph graph = { mesh, inquiry, .blame = &blame,
+			       .points = mori_alloc(mesh->port_count, sizeof(struct point)) };
+
+	if (inquiry.question == MORI_ASK_PATH && !inquiry.gpu)
+		graph.rail_only = inquiry.local ? mori_fabric_read(mesh).design != MORI_SHAPE_FULL
+						: mori_fabric_read(mesh).only_rails;
+	if (inquiry.question == MORI_ASK_BANDWIDTH && !inquiry.local)
+		blame.yardstick.usual_share = mori_usual_share(mesh, inquiry.gpu);
+	for (int port = 0; port < mesh->port_count; port++)
+		graph.points[port].group = port;
+	for (int i = 0; i < mesh->meeting_count; i++)
+		if (mori_meeting_is_local(&mesh->meetings[i]) == inquiry.local)
+			add_meeting(&graph, &mesh->meetings[i]);
+	if (graph.bad_count && inquiry.local)
+		recall_guilt(run, &graph);
+	if (graph.bad_count)
+		find_faults(&graph);
+	free(graph.points);
+	free(graph.bad);
+	return blame;
+}
+
+void mori_blame_free(struct mori_blame *blame)
+{
+	free(blame->tallies);
+	free(blame->faults);
+}
+
+static void accuse(const struct mori_mesh *mesh, enum mori_standing *standings, int port,
+		   enum mori_standing standing)
+{
+	standings[mesh->ports[port].side] = MAX(standings[mesh->ports[port].side], standing);
+}
+
+enum mori_standing *mori_standings(const struct mori_run *run)
+{
+	const struct mori_mesh *mesh = &run->mesh;
+	enum mori_standing *standings = mori_alloc(mesh->side_count, sizeof(*standings));
+
+	for (enum mori_question question = MORI_ASK_PATH; question <= MORI_ASK_LATENCY;
+	     question++) {
+		struct mori_blame blame = mori_blame(run, (struct mori_inquiry){ question });
+		bool widespread = blame.fault_count && blame.faults[0].culprit <= MORI_CULPRIT_RAIL;
+
+		for (int i = 0; i < blame.fault_count; i++) {
+			const struct mori_fault *fault = &blame.faults[i];
+
+			if (fault->culprit > MORI_CULPRIT_RAIL)
+				accuse(mesh, standings, fault->port,
+				       fault->culprit == MORI_CULPRIT_EITHER_END
+					       ? MORI_STANDING_UNDECIDED
+					       : MORI_STANDING_SUSPECT);
+		}
+		for (int port = 0; question == MORI_ASK_PATH && port < mesh->port_count; port++)
+			if (!mesh->ports[port].error && !blame.tallies[port].good &&
+			    !(widespread && blame.tallies[port].bad))
+				accuse(mesh, standings, port, MORI_STANDING_UNDECIDED);
+		mori_blame_free(&blame);
+	}
+	return standings;
+}

@@ -1,0 +1,123 @@
+#include "cli/analysis/class.h"
+
+#define MAX_SERVICE_LEVEL 15
+#define MAX_TRAFFIC_CLASS 255
+
+const char *mori_class_variable(const json_t *node, const char *prefix, const char *suffix)
+{
+	char path[64];
+
+	snprintf(path, sizeof(path), "env.%s_%s", prefix, suffix);
+	return mori_fact_text(node, path, NULL);
+}
+
+struct mori_class mori_class_with_variables(const json_t *node, const char *prefix,
+					    struct mori_class class)
+{
+	const char *level = mori_class_variable(node, prefix, "SL");
+	const char *traffic = mori_class_variable(node, prefix, "TC");
+	long value;
+
+	if (level && !mori_parse_long(level, 0, MAX_SERVICE_LEVEL, &value))
+		class.service_level = value;
+	if (traffic && !mori_parse_long(traffic, 0, MAX_TRAFFIC_CLASS, &value))
+		class.traffic_class = value;
+	return class;
+}
+
+struct mori_class mori_class_of_job(const json_t *node, const char *prefix)
+{
+	struct mori_class recorded = {
+		mori_fact_int(node, "host.recorded_class.sl", 0) & MAX_SERVICE_LEVEL,
+		mori_fact_int(node, "host.recorded_class.tc", 0) & MAX_TRAFFIC_CLASS,
+	};
+
+	return mori_class_with_variables(node, prefix,
+					 mori_class_with_variables(node, "MORI_RDMA", recorded));
+}
+
+int mori_class_lands_on(const struct mori_qos *qos, struct mori_class class)
+{
+	if (qos->trusts_dscp)
+		return qos->priority[(class.traffic_class >> MORI_DSCP_SHIFT) & (MORI_DSCPS - 1)];
+	/* Without a tag, the switch and the receiver see priority 0. */
+	return qos->on_vlan ? class.service_level % MORI_PRIORITIES : 0;
+}
+
+bool mori_lane_is_carried(const struct mori_qos *qos, struct mori_lane lane)
+{
+	return mori_bit(qos->pfc, lane.priority) &&
+	       mori_class_lands_on(qos, mori_class_of_lane(lane)) == lane.priority;
+}
+
+int mori_variable_dscp(const json_t *node, const char *prefix)
+{
+	int traffic_class =
+		mori_class_with_variables(node, prefix, (struct mori_class){ 0, MORI_UNSET })
+			.traffic_class;
+
+	return traffic_class == MORI_UNSET ? MORI_UNSET : traffic_class >> MORI_DSCP_SHIFT;
+}
+
+bool mori_lane_recorded(const json_t *node, struct mori_lane *lane)
+{
+	long level = mori_fact_int(node, "host.recorded_class.sl", -1);
+	long traffic = mori_fact_int(node, "host.recorded_class.tc", -1);
+
+	if (level < 0 || traffic < 0 || traffic > MAX_TRAFFIC_CLASS)
+		return false;
+	*lane = (struct mori_lane){ level % MORI_PRIORITIES, traffic >> MORI_DSCP_SHIFT };
+	return true;
+}
+
+struct mori_class mori_class_for_probes(const struct mori_run *run, const json_t *node)
+{
+	struct mori_choice choice = mori_class_choose(mori_fact(run->facts, "profile"), node);
+
+	if (choice.found)
+		return mori_class_with_variables(node, "MORI_RDMA",
+						 mori_class_of_lane(choice.lane));
+	return mori_class_of_job(node, "MORI_RDMA");
+}
+
+bool mori_lane_in_use(const struct mori_case *c, const struct mori_qos *qos, struct mori_lane *lane)
+{
+	struct mori_choice choice = mori_class_of_case(c);
+
+	if (!choice.found || !mori_lane_is_carried(qos, choice.lane))
+		choice = mori_class_of_nic(c->nic);
+	*lane = choice.lane;
+	return choice.found;
+}
+
+bool mori_setting_known(struct mori_case *c, const char *key, const char *what, bool read)
+{
+	const char *fix = json_string_value(json_object_get(json_object_get(c->nic, key), "fix"));
+
+	switch (mori_view_of(c->nic)) {
+	case MORI_VIEW_INFINIBAND:
+		mori_skip(c, "native InfiniBand is lossless without PFC and DCQCN");
+		return false;
+	case MORI_VIEW_SOFTWARE:
+		mori_skip(c, "a software device has no QoS or DCQCN");
+		return false;
+	case MORI_VIEW_VIRTUAL:
+		mori_unknown(c, "a virtual function (VF) cannot see its port's QoS or DCQCN, so SL "
+				"and TC come from the environment");
+		mori_fix(c, "run mori check on the host");
+		return false;
+	case MORI_VIEW_NO_PLUGIN:
+		mori_unknown(c, "mori cannot read the QoS or DCQCN of this vendor's NICs");
+		return false;
+	case MORI_VIEW_PLUGIN:
+		break;
+	}
+	if (read)
+		return true;
+	mori_unknown(c, "%s is unknown: %s", what,
+		     mori_fact(c->nic, key) ? "the snapshot is damaged there"
+					    : mori_fact_why(c->nic, key));
+	if (fix)
+		mori_fix(c, "%s", fix);
+	return false;
+}

@@ -1,0 +1,61 @@
+/* Collecting what a node is into facts. docs/snapshots.md lists them. Nothing here changes it. */
+#ifndef MORI_COLLECT_NODE_H
+#define MORI_COLLECT_NODE_H
+
+#include "cli/util/json.h"
+#include "runtime/topo/topo.h"
+
+struct mori_node_options {
+	const char *root; /* "" for the running machine */
+	bool live; /* netlink and the installed tools may be used; always so without a root */
+	const char *devices; /* --devices, or NULL for MORI_RDMA_DEVICES */
+	bool tcp; /* RDMA is not the point, so only NICs that were named or serve GPUs are judged */
+	bool devices_may_differ; /* the list was written for another node */
+	json_t *job_env;	 /* variables that outrank this process's; may be NULL */
+	json_t *log; /* from mori_log_read_files(), in the kernel log's place; may be NULL */
+};
+
+/** mori_node_collect() - returns new facts; what could not be read is marked in them */
+json_t *mori_node_collect(const struct mori_node_options *options);
+
+/** mori_node_read_topo() - the topology, with the fabric NICs chosen as for the facts */
+int mori_node_read_topo(const struct mori_node_options *options, struct mori_topo *topo);
+
+/** mori_node_job_env() - new object: this process's variables that a job's other nodes share */
+json_t *mori_node_job_env(void);
+
+/* Loops over the facts of a node's fabric NICs that have an RDMA device. */
+#define mori_each_fabric_nic(nic, node)                                                            \
+	mori_each(nic, mori_fact(node, "nics"))                                                    \
+		if (mori_fact_true(nic, "fabric") && mori_fact_true(nic, "has_device"))
+
+/* What each collector gets. The facts of topo->nics[i] are element i of facts["nics"]. */
+struct mori_collection {
+	const struct mori_node_options *options;
+	const char *root;
+	const struct mori_topo *topo;
+	json_t *facts;
+};
+
+static inline json_t *mori_collection_nic(const struct mori_collection *node, size_t index)
+{
+	return json_array_get(json_object_get(node->facts, "nics"), index);
+}
+
+bool mori_netdev_is_in_vrf(const char *root, const char *netdev);
+
+void mori_collect_host(const struct mori_collection *node);
+void mori_collect_nics(const struct mori_collection *node);
+void mori_collect_users(const struct mori_collection *node);
+void mori_collect_verbs(const struct mori_collection *node);
+void mori_collect_pcie(const struct mori_collection *node);
+void mori_collect_gpus(const struct mori_collection *node);
+void mori_collect_software(const struct mori_collection *node);
+void mori_collect_network(const struct mori_collection *node);
+void mori_collect_addresses(const struct mori_collection *node);
+void mori_collect_counters(const struct mori_collection *node);
+void mori_collect_log(const struct mori_collection *node);
+void mori_collect_vendors(const struct mori_collection *node);
+void mori_collect_python(const struct mori_collection *node);
+
+#endif

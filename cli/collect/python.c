@@ -1,0 +1,138 @@
+/*
+ * The Python distributions that own the import name mori. Folders are read, and no Python is run.
+ */
+#include <stdlib.h>
+#include <strings.h>
+#include <unistd.h>
+
+#include "cli/collect/node.h"
+#include "runtime/base/env.h"
+#include "runtime/base/root.h"
+
+struct search {
+	const char *root;
+	json_t *found, *seen;
+};
+
+/* Such as amd_mori-1.2.0.dist-info, or mori.egg-link from an editable install. */
+static const char *distribution_of(const char *entry)
+{
+	static const char *const names[] = { "mori_runtime", "amd_mori", "amd_mori_nightly",
+					     "mori" };
+	const char *kind = strrchr(entry, '.');
+	size_t length = strcspn(entry, "-.");
+
+	if (!kind || !mori_list_has(".dist-info,.egg-info,.egg-link", kind))
+		return NULL;
+	for (size_t i = 0; i < ARRAY_SIZE(names); i++)
+		if (length == strlen(names[i]) && !strncasecmp(entry, names[i], length))
+			return names[i];
+	return NULL;
+}
+
+/* A NULL @environment or @python means that every one imports from this folder. */
+static void read_folder(struct search *search, const char *folder, const char *environment,
+			const char *python)
+{
+	struct mori_names entries;
+	char real[PATH_MAX];
+
+	if (mori_root_resolve(search->root, real, "%s", folder) ||
+	    json_object_get(search->seen, real))
+		return;
+	json_object_set_new_nocheck(search->seen, real, json_true());
+	mori_root_list(search->root, &entries, "%s", real);
+	for (size_t i = 0; i < entries.count; i++) {
+		const char *name = distribution_of(entries.names[i]);
+		json_t *package = name ? mori_fact_append_object(search->found) : NULL;
+
+		if (!package)
+			continue;
+		mori_fact_set_text(package, "name", name);
+		mori_fact_set_text(package, "folder", real);
+		if (environment)
+			mori_fact_set_text(package, "environment", environment);
+		if (python)
+			mori_fact_set_text(package, "python", python);
+	}
+	mori_names_free(&entries);
+}
+
+static void read_prefix(struct search *search, const char *prefix, const char *environment)
+{
+	static const char *const libraries[] = { "lib", "lib64" }, *const kinds[] = { "site",
+										      "dist" };
+	struct mori_names pythons;
+
+	for (size_t i = 0; i < ARRAY_SIZE(libraries); i++) {
+		mori_root_list(search->root, &pythons, "%s/%s", prefix, libraries[i]);
+		for (size_t j = 0; j < pythons.count * ARRAY_SIZE(kinds); j++) {
+			const char *python = pythons.names[j / ARRAY_SIZE(kinds)];
+			char *folder;
+
+			if (!mori_starts_with(python, "python3"))
+				continue;
+			folder = mori_format("%s/%s/%s/%s-packages", prefix, libraries[i], python,
+					     kinds[j % ARRAY_SIZE(kinds)]);
+			read_folder(search, folder, environment,
+				    strchr(python, '.') ? python : NULL);
+			free(folder);
+		}
+		mori_names_free(&pythons);
+	}
+}
+
+/* The environment that holds @program, such as /opt/venv for /opt/venv/bin/mori. */
+static void read_around(struct search *search, char *program)
+{
+	char *bin = strstr(program, "/bin/");
+
+	if (!bin || bin == program)
+		return;
+	*bin = 0;
+	if (strcmp(program, "/usr") && strcmp(program, "/usr/local"))
+		read_prefix(search, program, program);
+}
+
+static void read_callers(struct search *search)
+{
+	const char *path = mori_env_text("PATH"), *imports = mori_env_text("PYTHONPATH");
+	char *list = mori_format("%s", imports ? imports : ""), *rest = list, *item;
+	char own[PATH_MAX] = "";
+
+	while ((item = strsep(&rest, ":")))
+		if (*item == '/')
+			read_folder(search, item, NULL, NULL);
+	free(list);
+	if (mori_env_text("HOME")) {
+		item = mori_format("%s/.local", mori_env_text("HOME"));
+		read_prefix(search, item, "system");
+		free(item);
+	}
+	if (readlink("/proc/self/exe", own, sizeof(own) - 1) > 0)
+		read_around(search, own);
+	rest = list = mori_format("%s", path ? path : "");
+	while ((item = strsep(&rest, ":"))) {
+		char *program = mori_format("%s/python3", item);
+
+		if (*item == '/' && !access(program, X_OK))
+			read_around(search, program);
+		free(program);
+	}
+	free(list);
+}
+
+void mori_collect_python(const struct mori_collection *node)
+{
+	struct search search = { node->root, mori_fact_add_array(node->facts, "python_packages"),
+				 json_object() };
+
+	if (!*node->root)
+		read_callers(&search);
+	read_prefix(&search, "/usr", "system");
+	read_prefix(&search, "/usr/local", "system");
+	/* Where the ROCm and PyTorch images keep theirs. */
+	read_prefix(&search, "/opt/venv", "/opt/venv");
+	read_prefix(&search, "/opt/conda", "/opt/conda");
+	json_decref(search.seen);
+}

@@ -1,0 +1,189 @@
+/* Who else is using the NICs and GPUs: /proc shows our own, RDMA netlink and KFD everyone's. */
+#include <netlink/attr.h>
+#include <netlink/msg.h>
+#include <netlink/netlink.h>
+#include <rdma/rdma_netlink.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "cli/collect/node.h"
+#include "runtime/base/root.h"
+
+#define MAX_USERS 16
+#define NETLINK_SECONDS 2
+#define KFD_PROCESSES "/sys/class/kfd/kfd/proc"
+/* Monitoring daemons open the GPUs too, but keep next to nothing on them. */
+#define JOB_VRAM_BYTES (256 << 20)
+
+static void add_user(const char *root, json_t *users, long pid)
+{
+	json_t *user;
+	char name[32];
+
+	if (json_array_size(users) >= MAX_USERS)
+		return;
+	mori_each(known, users)
+		if (mori_fact_int(known, "pid", -1) == pid)
+			return;
+	user = mori_fact_append_object(users);
+	mori_fact_set_int(user, "pid", pid);
+	if (mori_root_read(root, name, sizeof(name), "/proc/%ld/comm", pid))
+		MORI_COPY_TEXT(name, "a process outside this container");
+	mori_fact_set_text(user, "name", name);
+}
+
+static void scan_process(const struct mori_collection *node, long pid)
+{
+	struct mori_names descriptors;
+	char target[32];
+
+	mori_root_list(node->root, &descriptors, "/proc/%ld/fd", pid);
+	for (size_t i = 0; i < descriptors.count; i++) {
+		if (mori_root_link_name(node->root, target, sizeof(target), "/proc/%ld/fd/%s", pid,
+					descriptors.names[i]))
+			continue;
+		for (size_t n = 0; n < node->topo->nic_count; n++)
+			if (!strcmp(target, node->topo->nics[n].uverbs))
+				add_user(node->root,
+					 mori_fact(mori_collection_nic(node, n), "users"), pid);
+	}
+	mori_names_free(&descriptors);
+}
+
+static void scan_processes(const struct mori_collection *node)
+{
+	struct mori_names processes;
+	char self[32];
+	long pid;
+
+	mori_root_link_name(node->root, self, sizeof(self), "/proc/self");
+	mori_root_list(node->root, &processes, "/proc");
+	for (size_t i = 0; i < processes.count; i++)
+		if (!mori_parse_long(processes.names[i], 1, INT_MAX, &pid) &&
+		    strcmp(processes.names[i], self))
+			scan_process(node, pid);
+	mori_names_free(&processes);
+}
+
+struct query {
+	const struct mori_collection *node;
+	json_t *indexes; /* the kernel's number for each device, by name */
+	json_t *nic;
+};
+
+static int take_device(struct nl_msg *message, void *argument)
+{
+	struct nlattr *name = nlmsg_find_attr(nlmsg_hdr(message), 0, RDMA_NLDEV_ATTR_DEV_NAME);
+	struct nlattr *index = nlmsg_find_attr(nlmsg_hdr(message), 0, RDMA_NLDEV_ATTR_DEV_INDEX);
+
+	if (name && index)
+		mori_fact_set_int(((struct query *)argument)->indexes, nla_get_string(name),
+				  nla_get_u32(index));
+	return NL_OK;
+}
+
+static int take_queue_pairs(struct nl_msg *message, void *argument)
+{
+	struct nlattr *table = nlmsg_find_attr(nlmsg_hdr(message), 0, RDMA_NLDEV_ATTR_RES_QP),
+		      *entry;
+	struct query *query = argument;
+	int left;
+
+	if (!table)
+		return NL_OK;
+	nla_for_each_nested(entry, table, left) {
+		struct nlattr *pid =
+			nla_find(nla_data(entry), nla_len(entry), RDMA_NLDEV_ATTR_RES_PID);
+
+		/* The kernel's own queue pairs are always there; a pid that we cannot see is 0. */
+		if (!nla_find(nla_data(entry), nla_len(entry), RDMA_NLDEV_ATTR_RES_KERN_NAME) &&
+		    (!pid || nla_get_u32(pid) != (uint32_t)getpid()))
+			add_user(query->node->root, mori_fact(query->nic, "users"),
+				 pid ? nla_get_u32(pid) : 0);
+	}
+	return NL_OK;
+}
+
+static int dump(struct nl_sock *socket, int command, json_t *index, nl_recvmsg_msg_cb_t take,
+		struct query *query)
+{
+	struct nl_msg *request = nlmsg_alloc_simple(RDMA_NL_GET_TYPE(RDMA_NL_NLDEV, command),
+						    NLM_F_REQUEST | NLM_F_DUMP);
+	int err = request ? 0 : -NLE_NOMEM;
+
+	if (!err && index)
+		err = nla_put_u32(request, RDMA_NLDEV_ATTR_DEV_INDEX, json_integer_value(index));
+	if (!err)
+		err = nl_socket_modify_cb(socket, NL_CB_VALID, NL_CB_CUSTOM, take, query);
+	if (!err)
+		err = nl_send_auto(socket, request);
+	nlmsg_free(request);
+	return err < 0 ? err : nl_recvmsgs_default(socket);
+}
+
+static void ask_netlink(const struct mori_collection *node)
+{
+	struct timeval limit = { .tv_sec = NETLINK_SECONDS };
+	struct query query = { node, json_object() };
+	struct nl_sock *socket = nl_socket_alloc();
+	int err = socket ? nl_connect(socket, NETLINK_RDMA) : -NLE_NOMEM;
+
+	if (!err) {
+		nl_socket_disable_auto_ack(socket);
+		setsockopt(nl_socket_get_fd(socket), SOL_SOCKET, SO_RCVTIMEO, &limit,
+			   sizeof(limit));
+		err = dump(socket, RDMA_NLDEV_CMD_GET, NULL, take_device, &query);
+	}
+	for (size_t i = 0; i < node->topo->nic_count && !err; i++) {
+		json_t *index = json_object_get(query.indexes, node->topo->nics[i].name);
+
+		query.nic = mori_collection_nic(node, i);
+		if (index && !node->topo->nics[i].incidental)
+			err = dump(socket, RDMA_NLDEV_CMD_RES_QP_GET, index, take_queue_pairs,
+				   &query);
+	}
+	nl_socket_free(socket);
+	json_decref(query.indexes);
+}
+
+static bool holds_gpu_memory(const char *root, long pid)
+{
+	struct mori_names files;
+	bool holds = false;
+	long bytes;
+
+	mori_root_list(root, &files, KFD_PROCESSES "/%ld", pid);
+	for (size_t i = 0; i < files.count; i++)
+		holds |= mori_starts_with(files.names[i], "vram_") &&
+			 !mori_root_read_long(root, &bytes, KFD_PROCESSES "/%ld/%s", pid,
+					      files.names[i]) &&
+			 bytes >= JOB_VRAM_BYTES;
+	mori_names_free(&files);
+	return holds;
+}
+
+static void scan_gpu_processes(const struct mori_collection *node)
+{
+	json_t *users = mori_fact_add_array(node->facts, "gpu_users");
+	struct mori_names processes;
+	long pid;
+
+	mori_root_list(node->root, &processes, KFD_PROCESSES);
+	for (size_t i = 0; i < processes.count; i++)
+		if (!mori_parse_long(processes.names[i], 1, INT_MAX, &pid) &&
+		    holds_gpu_memory(node->root, pid))
+			add_user(node->root, users, pid);
+	mori_names_free(&processes);
+}
+
+void mori_collect_users(const struct mori_collection *node)
+{
+	scan_gpu_processes(node);
+	if (!node->topo->nic_count)
+		return;
+	for (size_t i = 0; i < node->topo->nic_count; i++)
+		mori_fact_add_array(mori_collection_nic(node, i), "users");
+	scan_processes(node);
+	if (node->options->live)
+		ask_netlink(node);
+}

@@ -1,0 +1,26 @@
+/* The options of `mori bench-io`, and the plan that they make. */
+#ifndef MORI_COMMANDS_SHARED_BENCH_IO_OPTIONS_H
+#define MORI_COMMANDS_SHARED_BENCH_IO_OPTIONS_H
+
+#include "bench/io/bench.h"
+#include "cli/remote/launcher.h"
+#include "cli/remote/targets.h"
+#include "cli/util/command.h"
+
+struct mori_bench_io_options {
+	struct mori_bench_io_plan plan; /* its shapes are allocated */
+	const char *peer, *devices;
+	struct mori_targets targets;
+	struct mori_launch launch;
+	bool launched;
+	bool json, logs, serve;
+	bool sweep_sizes, sweep_batches, contiguous;
+	size_t size, batch, first_size, last_size, size_step;
+	enum mori_bench_io_memory memory;
+	int target_offset;
+};
+
+/* Ends the program on wrong usage. */
+void mori_bench_io_parse(int argc, char **argv, struct mori_bench_io_options *options);
+
+#endif

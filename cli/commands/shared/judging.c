@@ -1,0 +1,112 @@
+#include "cli/commands/shared/judging.h"
+
+#include <libgen.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "cli/model/profile.h"
+#include "cli/util/output.h"
+
+static bool load_baseline(const char *path, struct mori_run *run)
+{
+	struct mori_run *baseline = mori_alloc(1, sizeof(*baseline));
+
+	if (mori_run_load_all(baseline, &path, 1)) {
+		run->baseline = baseline;
+		return true;
+	}
+	free(baseline);
+	return false;
+}
+
+static void free_baseline(struct mori_run *run)
+{
+	struct mori_run *baseline = (struct mori_run *)run->baseline;
+
+	if (baseline)
+		mori_run_free(baseline);
+	free(baseline);
+	run->baseline = NULL;
+}
+
+int mori_judging_begin(const struct mori_judging *options, struct mori_run *run)
+{
+	json_t *profile = NULL;
+
+	/* A snapshot brings its own profile; the reader's is for another site. */
+	if (!options->from || options->target.config) {
+		int status = mori_profile_load(options->target.config, options->target.node.root,
+					       &profile);
+
+		if (status)
+			return status;
+	}
+	if (!options->from) {
+		mori_run_start(run);
+	} else if (!mori_run_load_all(run, options->snapshots, options->snapshot_count)) {
+		json_decref(profile);
+		return MORI_EXIT_INCOMPLETE;
+	}
+	if (profile)
+		json_object_set_new(run->facts, "profile", profile);
+	if (options->baseline && !load_baseline(options->baseline, run)) {
+		mori_run_free(run);
+		return MORI_EXIT_INCOMPLETE;
+	}
+	return MORI_EXIT_OK;
+}
+
+static bool has_folder(const char *path)
+{
+	char *copy = mori_format("%s", path ? path : ".");
+	bool has = !access(dirname(copy), F_OK);
+
+	if (!has)
+		mori_complain("cannot write %s: %m", path);
+	free(copy);
+	return has;
+}
+
+bool mori_judging_has_folders(const struct mori_judging *options)
+{
+	return has_folder(options->output) && has_folder(options->save);
+}
+
+bool mori_judging_print(const struct mori_judging *options, mori_printer *print,
+			const struct mori_report *report)
+{
+	struct mori_page page = { .out = stdout };
+	char *text = NULL;
+	size_t size = 0;
+	bool written;
+
+	if (!options->output) {
+		mori_page_fit_terminal(&page);
+		print(&page, report);
+		return true;
+	}
+	page.out = open_memstream(&text, &size);
+	if (page.out)
+		print(&page, report);
+	written = page.out && !fclose(page.out) && mori_write_file(options->output, text, size);
+	free(text);
+	return written;
+}
+
+int mori_judging_end(const struct mori_judging *options, struct mori_run *run,
+		     mori_printer *print_text)
+{
+	bool written = !options->save || mori_run_save(run, options->save);
+	struct mori_report report;
+	int status;
+
+	mori_report_make(&report, run, &options->filter, options->require);
+	written &= mori_judging_print(
+		options, options->format->print ? options->format->print : print_text, &report);
+	status = mori_report_status(&report);
+	mori_report_free(&report);
+	free(options->snapshots);
+	free_baseline(run);
+	mori_run_free(run);
+	return status == MORI_EXIT_OK && !written ? MORI_EXIT_INCOMPLETE : status;
+}

@@ -1,0 +1,47 @@
+#include "cli/commands/shared/scope.h"
+
+#include <stdlib.h>
+
+#include "cli/collect/vendors.h"
+
+#define BRIEF_TOOL_SECONDS 3
+#define BRIEF_OWN_SECONDS 1.2
+
+/* The caller's limits and variables, and counts since boot, which would drain a node for good. */
+static const char out_of_scope[] =
+	"host.memlock,host.shm,host.env_*,qos.env,host.network,kernel.gpu_jobs,"
+	"nic.flaps,nic.errors,nic.counters,nic.pauses,nic.congestion,pcie.errors";
+
+void mori_scope_drop_environment(void)
+{
+	json_t *variables = mori_node_job_env(), *value;
+	const char *name;
+
+	json_object_foreach(variables, name, value)
+		if (!mori_list_has("MORI_QOS_CONFIG,MORI_TOOL_TIMEOUT", name))
+			unsetenv(name);
+	json_decref(variables);
+}
+
+double mori_scope_make_brief(void)
+{
+	long seconds = mori_tool_seconds(BRIEF_TOOL_SECONDS);
+	char text[32];
+
+	snprintf(text, sizeof(text), "%ld", seconds);
+	setenv("MORI_TOOL_TIMEOUT", text, 1);
+	return (double)MAX(seconds, BRIEF_TOOL_SECONDS) + BRIEF_OWN_SECONDS;
+}
+
+void mori_scope_narrow(struct mori_run *run, struct mori_rule_filter *filter)
+{
+	filter->out_of_scope = out_of_scope;
+	/* Snapshots and peers bring variables of their own. */
+	mori_each(node, mori_fact(run->facts, "nodes")) {
+		json_object_clear(mori_fact(node, "env"));
+		mori_each(nic, mori_fact(node, "nics")) {
+			json_object_del(nic, "forced_gid");
+			json_object_del(nic, "rccl_gid");
+		}
+	}
+}

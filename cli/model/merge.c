@@ -1,0 +1,110 @@
+/* Several snapshots as one run. A node that is in two stands twice, so that nothing is lost. */
+#include <stdlib.h>
+
+#include "cli/model/run.h"
+#include "cli/util/command.h"
+#include "runtime/base/root.h"
+
+static void add_node(struct mori_run *run, json_t *node, const char *path)
+{
+	const char *name = mori_fact_text(node, "name", "?"), *slash = strrchr(path, '/');
+	json_t *namesake = mori_fact_find(mori_fact(run->facts, "nodes"), "name", name);
+	char *alias = mori_format("%s@%s", name, slash ? slash + 1 : path);
+
+	if (mori_nodes_are_one(namesake, node))
+		mori_fact_set_text(node, "twin", name);
+	mori_run_add_node(run, json_incref(node), alias);
+	free(alias);
+}
+
+static void add_mesh(struct mori_mesh *mesh, const struct mori_mesh *other, int first_node)
+{
+	json_t *described = mori_mesh_to_json(other);
+	int first_port = mesh->port_count;
+
+	mesh->tcp = other->tcp;
+	mesh->perftest |= other->perftest;
+	mori_each(side, mori_fact(described, "sides"))
+		mori_mesh_add_described_side(mesh, side,
+					     first_node + other->sides[side_index].node);
+	for (int i = 0; i < other->probe_count; i++) {
+		struct mori_probe probe = other->probes[i];
+
+		probe.from += first_port;
+		probe.to += first_port;
+		probe.detail = probe.detail ? mori_format("%s", probe.detail) : NULL;
+		mori_mesh_add_probe(mesh, &probe);
+	}
+	json_decref(described);
+}
+
+bool mori_run_merge(struct mori_run *run, const char *path)
+{
+	int first_node = (int)mori_run_size(run);
+	struct mori_run other;
+
+	if (!mori_run_load(&other, path))
+		return false;
+	if (run->mesh.side_count && other.mesh.side_count && run->mesh.tcp != other.mesh.tcp) {
+		mori_complain(
+			"%s and the snapshots before it were not probed over the same transport",
+			path);
+		mori_run_free(&other);
+		return false;
+	}
+	mori_each(node, mori_fact(other.facts, "nodes"))
+		add_node(run, node, path);
+	if (other.mesh.side_count)
+		add_mesh(&run->mesh, &other.mesh, first_node);
+	if (mori_fact_true(other.facts, "settings.incast"))
+		mori_fact_set_bool(mori_fact(run->facts, "settings"), "incast", true);
+	json_array_extend(mori_fact(run->facts, "problems"), mori_fact(other.facts, "problems"));
+	mori_run_free(&other);
+	return true;
+}
+
+static bool add_file(struct mori_run *run, const char *path)
+{
+	return run->facts ? mori_run_merge(run, path) : mori_run_load(run, path);
+}
+
+static bool add_folder(struct mori_run *run, const char *folder)
+{
+	struct mori_names files;
+	int err = mori_root_list("", &files, "%s", folder), count = 0;
+	bool added = true;
+
+	for (size_t i = 0; i < files.count && added; i++) {
+		char *path;
+
+		if (!mori_same(strrchr(files.names[i], '.'), ".json"))
+			continue;
+		path = mori_format("%s/%s", folder, files.names[i]);
+		added = add_file(run, path);
+		count++;
+		free(path);
+	}
+	if (err)
+		mori_complain("cannot read %s: %s", folder, strerror(-err));
+	else if (!count)
+		mori_complain("the folder %s has no snapshot named *.json", folder);
+	mori_names_free(&files);
+	return added && count;
+}
+
+bool mori_run_load_all(struct mori_run *run, const char *const *paths, int count)
+{
+	bool added = true;
+
+	*run = (struct mori_run){ 0 };
+	for (int i = 0; i < count && added; i++) {
+		struct stat status;
+		bool folder = strcmp(paths[i], "-") && !stat(paths[i], &status) &&
+			      S_ISDIR(status.st_mode);
+
+		added = folder ? add_folder(run, paths[i]) : add_file(run, paths[i]);
+	}
+	if (!added && run->facts)
+		mori_run_free(run);
+	return added;
+}

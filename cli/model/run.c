@@ -1,0 +1,168 @@
+#include "cli/model/run.h"
+
+#include <stdlib.h>
+#include <time.h>
+
+#include "cli/util/command.h"
+#include "cli/util/input.h"
+#include "cli/util/output.h"
+
+#define SNAPSHOT_FORMAT "mori-snapshot"
+#define SNAPSHOT_VERSION 1
+#define MAX_SNAPSHOT_SIZE (UINT64_C(2) << 30)
+#define MAX_NODES 32768
+#define MAX_NICS 2048
+#define MAX_GPUS 128
+#define MAX_LIST 65536
+
+void mori_run_start(struct mori_run *run)
+{
+	*run = (struct mori_run){ .facts = json_pack("{sssisIs{}s[]s[]}", "format", SNAPSHOT_FORMAT,
+						     "version", SNAPSHOT_VERSION, "time",
+						     (json_int_t)time(NULL), "settings", "problems",
+						     "nodes") };
+}
+
+void mori_run_free(struct mori_run *run)
+{
+	json_decref(run->facts);
+	mori_mesh_free(&run->mesh);
+	run->facts = NULL;
+}
+
+int mori_run_add_node(struct mori_run *run, json_t *facts, const char *alias)
+{
+	json_t *nodes = mori_fact(run->facts, "nodes");
+	const char *name = mori_fact_text(facts, "name", NULL);
+
+	if (!name || mori_fact_find(nodes, "name", name))
+		mori_fact_set_text(facts, "name", alias);
+	if (mori_fact_find(nodes, "name", mori_fact_text(facts, "name", "")))
+		mori_fact_set_format(facts, "name", "%s#%zu", alias, json_array_size(nodes) + 1);
+	json_array_append_new(nodes, facts);
+	return json_array_size(nodes) - 1;
+}
+
+bool mori_nodes_are_one(const json_t *a, const json_t *b)
+{
+	return mori_fact_is(a, "id", mori_fact_text(b, "id", NULL)) &&
+	       !strcmp(mori_fact_text(a, "host.network_namespace", ""),
+		       mori_fact_text(b, "host.network_namespace", ""));
+}
+
+void mori_run_add_problem(struct mori_run *run, const char *node, const char *message,
+			  const char *fix)
+{
+	json_t *problem = mori_fact_append_object(mori_fact(run->facts, "problems"));
+
+	mori_fact_set_text(problem, "name", node);
+	mori_fact_set_text(problem, "message", message);
+	mori_fact_set_text(problem, "fix", fix);
+}
+
+bool mori_run_save(const struct mori_run *run, const char *path)
+{
+	json_t *snapshot = json_copy(run->facts);
+	struct mori_text text = { 0 };
+	char *dump;
+	bool saved;
+
+	if (run->mesh.side_count)
+		json_object_set_new(snapshot, "mesh", mori_mesh_to_json(&run->mesh));
+	dump = json_dumps(snapshot, JSON_INDENT(1));
+	mori_text_add(&text, "%s\n", dump);
+	saved = mori_write_file(path, text.data, text.length);
+	mori_text_free(&text);
+	free(dump);
+	json_decref(snapshot);
+	return saved;
+}
+
+static json_t *read_json(const char *path)
+{
+	struct mori_input *input = mori_input_open(mori_input_stream(path), MAX_SNAPSHOT_SIZE);
+	json_error_t error;
+	json_t *value = mori_input_json(input, &error);
+
+	if (*input->problem)
+		mori_complain("cannot read %s: %s", path, input->problem);
+	else if (!value)
+		mori_complain("%s is damaged, or is not a snapshot: line %d: %s", path, error.line,
+			      error.text);
+	mori_input_close(input);
+	return value;
+}
+
+static bool nodes_are_whole(json_t *nodes)
+{
+	mori_each(node, nodes)
+		if (!mori_fact_text(node, "name", NULL) || !json_object_get(node, "nics"))
+			return false;
+	return json_is_array(nodes);
+}
+
+static bool has_long_list(json_t *value)
+{
+	bool found = MAX(json_array_size(value), json_object_size(value)) > MAX_LIST;
+	const char *key;
+	json_t *member;
+
+	mori_each(item, value)
+		found = found || has_long_list(item);
+	json_object_foreach(value, key, member)
+		found = found || has_long_list(member);
+	return found;
+}
+
+/* Rules compare a node's parts with each other, so their number has a limit. */
+static bool is_too_large(const char *path, json_t *nodes)
+{
+	const char *what = json_array_size(nodes) > MAX_NODES ? "nodes" : NULL;
+	int most = MAX_NODES;
+
+	mori_each(node, what ? NULL : nodes) {
+		if (json_array_size(mori_fact(node, "nics")) > MAX_NICS) {
+			what = "NICs in a node";
+			most = MAX_NICS;
+		} else if (json_array_size(mori_fact(node, "gpus")) > MAX_GPUS) {
+			what = "GPUs in a node";
+			most = MAX_GPUS;
+		} else if (has_long_list(node)) {
+			what = "entries in one fact";
+			most = MAX_LIST;
+		}
+	}
+	if (what)
+		mori_complain("%s has more than %d %s", path, most, what);
+	return what;
+}
+
+bool mori_run_load(struct mori_run *run, const char *path)
+{
+	json_t *facts = read_json(path), *nodes;
+	long version = mori_fact_int(facts, "version", 0);
+
+	*run = (struct mori_run){ .facts = facts };
+	if (!facts)
+		return false;
+	mori_facts_clean(facts);
+	nodes = mori_fact(facts, "nodes");
+	if (!mori_fact_is(facts, "format", SNAPSHOT_FORMAT))
+		mori_complain("%s is not a snapshot; make one with --save", path);
+	else if (version > SNAPSHOT_VERSION)
+		mori_complain(
+			"%s is a snapshot of version %ld, from a newer mori; this one reads up to "
+			"version %d",
+			path, version, SNAPSHOT_VERSION);
+	else if (version < 1 || !nodes_are_whole(nodes) ||
+		 (!json_array_size(nodes) && !json_array_size(mori_fact(facts, "problems"))) ||
+		 !json_is_object(mori_fact(facts, "settings")) ||
+		 !json_is_array(mori_fact(facts, "problems")) ||
+		 !mori_mesh_from_json(mori_fact(facts, "mesh"), json_array_size(nodes), &run->mesh))
+		mori_complain("%s is damaged: a part of the snapshot is missing or out of range",
+			      path);
+	else if (!is_too_large(path, nodes))
+		return true;
+	mori_run_free(run);
+	return false;
+}

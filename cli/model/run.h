@@ -1,0 +1,31 @@
+/* Making a run, and keeping one in a snapshot file. */
+#ifndef MORI_MODEL_RUN_H
+#define MORI_MODEL_RUN_H
+
+#include "cli/rules/rules.h"
+
+void mori_run_start(struct mori_run *run);
+void mori_run_free(struct mori_run *run);
+
+/**
+ * mori_run_add_node() - take over a node's @facts, and return its index
+ * @alias: what to call it if its host name is taken
+ */
+int mori_run_add_node(struct mori_run *run, json_t *facts, const char *alias);
+
+/** mori_nodes_are_one() - whether two nodes' facts are of one machine's one network stack */
+bool mori_nodes_are_one(const json_t *a, const json_t *b);
+
+/** mori_run_add_problem() - note that the job could not be finished on @node, and why */
+void mori_run_add_problem(struct mori_run *run, const char *node, const char *message,
+			  const char *fix);
+
+/* These return false after an error that has been printed. */
+bool mori_run_save(const struct mori_run *run, const char *path);
+bool mori_run_load(struct mori_run *run, const char *path);
+/* Adds the nodes and probes of one more snapshot. */
+bool mori_run_merge(struct mori_run *run, const char *path);
+/* Several snapshots as one run; a folder stands for its files named *.json. */
+bool mori_run_load_all(struct mori_run *run, const char *const *paths, int count);
+
+#endif

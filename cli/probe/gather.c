@@ -1,0 +1,195 @@
+#include "cli/probe/gather.h"
+
+#include <stdlib.h>
+
+#include "cli/util/parallel.h"
+#include "cli/util/progress.h"
+
+/* Logins at once. A bastion's sshd starts to drop them well before a cluster's worth. */
+#define FAN_OUT 32
+#define AT_ONCE 1024
+
+struct candidate {
+	struct mori_peer *peer;
+	json_t *facts;
+};
+
+struct roll_call {
+	const struct mori_gathering *gathering;
+	struct candidate *candidates; /* this node, then the destinations */
+};
+
+static void log_in(void *context, int index)
+{
+	const struct roll_call *roll = context;
+	const struct mori_gathering *gathering = roll->gathering;
+
+	roll->candidates[index + 1].peer =
+		gathering->joined
+			? gathering->joined[index]
+			: mori_peer_open(gathering->destinations[index], &gathering->reach);
+}
+
+static void call_one(void *context, int index)
+{
+	const struct roll_call *roll = context;
+	const struct mori_gathering *gathering = roll->gathering;
+	struct candidate *candidate = &roll->candidates[index];
+	json_t *request = json_pack("{so}", "env", mori_node_job_env()), *answer;
+
+	mori_fact_set_bool(request, "tcp", gathering->tcp);
+	mori_fact_set_bool(request, "remote", !candidate->peer->is_thread);
+	mori_fact_set_bool(request, "known", index && candidate->peer->is_thread);
+	mori_fact_set_text(request, "devices", gathering->tcp ? NULL : gathering->devices);
+	answer = mori_peer_call(candidate->peer, "facts", request);
+	if (json_object_get(mori_fact(answer, "node"), "nics"))
+		candidate->facts = json_incref(mori_fact(answer, "node"));
+	else if (!candidate->peer->is_thread)
+		mori_peer_lose(candidate->peer, "install the same version of mori on both sides",
+			       "it sent no facts");
+	json_decref(answer);
+}
+
+static void call_destination(void *context, int index)
+{
+	call_one(context, index + 1);
+}
+
+static bool has_fabric(json_t *facts)
+{
+	mori_each(nic, mori_fact(facts, "nics"))
+		if (mori_fact_true(nic, "fabric"))
+			return true;
+	return false;
+}
+
+static bool is_named_here(const struct roll_call *roll)
+{
+	for (int i = 1; i <= roll->gathering->destination_count; i++)
+		if (roll->candidates[i].peer->is_thread ||
+		    mori_nodes_are_one(roll->candidates[0].facts, roll->candidates[i].facts))
+			return true;
+	return false;
+}
+
+/* A login node, which lacks the NICs or the GPUs of those that it checks, is not judged. */
+static bool takes_part(const struct roll_call *roll)
+{
+	const struct mori_gathering *gathering = roll->gathering;
+	json_t *own = roll->candidates[0].facts;
+
+	if (gathering->joined || is_named_here(roll) ||
+	    (!gathering->only_listed && gathering->destination_count < 2))
+		return true;
+	if (gathering->only_listed || (!gathering->tcp && !has_fabric(own)))
+		return false;
+	for (int i = 1; i <= gathering->destination_count; i++)
+		if (json_array_size(mori_fact(roll->candidates[i].facts, "gpus")))
+			return json_array_size(mori_fact(own, "gpus"));
+	return true;
+}
+
+static json_t *find_same_node(const struct mori_run *run, const struct candidate *candidate)
+{
+	if (candidate->peer->is_thread)
+		return mori_run_node(run, 0);
+	mori_each(node, mori_fact(run->facts, "nodes"))
+		if (mori_nodes_are_one(node, candidate->facts))
+			return node;
+	return NULL;
+}
+
+/* Returns the node's index, or -1 if the candidate has no part in the run. */
+static int admit(const struct roll_call *roll, struct mori_run *run, int index)
+{
+	const struct mori_gathering *gathering = roll->gathering;
+	struct candidate *candidate = &roll->candidates[index];
+	json_t *same = gathering->joined ? NULL : find_same_node(run, candidate);
+
+	if (candidate->peer->error) {
+		mori_run_add_problem(run, candidate->peer->name, candidate->peer->error,
+				     candidate->peer->fix);
+		return -1;
+	}
+	if (!index && !takes_part(roll))
+		return -1;
+	/*
+	 * In a list, a second name for a node adds nothing. A lone peer may be this node on
+	 * purpose.
+	 */
+	if (same && (gathering->only_listed || gathering->destination_count > 1)) {
+		if (!mori_fact(same, "reached_as") && !candidate->peer->is_thread)
+			mori_fact_set_text(same, "reached_as", candidate->peer->name);
+		return -1;
+	}
+	if (!candidate->facts)
+		return same ? 0 : -1;
+	if (index)
+		mori_fact_set_text(candidate->facts, "reached_as", candidate->peer->name);
+	return mori_run_add_node(run, json_incref(candidate->facts), candidate->peer->name);
+}
+
+int mori_gather_facts(const struct mori_gathering *gathering, struct mori_survey *survey)
+{
+	int total = gathering->destination_count + 1, count = 0;
+	struct roll_call roll = { gathering, mori_alloc(total, sizeof(struct candidate)) };
+	int *nodes = mori_alloc(total, sizeof(*nodes));
+
+	/* This node goes first: a peer on the same machine would look like a user of its NICs. */
+	mori_progress("Reading this node");
+	roll.candidates[0].peer = mori_peer_open(NULL, &gathering->reach);
+	call_one(&roll, 0);
+	if (total == 2 && !gathering->joined)
+		mori_progress("Reaching %s", gathering->destinations[0]);
+	else if (total > 2)
+		mori_progress("Reaching %d nodes", total - 1);
+	mori_parallel(total - 1, FAN_OUT, log_in, &roll);
+	mori_parallel(total - 1, AT_ONCE, call_destination, &roll);
+	survey->members = mori_alloc(total, sizeof(*survey->members));
+	for (int i = 0; i < total; i++)
+		nodes[i] = admit(&roll, survey->run, i);
+	for (int i = 0; i < total; i++) {
+		if (nodes[i] >= 0)
+			survey->members[count++] =
+				(struct mori_member){ roll.candidates[i].peer, nodes[i] };
+		else
+			mori_peer_close(roll.candidates[i].peer);
+		json_decref(roll.candidates[i].facts);
+	}
+	free(nodes);
+	free(roll.candidates);
+	return count;
+}
+
+static void close_member(void *members, int index)
+{
+	struct mori_member *member = (struct mori_member *)members + index;
+
+	mori_peer_close(member->peer);
+	free(member->address);
+	free(member->unable);
+}
+
+void mori_gather_end(struct mori_survey *survey, int count)
+{
+	for (int i = 0; i < count; i++) {
+		const struct mori_member *member = &survey->members[i];
+		const char *name =
+			mori_fact_text(mori_run_node(survey->run, member->node), "name", "?");
+		char *unable = member->unable
+				       ? mori_format("perftest could not run: %s", member->unable)
+				       : NULL;
+
+		if (member->peer->error)
+			mori_run_add_problem(survey->run, name, member->peer->error,
+					     member->peer->fix);
+		else if (unable)
+			mori_run_add_problem(
+				survey->run, name, unable,
+				"install perftest on both sides and let them reach each other's TCP ports, or drop --engine perftest");
+		free(unable);
+	}
+	mori_parallel(count, AT_ONCE, close_member, survey->members);
+	free(survey->members);
+	mori_progress_end();
+}

@@ -1,0 +1,28 @@
+/* Bringing the nodes of a check together: their agents, their facts, and their ports. */
+#ifndef MORI_PROBE_GATHER_H
+#define MORI_PROBE_GATHER_H
+
+#include "cli/probe/survey.h"
+
+struct mori_gathering {
+	const char *const *destinations;
+	struct mori_peer **joined; /* a launcher's other ranks, in place of those; or NULL */
+	int destination_count;
+	bool only_listed; /* this node takes part only if it is among them */
+	struct mori_reach reach;
+	const char *devices;
+	bool tcp, force, no_gpu_memory;
+	bool probe_duplicates; /* also from an address that another NIC has */
+};
+
+/** mori_gather_facts() - start the agents; returns how many members @survey has got */
+int mori_gather_facts(const struct mori_gathering *gathering, struct mori_survey *survey);
+
+/** mori_gather_ports() - open every member's ports, and make them the sides of the mesh */
+void mori_gather_ports(const struct mori_gathering *gathering, struct mori_survey *survey,
+		       int count);
+
+/** mori_gather_end() - note in the run who was lost, and end the agents */
+void mori_gather_end(struct mori_survey *survey, int count);
+
+#endif

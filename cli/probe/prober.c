@@ -1,0 +1,239 @@
+/* Reading an agent's node, and opening its ports. */
+#include "cli/probe/prober.h"
+
+#include <stdlib.h>
+#include <sys/mman.h>
+
+#include "cli/collect/counters.h"
+#include "cli/remote/interfaces.h"
+#include "runtime/base/env.h"
+#include "runtime/base/numa.h"
+#include "runtime/base/socket.h"
+
+void mori_prober_start(struct mori_prober *prober, int control)
+{
+	*prober = (struct mori_prober){ .control = control };
+	sched_getaffinity(0, sizeof(prober->cpus), &prober->cpus);
+}
+
+static void close_port(struct mori_prober_port *port)
+{
+	mori_prober_close_gpu(port);
+	mori_net_region_deregister(port->host.region);
+	if (port->host.bytes)
+		munmap(port->host.bytes, MORI_PORT_BYTES);
+	mori_net_close(port->device);
+	json_decref(port->counters);
+	*port = (struct mori_prober_port){ 0 };
+}
+
+void mori_prober_close_ports(struct mori_prober *prober)
+{
+	mori_prober_stop_servers(prober);
+	mori_prober_release_ends(prober);
+	for (int i = 0; i < prober->port_count; i++)
+		close_port(&prober->ports[i]);
+	/* Children inherit the CPUs that the last probe was kept to. */
+	sched_setaffinity(0, sizeof(prober->cpus), &prober->cpus);
+}
+
+void mori_prober_free(struct mori_prober *prober)
+{
+	mori_prober_close_ports(prober);
+	if (prober->has_topo)
+		mori_topo_free(&prober->topo);
+	json_decref(prober->choice);
+}
+
+struct mori_prober_port *mori_prober_port(struct mori_prober *prober, const json_t *request,
+					  const char *key)
+{
+	long index = mori_fact_int(request, key, -1);
+
+	if (index < 0 || index >= prober->port_count || !prober->ports[index].device)
+		return NULL;
+	return &prober->ports[index];
+}
+
+static struct mori_node_options node_options(const json_t *choice)
+{
+	return (struct mori_node_options){ .root = "",
+					   .live = true,
+					   .tcp = mori_fact_true(choice, "tcp"),
+					   .devices = mori_fact_text(choice, "devices", NULL),
+					   .devices_may_differ = mori_fact_true(choice, "remote"),
+					   .job_env = mori_fact(choice, "env") };
+}
+
+/* devices, remote, env -> node */
+const char *mori_prober_facts(struct mori_prober *prober, const json_t *request, json_t *reply)
+{
+	struct mori_node_options options = node_options(request);
+
+	json_decref(prober->choice);
+	prober->choice = json_deep_copy(request);
+	if (!mori_fact_true(request, "known"))
+		json_object_set_new(reply, "node", mori_node_collect(&options));
+	return NULL;
+}
+
+static struct mori_prober_port *add_port(struct mori_prober *prober, const json_t *wanted)
+{
+	struct mori_prober_port *port = &prober->ports[prober->port_count++];
+
+	port->path = (struct mori_net_path){ (int)mori_fact_int(wanted, "sl", 0),
+					     (int)mori_fact_int(wanted, "tc", 0),
+					     (int)mori_fact_int(wanted, "gid_index", MORI_GID_BEST),
+					     (int)mori_fact_int(wanted, "mtu", 0) };
+	port->path.pkey_index = (int)mori_fact_int(wanted, "pkey_index", 0);
+	return port;
+}
+
+/* @err is how opening its device went. */
+static void finish_port(struct mori_prober_port *port, const char *name, int err, json_t *ports)
+{
+	json_t *description = mori_fact_append_object(ports);
+	struct mori_probe_memory *host = &port->host;
+	char address[INET6_ADDRSTRLEN];
+
+	mori_fact_set_text(description, "name", name);
+	if (!err) {
+		mori_fact_set_text(description, "address",
+				   mori_address_text(port->device->address, address));
+		host->bytes = mori_numa_alloc(MORI_PORT_BYTES, port->device->numa);
+		err = host->bytes ? mori_random(&port->seed, sizeof(port->seed)) : -ENOMEM;
+	}
+	if (!err)
+		err = mori_memory_prepare(host, port->seed);
+	if (!err)
+		err = mori_net_region_register(port->device, host->bytes, MORI_PORT_BYTES,
+					       &host->region);
+	if (!err)
+		return;
+	mori_fact_set_text(description, "error", mori_last_error());
+	close_port(port);
+}
+
+static void open_nic(struct mori_prober *prober, const json_t *wanted, json_t *ports)
+{
+	struct mori_prober_port *port = add_port(prober, wanted);
+	const char *name = mori_fact_text(wanted, "name", "?");
+
+	for (size_t i = 0; prober->has_topo && i < prober->topo.nic_count; i++)
+		if (!strcmp(prober->topo.nics[i].name, name))
+			port->nic = &prober->topo.nics[i];
+	finish_port(port, name,
+		    port->nic ? mori_net_open_verbs(port->nic, &port->path, &port->device)
+			      : mori_log_error(ENODEV, "it has vanished"),
+		    ports);
+}
+
+static void open_interface(struct mori_prober *prober, const json_t *wanted, const char *name,
+			   const struct mori_interface *found, json_t *ports)
+{
+	struct mori_prober_port *port = add_port(prober, wanted);
+
+	finish_port(port, name,
+		    found ? mori_net_open_tcp(name, found->address, &port->path, &port->device)
+			  : mori_log_error(ENODEV, "no interface of that name has an address"),
+		    ports);
+}
+
+static void open_interfaces(struct mori_prober *prober, const json_t *wanted,
+			    const struct mori_interface *usual, json_t *ports)
+{
+	const char *list = mori_fact_text(wanted, "names", mori_env_text("MORI_SOCKET_IFNAME"));
+	struct mori_interface found;
+	bool any_here = false;
+
+	for (int pass = 0; list && pass < 2; pass++) {
+		char *copy = mori_format("%s", list), *rest = copy, *name;
+
+		while ((name = strsep(&rest, ", \t")) && prober->port_count < MORI_MAX_PORTS) {
+			bool here = mori_interface_by_name(name, &found);
+
+			any_here |= here;
+			/* A peer that knows none of the names chooses its own. */
+			if (pass && *name &&
+			    (any_here || !mori_fact_true(prober->choice, "remote")))
+				open_interface(prober, wanted, name, here ? &found : NULL, ports);
+		}
+		free(copy);
+	}
+	if (!prober->port_count)
+		open_interface(prober, wanted, usual->name, usual, ports);
+}
+
+/* nics: [{name, sl, tc, gid_index, pkey_index, mtu}] or tcp: {names, tc}; toward -> ports, address
+ */
+const char *mori_prober_open(struct mori_prober *prober, const json_t *request, json_t *reply)
+{
+	struct mori_node_options options = node_options(prober->choice);
+	json_t *ports = mori_fact_add_array(reply, "ports");
+	struct mori_interface control;
+	char address[INET6_ADDRSTRLEN];
+
+	if (prober->port_count || prober->has_topo)
+		return "the ports are open already";
+	if (json_array_size(mori_fact(request, "nics")) > MORI_MAX_PORTS)
+		return "at most 64 NICs can be probed; choose some with --devices";
+	if (!mori_interface_toward(mori_fact_text(request, "toward", ""), &control))
+		mori_interface_for_control(prober->control, &control);
+	prober->interface = control;
+	mori_fact_set_text(reply, "address", mori_address_text(control.address, address));
+	if (mori_fact(request, "tcp")) {
+		open_interfaces(prober, mori_fact(request, "tcp"), &control, ports);
+		return NULL;
+	}
+	prober->has_topo = !mori_node_read_topo(&options, &prober->topo);
+	mori_each(wanted, mori_fact(request, "nics"))
+		open_nic(prober, wanted, ports);
+	return NULL;
+}
+
+static json_t *read_counters(const struct mori_nic *nic)
+{
+	json_t *facts = json_pack("{sssisb}", "name", nic->name, "port", nic->port, "infiniband",
+				  nic->infiniband);
+	json_t *netdevs = mori_fact_add_array(facts, "ports"), *counters;
+
+	for (int i = 0; i < nic->ports.count; i++)
+		json_array_append_new(netdevs, mori_json_text(nic->ports.names[i]));
+	counters = mori_counters_read(&(struct mori_node_options){ "", .live = true }, facts);
+	json_decref(facts);
+	return counters;
+}
+
+static json_t *rise_between(const json_t *before, json_t *after)
+{
+	json_t *risen = json_object(), *value;
+	const char *name;
+
+	json_object_foreach(after, name, value) {
+		json_t *earlier = json_object_get(before, name);
+
+		if (earlier && json_integer_value(value) >= json_integer_value(earlier))
+			mori_fact_set_int(risen, name,
+					  json_integer_value(value) - json_integer_value(earlier));
+	}
+	return risen;
+}
+
+/* -> ports: how far each one's counters rose since the request before, or null */
+const char *mori_prober_count(struct mori_prober *prober, const json_t *request MORI_UNUSED,
+			      json_t *reply)
+{
+	json_t *ports = mori_fact_add_array(reply, "ports");
+
+	for (struct mori_prober_port *port = prober->ports;
+	     port < prober->ports + prober->port_count; port++) {
+		json_t *now = port->nic ? read_counters(port->nic) : NULL;
+
+		json_array_append_new(ports, json_object_size(port->counters)
+						     ? rise_between(port->counters, now)
+						     : json_null());
+		json_decref(port->counters);
+		port->counters = now;
+	}
+	return NULL;
+}

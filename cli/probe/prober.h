@@ -1,0 +1,113 @@
+/* An agent's NICs, and the probes that it sends from them. native.c and perftest.c drive it. */
+#ifndef MORI_PROBE_PROBER_H
+#define MORI_PROBE_PROBER_H
+
+#include <sched.h>
+
+#include "cli/collect/node.h"
+#include "cli/model/mesh.h"
+#include "cli/remote/interfaces.h"
+#include "runtime/net/net.h"
+
+#define MORI_PROBE_QUEUES 4
+#define MORI_PROBE_DEPTH 16
+#define MORI_MESSAGE_BYTES ((size_t)64 << 10)
+
+/* A port's memory: the pattern that it sends, where others' land, and the latency mailboxes. */
+#define MORI_RING_BYTES ((size_t)1 << 20)
+#define MORI_LANDING MORI_RING_BYTES
+#define MORI_INBOX (2 * MORI_RING_BYTES)
+#define MORI_OUTBOX (MORI_INBOX + 128)
+#define MORI_PORT_BYTES (MORI_INBOX + 4096)
+/* While paths are tried at the same time, each has this much of the landing ring. */
+#define MORI_SLOT_BYTES (MORI_RING_BYTES / MORI_MAX_PORTS)
+
+/* A path is tried with these sizes in turn, so that a limit at or between MTUs shows. */
+#define MORI_TOUCH_SIZES 5
+extern const int mori_touch_sizes[MORI_TOUCH_SIZES];
+
+struct mori_probe_memory {
+	uint8_t *bytes;
+	struct mori_net_region *region;
+	struct mori_gpu *gpu; /* NULL for the host's */
+	void *allocation;     /* on the GPU, which holds bytes */
+	bool dmabuf;
+};
+
+struct mori_prober_port {
+	const struct mori_nic *nic; /* NULL with TCP */
+	struct mori_net_path path;
+	struct mori_net_device *device; /* NULL if it could not be opened */
+	struct mori_probe_memory host, gpu;
+	uint64_t seed;	  /* of its pattern */
+	json_t *counters; /* as they stood when counting began */
+};
+
+/* Our end of a connection between two ports. */
+struct mori_end {
+	struct mori_prober_port *port;
+	struct mori_probe_memory *memory;
+	struct mori_net_cq *cq;
+	struct mori_net_queue *queues[MORI_PROBE_QUEUES];
+	int queue_count;
+	size_t slot; /* its place in the landing ring */
+	struct {
+		uint64_t base, key, seed, slot;
+	} remote;
+	bool connected;
+	char *error;
+};
+
+struct mori_prober {
+	int control;			 /* readable when a request is waiting */
+	struct mori_interface interface; /* by which other nodes reach this one */
+	cpu_set_t cpus;
+	json_t *choice; /* the request for facts, which says how to choose the NICs */
+	struct mori_topo topo;
+	bool has_topo;
+	struct mori_prober_port ports[MORI_MAX_PORTS];
+	int port_count;
+	struct mori_end *ends;
+	int end_count;
+	struct mori_end *echoing;
+	struct mori_child *servers[MORI_MAX_PORTS];
+};
+
+void mori_prober_start(struct mori_prober *prober, int control);
+void mori_prober_free(struct mori_prober *prober);
+
+/** mori_prober_idle() - answer pings and take in TCP's bytes, until a request is waiting */
+void mori_prober_idle(struct mori_prober *prober, int64_t deadline);
+
+/* Fills @reply. Returns NULL, or why the request makes no sense. Each has its keys above it. */
+typedef const char *mori_operation(struct mori_prober *prober, const json_t *request,
+				   json_t *reply);
+
+mori_operation mori_prober_facts, mori_prober_open, mori_prober_count, mori_prober_open_gpus,
+	mori_prober_prepare, mori_prober_connect, mori_prober_touch, mori_prober_stream,
+	mori_prober_verify, mori_prober_echo, mori_prober_ping, mori_prober_perftest_serve,
+	mori_prober_perftest_run, mori_prober_plan_ranks, mori_prober_run_ranks;
+
+/** mori_prober_port() - the open port whose number is at @key in @request, or NULL */
+struct mori_prober_port *mori_prober_port(struct mori_prober *prober, const json_t *request,
+					  const char *key);
+
+/** mori_prober_end() - the connected end whose number is "end" in @request, or NULL */
+struct mori_end *mori_prober_end(struct mori_prober *prober, const json_t *request);
+void mori_prober_close_ports(struct mori_prober *prober);
+void mori_prober_release_ends(struct mori_prober *prober);
+void mori_prober_stop_servers(struct mori_prober *prober);
+void mori_prober_close_gpu(struct mori_prober_port *port);
+
+/** mori_end_fail() - note why @end is of no more use; the first reason stays */
+void mori_end_fail(struct mori_end *end, const char *reason);
+
+/** mori_memory_prepare() - write the pattern and clear the rest; returns 0 or a logged error */
+int mori_memory_prepare(struct mori_probe_memory *memory, uint64_t seed);
+int mori_memory_clear(struct mori_probe_memory *memory, size_t offset, size_t size);
+
+/** mori_memory_compare() - new text on how @size bytes differ from a pattern, or NULL */
+char *mori_memory_compare(struct mori_probe_memory *memory, size_t offset, size_t size,
+			  uint64_t seed);
+
+#endif

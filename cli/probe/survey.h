@@ -1,0 +1,81 @@
+/* Measuring a fabric: which sides meet when (survey.c), and what one meeting does (session.c). */
+#ifndef MORI_PROBE_SURVEY_H
+#define MORI_PROBE_SURVEY_H
+
+#include "cli/model/run.h"
+#include "cli/remote/peer.h"
+
+/* Who works for a side of the mesh. */
+struct mori_member {
+	struct mori_peer *peer;
+	int node;
+	char *address; /* where others reach its control ports */
+	char *unable;  /* why its engine could not run, or NULL */
+};
+
+struct mori_survey {
+	struct mori_run *run;
+	const struct mori_engine *engine;
+	struct mori_member *members; /* one for each side */
+	bool full;		     /* every pair of sides meets */
+	pthread_mutex_t lock;	     /* over the mesh's probes */
+};
+
+/* Two ports, and what was found each way. Latency has only the way out. */
+struct mori_pair {
+	struct mori_probe out, back;
+};
+
+/* A meeting under way. Its sides are in no other at the time. */
+struct mori_session {
+	struct mori_survey *survey;
+	struct mori_mesh *mesh;
+	int sides[2]; /* the same one twice for a node's own NICs */
+	struct mori_member *members[2];
+};
+
+/*
+ * What sends the probes. A pair's way out starts on the session's first side. What happens while a
+ * peer is lost says nothing of the NICs, and leaves the probes as they were.
+ */
+struct mori_engine {
+	/* Tries @pairs, which are of one memory, at the same time. */
+	void (*reach)(struct mori_session *session, struct mori_pair **pairs, int count);
+	/* Times @pair alone, for about @seconds each way, and keeps the better figures. */
+	void (*time)(struct mori_session *session, struct mori_pair *pair, double seconds);
+	/* Called before and after the timed probes; may be NULL. */
+	void (*count)(struct mori_session *session, bool after);
+};
+
+extern const struct mori_engine mori_native_engine, mori_perftest_engine;
+
+/** mori_survey_run() - fill the run's mesh, whose sides and ports are there, with probes */
+void mori_survey_run(struct mori_survey *survey);
+
+/** mori_survey_incast() - after that, send many to one, and note at each port what was counted */
+void mori_survey_incast(struct mori_survey *survey);
+
+/** mori_survey_exercise() - last, run a small job, and give each node the fact "exercise" */
+void mori_survey_exercise(struct mori_survey *survey);
+
+/** mori_session_run() - hold the meeting of sides @a and @b, and add its probes to the mesh */
+void mori_session_run(struct mori_survey *survey, int a, int b);
+
+/* For engines. */
+void mori_session_count(struct mori_session *session, bool after);
+void mori_counts_add(json_t *totals, json_t *counts);
+void mori_probe_settle(struct mori_probe *probe, enum mori_outcome outcome, const char *detail);
+void mori_probe_offer_figure(struct mori_probe *probe, double figure);
+
+static inline bool mori_session_is_lost(const struct mori_session *session)
+{
+	return session->members[0]->peer->error || session->members[1]->peer->error;
+}
+
+/** mori_port_number() - what the agent of a mesh port calls it */
+static inline int mori_port_number(const struct mori_mesh *mesh, int port)
+{
+	return port - mesh->sides[mesh->ports[port].side].first_port;
+}
+
+#endif

@@ -1,0 +1,368 @@
+/* The probes themselves: trying a path, filling it, and timing a round trip over it. */
+#include <poll.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+
+#include "cli/probe/prober.h"
+#include "runtime/base/clock.h"
+#include "runtime/base/numa.h"
+#include "runtime/base/socket.h"
+
+/* A NIC reports a dead path by itself, but Soft-RoCE and TCP keep trying. */
+#define TOUCH_SECONDS 3
+#define STALL_SECONDS 10
+#define MAX_SECONDS 60
+/* Enough to keep Soft-RoCE busy; more only lengthens the wait for the last message. */
+#define SOFTWARE_WINDOW_BYTES (1 << 20)
+#define WARM_UP_PINGS 10
+#define MIN_PINGS 21
+#define MAX_PINGS 1001
+#define BATCH 32
+
+const int mori_touch_sizes[MORI_TOUCH_SIZES] = { 256, 1024, 2048, 4096, 8256 };
+
+static void post(struct mori_end *end, int queue, size_t from, size_t to, size_t size)
+{
+	struct mori_net_write write = { end->memory->bytes + from,
+					end->memory->region,
+					end->remote.base + to,
+					end->remote.key,
+					size,
+					.signal = true,
+					.id = queue };
+
+	if (!end->error && mori_net_post(end->queues[queue], &write, 1))
+		mori_end_fail(end, mori_last_error());
+}
+
+/* Returns how many writes have arrived, and takes them off @in_flight, which may be NULL. */
+static int reap(struct mori_end *end, int *in_flight)
+{
+	struct mori_net_completion done[BATCH];
+	int count = mori_net_poll(end->cq, done, BATCH), arrived = 0;
+
+	if (count < 0)
+		mori_end_fail(end, mori_last_error());
+	for (int i = 0; i < count; i++) {
+		if (done[i].err)
+			mori_end_fail(end, done[i].reason);
+		else if (in_flight)
+			in_flight[done[i].id]--;
+		arrived += !done[i].err;
+	}
+	return arrived;
+}
+
+/*
+ * Over TCP, bytes land only while their end is polled. This sleeps until one of the ends has work,
+ * or @also is readable, and polls the ends that send nothing themselves.
+ */
+static bool attend(struct mori_prober *prober, const bool *sending, int also, int milliseconds)
+{
+	struct pollfd *watched = mori_alloc(prober->end_count + 1, sizeof(*watched));
+	bool ready;
+
+	for (int i = 0; i < prober->end_count; i++) {
+		const struct mori_end *end = &prober->ends[i];
+
+		watched[i] = (struct pollfd){ end->connected ? end->cq->progress_fd : -1, POLLIN };
+	}
+	watched[prober->end_count] = (struct pollfd){ also, POLLIN };
+	poll(watched, prober->end_count + 1, milliseconds);
+	for (int i = 0; i < prober->end_count; i++)
+		if (watched[i].revents && !(sending && sending[i]))
+			reap(&prober->ends[i], NULL);
+	ready = watched[prober->end_count].revents;
+	free(watched);
+	return ready;
+}
+
+/* Marks the ends that a request lists. Returns new memory, or NULL if one is not connected. */
+static bool *mark_senders(struct mori_prober *prober, const json_t *request)
+{
+	bool *sending = mori_alloc(prober->end_count + 1, sizeof(*sending));
+
+	mori_each(one, mori_fact(request, "ends")) {
+		struct mori_end *end = mori_prober_end(prober, one);
+
+		if (!end) {
+			free(sending);
+			return NULL;
+		}
+		sending[end - prober->ends] = true;
+	}
+	return sending;
+}
+
+/* ends: [{end}] -> ends, all of them: [{arrived: how many of the sizes, error}] */
+const char *mori_prober_touch(struct mori_prober *prober, const json_t *request, json_t *reply)
+{
+	bool *sending = mark_senders(prober, request);
+	json_t *results = mori_fact_add_array(reply, "ends");
+	int64_t deadline = 0;
+	int *arrived;
+
+	if (!sending)
+		return "an end is not connected";
+	arrived = mori_alloc(prober->end_count + 1, sizeof(*arrived));
+	for (int waiting = 1, step = 0; waiting; step++) {
+		waiting = 0;
+		for (int i = 0; i < prober->end_count; i++) {
+			struct mori_end *end = &prober->ends[i];
+			int before = arrived[i];
+			size_t offset = 0;
+
+			if (!sending[i])
+				continue;
+			arrived[i] += reap(end, NULL);
+			if (end->error || arrived[i] == MORI_TOUCH_SIZES)
+				continue;
+			/* One size at a time, or a lost packet could hold back an earlier one's
+			 * ack. */
+			if (!step || arrived[i] > before) {
+				for (int size = 0; size < arrived[i]; size++)
+					offset += mori_touch_sizes[size];
+				post(end, 0, offset, MORI_LANDING + end->remote.slot + offset,
+				     mori_touch_sizes[arrived[i]]);
+				deadline = mori_deadline_in(TOUCH_SECONDS);
+			} else if (mori_deadline_passed(deadline)) {
+				mori_end_fail(end, "nothing came back");
+			}
+			waiting++;
+		}
+		attend(prober, sending, -1, waiting ? 1 : 0);
+	}
+	for (int i = 0; i < prober->end_count; i++) {
+		json_t *result = mori_fact_append_object(results);
+
+		mori_fact_set_int(result, "arrived", arrived[i]);
+		mori_fact_set_text(result, "error", prober->ends[i].error);
+	}
+	free(arrived);
+	free(sending);
+	return NULL;
+}
+
+struct stream {
+	struct mori_end *end;
+	int in_flight[MORI_PROBE_QUEUES];
+	long posted, arrived;
+	int64_t stalled_at, last_arrival;
+};
+
+/* Returns whether it is still running. The window opens as bytes arrive, so a slow path ends soon.
+ */
+static bool advance(struct stream *stream, int64_t stop_posting, bool *moved)
+{
+	struct mori_end *end = stream->end;
+	const struct mori_net_device *device = end->port->device;
+	size_t bytes = device->software ? SOFTWARE_WINDOW_BYTES : device->limits.window_bytes;
+	long depth = MIN(MAX(bytes / MORI_MESSAGE_BYTES / end->queue_count, 1), MORI_PROBE_DEPTH);
+	int arrived = reap(end, stream->in_flight);
+	int64_t now = mori_now();
+
+	if (arrived || !stream->posted) {
+		stream->arrived += arrived;
+		stream->last_arrival = now;
+		stream->stalled_at = mori_deadline_in(STALL_SECONDS);
+		*moved = true;
+	} else if (stream->posted > stream->arrived && now > stream->stalled_at) {
+		mori_end_fail(end, "the transfer stalled");
+	}
+	depth = MIN(depth, 1 + stream->arrived / end->queue_count);
+	for (int queue = 0; queue < end->queue_count; queue++) {
+		while (stream->in_flight[queue] < depth && !end->error &&
+		       (now < stop_posting || !stream->posted)) {
+			size_t offset = stream->posted++ * MORI_MESSAGE_BYTES % MORI_RING_BYTES;
+
+			post(end, queue, offset, MORI_LANDING + offset, MORI_MESSAGE_BYTES);
+			stream->in_flight[queue]++;
+		}
+	}
+	return !end->error && stream->posted > stream->arrived;
+}
+
+static void run_streams(struct mori_prober *prober, struct stream *streams, int count,
+			const bool *sending, int64_t stop_posting)
+{
+	struct mori_end *first = streams[0].end;
+	bool running = true, armed = false;
+
+	while (running) {
+		bool moved = false;
+
+		running = false;
+		for (int i = 0; i < count; i++)
+			running |= advance(&streams[i], stop_posting, &moved);
+		if (!running || !first->port->device->software)
+			continue;
+		/* The CPU moves a software device's bytes, so sleep; poll once more after arming.
+		 */
+		if (!first->port->device->rdma)
+			attend(prober, sending, -1, moved ? 0 : 100);
+		else if (!moved && armed)
+			attend(prober, sending, first->cq->wait_fd, count > 1 ? 1 : 100);
+		else if (!moved)
+			mori_net_arm(first->cq);
+		armed = !moved && !armed;
+	}
+}
+
+/* ends: [{end}], seconds -> ends: [{gbps, bytes, error}], sent at the same time */
+const char *mori_prober_stream(struct mori_prober *prober, const json_t *request, json_t *reply)
+{
+	bool *sending = mark_senders(prober, request);
+	json_t *results = mori_fact_add_array(reply, "ends");
+	struct stream streams[MORI_MAX_PORTS] = { 0 };
+	int64_t start;
+	int count = 0;
+
+	for (int i = 0; sending && i < prober->end_count && count < MORI_MAX_PORTS; i++)
+		if (sending[i])
+			streams[count++].end = &prober->ends[i];
+	if (!count) {
+		free(sending);
+		return "an end is not connected";
+	}
+	mori_numa_run_on(streams[0].end->port->device->numa, &prober->cpus);
+	start = mori_now();
+	run_streams(prober, streams, count, sending,
+		    mori_deadline_in(MIN(mori_fact_real(request, "seconds", 0), MAX_SECONDS)));
+	for (struct stream *stream = streams; stream < streams + count; stream++) {
+		json_t *result = mori_fact_append_object(results);
+		long bytes = stream->arrived * (long)MORI_MESSAGE_BYTES;
+
+		mori_fact_set_int(result, "bytes", bytes);
+		mori_fact_set_real(result, "gbps",
+				   8.0 * bytes / MAX(stream->last_arrival - start, 1));
+		mori_fact_set_text(result, "error", stream->end->error);
+	}
+	free(sending);
+	return NULL;
+}
+
+/* ends: [{end, bytes}] -> ends: [{wrong}] */
+const char *mori_prober_verify(struct mori_prober *prober, const json_t *request, json_t *reply)
+{
+	json_t *results = mori_fact_add_array(reply, "ends");
+
+	mori_each(one, mori_fact(request, "ends")) {
+		struct mori_end *end = mori_prober_end(prober, one);
+		size_t size = mori_fact_int(one, "bytes", 0);
+		char *wrong = NULL;
+
+		if (size && !end)
+			return "an end is not connected";
+		if (size) {
+			size = MIN(size, MORI_RING_BYTES - end->slot);
+			wrong = mori_memory_compare(end->memory, MORI_LANDING + end->slot, size,
+						    end->remote.seed);
+		}
+		mori_fact_set_text(mori_fact_append_object(results), "wrong", wrong);
+		free(wrong);
+	}
+	return NULL;
+}
+
+/* One byte cannot arrive in part, whatever the device's ordering. */
+static _Atomic uint8_t *mailbox(const struct mori_end *end, size_t which)
+{
+	return (_Atomic uint8_t *)(end->memory->bytes + which);
+}
+
+static void send_mail(struct mori_end *end, uint8_t value, int *in_flight)
+{
+	int64_t deadline = *in_flight == MORI_PROBE_DEPTH ? mori_deadline_in(STALL_SECONDS) : 0;
+
+	while (*in_flight == MORI_PROBE_DEPTH && !end->error)
+		if (!reap(end, in_flight) && mori_deadline_passed(deadline))
+			mori_end_fail(end, "the transfer stalled");
+	*mailbox(end, MORI_OUTBOX) = value;
+	post(end, 0, MORI_OUTBOX, MORI_INBOX, 1);
+	++*in_flight;
+}
+
+/* Returns false at the deadline. */
+static bool await_mail(struct mori_end *end, uint8_t old, int *in_flight, int64_t deadline)
+{
+	const struct mori_net_device *device = end->port->device;
+
+	for (unsigned int spins = 1; *mailbox(end, MORI_INBOX) == old; spins++) {
+		if (*in_flight || !device->rdma)
+			reap(end, in_flight);
+		if (end->error ||
+		    ((device->software || !(spins % 1024)) && mori_deadline_passed(deadline)))
+			return false;
+		if (device->software && *mailbox(end, MORI_INBOX) == old)
+			sched_yield();
+	}
+	return true;
+}
+
+static struct mori_end *choose_for_latency(struct mori_prober *prober, const json_t *request)
+{
+	struct mori_end *end = mori_prober_end(prober, request);
+
+	if (!end || end->memory->gpu)
+		return NULL;
+	mori_numa_run_on(end->port->device->numa, &prober->cpus);
+	return end;
+}
+
+/* end -> nothing. It returns pings from the answer on, until the next request. */
+const char *mori_prober_echo(struct mori_prober *prober, const json_t *request,
+			     json_t *reply MORI_UNUSED)
+{
+	prober->echoing = choose_for_latency(prober, request);
+	return prober->echoing ? NULL : "the end is not connected";
+}
+
+void mori_prober_idle(struct mori_prober *prober, int64_t deadline)
+{
+	struct mori_end *end = prober->echoing;
+	int in_flight = 0;
+	uint8_t seen = 0;
+
+	prober->echoing = NULL;
+	while (end && !end->error && !mori_deadline_passed(deadline)) {
+		if (await_mail(end, seen, &in_flight, mori_now() + 5 * MORI_MILLISECOND)) {
+			seen = *mailbox(end, MORI_INBOX);
+			send_mail(end, seen, &in_flight);
+		} else if (!mori_fd_wait(prober->control, POLLIN, 0)) {
+			return;
+		}
+	}
+	while (!attend(prober, NULL, prober->control, mori_deadline_ms(deadline)) &&
+	       !mori_deadline_passed(deadline))
+		;
+}
+
+/* end, seconds -> usec, error */
+const char *mori_prober_ping(struct mori_prober *prober, const json_t *request, json_t *reply)
+{
+	int64_t enough = mori_deadline_in(MIN(mori_fact_real(request, "seconds", 0), MAX_SECONDS));
+	struct mori_end *end = choose_for_latency(prober, request);
+	int count = -WARM_UP_PINGS, in_flight = 0;
+	double samples[MAX_PINGS];
+	uint8_t value = 0;
+
+	if (!end)
+		return "the end is not connected";
+	while (!end->error && count < MAX_PINGS &&
+	       (count < MIN_PINGS || !mori_deadline_passed(enough))) {
+		int64_t deadline = mori_deadline_in(STALL_SECONDS), start = mori_now();
+
+		send_mail(end, ++value, &in_flight);
+		if (!await_mail(end, value - 1, &in_flight, deadline))
+			mori_end_fail(end, "a ping did not come back");
+		else if (count >= 0)
+			samples[count] = (mori_now() - start) / 2e3;
+		if (!end->error && *mailbox(end, MORI_INBOX) != value)
+			mori_end_fail(end, "a ping came back changed");
+		count++;
+	}
+	if (!end->error)
+		mori_fact_set_real(reply, "usec", mori_median(samples, count));
+	mori_fact_set_text(reply, "error", end->error);
+	return NULL;
+}

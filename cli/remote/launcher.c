@@ -1,0 +1,293 @@
+#include "cli/remote/launcher.h"
+
+#include <arpa/inet.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "cli/remote/agent.h"
+#include "cli/remote/interfaces.h"
+#include "cli/remote/listener.h"
+#include "cli/remote/pmix.h"
+#include "cli/util/command.h"
+#include "cli/util/hosts.h"
+#include "cli/util/progress.h"
+#include "runtime/base/clock.h"
+#include "runtime/base/env.h"
+#include "runtime/base/identity.h"
+#include "runtime/base/root.h"
+
+#define JOIN_SECONDS 60
+#define DIAL_SECONDS 3
+#define MAX_RANKS (1 << 20)
+/* Without PMIx the port follows from the job: above the runtime's, and below the kernel's. */
+#define FIRST_PORT 29000
+#define PORTS 3000
+
+bool mori_launch_find(struct mori_launch *launch)
+{
+	const struct mori_launcher_kind *kind = launch->kind = mori_launcher_find(false);
+
+	return kind && !mori_launcher_is_shell(kind) &&
+	       !mori_parse_long(mori_launcher_text(kind->ranks), 2, MAX_RANKS, &launch->ranks) &&
+	       !mori_parse_long(mori_launcher_text(kind->rank), 0, launch->ranks - 1,
+				&launch->rank);
+}
+
+static struct mori_hosts nodes_of(const struct mori_launch *launch)
+{
+	struct mori_hosts nodes = { 0 };
+
+	free(mori_hosts_add(&nodes, mori_launcher_text(launch->kind->nodes)));
+	return nodes;
+}
+
+/* NULL if nothing tells it from other jobs. */
+static char *name_of_job(const struct mori_launch *launch)
+{
+	struct mori_job job;
+
+	mori_launcher_read_job(launch->kind, &job);
+	if (!job.is_unique && !(mori_launcher_is_local(launch->kind) && *job.launcher))
+		return NULL;
+	return mori_format("job %.200s", job.is_unique ? job.id : job.launcher);
+}
+
+/* An invitation has the token, the port, and the hosts at which rank 0 may be found. */
+static json_t *invitation_from_variables(const struct mori_launch *launch,
+					 const struct mori_reach *reach)
+{
+	char *job = name_of_job(launch);
+	struct mori_hosts nodes = nodes_of(launch);
+	const char *host = mori_env_text("MASTER_ADDR");
+	json_t *invitation = NULL;
+	uint32_t hash = 0;
+
+	for (const char *at = job ? job : ""; *at; at++)
+		hash = hash * 31 + (uint8_t)*at;
+	if (!host && mori_launcher_is_local(launch->kind))
+		host = "127.0.0.1";
+	if ((host || nodes.count) && !job && !reach->token)
+		mori_complain(
+			"this launcher does not tell this job from others; give every rank the same MORI_JOB_ID");
+	else if (host || nodes.count)
+		invitation = json_pack("{sosis[o]}", "token",
+				       mori_json_text(reach->token ? reach->token : job), "port",
+				       FIRST_PORT + hash % PORTS, "hosts",
+				       mori_json_text(host ? host : nodes.names[0]));
+	else
+		mori_complain(
+			"this launcher does not say where rank 0 is; give every rank MASTER_ADDR, the name of its host");
+	mori_hosts_free(&nodes);
+	free(job);
+	return invitation;
+}
+
+static json_t *make_invitation(void)
+{
+	char token[MORI_TOKEN_SIZE], address[INET6_ADDRSTRLEN], name[256] = "";
+	struct mori_interface own;
+
+	if (!mori_interface_by_name(mori_launcher_text("MORI_SOCKET_IFNAME"), &own))
+		mori_interface_for_control(-1, &own);
+	gethostname(name, sizeof(name) - 1);
+	return json_pack("{sss[so]}", "token", mori_door_make_token(token), "hosts",
+			 mori_address_text(own.address, address), mori_json_text(name));
+}
+
+/* Ranks with the same text here share their NICs. */
+static json_t *describe_place(void)
+{
+	char id[MORI_NODE_ID_SIZE] = "", boot[64] = "", *text;
+	struct stat namespace = { 0 };
+	json_t *place;
+
+	mori_node_id("", id);
+	stat("/proc/self/ns/net", &namespace);
+	/* A launcher hands MORI_NODE_ID to every rank alike. */
+	mori_root_read("", boot, sizeof(boot), "/proc/sys/kernel/random/boot_id");
+	text = mori_format("%s %s %llu", id, boot, (unsigned long long)namespace.st_ino);
+	place = mori_json_text(text);
+	free(text);
+	return place;
+}
+
+struct arrivals {
+	const struct mori_launch *launch;
+	struct mori_peer **peers; /* by rank; NULL for a node's further ranks */
+	bool *came;
+	long count;
+	json_t *places;
+};
+
+static void welcome(struct arrivals *arrivals, int fd, int64_t deadline)
+{
+	struct mori_channel channel = mori_channel_open(fd, fd);
+	json_t *hello = NULL;
+	long rank;
+
+	mori_channel_receive(&channel, &hello, mori_deadline_in(DIAL_SECONDS));
+	rank = mori_fact_int(hello, "rank", 0);
+	if (rank > 0 && rank < arrivals->launch->ranks && !arrivals->came[rank]) {
+		const char *place = mori_fact_text(hello, "place", "");
+
+		arrivals->came[rank] = true;
+		arrivals->count++;
+		if (!json_object_get(arrivals->places, place) &&
+		    !mori_channel_write(&channel, "{}\n", 3, deadline)) {
+			arrivals->peers[rank] =
+				mori_peer_adopt(mori_fact_text(hello, "name", "?"), fd, deadline);
+			fd = -1;
+		}
+		json_object_set_new(arrivals->places, place, json_true());
+	}
+	if (fd >= 0)
+		close(fd);
+	mori_channel_free(&channel);
+	json_decref(hello);
+}
+
+static int list_peers(struct arrivals *arrivals, int64_t deadline)
+{
+	struct mori_hosts nodes = nodes_of(arrivals->launch);
+	int count = 0;
+
+	for (long rank = 1; rank < arrivals->launch->ranks; rank++) {
+		struct mori_peer *peer = arrivals->peers[rank];
+
+		if (!arrivals->came[rank]) {
+			char *name = nodes.count == arrivals->launch->ranks
+					     ? mori_format("%s", nodes.names[rank])
+					     : mori_format("rank%ld", rank);
+
+			peer = mori_peer_adopt(name, -1, deadline);
+			mori_peer_lose(
+				peer,
+				"see whether mori started there, and whether it can reach rank 0's node over TCP",
+				"rank %ld did not join", rank);
+			free(name);
+		}
+		if (peer)
+			arrivals->peers[count++] = peer;
+	}
+	mori_hosts_free(&nodes);
+	return count;
+}
+
+static int open_door(struct mori_door *door, json_t *invitation, bool publish)
+{
+	struct mori_endpoint at = { .port_be = htons(mori_fact_int(invitation, "port", 0)) };
+	const char *host = json_string_value(json_array_get(mori_fact(invitation, "hosts"), 0));
+	char *text;
+	int err;
+
+	if (!publish && mori_same(host, "127.0.0.1"))
+		inet_pton(AF_INET6, "::ffff:127.0.0.1", at.address);
+	err = mori_door_open(door, &at, mori_fact_text(invitation, "token", ""));
+	if (err) {
+		mori_complain("rank 0 cannot listen on port %d: %s", ntohs(at.port_be),
+			      strerror(-err));
+		return err;
+	}
+	mori_fact_set_int(invitation, "port", ntohs(at.port_be));
+	text = json_dumps(invitation, JSON_COMPACT);
+	if (publish && !mori_pmix_publish(text)) {
+		mori_complain("PMIx did not take rank 0's address");
+		mori_door_close(door);
+		err = -1;
+	}
+	free(text);
+	return err;
+}
+
+int mori_launch_lead(const struct mori_launch *launch, const struct mori_reach *reach,
+		     struct mori_peer ***peers)
+{
+	static struct mori_door door;
+	/* Those that came need time too, however short the deadline. */
+	int64_t deadline = MIN((mori_now() + reach->deadline) / 2, mori_deadline_in(JOIN_SECONDS));
+	bool pmix = mori_pmix_start(deadline);
+	json_t *invitation = pmix ? make_invitation() : invitation_from_variables(launch, reach);
+	struct arrivals arrivals = { launch, .count = 1 };
+	json_t *place = describe_place();
+	int count = -1, fd;
+
+	if (invitation && !open_door(&door, invitation, pmix)) {
+		*peers = arrivals.peers = mori_alloc(launch->ranks, sizeof(struct mori_peer *));
+		arrivals.came = mori_alloc(launch->ranks, sizeof(bool));
+		arrivals.places = json_pack("{sb}", json_string_value(place), true);
+		mori_progress("Waiting for %ld ranks", launch->ranks - 1);
+		while (arrivals.count < launch->ranks &&
+		       (fd = mori_door_admit(&door, deadline)) >= 0)
+			welcome(&arrivals, fd, reach->deadline);
+		mori_door_close(&door);
+		count = list_peers(&arrivals, reach->deadline);
+	}
+	mori_pmix_end();
+	free(arrivals.came);
+	json_decref(arrivals.places);
+	json_decref(place);
+	json_decref(invitation);
+	return count;
+}
+
+static int knock(json_t *invitation, int64_t deadline)
+{
+	int fd = -1;
+
+	for (; invitation && fd < 0 && !mori_deadline_passed(deadline);
+	     poll(NULL, 0, fd < 0 ? 200 : 0)) {
+		mori_each(host, mori_fact(invitation, "hosts")) {
+			int64_t soon = mori_deadline_in(DIAL_SECONDS);
+			struct mori_endpoint at;
+
+			if (fd < 0 &&
+			    !mori_endpoint_resolve(mori_fact_text(host, "", ""),
+						   (int)mori_fact_int(invitation, "port", 0),
+						   deadline, &at))
+				fd = mori_door_knock(&at, mori_fact_text(invitation, "token", ""),
+						     soon);
+		}
+	}
+	return fd;
+}
+
+/* Returns whether rank 0 wants this rank as its node's agent. */
+static bool introduce(const struct mori_launch *launch, int fd, int64_t deadline)
+{
+	struct mori_channel channel = mori_channel_open(fd, fd);
+	json_t *hello =
+		json_pack("{sIso}", "rank", (json_int_t)launch->rank, "place", describe_place());
+	const char *slurm_name = mori_env_text("SLURMD_NODENAME");
+	char name[256] = "", answer[3];
+	bool wanted;
+
+	gethostname(name, sizeof(name) - 1);
+	mori_fact_set_text(hello, "name", slurm_name && launch->kind->nodes ? slurm_name : name);
+	wanted = !mori_channel_send(&channel, hello, deadline) &&
+		 !mori_socket_receive(fd, answer, sizeof(answer), deadline);
+	json_decref(hello);
+	return wanted;
+}
+
+int mori_launch_follow(const struct mori_launch *launch, const struct mori_reach *reach)
+{
+	int64_t deadline = MIN(reach->deadline, mori_deadline_in(JOIN_SECONDS));
+	bool pmix = mori_pmix_start(deadline);
+	char *text = pmix ? mori_pmix_fetch(deadline) : NULL;
+	json_t *invitation = pmix ? json_loads(text ? text : "", 0, NULL)
+				  : invitation_from_variables(launch, reach);
+	int fd;
+
+	mori_pmix_end();
+	fd = knock(invitation, deadline);
+	if (fd < 0)
+		mori_complain("rank %ld did not reach rank 0", launch->rank);
+	else if (introduce(launch, fd, reach->deadline))
+		mori_agent_serve(fd, fd, MORI_AGENT_RANK);
+	json_decref(invitation);
+	free(text);
+	/* A launcher ends the whole job when a rank fails, and then there would be no report. */
+	return MORI_EXIT_OK;
+}

@@ -1,0 +1,86 @@
+#include "cli/remote/targets.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "cli/util/command.h"
+
+#define OPTION_HOSTS 0x280
+
+static const struct argp_option options[] = {
+	{ 0, 0, 0, 0, "Peers:", MORI_HELP_PEER },
+	{ "hosts", OPTION_HOSTS, "FILE", 0,
+	  "Take the nodes, and only those, from FILE, such as an MPI host file" },
+	{ 0 },
+};
+
+/* Slips that ssh would take for a host: it reads 8 as the address 0.0.0.8. */
+static void refuse_slip(struct argp_state *state, const char *peer)
+{
+	const char *suffix = strrchr(peer, '.');
+
+	if (*peer && !peer[strspn(peer, "0123456789")])
+		mori_usage_error(state,
+				 "'%s' is a number, and no peer; is an option missing before it?",
+				 peer);
+	if ((strchr(peer, '/') || (suffix && mori_list_has(".json,.txt,.conf", suffix))) &&
+	    !access(peer, F_OK))
+		mori_usage_error(
+			state,
+			"'%s' is a file, and no peer; it goes after an option, such as --hosts or --from",
+			peer);
+}
+
+static void read_mentions(struct argp_state *state, struct mori_targets *targets)
+{
+	targets->hosts.with_ports = targets->reach.token;
+	for (int i = 0; i < targets->mention_count; i++) {
+		const struct mori_mention *mention = &targets->mentions[i];
+		char *problem =
+			mention->is_file ? NULL : mori_hosts_add(&targets->hosts, mention->text);
+		int status = mention->is_file ? mori_hosts_load(&targets->hosts, mention->text) : 0;
+
+		if (problem)
+			mori_usage_error(state, "%s", problem);
+		if (status)
+			exit(status);
+		targets->from_file |= mention->is_file;
+	}
+	free(targets->mentions);
+	targets->mentions = NULL;
+	if (targets->reach.listen && targets->hosts.count)
+		mori_usage_error(
+			state,
+			"--listen waits for the other side and takes no peer; an address goes after '=', as in --listen=:18520");
+	if (targets->reach.remote_exec && !targets->hosts.count)
+		mori_usage_error(state, "--remote-exec needs a peer");
+}
+
+static error_t parse(int key, char *value, struct argp_state *state)
+{
+	struct mori_targets *targets = state->input;
+
+	switch (key) {
+	case ARGP_KEY_INIT:
+		state->child_inputs[0] = &targets->reach;
+		break;
+	case ARGP_KEY_ARG:
+	case OPTION_HOSTS:
+		if (key == ARGP_KEY_ARG)
+			refuse_slip(state, value);
+		targets->mentions = mori_grow(targets->mentions, targets->mention_count,
+					      sizeof(*targets->mentions));
+		targets->mentions[targets->mention_count++] =
+			(struct mori_mention){ value, key == OPTION_HOSTS };
+		break;
+	case ARGP_KEY_END:
+		read_mentions(state, targets);
+		break;
+	default:
+		return ARGP_ERR_UNKNOWN;
+	}
+	return 0;
+}
+
+static const struct argp_child children[] = { { &mori_reach_argp }, { 0 } };
+const struct argp mori_targets_argp = { options, parse, .children = children };

@@ -1,0 +1,22 @@
+/* The nodes that a command line names, and how to reach them. */
+#ifndef MORI_REMOTE_TARGETS_H
+#define MORI_REMOTE_TARGETS_H
+
+#include "cli/remote/peer.h"
+#include "cli/util/hosts.h"
+
+struct mori_targets {
+	struct mori_reach reach;
+	struct mori_hosts hosts;
+	bool from_file;
+	struct mori_mention {
+		const char *text;
+		bool is_file;
+	} * mentions; /* until the options are known that say how to read them */
+	int mention_count;
+};
+
+/* A child parser for PEER... and --hosts, with mori_reach_argp. Its input is the struct above. */
+extern const struct argp mori_targets_argp;
+
+#endif

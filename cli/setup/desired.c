@@ -1,0 +1,261 @@
+/* What each NIC should have. Without a profile, the class that the site has chosen stays. */
+#include "cli/analysis/siblings.h"
+#include "cli/model/profile.h"
+#include "cli/setup/boot.h"
+#include "vendors/link.h"
+
+#define mori_each_read_nic(nic, setup)                                                             \
+	for (const struct mori_vendor_nic *(nic) = (setup)->reading.nics;                          \
+	     (nic) < (setup)->reading.nics + (setup)->reading.count; (nic)++)
+
+static bool carries(const struct mori_vendor_nic *nic, struct mori_lane lane)
+{
+	return nic->has_qos && (nic->qos.trusts_dscp || nic->qos.on_vlan) &&
+	       mori_lane_is_carried(&nic->qos, lane);
+}
+
+bool mori_nic_is_sound(const struct mori_vendor_nic *nic, struct mori_lane lane)
+{
+	return carries(nic, lane) && !nic->qos.odd_member[0] && !nic->qos.ambiguous &&
+	       nic->qos.share[lane.priority];
+}
+
+static bool have_same_qos(const struct mori_qos *a, const struct mori_qos *b)
+{
+	return a->pfc == b->pfc && a->acks == b->acks &&
+	       !memcmp(a->priority, b->priority, sizeof(a->priority)) &&
+	       !memcmp(a->share, b->share, sizeof(a->share));
+}
+
+/* Of @vendor's NICs, or with NULL of all, a sound one whose QoS the most others have. */
+static const struct mori_vendor_nic *find_typical(const struct mori_setup *setup,
+						  const struct mori_vendor_ops *vendor,
+						  struct mori_lane lane)
+{
+	const struct mori_vendor_nic *best = NULL;
+	int most = 0;
+
+	mori_each_read_nic(nic, setup) {
+		int alike = 0;
+
+		if ((vendor && nic->vendor != vendor) || !mori_nic_is_sound(nic, lane))
+			continue;
+		mori_each_read_nic(other, setup)
+			alike += other->has_qos && have_same_qos(&nic->qos, &other->qos);
+		if (alike > most) {
+			best = nic;
+			most = alike;
+		}
+	}
+	return best;
+}
+
+/* Without other evidence, a class is the site's only if most NICs that have one carry it. */
+static const struct mori_vendor_nic *find_example(const struct mori_setup *setup,
+						  const struct mori_choice *choice)
+{
+	const struct mori_vendor_nic *example;
+
+	if (!choice->found || (choice->evidence == MORI_EVIDENCE_MOST_NICS &&
+			       2 * choice->carriers <= choice->holders))
+		return NULL;
+	example = find_typical(setup, NULL, choice->lane);
+	mori_each_read_nic(nic, setup)
+		if (!example && (choice->carriers ? carries(nic, choice->lane) : nic->has_qos))
+			example = nic;
+	return example;
+}
+
+static bool has_own_priority(const struct mori_qos *qos, int dscp, const struct mori_policy *policy)
+{
+	return qos->priority[dscp] > 0 && qos->priority[dscp] != policy->roce_priority;
+}
+
+/* What most NICs put on their CNPs; failing that, the DSCP that the QoS has a strict class for. */
+static int site_cnp_dscp(const struct mori_setup *setup, const struct mori_qos *qos,
+			 const struct mori_policy *policy)
+{
+	json_t *values = json_array();
+	size_t count;
+	int dscp;
+
+	mori_each_read_nic(nic, setup)
+		if (nic->has_dcqcn && nic->dcqcn.enabled && nic->dcqcn.cnp_dscp > 0 &&
+		    nic->dcqcn.cnp_dscp < MORI_DSCPS && nic->dcqcn.cnp_dscp != policy->roce_dscp)
+			json_array_append_new(values, json_integer(nic->dcqcn.cnp_dscp));
+	dscp = mori_fact_int(mori_most_common(values, &count), "", MORI_UNSET);
+	json_decref(values);
+	if (dscp != MORI_UNSET || has_own_priority(qos, policy->cnp_dscp, policy))
+		return dscp != MORI_UNSET ? dscp : policy->cnp_dscp;
+	for (dscp = 0; dscp < MORI_DSCPS; dscp++)
+		if (has_own_priority(qos, dscp, policy) &&
+		    qos->share[qos->priority[dscp]] == MORI_SHARE_STRICT)
+			return dscp;
+	return policy->cnp_dscp + (policy->cnp_dscp == policy->roce_dscp);
+}
+
+static void adopt_class(const struct mori_setup *setup, const struct mori_qos *qos,
+			struct mori_lane lane, struct mori_policy *policy)
+{
+	policy->roce_priority = lane.priority;
+	policy->roce_dscp = lane.dscp;
+	if (qos->share[lane.priority] > 0 && qos->share[lane.priority] < 100)
+		policy->roce_share = qos->share[lane.priority];
+	policy->cnp_dscp = site_cnp_dscp(setup, qos, policy);
+	if (has_own_priority(qos, policy->cnp_dscp, policy))
+		policy->cnp_priority = qos->priority[policy->cnp_dscp];
+	else if (policy->cnp_priority == lane.priority)
+		policy->cnp_priority++;
+	if (qos->limit_gbps[policy->cnp_priority])
+		policy->cnp_limit_gbps = qos->limit_gbps[policy->cnp_priority];
+}
+
+static void adopt_tuning(const struct mori_setup *setup, const struct mori_vendor_ops *vendor,
+			 struct mori_policy *policy)
+{
+	policy->keep_dcqcn = true;
+	mori_each_read_nic(nic, setup) {
+		if (nic->vendor != vendor || !nic->has_dcqcn || !nic->dcqcn.enabled)
+			continue;
+		for (int i = 0; i < MORI_TUNABLES; i++)
+			if (nic->dcqcn.tunables[i] != MORI_UNSET)
+				policy->tunables[i] = nic->dcqcn.tunables[i];
+		if (nic->dcqcn.profile != MORI_UNSET)
+			policy->dcqcn_profile = nic->dcqcn.profile;
+		return;
+	}
+}
+
+/* A power cycle wipes the NICs, while the switches and the other nodes keep the class. */
+static void recall_class(const json_t *node, struct mori_policy *policy)
+{
+	struct mori_lane lane = { policy->roce_priority, policy->roce_dscp };
+
+	mori_lane_recorded(node, &lane);
+	policy->roce_priority = lane.priority;
+	policy->roce_dscp =
+		mori_forced_dscp(node) != MORI_UNSET ? mori_forced_dscp(node) : lane.dscp;
+	policy->cnp_priority += policy->cnp_priority == policy->roce_priority;
+	policy->cnp_dscp += policy->cnp_dscp == policy->roce_dscp;
+}
+
+struct mori_aim mori_setup_aim(const struct mori_setup *setup, const struct mori_vendor_ops *vendor)
+{
+	struct mori_aim aim = { .source = MORI_AIM_PROFILE };
+	const struct mori_vendor_nic *example;
+
+	if (mori_profile_policy(setup->profile, vendor->name, &aim.policy))
+		return aim;
+	if (setup->site)
+		setup = setup->site;
+	aim.choice = mori_class_choose(NULL, setup->node);
+	example = find_example(setup, &aim.choice);
+	aim.source = example ? MORI_AIM_SITE : MORI_AIM_DEFAULTS;
+	if (example)
+		adopt_class(setup, &example->qos, aim.choice.lane, &aim.policy);
+	else
+		recall_class(setup->node, &aim.policy);
+	adopt_tuning(setup, vendor, &aim.policy);
+	return aim;
+}
+
+/* Whether a copy of @model would remove more than a lossless class that has moved. */
+static bool has_more_than(const struct mori_qos *qos, const struct mori_qos *model)
+{
+	return (qos->pfc & ~model->pfc && __builtin_popcount(qos->pfc) > 1) ||
+	       qos->acks & ~model->acks;
+}
+
+static const struct mori_vendor_nic *find_model(const struct mori_setup *setup,
+						const struct mori_vendor_nic *nic,
+						const struct mori_aim *aim)
+{
+	const struct mori_vendor_nic *model;
+
+	if (aim->source != MORI_AIM_SITE)
+		return NULL;
+	if (mori_nic_is_sound(nic, mori_aim_lane(aim)))
+		return nic;
+	model = find_typical(setup->site ? setup->site : setup, nic->vendor, mori_aim_lane(aim));
+	return model && !has_more_than(&nic->qos, &model->qos) ? model : NULL;
+}
+
+/* A profile moves the class that an earlier setup made. One that the site made stays beside it. */
+static void note_former_class(const struct mori_setup *setup, const struct mori_vendor_nic *nic,
+			      struct mori_aim *aim)
+{
+	struct mori_lane former;
+
+	if (aim->source != MORI_AIM_PROFILE || !mori_lane_recorded(setup->node, &former) ||
+	    mori_fact(setup->node, "host.recorded_class.origin") || !carries(nic, former) ||
+	    carries(nic, mori_aim_lane(aim)))
+		return;
+	aim->policy.former_priority = former.priority;
+	aim->policy.former_dscp = former.dscp;
+}
+
+/* DCQCN that is on may be set for a class that we cannot see, so our defaults would break it. */
+static bool may_be_the_sites(const struct mori_vendor_nic *nic, const struct mori_aim *aim)
+{
+	return aim->source == MORI_AIM_DEFAULTS && !nic->has_qos && !nic->qos_never_set &&
+	       nic->has_dcqcn && nic->dcqcn.enabled;
+}
+
+json_t *mori_states_add(json_t *states, const struct mori_vendor_nic *nic, json_t *settings)
+{
+	json_t *state = mori_fact_append_object(states);
+
+	mori_fact_set_text(state, "pci", nic->pci);
+	mori_fact_set_text(state, "name", nic->name);
+	mori_fact_set_text(state, "vendor", nic->vendor->name);
+	json_object_set(state, "settings", settings);
+	return state;
+}
+
+static void want_nic(const struct mori_setup *setup, const struct mori_vendor_nic *nic,
+		     struct mori_plan *plan, json_t *settings)
+{
+	struct mori_aim aim = mori_setup_aim(setup, nic->vendor);
+	const struct mori_vendor_nic *model = find_model(setup, nic, &aim);
+
+	note_former_class(setup, nic, &aim);
+	if (mori_boot_replay(setup->saved, nic, &aim, settings))
+		model = nic;
+	if (!may_be_the_sites(nic, &aim))
+		nic->vendor->want(plan, nic, &aim.policy, model, settings);
+	mori_link_want(plan, &setup->reading.machine, nic, settings);
+}
+
+void mori_setup_want(const struct mori_setup *setup, struct mori_plan *plan, json_t **wanted,
+		     json_t **before)
+{
+	*wanted = json_array();
+	*before = json_array();
+	mori_each_read_nic(nic, setup) {
+		json_t *settings = json_deep_copy(nic->settings), *old = json_object(), *value,
+		       *state;
+		const char *name;
+		void *next;
+
+		want_nic(setup, nic, plan, settings);
+		/* Restoring the empty QoS that netlink shows would erase the hidden one. */
+		json_object_foreach_safe(settings, next, name, value) {
+			if (json_equal(value, json_object_get(nic->settings, name)))
+				json_object_del(settings, name);
+			else if (!mori_setting_is_qos(name) || !mori_nic_may_hide_qos(nic))
+				json_object_set(old, name, json_object_get(nic->settings, name));
+		}
+		if (json_object_size(settings)) {
+			mori_states_add(*wanted, nic, settings);
+			state = mori_states_add(*before, nic, old);
+			json_object_set_new(
+				state, "link",
+				mori_link_describe(mori_fact_find(mori_fact(setup->node, "nics"),
+								  "name", nic->name)));
+			if (json_object_size(old) < json_object_size(settings))
+				mori_fact_set_bool(state, "qos_unread", true);
+		}
+		json_decref(settings);
+		json_decref(old);
+	}
+}

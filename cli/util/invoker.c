@@ -1,0 +1,106 @@
+#include "cli/util/invoker.h"
+
+#include <grp.h>
+#include <limits.h>
+#include <pwd.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "cli/util/lines.h"
+#include "cli/util/text.h"
+#include "runtime/base/env.h"
+
+#define AGENT_VARIABLE "SSH_AUTH_SOCK="
+#define MAX_ANCESTORS 8
+
+static char *find_agent_in(long pid)
+{
+	char *path = mori_format("/proc/%ld/environ", pid), *entry = NULL;
+	FILE *file = fopen(path, "re");
+	bool found = false;
+	size_t size = 0;
+
+	while (file && !found && getdelim(&entry, &size, '\0', file) > 0)
+		found = mori_starts_with(entry, AGENT_VARIABLE);
+	if (file)
+		fclose(file);
+	free(path);
+	if (found)
+		return entry;
+	free(entry);
+	return NULL;
+}
+
+/* sudo drops the variable that leads to the user's ssh agent, but has it itself. */
+static char *find_agent(void)
+{
+	char *entry = NULL;
+	long pid = getpid();
+
+	for (int i = 0; i < MAX_ANCESTORS && pid > 1 && !(entry = find_agent_in(pid)); i++) {
+		char *path = mori_format("/proc/%ld/status", pid);
+		char *parent = mori_find_line("", path, "PPid:");
+
+		pid = parent ? strtol(parent, NULL, 10) : 0;
+		free(parent);
+		free(path);
+	}
+	return entry;
+}
+
+static char **make_environment(const struct passwd *user)
+{
+	size_t count = 0, kept = 0;
+	char **environment;
+
+	while (environ[count])
+		count++;
+	environment = mori_alloc(count + 5, sizeof(*environment));
+	for (char **entry = environ; *entry; entry++)
+		if (!mori_starts_with(*entry, "HOME=") && !mori_starts_with(*entry, "USER=") &&
+		    !mori_starts_with(*entry, "LOGNAME=") &&
+		    !mori_starts_with(*entry, AGENT_VARIABLE))
+			environment[kept++] = mori_format("%s", *entry);
+	environment[kept++] = mori_format("HOME=%s", user->pw_dir);
+	environment[kept++] = mori_format("USER=%s", user->pw_name);
+	environment[kept++] = mori_format("LOGNAME=%s", user->pw_name);
+	environment[kept] = find_agent();
+	return environment;
+}
+
+struct mori_invoker *mori_invoker_find(void)
+{
+	const char *text = mori_env_text("SUDO_UID");
+	struct mori_invoker *invoker;
+	struct passwd user, *found;
+	char scratch[16384];
+	long uid;
+
+	if (geteuid() || !text || mori_parse_long(text, 1, UINT_MAX, &uid) ||
+	    getpwuid_r(uid, &user, scratch, sizeof(scratch), &found) || !found)
+		return NULL;
+	invoker = mori_alloc(1, sizeof(*invoker));
+	invoker->uid = user.pw_uid;
+	invoker->gid = user.pw_gid;
+	invoker->group_count = MORI_MAX_GROUPS;
+	if (getgrouplist(user.pw_name, user.pw_gid, invoker->groups, &invoker->group_count) < 0)
+		invoker->group_count = MORI_MAX_GROUPS;
+	invoker->environment = make_environment(&user);
+	return invoker;
+}
+
+void mori_invoker_free(struct mori_invoker *invoker)
+{
+	if (!invoker)
+		return;
+	for (char **entry = invoker->environment; *entry; entry++)
+		free(*entry);
+	free(invoker->environment);
+	free(invoker);
+}
+
+bool mori_invoker_become(const struct mori_invoker *invoker)
+{
+	return !setgroups(invoker->group_count, invoker->groups) && !setgid(invoker->gid) &&
+	       !setuid(invoker->uid);
+}

@@ -1,0 +1,142 @@
+/* Handing commands to the proxy. Any thread may; commands to a peer start in ticket order. */
+#ifndef MORI_KERNELS_COMM_RING_H
+#define MORI_KERNELS_COMM_RING_H
+
+#include "kernels/comm/tasks.h"
+
+MORI_INLINE uint32_t mori_nodes(const struct mori_link *link)
+{
+	return link->ranks / link->node_ranks;
+}
+
+MORI_INLINE uint32_t mori_own_node(const struct mori_link *link)
+{
+	return link->rank / link->node_ranks;
+}
+
+/* Rank number @local of this rank's node. */
+MORI_INLINE uint32_t mori_node_peer(const struct mori_link *link, uint32_t local)
+{
+	return mori_own_node(link) * link->node_ranks + local;
+}
+
+/* The rank of @node that is on this rank's rail. */
+MORI_INLINE uint32_t mori_rail_peer(const struct mori_link *link, uint32_t node)
+{
+	return node * link->node_ranks + link->rank % link->node_ranks;
+}
+
+/*
+ * Take @count tickets, and wait until their slots are free. The proxy cannot pass a slot that is
+ * never filled, so this does not give up for another's failure, as other waits do.
+ */
+MORI_INLINE bool mori_ring_reserve(const struct mori_link *link, uint32_t count, uint64_t *first)
+{
+	MORI_GLOBAL struct mori_ring_port *port = mori_port_of(link);
+	uint64_t end, start;
+
+	*first = mori_atomic_add(&port->tickets, count);
+	end = *first + count;
+	if (end <= mori_flag_load(&port->known_taken) + MORI_RING_SLOTS)
+		return true;
+	start = mori_clock();
+	for (uint32_t looks = 1; mori_clock() - start <= port->patience; looks++) {
+		uint64_t taken = mori_flag_load(&port->ring->taken);
+
+		if (end <= taken + MORI_RING_SLOTS) {
+			mori_flag_store(&port->known_taken, taken);
+			return true;
+		}
+		mori_tasks_help_as(link, looks, true);
+		mori_pause(looks);
+	}
+	mori_fail(link,
+		  (struct mori_fault){ MORI_FAULT_TIMEOUT, MORI_PHASE_PROXY, (int32_t)link->rank,
+				       (int32_t)link->rank, 0, 0, 0 },
+		  true);
+	return false;
+}
+
+MORI_INLINE MORI_GLOBAL struct mori_ring_command *mori_ring_slot(const struct mori_link *link,
+								 uint64_t ticket)
+{
+	return &mori_port_of(link)->ring->commands[ticket % MORI_RING_SLOTS];
+}
+
+MORI_INLINE void mori_ring_fill(MORI_GLOBAL struct mori_ring_command *slot, uint64_t remote,
+				uint64_t local, uint64_t bytes)
+{
+	slot->remote = remote;
+	slot->local = local;
+	slot->bytes = bytes;
+}
+
+MORI_INLINE uint64_t mori_ring_tag(uint64_t ticket, uint32_t op, uint32_t peer, uint32_t cell)
+{
+	return (ticket + 1) << 32 | cell << 16 | peer << 8 | op;
+}
+
+/* One command. Gives what the ring's done will be after it, or 0 if the rank has failed. */
+MORI_APART uint64_t mori_ring_post(const struct mori_link *link, uint32_t op, uint32_t peer,
+				   uint32_t cell, uint64_t remote, uint64_t local, uint64_t bytes)
+{
+	MORI_GLOBAL struct mori_ring_command *slot;
+	uint64_t ticket;
+
+	if (!mori_ring_reserve(link, 1, &ticket))
+		return 0;
+	slot = mori_ring_slot(link, ticket);
+	mori_ring_fill(slot, remote, local, bytes);
+	mori_flag_publish(&slot->tag, mori_ring_tag(ticket, op, peer, cell));
+	return ticket + 1;
+}
+
+/* Of 32 rows of @stride bytes, put those that have a bit in @rows: a command for each run. */
+MORI_APART void mori_ring_put_rows(const struct mori_link *link, uint32_t peer, uint64_t remote,
+				   uint64_t local, uint64_t stride, uint32_t rows)
+{
+	uint32_t starts = rows & ~(rows << 1), ends = rows & ~(rows >> 1);
+	uint32_t runs = __builtin_popcount(starts);
+	uint64_t ticket;
+
+	if (!runs || !mori_ring_reserve(link, runs, &ticket))
+		return;
+	MORI_NO_UNROLL
+	for (uint32_t i = 0; i < runs; i++, starts &= starts - 1, ends &= ends - 1) {
+		uint32_t first = __builtin_ctzll(starts), last = __builtin_ctzll(ends);
+
+		mori_ring_fill(mori_ring_slot(link, ticket + i), remote + first * stride,
+			       local + first * stride, (last + 1 - first) * stride);
+	}
+	mori_fence();
+	MORI_NO_UNROLL
+	for (uint32_t i = 0; i < runs; i++)
+		mori_flag_store(&mori_ring_slot(link, ticket + i)->tag,
+				mori_ring_tag(ticket + i, MORI_RING_PUT, peer, 0));
+}
+
+MORI_INLINE void mori_net_store(const struct mori_link *link, uint32_t op, uint32_t peer,
+				uint64_t flag, uint64_t value)
+{
+	if (link->peers[peer])
+		mori_flag_publish((MORI_GLOBAL uint64_t *)(link->peers[peer] + flag), value);
+	else
+		mori_ring_post(link, op, peer, 0, flag, value, 0);
+}
+
+/* Set the word at heap offset @flag on any @peer, after what this thread has stored or put there.
+ */
+MORI_INLINE void mori_net_signal(const struct mori_link *link, uint32_t peer, uint64_t flag,
+				 uint64_t value)
+{
+	mori_net_store(link, MORI_RING_SIGNAL, peer, flag, value);
+}
+
+/* The same for a keepalive or a fault, which does not wait behind data. */
+MORI_INLINE void mori_net_alert(const struct mori_link *link, uint32_t peer, uint64_t flag,
+				uint64_t value)
+{
+	mori_net_store(link, MORI_RING_SIGNAL | MORI_RING_URGENT, peer, flag, value);
+}
+
+#endif

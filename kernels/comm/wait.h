@@ -1,0 +1,282 @@
+/*
+ * Waiting for peers, with a deadline, and failing so that the host and the peers learn why.
+ *
+ * A flag has one writer and is never cleared. Its high half counts that writer's calls, and its
+ * low half carries a number that comes with the news.
+ */
+#ifndef MORI_KERNELS_COMM_WAIT_H
+#define MORI_KERNELS_COMM_WAIT_H
+
+#include "kernels/trace.h"
+
+/* The clock and the signs of failure are read once in this many looks. */
+#define MORI_LOOKS_PER_CHECK 128
+
+/* What the threads of a block share while they work with other blocks and ranks. */
+struct mori_crew {
+	MORI_GLOBAL char *peers[MORI_MAX_RANKS];
+	uint32_t epoch;	 /* the number of this call, from 1 */
+	uint32_t failed; /* read it through mori_crew_ok() */
+	uint32_t last;
+	uint32_t speaks; /* this block's waits go in the trace, as those of its rank */
+	struct mori_tracer tracer;
+};
+
+MORI_INLINE uint64_t mori_flag(uint32_t epoch, uint32_t number)
+{
+	return (uint64_t)epoch << 32 | number;
+}
+
+/* By difference, so that the count may wrap. */
+MORI_INLINE bool mori_flag_reached(uint64_t flag, uint32_t epoch)
+{
+	return (int32_t)((uint32_t)(flag >> 32) - epoch) >= 0;
+}
+
+MORI_INLINE MORI_GLOBAL struct mori_sync *mori_sync_of(const struct mori_link *link)
+{
+	return (MORI_GLOBAL struct mori_sync *)(link->heap + link->sync);
+}
+
+MORI_INLINE uint64_t mori_notice_of(struct mori_fault fault)
+{
+	return fault.code | fault.phase << 8 | (uint32_t)fault.finder << 16 |
+	       (uint64_t)(uint32_t)fault.peer << 32;
+}
+
+/*
+ * Record this rank's first fault. With @tell_peers, they fail too, at once and naming the same
+ * cause, and not later and naming this rank.
+ */
+MORI_INLINE void mori_fail(const struct mori_link *link, struct mori_fault fault, bool tell_peers)
+{
+	MORI_GLOBAL struct mori_report *report = link->report;
+	uint64_t notice = mori_notice_of(fault);
+
+	if (!mori_claim(&mori_sync_of(link)->failed))
+		return;
+	report->fault.code = fault.code;
+	report->fault.phase = fault.phase;
+	report->fault.finder = fault.finder;
+	report->fault.peer = fault.peer;
+	report->fault.missing = fault.missing;
+	report->fault.expected = fault.expected;
+	report->fault.seen = fault.seen;
+	mori_flag_publish(&report->filled, 1);
+	MORI_NO_UNROLL
+	for (uint32_t peer = 0; tell_peers && peer < link->ranks; peer++)
+		if (link->peers[peer])
+			mori_flag_store(
+				&((MORI_GLOBAL struct mori_sync *)(link->peers[peer] + link->sync))
+					 ->notice,
+				notice);
+}
+
+/* Make a peer's failure this rank's own. True if there is one. */
+MORI_INLINE bool mori_heed_notice(const struct mori_link *link)
+{
+	uint64_t notice = mori_flag_load(&mori_sync_of(link)->notice);
+
+	if (notice)
+		mori_fail(link,
+			  (struct mori_fault){ .code = notice & 0xff,
+					       .phase = notice >> 8 & 0xff,
+					       .finder = notice >> 16 & 0xffff,
+					       .peer = (int32_t)(notice >> 32) },
+			  false);
+	return notice;
+}
+
+enum mori_patience {
+	MORI_KEEP_WAITING,
+	MORI_ALREADY_FAILED,
+	MORI_TIME_IS_UP
+};
+
+/* Rest after look number @looks, from 1. @start begins as 0. */
+MORI_INLINE enum mori_patience mori_rest(const struct mori_link *link, uint32_t looks,
+					 uint64_t *start)
+{
+	uint64_t now;
+
+	mori_pause(looks);
+	if (looks % MORI_LOOKS_PER_CHECK)
+		return MORI_KEEP_WAITING;
+	mori_heed_notice(link);
+	if (mori_word_load(&mori_sync_of(link)->failed))
+		return MORI_ALREADY_FAILED;
+	now = mori_clock();
+	if (!*start)
+		*start = now;
+	return now - *start > link->timeout ? MORI_TIME_IS_UP : MORI_KEEP_WAITING;
+}
+
+/*
+ * With @timed, @missed becomes the time of the last look that failed. A clock read after the loop
+ * would tell of the slowest lane's peer, since a wave leaves it together.
+ */
+MORI_INLINE bool mori_wait_timed(const struct mori_link *link, MORI_GLOBAL uint64_t *flags,
+				 uint32_t stride, uint32_t peer, uint32_t epoch,
+				 enum mori_phase phase, uint64_t *seen, bool timed,
+				 uint64_t *missed)
+{
+	enum mori_patience patience = MORI_KEEP_WAITING;
+	uint64_t start = 0, missing = UINT64_C(1) << peer;
+	bool dead = false;
+
+	for (uint32_t looks = 1; patience == MORI_KEEP_WAITING; looks++) {
+		*seen = mori_flag_load(&flags[peer * stride]);
+		if (mori_flag_reached(*seen, epoch)) {
+			mori_acquire();
+			return true;
+		}
+		patience = mori_rest(link, looks, &start);
+		if (timed)
+			*missed = mori_clock();
+		if (looks % MORI_LOOKS_PER_CHECK)
+			continue;
+		/* Seen at the check before, so that the peer's last flags have been read since. */
+		if (dead)
+			break;
+		dead = mori_flag_load(&link->report->dead) >> peer & 1;
+	}
+	if (patience == MORI_ALREADY_FAILED)
+		return false;
+	MORI_NO_UNROLL
+	for (uint32_t rank = 0; rank < link->ranks; rank++)
+		if (!mori_flag_reached(mori_flag_load(&flags[rank * stride]), epoch))
+			missing |= UINT64_C(1) << rank;
+	mori_fail(link,
+		  (struct mori_fault){ dead ? MORI_FAULT_LOST : MORI_FAULT_TIMEOUT, phase,
+				       link->rank, peer, dead ? UINT64_C(1) << peer : missing,
+				       epoch, *seen >> 32 },
+		  true);
+	return false;
+}
+
+/* Wait until flags[@peer * @stride] reaches @epoch, and give it in @seen. False on failure. */
+MORI_INLINE bool mori_wait_peer(const struct mori_link *link, MORI_GLOBAL uint64_t *flags,
+				uint32_t stride, uint32_t peer, uint32_t epoch,
+				enum mori_phase phase, uint64_t *seen)
+{
+	return mori_wait_timed(link, flags, stride, peer, epoch, phase, seen, false, 0);
+}
+
+/* When this block's waits begin, or 0 if they do not go in a trace. */
+MORI_INLINE uint64_t mori_crew_waits_from(const struct mori_crew *crew)
+{
+	return mori_trace_is_on(&crew->tracer) && crew->speaks ? mori_clock() : 0;
+}
+
+/* The same as mori_wait_peer(), and a peer that is late is traced, unless @since is 0. */
+MORI_INLINE bool mori_crew_wait_peer(const struct mori_crew *crew, const struct mori_link *link,
+				     MORI_GLOBAL uint64_t *flags, uint32_t stride, uint32_t peer,
+				     uint32_t epoch, enum mori_phase phase, uint64_t *seen,
+				     uint64_t since)
+{
+	uint64_t missed = 0;
+	bool came = mori_wait_timed(link, flags, stride, peer, epoch, phase, seen, since, &missed);
+
+	if (missed && peer != link->rank)
+		mori_trace_wait(&crew->tracer, phase, peer, since, missed);
+	return came;
+}
+
+/* @calls counts the finished calls of this kind. A barrier must follow. */
+MORI_INLINE void mori_crew_start(struct mori_crew *crew, const struct mori_link *link,
+				 MORI_GLOBAL const uint32_t *calls, struct mori_thread self)
+{
+	/* The last thread's loads go out beside the first wave's, not after them. */
+	if (self.index == self.threads - 1) {
+		uint32_t done = *calls, failed = mori_word_load(&mori_sync_of(link)->failed);
+
+		mori_trace_load(&crew->tracer, link);
+		crew->failed = failed;
+		crew->epoch = done + 1;
+		crew->speaks = self.block == 0;
+	}
+	for (uint32_t peer = self.index; peer < link->ranks; peer += self.threads)
+		crew->peers[peer] = link->peers[peer];
+}
+
+MORI_INLINE void mori_crew_fail(struct mori_crew *crew)
+{
+	mori_shared_or(&crew->failed, 1);
+}
+
+/* A barrier that gives every thread of the block the same answer. */
+MORI_INLINE bool mori_crew_ok(struct mori_crew *crew)
+{
+	bool ok;
+
+	mori_block_sync();
+	ok = !crew->failed;
+	mori_block_sync();
+	return ok;
+}
+
+/* Set this rank's entry of the array of flags at heap offset @flags, on every rank. */
+MORI_INLINE void mori_crew_signal(const struct mori_crew *crew, const struct mori_link *link,
+				  uint64_t flags, uint64_t value, bool publish,
+				  struct mori_thread self)
+{
+	for (uint32_t peer = self.index; peer < link->ranks; peer += self.threads) {
+		MORI_GLOBAL uint64_t *flag =
+			(MORI_GLOBAL uint64_t *)(crew->peers[peer] + flags) + link->rank;
+
+		if (publish)
+			mori_flag_publish(flag, value);
+		else
+			mori_flag_store(flag, value);
+	}
+}
+
+/*
+ * Wait until every rank's entry reaches the epoch of @value. One that is at that epoch must carry
+ * the same number, unless that is 0. Ends in a barrier.
+ */
+MORI_INLINE bool mori_crew_wait(struct mori_crew *crew, const struct mori_link *link,
+				uint64_t flags, uint64_t value, enum mori_phase phase,
+				struct mori_thread self)
+{
+	uint64_t since = mori_crew_waits_from(crew);
+
+	for (uint32_t peer = self.index; peer < link->ranks; peer += self.threads) {
+		uint64_t seen;
+
+		if (!mori_crew_wait_peer(crew, link, (MORI_GLOBAL uint64_t *)(link->heap + flags),
+					 1, peer, value >> 32, phase, &seen, since)) {
+			mori_crew_fail(crew);
+		} else if ((uint32_t)value && seen >> 32 == value >> 32 && seen != value) {
+			mori_fail(link,
+				  (struct mori_fault){ MORI_FAULT_MISMATCH, phase, link->rank, peer,
+						       0, (uint32_t)value, (uint32_t)seen },
+				  true);
+			mori_crew_fail(crew);
+		}
+	}
+	return mori_crew_ok(crew);
+}
+
+/*
+ * True in the one block of this rank that gets here last, which then sees what all have stored
+ * and whether any has failed. The counter's high half counts the blocks that have.
+ */
+MORI_INLINE bool mori_crew_arrive(struct mori_crew *crew, MORI_GLOBAL uint32_t *arrived,
+				  struct mori_thread self)
+{
+	mori_wave_release();
+	mori_block_sync();
+	if (self.index == 0) {
+		uint32_t before = mori_arrive(arrived, crew->failed << 16 | 1);
+
+		crew->speaks = crew->last = (before & 0xffff) == self.blocks - 1;
+		crew->failed |= before >> 16 != 0;
+		if (crew->last)
+			*arrived = 0;
+	}
+	mori_block_sync();
+	return crew->last;
+}
+
+#endif

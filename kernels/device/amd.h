@@ -1,0 +1,134 @@
+/*
+ * device.h for AMD. An MI300 has an L2 for each of its dies, and a barrier does not wait for
+ * other waves' stores, so every wave that wrote must release for itself.
+ */
+#ifndef MORI_KERNELS_DEVICE_AMD_H
+#define MORI_KERNELS_DEVICE_AMD_H
+
+#include "kernels/device/gpu.h"
+
+#define MORI_LANES 64
+#define MORI_ENTRY __attribute__((amdgpu_kernel, visibility("protected")))
+
+MORI_INLINE struct mori_thread mori_this_thread(void)
+{
+	unsigned threads = __builtin_amdgcn_workgroup_size_x();
+
+	return (struct mori_thread){ __builtin_amdgcn_workitem_id_x(), threads,
+				     __builtin_amdgcn_workgroup_id_x(),
+				     __builtin_amdgcn_grid_size_x() / threads };
+}
+
+MORI_INLINE void mori_block_sync(void)
+{
+	__builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup");
+	__builtin_amdgcn_s_barrier();
+	__builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup");
+}
+
+MORI_INLINE void mori_wave_sync(void)
+{
+	__builtin_amdgcn_fence(__ATOMIC_RELEASE, "wavefront");
+	__builtin_amdgcn_wave_barrier();
+	__builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "wavefront");
+}
+
+MORI_INLINE uint32_t mori_lane_xor(uint32_t value, unsigned mask)
+{
+	unsigned lane = __builtin_amdgcn_workitem_id_x() % MORI_LANES;
+
+	return __builtin_amdgcn_ds_bpermute((lane ^ mask) * 4, value);
+}
+
+MORI_INLINE void mori_shared_add(uint32_t *word, uint32_t value)
+{
+	__atomic_fetch_add(word, value, __ATOMIC_RELAXED);
+}
+
+MORI_INLINE void mori_shared_or(uint32_t *word, uint32_t value)
+{
+	__atomic_fetch_or(word, value, __ATOMIC_RELAXED);
+}
+
+/* Some versions of clang drop the wait that must follow the write-back, so it is spelled out. */
+MORI_INLINE void mori_wave_release(void)
+{
+	__builtin_amdgcn_fence(__ATOMIC_RELEASE, "");
+	__asm__ volatile("s_waitcnt vmcnt(0)" ::: "memory");
+}
+
+MORI_INLINE void mori_acquire(void)
+{
+	__builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "");
+}
+
+MORI_INLINE void mori_fence(void)
+{
+	mori_wave_release();
+	mori_acquire();
+}
+
+MORI_INLINE uint64_t mori_flag_load(MORI_GLOBAL uint64_t *flag)
+{
+	return __atomic_load_n(flag, __ATOMIC_RELAXED);
+}
+
+MORI_INLINE uint32_t mori_word_load(MORI_GLOBAL uint32_t *word)
+{
+	return __atomic_load_n(word, __ATOMIC_RELAXED);
+}
+
+MORI_INLINE void mori_flag_store(MORI_GLOBAL uint64_t *flag, uint64_t value)
+{
+	__atomic_store_n(flag, value, __ATOMIC_RELAXED);
+}
+
+MORI_INLINE void mori_flag_publish(MORI_GLOBAL uint64_t *flag, uint64_t value)
+{
+	mori_wave_release();
+	mori_flag_store(flag, value);
+}
+
+MORI_INLINE uint32_t mori_arrive(MORI_GLOBAL uint32_t *counter, uint32_t value)
+{
+	uint32_t old;
+
+	mori_wave_release();
+	old = __atomic_fetch_add(counter, value, __ATOMIC_RELAXED);
+	mori_acquire();
+	return old;
+}
+
+MORI_INLINE bool mori_claim(MORI_GLOBAL uint32_t *word)
+{
+	return !__atomic_exchange_n(word, 1, __ATOMIC_RELAXED);
+}
+
+#define MORI_ATOMIC_ORDER __ATOMIC_RELAXED
+#include "kernels/device/atomics.h"
+
+MORI_INLINE uint64_t mori_clock(void)
+{
+	return __builtin_amdgcn_s_memrealtime();
+}
+
+/* A wave that spins without rest can starve the store that it waits for. */
+MORI_INLINE void mori_pause(uint32_t looks)
+{
+	if (looks > 64)
+		__builtin_amdgcn_s_sleep(8);
+	else
+		__builtin_amdgcn_s_sleep(1);
+}
+
+/* These chips have no such instruction. */
+MORI_INLINE void mori_prefetch(MORI_GLOBAL const void *line __attribute__((unused)))
+{
+}
+
+MORI_INLINE void mori_store_streaming(MORI_GLOBAL char *to, mori_pack pack)
+{
+	__builtin_nontemporal_store(pack, (MORI_GLOBAL mori_pack *)to);
+}
+
+#endif

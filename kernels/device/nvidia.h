@@ -1,0 +1,175 @@
+/* device.h for NVIDIA. PTX's memory model is cumulative, so a barrier hands stores on. */
+#ifndef MORI_KERNELS_DEVICE_NVIDIA_H
+#define MORI_KERNELS_DEVICE_NVIDIA_H
+
+#ifdef __CUDACC__
+#include "kernels/device/nvcc.h"
+#define MORI_REGISTER(clang, nvcc) (nvcc)
+#else
+#include "kernels/device/gpu.h"
+#define MORI_REGISTER(clang, nvcc) __nvvm_read_ptx_sreg_##clang()
+#define __syncwarp __nvvm_bar_warp_sync
+#define __shfl_xor_sync(lanes, value, mask) __nvvm_shfl_sync_bfly_i32(lanes, value, mask, 31)
+#define atomicAdd(word, value) __nvvm_atom_add_gen_i((int *)(word), value)
+#define atomicOr(word, value) __nvvm_atom_or_gen_i((int *)(word), value)
+#endif
+
+#define MORI_LANES 32
+#define MORI_ENTRY __attribute__((nvptx_kernel))
+
+MORI_INLINE struct mori_thread mori_this_thread(void)
+{
+	return (struct mori_thread){ MORI_REGISTER(tid_x, threadIdx.x),
+				     MORI_REGISTER(ntid_x, blockDim.x),
+				     MORI_REGISTER(ctaid_x, blockIdx.x),
+				     MORI_REGISTER(nctaid_x, gridDim.x) };
+}
+
+MORI_INLINE void mori_block_sync(void)
+{
+	__syncthreads();
+}
+
+MORI_INLINE void mori_wave_sync(void)
+{
+	__syncwarp(~0u);
+}
+
+MORI_INLINE uint32_t mori_lane_xor(uint32_t value, unsigned mask)
+{
+	return __shfl_xor_sync(~0u, value, mask);
+}
+
+MORI_INLINE void mori_shared_add(uint32_t *word, uint32_t value)
+{
+	atomicAdd(word, value);
+}
+
+MORI_INLINE void mori_shared_or(uint32_t *word, uint32_t value)
+{
+	atomicOr(word, value);
+}
+
+/* An acquiring load costs no more than a relaxed one here, and far less than a fence after it. */
+MORI_INLINE uint64_t mori_flag_load(MORI_GLOBAL uint64_t *flag)
+{
+	uint64_t value;
+
+	__asm__ volatile("ld.acquire.sys.global.u64 %0, [%1];"
+			 : "=l"(value)
+			 : "l"(flag)
+			 : "memory");
+	return value;
+}
+
+MORI_INLINE void mori_acquire(void)
+{
+}
+
+MORI_INLINE uint32_t mori_word_load(MORI_GLOBAL uint32_t *word)
+{
+	uint32_t value;
+
+	__asm__ volatile("ld.relaxed.sys.global.u32 %0, [%1];"
+			 : "=r"(value)
+			 : "l"(word)
+			 : "memory");
+	return value;
+}
+
+MORI_INLINE void mori_flag_store(MORI_GLOBAL uint64_t *flag, uint64_t value)
+{
+	__asm__ volatile("st.relaxed.sys.global.u64 [%0], %1;" ::"l"(flag), "l"(value) : "memory");
+}
+
+MORI_INLINE void mori_flag_publish(MORI_GLOBAL uint64_t *flag, uint64_t value)
+{
+	__asm__ volatile("st.release.sys.global.u64 [%0], %1;" ::"l"(flag), "l"(value) : "memory");
+}
+
+MORI_INLINE void mori_wave_release(void)
+{
+}
+
+MORI_INLINE void mori_fence(void)
+{
+	__asm__ volatile("fence.acq_rel.sys;" ::: "memory");
+}
+
+/* The publish that follows carries these stores on to the system, those sent to peers too. */
+MORI_INLINE uint32_t mori_arrive(MORI_GLOBAL uint32_t *counter, uint32_t value)
+{
+	uint32_t old;
+
+	__asm__ volatile("atom.acq_rel.gpu.global.add.u32 %0, [%1], %2;"
+			 : "=r"(old)
+			 : "l"(counter), "r"(value)
+			 : "memory");
+	return old;
+}
+
+MORI_INLINE bool mori_claim(MORI_GLOBAL uint32_t *word)
+{
+	uint32_t old;
+
+	__asm__ volatile("atom.relaxed.sys.global.exch.b32 %0, [%1], 1;"
+			 : "=r"(old)
+			 : "l"(word)
+			 : "memory");
+	return !old;
+}
+
+#define MORI_PTX_ATOMIC(name, operation)                                                           \
+	MORI_INLINE uint64_t name(MORI_GLOBAL uint64_t *word, uint64_t value)                      \
+	{                                                                                          \
+		uint64_t old;                                                                      \
+		__asm__ volatile("atom.relaxed.sys.global." operation " %0, [%1], %2;"             \
+				 : "=l"(old)                                                       \
+				 : "l"(word), "l"(value)                                           \
+				 : "memory");                                                      \
+		return old;                                                                        \
+	}
+MORI_PTX_ATOMIC(mori_atomic_add, "add.u64")
+MORI_PTX_ATOMIC(mori_atomic_and, "and.b64")
+MORI_PTX_ATOMIC(mori_atomic_or, "or.b64")
+MORI_PTX_ATOMIC(mori_atomic_xor, "xor.b64")
+MORI_PTX_ATOMIC(mori_atomic_swap, "exch.b64")
+
+MORI_INLINE uint64_t mori_atomic_compare_swap(MORI_GLOBAL uint64_t *word, uint64_t expected,
+					      uint64_t value)
+{
+	uint64_t old;
+
+	__asm__ volatile("atom.relaxed.sys.global.cas.b64 %0, [%1], %2, %3;"
+			 : "=l"(old)
+			 : "l"(word), "l"(expected), "l"(value)
+			 : "memory");
+	return old;
+}
+
+MORI_INLINE uint64_t mori_clock(void)
+{
+	uint64_t now;
+
+	__asm__ volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
+	return now;
+}
+
+MORI_INLINE void mori_pause(uint32_t looks)
+{
+	if (looks > 64)
+		__asm__ volatile("nanosleep.u32 200;");
+}
+
+MORI_INLINE void mori_prefetch(MORI_GLOBAL const void *line)
+{
+	__asm__ volatile("prefetch.global.L2 [%0];" ::"l"(line));
+}
+
+MORI_INLINE void mori_store_streaming(MORI_GLOBAL char *to, mori_pack pack)
+{
+	__asm__ volatile("st.global.cs.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(to), "r"(pack[0]),
+			 "r"(pack[1]), "r"(pack[2]), "r"(pack[3]));
+}
+
+#endif

@@ -1,0 +1,93 @@
+/*
+ * All-reduce. Each rank adds one slice of every rank's input and stores it in every rank's output,
+ * so all get the same bits, and the output may be the input.
+ */
+#ifndef MORI_KERNELS_SHMEM_REDUCE_H
+#define MORI_KERNELS_SHMEM_REDUCE_H
+
+#include "kernels/reduce/sum.h"
+#include "kernels/shmem.h"
+
+/* Slices are cut at multiples of this, whatever the size of a rank's packs. */
+#define REDUCE_UNIT 256
+
+struct reduce_shared {
+	struct mori_crew crew;
+	MORI_GLOBAL const char *sources[MORI_MAX_RANKS];
+};
+
+MORI_INLINE void reduce_slice(enum mori_format format, const struct mori_shmem_launch *launch,
+			      struct mori_thread self, const struct reduce_shared *shared)
+{
+	const struct mori_link *link = &launch->view.link;
+	uint32_t bytes = launch->bytes, units = mori_divide_up(bytes, REDUCE_UNIT);
+	uint32_t begin = mori_share(units, link->rank, link->ranks) * REDUCE_UNIT;
+	uint32_t end =
+		MORI_MIN(mori_share(units, link->rank + 1, link->ranks) * REDUCE_UNIT, bytes);
+	uint32_t packed = mori_packs_fit((uint64_t)launch->from) ? end - end % MORI_PACK_BYTES : 0;
+	struct mori_sum sum = { format, false, shared->sources, MORI_MAX_RANKS };
+	uint64_t out = launch->to - link->heap;
+
+	for (uint32_t at = begin + mori_scope_index(MORI_GRID, self) * MORI_PACK_BYTES; at < end;
+	     at += mori_scope_size(MORI_GRID, self) * MORI_PACK_BYTES) {
+		mori_pack total = at < packed ? mori_sum_pack(&sum, bytes, at)
+					      : mori_sum_some(&sum, at, end - at);
+
+		MORI_NO_UNROLL
+		for (uint32_t peer = 0; peer < link->ranks; peer++)
+			mori_store_some(shared->crew.peers[peer] + out + at, total, end - at);
+	}
+}
+
+MORI_INLINE void reduce_finish(const struct mori_shmem_launch *launch, uint64_t flag,
+			       struct mori_thread self, struct mori_crew *crew)
+{
+	const struct mori_link *link = &launch->view.link;
+
+	if (mori_crew_ok(crew)) {
+		if (self.index == 0)
+			((MORI_GLOBAL struct mori_shmem_control *)link->heap)->reductions =
+				crew->epoch;
+		mori_crew_signal(crew, link, MORI_SHMEM_AT(reduce_ended), flag, true, self);
+		if (mori_crew_wait(crew, link, MORI_SHMEM_AT(reduce_ended), flag,
+				   MORI_PHASE_REDUCE_END, self))
+			return;
+	}
+	mori_fill(launch->to, mori_nan_byte(MORI_FORMAT_F32, false), launch->bytes, self);
+}
+
+/* launch->value is a digest of the arguments, which the ranks must agree on. */
+MORI_INLINE void shmem_all_reduce(const struct mori_shmem_launch *launch, struct mori_thread self,
+				  struct reduce_shared *shared)
+{
+	const struct mori_link *link = &launch->view.link;
+	MORI_GLOBAL struct mori_shmem_control *control =
+		(MORI_GLOBAL struct mori_shmem_control *)link->heap;
+	struct mori_crew *crew = &shared->crew;
+	uint64_t flag;
+	bool ok;
+
+	mori_crew_start(crew, link, &control->reductions, self);
+	for (uint32_t peer = self.index; peer < MORI_MAX_RANKS; peer += self.threads)
+		shared->sources[peer] =
+			peer < link->ranks ? link->peers[peer] + (launch->from - link->heap) : 0;
+	ok = mori_crew_ok(crew);
+	mori_trace_enter(&crew->tracer, self, MORI_TRACE_REDUCE);
+	flag = mori_flag(crew->epoch, launch->value);
+	if (ok && self.block == 0)
+		mori_crew_signal(crew, link, MORI_SHMEM_AT(reduce_started), flag, true, self);
+	if (ok && mori_crew_wait(crew, link, MORI_SHMEM_AT(reduce_started), flag,
+				 MORI_PHASE_REDUCE_START, self)) {
+		if (launch->how == MORI_FORMAT_F32)
+			reduce_slice(MORI_FORMAT_F32, launch, self, shared);
+		else if (launch->how == MORI_FORMAT_BF16)
+			reduce_slice(MORI_FORMAT_BF16, launch, self, shared);
+		else
+			reduce_slice(MORI_FORMAT_F16, launch, self, shared);
+	}
+	if (mori_crew_arrive(crew, &control->sync.finished, self))
+		reduce_finish(launch, flag, self, crew);
+	mori_trace_leave(&crew->tracer, self, MORI_TRACE_REDUCE);
+}
+
+#endif

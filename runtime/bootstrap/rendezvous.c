@@ -1,0 +1,291 @@
+/* Where the ranks meet: a place that we choose, or one that follows from a launcher's variables. */
+#include <arpa/inet.h>
+#include <ifaddrs.h>
+#include <net/if.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "runtime/base/clock.h"
+#include "runtime/base/env.h"
+#include "runtime/base/identity.h"
+#include "runtime/base/log.h"
+#include "runtime/base/root.h"
+#include "runtime/bootstrap/bootstrap.h"
+#include "runtime/bootstrap/launcher.h"
+
+#define SECONDS 30
+/* Below the ports that the kernel hands out. */
+#define FIRST_PORT 20000
+#define PORTS 9000
+
+static const struct mori_endpoint loopback_v4 = { { [10] = 0xff, 0xff, 127, 0, 0, 1 } };
+
+/* How well an address suits: 0 is not at all. */
+static int merit_of(const struct ifaddrs *entry, const char *wanted)
+{
+	const struct sockaddr_in6 *v6 = (const void *)entry->ifa_addr;
+
+	if (!entry->ifa_addr || !(entry->ifa_flags & IFF_RUNNING))
+		return 0;
+	if (wanted ? !mori_list_has(wanted, entry->ifa_name) : entry->ifa_flags & IFF_LOOPBACK)
+		return 0;
+	if (entry->ifa_addr->sa_family == AF_INET)
+		return 2;
+	return entry->ifa_addr->sa_family == AF_INET6 && !IN6_IS_ADDR_LINKLOCAL(&v6->sin6_addr);
+}
+
+static int choose_address(struct mori_endpoint *out)
+{
+	const char *wanted = mori_env_text("MORI_SOCKET_IFNAME");
+	struct ifaddrs *list;
+	int best = 0;
+
+	if (getifaddrs(&list))
+		return mori_log_errno(errno, "list the network interfaces");
+	for (const struct ifaddrs *entry = list; entry; entry = entry->ifa_next) {
+		if (merit_of(entry, wanted) > best) {
+			best = merit_of(entry, wanted);
+			mori_endpoint_from_sockaddr(entry->ifa_addr, out);
+		}
+	}
+	freeifaddrs(list);
+	if (wanted && !best)
+		return mori_log_error(
+			ENODEV,
+			"MORI_SOCKET_IFNAME is '%s', and no running interface of that name has an address",
+			wanted);
+	return 0;
+}
+
+/*
+ * Rank 0 may be another process, so no socket can be kept for it. A connection that the listener
+ * closes first holds the port in TIME_WAIT: the kernel gives it to nobody, but rank 0 may bind it.
+ */
+static int reserve_port(struct mori_endpoint *at)
+{
+	int64_t deadline = mori_deadline_in(SECONDS);
+	int listener = mori_socket_listen(at), caller, callee;
+
+	if (listener < 0)
+		return listener;
+	callee = caller = mori_socket_connect(at, deadline);
+	if (caller >= 0) {
+		mori_fd_wait(listener, POLLIN, deadline);
+		callee = mori_socket_accept(listener);
+		if (callee >= 0)
+			close(callee);
+		close(caller);
+	}
+	close(listener);
+	return MIN(callee, 0);
+}
+
+int mori_meeting_create(bool loopback, struct mori_meeting *out)
+{
+	struct mori_meeting meeting = { .root = loopback_v4 };
+	char address[INET6_ADDRSTRLEN];
+	int err = loopback ? 0 : choose_address(&meeting.root);
+
+	if (err)
+		return err;
+	memcpy(meeting.magic, MORI_MEETING_MAGIC, sizeof(meeting.magic));
+	err = mori_random(meeting.secret, sizeof(meeting.secret));
+	if (!err)
+		err = reserve_port(&meeting.root);
+	if (err)
+		return mori_log_errno(err, "make a place to meet on %s",
+				      mori_address_text(meeting.root.address, address));
+	*out = meeting;
+	return 0;
+}
+
+void mori_meeting_text(const struct mori_meeting *meeting, char text[MORI_MEETING_TEXT_SIZE])
+{
+	for (size_t i = 0; i < sizeof(*meeting); i++)
+		snprintf(text + 2 * i, 3, "%02x", ((const uint8_t *)meeting)[i]);
+}
+
+static int parse_meeting(const char *text, struct mori_meeting *out)
+{
+	if (strspn(text, "0123456789abcdefABCDEF") < 2 * sizeof(*out))
+		return mori_log_error(EINVAL, "MORI_UNIQUE_ID is not an id in hexadecimal");
+	for (size_t i = 0; i < sizeof(*out); i++)
+		((uint8_t *)out)[i] =
+			strtoul((char[]){ text[2 * i], text[2 * i + 1], 0 }, NULL, 16);
+	return 0;
+}
+
+/* The first name in a list such as gpu[07-09,12]-ib,login1. */
+static void first_host(const char *list, char *host, size_t size)
+{
+	size_t used = 0;
+
+	for (const char *at = list; *at && *at != ',' && used + 1 < size;) {
+		if (*at != '[') {
+			host[used++] = *at++;
+			continue;
+		}
+		for (at++; *at && !strchr("-,]", *at) && used + 1 < size;)
+			host[used++] = *at++;
+		at += strcspn(at, "]");
+		at += !!*at;
+	}
+	host[used] = 0;
+}
+
+static bool is_loopback(const struct mori_endpoint *endpoint)
+{
+	return !memcmp(endpoint->address, loopback_v4.address, 13) ||
+	       !memcmp(endpoint->address, &in6addr_loopback, 16);
+}
+
+static enum mori_binding binding_for(const char *host, const struct mori_endpoint *root)
+{
+	struct in_addr numeric;
+
+	if (!is_loopback(root))
+		return MORI_BIND_ROOT_IF_OWN;
+	/* Debian gives a machine's own name the address 127.0.1.1. */
+	return root->address[12] == 127 && memcmp(root->address, loopback_v4.address, 16) &&
+			       !inet_pton(AF_INET, host, &numeric)
+		       ? MORI_BIND_ANY
+		       : MORI_BIND_ROOT;
+}
+
+static int find_root(const struct mori_launcher_kind *launcher, struct mori_meeting *meeting)
+{
+	const char *master = mori_env_text("MASTER_ADDR"),
+		   *nodes = mori_launcher_text(launcher->nodes);
+	char host[256];
+	int err;
+
+	if (mori_launcher_is_local(launcher)) {
+		meeting->root = loopback_v4;
+		return 0;
+	}
+	if (master)
+		MORI_COPY_TEXT(host, master);
+	else if (*nodes)
+		first_host(nodes, host, sizeof(host));
+	else
+		return mori_log_error(EINVAL, "%s does not say where rank 0 is; set MASTER_ADDR",
+				      launcher->name);
+	err = mori_endpoint_resolve(host, 0, mori_deadline_in(SECONDS), &meeting->root);
+	if (err == -ENOENT)
+		return mori_log_error(EHOSTUNREACH, "the host of rank 0, '%s', has no address",
+				      host);
+	if (err)
+		return mori_log_errno(err, "look up the host of rank 0, '%s'", host);
+	meeting->binding = binding_for(host, &meeting->root);
+	return 0;
+}
+
+static uint64_t mix_text(uint64_t hash, const char *text)
+{
+	hash ^= mori_hash(text, strlen(text));
+	return (hash ^ hash >> 29) * UINT64_C(0x9e3779b97f4a7c15);
+}
+
+/* A hash that is the same on all ranks of this job, and on none of another. */
+static int identify_job(const struct mori_launcher_kind *launcher, struct mori_meeting *meeting,
+			uint64_t *hash)
+{
+	bool one_machine = is_loopback(&meeting->root) && meeting->binding == MORI_BIND_ROOT;
+	bool one_launcher = mori_launcher_is_local(launcher) ||
+			    (one_machine && !mori_env_text(launcher->local_ranks));
+	char place[MORI_NODE_ID_SIZE] = "";
+	struct mori_job job;
+	bool told_apart;
+
+	mori_launcher_read_job(launcher, &job);
+	*hash = mix_text(1, job.id);
+	if (job.is_unique)
+		return 0;
+	if (one_launcher && *job.launcher) {
+		*hash = mix_text(*hash, job.launcher);
+		return 0;
+	}
+	told_apart = *job.id;
+	if (launcher->reuses_ids && mori_env_text(launcher->job[0]) && *job.launcher) {
+		meeting->started_ms = MAX(job.started_ms, 1);
+		meeting->launcher_started_ms = MAX(job.launcher_started_ms, 1);
+		/* That keeps jobs apart, but the secret needs more than the launcher's defaults. */
+		if (one_machine)
+			mori_root_read("", place, sizeof(place), "/proc/sys/kernel/random/boot_id");
+		*hash = mix_text(*hash, place);
+		told_apart |= *place || mori_env_text("MORI_TOKEN");
+	}
+	return told_apart
+		       ? 0
+		       : mori_log_error(
+				 EINVAL,
+				 "%s's variables do not tell this job from others; give every rank the same MORI_JOB_ID, and each job a new one",
+				 launcher->name);
+}
+
+static uint16_t port_of(uint64_t job)
+{
+	return htons(FIRST_PORT + (job >> 32) % PORTS);
+}
+
+/* Only MORI_TOKEN makes the secret hard to guess. */
+static int derive_meeting(const struct mori_launcher_kind *launcher, struct mori_meeting *meeting)
+{
+	const char *token = mori_launcher_text("MORI_TOKEN");
+	long master_port = 0, port = 0;
+	uint64_t job = 0, secret[2];
+	int err = mori_env_long("MASTER_PORT", 1, 65534, &master_port);
+
+	if (!err)
+		err = mori_env_long("MORI_BOOTSTRAP_PORT", 1, 65535, &port);
+	if (!err)
+		err = find_root(launcher, meeting);
+	if (!err)
+		err = identify_job(launcher, meeting, &job);
+	if (err)
+		return err;
+	job = mix_text(job, mori_launcher_text("MASTER_PORT"));
+	/* PyTorch's own store listens on MASTER_PORT. */
+	meeting->root.port_be = port	      ? htons(port)
+				: master_port ? htons(master_port + 1)
+					      : port_of(job);
+	if (!port && port_of(mix_text(job, "spare")) != meeting->root.port_be)
+		meeting->spare_port_be = port_of(mix_text(job, "spare"));
+	secret[0] = mix_text(job, token);
+	secret[1] = mix_text(~job, token);
+	memcpy(meeting->magic, MORI_MEETING_MAGIC, sizeof(meeting->magic));
+	memcpy(meeting->secret, secret, sizeof(meeting->secret));
+	return 0;
+}
+
+static int read_launcher(const struct mori_launcher_kind *launcher, struct mori_launcher *out)
+{
+	const char *id = mori_env_text("MORI_UNIQUE_ID");
+	struct mori_meeting meeting = { 0 };
+	long rank = 0, ranks = 1, local_rank;
+	int err = mori_env_long(launcher->ranks, 1, MORI_BOOTSTRAP_MAX_RANKS, &ranks);
+
+	if (!err)
+		err = mori_env_long(launcher->rank, 0, ranks - 1, &rank);
+	local_rank = rank;
+	if (!err)
+		err = mori_env_long(launcher->local_rank, 0, ranks - 1, &local_rank);
+	if (!err && ranks > 1)
+		err = id ? parse_meeting(id, &meeting) : derive_meeting(launcher, &meeting);
+	if (!err)
+		*out = (struct mori_launcher){ launcher->name, rank, ranks, local_rank, meeting };
+	return err;
+}
+
+int mori_launcher_read(struct mori_launcher *out)
+{
+	const struct mori_launcher_kind *kind = mori_launcher_find(true);
+
+	if (!kind)
+		return -ENOENT;
+	if (!mori_launcher_is_shell(kind))
+		return read_launcher(kind, out);
+	*out = (struct mori_launcher){ kind->name, .ranks = 1 };
+	return 0;
+}

@@ -1,0 +1,95 @@
+# The small job with which check ends.
+load ../helpers
+load ../nodes/nodes
+
+job() { run --separate-stderr "$MORI" check --transport tcp --only runtime --json "$@"; }
+
+with_stand_in_gpus() {
+	export ROCM_PATH=${MORI%/*}/tests/rocm
+	[[ -d $ROCM_PATH ]] || skip 'the HIP headers are not installed'
+}
+
+# usage: rejudge JQ_EDIT -- a healthy run, after an edit of what its ranks said
+rejudge() {
+	job --save "$BATS_TEST_TMPDIR/run.json"
+	jq ".nodes[0].exercise.ranks |= ($1)" "$BATS_TEST_TMPDIR/run.json" >"$BATS_TEST_TMPDIR/edited.json"
+	job --from "$BATS_TEST_TMPDIR/edited.json"
+}
+
+statuses() { assert_json '[.findings[] | select(.rule != "runtime.log") | .status] | join(" ")' "$1"; }
+
+@test "a healthy node passes all four parts" {
+	job localhost
+	assert_status 0
+	statuses 'pass pass pass pass'
+}
+
+@test "GPUs are used where there are some" {
+	with_stand_in_gpus
+	STAND_IN_DEVICES=1 job
+	assert_status 0
+	assert_finding runtime.dispatch pass '' 'GPU rank'
+}
+
+@test "a lone GPU cannot pass the test of ordering" {
+	with_stand_in_gpus
+	STAND_IN_DEVICES=1 job
+	assert_finding runtime.ordering skip '' 'needs a second GPU'
+	STAND_IN_DEVICES=2 job
+	statuses 'pass pass pass pass'
+}
+
+@test "a kernel that delivers wrong rows fails, and the other parts still run" {
+	with_stand_in_gpus
+	STAND_IN_SPOIL=mori_k_dispatch job
+	assert_status 1
+	assert_finding runtime.dispatch fail '' 'dispatch delivered token'
+	assert_finding runtime.transfer pass
+}
+
+@test "a rank that dies fails the part that it was in, and later parts do not pass" {
+	rejudge '.[1] |= (del(.dispatch, .transfer) | .ended = "it ended with signal 11")'
+	assert_status 1
+	statuses 'pass pass fail skip'
+	assert_finding runtime.dispatch fail '' 'rank 1: it ended with signal 11'
+}
+
+@test "a GPU without free memory skips the job" {
+	rejudge '[{rank: 0, start: {error: "rank 1 did not come"}}, {rank: 1, start: {busy: "GPU 1 has only 3 MiB free"}}]'
+	assert_status 0
+	statuses skip
+}
+
+@test "a full GPU excuses the other ranks of its own job, and of no other" {
+	job --save "$BATS_TEST_TMPDIR/run.json"
+	for team in 0 2; do
+		jq --argjson team $team '.nodes |= [
+			(.[0] | .exercise.ranks = [{rank: 0, start: {busy: "GPU 0 has only 3 MiB free"}}]),
+			(.[0] | .name = "other" | .exercise.team = $team
+				| .exercise.ranks = [{rank: 1, start: {error: "rank 0 did not come"}}])]' \
+			"$BATS_TEST_TMPDIR/run.json" >"$BATS_TEST_TMPDIR/$team.json"
+	done
+	job --from "$BATS_TEST_TMPDIR/0.json"
+	statuses 'skip skip'
+	job --from "$BATS_TEST_TMPDIR/2.json"
+	assert_status 1
+	assert_finding runtime.start fail '' 'rank 0 did not come'
+}
+
+@test "a job whose ranks are not on record is unknown" {
+	rejudge null
+	statuses unknown
+}
+
+@test "--passive runs no job" {
+	job --passive
+	assert_finding runtime.start skip '' --passive
+}
+
+@test "a process with memory on a GPU counts as its user, and a monitor does not" {
+	describe mlx5
+	put sys/class/kfd/kfd/proc/700/vram_1234 4096
+	put sys/class/kfd/kfd/proc/800/vram_1234 150000000000
+	"$MORI" check --root "$NODE" --save "$BATS_TEST_TMPDIR/run.json" >/dev/null
+	[[ $(jq -c '[.nodes[0].gpu_users[].pid]' "$BATS_TEST_TMPDIR/run.json") == '[800]' ]]
+}
