@@ -8,7 +8,7 @@ const char *mori_class_variable(const json_t *node, const char *prefix, const ch
 	char path[64];
 
 	snprintf(path, sizeof(path), "env.%s_%s", prefix, suffix);
-	return mori_fact_text(node, path, NULL);
+	return mori_json_text(node, path, NULL);
 }
 
 struct mori_class mori_class_with_variables(const json_t *node, const char *prefix,
@@ -28,8 +28,8 @@ struct mori_class mori_class_with_variables(const json_t *node, const char *pref
 struct mori_class mori_class_of_job(const json_t *node, const char *prefix)
 {
 	struct mori_class recorded = {
-		mori_fact_int(node, "host.recorded_class.sl", 0) & MAX_SERVICE_LEVEL,
-		mori_fact_int(node, "host.recorded_class.tc", 0) & MAX_TRAFFIC_CLASS,
+		mori_json_int(node, "host.recorded_class.sl", 0) & MAX_SERVICE_LEVEL,
+		mori_json_int(node, "host.recorded_class.tc", 0) & MAX_TRAFFIC_CLASS,
 	};
 
 	return mori_class_with_variables(node, prefix,
@@ -61,8 +61,8 @@ int mori_variable_dscp(const json_t *node, const char *prefix)
 
 bool mori_lane_recorded(const json_t *node, struct mori_lane *lane)
 {
-	long level = mori_fact_int(node, "host.recorded_class.sl", -1);
-	long traffic = mori_fact_int(node, "host.recorded_class.tc", -1);
+	long level = mori_json_int(node, "host.recorded_class.sl", -1);
+	long traffic = mori_json_int(node, "host.recorded_class.tc", -1);
 
 	if (level < 0 || traffic < 0 || traffic > MAX_TRAFFIC_CLASS)
 		return false;
@@ -72,7 +72,7 @@ bool mori_lane_recorded(const json_t *node, struct mori_lane *lane)
 
 struct mori_class mori_class_for_probes(const struct mori_run *run, const json_t *node)
 {
-	struct mori_choice choice = mori_class_choose(mori_fact(run->facts, "profile"), node);
+	struct mori_choice choice = mori_class_choose(mori_json(run->facts, "profile"), node);
 
 	if (choice.found)
 		return mori_class_with_variables(node, "MORI_RDMA",
@@ -115,8 +115,8 @@ bool mori_setting_known(struct mori_case *c, const char *key, const char *what, 
 	if (read)
 		return true;
 	mori_unknown(c, "%s is unknown: %s", what,
-		     mori_fact(c->nic, key) ? "the snapshot is damaged there"
-					    : mori_fact_why(c->nic, key));
+		     mori_json(c->nic, key) ? "the snapshot is damaged there"
+					    : mori_json_why(c->nic, key));
 	if (fix)
 		mori_fix(c, "%s", fix);
 	return false;

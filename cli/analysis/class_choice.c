@@ -211,7 +211,7 @@ int mori_forced_dscp(const json_t *node)
 	int counts[MORI_DSCPS] = { 0 }, nics = 0;
 
 	mori_each_fabric_nic(nic, node) {
-		long forced = mori_fact_int(nic, "forced_class", -1);
+		long forced = mori_json_int(nic, "forced_class", -1);
 
 		nics++;
 		if (forced >= 0 && forced <= UINT8_MAX)
@@ -236,7 +236,7 @@ struct mori_choice mori_class_choose(const json_t *profile, const json_t *node)
 	mori_each_fabric_nic(nic, node) {
 		count_nic(nic, &tally);
 		if (named.profile.dscp == MORI_UNSET &&
-		    mori_profile_policy(profile, mori_fact_text(nic, "vendor", ""), &policy))
+		    mori_profile_policy(profile, mori_json_text(nic, "vendor", ""), &policy))
 			named.profile =
 				(struct mori_lane){ policy.roce_priority, policy.roce_dscp };
 	}
@@ -244,7 +244,7 @@ struct mori_choice mori_class_choose(const json_t *profile, const json_t *node)
 	named.mori_rdma = mori_variable_dscp(node, "MORI_RDMA");
 	named.nccl_ib = mori_variable_dscp(node, "NCCL_IB");
 	mori_lane_recorded(node, &named.record);
-	named.record_is_guess = mori_fact_is(node, "host.recorded_class.origin", "guess");
+	named.record_is_guess = mori_json_is(node, "host.recorded_class.origin", "guess");
 	return choose(&tally, &named);
 }
 
@@ -261,11 +261,11 @@ struct mori_choice mori_class_of_case(const struct mori_case *c)
 	struct mori_choice choice;
 
 	if (json_object_get(c->memo, "class_node") == c->node &&
-	    mori_from_hex(mori_fact_text(c->memo, "class", NULL), &choice, sizeof(choice)))
+	    mori_from_hex(mori_json_text(c->memo, "class", NULL), &choice, sizeof(choice)))
 		return choice;
-	choice = mori_class_choose(mori_fact(c->run->facts, "profile"), c->node);
+	choice = mori_class_choose(mori_json(c->run->facts, "profile"), c->node);
 	json_object_set(c->memo, "class_node", c->node);
-	json_object_set_new(c->memo, "class", mori_json_hex(&choice, sizeof(choice)));
+	json_object_set_new(c->memo, "class", mori_json_new_hex(&choice, sizeof(choice)));
 	return choice;
 }
 
@@ -274,8 +274,8 @@ struct mori_choice mori_class_of_run(const struct mori_run *run)
 	int votes[MORI_PRIORITIES][MORI_DSCPS] = { 0 }, most = 0;
 	struct mori_choice best = { 0 };
 
-	mori_each(node, mori_fact(run->facts, "nodes")) {
-		struct mori_choice own = mori_class_choose(mori_fact(run->facts, "profile"), node);
+	mori_each(node, mori_json(run->facts, "nodes")) {
+		struct mori_choice own = mori_class_choose(mori_json(run->facts, "profile"), node);
 		int count = own.found ? ++votes[own.lane.priority][own.lane.dscp] : -1;
 
 		if (count > most || (count == most && own.evidence > best.evidence)) {

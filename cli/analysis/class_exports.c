@@ -11,7 +11,7 @@ static bool is_lossy(const struct mori_run *run, const struct mori_lane *lane,
 {
 	struct mori_qos qos;
 
-	mori_each(node, mori_fact(run->facts, "nodes"))
+	mori_each(node, mori_json(run->facts, "nodes"))
 		mori_each_fabric_nic(nic, node)
 			if (mori_qos_of(nic, &qos) &&
 			    (!lane || mori_lane_is_carried(&qos, *lane)) &&
@@ -23,7 +23,7 @@ static bool is_lossy(const struct mori_run *run, const struct mori_lane *lane,
 static bool goes_by_tag(const json_t *node)
 {
 	mori_each_fabric_nic(nic, node)
-		if (mori_fact_is(nic, "qos.trust", "pcp") && mori_fact_true(nic, "qos.vlan"))
+		if (mori_json_is(nic, "qos.trust", "pcp") && mori_json_true(nic, "qos.vlan"))
 			return true;
 	return false;
 }
@@ -40,8 +40,8 @@ static void export_class(json_t *env, const char *level, const char *traffic,
 			 struct mori_class class)
 {
 	if (level)
-		mori_fact_set_format(env, level, "%d", class.service_level);
-	mori_fact_set_format(env, traffic, "%d", class.traffic_class);
+		mori_json_set_format(env, level, "%d", class.service_level);
+	mori_json_set_format(env, traffic, "%d", class.traffic_class);
 }
 
 /* A site's NCCL_IB_TC stays, with its ECN bits, if it is lossless or nothing contradicts it. */
@@ -51,7 +51,7 @@ static void export_rccl_class(const struct mori_run *run, const struct mori_choi
 	const json_t *node = mori_run_node(run, 0);
 	struct mori_class own = mori_class_with_variables(node, "NCCL_IB", class);
 	bool stays = choice->found ? !is_lossy(run, choice->carriers ? &choice->lane : NULL, own)
-				   : !mori_fact(node, "host.recorded_class");
+				   : !mori_json(node, "host.recorded_class");
 
 	if (stays || own.traffic_class >> MORI_DSCP_SHIFT == class.traffic_class >> MORI_DSCP_SHIFT)
 		class = own;
@@ -60,8 +60,8 @@ static void export_rccl_class(const struct mori_run *run, const struct mori_choi
 
 static bool is_for_rccl(const json_t *nic)
 {
-	return mori_fact_true(nic, "fabric") && mori_fact_true(nic, "has_device") &&
-	       !mori_fact_true(nic, "software");
+	return mori_json_true(nic, "fabric") && mori_json_true(nic, "has_device") &&
+	       !mori_json_true(nic, "software");
 }
 
 /* One list serves every node, so it must name no NIC that is incidental on another. */
@@ -69,11 +69,11 @@ static bool list_hcas(const struct mori_run *run, struct mori_text *list)
 {
 	int count = 0;
 
-	mori_each(node, mori_fact(run->facts, "nodes")) {
-		if (mori_fact_is(node, "choice.basis", "tie"))
+	mori_each(node, mori_json(run->facts, "nodes")) {
+		if (mori_json_is(node, "choice.basis", "tie"))
 			return false;
-		mori_each(nic, mori_fact(node, "nics")) {
-			const char *name = mori_fact_text(nic, "name", "");
+		mori_each(nic, mori_json(node, "nics")) {
+			const char *name = mori_json_text(nic, "name", "");
 
 			if (!is_for_rccl(nic) || mori_list_has(mori_text_get(list), name))
 				continue;
@@ -82,10 +82,10 @@ static bool list_hcas(const struct mori_run *run, struct mori_text *list)
 			mori_text_item(list, ",", "%s", name);
 		}
 	}
-	mori_each(node, mori_fact(run->facts, "nodes"))
-		mori_each(nic, mori_fact(node, "nics"))
+	mori_each(node, mori_json(run->facts, "nodes"))
+		mori_each(nic, mori_json(node, "nics"))
 			if (!is_for_rccl(nic) &&
-			    mori_list_has(mori_text_get(list), mori_fact_text(nic, "name", "")))
+			    mori_list_has(mori_text_get(list), mori_json_text(nic, "name", "")))
 				return false;
 	return count;
 }
@@ -93,13 +93,13 @@ static bool list_hcas(const struct mori_run *run, struct mori_text *list)
 /* Whether @value selects at least one NIC on each node, and only fabric NICs. */
 static bool selects_fabric(const struct mori_run *run, const char *value)
 {
-	mori_each(node, mori_fact(run->facts, "nodes")) {
+	mori_each(node, mori_json(run->facts, "nodes")) {
 		bool any = false;
 
-		mori_each(nic, mori_fact(node, "nics")) {
-			if (!mori_fact_true(nic, "has_device") ||
-			    !mori_rccl_picks(value, mori_fact_text(nic, "name", ""),
-					     mori_fact_int(nic, "port", 1), MAX_HCAS))
+		mori_each(nic, mori_json(node, "nics")) {
+			if (!mori_json_true(nic, "has_device") ||
+			    !mori_rccl_picks(value, mori_json_text(nic, "name", ""),
+					     mori_json_int(nic, "port", 1), MAX_HCAS))
 				continue;
 			if (!is_for_rccl(nic))
 				return false;
@@ -114,13 +114,13 @@ static bool selects_fabric(const struct mori_run *run, const char *value)
 /* Without the "=", RCCL takes each name for a prefix, and mlx5_1 would bring in mlx5_10. */
 static void export_hcas(const struct mori_run *run, json_t *env)
 {
-	const char *own = mori_fact_text(mori_run_node(run, 0), "env.NCCL_IB_HCA", NULL);
+	const char *own = mori_json_text(mori_run_node(run, 0), "env.NCCL_IB_HCA", NULL);
 	struct mori_text list = { 0 };
 
 	if (own && selects_fabric(run, own))
-		mori_fact_set_text(env, "NCCL_IB_HCA", own);
+		mori_json_set_text(env, "NCCL_IB_HCA", own);
 	else if (list_hcas(run, &list))
-		mori_fact_set_format(env, "NCCL_IB_HCA", "=%s", list.data);
+		mori_json_set_format(env, "NCCL_IB_HCA", "=%s", list.data);
 	mori_text_free(&list);
 }
 
@@ -140,6 +140,6 @@ void mori_class_exports(const struct mori_run *run, json_t *env)
 	if (choice.found &&
 	    is_lossy(run, &choice.lane, mori_class_with_variables(node, "MORI_IO", class)))
 		export_class(env, "MORI_IO_SL", "MORI_IO_TC", class);
-	if (!mori_fact_true(run->facts, "settings.tcp") && (has_class || is_infiniband(node)))
+	if (!mori_json_true(run->facts, "settings.tcp") && (has_class || is_infiniband(node)))
 		export_hcas(run, env);
 }

@@ -147,6 +147,6 @@ void mori_fabric_exports(const struct mori_run *run, json_t *env)
 {
 	if (run->mesh.tcp || mori_fabric_read(&run->mesh).design != MORI_SHAPE_RAIL_ONLY)
 		return;
-	mori_fact_set_text(env, "MORI_ENABLE_RAIL_ONLY", "1");
-	mori_fact_set_text(env, "MORI_IO_RAIL_AFFINITY", "1");
+	mori_json_set_text(env, "MORI_ENABLE_RAIL_ONLY", "1");
+	mori_json_set_text(env, "MORI_IO_RAIL_AFFINITY", "1");
 }

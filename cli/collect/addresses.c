@@ -26,7 +26,7 @@ static void describe_vrf(const char *root, const char *netdev, json_t *entry)
 
 	if (mori_netdev_is_in_vrf(root, netdev) &&
 	    !mori_root_link_name(root, name, sizeof(name), "/sys/class/net/%s/master", netdev))
-		mori_fact_set_text(entry, "vrf", name);
+		mori_json_set_text(entry, "vrf", name);
 }
 
 /* The GID table has the addresses of the port's VLANs and bond too, each once for a RoCE version.
@@ -43,11 +43,11 @@ static void read_addresses(const char *root, const struct mori_nic *nic, json_t 
 			continue;
 		gap = -1;
 		mori_address_text(gid.bytes, text);
-		if (is_link_local(&gid) || mori_fact_find(addresses, "address", text))
+		if (is_link_local(&gid) || mori_json_find(addresses, "address", text))
 			continue;
-		entry = mori_fact_append_object(addresses);
-		mori_fact_set_text(entry, "address", text);
-		mori_fact_set_text(entry, "netdev", gid.netdev);
+		entry = mori_json_append_object(addresses);
+		mori_json_set_text(entry, "address", text);
+		mori_json_set_text(entry, "netdev", gid.netdev);
 		describe_vrf(root, gid.netdev, entry);
 	}
 }
@@ -64,12 +64,12 @@ static void mark_refused(const struct mori_collection *node)
 		if (sscanf(line, "%32s %*s %*s %*s %8x %16s", hex, &flags, name) != 3 ||
 		    !(flags & IFA_F_DADFAILED) || !mori_from_hex(hex, bytes, sizeof(bytes)))
 			continue;
-		mori_each(nic, mori_fact(node->facts, "nics")) {
-			json_t *entry = mori_fact_find(mori_fact(nic, "addresses"), "address",
+		mori_each(nic, mori_json(node->facts, "nics")) {
+			json_t *entry = mori_json_find(mori_json(nic, "addresses"), "address",
 						       mori_address_text(bytes, text));
 
-			if (mori_fact_is(entry, "netdev", name))
-				mori_fact_set_bool(entry, "dad_failed", true);
+			if (mori_json_is(entry, "netdev", name))
+				mori_json_set_bool(entry, "dad_failed", true);
 		}
 	}
 	if (file)
@@ -80,7 +80,7 @@ static json_t *interface_named(json_t *by_name, const char *name)
 {
 	if (!json_object_get(by_name, name))
 		json_object_set_new_nocheck(by_name, name,
-					    json_pack("{so}", "name", mori_json_text(name)));
+					    json_pack("{so}", "name", mori_json_new_text(name)));
 	return json_object_get(by_name, name);
 }
 
@@ -96,14 +96,14 @@ static bool ask_kernel(json_t *by_name)
 		const struct sockaddr_in6 *v6 = (const void *)entry->ifa_addr;
 		const struct sockaddr_ll *link = (const void *)entry->ifa_addr;
 
-		mori_fact_set_bool(interface, "up", entry->ifa_flags & IFF_RUNNING);
-		mori_fact_set_bool(interface, "ipv4",
-				   family == AF_INET || mori_fact_true(interface, "ipv4"));
-		mori_fact_set_bool(interface, "ipv6",
+		mori_json_set_bool(interface, "up", entry->ifa_flags & IFF_RUNNING);
+		mori_json_set_bool(interface, "ipv4",
+				   family == AF_INET || mori_json_true(interface, "ipv4"));
+		mori_json_set_bool(interface, "ipv6",
 				   (family == AF_INET6 && !IN6_IS_ADDR_LOOPBACK(&v6->sin6_addr)) ||
-					   mori_fact_true(interface, "ipv6"));
+					   mori_json_true(interface, "ipv6"));
 		if (family == AF_PACKET)
-			mori_fact_set_int(interface, "index", link->sll_ifindex);
+			mori_json_set_int(interface, "index", link->sll_ifindex);
 	}
 	freeifaddrs(list);
 	return true;
@@ -124,10 +124,10 @@ static bool read_files(const char *root, json_t *by_name)
 
 		if (!mori_root_read(root, state, sizeof(state), "/sys/class/net/%s/operstate",
 				    name))
-			mori_fact_set_bool(interface, "up", mori_list_has("up,unknown", state));
+			mori_json_set_bool(interface, "up", mori_list_has("up,unknown", state));
 		if (route || !strcmp(name, "lo"))
-			mori_fact_set_bool(interface, "ipv4", true);
-		mori_fact_read_int(interface, "index", root, "/sys/class/net/%s/ifindex", name);
+			mori_json_set_bool(interface, "ipv4", true);
+		mori_json_read_int(interface, "index", root, "/sys/class/net/%s/ifindex", name);
 		free(route);
 		free(prefix);
 	}
@@ -137,12 +137,12 @@ static bool read_files(const char *root, json_t *by_name)
 
 static void describe_interfaces(const struct mori_collection *node)
 {
-	json_t *interfaces = mori_fact_add_array(node->facts, "interfaces");
+	json_t *interfaces = mori_json_add_array(node->facts, "interfaces");
 	json_t *by_name = json_object(), *interface;
 	const char *name;
 
 	if (!(node->options->live ? ask_kernel(by_name) : read_files(node->root, by_name)))
-		mori_fact_set_unread(node->facts, "interfaces", "they could not be listed");
+		mori_json_set_unread(node->facts, "interfaces", "they could not be listed");
 	json_object_foreach(by_name, name, interface)
 		json_array_append(interfaces, interface);
 	json_decref(by_name);
@@ -154,7 +154,7 @@ void mori_collect_addresses(const struct mori_collection *node)
 		if (node->topo->nics[i].has_device && !node->topo->nics[i].infiniband)
 			read_addresses(
 				node->root, &node->topo->nics[i],
-				mori_fact_add_array(mori_collection_nic(node, i), "addresses"));
+				mori_json_add_array(mori_collection_nic(node, i), "addresses"));
 	mark_refused(node);
 	describe_interfaces(node);
 }

@@ -83,15 +83,15 @@ static void add(json_t *totals, const char *meaning, long value)
 {
 	long sum;
 
-	if (value >= 0 && !__builtin_add_overflow(mori_fact_int(totals, meaning, 0), value, &sum))
-		mori_fact_set_int(totals, meaning, sum);
+	if (value >= 0 && !__builtin_add_overflow(mori_json_int(totals, meaning, 0), value, &sum))
+		mori_json_set_int(totals, meaning, sum);
 }
 
 static int read_counter(const char *root, const json_t *nic, const char *folder, const char *file,
 			long *value)
 {
 	return mori_root_read_long(root, value, "/sys/class/infiniband/%s/ports/%ld/%s%s",
-				   mori_fact_text(nic, "name", ""), mori_fact_int(nic, "port", 1),
+				   mori_json_text(nic, "name", ""), mori_json_int(nic, "port", 1),
 				   folder, file);
 }
 
@@ -186,8 +186,8 @@ static void read_netdev(const char *root, const char *netdev, bool software, jso
 	long value;
 
 	if (!mori_root_read_long(root, &value, "/sys/class/net/%s/carrier_changes", netdev))
-		mori_fact_set_int(totals, "link_downs",
-				  MAX(value / 2, mori_fact_int(totals, "link_downs", 0)));
+		mori_json_set_int(totals, "link_downs",
+				  MAX(value / 2, mori_json_int(totals, "link_downs", 0)));
 	/* Only a software device's traffic passes through its interface. */
 	for (size_t i = 0; software && i < ARRAY_SIZE(directions); i++)
 		if (!mori_root_read_long(root, &value, "/sys/class/net/%s/statistics/%s", netdev,
@@ -200,8 +200,8 @@ static void read_netdev_crc(const char *root, const json_t *nic, const char *net
 {
 	long value;
 
-	if (mori_list_has("mlx5_core,bnxt_en", mori_fact_text(nic, "driver", "none")) &&
-	    !mori_fact_true(nic, "virtual_function") && !mori_fact_true(nic, "infiniband") &&
+	if (mori_list_has("mlx5_core,bnxt_en", mori_json_text(nic, "driver", "none")) &&
+	    !mori_json_true(nic, "virtual_function") && !mori_json_true(nic, "infiniband") &&
 	    !mori_root_read_long(root, &value, "/sys/class/net/%s/statistics/rx_crc_errors",
 				 netdev))
 		add(totals, "crc_errors", value);
@@ -213,18 +213,18 @@ static json_t *read_totals(const struct mori_node_options *options, const json_t
 	json_t *totals = json_object();
 
 	read_port(options->root, nic, totals);
-	if (mori_fact_true(nic, "infiniband"))
+	if (mori_json_true(nic, "infiniband"))
 		read_infiniband(options->root, nic, totals, saturated);
-	mori_each(port, mori_fact(nic, "ports")) {
-		const char *netdev = mori_fact_text(port, "", "");
+	mori_each(port, mori_json(nic, "ports")) {
+		const char *netdev = mori_json_text(port, "", "");
 
-		read_netdev(options->root, netdev, mori_fact_true(nic, "software"), totals);
+		read_netdev(options->root, netdev, mori_json_true(nic, "software"), totals);
 		if (options->live)
 			read_statistics(netdev, totals);
 		else
 			read_netdev_crc(options->root, nic, netdev, totals);
 	}
-	add(totals, "link_errors", mori_fact_int(totals, "crc_errors", -1));
+	add(totals, "link_errors", mori_json_int(totals, "crc_errors", -1));
 	return totals;
 }
 
@@ -236,8 +236,8 @@ json_t *mori_counters_read(const struct mori_node_options *options, const json_t
 void mori_collect_counters(const struct mori_collection *node)
 {
 	mori_each_fabric_nic(nic, node->facts) {
-		json_t *saturated = mori_fact_true(nic, "infiniband")
-					    ? mori_fact_add_array(nic, "saturated_counters")
+		json_t *saturated = mori_json_true(nic, "infiniband")
+					    ? mori_json_add_array(nic, "saturated_counters")
 					    : NULL;
 
 		json_object_set_new(nic, "counters", read_totals(node->options, nic, saturated));

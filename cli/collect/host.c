@@ -37,11 +37,11 @@ static void read_memlock(const char *root, json_t *host)
 	long bytes = limit ? strtol(limit, &end, 10) : 0;
 
 	if (limit && mori_starts_with(limit, "unlimited"))
-		mori_fact_set_int(host, "memlock", -1);
+		mori_json_set_int(host, "memlock", -1);
 	else if (end != limit)
-		mori_fact_set_int(host, "memlock", bytes);
+		mori_json_set_int(host, "memlock", bytes);
 	else
-		mori_fact_set_unread(host, "memlock", "/proc/self/limits does not give it");
+		mori_json_set_unread(host, "memlock", "/proc/self/limits does not give it");
 	free(limit);
 }
 
@@ -69,11 +69,11 @@ static void read_shared_memory(const char *root, json_t *host)
 	struct mntent mount;
 	bool own = false;
 
-	mori_fact_set_unread(host, "shm", "/proc/self/mounts does not show it");
+	mori_json_set_unread(host, "shm", "/proc/self/mounts does not show it");
 	while (file && getmntent_r(file, &mount, line, sizeof(line))) {
 		own |= !strcmp(mount.mnt_dir, "/dev/shm");
 		if (!strcmp(mount.mnt_dir, own ? "/dev/shm" : "/dev"))
-			mori_fact_set_int(host, "shm", size_of_mount(&mount));
+			mori_json_set_int(host, "shm", size_of_mount(&mount));
 	}
 	if (file)
 		fclose(file);
@@ -87,13 +87,13 @@ static void read_privileges(const char *root, json_t *host)
 
 	/* A capability held inside a user namespace does not lift the limit. */
 	mori_root_read(root, map, sizeof(map), "/proc/self/uid_map");
-	mori_fact_set_bool(host, "user_namespace", *map && !strstr(map, " 4294967295"));
+	mori_json_set_bool(host, "user_namespace", *map && !strstr(map, " 4294967295"));
 	if (users) {
 		(void)strtol(users, &second, 10);
-		mori_fact_set_int(host, "uid", strtol(second, NULL, 10));
+		mori_json_set_int(host, "uid", strtol(second, NULL, 10));
 	}
 	if (capabilities)
-		mori_fact_set_bool(host, "ipc_lock",
+		mori_json_set_bool(host, "ipc_lock",
 				   strtoull(capabilities, NULL, 16) >> CAP_IPC_LOCK & 1);
 	free(users);
 	free(capabilities);
@@ -107,24 +107,24 @@ static void read_recorded_class(const char *root, json_t *host)
 		json_object_set_new(host, "recorded_class",
 				    json_pack("{sisi}", "sl", level, "tc", class));
 	else
-		mori_fact_set_unread(host, "recorded_class", MORI_CLASS_FILE ": %s",
+		mori_json_set_unread(host, "recorded_class", MORI_CLASS_FILE ": %s",
 				     strerror(-err));
 }
 
 void mori_collect_host(const struct mori_collection *node)
 {
-	json_t *host = mori_fact_add_object(node->facts, "host");
+	json_t *host = mori_json_add_object(node->facts, "host");
 	char *flags = mori_find_line(node->root, "/proc/cpuinfo", "flags");
 	char *system = mori_find_line(node->root, "/etc/os-release", "PRETTY_NAME=\"");
 	char namespace[64];
 
-	mori_fact_read_text(host, "kernel", node->root, "/proc/sys/kernel/osrelease");
+	mori_json_read_text(host, "kernel", node->root, "/proc/sys/kernel/osrelease");
 	if (system)
-		mori_fact_set_format(host, "system", "%.*s", (int)strcspn(system, "\""), system);
-	mori_fact_set_text(host, "container", find_container(node->root));
-	mori_fact_set_bool(host, "virtual_machine", flags && mori_list_has(flags, "hypervisor"));
+		mori_json_set_format(host, "system", "%.*s", (int)strcspn(system, "\""), system);
+	mori_json_set_text(host, "container", find_container(node->root));
+	mori_json_set_bool(host, "virtual_machine", flags && mori_list_has(flags, "hypervisor"));
 	if (!mori_root_link_name(node->root, namespace, sizeof(namespace), "/proc/self/ns/net"))
-		mori_fact_set_text(host, "network_namespace", namespace);
+		mori_json_set_text(host, "network_namespace", namespace);
 	read_memlock(node->root, host);
 	read_shared_memory(node->root, host);
 	read_privileges(node->root, host);

@@ -170,17 +170,17 @@ void mori_job_events_add(struct mori_job_events *events, const struct mori_hayst
 static void set_if_given(json_t *out, const char *key, const char *text)
 {
 	if (*text)
-		mori_fact_set_text(out, key, text);
+		mori_json_set_text(out, key, text);
 }
 
 /* Takes @set. */
 static void list_names(json_t *out, const char *key, json_t *set)
 {
-	json_t *list = json_object_size(set) ? mori_fact_add_array(out, key) : NULL, *value;
+	json_t *list = json_object_size(set) ? mori_json_add_array(out, key) : NULL, *value;
 	const char *name;
 
 	json_object_foreach(set, name, value)
-		json_array_append_new(list, mori_json_text(name));
+		json_array_append_new(list, mori_json_new_text(name));
 	json_decref(set);
 }
 
@@ -195,24 +195,24 @@ static void describe_ports(json_t *ports, json_t *out)
 		most = MAX(most, json_integer_value(changes));
 		down |= json_integer_value(changes) % 2;
 	}
-	mori_fact_set_int(out, "falls", (most + 1) / 2);
-	mori_fact_set_bool(out, "recovered", !down);
+	mori_json_set_int(out, "falls", (most + 1) / 2);
+	mori_json_set_bool(out, "recovered", !down);
 }
 
 static void describe_event(struct event *event, json_t *out)
 {
 	const struct mori_job_line *first = &event->first;
 
-	mori_fact_set_text(out, "id", first->wording->event);
-	mori_fact_set_int(out, "count", event->count);
+	mori_json_set_text(out, "id", first->wording->event);
+	mori_json_set_int(out, "count", event->count);
 	if (first->wording->detail != MORI_JOB_CONTEXT)
-		mori_fact_set_text(out, "line", mori_trim(event->quote));
+		mori_json_set_text(out, "line", mori_trim(event->quote));
 	if (first->code != MORI_JOB_NO_CODE)
-		mori_fact_set_int(out, "code", first->code);
+		mori_json_set_int(out, "code", first->code);
 	if (first->size)
-		mori_fact_set_int(out, "size", first->size);
+		mori_json_set_int(out, "size", first->size);
 	if (first->retried)
-		mori_fact_set_bool(out, "retried", true);
+		mori_json_set_bool(out, "retried", true);
 	set_if_given(out, "library", first->library ? first->library->name : "");
 	set_if_given(out, "name", first->name);
 	set_if_given(out, "host", first->host);
@@ -228,7 +228,7 @@ static void describe_event(struct event *event, json_t *out)
 void mori_job_events_finish(struct mori_job_events *events, json_t *out)
 {
 	for (size_t i = 0; i < events->count; i++) {
-		json_t *event = mori_fact_append_object(out);
+		json_t *event = mori_json_append_object(out);
 
 		describe_event(events->all[i], event);
 		if (is_async(&events->all[i]->first, IBV_EVENT_PORT_ERR))

@@ -279,43 +279,43 @@ static void describe_event(const struct mori_log_scan *scan, struct event *event
 	const char *text = mori_log_stamp(event->line, now).rest;
 	double end = mori_log_stamp(scan->last_stamp, now).uptime;
 
-	mori_fact_set_text(out, "id", event->pattern->id);
-	mori_fact_set_text(out, "device", event->device->name[0] ? event->device->name : NULL);
-	mori_fact_set_int(out, "count", event->count);
+	mori_json_set_text(out, "id", event->pattern->id);
+	mori_json_set_text(out, "device", event->device->name[0] ? event->device->name : NULL);
+	mori_json_set_int(out, "count", event->count);
 	if (event->errors)
-		mori_fact_set_int(out, "errors", event->errors);
-	mori_fact_set_text(out, "line", mori_trim(event->line + (text - event->line)));
-	mori_fact_set_bool(out, "our_driver", event->our_driver);
-	mori_fact_set_bool(out, "recovered",
+		mori_json_set_int(out, "errors", event->errors);
+	mori_json_set_text(out, "line", mori_trim(event->line + (text - event->line)));
+	mori_json_set_bool(out, "our_driver", event->our_driver);
+	mori_json_set_bool(out, "recovered",
 			   event->recovered && !is_older(event->recovery, stamp.date, now));
-	mori_fact_set_bool(out, "rebooted",
+	mori_json_set_bool(out, "rebooted",
 			   event->boot != scan->boot &&
 				   !is_older(scan->boot_stamp, stamp.date, now));
 	if (stamp.uptime >= 0)
-		mori_fact_set_int(out, "uptime", (long)stamp.uptime);
+		mori_json_set_int(out, "uptime", (long)stamp.uptime);
 	if (stamp.date > 0)
-		mori_fact_set_int(out, "age", MAX(now - stamp.date, 0));
+		mori_json_set_int(out, "age", MAX(now - stamp.date, 0));
 	else if (stamp.uptime >= 0 && uptime >= 0)
-		mori_fact_set_int(out, "age", (long)MAX(uptime - stamp.uptime, 0));
+		mori_json_set_int(out, "age", (long)MAX(uptime - stamp.uptime, 0));
 	else if (stamp.uptime >= 0 && end >= stamp.uptime && event->boot == scan->boot)
-		mori_fact_set_int(out, "before_end", (long)(end - stamp.uptime));
+		mori_json_set_int(out, "before_end", (long)(end - stamp.uptime));
 }
 
 void mori_log_scan_finish(struct mori_log_scan *scan, double uptime, json_t *log)
 {
-	json_t *events = mori_fact(log, "events");
-	long before = mori_fact_int(log, "lines", 0);
+	json_t *events = mori_json(log, "events");
+	long before = mori_json_int(log, "lines", 0);
 
-	mori_fact_set_int(log, "lines", before + mori_log_lines_finish(scan->lines));
+	mori_json_set_int(log, "lines", before + mori_log_lines_finish(scan->lines));
 	if (!events)
-		events = mori_fact_add_array(log, "events");
+		events = mori_json_add_array(log, "events");
 	for (const struct event *event = scan->nameless.events; event; event = event->next)
 		if (event->pattern->flags & MORI_LINE_ENDS_EVERYWHERE)
 			end_faults_before(scan, event);
 	for (size_t i = 0; i < scan->event_count; i++) {
 		if (scan->events[i]->count && scan->events[i]->pattern->level != MORI_LINE_IGNORED)
 			describe_event(scan, scan->events[i], uptime,
-				       mori_fact_append_object(events));
+				       mori_json_append_object(events));
 		free(scan->events[i]);
 	}
 	mori_job_events_finish(scan->job_events, events);

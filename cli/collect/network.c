@@ -16,11 +16,11 @@ static void read_subnet(const char *root, const char *netdev, in_addr_t address,
 	char line[256], name[IF_NAMESIZE + 1], text[INET_ADDRSTRLEN];
 	unsigned int network, gateway, mask;
 
-	while (file && !mori_fact(gid, "subnet") && fgets(line, sizeof(line), file))
+	while (file && !mori_json(gid, "subnet") && fgets(line, sizeof(line), file))
 		if (sscanf(line, "%16s %x %x %*x %*d %*d %*d %x", name, &network, &gateway,
 			   &mask) == 4 &&
 		    !strcmp(name, netdev) && mask && !gateway && (address & mask) == network)
-			mori_fact_set_format(gid, "subnet", "%s/%d",
+			mori_json_set_format(gid, "subnet", "%s/%d",
 					     inet_ntop(AF_INET, &network, text, sizeof(text)),
 					     __builtin_popcount(mask));
 	if (file)
@@ -32,9 +32,9 @@ static void read_setting(const char *root, const char *netdev, const char *name,
 {
 	long all;
 
-	mori_fact_read_int(ip, name, root, "/proc/sys/net/ipv4/conf/%s/%s", netdev, name);
+	mori_json_read_int(ip, name, root, "/proc/sys/net/ipv4/conf/%s/%s", netdev, name);
 	if (!mori_root_read_long(root, &all, "/proc/sys/net/ipv4/conf/all/%s", name))
-		mori_fact_set_int(ip, name, MAX(all, mori_fact_int(ip, name, 0)));
+		mori_json_set_int(ip, name, MAX(all, mori_json_int(ip, name, 0)));
 }
 
 static struct nl_cache *read_rules(void)
@@ -82,34 +82,34 @@ static void describe_ip(const char *root, struct nl_cache *rules, json_t *nic)
 {
 	static const char *const settings[] = { "arp_ignore", "arp_announce", "arp_filter",
 						"rp_filter" };
-	const char *netdev = mori_fact_text(nic, "netdev", NULL);
+	const char *netdev = mori_json_text(nic, "netdev", NULL);
 	in_addr_t address;
 	json_t *ip;
 
-	if (!netdev || inet_pton(AF_INET, mori_fact_text(nic, "gid.address", ""), &address) != 1)
+	if (!netdev || inet_pton(AF_INET, mori_json_text(nic, "gid.address", ""), &address) != 1)
 		return;
-	read_subnet(root, netdev, address, mori_fact(nic, "gid"));
-	ip = mori_fact_add_object(nic, "ip");
+	read_subnet(root, netdev, address, mori_json(nic, "gid"));
+	ip = mori_json_add_object(nic, "ip");
 	for (size_t i = 0; i < ARRAY_SIZE(settings); i++)
 		read_setting(root, netdev, settings[i], ip);
 	if (rules)
-		mori_fact_set_bool(ip, "source_routed", has_source_rule(rules, address));
+		mori_json_set_bool(ip, "source_routed", has_source_rule(rules, address));
 	else
-		mori_fact_set_unread(ip, "source_routed", "netlink did not list the routing rules");
-	mori_fact_set_bool(ip, "in_vrf", mori_netdev_is_in_vrf(root, netdev));
+		mori_json_set_unread(ip, "source_routed", "netlink did not list the routing rules");
+	mori_json_set_bool(ip, "in_vrf", mori_netdev_is_in_vrf(root, netdev));
 }
 
 static void find_ports_down(const char *root, json_t *nic)
 {
-	json_t *down = mori_fact_add_array(nic, "ports_down");
+	json_t *down = mori_json_add_array(nic, "ports_down");
 	char state[32];
 
-	mori_each(port, mori_fact(nic, "ports")) {
+	mori_each(port, mori_json(nic, "ports")) {
 		int err = mori_root_read(root, state, sizeof(state), "/sys/class/net/%s/operstate",
-					 mori_fact_text(port, "", ""));
+					 mori_json_text(port, "", ""));
 
 		if (err) {
-			mori_fact_set_unread(nic, "ports_down", "operstate: %s", strerror(-err));
+			mori_json_set_unread(nic, "ports_down", "operstate: %s", strerror(-err));
 			return;
 		}
 		if (strstr(state, "down"))
@@ -120,23 +120,23 @@ static void find_ports_down(const char *root, json_t *nic)
 /* Jobs meet over TCP, on MORI_SOCKET_IFNAME or else where the default route goes. */
 static void describe_control_interface(const struct mori_collection *node)
 {
-	const char *named = mori_fact_text(node->facts, "env.MORI_SOCKET_IFNAME", NULL);
-	json_t *control = mori_fact_add_object(node->facts, "control");
+	const char *named = mori_json_text(node->facts, "env.MORI_SOCKET_IFNAME", NULL);
+	json_t *control = mori_json_add_object(node->facts, "control");
 	struct mori_netdevs routed;
 	struct mori_names all;
 
 	if (!named) {
 		mori_netdevs_of_default_route(node->root, &routed);
-		mori_fact_set_text(control, "interface", routed.count ? routed.names[0] : NULL);
+		mori_json_set_text(control, "interface", routed.count ? routed.names[0] : NULL);
 		return;
 	}
-	mori_fact_set_text(control, "state", "absent");
+	mori_json_set_text(control, "state", "absent");
 	mori_root_list(node->root, &all, "/sys/class/net");
-	for (size_t i = 0; i < all.count && !mori_fact_is(control, "state", "up"); i++) {
+	for (size_t i = 0; i < all.count && !mori_json_is(control, "state", "up"); i++) {
 		if (!mori_list_has(named, all.names[i]))
 			continue;
-		mori_fact_set_text(control, "interface", all.names[i]);
-		mori_fact_read_text(control, "state", node->root, "/sys/class/net/%s/operstate",
+		mori_json_set_text(control, "interface", all.names[i]);
+		mori_json_read_text(control, "state", node->root, "/sys/class/net/%s/operstate",
 				    all.names[i]);
 	}
 	mori_names_free(&all);

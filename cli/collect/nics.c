@@ -18,22 +18,22 @@ static void read_state(const char *root, const struct mori_nic *nic, json_t *fac
 {
 	const char *text;
 
-	mori_fact_read_text(facts, key, root, PORT "/%s", nic->name, nic->port, key);
-	text = strstr(mori_fact_text(facts, key, ""), ": ");
+	mori_json_read_text(facts, key, root, PORT "/%s", nic->name, nic->port, key);
+	text = strstr(mori_json_text(facts, key, ""), ": ");
 	if (text)
-		mori_fact_set_text(facts, key, text + 2);
+		mori_json_set_text(facts, key, text + 2);
 }
 
 static void read_rate(const char *root, const struct mori_nic *nic, json_t *facts)
 {
 	const char *text;
 
-	mori_fact_read_text(facts, "gbps", root, PORT "/rate", nic->name, nic->port);
-	text = mori_fact_text(facts, "gbps", NULL);
+	mori_json_read_text(facts, "gbps", root, PORT "/rate", nic->name, nic->port);
+	text = mori_json_text(facts, "gbps", NULL);
 	if (text && strtod(text, NULL) > 0)
-		mori_fact_set_real(facts, "gbps", strtod(text, NULL));
+		mori_json_set_real(facts, "gbps", strtod(text, NULL));
 	else if (text)
-		mori_fact_set_unread(facts, "gbps", "its rate reads '%s'", text);
+		mori_json_set_unread(facts, "gbps", "its rate reads '%s'", text);
 }
 
 /*
@@ -55,8 +55,8 @@ static void prefer_netdev_speed(const char *root, const struct mori_nic *nic, js
 		fastest = MAX(fastest, (double)mbps / 1000);
 	}
 	if (sum > 0)
-		mori_fact_set_real(facts, "gbps",
-				   MIN(sum, MAX(fastest, mori_fact_real(facts, "gbps", 0))));
+		mori_json_set_real(facts, "gbps",
+				   MIN(sum, MAX(fastest, mori_json_real(facts, "gbps", 0))));
 }
 
 /* Verbs, where it can be asked, replaces this with the port's own answer. */
@@ -65,15 +65,15 @@ static void derive_mtu(const char *root, const struct mori_nic *nic, json_t *fac
 	long frame, mtu = 4096;
 
 	if (nic->netdev[0])
-		mori_fact_read_int(facts, "netdev_mtu", root, "/sys/class/net/%s/mtu", nic->netdev);
-	frame = mori_fact_int(facts, "netdev_mtu", 0);
+		mori_json_read_int(facts, "netdev_mtu", root, "/sys/class/net/%s/mtu", nic->netdev);
+	frame = mori_json_int(facts, "netdev_mtu", 0);
 	if (nic->infiniband || !frame) {
-		mori_fact_set_unread(facts, "mtu", "only verbs can tell it for this port");
+		mori_json_set_unread(facts, "mtu", "only verbs can tell it for this port");
 		return;
 	}
 	while (mtu > 256 && mtu + ROCE_HEADERS > frame)
 		mtu /= 2;
-	mori_fact_set_int(facts, "mtu", mtu);
+	mori_json_set_int(facts, "mtu", mtu);
 }
 
 static void describe_subnet(const struct ifaddrs *addresses, const struct mori_gid *gid,
@@ -95,7 +95,7 @@ static void describe_subnet(const struct ifaddrs *addresses, const struct mori_g
 			address.address[i] &= mask.address[i];
 			bits += __builtin_popcount(mask.address[i]);
 		}
-		mori_fact_set_format(facts, "subnet", "%s/%d",
+		mori_json_set_format(facts, "subnet", "%s/%d",
 				     mori_address_text(address.address, text), bits);
 	}
 }
@@ -104,10 +104,10 @@ static void describe_gid(const struct ifaddrs *addresses, const struct mori_gid 
 {
 	char text[INET6_ADDRSTRLEN];
 
-	mori_fact_set_int(facts, "index", gid->index);
-	mori_fact_set_text(facts, "address", mori_address_text(gid->bytes, text));
-	mori_fact_set_bool(facts, "roce_v2", gid->roce_v2);
-	mori_fact_set_bool(facts, "link_local", mori_gid_is_link_local(gid));
+	mori_json_set_int(facts, "index", gid->index);
+	mori_json_set_text(facts, "address", mori_address_text(gid->bytes, text));
+	mori_json_set_bool(facts, "roce_v2", gid->roce_v2);
+	mori_json_set_bool(facts, "link_local", mori_gid_is_link_local(gid));
 	describe_subnet(addresses, gid, facts);
 }
 
@@ -117,7 +117,7 @@ static void describe_slot(const char *root, const struct ifaddrs *addresses,
 	struct mori_gid gid;
 
 	if (index >= INT_MAX || mori_gid_read(root, nic->name, nic->port, (int)index, &gid))
-		mori_fact_set_int(facts, "index", index);
+		mori_json_set_int(facts, "index", index);
 	else
 		describe_gid(addresses, &gid, facts);
 }
@@ -127,55 +127,55 @@ static void describe_gids(const struct mori_collection *node, const struct ifadd
 {
 	/* As RCCL reads it. */
 	long long rccl =
-		strtoll(mori_fact_text(node->facts, "env.NCCL_IB_GID_INDEX", "-1"), NULL, 0);
+		strtoll(mori_json_text(node->facts, "env.NCCL_IB_GID_INDEX", "-1"), NULL, 0);
 	long own;
 
 	if (nic->has_gid)
-		describe_gid(addresses, &nic->gid, mori_fact_add_object(facts, "gid"));
-	if (!mori_parse_long(mori_fact_text(node->facts, "env.MORI_IB_GID_INDEX", ""), 0,
+		describe_gid(addresses, &nic->gid, mori_json_add_object(facts, "gid"));
+	if (!mori_parse_long(mori_json_text(node->facts, "env.MORI_IB_GID_INDEX", ""), 0,
 			     INT_MAX - 1, &own))
 		describe_slot(node->root, addresses, nic, own,
-			      mori_fact_add_object(facts, "forced_gid"));
+			      mori_json_add_object(facts, "forced_gid"));
 	if (rccl >= 0)
 		describe_slot(node->root, addresses, nic, rccl,
-			      mori_fact_add_object(facts, "rccl_gid"));
+			      mori_json_add_object(facts, "rccl_gid"));
 }
 
 static void describe_function(const char *root, const struct mori_pci *function, json_t *facts)
 {
 	const struct mori_vendor_ops *vendor = mori_vendor_of_pci(function->vendor);
 
-	mori_fact_set_text(facts, "pci", function->address);
-	mori_fact_set_format(facts, "model", "%04x:%04x", function->vendor, function->device);
-	mori_fact_set_text(facts, "driver", function->driver[0] ? function->driver : NULL);
-	mori_fact_read_text(facts, "subsystem", root, "%s/subsystem_device", function->path);
-	mori_fact_set_int(facts, "numa", function->numa);
-	mori_fact_set_bool(facts, "virtual_function", function->virtual_function);
+	mori_json_set_text(facts, "pci", function->address);
+	mori_json_set_format(facts, "model", "%04x:%04x", function->vendor, function->device);
+	mori_json_set_text(facts, "driver", function->driver[0] ? function->driver : NULL);
+	mori_json_read_text(facts, "subsystem", root, "%s/subsystem_device", function->path);
+	mori_json_set_int(facts, "numa", function->numa);
+	mori_json_set_bool(facts, "virtual_function", function->virtual_function);
 	/* A vendor has other families too, such as mlx4. */
 	if (!vendor || (function->driver[0] && strcmp(function->driver, vendor->ethernet_module) &&
 			!mori_vendor_is_rdma_model(function->vendor, function->device)))
 		return;
-	mori_fact_set_text(facts, "vendor", vendor->name);
-	mori_fact_set_bool(facts, "rdma_module_loaded",
+	mori_json_set_text(facts, "vendor", vendor->name);
+	mori_json_set_bool(facts, "rdma_module_loaded",
 			   mori_root_exists(root, "/sys/module/%s", vendor->rdma_module));
 }
 
 static void describe_device(const char *root, const struct mori_nic *nic, json_t *facts)
 {
-	mori_fact_set_int(facts, "port", nic->port);
-	mori_fact_set_bool(facts, "infiniband", nic->infiniband);
+	mori_json_set_int(facts, "port", nic->port);
+	mori_json_set_bool(facts, "infiniband", nic->infiniband);
 	read_state(root, nic, facts, "state");
 	read_state(root, nic, facts, "phys_state");
 	read_rate(root, nic, facts);
 	prefer_netdev_speed(root, nic, facts);
-	mori_fact_read_text(facts, "guid", root, "/sys/class/infiniband/%s/node_guid", nic->name);
+	mori_json_read_text(facts, "guid", root, "/sys/class/infiniband/%s/node_guid", nic->name);
 	derive_mtu(root, nic, facts);
 	if (nic->uverbs[0]) {
 		char *path = mori_format("/dev/infiniband/%s", nic->uverbs);
 
-		mori_fact_set_text(facts, "device_node", path);
-		mori_fact_set_text(facts, "device_access", mori_device_access(root, path));
-		mori_fact_read_int(facts, "kernel_abi", root,
+		mori_json_set_text(facts, "device_node", path);
+		mori_json_set_text(facts, "device_access", mori_device_access(root, path));
+		mori_json_read_int(facts, "kernel_abi", root,
 				   "/sys/class/infiniband_verbs/%s/abi_version", nic->uverbs);
 		free(path);
 	}
@@ -183,24 +183,24 @@ static void describe_device(const char *root, const struct mori_nic *nic, json_t
 
 void mori_collect_nics(const struct mori_collection *node)
 {
-	json_t *nics = mori_fact_add_array(node->facts, "nics");
+	json_t *nics = mori_json_add_array(node->facts, "nics");
 	struct ifaddrs *addresses = NULL;
 
 	if (node->options->live && getifaddrs(&addresses))
 		addresses = NULL;
 	for (size_t i = 0; i < node->topo->nic_count; i++) {
 		const struct mori_nic *nic = &node->topo->nics[i];
-		json_t *facts = mori_fact_append_object(nics), *ports;
+		json_t *facts = mori_json_append_object(nics), *ports;
 
-		mori_fact_set_text(facts, "name", nic->name);
-		mori_fact_set_bool(facts, "has_device", nic->has_device);
-		mori_fact_set_bool(facts, "fabric", !nic->incidental);
-		mori_fact_set_text(facts, "incidental", nic->incidental);
-		mori_fact_set_bool(facts, "software", !nic->pci);
-		mori_fact_set_text(facts, "netdev", nic->netdev[0] ? nic->netdev : NULL);
-		ports = mori_fact_add_array(facts, "ports");
+		mori_json_set_text(facts, "name", nic->name);
+		mori_json_set_bool(facts, "has_device", nic->has_device);
+		mori_json_set_bool(facts, "fabric", !nic->incidental);
+		mori_json_set_text(facts, "incidental", nic->incidental);
+		mori_json_set_bool(facts, "software", !nic->pci);
+		mori_json_set_text(facts, "netdev", nic->netdev[0] ? nic->netdev : NULL);
+		ports = mori_json_add_array(facts, "ports");
 		for (int p = 0; p < nic->ports.count; p++)
-			json_array_append_new(ports, mori_json_text(nic->ports.names[p]));
+			json_array_append_new(ports, mori_json_new_text(nic->ports.names[p]));
 		if (nic->pci)
 			describe_function(node->root, nic->pci, facts);
 		if (!nic->has_device)

@@ -31,7 +31,7 @@ static const char *device_list(const struct mori_node_options *options)
 {
 	if (options->devices)
 		return options->devices;
-	return mori_fact_text(options->job_env, "MORI_RDMA_DEVICES",
+	return mori_json_text(options->job_env, "MORI_RDMA_DEVICES",
 			      mori_env_text("MORI_RDMA_DEVICES"));
 }
 
@@ -60,20 +60,20 @@ int mori_node_read_topo(const struct mori_node_options *options, struct mori_top
 static void describe_choice(const struct mori_collection *node)
 {
 	static const char *const bases[] = { "named", "nearest", "largest", "tie" };
-	json_t *choice = mori_fact_add_object(node->facts, "choice");
-	json_t *absent = mori_fact_add_array(choice, "absent");
+	json_t *choice = mori_json_add_object(node->facts, "choice");
+	json_t *absent = mori_json_add_array(choice, "absent");
 	const char *list = device_list(node->options);
 	char *copy = mori_format("%s", list ? list : ""), *rest = copy, *name;
 
-	mori_fact_set_text(choice, "basis", bases[node->topo->basis]);
-	mori_fact_set_text(choice, "list", list);
+	mori_json_set_text(choice, "basis", bases[node->topo->basis]);
+	mori_json_set_text(choice, "list", list);
 	while ((name = strsep(&rest, ", \t^"))) {
 		bool found = !*name;
 
 		for (size_t i = 0; i < node->topo->nic_count; i++)
 			found |= mori_nic_is_named(&node->topo->nics[i], name);
 		if (!found)
-			json_array_append_new(absent, mori_json_text(name));
+			json_array_append_new(absent, mori_json_new_text(name));
 	}
 	free(copy);
 }
@@ -85,11 +85,11 @@ static void describe_identity(const struct mori_node_options *options, json_t *f
 	if (mori_root_read(options->root, name, sizeof(name), "/proc/sys/kernel/hostname") ||
 	    !*name)
 		MORI_COPY_TEXT(name, "localhost");
-	mori_fact_set_text(facts, "name", name);
-	mori_fact_set_text(facts, "hostname", name);
-	mori_fact_set_text(facts, "id", mori_node_id(options->root, id) ? NULL : id);
-	mori_fact_set_text(facts, "mori", mori_version());
-	mori_fact_set_bool(facts, "under_root", *options->root);
+	mori_json_set_text(facts, "name", name);
+	mori_json_set_text(facts, "hostname", name);
+	mori_json_set_text(facts, "id", mori_node_id(options->root, id) ? NULL : id);
+	mori_json_set_text(facts, "mori", mori_version());
+	mori_json_set_bool(facts, "under_root", *options->root);
 	json_object_set_new(facts, "env", mori_variables_read());
 	json_object_update(json_object_get(facts, "env"), options->job_env);
 	json_object_set_new(facts, "unknown_env", mori_variables_unknown());
@@ -102,7 +102,7 @@ json_t *mori_node_collect(const struct mori_node_options *options)
 
 	describe_identity(options, node.facts);
 	if (mori_node_read_topo(options, &topo)) {
-		mori_fact_set_unread(node.facts, "nics", "%s", mori_last_error());
+		mori_json_set_unread(node.facts, "nics", "%s", mori_last_error());
 		return node.facts;
 	}
 	for (size_t i = 0; options->tcp && !topo.gpu_count && topo.basis != MORI_FABRIC_NAMED &&

@@ -26,8 +26,8 @@ json_t *mori_node_job_env(void);
 
 /* Loops over the facts of a node's fabric NICs that have an RDMA device. */
 #define mori_each_fabric_nic(nic, node)                                                            \
-	mori_each(nic, mori_fact(node, "nics"))                                                    \
-		if (mori_fact_true(nic, "fabric") && mori_fact_true(nic, "has_device"))
+	mori_each(nic, mori_json(node, "nics"))                                                    \
+		if (mori_json_true(nic, "fabric") && mori_json_true(nic, "has_device"))
 
 /* What each collector gets. The facts of topo->nics[i] are element i of facts["nics"]. */
 struct mori_collection {

@@ -56,12 +56,12 @@ static void describe_express(struct pci_dev *device, int at, json_t *config)
 	bool second_version = (pci_read_word(device, at + PCI_EXP_FLAGS) & PCI_EXP_FLAGS_VERS) > 1;
 	unsigned int more = second_version ? pci_read_long(device, at + PCI_EXP_DEVCAP2) : 0;
 
-	mori_fact_set_int(config, "payload", 128 << ((control & PCI_EXP_DEVCTL_PAYLOAD) >> 5));
-	mori_fact_set_int(config, "max_payload", 128 << (able & PCI_EXP_DEVCAP_PAYLOAD));
-	mori_fact_set_int(config, "read_request", 128 << ((control & PCI_EXP_DEVCTL_READRQ) >> 12));
-	mori_fact_set_bool(config, "relaxed_ordering", control & PCI_EXP_DEVCTL_RELAXED);
-	mori_fact_set_bool(config, "routes_atomics", more & ROUTES_ATOMICS);
-	mori_fact_set_bool(config, "completes_atomics",
+	mori_json_set_int(config, "payload", 128 << ((control & PCI_EXP_DEVCTL_PAYLOAD) >> 5));
+	mori_json_set_int(config, "max_payload", 128 << (able & PCI_EXP_DEVCAP_PAYLOAD));
+	mori_json_set_int(config, "read_request", 128 << ((control & PCI_EXP_DEVCTL_READRQ) >> 12));
+	mori_json_set_bool(config, "relaxed_ordering", control & PCI_EXP_DEVCTL_RELAXED);
+	mori_json_set_bool(config, "routes_atomics", more & ROUTES_ATOMICS);
+	mori_json_set_bool(config, "completes_atomics",
 			   (more & COMPLETES_ATOMICS) == COMPLETES_ATOMICS);
 }
 
@@ -72,11 +72,11 @@ static void describe_config(struct pci_dev *device, json_t *config)
 	if (found)
 		describe_express(device, found->addr, config);
 	if (!can_read(device, EXTENDED_SPACE)) {
-		mori_fact_set_unread(config, "acs", "extended configuration space is not visible");
+		mori_json_set_unread(config, "acs", "extended configuration space is not visible");
 		return;
 	}
 	found = pci_find_cap(device, PCI_EXT_CAP_ID_ACS, PCI_CAP_EXTENDED);
-	mori_fact_set_int(config, "acs",
+	mori_json_set_int(config, "acs",
 			  found ? pci_read_word(device, found->addr + PCI_ACS_CTRL) : 0);
 }
 
@@ -85,14 +85,14 @@ static void read_config(struct pci_dev *device, bool virtual_function, json_t *f
 	if (!can_read(device, 0))
 		return;
 	/* A virtual function reads all ones here by design. */
-	mori_fact_set_bool(facts, "fell_off",
+	mori_json_set_bool(facts, "fell_off",
 			   !virtual_function && pci_read_word(device, PCI_VENDOR_ID) == 0xffff);
-	if (mori_fact_true(facts, "fell_off"))
-		mori_fact_set_unread(facts, "config", "the device does not answer");
+	if (mori_json_true(facts, "fell_off"))
+		mori_json_set_unread(facts, "config", "the device does not answer");
 	else if (can_read(device, EXTENDED_SPACE - 4))
-		describe_config(device, mori_fact_add_object(facts, "config"));
+		describe_config(device, mori_json_add_object(facts, "config"));
 	else
-		mori_fact_set_unread(facts, "config", "only root may read PCI configuration space");
+		mori_json_set_unread(facts, "config", "only root may read PCI configuration space");
 }
 
 static void ask_libpci(struct pci_access *bus, const struct mori_pci *function, bool with_name,
@@ -102,7 +102,7 @@ static void ask_libpci(struct pci_access *bus, const struct mori_pci *function, 
 	char *address = mori_format("%s", function->address), name[256];
 	struct pci_filter place;
 
-	mori_fact_set_unread(facts, "config", "libpci cannot read its configuration space");
+	mori_json_set_unread(facts, "config", "libpci cannot read its configuration space");
 	if (bus && !setjmp(on_error)) {
 		pci_filter_init(bus, &place);
 		if (!pci_filter_parse_slot(&place, address)) {
@@ -110,7 +110,7 @@ static void ask_libpci(struct pci_access *bus, const struct mori_pci *function, 
 			read_config(device, function->virtual_function, facts);
 		}
 		if (with_name)
-			mori_fact_set_text(
+			mori_json_set_text(
 				facts, "name",
 				pci_lookup_name(bus, name, sizeof(name),
 						PCI_LOOKUP_DEVICE | PCI_LOOKUP_NO_NUMBERS,
@@ -135,9 +135,9 @@ static void read_link(const char *root, const struct mori_pci *function, json_t 
 
 		/* A function with no link of its own reads "Unknown" and a width of 0 or 255. */
 		if (!err && strtod(text, NULL) > 0 && strtod(text, NULL) < 255)
-			mori_fact_set_real(facts, files[i][0], strtod(text, NULL));
+			mori_json_set_real(facts, files[i][0], strtod(text, NULL));
 		else
-			mori_fact_set_unread(facts, files[i][0], "%s of %s: %s", files[i][1],
+			mori_json_set_unread(facts, files[i][0], "%s of %s: %s", files[i][1],
 					     function->address, err ? strerror(-err) : text);
 	}
 }
@@ -147,7 +147,7 @@ static void read_errors(const char *root, const struct mori_pci *function, json_
 	static const char *const kinds[][2] = { { "correctable", "TOTAL_ERR_COR" },
 						{ "nonfatal", "TOTAL_ERR_NONFATAL" },
 						{ "fatal", "TOTAL_ERR_FATAL" } };
-	json_t *errors = mori_fact_add_object(facts, "errors");
+	json_t *errors = mori_json_add_object(facts, "errors");
 
 	for (size_t i = 0; i < ARRAY_SIZE(kinds); i++) {
 		char *path = mori_format("%s/aer_dev_%s", function->path, kinds[i][0]);
@@ -155,7 +155,7 @@ static void read_errors(const char *root, const struct mori_pci *function, json_
 		long count;
 
 		if (total && !mori_parse_long(total, 0, LONG_MAX, &count))
-			mori_fact_set_int(errors, kinds[i][0], count);
+			mori_json_set_int(errors, kinds[i][0], count);
 		free(total);
 		free(path);
 	}
@@ -164,9 +164,9 @@ static void read_errors(const char *root, const struct mori_pci *function, json_
 static void read_iommu(const char *root, const struct mori_pci *function, json_t *facts)
 {
 	if (mori_root_exists(root, "%s/iommu_group", function->path))
-		mori_fact_read_text(facts, "iommu", root, "%s/iommu_group/type", function->path);
+		mori_json_read_text(facts, "iommu", root, "%s/iommu_group/type", function->path);
 	else
-		mori_fact_set_text(facts, "iommu", "off");
+		mori_json_set_text(facts, "iommu", "off");
 }
 
 static void describe_path(const char *root, struct pci_access *bus, const struct mori_pci *end,
@@ -174,9 +174,9 @@ static void describe_path(const char *root, struct pci_access *bus, const struct
 {
 	for (const struct mori_pci *function = end;
 	     function && !json_object_get(all, function->address); function = function->parent) {
-		json_t *facts = mori_fact_add_object(all, function->address);
+		json_t *facts = mori_json_add_object(all, function->address);
 
-		mori_fact_set_text(facts, "parent",
+		mori_json_set_text(facts, "parent",
 				   function->parent ? function->parent->address : NULL);
 		read_iommu(root, function, facts);
 		read_link(root, function, facts);
@@ -202,23 +202,23 @@ static void find_payload_limits(struct pci_access *bus, const struct mori_pci_tr
 		json_t *facts;
 		long most;
 
-		if (!mori_fact(root_port, "config") || function->virtual_function)
+		if (!mori_json(root_port, "config") || function->virtual_function)
 			continue;
 		facts = json_incref(json_object_get(all, function->address));
 		if (!facts)
 			ask_libpci(bus, function, false, facts = json_object());
-		most = mori_fact_int(facts, "config.max_payload", LONG_MAX);
-		if (most < mori_fact_int(root_port, "payload_limit.bytes", LONG_MAX))
+		most = mori_json_int(facts, "config.max_payload", LONG_MAX);
+		if (most < mori_json_int(root_port, "payload_limit.bytes", LONG_MAX))
 			json_object_set_new(root_port, "payload_limit",
 					    json_pack("{sIso}", "bytes", (json_int_t)most, "pci",
-						      mori_json_text(function->address)));
+						      mori_json_new_text(function->address)));
 		json_decref(facts);
 	}
 }
 
 void mori_collect_pcie(const struct mori_collection *node)
 {
-	json_t *all = mori_fact_add_object(node->facts, "pci");
+	json_t *all = mori_json_add_object(node->facts, "pci");
 	struct pci_access *bus = open_bus(node->root);
 	const struct mori_topo *topo = node->topo;
 

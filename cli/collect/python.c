@@ -44,16 +44,16 @@ static void read_folder(struct search *search, const char *folder, const char *e
 	mori_root_list(search->root, &entries, "%s", real);
 	for (size_t i = 0; i < entries.count; i++) {
 		const char *name = distribution_of(entries.names[i]);
-		json_t *package = name ? mori_fact_append_object(search->found) : NULL;
+		json_t *package = name ? mori_json_append_object(search->found) : NULL;
 
 		if (!package)
 			continue;
-		mori_fact_set_text(package, "name", name);
-		mori_fact_set_text(package, "folder", real);
+		mori_json_set_text(package, "name", name);
+		mori_json_set_text(package, "folder", real);
 		if (environment)
-			mori_fact_set_text(package, "environment", environment);
+			mori_json_set_text(package, "environment", environment);
 		if (python)
-			mori_fact_set_text(package, "python", python);
+			mori_json_set_text(package, "python", python);
 	}
 	mori_names_free(&entries);
 }
@@ -124,7 +124,7 @@ static void read_callers(struct search *search)
 
 void mori_collect_python(const struct mori_collection *node)
 {
-	struct search search = { node->root, mori_fact_add_array(node->facts, "python_packages"),
+	struct search search = { node->root, mori_json_add_array(node->facts, "python_packages"),
 				 json_object() };
 
 	if (!*node->root)

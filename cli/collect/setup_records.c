@@ -18,17 +18,17 @@ json_t *mori_flaps_load(const char *root)
 
 	mori_input_close(input);
 	mori_root_read(root, boot, sizeof(boot), "/proc/sys/kernel/random/boot_id");
-	if (*boot && mori_fact_is(record, "boot_id", boot) &&
-	    json_is_object(mori_fact(record, "nics")))
+	if (*boot && mori_json_is(record, "boot_id", boot) &&
+	    json_is_object(mori_json(record, "nics")))
 		return record;
 	json_decref(record);
-	return json_pack("{sos{}}", "boot_id", mori_json_text(boot), "nics");
+	return json_pack("{sos{}}", "boot_id", mori_json_new_text(boot), "nics");
 }
 
 json_t *mori_flaps_of(const char *root, const char *pci)
 {
 	json_t *record = mori_flaps_load(root);
-	json_t *flaps = json_incref(json_object_get(mori_fact(record, "nics"), pci));
+	json_t *flaps = json_incref(json_object_get(mori_json(record, "nics"), pci));
 
 	json_decref(record);
 	return flaps;
@@ -45,22 +45,22 @@ long mori_read_uptime(const char *root)
 void mori_collect_setup_records(const struct mori_collection *node)
 {
 	char *origin = mori_find_line(node->root, MORI_CLASS_FILE, MORI_CLASS_ORIGIN);
-	json_t *class = mori_fact(node->facts, "host.recorded_class");
+	json_t *class = mori_json(node->facts, "host.recorded_class");
 	json_t *record = mori_flaps_load(node->root);
 
 	if (class && origin)
-		mori_fact_set_text(class, "origin", origin);
-	mori_each(nic, mori_fact(node->facts, "nics")) {
+		mori_json_set_text(class, "origin", origin);
+	mori_each(nic, mori_json(node->facts, "nics")) {
 		json_t *flaps =
-			json_object_get(mori_fact(record, "nics"), mori_fact_text(nic, "pci", ""));
+			json_object_get(mori_json(record, "nics"), mori_json_text(nic, "pci", ""));
 
-		if (mori_fact_int(flaps, "count", 0) > 0)
+		if (mori_json_int(flaps, "count", 0) > 0)
 			json_object_set_new(
 				nic, "setup_flaps",
 				json_pack("{sIsIsI}", "count",
-					  (json_int_t)mori_fact_int(flaps, "count", 0), "first",
-					  (json_int_t)mori_fact_int(flaps, "first", 0), "last",
-					  (json_int_t)mori_fact_int(flaps, "last", 0)));
+					  (json_int_t)mori_json_int(flaps, "count", 0), "first",
+					  (json_int_t)mori_json_int(flaps, "first", 0), "last",
+					  (json_int_t)mori_json_int(flaps, "last", 0)));
 	}
 	json_decref(record);
 	free(origin);

@@ -22,9 +22,9 @@ static void read_boot_options(const char *root, json_t *software)
 			if (mori_starts_with(word, kept[i]))
 				mori_text_item(&options, " ", "%s", word);
 	if (err)
-		mori_fact_set_unread(software, "boot_options", "/proc/cmdline: %s", strerror(-err));
+		mori_json_set_unread(software, "boot_options", "/proc/cmdline: %s", strerror(-err));
 	else
-		mori_fact_set_text(software, "boot_options", mori_text_get(&options));
+		mori_json_set_text(software, "boot_options", mori_text_get(&options));
 	mori_text_free(&options);
 }
 
@@ -37,7 +37,7 @@ static bool read_build_file(const char *root, char *path, json_t *build)
 		char *prefix = mori_format("%s=", build_options[i]);
 		char *value = mori_find_line(root, path, prefix);
 
-		mori_fact_set_bool(build, build_options[i], mori_same(value, "y"));
+		mori_json_set_bool(build, build_options[i], mori_same(value, "y"));
 		free(value);
 		free(prefix);
 	}
@@ -49,7 +49,7 @@ static bool read_build_file(const char *root, char *path, json_t *build)
 static bool read_build_options(const char *root, const char *release, json_t *build)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(build_options); i++)
-		mori_fact_set_unread(build, build_options[i], "/boot/config-%s cannot be read",
+		mori_json_set_unread(build, build_options[i], "/boot/config-%s cannot be read",
 				     release);
 	return read_build_file(root, mori_format("/boot/config-%s", release), build) ||
 	       read_build_file(root, mori_format("/lib/modules/%s/config", release), build) ||
@@ -61,7 +61,7 @@ static void read_symbols(const char *root, bool for_build, json_t *software)
 {
 	FILE *file = mori_root_stream(root, "/proc/kallsyms");
 	bool any = false, peer = false, p2p = false, notify = false;
-	json_t *build = mori_fact(software, "build");
+	json_t *build = mori_json(software, "build");
 	char line[512];
 
 	while (file && fgets(line, sizeof(line), file)) {
@@ -76,14 +76,14 @@ static void read_symbols(const char *root, bool for_build, json_t *software)
 	if (!any)
 		return;
 	/* The symbol is only the RDMA half, and the in-tree amdgpu does not call it. */
-	if (!mori_fact_true(software, "peer_memory"))
-		mori_fact_set_bool(software, "peer_memory",
-				   peer && !mori_fact_is(software, "amdgpu", "in-tree"));
+	if (!mori_json_true(software, "peer_memory"))
+		mori_json_set_bool(software, "peer_memory",
+				   peer && !mori_json_is(software, "amdgpu", "in-tree"));
 	if (for_build)
-		mori_fact_set_bool(build, "CONFIG_PCI_P2PDMA", p2p);
+		mori_json_set_bool(build, "CONFIG_PCI_P2PDMA", p2p);
 	/* Kernels without the option have this symbol too, so only its absence tells. */
 	if (for_build && !notify)
-		mori_fact_set_bool(build, "CONFIG_DMABUF_MOVE_NOTIFY", false);
+		mori_json_set_bool(build, "CONFIG_DMABUF_MOVE_NOTIFY", false);
 }
 
 /* Linux 7.1 dropped the option, and always does what it chose. */
@@ -98,29 +98,29 @@ static bool always_notifies(const char *release)
 static void read_gpu_direct(const struct mori_collection *node, json_t *software)
 {
 	static const char *const folders[] = { "/sys/kernel/mm", "/sys/kernel", "/sys" };
-	bool built = read_build_options(node->root, mori_fact_text(node->facts, "host.kernel", ""),
-					mori_fact_add_object(software, "build"));
+	bool built = read_build_options(node->root, mori_json_text(node->facts, "host.kernel", ""),
+					mori_json_add_object(software, "build"));
 
-	mori_fact_set_unread(software, "peer_memory", "/proc/kallsyms cannot be read");
+	mori_json_set_unread(software, "peer_memory", "/proc/kallsyms cannot be read");
 	for (size_t i = 0; i < ARRAY_SIZE(folders); i++)
 		if (mori_root_exists(node->root, "%s/memory_peers/amdkfd/version", folders[i]))
-			mori_fact_set_bool(software, "peer_memory", true);
-	if (!built || !mori_fact_true(software, "peer_memory"))
+			mori_json_set_bool(software, "peer_memory", true);
+	if (!built || !mori_json_true(software, "peer_memory"))
 		read_symbols(node->root, !built, software);
-	if (always_notifies(mori_fact_text(node->facts, "host.kernel", "")))
-		mori_fact_set_bool(mori_fact(software, "build"), "CONFIG_DMABUF_MOVE_NOTIFY", true);
+	if (always_notifies(mori_json_text(node->facts, "host.kernel", "")))
+		mori_json_set_bool(mori_json(software, "build"), "CONFIG_DMABUF_MOVE_NOTIFY", true);
 }
 
 static void read_versions(const char *root, json_t *software)
 {
 	const char *chosen = *root ? NULL : mori_env_text("ROCM_PATH");
 
-	mori_fact_read_text(software, "rocm", root, "%s/.info/version",
+	mori_json_read_text(software, "rocm", root, "%s/.info/version",
 			    chosen ? chosen : "/opt/rocm");
 	if (mori_root_exists(root, "/sys/module/amdgpu/version"))
-		mori_fact_read_text(software, "amdgpu", root, "/sys/module/amdgpu/version");
+		mori_json_read_text(software, "amdgpu", root, "/sys/module/amdgpu/version");
 	else if (mori_root_exists(root, "/sys/module/amdgpu"))
-		mori_fact_set_text(software, "amdgpu", "in-tree");
+		mori_json_set_text(software, "amdgpu", "in-tree");
 }
 
 static bool has_entries(const char *root, const char *folder)
@@ -136,17 +136,17 @@ static bool has_entries(const char *root, const char *folder)
 
 void mori_collect_software(const struct mori_collection *node)
 {
-	json_t *software = mori_fact_add_object(node->facts, "software");
+	json_t *software = mori_json_add_object(node->facts, "software");
 	const char *balancing = "/proc/sys/kernel/numa_balancing";
 
 	read_boot_options(node->root, software);
-	if (mori_root_exists(node->root, "%s", balancing) || !mori_fact(node->facts, "host.kernel"))
-		mori_fact_read_int(software, "numa_balancing", node->root, "%s", balancing);
+	if (mori_root_exists(node->root, "%s", balancing) || !mori_json(node->facts, "host.kernel"))
+		mori_json_read_int(software, "numa_balancing", node->root, "%s", balancing);
 	else
-		mori_fact_set_int(software, "numa_balancing", 0);
-	mori_fact_set_bool(software, "configfs", has_entries(node->root, "/sys/kernel/config"));
-	mori_fact_set_bool(software, "debugfs", has_entries(node->root, "/sys/kernel/debug"));
-	if (!mori_fact(node->facts, "kfd"))
+		mori_json_set_int(software, "numa_balancing", 0);
+	mori_json_set_bool(software, "configfs", has_entries(node->root, "/sys/kernel/config"));
+	mori_json_set_bool(software, "debugfs", has_entries(node->root, "/sys/kernel/debug"));
+	if (!mori_json(node->facts, "kfd"))
 		return;
 	read_versions(node->root, software);
 	read_gpu_direct(node, software);

@@ -124,7 +124,7 @@ json_t *mori_variables_read(void)
 
 		if (value && variable->kind != MORI_VARIABLE_PRIVATE &&
 		    (*value || variable->kind == MORI_VARIABLE_GPUS))
-			mori_fact_set_text(values, variable->name, value);
+			mori_json_set_text(values, variable->name, value);
 	}
 	return values;
 }
@@ -140,7 +140,7 @@ json_t *mori_variables_unknown(void)
 		while (known->name && strcmp(known->name, name))
 			known++;
 		if (!known->name && !strncasecmp(name, "MORI_", strlen("MORI_")))
-			json_array_append_new(names, mori_json_text(name));
+			json_array_append_new(names, mori_json_new_text(name));
 		free(name);
 	}
 	return names;

@@ -14,18 +14,18 @@
 
 static const struct mori_vendor_ops *vendor_of(const json_t *nic)
 {
-	return mori_vendor_named(mori_fact_text(nic, "vendor", NULL));
+	return mori_vendor_named(mori_json_text(nic, "vendor", NULL));
 }
 
 enum mori_view mori_view_of(const json_t *nic)
 {
-	const char *model = strchr(mori_fact_text(nic, "model", ""), ':');
+	const char *model = strchr(mori_json_text(nic, "model", ""), ':');
 
-	if (mori_fact_true(nic, "infiniband"))
+	if (mori_json_true(nic, "infiniband"))
 		return MORI_VIEW_INFINIBAND;
-	if (mori_fact_true(nic, "software"))
+	if (mori_json_true(nic, "software"))
 		return MORI_VIEW_SOFTWARE;
-	if (mori_fact_true(nic, "virtual_function") ||
+	if (mori_json_true(nic, "virtual_function") ||
 	    (vendor_of(nic) && model &&
 	     mori_vendor_is_virtual_model(vendor_of(nic), strtol(model + 1, NULL, 16))))
 		return MORI_VIEW_VIRTUAL;
@@ -37,7 +37,7 @@ static bool is_own_port(const json_t *node, const char *own, const char *pci)
 {
 	return !strcmp(own, pci) ||
 	       (!strncmp(own, pci, strcspn(own, ".") + 1) &&
-		!mori_fact_true(mori_fact_find(mori_fact(node, "nics"), "pci", pci), "has_device"));
+		!mori_json_true(mori_json_find(mori_json(node, "nics"), "pci", pci), "has_device"));
 }
 
 static void describe_nic(const char *root, const json_t *node, const json_t *facts,
@@ -46,15 +46,15 @@ static void describe_nic(const char *root, const json_t *node, const json_t *fac
 	char text[512];
 
 	nic->vendor = vendor_of(facts);
-	MORI_COPY_TEXT(nic->name, mori_fact_text(facts, "name", ""));
-	MORI_COPY_TEXT(nic->pci, mori_fact_text(facts, "pci", ""));
+	MORI_COPY_TEXT(nic->name, mori_json_text(facts, "name", ""));
+	MORI_COPY_TEXT(nic->pci, mori_json_text(facts, "pci", ""));
 	mori_root_read(root, text, sizeof(text), "/sys/class/net/%s/uevent",
-		       mori_fact_text(facts, "netdev", ""));
-	MORI_COPY_TEXT(nic->netdev, mori_fact_text(facts, "netdev", ""));
-	nic->port_is_down = !mori_fact_is(facts, "state", "ACTIVE");
+		       mori_json_text(facts, "netdev", ""));
+	MORI_COPY_TEXT(nic->netdev, mori_json_text(facts, "netdev", ""));
+	nic->port_is_down = !mori_json_is(facts, "state", "ACTIVE");
 	nic->on_vlan = strstr(text, "DEVTYPE=vlan");
-	mori_each(name, mori_fact(facts, "ports")) {
-		const char *netdev = mori_fact_text(name, "", "");
+	mori_each(name, mori_json(facts, "ports")) {
+		const char *netdev = mori_json_text(name, "", "");
 
 		if (nic->port_count == MORI_MAX_MEMBERS ||
 		    mori_root_link_name(root, text, sizeof(text), "/sys/class/net/%s/device",
@@ -81,7 +81,7 @@ void mori_reading_start(const struct mori_node_options *options, const json_t *n
 	*reading = (struct mori_reading){
 		.machine = { options->root, options->live,
 			     (double)mori_tool_seconds(TOOL_SECONDS) },
-		.nics = mori_alloc(json_array_size(mori_fact(node, "nics")),
+		.nics = mori_alloc(json_array_size(mori_json(node, "nics")),
 				   sizeof(*reading->nics)),
 	};
 	mori_each_fabric_nic(nic, node)
@@ -91,9 +91,9 @@ void mori_reading_start(const struct mori_node_options *options, const json_t *n
 
 static json_t *set_unread(json_t *nic, const char *key, const struct mori_trouble *trouble)
 {
-	mori_fact_set_unread(nic, key, "%s", trouble->why);
+	mori_json_set_unread(nic, key, "%s", trouble->why);
 	if (trouble->fix[0])
-		mori_fact_set_text(json_object_get(nic, key), "fix", trouble->fix);
+		mori_json_set_text(json_object_get(nic, key), "fix", trouble->fix);
 	return json_object_get(nic, key);
 }
 
@@ -101,21 +101,21 @@ void mori_reading_to_facts(const struct mori_reading *reading, json_t *node)
 {
 	for (size_t i = 0; i < reading->count; i++) {
 		const struct mori_vendor_nic *nic = &reading->nics[i];
-		json_t *facts = mori_fact_find(mori_fact(node, "nics"), "name", nic->name);
+		json_t *facts = mori_json_find(mori_json(node, "nics"), "name", nic->name);
 
 		if (nic->has_qos)
 			json_object_set_new(facts, "qos", mori_qos_to_fact(&nic->qos));
 		else
-			mori_fact_set_bool(set_unread(facts, "qos", &nic->qos_trouble), "never_set",
+			mori_json_set_bool(set_unread(facts, "qos", &nic->qos_trouble), "never_set",
 					   nic->qos_never_set);
 		if (nic->has_dcqcn)
 			json_object_set_new(facts, "dcqcn", mori_dcqcn_to_fact(&nic->dcqcn));
 		else
 			set_unread(facts, "dcqcn", &nic->dcqcn_trouble);
 		if (nic->forced_class != MORI_UNSET)
-			mori_fact_set_int(facts, "forced_class", nic->forced_class);
+			mori_json_set_int(facts, "forced_class", nic->forced_class);
 		if (nic->admin_down)
-			mori_fact_set_bool(facts, "admin_down", true);
+			mori_json_set_bool(facts, "admin_down", true);
 		if (nic->rdma_cm_tos != MORI_UNSET)
 			json_object_set_new(facts, "rdma_cm",
 					    json_pack("{sbsi}", "roce_v2",
@@ -133,16 +133,16 @@ static void read_driver_version(const char *root, const struct mori_vendor_ops *
 		if (!mori_root_read(root, text, sizeof(text), "/sys/module/%s/version",
 				    modules[i]) &&
 		    *text) {
-			mori_fact_set_text(nic, "driver_version", text);
+			mori_json_set_text(nic, "driver_version", text);
 			return;
 		}
 	}
 	/* The kernel's own modules have no version but its. */
 	if (mori_root_exists(root, "/sys/module/%s", modules[0]) &&
 	    !mori_root_read(root, text, sizeof(text), "/proc/sys/kernel/osrelease"))
-		mori_fact_set_format(nic, "driver_version", "Linux %s", text);
+		mori_json_set_format(nic, "driver_version", "Linux %s", text);
 	else
-		mori_fact_set_unread(nic, "driver_version", "/sys/module/%s is missing",
+		mori_json_set_unread(nic, "driver_version", "/sys/module/%s is missing",
 				     modules[0]);
 }
 
@@ -150,14 +150,14 @@ static void read_driver_version(const char *root, const struct mori_vendor_ops *
 static void read_library_version(const json_t *node, const struct mori_vendor_ops *vendor,
 				 json_t *nic)
 {
-	json_t *providers = json_object_get(mori_fact(node, "verbs.providers"), vendor->name);
-	const char *name = basename(mori_fact_text(json_array_get(providers, 0), "file", ""));
+	json_t *providers = json_object_get(mori_json(node, "verbs.providers"), vendor->name);
+	const char *name = basename(mori_json_text(json_array_get(providers, 0), "file", ""));
 	const char *version = strstr(name, ".so.") ? strstr(name, ".so.") + 3 : strchr(name, '-');
 	const char *suffix = version ? strstr(version, ".so") : NULL;
 
 	if (json_array_size(providers) == 1 && version && isdigit((unsigned char)*++version) &&
 	    strchr(version, '.') != suffix)
-		mori_fact_set_format(nic, "library_version", "%.*s",
+		mori_json_set_format(nic, "library_version", "%.*s",
 				     suffix ? (int)(suffix - version) : INT_MAX, version);
 }
 
@@ -165,18 +165,18 @@ void mori_collect_vendors(const struct mori_collection *node)
 {
 	struct mori_reading reading;
 
-	mori_each(nic, mori_fact(node->facts, "nics")) {
-		if (!mori_fact_true(nic, "has_device") || mori_fact_true(nic, "software"))
+	mori_each(nic, mori_json(node->facts, "nics")) {
+		if (!mori_json_true(nic, "has_device") || mori_json_true(nic, "software"))
 			continue;
-		mori_fact_read_text(nic, "firmware", node->root, "/sys/class/infiniband/%s/fw_ver",
-				    mori_fact_text(nic, "name", ""));
+		mori_json_read_text(nic, "firmware", node->root, "/sys/class/infiniband/%s/fw_ver",
+				    mori_json_text(nic, "name", ""));
 		if (!vendor_of(nic))
 			continue;
 		read_driver_version(node->root, vendor_of(nic), nic);
 		read_library_version(node->facts, vendor_of(nic), nic);
 		if (mori_view_of(nic) == MORI_VIEW_VIRTUAL && vendor_of(nic)->vf_is_unbound &&
-		    vendor_of(nic)->vf_is_unbound(node->root, mori_fact_text(nic, "name", "")))
-			mori_fact_set_bool(nic, "vf_unbound", true);
+		    vendor_of(nic)->vf_is_unbound(node->root, mori_json_text(nic, "name", "")))
+			mori_json_set_bool(nic, "vf_unbound", true);
 	}
 	mori_collect_setup_records(node);
 	mori_reading_start(node->options, node->facts, &reading);

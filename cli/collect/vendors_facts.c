@@ -9,13 +9,13 @@ static void set_ranges(json_t *fact, const char *key, uint64_t mask)
 {
 	char text[MORI_RANGES_SIZE];
 
-	mori_fact_set_text(fact, key, mori_ranges(mask, text));
+	mori_json_set_text(fact, key, mori_ranges(mask, text));
 }
 
 static void set_if_set(json_t *fact, const char *key, long value)
 {
 	if (value != MORI_UNSET)
-		mori_fact_set_int(fact, key, value);
+		mori_json_set_int(fact, key, value);
 }
 
 static const char *digit(int priority)
@@ -31,14 +31,14 @@ json_t *mori_qos_to_fact(const struct mori_qos *qos)
 {
 	json_t *fact = json_object(), *dscps, *shares, *limits;
 
-	mori_fact_set_text(fact, "trust", qos->trusts_dscp ? "dscp" : "pcp");
-	mori_fact_set_bool(fact, "vlan", qos->on_vlan);
+	mori_json_set_text(fact, "trust", qos->trusts_dscp ? "dscp" : "pcp");
+	mori_json_set_bool(fact, "vlan", qos->on_vlan);
 	set_ranges(fact, "pfc", qos->pfc);
-	mori_fact_set_text(fact, "pause", pause_names[qos->pause]);
-	mori_fact_set_text(fact, "dcbx", qos->firmware_dcbx ? "firmware" : "host");
-	dscps = mori_fact_add_object(fact, "dscps");
-	shares = mori_fact_add_object(fact, "shares");
-	limits = mori_fact_add_object(fact, "limits_gbps");
+	mori_json_set_text(fact, "pause", pause_names[qos->pause]);
+	mori_json_set_text(fact, "dcbx", qos->firmware_dcbx ? "firmware" : "host");
+	dscps = mori_json_add_object(fact, "dscps");
+	shares = mori_json_add_object(fact, "shares");
+	limits = mori_json_add_object(fact, "limits_gbps");
 	for (int priority = 0; priority < MORI_PRIORITIES; priority++) {
 		int share = qos->share[priority];
 		uint64_t mapped = 0;
@@ -48,61 +48,61 @@ json_t *mori_qos_to_fact(const struct mori_qos *qos)
 		if (mapped)
 			set_ranges(dscps, digit(priority), mapped);
 		if (share < 0)
-			mori_fact_set_text(shares, digit(priority),
+			mori_json_set_text(shares, digit(priority),
 					   share == MORI_SHARE_STRICT ? "strict" : "vendor");
 		else if (share)
-			mori_fact_set_int(shares, digit(priority), share);
+			mori_json_set_int(shares, digit(priority), share);
 		if (qos->limit_gbps[priority])
-			mori_fact_set_int(limits, digit(priority), qos->limit_gbps[priority]);
+			mori_json_set_int(limits, digit(priority), qos->limit_gbps[priority]);
 	}
 	set_ranges(fact, "ambiguous_dscps", qos->ambiguous);
 	set_ranges(fact, "ack_dscps", qos->acks);
 	if (qos->odd_member[0])
-		mori_fact_set_text(fact, "odd_member", qos->odd_member);
+		mori_json_set_text(fact, "odd_member", qos->odd_member);
 	return fact;
 }
 
 static long number_in(const json_t *fact, const char *key, long highest, long fallback)
 {
-	long number = mori_fact_int(fact, key, -1);
+	long number = mori_json_int(fact, key, -1);
 
 	return number >= 0 && number <= highest ? number : fallback;
 }
 
 static bool read_priority(const json_t *fact, int priority, struct mori_qos *qos)
 {
-	const json_t *shares = mori_fact(fact, "shares");
+	const json_t *shares = mori_json(fact, "shares");
 	const char *key = digit(priority);
 	uint64_t mapped;
 
-	if (!mori_ranges_parse(mori_fact_text(mori_fact(fact, "dscps"), key, ""), MORI_DSCPS - 1,
+	if (!mori_ranges_parse(mori_json_text(mori_json(fact, "dscps"), key, ""), MORI_DSCPS - 1,
 			       &mapped))
 		return false;
 	for (int dscp = 0; dscp < MORI_DSCPS; dscp++)
 		if (mori_bit(mapped, dscp))
 			qos->priority[dscp] = priority;
-	qos->share[priority] = mori_fact_is(shares, key, "strict") ? MORI_SHARE_STRICT
-			       : mori_fact_is(shares, key, "vendor")
+	qos->share[priority] = mori_json_is(shares, key, "strict") ? MORI_SHARE_STRICT
+			       : mori_json_is(shares, key, "vendor")
 				       ? MORI_SHARE_VENDOR
 				       : number_in(shares, key, 100, 0);
-	qos->limit_gbps[priority] = number_in(mori_fact(fact, "limits_gbps"), key, INT_MAX, 0);
+	qos->limit_gbps[priority] = number_in(mori_json(fact, "limits_gbps"), key, INT_MAX, 0);
 	return true;
 }
 
 static bool read_ranges(const json_t *fact, const char *key, int highest, uint64_t *mask)
 {
-	return mori_ranges_parse(mori_fact_text(fact, key, "missing"), highest, mask);
+	return mori_ranges_parse(mori_json_text(fact, key, "missing"), highest, mask);
 }
 
 bool mori_qos_of(const json_t *nic, struct mori_qos *qos)
 {
-	const json_t *fact = mori_fact(nic, "qos");
+	const json_t *fact = mori_json(nic, "qos");
 	size_t pause = 0;
 	uint64_t pfc;
 
-	*qos = (struct mori_qos){ mori_fact_is(fact, "trust", "dscp"), mori_fact_true(fact, "vlan"),
-				  .firmware_dcbx = mori_fact_is(fact, "dcbx", "firmware") };
-	while (pause < ARRAY_SIZE(pause_names) && !mori_fact_is(fact, "pause", pause_names[pause]))
+	*qos = (struct mori_qos){ mori_json_is(fact, "trust", "dscp"), mori_json_true(fact, "vlan"),
+				  .firmware_dcbx = mori_json_is(fact, "dcbx", "firmware") };
+	while (pause < ARRAY_SIZE(pause_names) && !mori_json_is(fact, "pause", pause_names[pause]))
 		pause++;
 	if (pause == ARRAY_SIZE(pause_names) ||
 	    !read_ranges(fact, "pfc", MORI_PRIORITIES - 1, &pfc) ||
@@ -111,7 +111,7 @@ bool mori_qos_of(const json_t *nic, struct mori_qos *qos)
 		return false;
 	qos->pause = pause;
 	qos->pfc = pfc;
-	MORI_COPY_TEXT(qos->odd_member, mori_fact_text(fact, "odd_member", ""));
+	MORI_COPY_TEXT(qos->odd_member, mori_json_text(fact, "odd_member", ""));
 	for (int dscp = 0; dscp < MORI_DSCPS; dscp++)
 		qos->priority[dscp] = MORI_UNSET;
 	for (int priority = 0; priority < MORI_PRIORITIES; priority++)
@@ -133,10 +133,10 @@ json_t *mori_dcqcn_to_fact(const struct mori_dcqcn *dcqcn)
 	set_if_set(fact, "roce_priority", dcqcn->roce_priority);
 	set_if_set(fact, "profile", dcqcn->profile);
 	if (dcqcn->priorities_fixed)
-		mori_fact_set_bool(fact, "priorities_fixed", true);
+		mori_json_set_bool(fact, "priorities_fixed", true);
 	if (dcqcn->unbound)
-		mori_fact_set_bool(fact, "unbound", true);
-	tunables = mori_fact_add_object(fact, "tunables");
+		mori_json_set_bool(fact, "unbound", true);
+	tunables = mori_json_add_object(fact, "tunables");
 	for (int i = 0; i < MORI_TUNABLES; i++)
 		set_if_set(tunables, mori_tunable_names[i], dcqcn->tunables[i]);
 	return fact;
@@ -144,7 +144,7 @@ json_t *mori_dcqcn_to_fact(const struct mori_dcqcn *dcqcn)
 
 bool mori_dcqcn_of(const json_t *nic, struct mori_dcqcn *dcqcn)
 {
-	const json_t *fact = mori_fact(nic, "dcqcn");
+	const json_t *fact = mori_json(nic, "dcqcn");
 	uint64_t mask;
 
 	mori_dcqcn_clear(dcqcn);
@@ -158,10 +158,10 @@ bool mori_dcqcn_of(const json_t *nic, struct mori_dcqcn *dcqcn)
 	dcqcn->roce_dscp = number_in(fact, "roce_dscp", MORI_DSCPS - 1, MORI_UNSET);
 	dcqcn->roce_priority = number_in(fact, "roce_priority", MORI_PRIORITIES - 1, MORI_UNSET);
 	dcqcn->profile = number_in(fact, "profile", INT_MAX, MORI_UNSET);
-	dcqcn->priorities_fixed = mori_fact_true(fact, "priorities_fixed");
-	dcqcn->unbound = mori_fact_true(fact, "unbound");
+	dcqcn->priorities_fixed = mori_json_true(fact, "priorities_fixed");
+	dcqcn->unbound = mori_json_true(fact, "unbound");
 	for (int i = 0; i < MORI_TUNABLES; i++)
-		dcqcn->tunables[i] = number_in(mori_fact(fact, "tunables"), mori_tunable_names[i],
+		dcqcn->tunables[i] = number_in(mori_json(fact, "tunables"), mori_tunable_names[i],
 					       UINT32_MAX, MORI_UNSET);
 	return true;
 }

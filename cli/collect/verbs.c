@@ -40,11 +40,11 @@ static void describe_library(const char *path, json_t *verbs)
 
 	if (minor)
 		release = strchr(minor + strlen(LIBRARY "."), '.');
-	mori_fact_set_text(verbs, "library", path);
+	mori_json_set_text(verbs, "library", path);
 	if (release)
-		mori_fact_set_text(verbs, "version", release + 1);
+		mori_json_set_text(verbs, "version", release + 1);
 	else
-		mori_fact_set_unread(verbs, "version", "the name of %s does not give it", path);
+		mori_json_set_unread(verbs, "version", "the name of %s does not give it", path);
 }
 
 static void add_providers(const char *root, const char *folder, const char *prefix, json_t *found)
@@ -63,12 +63,12 @@ static void add_providers(const char *root, const char *folder, const char *pref
 			continue;
 		interface = strtol(name + strlen(prefix), &end, 10);
 		if (strcmp(end, ".so") || mori_root_resolve(root, target, "%s/%s", folder, name) ||
-		    mori_fact_find(found, "file", target))
+		    mori_json_find(found, "file", target))
 			continue;
-		provider = mori_fact_append_object(found);
-		mori_fact_set_format(provider, "path", "%s/%s", folder, name);
-		mori_fact_set_text(provider, "file", target);
-		mori_fact_set_int(provider, "interface", interface);
+		provider = mori_json_append_object(found);
+		mori_json_set_format(provider, "path", "%s/%s", folder, name);
+		mori_json_set_text(provider, "file", target);
+		mori_json_set_int(provider, "interface", interface);
 	}
 	mori_names_free(&files);
 }
@@ -111,7 +111,7 @@ static struct ibv_device **list_devices(json_t *warnings)
 		close(saved);
 	while ((line = strsep(&rest, "\n")))
 		if (*line)
-			json_array_append_new(warnings, mori_json_text(line));
+			json_array_append_new(warnings, mori_json_new_text(line));
 	return list;
 }
 
@@ -122,19 +122,19 @@ static void query_device(struct ibv_device *device, int port, json_t *facts)
 	struct ibv_port_attr state;
 
 	if (!context) {
-		mori_fact_set_format(facts, "open_error", "%m");
+		mori_json_set_format(facts, "open_error", "%m");
 		return;
 	}
 	if (!ibv_query_port(context, port, &state) && state.active_mtu)
-		mori_fact_set_int(facts, "mtu", 128 << state.active_mtu);
+		mori_json_set_int(facts, "mtu", 128 << state.active_mtu);
 	if (!ibv_query_device(context, &limits))
-		mori_fact_set_bool(facts, "atomics", limits.atomic_cap != IBV_ATOMIC_NONE);
+		mori_json_set_bool(facts, "atomics", limits.atomic_cap != IBV_ATOMIC_NONE);
 	ibv_close_device(context);
 }
 
 static void ask_verbs(const struct mori_collection *node, json_t *verbs)
 {
-	struct ibv_device **list = list_devices(mori_fact_add_array(verbs, "warnings"));
+	struct ibv_device **list = list_devices(mori_json_add_array(verbs, "warnings"));
 
 	for (size_t i = 0; i < node->topo->nic_count; i++) {
 		const struct mori_nic *nic = &node->topo->nics[i];
@@ -143,7 +143,7 @@ static void ask_verbs(const struct mori_collection *node, json_t *verbs)
 
 		while (found && *found && strcmp(ibv_get_device_name(*found), nic->name))
 			found++;
-		mori_fact_set_bool(facts, "in_verbs", found && *found);
+		mori_json_set_bool(facts, "in_verbs", found && *found);
 		if (found && *found && !nic->incidental)
 			query_device(*found, nic->port, facts);
 	}
@@ -153,24 +153,24 @@ static void ask_verbs(const struct mori_collection *node, json_t *verbs)
 
 void mori_collect_verbs(const struct mori_collection *node)
 {
-	json_t *verbs = mori_fact_add_object(node->facts, "verbs");
-	json_t *providers = mori_fact_add_object(verbs, "providers");
+	json_t *verbs = mori_json_add_object(node->facts, "verbs");
+	json_t *providers = mori_json_add_object(verbs, "providers");
 	char library[PATH_MAX];
 	bool installed = find_library(node->root, library);
 
-	mori_fact_set_bool(verbs, "installed", installed);
+	mori_json_set_bool(verbs, "installed", installed);
 	if (installed)
 		describe_library(library, verbs);
 	for (size_t i = 0; i < node->topo->nic_count; i++) {
 		json_t *facts = mori_collection_nic(node, i);
 		const struct mori_vendor_ops *vendor =
-			mori_vendor_named(mori_fact_text(facts, "vendor", NULL));
+			mori_vendor_named(mori_json_text(facts, "vendor", NULL));
 
 		if (installed && vendor && !json_object_get(providers, vendor->name))
 			json_object_set_new(providers, vendor->name,
 					    find_providers(node->root, library, vendor->provider));
 		if (*node->root)
-			mori_fact_set_unread(facts, "in_verbs", "verbs is not asked under --root");
+			mori_json_set_unread(facts, "in_verbs", "verbs is not asked under --root");
 	}
 	if (!*node->root && node->topo->nic_count)
 		ask_verbs(node, verbs);

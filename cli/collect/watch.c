@@ -23,40 +23,40 @@ static json_t *sample(const struct mori_node_options *options, const json_t *nic
 
 	return json_pack("{sosIsIso*}", "totals", totals, "time", (json_int_t)mori_now(), "uptime",
 			 (json_int_t)mori_read_uptime(options->root), "flaps",
-			 mori_flaps_of(options->root, mori_fact_text(nic, "pci", "")));
+			 mori_flaps_of(options->root, mori_json_text(nic, "pci", "")));
 }
 
 /* Setup records a flap before its step, so one fall may follow a record from before the watch. */
 static bool setup_made_the_falls(const json_t *before, const json_t *after)
 {
-	double falls = mori_fact_real(after, "totals.link_downs", 0) -
-		       mori_fact_real(before, "totals.link_downs", 0);
+	double falls = mori_json_real(after, "totals.link_downs", 0) -
+		       mori_json_real(before, "totals.link_downs", 0);
 	double flaps =
-		mori_fact_real(after, "flaps.count", 0) - mori_fact_real(before, "flaps.count", 0);
+		mori_json_real(after, "flaps.count", 0) - mori_json_real(before, "flaps.count", 0);
 
 	return falls > 0 && falls <= MAX(flaps, 1) &&
-	       mori_fact_int(after, "flaps.last", -1) >= mori_fact_int(before, "uptime", 0);
+	       mori_json_int(after, "flaps.last", -1) >= mori_json_int(before, "uptime", 0);
 }
 
 static void describe_rates(const json_t *before, const json_t *after, json_t *watch)
 {
 	double seconds =
-		(double)(mori_fact_int(after, "time", 0) - mori_fact_int(before, "time", 0)) /
+		(double)(mori_json_int(after, "time", 0) - mori_json_int(before, "time", 0)) /
 		MORI_SECOND;
 	const char *meaning;
 	json_t *first;
 
-	mori_fact_set_real(watch, "seconds", seconds);
+	mori_json_set_real(watch, "seconds", seconds);
 	if (setup_made_the_falls(before, after))
-		mori_fact_set_bool(watch, "flapped_by_setup", true);
-	json_object_foreach(mori_fact(before, "totals"), meaning, first) {
-		long rise = mori_fact_int(mori_fact(after, "totals"), meaning, -1) -
+		mori_json_set_bool(watch, "flapped_by_setup", true);
+	json_object_foreach(mori_json(before, "totals"), meaning, first) {
+		long rise = mori_json_int(mori_json(after, "totals"), meaning, -1) -
 			    json_integer_value(first);
 
 		if (rise < 0)
-			mori_fact_set_unread(watch, meaning, "the counter was reset or vanished");
+			mori_json_set_unread(watch, meaning, "the counter was reset or vanished");
 		else
-			mori_fact_set_real(watch, meaning, (double)rise / seconds);
+			mori_json_set_real(watch, meaning, (double)rise / seconds);
 	}
 }
 
@@ -81,7 +81,7 @@ void mori_counters_watch(const struct mori_node_options *options, json_t *node, 
 		json_t *after = sample(options, nic);
 
 		describe_rates(json_array_get(samples, next++), after,
-			       mori_fact_add_object(nic, "watch"));
+			       mori_json_add_object(nic, "watch"));
 		json_decref(after);
 	}
 	json_decref(samples);

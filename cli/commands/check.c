@@ -136,17 +136,17 @@ static error_t parse(int key, char *value, struct argp_state *state)
 /* Limits that are given outrank a snapshot's. */
 static void record_settings(const struct options *options, struct mori_run *run)
 {
-	json_t *settings = mori_fact(run->facts, "settings");
+	json_t *settings = mori_json(run->facts, "settings");
 
 	if (options->min_gbps > 0)
-		mori_fact_set_real(settings, "min_gbps", options->min_gbps);
+		mori_json_set_real(settings, "min_gbps", options->min_gbps);
 	if (options->max_usec > 0)
-		mori_fact_set_real(settings, "max_usec", options->max_usec);
+		mori_json_set_real(settings, "max_usec", options->max_usec);
 	if (options->judging.from)
 		return;
-	mori_fact_set_bool(settings, "incast", options->incast);
-	mori_fact_set_bool(settings, "tcp", options->gathering.tcp);
-	mori_fact_set_bool(settings, "no_gpu_memory", options->gathering.no_gpu_memory);
+	mori_json_set_bool(settings, "incast", options->incast);
+	mori_json_set_bool(settings, "tcp", options->gathering.tcp);
+	mori_json_set_bool(settings, "no_gpu_memory", options->gathering.no_gpu_memory);
 }
 
 static bool wants_job(const struct mori_rule_filter *filter)
@@ -173,7 +173,7 @@ static void measure(struct options *options, struct mori_run *run)
 		mori_rule_is_waived(run, &options->judging.filter, MORI_ADDRESS_RULE);
 	count = mori_gather_facts(&options->gathering, &survey);
 	if (options->passive) {
-		mori_fact_set_text(run->facts, "unprobed", "--passive sends no traffic");
+		mori_json_set_text(run->facts, "unprobed", "--passive sends no traffic");
 	} else {
 		run->mesh.tcp = options->gathering.tcp;
 		run->mesh.perftest = options->perftest;
@@ -199,7 +199,7 @@ static int check(struct options *options)
 	judging->target.node.tcp = options->gathering.tcp;
 	if (*judging->target.node.root) {
 		mori_run_add_node(&run, mori_node_collect(&judging->target.node), "localhost");
-		mori_fact_set_text(run.facts, "unprobed", "--root sends no traffic");
+		mori_json_set_text(run.facts, "unprobed", "--root sends no traffic");
 	} else if (!judging->from) {
 		measure(options, &run);
 	}

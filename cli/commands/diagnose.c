@@ -113,7 +113,7 @@ static void examine_node(const struct options *options, struct mori_run *run)
 	if (options->watch)
 		mori_counters_watch(target, node, options->watch);
 	mori_run_add_node(run, node, "localhost");
-	mori_fact_set_text(run->facts, "unprobed", "diagnose sends no traffic; 'mori check' does");
+	mori_json_set_text(run->facts, "unprobed", "diagnose sends no traffic; 'mori check' does");
 }
 
 static int diagnose(struct options *options)

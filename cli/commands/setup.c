@@ -105,7 +105,7 @@ static error_t parse(int key, char *value, struct argp_state *state)
 /* sudo drops the variables that chose the profile and the NICs, so they become options. */
 static int run_as_root(const struct mori_setup *setup, bool undo, int argc, char **argv)
 {
-	const char *profile = mori_fact_text(setup->profile, "path", NULL);
+	const char *profile = mori_json_text(setup->profile, "path", NULL);
 	const char *devices = mori_env_text("MORI_RDMA_DEVICES");
 	char sudo[PATH_MAX], program[PATH_MAX], *passed[ARRAY_SIZE(job_variables)] = { 0 };
 	const char **words;
@@ -165,7 +165,7 @@ static int act(struct arguments *given, int argc, char **argv)
 						 &setup->profile);
 	if (status)
 		return status;
-	mori_fact_set_text(setup->out, "profile", mori_fact_text(setup->profile, "path", NULL));
+	mori_json_set_text(setup->out, "profile", mori_json_text(setup->profile, "path", NULL));
 	status = given->undo ? mori_setup_find_any_nics(setup) : mori_setup_find_nics(setup);
 	if (status)
 		return status;
@@ -204,7 +204,7 @@ static int run_setup(int argc, char **argv)
 			  "profile", "env", "steps", "remarks", "errors", "resets", "findings");
 	status = act(&given, argc, argv);
 	if (!status && (given.env || given.path))
-		mori_fact_set_text(setup->out, "result", "unchanged");
+		mori_json_set_text(setup->out, "result", "unchanged");
 	if (setup->json) {
 		json_dumpf(setup->out, stdout, JSON_INDENT(2));
 		putchar('\n');

@@ -7,12 +7,12 @@
 
 static void add_node(struct mori_run *run, json_t *node, const char *path)
 {
-	const char *name = mori_fact_text(node, "name", "?"), *slash = strrchr(path, '/');
-	json_t *namesake = mori_fact_find(mori_fact(run->facts, "nodes"), "name", name);
+	const char *name = mori_json_text(node, "name", "?"), *slash = strrchr(path, '/');
+	json_t *namesake = mori_json_find(mori_json(run->facts, "nodes"), "name", name);
 	char *alias = mori_format("%s@%s", name, slash ? slash + 1 : path);
 
 	if (mori_nodes_are_one(namesake, node))
-		mori_fact_set_text(node, "twin", name);
+		mori_json_set_text(node, "twin", name);
 	mori_run_add_node(run, json_incref(node), alias);
 	free(alias);
 }
@@ -24,7 +24,7 @@ static void add_mesh(struct mori_mesh *mesh, const struct mori_mesh *other, int 
 
 	mesh->tcp = other->tcp;
 	mesh->perftest |= other->perftest;
-	mori_each(side, mori_fact(described, "sides"))
+	mori_each(side, mori_json(described, "sides"))
 		mori_mesh_add_described_side(mesh, side,
 					     first_node + other->sides[side_index].node);
 	for (int i = 0; i < other->probe_count; i++) {
@@ -52,13 +52,13 @@ bool mori_run_merge(struct mori_run *run, const char *path)
 		mori_run_free(&other);
 		return false;
 	}
-	mori_each(node, mori_fact(other.facts, "nodes"))
+	mori_each(node, mori_json(other.facts, "nodes"))
 		add_node(run, node, path);
 	if (other.mesh.side_count)
 		add_mesh(&run->mesh, &other.mesh, first_node);
-	if (mori_fact_true(other.facts, "settings.incast"))
-		mori_fact_set_bool(mori_fact(run->facts, "settings"), "incast", true);
-	json_array_extend(mori_fact(run->facts, "problems"), mori_fact(other.facts, "problems"));
+	if (mori_json_true(other.facts, "settings.incast"))
+		mori_json_set_bool(mori_json(run->facts, "settings"), "incast", true);
+	json_array_extend(mori_json(run->facts, "problems"), mori_json(other.facts, "problems"));
 	mori_run_free(&other);
 	return true;
 }

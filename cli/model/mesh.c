@@ -8,7 +8,7 @@ const char *const mori_outcome_names[] = {
 
 static char *copy_text(const json_t *facts, const char *key, const char *fallback)
 {
-	const char *text = mori_fact_text(facts, key, fallback);
+	const char *text = mori_json_text(facts, key, fallback);
 
 	return text ? mori_format("%s", text) : NULL;
 }
@@ -28,13 +28,13 @@ int mori_mesh_add_port(struct mori_mesh *mesh, const json_t *description)
 		.name = copy_text(description, "name", "?"),
 		.address = copy_text(description, "address", ""),
 		.subnet = copy_text(description, "subnet", NULL),
-		.software = mori_fact_true(description, "software"),
-		.rate_gbps = mori_fact_real(description, "rate_gbps", 0),
-		.gpu = json_incref(mori_fact(description, "gpu")),
-		.incast = json_incref(mori_fact(description, "incast")),
-		.allowed_gbps = mori_fact_real(description, "allowed_gbps", 0),
+		.software = mori_json_true(description, "software"),
+		.rate_gbps = mori_json_real(description, "rate_gbps", 0),
+		.gpu = json_incref(mori_json(description, "gpu")),
+		.incast = json_incref(mori_json(description, "incast")),
+		.allowed_gbps = mori_json_real(description, "allowed_gbps", 0),
 		.error = copy_text(description, "error", NULL),
-		.counters = json_incref(mori_fact(description, "counters")),
+		.counters = json_incref(mori_json(description, "counters")),
 	};
 	mesh->sides[mesh->side_count - 1].port_count++;
 	return mesh->port_count++;
@@ -45,7 +45,7 @@ int mori_mesh_add_described_side(struct mori_mesh *mesh, json_t *description, in
 	int side = mori_mesh_add_side(mesh, node);
 
 	mesh->sides[side].untimed = copy_text(description, "untimed", NULL);
-	mori_each(port, mori_fact(description, "ports"))
+	mori_each(port, mori_json(description, "ports"))
 		mori_mesh_add_port(mesh, port);
 	return side;
 }
@@ -97,74 +97,74 @@ void mori_mesh_free(struct mori_mesh *mesh)
 
 static void port_to_json(const struct mori_port *port, json_t *facts)
 {
-	mori_fact_set_text(facts, "name", port->name);
-	mori_fact_set_text(facts, "address", port->address);
-	mori_fact_set_text(facts, "subnet", port->subnet);
-	mori_fact_set_bool(facts, "software", port->software);
+	mori_json_set_text(facts, "name", port->name);
+	mori_json_set_text(facts, "address", port->address);
+	mori_json_set_text(facts, "subnet", port->subnet);
+	mori_json_set_bool(facts, "software", port->software);
 	json_object_set(facts, "gpu", port->gpu ? port->gpu : json_null());
 	json_object_set(facts, "incast", port->incast ? port->incast : json_null());
-	mori_fact_set_real(facts, "rate_gbps", port->rate_gbps);
-	mori_fact_set_real(facts, "allowed_gbps", port->allowed_gbps);
-	mori_fact_set_text(facts, "error", port->error);
+	mori_json_set_real(facts, "rate_gbps", port->rate_gbps);
+	mori_json_set_real(facts, "allowed_gbps", port->allowed_gbps);
+	mori_json_set_text(facts, "error", port->error);
 	json_object_set(facts, "counters", port->counters ? port->counters : json_null());
 }
 
 static void probe_to_json(const struct mori_probe *probe, json_t *facts)
 {
-	mori_fact_set_text(facts, "kind", probe->kind == MORI_LATENCY ? "latency" : "bandwidth");
-	mori_fact_set_int(facts, "from", probe->from);
-	mori_fact_set_int(facts, "to", probe->to);
-	mori_fact_set_text(facts, "outcome", mori_outcome_names[probe->outcome]);
+	mori_json_set_text(facts, "kind", probe->kind == MORI_LATENCY ? "latency" : "bandwidth");
+	mori_json_set_int(facts, "from", probe->from);
+	mori_json_set_int(facts, "to", probe->to);
+	mori_json_set_text(facts, "outcome", mori_outcome_names[probe->outcome]);
 	if (probe->gpu)
-		mori_fact_set_bool(facts, "gpu", true);
+		mori_json_set_bool(facts, "gpu", true);
 	if (probe->rail)
-		mori_fact_set_bool(facts, "rail", true);
+		mori_json_set_bool(facts, "rail", true);
 	if (probe->figure > 0)
-		mori_fact_set_real(facts, "figure", probe->figure);
+		mori_json_set_real(facts, "figure", probe->figure);
 	if (probe->largest_size)
-		mori_fact_set_int(facts, "largest_size", probe->largest_size);
+		mori_json_set_int(facts, "largest_size", probe->largest_size);
 	if (probe->detail)
-		mori_fact_set_text(facts, "detail", probe->detail);
+		mori_json_set_text(facts, "detail", probe->detail);
 }
 
 json_t *mori_mesh_to_json(const struct mori_mesh *mesh)
 {
-	json_t *facts = json_object(), *sides = mori_fact_add_array(facts, "sides");
-	json_t *probes = mori_fact_add_array(facts, "probes");
+	json_t *facts = json_object(), *sides = mori_json_add_array(facts, "sides");
+	json_t *probes = mori_json_add_array(facts, "probes");
 
-	mori_fact_set_text(facts, "transport", mesh->tcp ? "tcp" : "verbs");
-	mori_fact_set_text(facts, "engine", mesh->perftest ? "perftest" : "native");
+	mori_json_set_text(facts, "transport", mesh->tcp ? "tcp" : "verbs");
+	mori_json_set_text(facts, "engine", mesh->perftest ? "perftest" : "native");
 	for (int s = 0; s < mesh->side_count; s++) {
-		json_t *side = mori_fact_append_object(sides), *ports;
+		json_t *side = mori_json_append_object(sides), *ports;
 
-		mori_fact_set_int(side, "node", mesh->sides[s].node);
-		mori_fact_set_text(side, "untimed", mesh->sides[s].untimed);
-		ports = mori_fact_add_array(side, "ports");
+		mori_json_set_int(side, "node", mesh->sides[s].node);
+		mori_json_set_text(side, "untimed", mesh->sides[s].untimed);
+		ports = mori_json_add_array(side, "ports");
 		for (int i = 0; i < mesh->sides[s].port_count; i++)
 			port_to_json(&mesh->ports[mesh->sides[s].first_port + i],
-				     mori_fact_append_object(ports));
+				     mori_json_append_object(ports));
 	}
 	for (int i = 0; i < mesh->probe_count; i++)
-		probe_to_json(&mesh->probes[i], mori_fact_append_object(probes));
+		probe_to_json(&mesh->probes[i], mori_json_append_object(probes));
 	return facts;
 }
 
 static bool add_probe_from_json(struct mori_mesh *mesh, const json_t *facts)
 {
-	long from = mori_fact_int(facts, "from", -1), to = mori_fact_int(facts, "to", -1);
+	long from = mori_json_int(facts, "from", -1), to = mori_json_int(facts, "to", -1);
 	struct mori_probe probe = { (int)from, (int)to };
 
 	while (mori_outcome_names[probe.outcome] &&
-	       !mori_fact_is(facts, "outcome", mori_outcome_names[probe.outcome]))
+	       !mori_json_is(facts, "outcome", mori_outcome_names[probe.outcome]))
 		probe.outcome++;
 	if (!mori_outcome_names[probe.outcome] || MIN(from, to) < 0 ||
 	    MAX(from, to) >= mesh->port_count)
 		return false;
-	probe.kind = mori_fact_is(facts, "kind", "latency") ? MORI_LATENCY : MORI_BANDWIDTH;
-	probe.gpu = mori_fact_true(facts, "gpu");
-	probe.rail = mori_fact_true(facts, "rail");
-	probe.figure = mori_fact_real(facts, "figure", 0);
-	probe.largest_size = (int)mori_fact_int(facts, "largest_size", 0);
+	probe.kind = mori_json_is(facts, "kind", "latency") ? MORI_LATENCY : MORI_BANDWIDTH;
+	probe.gpu = mori_json_true(facts, "gpu");
+	probe.rail = mori_json_true(facts, "rail");
+	probe.figure = mori_json_real(facts, "figure", 0);
+	probe.largest_size = (int)mori_json_int(facts, "largest_size", 0);
 	probe.detail = copy_text(facts, "detail", NULL);
 	mori_mesh_add_probe(mesh, &probe);
 	return true;
@@ -172,17 +172,17 @@ static bool add_probe_from_json(struct mori_mesh *mesh, const json_t *facts)
 
 bool mori_mesh_from_json(const json_t *facts, int node_count, struct mori_mesh *mesh)
 {
-	*mesh = (struct mori_mesh){ .tcp = mori_fact_is(facts, "transport", "tcp"),
-				    .perftest = mori_fact_is(facts, "engine", "perftest") };
-	mori_each(side, mori_fact(facts, "sides")) {
-		long node = mori_fact_int(side, "node", -1);
+	*mesh = (struct mori_mesh){ .tcp = mori_json_is(facts, "transport", "tcp"),
+				    .perftest = mori_json_is(facts, "engine", "perftest") };
+	mori_each(side, mori_json(facts, "sides")) {
+		long node = mori_json_int(side, "node", -1);
 
 		if (node < 0 || node >= node_count ||
-		    json_array_size(mori_fact(side, "ports")) > MORI_MAX_PORTS)
+		    json_array_size(mori_json(side, "ports")) > MORI_MAX_PORTS)
 			return false;
 		mori_mesh_add_described_side(mesh, side, (int)node);
 	}
-	mori_each(probe, mori_fact(facts, "probes"))
+	mori_each(probe, mori_json(facts, "probes"))
 		if (!add_probe_from_json(mesh, probe))
 			return false;
 	return true;

@@ -96,11 +96,11 @@ static const struct key *nearest_key(const char *name, char nearest[NAME_SIZE])
 static const char *stated_as(const json_t *profile, const char *vendor, size_t key,
 			     char name[NAME_SIZE])
 {
-	const json_t *values = mori_fact(profile, "values");
+	const json_t *values = mori_json(profile, "values");
 
-	if (!strcmp(vendor, PREFIXED_VENDOR) && mori_fact(values, spell(key, true, name)))
+	if (!strcmp(vendor, PREFIXED_VENDOR) && mori_json(values, spell(key, true, name)))
 		return name;
-	return mori_fact(values, spell(key, false, name)) ? name : NULL;
+	return mori_json(values, spell(key, false, name)) ? name : NULL;
 }
 
 /* A snapshot's profile has not been through the parser, so the range is checked again. */
@@ -108,7 +108,7 @@ static long value_of(const json_t *profile, const char *vendor, size_t key)
 {
 	char name[NAME_SIZE];
 	long value = stated_as(profile, vendor, key, name)
-			     ? mori_fact_int(mori_fact(profile, "values"), name, -1)
+			     ? mori_json_int(mori_json(profile, "values"), name, -1)
 			     : -1;
 
 	return value >= keys[key].min && value <= keys[key].max ? value : keys[key].usual;
@@ -152,7 +152,7 @@ void mori_profile_state(json_t *profile, const char *vendor, const struct mori_p
 	/* The other vendors keep their own tuning unless a key says otherwise. */
 	for (size_t key = 0; key < (prefixed ? POLICY_KEYS : CNP_RATE_LIMIT); key++)
 		if (key != ROCE_BW || values[key] != keys[key].usual)
-			mori_fact_set_int(mori_fact(profile, "values"), spell(key, prefixed, name),
+			mori_json_set_int(mori_json(profile, "values"), spell(key, prefixed, name),
 					  values[key]);
 }
 
@@ -161,11 +161,11 @@ void mori_profile_write(const json_t *profile, struct mori_text *text)
 	const char *name;
 	json_t *value;
 
-	json_object_foreach(mori_fact(profile, "values"), name, value) {
+	json_object_foreach(mori_json(profile, "values"), name, value) {
 		if (json_is_string(value))
 			mori_text_add(text, "%s=\"%s\"\n", name, json_string_value(value));
 		else
-			mori_text_add(text, "%s=%ld\n", name, mori_fact_int(value, "", 0));
+			mori_text_add(text, "%s=%ld\n", name, mori_json_int(value, "", 0));
 	}
 }
 
@@ -212,22 +212,22 @@ static char *parse_line(char *line, int number, json_t *profile)
 	if (!key->words && mori_parse_long(text, key->min, key->max, &integer))
 		return mori_format("%s is '%s'; expected a number from %ld to %ld", name, text,
 				   key->min, key->max);
-	value = key->words ? mori_json_text(text) : json_integer(integer);
+	value = key->words ? mori_json_new_text(text) : json_integer(integer);
 	earlier = json_object_get(values, name);
 	if (earlier && !json_equal(earlier, value)) {
 		json_decref(value);
 		return mori_format("%s contradicts line %ld", name,
-				   mori_fact_int(json_object_get(profile, "lines"), name, 0));
+				   mori_json_int(json_object_get(profile, "lines"), name, 0));
 	}
 	json_object_set_new(values, name, value);
-	mori_fact_set_int(json_object_get(profile, "lines"), name, number);
+	mori_json_set_int(json_object_get(profile, "lines"), name, number);
 	return NULL;
 }
 
 static long line_of(const json_t *profile, const char *vendor, size_t key, char name[NAME_SIZE])
 {
 	if (stated_as(profile, vendor, key, name))
-		return mori_fact_int(mori_fact(profile, "lines"), name, 0);
+		return mori_json_int(mori_json(profile, "lines"), name, 0);
 	snprintf(name, NAME_SIZE, "the default of %s", keys[key].name);
 	return 0;
 }
@@ -311,7 +311,7 @@ int mori_profile_load(const char *path, const char *root, json_t **out)
 	json_t *profile = json_pack("{s{}s{}}", "values", "lines");
 	int status = found ? read_profile(found, profile) : MORI_EXIT_OK;
 
-	mori_fact_set_text(profile, "path", found);
+	mori_json_set_text(profile, "path", found);
 	free(found);
 	if (status)
 		json_decref(profile);

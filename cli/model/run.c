@@ -32,32 +32,32 @@ void mori_run_free(struct mori_run *run)
 
 int mori_run_add_node(struct mori_run *run, json_t *facts, const char *alias)
 {
-	json_t *nodes = mori_fact(run->facts, "nodes");
-	const char *name = mori_fact_text(facts, "name", NULL);
+	json_t *nodes = mori_json(run->facts, "nodes");
+	const char *name = mori_json_text(facts, "name", NULL);
 
-	if (!name || mori_fact_find(nodes, "name", name))
-		mori_fact_set_text(facts, "name", alias);
-	if (mori_fact_find(nodes, "name", mori_fact_text(facts, "name", "")))
-		mori_fact_set_format(facts, "name", "%s#%zu", alias, json_array_size(nodes) + 1);
+	if (!name || mori_json_find(nodes, "name", name))
+		mori_json_set_text(facts, "name", alias);
+	if (mori_json_find(nodes, "name", mori_json_text(facts, "name", "")))
+		mori_json_set_format(facts, "name", "%s#%zu", alias, json_array_size(nodes) + 1);
 	json_array_append_new(nodes, facts);
 	return json_array_size(nodes) - 1;
 }
 
 bool mori_nodes_are_one(const json_t *a, const json_t *b)
 {
-	return mori_fact_is(a, "id", mori_fact_text(b, "id", NULL)) &&
-	       !strcmp(mori_fact_text(a, "host.network_namespace", ""),
-		       mori_fact_text(b, "host.network_namespace", ""));
+	return mori_json_is(a, "id", mori_json_text(b, "id", NULL)) &&
+	       !strcmp(mori_json_text(a, "host.network_namespace", ""),
+		       mori_json_text(b, "host.network_namespace", ""));
 }
 
 void mori_run_add_problem(struct mori_run *run, const char *node, const char *message,
 			  const char *fix)
 {
-	json_t *problem = mori_fact_append_object(mori_fact(run->facts, "problems"));
+	json_t *problem = mori_json_append_object(mori_json(run->facts, "problems"));
 
-	mori_fact_set_text(problem, "name", node);
-	mori_fact_set_text(problem, "message", message);
-	mori_fact_set_text(problem, "fix", fix);
+	mori_json_set_text(problem, "name", node);
+	mori_json_set_text(problem, "message", message);
+	mori_json_set_text(problem, "fix", fix);
 }
 
 bool mori_run_save(const struct mori_run *run, const char *path)
@@ -96,7 +96,7 @@ static json_t *read_json(const char *path)
 static bool nodes_are_whole(json_t *nodes)
 {
 	mori_each(node, nodes)
-		if (!mori_fact_text(node, "name", NULL) || !json_object_get(node, "nics"))
+		if (!mori_json_text(node, "name", NULL) || !json_object_get(node, "nics"))
 			return false;
 	return json_is_array(nodes);
 }
@@ -121,10 +121,10 @@ static bool is_too_large(const char *path, json_t *nodes)
 	int most = MAX_NODES;
 
 	mori_each(node, what ? NULL : nodes) {
-		if (json_array_size(mori_fact(node, "nics")) > MAX_NICS) {
+		if (json_array_size(mori_json(node, "nics")) > MAX_NICS) {
 			what = "NICs in a node";
 			most = MAX_NICS;
-		} else if (json_array_size(mori_fact(node, "gpus")) > MAX_GPUS) {
+		} else if (json_array_size(mori_json(node, "gpus")) > MAX_GPUS) {
 			what = "GPUs in a node";
 			most = MAX_GPUS;
 		} else if (has_long_list(node)) {
@@ -140,14 +140,14 @@ static bool is_too_large(const char *path, json_t *nodes)
 bool mori_run_load(struct mori_run *run, const char *path)
 {
 	json_t *facts = read_json(path), *nodes;
-	long version = mori_fact_int(facts, "version", 0);
+	long version = mori_json_int(facts, "version", 0);
 
 	*run = (struct mori_run){ .facts = facts };
 	if (!facts)
 		return false;
-	mori_facts_clean(facts);
-	nodes = mori_fact(facts, "nodes");
-	if (!mori_fact_is(facts, "format", SNAPSHOT_FORMAT))
+	mori_json_clean(facts);
+	nodes = mori_json(facts, "nodes");
+	if (!mori_json_is(facts, "format", SNAPSHOT_FORMAT))
 		mori_complain("%s is not a snapshot; make one with --save", path);
 	else if (version > SNAPSHOT_VERSION)
 		mori_complain(
@@ -155,10 +155,10 @@ bool mori_run_load(struct mori_run *run, const char *path)
 			"version %d",
 			path, version, SNAPSHOT_VERSION);
 	else if (version < 1 || !nodes_are_whole(nodes) ||
-		 (!json_array_size(nodes) && !json_array_size(mori_fact(facts, "problems"))) ||
-		 !json_is_object(mori_fact(facts, "settings")) ||
-		 !json_is_array(mori_fact(facts, "problems")) ||
-		 !mori_mesh_from_json(mori_fact(facts, "mesh"), json_array_size(nodes), &run->mesh))
+		 (!json_array_size(nodes) && !json_array_size(mori_json(facts, "problems"))) ||
+		 !json_is_object(mori_json(facts, "settings")) ||
+		 !json_is_array(mori_json(facts, "problems")) ||
+		 !mori_mesh_from_json(mori_json(facts, "mesh"), json_array_size(nodes), &run->mesh))
 		mori_complain("%s is damaged: a part of the snapshot is missing or out of range",
 			      path);
 	else if (!is_too_large(path, nodes))

@@ -31,7 +31,7 @@ void mori_prober_release_ends(struct mori_prober *prober)
 
 struct mori_end *mori_prober_end(struct mori_prober *prober, const json_t *request)
 {
-	long index = mori_fact_int(request, "end", -1);
+	long index = mori_json_int(request, "end", -1);
 
 	if (index < 0 || index >= prober->end_count || !prober->ends[index].connected)
 		return NULL;
@@ -57,22 +57,22 @@ static json_t *describe_end(const struct mori_end *end)
 	json_t *description, *queues;
 
 	if (end->error)
-		return json_pack("{so}", "error", mori_json_text(end->error));
+		return json_pack("{so}", "error", mori_json_new_text(end->error));
 	description = json_pack("{sIsIsIsI}", "base", (json_int_t)(uintptr_t)end->memory->bytes,
 				"key", (json_int_t)end->memory->region->remote_key, "seed",
 				(json_int_t)end->port->seed, "slot", (json_int_t)end->slot);
-	queues = mori_fact_add_array(description, "queues");
+	queues = mori_json_add_array(description, "queues");
 	for (int i = 0; i < end->queue_count; i++)
-		json_array_append_new(queues, mori_json_hex(&end->queues[i]->address,
-							    sizeof(struct mori_net_address)));
+		json_array_append_new(queues, mori_json_new_hex(&end->queues[i]->address,
+								sizeof(struct mori_net_address)));
 	return description;
 }
 
 /* ends: [{port}], queues, gpu -> ends: [{base, key, seed, slot, queues} or {error}] */
 const char *mori_prober_prepare(struct mori_prober *prober, const json_t *request, json_t *reply)
 {
-	json_t *wanted = mori_fact(request, "ends"), *ends = mori_fact_add_array(reply, "ends");
-	long queues = mori_fact_int(request, "queues", 1);
+	json_t *wanted = mori_json(request, "ends"), *ends = mori_json_add_array(reply, "ends");
+	long queues = mori_json_int(request, "queues", 1);
 	size_t slots[MORI_MAX_PORTS] = { 0 };
 
 	mori_prober_release_ends(prober);
@@ -86,7 +86,7 @@ const char *mori_prober_prepare(struct mori_prober *prober, const json_t *reques
 		if (!port || slots[port - prober->ports] == MORI_MAX_PORTS)
 			return "a port is not open, or has too many ends";
 		*end = (struct mori_end){ port,
-					  mori_fact_true(request, "gpu") ? &port->gpu : &port->host,
+					  mori_json_true(request, "gpu") ? &port->gpu : &port->host,
 					  .queue_count = (int)queues,
 					  .slot = slots[port - prober->ports]++ * MORI_SLOT_BYTES };
 		if (!end->memory->region)
@@ -113,12 +113,12 @@ static void connect_end(void *context, int index)
 	json_t *remote = json_array_get(all->remotes, index);
 	struct mori_end *end = &all->ends[index];
 
-	end->remote.base = mori_fact_int(remote, "base", 0);
-	end->remote.key = mori_fact_int(remote, "key", 0);
-	end->remote.seed = mori_fact_int(remote, "seed", 0);
-	end->remote.slot = mori_fact_int(remote, "slot", 0);
+	end->remote.base = mori_json_int(remote, "base", 0);
+	end->remote.key = mori_json_int(remote, "key", 0);
+	end->remote.seed = mori_json_int(remote, "seed", 0);
+	end->remote.slot = mori_json_int(remote, "slot", 0);
 	for (int i = 0; i < end->queue_count && !end->error; i++) {
-		json_t *hex = json_array_get(mori_fact(remote, "queues"), i);
+		json_t *hex = json_array_get(mori_json(remote, "queues"), i);
 		struct mori_net_address address;
 
 		if (!mori_from_hex(json_string_value(hex), &address, sizeof(address)))
@@ -132,11 +132,11 @@ static void connect_end(void *context, int index)
 /* remotes: what the other ends' agent described, in our ends' order -> ends: [{error}] */
 const char *mori_prober_connect(struct mori_prober *prober, const json_t *request, json_t *reply)
 {
-	struct connecting all = { prober->ends, mori_fact(request, "remotes") };
-	json_t *ends = mori_fact_add_array(reply, "ends");
+	struct connecting all = { prober->ends, mori_json(request, "remotes") };
+	json_t *ends = mori_json_add_array(reply, "ends");
 
 	mori_parallel(prober->end_count, CONNECTING_THREADS, connect_end, &all);
 	for (int i = 0; i < prober->end_count; i++)
-		mori_fact_set_text(mori_fact_append_object(ends), "error", prober->ends[i].error);
+		mori_json_set_text(mori_json_append_object(ends), "error", prober->ends[i].error);
 	return NULL;
 }

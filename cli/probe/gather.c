@@ -37,13 +37,13 @@ static void call_one(void *context, int index)
 	struct candidate *candidate = &roll->candidates[index];
 	json_t *request = json_pack("{so}", "env", mori_node_job_env()), *answer;
 
-	mori_fact_set_bool(request, "tcp", gathering->tcp);
-	mori_fact_set_bool(request, "remote", !candidate->peer->is_thread);
-	mori_fact_set_bool(request, "known", index && candidate->peer->is_thread);
-	mori_fact_set_text(request, "devices", gathering->tcp ? NULL : gathering->devices);
+	mori_json_set_bool(request, "tcp", gathering->tcp);
+	mori_json_set_bool(request, "remote", !candidate->peer->is_thread);
+	mori_json_set_bool(request, "known", index && candidate->peer->is_thread);
+	mori_json_set_text(request, "devices", gathering->tcp ? NULL : gathering->devices);
 	answer = mori_peer_call(candidate->peer, "facts", request);
-	if (json_object_get(mori_fact(answer, "node"), "nics"))
-		candidate->facts = json_incref(mori_fact(answer, "node"));
+	if (json_object_get(mori_json(answer, "node"), "nics"))
+		candidate->facts = json_incref(mori_json(answer, "node"));
 	else if (!candidate->peer->is_thread)
 		mori_peer_lose(candidate->peer, "install the same version of mori on both sides",
 			       "it sent no facts");
@@ -57,8 +57,8 @@ static void call_destination(void *context, int index)
 
 static bool has_fabric(json_t *facts)
 {
-	mori_each(nic, mori_fact(facts, "nics"))
-		if (mori_fact_true(nic, "fabric"))
+	mori_each(nic, mori_json(facts, "nics"))
+		if (mori_json_true(nic, "fabric"))
 			return true;
 	return false;
 }
@@ -84,8 +84,8 @@ static bool takes_part(const struct roll_call *roll)
 	if (gathering->only_listed || (!gathering->tcp && !has_fabric(own)))
 		return false;
 	for (int i = 1; i <= gathering->destination_count; i++)
-		if (json_array_size(mori_fact(roll->candidates[i].facts, "gpus")))
-			return json_array_size(mori_fact(own, "gpus"));
+		if (json_array_size(mori_json(roll->candidates[i].facts, "gpus")))
+			return json_array_size(mori_json(own, "gpus"));
 	return true;
 }
 
@@ -93,7 +93,7 @@ static json_t *find_same_node(const struct mori_run *run, const struct candidate
 {
 	if (candidate->peer->is_thread)
 		return mori_run_node(run, 0);
-	mori_each(node, mori_fact(run->facts, "nodes"))
+	mori_each(node, mori_json(run->facts, "nodes"))
 		if (mori_nodes_are_one(node, candidate->facts))
 			return node;
 	return NULL;
@@ -118,14 +118,14 @@ static int admit(const struct roll_call *roll, struct mori_run *run, int index)
 	 * purpose.
 	 */
 	if (same && (gathering->only_listed || gathering->destination_count > 1)) {
-		if (!mori_fact(same, "reached_as") && !candidate->peer->is_thread)
-			mori_fact_set_text(same, "reached_as", candidate->peer->name);
+		if (!mori_json(same, "reached_as") && !candidate->peer->is_thread)
+			mori_json_set_text(same, "reached_as", candidate->peer->name);
 		return -1;
 	}
 	if (!candidate->facts)
 		return same ? 0 : -1;
 	if (index)
-		mori_fact_set_text(candidate->facts, "reached_as", candidate->peer->name);
+		mori_json_set_text(candidate->facts, "reached_as", candidate->peer->name);
 	return mori_run_add_node(run, json_incref(candidate->facts), candidate->peer->name);
 }
 
@@ -175,7 +175,7 @@ void mori_gather_end(struct mori_survey *survey, int count)
 	for (int i = 0; i < count; i++) {
 		const struct mori_member *member = &survey->members[i];
 		const char *name =
-			mori_fact_text(mori_run_node(survey->run, member->node), "name", "?");
+			mori_json_text(mori_run_node(survey->run, member->node), "name", "?");
 		char *unable = member->unable
 				       ? mori_format("perftest could not run: %s", member->unable)
 				       : NULL;

@@ -74,7 +74,7 @@ static bool call_members(struct burst *burst, const char *operation)
 
 static json_t *answer_for(const struct burst *burst, int member, const char *key, int index)
 {
-	return json_array_get(mori_fact(burst->answers[member], key), index);
+	return json_array_get(mori_json(burst->answers[member], key), index);
 }
 
 /* Where the two nodes have met, the probes say; elsewhere, the kind of fabric does. */
@@ -139,8 +139,8 @@ static bool connect_senders(struct burst *burst)
 	for (int i = 0; i < burst->sender_count; i++) {
 		struct sender *s = &burst->senders[i];
 
-		s->connected = !mori_fact_text(answer_for(burst, own, "ends", i), "error", NULL) &&
-			       !mori_fact_text(answer_for(burst, s->member, "ends", s->end),
+		s->connected = !mori_json_text(answer_for(burst, own, "ends", i), "error", NULL) &&
+			       !mori_json_text(answer_for(burst, s->member, "ends", s->end),
 					       "error", NULL);
 	}
 	return true;
@@ -155,7 +155,7 @@ static bool drop_pathless(struct burst *burst)
 	if (!call_members(burst, "touch"))
 		return false;
 	for (struct sender *s = burst->senders; s < burst->senders + burst->sender_count; s++)
-		s->connected &= mori_fact_int(answer_for(burst, s->member, "ends", s->end),
+		s->connected &= mori_json_int(answer_for(burst, s->member, "ends", s->end),
 					      "arrived", 0) > 0;
 	return true;
 }
@@ -180,31 +180,31 @@ static bool send_all(struct burst *burst, json_t *result)
 		if (!s->connected)
 			continue;
 		append(burst, s->member, "ends", json_pack("{si}", "end", s->end));
-		mori_fact_set_real(burst->requests[s->member], "seconds", seconds);
+		mori_json_set_real(burst->requests[s->member], "seconds", seconds);
 	}
 	if (!call_members(burst, "stream"))
 		return false;
 	for (int m = 0; m < burst->group->size; m++) {
-		mori_each(stream, mori_fact(burst->answers[m], "ends")) {
+		mori_each(stream, mori_json(burst->answers[m], "ends")) {
 			senders++;
-			broken += !!mori_fact_text(stream, "error", NULL);
-			bytes += mori_fact_real(stream, "bytes", 0);
+			broken += !!mori_json_text(stream, "error", NULL);
+			bytes += mori_json_real(stream, "bytes", 0);
 		}
 	}
 	if (!burst->group->mesh->ports[burst->target].software)
 		poll(NULL, 0, SETTLE_MS);
-	mori_fact_set_int(result, "senders", senders);
-	mori_fact_set_int(result, "broken", broken);
-	mori_fact_set_real(result, "bytes", bytes);
+	mori_json_set_int(result, "senders", senders);
+	mori_json_set_int(result, "broken", broken);
+	mori_json_set_real(result, "bytes", bytes);
 	return true;
 }
 
 static void record_counts(const struct burst *burst, json_t *result)
 {
 	const struct mori_mesh *mesh = burst->group->mesh;
-	json_t *sent = mori_fact_add_object(result, "at_senders");
+	json_t *sent = mori_json_add_object(result, "at_senders");
 
-	mori_counts_add(mori_fact_add_object(result, "at_target"),
+	mori_counts_add(mori_json_add_object(result, "at_target"),
 			answer_for(burst, burst->target_member, "ports",
 				   mori_port_number(mesh, burst->target)));
 	for (const struct sender *s = burst->senders; s < burst->senders + burst->sender_count; s++)
@@ -220,7 +220,7 @@ static void flood(const struct group *group, int member, int target)
 	json_t *result = json_pack("{si}", "priority",
 				   mori_class_for_probes(group->survey->run, node).service_level);
 
-	mori_progress("Incast: %s %s", mori_fact_text(node, "name", "?"),
+	mori_progress("Incast: %s %s", mori_json_text(node, "name", "?"),
 		      group->mesh->ports[target].name);
 	choose_senders(&burst);
 	if (connect_senders(&burst) && drop_pathless(&burst) && count(&burst) &&

@@ -26,7 +26,7 @@ static int end_number(const struct links *links, int pair, int way)
 
 static json_t *end_result(const struct links *links, json_t *const answers[2], int pair, int way)
 {
-	return json_array_get(mori_fact(answers[way], "ends"), end_number(links, pair, way));
+	return json_array_get(mori_json(answers[way], "ends"), end_number(links, pair, way));
 }
 
 static json_t *keep(struct links *links, json_t *answer)
@@ -99,14 +99,14 @@ static struct links connect_pairs(struct mori_session *session, struct mori_pair
 		for (int i = 0; i < count; i++) {
 			json_t *remote = end_result(&links, ends, i, !way);
 
-			retire_port(&links, i, !way, mori_fact_text(remote, "error", NULL));
+			retire_port(&links, i, !way, mori_json_text(remote, "error", NULL));
 			add_to(&lists[way], remote ? json_incref(remote) : json_null());
 		}
 	}
 	call_both(&links, "connect", NULL, "remotes", lists, connected);
 	for (int way = 0; way < 2; way++)
 		for (int i = 0; i < count; i++)
-			links.down[i] = mori_fact_text(end_result(&links, connected, i, way),
+			links.down[i] = mori_json_text(end_result(&links, connected, i, way),
 						       "error", links.down[i]);
 	return links;
 }
@@ -128,17 +128,17 @@ static bool says_something(const struct links *links, int pair)
 
 static long sizes_arrived(const json_t *touched)
 {
-	return MIN(MAX(mori_fact_int(touched, "arrived", 0), 0), MORI_TOUCH_SIZES);
+	return MIN(MAX(mori_json_int(touched, "arrived", 0), 0), MORI_TOUCH_SIZES);
 }
 
 static void settle_touch(struct mori_probe *probe, const json_t *touched, const json_t *verified)
 {
 	long sizes = sizes_arrived(touched);
-	const char *error = mori_fact_text(touched, "error", NULL);
+	const char *error = mori_json_text(touched, "error", NULL);
 
 	probe->largest_size = sizes && sizes < MORI_TOUCH_SIZES ? mori_touch_sizes[sizes - 1] : 0;
-	if (mori_fact_text(verified, "wrong", NULL))
-		mori_probe_settle(probe, MORI_CORRUPT, mori_fact_text(verified, "wrong", NULL));
+	if (mori_json_text(verified, "wrong", NULL))
+		mori_probe_settle(probe, MORI_CORRUPT, mori_json_text(verified, "wrong", NULL));
 	else if (sizes == MORI_TOUCH_SIZES)
 		mori_probe_settle(probe, verified ? MORI_ARRIVED : MORI_NOT_RUN, NULL);
 	else
@@ -191,27 +191,27 @@ static json_t *call(struct links *links, int way, const char *operation, json_t 
 
 static json_t *first_end(const json_t *answer)
 {
-	return json_array_get(mori_fact(answer, "ends"), 0);
+	return json_array_get(mori_json(answer, "ends"), 0);
 }
 
 /* The receiver is always asked afterwards: if it has died, the NICs are not to blame. */
 static bool settle_timing(struct links *links, int way, const json_t *result, const char *unit)
 {
 	struct mori_probe *probe = probe_of(links, 0, way);
-	const char *error = mori_fact_text(result, "error", links->down[0]);
+	const char *error = mori_json_text(result, "error", links->down[0]);
 	json_t *verified = first_end(
 		call(links, !way, "verify",
 		     json_pack("{s[{sisI}]}", "ends", "end", end_number(links, 0, !way), "bytes",
-			       (json_int_t)(error ? 0 : mori_fact_int(result, "bytes", 0)))));
+			       (json_int_t)(error ? 0 : mori_json_int(result, "bytes", 0)))));
 
 	if (!says_something(links, 0) || !verified)
 		return false;
 	if (error)
 		mori_probe_settle(probe, MORI_BROKE, error);
-	else if (mori_fact_text(verified, "wrong", NULL))
-		mori_probe_settle(probe, MORI_CORRUPT, mori_fact_text(verified, "wrong", NULL));
+	else if (mori_json_text(verified, "wrong", NULL))
+		mori_probe_settle(probe, MORI_CORRUPT, mori_json_text(verified, "wrong", NULL));
 	else
-		mori_probe_offer_figure(probe, mori_fact_real(result, unit, 0));
+		mori_probe_offer_figure(probe, mori_json_real(result, unit, 0));
 	return !error;
 }
 

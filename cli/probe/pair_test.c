@@ -55,8 +55,8 @@ void mori_counts_add(json_t *totals, json_t *counts)
 	json_t *value;
 
 	json_object_foreach(counts, name, value)
-		mori_fact_set_real(totals, name,
-				   mori_fact_real(totals, name, 0) + json_number_value(value));
+		mori_json_set_real(totals, name,
+				   mori_json_real(totals, name, 0) + json_number_value(value));
 }
 
 static void add_counts(struct mori_port *port, json_t *risen)
@@ -76,7 +76,7 @@ void mori_session_count(struct mori_session *session, bool after)
 		for (int i = 0; after && !mori_session_is_lost(session) && i < side->port_count;
 		     i++)
 			add_counts(&session->mesh->ports[side->first_port + i],
-				   json_array_get(mori_fact(answer, "ports"), i));
+				   json_array_get(mori_json(answer, "ports"), i));
 		json_decref(answer);
 	}
 }
@@ -98,7 +98,7 @@ static bool is_usable(const struct table *table, const struct mori_pair *pair)
 
 	return !from->error && !to->error && !mori_session_is_lost(&table->session) &&
 	       (!is_local(table) || pair->out.from < pair->out.to) &&
-	       (!pair->out.gpu || (mori_fact(from->gpu, "method") && mori_fact(to->gpu, "method")));
+	       (!pair->out.gpu || (mori_json(from->gpu, "method") && mori_json(to->gpu, "method")));
 }
 
 static void show(const struct table *table, const char *what, const struct mori_pair *pair)

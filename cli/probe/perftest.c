@@ -27,12 +27,12 @@ static json_t *describe(const struct mori_session *session, const struct mori_pr
 static void note_unable(struct mori_session *session, int member, int port, bool gpu,
 			const json_t *result)
 {
-	const char *why = mori_fact_text(result, "unable", NULL);
+	const char *why = mori_json_text(result, "unable", NULL);
 	struct mori_port *own = &session->mesh->ports[port];
 
 	if (why && gpu) {
 		json_object_del(own->gpu, "method");
-		mori_fact_set_format(own->gpu, "unknown", "perftest cannot use GPU memory: %s",
+		mori_json_set_format(own->gpu, "unknown", "perftest cannot use GPU memory: %s",
 				     why);
 	} else if (why && !session->members[member]->unable) {
 		session->members[member]->unable = mori_format("%s", why);
@@ -54,17 +54,17 @@ static json_t *run(struct mori_session *session, int way, struct mori_probe **pr
 	tests = json_array();
 	for (int i = 0; i < count; i++) {
 		json_t *one = describe(session, probes[i], probes[i]->from, test, address);
-		json_t *listening = json_array_get(mori_fact(served, "tests"), i);
+		json_t *listening = json_array_get(mori_json(served, "tests"), i);
 
 		note_unable(session, !way, probes[i]->to, probes[i]->gpu, listening);
-		mori_fact_set_int(one, "socket", mori_fact_int(listening, "socket", 0));
+		mori_json_set_int(one, "socket", mori_json_int(listening, "socket", 0));
 		json_array_append_new(tests, one);
 	}
 	ran = mori_peer_call(client->peer, "perftest-run",
 			     json_pack("{soss}", "tests", tests, "server", address));
 	/* This ends the servers, and shows whether their node is still there. */
 	json_decref(mori_peer_call(server->peer, "perftest-serve", NULL));
-	results = mori_session_is_lost(session) ? NULL : json_incref(mori_fact(ran, "tests"));
+	results = mori_session_is_lost(session) ? NULL : json_incref(mori_json(ran, "tests"));
 	for (int i = 0; i < count; i++)
 		note_unable(session, way, probes[i]->from, probes[i]->gpu,
 			    json_array_get(results, i));
@@ -83,11 +83,11 @@ static void reach_batch(struct mori_session *session, int way, struct mori_probe
 	for (int i = 0; i < count; i++) {
 		json_t *result = json_array_get(results, i);
 
-		if (mori_fact(result, "figure"))
+		if (mori_json(result, "figure"))
 			mori_probe_settle(probes[i], MORI_ARRIVED, NULL);
-		if (!mori_fact(result, "error"))
+		if (!mori_json(result, "error"))
 			continue;
-		mori_probe_settle(probes[i], MORI_NO_PATH, mori_fact_text(result, "error", NULL));
+		mori_probe_settle(probes[i], MORI_NO_PATH, mori_json_text(result, "error", NULL));
 		probes[failed++] = probes[i];
 	}
 	json_decref(results);
@@ -96,7 +96,7 @@ static void reach_batch(struct mori_session *session, int way, struct mori_probe
 	results = run(session, way, probes, failed,
 		      &(struct test){ SMALL_BYTES, FEWEST_ITERATIONS, 1 });
 	for (int i = 0; i < failed; i++) {
-		if (!mori_fact(json_array_get(results, i), "figure"))
+		if (!mori_json(json_array_get(results, i), "figure"))
 			continue;
 		probes[i]->outcome = MORI_SIZE_LIMIT;
 		probes[i]->largest_size = SMALL_BYTES;
@@ -136,10 +136,10 @@ static void time_pair(struct mori_session *session, struct mori_pair *pair,
 		json_t *results = run(session, way, &probe, 1, latency ? &pings : &bandwidth);
 		json_t *result = json_array_get(results, 0);
 
-		if (mori_fact(result, "error"))
-			mori_probe_settle(probe, MORI_BROKE, mori_fact_text(result, "error", NULL));
+		if (mori_json(result, "error"))
+			mori_probe_settle(probe, MORI_BROKE, mori_json_text(result, "error", NULL));
 		else
-			mori_probe_offer_figure(probe, mori_fact_real(result, "figure", 0));
+			mori_probe_offer_figure(probe, mori_json_real(result, "figure", 0));
 		json_decref(results);
 	}
 }

@@ -22,7 +22,7 @@ struct opening {
 
 static long variable(const json_t *node, const char *path, long fallback)
 {
-	mori_parse_long(mori_fact_text(node, path, ""), 0, INT_MAX, &fallback);
+	mori_parse_long(mori_json_text(node, path, ""), 0, INT_MAX, &fallback);
 	return fallback;
 }
 
@@ -31,11 +31,11 @@ static json_t *describe_path(const struct mori_run *run, const json_t *node, con
 	struct mori_class class = mori_class_for_probes(run, node);
 	json_t *path = json_pack("{sisi}", "sl", class.service_level, "tc", class.traffic_class);
 
-	mori_fact_set_text(path, "name", mori_fact_text(nic, "name", NULL));
-	mori_fact_set_int(path, "gid_index",
+	mori_json_set_text(path, "name", mori_json_text(nic, "name", NULL));
+	mori_json_set_int(path, "gid_index",
 			  variable(node, "env.MORI_IB_GID_INDEX", MORI_GID_BEST));
-	mori_fact_set_int(path, "pkey_index", variable(node, "env.MORI_IB_PKEY_INDEX", 0));
-	mori_fact_set_int(path, "mtu", variable(node, "env.MORI_IB_PATH_MTU", 0));
+	mori_json_set_int(path, "pkey_index", variable(node, "env.MORI_IB_PKEY_INDEX", 0));
+	mori_json_set_int(path, "mtu", variable(node, "env.MORI_IB_PATH_MTU", 0));
 	return path;
 }
 
@@ -51,40 +51,40 @@ static const char *address_of_others(const struct opening *opening)
 
 static char *describe_gpu_user(const struct opening *opening, const json_t *node)
 {
-	json_t *user = json_array_get(mori_fact(node, "gpu_users"), 0);
+	json_t *user = json_array_get(mori_json(node, "gpu_users"), 0);
 
 	if (!user || opening->gathering->force)
 		return NULL;
-	return mori_format("a GPU is in use by %s (pid %ld)", mori_fact_text(user, "name", "?"),
-			   mori_fact_int(user, "pid", 0));
+	return mori_format("a GPU is in use by %s (pid %ld)", mori_json_text(user, "name", "?"),
+			   mori_json_int(user, "pid", 0));
 }
 
 static void open_member(const struct opening *opening, int index)
 {
 	struct mori_member *member = &opening->survey->members[index];
 	json_t *node = mori_run_node(opening->survey->run, member->node);
-	json_t *request = json_object(), *nics = mori_fact_add_array(request, "nics"), *gpus = NULL;
+	json_t *request = json_object(), *nics = mori_json_add_array(request, "nics"), *gpus = NULL;
 	char *busy = describe_gpu_user(opening, node);
 
 	if (member->peer->is_thread)
-		mori_fact_set_text(request, "toward", address_of_others(opening));
+		mori_json_set_text(request, "toward", address_of_others(opening));
 	if (opening->gathering->tcp) {
 		json_object_set_new(request, "tcp",
 				    describe_path(opening->survey->run, node, NULL));
-		mori_fact_set_text(mori_fact(request, "tcp"), "names", opening->gathering->devices);
+		mori_json_set_text(mori_json(request, "tcp"), "names", opening->gathering->devices);
 	} else {
 		mori_each_fabric_nic(nic, node)
 			json_array_append_new(nics, describe_path(opening->survey->run, node, nic));
 	}
 	opening->answers[index] = mori_peer_call(member->peer, "open", request);
-	member->address = mori_format("%s", mori_fact_text(opening->answers[index], "address", ""));
+	member->address = mori_format("%s", mori_json_text(opening->answers[index], "address", ""));
 	if (opening->count > 1 && !opening->gathering->tcp && !opening->gathering->no_gpu_memory &&
 	    !busy)
 		gpus = mori_peer_call(member->peer, "open-gpus", NULL);
-	mori_each(port, mori_fact(opening->answers[index], "ports")) {
-		json_object_set(port, "gpu", json_array_get(mori_fact(gpus, "ports"), port_index));
+	mori_each(port, mori_json(opening->answers[index], "ports")) {
+		json_object_set(port, "gpu", json_array_get(mori_json(gpus, "ports"), port_index));
 		if (busy)
-			mori_fact_set_text(mori_fact_add_object(port, "gpu"), "skipped", busy);
+			mori_json_set_text(mori_json_add_object(port, "gpu"), "skipped", busy);
 	}
 	free(busy);
 	json_decref(gpus);
@@ -101,12 +101,12 @@ static void open_if_remote(void *context, int index)
 static char *describe_users(json_t *node)
 {
 	mori_each_fabric_nic(nic, node) {
-		json_t *user = json_array_get(mori_fact(nic, "users"), 0);
+		json_t *user = json_array_get(mori_json(nic, "users"), 0);
 
 		if (user)
 			return mori_format(
-				"%s is in use by %s (pid %ld)", mori_fact_text(nic, "name", "?"),
-				mori_fact_text(user, "name", "?"), mori_fact_int(user, "pid", 0));
+				"%s is in use by %s (pid %ld)", mori_json_text(nic, "name", "?"),
+				mori_json_text(user, "name", "?"), mori_json_int(user, "pid", 0));
 	}
 	return NULL;
 }
@@ -115,10 +115,10 @@ static char *describe_users(json_t *node)
 static void withhold_if_duplicate(const struct opening *opening, const json_t *nic, json_t *port)
 {
 	const char *address =
-		mori_fact_text(nic, "forced_gid.address", mori_fact_text(nic, "gid.address", ""));
+		mori_json_text(nic, "forced_gid.address", mori_json_text(nic, "gid.address", ""));
 	json_t *duplicate = json_object_get(opening->duplicates, address);
 
-	if (duplicate && !mori_fact(port, "error"))
+	if (duplicate && !mori_json(port, "error"))
 		json_object_set(port, "error", duplicate);
 }
 
@@ -132,18 +132,18 @@ static void add_side(const struct opening *opening, int index)
 	run->mesh.sides[index].gpus_busy = describe_gpu_user(opening, node);
 	if (!tcp && !opening->gathering->force)
 		run->mesh.sides[index].untimed = describe_users(node);
-	mori_each(port, mori_fact(opening->answers[index], "ports")) {
+	mori_each(port, mori_json(opening->answers[index], "ports")) {
 		json_t *nic = tcp ? NULL
-				  : mori_fact_find(mori_fact(node, "nics"), "name",
-						   mori_fact_text(port, "name", ""));
-		bool software = tcp || mori_fact_true(nic, "software");
+				  : mori_json_find(mori_json(node, "nics"), "name",
+						   mori_json_text(port, "name", ""));
+		bool software = tcp || mori_json_true(nic, "software");
 
 		withhold_if_duplicate(opening, nic, port);
-		mori_fact_set_bool(port, "software", software);
-		mori_fact_set_text(port, "subnet", mori_fact_text(nic, "gid.subnet", NULL));
-		mori_fact_set_real(port, "rate_gbps",
-				   software ? 0 : mori_fact_real(nic, "gbps", 0));
-		mori_fact_set_real(port, "allowed_gbps",
+		mori_json_set_bool(port, "software", software);
+		mori_json_set_text(port, "subnet", mori_json_text(nic, "gid.subnet", NULL));
+		mori_json_set_real(port, "rate_gbps",
+				   software ? 0 : mori_json_real(nic, "gbps", 0));
+		mori_json_set_real(port, "allowed_gbps",
 				   software ? 0 : mori_allowed_gbps(node, nic));
 		if (port_index < MORI_MAX_PORTS)
 			mori_mesh_add_port(&run->mesh, port);

@@ -48,7 +48,7 @@ void mori_prober_free(struct mori_prober *prober)
 struct mori_prober_port *mori_prober_port(struct mori_prober *prober, const json_t *request,
 					  const char *key)
 {
-	long index = mori_fact_int(request, key, -1);
+	long index = mori_json_int(request, key, -1);
 
 	if (index < 0 || index >= prober->port_count || !prober->ports[index].device)
 		return NULL;
@@ -59,10 +59,10 @@ static struct mori_node_options node_options(const json_t *choice)
 {
 	return (struct mori_node_options){ .root = "",
 					   .live = true,
-					   .tcp = mori_fact_true(choice, "tcp"),
-					   .devices = mori_fact_text(choice, "devices", NULL),
-					   .devices_may_differ = mori_fact_true(choice, "remote"),
-					   .job_env = mori_fact(choice, "env") };
+					   .tcp = mori_json_true(choice, "tcp"),
+					   .devices = mori_json_text(choice, "devices", NULL),
+					   .devices_may_differ = mori_json_true(choice, "remote"),
+					   .job_env = mori_json(choice, "env") };
 }
 
 /* devices, remote, env -> node */
@@ -72,7 +72,7 @@ const char *mori_prober_facts(struct mori_prober *prober, const json_t *request,
 
 	json_decref(prober->choice);
 	prober->choice = json_deep_copy(request);
-	if (!mori_fact_true(request, "known"))
+	if (!mori_json_true(request, "known"))
 		json_object_set_new(reply, "node", mori_node_collect(&options));
 	return NULL;
 }
@@ -81,24 +81,24 @@ static struct mori_prober_port *add_port(struct mori_prober *prober, const json_
 {
 	struct mori_prober_port *port = &prober->ports[prober->port_count++];
 
-	port->path = (struct mori_net_path){ (int)mori_fact_int(wanted, "sl", 0),
-					     (int)mori_fact_int(wanted, "tc", 0),
-					     (int)mori_fact_int(wanted, "gid_index", MORI_GID_BEST),
-					     (int)mori_fact_int(wanted, "mtu", 0) };
-	port->path.pkey_index = (int)mori_fact_int(wanted, "pkey_index", 0);
+	port->path = (struct mori_net_path){ (int)mori_json_int(wanted, "sl", 0),
+					     (int)mori_json_int(wanted, "tc", 0),
+					     (int)mori_json_int(wanted, "gid_index", MORI_GID_BEST),
+					     (int)mori_json_int(wanted, "mtu", 0) };
+	port->path.pkey_index = (int)mori_json_int(wanted, "pkey_index", 0);
 	return port;
 }
 
 /* @err is how opening its device went. */
 static void finish_port(struct mori_prober_port *port, const char *name, int err, json_t *ports)
 {
-	json_t *description = mori_fact_append_object(ports);
+	json_t *description = mori_json_append_object(ports);
 	struct mori_probe_memory *host = &port->host;
 	char address[INET6_ADDRSTRLEN];
 
-	mori_fact_set_text(description, "name", name);
+	mori_json_set_text(description, "name", name);
 	if (!err) {
-		mori_fact_set_text(description, "address",
+		mori_json_set_text(description, "address",
 				   mori_address_text(port->device->address, address));
 		host->bytes = mori_numa_alloc(MORI_PORT_BYTES, port->device->numa);
 		err = host->bytes ? mori_random(&port->seed, sizeof(port->seed)) : -ENOMEM;
@@ -110,14 +110,14 @@ static void finish_port(struct mori_prober_port *port, const char *name, int err
 					       &host->region);
 	if (!err)
 		return;
-	mori_fact_set_text(description, "error", mori_last_error());
+	mori_json_set_text(description, "error", mori_last_error());
 	close_port(port);
 }
 
 static void open_nic(struct mori_prober *prober, const json_t *wanted, json_t *ports)
 {
 	struct mori_prober_port *port = add_port(prober, wanted);
-	const char *name = mori_fact_text(wanted, "name", "?");
+	const char *name = mori_json_text(wanted, "name", "?");
 
 	for (size_t i = 0; prober->has_topo && i < prober->topo.nic_count; i++)
 		if (!strcmp(prober->topo.nics[i].name, name))
@@ -142,7 +142,7 @@ static void open_interface(struct mori_prober *prober, const json_t *wanted, con
 static void open_interfaces(struct mori_prober *prober, const json_t *wanted,
 			    const struct mori_interface *usual, json_t *ports)
 {
-	const char *list = mori_fact_text(wanted, "names", mori_env_text("MORI_SOCKET_IFNAME"));
+	const char *list = mori_json_text(wanted, "names", mori_env_text("MORI_SOCKET_IFNAME"));
 	struct mori_interface found;
 	bool any_here = false;
 
@@ -155,7 +155,7 @@ static void open_interfaces(struct mori_prober *prober, const json_t *wanted,
 			any_here |= here;
 			/* A peer that knows none of the names chooses its own. */
 			if (pass && *name &&
-			    (any_here || !mori_fact_true(prober->choice, "remote")))
+			    (any_here || !mori_json_true(prober->choice, "remote")))
 				open_interface(prober, wanted, name, here ? &found : NULL, ports);
 		}
 		free(copy);
@@ -169,24 +169,24 @@ static void open_interfaces(struct mori_prober *prober, const json_t *wanted,
 const char *mori_prober_open(struct mori_prober *prober, const json_t *request, json_t *reply)
 {
 	struct mori_node_options options = node_options(prober->choice);
-	json_t *ports = mori_fact_add_array(reply, "ports");
+	json_t *ports = mori_json_add_array(reply, "ports");
 	struct mori_interface control;
 	char address[INET6_ADDRSTRLEN];
 
 	if (prober->port_count || prober->has_topo)
 		return "the ports are open already";
-	if (json_array_size(mori_fact(request, "nics")) > MORI_MAX_PORTS)
+	if (json_array_size(mori_json(request, "nics")) > MORI_MAX_PORTS)
 		return "at most 64 NICs can be probed; choose some with --devices";
-	if (!mori_interface_toward(mori_fact_text(request, "toward", ""), &control))
+	if (!mori_interface_toward(mori_json_text(request, "toward", ""), &control))
 		mori_interface_for_control(prober->control, &control);
 	prober->interface = control;
-	mori_fact_set_text(reply, "address", mori_address_text(control.address, address));
-	if (mori_fact(request, "tcp")) {
-		open_interfaces(prober, mori_fact(request, "tcp"), &control, ports);
+	mori_json_set_text(reply, "address", mori_address_text(control.address, address));
+	if (mori_json(request, "tcp")) {
+		open_interfaces(prober, mori_json(request, "tcp"), &control, ports);
 		return NULL;
 	}
 	prober->has_topo = !mori_node_read_topo(&options, &prober->topo);
-	mori_each(wanted, mori_fact(request, "nics"))
+	mori_each(wanted, mori_json(request, "nics"))
 		open_nic(prober, wanted, ports);
 	return NULL;
 }
@@ -195,10 +195,10 @@ static json_t *read_counters(const struct mori_nic *nic)
 {
 	json_t *facts = json_pack("{sssisb}", "name", nic->name, "port", nic->port, "infiniband",
 				  nic->infiniband);
-	json_t *netdevs = mori_fact_add_array(facts, "ports"), *counters;
+	json_t *netdevs = mori_json_add_array(facts, "ports"), *counters;
 
 	for (int i = 0; i < nic->ports.count; i++)
-		json_array_append_new(netdevs, mori_json_text(nic->ports.names[i]));
+		json_array_append_new(netdevs, mori_json_new_text(nic->ports.names[i]));
 	counters = mori_counters_read(&(struct mori_node_options){ "", .live = true }, facts);
 	json_decref(facts);
 	return counters;
@@ -213,7 +213,7 @@ static json_t *rise_between(const json_t *before, json_t *after)
 		json_t *earlier = json_object_get(before, name);
 
 		if (earlier && json_integer_value(value) >= json_integer_value(earlier))
-			mori_fact_set_int(risen, name,
+			mori_json_set_int(risen, name,
 					  json_integer_value(value) - json_integer_value(earlier));
 	}
 	return risen;
@@ -223,7 +223,7 @@ static json_t *rise_between(const json_t *before, json_t *after)
 const char *mori_prober_count(struct mori_prober *prober, const json_t *request MORI_UNUSED,
 			      json_t *reply)
 {
-	json_t *ports = mori_fact_add_array(reply, "ports");
+	json_t *ports = mori_json_add_array(reply, "ports");
 
 	for (struct mori_prober_port *port = prober->ports;
 	     port < prober->ports + prober->port_count; port++) {

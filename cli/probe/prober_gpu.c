@@ -120,7 +120,7 @@ static void choose_method(struct mori_prober_port *port, bool dmabuf_first, json
 			memory->region = NULL;
 		} else {
 			memory->dmabuf = method == MORI_NET_GPU_DMABUF;
-			mori_fact_set_text(description, "method", name);
+			mori_json_set_text(description, "method", name);
 		}
 	}
 	if (!registered) {
@@ -128,7 +128,7 @@ static void choose_method(struct mori_prober_port *port, bool dmabuf_first, json
 		mori_text_item(&failures, "; ", "%s", diagnosis);
 	}
 	if (failures.length)
-		mori_fact_set_text(description, memory->region ? "passed_over" : "error",
+		mori_json_set_text(description, memory->region ? "passed_over" : "error",
 				   failures.data);
 	mori_text_free(&failures);
 }
@@ -140,12 +140,12 @@ static void open_gpu(struct mori_prober_port *port, enum mori_device_kind kind, 
 	int err = mori_gpu_open(kind, index, &memory->gpu);
 
 	if (!err) {
-		mori_fact_set_text(description, "pci", mori_gpu_info(memory->gpu)->pci);
+		mori_json_set_text(description, "pci", mori_gpu_info(memory->gpu)->pci);
 		err = mori_gpu_alloc(memory->gpu, MORI_GPU_MEMORY_DEVICE, INSET + MORI_PORT_BYTES,
 				     &memory->allocation);
 	}
 	if (err) {
-		mori_fact_set_format(description, "unknown", "GPU %d gave no memory: %s", index,
+		mori_json_set_format(description, "unknown", "GPU %d gave no memory: %s", index,
 				     mori_last_error());
 	} else {
 		memory->bytes = (uint8_t *)memory->allocation + INSET;
@@ -159,25 +159,25 @@ static void open_gpu(struct mori_prober_port *port, enum mori_device_kind kind, 
 const char *mori_prober_open_gpus(struct mori_prober *prober, const json_t *request MORI_UNUSED,
 				  json_t *reply)
 {
-	json_t *ports = mori_fact_add_array(reply, "ports");
+	json_t *ports = mori_json_add_array(reply, "ports");
 	enum mori_device_kind kind = MORI_DEVICE_AUTO;
 	int count, err = mori_device_find(&kind, &count);
 	char *why = mori_format("%s", err ? mori_last_error() : "");
 	bool dmabuf_first = false;
 
 	mori_env_bool("MORI_ENABLE_DMABUF_REG", &dmabuf_first);
-	mori_parse_bool(mori_fact_text(prober->choice, "env.MORI_ENABLE_DMABUF_REG", ""),
+	mori_parse_bool(mori_json_text(prober->choice, "env.MORI_ENABLE_DMABUF_REG", ""),
 			&dmabuf_first);
 	mori_prober_release_ends(prober);
 	for (struct mori_prober_port *port = prober->ports;
 	     port < prober->ports + prober->port_count; port++) {
-		json_t *description = mori_fact_append_object(ports);
+		json_t *description = mori_json_append_object(ports);
 
 		mori_prober_close_gpu(port);
 		if (err)
-			mori_fact_set_text(description, "unknown", why);
+			mori_json_set_text(description, "unknown", why);
 		else if (kind == MORI_DEVICE_CPU)
-			mori_fact_set_text(description, "skipped", "there is no GPU");
+			mori_json_set_text(description, "skipped", "there is no GPU");
 		else if (port->nic)
 			open_gpu(port, kind, nearest_gpu(prober, port, kind, count), dmabuf_first,
 				 description);

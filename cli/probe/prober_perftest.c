@@ -41,7 +41,7 @@ static void add_program(struct command *command, const char *name)
 static void add_test(struct command *command, const struct mori_prober_port *port,
 		     const json_t *test)
 {
-	bool latency = mori_fact_true(test, "latency");
+	bool latency = mori_json_true(test, "latency");
 
 	add_program(command, latency ? "ib_write_lat" : "ib_write_bw");
 	add(command, "--ib-dev=%s", port->nic->name);
@@ -51,20 +51,20 @@ static void add_test(struct command *command, const struct mori_prober_port *por
 		add(command, "--tclass=%d", port->path.traffic_class);
 	}
 	add(command, "--sl=%d", port->path.service_level);
-	if (mori_fact_true(test, "ipv6"))
+	if (mori_json_true(test, "ipv6"))
 		add(command, "--ipv6-addr");
 	add(command, "--CPU-freq");
-	add(command, "--size=%ld", mori_fact_int(test, "size", 2));
-	add(command, "--iters=%ld", mori_fact_int(test, "iterations", 5));
+	add(command, "--size=%ld", mori_json_int(test, "size", 2));
+	add(command, "--iters=%ld", mori_json_int(test, "iterations", 5));
 	if (port->path.pkey_index)
 		add(command, "--pkey_index=%d", port->path.pkey_index);
 	if (port->path.mtu)
 		add(command, "--mtu=%d", port->path.mtu);
 	if (!latency) {
-		add(command, "--qp=%ld", mori_fact_int(test, "queues", 1));
+		add(command, "--qp=%ld", mori_json_int(test, "queues", 1));
 		add(command, "--report_gbits");
 	}
-	if (mori_fact_true(test, "gpu") && port->gpu.gpu) {
+	if (mori_json_true(test, "gpu") && port->gpu.gpu) {
 		const struct mori_gpu_info *gpu = mori_gpu_info(port->gpu.gpu);
 		const char *kind = gpu->kind == MORI_DEVICE_CUDA ? "cuda" : "rocm";
 
@@ -139,10 +139,10 @@ static void describe_failure(struct mori_child *child, bool could_send, json_t *
 		tried |= could_send && strstr(output, signs[i]);
 	/* It then prints its whole help, whose end says nothing. */
 	if (strstr(output, "'--ipv6-addr'"))
-		mori_fact_set_text(result, "unable",
+		mori_json_set_text(result, "unable",
 				   "it is too old for a peer on IPv6, since it lacks --ipv6-addr");
 	else
-		mori_fact_set_text(result, tried ? "error" : "unable",
+		mori_json_set_text(result, tried ? "error" : "unable",
 				   *words ? words : "perftest did not end");
 	free(output);
 	free(words);
@@ -160,7 +160,7 @@ void mori_prober_stop_servers(struct mori_prober *prober)
 const char *mori_prober_perftest_serve(struct mori_prober *prober, const json_t *request,
 				       json_t *reply)
 {
-	json_t *tests = mori_fact(request, "tests"), *results = mori_fact_add_array(reply, "tests");
+	json_t *tests = mori_json(request, "tests"), *results = mori_json_add_array(reply, "tests");
 	size_t count = MIN(json_array_size(tests), MORI_MAX_PORTS);
 	int64_t deadline = mori_deadline_in(START_SECONDS);
 	long sockets[MORI_MAX_PORTS];
@@ -173,13 +173,13 @@ const char *mori_prober_perftest_serve(struct mori_prober *prober, const json_t 
 			return "a port is not an open RDMA device";
 	}
 	for (size_t i = 0; i < count; i++) {
-		json_t *result = mori_fact_append_object(results);
+		json_t *result = mori_json_append_object(results);
 
 		while (!is_listening(sockets[i]) && !mori_deadline_passed(deadline) &&
 		       mori_child_wait(prober->servers[i], mori_deadline_in(0.02)) < 0)
 			;
 		if (is_listening(sockets[i]))
-			mori_fact_set_int(result, "socket", sockets[i]);
+			mori_json_set_int(result, "socket", sockets[i]);
 		else
 			describe_failure(prober->servers[i], false, result);
 	}
@@ -190,21 +190,21 @@ const char *mori_prober_perftest_serve(struct mori_prober *prober, const json_t 
 const char *mori_prober_perftest_run(struct mori_prober *prober, const json_t *request,
 				     json_t *reply)
 {
-	json_t *tests = mori_fact(request, "tests"), *results = mori_fact_add_array(reply, "tests");
+	json_t *tests = mori_json(request, "tests"), *results = mori_json_add_array(reply, "tests");
 	size_t count = MIN(json_array_size(tests), MORI_MAX_PORTS);
 	int64_t deadline = mori_deadline_in(RUN_SECONDS);
 	struct mori_child *clients[MORI_MAX_PORTS];
 
 	for (size_t i = 0; i < count; i++) {
 		json_t *test = json_array_get(tests, i);
-		long socket = mori_fact_int(test, "socket", 0);
+		long socket = mori_json_int(test, "socket", 0);
 
 		clients[i] =
-			socket ? start(prober, test, socket, mori_fact_text(request, "server", ""))
+			socket ? start(prober, test, socket, mori_json_text(request, "server", ""))
 			       : NULL;
 	}
 	for (size_t i = 0; i < count; i++) {
-		json_t *result = mori_fact_append_object(results);
+		json_t *result = mori_json_append_object(results);
 		int status;
 		char *output;
 
@@ -215,9 +215,9 @@ const char *mori_prober_perftest_run(struct mori_prober *prober, const json_t *r
 		if (status)
 			describe_failure(clients[i], true, result);
 		else if (strstr(output, "#bytes"))
-			mori_fact_set_real(result, "figure", mori_perftest_figure(output));
+			mori_json_set_real(result, "figure", mori_perftest_figure(output));
 		else
-			mori_fact_set_text(result, "unable", "perftest's output is not recognised");
+			mori_json_set_text(result, "unable", "perftest's output is not recognised");
 		free(output);
 		mori_child_free(clients[i]);
 	}

@@ -29,12 +29,12 @@ static json_t *make_environment(const struct teams *teams, int side)
 	json_t *env = json_deep_copy(teams->exports);
 	struct mori_text devices = { 0 };
 
-	json_object_update_missing(env, mori_fact(node_of(teams->survey, side), "env"));
+	json_object_update_missing(env, mori_json(node_of(teams->survey, side), "env"));
 	for (int i = 0; i < mesh->sides[side].port_count && !mesh->tcp; i++)
 		mori_text_item(&devices, ",", "%s",
 			       mesh->ports[mesh->sides[side].first_port + i].name);
-	mori_fact_set_text(env, "MORI_RDMA_DEVICES", devices.data);
-	mori_fact_set_text(env, "MORI_SHMEM_TRANSPORT", mesh->tcp ? "tcp" : "rdma");
+	mori_json_set_text(env, "MORI_RDMA_DEVICES", devices.data);
+	mori_json_set_text(env, "MORI_SHMEM_TRANSPORT", mesh->tcp ? "tcp" : "rdma");
 	mori_text_free(&devices);
 	return env;
 }
@@ -46,15 +46,15 @@ static long agree(const struct teams *teams, const int *sides, json_t **plans, i
 	long count = LONG_MAX;
 
 	for (int i = 0; i < size; i++) {
-		count = MIN(count, mori_fact_int(plans[i], "count", 0));
-		if (mori_fact_int(plans[i], "kind", 0) != mori_fact_int(plans[0], "kind", 0))
+		count = MIN(count, mori_json_int(plans[i], "count", 0));
+		if (mori_json_int(plans[i], "kind", 0) != mori_json_int(plans[0], "kind", 0))
 			problem = "its partner has another kind of GPU, or none";
 	}
 	for (int i = 0; i < size; i++)
 		problem =
-			plans[i] ? mori_fact_text(plans[i], "unknown", problem) : "a node was lost";
+			plans[i] ? mori_json_text(plans[i], "unknown", problem) : "a node was lost";
 	for (int i = 0; problem && i < size; i++)
-		mori_fact_set_unread(node_of(teams->survey, sides[i]), "exercise", "%s", problem);
+		mori_json_set_unread(node_of(teams->survey, sides[i]), "exercise", "%s", problem);
 	return problem ? 0 : count;
 }
 
@@ -66,11 +66,11 @@ static void run_ranks(const struct teams *teams, const int *sides, int size, con
 	for (int i = 0; i < size; i++) {
 		json_t *request = json_deep_copy(plan);
 
-		mori_fact_set_int(request, "first", i * per_node);
-		mori_fact_set_int(request, "per_node", per_node);
-		mori_fact_set_int(request, "ranks", size * per_node);
-		mori_fact_set_bool(request, "tcp", survey->run->mesh.tcp);
-		mori_fact_set_text(request, "host",
+		mori_json_set_int(request, "first", i * per_node);
+		mori_json_set_int(request, "per_node", per_node);
+		mori_json_set_int(request, "ranks", size * per_node);
+		mori_json_set_bool(request, "tcp", survey->run->mesh.tcp);
+		mori_json_set_text(request, "host",
 				   size > 1 ? survey->members[sides[i]].address : NULL);
 		json_object_set_new(request, "env", make_environment(teams, sides[i]));
 		mori_peer_ask(survey->members[sides[i]].peer, "run-ranks", request);
@@ -80,9 +80,9 @@ static void run_ranks(const struct teams *teams, const int *sides, int size, con
 
 		if (!answer)
 			continue;
-		mori_fact_set_int(answer, "nodes", size);
-		mori_fact_set_int(answer, "team", sides[0]);
-		mori_fact_set_text(answer, "device", mori_fact_text(plan, "device", "?"));
+		mori_json_set_int(answer, "nodes", size);
+		mori_json_set_int(answer, "team", sides[0]);
+		mori_json_set_text(answer, "device", mori_json_text(plan, "device", "?"));
 		json_object_set_new(node_of(survey, sides[i]), "exercise", answer);
 	}
 }
@@ -109,7 +109,7 @@ static void run_team(void *context, int index)
 		json_decref(plans[i]);
 	}
 	for (int i = 0; lost && i < size; i++)
-		mori_fact_set_unread(node_of(teams->survey, sides[i]), "exercise",
+		mori_json_set_unread(node_of(teams->survey, sides[i]), "exercise",
 				     "a node was lost");
 }
 
@@ -125,7 +125,7 @@ static char *reason_to_skip(const struct mori_survey *survey, int side,
 		return mori_format("%s; --force runs it anyway",
 				   own->untimed ? own->untimed : own->gpus_busy);
 	for (int port = own->first_port; port < own->first_port + own->port_count; port++)
-		sound &= !mesh->ports[port].error && !mori_fact(mesh->ports[port].gpu, "error") &&
+		sound &= !mesh->ports[port].error && !mori_json(mesh->ports[port].gpu, "error") &&
 			 (mesh->side_count == 1 || paths->tallies[port].good);
 	for (int i = 0; i < paths->fault_count; i++)
 		sound &= mesh->ports[paths->faults[i].port].side != side;
@@ -147,8 +147,8 @@ void mori_survey_exercise(struct mori_survey *survey)
 		/* With localhost, the second side is the first one's node. */
 		if (!survey->members[side].peer->error && (!side || mesh->sides[side].node)) {
 			if (skipped)
-				mori_fact_set_text(
-					mori_fact_add_object(node_of(survey, side), "exercise"),
+				mori_json_set_text(
+					mori_json_add_object(node_of(survey, side), "exercise"),
 					"skipped", skipped);
 			else
 				teams.sides[teams.count++] = side;

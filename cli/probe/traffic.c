@@ -82,7 +82,7 @@ static bool *mark_senders(struct mori_prober *prober, const json_t *request)
 {
 	bool *sending = mori_alloc(prober->end_count + 1, sizeof(*sending));
 
-	mori_each(one, mori_fact(request, "ends")) {
+	mori_each(one, mori_json(request, "ends")) {
 		struct mori_end *end = mori_prober_end(prober, one);
 
 		if (!end) {
@@ -98,7 +98,7 @@ static bool *mark_senders(struct mori_prober *prober, const json_t *request)
 const char *mori_prober_touch(struct mori_prober *prober, const json_t *request, json_t *reply)
 {
 	bool *sending = mark_senders(prober, request);
-	json_t *results = mori_fact_add_array(reply, "ends");
+	json_t *results = mori_json_add_array(reply, "ends");
 	int64_t deadline = 0;
 	int *arrived;
 
@@ -133,10 +133,10 @@ const char *mori_prober_touch(struct mori_prober *prober, const json_t *request,
 		attend(prober, sending, -1, waiting ? 1 : 0);
 	}
 	for (int i = 0; i < prober->end_count; i++) {
-		json_t *result = mori_fact_append_object(results);
+		json_t *result = mori_json_append_object(results);
 
-		mori_fact_set_int(result, "arrived", arrived[i]);
-		mori_fact_set_text(result, "error", prober->ends[i].error);
+		mori_json_set_int(result, "arrived", arrived[i]);
+		mori_json_set_text(result, "error", prober->ends[i].error);
 	}
 	free(arrived);
 	free(sending);
@@ -212,7 +212,7 @@ static void run_streams(struct mori_prober *prober, struct stream *streams, int 
 const char *mori_prober_stream(struct mori_prober *prober, const json_t *request, json_t *reply)
 {
 	bool *sending = mark_senders(prober, request);
-	json_t *results = mori_fact_add_array(reply, "ends");
+	json_t *results = mori_json_add_array(reply, "ends");
 	struct stream streams[MORI_MAX_PORTS] = { 0 };
 	int64_t start;
 	int count = 0;
@@ -227,15 +227,15 @@ const char *mori_prober_stream(struct mori_prober *prober, const json_t *request
 	mori_numa_run_on(streams[0].end->port->device->numa, &prober->cpus);
 	start = mori_now();
 	run_streams(prober, streams, count, sending,
-		    mori_deadline_in(MIN(mori_fact_real(request, "seconds", 0), MAX_SECONDS)));
+		    mori_deadline_in(MIN(mori_json_real(request, "seconds", 0), MAX_SECONDS)));
 	for (struct stream *stream = streams; stream < streams + count; stream++) {
-		json_t *result = mori_fact_append_object(results);
+		json_t *result = mori_json_append_object(results);
 		long bytes = stream->arrived * (long)MORI_MESSAGE_BYTES;
 
-		mori_fact_set_int(result, "bytes", bytes);
-		mori_fact_set_real(result, "gbps",
+		mori_json_set_int(result, "bytes", bytes);
+		mori_json_set_real(result, "gbps",
 				   8.0 * bytes / MAX(stream->last_arrival - start, 1));
-		mori_fact_set_text(result, "error", stream->end->error);
+		mori_json_set_text(result, "error", stream->end->error);
 	}
 	free(sending);
 	return NULL;
@@ -244,11 +244,11 @@ const char *mori_prober_stream(struct mori_prober *prober, const json_t *request
 /* ends: [{end, bytes}] -> ends: [{wrong}] */
 const char *mori_prober_verify(struct mori_prober *prober, const json_t *request, json_t *reply)
 {
-	json_t *results = mori_fact_add_array(reply, "ends");
+	json_t *results = mori_json_add_array(reply, "ends");
 
-	mori_each(one, mori_fact(request, "ends")) {
+	mori_each(one, mori_json(request, "ends")) {
 		struct mori_end *end = mori_prober_end(prober, one);
-		size_t size = mori_fact_int(one, "bytes", 0);
+		size_t size = mori_json_int(one, "bytes", 0);
 		char *wrong = NULL;
 
 		if (size && !end)
@@ -258,7 +258,7 @@ const char *mori_prober_verify(struct mori_prober *prober, const json_t *request
 			wrong = mori_memory_compare(end->memory, MORI_LANDING + end->slot, size,
 						    end->remote.seed);
 		}
-		mori_fact_set_text(mori_fact_append_object(results), "wrong", wrong);
+		mori_json_set_text(mori_json_append_object(results), "wrong", wrong);
 		free(wrong);
 	}
 	return NULL;
@@ -340,7 +340,7 @@ void mori_prober_idle(struct mori_prober *prober, int64_t deadline)
 /* end, seconds -> usec, error */
 const char *mori_prober_ping(struct mori_prober *prober, const json_t *request, json_t *reply)
 {
-	int64_t enough = mori_deadline_in(MIN(mori_fact_real(request, "seconds", 0), MAX_SECONDS));
+	int64_t enough = mori_deadline_in(MIN(mori_json_real(request, "seconds", 0), MAX_SECONDS));
 	struct mori_end *end = choose_for_latency(prober, request);
 	int count = -WARM_UP_PINGS, in_flight = 0;
 	double samples[MAX_PINGS];
@@ -362,7 +362,7 @@ const char *mori_prober_ping(struct mori_prober *prober, const json_t *request, 
 		count++;
 	}
 	if (!end->error)
-		mori_fact_set_real(reply, "usec", mori_median(samples, count));
-	mori_fact_set_text(reply, "error", end->error);
+		mori_json_set_real(reply, "usec", mori_median(samples, count));
+	mori_json_set_text(reply, "error", end->error);
 	return NULL;
 }

@@ -92,7 +92,7 @@ static void adopt_environment(json_t *variables)
 static const char *become(struct agent *agent, const json_t *request)
 {
 	const char *argv[MAX_ARGUMENTS + 2] = { "mori" };
-	json_t *words = mori_fact(request, "arguments");
+	json_t *words = mori_json(request, "arguments");
 	char go;
 
 	for (size_t i = 0; i < MIN(json_array_size(words), MAX_ARGUMENTS); i++)
@@ -101,7 +101,7 @@ static const char *become(struct agent *agent, const json_t *request)
 	if (agent->kind == MORI_AGENT_THREAD || !argv[1] ||
 	    !mori_list_has("bench-io,bench-ep", argv[1]) || !mori_same(argv[2], "--serve"))
 		return "only a benchmark's --serve can be started";
-	adopt_environment(mori_fact(request, "env"));
+	adopt_environment(mori_json(request, "env"));
 	if (mori_channel_write(&agent->channel, "{}\n", 3, agent->deadline) ||
 	    mori_fd_wait(agent->channel.in, POLLIN, agent->deadline) ||
 	    read(agent->channel.in, &go, 1) != 1)
@@ -117,18 +117,18 @@ static json_t *answer(struct agent *agent, const json_t *request)
 	const char *refusal = "it is not known here";
 	json_t *reply = json_object();
 
-	if (mori_fact_is(request, "do", "become"))
+	if (mori_json_is(request, "do", "become"))
 		refusal = become(agent, request);
 	set_working(agent, true);
 	for (size_t i = 0; i < ARRAY_SIZE(operations); i++)
-		if (mori_fact_is(request, "do", operations[i].name))
+		if (mori_json_is(request, "do", operations[i].name))
 			refusal = operations[i].run(&agent->prober, request, reply);
 	set_working(agent, false);
 	if (!refusal)
 		return reply;
 	/* The next request must not find ends that this one left half made. */
 	mori_prober_release_ends(&agent->prober);
-	mori_fact_set_text(reply, "refused", refusal);
+	mori_json_set_text(reply, "refused", refusal);
 	return reply;
 }
 
@@ -147,7 +147,7 @@ static int serve(struct agent *agent)
 		if (err)
 			break;
 		agent->deadline = mori_deadline_in(
-			MAX(mori_fact_real(request, "seconds_left", 0), 0) + GRACE_SECONDS);
+			MAX(mori_json_real(request, "seconds_left", 0), 0) + GRACE_SECONDS);
 		reply = answer(agent, request);
 		err = mori_channel_send(&agent->channel, reply, agent->deadline);
 		json_decref(request);

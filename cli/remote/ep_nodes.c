@@ -56,9 +56,9 @@ static int reach_node(struct cluster *cluster, const char *name)
 		mori_peer_lose_to(node->peer, err, "before the run");
 	if (node->peer->error)
 		mori_complain("%s: %s; %s", node->peer->name, node->peer->error, node->peer->fix);
-	else if (mori_fact(node->greeting, "error"))
+	else if (mori_json(node->greeting, "error"))
 		mori_complain("%s: %s", node->peer->name,
-			      mori_fact_text(node->greeting, "error", ""));
+			      mori_json_text(node->greeting, "error", ""));
 	else
 		return MORI_EXIT_OK;
 	return MORI_EXIT_INCOMPLETE;
@@ -80,8 +80,8 @@ static int reach_nodes(struct cluster *cluster)
 	for (int i = 0; i < targets.hosts.count && !status; i++) {
 		status = reach_node(cluster, targets.hosts.names[i]);
 		if (!status && !targets.from_file && targets.hosts.count > 1 &&
-		    mori_fact_is(cluster->nodes[cluster->count - 1].greeting, "machine",
-				 mori_fact_text(cluster->nodes[0].greeting, "machine", "")))
+		    mori_json_is(cluster->nodes[cluster->count - 1].greeting, "machine",
+				 mori_json_text(cluster->nodes[0].greeting, "machine", "")))
 			drop_node(cluster, cluster->count - 1);
 	}
 	return status;
@@ -93,7 +93,7 @@ static int deal_ranks(struct cluster *cluster)
 	long least = MORI_MAX_RANKS;
 
 	for (int i = 0; i < cluster->count; i++)
-		least = MIN(least, mori_fact_int(cluster->nodes[i].greeting, "gpus", 0));
+		least = MIN(least, mori_json_int(cluster->nodes[i].greeting, "gpus", 0));
 	cluster->node_ranks = job->node_ranks ? job->node_ranks
 			      : job->ranks    ? MAX(job->ranks / MAX(cluster->count, 1), 1)
 			      : least > 0 && !job->on_cpu ? (int)least
@@ -105,7 +105,7 @@ static int deal_ranks(struct cluster *cluster)
 	else if (cluster->node_ranks * cluster->count > MORI_MAX_RANKS)
 		mori_complain("%d nodes of %d ranks are more than %d; lower --gpu-per-node",
 			      cluster->count, cluster->node_ranks, MORI_MAX_RANKS);
-	else if (job->trace_path && !mori_fact_true(cluster->nodes[0].greeting, "traces"))
+	else if (job->trace_path && !mori_json_true(cluster->nodes[0].greeting, "traces"))
 		mori_complain("the first node writes the trace, so it must be localhost");
 	else
 		return MORI_EXIT_OK;
@@ -121,16 +121,16 @@ static void lose_node(struct node *node, int err)
 
 static void send_order(const struct cluster *cluster, struct node *node)
 {
-	json_t *order = json_object(), *options = mori_fact_add_array(order, "options");
+	json_t *order = json_object(), *options = mori_json_add_array(order, "options");
 	int err;
 
 	for (const char *const *option = cluster->job->options; *option; option++)
-		json_array_append_new(options, mori_json_text(*option));
-	mori_fact_set_text(order, "id", mori_fact_text(cluster->nodes[0].greeting, "id", ""));
-	mori_fact_set_int(order, "first", (node - cluster->nodes) * cluster->node_ranks);
-	mori_fact_set_int(order, "node_ranks", cluster->node_ranks);
-	mori_fact_set_int(order, "ranks", cluster->count * cluster->node_ranks);
-	mori_fact_set_real(order, "timeout", cluster->job->timeout);
+		json_array_append_new(options, mori_json_new_text(*option));
+	mori_json_set_text(order, "id", mori_json_text(cluster->nodes[0].greeting, "id", ""));
+	mori_json_set_int(order, "first", (node - cluster->nodes) * cluster->node_ranks);
+	mori_json_set_int(order, "node_ranks", cluster->node_ranks);
+	mori_json_set_int(order, "ranks", cluster->count * cluster->node_ranks);
+	mori_json_set_real(order, "timeout", cluster->job->timeout);
 	err = mori_channel_send(&node->peer->channel, order, mori_deadline_in(REACH_SECONDS));
 	json_decref(order);
 	node->heard_at = mori_now();
@@ -140,16 +140,16 @@ static void send_order(const struct cluster *cluster, struct node *node)
 
 static void take_message(const struct cluster *cluster, struct node *node, const json_t *message)
 {
-	const char *said = mori_fact_text(message, "err", NULL);
+	const char *said = mori_json_text(message, "err", NULL);
 
-	if (mori_fact(message, "out") && node == cluster->nodes)
-		puts(mori_fact_text(message, "out", ""));
+	if (mori_json(message, "out") && node == cluster->nodes)
+		puts(mori_json_text(message, "out", ""));
 	fflush(stdout);
 	if (said)
 		fprintf(stderr, "%s: %s\n",
-			mori_fact_text(node->greeting, "host", node->peer->name), said);
-	if (mori_fact(message, "status"))
-		node->status = labs(mori_fact_int(message, "status", MORI_EXIT_INCOMPLETE) % 256);
+			mori_json_text(node->greeting, "host", node->peer->name), said);
+	if (mori_json(message, "status"))
+		node->status = labs(mori_json_int(message, "status", MORI_EXIT_INCOMPLETE) % 256);
 }
 
 static void listen_to(const struct cluster *cluster, struct node *node)

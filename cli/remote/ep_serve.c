@@ -47,16 +47,16 @@ static int greet(struct mori_channel *caller)
 		setenv("MORI_SOCKET_IFNAME", interface.name, 1);
 	mori_node_id("", machine);
 	gethostname(host, sizeof(host) - 1);
-	mori_fact_set_text(greeting, "machine", machine);
-	mori_fact_set_text(greeting, "host", host);
-	mori_fact_set_bool(greeting, "traces", mori_env_text(MORI_EP_TRACE_VARIABLE));
-	mori_fact_set_int(greeting, "gpus",
+	mori_json_set_text(greeting, "machine", machine);
+	mori_json_set_text(greeting, "host", host);
+	mori_json_set_bool(greeting, "traces", mori_env_text(MORI_EP_TRACE_VARIABLE));
+	mori_json_set_int(greeting, "gpus",
 			  mori_device_find(&kind, &gpus) || kind == MORI_DEVICE_CPU ? 0 : gpus);
 	if (mori_meeting_create(false, &meeting)) {
-		mori_fact_set_text(greeting, "error", mori_last_error());
+		mori_json_set_text(greeting, "error", mori_last_error());
 	} else {
 		mori_meeting_text(&meeting, id);
-		mori_fact_set_text(greeting, "id", id);
+		mori_json_set_text(greeting, "id", id);
 	}
 	err = mori_channel_send(caller, greeting, mori_deadline_in(SEND_SECONDS));
 	json_decref(greeting);
@@ -67,11 +67,11 @@ static int start_ranks(const json_t *order, bool (*is_allowed)(const char *optio
 {
 	char *argv[MOST_OPTIONS + 5] = { "mori", "bench-ep" };
 	const char *trace_path = mori_env_text(MORI_EP_TRACE_VARIABLE);
-	struct mori_ep_ranks ranks = { mori_fact_text(order, "id", ""),
-				       (int)mori_fact_int(order, "first", -1),
-				       (int)mori_fact_int(order, "node_ranks", 0),
-				       (int)mori_fact_int(order, "ranks", 0) };
-	json_t *options = mori_fact(order, "options");
+	struct mori_ep_ranks ranks = { mori_json_text(order, "id", ""),
+				       (int)mori_json_int(order, "first", -1),
+				       (int)mori_json_int(order, "node_ranks", 0),
+				       (int)mori_json_int(order, "ranks", 0) };
+	json_t *options = mori_json(order, "options");
 	int count = 2, status;
 
 	if (ranks.all > MORI_MAX_RANKS || ranks.count < 1 || ranks.count > ranks.all ||
@@ -93,7 +93,7 @@ static int start_ranks(const json_t *order, bool (*is_allowed)(const char *optio
 	argv[count++] = mori_format("--gpu-per-node=%d", ranks.count);
 	if (trace_path)
 		argv[count] = mori_format("--trace-file=%s", trace_path);
-	return mori_ep_spawn_some(&ranks, argv, mori_fact_real(order, "timeout", 0), &status)
+	return mori_ep_spawn_some(&ranks, argv, mori_json_real(order, "timeout", 0), &status)
 		       ? MORI_EXIT_INCOMPLETE
 		       : status;
 }
@@ -105,7 +105,7 @@ static int pass_on(struct mori_channel *caller, struct mori_channel *output, con
 	int err;
 
 	while (!(err = mori_channel_read_line(output, &line, mori_now() + MORI_MILLISECOND))) {
-		tell(caller, key, mori_json_text(line));
+		tell(caller, key, mori_json_new_text(line));
 		free(line);
 	}
 	return err;

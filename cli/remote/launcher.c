@@ -73,9 +73,9 @@ static json_t *invitation_from_variables(const struct mori_launch *launch,
 			"this launcher does not tell this job from others; give every rank the same MORI_JOB_ID");
 	else if (host || nodes.count)
 		invitation = json_pack("{sosis[o]}", "token",
-				       mori_json_text(reach->token ? reach->token : job), "port",
-				       FIRST_PORT + hash % PORTS, "hosts",
-				       mori_json_text(host ? host : nodes.names[0]));
+				       mori_json_new_text(reach->token ? reach->token : job),
+				       "port", FIRST_PORT + hash % PORTS, "hosts",
+				       mori_json_new_text(host ? host : nodes.names[0]));
 	else
 		mori_complain(
 			"this launcher does not say where rank 0 is; give every rank MASTER_ADDR, the name of its host");
@@ -93,7 +93,7 @@ static json_t *make_invitation(void)
 		mori_interface_for_control(-1, &own);
 	gethostname(name, sizeof(name) - 1);
 	return json_pack("{sss[so]}", "token", mori_door_make_token(token), "hosts",
-			 mori_address_text(own.address, address), mori_json_text(name));
+			 mori_address_text(own.address, address), mori_json_new_text(name));
 }
 
 /* Ranks with the same text here share their NICs. */
@@ -108,7 +108,7 @@ static json_t *describe_place(void)
 	/* A launcher hands MORI_NODE_ID to every rank alike. */
 	mori_root_read("", boot, sizeof(boot), "/proc/sys/kernel/random/boot_id");
 	text = mori_format("%s %s %llu", id, boot, (unsigned long long)namespace.st_ino);
-	place = mori_json_text(text);
+	place = mori_json_new_text(text);
 	free(text);
 	return place;
 }
@@ -128,16 +128,16 @@ static void welcome(struct arrivals *arrivals, int fd, int64_t deadline)
 	long rank;
 
 	mori_channel_receive(&channel, &hello, mori_deadline_in(DIAL_SECONDS));
-	rank = mori_fact_int(hello, "rank", 0);
+	rank = mori_json_int(hello, "rank", 0);
 	if (rank > 0 && rank < arrivals->launch->ranks && !arrivals->came[rank]) {
-		const char *place = mori_fact_text(hello, "place", "");
+		const char *place = mori_json_text(hello, "place", "");
 
 		arrivals->came[rank] = true;
 		arrivals->count++;
 		if (!json_object_get(arrivals->places, place) &&
 		    !mori_channel_write(&channel, "{}\n", 3, deadline)) {
 			arrivals->peers[rank] =
-				mori_peer_adopt(mori_fact_text(hello, "name", "?"), fd, deadline);
+				mori_peer_adopt(mori_json_text(hello, "name", "?"), fd, deadline);
 			fd = -1;
 		}
 		json_object_set_new(arrivals->places, place, json_true());
@@ -177,20 +177,20 @@ static int list_peers(struct arrivals *arrivals, int64_t deadline)
 
 static int open_door(struct mori_door *door, json_t *invitation, bool publish)
 {
-	struct mori_endpoint at = { .port_be = htons(mori_fact_int(invitation, "port", 0)) };
-	const char *host = json_string_value(json_array_get(mori_fact(invitation, "hosts"), 0));
+	struct mori_endpoint at = { .port_be = htons(mori_json_int(invitation, "port", 0)) };
+	const char *host = json_string_value(json_array_get(mori_json(invitation, "hosts"), 0));
 	char *text;
 	int err;
 
 	if (!publish && mori_same(host, "127.0.0.1"))
 		inet_pton(AF_INET6, "::ffff:127.0.0.1", at.address);
-	err = mori_door_open(door, &at, mori_fact_text(invitation, "token", ""));
+	err = mori_door_open(door, &at, mori_json_text(invitation, "token", ""));
 	if (err) {
 		mori_complain("rank 0 cannot listen on port %d: %s", ntohs(at.port_be),
 			      strerror(-err));
 		return err;
 	}
-	mori_fact_set_int(invitation, "port", ntohs(at.port_be));
+	mori_json_set_int(invitation, "port", ntohs(at.port_be));
 	text = json_dumps(invitation, JSON_COMPACT);
 	if (publish && !mori_pmix_publish(text)) {
 		mori_complain("PMIx did not take rank 0's address");
@@ -238,15 +238,15 @@ static int knock(json_t *invitation, int64_t deadline)
 
 	for (; invitation && fd < 0 && !mori_deadline_passed(deadline);
 	     poll(NULL, 0, fd < 0 ? 200 : 0)) {
-		mori_each(host, mori_fact(invitation, "hosts")) {
+		mori_each(host, mori_json(invitation, "hosts")) {
 			int64_t soon = mori_deadline_in(DIAL_SECONDS);
 			struct mori_endpoint at;
 
 			if (fd < 0 &&
-			    !mori_endpoint_resolve(mori_fact_text(host, "", ""),
-						   (int)mori_fact_int(invitation, "port", 0),
+			    !mori_endpoint_resolve(mori_json_text(host, "", ""),
+						   (int)mori_json_int(invitation, "port", 0),
 						   deadline, &at))
-				fd = mori_door_knock(&at, mori_fact_text(invitation, "token", ""),
+				fd = mori_door_knock(&at, mori_json_text(invitation, "token", ""),
 						     soon);
 		}
 	}
@@ -264,7 +264,7 @@ static bool introduce(const struct mori_launch *launch, int fd, int64_t deadline
 	bool wanted;
 
 	gethostname(name, sizeof(name) - 1);
-	mori_fact_set_text(hello, "name", slurm_name && launch->kind->nodes ? slurm_name : name);
+	mori_json_set_text(hello, "name", slurm_name && launch->kind->nodes ? slurm_name : name);
 	wanted = !mori_channel_send(&channel, hello, deadline) &&
 		 !mori_socket_receive(fd, answer, sizeof(answer), deadline);
 	json_decref(hello);

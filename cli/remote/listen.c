@@ -92,8 +92,8 @@ static void print_invitation(const struct mori_endpoint *at, const char *command
 	mori_text_add(&line, " ");
 	mori_text_quote(&line, where);
 	if (json) {
-		json_t *out = json_pack("{sisoso}", "schema", 1, "peer", mori_json_text(where),
-					"command", mori_json_text(line.data));
+		json_t *out = json_pack("{sisoso}", "schema", 1, "peer", mori_json_new_text(where),
+					"command", mori_json_new_text(line.data));
 
 		json_dumpf(out, stdout, 0);
 		putchar('\n');

@@ -264,10 +264,10 @@ struct mori_peer *mori_peer_adopt(const char *name, int fd, int64_t deadline)
 
 void mori_peer_become(struct mori_peer *peer, const char *const *arguments)
 {
-	json_t *request = json_object(), *words = mori_fact_add_array(request, "arguments");
+	json_t *request = json_object(), *words = mori_json_add_array(request, "arguments");
 
 	for (; *arguments; arguments++)
-		json_array_append_new(words, mori_json_text(*arguments));
+		json_array_append_new(words, mori_json_new_text(*arguments));
 	json_object_set_new(request, "env", mori_node_job_env());
 	json_decref(mori_peer_call(peer, "become", request));
 	/* The command waits for this, so that nothing it writes is read along with the answer. */
@@ -296,8 +296,8 @@ void mori_peer_ask(struct mori_peer *peer, const char *operation, json_t *argume
 	json_t *request = arguments ? arguments : json_object();
 	int err;
 
-	mori_fact_set_text(request, "do", operation);
-	mori_fact_set_real(request, "seconds_left", (peer->deadline - mori_now()) / 1e9);
+	mori_json_set_text(request, "do", operation);
+	mori_json_set_real(request, "seconds_left", (peer->deadline - mori_now()) / 1e9);
 	if (peer->error)
 		err = 0;
 	else if (mori_deadline_passed(peer->deadline))
@@ -325,9 +325,9 @@ json_t *mori_peer_answer(struct mori_peer *peer)
 						     MIN(limit, mori_deadline_in(SILENCE_SECONDS)));
 	if (err) {
 		mori_peer_lose_to(peer, err, "during the run");
-	} else if (mori_fact(answer, "refused")) {
+	} else if (mori_json(answer, "refused")) {
 		mori_peer_lose(peer, "install the same version of mori on both sides",
-			       "it refused a request: %s", mori_fact_text(answer, "refused", "?"));
+			       "it refused a request: %s", mori_json_text(answer, "refused", "?"));
 		json_decref(answer);
 	}
 	return peer->error ? NULL : answer;

@@ -26,7 +26,7 @@ static void tell(struct mori_channel *channel, const char *step, int err)
 {
 	json_t *news = json_pack("{sssb}", "step", step, "wrong", err == -EILSEQ);
 
-	mori_fact_set_text(news, err == -EBUSY ? "busy" : "error", err ? mori_last_error() : NULL);
+	mori_json_set_text(news, err == -EBUSY ? "busy" : "error", err ? mori_last_error() : NULL);
 	mori_channel_send(channel, news, mori_deadline_in(WAIT_SECONDS));
 	json_decref(news);
 }
@@ -34,17 +34,17 @@ static void tell(struct mori_channel *channel, const char *step, int err)
 static int start(const json_t *orders, struct mori_exercise *exercise)
 {
 	struct mori_shmem_config config = { sizeof(config),
-					    .rank = (int)mori_fact_int(orders, "rank", 0),
-					    .ranks = (int)mori_fact_int(orders, "ranks", 0),
+					    .rank = (int)mori_json_int(orders, "rank", 0),
+					    .ranks = (int)mori_json_int(orders, "ranks", 0),
 					    .device =
-						    mori_fact_int(orders, "kind", MORI_DEVICE_CPU),
-					    .device_index = (int)mori_fact_int(orders, "index", 0),
+						    mori_json_int(orders, "kind", MORI_DEVICE_CPU),
+					    .device_index = (int)mori_json_int(orders, "index", 0),
 					    .heap_bytes = MORI_EXERCISE_HEAP_BYTES,
 					    .timeout_seconds = WAIT_SECONDS };
 	int err = mori_gpu_open(config.device, config.device_index, &exercise->gpu);
 	size_t free_bytes = SIZE_MAX;
 
-	if (!err && !mori_from_hex(mori_fact_text(orders, "id", ""), &config.id, sizeof(config.id)))
+	if (!err && !mori_from_hex(mori_json_text(orders, "id", ""), &config.id, sizeof(config.id)))
 		err = mori_log_error(EINVAL, "the job's id is damaged");
 	if (!err && config.device != MORI_DEVICE_CPU)
 		err = mori_gpu_free_bytes(exercise->gpu, &free_bytes);
@@ -67,14 +67,14 @@ int mori_rank_serve(int in, int out)
 	mori_log_set_level(MORI_LOG_OFF);
 	if (mori_channel_receive(&channel, &orders, mori_deadline_in(WAIT_SECONDS)))
 		return MORI_EXIT_INCOMPLETE;
-	json_object_foreach(mori_fact(orders, "env"), name, value)
+	json_object_foreach(mori_json(orders, "env"), name, value)
 		if (mori_starts_with(name, "MORI_") && json_is_string(value))
 			setenv(name, json_string_value(value), 1);
-	exercise.ranks_per_node = (int)MAX(mori_fact_int(orders, "per_node", 1), 1);
-	exercise.host = mori_fact_text(orders, "host", NULL);
+	exercise.ranks_per_node = (int)MAX(mori_json_int(orders, "per_node", 1), 1);
+	exercise.host = mori_json_text(orders, "host", NULL);
 	if (exercise.host)
-		exercise.backends = mori_fact_true(orders, "tcp") ? MORI_IO_TCP : MORI_IO_RDMA;
-	else if (mori_fact_true(orders, "tcp"))
+		exercise.backends = mori_json_true(orders, "tcp") ? MORI_IO_TCP : MORI_IO_RDMA;
+	else if (mori_json_true(orders, "tcp"))
 		exercise.backends = MORI_IO_LOCAL | MORI_IO_TCP;
 	err = start(orders, &exercise);
 	tell(&channel, "start", err);

@@ -36,8 +36,8 @@ static json_t *index_failures(const struct mori_report *report)
 		    !strcmp(finding->rule->id, "runtime.log"))
 			continue;
 		if (!json_object_get(failures, finding->node))
-			mori_fact_add_object(failures, finding->node);
-		mori_fact_set_bool(json_object_get(failures, finding->node), finding->device, true);
+			mori_json_add_object(failures, finding->node);
+		mori_json_set_bool(json_object_get(failures, finding->node), finding->device, true);
 	}
 	return failures;
 }
@@ -45,15 +45,15 @@ static json_t *index_failures(const struct mori_report *report)
 /* The fabric NICs without a failure, if some have one and some do not; otherwise empty. */
 static struct mori_text list_sound_nics(const json_t *failures, const json_t *node)
 {
-	json_t *failed = json_object_get(failures, mori_fact_text(node, "name", NULL));
+	json_t *failed = json_object_get(failures, mori_json_text(node, "name", NULL));
 	struct mori_text sound = { 0 };
 	bool any_failed = false;
 
 	mori_each_fabric_nic(nic, node) {
-		if (json_object_get(failed, mori_fact_text(nic, "name", NULL)))
+		if (json_object_get(failed, mori_json_text(nic, "name", NULL)))
 			any_failed = true;
 		else
-			mori_text_item(&sound, ",", "%s", mori_fact_text(nic, "name", "?"));
+			mori_text_item(&sound, ",", "%s", mori_json_text(nic, "name", "?"));
 	}
 	if (!any_failed || !sound.length)
 		mori_text_free(&sound);
@@ -68,7 +68,7 @@ static void print_workaround(struct mori_page *page, const json_t *failures, con
 		return;
 	mori_text_quote(&word, sound.data);
 	mori_page_heading(page, "To run on %s without the NICs that failed",
-			  mori_fact_text(node, "name", "?"));
+			  mori_json_text(node, "name", "?"));
 	fprintf(page->out, "  export MORI_RDMA_DEVICES=%s\n", word.data);
 	mori_text_free(&sound);
 	mori_text_free(&word);
@@ -80,7 +80,7 @@ static void print_what_root_adds(struct mori_page *page, const struct mori_repor
 	const struct mori_rule *previous = NULL;
 	struct mori_text rules = { 0 };
 
-	if (!mori_fact_int(mori_run_node(report->run, 0), "host.uid", 0))
+	if (!mori_json_int(mori_run_node(report->run, 0), "host.uid", 0))
 		return;
 	for (int i = 0; i < report->findings.count; i++) {
 		const struct mori_finding *finding = &report->findings.items[i];
@@ -101,11 +101,11 @@ static void print_what_root_adds(struct mori_page *page, const struct mori_repor
 
 void mori_print_diagnosis(struct mori_page *page, const struct mori_report *report)
 {
-	json_t *nodes = mori_fact(report->run->facts, "nodes"), *failures = index_failures(report);
+	json_t *nodes = mori_json(report->run->facts, "nodes"), *failures = index_failures(report);
 	struct mori_text names = { 0 };
 
 	mori_each(node, nodes)
-		mori_text_item(&names, ", ", "%s", mori_fact_text(node, "name", "?"));
+		mori_text_item(&names, ", ", "%s", mori_json_text(node, "name", "?"));
 	mori_page_wrap(page, 0, "mori diagnose: %s", mori_text_get(&names));
 	mori_text_free(&names);
 	mori_print_causes(page, report);
@@ -127,9 +127,9 @@ void mori_print_diagnosis(struct mori_page *page, const struct mori_report *repo
 
 void mori_print_diagnosis_json(struct mori_page *page, const struct mori_report *report)
 {
-	json_t *out = mori_report_to_json(report), *all = mori_fact_add_array(out, "inventory");
+	json_t *out = mori_report_to_json(report), *all = mori_json_add_array(out, "inventory");
 
-	mori_each(node, mori_fact(report->run->facts, "nodes"))
+	mori_each(node, mori_json(report->run->facts, "nodes"))
 		json_array_append_new(all, mori_inventory_make(node));
 	json_dumpf(out, page->out, JSON_INDENT(2) | JSON_REAL_PRECISION(6));
 	fputc('\n', page->out);

@@ -17,8 +17,8 @@ static void add_bind_mount(struct mori_text *flags, const char *from, const char
 static void add_provider_mounts(const json_t *node, const char *vendor, struct mori_text *flags)
 {
 	json_t *provider =
-		json_array_get(json_object_get(mori_fact(node, "verbs.providers"), vendor), 0);
-	const char *library = mori_fact_text(node, "verbs.library", "");
+		json_array_get(json_object_get(mori_json(node, "verbs.providers"), vendor), 0);
+	const char *library = mori_json_text(node, "verbs.library", "");
 	const char *release = strstr(library, ".so.1.");
 	char *soname;
 
@@ -29,8 +29,8 @@ static void add_provider_mounts(const json_t *node, const char *vendor, struct m
 		add_bind_mount(flags, library, soname);
 		add_bind_mount(flags, "/etc/libibverbs.d", "/etc/libibverbs.d");
 	}
-	add_bind_mount(flags, mori_fact_text(provider, "file", ""),
-		       mori_fact_text(provider, "path", ""));
+	add_bind_mount(flags, mori_json_text(provider, "file", ""),
+		       mori_json_text(provider, "path", ""));
 	free(soname);
 }
 
@@ -41,10 +41,10 @@ char *mori_docker_flags(const json_t *node)
 
 	mori_each_fabric_nic(nic, node)
 		any_nic = true;
-	if (!any_nic && !mori_fact(node, "kfd"))
+	if (!any_nic && !mori_json(node, "kfd"))
 		return NULL;
 	mori_text_add(&flags, "--network host --ipc host --ulimit memlock=-1");
-	if (mori_fact(node, "kfd"))
+	if (mori_json(node, "kfd"))
 		mori_text_add(&flags, " --device /dev/kfd --device /dev/dri"
 				      " --group-add \"$(stat -c %%g /dev/kfd)\"");
 	if (any_nic)
@@ -53,17 +53,17 @@ char *mori_docker_flags(const json_t *node)
 		bool present = false, own_abi = false;
 
 		mori_each_fabric_nic(nic, node) {
-			bool theirs = mori_fact_is(nic, "vendor", (*vendor)->name);
+			bool theirs = mori_json_is(nic, "vendor", (*vendor)->name);
 
 			present |= theirs;
-			own_abi |= theirs && mori_fact_int(nic, "kernel_abi", 1) != 1;
+			own_abi |= theirs && mori_json_int(nic, "kernel_abi", 1) != 1;
 		}
 		if (present && (*vendor)->needs_mounts)
 			mori_text_add(&flags, " -v /sys/kernel/config:/sys/kernel/config"
 					      " -v /sys/kernel/debug:/sys/kernel/debug");
 		/* Inside a container, the paths are not the host's. */
 		if ((own_abi || (present && (*vendor)->provider_is_rare)) &&
-		    !mori_fact(node, "host.container"))
+		    !mori_json(node, "host.container"))
 			add_provider_mounts(node, (*vendor)->name, &flags);
 	}
 	return flags.data;

@@ -19,13 +19,13 @@ static bool join_last(json_t *fixes, const char *fix)
 	json_t *last = json_array_get(fixes, json_array_size(fixes) - 1);
 	size_t start, end;
 
-	if (!last || !find_odd_word(fix, mori_fact_text(last, "text", ""), &start, &end) ||
-	    mori_fact_int(last, "place", (long)start) != (long)start ||
+	if (!last || !find_odd_word(fix, mori_json_text(last, "text", ""), &start, &end) ||
+	    mori_json_int(last, "place", (long)start) != (long)start ||
 	    start + strspn(fix + start, "0123456789") == end ||
 	    memchr(fix + start, '=', end - start))
 		return false;
-	mori_fact_set_int(last, "place", (long)start);
-	json_array_append_new(mori_fact(last, "others"), json_stringn(fix + start, end - start));
+	mori_json_set_int(last, "place", (long)start);
+	json_array_append_new(mori_json(last, "others"), json_stringn(fix + start, end - start));
 	return true;
 }
 
@@ -43,7 +43,7 @@ json_t *mori_fold_fixes(const struct mori_fold *folds, int count)
 			if (!join_last(fixes, fix))
 				json_array_append_new(fixes,
 						      json_pack("{sos[]}", "text",
-								mori_json_text(fix), "others"));
+								mori_json_new_text(fix), "others"));
 		}
 	}
 	json_decref(seen);
@@ -59,8 +59,8 @@ void mori_print_fixes(struct mori_page *page, const char *label, const struct mo
 	mori_each(fix, fixes) {
 		struct mori_text others = { 0 };
 
-		fprintf(page->out, "%s%s\n", label, mori_fact_text(fix, "text", ""));
-		mori_fact_join(&others, ", ", mori_fact(fix, "others"));
+		fprintf(page->out, "%s%s\n", label, mori_json_text(fix, "text", ""));
+		mori_json_join(&others, ", ", mori_json(fix, "others"));
 		if (others.length)
 			mori_page_wrap(page, fprintf(page->out, "%*s", (int)strlen(label), ""),
 				       "likewise for %s", others.data);

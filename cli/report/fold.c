@@ -36,11 +36,11 @@ static int count_with_rule(const struct mori_report *report, const struct mori_f
 static const char *plural_noun(const struct mori_report *report, const struct mori_finding *finding)
 {
 	json_t *node =
-		mori_fact_find(mori_fact(report->run->facts, "nodes"), "name", finding->node);
+		mori_json_find(mori_json(report->run->facts, "nodes"), "name", finding->node);
 
-	if (mori_fact_find(mori_fact(node, "nics"), "name", finding->device))
+	if (mori_json_find(mori_json(node, "nics"), "name", finding->device))
 		return "NICs";
-	return mori_fact_find(mori_fact(node, "gpus"), "pci", finding->device) ? "GPUs" : "devices";
+	return mori_json_find(mori_json(node, "gpus"), "pci", finding->device) ? "GPUs" : "devices";
 }
 
 static void add_names(struct mori_text *text, json_t *names)
@@ -52,7 +52,7 @@ static void add_names(struct mori_text *text, json_t *names)
 	/* Names that make no range, such as PCI addresses, need blanks to wrap at. */
 	if (!strchr(mori_text_get(&list), '[')) {
 		mori_text_free(&list);
-		mori_fact_join(&list, ", ", names);
+		mori_json_join(&list, ", ", names);
 	}
 	mori_text_add(text, "%s", mori_text_get(&list));
 	mori_text_free(&list);
@@ -73,12 +73,12 @@ static json_t *group_nodes(const struct mori_fold *fold)
 		     i++)
 			if (fold->members[i]->device)
 				json_array_append_new(devices,
-						      mori_json_text(fold->members[i]->device));
+						      mori_json_new_text(fold->members[i]->device));
 		add_names(&list, devices);
 		if (!json_object_get(groups, list.data))
 			json_object_set_new(groups, list.data, json_array());
 		json_array_append_new(json_object_get(groups, list.data),
-				      mori_json_text(node ? node : "?"));
+				      mori_json_new_text(node ? node : "?"));
 		mori_text_free(&list);
 		json_decref(devices);
 	}
@@ -109,7 +109,7 @@ static void name_members(const struct mori_fold *fold, bool with_nodes, struct m
 static char *describe_subject(const struct mori_report *report, const struct mori_fold *fold)
 {
 	const struct mori_finding *first = fold->members[0];
-	size_t nodes = json_array_size(mori_fact(report->run->facts, "nodes"));
+	size_t nodes = json_array_size(mori_json(report->run->facts, "nodes"));
 	struct mori_text text = { 0 };
 	char *subject;
 

@@ -68,8 +68,8 @@ static void put_fixes(struct mori_page *page, const struct mori_fold *fold)
 		struct mori_text others = { 0 };
 
 		fputs("<div class=\"quiet\">Fix: ", page->out);
-		put(page, mori_fact_text(fix, "text", ""));
-		mori_fact_join(&others, ", ", mori_fact(fix, "others"));
+		put(page, mori_json_text(fix, "text", ""));
+		mori_json_join(&others, ", ", mori_json(fix, "others"));
 		if (others.length)
 			fputs("<br>Likewise for ", page->out);
 		put(page, others.data);
@@ -244,7 +244,7 @@ static void put_for_jobs(struct mori_page *page, const struct mori_report *repor
 	json_object_foreach(report->env, name, value) {
 		struct mori_text word = { 0 };
 
-		mori_text_quote(&word, mori_fact_text(value, "", ""));
+		mori_text_quote(&word, mori_json_text(value, "", ""));
 		fprintf(page->out, "<div><code>export %s=", name);
 		put(page, word.data);
 		fputs("</code></div>\n", page->out);
@@ -287,7 +287,7 @@ static json_t *find_worst(const struct mori_report *report)
 
 		if (finding->node && !finding->everywhere && finding->status != MORI_INFO &&
 		    finding->status > json_integer_value(json_object_get(worst, finding->node)))
-			mori_fact_set_int(worst, finding->node, finding->status);
+			mori_json_set_int(worst, finding->node, finding->status);
 	}
 	return worst;
 }
@@ -301,17 +301,17 @@ static void put_inventories(struct mori_page *page, const struct mori_report *re
 					       NULL };
 	json_t *rows = json_array(), *worst = find_worst(report);
 
-	mori_each(node, mori_fact(report->run->facts, "nodes")) {
+	mori_each(node, mori_json(report->run->facts, "nodes")) {
 		json_t *row = mori_inventory_make(node);
 		long count = 0;
 
 		mori_each_fabric_nic(nic, node)
 			count++;
-		mori_fact_set_int(row, "nic_count", count);
-		mori_fact_set_int(row, "gpu_count", (long)json_array_size(mori_fact(node, "gpus")));
-		mori_fact_set_text(row, "worst",
+		mori_json_set_int(row, "nic_count", count);
+		mori_json_set_int(row, "gpu_count", (long)json_array_size(mori_json(node, "gpus")));
+		mori_json_set_text(row, "worst",
 				   mori_status_names[json_integer_value(json_object_get(
-					   worst, mori_fact_text(node, "name", "")))]);
+					   worst, mori_json_text(node, "name", "")))]);
 		json_array_append_new(rows, row);
 	}
 	fputs("<h2>Nodes</h2>", page->out);
@@ -319,10 +319,10 @@ static void put_inventories(struct mori_page *page, const struct mori_report *re
 	fputs("<details><summary>Each node's NICs and GPUs</summary>", page->out);
 	mori_each(row, rows) {
 		fputs("<h4>", page->out);
-		put(page, mori_fact_text(row, "name", "?"));
+		put(page, mori_json_text(row, "name", "?"));
 		fputs("</h4>", page->out);
-		put_table(page, mori_fact(row, "nics"), mori_nic_columns);
-		put_table(page, mori_fact(row, "gpus"), mori_gpu_columns);
+		put_table(page, mori_json(row, "nics"), mori_nic_columns);
+		put_table(page, mori_json(row, "gpus"), mori_gpu_columns);
 	}
 	fputs("</details>\n", page->out);
 	json_decref(worst);
@@ -331,7 +331,7 @@ static void put_inventories(struct mori_page *page, const struct mori_report *re
 
 void mori_print_html(struct mori_page *page, const struct mori_report *report)
 {
-	time_t when = mori_fact_int(report->run->facts, "time", 0);
+	time_t when = mori_json_int(report->run->facts, "time", 0);
 	const int *counts = report->counts;
 	char date[64] = "";
 	struct tm parts;

@@ -6,16 +6,16 @@
 static void add_finding(const struct mori_findings *all, const struct mori_finding *finding,
 			json_t *out)
 {
-	mori_fact_set_text(out, "rule", finding->rule->id);
-	mori_fact_set_text(out, "status", mori_status_names[finding->status]);
-	mori_fact_set_text(out, "node", finding->node);
-	mori_fact_set_text(out, "device", finding->device);
-	mori_fact_set_text(out, "message", finding->message);
-	mori_fact_set_text(out, "fix", finding->fix);
+	mori_json_set_text(out, "rule", finding->rule->id);
+	mori_json_set_text(out, "status", mori_status_names[finding->status]);
+	mori_json_set_text(out, "node", finding->node);
+	mori_json_set_text(out, "device", finding->device);
+	mori_json_set_text(out, "message", finding->message);
+	mori_json_set_text(out, "fix", finding->fix);
 	if (finding->culprit)
-		mori_fact_set_text(out, "culprit", finding->culprit);
+		mori_json_set_text(out, "culprit", finding->culprit);
 	if (finding->cause >= 0)
-		mori_fact_set_text(out, "cause", all->items[finding->cause].rule->id);
+		mori_json_set_text(out, "cause", all->items[finding->cause].rule->id);
 }
 
 static void set_figure(json_t *out, const char *key, bool applies, double figure)
@@ -28,22 +28,22 @@ static void add_probe(const struct mori_run *run, const struct mori_probe *probe
 	const struct mori_port *ports = run->mesh.ports;
 	bool latency = probe->kind == MORI_LATENCY;
 
-	mori_fact_set_text(out, "kind", latency ? "latency" : "bandwidth");
-	mori_fact_set_text(out, "memory", probe->gpu ? "gpu" : "host");
-	mori_fact_set_format(out, "from", "%s/%s", mori_port_node(run, probe->from),
+	mori_json_set_text(out, "kind", latency ? "latency" : "bandwidth");
+	mori_json_set_text(out, "memory", probe->gpu ? "gpu" : "host");
+	mori_json_set_format(out, "from", "%s/%s", mori_port_node(run, probe->from),
 			     ports[probe->from].name);
-	mori_fact_set_format(out, "to", "%s/%s", mori_port_node(run, probe->to),
+	mori_json_set_format(out, "to", "%s/%s", mori_port_node(run, probe->to),
 			     ports[probe->to].name);
-	mori_fact_set_bool(out, "ok", probe->outcome == MORI_ARRIVED);
+	mori_json_set_bool(out, "ok", probe->outcome == MORI_ARRIVED);
 	set_figure(out, "gbps", !latency, probe->figure);
 	set_figure(out, "usec", latency, probe->figure);
-	mori_fact_set_int(out, "step",
+	mori_json_set_int(out, "step",
 			  latency				   ? 6
 			  : mori_probe_is_local(&run->mesh, probe) ? 4
 								   : 5);
-	mori_fact_set_bool(out, "rail", probe->rail);
-	mori_fact_set_text(out, "outcome", mori_outcome_names[probe->outcome]);
-	mori_fact_set_text(out, "detail", probe->detail);
+	mori_json_set_bool(out, "rail", probe->rail);
+	mori_json_set_text(out, "outcome", mori_outcome_names[probe->outcome]);
+	mori_json_set_text(out, "detail", probe->detail);
 }
 
 json_t *mori_report_to_json(const struct mori_report *report)
@@ -51,24 +51,24 @@ json_t *mori_report_to_json(const struct mori_report *report)
 	const struct mori_mesh *mesh = &report->run->mesh;
 	json_t *out = json_object(), *findings, *probes;
 
-	mori_fact_set_int(out, "schema", SCHEMA);
-	mori_fact_set_text(out, "verdict", mori_status_names[report->verdict]);
+	mori_json_set_int(out, "schema", SCHEMA);
+	mori_json_set_text(out, "verdict", mori_status_names[report->verdict]);
 	json_object_set(out, "env", report->env);
 	if (mesh->side_count) {
-		mori_fact_set_text(out, "transport", mesh->tcp ? "tcp" : "verbs");
-		mori_fact_set_text(out, "engine", mesh->perftest ? "perftest" : "native");
+		mori_json_set_text(out, "transport", mesh->tcp ? "tcp" : "verbs");
+		mori_json_set_text(out, "engine", mesh->perftest ? "perftest" : "native");
 	}
 	if (mesh->side_count > 1)
-		mori_fact_set_text(out, "fabric", mori_shape_names[mori_fabric_read(mesh).state]);
+		mori_json_set_text(out, "fabric", mori_shape_names[mori_fabric_read(mesh).state]);
 	json_object_set_new(out, "healthy", mori_nodes_in_health(report, MORI_HEALTHY));
 	json_object_set_new(out, "untested", mori_nodes_in_health(report, MORI_UNTESTED));
-	findings = mori_fact_add_array(out, "findings");
+	findings = mori_json_add_array(out, "findings");
 	for (int i = 0; i < report->findings.count; i++)
 		add_finding(&report->findings, &report->findings.items[i],
-			    mori_fact_append_object(findings));
-	probes = mori_fact_add_array(out, "probes");
+			    mori_json_append_object(findings));
+	probes = mori_json_add_array(out, "probes");
 	for (int i = 0; i < mesh->probe_count; i++)
-		add_probe(report->run, &mesh->probes[i], mori_fact_append_object(probes));
+		add_probe(report->run, &mesh->probes[i], mori_json_append_object(probes));
 	return out;
 }
 

@@ -85,15 +85,15 @@ static void print_nic_fact(struct mori_page *page, const struct mori_run *run, c
 {
 	json_t *samples = json_object();
 
-	mori_each(node, mori_fact(run->facts, "nodes")) {
+	mori_each(node, mori_json(run->facts, "nodes")) {
 		mori_each_fabric_nic(nic, node) {
 			struct mori_text labels = { 0 };
 
-			if (mori_fact_real(nic, path, -1) < 0)
+			if (mori_json_real(nic, path, -1) < 0)
 				continue;
-			add_label(&labels, "node", mori_fact_text(node, "name", NULL));
-			add_label(&labels, "device", mori_fact_text(nic, "name", NULL));
-			add_sample(samples, &labels, scale * mori_fact_real(nic, path, 0));
+			add_label(&labels, "node", mori_json_text(node, "name", NULL));
+			add_label(&labels, "device", mori_json_text(nic, "name", NULL));
+			add_sample(samples, &labels, scale * mori_json_real(nic, path, 0));
 		}
 	}
 	print_metric(page, name, help, samples);
@@ -150,7 +150,7 @@ void mori_print_prometheus(struct mori_page *page, const struct mori_report *rep
 	print_metric(page, "mori_verdict", "The run's verdict: 0 pass, 1 unknown, 2 warn, 3 fail.",
 		     json_pack("{sf}", "", level_of(report->verdict)));
 	print_metric(page, "mori_last_run_timestamp_seconds", "When the facts were collected.",
-		     json_pack("{sf}", "", mori_fact_real(report->run->facts, "time", 0)));
+		     json_pack("{sf}", "", mori_json_real(report->run->facts, "time", 0)));
 	print_metric(page, "mori_rule_status",
 		     "A rule's finding: 0 pass, 1 unknown, 2 warn, 3 fail.",
 		     sample_findings(report));

@@ -22,9 +22,9 @@ void mori_print_rules(struct mori_page *page, const struct mori_report *report)
 
 	mori_each(rule, rules) {
 		int column =
-			fprintf(page->out, "%-*s ", ID_WIDTH, mori_fact_text(rule, "rule", ""));
+			fprintf(page->out, "%-*s ", ID_WIDTH, mori_json_text(rule, "rule", ""));
 
-		mori_page_wrap(page, column, "%s", mori_fact_text(rule, "why", ""));
+		mori_page_wrap(page, column, "%s", mori_json_text(rule, "why", ""));
 	}
 	json_decref(rules);
 }

@@ -22,13 +22,13 @@ void mori_setup_fail(const struct mori_setup *setup, const char *format, ...)
 	char *text = MORI_FORMAT_ARGUMENTS(format);
 
 	mori_complain("%s", text);
-	json_array_append_new(json_object_get(setup->out, "errors"), mori_json_text(text));
+	json_array_append_new(json_object_get(setup->out, "errors"), mori_json_new_text(text));
 	free(text);
 }
 
 static void show_source(const struct mori_setup *setup, const struct mori_aim *aim)
 {
-	const char *path = mori_fact_text(setup->profile, "path", NULL);
+	const char *path = mori_json_text(setup->profile, "path", NULL);
 	struct mori_text line = { 0 };
 
 	mori_text_add(&line, "Profile: %s", path ? path : "none");
@@ -54,7 +54,7 @@ void mori_setup_show_aim(const struct mori_setup *setup, const struct mori_aim *
 				      policy->roce_dscp, "roce_priority", policy->roce_priority,
 				      "cnp_dscp", policy->cnp_dscp, "cnp_priority",
 				      policy->cnp_priority));
-	mori_fact_set_bool(mori_fact(setup->out, "class"), "guess",
+	mori_json_set_bool(mori_json(setup->out, "class"), "guess",
 			   aim->source == MORI_AIM_SITE && aim->choice.guess);
 	show_source(setup, aim);
 	mori_setup_say(setup, "%s", "");
@@ -138,21 +138,21 @@ static void show_remark(const struct mori_setup *setup, const struct mori_plan *
 static void add_plan_to_json(const struct mori_plan *plan, json_t *out)
 {
 	for (size_t i = 0; i < plan->step_count; i++) {
-		json_t *step = mori_fact_append_object(json_object_get(out, "steps"));
+		json_t *step = mori_json_append_object(json_object_get(out, "steps"));
 
-		mori_fact_set_text(step, "device", plan->steps[i].nic->name);
-		mori_fact_set_text(step, "change", plan->steps[i].text);
-		mori_fact_set_bool(step, "flaps", plan->steps[i].flags & MORI_STEP_FLAPS);
-		mori_fact_set_bool(step, "needs_reset",
+		mori_json_set_text(step, "device", plan->steps[i].nic->name);
+		mori_json_set_text(step, "change", plan->steps[i].text);
+		mori_json_set_bool(step, "flaps", plan->steps[i].flags & MORI_STEP_FLAPS);
+		mori_json_set_bool(step, "needs_reset",
 				   plan->steps[i].flags & MORI_STEP_NEEDS_RESET);
 	}
 	for (size_t i = 0; i < plan->remark_count; i++) {
-		json_t *remark = mori_fact_append_object(json_object_get(out, "remarks"));
+		json_t *remark = mori_json_append_object(json_object_get(out, "remarks"));
 
-		mori_fact_set_text(remark, "kind", remark_names[plan->remarks[i].kind]);
-		mori_fact_set_text(remark, "device",
+		mori_json_set_text(remark, "kind", remark_names[plan->remarks[i].kind]);
+		mori_json_set_text(remark, "device",
 				   *plan->remarks[i].device ? plan->remarks[i].device : NULL);
-		mori_fact_set_text(remark, "message", plan->remarks[i].text);
+		mori_json_set_text(remark, "message", plan->remarks[i].text);
 	}
 }
 
@@ -192,7 +192,7 @@ void mori_setup_show_resets(const struct mori_setup *setup, const struct mori_pl
 		command = mori_format("sudo mlxfwreset -d %s reset", last->pci);
 		mori_setup_say(setup, "  %s", command);
 		json_array_append_new(json_object_get(setup->out, "resets"),
-				      mori_json_text(command));
+				      mori_json_new_text(command));
 		free(command);
 	}
 }
@@ -218,7 +218,7 @@ json_t *mori_setup_exports(const struct mori_setup *setup)
 /* Jobs are judged as they will run after the exports, so the variables that those replace go. */
 static void drop_replaced_variables(const struct mori_setup *setup)
 {
-	json_t *env = mori_fact(setup->node, "env"), *exports, *value;
+	json_t *env = mori_json(setup->node, "env"), *exports, *value;
 	const char *name;
 	void *next;
 

@@ -30,7 +30,7 @@ void mori_print_exports(struct mori_page *page, const struct mori_report *report
 	json_object_foreach(report->env, name, value) {
 		struct mori_text word = { 0 };
 
-		mori_text_quote(&word, mori_fact_text(value, "", ""));
+		mori_text_quote(&word, mori_json_text(value, "", ""));
 		fprintf(page->out, "  export %s=%s\n", name, mori_text_get(&word));
 		mori_text_free(&word);
 	}

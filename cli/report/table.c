@@ -6,11 +6,11 @@
 
 char *mori_table_cell(const json_t *row, const char *key)
 {
-	json_t *value = mori_fact(row, key);
+	json_t *value = mori_json(row, key);
 	double number = json_number_value(value);
 
 	if (!json_is_number(value))
-		return mori_format("%s", mori_fact_text(value, "", "-"));
+		return mori_format("%s", mori_json_text(value, "", "-"));
 	return mori_format(number >= 1000 ? "%.0f" : "%.4g", number);
 }
 

@@ -61,7 +61,7 @@ static void add_value(struct mori_text *text, const json_t *value)
 	else if (json_is_real(value))
 		mori_text_add(text, "%g", json_real_value(value));
 	else
-		mori_text_add(text, "%.*s", MAX_VALUE_LENGTH, mori_fact_text(value, "", dump));
+		mori_text_add(text, "%.*s", MAX_VALUE_LENGTH, mori_json_text(value, "", dump));
 	free(dump);
 }
 
@@ -78,7 +78,7 @@ static void compare(struct changes *changes, const char *name, json_t *old, json
 	const char *key;
 	json_t *value;
 
-	if (old == new || json_equal(old, new) || (!mori_fact(old, "") && !mori_fact(new, "")))
+	if (old == new || json_equal(old, new) || (!mori_json(old, "") && !mori_json(new, "")))
 		return;
 	if (is_unread(old) || is_unread(new)) {
 		changes->unread++;
@@ -102,7 +102,7 @@ static void compare(struct changes *changes, const char *name, json_t *old, json
 	}
 }
 
-/* Unlike mori_fact(), keeps what is unread. */
+/* Unlike mori_json(), keeps what is unread. */
 static json_t *member(json_t *facts, const char *path)
 {
 	const char *dot = strchr(path, '.');
@@ -137,14 +137,14 @@ static bool report_changes(struct mori_case *c, const char *device, struct chang
 /* A NIC may have been renamed, and a software one has no address. */
 static json_t *find_device(const json_t *node, const char *kind, const json_t *like)
 {
-	const char *key = mori_fact(like, "pci") ? "pci" : "name";
+	const char *key = mori_json(like, "pci") ? "pci" : "name";
 
-	return mori_fact_find(mori_fact(node, kind), key, mori_fact_text(like, key, NULL));
+	return mori_json_find(mori_json(node, kind), key, mori_json_text(like, key, NULL));
 }
 
 static const char *name_of(const json_t *device)
 {
-	return mori_fact_text(device, "name", mori_fact_text(device, "pci", NULL));
+	return mori_json_text(device, "name", mori_json_text(device, "pci", NULL));
 }
 
 static bool compare_devices(struct mori_case *c, json_t *old_node, const char *kind,
@@ -152,7 +152,7 @@ static bool compare_devices(struct mori_case *c, json_t *old_node, const char *k
 {
 	bool any = false;
 
-	mori_each(new, mori_fact(c->node, kind)) {
+	mori_each(new, mori_json(c->node, kind)) {
 		json_t *old = find_device(old_node, kind, new);
 		struct mori_path now = mori_path_of(c->node, new),
 				 then = mori_path_of(old_node, old);
@@ -165,7 +165,7 @@ static bool compare_devices(struct mori_case *c, json_t *old_node, const char *k
 			compare_all(changes, pci_settings, then.functions[0], now.functions[0]);
 		any |= report_changes(c, name_of(new), changes);
 	}
-	mori_each(old, mori_fact(old_node, kind)) {
+	mori_each(old, mori_json(old_node, kind)) {
 		if (!find_device(c->node, kind, old))
 			mori_text_add(&changes->text, "it has vanished");
 		any |= report_changes(c, name_of(old), changes);
@@ -179,11 +179,11 @@ static bool compare_bridges(struct mori_case *c, json_t *old_node, struct change
 	bool any = false;
 	json_t *new;
 
-	json_object_foreach(mori_fact(c->node, "pci"), address, new) {
-		json_t *old = json_object_get(mori_fact(old_node, "pci"), address);
+	json_object_foreach(mori_json(c->node, "pci"), address, new) {
+		json_t *old = json_object_get(mori_json(old_node, "pci"), address);
 
-		if (old && !mori_fact_find(mori_fact(c->node, "nics"), "pci", address) &&
-		    !mori_fact_find(mori_fact(c->node, "gpus"), "pci", address))
+		if (old && !mori_json_find(mori_json(c->node, "nics"), "pci", address) &&
+		    !mori_json_find(mori_json(c->node, "gpus"), "pci", address))
 			compare_all(changes, pci_settings, old, new);
 		any |= report_changes(c, address, changes);
 	}
@@ -195,9 +195,9 @@ static json_t *baseline_node(const struct mori_case *c, const char *name)
 	if (mori_both_have_one_node(c->run))
 		return mori_run_node(c->run->baseline, 0);
 	mori_each(node,
-		  json_object_size(c->memo) ? NULL : mori_fact(c->run->baseline->facts, "nodes"))
-		if (!json_object_get(c->memo, mori_fact_text(node, "name", "")))
-			json_object_set(c->memo, mori_fact_text(node, "name", ""), node);
+		  json_object_size(c->memo) ? NULL : mori_json(c->run->baseline->facts, "nodes"))
+		if (!json_object_get(c->memo, mori_json_text(node, "name", "")))
+			json_object_set(c->memo, mori_json_text(node, "name", ""), node);
 	return json_object_get(c->memo, name);
 }
 
@@ -209,7 +209,7 @@ static void settings_are_the_same(struct mori_case *c)
 
 	if (!c->run->baseline)
 		return;
-	old = baseline_node(c, mori_fact_text(c->node, "name", NULL));
+	old = baseline_node(c, mori_json_text(c->node, "name", NULL));
 	if (!old) {
 		mori_unknown(c, "the baseline does not have this node");
 		return;
@@ -230,13 +230,13 @@ static void settings_are_the_same(struct mori_case *c)
 static void link_has_not_fallen(struct mori_case *c)
 {
 	json_t *old =
-		c->run->baseline ? baseline_node(c, mori_fact_text(c->node, "name", NULL)) : NULL;
-	long then = mori_fact_int(find_device(old, "nics", c->nic), "counters.link_downs", -1);
-	long now = mori_fact_int(c->nic, "counters.link_downs", -1);
+		c->run->baseline ? baseline_node(c, mori_json_text(c->node, "name", NULL)) : NULL;
+	long then = mori_json_int(find_device(old, "nics", c->nic), "counters.link_downs", -1);
+	long now = mori_json_int(c->nic, "counters.link_downs", -1);
 
 	if (!old)
 		return;
-	if (!mori_fact_is(old, "id", mori_fact_text(c->node, "id", NULL)))
+	if (!mori_json_is(old, "id", mori_json_text(c->node, "id", NULL)))
 		mori_skip(c, "the baseline is of another machine, or from before a reboot");
 	else if (then < 0 || now < then)
 		mori_unknown(c, "its count of link losses was not read in both runs, or was reset");

@@ -31,7 +31,7 @@ static void join(char **text, const char *more)
 void mori_find(struct mori_case *c, enum mori_status status, const char *format, ...)
 {
 	char *message = mori_make_printable(MORI_FORMAT_ARGUMENTS(format));
-	const char *node = mori_fact_text(c->node, "name", NULL);
+	const char *node = mori_json_text(c->node, "name", NULL);
 	struct mori_findings *all = c->findings;
 	struct mori_finding *finding;
 
@@ -82,16 +82,16 @@ const char *mori_shell_word(struct mori_case *c, const char *text)
 	struct mori_text word = { 0 };
 
 	mori_text_quote(&word, text);
-	json_array_append_new(c->words, mori_json_text(mori_text_get(&word)));
+	json_array_append_new(c->words, mori_json_new_text(mori_text_get(&word)));
 	mori_text_free(&word);
 	return json_string_value(json_array_get(c->words, json_array_size(c->words) - 1));
 }
 
 bool mori_known(struct mori_case *c, const json_t *facts, const char *path, const char *what)
 {
-	if (mori_fact(facts, path))
+	if (mori_json(facts, path))
 		return true;
-	mori_unknown(c, "%s is unknown: %s", what, mori_fact_why(facts, path));
+	mori_unknown(c, "%s is unknown: %s", what, mori_json_why(facts, path));
 	return false;
 }
 
@@ -100,7 +100,7 @@ void mori_case_at_nic(struct mori_case *c, json_t *node, json_t *nic)
 	c->node = node;
 	c->nic = nic;
 	c->everywhere = false;
-	c->device = mori_fact_text(nic, "name", NULL);
+	c->device = mori_json_text(nic, "name", NULL);
 }
 
 static json_t *node_of_port(const struct mori_run *run, int port)
@@ -110,14 +110,14 @@ static json_t *node_of_port(const struct mori_run *run, int port)
 
 const char *mori_port_node(const struct mori_run *run, int port)
 {
-	return mori_fact_text(node_of_port(run, port), "name", "?");
+	return mori_json_text(node_of_port(run, port), "name", "?");
 }
 
 void mori_case_at_port(struct mori_case *c, int port)
 {
 	mori_case_at_nic(c, node_of_port(c->run, port), NULL);
 	c->device = c->run->mesh.ports[port].name;
-	c->nic = mori_fact_find(mori_fact(c->node, "nics"), "name", c->device);
+	c->nic = mori_json_find(mori_json(c->node, "nics"), "name", c->device);
 }
 
 void mori_case_next(struct mori_case *c)

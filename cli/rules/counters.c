@@ -44,7 +44,7 @@ static const struct counter error_counters[] = {
 
 static double value_of(const json_t *nic, const char *group, const char *key)
 {
-	return mori_fact_real(mori_fact(nic, group), key, -1);
+	return mori_json_real(mori_json(nic, group), key, -1);
 }
 
 static double usual_value(const struct mori_case *c, const char *group, const char *key)
@@ -131,7 +131,7 @@ static void judge_counters(struct mori_case *c, const char *group, const struct 
 /* A software device loses packets whenever the CPU is busy, so its past says nothing. */
 static bool has_history(const struct mori_case *c)
 {
-	return !mori_fact_true(c->nic, "software");
+	return !mori_json_true(c->nic, "software");
 }
 
 /* Without the flaps that mori setup made; -1 if unknown. */
@@ -144,7 +144,7 @@ static double downs_of(const json_t *nic)
 
 static double usual_downs(const struct mori_case *c)
 {
-	double *values = mori_alloc(json_array_size(mori_fact(c->node, "nics")), sizeof(*values));
+	double *values = mori_alloc(json_array_size(mori_json(c->node, "nics")), sizeof(*values));
 	size_t count = 0;
 	double median;
 
@@ -178,7 +178,7 @@ static void link_is_steady(struct mori_case *c)
 	if ((usual >= 0 && downs >= usual + EXTRA_FLAPS) ||
 	    (downs >= MANY_FLAPS && !fell_with_all_others(c, downs))) {
 		mori_warn(c, "its link went down %.0f times since its driver was loaded%s", downs,
-			  mori_fact(c->nic, "setup_flaps") ? ", apart from mori setup's flaps"
+			  mori_json(c->nic, "setup_flaps") ? ", apart from mori setup's flaps"
 							   : "");
 	} else if (downs >= MANY_FLAPS) {
 		mori_find(
@@ -205,8 +205,8 @@ static void counters_count(struct mori_case *c)
 
 	if (!has_history(c))
 		return;
-	if (!mori_fact_true(c->nic, "infiniband")) {
-		if (mori_fact(c->nic, "counters.crc_errors"))
+	if (!mori_json_true(c->nic, "infiniband")) {
+		if (mori_json(c->nic, "counters.crc_errors"))
 			mori_pass(c, "its CRC errors are counted");
 		else
 			mori_unknown(c, "its CRC errors are unknown: no such counter was read");
@@ -214,7 +214,7 @@ static void counters_count(struct mori_case *c)
 	}
 	if (!mori_known(c, c->nic, "counters.link_recoveries", "the state of its error counters"))
 		return;
-	mori_fact_join(&stopped, ", ", mori_fact(c->nic, "saturated_counters"));
+	mori_json_join(&stopped, ", ", mori_json(c->nic, "saturated_counters"));
 	if (stopped.length) {
 		mori_warn(c,
 			  "so many errors were counted that these have stopped at their limit: %s",
@@ -222,7 +222,7 @@ static void counters_count(struct mori_case *c)
 		mori_fix(
 			c,
 			"reset them with 'sudo perfquery -R -C %s -P %ld'; if they rise again, " CHECK_CABLE,
-			mori_shell_word(c, c->device), mori_fact_int(c->nic, "port", 1));
+			mori_shell_word(c, c->device), mori_json_int(c->nic, "port", 1));
 	} else {
 		mori_pass(c, "none of its error counters has stopped at its limit");
 	}
@@ -237,7 +237,7 @@ static void pauses_are_even(struct mori_case *c)
 		{ 0 },
 	};
 
-	if (has_history(c) && !mori_fact_true(c->nic, "infiniband"))
+	if (has_history(c) && !mori_json_true(c->nic, "infiniband"))
 		judge_counters(c, "counters", counters, false, "pause frames");
 }
 
@@ -250,14 +250,14 @@ static void congestion_is_even(struct mori_case *c)
 		{ 0 },
 	};
 
-	if (has_history(c) && !mori_fact_true(c->nic, "infiniband"))
+	if (has_history(c) && !mori_json_true(c->nic, "infiniband"))
 		judge_counters(c, "counters", counters, false, "congestion notices");
 }
 
 /* A job may use only a few of the NICs, and the idle ones must not hide a slow one among them. */
 static double median_of_busy_others(const struct mori_case *c, const char *key)
 {
-	double *values = mori_alloc(json_array_size(mori_fact(c->node, "nics")), sizeof(*values));
+	double *values = mori_alloc(json_array_size(mori_json(c->node, "nics")), sizeof(*values));
 	size_t count = 0;
 	double median;
 
@@ -276,7 +276,7 @@ static bool lags(struct mori_case *c, const char *key, const char *verb)
 						    : usual_value(c, "watch", key);
 	/* A slower port is expected to carry less. */
 	double share = MIN(
-		mori_fact_real(c->nic, "gbps", 1) / MAX(mori_median_of_others(c, "gbps"), 1), 1);
+		mori_json_real(c->nic, "gbps", 1) / MAX(mori_median_of_others(c, "gbps"), 1), 1);
 
 	if (usual < BUSY_BYTES_PER_SECOND || own >= SLOW_SHARE * share * usual)
 		return false;
@@ -287,8 +287,8 @@ static bool lags(struct mori_case *c, const char *key, const char *verb)
 /* A flap stops the traffic and damages frames, so such a watch says nothing of the NIC. */
 static bool was_watched(struct mori_case *c)
 {
-	if (!mori_fact_true(c->nic, "watch.flapped_by_setup"))
-		return mori_fact(c->nic, "watch");
+	if (!mori_json_true(c->nic, "watch.flapped_by_setup"))
+		return mori_json(c->nic, "watch");
 	mori_unknown(c, "mori setup flapped its link while it was watched");
 	mori_fix(c, "watch again once setup has ended");
 	return false;
@@ -315,7 +315,7 @@ static void no_errors_now(struct mori_case *c)
 	if (!was_watched(c))
 		return;
 	judge_counters(c, "watch", error_counters, true, "errors");
-	if (json_array_size(mori_fact(c->nic, "saturated_counters")))
+	if (json_array_size(mori_json(c->nic, "saturated_counters")))
 		mori_unknown(c, "a counter that has stopped at its limit shows no new errors");
 	if (value_of(c->nic, "watch", "link_downs") > 0) {
 		mori_warn(c, "its link went down while it was watched");
@@ -334,7 +334,7 @@ static void congestion_is_even_now(struct mori_case *c)
 		{ 0 },
 	};
 
-	if (mori_fact(c->nic, "watch") && has_history(c) && !mori_fact_true(c->nic, "infiniband"))
+	if (mori_json(c->nic, "watch") && has_history(c) && !mori_json_true(c->nic, "infiniband"))
 		judge_counters(c, "watch", counters, false, "pauses and congestion notices");
 }
 

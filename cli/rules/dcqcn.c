@@ -31,7 +31,7 @@ static void report_off(struct mori_case *c, const struct mori_dcqcn *dcqcn, int 
 		mori_fail(c, "DCQCN is off now for priority %d, and on only from the next boot",
 			  priority);
 		mori_fix(c, "reboot, or when the NIC is idle: sudo mlxfwreset -d %s reset",
-			 mori_shell_word(c, mori_fact_text(c->nic, "pci", "")));
+			 mori_shell_word(c, mori_json_text(c->nic, "pci", "")));
 	} else if (dcqcn->enabled) {
 		mori_fail(c, "DCQCN is off for priority %d", priority);
 	} else if (dcqcn->profile > 1) {
@@ -49,7 +49,7 @@ static void dcqcn_is_on(struct mori_case *c)
 	int priority;
 	bool sure;
 
-	if (mori_fact_true(c->nic, "vf_unbound")) {
+	if (mori_json_true(c->nic, "vf_unbound")) {
 		mori_warn(c, "the driver gives this VF's queue pairs no DCQCN profile");
 		mori_fix(c,
 			 "echo 1 | sudo tee /sys/class/infiniband/%s/dcqcn/match_default, now and "
@@ -114,7 +114,7 @@ static long usual_cnp_dscp(const json_t *node)
 	mori_each_fabric_nic(nic, node)
 		if (mori_dcqcn_of(nic, &dcqcn) && dcqcn.enabled && dcqcn.cnp_dscp != MORI_UNSET)
 			json_array_append_new(values, json_integer(dcqcn.cnp_dscp));
-	usual = mori_fact_int(mori_most_common(values, &count), "", MORI_UNSET);
+	usual = mori_json_int(mori_most_common(values, &count), "", MORI_UNSET);
 	json_decref(values);
 	return usual;
 }
@@ -137,8 +137,8 @@ static void cnps_are_marked_alike(struct mori_case *c)
 	if (dcqcn.cnp_dscp != usual)
 		mori_fail(c, "its CNPs carry DSCP %d, where the node's other NICs use %ld",
 			  dcqcn.cnp_dscp, usual);
-	if (mori_profile_policy(mori_fact(c->run->facts, "profile"),
-				mori_fact_text(c->nic, "vendor", ""), &policy) &&
+	if (mori_profile_policy(mori_json(c->run->facts, "profile"),
+				mori_json_text(c->nic, "vendor", ""), &policy) &&
 	    dcqcn.cnp_dscp != policy.cnp_dscp)
 		mori_warn(c, "its CNPs carry DSCP %d, where the profile has %d", dcqcn.cnp_dscp,
 			  policy.cnp_dscp);

@@ -39,7 +39,7 @@ bool mori_has_amd_gpu(const struct mori_case *c);
 
 /* Loops over the AMD GPUs that serve jobs on the case's node. */
 #define mori_each_amd_gpu(gpu, c)                                                                  \
-	mori_each(gpu, mori_fact((c)->node, "gpus"))                                               \
+	mori_each(gpu, mori_json((c)->node, "gpus"))                                               \
 		if (mori_gpu_is_amd(gpu) && mori_gpu_serves_jobs((c)->run, (c)->node, gpu))
 
 /* A limit or a device is given in another way for each place that a job runs in. */

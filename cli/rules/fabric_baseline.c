@@ -57,7 +57,7 @@ static struct comparison compare(const struct mori_run *run)
 		char *key = key_of(run->baseline, &old->probes[i], !mori_both_have_one_node(run));
 
 		if (is_timed(&old->probes[i]))
-			mori_fact_set_real(comparison.figures, key, old->probes[i].figure);
+			mori_json_set_real(comparison.figures, key, old->probes[i].figure);
 		free(key);
 	}
 	for (int i = 0; i < mesh->probe_count; i++) {

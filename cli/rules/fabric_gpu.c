@@ -11,7 +11,7 @@ static bool skip_without_gpu_pass(struct mori_case *c)
 		mori_skip(c, "TCP does not send from GPU memory");
 	else if (mori_skip_unprobed(c, true))
 		return true;
-	else if (mori_fact_true(c->run->facts, "settings.no_gpu_memory"))
+	else if (mori_json_true(c->run->facts, "settings.no_gpu_memory"))
 		mori_skip(c, "--no-gpu-mem leaves out GPU memory");
 	else
 		return false;
@@ -20,18 +20,18 @@ static bool skip_without_gpu_pass(struct mori_case *c)
 
 static void judge_registration(struct mori_case *c, const json_t *gpu)
 {
-	const char *passed_over = mori_fact_text(gpu, "passed_over", NULL);
+	const char *passed_over = mori_json_text(gpu, "passed_over", NULL);
 
-	if (mori_fact(gpu, "error"))
+	if (mori_json(gpu, "error"))
 		mori_fail(c, "a GPUDirect fault: it cannot use the memory of GPU %s: %s",
-			  mori_fact_text(gpu, "pci", "?"), mori_fact_text(gpu, "error", ""));
-	else if (mori_fact(gpu, "unknown"))
-		mori_unknown(c, "GPU memory was not tried: %s", mori_fact_text(gpu, "unknown", ""));
+			  mori_json_text(gpu, "pci", "?"), mori_json_text(gpu, "error", ""));
+	else if (mori_json(gpu, "unknown"))
+		mori_unknown(c, "GPU memory was not tried: %s", mori_json_text(gpu, "unknown", ""));
 	else if (passed_over)
 		mori_pass(c, "it uses GPU memory through %s; %s",
-			  mori_fact_text(gpu, "method", "?"), passed_over);
-	else if (mori_fact(gpu, "method"))
-		mori_pass(c, "it uses GPU memory through %s", mori_fact_text(gpu, "method", "?"));
+			  mori_json_text(gpu, "method", "?"), passed_over);
+	else if (mori_json(gpu, "method"))
+		mori_pass(c, "it uses GPU memory through %s", mori_json_text(gpu, "method", "?"));
 }
 
 static void gpu_memory_registers(struct mori_case *c)
@@ -47,10 +47,10 @@ static void gpu_memory_registers(struct mori_case *c)
 		    port == mesh->sides[mesh->ports[port].side].first_port)
 			mori_case_next(c);
 		mori_case_at_port(c, port);
-		if (mori_fact(gpu, "skipped")) {
+		if (mori_json(gpu, "skipped")) {
 			c->device = NULL;
 			mori_skip(c, "GPU memory was not tried: %s",
-				  mori_fact_text(gpu, "skipped", ""));
+				  mori_json_text(gpu, "skipped", ""));
 		} else if (!mesh->ports[port].error) {
 			judge_registration(c, gpu);
 		}
@@ -61,7 +61,7 @@ static void reaches_from_gpu(struct mori_case *c, const struct mori_blame *blame
 {
 	if (blame->tallies[port].good)
 		mori_pass(c, "its writes from GPU memory arrive");
-	else if (mori_fact(c->run->mesh.ports[port].gpu, "method"))
+	else if (mori_json(c->run->mesh.ports[port].gpu, "method"))
 		mori_unknown(c, "it has no path to a NIC that can use GPU memory");
 }
 

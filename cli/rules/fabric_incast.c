@@ -12,13 +12,13 @@ static void each_target(struct mori_case *c,
 {
 	const struct mori_mesh *mesh = &c->run->mesh;
 
-	if (!mori_fact_true(c->run->facts, "settings.incast") || mori_skip_unprobed(c, true))
+	if (!mori_json_true(c->run->facts, "settings.incast") || mori_skip_unprobed(c, true))
 		return;
 	for (int port = 0; port < mesh->port_count; port++) {
 		if (mori_mesh_is_fleet(mesh))
 			mori_case_next(c);
 		mori_case_at_port(c, port);
-		if (mori_fact_int(mesh->ports[port].incast, "senders", 0) > 0)
+		if (mori_json_int(mesh->ports[port].incast, "senders", 0) > 0)
 			judge(c, &mesh->ports[port]);
 		else if (!mesh->ports[port].error)
 			mori_unknown(c, "no NIC of an idle node could send to it");
@@ -27,12 +27,12 @@ static void each_target(struct mori_case *c,
 
 static double at_target(const struct mori_port *port, const char *counter)
 {
-	return mori_fact_real(mori_fact(port->incast, "at_target"), counter, 0);
+	return mori_json_real(mori_json(port->incast, "at_target"), counter, 0);
 }
 
 static double at_senders(const struct mori_port *port, const char *counter)
 {
-	return mori_fact_real(mori_fact(port->incast, "at_senders"), counter, 0);
+	return mori_json_real(mori_json(port->incast, "at_senders"), counter, 0);
 }
 
 static void list_losses(const struct mori_port *port, struct mori_text *text)
@@ -41,7 +41,7 @@ static void list_losses(const struct mori_port *port, struct mori_text *text)
 		double count;
 		const char *words;
 	} signs[] = {
-		{ mori_fact_real(port->incast, "broken", 0), "transfers failed" },
+		{ mori_json_real(port->incast, "broken", 0), "transfers failed" },
 		{ at_target(port, "out_of_sequence"), "packets arrived after a gap" },
 		{ at_target(port, "drops"), "packets were dropped by the NIC" },
 		/* A software device also resends when its CPU is late. */
@@ -59,7 +59,7 @@ static void judge_loss(struct mori_case *c, const struct mori_port *port)
 	bool marked = at_senders(port, "cnp_received") + at_target(port, "cnp_sent") +
 			      at_target(port, "ecn_marks") >
 		      0;
-	long senders = mori_fact_int(port->incast, "senders", 0);
+	long senders = mori_json_int(port->incast, "senders", 0);
 	struct mori_text losses = { 0 };
 
 	list_losses(port, &losses);
@@ -73,8 +73,8 @@ static void judge_loss(struct mori_case *c, const struct mori_port *port)
 			c,
 			"%.0f packets were resent when %ld NICs sent to it, though no loss was counted",
 			at_senders(port, "resent_packets"), senders);
-	else if (!mori_fact(port->incast, "at_target.out_of_sequence") &&
-		 !mori_fact(port->incast, "at_senders.retransmits"))
+	else if (!mori_json(port->incast, "at_target.out_of_sequence") &&
+		 !mori_json(port->incast, "at_senders.retransmits"))
 		mori_unknown(c, "no counter that would show a loss could be read");
 	else if (!paused && !marked)
 		mori_unknown(
@@ -90,10 +90,10 @@ static void judge_loss(struct mori_case *c, const struct mori_port *port)
 
 static void judge_priority(struct mori_case *c, const struct mori_port *port)
 {
-	long intended = mori_fact_int(port->incast, "priority", 0), busiest = 0;
+	long intended = mori_json_int(port->incast, "priority", 0), busiest = 0;
 	double received[PRIORITIES], total = 0;
 
-	if (mori_fact_true(c->nic, "infiniband"))
+	if (mori_json_true(c->nic, "infiniband"))
 		return;
 	for (int priority = 0; priority < PRIORITIES; priority++) {
 		char counter[32];
@@ -104,7 +104,7 @@ static void judge_priority(struct mori_case *c, const struct mori_port *port)
 	}
 	if (total <= 0)
 		mori_unknown(c, "its driver does not count traffic by priority");
-	else if (total < mori_fact_real(port->incast, "bytes", 0) / MOST_BYTES_PER_COUNT)
+	else if (total < mori_json_real(port->incast, "bytes", 0) / MOST_BYTES_PER_COUNT)
 		mori_unknown(c, "its counters by priority did not count this traffic");
 	else if (busiest == intended && received[busiest] >= MOST * total)
 		mori_pass(c, "the traffic arrived on priority %ld", intended);

@@ -9,16 +9,16 @@
 
 static void peers_stayed(struct mori_case *c)
 {
-	mori_each(problem, mori_fact(c->run->facts, "problems")) {
+	mori_each(problem, mori_json(c->run->facts, "problems")) {
 		mori_case_at_nic(c, problem, NULL);
-		mori_unknown(c, "%s", mori_fact_text(problem, "message", "it was lost"));
-		mori_fix(c, "%s", mori_fact_text(problem, "fix", "run this again"));
+		mori_unknown(c, "%s", mori_json_text(problem, "message", "it was lost"));
+		mori_fix(c, "%s", mori_json_text(problem, "fix", "run this again"));
 	}
 }
 
 static void shape_is_sound(struct mori_case *c)
 {
-	const char *expected = mori_fact_text(c->run->facts, "profile.values.FABRIC", NULL);
+	const char *expected = mori_json_text(c->run->facts, "profile.values.FABRIC", NULL);
 	struct mori_fabric fabric = mori_fabric_read(&c->run->mesh);
 	const char *design = mori_shape_names[fabric.design];
 
@@ -94,10 +94,10 @@ static void rails_run_straight(struct mori_case *c)
 /* A node that was lost has a finding of its own, which covers a lone partner too. */
 static bool was_cut_short(const struct mori_case *c)
 {
-	json_t *problems = mori_fact(c->run->facts, "problems");
+	json_t *problems = mori_json(c->run->facts, "problems");
 
 	if (mori_mesh_is_fleet(&c->run->mesh))
-		return mori_fact_find(problems, "name", mori_fact_text(c->node, "name", NULL));
+		return mori_json_find(problems, "name", mori_json_text(c->node, "name", NULL));
 	return json_array_size(problems);
 }
 
@@ -156,7 +156,7 @@ static bool was_timed_from_gpu(const struct mori_case *c, const struct mori_faul
 	const struct mori_probe *twin = mori_mesh_twin(mesh, fault->worst);
 
 	for (int port = 0; fault->culprit <= MORI_CULPRIT_NODE && port < mesh->port_count; port++)
-		if (!mori_fact(mesh->ports[port].gpu, "method"))
+		if (!mori_json(mesh->ports[port].gpu, "method"))
 			return false;
 	return twin && twin->figure > 0;
 }
@@ -276,7 +276,7 @@ static void judge_counters(struct mori_case *c, int index)
 	bool any_read = false, slow;
 
 	for (size_t i = 0; i < ARRAY_SIZE(kinds); i++) {
-		double rise = mori_fact_real(port->counters, kinds[i].name, -1);
+		double rise = mori_json_real(port->counters, kinds[i].name, -1);
 
 		any_read |= rise >= 0;
 		if (rise <= 0)
@@ -293,7 +293,7 @@ static void judge_counters(struct mori_case *c, int index)
 	if (moved.length)
 		mori_find(c, status, "during the timed probes it counted %s%s", moved.data,
 			  slow ? ", and its rail carried under half of another's" : "");
-	else if (json_array_size(mori_fact(c->nic, "saturated_counters")))
+	else if (json_array_size(mori_json(c->nic, "saturated_counters")))
 		mori_unknown(c, "a counter that has stopped at its limit shows no new errors");
 	else if (any_read)
 		mori_pass(c, "no error or retransmit counter moved");

@@ -8,13 +8,13 @@
 
 static const struct mori_vendor_ops *vendor_of(const struct mori_case *c)
 {
-	return mori_vendor_named(mori_fact_text(c->nic, "vendor", NULL));
+	return mori_vendor_named(mori_json_text(c->nic, "vendor", NULL));
 }
 
 static bool profile_vouches_for(const struct mori_case *c, const char *version)
 {
 	char *copy = mori_format("%s",
-				 mori_fact_text(c->run->facts, "profile.values.FIRMWARE_GOOD", ""));
+				 mori_json_text(c->run->facts, "profile.values.FIRMWARE_GOOD", ""));
 	char *rest = copy, *branch;
 	bool found = false;
 
@@ -40,11 +40,11 @@ static void advise_update(struct mori_case *c, const struct mori_vendor_ops *ven
 
 static void firmware_is_good(struct mori_case *c)
 {
-	const char *version = mori_fact_text(c->nic, "firmware", "");
+	const char *version = mori_json_text(c->nic, "firmware", "");
 	const struct mori_vendor_ops *vendor = vendor_of(c);
 	enum mori_firmware verdict;
 
-	if (mori_fact_true(c->nic, "software") ||
+	if (mori_json_true(c->nic, "software") ||
 	    !mori_known(c, c->nic, "firmware", "the firmware's version"))
 		return;
 	if (!vendor) {
@@ -67,21 +67,21 @@ static void firmware_is_good(struct mori_case *c)
 
 static void firmware_matches_siblings(struct mori_case *c)
 {
-	const char *model = mori_fact_text(c->nic, "model", NULL);
-	json_t *versions, *own = mori_fact(c->nic, "firmware"), *usual;
+	const char *model = mori_json_text(c->nic, "model", NULL);
+	json_t *versions, *own = mori_json(c->nic, "firmware"), *usual;
 	size_t count;
 
 	if (!own || !model)
 		return;
 	versions = json_array();
 	mori_each_fabric_nic(nic, c->node)
-		if (mori_fact_is(nic, "model", model) && mori_fact(nic, "firmware"))
-			json_array_append(versions, mori_fact(nic, "firmware"));
+		if (mori_json_is(nic, "model", model) && mori_json(nic, "firmware"))
+			json_array_append(versions, mori_json(nic, "firmware"));
 	usual = mori_most_common(versions, &count);
 	if (!json_equal(own, usual))
 		mori_warn(c, "it runs firmware %s, where %zu of its model on this node run%s %s",
-			  mori_fact_text(own, "", "?"), count, count == 1 ? "s" : "",
-			  mori_fact_text(usual, "", "?"));
+			  mori_json_text(own, "", "?"), count, count == 1 ? "s" : "",
+			  mori_json_text(usual, "", "?"));
 	else if (json_array_size(versions) > 1)
 		mori_pass(c, "its firmware is the usual one for its model on this node");
 	json_decref(versions);
@@ -97,9 +97,9 @@ static long release_of(const char *version)
 
 static void driver_fits(struct mori_case *c)
 {
-	const char *driver = mori_fact_text(c->nic, "driver_version", "");
-	const char *library = mori_fact_text(c->nic, "library_version", "");
-	const char *firmware = mori_fact_text(c->nic, "firmware", "");
+	const char *driver = mori_json_text(c->nic, "driver_version", "");
+	const char *library = mori_json_text(c->nic, "library_version", "");
+	const char *firmware = mori_json_text(c->nic, "firmware", "");
 
 	if (!vendor_of(c) || !mori_known(c, c->nic, "driver_version", "the driver's version"))
 		return;

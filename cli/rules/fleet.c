@@ -10,7 +10,7 @@ struct trait {
 
 static json_t *all_nodes(const struct mori_case *c)
 {
-	json_t *nodes = mori_fact(c->run->facts, "nodes");
+	json_t *nodes = mori_json(c->run->facts, "nodes");
 
 	return json_array_size(nodes) > 1 ? nodes : NULL;
 }
@@ -18,18 +18,18 @@ static json_t *all_nodes(const struct mori_case *c)
 /* Returns new text, or NULL if the node does not have the fact. */
 static char *value_of(json_t *node, const char *path)
 {
-	json_t *value = mori_fact(node, path);
+	json_t *value = mori_json(node, path);
 	long count = 0;
 
 	if (json_is_string(value))
 		return mori_format("%s",
 				   *json_string_value(value) ? json_string_value(value) : "none");
 	if (json_is_integer(value))
-		return mori_format("%ld", mori_fact_int(value, "", 0));
+		return mori_format("%ld", mori_json_int(value, "", 0));
 	if (!json_is_array(value))
 		return NULL;
 	mori_each(item, value)
-		count += !mori_fact_false(item, "fabric");
+		count += !mori_json_false(item, "fabric");
 	return mori_format("%ld", count);
 }
 
@@ -135,23 +135,23 @@ static void surroundings_agree(struct mori_case *c)
 	json_t *inside = NULL;
 
 	mori_each(node, all_nodes(c))
-		inside = mori_fact_text(node, "host.container", NULL) ? node : inside;
+		inside = mori_json_text(node, "host.container", NULL) ? node : inside;
 	mori_each(node, inside ? all_nodes(c) : NULL) {
-		if (mori_fact_text(node, "host.container", NULL))
+		if (mori_json_text(node, "host.container", NULL))
 			continue;
 		mori_case_at_nic(c, node, NULL);
 		mori_case_next(c);
 		mori_warn(
 			c,
 			"this is the host, while %s is a container; a container here has other libraries, devices and limits",
-			mori_fact_text(inside, "name", "?"));
+			mori_json_text(inside, "name", "?"));
 	}
 }
 
 /* Returns the node before this one that has the same text at @path, or NULL. */
 static json_t *find_twin(json_t *seen, json_t *node, const char *path)
 {
-	const char *text = mori_fact_text(node, path, NULL);
+	const char *text = mori_json_text(node, path, NULL);
 	json_t *twin = text ? json_object_get(seen, text) : NULL;
 
 	if (text && !twin)
@@ -173,10 +173,10 @@ static void nodes_are_distinct(struct mori_case *c)
 		mori_case_next(c);
 		if (same_machine)
 			mori_info(c, "this is the same machine as %s",
-				  mori_fact_text(same_machine, "name", "?"));
+				  mori_json_text(same_machine, "name", "?"));
 		else if (same_name)
 			mori_warn(c, "its host name is %s, as is another machine's",
-				  mori_fact_text(node, "hostname", "?"));
+				  mori_json_text(node, "hostname", "?"));
 	}
 	json_decref(ids);
 	json_decref(hostnames);

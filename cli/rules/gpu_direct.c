@@ -38,20 +38,20 @@ static void rocm_knows_the_gpus(struct mori_case *c)
 		long gfx;
 		const char *name, *first_rocm;
 	} targets[] = { { 90402, "gfx942", "6.0" }, { 90500, "gfx950", "7.0" } };
-	const char *rocm = mori_fact_text(c->node, "software.rocm", NULL);
+	const char *rocm = mori_json_text(c->node, "software.rocm", NULL);
 
 	if (!mori_has_amd_gpu(c))
 		return;
 	if (!rocm) {
 		mori_info(c, "no ROCm is installed here (%s), so jobs must bring their own",
-			  mori_fact_why(c->node, "software.rocm"));
+			  mori_json_why(c->node, "software.rocm"));
 		return;
 	}
 	mori_pass(c, "ROCm %s", rocm);
 	mori_each_amd_gpu(gpu, c)
 	{
 		for (size_t i = 0; i < ARRAY_SIZE(targets); i++) {
-			if (mori_fact_int(gpu, "gfx", 0) != targets[i].gfx ||
+			if (mori_json_int(gpu, "gfx", 0) != targets[i].gfx ||
 			    compare_version(rocm, targets[i].first_rocm) >= 0)
 				continue;
 			mori_warn(c, "ROCm %s is older than these GPUs (%s)", rocm,
@@ -66,14 +66,14 @@ static bool registers_through_dmabuf(const json_t *node)
 {
 	bool asked = false;
 
-	mori_parse_bool(mori_fact_text(node, "env.MORI_ENABLE_DMABUF_REG", "0"), &asked);
-	return asked || !mori_fact_true(node, "software.peer_memory");
+	mori_parse_bool(mori_json_text(node, "env.MORI_ENABLE_DMABUF_REG", "0"), &asked);
+	return asked || !mori_json_true(node, "software.peer_memory");
 }
 
 static void driver_counts_memory_once(struct mori_case *c)
 {
-	const char *driver = mori_fact_text(c->node, "software.amdgpu", NULL);
-	const char *kernel = mori_fact_text(c->node, "host.kernel", "0");
+	const char *driver = mori_json_text(c->node, "software.amdgpu", NULL);
+	const char *kernel = mori_json_text(c->node, "host.kernel", "0");
 	bool in_tree = mori_same(driver, "in-tree"), always, with_dmabuf;
 
 	if (!driver || !mori_has_amd_gpu(c))
@@ -97,19 +97,19 @@ static void driver_counts_memory_once(struct mori_case *c)
 
 static void gpu_memory_can_be_registered(struct mori_case *c)
 {
-	const char *kernel = mori_fact_text(c->node, "host.kernel", "0");
+	const char *kernel = mori_json_text(c->node, "host.kernel", "0");
 
 	if (!mori_has_amd_gpu(c) || !mori_has_hardware_nic(c->node) ||
-	    !mori_fact(c->node, "software.amdgpu"))
+	    !mori_json(c->node, "software.amdgpu"))
 		return;
-	if (mori_fact_true(c->node, "software.peer_memory"))
+	if (mori_json_true(c->node, "software.peer_memory"))
 		mori_pass(c, "the kernel has peer memory");
 	else if (compare_version(kernel, FIRST_KERNEL_WITH_RDMA_DMABUF) >= 0 &&
-		 mori_fact_true(c->node, P2PDMA) && mori_fact_true(c->node, MOVE_NOTIFY))
+		 mori_json_true(c->node, P2PDMA) && mori_json_true(c->node, MOVE_NOTIFY))
 		mori_info(c,
 			  "no peer memory was found, so GPU memory is registered through dma-buf");
 	else if (mori_known(c, c->node, "software.peer_memory", "whether there is peer memory") &&
-		 (mori_fact_false(c->node, P2PDMA) ||
+		 (mori_json_false(c->node, P2PDMA) ||
 		  mori_known(c, c->node, MOVE_NOTIFY, "whether dma-buf can replace peer memory")))
 		mori_warn(c,
 			  "no peer memory was found, and Linux %s was not built to use dma-buf in "
@@ -127,10 +127,10 @@ static void kernel_is_built_for_peers(struct mori_case *c)
 	for (size_t i = 0; i < ARRAY_SIZE(options); i++) {
 		const char *name = strrchr(options[i], '.') + 1;
 
-		if (mori_fact_false(c->node, options[i]))
+		if (mori_json_false(c->node, options[i]))
 			mori_text_item(&missing, " and ", "%s", name);
 		else if (!mori_known(c, c->node, options[i], name) &&
-			 mori_fact(c->node, "host.container"))
+			 mori_json(c->node, "host.container"))
 			mori_fix(c, "start the container with -v /boot:/boot:ro");
 	}
 	if (missing.length)
@@ -142,9 +142,9 @@ static void kernel_is_built_for_peers(struct mori_case *c)
 
 static void nic_has_atomics(struct mori_case *c)
 {
-	if (mori_fact_true(c->nic, "atomics"))
+	if (mori_json_true(c->nic, "atomics"))
 		mori_pass(c, "it has RDMA atomics");
-	else if (mori_fact_false(c->nic, "atomics"))
+	else if (mori_json_false(c->nic, "atomics"))
 		mori_info(c, "it has no RDMA atomics, so a job that asks for them gets errno 22");
 }
 

@@ -10,7 +10,7 @@ static void numa_balancing_is_off(struct mori_case *c)
 	if (!mori_has_amd_gpu(c) ||
 	    !mori_known(c, c->node, "software.numa_balancing", "NUMA balancing"))
 		return;
-	if (mori_fact_int(c->node, "software.numa_balancing", 0))
+	if (mori_json_int(c->node, "software.numa_balancing", 0))
 		mori_warn(c, "automatic NUMA balancing is on");
 	else
 		mori_pass(c, "automatic NUMA balancing is off");
@@ -18,7 +18,7 @@ static void numa_balancing_is_off(struct mori_case *c)
 
 static void shm_is_ample(struct mori_case *c)
 {
-	long size = mori_fact_int(c->node, "host.shm", -1);
+	long size = mori_json_int(c->node, "host.shm", -1);
 
 	if ((!mori_has_amd_gpu(c) && !mori_has_hardware_nic(c->node)) ||
 	    !mori_known(c, c->node, "host.shm", "the size of /dev/shm"))
@@ -43,23 +43,23 @@ static void shm_is_ample(struct mori_case *c)
 static bool shares_subnet(const struct mori_case *c)
 {
 	mori_each_fabric_nic(other, c->node)
-		if (!mori_fact_is(other, "netdev", mori_fact_text(c->nic, "netdev", NULL)) &&
-		    !mori_fact_true(other, "ip.in_vrf") &&
-		    mori_fact_is(other, "gid.subnet", mori_fact_text(c->nic, "gid.subnet", NULL)))
+		if (!mori_json_is(other, "netdev", mori_json_text(c->nic, "netdev", NULL)) &&
+		    !mori_json_true(other, "ip.in_vrf") &&
+		    mori_json_is(other, "gid.subnet", mori_json_text(c->nic, "gid.subnet", NULL)))
 			return true;
 	return false;
 }
 
 static void judge_shared_subnet(struct mori_case *c, const char *subnet)
 {
-	long ignore = mori_fact_int(c->nic, "ip.arp_ignore", 0);
+	long ignore = mori_json_int(c->nic, "ip.arp_ignore", 0);
 	/* Either makes a port answer only when the route back leaves through it. */
-	bool follows_routes = mori_fact_int(c->nic, "ip.arp_filter", 0) ||
-			      mori_fact_int(c->nic, "ip.rp_filter", 0) == 1;
+	bool follows_routes = mori_json_int(c->nic, "ip.arp_filter", 0) ||
+			      mori_json_int(c->nic, "ip.rp_filter", 0) == 1;
 
 	if (follows_routes && !mori_known(c, c->nic, "ip.source_routed", "its source routing"))
 		return;
-	if (follows_routes && mori_fact_true(c->nic, "ip.source_routed"))
+	if (follows_routes && mori_json_true(c->nic, "ip.source_routed"))
 		mori_pass(c, "it shares %s, and has a routing table of its own", subnet);
 	else if (follows_routes)
 		mori_warn(c,
@@ -74,59 +74,59 @@ static void judge_shared_subnet(struct mori_case *c, const char *subnet)
 			"it shares %s with other NICs and arp_ignore is %ld, so it answers ARP for "
 			"them too",
 			subnet, ignore);
-	if (follows_routes && mori_fact_false(c->nic, "ip.source_routed"))
+	if (follows_routes && mori_json_false(c->nic, "ip.source_routed"))
 		mori_fix(c,
 			 "sudo sysctl -w net.ipv4.conf.all.{arp_ignore=2,rp_filter=2,arp_filter=0} "
 			 "net/ipv4/conf/%s/arp_filter=0",
-			 mori_shell_word(c, mori_fact_text(c->nic, "netdev", "INTERFACE")));
+			 mori_shell_word(c, mori_json_text(c->nic, "netdev", "INTERFACE")));
 }
 
 static void arp_answers_from_the_right_port(struct mori_case *c)
 {
-	if (!mori_fact(c->nic, "ip") || mori_fact_true(c->nic, "infiniband"))
+	if (!mori_json(c->nic, "ip") || mori_json_true(c->nic, "infiniband"))
 		return;
-	if (mori_fact_true(c->nic, "ip.in_vrf"))
+	if (mori_json_true(c->nic, "ip.in_vrf"))
 		mori_pass(c, "it is in a VRF");
-	else if (!mori_fact(c->nic, "gid.subnet"))
+	else if (!mori_json(c->nic, "gid.subnet"))
 		mori_unknown(c, "its subnet is unknown: no route in the main table gives it");
 	else if (!shares_subnet(c))
 		mori_pass(c, "it has a subnet of its own");
 	else if (mori_known(c, c->nic, "ip.arp_ignore", "its ARP setting"))
-		judge_shared_subnet(c, mori_fact_text(c->nic, "gid.subnet", ""));
+		judge_shared_subnet(c, mori_json_text(c->nic, "gid.subnet", ""));
 }
 
 static void container_sees_the_interfaces(struct mori_case *c)
 {
 	int hidden = 0, count = 0;
 
-	if (!mori_fact(c->node, "host.container"))
+	if (!mori_json(c->node, "host.container"))
 		return;
 	mori_each_fabric_nic(nic, c->node) {
-		count += !mori_fact_true(nic, "infiniband");
-		hidden += !mori_fact_true(nic, "infiniband") && !mori_fact(nic, "netdev");
+		count += !mori_json_true(nic, "infiniband");
+		hidden += !mori_json_true(nic, "infiniband") && !mori_json(nic, "netdev");
 	}
 	if (hidden)
 		mori_fail(c, "the interfaces of %d of %d fabric NICs are outside this container",
 			  hidden, count);
 	else if (count)
 		mori_pass(c, "the container sees the fabric NICs' interfaces");
-	if (hidden && mori_fact_is(c->node, "host.container", "kubernetes"))
+	if (hidden && mori_json_is(c->node, "host.container", "kubernetes"))
 		mori_fix(c, "set hostNetwork: true in the pod, or attach virtual functions to it");
 }
 
 static void container_has_the_mounts(struct mori_case *c)
 {
-	bool configfs = mori_fact_true(c->node, "software.configfs");
-	bool debugfs = mori_fact_true(c->node, "software.debugfs"), needed = false;
+	bool configfs = mori_json_true(c->node, "software.configfs");
+	bool debugfs = mori_json_true(c->node, "software.debugfs"), needed = false;
 
 	mori_each_fabric_nic(nic, c->node) {
 		const struct mori_vendor_ops *vendor =
-			mori_vendor_named(mori_fact_text(nic, "vendor", NULL));
+			mori_vendor_named(mori_json_text(nic, "vendor", NULL));
 
 		needed |=
-			vendor && vendor->needs_mounts && !mori_fact_true(nic, "virtual_function");
+			vendor && vendor->needs_mounts && !mori_json_true(nic, "virtual_function");
 	}
-	if (!needed || !mori_fact(c->node, "host.container"))
+	if (!needed || !mori_json(c->node, "host.container"))
 		return;
 	if (configfs && debugfs) {
 		mori_pass(c, "configfs and debugfs are mounted");

@@ -37,8 +37,8 @@ static void add_name(json_t *set, json_t *name)
 
 static void add_all(json_t *set, const json_t *event, const char *first, const char *list)
 {
-	add_name(set, mori_fact(event, first));
-	mori_each(name, mori_fact(event, list))
+	add_name(set, mori_json(event, first));
+	mori_each(name, mori_json(event, list))
 		add_name(set, name);
 }
 
@@ -56,21 +56,21 @@ static void add_event(struct groups *groups, const struct mori_job_cause *cause,
 		if (!groups->echo && cause->role == MORI_JOB_ECHO)
 			groups->echo = cause;
 	}
-	if (!mori_fact(group->first, "device") && mori_fact(event, "device") &&
-	    mori_same_or_null(mori_fact_text(group->first, "host", NULL),
-			      mori_fact_text(event, "host", NULL)))
+	if (!mori_json(group->first, "device") && mori_json(event, "device") &&
+	    mori_same_or_null(mori_json_text(group->first, "host", NULL),
+			      mori_json_text(event, "host", NULL)))
 		group->first = event;
-	group->count += MAX(MIN(mori_fact_int(event, "count", 1), INT_MAX), 1);
+	group->count += MAX(MIN(mori_json_int(event, "count", 1), INT_MAX), 1);
 	add_all(group->hosts, event, "host", "hosts");
 	add_all(group->devices, event, "device", "devices");
 	add_all(group->peers, event, "peer", "peers");
-	add_name(group->names, mori_fact(event, "name"));
+	add_name(group->names, mori_json(event, "name"));
 }
 
 /* Events stand in order of first appearance, and so do the groups. */
 static struct groups group_events(const json_t *node)
 {
-	json_t *events = mori_fact(node, "log.events");
+	json_t *events = mori_json(node, "log.events");
 	struct groups groups = { mori_alloc(json_array_size(events) + 1, sizeof(struct group)),
 				 .signs = mori_job_log_signs(node) };
 
@@ -95,8 +95,8 @@ static bool is_failure(const struct group *group, enum mori_job_role role)
 /* Between hosts, the order of lines says little: logs are buffered, or joined one after another. */
 static bool explains(const struct group *cause, const struct group *effect)
 {
-	const char *host = mori_fact_text(cause->first, "host", NULL);
-	const char *other = mori_fact_text(effect->first, "host", NULL);
+	const char *host = mori_json_text(cause->first, "host", NULL);
+	const char *other = mori_json_text(effect->first, "host", NULL);
 
 	if (effect->cause->role != MORI_JOB_EFFECT)
 		return false;
@@ -147,7 +147,7 @@ static struct group *fold_groups(const struct groups *groups)
 /* The snapshot of the log's own host, if the run has it; otherwise the node that has the log. */
 static const json_t *find_witness(const struct mori_case *c, const char *host)
 {
-	mori_each(node, mori_fact(c->run->facts, "nodes"))
+	mori_each(node, mori_json(c->run->facts, "nodes"))
 		if (mori_job_log_is_of(node, host))
 			return node;
 	return c->node;
@@ -157,15 +157,15 @@ static const json_t *find_witness(const struct mori_case *c, const char *host)
 static const struct mori_finding *find_evidence(const struct mori_case *c,
 						const struct group *group, const json_t *witness)
 {
-	const char *host = mori_fact_text(group->first, "host", NULL);
-	const char *device = mori_fact_text(group->first, "device", NULL);
+	const char *host = mori_json_text(group->first, "host", NULL);
+	const char *device = mori_json_text(group->first, "device", NULL);
 	const struct mori_finding *best = NULL;
 
 	for (int i = 0; group->cause->rules && i < c->first; i++) {
 		const struct mori_finding *finding = &c->findings->items[i];
 		bool same_nic = mori_same(finding->device, device);
 
-		if (finding->status < MORI_WARN || !mori_fact_is(witness, "name", finding->node) ||
+		if (finding->status < MORI_WARN || !mori_json_is(witness, "name", finding->node) ||
 		    !mori_rule_matches(finding->rule->id, group->cause->rules) ||
 		    (device && finding->device && !same_nic &&
 		     mori_log_find_nic(witness, finding->device)))
@@ -190,8 +190,8 @@ static void add_size(struct mori_text *text, const char *lead, json_t *set, cons
 
 static void add_place(struct mori_text *text, const struct group *group)
 {
-	const char *host = mori_fact_text(group->first, "host", NULL);
-	const char *device = mori_fact_text(group->first, "device", NULL);
+	const char *host = mori_json_text(group->first, "host", NULL);
+	const char *device = mori_json_text(group->first, "device", NULL);
 	bool spread = json_object_size(group->hosts) > 1 || json_object_size(group->devices) > 1;
 
 	/* A single NIC is the finding's device. */
@@ -205,12 +205,12 @@ static void add_place(struct mori_text *text, const struct group *group)
 static void add_particulars(struct mori_text *text, const struct group *group)
 {
 	const char *id = group->cause->event, *name;
-	long code = mori_fact_int(group->first, "code", 0);
+	long code = mori_json_int(group->first, "code", 0);
 	struct mori_text list = { 0 };
 	json_t *value;
 
 	if (!strcmp(id, "job-call"))
-		mori_text_add(&list, "%s", mori_fact_text(group->first, "name", ""));
+		mori_text_add(&list, "%s", mori_json_text(group->first, "name", ""));
 	else
 		json_object_foreach(group->names, name, value)
 			mori_text_item(&list, ", ", "%s", name);
@@ -218,8 +218,8 @@ static void add_particulars(struct mori_text *text, const struct group *group)
 		mori_text_item(&list, ", ", "errno %ld", code);
 	else if (code && !strcmp(id, "job-completion"))
 		mori_text_item(&list, ", ", "status %ld", code);
-	if (mori_fact_text(group->first, "peer", NULL))
-		mori_text_item(&list, ", ", "peer %s", mori_fact_text(group->first, "peer", ""));
+	if (mori_json_text(group->first, "peer", NULL))
+		mori_text_item(&list, ", ", "peer %s", mori_json_text(group->first, "peer", ""));
 	mori_text_item(&list, "; ", group->count == 1 ? "once" : "%ld times", group->count);
 	add_size(&list, ", on ", group->hosts, "hosts");
 	add_size(&list, ", on ", group->devices, "NICs");
@@ -241,8 +241,8 @@ static void add_followers(struct mori_text *text, const struct groups *groups)
 	for (const struct group *group = groups->items; group < groups->items + groups->count;
 	     group++)
 		if (group->folded)
-			mori_fact_set_int(counts, group->cause->brief,
-					  mori_fact_int(counts, group->cause->brief, 0) +
+			mori_json_set_int(counts, group->cause->brief,
+					  mori_json_int(counts, group->cause->brief, 0) +
 						  group->count);
 	json_object_foreach(counts, brief, count) {
 		mori_text_add(text, "%s%s (%lld)", separator, brief, json_integer_value(count));
@@ -259,14 +259,14 @@ static void add_remark(struct mori_text *text, const struct groups *groups)
 		if (!strcmp(group->cause->event, "job-remark"))
 			mori_text_add(text,
 				      "; the first complaint that mori does not know is: \"%s\"",
-				      mori_fact_text(group->first, "line", ""));
+				      mori_json_text(group->first, "line", ""));
 }
 
 /* Adds the reason to @message. Returns the fix, as new text, or NULL. */
 static char *add_reason(struct mori_text *message, const struct mori_case *c,
 			const struct group *group)
 {
-	const char *host = mori_fact_text(group->first, "host", NULL), *fix;
+	const char *host = mori_json_text(group->first, "host", NULL), *fix;
 	const json_t *witness = find_witness(c, host);
 	const struct mori_finding *evidence = find_evidence(c, group, witness);
 	bool elsewhere = host && !mori_job_log_is_of(witness, host);
@@ -276,12 +276,12 @@ static char *add_reason(struct mori_text *message, const struct mori_case *c,
 			mori_text_add(message, "; %s", group->cause->reasons);
 		return group->cause->fix
 			       ? mori_job_fill_in(group->cause->fix,
-						  mori_fact_text(group->first, "library", NULL))
+						  mori_json_text(group->first, "library", NULL))
 			       : NULL;
 	}
 	mori_text_add(message, "; the likely reason%s is on %s (%s): %s%s%s",
 		      elsewhere ? ", if that host is set up alike," : "",
-		      mori_fact_text(witness, "name", "?"), evidence->rule->id,
+		      mori_json_text(witness, "name", "?"), evidence->rule->id,
 		      evidence->device ? evidence->device : "", evidence->device ? ": " : "",
 		      evidence->message);
 	fix = evidence->fix ? evidence->fix : evidence->rule->fix;
@@ -327,7 +327,7 @@ static void report_at(struct reports *reports, const char *device, enum mori_sta
 static void report_on_devices(struct reports *reports, const struct group *group,
 			      enum mori_status status, const char *message, const char *fix)
 {
-	const char *first = mori_fact_text(group->first, "device", NULL), *name;
+	const char *first = mori_json_text(group->first, "device", NULL), *name;
 	json_t *device;
 
 	report_at(reports, first, status, message, fix);
@@ -374,7 +374,7 @@ static void report_group(struct reports *reports, const struct mori_case *c,
 		fix = mori_format("%s; otherwise, %s", own, groups->echo->fix);
 		free(own);
 	}
-	mori_text_add(&message, ": \"%s\"", mori_fact_text(group->first, "line", ""));
+	mori_text_add(&message, ": \"%s\"", mori_json_text(group->first, "line", ""));
 	if (leads && group->cause->role == MORI_JOB_ECHO)
 		add_remark(&message, groups);
 	if (leads)
@@ -392,7 +392,7 @@ static void job_log_is_clean(struct mori_case *c)
 	struct group *lead;
 	bool alarmed;
 
-	if (!mori_fact_true(c->node, "log.given") || !mori_fact_int(c->node, "log.lines", 0))
+	if (!mori_json_true(c->node, "log.given") || !mori_json_int(c->node, "log.lines", 0))
 		return;
 	groups = group_events(c->node);
 	lead = fold_groups(&groups);

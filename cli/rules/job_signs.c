@@ -51,13 +51,13 @@ static const struct identity {
 
 static struct identity identify(const json_t *event)
 {
-	const char *id = mori_fact_text(event, "id", "");
+	const char *id = mori_json_text(event, "id", "");
 
 	for (size_t i = 0; i < ARRAY_SIZE(first_ids); i++)
 		if (!strcmp(first_ids[i].stored, id))
 			return first_ids[i];
-	return (struct identity){ id, id, mori_fact_text(event, "name", ""),
-				  mori_fact_int(event, "code", 0) };
+	return (struct identity){ id, id, mori_json_text(event, "name", ""),
+				  mori_json_int(event, "code", 0) };
 }
 
 bool mori_job_knows_event(const json_t *event)
@@ -75,17 +75,17 @@ unsigned int mori_job_log_signs(const json_t *node)
 	unsigned int signs = mori_has_hardware_nic(node) ? 0 : MORI_JOB_NO_RDMA_HERE;
 	bool spans_hosts = false;
 
-	mori_each(event, mori_fact(node, "log.events")) {
-		const char *id = mori_fact_text(event, "id", "");
+	mori_each(event, mori_json(node, "log.events")) {
+		const char *id = mori_json_text(event, "id", "");
 
 		for (size_t i = 0; i < ARRAY_SIZE(signs_of_events); i++)
 			if (mori_list_has(signs_of_events[i].events, id))
 				signs |= signs_of_events[i].signs;
 		if (!strcmp(id, "job-async") &&
-		    mori_fact_int(event, "code", 0) == IBV_EVENT_GID_CHANGE)
+		    mori_json_int(event, "code", 0) == IBV_EVENT_GID_CHANGE)
 			signs |= MORI_JOB_GID_CHANGED;
 		spans_hosts |= !strcmp(id, "job-sockets") &&
-			       json_array_size(mori_fact(event, "hosts")) > 1;
+			       json_array_size(mori_json(event, "hosts")) > 1;
 	}
 	/* Before 2.19, NCCL does not say how many nodes there are. */
 	if (!(signs & MORI_JOB_ONE_NODE) && (spans_hosts || signs & MORI_JOB_VIA_NETWORK))
@@ -103,7 +103,7 @@ unsigned int mori_job_log_signs(const json_t *node)
 
 bool mori_job_log_is_of(const json_t *node, const char *host)
 {
-	const char *own = mori_fact_text(node, "hostname", mori_fact_text(node, "name", ""));
+	const char *own = mori_json_text(node, "hostname", mori_json_text(node, "name", ""));
 	size_t length = strcspn(own, ".");
 
 	return host && length == strcspn(host, ".") && !strncasecmp(own, host, length);
@@ -121,13 +121,13 @@ static bool in_other_subnets(const char *gid, const char *peer_gid)
 
 static unsigned int address_signs(const json_t *event)
 {
-	const char *gid = mori_fact_text(event, "gid", ""),
-		   *peer = mori_fact_text(event, "peer", "");
+	const char *gid = mori_json_text(event, "gid", ""),
+		   *peer = mori_json_text(event, "peer", "");
 	unsigned int signs = 0;
 
 	if (mori_starts_with(gid, "fe80:"))
 		signs |= MORI_JOB_LINK_LOCAL;
-	if (in_other_subnets(gid, mori_fact_text(event, "peer_gid", "")))
+	if (in_other_subnets(gid, mori_json_text(event, "peer_gid", "")))
 		signs |= MORI_JOB_OTHER_SUBNET;
 	if (mori_starts_with(peer, "127.") || mori_list_has("::1,localhost", peer))
 		signs |= MORI_JOB_LOOPBACK;
@@ -148,14 +148,14 @@ static unsigned int provider_signs(const json_t *node, const char *provider)
 		if (!strcmp((*vendor)->provider, provider))
 			signs = MORI_JOB_FABRIC_PROVIDER |
 				(mori_has_hardware_nic(node) ? 0 : MORI_JOB_NEEDED_HERE);
-	mori_each(nic, mori_fact(node, "nics")) {
+	mori_each(nic, mori_json(node, "nics")) {
 		const struct mori_vendor_ops *vendor =
-			mori_vendor_named(mori_fact_text(nic, "vendor", NULL));
+			mori_vendor_named(mori_json_text(nic, "vendor", NULL));
 
-		if (mori_fact_true(nic, "fabric") &&
+		if (mori_json_true(nic, "fabric") &&
 		    (vendor ? !strcmp(vendor->provider, provider)
-			    : mori_starts_with(mori_fact_text(nic, "driver", ""), provider) ||
-				      mori_starts_with(mori_fact_text(nic, "name", ""), provider)))
+			    : mori_starts_with(mori_json_text(nic, "driver", ""), provider) ||
+				      mori_starts_with(mori_json_text(nic, "name", ""), provider)))
 			signs |= MORI_JOB_NEEDED_HERE;
 	}
 	return signs;
@@ -163,10 +163,10 @@ static unsigned int provider_signs(const json_t *node, const char *provider)
 
 static bool names_only_unused_nics(const json_t *node, const json_t *event)
 {
-	json_t *devices = mori_fact(event, "devices");
+	json_t *devices = mori_json(event, "devices");
 
 	mori_each(device, devices)
-		if (!mori_fact_false(mori_log_find_nic(node, mori_fact_text(device, "", "")),
+		if (!mori_json_false(mori_log_find_nic(node, mori_json_text(device, "", "")),
 				     "fabric"))
 			return false;
 	return json_array_size(devices);
@@ -175,17 +175,17 @@ static bool names_only_unused_nics(const json_t *node, const json_t *event)
 unsigned int mori_job_event_signs(const json_t *node, const json_t *event)
 {
 	unsigned int signs =
-		address_signs(event) | provider_signs(node, mori_fact_text(event, "name", NULL));
+		address_signs(event) | provider_signs(node, mori_json_text(event, "name", NULL));
 
 	if (names_only_unused_nics(node, event))
 		signs |= MORI_JOB_UNUSED_HERE;
-	if (mori_fact_int(event, "size", 0) > LARGE_REGION)
+	if (mori_json_int(event, "size", 0) > LARGE_REGION)
 		signs |= MORI_JOB_LARGE;
-	if (mori_fact_true(event, "retried"))
+	if (mori_json_true(event, "retried"))
 		signs |= MORI_JOB_RETRIED;
-	if (mori_fact_int(event, "falls", 0) > 1)
+	if (mori_json_int(event, "falls", 0) > 1)
 		signs |= MORI_JOB_FLAPPED;
-	if (mori_fact_true(event, "recovered"))
+	if (mori_json_true(event, "recovered"))
 		signs |= MORI_JOB_RECOVERED;
 	return signs;
 }

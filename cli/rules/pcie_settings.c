@@ -11,7 +11,7 @@ typedef void device_judge(struct mori_case *c, const json_t *device, const struc
 /* In a guest these settings are the hypervisor's, as pcie.link says once for all. */
 static void judge_on_bare_metal(struct mori_case *c, device_judge *judge)
 {
-	if (!mori_fact_true(c->node, "host.virtual_machine") && mori_has_hardware_nic(c->node))
+	if (!mori_json_true(c->node, "host.virtual_machine") && mori_has_hardware_nic(c->node))
 		mori_judge_pci_devices(c, judge);
 }
 
@@ -20,11 +20,11 @@ static bool config_known(struct mori_case *c, const json_t *function, const char
 {
 	const char *device = c->device;
 
-	if (mori_fact(function, path))
+	if (mori_json(function, path))
 		return true;
 	c->device = NULL;
-	mori_unknown(c, "PCIe settings are unknown: %s", mori_fact_why(function, path));
-	if (strstr(mori_fact_why(function, path), "only root"))
+	mori_unknown(c, "PCIe settings are unknown: %s", mori_json_why(function, path));
+	if (strstr(mori_json_why(function, path), "only root"))
 		mori_fix(c, "run this as root on the host");
 	c->device = device;
 	return false;
@@ -36,7 +36,7 @@ static bool judge_bridges(struct mori_case *c, const struct mori_path *path, int
 	bool direct = true;
 
 	for (int i = 1; i < top; i++) {
-		long control = mori_fact_int(path->functions[i], "config.acs", 0);
+		long control = mori_json_int(path->functions[i], "config.acs", 0);
 
 		direct &= config_known(c, path->functions[i], "config.acs") &&
 			  !(control & ACS_REDIRECTS);
@@ -60,12 +60,12 @@ static void judge_acs(struct mori_case *c, const json_t *gpu, const struct mori_
 {
 	bool any = false, direct = true;
 
-	mori_each(name, mori_fact(gpu, "near")) {
+	mori_each(name, mori_json(gpu, "near")) {
 		json_t *nic =
-			mori_fact_find(mori_fact(c->node, "nics"), "name", json_string_value(name));
+			mori_json_find(mori_json(c->node, "nics"), "name", json_string_value(name));
 		struct mori_path other = mori_path_of(c->node, nic);
 
-		if (!mori_fact_true(nic, "fabric") || mori_path_meets(path, &other) < 0)
+		if (!mori_json_true(nic, "fabric") || mori_path_meets(path, &other) < 0)
 			continue;
 		any = true;
 		direct &= judge_bridges(c, path, mori_path_meets(path, &other));
@@ -83,16 +83,16 @@ static void acs_lets_peers_pass(struct mori_case *c)
 
 static bool was_booted_with(const struct mori_case *c, const char *option)
 {
-	return strstr(mori_fact_text(c->node, "software.boot_options", ""), option);
+	return strstr(mori_json_text(c->node, "software.boot_options", ""), option);
 }
 
 static void judge_iommu(struct mori_case *c, const json_t *device MORI_UNUSED,
 			const struct mori_path *path)
 {
-	const char *mode = mori_fact_text(path->functions[0], "iommu", NULL);
+	const char *mode = mori_json_text(path->functions[0], "iommu", NULL);
 
 	if (!mode &&
-	    mori_list_has(mori_fact_text(c->node, "software.boot_options", ""), "iommu=pt"))
+	    mori_list_has(mori_json_text(c->node, "software.boot_options", ""), "iommu=pt"))
 		mode = "identity";
 	if (!mode)
 		mori_known(c, path->functions[0], "iommu", "the IOMMU's mode");
@@ -120,7 +120,7 @@ static void iommu_passes_through(struct mori_case *c)
 static bool has_own_setting(struct mori_case *c, const json_t *device, const json_t *function,
 			    const char *path)
 {
-	return !mori_fact_true(device, "virtual_function") && config_known(c, function, path);
+	return !mori_json_true(device, "virtual_function") && config_known(c, function, path);
 }
 
 /* These options replace the firmware's payload sizes, often by 128 bytes. */
@@ -139,8 +139,8 @@ static void advise_against_options(struct mori_case *c)
 static void judge_small_payload(struct mori_case *c, const json_t *root_port, long own,
 				long possible)
 {
-	long limit = MIN(possible, mori_fact_int(root_port, "payload_limit.bytes", 0));
-	const char *limiter = mori_fact_text(root_port, "payload_limit.pci", "?");
+	long limit = MIN(possible, mori_json_int(root_port, "payload_limit.bytes", 0));
+	const char *limiter = mori_json_text(root_port, "payload_limit.pci", "?");
 
 	if (!mori_known(c, root_port, "payload_limit.bytes", "what limits its payloads"))
 		return;
@@ -164,15 +164,15 @@ static void judge_small_payload(struct mori_case *c, const json_t *root_port, lo
 
 static void judge_payload(struct mori_case *c, const json_t *device, const struct mori_path *path)
 {
-	long own = mori_fact_int(path->functions[0], "config.payload", 0), possible = LONG_MAX;
+	long own = mori_json_int(path->functions[0], "config.payload", 0), possible = LONG_MAX;
 
 	if (!has_own_setting(c, device, path->functions[0], "config.payload"))
 		return;
 	for (int i = 0; i < path->length; i++) {
-		long taken = mori_fact_int(path->functions[i], "config.payload", own);
+		long taken = mori_json_int(path->functions[i], "config.payload", own);
 
 		possible =
-			MIN(possible, mori_fact_int(path->functions[i], "config.max_payload", own));
+			MIN(possible, mori_json_int(path->functions[i], "config.max_payload", own));
 		if (taken < own) {
 			mori_warn(
 				c,
@@ -196,7 +196,7 @@ static void payload_is_full(struct mori_case *c)
 static void judge_read_request(struct mori_case *c, const json_t *device,
 			       const struct mori_path *path)
 {
-	long size = mori_fact_int(path->functions[0], "config.read_request", 0);
+	long size = mori_json_int(path->functions[0], "config.read_request", 0);
 
 	if (!c->nic || !has_own_setting(c, device, path->functions[0], "config.read_request"))
 		return;
@@ -224,7 +224,7 @@ static void judge_ordering(struct mori_case *c, const json_t *device, const stru
 {
 	if (!c->nic || !has_own_setting(c, device, path->functions[0], "config.relaxed_ordering"))
 		return;
-	if (mori_fact_true(path->functions[0], "config.relaxed_ordering"))
+	if (mori_json_true(path->functions[0], "config.relaxed_ordering"))
 		mori_pass(c, "relaxed ordering is on");
 	else
 		mori_warn(c, "relaxed ordering is off");
@@ -246,7 +246,7 @@ static void judge_atomics(struct mori_case *c, const json_t *device, const struc
 
 		if (!config_known(c, path->functions[i], ability))
 			return;
-		if (mori_fact_true(path->functions[i], ability))
+		if (mori_json_true(path->functions[i], ability))
 			continue;
 		/* Our own transfers signal with writes, so a NIC can do without. */
 		mori_find(c, c->nic ? MORI_INFO : MORI_WARN, "the %s %s does not %s PCIe atomics%s",

@@ -40,9 +40,9 @@ static void judge_pause(struct mori_case *c, const struct mori_qos *qos)
 	if (qos->pause != MORI_PAUSE_BOTH)
 		return;
 	mori_warn(c, "link-level pause is on beside PFC, and stops every priority at once");
-	mori_each(port, mori_fact(c->nic, "ports"))
+	mori_each(port, mori_json(c->nic, "ports"))
 		mori_fix(c, "sudo ethtool -A %s autoneg off rx off tx off",
-			 mori_shell_word(c, mori_fact_text(port, "", "")));
+			 mori_shell_word(c, mori_json_text(port, "", "")));
 }
 
 static void pfc_is_on(struct mori_case *c)
@@ -51,7 +51,7 @@ static void pfc_is_on(struct mori_case *c)
 	struct mori_qos qos;
 
 	if (json_is_true(json_object_get(json_object_get(c->nic, "qos"), "never_set"))) {
-		mori_warn(c, "it probably has no PFC: %s", mori_fact_why(c->nic, "qos"));
+		mori_warn(c, "it probably has no PFC: %s", mori_json_why(c->nic, "qos"));
 		return;
 	}
 	if (!read_qos(c, &qos))
@@ -170,8 +170,8 @@ static int unless_profile_asks_less(const struct mori_case *c, int share)
 {
 	struct mori_policy policy;
 
-	mori_profile_policy(mori_fact(c->run->facts, "profile"),
-			    mori_fact_text(c->nic, "vendor", ""), &policy);
+	mori_profile_policy(mori_json(c->run->facts, "profile"),
+			    mori_json_text(c->nic, "vendor", ""), &policy);
 	return MIN(share, policy.roce_share);
 }
 
@@ -199,7 +199,7 @@ static void share_is_ample(struct mori_case *c)
 			  lane.priority, share, ADVISED_SHARE);
 	else
 		mori_warn(c, "priority %d has only %d%% of a busy link", lane.priority, share);
-	if (limit && limit < mori_fact_real(c->nic, "gbps", INT_MAX))
+	if (limit && limit < mori_json_real(c->nic, "gbps", INT_MAX))
 		mori_warn(c, "priority %d is limited to %d Gb/s", lane.priority, limit);
 	if (c->latest >= 0 && c->findings->items[c->latest].status == MORI_WARN)
 		mori_fix(c,
@@ -209,7 +209,7 @@ static void share_is_ample(struct mori_case *c)
 
 static void forced_class_is_lossless(struct mori_case *c)
 {
-	long forced = mori_fact_int(c->nic, "forced_class", -1);
+	long forced = mori_json_int(c->nic, "forced_class", -1);
 	struct mori_choice node = mori_class_of_case(c);
 	struct mori_class class = { node.lane.priority, forced };
 	struct mori_qos qos;
@@ -242,14 +242,14 @@ static void forced_class_is_lossless(struct mori_case *c)
 /* Jobs set their own class; perftest -R, NFS and NVMe-oF take these defaults. */
 static void rdma_cm_is_lossless(struct mori_case *c)
 {
-	long tos = mori_fact_int(c->nic, "rdma_cm.tos", -1);
+	long tos = mori_json_int(c->nic, "rdma_cm.tos", -1);
 	struct mori_qos qos;
 	int priority;
 
 	if (tos < 0 || tos > UINT8_MAX || !mori_qos_of(c->nic, &qos) || !qos.trusts_dscp)
 		return;
 	priority = qos.priority[tos >> MORI_DSCP_SHIFT];
-	if (mori_fact_false(c->nic, "rdma_cm.roce_v2"))
+	if (mori_json_false(c->nic, "rdma_cm.roce_v2"))
 		mori_warn(c, "rdma_cm connects with RoCE v1, which has no DSCP");
 	else if (!mori_bit(qos.pfc, priority))
 		mori_warn(c, "rdma_cm connects with ToS %ld, on the lossy priority %d", tos,
@@ -260,8 +260,8 @@ static void rdma_cm_is_lossless(struct mori_case *c)
 
 static void profile_is_met(struct mori_case *c)
 {
-	const json_t *profile = mori_fact(c->run->facts, "profile");
-	const char *vendor = mori_fact_text(c->nic, "vendor", "");
+	const json_t *profile = mori_json(c->run->facts, "profile");
+	const char *vendor = mori_json_text(c->nic, "vendor", "");
 	struct mori_policy policy;
 	struct mori_qos qos;
 	int share;

@@ -20,7 +20,7 @@ bool mori_rule_is_waived(const struct mori_run *run, const struct mori_rule_filt
 			 const char *id)
 {
 	return mori_rule_matches(id, filter->skip) ||
-	       mori_rule_matches(id, mori_fact_text(run->facts, "profile.values.SILENCE", NULL));
+	       mori_rule_matches(id, mori_json_text(run->facts, "profile.values.SILENCE", NULL));
 }
 
 static bool matches_any_rule(const char *pattern)
@@ -59,7 +59,7 @@ static void apply_rule(struct mori_case *c)
 		judge_case(c, mori_run_node(c->run, 0), NULL);
 		return;
 	}
-	mori_each(node, mori_fact(c->run->facts, "nodes")) {
+	mori_each(node, mori_json(c->run->facts, "nodes")) {
 		if (c->rule->scope == MORI_PER_NODE) {
 			judge_case(c, node, NULL);
 			continue;

@@ -168,12 +168,12 @@ static inline bool mori_same_or_null(const char *a, const char *b)
 
 static inline json_t *mori_run_node(const struct mori_run *run, int index)
 {
-	return json_array_get(mori_fact(run->facts, "nodes"), index);
+	return json_array_get(mori_json(run->facts, "nodes"), index);
 }
 
 static inline size_t mori_run_size(const struct mori_run *run)
 {
-	return json_array_size(mori_fact(run->facts, "nodes"));
+	return json_array_size(mori_json(run->facts, "nodes"));
 }
 
 /* One node may be compared with another's baseline, such as a good one's; among several, names

@@ -9,12 +9,12 @@ static const char *const order[] = { "start", "ordering", "dispatch", "transfer"
 
 static json_t *ranks_of(const struct mori_case *c)
 {
-	return mori_fact(c->node, "exercise.ranks");
+	return mori_json(c->node, "exercise.ranks");
 }
 
 static void name_team(const json_t *node, char name[TEAM_NAME_SIZE])
 {
-	snprintf(name, TEAM_NAME_SIZE, "%ld", mori_fact_int(node, "exercise.team", 0));
+	snprintf(name, TEAM_NAME_SIZE, "%ld", mori_json_int(node, "exercise.team", 0));
 }
 
 /* A rank that finds its GPU taken does not join, and the others of its job then miss it. */
@@ -24,12 +24,12 @@ static const char *find_busy(const struct mori_case *c)
 	char team[TEAM_NAME_SIZE];
 
 	if (!teams) {
-		teams = mori_fact_add_object(c->memo, "busy");
-		mori_each(node, mori_fact(c->run->facts, "nodes")) {
+		teams = mori_json_add_object(c->memo, "busy");
+		mori_each(node, mori_json(c->run->facts, "nodes")) {
 			name_team(node, team);
-			mori_each(rank, mori_fact(node, "exercise.ranks"))
-				if (mori_fact_text(rank, "start.busy", NULL))
-					json_object_set(teams, team, mori_fact(rank, "start.busy"));
+			mori_each(rank, mori_json(node, "exercise.ranks"))
+				if (mori_json_text(rank, "start.busy", NULL))
+					json_object_set(teams, team, mori_json(rank, "start.busy"));
 		}
 	}
 	name_team(c->node, team);
@@ -39,41 +39,41 @@ static const char *find_busy(const struct mori_case *c)
 /* A rank that died is at fault in the first step that it did not report. */
 static const char *failure_in(const json_t *rank, size_t step)
 {
-	json_t *news = mori_fact(rank, order[step]),
-	       *before = step ? mori_fact(rank, order[step - 1]) : NULL;
+	json_t *news = mori_json(rank, order[step]),
+	       *before = step ? mori_json(rank, order[step - 1]) : NULL;
 
 	if (news)
-		return mori_fact_text(news, "error", NULL);
+		return mori_json_text(news, "error", NULL);
 	if (step && (!before ||
-		     (mori_fact_text(before, "error", NULL) && !mori_fact_true(before, "wrong"))))
+		     (mori_json_text(before, "error", NULL) && !mori_json_true(before, "wrong"))))
 		return NULL;
-	return mori_fact_text(rank, "ended", "it said nothing");
+	return mori_json_text(rank, "ended", "it said nothing");
 }
 
 /* @if_alone, unless NULL, is why a job of one rank proves nothing. */
 static void judge_step(struct mori_case *c, size_t step, const char *success, const char *if_alone)
 {
-	long nodes = mori_fact_int(c->node, "exercise.nodes", 1);
+	long nodes = mori_json_int(c->node, "exercise.nodes", 1);
 	size_t passed = 0, failed = 0;
 
 	if (!ranks_of(c) ||
-	    (find_busy(c) && !mori_fact(json_array_get(ranks_of(c), 0), "ordering")))
+	    (find_busy(c) && !mori_json(json_array_get(ranks_of(c), 0), "ordering")))
 		return;
 	mori_each(rank, ranks_of(c)) {
 		const char *failure = failure_in(rank, step);
 
-		c->device = mori_fact_text(rank, "gpu", NULL);
+		c->device = mori_json_text(rank, "gpu", NULL);
 		if (failure)
-			mori_fail(c, "rank %ld: %s", mori_fact_int(rank, "rank", 0), failure);
+			mori_fail(c, "rank %ld: %s", mori_json_int(rank, "rank", 0), failure);
 		failed += !!failure;
-		passed += !failure && mori_fact(rank, order[step]);
+		passed += !failure && mori_json(rank, order[step]);
 	}
 	c->device = NULL;
 	if (if_alone && passed && json_array_size(ranks_of(c)) == 1 && nodes == 1)
 		mori_skip(c, "%s", if_alone);
 	else if (passed && passed == json_array_size(ranks_of(c)))
 		mori_pass(c, "%s, with %zu %s rank%s %s", success, passed,
-			  mori_fact_is(c->node, "exercise.device", "cpu") ? "CPU" : "GPU",
+			  mori_json_is(c->node, "exercise.device", "cpu") ? "CPU" : "GPU",
 			  passed == 1 ? "" : "s",
 			  nodes > 1 ? "on each node, across the fabric" : "within the node");
 	else if (!failed)
@@ -82,14 +82,14 @@ static void judge_step(struct mori_case *c, size_t step, const char *success, co
 
 static void job_starts(struct mori_case *c)
 {
-	const char *skipped = mori_fact_text(c->node, "exercise.skipped", NULL);
+	const char *skipped = mori_json_text(c->node, "exercise.skipped", NULL);
 
 	if (!json_object_get(c->node, "exercise"))
 		mori_skip(c, "%s",
-			  mori_fact_text(c->run->facts, "unprobed", "no small job was run"));
+			  mori_json_text(c->run->facts, "unprobed", "no small job was run"));
 	else if (skipped)
 		mori_skip(c, "no small job was run: %s", skipped);
-	else if (find_busy(c) && !mori_fact(json_array_get(ranks_of(c), 0), "ordering"))
+	else if (find_busy(c) && !mori_json(json_array_get(ranks_of(c), 0), "ordering"))
 		mori_skip(c, "no small job was run: %s", find_busy(c));
 	else if (mori_known(c, c->node, "exercise", "whether a job starts") &&
 		 mori_known(c, c->node, "exercise.ranks", "whether a job starts"))

@@ -21,17 +21,17 @@ static void library_is_installed(struct mori_case *c)
 {
 	if (!has_devices(c->node))
 		return;
-	if (mori_fact_false(c->node, "verbs.installed"))
+	if (mori_json_false(c->node, "verbs.installed"))
 		mori_fail(c, "libibverbs is not installed");
 	else if (mori_known(c, c->node, "verbs.version", "rdma-core's version"))
-		mori_pass(c, "rdma-core %s", mori_fact_text(c->node, "verbs.version", "?"));
+		mori_pass(c, "rdma-core %s", mori_json_text(c->node, "verbs.version", "?"));
 }
 
 static void library_suits_thor2(struct mori_case *c)
 {
-	long release = strtol(mori_fact_text(c->node, "verbs.version", "0"), NULL, 10);
+	long release = strtol(mori_json_text(c->node, "verbs.version", "0"), NULL, 10);
 
-	if (!release || !mori_starts_with(mori_fact_text(c->nic, "model", ""), "14e4:176"))
+	if (!release || !mori_starts_with(mori_json_text(c->nic, "model", ""), "14e4:176"))
 		return;
 	if (release > LAST_SUSPECT_ON_THOR2)
 		mori_pass(c, "rdma-core %ld has no known fault with it", release);
@@ -43,25 +43,25 @@ static void library_suits_thor2(struct mori_case *c)
 
 static void device_node_opens(struct mori_case *c)
 {
-	const char *path = mori_fact_text(c->nic, "device_node", NULL);
+	const char *path = mori_json_text(c->nic, "device_node", NULL);
 
 	if (!path) {
 		mori_fail(c, "the kernel gives it no verbs device node");
 		mori_fix(c, "on the host: sudo modprobe ib_uverbs");
-	} else if (mori_fact_is(c->nic, "device_access", "ok")) {
+	} else if (mori_json_is(c->nic, "device_access", "ok")) {
 		mori_pass(c, "its device node can be opened");
-	} else if (mori_fact_is(c->nic, "device_access", "forbidden")) {
+	} else if (mori_json_is(c->nic, "device_access", "forbidden")) {
 		mori_fail(c, "this user may not open its node in /dev/infiniband");
 		mori_fix(c, "sudo chmod 666 /dev/infiniband/uverbs*, as rdma-core's udev rules do");
 	} else {
 		mori_fail(c, "its node in /dev/infiniband is %s",
-			  mori_fact_text(c->nic, "device_access", "unusable"));
+			  mori_json_text(c->nic, "device_access", "unusable"));
 		mori_fix(
 			c, "%s, or name the NICs that jobs are meant to have with --devices",
 			mori_advice_for(
 				c,
 				(struct mori_advice){
-					.host = mori_fact_is(c->nic, "device_access", "blocked")
+					.host = mori_json_is(c->nic, "device_access", "blocked")
 							? "allow /dev/infiniband in the device cgroup of this job or service"
 							: "on the host: sudo udevadm trigger --subsystem-match=infiniband_verbs",
 					.container =
@@ -73,15 +73,15 @@ static void device_node_opens(struct mori_case *c)
 /* The N of libNAME-rdmavN.so that a release of rdma-core loads; 0 if we do not know. */
 static long provider_interface(const json_t *node)
 {
-	long release = strtol(mori_fact_text(node, "verbs.version", "0"), NULL, 10);
+	long release = strtol(mori_json_text(node, "verbs.version", "0"), NULL, 10);
 
 	return release < 34 || release > 61 ? 0 : release >= 59 ? 59 : release >= 57 ? 57 : 34;
 }
 
 static json_t *providers_of(const struct mori_case *c)
 {
-	return json_object_get(mori_fact(c->node, "verbs.providers"),
-			       mori_fact_text(c->nic, "vendor", ""));
+	return json_object_get(mori_json(c->node, "verbs.providers"),
+			       mori_json_text(c->nic, "vendor", ""));
 }
 
 static json_t *fitting_provider(const struct mori_case *c)
@@ -89,7 +89,7 @@ static json_t *fitting_provider(const struct mori_case *c)
 	long wanted = provider_interface(c->node);
 
 	mori_each(provider, providers_of(c))
-		if (!wanted || mori_fact_int(provider, "interface", 0) == wanted)
+		if (!wanted || mori_json_int(provider, "interface", 0) == wanted)
 			return provider;
 	return NULL;
 }
@@ -97,11 +97,11 @@ static json_t *fitting_provider(const struct mori_case *c)
 static void advise_provider(struct mori_case *c)
 {
 	const struct mori_vendor_ops *vendor =
-		mori_vendor_named(mori_fact_text(c->nic, "vendor", NULL));
+		mori_vendor_named(mori_json_text(c->nic, "vendor", NULL));
 
 	if (vendor)
 		mori_fix(c, "install %s%s", vendor->provider_source,
-			 mori_fact(c->node, "host.container")
+			 mori_json(c->node, "host.container")
 				 ? ", or bind-mount the host's libibverbs, its provider and "
 				   "/etc/libibverbs.d into the container"
 				 : "");
@@ -114,18 +114,18 @@ static void provider_is_installed(struct mori_case *c)
 	if (!providers_of(c))
 		return;
 	if (fitting) {
-		mori_pass(c, "its provider is %s", mori_fact_text(fitting, "file", "?"));
+		mori_pass(c, "its provider is %s", mori_json_text(fitting, "file", "?"));
 		return;
 	}
 	/* It may be somewhere that we do not look; a device that verbs lists has one. */
-	if (mori_fact_true(c->nic, "in_verbs")) {
+	if (mori_json_true(c->nic, "in_verbs")) {
 		mori_pass(c, "libibverbs found a provider for it");
 		return;
 	}
 	if (other)
 		mori_fail(c, "%s is built for another rdma-core; version %s loads -rdmav%ld.so",
-			  mori_fact_text(other, "path", "?"),
-			  mori_fact_text(c->node, "verbs.version", "?"),
+			  mori_json_text(other, "path", "?"),
+			  mori_json_text(c->node, "verbs.version", "?"),
 			  provider_interface(c->node));
 	else
 		mori_fail(c, "no provider library is installed for it");
@@ -135,8 +135,8 @@ static void provider_is_installed(struct mori_case *c)
 /* From "... does not support the kernel ABI of 8 (supports 1 to 1) for device PATH". */
 static char *supported_abi(const struct mori_case *c)
 {
-	mori_each(warning, mori_fact(c->node, "verbs.warnings")) {
-		const char *text = mori_fact_text(warning, "", ""),
+	mori_each(warning, mori_json(c->node, "verbs.warnings")) {
+		const char *text = mori_json_text(warning, "", ""),
 			   *range = strstr(text, "(supports ");
 
 		if (range && mori_same(basename(text), c->device))
@@ -148,24 +148,24 @@ static char *supported_abi(const struct mori_case *c)
 
 static void verbs_can_open_it(struct mori_case *c)
 {
-	long abi = mori_fact_int(c->nic, "kernel_abi", -1);
+	long abi = mori_json_int(c->nic, "kernel_abi", -1);
 	char *supported;
 
-	if (!mori_fact_is(c->nic, "device_access", "ok") ||
+	if (!mori_json_is(c->nic, "device_access", "ok") ||
 	    !mori_known(c, c->nic, "in_verbs", "whether the provider fits the kernel's ABI"))
 		return;
-	if (mori_fact(c->nic, "open_error")) {
+	if (mori_json(c->nic, "open_error")) {
 		mori_fail(c, "libibverbs lists it but cannot open it: %s",
-			  mori_fact_text(c->nic, "open_error", "?"));
+			  mori_json_text(c->nic, "open_error", "?"));
 		mori_fix(c, "see whether its driver says why: sudo mori diagnose --only kernel");
-	} else if (mori_fact_true(c->nic, "in_verbs")) {
+	} else if (mori_json_true(c->nic, "in_verbs")) {
 		mori_pass(c, "libibverbs opens it (kernel ABI %ld)", abi);
 	} else {
 		supported = supported_abi(c);
 		mori_fail(
 			c,
 			"it is in sysfs but missing from verbs: the kernel's ABI is %ld, and %s %s",
-			abi, mori_fact_text(fitting_provider(c), "file", "the provider"),
+			abi, mori_json_text(fitting_provider(c), "file", "the provider"),
 			supported);
 		free(supported);
 	}
@@ -186,14 +186,14 @@ static void advise_memlock(struct mori_case *c)
 
 static void memlock_is_ample(struct mori_case *c)
 {
-	long limit = mori_fact_int(c->node, "host.memlock", 0);
+	long limit = mori_json_int(c->node, "host.memlock", 0);
 
 	if (!has_devices(c->node) || !mori_known(c, c->node, "host.memlock", "the memlock limit"))
 		return;
 	if (limit < 0)
 		mori_pass(c, "locked memory is unlimited");
-	else if (mori_fact_true(c->node, "host.ipc_lock") &&
-		 mori_fact_false(c->node, "host.user_namespace"))
+	else if (mori_json_true(c->node, "host.ipc_lock") &&
+		 mori_json_false(c->node, "host.user_namespace"))
 		mori_pass(c, "CAP_IPC_LOCK lifts the limit on locked memory");
 	else if (limit >= AMPLE_MEMLOCK)
 		mori_pass(c, "locked memory is limited to %ld GiB", limit / GIB);

@@ -25,10 +25,10 @@ struct aspect {
 static char *fact_value(const struct comparison *comparison MORI_UNUSED,
 			const struct aspect *aspect, const json_t *nic)
 {
-	const json_t *fact = mori_fact(nic, aspect->path);
+	const json_t *fact = mori_json(nic, aspect->path);
 
 	if (json_is_integer(fact))
-		return mori_format("%ld", mori_fact_int(fact, "", 0));
+		return mori_format("%ld", mori_json_int(fact, "", 0));
 	return json_is_string(fact) ? mori_format("%s", json_string_value(fact)) : NULL;
 }
 
@@ -54,7 +54,7 @@ static char *sent_value(const struct comparison *comparison,
 	const struct mori_choice *choice = comparison->choice;
 	int dscp = mori_variable_dscp(comparison->node, "MORI_RDMA");
 
-	if (!choice->found || !mori_fact(nic, "qos"))
+	if (!choice->found || !mori_json(nic, "qos"))
 		return NULL;
 	if (dscp == MORI_UNSET || choice->evidence == MORI_EVIDENCE_FORCED)
 		dscp = choice->lane.dscp;
@@ -88,7 +88,7 @@ static char *switch_value(const struct comparison *comparison,
 static char *value_while_on(const struct comparison *comparison, const struct aspect *aspect,
 			    const json_t *nic)
 {
-	return mori_fact_is(nic, "dcqcn.priorities", "none") ? NULL
+	return mori_json_is(nic, "dcqcn.priorities", "none") ? NULL
 							     : fact_value(comparison, aspect, nic);
 }
 
@@ -98,9 +98,9 @@ static void vote(json_t *ballot, const char *group, const char *value, json_t *v
 	json_t *values = json_object_get(ballot, group);
 
 	if (!values)
-		values = mori_fact_add_object(ballot, group);
+		values = mori_json_add_object(ballot, group);
 	if (!json_object_get(values, value))
-		mori_fact_add_array(values, value);
+		mori_json_add_array(values, value);
 	json_array_append(json_object_get(values, value), voter);
 }
 
@@ -130,14 +130,14 @@ static void poll_node(const struct comparison *comparison, const struct aspect *
 		char *value = aspect->value(comparison, aspect, nic);
 
 		if (value)
-			vote(own, aspect->by_model ? mori_fact_text(nic, "model", "") : "", value,
+			vote(own, aspect->by_model ? mori_json_text(nic, "model", "") : "", value,
 			     nic);
 		free(value);
 	}
 	json_object_foreach(own, group, values)
 		vote(ballot, group, winner(values), node);
 	if (json_object_size(own))
-		json_object_set_new(comparison->compared, mori_fact_text(node, "name", "?"),
+		json_object_set_new(comparison->compared, mori_json_text(node, "name", "?"),
 				    json_true());
 	json_decref(own);
 }
@@ -149,7 +149,7 @@ static void report_odd_nodes(struct mori_case *c, const struct aspect *aspect, j
 	size_t count = json_array_size(majority);
 	char *others =
 		count == 1 ? mori_format("%s has",
-					 mori_fact_text(json_array_get(majority, 0), "name", "?"))
+					 mori_json_text(json_array_get(majority, 0), "name", "?"))
 			   : mori_format("the other %zu have", count);
 
 	if (count > 1 && json_object_size(values) > 2) {
@@ -173,7 +173,7 @@ static void compare_aspect(struct comparison *comparison, const struct aspect *a
 	json_t *ballot = json_object(), *values;
 	const char *group;
 
-	mori_each(node, mori_fact(comparison->c->run->facts, "nodes")) {
+	mori_each(node, mori_json(comparison->c->run->facts, "nodes")) {
 		comparison->node = node;
 		comparison->choice = &comparison->choices[node_index];
 		poll_node(comparison, aspect, node, ballot);
@@ -199,9 +199,9 @@ static void sum_up(struct comparison *comparison, const char *what, bool only_ro
 	size_t compared = json_object_size(comparison->compared);
 	bool agree = c->findings->count == c->first;
 
-	mori_each(node, mori_fact(c->run->facts, "nodes")) {
+	mori_each(node, mori_json(c->run->facts, "nodes")) {
 		if (!has_hardware(node, only_roce) ||
-		    json_object_get(comparison->compared, mori_fact_text(node, "name", "?")))
+		    json_object_get(comparison->compared, mori_json_text(node, "name", "?")))
 			continue;
 		mori_case_at_nic(c, node, NULL);
 		mori_unknown(c, "its %s could not be read, and was not compared", what);
@@ -224,9 +224,9 @@ static bool compare(struct comparison *comparison, const struct aspect *aspects,
 		return false;
 	comparison->compared = json_object();
 	comparison->choices = mori_alloc(mori_run_size(run), sizeof(*comparison->choices));
-	mori_each(node, mori_fact(run->facts, "nodes"))
+	mori_each(node, mori_json(run->facts, "nodes"))
 		comparison->choices[node_index] =
-			mori_class_choose(mori_fact(run->facts, "profile"), node);
+			mori_class_choose(mori_json(run->facts, "profile"), node);
 	for (size_t i = 0; i < count; i++)
 		compare_aspect(comparison, &aspects[i]);
 	return true;

@@ -16,7 +16,7 @@ static long find_as_rocr(json_t *devices, char *token)
 	if (*word != 'G' && *word != 'g')
 		return *word && !*end ? found : -1;
 	mori_each(device, devices) {
-		if (!strncasecmp(mori_fact_text(device, "", ""), word, strlen(word))) {
+		if (!strncasecmp(mori_json_text(device, "", ""), word, strlen(word))) {
 			found = (long)device_index;
 			count++;
 		}
@@ -33,7 +33,7 @@ static long find_as_hip(json_t *devices, char *token)
 		snprintf(number, sizeof(number), "%zu", device_index);
 		if (!strcmp(token, number) ||
 		    (mori_starts_with(token, "GPU-") &&
-		     mori_starts_with(mori_fact_text(device, "", ""), token)))
+		     mori_starts_with(mori_json_text(device, "", ""), token)))
 			return (long)device_index;
 	}
 	return -1;
@@ -67,8 +67,8 @@ static json_t *read_list(json_t *devices, const char *list, device_finder *find,
 static json_t *filter(struct mori_case *c, json_t *devices, const char *variable,
 		      device_finder *find)
 {
-	const char *list = mori_fact_text(mori_fact(c->node, "env"), variable, NULL), *key;
-	bool second = find == find_as_hip && mori_fact(c->node, "env.ROCR_VISIBLE_DEVICES");
+	const char *list = mori_json_text(mori_json(c->node, "env"), variable, NULL), *key;
+	bool second = find == find_as_hip && mori_json(c->node, "env.ROCR_VISIBLE_DEVICES");
 	const char *among = second ? " that ROCR_VISIBLE_DEVICES leaves" : "";
 	size_t count = json_array_size(devices);
 	json_t *visible, *left, *device;
@@ -99,8 +99,8 @@ static json_t *filter(struct mori_case *c, json_t *devices, const char *variable
 
 static void gpus_are_visible(struct mori_case *c)
 {
-	json_t *devices = mori_fact(c->node, "kfd.devices");
-	const char *variable = mori_fact(c->node, "env.HIP_VISIBLE_DEVICES")
+	json_t *devices = mori_json(c->node, "kfd.devices");
+	const char *variable = mori_json(c->node, "env.HIP_VISIBLE_DEVICES")
 				       ? "HIP_VISIBLE_DEVICES"
 				       : "CUDA_VISIBLE_DEVICES";
 	json_t *of_rocr, *of_hip;

@@ -19,7 +19,7 @@ static bool choose_aim(const struct mori_setup *setup, struct mori_aim *aim)
 			setup,
 			"%s gives the %s and %s NICs different classes, and a job has only one; "
 			"use the keys without IONIC_. Nothing was changed",
-			mori_fact_text(setup->profile, "path", "the profile"), nics[0].vendor->name,
+			mori_json_text(setup->profile, "path", "the profile"), nics[0].vendor->name,
 			nics[i].vendor->name);
 		return false;
 	}
@@ -48,7 +48,7 @@ static size_t count_carriers(const struct mori_setup *setup, struct mori_lane la
 static const char *origin_of(const struct mori_setup *setup, const struct change *change,
 			     struct mori_lane lane)
 {
-	const char *earlier = mori_fact_text(setup->node, "host.recorded_class.origin", NULL);
+	const char *earlier = mori_json_text(setup->node, "host.recorded_class.origin", NULL);
 	const struct mori_aim *aim = &change->aim;
 	bool confirmed = aim->source == MORI_AIM_PROFILE
 				 ? !setup->at_boot
@@ -69,7 +69,7 @@ static bool record_class(const struct mori_setup *setup, const struct change *ch
 	struct mori_lane lane =
 		now.evidence == MORI_EVIDENCE_FORCED ? now.lane : mori_aim_lane(&change->aim);
 	struct mori_class class = mori_class_of_lane(lane);
-	json_t *host = mori_fact(setup->node, "host");
+	json_t *host = mori_json(setup->node, "host");
 
 	if (!count_carriers(setup, lane))
 		return true;
@@ -77,7 +77,7 @@ static bool record_class(const struct mori_setup *setup, const struct change *ch
 			    json_pack("{sisiss*}", "sl", class.service_level, "tc",
 				      class.traffic_class, "origin",
 				      origin_of(setup, change, lane)));
-	return mori_state_record_class(setup, mori_fact(host, "recorded_class"));
+	return mori_state_record_class(setup, mori_json(host, "recorded_class"));
 }
 
 static void roll_back(struct mori_setup *setup, const struct change *change, const json_t *class)
@@ -95,7 +95,7 @@ static void roll_back(struct mori_setup *setup, const struct change *change, con
 /* The boot unit only repeats an earlier run, whose journal must stay the one to undo. */
 static bool carry_out(struct mori_setup *setup, const struct change *change)
 {
-	json_t *class = json_incref(mori_fact(setup->node, "host.recorded_class"));
+	json_t *class = json_incref(mori_json(setup->node, "host.recorded_class"));
 	bool begun, done;
 
 	mori_setup_defer_signals();
@@ -172,14 +172,14 @@ static int finish(struct mori_setup *setup, const struct change *change)
 
 static bool fabric_is_certain(const struct mori_setup *setup)
 {
-	json_t *choices = mori_fact(setup->node, "choices");
+	json_t *choices = mori_json(setup->node, "choices");
 
 	if (!json_array_size(choices))
 		return true;
 	mori_setup_fail(setup, "it is a tie which NICs form the fabric, so nothing was changed. "
 			       "Choose one of:");
 	mori_each(choice, choices)
-		mori_setup_fail(setup, "  mori setup --devices %s", mori_fact_text(choice, "", ""));
+		mori_setup_fail(setup, "  mori setup --devices %s", mori_json_text(choice, "", ""));
 	return false;
 }
 

@@ -58,8 +58,8 @@ static const struct mori_vendor_nic *find_nic(const struct mori_setup *setup, co
 	for (size_t i = 0; i < setup->reading.count; i++) {
 		const struct mori_vendor_nic *nic = &setup->reading.nics[i];
 
-		if (mori_fact_is(state, "pci", nic->pci) &&
-		    mori_fact_is(state, "vendor", nic->vendor->name))
+		if (mori_json_is(state, "pci", nic->pci) &&
+		    mori_json_is(state, "vendor", nic->vendor->name))
 			return nic;
 	}
 	return NULL;
@@ -95,9 +95,9 @@ void mori_setup_plan(const struct mori_setup *setup, json_t *states, struct mori
 		if (nic)
 			plan_nic(nic, json_object_get(state, "settings"), plan);
 		else
-			mori_plan_remark(plan, MORI_REMARK_GAP, mori_fact_text(state, "name", "?"),
+			mori_plan_remark(plan, MORI_REMARK_GAP, mori_json_text(state, "name", "?"),
 					 "there is no such RDMA device at %s any more",
-					 mori_fact_text(state, "pci", "?"));
+					 mori_json_text(state, "pci", "?"));
 	}
 }
 

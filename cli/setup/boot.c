@@ -26,11 +26,11 @@ json_t *mori_boot_files(const struct mori_setup *setup)
 
 		if (mori_state_read(setup, boot_files[i].path, &text))
 			json_object_set_new(files, boot_files[i].key,
-					    mori_json_hex(mori_text_get(&text), text.length));
+					    mori_json_new_hex(mori_text_get(&text), text.length));
 		mori_text_free(&text);
 	}
 	if (!mori_root_link_name(setup->target.node.root, name, sizeof(name), MORI_UNIT_LINK))
-		mori_fact_set_bool(files, "enabled", true);
+		mori_json_set_bool(files, "enabled", true);
 	return files;
 }
 
@@ -76,7 +76,7 @@ bool mori_boot_enable(const struct mori_setup *setup)
 
 static bool write_files(const struct mori_setup *setup, const json_t *files)
 {
-	bool done = mori_fact_true(files, "enabled") || mori_state_remove(setup, MORI_UNIT_LINK);
+	bool done = mori_json_true(files, "enabled") || mori_state_remove(setup, MORI_UNIT_LINK);
 
 	for (size_t i = 0; done && i < ARRAY_SIZE(boot_files); i++) {
 		char *text = decode(json_object_get(files, boot_files[i].key));
@@ -85,7 +85,7 @@ static bool write_files(const struct mori_setup *setup, const json_t *files)
 			    : mori_state_remove(setup, boot_files[i].path);
 		free(text);
 	}
-	return done && (!mori_fact_true(files, "enabled") || mori_boot_enable(setup));
+	return done && (!mori_json_true(files, "enabled") || mori_boot_enable(setup));
 }
 
 bool mori_boot_restore_files(const struct mori_setup *setup, const json_t *files)
@@ -134,21 +134,21 @@ static void add_qos(const struct mori_setup *setup, const struct mori_vendor_nic
 			json_object_set(settings, name, value);
 	state = mori_states_add(states, nic, settings);
 	json_decref(settings);
-	mori_fact_set_text(state, "pfc", mori_ranges(nic->qos.pfc, list));
-	mori_fact_set_text(state, "lossless_dscps", mori_ranges(lossless_dscps(&nic->qos), list));
-	mori_fact_set_text(state, "ack_dscps", mori_ranges(nic->qos.acks, list));
-	mori_fact_set_bool(state, "keep_dcqcn", aim.policy.keep_dcqcn);
+	mori_json_set_text(state, "pfc", mori_ranges(nic->qos.pfc, list));
+	mori_json_set_text(state, "lossless_dscps", mori_ranges(lossless_dscps(&nic->qos), list));
+	mori_json_set_text(state, "ack_dscps", mori_ranges(nic->qos.acks, list));
+	mori_json_set_bool(state, "keep_dcqcn", aim.policy.keep_dcqcn);
 }
 
 bool mori_boot_save_qos(const struct mori_setup *setup, const json_t *profile)
 {
 	json_t *file = json_pack("{sssisOs[]}", "format", QOS_FORMAT, "version", QOS_VERSION,
-				 "profile", mori_fact(profile, "values"), "nics");
+				 "profile", mori_json(profile, "values"), "nics");
 	bool saved;
 	char *text;
 
 	for (size_t i = 0; i < setup->reading.count; i++)
-		add_qos(setup, &setup->reading.nics[i], mori_fact(file, "nics"));
+		add_qos(setup, &setup->reading.nics[i], mori_json(file, "nics"));
 	text = json_dumps(file, JSON_COMPACT | JSON_SORT_KEYS);
 	saved = text && mori_state_update(setup, MORI_BOOT_QOS, text);
 	free(text);
@@ -164,24 +164,24 @@ void mori_boot_recognise(struct mori_setup *setup)
 	json_t *file;
 
 	setup->at_boot = !setup->persist &&
-			 !stat(mori_fact_text(setup->profile, "path", ""), &given) &&
+			 !stat(mori_json_text(setup->profile, "path", ""), &given) &&
 			 !mori_root_stat(root, &boot, MORI_BOOT_PROFILE) &&
 			 given.st_dev == boot.st_dev && given.st_ino == boot.st_ino;
 	if (!setup->at_boot || !mori_state_read(setup, MORI_BOOT_QOS, &text))
 		return;
 	file = json_loads(mori_text_get(&text), 0, NULL);
-	mori_facts_clean(file);
-	if (!mori_fact_is(file, "format", QOS_FORMAT) ||
-	    mori_fact_int(file, "version", 0) != QOS_VERSION)
+	mori_json_clean(file);
+	if (!mori_json_is(file, "format", QOS_FORMAT) ||
+	    mori_json_int(file, "version", 0) != QOS_VERSION)
 		mori_complain("%s" MORI_BOOT_QOS " is damaged, or from a newer mori; only the "
 			      "profile is applied",
 			      root);
-	else if (!json_equal(mori_fact(file, "profile"), mori_fact(setup->profile, "values")))
+	else if (!json_equal(mori_json(file, "profile"), mori_json(setup->profile, "values")))
 		mori_complain("%s" MORI_BOOT_PROFILE " has been edited, so it is applied without "
 			      "the QoS that was saved with it",
 			      root);
 	else
-		setup->saved = json_incref(mori_fact(file, "nics"));
+		setup->saved = json_incref(mori_json(file, "nics"));
 	json_decref(file);
 	mori_text_free(&text);
 }
@@ -190,23 +190,23 @@ static bool is_within(uint64_t mask, const json_t *state, const char *key)
 {
 	uint64_t saved;
 
-	return mori_ranges_parse(mori_fact_text(state, key, "missing"), MORI_DSCPS - 1, &saved) &&
+	return mori_ranges_parse(mori_json_text(state, key, "missing"), MORI_DSCPS - 1, &saved) &&
 	       !(mask & ~saved);
 }
 
 bool mori_boot_replay(json_t *saved, const struct mori_vendor_nic *nic, struct mori_aim *aim,
 		      json_t *settings)
 {
-	json_t *state = mori_fact_find(saved, "pci", nic->pci);
+	json_t *state = mori_json_find(saved, "pci", nic->pci);
 
-	if (!mori_fact_is(state, "vendor", nic->vendor->name))
+	if (!mori_json_is(state, "vendor", nic->vendor->name))
 		return false;
 	aim->policy.keep_dcqcn =
-		mori_fact_true(state, "keep_dcqcn") && mori_nic_is_sound(nic, mori_aim_lane(aim));
-	if (!json_object_size(mori_fact(state, "settings")))
+		mori_json_true(state, "keep_dcqcn") && mori_nic_is_sound(nic, mori_aim_lane(aim));
+	if (!json_object_size(mori_json(state, "settings")))
 		return nic->qos.firmware_dcbx;
 	return is_within(nic->qos.pfc, state, "pfc") &&
 	       is_within(lossless_dscps(&nic->qos), state, "lossless_dscps") &&
 	       is_within(nic->qos.acks, state, "ack_dscps") &&
-	       !json_object_update_existing(settings, mori_fact(state, "settings"));
+	       !json_object_update_existing(settings, mori_json(state, "settings"));
 }

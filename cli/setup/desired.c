@@ -83,7 +83,7 @@ static int site_cnp_dscp(const struct mori_setup *setup, const struct mori_qos *
 		if (nic->has_dcqcn && nic->dcqcn.enabled && nic->dcqcn.cnp_dscp > 0 &&
 		    nic->dcqcn.cnp_dscp < MORI_DSCPS && nic->dcqcn.cnp_dscp != policy->roce_dscp)
 			json_array_append_new(values, json_integer(nic->dcqcn.cnp_dscp));
-	dscp = mori_fact_int(mori_most_common(values, &count), "", MORI_UNSET);
+	dscp = mori_json_int(mori_most_common(values, &count), "", MORI_UNSET);
 	json_decref(values);
 	if (dscp != MORI_UNSET || has_own_priority(qos, policy->cnp_dscp, policy))
 		return dscp != MORI_UNSET ? dscp : policy->cnp_dscp;
@@ -187,7 +187,7 @@ static void note_former_class(const struct mori_setup *setup, const struct mori_
 	struct mori_lane former;
 
 	if (aim->source != MORI_AIM_PROFILE || !mori_lane_recorded(setup->node, &former) ||
-	    mori_fact(setup->node, "host.recorded_class.origin") || !carries(nic, former) ||
+	    mori_json(setup->node, "host.recorded_class.origin") || !carries(nic, former) ||
 	    carries(nic, mori_aim_lane(aim)))
 		return;
 	aim->policy.former_priority = former.priority;
@@ -203,11 +203,11 @@ static bool may_be_the_sites(const struct mori_vendor_nic *nic, const struct mor
 
 json_t *mori_states_add(json_t *states, const struct mori_vendor_nic *nic, json_t *settings)
 {
-	json_t *state = mori_fact_append_object(states);
+	json_t *state = mori_json_append_object(states);
 
-	mori_fact_set_text(state, "pci", nic->pci);
-	mori_fact_set_text(state, "name", nic->name);
-	mori_fact_set_text(state, "vendor", nic->vendor->name);
+	mori_json_set_text(state, "pci", nic->pci);
+	mori_json_set_text(state, "name", nic->name);
+	mori_json_set_text(state, "vendor", nic->vendor->name);
 	json_object_set(state, "settings", settings);
 	return state;
 }
@@ -250,10 +250,10 @@ void mori_setup_want(const struct mori_setup *setup, struct mori_plan *plan, jso
 			state = mori_states_add(*before, nic, old);
 			json_object_set_new(
 				state, "link",
-				mori_link_describe(mori_fact_find(mori_fact(setup->node, "nics"),
+				mori_link_describe(mori_json_find(mori_json(setup->node, "nics"),
 								  "name", nic->name)));
 			if (json_object_size(old) < json_object_size(settings))
-				mori_fact_set_bool(state, "qos_unread", true);
+				mori_json_set_bool(state, "qos_unread", true);
 		}
 		json_decref(settings);
 		json_decref(old);

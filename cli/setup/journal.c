@@ -132,7 +132,7 @@ void mori_state_unlock(const struct mori_setup *setup)
 bool mori_state_is_fleeting(const struct mori_setup *setup)
 {
 	char *line = NULL, point[PATH_MAX];
-	bool fleeting = mori_fact(setup->node, "host.container");
+	bool fleeting = mori_json(setup->node, "host.container");
 	FILE *mounts =
 		fleeting ? mori_root_stream(setup->target.node.root, "/proc/self/mountinfo") : NULL;
 	size_t size = 0;
@@ -177,10 +177,10 @@ bool mori_state_record_class(const struct mori_setup *setup, const json_t *class
 
 	if (!class)
 		return mori_state_remove(setup, MORI_CLASS_FILE);
-	mori_text_add(&text, MORI_CLASS_FORMAT, (int)mori_fact_int(class, "sl", 0),
-		      (int)mori_fact_int(class, "tc", 0));
-	if (mori_fact_text(class, "origin", NULL))
-		mori_text_add(&text, MORI_CLASS_ORIGIN "%s\n", mori_fact_text(class, "origin", ""));
+	mori_text_add(&text, MORI_CLASS_FORMAT, (int)mori_json_int(class, "sl", 0),
+		      (int)mori_json_int(class, "tc", 0));
+	if (mori_json_text(class, "origin", NULL))
+		mori_text_add(&text, MORI_CLASS_ORIGIN "%s\n", mori_json_text(class, "origin", ""));
 	saved = mori_state_update(setup, MORI_CLASS_FILE, text.data);
 	mori_text_free(&text);
 	return saved;
@@ -192,17 +192,17 @@ static json_t *with_unrestored(const struct mori_setup *setup, const json_t *bef
 	json_t *states = json_deep_copy(before);
 
 	mori_each(old, setup->unrestored) {
-		const char *pci = mori_fact_text(old, "pci", "");
-		json_t *state = mori_fact_find(states, "pci", pci);
+		const char *pci = mori_json_text(old, "pci", "");
+		json_t *state = mori_json_find(states, "pci", pci);
 
-		if (!mori_fact_is(mori_fact_find(mori_fact(setup->node, "nics"), "pci", pci),
-				  "vendor", mori_fact_text(old, "vendor", "")))
+		if (!mori_json_is(mori_json_find(mori_json(setup->node, "nics"), "pci", pci),
+				  "vendor", mori_json_text(old, "vendor", "")))
 			continue;
 		if (!state) {
 			json_array_append(states, old);
 			continue;
 		}
-		json_object_update(mori_fact(state, "settings"), mori_fact(old, "settings"));
+		json_object_update(mori_json(state, "settings"), mori_json(old, "settings"));
 		json_object_update_missing(state, old);
 	}
 	return states;
@@ -221,7 +221,7 @@ void mori_journal_infer_boot_files(const struct mori_setup *setup, const char *p
 	if (profile.st_mtim.tv_sec != own.st_mtim.tv_sec
 		    ? profile.st_mtim.tv_sec > own.st_mtim.tv_sec
 		    : profile.st_mtim.tv_nsec >= own.st_mtim.tv_nsec)
-		mori_fact_add_object(journal, "boot");
+		mori_json_add_object(journal, "boot");
 }
 
 /* New JSON: the last journal that changed a NIC, or NULL. */
@@ -233,7 +233,7 @@ static json_t *load_earlier(const struct mori_setup *setup)
 	mori_state_read(setup, MORI_JOURNAL, &text);
 	journal = json_loads(mori_text_get(&text), 0, NULL);
 	mori_journal_infer_boot_files(setup, MORI_JOURNAL, journal);
-	earlier = json_incref(json_array_size(mori_fact(journal, "nics"))
+	earlier = json_incref(json_array_size(mori_json(journal, "nics"))
 				      ? journal
 				      : json_object_get(journal, "earlier"));
 	json_decref(journal);
@@ -245,7 +245,7 @@ bool mori_journal_begin(const struct mori_setup *setup, json_t *before)
 {
 	json_t *journal = json_pack("{sssisIsO?soso?so*}", "format", JOURNAL_FORMAT, "version",
 				    JOURNAL_VERSION, "time", (json_int_t)time(NULL), "class",
-				    mori_fact(setup->node, "host.recorded_class"), "nics",
+				    mori_json(setup->node, "host.recorded_class"), "nics",
 				    with_unrestored(setup, before), "boot",
 				    setup->persist ? mori_boot_files(setup) : NULL, "earlier",
 				    json_array_size(before) ? NULL : load_earlier(setup));
@@ -294,16 +294,16 @@ bool mori_journal_close(const struct mori_setup *setup, const json_t *journal)
 
 static bool is_whole(const json_t *journal)
 {
-	mori_each(state, mori_fact(journal, "nics"))
-		if (!mori_fact_text(state, "pci", NULL) || !mori_fact_text(state, "vendor", NULL) ||
-		    (!json_object_size(mori_fact(state, "settings")) &&
-		     !mori_fact_true(state, "qos_unread")))
+	mori_each(state, mori_json(journal, "nics"))
+		if (!mori_json_text(state, "pci", NULL) || !mori_json_text(state, "vendor", NULL) ||
+		    (!json_object_size(mori_json(state, "settings")) &&
+		     !mori_json_true(state, "qos_unread")))
 			return false;
-	if (mori_fact(journal, "boot") && !mori_boot_files_are_whole(mori_fact(journal, "boot")))
+	if (mori_json(journal, "boot") && !mori_boot_files_are_whole(mori_json(journal, "boot")))
 		return false;
-	return mori_fact_is(journal, "format", JOURNAL_FORMAT) &&
-	       mori_fact_int(journal, "version", 0) == JOURNAL_VERSION &&
-	       (json_array_size(mori_fact(journal, "nics")) || mori_fact(journal, "boot"));
+	return mori_json_is(journal, "format", JOURNAL_FORMAT) &&
+	       mori_json_int(journal, "version", 0) == JOURNAL_VERSION &&
+	       (json_array_size(mori_json(journal, "nics")) || mori_json(journal, "boot"));
 }
 
 bool mori_journal_load(const struct mori_setup *setup, const char *path, json_t **out)
@@ -325,17 +325,17 @@ bool mori_journal_load(const struct mori_setup *setup, const char *path, json_t 
 	mori_input_close(input);
 	if (!read)
 		return false;
-	mori_facts_clean(journal);
+	mori_json_clean(journal);
 	if (is_whole(journal)) {
 		*out = journal;
 		return true;
 	}
-	if (mori_fact_int(journal, "version", 0) > JOURNAL_VERSION)
+	if (mori_json_int(journal, "version", 0) > JOURNAL_VERSION)
 		mori_setup_fail(
 			setup,
 			"%s%s is a journal of version %ld, from a newer mori; this one reads up "
 			"to version %d. Nothing was changed",
-			root, path, mori_fact_int(journal, "version", 0), JOURNAL_VERSION);
+			root, path, mori_json_int(journal, "version", 0), JOURNAL_VERSION);
 	else
 		mori_setup_fail(setup,
 				"%s%s is damaged; move it away to go on. Nothing was changed", root,

@@ -27,23 +27,23 @@ static const char *gid_kind(bool roce_v2, bool link_local, const char *address)
 
 json_t *mori_link_describe(const json_t *facts)
 {
-	const json_t *gid = mori_fact(facts, "gid");
+	const json_t *gid = mori_json(facts, "gid");
 
-	if (!mori_fact_is(facts, "state", "ACTIVE"))
+	if (!mori_json_is(facts, "state", "ACTIVE"))
 		return NULL;
 	/* DHCP may hand out another address, so only the kind has to come back. */
 	return json_pack("{ss?}", "gid",
-			 gid ? gid_kind(mori_fact_true(gid, "roce_v2"),
-					mori_fact_true(gid, "link_local"),
-					mori_fact_text(gid, "address", ""))
+			 gid ? gid_kind(mori_json_true(gid, "roce_v2"),
+					mori_json_true(gid, "link_local"),
+					mori_json_text(gid, "address", ""))
 			     : NULL);
 }
 
 /* Returns -1 if the NIC does not count them. */
 static long count_downs(const struct mori_setup *setup, const json_t *link)
 {
-	json_t *counters = mori_counters_read(&setup->target.node, mori_fact(link, "nic"));
-	long downs = mori_fact_int(counters, "link_downs", -1);
+	json_t *counters = mori_counters_read(&setup->target.node, mori_json(link, "nic"));
+	long downs = mori_json_int(counters, "link_downs", -1);
 
 	json_decref(counters);
 	return downs;
@@ -54,28 +54,28 @@ static bool has_carrier(const struct mori_setup *setup, const json_t *netdev)
 	long carrier;
 
 	return !mori_root_read_long(setup->target.node.root, &carrier, "/sys/class/net/%s/carrier",
-				    mori_fact_text(netdev, "", "")) &&
+				    mori_json_text(netdev, "", "")) &&
 	       carrier;
 }
 
 /* A link has the "nic"'s facts and the "members" that were up, and what is "expected" back. */
 static json_t *find_link(struct mori_setup *setup, const char *pci)
 {
-	json_t *nic = mori_fact_find(mori_fact(setup->node, "nics"), "pci", pci), *link, *members;
+	json_t *nic = mori_json_find(mori_json(setup->node, "nics"), "pci", pci), *link, *members;
 
 	if (!setup->links)
 		setup->links = json_object();
 	link = json_object_get(setup->links, pci);
 	if (link || !nic)
 		return link;
-	link = mori_fact_add_object(setup->links, pci);
+	link = mori_json_add_object(setup->links, pci);
 	json_object_set(link, "nic", nic);
 	json_object_set_new(link, "expected", mori_link_describe(nic));
-	mori_fact_set_int(link, "downs", count_downs(setup, link));
-	mori_fact_set_int(link, "first", mori_read_uptime(setup->target.node.root));
+	mori_json_set_int(link, "downs", count_downs(setup, link));
+	mori_json_set_int(link, "first", mori_read_uptime(setup->target.node.root));
 	json_object_set_new(link, "earlier", mori_flaps_of(setup->target.node.root, pci));
-	members = mori_fact_add_array(link, "members");
-	mori_each(port, mori_fact(nic, "ports"))
+	members = mori_json_add_array(link, "members");
+	mori_each(port, mori_json(nic, "ports"))
 		if (has_carrier(setup, port))
 			json_array_append(members, port);
 	return link;
@@ -84,10 +84,10 @@ static json_t *find_link(struct mori_setup *setup, const char *pci)
 void mori_links_expect(struct mori_setup *setup, json_t *states)
 {
 	mori_each(state, states) {
-		json_t *link = find_link(setup, mori_fact_text(state, "pci", ""));
+		json_t *link = find_link(setup, mori_json_text(state, "pci", ""));
 
-		if (!mori_fact(link, "expected"))
-			json_object_set(link, "expected", mori_fact(state, "link"));
+		if (!mori_json(link, "expected"))
+			json_object_set(link, "expected", mori_json(state, "link"));
 	}
 }
 
@@ -98,15 +98,15 @@ void mori_links_expect(struct mori_setup *setup, json_t *states)
 static void record_flaps(const struct mori_setup *setup, bool back)
 {
 	json_t *record = mori_flaps_load(setup->target.node.root), *link;
-	json_t *nics = mori_fact(record, "nics");
+	json_t *nics = mori_json(record, "nics");
 	bool any = false;
 	const char *pci;
 	char *text;
 
 	json_object_foreach(setup->links, pci, link) {
-		long count = mori_fact_int(link, "flaps", 0),
-		     before = mori_fact_int(link, "downs", -1);
-		json_t *earlier = mori_fact(link, "earlier");
+		long count = mori_json_int(link, "flaps", 0),
+		     before = mori_json_int(link, "downs", -1);
+		json_t *earlier = mori_json(link, "earlier");
 
 		if (!count)
 			continue;
@@ -121,10 +121,10 @@ static void record_flaps(const struct mori_setup *setup, bool back)
 		json_object_set_new(
 			nics, pci,
 			json_pack("{sIsIsI}", "count",
-				  (json_int_t)count + (int)mori_fact_int(earlier, "count", 0),
+				  (json_int_t)count + (int)mori_json_int(earlier, "count", 0),
 				  "first",
-				  (json_int_t)mori_fact_int(earlier, "first",
-							    mori_fact_int(link, "first", 0)),
+				  (json_int_t)mori_json_int(earlier, "first",
+							    mori_json_int(link, "first", 0)),
 				  "last", (json_int_t)mori_read_uptime(setup->target.node.root)));
 	}
 	text = any && json_object_size(nics) ? json_dumps(record, JSON_COMPACT) : NULL;
@@ -140,9 +140,9 @@ void mori_links_before_step(struct mori_setup *setup, const struct mori_step *st
 {
 	json_t *link = find_link(setup, step->nic->pci);
 
-	mori_fact_set_bool(link, "touched", true);
+	mori_json_set_bool(link, "touched", true);
 	if (step->flags & (MORI_STEP_FLAPS | MORI_STEP_LINK_DOWN)) {
-		mori_fact_set_int(link, "flaps", mori_fact_int(link, "flaps", 0) + 1);
+		mori_json_set_int(link, "flaps", mori_json_int(link, "flaps", 0) + 1);
 		record_flaps(setup, false);
 	}
 	if (step->flags & MORI_STEP_LINK_DOWN)
@@ -155,7 +155,7 @@ void mori_links_after_step(struct mori_setup *setup, const struct mori_step *ste
 
 	if (step->flags & MORI_STEP_FLAPS)
 		setup->fall_deadline = mori_deadline_in(FALL_SECONDS);
-	if (step->flags & MORI_STEP_LINK_UP && done && !mori_fact(link, "expected"))
+	if (step->flags & MORI_STEP_LINK_UP && done && !mori_json(link, "expected"))
 		json_object_set_new(link, "expected", json_pack("{ss}", "gid", "any"));
 }
 
@@ -164,7 +164,7 @@ static bool has_gid(const char *root, const json_t *nic, const char *kind)
 	char address[INET6_ADDRSTRLEN];
 	struct mori_gid gid;
 
-	return !mori_gid_read(root, mori_fact_text(nic, "name", ""), mori_fact_int(nic, "port", 1),
+	return !mori_gid_read(root, mori_json_text(nic, "name", ""), mori_json_int(nic, "port", 1),
 			      MORI_GID_BEST, &gid) &&
 	       (!strcmp(kind, "any") || !strcmp(kind, "link-local") ||
 		!strcmp(kind, gid_kind(gid.roce_v2, mori_gid_is_link_local(&gid),
@@ -176,21 +176,21 @@ static bool has_gid(const char *root, const json_t *nic, const char *kind)
 static char *find_lack(const struct mori_setup *setup, const json_t *link)
 {
 	const char *root = setup->target.node.root,
-		   *kind = mori_fact_text(link, "expected.gid", NULL);
-	const json_t *nic = mori_fact(link, "nic");
+		   *kind = mori_json_text(link, "expected.gid", NULL);
+	const json_t *nic = mori_json(link, "nic");
 	char state[32];
 
-	if (!mori_fact_true(link, "touched") || !mori_fact(link, "expected"))
+	if (!mori_json_true(link, "touched") || !mori_json(link, "expected"))
 		return NULL;
 	mori_root_read(root, state, sizeof(state), "/sys/class/infiniband/%s/ports/%ld/state",
-		       mori_fact_text(nic, "name", ""), mori_fact_int(nic, "port", 1));
+		       mori_json_text(nic, "name", ""), mori_json_int(nic, "port", 1));
 	if (!mori_same(strchr(state, ' '), " ACTIVE"))
 		return mori_format("its port is%s, not ACTIVE",
 				   strchr(state, ' ') ? strchr(state, ' ') : " gone");
-	mori_each(member, mori_fact(link, "members"))
+	mori_each(member, mori_json(link, "members"))
 		if (!has_carrier(setup, member))
 			return mori_format("its interface %s has no carrier",
-					   mori_fact_text(member, "", ""));
+					   mori_json_text(member, "", ""));
 	if (kind && !has_gid(root, nic, kind))
 		return strcmp(kind, "any") ? mori_format("its %s GID has not come back", kind)
 					   : mori_format("it has no GID");
@@ -199,10 +199,10 @@ static char *find_lack(const struct mori_setup *setup, const json_t *link)
 
 static bool may_yet_fall(const struct mori_setup *setup, const json_t *link)
 {
-	return mori_fact(link, "flaps") && mori_fact(link, "expected") &&
+	return mori_json(link, "flaps") && mori_json(link, "expected") &&
 	       !mori_deadline_passed(setup->fall_deadline) &&
-	       count_downs(setup, link) - mori_fact_int(link, "downs", 0) <
-		       mori_fact_int(link, "flaps", 0);
+	       count_downs(setup, link) - mori_json_int(link, "downs", 0) <
+		       mori_json_int(link, "flaps", 0);
 }
 
 static int count_lacking(const struct mori_setup *setup, bool *settled)
@@ -246,7 +246,7 @@ bool mori_links_await(struct mori_setup *setup)
 	}
 	record_flaps(setup, true);
 	json_object_foreach(setup->links, pci, link) {
-		const char *name = mori_fact_text(link, "nic.name", pci);
+		const char *name = mori_json_text(link, "nic.name", pci);
 		char *lack = find_lack(setup, link);
 
 		if (lack && signals != mori_setup_signals())

@@ -21,7 +21,7 @@ static void find_absent(const struct mori_setup *setup, const struct mori_topo *
 {
 	const char *list = mori_setup_device_list(setup);
 	char *copy = mori_format("%s", list ? list : ""), *rest = copy, *name;
-	json_t *absent = mori_fact_add_array(setup->node, "absent");
+	json_t *absent = mori_json_add_array(setup->node, "absent");
 
 	while ((name = strsep(&rest, ", \t^"))) {
 		bool found = !*name;
@@ -29,14 +29,14 @@ static void find_absent(const struct mori_setup *setup, const struct mori_topo *
 		for (size_t i = 0; i < topo->nic_count; i++)
 			found |= mori_nic_is_named(&topo->nics[i], name);
 		if (!found)
-			json_array_append_new(absent, mori_json_text(name));
+			json_array_append_new(absent, mori_json_new_text(name));
 	}
 	free(copy);
 }
 
 static void list_choices(const struct mori_setup *setup, const struct mori_topo *topo)
 {
-	json_t *choices = mori_fact_add_array(setup->node, "choices");
+	json_t *choices = mori_json_add_array(setup->node, "choices");
 
 	for (int choice = 1; topo->basis == MORI_FABRIC_TIE && choice <= (int)topo->nic_count;
 	     choice++) {
@@ -52,7 +52,7 @@ static void list_choices(const struct mori_setup *setup, const struct mori_topo 
 		}
 		mori_text_quote(&word, mori_text_get(&names));
 		if (exists)
-			json_array_append_new(choices, mori_json_text(mori_text_get(&word)));
+			json_array_append_new(choices, mori_json_new_text(mori_text_get(&word)));
 		mori_text_free(&names);
 		mori_text_free(&word);
 	}
@@ -71,7 +71,7 @@ static bool collect(struct mori_setup *setup)
 		mori_setup_fail(setup, "cannot list the NICs: %s", mori_last_error());
 		return false;
 	}
-	mori_fact_read_text(node.facts, "name", node.root, "/proc/sys/kernel/hostname");
+	mori_json_read_text(node.facts, "name", node.root, "/proc/sys/kernel/hostname");
 	mori_collect_host(&node);
 	mori_collect_nics(&node);
 	mori_collect_users(&node);
@@ -92,20 +92,20 @@ static int count_nics_that_are_ready(const struct mori_setup *setup)
 	const json_t *node = setup->node;
 	int count = 0;
 
-	mori_each(nic, mori_fact(node, "nics")) {
-		if (mori_fact_true(nic, "fabric") && !mori_fact_is(nic, "state", "ACTIVE") &&
-		    (!mori_fact_true(nic, "has_device") ||
-		     mori_link_is_up(&machine, mori_fact_text(nic, "netdev", ""))))
+	mori_each(nic, mori_json(node, "nics")) {
+		if (mori_json_true(nic, "fabric") && !mori_json_is(nic, "state", "ACTIVE") &&
+		    (!mori_json_true(nic, "has_device") ||
+		     mori_link_is_up(&machine, mori_json_text(nic, "netdev", ""))))
 			return -1;
-		count += mori_fact_true(nic, "fabric");
+		count += mori_json_true(nic, "fabric");
 	}
-	return json_array_size(mori_fact(node, "absent")) ? -1 : count;
+	return json_array_size(mori_json(node, "absent")) ? -1 : count;
 }
 
 static bool has_fabric(const json_t *node)
 {
-	mori_each(nic, mori_fact(node, "nics"))
-		if (mori_fact_true(nic, "fabric"))
+	mori_each(nic, mori_json(node, "nics"))
+		if (mori_json_true(nic, "fabric"))
 			return true;
 	return false;
 }
@@ -135,10 +135,10 @@ int mori_setup_find_nics(struct mori_setup *setup)
 	if (status)
 		return status;
 	/* Without --wait it is a slip of the finger; with it, a NIC that did not come. */
-	absent = json_array_get(mori_fact(setup->node, "absent"), 0);
+	absent = json_array_get(mori_json(setup->node, "absent"), 0);
 	if (absent && !setup->wait_seconds) {
 		mori_setup_fail(setup, "there is no NIC named '%s'; nothing was changed",
-				mori_fact_text(absent, "", ""));
+				mori_json_text(absent, "", ""));
 		return MORI_EXIT_USAGE;
 	}
 	if (has_fabric(setup->node))
@@ -174,11 +174,11 @@ static bool find_siblings(struct mori_setup *site, const struct mori_vendor_nic 
 	site->target.node.devices = "^";
 	if (!collect(site))
 		return false;
-	mori_each(nic, mori_fact(site->node, "nics"))
-		if (!mori_fact_is(nic, "vendor", named->vendor->name))
-			mori_fact_set_bool(nic, "fabric", false);
+	mori_each(nic, mori_json(site->node, "nics"))
+		if (!mori_json_is(nic, "vendor", named->vendor->name))
+			mori_json_set_bool(nic, "fabric", false);
 	mori_reading_start(&site->target.node, site->node, &site->reading);
-	return mori_fact_true(mori_fact_find(mori_fact(site->node, "nics"), "name", named->name),
+	return mori_json_true(mori_json_find(mori_json(site->node, "nics"), "name", named->name),
 			      "fabric");
 }
 

@@ -128,7 +128,7 @@ void mori_setup_say(const struct mori_setup *setup, const char *format, ...) MOR
 void mori_setup_fail(const struct mori_setup *setup, const char *format, ...) MORI_PRINTF(2, 3);
 static inline void mori_setup_set_result(const struct mori_setup *setup, const char *result)
 {
-	mori_fact_set_text(setup->out, "result", result);
+	mori_json_set_text(setup->out, "result", result);
 }
 
 void mori_setup_show_aim(const struct mori_setup *setup, const struct mori_aim *aim);

@@ -46,9 +46,9 @@ int mori_setup_print_env(struct mori_setup *setup)
 	mori_setup_read(setup);
 	choice = mori_class_choose(setup->profile, setup->node);
 	/* Variables that cannot be checked may predate the setup, so its record comes first. */
-	if (!choice.found && mori_fact(setup->node, "host.recorded_class")) {
-		json_object_del(mori_fact(setup->node, "env"), "MORI_RDMA_SL");
-		json_object_del(mori_fact(setup->node, "env"), "MORI_RDMA_TC");
+	if (!choice.found && mori_json(setup->node, "host.recorded_class")) {
+		json_object_del(mori_json(setup->node, "env"), "MORI_RDMA_SL");
+		json_object_del(mori_json(setup->node, "env"), "MORI_RDMA_TC");
 	}
 	env = mori_setup_exports(setup);
 	status = json_object_get(env, "MORI_RDMA_TC") ? MORI_EXIT_OK : explain_no_class(setup);
@@ -164,7 +164,7 @@ int mori_setup_print_path(struct mori_setup *setup)
 	written = mori_write_file(path, script.data, script.length);
 	if (written && !setup->json)
 		puts(path);
-	mori_fact_set_text(setup->out, "path", written ? path : NULL);
+	mori_json_set_text(setup->out, "path", written ? path : NULL);
 	mori_text_free(&script);
 	free(folder);
 	free(path);

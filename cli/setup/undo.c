@@ -6,7 +6,7 @@
 
 static const char *time_of(const json_t *journal, char text[32])
 {
-	time_t seconds = mori_fact_int(journal, "time", 0);
+	time_t seconds = mori_json_int(journal, "time", 0);
 	struct tm parts = { 0 };
 
 	gmtime_r(&seconds, &parts);
@@ -32,8 +32,8 @@ bool mori_setup_report_unread(const struct mori_setup *setup, json_t *states)
 	struct mori_text names = { 0 };
 
 	mori_each(state, states)
-		if (mori_fact_true(state, "qos_unread"))
-			mori_text_item(&names, ", ", "%s", mori_fact_text(state, "name", "?"));
+		if (mori_json_true(state, "qos_unread"))
+			mori_text_item(&names, ", ", "%s", mori_json_text(state, "name", "?"));
 	if (!names.length)
 		return false;
 	mori_setup_fail(
@@ -51,10 +51,10 @@ static void turn_to_nics_of(struct mori_setup *setup, const json_t *journal)
 	struct mori_reading *reading = &setup->reading;
 	json_t *node = json_deep_copy(setup->node);
 
-	mori_each(nic, mori_fact(node, "nics"))
-		mori_fact_set_bool(nic, "fabric",
-				   mori_fact_find(mori_fact(journal, "nics"), "pci",
-						  mori_fact_text(nic, "pci", "")));
+	mori_each(nic, mori_json(node, "nics"))
+		mori_json_set_bool(nic, "fabric",
+				   mori_json_find(mori_json(journal, "nics"), "pci",
+						  mori_json_text(nic, "pci", "")));
 	mori_reading_free(reading);
 	mori_reading_start(&setup->target.node, node, reading);
 	reading->for_setup = true;
@@ -63,7 +63,7 @@ static void turn_to_nics_of(struct mori_setup *setup, const json_t *journal)
 
 static bool carry_out(struct mori_setup *setup, const char *path, const json_t *journal)
 {
-	json_t *states = mori_fact(journal, "nics"), *boot = mori_fact(journal, "boot");
+	json_t *states = mori_json(journal, "nics"), *boot = mori_json(journal, "boot");
 	bool has_boot_files;
 
 	if (setup->dry_run)
@@ -77,7 +77,7 @@ static bool carry_out(struct mori_setup *setup, const char *path, const json_t *
 	has_boot_files = !boot || mori_boot_restore_files(setup, boot);
 	if (!has_boot_files)
 		mori_setup_set_result(setup, "not-restored");
-	return mori_setup_go_back(setup, states, mori_fact(journal, "class")) && has_boot_files &&
+	return mori_setup_go_back(setup, states, mori_json(journal, "class")) && has_boot_files &&
 	       mori_journal_close(setup, journal);
 }
 
@@ -88,7 +88,7 @@ static int revert(struct mori_setup *setup, const char *path, const json_t *jour
 
 	turn_to_nics_of(setup, journal);
 	mori_setup_read(setup);
-	mori_setup_plan(setup, mori_fact(journal, "nics"), &plan);
+	mori_setup_plan(setup, mori_json(journal, "nics"), &plan);
 	done = mori_setup_propose(setup, &plan) && carry_out(setup, path, journal);
 	mori_plan_free(&plan);
 	return done ? MORI_EXIT_OK : MORI_EXIT_FAILED;
@@ -105,7 +105,7 @@ static int undo_run(struct mori_setup *setup, const char *path, json_t *journal)
 	status = revert(setup, path, journal);
 	if (!status)
 		mori_setup_set_result(setup, setup->dry_run ? "planned" : "undone");
-	if (!status && mori_setup_report_unread(setup, mori_fact(journal, "nics")))
+	if (!status && mori_setup_report_unread(setup, mori_json(journal, "nics")))
 		status = MORI_EXIT_INCOMPLETE;
 	if (!mori_links_await(setup))
 		return MORI_EXIT_FAILED;
@@ -159,7 +159,7 @@ int mori_setup_recover(struct mori_setup *setup)
 		return MORI_EXIT_INCOMPLETE;
 	if (!journal)
 		return MORI_EXIT_OK;
-	mori_fact_set_bool(setup->out, "unfinished_run", true);
+	mori_json_set_bool(setup->out, "unfinished_run", true);
 	mori_complain("the run of %s, or its undo, did not finish; %s", time_of(journal, when),
 		      setup->dry_run ? "a real run would first undo it" : "undoing it first");
 	if (setup->dry_run) {
@@ -168,9 +168,9 @@ int mori_setup_recover(struct mori_setup *setup)
 	}
 	status = revert(setup, MORI_PENDING_JOURNAL, journal);
 	if (status)
-		setup->unrestored = json_incref(mori_fact(journal, "nics"));
+		setup->unrestored = json_incref(mori_json(journal, "nics"));
 	else
-		mori_setup_report_unread(setup, mori_fact(journal, "nics"));
+		mori_setup_report_unread(setup, mori_json(journal, "nics"));
 	json_decref(journal);
 	/*
 	 * A NIC that has been replaced can never be restored, and must not block every later run.

@@ -207,7 +207,7 @@ struct numbered {
 
 static struct numbered split_number(const json_t *names, size_t index)
 {
-	const char *name = mori_fact_text(json_array_get(names, index), "", "");
+	const char *name = mori_json_text(json_array_get(names, index), "", "");
 	int length = (int)strlen(name), stem = length;
 
 	while (stem && isdigit((unsigned char)name[stem - 1]))

@@ -16,12 +16,12 @@ static json_t *take_text(char *text)
 	return value;
 }
 
-json_t *mori_json_text(const char *text)
+json_t *mori_json_new_text(const char *text)
 {
 	return take_text(mori_format("%s", text));
 }
 
-json_t *mori_json_hex(const void *bytes, size_t size)
+json_t *mori_json_new_hex(const void *bytes, size_t size)
 {
 	char *text = mori_alloc(2 * size + 1, 1);
 	json_t *value;
@@ -43,77 +43,77 @@ bool mori_from_hex(const char *text, void *bytes, size_t size)
 	return true;
 }
 
-void mori_fact_set_text(json_t *object, const char *key, const char *text)
+void mori_json_set_text(json_t *object, const char *key, const char *text)
 {
-	json_object_set_new(object, key, text ? mori_json_text(text) : json_null());
+	json_object_set_new(object, key, text ? mori_json_new_text(text) : json_null());
 }
 
-void mori_fact_set_format(json_t *object, const char *key, const char *format, ...)
+void mori_json_set_format(json_t *object, const char *key, const char *format, ...)
 {
 	json_object_set_new(object, key, take_text(MORI_FORMAT_ARGUMENTS(format)));
 }
 
-void mori_fact_set_int(json_t *object, const char *key, long value)
+void mori_json_set_int(json_t *object, const char *key, long value)
 {
 	json_object_set_new(object, key, json_integer(value));
 }
 
-void mori_fact_set_real(json_t *object, const char *key, double value)
+void mori_json_set_real(json_t *object, const char *key, double value)
 {
 	json_object_set_new(object, key, json_real(value));
 }
 
-void mori_fact_set_bool(json_t *object, const char *key, bool value)
+void mori_json_set_bool(json_t *object, const char *key, bool value)
 {
 	json_object_set_new(object, key, json_boolean(value));
 }
 
-void mori_fact_set_unread(json_t *object, const char *key, const char *format, ...)
+void mori_json_set_unread(json_t *object, const char *key, const char *format, ...)
 {
 	json_object_set_new(object, key,
 			    json_pack("{so}", UNREAD, take_text(MORI_FORMAT_ARGUMENTS(format))));
 }
 
-json_t *mori_fact_add_object(json_t *object, const char *key)
+json_t *mori_json_add_object(json_t *object, const char *key)
 {
 	json_object_set_new(object, key, json_object());
 	return json_object_get(object, key);
 }
 
-json_t *mori_fact_add_array(json_t *object, const char *key)
+json_t *mori_json_add_array(json_t *object, const char *key)
 {
 	json_object_set_new(object, key, json_array());
 	return json_object_get(object, key);
 }
 
-json_t *mori_fact_append_object(json_t *array)
+json_t *mori_json_append_object(json_t *array)
 {
 	json_array_append_new(array, json_object());
 	return json_array_get(array, json_array_size(array) - 1);
 }
 
-void mori_fact_read_text(json_t *object, const char *key, const char *root, const char *format, ...)
+void mori_json_read_text(json_t *object, const char *key, const char *root, const char *format, ...)
 {
 	char *path = MORI_FORMAT_ARGUMENTS(format), text[4096];
 	int err = mori_root_read(root, text, sizeof(text), "%s", path);
 
 	if (err)
-		mori_fact_set_unread(object, key, "%s: %s", path, strerror(-err));
+		mori_json_set_unread(object, key, "%s: %s", path, strerror(-err));
 	else
-		mori_fact_set_text(object, key, text);
+		mori_json_set_text(object, key, text);
 	free(path);
 }
 
-void mori_fact_read_int(json_t *object, const char *key, const char *root, const char *format, ...)
+void mori_json_read_int(json_t *object, const char *key, const char *root, const char *format, ...)
 {
 	char *path = MORI_FORMAT_ARGUMENTS(format);
 	long value;
 	int err = mori_root_read_long(root, &value, "%s", path);
 
 	if (err)
-		mori_fact_set_unread(object, key, "%s: %s", path, strerror(-err));
+		mori_json_set_unread(object, key, "%s: %s", path, strerror(-err));
 	else
-		mori_fact_set_int(object, key, value);
+		mori_json_set_int(object, key, value);
 	free(path);
 }
 
@@ -135,74 +135,74 @@ static json_t *walk(const json_t *object, const char *path)
 	return (json_t *)object;
 }
 
-json_t *mori_fact(const json_t *object, const char *path)
+json_t *mori_json(const json_t *object, const char *path)
 {
 	json_t *value = walk(object, path);
 
 	return json_is_null(value) || json_object_get(value, UNREAD) ? NULL : value;
 }
 
-const char *mori_fact_why(const json_t *object, const char *path)
+const char *mori_json_why(const json_t *object, const char *path)
 {
 	const char *why = json_string_value(json_object_get(walk(object, path), UNREAD));
 
 	return why ? why : "it was not collected";
 }
 
-const char *mori_fact_text(const json_t *object, const char *path, const char *fallback)
+const char *mori_json_text(const json_t *object, const char *path, const char *fallback)
 {
-	const char *text = json_string_value(mori_fact(object, path));
+	const char *text = json_string_value(mori_json(object, path));
 
 	return text ? text : fallback;
 }
 
-long mori_fact_int(const json_t *object, const char *path, long fallback)
+long mori_json_int(const json_t *object, const char *path, long fallback)
 {
-	json_t *value = mori_fact(object, path);
+	json_t *value = mori_json(object, path);
 
 	return json_is_integer(value) ? (long)json_integer_value(value) : fallback;
 }
 
-double mori_fact_real(const json_t *object, const char *path, double fallback)
+double mori_json_real(const json_t *object, const char *path, double fallback)
 {
-	json_t *value = mori_fact(object, path);
+	json_t *value = mori_json(object, path);
 
 	if (!json_is_number(value))
 		return fallback;
 	return MAX(-LARGEST_REAL, MIN(json_number_value(value), LARGEST_REAL));
 }
 
-bool mori_fact_true(const json_t *object, const char *path)
+bool mori_json_true(const json_t *object, const char *path)
 {
-	json_t *value = mori_fact(object, path);
+	json_t *value = mori_json(object, path);
 
 	return json_is_true(value);
 }
 
-bool mori_fact_false(const json_t *object, const char *path)
+bool mori_json_false(const json_t *object, const char *path)
 {
-	json_t *value = mori_fact(object, path);
+	json_t *value = mori_json(object, path);
 
 	return json_is_false(value);
 }
 
-bool mori_fact_is(const json_t *object, const char *path, const char *text)
+bool mori_json_is(const json_t *object, const char *path, const char *text)
 {
-	return mori_same(mori_fact_text(object, path, NULL), text);
+	return mori_same(mori_json_text(object, path, NULL), text);
 }
 
-json_t *mori_fact_find(const json_t *array, const char *key, const char *text)
+json_t *mori_json_find(const json_t *array, const char *key, const char *text)
 {
 	mori_each(item, (json_t *)array)
-		if (mori_fact_is(item, key, text))
+		if (mori_json_is(item, key, text))
 			return item;
 	return NULL;
 }
 
-void mori_fact_join(struct mori_text *text, const char *separator, json_t *array)
+void mori_json_join(struct mori_text *text, const char *separator, json_t *array)
 {
 	mori_each(item, array)
-		mori_text_item(text, separator, "%s", mori_fact_text(item, "", "?"));
+		mori_text_item(text, separator, "%s", mori_json_text(item, "", "?"));
 }
 
 /* Nearly all text is, and then needs no copy. */
@@ -213,7 +213,7 @@ static bool is_plain(const char *text)
 	return !*text;
 }
 
-void mori_facts_clean(json_t *value)
+void mori_json_clean(json_t *value)
 {
 	const char *key;
 	json_t *member;
@@ -226,14 +226,14 @@ void mori_facts_clean(json_t *value)
 		free(text);
 	}
 	mori_each(item, value)
-		mori_facts_clean(item);
+		mori_json_clean(item);
 	json_object_foreach_safe(value, next, key, member) {
 		char *clean = is_plain(key) ? NULL : mori_make_printable(mori_format("%s", key));
 
 		if (clean && strcmp(clean, key))
 			json_object_del(value, key);
 		else
-			mori_facts_clean(member);
+			mori_json_clean(member);
 		free(clean);
 	}
 }

@@ -18,58 +18,58 @@
 		for (size_t item##_index = 0; ((item) = json_array_get(item##_all, item##_index)); \
 		     item##_index++)
 
-/** mori_json_text() - a new JSON string that is safe to print */
-json_t *mori_json_text(const char *text);
+/** mori_json_new_text() - a new JSON string that is safe to print */
+json_t *mori_json_new_text(const char *text);
 
-/** mori_json_hex() - a new JSON string of @size bytes in hexadecimal */
-json_t *mori_json_hex(const void *bytes, size_t size);
+/** mori_json_new_hex() - a new JSON string of @size bytes in hexadecimal */
+json_t *mori_json_new_hex(const void *bytes, size_t size);
 /** mori_from_hex() - the other way; false unless @text, which may be NULL, is just that long */
 bool mori_from_hex(const char *text, void *bytes, size_t size);
 
-void mori_fact_set_text(json_t *object, const char *key, const char *text);
-void mori_fact_set_format(json_t *object, const char *key, const char *format, ...)
+void mori_json_set_text(json_t *object, const char *key, const char *text);
+void mori_json_set_format(json_t *object, const char *key, const char *format, ...)
 	MORI_PRINTF(3, 4);
-void mori_fact_set_int(json_t *object, const char *key, long value);
-void mori_fact_set_real(json_t *object, const char *key, double value);
-void mori_fact_set_bool(json_t *object, const char *key, bool value);
-void mori_fact_set_unread(json_t *object, const char *key, const char *format, ...)
+void mori_json_set_int(json_t *object, const char *key, long value);
+void mori_json_set_real(json_t *object, const char *key, double value);
+void mori_json_set_bool(json_t *object, const char *key, bool value);
+void mori_json_set_unread(json_t *object, const char *key, const char *format, ...)
 	MORI_PRINTF(3, 4);
 
 /* These return the new value, which its parent owns. */
-json_t *mori_fact_add_object(json_t *object, const char *key);
-json_t *mori_fact_add_array(json_t *object, const char *key);
-json_t *mori_fact_append_object(json_t *array);
+json_t *mori_json_add_object(json_t *object, const char *key);
+json_t *mori_json_add_array(json_t *object, const char *key);
+json_t *mori_json_append_object(json_t *array);
 
 /* Set a fact from a file under @root, or to the reason that it could not be read. */
-void mori_fact_read_text(json_t *object, const char *key, const char *root, const char *format, ...)
+void mori_json_read_text(json_t *object, const char *key, const char *root, const char *format, ...)
 	MORI_PRINTF(4, 5);
-void mori_fact_read_int(json_t *object, const char *key, const char *root, const char *format, ...)
+void mori_json_read_int(json_t *object, const char *key, const char *root, const char *format, ...)
 	MORI_PRINTF(4, 5);
 
-/** mori_fact() - the value at @path, borrowed; NULL if it is missing or unread */
-json_t *mori_fact(const json_t *object, const char *path);
+/** mori_json() - the value at @path, borrowed; NULL if it is missing or unread */
+json_t *mori_json(const json_t *object, const char *path);
 
-/** mori_fact_why() - why mori_fact() has nothing at @path */
-const char *mori_fact_why(const json_t *object, const char *path);
+/** mori_json_why() - why mori_json() has nothing at @path */
+const char *mori_json_why(const json_t *object, const char *path);
 
 /* Each gives @fallback if the fact is not there. */
-const char *mori_fact_text(const json_t *object, const char *path, const char *fallback);
-long mori_fact_int(const json_t *object, const char *path, long fallback);
-double mori_fact_real(const json_t *object, const char *path, double fallback);
+const char *mori_json_text(const json_t *object, const char *path, const char *fallback);
+long mori_json_int(const json_t *object, const char *path, long fallback);
+double mori_json_real(const json_t *object, const char *path, double fallback);
 
 /* Both are false for a fact that is not there. */
-bool mori_fact_true(const json_t *object, const char *path);
-bool mori_fact_false(const json_t *object, const char *path);
+bool mori_json_true(const json_t *object, const char *path);
+bool mori_json_false(const json_t *object, const char *path);
 
-bool mori_fact_is(const json_t *object, const char *path, const char *text);
+bool mori_json_is(const json_t *object, const char *path, const char *text);
 
-/** mori_fact_find() - the first object in @array whose @key is @text, or NULL */
-json_t *mori_fact_find(const json_t *array, const char *key, const char *text);
+/** mori_json_find() - the first object in @array whose @key is @text, or NULL */
+json_t *mori_json_find(const json_t *array, const char *key, const char *text);
 
-/** mori_fact_join() - add the strings of @array to the list in @text */
-void mori_fact_join(struct mori_text *text, const char *separator, json_t *array);
+/** mori_json_join() - add the strings of @array to the list in @text */
+void mori_json_join(struct mori_text *text, const char *separator, json_t *array);
 
-/** mori_facts_clean() - make every string in JSON from elsewhere safe to print */
-void mori_facts_clean(json_t *value);
+/** mori_json_clean() - make every string in JSON from elsewhere safe to print */
+void mori_json_clean(json_t *value);
 
 #endif

@@ -100,7 +100,7 @@ int mori_channel_receive(struct mori_channel *channel, json_t **value, int64_t d
 		json_decref(parsed);
 		return err;
 	}
-	mori_facts_clean(parsed);
+	mori_json_clean(parsed);
 	*value = parsed;
 	return 0;
 }

@@ -14,16 +14,16 @@ static const char *const place_names[] = { "nic", "node", "pair", "rail", "split
 
 static void add_node(struct mori_survey *survey, int index)
 {
-	json_t *node = json_object(), *nics = mori_fact_add_array(node, "nics");
+	json_t *node = json_object(), *nics = mori_json_add_array(node, "nics");
 
-	mori_fact_set_format(node, "name", "node%04d", index);
+	mori_json_set_format(node, "name", "node%04d", index);
 	mori_mesh_add_side(&survey->run->mesh, index);
 	for (int rail = 0; rail < RAILS; rail++) {
 		json_t *nic = json_pack("{sbsbsssisisisi}", "fabric", true, "has_device", true,
 					"state", "ACTIVE", "gbps", 400, "rate_gbps", 400,
 					"allowed_gbps", 400, "mtu", 4096);
 
-		mori_fact_set_format(nic, "name", "ionic_%d", rail);
+		mori_json_set_format(nic, "name", "ionic_%d", rail);
 		mori_mesh_add_port(&survey->run->mesh, nic);
 		json_array_append_new(nics, nic);
 	}

@@ -35,7 +35,7 @@ static json_t *events_of(struct mori_text *text)
 
 	mori_log_scan_feed(scan, text->data, text->length);
 	mori_log_scan_finish(scan, -1, log);
-	events = json_incref(mori_fact(log, "events"));
+	events = json_incref(mori_json(log, "events"));
 	/* The kernel's lines are quoted with any prefix, which also hides their stamp. */
 	mori_each(event, events)
 		if (!mori_job_knows_event(event)) {
@@ -82,19 +82,19 @@ static void expect_same(const char *name, framer *frame, int width, int repeats)
 TEST(an_event_has_its_host_nic_peer_and_call)
 {
 	json_t *events = framed_events(plain, 0, 1);
-	json_t *completion = mori_fact_find(events, "host", "node-17");
-	json_t *call = mori_fact_find(events, "id", "job-call");
-	json_t *slice = mori_fact_find(events, "library", "mooncake");
+	json_t *completion = mori_json_find(events, "host", "node-17");
+	json_t *call = mori_json_find(events, "id", "job-call");
+	json_t *slice = mori_json_find(events, "library", "mooncake");
 
-	assert_int_equal(mori_fact_int(completion, "code", 0), 12);
-	assert_true(mori_fact_is(completion, "device", "mlx5_13"));
-	assert_true(mori_fact_is(completion, "peer", "192.0.2.11"));
-	assert_true(mori_fact_is(completion, "peer_gid", "::ffff:203.0.113.31"));
-	assert_true(mori_fact_is(call, "name", "ibv_reg_mr_iova2"));
-	assert_int_equal(mori_fact_int(call, "code", 0), 12);
-	assert_true(mori_fact_is(slice, "device", "rdma5"));
-	assert_true(mori_fact_is(slice, "peer", "192.0.2.51@rdma2"));
-	assert_null(mori_fact(slice, "host"));
+	assert_int_equal(mori_json_int(completion, "code", 0), 12);
+	assert_true(mori_json_is(completion, "device", "mlx5_13"));
+	assert_true(mori_json_is(completion, "peer", "192.0.2.11"));
+	assert_true(mori_json_is(completion, "peer_gid", "::ffff:203.0.113.31"));
+	assert_true(mori_json_is(call, "name", "ibv_reg_mr_iova2"));
+	assert_int_equal(mori_json_int(call, "code", 0), 12);
+	assert_true(mori_json_is(slice, "device", "rdma5"));
+	assert_true(mori_json_is(slice, "peer", "192.0.2.51@rdma2"));
+	assert_null(mori_json(slice, "host"));
 	json_decref(events);
 }
 
@@ -260,9 +260,9 @@ TEST(a_repeated_short_line_is_counted_and_hides_no_other)
 		mori_text_add(&text, "ibv_reg_mr failed on mlx5_%d: %s\n", i < 2990 ? i % 3 : 7,
 			      i % 100 ? "Bad address" : "I/O error..");
 	events = events_of(&text);
-	assert_int_equal(mori_fact_int(json_array_get(events, 0), "count", 0), 30);
-	assert_int_equal(mori_fact_int(json_array_get(events, 1), "count", 0), 2970);
-	assert_int_equal(json_array_size(mori_fact(json_array_get(events, 1), "devices")), 4);
+	assert_int_equal(mori_json_int(json_array_get(events, 0), "count", 0), 30);
+	assert_int_equal(mori_json_int(json_array_get(events, 1), "count", 0), 2970);
+	assert_int_equal(json_array_size(mori_json(json_array_get(events, 1), "devices")), 4);
 	json_decref(events);
 }
 

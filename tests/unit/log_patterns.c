@@ -278,7 +278,7 @@ TEST(how_a_log_is_cut_into_reads_does_not_matter)
 			      samples[i][1]);
 	whole = scan_in_pieces(&text, text.length);
 	bytewise = scan_in_pieces(&text, 1);
-	assert_int_equal(mori_fact_int(whole, "lines", 0), ARRAY_SIZE(samples) + 1);
+	assert_int_equal(mori_json_int(whole, "lines", 0), ARRAY_SIZE(samples) + 1);
 	assert_true(json_equal(whole, bytewise));
 	json_decref(whole);
 	json_decref(bytewise);
@@ -294,10 +294,10 @@ TEST(a_fault_anywhere_in_a_long_line_counts_once)
 		mori_text_add(&text, "%*s %s%9000s\n", padding, "", GPU "device lost from bus!",
 			      "");
 		log = scan_in_pieces(&text, 4096);
-		events = mori_fact(log, "events");
+		events = mori_json(log, "events");
 		assert_int_equal(json_array_size(events), 1);
-		assert_int_equal(mori_fact_int(json_array_get(events, 0), "count", 0), 1);
-		assert_true(mori_fact_is(json_array_get(events, 0), "device", AT));
+		assert_int_equal(mori_json_int(json_array_get(events, 0), "count", 0), 1);
+		assert_true(mori_json_is(json_array_get(events, 0), "device", AT));
 		json_decref(log);
 		mori_text_free(&text);
 	}

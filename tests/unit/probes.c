@@ -98,7 +98,7 @@ TEST(the_narrowest_link_limits_a_nic)
 	json_t *nic = json_pack("{sssi}", "pci", "nic", "gbps", 400);
 
 	assert_float_equal(mori_allowed_gbps(node, nic), 226.8, 0.1);
-	mori_fact_set_int(mori_fact(node, "pci.up"), "speed", 32);
+	mori_json_set_int(mori_json(node, "pci.up"), "speed", 32);
 	assert_float_equal(mori_allowed_gbps(node, nic), 400, 0.1);
 	json_decref(node);
 	json_decref(nic);

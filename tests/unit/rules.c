@@ -39,8 +39,8 @@ static void assert_damage(const char *const *names, long crc_errors, long link_e
 	statistics = names;
 	totals = mori_counters_read(&(struct mori_node_options){ "/nonexistent", .live = true },
 				    nic);
-	assert_int_equal(mori_fact_int(totals, "crc_errors", -1), crc_errors);
-	assert_int_equal(mori_fact_int(totals, "link_errors", -1), link_errors);
+	assert_int_equal(mori_json_int(totals, "crc_errors", -1), crc_errors);
+	assert_int_equal(mori_json_int(totals, "link_errors", -1), link_errors);
 	json_decref(totals);
 	json_decref(nic);
 }

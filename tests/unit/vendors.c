@@ -131,7 +131,7 @@ TEST(probes_use_the_sites_class_unless_a_variable_is_set)
 
 	assert_int_equal(mori_class_for_probes(&run, node).service_level, 5);
 	assert_int_equal(mori_class_for_probes(&run, node).traffic_class, 160);
-	mori_fact_set_text(mori_fact(node, "env"), "MORI_RDMA_TC", "96");
+	mori_json_set_text(mori_json(node, "env"), "MORI_RDMA_TC", "96");
 	assert_int_equal(mori_class_for_probes(&run, node).traffic_class, 96);
 	json_decref(node);
 }

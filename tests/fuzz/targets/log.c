@@ -10,9 +10,9 @@
 /* An age is counted from now, which moves. */
 static json_t *ageless_events(json_t *log)
 {
-	mori_each(event, mori_fact(log, "events"))
+	mori_each(event, mori_json(log, "events"))
 		json_object_del(event, "age");
-	return mori_fact(log, "events");
+	return mori_json(log, "events");
 }
 
 static void judge(json_t *log)
@@ -43,9 +43,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	if (whole && size && *data < 0xef && !memchr(data, 0, MIN(size, 4)) &&
 	    !memchr(data, '\r', size))
 		REQUIRE(json_equal(ageless_events(whole), ageless_events(pieced)));
-	GOAL(json_array_size(mori_fact(whole, "events")) > 2);
-	mori_each(event, mori_fact(whole, "events"))
-		fuzz_require_printable(mori_fact_text(event, "line", ""));
+	GOAL(json_array_size(mori_json(whole, "events")) > 2);
+	mori_each(event, mori_json(whole, "events"))
+		fuzz_require_printable(mori_json_text(event, "line", ""));
 	if (whole)
 		judge(whole);
 	json_decref(whole);

@@ -52,7 +52,7 @@ WRAP(mori_peer_open, struct mori_peer *, const char *name, const struct mori_rea
 
 static void answer(int far, const json_t *request)
 {
-	char *mark = mori_format("\"do\":\"%s\"", mori_fact_text(request, "do", ""));
+	char *mark = mori_format("\"do\":\"%s\"", mori_json_text(request, "do", ""));
 	struct fuzz_bytes line = { 0 };
 
 	for (int ends = 0;
@@ -124,7 +124,7 @@ static void check(const struct mori_engine *engine, int destinations)
 	int count;
 
 	mori_run_start(&run);
-	mori_fact_set_bool(mori_fact(run.facts, "settings"), "incast", true);
+	mori_json_set_bool(mori_json(run.facts, "settings"), "incast", true);
 	run.mesh.perftest = engine == &mori_perftest_engine;
 	count = mori_gather_facts(&gathering, &survey);
 	mori_gather_ports(&gathering, &survey, count);
@@ -133,7 +133,7 @@ static void check(const struct mori_engine *engine, int destinations)
 	mori_survey_exercise(&survey);
 	mori_gather_end(&survey, count);
 	GOAL(run.mesh.probe_count && run.mesh.probes[0].figure > 0);
-	GOAL(mori_fact(mori_run_node(&run, 0), "exercise.ranks"));
+	GOAL(mori_json(mori_run_node(&run, 0), "exercise.ranks"));
 	fuzz_report(&run);
 	mori_run_free(&run);
 }

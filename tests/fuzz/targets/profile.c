@@ -9,14 +9,14 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	json_t *profile = NULL, *again;
 
 	mori_profile_load(fuzz_file(data, size), "", &profile);
-	GOAL(mori_fact(profile, "values.FABRIC"));
+	GOAL(mori_json(profile, "values.FABRIC"));
 	if (!profile)
 		return 0;
 	mori_profile_policy(profile, "ionic", &policy);
 	REQUIRE(policy.roce_priority != policy.cnp_priority && policy.roce_dscp != policy.cnp_dscp);
 	mori_profile_write(profile, &written);
 	REQUIRE(!mori_profile_load(fuzz_file(mori_text_get(&written), written.length), "", &again));
-	REQUIRE(json_equal(mori_fact(profile, "values"), mori_fact(again, "values")));
+	REQUIRE(json_equal(mori_json(profile, "values"), mori_json(again, "values")));
 	mori_text_free(&written);
 	json_decref(profile);
 	json_decref(again);

@@ -17,9 +17,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	GOAL(run.mesh.side_count > 2);
 	if (!run.facts)
 		return 0;
-	if (mori_fact(run.facts, "fuzz_twice"))
+	if (mori_json(run.facts, "fuzz_twice"))
 		REQUIRE(mori_run_merge(&run, path));
-	earlier = json_dumps(mori_fact(run.facts, "fuzz_baseline"), 0);
+	earlier = json_dumps(mori_json(run.facts, "fuzz_baseline"), 0);
 	if (earlier && mori_run_load(&baseline, fuzz_file(earlier, strlen(earlier))))
 		run.baseline = &baseline;
 	GOAL(run.baseline);

@@ -84,7 +84,7 @@ static void plan_undo(const struct mori_setup *setup, struct mori_plan *plan)
 	json_t *journal;
 
 	if (text.size && mori_journal_load(&unrooted, fuzz_file(text.at, text.size), &journal)) {
-		mori_setup_plan(setup, mori_fact(journal, "nics"), plan);
+		mori_setup_plan(setup, mori_json(journal, "nics"), plan);
 		json_decref(journal);
 	}
 }
