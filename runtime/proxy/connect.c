@@ -79,6 +79,7 @@ static int create_lanes(struct mori_proxy *proxy, struct mori_net_address *addre
 
 	if (err)
 		return err;
+	proxy->most_unsignalled = depth / 4;
 	if (proxy->tasks && !config->device->rdma)
 		proxy->cq->stage = mori_task_queue_stage(proxy->tasks);
 	mori_each_bit(rank, config->peers) {

@@ -25,20 +25,25 @@ bool mori_proxy_post(struct mori_proxy *proxy, struct mori_proxy_peer *peer, int
 		     struct mori_net_write *writes, struct mori_chain chain)
 {
 	struct mori_lane *lane = &peer->lanes[index];
+	/* Nothing waits for a message's completion, which over TCP costs a reply. */
+	bool signal = chain.bytes || lane->unsignalled >= proxy->most_unsignalled;
 
 	chain.posted_at = chain.bytes ? mori_proxy_stamp(proxy) : 0;
 	/* Any request reports its failure, signalled or not. */
 	for (int i = 0; i < chain.requests; i++)
 		writes[i].id = id_of(peer, index);
-	writes[chain.requests - 1].signal = true;
+	writes[chain.requests - 1].signal = signal;
 	if (mori_net_post(lane->queue, writes, chain.requests)) {
 		mori_proxy_lose(proxy, UINT64_C(1) << peer->rank, mori_last_error());
 		return false;
 	}
 	mori_proxy_trace(proxy, MORI_TRACE_PROXY_POST, chain.posted_at, peer->rank, chain.requests);
-	lane->chains[lane->posted++ % MORI_PROXY_DEPTH] = chain;
 	lane->room -= chain.requests;
 	peer->flying_bytes += chain.bytes;
+	chain.requests += lane->unsignalled;
+	lane->unsignalled = signal ? 0 : chain.requests;
+	if (signal)
+		lane->chains[lane->posted++ % MORI_PROXY_DEPTH] = chain;
 	return true;
 }
 

@@ -84,6 +84,7 @@ struct mori_chain {
 struct mori_lane {
 	struct mori_net_queue *queue;
 	int room;
+	int unsignalled; /* messages since the last chain; the next one frees their room */
 	uint32_t posted, completed;
 	struct mori_chain chains[MORI_PROXY_DEPTH];
 };
@@ -121,6 +122,7 @@ struct mori_proxy {
 	int send_turn, read_turn; /* the peers that were served last */
 	uint64_t slowest;
 	uint64_t window_bytes;
+	int most_unsignalled;
 	bool unflushed_reads;
 
 	struct mori_net_span span;
