@@ -32,9 +32,9 @@ static inline uint64_t mori_hash(const void *bytes, size_t size)
 {
 	uint64_t hash = 0xcbf29ce484222325;
 
+	/* The analyzer loses track of a word that is read as bytes. */
 	for (size_t i = 0; i < size; i++)
-		/* NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): words as bytes
-		 */
+		/* NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult) */
 		hash = (hash ^ ((const uint8_t *)bytes)[i]) * 0x100000001b3;
 	return hash;
 }

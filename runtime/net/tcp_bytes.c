@@ -72,8 +72,7 @@ static void copy_staged(struct mori_tcp_queue *queue, const struct mori_tcp_piec
 	for (int i = 0; i < pieces->count && size && !err; i++) {
 		size_t part = MIN(pieces->vectors[i].iov_len, size);
 		void *staged = pieces->vectors[i].iov_base;
-		/* NOLINTNEXTLINE(clang-analyzer-core.uninitialized.Assign): each piece has a home
-		 */
+		/* NOLINTNEXTLINE(clang-analyzer-core.uninitialized.Assign): the caller set it */
 		void *to = to_stage ? staged : homes[i], *from = to_stage ? homes[i] : staged;
 		struct mori_gpu *gpu = pieces->gpus[i];
 

@@ -192,7 +192,8 @@ static void number_kinds(struct mori_topo *topo)
 
 static bool same_card(const struct mori_nic *a, const struct mori_nic *b)
 {
-	return !strncmp(a->pci->address, b->pci->address, strcspn(a->pci->address, ".") + 1);
+	return a->pci && b->pci &&
+	       !strncmp(a->pci->address, b->pci->address, strcspn(a->pci->address, ".") + 1);
 }
 
 /* Whether @nic is a candidate that is nearest to @gpu; with NULL, anywhere. VFs are not cards. */
@@ -305,7 +306,7 @@ static void strike_spare_cards(struct mori_topo *topo)
 		const struct mori_nic *common = commonest_card(topo, gpu);
 		int needed = common ? MAX(usual, count_gpus_sharing(topo, common)) : 0;
 
-		if (count_cards(topo, gpu, NULL) <= needed)
+		if (!needed || count_cards(topo, gpu, NULL) <= needed)
 			continue;
 		if (count_cards(topo, gpu, common) >= needed)
 			strike_rarer_cards(topo, gpu, common);

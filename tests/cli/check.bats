@@ -181,11 +181,11 @@ other_build() {
 
 @test "the build id follows every source of the binary, and not its folder" {
 	cd "$BATS_TEST_TMPDIR"
-	list=$(realpath "${MORI%/*}/cli/build_id.list")
-	id_here() { cmake -DROOT="$PWD" -DLIST="$list" -DOUTPUT=id.c -P "$TESTS/../cli/build_id.cmake" && tail -1 id.c; }
+	list=$(realpath "${MORI%/*}/bench/build_id.list")
+	id_here() { cmake -DROOT="$PWD" -DLIST="$list" -DOUTPUT=id.c -P "$TESTS/../bench/build_id.cmake" && tail -1 id.c; }
 	tar -C "$TESTS/.." -cT "$list" | tar -x
 	assert_contains "$(id_here)" "$("$MORI" agent --protocol)"
-	for source in cli/collect/nics.c bench/io/talk.c runtime/include/mori/io.h; do
+	for source in cli/collect/nics.c bench/build_id.h runtime/include/mori/io.h; do
 		before=$(id_here)
 		echo >>$source
 		[[ $(id_here) != "$before" ]]

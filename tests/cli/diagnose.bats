@@ -18,7 +18,7 @@ with_rails() {
 
 @test "every rule of the node has a test that fires it and one that does not" {
 	local rule missing='' all
-	all=$(cat "$TESTS"/*.bats "$TESTS"/lab/*.bats)
+	all=$(cat "$TESTS"/cli/*.bats "$TESTS"/lab/*.bats)
 	for rule in $("$MORI" diagnose --rules --only "$NODE_RULES" --json | jq -r '.rules[].rule'); do
 		grep -qE "(fires|assert_finding) $rule (info|unknown|warn|fail)" <<<"$all" ||
 			missing+=" $rule:firing"

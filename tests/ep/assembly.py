@@ -88,7 +88,8 @@ def patterns_for(name: str) -> list[str]:
 
 
 def faults_in_library():
-    kernels = compile_kernels(TOP / "kernels/ep/ep.c") | compile_kernels(TOP / "kernels/shmem/shmem.c")
+    kernels = compile_kernels(TOP / "kernels/ep/ep.c")
+    kernels |= compile_kernels(TOP / "kernels/shmem/shmem.c")
     kernels |= compile_kernels(TOP / "kernels/ep/ep_mask.c")
     across_nodes = compile_kernels(TOP / "kernels/ep/ep_net.c")
     kernels |= {f"{name} across nodes": letters for name, letters in across_nodes.items()}

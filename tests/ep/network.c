@@ -226,7 +226,7 @@ static void the_proxy_refuses_a_command_outside_the_heap(void)
 	EQUAL(mori_proxy_counts(shmem->network.proxy).put_bytes, 0);
 
 	/* A put that nobody waits for is dropped with its peer, and the next quiet says so. */
-	slot[1] = (struct mori_ring_command){ .bytes = 8 };
+	slot[1].bytes = 8;
 	__atomic_store_n(&slot[1].tag,
 			 (port.tickets + 2) << 32 | 1 << 8 | MORI_RING_PUT | MORI_RING_TIMED,
 			 __ATOMIC_RELEASE);

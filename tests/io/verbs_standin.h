@@ -24,9 +24,9 @@ extern struct standin {
 	char *gpu_start, *gpu_end; /* the allocation that counts as the GPU's */
 	bool relaxed_lags; /* there, relaxed writes show after a strict write and then a read */
 	bool fork_unsafe, fork_init_is_late; /* as before Linux 5.12 */
-	atomic_int cut, mute;	/* bits of NICs whose work exhausts its retries, or never ends */
+	atomic_int cut, mute; /* bits of NICs whose work exhausts its retries, or never ends */
 	atomic_int cut_after, cut_nic; /* so many more requests, after which that NIC is cut */
-	atomic_uint mute_below; /* the work of the first so many queue pairs never ends */
+	atomic_uint mute_below;	       /* the work of the first so many queue pairs never ends */
 
 	/* Counted here. */
 	atomic_int violations, regions, dmabuf_regions, requests, signalled, doorbells;
