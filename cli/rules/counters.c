@@ -1,7 +1,7 @@
 /* What the NICs have counted: since their drivers were loaded, and during --watch. */
 #include <stdlib.h>
 
-#include "cli/analysis/siblings.h"
+#include "cli/rules/siblings.h"
 
 /* Starting a NIC and setting its MTU and PFC each take the link down once. */
 #define EXTRA_FLAPS 3

@@ -1,6 +1,6 @@
 /* Step 3: whether each NIC slows down under congestion, now, and tells its senders to. */
 #include "cli/analysis/class.h"
-#include "cli/analysis/siblings.h"
+#include "cli/rules/siblings.h"
 #include "cli/model/profile.h"
 
 #define SETUP "sudo mori setup (--dry-run shows what it would change)"

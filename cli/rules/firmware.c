@@ -1,7 +1,7 @@
 /* Step 1: the versions of each NIC's firmware, driver and user library. */
 #include <stdlib.h>
 
-#include "cli/analysis/siblings.h"
+#include "cli/rules/siblings.h"
 #include "vendors/vendor.h"
 
 #define ONLY_IBGDA "only GPU-driven RDMA (IBGDA) needs that, and other RDMA works"

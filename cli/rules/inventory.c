@@ -1,7 +1,7 @@
 /* Step 1: which NICs there are, and whether any is missing. */
 #include <stdlib.h>
 
-#include "cli/analysis/siblings.h"
+#include "cli/rules/siblings.h"
 #include "cli/rules/devices.h"
 #include "vendors/vendor.h"
 

@@ -1,7 +1,7 @@
 /* Step 1: each NIC's port and address. */
 #include <stdlib.h>
 
-#include "cli/analysis/siblings.h"
+#include "cli/rules/siblings.h"
 #include "cli/rules/devices.h"
 #include "cli/rules/rccl.h"
 

@@ -1,5 +1,5 @@
 /* What each NIC should have. Without a profile, the class that the site has chosen stays. */
-#include "cli/analysis/siblings.h"
+#include "cli/rules/siblings.h"
 #include "cli/model/profile.h"
 #include "cli/setup/boot.h"
 #include "vendors/link.h"

@@ -1,4 +1,4 @@
-#include "cli/analysis/siblings.h"
+#include "cli/rules/siblings.h"
 
 #include <stdlib.h>
 

@@ -1,6 +1,6 @@
 /* Comparing a NIC with its siblings. */
-#ifndef MORI_ANALYSIS_SIBLINGS_H
-#define MORI_ANALYSIS_SIBLINGS_H
+#ifndef MORI_RULES_SIBLINGS_H
+#define MORI_RULES_SIBLINGS_H
 
 #include "cli/rules/rules.h"
 
