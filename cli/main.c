@@ -11,15 +11,13 @@
 
 #define MANY_DESCRIPTORS 65536
 
-#define MORI_COMMAND(name) extern const struct mori_command mori_##name##_command;
-#include "commands.inc"
-#undef MORI_COMMAND
+extern const struct mori_subcommand mori_check_command, mori_diagnose_command, mori_setup_command,
+	mori_bench_ep_command, mori_bench_io_command, mori_trace_command, mori_agent_command;
 
-static const struct mori_command *const commands[] = {
-#define MORI_COMMAND(name) &mori_##name##_command,
-#include "commands.inc"
-#undef MORI_COMMAND
-	NULL,
+/* In the order of the help. */
+static const struct mori_subcommand *const commands[] = {
+	&mori_check_command,	&mori_diagnose_command, &mori_setup_command, &mori_bench_ep_command,
+	&mori_bench_io_command, &mori_trace_command,	&mori_agent_command, NULL,
 };
 
 static void print_help(FILE *out)

@@ -132,7 +132,8 @@ static void add_fault(struct graph *graph, enum mori_culprit culprit, int port,
 	struct mori_blame *blame = graph->blame;
 
 	blame->faults = mori_grow(blame->faults, blame->fault_count, sizeof(*blame->faults));
-	blame->faults[blame->fault_count++] = (struct mori_fault){ culprit, port, worst, size };
+	blame->faults[blame->fault_count++] =
+		(struct mori_fabric_fault){ culprit, port, worst, size };
 }
 
 static bool is_dark(const struct graph *graph, int port)
@@ -291,7 +292,7 @@ static void blame_pairs(struct graph *graph)
 
 static int compare_faults(const void *first, const void *second)
 {
-	const struct mori_fault *a = first, *b = second;
+	const struct mori_fabric_fault *a = first, *b = second;
 	bool a_narrow = a->culprit > MORI_CULPRIT_RAIL, b_narrow = b->culprit > MORI_CULPRIT_RAIL;
 
 	if (a_narrow != b_narrow)
@@ -322,8 +323,8 @@ static void find_faults(struct graph *graph)
 		blame_splits(graph);
 	blame_pairs(graph);
 	if (graph->blame->fault_count)
-		qsort(graph->blame->faults, graph->blame->fault_count, sizeof(struct mori_fault),
-		      compare_faults);
+		qsort(graph->blame->faults, graph->blame->fault_count,
+		      sizeof(struct mori_fabric_fault), compare_faults);
 }
 
 /*
@@ -398,7 +399,7 @@ enum mori_standing *mori_standings(const struct mori_run *run)
 		bool widespread = blame.fault_count && blame.faults[0].culprit <= MORI_CULPRIT_RAIL;
 
 		for (int i = 0; i < blame.fault_count; i++) {
-			const struct mori_fault *fault = &blame.faults[i];
+			const struct mori_fabric_fault *fault = &blame.faults[i];
 
 			if (fault->culprit > MORI_CULPRIT_RAIL)
 				accuse(mesh, standings, fault->port,

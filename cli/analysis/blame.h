@@ -32,7 +32,7 @@ enum mori_culprit {
 
 extern const char *const mori_culprit_names[];
 
-struct mori_fault {
+struct mori_fabric_fault {
 	enum mori_culprit culprit;
 	int port;			/* the one to blame, or one of them */
 	const struct mori_probe *worst; /* of its bad probes */
@@ -46,8 +46,8 @@ struct mori_tally {
 
 struct mori_blame {
 	struct mori_yardstick yardstick;
-	struct mori_tally *tallies; /* for each port */
-	struct mori_fault *faults;  /* ALL and RAIL first, then by port */
+	struct mori_tally *tallies;	  /* for each port */
+	struct mori_fabric_fault *faults; /* ALL and RAIL first, then by port */
 	int fault_count;
 };
 

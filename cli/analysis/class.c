@@ -44,10 +44,10 @@ int mori_class_lands_on(const struct mori_qos *qos, struct mori_class class)
 	return qos->on_vlan ? class.service_level % MORI_PRIORITIES : 0;
 }
 
-bool mori_lane_is_carried(const struct mori_qos *qos, struct mori_lane lane)
+bool mori_roce_class_is_carried(const struct mori_qos *qos, struct mori_roce_class roce)
 {
-	return mori_bit(qos->pfc, lane.priority) &&
-	       mori_class_lands_on(qos, mori_class_of_lane(lane)) == lane.priority;
+	return mori_bit(qos->pfc, roce.priority) &&
+	       mori_class_lands_on(qos, mori_class_of_roce(roce)) == roce.priority;
 }
 
 int mori_variable_dscp(const json_t *node, const char *prefix)
@@ -59,14 +59,14 @@ int mori_variable_dscp(const json_t *node, const char *prefix)
 	return traffic_class == MORI_UNSET ? MORI_UNSET : traffic_class >> MORI_DSCP_SHIFT;
 }
 
-bool mori_lane_recorded(const json_t *node, struct mori_lane *lane)
+bool mori_roce_class_recorded(const json_t *node, struct mori_roce_class *roce)
 {
 	long level = mori_json_int(node, "host.recorded_class.sl", -1);
 	long traffic = mori_json_int(node, "host.recorded_class.tc", -1);
 
 	if (level < 0 || traffic < 0 || traffic > MAX_TRAFFIC_CLASS)
 		return false;
-	*lane = (struct mori_lane){ level % MORI_PRIORITIES, traffic >> MORI_DSCP_SHIFT };
+	*roce = (struct mori_roce_class){ level % MORI_PRIORITIES, traffic >> MORI_DSCP_SHIFT };
 	return true;
 }
 
@@ -76,48 +76,6 @@ struct mori_class mori_class_for_probes(const struct mori_run *run, const json_t
 
 	if (choice.found)
 		return mori_class_with_variables(node, "MORI_RDMA",
-						 mori_class_of_lane(choice.lane));
+						 mori_class_of_roce(choice.roce));
 	return mori_class_of_job(node, "MORI_RDMA");
-}
-
-bool mori_lane_in_use(const struct mori_case *c, const struct mori_qos *qos, struct mori_lane *lane)
-{
-	struct mori_choice choice = mori_class_of_case(c);
-
-	if (!choice.found || !mori_lane_is_carried(qos, choice.lane))
-		choice = mori_class_of_nic(c->nic);
-	*lane = choice.lane;
-	return choice.found;
-}
-
-bool mori_setting_known(struct mori_case *c, const char *key, const char *what, bool read)
-{
-	const char *fix = json_string_value(json_object_get(json_object_get(c->nic, key), "fix"));
-
-	switch (mori_view_of(c->nic)) {
-	case MORI_VIEW_INFINIBAND:
-		mori_skip(c, "native InfiniBand is lossless without PFC and DCQCN");
-		return false;
-	case MORI_VIEW_SOFTWARE:
-		mori_skip(c, "a software device has no QoS or DCQCN");
-		return false;
-	case MORI_VIEW_VIRTUAL:
-		mori_unknown(c, "a virtual function (VF) cannot see its port's QoS or DCQCN, so SL "
-				"and TC come from the environment");
-		mori_fix(c, "run mori check on the host");
-		return false;
-	case MORI_VIEW_NO_PLUGIN:
-		mori_unknown(c, "mori cannot read the QoS or DCQCN of this vendor's NICs");
-		return false;
-	case MORI_VIEW_PLUGIN:
-		break;
-	}
-	if (read)
-		return true;
-	mori_unknown(c, "%s is unknown: %s", what,
-		     mori_json(c->nic, key) ? "the snapshot is damaged there"
-					    : mori_json_why(c->nic, key));
-	if (fix)
-		mori_fix(c, "%s", fix);
-	return false;
 }

@@ -2,8 +2,8 @@
 #ifndef MORI_ANALYSIS_CLASS_H
 #define MORI_ANALYSIS_CLASS_H
 
-#include "cli/collect/vendors.h"
-#include "cli/rules/rules.h"
+#include "cli/model/qos.h"
+#include "cli/model/run.h"
 
 /* The two low bits of a traffic class are ECN's. */
 #define MORI_DSCP_SHIFT 2
@@ -21,22 +21,22 @@ struct mori_class mori_class_for_probes(const struct mori_run *run, const json_t
 void mori_class_exports(const struct mori_run *run, json_t *env);
 
 /* A lossless class. Where packets go by their VLAN tag, @dscp is only the customary one. */
-struct mori_lane {
+struct mori_roce_class {
 	int priority, dscp;
 };
 
 /** mori_class_lands_on() - the priority that @class gets under @qos, or MORI_UNSET if unknown */
 int mori_class_lands_on(const struct mori_qos *qos, struct mori_class class);
 
-static inline struct mori_class mori_class_of_lane(struct mori_lane lane)
+static inline struct mori_class mori_class_of_roce(struct mori_roce_class roce)
 {
-	return (struct mori_class){ lane.priority, lane.dscp << MORI_DSCP_SHIFT };
+	return (struct mori_class){ roce.priority, roce.dscp << MORI_DSCP_SHIFT };
 }
 
-/** mori_lane_is_carried() - whether @lane's packets get its priority under @qos, and PFC */
-bool mori_lane_is_carried(const struct mori_qos *qos, struct mori_lane lane);
+/** mori_roce_class_is_carried() - whether @roce's packets get its priority under @qos, and PFC */
+bool mori_roce_class_is_carried(const struct mori_qos *qos, struct mori_roce_class roce);
 
-static inline bool mori_lane_equal(struct mori_lane a, struct mori_lane b)
+static inline bool mori_roce_class_equal(struct mori_roce_class a, struct mori_roce_class b)
 {
 	return a.priority == b.priority && a.dscp == b.dscp;
 }
@@ -56,11 +56,12 @@ enum mori_evidence {
 
 struct mori_choice {
 	bool found; /* false if no NIC whose QoS is known has a lossless class */
-	struct mori_lane lane;
+	struct mori_roce_class roce;
 	enum mori_evidence evidence;
-	bool guess;	       /* nothing tells it from the other @candidates */
-	uint64_t candidates;   /* the DSCPs that are lossless on most NICs */
-	int carriers, holders; /* how many NICs carry @lane, and how many have any lossless class */
+	bool guess;	     /* nothing tells it from the other @candidates */
+	uint64_t candidates; /* the DSCPs that are lossless on most NICs */
+	int carriers,
+		lossless_nics; /* how many NICs carry @roce, and how many have any lossless class */
 };
 
 /**
@@ -74,13 +75,6 @@ struct mori_choice mori_class_of_run(const struct mori_run *run);
 
 /** mori_class_of_nic() - the choice of a node that had only @nic, and no other evidence */
 struct mori_choice mori_class_of_nic(const json_t *nic);
-
-/** mori_class_of_case() - the class of the case's node, worked out once for all its NICs */
-struct mori_choice mori_class_of_case(const struct mori_case *c);
-
-/** mori_lane_in_use() - the node's class if the case's NIC carries it, else any of its own */
-bool mori_lane_in_use(const struct mori_case *c, const struct mori_qos *qos,
-		      struct mori_lane *lane);
 
 /** mori_choice_reason() - the evidence as a phrase, such as "the profile states it" */
 const char *mori_choice_reason(const struct mori_choice *choice);
@@ -96,8 +90,8 @@ int mori_forced_dscp(const json_t *node);
 /** mori_variable_dscp() - the DSCP of @node's variable PREFIX_TC, or MORI_UNSET */
 int mori_variable_dscp(const json_t *node, const char *prefix);
 
-/** mori_lane_recorded() - the class that setup recorded on @node; false if there is none */
-bool mori_lane_recorded(const json_t *node, struct mori_lane *lane);
+/** mori_roce_class_recorded() - the class that setup recorded on @node; false if there is none */
+bool mori_roce_class_recorded(const json_t *node, struct mori_roce_class *roce);
 
 /** mori_class_with_variables() - @class, with PREFIX_SL and PREFIX_TC where they are valid */
 struct mori_class mori_class_with_variables(const json_t *node, const char *prefix,
@@ -111,13 +105,5 @@ struct mori_class mori_class_of_job(const json_t *node, const char *prefix);
 
 /** mori_class_variable() - the text of @node's variable PREFIX_SUFFIX, or NULL */
 const char *mori_class_variable(const json_t *node, const char *prefix, const char *suffix);
-
-/**
- * mori_setting_known() - whether the case's NIC has the fact @key, "qos" or "dcqcn"
- * @read: whether that fact could be taken in
- *
- * If not, reports that @what does not apply, or is unknown and how to get it.
- */
-bool mori_setting_known(struct mori_case *c, const char *key, const char *what, bool read);
 
 #endif

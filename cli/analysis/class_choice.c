@@ -14,15 +14,15 @@ struct support {
 };
 
 struct tally {
-	struct support lanes[MORI_PRIORITIES][MORI_DSCPS];
+	struct support classes[MORI_PRIORITIES][MORI_DSCPS];
 	int lossless[MORI_PRIORITIES];
-	int holders, by_tag;
+	int lossless_nics, by_tag;
 };
 
 /* The DSCPs that named evidence gives, or MORI_UNSET. */
 struct named {
 	int forced, mori_rdma, nccl_ib;
-	struct mori_lane profile, record;
+	struct mori_roce_class profile, record;
 	bool record_is_guess;
 };
 
@@ -48,23 +48,24 @@ static uint64_t moved_dscps(const struct mori_qos *qos)
 	return ~untouched;
 }
 
-/* For one NIC, from the strongest sign that it was set up for @lane to the weakest. */
-static long merit_of(const struct support *own, int share, struct mori_lane lane)
+/* For one NIC, from the strongest sign that it was set up for @roce to the weakest. */
+static long merit_of(const struct support *own, int share, struct mori_roce_class roce)
 {
 	long points = own->in_dcqcn;
 
 	points = 2 * points + !own->set_aside;
 	points = 2 * points + own->moved;
 	points = 128 * points + (share == MORI_SHARE_VENDOR ? 100 : MAX(share, 0));
-	points = 2 * points + (lane.priority == MORI_USUAL_PRIORITY);
-	points = 2 * points + (lane.priority != 0);
-	points = 2 * points + (lane.dscp == MORI_USUAL_DSCP);
-	return 2 * points + (lane.dscp / DSCPS_PER_PRIORITY == lane.priority);
+	points = 2 * points + (roce.priority == MORI_USUAL_PRIORITY);
+	points = 2 * points + (roce.priority != 0);
+	points = 2 * points + (roce.dscp == MORI_USUAL_DSCP);
+	return 2 * points + (roce.dscp / DSCPS_PER_PRIORITY == roce.priority);
 }
 
-#define mori_each_lane(lane)                                                                       \
-	for (struct mori_lane(lane) = { 0 }; (lane).priority < MORI_PRIORITIES; (lane).priority++) \
-		for ((lane).dscp = 0; (lane).dscp < MORI_DSCPS; (lane).dscp++)
+#define mori_each_roce_class(roce)                                                                 \
+	for (struct mori_roce_class(roce) = { 0 }; (roce).priority < MORI_PRIORITIES;              \
+	     (roce).priority++)                                                                    \
+		for ((roce).dscp = 0; (roce).dscp < MORI_DSCPS; (roce).dscp++)
 
 static void count_nic(const json_t *nic, struct tally *tally)
 {
@@ -78,15 +79,16 @@ static void count_nic(const json_t *nic, struct tally *tally)
 		return;
 	mori_dcqcn_of(nic, &dcqcn);
 	moved = moved_dscps(&qos);
-	mori_each_lane(lane) {
-		struct support *all = &tally->lanes[lane.priority][lane.dscp], own;
+	mori_each_roce_class(roce)
+	{
+		struct support *all = &tally->classes[roce.priority][roce.dscp], own;
 
-		if (!mori_lane_is_carried(&qos, lane))
+		if (!mori_roce_class_is_carried(&qos, roce))
 			continue;
-		own.in_dcqcn = lane.dscp && lane.dscp == dcqcn.roce_dscp;
-		own.set_aside = lane.dscp == dcqcn.cnp_dscp || mori_bit(qos.acks, lane.dscp);
-		own.moved = mori_bit(moved, lane.dscp) && !own.set_aside;
-		own.merit = merit_of(&own, qos.share[lane.priority], lane);
+		own.in_dcqcn = roce.dscp && roce.dscp == dcqcn.roce_dscp;
+		own.set_aside = roce.dscp == dcqcn.cnp_dscp || mori_bit(qos.acks, roce.dscp);
+		own.moved = mori_bit(moved, roce.dscp) && !own.set_aside;
+		own.merit = merit_of(&own, qos.share[roce.priority], roce);
 		all->carriers++;
 		all->in_dcqcn += own.in_dcqcn;
 		all->set_aside += own.set_aside;
@@ -100,7 +102,7 @@ static void count_nic(const json_t *nic, struct tally *tally)
 	if (!favourite)
 		return;
 	favourite->voters++;
-	tally->holders++;
+	tally->lossless_nics++;
 	tally->by_tag += !qos.trusts_dscp;
 	for (int priority = 0; priority < MORI_PRIORITIES; priority++)
 		tally->lossless[priority] += mori_bit(qos.pfc, priority);
@@ -108,45 +110,45 @@ static void count_nic(const json_t *nic, struct tally *tally)
 
 static bool is_most(const struct tally *tally, int count)
 {
-	return 2 * count > tally->holders;
+	return 2 * count > tally->lossless_nics;
 }
 
 static enum mori_evidence evidence_for(const struct tally *tally, const struct named *named,
-				       struct mori_lane lane)
+				       struct mori_roce_class roce)
 {
-	const struct support *support = &tally->lanes[lane.priority][lane.dscp];
+	const struct support *support = &tally->classes[roce.priority][roce.dscp];
 	/* Half is enough, so that one drifted NIC of two does not void the evidence. */
-	bool holds = 2 * support->carriers >= tally->holders;
+	bool holds = 2 * support->carriers >= tally->lossless_nics;
 
-	if (support->carriers && lane.dscp == named->forced)
+	if (support->carriers && roce.dscp == named->forced)
 		return MORI_EVIDENCE_FORCED;
-	if (support->carriers && mori_lane_equal(lane, named->profile))
+	if (support->carriers && mori_roce_class_equal(roce, named->profile))
 		return MORI_EVIDENCE_PROFILE;
-	if (holds && lane.dscp == named->record.dscp && !named->record_is_guess)
+	if (holds && roce.dscp == named->record.dscp && !named->record_is_guess)
 		return MORI_EVIDENCE_RECORD;
-	if (holds && lane.dscp == named->mori_rdma)
+	if (holds && roce.dscp == named->mori_rdma)
 		return MORI_EVIDENCE_MORI_RDMA_TC;
-	if (holds && lane.dscp == named->nccl_ib)
+	if (holds && roce.dscp == named->nccl_ib)
 		return MORI_EVIDENCE_NCCL_IB_TC;
 	if (is_most(tally, support->in_dcqcn))
 		return MORI_EVIDENCE_DCQCN;
 	if (is_most(tally, support->moved))
 		return MORI_EVIDENCE_MOVED;
 	/* Its DSCP was moved off a priority that is still lossless: a drift, not a new class. */
-	if (mori_lane_equal(lane, named->record) &&
-	    (support->carriers || is_most(tally, tally->lossless[lane.priority])))
+	if (mori_roce_class_equal(roce, named->record) &&
+	    (support->carriers || is_most(tally, tally->lossless[roce.priority])))
 		return MORI_EVIDENCE_WEAK_RECORD;
 	return MORI_EVIDENCE_MOST_NICS;
 }
 
-static bool outranks(const struct tally *tally, const struct named *named, struct mori_lane a,
-		     struct mori_lane b)
+static bool outranks(const struct tally *tally, const struct named *named, struct mori_roce_class a,
+		     struct mori_roce_class b)
 {
-	const struct support *left = &tally->lanes[a.priority][a.dscp];
-	const struct support *right = &tally->lanes[b.priority][b.dscp];
+	const struct support *left = &tally->classes[a.priority][a.dscp];
+	const struct support *right = &tally->classes[b.priority][b.dscp];
 	const long leads[] = {
 		(long)evidence_for(tally, named, a) - (long)evidence_for(tally, named, b),
-		mori_lane_equal(a, named->record) - mori_lane_equal(b, named->record),
+		mori_roce_class_equal(a, named->record) - mori_roce_class_equal(b, named->record),
 		/* Before carriers: a DSCP that one NIC has lost keeps the others' votes. */
 		left->voters - right->voters,
 		(a.dscp == MORI_USUAL_DSCP) - (b.dscp == MORI_USUAL_DSCP),
@@ -161,45 +163,48 @@ static bool outranks(const struct tally *tally, const struct named *named, struc
 	return false;
 }
 
-/* Lists the candidates, and says whether one of them had as good a claim as the chosen lane. */
+/* Lists the candidates, and says whether one of them had as good a claim as the chosen class. */
 static bool has_rival(const struct tally *tally, const struct named *named,
 		      struct mori_choice *choice)
 {
 	bool found = false;
 
-	mori_each_lane(lane) {
-		const struct support *support = &tally->lanes[lane.priority][lane.dscp];
+	mori_each_roce_class(roce)
+	{
+		const struct support *support = &tally->classes[roce.priority][roce.dscp];
 
-		if (2 * support->carriers < tally->holders || is_most(tally, support->set_aside))
+		if (2 * support->carriers < tally->lossless_nics ||
+		    is_most(tally, support->set_aside))
 			continue;
-		choice->candidates |= UINT64_C(1) << lane.dscp;
-		if (lane.priority != choice->lane.priority)
+		choice->candidates |= UINT64_C(1) << roce.dscp;
+		if (roce.priority != choice->roce.priority)
 			found = true;
-		else if (lane.dscp != choice->lane.dscp && !is_most(tally, tally->by_tag))
+		else if (roce.dscp != choice->roce.dscp && !is_most(tally, tally->by_tag))
 			found |= choice->evidence < MORI_EVIDENCE_MOVED ||
-				 evidence_for(tally, named, lane) == MORI_EVIDENCE_MOVED;
+				 evidence_for(tally, named, roce) == MORI_EVIDENCE_MOVED;
 	}
 	return found;
 }
 
 static struct mori_choice choose(const struct tally *tally, const struct named *named)
 {
-	struct mori_choice choice = { .holders = tally->holders };
+	struct mori_choice choice = { .lossless_nics = tally->lossless_nics };
 	bool rival;
 
-	if (!tally->holders)
+	if (!tally->lossless_nics)
 		return choice;
-	mori_each_lane(lane) {
-		if ((tally->lanes[lane.priority][lane.dscp].carriers ||
-		     (mori_lane_equal(lane, named->record) &&
-		      evidence_for(tally, named, lane) == MORI_EVIDENCE_WEAK_RECORD)) &&
-		    (!choice.found || outranks(tally, named, lane, choice.lane))) {
-			choice.lane = lane;
+	mori_each_roce_class(roce)
+	{
+		if ((tally->classes[roce.priority][roce.dscp].carriers ||
+		     (mori_roce_class_equal(roce, named->record) &&
+		      evidence_for(tally, named, roce) == MORI_EVIDENCE_WEAK_RECORD)) &&
+		    (!choice.found || outranks(tally, named, roce, choice.roce))) {
+			choice.roce = roce;
 			choice.found = true;
 		}
 	}
-	choice.evidence = evidence_for(tally, named, choice.lane);
-	choice.carriers = tally->lanes[choice.lane.priority][choice.lane.dscp].carriers;
+	choice.evidence = evidence_for(tally, named, choice.roce);
+	choice.carriers = tally->classes[choice.roce.priority][choice.roce.dscp].carriers;
 	rival = has_rival(tally, named, &choice);
 	choice.guess = rival && choice.evidence <= MORI_EVIDENCE_MOVED &&
 		       (choice.evidence != MORI_EVIDENCE_WEAK_RECORD || named->record_is_guess);
@@ -238,12 +243,12 @@ struct mori_choice mori_class_choose(const json_t *profile, const json_t *node)
 		if (named.profile.dscp == MORI_UNSET &&
 		    mori_profile_policy(profile, mori_json_text(nic, "vendor", ""), &policy))
 			named.profile =
-				(struct mori_lane){ policy.roce_priority, policy.roce_dscp };
+				(struct mori_roce_class){ policy.roce_priority, policy.roce_dscp };
 	}
 	named.forced = mori_forced_dscp(node);
 	named.mori_rdma = mori_variable_dscp(node, "MORI_RDMA");
 	named.nccl_ib = mori_variable_dscp(node, "NCCL_IB");
-	mori_lane_recorded(node, &named.record);
+	mori_roce_class_recorded(node, &named.record);
 	named.record_is_guess = mori_json_is(node, "host.recorded_class.origin", "guess");
 	return choose(&tally, &named);
 }
@@ -256,19 +261,6 @@ struct mori_choice mori_class_of_nic(const json_t *nic)
 	return choose(&tally, &nothing_named);
 }
 
-struct mori_choice mori_class_of_case(const struct mori_case *c)
-{
-	struct mori_choice choice;
-
-	if (json_object_get(c->memo, "class_node") == c->node &&
-	    mori_from_hex(mori_json_text(c->memo, "class", NULL), &choice, sizeof(choice)))
-		return choice;
-	choice = mori_class_choose(mori_json(c->run->facts, "profile"), c->node);
-	json_object_set(c->memo, "class_node", c->node);
-	json_object_set_new(c->memo, "class", mori_json_new_hex(&choice, sizeof(choice)));
-	return choice;
-}
-
 struct mori_choice mori_class_of_run(const struct mori_run *run)
 {
 	int votes[MORI_PRIORITIES][MORI_DSCPS] = { 0 }, most = 0;
@@ -276,7 +268,7 @@ struct mori_choice mori_class_of_run(const struct mori_run *run)
 
 	mori_each(node, mori_json(run->facts, "nodes")) {
 		struct mori_choice own = mori_class_choose(mori_json(run->facts, "profile"), node);
-		int count = own.found ? ++votes[own.lane.priority][own.lane.dscp] : -1;
+		int count = own.found ? ++votes[own.roce.priority][own.roce.dscp] : -1;
 
 		if (count > most || (count == most && own.evidence > best.evidence)) {
 			best = own;
@@ -310,5 +302,5 @@ char *mori_choice_doubt(const struct mori_choice *choice)
 	return mori_format(
 		"DSCP %d on priority %d is a guess: the NICs carry DSCP %s without loss, "
 		"and the switches may honour only one",
-		choice->lane.dscp, choice->lane.priority, mori_ranges(choice->candidates, list));
+		choice->roce.dscp, choice->roce.priority, mori_ranges(choice->candidates, list));
 }

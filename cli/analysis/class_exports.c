@@ -1,12 +1,9 @@
 /* The variables that put a job on the fabric's NICs, and on their lossless class. */
 #include "cli/analysis/class.h"
-#include "cli/rules/rccl.h"
+#include "cli/analysis/rccl.h"
 
-/* RCCL reads no more entries of NCCL_IB_HCA than this. */
-#define MAX_HCAS 32
-
-/* Whether @class is lossy on a NIC that carries @lane, or without a @lane on any NIC. */
-static bool is_lossy(const struct mori_run *run, const struct mori_lane *lane,
+/* Whether @class is lossy on a NIC that carries @roce, or without a @roce on any NIC. */
+static bool is_lossy(const struct mori_run *run, const struct mori_roce_class *roce,
 		     struct mori_class class)
 {
 	struct mori_qos qos;
@@ -14,7 +11,7 @@ static bool is_lossy(const struct mori_run *run, const struct mori_lane *lane,
 	mori_each(node, mori_json(run->facts, "nodes"))
 		mori_each_fabric_nic(nic, node)
 			if (mori_qos_of(nic, &qos) &&
-			    (!lane || mori_lane_is_carried(&qos, *lane)) &&
+			    (!roce || mori_roce_class_is_carried(&qos, *roce)) &&
 			    !mori_bit(qos.pfc, mori_class_lands_on(&qos, class)))
 				return true;
 	return false;
@@ -50,7 +47,7 @@ static void export_rccl_class(const struct mori_run *run, const struct mori_choi
 {
 	const json_t *node = mori_run_node(run, 0);
 	struct mori_class own = mori_class_with_variables(node, "NCCL_IB", class);
-	bool stays = choice->found ? !is_lossy(run, choice->carriers ? &choice->lane : NULL, own)
+	bool stays = choice->found ? !is_lossy(run, choice->carriers ? &choice->roce : NULL, own)
 				   : !mori_json(node, "host.recorded_class");
 
 	if (stays || own.traffic_class >> MORI_DSCP_SHIFT == class.traffic_class >> MORI_DSCP_SHIFT)
@@ -77,7 +74,7 @@ static bool list_hcas(const struct mori_run *run, struct mori_text *list)
 
 			if (!is_for_rccl(nic) || mori_list_has(mori_text_get(list), name))
 				continue;
-			if (++count > MAX_HCAS || !*name || strpbrk(name, ",: "))
+			if (++count > MORI_RCCL_MAX_HCAS || !*name || strpbrk(name, ",: "))
 				return false;
 			mori_text_item(list, ",", "%s", name);
 		}
@@ -99,7 +96,7 @@ static bool selects_fabric(const struct mori_run *run, const char *value)
 		mori_each(nic, mori_json(node, "nics")) {
 			if (!mori_json_true(nic, "has_device") ||
 			    !mori_rccl_picks(value, mori_json_text(nic, "name", ""),
-					     mori_json_int(nic, "port", 1), MAX_HCAS))
+					     mori_json_int(nic, "port", 1), MORI_RCCL_MAX_HCAS))
 				continue;
 			if (!is_for_rccl(nic))
 				return false;
@@ -128,7 +125,7 @@ void mori_class_exports(const struct mori_run *run, json_t *env)
 {
 	const json_t *node = mori_run_node(run, 0);
 	struct mori_choice choice = mori_class_of_run(run);
-	struct mori_class class = choice.found ? mori_class_of_lane(choice.lane)
+	struct mori_class class = choice.found ? mori_class_of_roce(choice.roce)
 					       : mori_class_of_job(node, "MORI_RDMA");
 	bool has_class = choice.found || ((class.service_level || class.traffic_class) &&
 					  !is_lossy(run, NULL, class));
@@ -138,7 +135,7 @@ void mori_class_exports(const struct mori_run *run, json_t *env)
 		export_rccl_class(run, &choice, class, env);
 	}
 	if (choice.found &&
-	    is_lossy(run, &choice.lane, mori_class_with_variables(node, "MORI_IO", class)))
+	    is_lossy(run, &choice.roce, mori_class_with_variables(node, "MORI_IO", class)))
 		export_class(env, "MORI_IO_SL", "MORI_IO_TC", class);
 	if (!mori_json_true(run->facts, "settings.tcp") && (has_class || is_infiniband(node)))
 		export_hcas(run, env);

@@ -2,7 +2,7 @@
 #ifndef MORI_ANALYSIS_SHAPE_H
 #define MORI_ANALYSIS_SHAPE_H
 
-#include "cli/rules/rules.h"
+#include "cli/model/run.h"
 
 enum mori_shape {
 	MORI_SHAPE_FULL,

@@ -2,7 +2,7 @@
 #ifndef MORI_ANALYSIS_SPEED_H
 #define MORI_ANALYSIS_SPEED_H
 
-#include "cli/rules/rules.h"
+#include "cli/model/run.h"
 
 struct mori_yardstick {
 	double min_gbps, max_usec; /* as the user gave them, or 0 */

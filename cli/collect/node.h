@@ -2,7 +2,7 @@
 #ifndef MORI_COLLECT_NODE_H
 #define MORI_COLLECT_NODE_H
 
-#include "cli/util/json.h"
+#include "cli/model/facts.h"
 #include "runtime/topo/topo.h"
 
 struct mori_node_options {
@@ -15,6 +15,12 @@ struct mori_node_options {
 	json_t *log; /* from mori_log_read_files(), in the kernel log's place; may be NULL */
 };
 
+/* Which node, which NICs, and which profile. */
+struct mori_target {
+	struct mori_node_options node;
+	const char *config;
+};
+
 /** mori_node_collect() - returns new facts; what could not be read is marked in them */
 json_t *mori_node_collect(const struct mori_node_options *options);
 
@@ -23,11 +29,6 @@ int mori_node_read_topo(const struct mori_node_options *options, struct mori_top
 
 /** mori_node_job_env() - new object: this process's variables that a job's other nodes share */
 json_t *mori_node_job_env(void);
-
-/* Loops over the facts of a node's fabric NICs that have an RDMA device. */
-#define mori_each_fabric_nic(nic, node)                                                            \
-	mori_each(nic, mori_json(node, "nics"))                                                    \
-		if (mori_json_true(nic, "fabric") && mori_json_true(nic, "has_device"))
 
 /* What each collector gets. The facts of topo->nics[i] are element i of facts["nics"]. */
 struct mori_collection {

@@ -12,26 +12,6 @@
 #define TOOL_SECONDS 30
 #define MAX_TOOL_SECONDS 3600
 
-static const struct mori_vendor_ops *vendor_of(const json_t *nic)
-{
-	return mori_vendor_named(mori_json_text(nic, "vendor", NULL));
-}
-
-enum mori_view mori_view_of(const json_t *nic)
-{
-	const char *model = strchr(mori_json_text(nic, "model", ""), ':');
-
-	if (mori_json_true(nic, "infiniband"))
-		return MORI_VIEW_INFINIBAND;
-	if (mori_json_true(nic, "software"))
-		return MORI_VIEW_SOFTWARE;
-	if (mori_json_true(nic, "virtual_function") ||
-	    (vendor_of(nic) && model &&
-	     mori_vendor_is_virtual_model(vendor_of(nic), strtol(model + 1, NULL, 16))))
-		return MORI_VIEW_VIRTUAL;
-	return vendor_of(nic) ? MORI_VIEW_PLUGIN : MORI_VIEW_NO_PLUGIN;
-}
-
 /* A bond or a bridge can also hold ports of other cards, and of other RDMA devices. */
 static bool is_own_port(const json_t *node, const char *own, const char *pci)
 {
@@ -45,7 +25,7 @@ static void describe_nic(const char *root, const json_t *node, const json_t *fac
 {
 	char text[512];
 
-	nic->vendor = vendor_of(facts);
+	nic->vendor = mori_vendor_of(facts);
 	MORI_COPY_TEXT(nic->name, mori_json_text(facts, "name", ""));
 	MORI_COPY_TEXT(nic->pci, mori_json_text(facts, "pci", ""));
 	mori_root_read(root, text, sizeof(text), "/sys/class/net/%s/uevent",
@@ -170,12 +150,12 @@ void mori_collect_vendors(const struct mori_collection *node)
 			continue;
 		mori_json_read_text(nic, "firmware", node->root, "/sys/class/infiniband/%s/fw_ver",
 				    mori_json_text(nic, "name", ""));
-		if (!vendor_of(nic))
+		if (!mori_vendor_of(nic))
 			continue;
-		read_driver_version(node->root, vendor_of(nic), nic);
-		read_library_version(node->facts, vendor_of(nic), nic);
-		if (mori_view_of(nic) == MORI_VIEW_VIRTUAL && vendor_of(nic)->vf_is_unbound &&
-		    vendor_of(nic)->vf_is_unbound(node->root, mori_json_text(nic, "name", "")))
+		read_driver_version(node->root, mori_vendor_of(nic), nic);
+		read_library_version(node->facts, mori_vendor_of(nic), nic);
+		if (mori_view_of(nic) == MORI_VIEW_VIRTUAL && mori_vendor_of(nic)->vf_is_unbound &&
+		    mori_vendor_of(nic)->vf_is_unbound(node->root, mori_json_text(nic, "name", "")))
 			mori_json_set_bool(nic, "vf_unbound", true);
 	}
 	mori_collect_setup_records(node);

@@ -21,4 +21,4 @@ static int run_agent(int argc, char **argv)
 	return mori_agent_serve(STDIN_FILENO, STDOUT_FILENO, MORI_AGENT_PROCESS);
 }
 
-const struct mori_command mori_agent_command = { "agent", NULL, run_agent };
+const struct mori_subcommand mori_agent_command = { "agent", NULL, run_agent };

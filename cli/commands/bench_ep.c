@@ -442,6 +442,6 @@ static int run_bench_ep(int argc, char **argv)
 			   argc, argv);
 }
 
-const struct mori_command mori_bench_ep_command = {
+const struct mori_subcommand mori_bench_ep_command = {
 	"bench-ep", "Check and time expert-parallel dispatch and combine", run_bench_ep
 };

@@ -212,6 +212,6 @@ static int run_bench_io(int argc, char **argv)
 	return status;
 }
 
-const struct mori_command mori_bench_io_command = {
+const struct mori_subcommand mori_bench_io_command = {
 	"bench-io", "Measure and verify the IO engine's transfers, here or to a peer", run_bench_io
 };

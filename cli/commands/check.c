@@ -151,9 +151,9 @@ static void record_settings(const struct options *options, struct mori_run *run)
 
 static bool wants_job(const struct mori_rule_filter *filter)
 {
-	for (const struct mori_rule_table *const *table = mori_rule_tables(); *table; table++)
-		for (const struct mori_rule *rule = (*table)->rules; rule->id; rule++)
-			if ((*table)->section == MORI_SECTION_RUNTIME &&
+	for (const struct mori_rule_table *table = mori_rule_tables; table->rules; table++)
+		for (const struct mori_rule *rule = table->rules; rule->id; rule++)
+			if (table->section == MORI_SECTION_RUNTIME &&
 			    !mori_rule_matches(rule->id, filter->skip) &&
 			    (!filter->only || mori_rule_matches(rule->id, filter->only)))
 				return true;
@@ -281,7 +281,7 @@ static int run_check(int argc, char **argv)
 	return status;
 }
 
-const struct mori_command mori_check_command = {
+const struct mori_subcommand mori_check_command = {
 	"check", "Tell whether RDMA traffic will work here and to a peer, and if not, why",
 	run_check
 };

@@ -118,7 +118,7 @@ static void examine_node(const struct options *options, struct mori_run *run)
 
 static int diagnose(struct options *options)
 {
-	static const struct mori_format json = { "json", mori_print_diagnosis_json };
+	static const struct mori_output_format json = { "json", mori_print_diagnosis_json };
 	struct mori_judging *judging = &options->judging;
 	json_t *log = judging->target.node.log;
 	struct mori_run run;
@@ -156,6 +156,6 @@ static int run_diagnose(int argc, char **argv)
 	return status;
 }
 
-const struct mori_command mori_diagnose_command = {
+const struct mori_subcommand mori_diagnose_command = {
 	"diagnose", "Tell why this node is broken or slow, and what to do", run_diagnose
 };

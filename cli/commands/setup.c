@@ -2,6 +2,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "cli/commands/shared/judging.h"
 #include "cli/model/profile.h"
 #include "cli/setup/setup.h"
 #include "runtime/base/env.h"
@@ -213,7 +214,7 @@ static int run_setup(int argc, char **argv)
 	return status;
 }
 
-const struct mori_command mori_setup_command = {
+const struct mori_subcommand mori_setup_command = {
 	"setup", "Give the fabric NICs a lossless class and DCQCN, with a plan and an undo",
 	run_setup
 };

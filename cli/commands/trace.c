@@ -9,7 +9,7 @@
 #include "cli/util/text.h"
 #include "runtime/bootstrap/bootstrap.h"
 
-extern const struct mori_command mori_bench_ep_command;
+extern const struct mori_subcommand mori_bench_ep_command;
 
 enum {
 	KEY_SUMMARY = 256,
@@ -174,6 +174,6 @@ static int run_trace(int argc, char **argv)
 	return status;
 }
 
-const struct mori_command mori_trace_command = {
+const struct mori_subcommand mori_trace_command = {
 	"trace", "Trace dispatch and combine for Perfetto, and name the slow rank", run_trace
 };

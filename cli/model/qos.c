@@ -1,9 +1,29 @@
 /* QoS and DCQCN as facts, and back. A snapshot may hold anything, so reading checks every range. */
 #include <stdlib.h>
 
-#include "cli/collect/vendors.h"
+#include "cli/model/qos.h"
 
 static const char *const pause_names[] = { "pfc", "link", "pfc and link", "off" };
+
+const struct mori_vendor_ops *mori_vendor_of(const json_t *nic)
+{
+	return mori_vendor_named(mori_json_text(nic, "vendor", NULL));
+}
+
+enum mori_view mori_view_of(const json_t *nic)
+{
+	const char *model = strchr(mori_json_text(nic, "model", ""), ':');
+
+	if (mori_json_true(nic, "infiniband"))
+		return MORI_VIEW_INFINIBAND;
+	if (mori_json_true(nic, "software"))
+		return MORI_VIEW_SOFTWARE;
+	if (mori_json_true(nic, "virtual_function") ||
+	    (mori_vendor_of(nic) && model &&
+	     mori_vendor_is_virtual_model(mori_vendor_of(nic), strtol(model + 1, NULL, 16))))
+		return MORI_VIEW_VIRTUAL;
+	return mori_vendor_of(nic) ? MORI_VIEW_PLUGIN : MORI_VIEW_NO_PLUGIN;
+}
 
 static void set_ranges(json_t *fact, const char *key, uint64_t mask)
 {

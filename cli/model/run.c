@@ -15,6 +15,16 @@
 #define MAX_GPUS 128
 #define MAX_LIST 65536
 
+json_t *mori_port_facts(const struct mori_run *run, int port)
+{
+	return mori_run_node(run, run->mesh.sides[run->mesh.ports[port].side].node);
+}
+
+const char *mori_port_node(const struct mori_run *run, int port)
+{
+	return mori_json_text(mori_port_facts(run, port), "name", "?");
+}
+
 void mori_run_start(struct mori_run *run)
 {
 	*run = (struct mori_run){ .facts = json_pack("{sssisIs{}s[]s[]}", "format", SNAPSHOT_FORMAT,

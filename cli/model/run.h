@@ -2,7 +2,41 @@
 #ifndef MORI_MODEL_RUN_H
 #define MORI_MODEL_RUN_H
 
-#include "cli/rules/rules.h"
+#include "cli/model/facts.h"
+#include "cli/model/mesh.h"
+
+/*
+ * Everything that is judged. @facts has "nodes", "profile", "settings" (min_gbps, max_usec, tcp),
+ * "unprobed" (why no traffic was sent) and "problems" (why the job was not finished).
+ */
+struct mori_run {
+	json_t *facts;
+	struct mori_mesh mesh;
+	const struct mori_run *baseline; /* or NULL */
+};
+
+static inline json_t *mori_run_node(const struct mori_run *run, int index)
+{
+	return json_array_get(mori_json(run->facts, "nodes"), index);
+}
+
+static inline size_t mori_run_size(const struct mori_run *run)
+{
+	return json_array_size(mori_json(run->facts, "nodes"));
+}
+
+/* One node may be compared with another's baseline, such as a good one's; among several, names
+ * decide. */
+static inline bool mori_both_have_one_node(const struct mori_run *run)
+{
+	return !mori_run_node(run, 1) && !mori_run_node(run->baseline, 1);
+}
+
+/** mori_port_node() - the name of the node that has mesh port @port */
+const char *mori_port_node(const struct mori_run *run, int port);
+
+/** mori_port_facts() - the facts of the node that has mesh port @port */
+json_t *mori_port_facts(const struct mori_run *run, int port);
 
 void mori_run_start(struct mori_run *run);
 void mori_run_free(struct mori_run *run);

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "cli/collect/node.h"
 #include "cli/util/parallel.h"
 #include "cli/util/progress.h"
 

@@ -9,6 +9,7 @@
 #include "cli/rules/addresses.h"
 #include "cli/util/parallel.h"
 #include "cli/util/progress.h"
+#include "runtime/topo/topo.h"
 
 #define OPENING_AT_ONCE 256
 

@@ -69,7 +69,7 @@ void mori_print_causes(struct mori_page *page, const struct mori_report *report)
 	int number = 0;
 
 	mori_page_heading(page, "Causes");
-	for (enum mori_status status = MORI_FAIL; status >= MORI_WARN; status--) {
+	for (enum mori_severity status = MORI_FAIL; status >= MORI_WARN; status--) {
 		const struct mori_rule *previous = NULL;
 
 		/* The findings of a rule stand together. */

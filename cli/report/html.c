@@ -41,14 +41,14 @@ static void put(struct mori_page *page, const char *text)
 	}
 }
 
-static void put_status(struct mori_page *page, enum mori_status status)
+static void put_status(struct mori_page *page, enum mori_severity status)
 {
-	fprintf(page->out, "<b class=\"status %s\">%s</b>", mori_status_names[status],
-		mori_status_names[status]);
+	fprintf(page->out, "<b class=\"status %s\">%s</b>", mori_severity_names[status],
+		mori_severity_names[status]);
 }
 
 struct kind {
-	enum mori_status status;
+	enum mori_severity status;
 	bool symptom;
 };
 
@@ -80,7 +80,7 @@ static void put_fixes(struct mori_page *page, const struct mori_fold *fold)
 }
 
 static void put_findings(struct mori_page *page, const struct mori_report *report,
-			 enum mori_status status, bool symptoms)
+			 enum mori_severity status, bool symptoms)
 {
 	struct mori_folds folds = mori_fold(report, is_of_kind, &(struct kind){ status, symptoms });
 
@@ -310,7 +310,7 @@ static void put_inventories(struct mori_page *page, const struct mori_report *re
 		mori_json_set_int(row, "nic_count", count);
 		mori_json_set_int(row, "gpu_count", (long)json_array_size(mori_json(node, "gpus")));
 		mori_json_set_text(row, "worst",
-				   mori_status_names[json_integer_value(json_object_get(
+				   mori_severity_names[json_integer_value(json_object_get(
 					   worst, mori_json_text(node, "name", "")))]);
 		json_array_append_new(rows, row);
 	}
@@ -339,7 +339,7 @@ void mori_print_html(struct mori_page *page, const struct mori_report *report)
 	if (gmtime_r(&when, &parts))
 		strftime(date, sizeof(date), "%F %R UTC", &parts);
 	fprintf(page->out, "%s<title>mori: %s</title></head><body>\n<h1>mori ", head,
-		mori_status_names[report->verdict]);
+		mori_severity_names[report->verdict]);
 	put_status(page, report->verdict);
 	fprintf(page->out,
 		"</h1><p class=\"quiet\">%zu node%s, %s: %d failed, %d warned, %d unknown, %d passed%s.</p>\n",
@@ -349,7 +349,7 @@ void mori_print_html(struct mori_page *page, const struct mori_report *report)
 	if (counts[MORI_FAIL] + counts[MORI_WARN] + counts[MORI_UNKNOWN])
 		fputs("<h2>Findings</h2>", page->out);
 	fputs("<table>\n", page->out);
-	for (enum mori_status status = MORI_FAIL; status >= MORI_UNKNOWN; status--)
+	for (enum mori_severity status = MORI_FAIL; status >= MORI_UNKNOWN; status--)
 		put_findings(page, report, status, false);
 	fputs("</table>\n", page->out);
 	put_for_jobs(page, report);

@@ -7,7 +7,7 @@ static void add_finding(const struct mori_findings *all, const struct mori_findi
 			json_t *out)
 {
 	mori_json_set_text(out, "rule", finding->rule->id);
-	mori_json_set_text(out, "status", mori_status_names[finding->status]);
+	mori_json_set_text(out, "status", mori_severity_names[finding->status]);
 	mori_json_set_text(out, "node", finding->node);
 	mori_json_set_text(out, "device", finding->device);
 	mori_json_set_text(out, "message", finding->message);
@@ -52,7 +52,7 @@ json_t *mori_report_to_json(const struct mori_report *report)
 	json_t *out = json_object(), *findings, *probes;
 
 	mori_json_set_int(out, "schema", SCHEMA);
-	mori_json_set_text(out, "verdict", mori_status_names[report->verdict]);
+	mori_json_set_text(out, "verdict", mori_severity_names[report->verdict]);
 	json_object_set(out, "env", report->env);
 	if (mesh->side_count) {
 		mori_json_set_text(out, "transport", mesh->tcp ? "tcp" : "verbs");

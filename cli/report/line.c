@@ -35,7 +35,7 @@ void mori_print_line(struct mori_page *page, const struct mori_report *report)
 		others = weight > most ? 0 : others + (weight && weight == most);
 		worst = weight > most ? finding : worst;
 	}
-	fprintf(page->out, "mori: %s", mori_status_names[report->verdict]);
+	fprintf(page->out, "mori: %s", mori_severity_names[report->verdict]);
 	if (worst) {
 		fprintf(page->out, " %s", worst->rule->id);
 		if (worst->node && !worst->everywhere && mori_run_size(report->run) > 1)

@@ -7,7 +7,7 @@
 
 static const struct mark {
 	const char *text, *meaning;
-	enum mori_status status;
+	enum mori_severity status;
 } marks[] = {
 	[MORI_NOT_RUN] = { "?", "not probed", MORI_UNKNOWN },
 	[MORI_ARRIVED] = { "ok", NULL, MORI_PASS },

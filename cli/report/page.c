@@ -28,7 +28,7 @@ void mori_page_heading(struct mori_page *page, const char *format, ...)
 	free(text);
 }
 
-void mori_page_paint(struct mori_page *page, enum mori_status status, int width, const char *text)
+void mori_page_paint(struct mori_page *page, enum mori_severity status, int width, const char *text)
 {
 	static const char *const colours[] = { "2", "32", "36", "35", "1;33", "1;31" };
 
@@ -38,7 +38,7 @@ void mori_page_paint(struct mori_page *page, enum mori_status status, int width,
 		fprintf(page->out, "%*s", width, text);
 }
 
-void mori_page_status(struct mori_page *page, enum mori_status status)
+void mori_page_status(struct mori_page *page, enum mori_severity status)
 {
 	static const char *const words[] = { "skipped", "ok", "note", "unknown", "WARN", "FAIL" };
 

@@ -19,10 +19,11 @@ void mori_page_heading(struct mori_page *page, const char *format, ...) MORI_PRI
  * mori_page_paint() - print @text, padded to @width (right-aligned if positive), in a status's
  * colour
  */
-void mori_page_paint(struct mori_page *page, enum mori_status status, int width, const char *text);
+void mori_page_paint(struct mori_page *page, enum mori_severity status, int width,
+		     const char *text);
 
 /** mori_page_status() - a status as a word, in a column of MORI_STATUS_WIDTH */
-void mori_page_status(struct mori_page *page, enum mori_status status);
+void mori_page_status(struct mori_page *page, enum mori_severity status);
 #define MORI_STATUS_WIDTH 8
 
 /** mori_page_wrap() - finish a line that has reached @column, wrapping back to that column */

@@ -40,7 +40,7 @@ static void print_metric(struct mori_page *page, const char *name, const char *h
 	json_decref(samples);
 }
 
-static double level_of(enum mori_status status)
+static double level_of(enum mori_severity status)
 {
 	return status < MORI_UNKNOWN ? 0 : status - MORI_UNKNOWN + 1;
 }

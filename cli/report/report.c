@@ -4,7 +4,7 @@
 #include "cli/analysis/shape.h"
 #include "cli/util/command.h"
 
-const struct mori_format mori_formats[] = {
+const struct mori_output_format mori_output_formats[] = {
 	{ "text" },
 	{ "json", mori_print_json, ".json" },
 	{ "prometheus", mori_print_prometheus, ".prom" },

@@ -1,4 +1,4 @@
-/* Findings, summed up and printed. A new format is one file and one row of mori_formats. */
+/* Findings, summed up and printed. A new format is one file and one row of mori_output_formats. */
 #ifndef MORI_REPORT_REPORT_H
 #define MORI_REPORT_REPORT_H
 
@@ -11,20 +11,20 @@ struct mori_report {
 	struct mori_findings findings;
 	int counts[MORI_FAIL + 1]; /* by status */
 	bool incomplete;	   /* the job was not finished, or a required rule is unknown */
-	enum mori_status verdict;
+	enum mori_severity verdict;
 	json_t *env; /* what jobs should export */
 };
 
 typedef void mori_printer(struct mori_page *page, const struct mori_report *report);
 
-struct mori_format {
+struct mori_output_format {
 	const char *name;
 	mori_printer *print; /* NULL for text, which each command lays out in its own way */
 	const char *suffix;  /* a file whose name ends so gets this format; or NULL */
 };
 
 /* Ends with an empty row. */
-extern const struct mori_format mori_formats[];
+extern const struct mori_output_format mori_output_formats[];
 
 /** mori_report_make() - judge @run; @require has patterns of rules that may not be unknown */
 void mori_report_make(struct mori_report *report, const struct mori_run *run,

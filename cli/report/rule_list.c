@@ -6,8 +6,8 @@ static json_t *list_rules(const struct mori_rule_filter *filter)
 {
 	json_t *rules = json_array();
 
-	for (const struct mori_rule_table *const *table = mori_rule_tables(); *table; table++)
-		for (const struct mori_rule *rule = (*table)->rules; rule->id; rule++)
+	for (const struct mori_rule_table *table = mori_rule_tables; table->rules; table++)
+		for (const struct mori_rule *rule = table->rules; rule->id; rule++)
 			if ((!filter->only || mori_rule_matches(rule->id, filter->only)) &&
 			    !mori_rule_matches(rule->id, filter->skip))
 				json_array_append_new(rules, json_pack("{ssss?ss?}", "rule",

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "cli/report/fold.h"
+#include "cli/report/report.h"
 #include "cli/setup/setup.h"
 
 static const char *const remark_names[] = { "note", "gap", "obstacle" };

@@ -82,7 +82,7 @@ void mori_print_unchecked(struct mori_page *page, const struct mori_report *repo
 
 static bool is_cause(const struct mori_finding *finding, const void *status)
 {
-	return finding->status == *(const enum mori_status *)status && finding->cause < 0;
+	return finding->status == *(const enum mori_severity *)status && finding->cause < 0;
 }
 
 struct explanation {
@@ -158,7 +158,7 @@ static void print_remedies(struct mori_page *page, const struct mori_report *rep
 
 void mori_print_remedies(struct mori_page *page, const struct mori_report *report)
 {
-	static const enum mori_status fail = MORI_FAIL, warn = MORI_WARN;
+	static const enum mori_severity fail = MORI_FAIL, warn = MORI_WARN;
 	int number = 0;
 
 	mori_page_heading(page, "What to do");

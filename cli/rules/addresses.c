@@ -130,11 +130,9 @@ static void addresses_are_its_own(struct mori_case *c)
 	json_decref(addresses);
 }
 
-static const struct mori_rule rules[] = {
+const struct mori_rule mori_address_rules[] = {
 	{ MORI_ADDRESS_RULE, MORI_PER_NIC, addresses_are_its_own,
 	  "whichever holder answers ARP last gets the packets, and the other looks like a dead cable",
 	  "give each of them an address of its own, also in the network configuration that is applied at boot" },
 	{ 0 },
 };
-
-const struct mori_rule_table mori_address_rules = { MORI_SECTION_DEVICES, 15, rules };

@@ -247,7 +247,7 @@ static void link_has_not_fallen(struct mori_case *c)
 		mori_pass(c, "its link has not gone down since the baseline");
 }
 
-static const struct mori_rule rules[] = {
+const struct mori_rule mori_baseline_rules[] = {
 	{ "host.baseline", MORI_PER_NODE, settings_are_the_same,
 	  "with --baseline: what changed is the first suspect when a job has become slower" },
 	{ "nic.new_flaps", MORI_PER_NIC, link_has_not_fallen,
@@ -256,5 +256,3 @@ static const struct mori_rule rules[] = {
 	  "nic.port,nic.flaps,kernel.link,kernel.nic_firmware" },
 	{ 0 },
 };
-
-const struct mori_rule_table mori_baseline_rules = { MORI_SECTION_AGREEMENT, 90, rules };

@@ -5,7 +5,7 @@
 
 #define MAX_JOINED_LENGTH 600
 
-const char *const mori_status_names[] = { "skip", "pass", "info", "unknown", "warn", "fail" };
+const char *const mori_severity_names[] = { "skip", "pass", "info", "unknown", "warn", "fail" };
 
 static int find_earlier(const struct mori_case *c, const char *node)
 {
@@ -28,7 +28,7 @@ static void join(char **text, const char *more)
 		replace(text, mori_format("%s; %s", *text, more));
 }
 
-void mori_find(struct mori_case *c, enum mori_status status, const char *format, ...)
+void mori_find(struct mori_case *c, enum mori_severity status, const char *format, ...)
 {
 	char *message = mori_make_printable(MORI_FORMAT_ARGUMENTS(format));
 	const char *node = mori_json_text(c->node, "name", NULL);
@@ -103,19 +103,9 @@ void mori_case_at_nic(struct mori_case *c, json_t *node, json_t *nic)
 	c->device = mori_json_text(nic, "name", NULL);
 }
 
-static json_t *node_of_port(const struct mori_run *run, int port)
-{
-	return mori_run_node(run, run->mesh.sides[run->mesh.ports[port].side].node);
-}
-
-const char *mori_port_node(const struct mori_run *run, int port)
-{
-	return mori_json_text(node_of_port(run, port), "name", "?");
-}
-
 void mori_case_at_port(struct mori_case *c, int port)
 {
-	mori_case_at_nic(c, node_of_port(c->run, port), NULL);
+	mori_case_at_nic(c, mori_port_facts(c->run, port), NULL);
 	c->device = c->run->mesh.ports[port].name;
 	c->nic = mori_json_find(mori_json(c->node, "nics"), "name", c->device);
 }

@@ -340,7 +340,7 @@ static void congestion_is_even_now(struct mori_case *c)
 
 #define SEE_IF_IT_GOES_ON "see whether it goes on, during a job: mori diagnose --watch 10"
 
-static const struct mori_rule rules[] = {
+const struct mori_rule mori_counter_rules[] = {
 	{ "nic.flaps", MORI_PER_NIC, link_is_steady,
 	  "each flap stalls or ends the jobs on a rail, and can move its GIDs", CHECK_CABLE,
 	  "kernel.link,kernel.nic_firmware" },
@@ -371,5 +371,3 @@ static const struct mori_rule rules[] = {
 	  "pcie.link" },
 	{ 0 },
 };
-
-const struct mori_rule_table mori_counter_rules = { MORI_SECTION_NODE, 40, rules };

@@ -1,7 +1,7 @@
 /* Step 3: whether each NIC slows down under congestion, now, and tells its senders to. */
-#include "cli/analysis/class.h"
-#include "cli/rules/siblings.h"
 #include "cli/model/profile.h"
+#include "cli/rules/class.h"
+#include "cli/rules/siblings.h"
 
 #define SETUP "sudo mori setup (--dry-run shows what it would change)"
 
@@ -17,7 +17,7 @@ static bool find_priority(const struct mori_case *c, int *priority)
 	struct mori_choice choice = mori_class_of_case(c);
 
 	if (choice.found) {
-		*priority = choice.lane.priority;
+		*priority = choice.roce.priority;
 		return true;
 	}
 	*priority =
@@ -84,22 +84,22 @@ static void dcqcn_is_on(struct mori_case *c)
 static void class_is_the_lossless_one(struct mori_case *c)
 {
 	struct mori_dcqcn dcqcn;
-	struct mori_lane lane;
+	struct mori_roce_class roce;
 	struct mori_qos qos;
 
 	if (!mori_dcqcn_of(c->nic, &dcqcn) || !dcqcn.enabled || dcqcn.roce_dscp == MORI_UNSET ||
-	    !mori_qos_of(c->nic, &qos) || !mori_lane_in_use(c, &qos, &lane))
+	    !mori_qos_of(c->nic, &qos) || !mori_roce_class_in_use(c, &qos, &roce))
 		return;
 	mori_pass(c, "congestion control is set for the lossless class");
 	if (dcqcn.roce_dscp && qos.trusts_dscp && !mori_bit(qos.pfc, qos.priority[dcqcn.roce_dscp]))
 		mori_fail(c, "congestion control is set for DSCP %d, but the lossless one is %d",
-			  dcqcn.roce_dscp, lane.dscp);
+			  dcqcn.roce_dscp, roce.dscp);
 	if (dcqcn.roce_priority == MORI_UNSET || mori_bit(qos.pfc, dcqcn.roce_priority) ||
 	    (dcqcn.priorities_fixed && !dcqcn.roce_priority))
 		return;
 	mori_find(c, dcqcn.priorities_fixed ? MORI_WARN : MORI_FAIL,
 		  "congestion control is set for priority %d, but the lossless one is %d",
-		  dcqcn.roce_priority, lane.priority);
+		  dcqcn.roce_priority, roce.priority);
 	if (dcqcn.priorities_fixed)
 		mori_fix(c, "reload bnxt_re, which takes the priority from the QoS");
 }
@@ -123,7 +123,7 @@ static void cnps_are_marked_alike(struct mori_case *c)
 {
 	struct mori_policy policy;
 	struct mori_dcqcn dcqcn;
-	struct mori_lane lane;
+	struct mori_roce_class roce;
 	struct mori_qos qos;
 	long usual = usual_cnp_dscp(c->node);
 
@@ -142,17 +142,18 @@ static void cnps_are_marked_alike(struct mori_case *c)
 	    dcqcn.cnp_dscp != policy.cnp_dscp)
 		mori_warn(c, "its CNPs carry DSCP %d, where the profile has %d", dcqcn.cnp_dscp,
 			  policy.cnp_dscp);
-	if (mori_qos_of(c->nic, &qos) && qos.trusts_dscp && mori_lane_in_use(c, &qos, &lane) &&
-	    qos.priority[dcqcn.cnp_dscp] == lane.priority) {
+	if (mori_qos_of(c->nic, &qos) && qos.trusts_dscp &&
+	    mori_roce_class_in_use(c, &qos, &roce) &&
+	    qos.priority[dcqcn.cnp_dscp] == roce.priority) {
 		mori_warn(
 			c,
 			"its CNPs (DSCP %d) wait on priority %d, behind the traffic they should slow",
-			dcqcn.cnp_dscp, lane.priority);
+			dcqcn.cnp_dscp, roce.priority);
 		mori_fix(c, "state CNP_DSCP and CNP_PRIO in the profile, and run sudo mori setup");
 	}
 }
 
-static const struct mori_rule rules[] = {
+const struct mori_rule mori_dcqcn_rules[] = {
 	{ "dcqcn.enabled", MORI_PER_NIC, dcqcn_is_on,
 	  "with PFC alone, one congested port pauses the whole fabric", SETUP },
 	{ "dcqcn.class", MORI_PER_NIC, class_is_the_lossless_one,
@@ -162,5 +163,3 @@ static const struct mori_rule rules[] = {
 	  "switches hurry only one DSCP's congestion notices; late ones slow nobody down", SETUP },
 	{ 0 },
 };
-
-const struct mori_rule_table mori_dcqcn_rules = { MORI_SECTION_DCQCN, 10, rules };

@@ -120,10 +120,10 @@ static bool is_on(const struct mori_case *c, const char *name)
 	return value_of(c, name) && !mori_parse_bool(value_of(c, name), &on) && on;
 }
 
-static void contradict(struct mori_case *c, enum mori_status status, const char *name,
+static void contradict(struct mori_case *c, enum mori_severity status, const char *name,
 		       const char *format, ...) MORI_PRINTF(4, 5);
 
-static void contradict(struct mori_case *c, enum mori_status status, const char *name,
+static void contradict(struct mori_case *c, enum mori_severity status, const char *name,
 		       const char *format, ...)
 {
 	char *but = MORI_FORMAT_ARGUMENTS(format);
@@ -219,7 +219,7 @@ static void control_interface_is_known(struct mori_case *c)
 	}
 }
 
-static const struct mori_rule rules[] = {
+const struct mori_rule mori_environment_rules[] = {
 	{ "host.env_names", MORI_PER_NODE, names_are_known,
 	  "a misspelt variable is ignored without a word", "correct its name" },
 	{ "host.env_values", MORI_PER_NODE, values_are_valid,
@@ -230,5 +230,3 @@ static const struct mori_rule rules[] = {
 	  "ranks meet over TCP first, and hang on an address that the others cannot reach" },
 	{ 0 },
 };
-
-const struct mori_rule_table mori_environment_rules = { MORI_SECTION_NODE, 35, rules };

@@ -156,7 +156,7 @@ static void rails_kept_their_speed(struct mori_case *c)
 			  "no rail was measured; 'mori check PEER --baseline FILE' compares them");
 }
 
-static const struct mori_rule rules[] = {
+const struct mori_rule mori_fabric_baseline_rules[] = {
 	{ "fabric.baseline", MORI_PER_RUN, rails_kept_their_speed,
 	  "with --baseline: a rail can lose a tenth and still be above its floor",
 	  "see what changed under host.baseline; if nothing did, check the rail's cables and switch "
@@ -164,5 +164,3 @@ static const struct mori_rule rules[] = {
 	  "pcie.link,nic.rate,nic.mtu" },
 	{ 0 },
 };
-
-const struct mori_rule_table mori_fabric_baseline_rules = { MORI_SECTION_AGREEMENT, 91, rules };

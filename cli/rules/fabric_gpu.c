@@ -96,7 +96,7 @@ static void gpu_rails_are_fast(struct mori_case *c)
 			   { MORI_ASK_BANDWIDTH, true }, NULL, is_fast_from_gpu, GPUDIRECT });
 }
 
-static const struct mori_rule rules[] = {
+const struct mori_rule mori_gpu_pass_rules[] = {
 	{ "fabric.gpu_memory", MORI_PER_RUN, gpu_memory_registers,
 	  "a server starts without it, and aborts on its first transfer", GPUDIRECT_FIX,
 	  "gpu,pcie" },
@@ -114,5 +114,3 @@ static const struct mori_rule rules[] = {
 	  "fabric.bandwidth,gpu,pcie" },
 	{ 0 },
 };
-
-const struct mori_rule_table mori_gpu_pass_rules = { MORI_SECTION_PEER_BANDWIDTH, 20, rules };

@@ -125,7 +125,7 @@ static void priority_is_kept(struct mori_case *c)
 	each_target(c, judge_priority);
 }
 
-static const struct mori_rule rules[] = {
+const struct mori_rule mori_incast_rules[] = {
 	{ "fabric.incast_priority", MORI_PER_RUN, priority_is_kept,
 	  "a switch that rewrites the DSCP moves RoCE to a priority that drops packets",
 	  "make every switch port on the way trust DSCP and leave it as it is", "qos" },
@@ -135,5 +135,3 @@ static const struct mori_rule rules[] = {
 	  "fabric.incast_priority,qos" },
 	{ 0 },
 };
-
-const struct mori_rule_table mori_incast_rules = { MORI_SECTION_PEER_BANDWIDTH, 30, rules };

@@ -87,8 +87,8 @@ static void local_transfers_hold(struct mori_case *c)
 }
 
 /* Jobs reach a node's other GPUs without its NICs, so by default only the rails can fail it. */
-static enum mori_status weigh_local_speed(const struct mori_case *c,
-					  const struct mori_fault *fault MORI_UNUSED)
+static enum mori_severity weigh_local_speed(const struct mori_case *c,
+					    const struct mori_fabric_fault *fault MORI_UNUSED)
 {
 	return mori_yardstick_of(c->run).min_gbps > 0 ? MORI_FAIL : MORI_WARN;
 }
@@ -109,7 +109,7 @@ static void local_paths_are_fast(struct mori_case *c)
 	mori_report_faults(c, &verdicts);
 }
 
-static const struct mori_rule rules[] = {
+const struct mori_rule mori_local_rules[] = {
 	{ "fabric.open", MORI_PER_RUN, ports_open,
 	  "a job cannot use a NIC on which it cannot register memory or make a queue pair",
 	  "run 'mori diagnose' on that node", "nic,host.memlock,kernel" },
@@ -133,5 +133,3 @@ static const struct mori_rule rules[] = {
 	  "fabric.bandwidth,pcie,nic" },
 	{ 0 },
 };
-
-const struct mori_rule_table mori_local_rules = { MORI_SECTION_LOCAL_BANDWIDTH, 10, rules };

@@ -101,8 +101,8 @@ static bool was_cut_short(const struct mori_case *c)
 	return json_array_size(problems);
 }
 
-static enum mori_status if_no_path(const struct mori_case *c MORI_UNUSED,
-				   const struct mori_fault *fault)
+static enum mori_severity if_no_path(const struct mori_case *c MORI_UNUSED,
+				     const struct mori_fabric_fault *fault)
 {
 	return fault->worst->outcome == MORI_NO_PATH ? MORI_FAIL : MORI_SKIP;
 }
@@ -123,8 +123,8 @@ static void nics_reach_peers(struct mori_case *c)
 		mori_report_faults(c, &verdicts);
 }
 
-static enum mori_status if_size_limit(const struct mori_case *c MORI_UNUSED,
-				      const struct mori_fault *fault)
+static enum mori_severity if_size_limit(const struct mori_case *c MORI_UNUSED,
+					const struct mori_fabric_fault *fault)
 {
 	return fault->worst->outcome == MORI_SIZE_LIMIT ? MORI_FAIL : MORI_SKIP;
 }
@@ -150,7 +150,7 @@ static void bytes_are_right(struct mori_case *c)
 }
 
 /* Whatever is slow from GPU memory then fails by that rule. */
-static bool was_timed_from_gpu(const struct mori_case *c, const struct mori_fault *fault)
+static bool was_timed_from_gpu(const struct mori_case *c, const struct mori_fabric_fault *fault)
 {
 	const struct mori_mesh *mesh = &c->run->mesh;
 	const struct mori_probe *twin = mori_mesh_twin(mesh, fault->worst);
@@ -182,7 +182,8 @@ static void transfers_hold(struct mori_case *c)
 	mori_report_faults(c, &(struct mori_verdicts){ { MORI_ASK_LOAD } });
 }
 
-static enum mori_status weigh_bandwidth(const struct mori_case *c, const struct mori_fault *fault)
+static enum mori_severity weigh_bandwidth(const struct mori_case *c,
+					  const struct mori_fabric_fault *fault)
 {
 	/* Between software devices, one slow pair is more likely a busy CPU than a fault. */
 	if (c->run->mesh.ports[fault->port].software && mori_yardstick_of(c->run).min_gbps <= 0 &&
@@ -258,7 +259,7 @@ static void judge_counters(struct mori_case *c, int index)
 	static const struct {
 		const char *name, *words;
 		double tolerated;
-		enum mori_status status;
+		enum mori_severity status;
 	} kinds[] = {
 		{ "retransmits", "retransmits", TOLERATED_RESENDS, MORI_WARN },
 		{ "resent_packets", "resent packets", TOLERATED_RESENDS, MORI_WARN },
@@ -271,7 +272,7 @@ static void judge_counters(struct mori_case *c, int index)
 		{ "link_downs", "link flaps", 0, MORI_FAIL },
 	};
 	const struct mori_port *port = &c->run->mesh.ports[index];
-	enum mori_status status = MORI_INFO;
+	enum mori_severity status = MORI_INFO;
 	struct mori_text moved = { 0 };
 	bool any_read = false, slow;
 
@@ -318,7 +319,7 @@ static void counters_stayed(struct mori_case *c)
 	}
 }
 
-static const struct mori_rule bandwidth_rules[] = {
+const struct mori_rule mori_bandwidth_rules[] = {
 	{ "fabric.peer", MORI_PER_RUN, peers_stayed,
 	  "a node that was not reached, or was lost, has not been checked", .required = true },
 	{ "fabric.shape", MORI_PER_RUN, shape_is_sound,
@@ -352,11 +353,8 @@ static const struct mori_rule bandwidth_rules[] = {
 	{ 0 },
 };
 
-const struct mori_rule_table mori_bandwidth_rules = { MORI_SECTION_PEER_BANDWIDTH, 10,
-						      bandwidth_rules };
-
-static enum mori_status weigh_latency(const struct mori_case *c,
-				      const struct mori_fault *fault MORI_UNUSED)
+static enum mori_severity weigh_latency(const struct mori_case *c,
+					const struct mori_fabric_fault *fault MORI_UNUSED)
 {
 	return mori_yardstick_of(c->run).max_usec > 0 ? MORI_FAIL : MORI_WARN;
 }
@@ -383,12 +381,10 @@ static void rails_are_quick(struct mori_case *c)
 		mori_report_faults(c, &verdicts);
 }
 
-static const struct mori_rule latency_rules[] = {
+const struct mori_rule mori_latency_rules[] = {
 	{ "fabric.latency", MORI_PER_RUN, rails_are_quick,
 	  "decoding waits for a round trip in every layer",
 	  "check its switch port's queues and the route that it takes, and the CPU's power saving",
 	  "fabric.bandwidth" },
 	{ 0 },
 };
-
-const struct mori_rule_table mori_latency_rules = { MORI_SECTION_LATENCY, 10, latency_rules };

@@ -60,7 +60,7 @@ static char *describe_symptom(const struct mori_case *c, const struct mori_blame
 }
 
 static char *describe_place(const struct mori_case *c, const struct mori_blame *blame,
-			    const struct mori_fault *fault)
+			    const struct mori_fabric_fault *fault)
 {
 	const struct mori_port *ports = c->run->mesh.ports;
 	const struct mori_tally *tally = &blame->tallies[fault->port];
@@ -93,7 +93,7 @@ static char *describe_place(const struct mori_case *c, const struct mori_blame *
 	}
 }
 
-static void advise(struct mori_case *c, const struct mori_fault *fault)
+static void advise(struct mori_case *c, const struct mori_fabric_fault *fault)
 {
 	static const char *const fixes[] = {
 		[MORI_CULPRIT_ALL] =
@@ -127,9 +127,9 @@ static bool is_sound_from_host(const struct mori_case *c, const struct mori_blam
 }
 
 static void report(struct mori_case *c, const struct mori_verdicts *verdicts,
-		   const struct mori_blame *blame, const struct mori_fault *fault)
+		   const struct mori_blame *blame, const struct mori_fabric_fault *fault)
 {
-	enum mori_status status = verdicts->weigh ? verdicts->weigh(c, fault) : MORI_FAIL;
+	enum mori_severity status = verdicts->weigh ? verdicts->weigh(c, fault) : MORI_FAIL;
 	char *symptom, *place;
 
 	if (status == MORI_SKIP)

@@ -3,11 +3,13 @@
 #define MORI_RULES_FAULTS_H
 
 #include "cli/analysis/blame.h"
+#include "cli/rules/rules.h"
 
 struct mori_verdicts {
 	struct mori_inquiry inquiry;
 	/* How serious a fault is; MORI_SKIP leaves it to another rule. With NULL, all fail. */
-	enum mori_status (*weigh)(const struct mori_case *c, const struct mori_fault *fault);
+	enum mori_severity (*weigh)(const struct mori_case *c,
+				    const struct mori_fabric_fault *fault);
 	/* Reports on the case's port, which is blamed for nothing; may be NULL. */
 	void (*otherwise)(struct mori_case *c, const struct mori_blame *blame, int port);
 	const char *prefix; /* of every fault's message, or NULL */

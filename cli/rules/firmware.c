@@ -117,7 +117,7 @@ static void driver_fits(struct mori_case *c)
 			driver, firmware);
 }
 
-static const struct mori_rule rules[] = {
+const struct mori_rule mori_firmware_rules[] = {
 	{ "firmware.version", MORI_PER_NIC, firmware_is_good,
 	  "with some firmware, kernels that drive the NIC themselves hang in the first dispatch",
 	  "update the NIC's firmware" },
@@ -129,5 +129,3 @@ static const struct mori_rule rules[] = {
 	  "install the library from the release of the host's driver" },
 	{ 0 },
 };
-
-const struct mori_rule_table mori_firmware_rules = { MORI_SECTION_DEVICES, 40, rules };

@@ -5,7 +5,7 @@
 
 struct trait {
 	const char *words, *path;
-	enum mori_status status;
+	enum mori_severity status;
 };
 
 static json_t *all_nodes(const struct mori_case *c)
@@ -195,7 +195,7 @@ static void state_coverage(struct mori_case *c)
 		  mesh->side_count, met < pairs ? "; --full probes every pair" : "");
 }
 
-static const struct mori_rule rules[] = {
+const struct mori_rule mori_fleet_rules[] = {
 	{ "fleet.container", MORI_PER_RUN, surroundings_agree,
 	  "a host can pass while the container that runs the job on it fails",
 	  "check the peer from inside its container: --remote-exec 'docker exec -i NAME'" },
@@ -215,5 +215,3 @@ static const struct mori_rule rules[] = {
 	  "a fault between two nodes that did not meet is not seen" },
 	{ 0 },
 };
-
-const struct mori_rule_table mori_fleet_rules = { MORI_SECTION_AGREEMENT, 10, rules };

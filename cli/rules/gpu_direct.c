@@ -148,7 +148,7 @@ static void nic_has_atomics(struct mori_case *c)
 		mori_info(c, "it has no RDMA atomics, so a job that asks for them gets errno 22");
 }
 
-static const struct mori_rule rules[] = {
+const struct mori_rule mori_gpu_direct_rules[] = {
 	{ "gpu.rocm", MORI_PER_NODE, rocm_knows_the_gpus,
 	  "a ROCm that is older than the GPU has no code for it", "install a newer ROCm" },
 	{ "gpu.amdgpu", MORI_PER_NODE, driver_counts_memory_once,
@@ -167,5 +167,3 @@ static const struct mori_rule rules[] = {
 	  "some libraries signal with RDMA atomics, or ask for them on every region" },
 	{ 0 },
 };
-
-const struct mori_rule_table mori_gpu_direct_rules = { MORI_SECTION_NODE, 25, rules };

@@ -258,7 +258,7 @@ static void memory_is_reachable(struct mori_case *c)
 	}
 }
 
-static const struct mori_rule rules[] = {
+const struct mori_rule mori_gpu_rules[] = {
 	{ "gpu.driver", MORI_PER_NODE, driver_is_bound, "a GPU without its driver runs nothing",
 	  POWER_CYCLE, "kernel.gpu,pcie.present" },
 	{ "gpu.count", MORI_PER_NODE, count_on_bus,
@@ -279,5 +279,3 @@ static const struct mori_rule rules[] = {
 	  "kernel.gpu" },
 	{ 0 },
 };
-
-const struct mori_rule_table mori_gpu_rules = { MORI_SECTION_NODE, 20, rules };

@@ -140,7 +140,7 @@ static void container_has_the_mounts(struct mori_case *c)
 		 debugfs ? "" : " -v /sys/kernel/debug:/sys/kernel/debug");
 }
 
-static const struct mori_rule rules[] = {
+const struct mori_rule mori_host_rules[] = {
 	{ "host.numa_balancing", MORI_PER_NODE, numa_balancing_is_off,
 	  "moving pages between NUMA nodes stalls the GPUs, and makes bandwidth uneven",
 	  "sudo sysctl -w kernel.numa_balancing=0" },
@@ -157,5 +157,3 @@ static const struct mori_rule rules[] = {
 	  "without configfs and debugfs, a Broadcom NIC's DCQCN can be neither read nor set" },
 	{ 0 },
 };
-
-const struct mori_rule_table mori_host_rules = { MORI_SECTION_NODE, 30, rules };

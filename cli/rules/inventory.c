@@ -1,8 +1,8 @@
 /* Step 1: which NICs there are, and whether any is missing. */
 #include <stdlib.h>
 
-#include "cli/rules/siblings.h"
 #include "cli/rules/devices.h"
+#include "cli/rules/siblings.h"
 #include "vendors/vendor.h"
 
 static int count_fabric(const json_t *node)
@@ -209,7 +209,7 @@ static void functions_have_devices(struct mori_case *c)
 	}
 }
 
-static const struct mori_rule rules[] = {
+const struct mori_rule mori_inventory_rules[] = {
 	{ "nic.fabric", MORI_PER_NODE, fabric_nics_exist, "a job needs at least one RDMA NIC",
 	  "check that the cards show in lspci; to test without RDMA: mori check --transport tcp localhost",
 	  .required = true },
@@ -229,5 +229,3 @@ static const struct mori_rule rules[] = {
 	  "read the kernel log", "nic.driver,kernel.nic_firmware,kernel.pcie,pcie.present" },
 	{ 0 },
 };
-
-const struct mori_rule_table mori_inventory_rules = { MORI_SECTION_DEVICES, 10, rules };

@@ -51,9 +51,9 @@ enum mori_job_role {
 struct mori_job_cause {
 	const char *event;
 	enum mori_job_role role;
-	enum mori_status status; /* MORI_SKIP for what is not worth a note */
-	const char *meaning;	 /* what happened */
-	const char *reasons;	 /* why it can, if there are several; or NULL */
+	enum mori_severity status; /* MORI_SKIP for what is not worth a note */
+	const char *meaning;	   /* what happened */
+	const char *reasons;	   /* why it can, if there are several; or NULL */
 	const char *fix;
 	const char *rules; /* those whose alarm on the node tells which reason it is */
 	const char *brief; /* for the list of what followed from another cause */

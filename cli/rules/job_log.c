@@ -293,7 +293,7 @@ static char *add_reason(struct mori_text *message, const struct mori_case *c,
 /* A rule has one finding for each device, so what several groups say of one is joined. */
 struct report {
 	const char *device;
-	enum mori_status status;
+	enum mori_severity status;
 	struct mori_text message, fix;
 	int groups;
 };
@@ -303,7 +303,7 @@ struct reports {
 	int count;
 };
 
-static void report_at(struct reports *reports, const char *device, enum mori_status status,
+static void report_at(struct reports *reports, const char *device, enum mori_severity status,
 		      const char *message, const char *fix)
 {
 	struct report *report;
@@ -325,7 +325,7 @@ static void report_at(struct reports *reports, const char *device, enum mori_sta
 }
 
 static void report_on_devices(struct reports *reports, const struct group *group,
-			      enum mori_status status, const char *message, const char *fix)
+			      enum mori_severity status, const char *message, const char *fix)
 {
 	const char *first = mori_json_text(group->first, "device", NULL), *name;
 	json_t *device;
@@ -417,7 +417,7 @@ static void job_log_is_clean(struct mori_case *c)
 	free(groups.items);
 }
 
-static const struct mori_rule rules[] = {
+const struct mori_rule mori_job_log_rules[] = {
 	{ "runtime.log", MORI_PER_NODE, job_log_is_clean,
 	  "with --log: a failed job's first error has a few known causes, and the rest follow from it",
 	  "read the lines around it, and the other ranks' logs" },
@@ -425,4 +425,3 @@ static const struct mori_rule rules[] = {
 };
 
 /* After the node's other rules, whose alarms it weighs. */
-const struct mori_rule_table mori_job_log_rules = { MORI_SECTION_NODE, 99, rules };

@@ -49,7 +49,7 @@ static bool may_concern_jobs(const struct mori_case *c)
 }
 
 /* Points the case at the event's device, and returns the worst that a fault of it can be. */
-static enum mori_status locate(struct mori_case *c, const json_t *event, const char **remark)
+static enum mori_severity locate(struct mori_case *c, const json_t *event, const char **remark)
 {
 	const char *device = mori_json_text(event, "device", NULL);
 	json_t *nic = device ? mori_log_find_nic(c->node, device) : NULL;
@@ -139,17 +139,17 @@ static bool is_normal(const struct mori_case *c, const json_t *event, unsigned i
 		mori_json_int(event, "uptime", LONG_MAX) < SETTLING_TIME);
 }
 
-static enum mori_status lower(enum mori_status status)
+static enum mori_severity lower(enum mori_severity status)
 {
 	return status == MORI_FAIL ? MORI_WARN : MORI_INFO;
 }
 
-static enum mori_status weigh(const struct mori_case *c, const json_t *event,
-			      const struct mori_log_pattern *pattern, const char **remark)
+static enum mori_severity weigh(const struct mori_case *c, const json_t *event,
+				const struct mori_log_pattern *pattern, const char **remark)
 {
-	enum mori_status status = pattern->level == MORI_LINE_FAIL   ? MORI_FAIL
-				  : pattern->level == MORI_LINE_WARN ? MORI_WARN
-								     : MORI_INFO;
+	enum mori_severity status = pattern->level == MORI_LINE_FAIL   ? MORI_FAIL
+				    : pattern->level == MORI_LINE_WARN ? MORI_WARN
+								       : MORI_INFO;
 	/* Whoever gives a log is asking about what it holds, however old. */
 	bool own_log = !mori_json_true(c->node, "log.given");
 	const char *over = why_over(c, event, pattern->flags, own_log);
@@ -208,7 +208,7 @@ static void report_event(struct mori_case *c, const json_t *event,
 			 const struct mori_log_pattern *pattern)
 {
 	const char *place = "", *state = "";
-	enum mori_status worst = locate(c, event, &place), own = weigh(c, event, pattern, &state);
+	enum mori_severity worst = locate(c, event, &place), own = weigh(c, event, pattern, &state);
 	struct mori_text when = { 0 };
 
 	add_count_and_age(&when, event);
@@ -285,7 +285,7 @@ static void log_was_read(struct mori_case *c)
 
 #define READ_IT "read the lines around it: sudo dmesg -T"
 
-static const struct mori_rule rules[] = {
+const struct mori_rule mori_log_rules[] = {
 	{ "kernel.log", MORI_PER_NODE, log_was_read,
 	  "faults that have passed show only in the log; a clean one proves little" },
 	{ "kernel.pcie", MORI_PER_NODE, log_is_clean,
@@ -313,5 +313,3 @@ static const struct mori_rule rules[] = {
 	  READ_IT },
 	{ 0 },
 };
-
-const struct mori_rule_table mori_log_rules = { MORI_SECTION_NODE, 50, rules };

@@ -78,9 +78,9 @@ static void report_degraded(struct mori_case *c, const struct mori_path *path, i
 	double gbps = mori_link_gbps(link->speed, link->width);
 	double full = mori_link_gbps(link->max_speed, link->max_width);
 	double needed = mori_json_real(c->nic, "gbps", 0);
-	enum mori_status status = gbps < needed || (instinct && gbps <= CRIPPLED_SHARE * full)
-					  ? MORI_FAIL
-					  : MORI_WARN;
+	enum mori_severity status = gbps < needed || (instinct && gbps <= CRIPPLED_SHARE * full)
+					    ? MORI_FAIL
+					    : MORI_WARN;
 	char *state = mori_format("runs at %g GT/s x%g, and could at %g GT/s x%g", link->speed,
 				  link->width, link->max_speed, link->max_width);
 	char *place = at ? mori_format("the PCIe link above the bridge %s", path->addresses[at])
@@ -197,7 +197,7 @@ static void errors_are_few(struct mori_case *c)
 	mori_judge_pci_devices(c, judge_errors);
 }
 
-static const struct mori_rule rules[] = {
+const struct mori_rule mori_pcie_link_rules[] = {
 	{ "pcie.present", MORI_PER_NODE, devices_answer,
 	  "a device that fell off the bus stays listed, and whatever uses it hangs",
 	  "power cycle the node through its BMC " MORI_ENDS_JOBS "; if it recurs, reseat the card",
@@ -213,5 +213,3 @@ static const struct mori_rule rules[] = {
 	  "pcie.present,kernel.pcie" },
 	{ 0 },
 };
-
-const struct mori_rule_table mori_pcie_link_rules = { MORI_SECTION_NODE, 10, rules };

@@ -263,7 +263,7 @@ static void atomics_pass(struct mori_case *c)
 	judge_on_bare_metal(c, judge_atomics);
 }
 
-static const struct mori_rule rules[] = {
+const struct mori_rule mori_pcie_setting_rules[] = {
 	{ "pcie.acs", MORI_PER_NODE, acs_lets_peers_pass,
 	  "redirected traffic between a GPU and its NIC is slow, or ends in protection errors",
 	  "turn ACS off in the BIOS" },
@@ -285,5 +285,3 @@ static const struct mori_rule rules[] = {
 	  "enable AtomicOp routing in the BIOS or the switch's firmware, and reboot " MORI_ENDS_JOBS },
 	{ 0 },
 };
-
-const struct mori_rule_table mori_pcie_setting_rules = { MORI_SECTION_NODE, 15, rules };

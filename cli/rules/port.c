@@ -1,9 +1,9 @@
 /* Step 1: each NIC's port and address. */
 #include <stdlib.h>
 
-#include "cli/rules/siblings.h"
 #include "cli/rules/devices.h"
 #include "cli/rules/rccl.h"
+#include "cli/rules/siblings.h"
 
 #define FULL_MTU 4096
 
@@ -178,7 +178,7 @@ static void gid_is_routable(struct mori_case *c)
 			 netdev_word(c));
 }
 
-static const struct mori_rule rules[] = {
+const struct mori_rule mori_port_rules[] = {
 	{ "nic.port", MORI_PER_NIC, port_is_active, "a port that is not active carries nothing",
 	  "check its cable, optic and switch port",
 	  "kernel.link,kernel.nic_firmware,kernel.pcie,pcie.present" },
@@ -199,5 +199,3 @@ static const struct mori_rule rules[] = {
 	  "check that member's cable, optic and switch port", "nic.port,kernel.link" },
 	{ 0 },
 };
-
-const struct mori_rule_table mori_port_rules = { MORI_SECTION_DEVICES, 20, rules };

@@ -40,10 +40,8 @@ static void import_name_has_one_owner(struct mori_case *c)
 	}
 }
 
-static const struct mori_rule rules[] = {
+const struct mori_rule mori_python_rules[] = {
 	{ "host.python", MORI_PER_NODE, import_name_has_one_owner,
 	  "a job imports the other package, or a mixture of the two" },
 	{ 0 },
 };
-
-const struct mori_rule_table mori_python_rules = { MORI_SECTION_NODE, 36, rules };

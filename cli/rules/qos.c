@@ -1,8 +1,8 @@
 /* Step 2: whether each NIC has a lossless class, and the same one as the node's other NICs. */
 #include <stdlib.h>
 
-#include "cli/analysis/class.h"
 #include "cli/model/profile.h"
+#include "cli/rules/class.h"
 
 #define SETUP "sudo mori setup (--dry-run shows what it would change)"
 /* Broadcom's own default is the first; AMD advises the second. */
@@ -93,27 +93,27 @@ static void judge_without_lane(struct mori_case *c, const struct mori_qos *qos)
 static void report_drift(struct mori_case *c, const struct mori_qos *qos,
 			 const struct mori_choice *node, const struct mori_choice *own)
 {
-	int priority = mori_class_lands_on(qos, mori_class_of_lane(node->lane));
+	int priority = mori_class_lands_on(qos, mori_class_of_roce(node->roce));
 	struct mori_text text = { 0 };
 
 	if (priority == MORI_UNSET)
-		mori_text_add(&text, "DSCP %d is not mapped", node->lane.dscp);
+		mori_text_add(&text, "DSCP %d is not mapped", node->roce.dscp);
 	else
-		mori_text_add(&text, "DSCP %d is on %spriority %d", node->lane.dscp,
+		mori_text_add(&text, "DSCP %d is on %spriority %d", node->roce.dscp,
 			      mori_bit(qos->pfc, priority) ? "" : "the lossy ", priority);
 	if (node->carriers)
 		mori_text_add(&text, ", and %d other NIC%s it on the lossless priority %d",
 			      node->carriers, node->carriers == 1 ? " has" : "s have",
-			      node->lane.priority);
+			      node->roce.priority);
 	else
 		mori_text_add(&text, ", and the last setup had it on the lossless priority %d",
-			      node->lane.priority);
-	if (own->evidence >= MORI_EVIDENCE_MOVED || own->lane.priority != node->lane.priority)
+			      node->roce.priority);
+	if (own->evidence >= MORI_EVIDENCE_MOVED || own->roce.priority != node->roce.priority)
 		mori_text_add(&text,
 			      "; its lossless class is DSCP %d on priority %d, where the node's is "
 			      "DSCP %d on priority %d",
-			      own->lane.dscp, own->lane.priority, node->lane.dscp,
-			      node->lane.priority);
+			      own->roce.dscp, own->roce.priority, node->roce.dscp,
+			      node->roce.priority);
 	mori_fail(c, "%s", text.data);
 	mori_text_free(&text);
 }
@@ -121,7 +121,7 @@ static void report_drift(struct mori_case *c, const struct mori_qos *qos,
 static void class_is_lossless(struct mori_case *c)
 {
 	struct mori_choice node = mori_class_of_case(c), own;
-	struct mori_lane usual = node.lane;
+	struct mori_roce_class usual = node.roce;
 	struct mori_qos qos;
 
 	if (!read_qos(c, &qos))
@@ -131,7 +131,7 @@ static void class_is_lossless(struct mori_case *c)
 	own = mori_class_of_nic(c->nic);
 	if (!own.found)
 		judge_without_lane(c, &qos);
-	else if (!mori_lane_is_carried(&qos, usual))
+	else if (!mori_roce_class_is_carried(&qos, usual))
 		report_drift(c, &qos, &node, &own);
 	else if (mori_bit(qos.ambiguous, usual.dscp))
 		mori_fail(c, "DSCP %d is mapped to two priorities", usual.dscp);
@@ -177,30 +177,30 @@ static int unless_profile_asks_less(const struct mori_case *c, int share)
 
 static void share_is_ample(struct mori_case *c)
 {
-	struct mori_lane lane;
+	struct mori_roce_class roce;
 	struct mori_qos qos;
 	int share, limit;
 
-	if (!read_qos(c, &qos) || !mori_lane_in_use(c, &qos, &lane))
+	if (!read_qos(c, &qos) || !mori_roce_class_in_use(c, &qos, &roce))
 		return;
-	share = qos.share[lane.priority];
-	limit = qos.limit_gbps[lane.priority];
+	share = qos.share[roce.priority];
+	limit = qos.limit_gbps[roce.priority];
 	if (share == MORI_SHARE_VENDOR)
 		mori_pass(c, "the NIC's own arbitration shares the link");
 	else if (share == MORI_SHARE_STRICT)
-		mori_pass(c, "priority %d is strict", lane.priority);
+		mori_pass(c, "priority %d is strict", roce.priority);
 	else if (!share && others_have_shares(&qos))
 		mori_fail(c, "priority %d has 0%% of the link, so other traffic can starve it",
-			  lane.priority);
+			  roce.priority);
 	else if (share >= unless_profile_asks_less(c, ADVISED_SHARE))
-		mori_pass(c, "priority %d has %d%% of the link", lane.priority, share);
+		mori_pass(c, "priority %d has %d%% of the link", roce.priority, share);
 	else if (share >= LEAST_SHARE)
 		mori_info(c, "priority %d has %d%% of a busy link; AMD advises %d%% (ROCE_BW)",
-			  lane.priority, share, ADVISED_SHARE);
+			  roce.priority, share, ADVISED_SHARE);
 	else
-		mori_warn(c, "priority %d has only %d%% of a busy link", lane.priority, share);
+		mori_warn(c, "priority %d has only %d%% of a busy link", roce.priority, share);
 	if (limit && limit < mori_json_real(c->nic, "gbps", INT_MAX))
-		mori_warn(c, "priority %d is limited to %d Gb/s", lane.priority, limit);
+		mori_warn(c, "priority %d is limited to %d Gb/s", roce.priority, limit);
 	if (c->latest >= 0 && c->findings->items[c->latest].status == MORI_WARN)
 		mori_fix(c,
 			 "state ROCE_BW in the profile, and run sudo mori setup; on mlx5, change "
@@ -211,7 +211,7 @@ static void forced_class_is_lossless(struct mori_case *c)
 {
 	long forced = mori_json_int(c->nic, "forced_class", -1);
 	struct mori_choice node = mori_class_of_case(c);
-	struct mori_class class = { node.lane.priority, forced };
+	struct mori_class class = { node.roce.priority, forced };
 	struct mori_qos qos;
 	int priority;
 
@@ -221,10 +221,10 @@ static void forced_class_is_lossless(struct mori_case *c)
 	if (priority == MORI_UNSET) {
 		mori_unknown(c, "the driver forces TC %ld, and does not show that DSCP's priority",
 			     forced);
-	} else if (mori_bit(qos.pfc, priority) && forced >> MORI_DSCP_SHIFT != node.lane.dscp) {
+	} else if (mori_bit(qos.pfc, priority) && forced >> MORI_DSCP_SHIFT != node.roce.dscp) {
 		mori_warn(c,
 			  "the driver forces DSCP %ld (TC %ld), where the node's class is DSCP %d",
-			  forced >> MORI_DSCP_SHIFT, forced, node.lane.dscp);
+			  forced >> MORI_DSCP_SHIFT, forced, node.roce.dscp);
 	} else if (mori_bit(qos.pfc, priority)) {
 		mori_pass(c, "the driver forces TC %ld, on the lossless priority %d", forced,
 			  priority);
@@ -269,8 +269,8 @@ static void profile_is_met(struct mori_case *c)
 	if (!mori_profile_policy(profile, vendor, &policy) || !read_qos(c, &qos))
 		return;
 	share = qos.share[policy.roce_priority];
-	if (!mori_lane_is_carried(&qos,
-				  (struct mori_lane){ policy.roce_priority, policy.roce_dscp }))
+	if (!mori_roce_class_is_carried(
+		    &qos, (struct mori_roce_class){ policy.roce_priority, policy.roce_dscp }))
 		mori_fail(c,
 			  "the profile wants DSCP %d on the lossless priority %d, which it lacks",
 			  policy.roce_dscp, policy.roce_priority);
@@ -282,7 +282,7 @@ static void profile_is_met(struct mori_case *c)
 		mori_pass(c, "it has the profile's lossless class");
 }
 
-static const struct mori_rule rules[] = {
+const struct mori_rule mori_qos_rules[] = {
 	{ "qos.trust", MORI_PER_NIC, packets_are_classified,
 	  "a NIC that ignores DSCP puts untagged RoCE packets on priority 0", SETUP },
 	{ "qos.pfc", MORI_PER_NIC, pfc_is_on,
@@ -305,5 +305,3 @@ static const struct mori_rule rules[] = {
 	  "the switches are set for the profile's class", SETUP, "qos.pfc,qos.trust,qos.class" },
 	{ 0 },
 };
-
-const struct mori_rule_table mori_qos_rules = { MORI_SECTION_QOS, 10, rules };

@@ -1,5 +1,5 @@
 /* Step 2: whether a job, with the variables that it would see, lands on the lossless class. */
-#include "cli/analysis/class.h"
+#include "cli/rules/class.h"
 
 /* Where a class lands on the NICs that carry the node's own. The others have their own findings. */
 struct landing {
@@ -9,7 +9,8 @@ struct landing {
 	bool chosen_by_job; /* on some NIC, no class that the driver forces replaces the job's */
 };
 
-static struct landing follow(const json_t *node, struct mori_lane lane, struct mori_class class)
+static struct landing follow(const json_t *node, struct mori_roce_class roce,
+			     struct mori_class class)
 {
 	struct landing landing = { MORI_UNSET, MORI_UNSET };
 	struct mori_qos qos;
@@ -18,7 +19,7 @@ static struct landing follow(const json_t *node, struct mori_lane lane, struct m
 		int priority;
 
 		/* qos.forced judges a forced class; the VLAN tag still follows the job's SL. */
-		if (!mori_qos_of(nic, &qos) || !mori_lane_is_carried(&qos, lane) ||
+		if (!mori_qos_of(nic, &qos) || !mori_roce_class_is_carried(&qos, roce) ||
 		    (mori_json(nic, "forced_class") && qos.trusts_dscp))
 			continue;
 		landing.chosen_by_job = true;
@@ -45,9 +46,9 @@ static bool is_valid(struct mori_case *c, const char *prefix, const char *suffix
 	return false;
 }
 
-static void advise(struct mori_case *c, const char *prefix, struct mori_lane lane)
+static void advise(struct mori_case *c, const char *prefix, struct mori_roce_class roce)
 {
-	struct mori_class class = mori_class_of_lane(lane);
+	struct mori_class class = mori_class_of_roce(roce);
 
 	mori_fix(c, "export %s_SL=%d %s_TC=%d", prefix, class.service_level, prefix,
 		 class.traffic_class);
@@ -56,9 +57,9 @@ static void advise(struct mori_case *c, const char *prefix, struct mori_lane lan
 static void judge_variables(struct mori_case *c, const char *prefix,
 			    const struct mori_choice *choice)
 {
-	struct mori_lane lane = choice->lane;
+	struct mori_roce_class roce = choice->roce;
 	struct mori_class class = mori_class_of_job(c->node, prefix);
-	struct landing landing = follow(c->node, lane, class);
+	struct landing landing = follow(c->node, roce, class);
 	const char *suffix = landing.by_tag ? "SL" : "TC";
 	const char *set = mori_class_variable(c->node, prefix, suffix);
 
@@ -69,7 +70,7 @@ static void judge_variables(struct mori_case *c, const char *prefix,
 	else if (landing.lossy_priority != MORI_UNSET && set)
 		mori_fail(c, "%s_%s=%s puts the job on the lossy priority %d%s", prefix, suffix,
 			  set, landing.lossy_priority,
-			  !landing.by_tag && class.traffic_class == lane.dscp
+			  !landing.by_tag && class.traffic_class == roce.dscp
 				  ? "; that is the DSCP, and a TC is 4 times its DSCP"
 				  : "");
 	else if (landing.lossy_priority != MORI_UNSET)
@@ -87,31 +88,31 @@ static void judge_variables(struct mori_case *c, const char *prefix,
 		 class.service_level % MORI_PRIORITIES != landing.priority)
 		mori_warn(c, "%s_SL is %d, but TC %d is on priority %d", prefix,
 			  class.service_level, class.traffic_class, landing.priority);
-	else if (!landing.by_tag && class.traffic_class >> MORI_DSCP_SHIFT != lane.dscp &&
+	else if (!landing.by_tag && class.traffic_class >> MORI_DSCP_SHIFT != roce.dscp &&
 		 !choice->guess)
 		mori_find(c, set ? MORI_INFO : MORI_WARN,
 			  "%s_TC is %s, so a job would use DSCP %d. That is lossless on the NICs, "
 			  "but the node's class is DSCP %d: %s",
 			  prefix, set ? set : "unset", class.traffic_class >> MORI_DSCP_SHIFT,
-			  lane.dscp, mori_choice_reason(choice));
+			  roce.dscp, mori_choice_reason(choice));
 	else
 		mori_pass(c, "%s would use TC %d, on the lossless priority %d",
 			  strcmp(prefix, "MORI_RDMA") ? "the IO engine" : "a job",
 			  class.traffic_class, landing.priority);
 	if (c->latest >= 0 && c->findings->items[c->latest].status >= MORI_WARN)
-		advise(c, prefix, lane);
+		advise(c, prefix, roce);
 }
 
-static void judge_rccl(struct mori_case *c, struct mori_lane lane)
+static void judge_rccl(struct mori_case *c, struct mori_roce_class roce)
 {
 	const char *text = mori_class_variable(c->node, "NCCL_IB", "TC");
-	struct mori_class class = mori_class_of_lane(lane);
+	struct mori_class class = mori_class_of_roce(roce);
 	long value;
 	int lossy;
 
 	if (!text || mori_parse_long(text, 0, UINT8_MAX, &value))
 		return;
-	lossy = follow(c->node, lane, (struct mori_class){ lane.priority, value }).lossy_priority;
+	lossy = follow(c->node, roce, (struct mori_class){ roce.priority, value }).lossy_priority;
 	if (lossy == MORI_UNSET)
 		return;
 	mori_warn(c, "NCCL_IB_TC=%s puts RCCL on the lossy priority %d", text, lossy);
@@ -154,14 +155,12 @@ static void job_is_lossless(struct mori_case *c)
 	}
 	for (size_t i = 0; i < ARRAY_SIZE(prefixes); i++)
 		judge_variables(c, prefixes[i], &choice);
-	judge_rccl(c, choice.lane);
+	judge_rccl(c, choice.roce);
 }
 
-static const struct mori_rule rules[] = {
+const struct mori_rule mori_qos_job_rules[] = {
 	{ "qos.env", MORI_PER_NODE, job_is_lossless,
 	  "a lossless class helps only the jobs whose packets carry its DSCP",
 	  "eval \"$(mori setup --env)\"" },
 	{ 0 },
 };
-
-const struct mori_rule_table mori_qos_job_rules = { MORI_SECTION_QOS, 20, rules };

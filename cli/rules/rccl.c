@@ -6,26 +6,6 @@
 
 #include "cli/rules/devices.h"
 
-#define MOST_HCAS 32
-
-bool mori_rccl_picks(const char *list, const char *name, long port, int most)
-{
-	const char *at = list ? list : "";
-	bool excludes = *at == '^', exact = at[excludes] == '=', matches = false;
-	int count = 0;
-
-	for (at += excludes + exact; *at && count < most; at += *at == ',') {
-		size_t length = strcspn(at, ":,");
-		long wanted = at[length] == ':' ? strtol(at + length + 1, NULL, 10) : -1;
-
-		count += length > 0;
-		matches |= length && !strncmp(name, at, length) && (!exact || !name[length]) &&
-			   (port == -1 || wanted == -1 || port == wanted);
-		at += strcspn(at, ",");
-	}
-	return (matches || !count) != excludes;
-}
-
 /* RCCL takes a word such as "true" for 0. */
 static bool is_on(const json_t *node, const char *path)
 {
@@ -44,7 +24,7 @@ static bool is_picked(const char *list, const json_t *nic)
 {
 	return mori_json_true(nic, "has_device") &&
 	       mori_rccl_picks(list, mori_json_text(nic, "name", ""), mori_json_int(nic, "port", 1),
-			       MOST_HCAS);
+			       MORI_RCCL_MAX_HCAS);
 }
 
 bool mori_rccl_uses_nic(const json_t *node, const json_t *nic)
@@ -153,10 +133,8 @@ static void rccl_takes_the_fast_paths(struct mori_case *c)
 	}
 }
 
-static const struct mori_rule rules[] = {
+const struct mori_rule mori_rccl_rules[] = {
 	{ "host.env_rccl", MORI_PER_NODE, rccl_takes_the_fast_paths,
 	  "RCCL falls back to a slower path without an error, and hangs on a NIC that peers cannot reach" },
 	{ 0 },
 };
-
-const struct mori_rule_table mori_rccl_rules = { MORI_SECTION_NODE, 37, rules };

@@ -25,8 +25,8 @@ bool mori_rule_is_waived(const struct mori_run *run, const struct mori_rule_filt
 
 static bool matches_any_rule(const char *pattern)
 {
-	for (const struct mori_rule_table *const *table = mori_rule_tables(); *table; table++)
-		for (const struct mori_rule *rule = (*table)->rules; rule->id; rule++)
+	for (const struct mori_rule_table *table = mori_rule_tables; table->rules; table++)
+		for (const struct mori_rule *rule = table->rules; rule->id; rule++)
 			if (mori_rule_matches(rule->id, pattern))
 				return true;
 	return false;
@@ -142,9 +142,9 @@ struct mori_findings mori_judge(const struct mori_run *run, const struct mori_ru
 		.run = run, .findings = &all, .words = json_array(), .memo = json_object()
 	};
 
-	for (const struct mori_rule_table *const *table = mori_rule_tables(); *table; table++) {
-		c.section = (*table)->section;
-		for (c.rule = (*table)->rules; c.rule->id; c.rule++) {
+	for (const struct mori_rule_table *table = mori_rule_tables; table->rules; table++) {
+		c.section = table->section;
+		for (c.rule = table->rules; c.rule->id; c.rule++) {
 			if ((filter->only && !mori_rule_matches(c.rule->id, filter->only)) ||
 			    (mori_rule_matches(c.rule->id, filter->out_of_scope) &&
 			     !mori_rule_matches(c.rule->id, filter->fail_on)))

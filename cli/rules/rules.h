@@ -2,11 +2,10 @@
 #ifndef MORI_RULES_RULES_H
 #define MORI_RULES_RULES_H
 
-#include "cli/collect/node.h"
-#include "cli/model/mesh.h"
+#include "cli/model/run.h"
 
 /* From least to most serious. */
-enum mori_status {
+enum mori_severity {
 	MORI_SKIP,
 	MORI_PASS,
 	MORI_INFO,
@@ -29,20 +28,10 @@ enum mori_section {
 	MORI_SECTION_COUNT,
 };
 
-/*
- * Everything that is judged. @facts has "nodes", "profile", "settings" (min_gbps, max_usec, tcp),
- * "unprobed" (why no traffic was sent) and "problems" (why the job was not finished).
- */
-struct mori_run {
-	json_t *facts;
-	struct mori_mesh mesh;
-	const struct mori_run *baseline; /* or NULL */
-};
-
 struct mori_finding {
 	const struct mori_rule *rule;
 	enum mori_section section;
-	enum mori_status status;
+	enum mori_severity status;
 	const char *node, *device; /* borrowed from the run; either may be NULL */
 	char *message, *fix;
 	bool everywhere;     /* it is about the run as a whole, and not its node */
@@ -73,7 +62,7 @@ struct mori_case {
 	json_t *memo; /* an object for what a rule works out once for all its cases */
 };
 
-enum mori_scope {
+enum mori_rule_scope {
 	MORI_PER_NIC, /* each fabric NIC that has an RDMA device */
 	MORI_PER_NODE,
 	MORI_PER_RUN,
@@ -81,7 +70,7 @@ enum mori_scope {
 
 struct mori_rule {
 	const char *id;
-	enum mori_scope scope;
+	enum mori_rule_scope scope;
 	void (*judge)(struct mori_case *c);
 	const char *why;    /* what goes wrong in a job when this does not hold */
 	const char *fix;    /* for a warning or failure that gives none of its own */
@@ -89,24 +78,22 @@ struct mori_rule {
 	bool required;	    /* if it is unknown, the job was not done */
 };
 
-/* The build lists every table named mori_NAME_rules that a file in this folder defines. */
 struct mori_rule_table {
 	enum mori_section section;
-	int rank;		       /* its place within the section */
 	const struct mori_rule *rules; /* ends with an empty row */
 };
 
-/** mori_rule_tables() - every table in the report's order, ending with NULL */
-const struct mori_rule_table *const *mori_rule_tables(void);
+/* In the report's order, and ending with an empty row. */
+extern const struct mori_rule_table mori_rule_tables[];
 
-extern const char *const mori_status_names[];
+extern const char *const mori_severity_names[];
 
 /*
  * Report on the case's node and device. Of several reports on one of them the most serious stays,
  * and equally serious ones are joined. A message leaves out the device's own name, so that the
  * text report can fold NICs that agree. Saying nothing means that the rule does not apply.
  */
-void mori_find(struct mori_case *c, enum mori_status status, const char *format, ...)
+void mori_find(struct mori_case *c, enum mori_severity status, const char *format, ...)
 	MORI_PRINTF(3, 4);
 #define mori_skip(c, ...) mori_find(c, MORI_SKIP, __VA_ARGS__)
 #define mori_pass(c, ...) mori_find(c, MORI_PASS, __VA_ARGS__)
@@ -165,25 +152,5 @@ static inline bool mori_same_or_null(const char *a, const char *b)
 {
 	return a == b || mori_same(a, b);
 }
-
-static inline json_t *mori_run_node(const struct mori_run *run, int index)
-{
-	return json_array_get(mori_json(run->facts, "nodes"), index);
-}
-
-static inline size_t mori_run_size(const struct mori_run *run)
-{
-	return json_array_size(mori_json(run->facts, "nodes"));
-}
-
-/* One node may be compared with another's baseline, such as a good one's; among several, names
- * decide. */
-static inline bool mori_both_have_one_node(const struct mori_run *run)
-{
-	return !mori_run_node(run, 1) && !mori_run_node(run->baseline, 1);
-}
-
-/** mori_port_node() - the name of the node that has mesh port @port */
-const char *mori_port_node(const struct mori_run *run, int port);
 
 #endif

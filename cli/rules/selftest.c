@@ -114,7 +114,7 @@ static void transfers_arrive(struct mori_case *c)
 
 #define CAUSES "fabric,gpu,pcie,nic,host.memlock"
 
-static const struct mori_rule rules[] = {
+const struct mori_rule mori_exercise_rules[] = {
 	{ "runtime.start", MORI_PER_NODE, job_starts,
 	  "ranks that cannot meet, or cannot map or register each other's memory, never serve a request",
 	  "run 'mori diagnose' there, and let the nodes reach each other's TCP ports", CAUSES },
@@ -132,5 +132,3 @@ static const struct mori_rule rules[] = {
 	  CAUSES },
 	{ 0 },
 };
-
-const struct mori_rule_table mori_exercise_rules = { MORI_SECTION_RUNTIME, 10, rules };

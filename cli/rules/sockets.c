@@ -139,10 +139,8 @@ static void interfaces_can_be_used(struct mori_case *c)
 		judge_gloo(c, gloo);
 }
 
-static const struct mori_rule rules[] = {
+const struct mori_rule mori_socket_rules[] = {
 	{ "host.env_sockets", MORI_PER_NODE, interfaces_can_be_used,
 	  "RCCL and Gloo do not start without their interface, and hang on one that peers cannot reach" },
 	{ 0 },
 };
-
-const struct mori_rule_table mori_socket_rules = { MORI_SECTION_NODE, 38, rules };

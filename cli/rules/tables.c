@@ -1,29 +1,46 @@
-#include <stdlib.h>
-
 #include "cli/rules/rules.h"
 
-#define MORI_RULE_TABLE(name) extern const struct mori_rule_table name;
-#include "rule_tables.inc"
-#undef MORI_RULE_TABLE
+extern const struct mori_rule mori_inventory_rules[], mori_address_rules[], mori_port_rules[],
+	mori_userspace_rules[], mori_firmware_rules[], mori_qos_rules[], mori_qos_job_rules[],
+	mori_dcqcn_rules[], mori_local_rules[], mori_bandwidth_rules[], mori_gpu_pass_rules[],
+	mori_incast_rules[], mori_latency_rules[], mori_exercise_rules[], mori_pcie_link_rules[],
+	mori_pcie_setting_rules[], mori_gpu_rules[], mori_gpu_direct_rules[], mori_host_rules[],
+	mori_environment_rules[], mori_python_rules[], mori_rccl_rules[], mori_socket_rules[],
+	mori_visible_gpu_rules[], mori_counter_rules[], mori_log_rules[], mori_job_log_rules[],
+	mori_fleet_rules[], mori_vendor_agreement_rules[], mori_baseline_rules[],
+	mori_fabric_baseline_rules[];
 
-static const struct mori_rule_table *tables[] = {
-#define MORI_RULE_TABLE(name) &(name),
-#include "rule_tables.inc"
-	NULL,
+const struct mori_rule_table mori_rule_tables[] = {
+	{ MORI_SECTION_DEVICES, mori_inventory_rules },
+	{ MORI_SECTION_DEVICES, mori_address_rules },
+	{ MORI_SECTION_DEVICES, mori_port_rules },
+	{ MORI_SECTION_DEVICES, mori_userspace_rules },
+	{ MORI_SECTION_DEVICES, mori_firmware_rules },
+	{ MORI_SECTION_QOS, mori_qos_rules },
+	{ MORI_SECTION_QOS, mori_qos_job_rules },
+	{ MORI_SECTION_DCQCN, mori_dcqcn_rules },
+	{ MORI_SECTION_LOCAL_BANDWIDTH, mori_local_rules },
+	{ MORI_SECTION_PEER_BANDWIDTH, mori_bandwidth_rules },
+	{ MORI_SECTION_PEER_BANDWIDTH, mori_gpu_pass_rules },
+	{ MORI_SECTION_PEER_BANDWIDTH, mori_incast_rules },
+	{ MORI_SECTION_LATENCY, mori_latency_rules },
+	{ MORI_SECTION_RUNTIME, mori_exercise_rules },
+	{ MORI_SECTION_NODE, mori_pcie_link_rules },
+	{ MORI_SECTION_NODE, mori_pcie_setting_rules },
+	{ MORI_SECTION_NODE, mori_gpu_rules },
+	{ MORI_SECTION_NODE, mori_gpu_direct_rules },
+	{ MORI_SECTION_NODE, mori_host_rules },
+	{ MORI_SECTION_NODE, mori_environment_rules },
+	{ MORI_SECTION_NODE, mori_python_rules },
+	{ MORI_SECTION_NODE, mori_rccl_rules },
+	{ MORI_SECTION_NODE, mori_socket_rules },
+	{ MORI_SECTION_NODE, mori_visible_gpu_rules },
+	{ MORI_SECTION_NODE, mori_counter_rules },
+	{ MORI_SECTION_NODE, mori_log_rules },
+	{ MORI_SECTION_NODE, mori_job_log_rules },
+	{ MORI_SECTION_AGREEMENT, mori_fleet_rules },
+	{ MORI_SECTION_AGREEMENT, mori_vendor_agreement_rules },
+	{ MORI_SECTION_AGREEMENT, mori_baseline_rules },
+	{ MORI_SECTION_AGREEMENT, mori_fabric_baseline_rules },
+	{ 0 },
 };
-
-static int compare_tables(const void *a, const void *b)
-{
-	const struct mori_rule_table *left = *(const void *const *)a,
-				     *right = *(const void *const *)b;
-
-	if (left->section != right->section)
-		return left->section < right->section ? -1 : 1;
-	return left->rank - right->rank;
-}
-
-const struct mori_rule_table *const *mori_rule_tables(void)
-{
-	qsort(tables, ARRAY_SIZE(tables) - 1, sizeof(tables[0]), compare_tables);
-	return tables;
-}

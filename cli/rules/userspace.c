@@ -207,7 +207,7 @@ static void memlock_is_ample(struct mori_case *c)
 		advise_memlock(c);
 }
 
-static const struct mori_rule rules[] = {
+const struct mori_rule mori_userspace_rules[] = {
 	{ "nic.rdma_core", MORI_PER_NODE, library_is_installed,
 	  "jobs reach the NICs through libibverbs",
 	  "install libibverbs1 and ibverbs-providers (apt) or libibverbs (dnf)" },
@@ -226,5 +226,3 @@ static const struct mori_rule rules[] = {
 	  "registering memory fails past the limit, and some libraries then fall back to TCP" },
 	{ 0 },
 };
-
-const struct mori_rule_table mori_userspace_rules = { MORI_SECTION_DEVICES, 30, rules };

@@ -1,7 +1,7 @@
 /* Whether the nodes of a run agree in firmware, driver, QoS and DCQCN. Linear in the nodes. */
 #include <stdlib.h>
 
-#include "cli/analysis/class.h"
+#include "cli/rules/class.h"
 
 struct comparison {
 	struct mori_case *c;
@@ -13,8 +13,8 @@ struct comparison {
 
 struct aspect {
 	const char *name;
-	enum mori_status status; /* of a difference */
-	bool by_model;		 /* NICs of different models are not compared */
+	enum mori_severity status; /* of a difference */
+	bool by_model;		   /* NICs of different models are not compared */
 	/* New text, or NULL if the NIC has nothing to compare. */
 	char *(*value)(const struct comparison *comparison, const struct aspect *aspect,
 		       const json_t *nic);
@@ -44,7 +44,7 @@ static char *lane_value(const struct comparison *comparison, const struct aspect
 		return NULL;
 	if (!choice->found)
 		return dscp ? NULL : mori_format("none");
-	return mori_format("%d", dscp ? choice->lane.dscp : choice->lane.priority);
+	return mori_format("%d", dscp ? choice->roce.dscp : choice->roce.priority);
 }
 
 /* The DSCP in a job's packets, where a variable can move it off the node's class. */
@@ -57,27 +57,27 @@ static char *sent_value(const struct comparison *comparison,
 	if (!choice->found || !mori_json(nic, "qos"))
 		return NULL;
 	if (dscp == MORI_UNSET || choice->evidence == MORI_EVIDENCE_FORCED)
-		dscp = choice->lane.dscp;
+		dscp = choice->roce.dscp;
 	return mori_format("%d", dscp);
 }
 
 static char *share_value(const struct comparison *comparison,
 			 const struct aspect *aspect MORI_UNUSED, const json_t *nic)
 {
-	struct mori_lane lane = comparison->choice->lane;
+	struct mori_roce_class roce = comparison->choice->roce;
 	struct mori_qos qos;
 
 	if (!comparison->choice->found || !mori_qos_of(nic, &qos) ||
-	    !mori_lane_is_carried(&qos, lane) || qos.share[lane.priority] < 0)
+	    !mori_roce_class_is_carried(&qos, roce) || qos.share[roce.priority] < 0)
 		return NULL;
-	return mori_format("%d%%", qos.share[lane.priority]);
+	return mori_format("%d%%", qos.share[roce.priority]);
 }
 
 static char *switch_value(const struct comparison *comparison,
 			  const struct aspect *aspect MORI_UNUSED, const json_t *nic)
 {
 	int priority =
-		comparison->choice->found ? comparison->choice->lane.priority : MORI_USUAL_PRIORITY;
+		comparison->choice->found ? comparison->choice->roce.priority : MORI_USUAL_PRIORITY;
 	struct mori_dcqcn dcqcn;
 
 	if (!mori_dcqcn_of(nic, &dcqcn))
@@ -290,7 +290,7 @@ static void dcqcn_agrees(struct mori_case *c)
 
 #define ONE_PROFILE "run sudo mori setup with the same profile on every node"
 
-static const struct mori_rule rules[] = {
+const struct mori_rule mori_vendor_agreement_rules[] = {
 	{ "firmware.agreement", MORI_PER_RUN, versions_agree,
 	  "a node that missed an update behaves unlike the rest",
 	  "install the same firmware, driver and library on every node" },
@@ -301,5 +301,3 @@ static const struct mori_rule rules[] = {
 	  "a node that slows down less than the others takes their bandwidth", ONE_PROFILE },
 	{ 0 },
 };
-
-const struct mori_rule_table mori_vendor_agreement_rules = { MORI_SECTION_AGREEMENT, 15, rules };

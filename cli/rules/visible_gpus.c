@@ -117,11 +117,9 @@ static void gpus_are_visible(struct mori_case *c)
 	json_decref(of_rocr);
 }
 
-static const struct mori_rule rules[] = {
+const struct mori_rule mori_visible_gpu_rules[] = {
 	{ "host.env_hip", MORI_PER_NODE, gpus_are_visible,
 	  "HIP drops the rest of a list of GPUs at the first entry that it cannot use, without an error",
 	  NULL, "gpu" },
 	{ 0 },
 };
-
-const struct mori_rule_table mori_visible_gpu_rules = { MORI_SECTION_NODE, 39, rules };

@@ -34,28 +34,29 @@ struct change {
 	bool class_was_there; /* before this run, on most NICs */
 };
 
-static size_t count_carriers(const struct mori_setup *setup, struct mori_lane lane)
+static size_t count_carriers(const struct mori_setup *setup, struct mori_roce_class roce)
 {
 	size_t count = 0;
 
 	for (size_t i = 0; i < setup->reading.count; i++)
 		count += setup->reading.nics[i].has_qos &&
-			 mori_lane_is_carried(&setup->reading.nics[i].qos, lane);
+			 mori_roce_class_is_carried(&setup->reading.nics[i].qos, roce);
 	return count;
 }
 
 /* A later profile may move a class without an origin, and any evidence outranks a guess. */
 static const char *origin_of(const struct mori_setup *setup, const struct change *change,
-			     struct mori_lane lane)
+			     struct mori_roce_class roce)
 {
 	const char *earlier = mori_json_text(setup->node, "host.recorded_class.origin", NULL);
 	const struct mori_aim *aim = &change->aim;
 	bool confirmed = aim->source == MORI_AIM_PROFILE
 				 ? !setup->at_boot
 				 : aim->source == MORI_AIM_SITE && !aim->choice.guess;
-	struct mori_lane recorded;
+	struct mori_roce_class recorded;
 
-	if (mori_lane_recorded(setup->node, &recorded) && mori_lane_equal(recorded, lane))
+	if (mori_roce_class_recorded(setup->node, &recorded) &&
+	    mori_roce_class_equal(recorded, roce))
 		return confirmed && earlier ? "site" : earlier;
 	if (aim->source == MORI_AIM_SITE)
 		return confirmed ? "site" : "guess";
@@ -66,17 +67,17 @@ static const char *origin_of(const struct mori_setup *setup, const struct change
 static bool record_class(const struct mori_setup *setup, const struct change *change)
 {
 	struct mori_choice now = mori_class_choose(setup->profile, setup->node);
-	struct mori_lane lane =
-		now.evidence == MORI_EVIDENCE_FORCED ? now.lane : mori_aim_lane(&change->aim);
-	struct mori_class class = mori_class_of_lane(lane);
+	struct mori_roce_class roce =
+		now.evidence == MORI_EVIDENCE_FORCED ? now.roce : mori_aim_class(&change->aim);
+	struct mori_class class = mori_class_of_roce(roce);
 	json_t *host = mori_json(setup->node, "host");
 
-	if (!count_carriers(setup, lane))
+	if (!count_carriers(setup, roce))
 		return true;
 	json_object_set_new(host, "recorded_class",
 			    json_pack("{sisiss*}", "sl", class.service_level, "tc",
 				      class.traffic_class, "origin",
-				      origin_of(setup, change, lane)));
+				      origin_of(setup, change, roce)));
 	return mori_state_record_class(setup, mori_json(host, "recorded_class"));
 }
 
@@ -186,11 +187,11 @@ static bool fabric_is_certain(const struct mori_setup *setup)
 static void remark_on_class(const struct mori_setup *setup, struct change *change)
 {
 	const struct mori_aim *aim = &change->aim;
-	struct mori_lane recorded;
+	struct mori_roce_class recorded;
 	char *doubt;
 
-	if (aim->source == MORI_AIM_DEFAULTS && mori_lane_recorded(setup->node, &recorded) &&
-	    mori_lane_equal(recorded, mori_aim_lane(aim)))
+	if (aim->source == MORI_AIM_DEFAULTS && mori_roce_class_recorded(setup->node, &recorded) &&
+	    mori_roce_class_equal(recorded, mori_aim_class(aim)))
 		mori_plan_remark(&change->plan, MORI_REMARK_NOTE, NULL,
 				 "the last setup here ended with DSCP %d on priority %d, so that "
 				 "class is used again; a profile can state another",
@@ -226,7 +227,7 @@ static int plan_and_apply(struct mori_setup *setup)
 	remark_on_class(setup, &change);
 	mori_setup_guard_unit(setup, &change.plan);
 	change.class_was_there =
-		2 * count_carriers(setup, mori_aim_lane(&change.aim)) > setup->reading.count;
+		2 * count_carriers(setup, mori_aim_class(&change.aim)) > setup->reading.count;
 	mori_setup_want(setup, &change.plan, &change.wanted, &change.before);
 	mori_setup_plan(setup, change.wanted, &change.plan);
 	if (change.plan.step_count && mori_state_is_fleeting(setup))

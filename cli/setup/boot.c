@@ -125,7 +125,7 @@ static void add_qos(const struct mori_setup *setup, const struct mori_vendor_nic
 	char list[MORI_RANGES_SIZE];
 	const char *name;
 
-	if (!mori_nic_is_sound(nic, mori_aim_lane(&aim)))
+	if (!mori_nic_is_sound(nic, mori_aim_class(&aim)))
 		return;
 	settings = json_object();
 	/* What the firmware negotiates with the switch is not ours to repeat. */
@@ -202,7 +202,7 @@ bool mori_boot_replay(json_t *saved, const struct mori_vendor_nic *nic, struct m
 	if (!mori_json_is(state, "vendor", nic->vendor->name))
 		return false;
 	aim->policy.keep_dcqcn =
-		mori_json_true(state, "keep_dcqcn") && mori_nic_is_sound(nic, mori_aim_lane(aim));
+		mori_json_true(state, "keep_dcqcn") && mori_nic_is_sound(nic, mori_aim_class(aim));
 	if (!json_object_size(mori_json(state, "settings")))
 		return nic->qos.firmware_dcbx;
 	return is_within(nic->qos.pfc, state, "pfc") &&

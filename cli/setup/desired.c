@@ -1,6 +1,6 @@
 /* What each NIC should have. Without a profile, the class that the site has chosen stays. */
-#include "cli/rules/siblings.h"
 #include "cli/model/profile.h"
+#include "cli/rules/siblings.h"
 #include "cli/setup/boot.h"
 #include "vendors/link.h"
 
@@ -8,16 +8,16 @@
 	for (const struct mori_vendor_nic *(nic) = (setup)->reading.nics;                          \
 	     (nic) < (setup)->reading.nics + (setup)->reading.count; (nic)++)
 
-static bool carries(const struct mori_vendor_nic *nic, struct mori_lane lane)
+static bool carries(const struct mori_vendor_nic *nic, struct mori_roce_class roce)
 {
 	return nic->has_qos && (nic->qos.trusts_dscp || nic->qos.on_vlan) &&
-	       mori_lane_is_carried(&nic->qos, lane);
+	       mori_roce_class_is_carried(&nic->qos, roce);
 }
 
-bool mori_nic_is_sound(const struct mori_vendor_nic *nic, struct mori_lane lane)
+bool mori_nic_is_sound(const struct mori_vendor_nic *nic, struct mori_roce_class roce)
 {
-	return carries(nic, lane) && !nic->qos.odd_member[0] && !nic->qos.ambiguous &&
-	       nic->qos.share[lane.priority];
+	return carries(nic, roce) && !nic->qos.odd_member[0] && !nic->qos.ambiguous &&
+	       nic->qos.share[roce.priority];
 }
 
 static bool have_same_qos(const struct mori_qos *a, const struct mori_qos *b)
@@ -30,7 +30,7 @@ static bool have_same_qos(const struct mori_qos *a, const struct mori_qos *b)
 /* Of @vendor's NICs, or with NULL of all, a sound one whose QoS the most others have. */
 static const struct mori_vendor_nic *find_typical(const struct mori_setup *setup,
 						  const struct mori_vendor_ops *vendor,
-						  struct mori_lane lane)
+						  struct mori_roce_class roce)
 {
 	const struct mori_vendor_nic *best = NULL;
 	int most = 0;
@@ -38,7 +38,7 @@ static const struct mori_vendor_nic *find_typical(const struct mori_setup *setup
 	mori_each_read_nic(nic, setup) {
 		int alike = 0;
 
-		if ((vendor && nic->vendor != vendor) || !mori_nic_is_sound(nic, lane))
+		if ((vendor && nic->vendor != vendor) || !mori_nic_is_sound(nic, roce))
 			continue;
 		mori_each_read_nic(other, setup)
 			alike += other->has_qos && have_same_qos(&nic->qos, &other->qos);
@@ -57,11 +57,11 @@ static const struct mori_vendor_nic *find_example(const struct mori_setup *setup
 	const struct mori_vendor_nic *example;
 
 	if (!choice->found || (choice->evidence == MORI_EVIDENCE_MOST_NICS &&
-			       2 * choice->carriers <= choice->holders))
+			       2 * choice->carriers <= choice->lossless_nics))
 		return NULL;
-	example = find_typical(setup, NULL, choice->lane);
+	example = find_typical(setup, NULL, choice->roce);
 	mori_each_read_nic(nic, setup)
-		if (!example && (choice->carriers ? carries(nic, choice->lane) : nic->has_qos))
+		if (!example && (choice->carriers ? carries(nic, choice->roce) : nic->has_qos))
 			example = nic;
 	return example;
 }
@@ -95,16 +95,16 @@ static int site_cnp_dscp(const struct mori_setup *setup, const struct mori_qos *
 }
 
 static void adopt_class(const struct mori_setup *setup, const struct mori_qos *qos,
-			struct mori_lane lane, struct mori_policy *policy)
+			struct mori_roce_class roce, struct mori_policy *policy)
 {
-	policy->roce_priority = lane.priority;
-	policy->roce_dscp = lane.dscp;
-	if (qos->share[lane.priority] > 0 && qos->share[lane.priority] < 100)
-		policy->roce_share = qos->share[lane.priority];
+	policy->roce_priority = roce.priority;
+	policy->roce_dscp = roce.dscp;
+	if (qos->share[roce.priority] > 0 && qos->share[roce.priority] < 100)
+		policy->roce_share = qos->share[roce.priority];
 	policy->cnp_dscp = site_cnp_dscp(setup, qos, policy);
 	if (has_own_priority(qos, policy->cnp_dscp, policy))
 		policy->cnp_priority = qos->priority[policy->cnp_dscp];
-	else if (policy->cnp_priority == lane.priority)
+	else if (policy->cnp_priority == roce.priority)
 		policy->cnp_priority++;
 	if (qos->limit_gbps[policy->cnp_priority])
 		policy->cnp_limit_gbps = qos->limit_gbps[policy->cnp_priority];
@@ -129,12 +129,12 @@ static void adopt_tuning(const struct mori_setup *setup, const struct mori_vendo
 /* A power cycle wipes the NICs, while the switches and the other nodes keep the class. */
 static void recall_class(const json_t *node, struct mori_policy *policy)
 {
-	struct mori_lane lane = { policy->roce_priority, policy->roce_dscp };
+	struct mori_roce_class roce = { policy->roce_priority, policy->roce_dscp };
 
-	mori_lane_recorded(node, &lane);
-	policy->roce_priority = lane.priority;
+	mori_roce_class_recorded(node, &roce);
+	policy->roce_priority = roce.priority;
 	policy->roce_dscp =
-		mori_forced_dscp(node) != MORI_UNSET ? mori_forced_dscp(node) : lane.dscp;
+		mori_forced_dscp(node) != MORI_UNSET ? mori_forced_dscp(node) : roce.dscp;
 	policy->cnp_priority += policy->cnp_priority == policy->roce_priority;
 	policy->cnp_dscp += policy->cnp_dscp == policy->roce_dscp;
 }
@@ -152,7 +152,7 @@ struct mori_aim mori_setup_aim(const struct mori_setup *setup, const struct mori
 	example = find_example(setup, &aim.choice);
 	aim.source = example ? MORI_AIM_SITE : MORI_AIM_DEFAULTS;
 	if (example)
-		adopt_class(setup, &example->qos, aim.choice.lane, &aim.policy);
+		adopt_class(setup, &example->qos, aim.choice.roce, &aim.policy);
 	else
 		recall_class(setup->node, &aim.policy);
 	adopt_tuning(setup, vendor, &aim.policy);
@@ -174,9 +174,9 @@ static const struct mori_vendor_nic *find_model(const struct mori_setup *setup,
 
 	if (aim->source != MORI_AIM_SITE)
 		return NULL;
-	if (mori_nic_is_sound(nic, mori_aim_lane(aim)))
+	if (mori_nic_is_sound(nic, mori_aim_class(aim)))
 		return nic;
-	model = find_typical(setup->site ? setup->site : setup, nic->vendor, mori_aim_lane(aim));
+	model = find_typical(setup->site ? setup->site : setup, nic->vendor, mori_aim_class(aim));
 	return model && !has_more_than(&nic->qos, &model->qos) ? model : NULL;
 }
 
@@ -184,11 +184,11 @@ static const struct mori_vendor_nic *find_model(const struct mori_setup *setup,
 static void note_former_class(const struct mori_setup *setup, const struct mori_vendor_nic *nic,
 			      struct mori_aim *aim)
 {
-	struct mori_lane former;
+	struct mori_roce_class former;
 
-	if (aim->source != MORI_AIM_PROFILE || !mori_lane_recorded(setup->node, &former) ||
+	if (aim->source != MORI_AIM_PROFILE || !mori_roce_class_recorded(setup->node, &former) ||
 	    mori_json(setup->node, "host.recorded_class.origin") || !carries(nic, former) ||
-	    carries(nic, mori_aim_lane(aim)))
+	    carries(nic, mori_aim_class(aim)))
 		return;
 	aim->policy.former_priority = former.priority;
 	aim->policy.former_dscp = former.dscp;

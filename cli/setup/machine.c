@@ -194,8 +194,9 @@ void mori_setup_read_site(struct mori_setup *setup)
 	    find_siblings(&site, named) && site.reading.count > setup->reading.count) {
 		mori_setup_read(&site);
 		aim = mori_setup_aim(&site, named->vendor);
-		if (aim.source == MORI_AIM_SITE && (2 * aim.choice.carriers > aim.choice.holders ||
-						    aim.choice.evidence >= MORI_EVIDENCE_RECORD)) {
+		if (aim.source == MORI_AIM_SITE &&
+		    (2 * aim.choice.carriers > aim.choice.lossless_nics ||
+		     aim.choice.evidence >= MORI_EVIDENCE_RECORD)) {
 			setup->site = memcpy(mori_alloc(1, sizeof(site)), &site, sizeof(site));
 			return;
 		}

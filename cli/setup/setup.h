@@ -3,7 +3,8 @@
 #define MORI_SETUP_SETUP_H
 
 #include "cli/analysis/class.h"
-#include "cli/commands/shared/judging.h"
+#include "cli/collect/vendors.h"
+#include "cli/util/command.h"
 #include "vendors/plan.h"
 
 struct mori_setup {
@@ -74,13 +75,13 @@ struct mori_aim {
 	struct mori_choice choice; /* with MORI_AIM_SITE, the site's class */
 };
 
-static inline struct mori_lane mori_aim_lane(const struct mori_aim *aim)
+static inline struct mori_roce_class mori_aim_class(const struct mori_aim *aim)
 {
-	return (struct mori_lane){ aim->policy.roce_priority, aim->policy.roce_dscp };
+	return (struct mori_roce_class){ aim->policy.roce_priority, aim->policy.roce_dscp };
 }
 
-/** mori_nic_is_sound() - whether @nic's QoS carries @lane well enough to stay, and to be copied */
-bool mori_nic_is_sound(const struct mori_vendor_nic *nic, struct mori_lane lane);
+/** mori_nic_is_sound() - whether @nic's QoS carries @roce well enough to stay, and to be copied */
+bool mori_nic_is_sound(const struct mori_vendor_nic *nic, struct mori_roce_class roce);
 
 /** mori_states_add() - add @nic's state with @settings to @states, and return it */
 json_t *mori_states_add(json_t *states, const struct mori_vendor_nic *nic, json_t *settings);

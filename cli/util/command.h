@@ -13,7 +13,7 @@ enum mori_exit {
 	MORI_EXIT_USAGE = 64,	  /* wrong usage or configuration; nothing was done */
 };
 
-struct mori_command {
+struct mori_subcommand {
 	const char *name;
 	const char *summary;		   /* NULL keeps it out of the help */
 	int (*run)(int argc, char **argv); /* argv[0] is "mori NAME"; returns an exit status */

@@ -22,7 +22,7 @@ void fuzz_report(const struct mori_run *run)
 	struct mori_report report;
 
 	mori_report_make(&report, run, &filter, NULL);
-	for (const struct mori_format *format = mori_formats; format->name; format++)
+	for (const struct mori_output_format *format = mori_output_formats; format->name; format++)
 		print_with(format->print ? format->print : mori_print_steps, &report);
 	print_with(mori_print_diagnosis, &report);
 	print_with(mori_print_diagnosis_json, &report);

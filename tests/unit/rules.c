@@ -59,8 +59,8 @@ TEST(each_drivers_damaged_frames_are_counted_and_corrected_bits_are_not)
 
 TEST(every_cause_that_a_rule_names_is_a_rule)
 {
-	for (const struct mori_rule_table *const *table = mori_rule_tables(); *table; table++) {
-		for (const struct mori_rule *rule = (*table)->rules; rule->id; rule++) {
+	for (const struct mori_rule_table *table = mori_rule_tables; table->rules; table++) {
+		for (const struct mori_rule *rule = table->rules; rule->id; rule++) {
 			char *stray = mori_pattern_without_rule(rule->causes ? rule->causes : "");
 
 			if (stray)

@@ -2,20 +2,15 @@
 #ifndef MORI_COMMANDS_SHARED_JUDGING_H
 #define MORI_COMMANDS_SHARED_JUDGING_H
 
+#include "cli/collect/node.h"
 #include "cli/model/run.h"
 #include "cli/report/report.h"
 #include "cli/util/command.h"
 
-/* Which node, which NICs, and which profile. */
-struct mori_target {
-	struct mori_node_options node;
-	const char *config;
-};
-
 struct mori_judging {
 	struct mori_target target;
 	struct mori_rule_filter filter;
-	const struct mori_format *format;
+	const struct mori_output_format *format;
 	const char *require, *output, *save, *from, *baseline;
 	const char **snapshots; /* every --from; the first is also in @from */
 	int snapshot_count;

@@ -113,20 +113,21 @@ static void add_patterns(struct argp_state *state, const char *option, const cha
 	*patterns = *patterns ? mori_format("%s,%s", *patterns, value) : value;
 }
 
-static const struct mori_format *find_format(struct argp_state *state, const char *name)
+static const struct mori_output_format *find_format(struct argp_state *state, const char *name)
 {
 	const char *names[8] = { 0 };
 
-	for (int i = 0; mori_formats[i].name; i++)
-		names[i] = mori_formats[i].name;
-	return &mori_formats[mori_option_choice(state, "--format", name, names)];
+	for (int i = 0; mori_output_formats[i].name; i++)
+		names[i] = mori_output_formats[i].name;
+	return &mori_output_formats[mori_option_choice(state, "--format", name, names)];
 }
 
 static void take_format_from_name(struct mori_judging *options)
 {
 	const char *suffix = options->output ? strrchr(options->output, '.') : NULL;
 
-	for (const struct mori_format *format = mori_formats; format->name; format++) {
+	for (const struct mori_output_format *format = mori_output_formats; format->name;
+	     format++) {
 		if (!options->format_given && mori_same(suffix, format->suffix)) {
 			options->format = format;
 			options->format_given = true;
@@ -148,7 +149,7 @@ static error_t parse_judging(int key, char *value, struct argp_state *state)
 	switch (key) {
 	case ARGP_KEY_INIT:
 		state->child_inputs[0] = &options->target;
-		options->format = &mori_formats[0];
+		options->format = &mori_output_formats[0];
 		break;
 	case OPTION_ONLY:
 		add_patterns(state, "--only", value, &options->filter.only);
