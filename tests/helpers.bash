@@ -3,8 +3,9 @@
 bats_require_minimum_version 1.5.0
 
 TESTS=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
-MORI=${MORI:-$TESTS/../build/mori}
-export TESTS MORI
+MORI_BUILD=${MORI_BUILD:-$TESTS/../build}
+MORI=${MORI:-$MORI_BUILD/mori}
+export TESTS MORI_BUILD MORI
 
 # The caller's own settings would change what the tests see.
 unset "${!MORI_RDMA_@}" "${!MORI_IO_@}" "${!MORI_IB_@}" "${!NCCL_@}" MORI_TOKEN MORI_QOS_CONFIG

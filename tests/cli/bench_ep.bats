@@ -14,7 +14,7 @@ teardown() {
 }
 
 use_stand_in() {
-	export ROCM_PATH=$TESTS/../build/tests/rocm
+	export ROCM_PATH=$MORI_BUILD/tests/rocm
 	[[ -d $ROCM_PATH ]] || skip "the HIP headers are not installed"
 }
 

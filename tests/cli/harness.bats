@@ -36,7 +36,9 @@ fails() { ! ("$@") >/dev/null 2>&1; }
 @test "harness: the tally counts streams that keep their plans" {
 	tally 1..2 'ok 1 a' 'ok 2 b # skip slow' '# a remark' 1..1 'ok - c' '1..0 # SKIP lab: no QEMU'
 	assert_status 0
-	[[ $output == '2 passed, 0 failed, 2 skipped' ]]
+	[[ $output == 'Skipped in some: b # skip slow
+Skipped in some: lab: no QEMU
+2 passed, 0 failed, 2 skipped' ]]
 }
 
 @test "harness: the tally fails on 'not ok', a broken plan, a bail-out or no test" {
@@ -63,4 +65,16 @@ fails() { ! ("$@") >/dev/null 2>&1; }
 	assert_status 1
 	MORI_TEST_MAY_SKIP=gpu,some tally 1..1 'ok 1 a # skip there is no GPU'
 	assert_status 0
+}
+
+@test "harness: CTest is told of a failure, whether the TAP or the status shows it, and of a skip" {
+	record() { run "-$1" "$TESTS/record" "$BATS_TEST_TMPDIR/some.test.tap" sh -c "$2"; }
+	record 0 'echo 1..2; echo ok; echo "ok # skip slow"'
+	record 1 'echo 1..1; echo not ok'
+	record 1 'echo 1..2; echo ok'
+	record 1 'echo 1..1; echo "ok # skip slow"; exit 3'
+	record 1 true
+	MORI_TEST_MAY_SKIP=gpu record 77 'echo 1..1; echo "ok # skip slow"'
+	MORI_TEST_MAY_SKIP=gpu run -1 "$TESTS/tally" "$BATS_TEST_TMPDIR"
+	assert_contains "$output" 'some: it is needed here, and no test ran'
 }

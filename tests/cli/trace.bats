@@ -66,7 +66,7 @@ refused() {
 }
 
 @test "a GPU's clock is brought to the host's, and the GPU is named" {
-	export ROCM_PATH=$TESTS/../build/tests/rocm
+	export ROCM_PATH=$MORI_BUILD/tests/rocm
 	[[ -d $ROCM_PATH ]] || skip "the HIP headers are not installed"
 	run --separate-stderr "$MORI" trace "${small[@]}" --device gpu --world-size 2 --iters 10 --slow-rank 1 --json
 	assert_status 0
@@ -101,7 +101,7 @@ refused() {
 }
 
 @test "MORI_TRACE_FILE traces a program that knows nothing of it" {
-	MORI_TRACE_FILE=layer.json run "$TESTS/../build/tests/layer"
+	MORI_TRACE_FILE=layer.json run "$MORI_BUILD/tests/layer"
 	assert_status 0
 	run "$MORI" trace --summary layer.json --json
 	assert_json '[.phases[] | select(.name | IN("dispatch", "combine", "all-reduce")) | .spans]' '[4,4,4]'
@@ -124,7 +124,7 @@ refused() {
 		skip "Debian's chromium-shell for x86-64 cannot be had"
 	"$MORI" trace "${small[@]}" --world-size 4 --gpu-per-node 2 --slow-rank 1 -o nodes.json
 	MORI_TRACE_EVENTS=16 "$MORI" trace "${small[@]}" --split -o wrapped.json
-	MORI_TRACE_FILE=layer.json "$TESTS/../build/tests/layer"
+	MORI_TRACE_FILE=layer.json "$MORI_BUILD/tests/layer"
 	MORI_TRACE_FILE=job "$MORI" bench-io --backend tcp --mem-type cpu --buffer-size 4096 --iters 5
 	for file in nodes.json wrapped.json layer.json "$(grep -l 'io: ' job.io-* | head -n 1)"; do
 		"$TESTS/trace/perfetto.py" "$library" "$file"
@@ -251,7 +251,7 @@ refused() {
 }
 
 @test "the whole-layer example matches its reference" {
-	run "$TESTS/../build/tests/layer"
+	run "$MORI_BUILD/tests/layer"
 	assert_status 0
 	assert_contains "$output" Verified
 }

@@ -58,7 +58,7 @@ sent_by() { on "$1" cat /sys/class/net/r{0,1}/statistics/tx_bytes </dev/null | p
 }
 
 @test "GPU memory gets its flags through the NIC" {
-	rocm=$BATS_TEST_DIRNAME/../../build/tests/rocm
+	rocm=$MORI_BUILD/tests/rocm
 	[[ -d $rocm ]] || skip 'the HIP headers are not installed'
 	SETTINGS=ROCM_PATH=$rocm bench node2 --remote-exec "env ROCM_PATH=$rocm" --device gpu \
 		--gpu-per-node 1 --cmd stress --iters 5 --max-tokens 20 --hidden-dim 256

@@ -3,8 +3,8 @@ load ../helpers
 
 # A machine like this one, but without any clang, nvcc or scdoc.
 setup() {
-	CLANG=$(sed -n 's/^MORI_CLANG_FOUND:INTERNAL=//p' "$TESTS/../build/CMakeCache.txt")
-	[[ $CLANG && -f $TESTS/../build/kernels/mori_ep_program.gfx942 ]] ||
+	CLANG=$(sed -n 's/^MORI_CLANG_FOUND:INTERNAL=//p' "$MORI_BUILD/CMakeCache.txt")
+	[[ $CLANG && -f $MORI_BUILD/kernels/mori_ep_program.gfx942 ]] ||
 		skip 'there is no compiler for gfx942'
 	[[ ! -d /opt/rocm ]] || skip "ROCm's compiler cannot be hidden"
 	BIN=$BATS_TEST_TMPDIR/bin BUILD=$BATS_TEST_TMPDIR/build

@@ -1,0 +1,115 @@
+# The suites. Each is a CTest label, and each of its tests is a command that prints TAP.
+set(here ${CMAKE_CURRENT_SOURCE_DIR})
+set(build ${PROJECT_BINARY_DIR})
+
+# add_tap_test(SUITE.NAME COMMAND ... [QUICK | FULL] [NEEDS TREE] [LOCK NAME] [COST SECONDS])
+# The costliest tests start first. FULL tests run only under `ctest -C Full`.
+function(add_tap_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "QUICK;FULL" "NEEDS;LOCK;COST" "COMMAND")
+  string(REGEX MATCH "^[a-z]+" labels ${name})
+  if(arg_QUICK)
+    list(APPEND labels quick)
+  endif()
+  if(arg_FULL)
+    set(only CONFIGURATIONS Full)
+  endif()
+  add_test(NAME ${name} ${only} COMMAND ${here}/record ${build}/logs/${name}.tap ${arg_COMMAND}
+           WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+  set_tests_properties(${name} PROPERTIES LABELS "${labels}" FIXTURES_REQUIRED "logs;${arg_NEEDS}"
+                       RESOURCE_LOCK "${arg_LOCK}" COST "0${arg_COST}" SKIP_RETURN_CODE 77
+                       TIMEOUT 5400 ENVIRONMENT MORI_BUILD=${build})
+endfunction()
+
+# add_bats_tests(SUITE FOLDER ...): a test for each file. The rest is passed to add_tap_test().
+function(add_bats_tests suite folder)
+  file(GLOB files CONFIGURE_DEPENDS ${folder}/*.bats)
+  foreach(file ${files})
+    get_filename_component(name ${file} NAME_WE)
+    add_tap_test(${suite}.${name} ${ARGN} COMMAND ${here}/run-bats ${file})
+  endforeach()
+endfunction()
+
+# add_sanitized_tree(NAME [FULL] SANITIZERS TARGET...): a build in a folder of its own, for NEEDS.
+function(add_sanitized_tree name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg FULL "" "")
+  if(arg_FULL)
+    set(only CONFIGURATIONS Full)
+  endif()
+  add_test(NAME build.${name} ${only}
+           COMMAND ${here}/build-sanitized ${build}/${name} ${arg_UNPARSED_ARGUMENTS})
+  set_tests_properties(build.${name} PROPERTIES FIXTURES_SETUP ${name} TIMEOUT 1800 COST 100)
+endfunction()
+
+# The last test judges the logs of all, and CTest then shows its list of skips and its count.
+add_test(NAME logs.clear COMMAND rm -rf ${build}/logs)
+add_test(NAME logs.tally WORKING_DIRECTORY ${build} COMMAND sh -c "\"$0\" logs >tally.txt" ${here}/tally)
+set_tests_properties(logs.clear PROPERTIES FIXTURES_SETUP logs)
+set_tests_properties(logs.tally PROPERTIES FIXTURES_CLEANUP logs)
+file(WRITE ${build}/CTestCustom.cmake
+     [[set(CTEST_CUSTOM_POST_TEST "sh -c 'test ! -e tally.txt || (cat tally.txt && rm tally.txt)'")]])
+
+add_sanitized_tree(asan address,undefined unit_programs ep_tests)
+add_sanitized_tree(tsan thread ep_tests ep_tests_32 ep_tests_64)
+
+add_tap_test(lint.all LOCK linters COST 200 COMMAND tests/lint)
+add_tap_test(lint.changed QUICK LOCK linters COMMAND tests/lint --changed)
+
+foreach(name ${units})
+  add_tap_test(unit.${name} QUICK COMMAND env -C tests timeout 300 ${build}/tests/unit_${name})
+  add_tap_test(unit.${name}.asan NEEDS asan
+               COMMAND env -C tests timeout 300 ${build}/asan/tests/unit_${name})
+endforeach()
+add_tap_test(fuzz.replay COST 60 COMMAND tests/fuzz/replay)
+
+add_bats_tests(cli cli COST 10)
+foreach(name harness help input main output scope selftest snapshots)
+  set_property(TEST cli.${name} APPEND PROPERTY LABELS quick)
+endforeach()
+
+# Symmetric memory, dispatch and combine on the CPU: as shipped, and as waves of 32 and 64 lanes.
+set(seed 0)
+foreach(vectors baseline avx2 avx512)
+  math(EXPR seed "${seed} + 1")
+  add_tap_test(kernels.up_to_${vectors} COST 30 COMMAND env MORI_CPU_VECTORS=${vectors}
+               tests/ep/run tests/ep_tests 42 700 -s ${seed})
+endforeach()
+add_tap_test(kernels.32_lanes COST 60 COMMAND tests/ep/run tests/ep_tests_32 42 700 -s 4)
+add_tap_test(kernels.64_lanes COST 60 COMMAND tests/ep/run tests/ep_tests_64 42 700 -s 5)
+add_tap_test(kernels.one_node QUICK COMMAND tests/ep/run tests/ep_tests 7 7 random_cases overflow)
+add_tap_test(kernels.hip_stand_in COST 30 COMMAND tests/ep/hip)
+add_bats_tests(kernels ep)
+
+# ThreadSanitizer sees a missing barrier or flag. Lanes are fibers, which slow it down much, so
+# they get few ranks, and all the tests only in a full run.
+add_tap_test(races.tsan NEEDS tsan COST 60 COMMAND tests/ep/run tsan/tests/ep_tests 21 210 -s 11)
+foreach(lanes 32 64)
+  set(run tests/ep/run tsan/tests/ep_tests_${lanes} 7 21 -s 1${lanes})
+  add_tap_test(races.tsan_${lanes}_lanes NEEDS tsan COST 30
+               COMMAND ${run} -r 3 random_cases round_a_ring overflow router)
+  add_tap_test(races.tsan_${lanes}_lanes_all FULL NEEDS tsan COMMAND ${run} -r 5)
+endforeach()
+add_tap_test(races.asan NEEDS asan COST 30 COMMAND tests/ep/run asan/tests/ep_tests 14 140 -s 14)
+
+add_tap_test(assembly.kernels COST 20 COMMAND tests/ep/assembly.py)
+add_tap_test(gpu.kernels LOCK gpu COMMAND tests/ep/gpu)
+
+add_bats_tests(io io COST 30)
+add_sanitized_tree(tsan-io FULL thread unit_io unit_io_verbs)
+foreach(name io io_verbs)
+  add_tap_test(io.${name}.tsan FULL NEEDS tsan-io
+               COMMAND timeout 600 setarch -R ${build}/tsan-io/tests/unit_${name})
+endforeach()
+
+# The fixed seeds have every kind of job and every fault.
+add_tap_test(faults.stopped COMMAND timeout 300 ${build}/tests/ep_tests stopped)
+add_tap_test(faults.seeds COST 70 COMMAND tests/faults/run -j 3 28 483 9 327 159 3 6 14 1 2 128 10 11
+             overload=0.7 overload=2)
+add_tap_test(faults.random FULL COMMAND tests/faults/run -t 600 240 5 8 17 overload=1.2 overload=10)
+
+# The guests of one file keep two cores busy, and the suite is the longest, so it starts first.
+add_bats_tests(lab lab LOCK lab COST 1000)
+add_bats_tests(lab nodes)
+add_bats_tests(fleet fleet LOCK fleet COST 30)
+add_tap_test(python.package LOCK gpu COST 200 COMMAND tests/python/run)
+add_bats_tests(release release COST 20)
+
