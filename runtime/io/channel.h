@@ -2,7 +2,7 @@
 #ifndef MORI_IO_CHANNEL_H
 #define MORI_IO_CHANNEL_H
 
-#include "runtime/io/codec.h"
+#include "runtime/base/codec.h"
 
 #define MORI_IO_PROTOCOL 2
 #define MORI_IO_SMALL_MESSAGE 4096

@@ -5,7 +5,7 @@
 #include <mori/io.h>
 
 #include "runtime/base/log.h"
-#include "runtime/io/codec.h"
+#include "runtime/base/codec.h"
 
 #define VERSION 1
 #define MARK_SIZE 8

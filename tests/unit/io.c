@@ -6,7 +6,7 @@
 #include "bench/io/side.h"
 #include "runtime/base/clock.h"
 #include "runtime/base/socket.h"
-#include "runtime/io/codec.h"
+#include "runtime/base/codec.h"
 #include "runtime/io/inbox.h"
 #include "tests/io/ends.h"
 

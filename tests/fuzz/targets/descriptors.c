@@ -1,7 +1,7 @@
 /* A descriptor that is accepted packs and unpacks to itself. The checksum is added here. */
 #include <mori/io.h>
 
-#include "runtime/io/codec.h"
+#include "runtime/base/codec.h"
 #include "tests/fuzz/fuzz.h"
 
 static void unpack(const uint8_t *bytes, size_t size)
