@@ -45,13 +45,11 @@ struct mori_log_scan {
 
 static struct device *find_device(struct mori_log_scan *scan, const char *name, bool add)
 {
-	uint32_t slot = 0;
+	size_t slot = mori_hash(name, strlen(name)) % SLOTS;
 
 	if (!*name)
 		return &scan->nameless;
-	for (const char *at = name; *at; at++)
-		slot = (slot ^ (unsigned char)*at) * UINT32_C(16777619);
-	for (slot %= SLOTS; scan->slots[slot]; slot = (slot + 1) % SLOTS)
+	for (; scan->slots[slot]; slot = (slot + 1) % SLOTS)
 		if (!strcmp(scan->slots[slot]->name, name))
 			return scan->slots[slot];
 	if (!add || scan->device_count == MAX_DEVICES)

@@ -16,14 +16,13 @@
 #include "runtime/base/clock.h"
 #include "runtime/base/env.h"
 #include "runtime/base/identity.h"
+#include "runtime/base/log.h"
 #include "runtime/base/root.h"
+#include "runtime/bootstrap/bootstrap.h"
 
 #define JOIN_SECONDS 60
 #define DIAL_SECONDS 3
 #define MAX_RANKS (1 << 20)
-/* Without PMIx the port follows from the job: above the runtime's, and below the kernel's. */
-#define FIRST_PORT 29000
-#define PORTS 3000
 
 bool mori_launch_find(struct mori_launch *launch)
 {
@@ -43,45 +42,27 @@ static struct mori_hosts nodes_of(const struct mori_launch *launch)
 	return nodes;
 }
 
-/* NULL if nothing tells it from other jobs. */
-static char *name_of_job(const struct mori_launch *launch)
-{
-	struct mori_job job;
-
-	mori_launcher_read_job(launch->kind, &job);
-	if (!job.is_unique && !(mori_launcher_is_local(launch->kind) && *job.launcher))
-		return NULL;
-	return mori_format("job %.200s", job.is_unique ? job.id : job.launcher);
-}
-
 /* An invitation has the token, the port, and the hosts at which rank 0 may be found. */
 static json_t *invitation_from_variables(const struct mori_launch *launch,
 					 const struct mori_reach *reach)
 {
-	char *job = name_of_job(launch);
-	struct mori_hosts nodes = nodes_of(launch);
-	const char *host = mori_env_text("MASTER_ADDR");
-	json_t *invitation = NULL;
-	uint32_t hash = 0;
+	struct mori_meeting derived = { 0 };
+	char secret[2 * sizeof(derived.secret) + 1], host[INET6_ADDRSTRLEN];
+	int err;
 
-	for (const char *at = job ? job : ""; *at; at++)
-		hash = hash * 31 + (uint8_t)*at;
-	if (!host && mori_launcher_is_local(launch->kind))
-		host = "127.0.0.1";
-	if ((host || nodes.count) && !job && !reach->token)
-		mori_complain(
-			"this launcher does not tell this job from others; give every rank the same MORI_JOB_ID");
-	else if (host || nodes.count)
-		invitation = json_pack("{sosis[o]}", "token",
-				       mori_json_new_text(reach->token ? reach->token : job),
-				       "port", FIRST_PORT + hash % PORTS, "hosts",
-				       mori_json_new_text(host ? host : nodes.names[0]));
-	else
-		mori_complain(
-			"this launcher does not say where rank 0 is; give every rank MASTER_ADDR, the name of its host");
-	mori_hosts_free(&nodes);
-	free(job);
-	return invitation;
+	mori_log_expect_failure(true);
+	err = mori_meeting_derive(launch->kind, reach->token, &derived);
+	mori_log_expect_failure(false);
+	if (err) {
+		mori_complain("%s", mori_last_error());
+		return NULL;
+	}
+	mori_to_hex(derived.secret, sizeof(derived.secret), secret);
+	/* The first choice may be MASTER_PORT + 1, which belongs to the user's job. */
+	return json_pack(
+		"{sosis[s]}", "token", mori_json_new_text(reach->token ? reach->token : secret),
+		"port", ntohs(derived.spare_port_be ? derived.spare_port_be : derived.root.port_be),
+		"hosts", mori_address_text(derived.root.address, host));
 }
 
 static json_t *make_invitation(void)

@@ -3,6 +3,7 @@
 
 #include "bench/ep/bench.h"
 #include "runtime/base/log.h"
+#include "runtime/base/text.h"
 
 static json_t *time_json(const struct mori_ep_time *time)
 {
@@ -80,10 +81,7 @@ static json_t *text_json(const char *text)
 	char plain[1024];
 
 	MORI_COPY_TEXT(plain, text);
-	for (char *at = plain; *at; at++)
-		if (*at < ' ' || *at > '~')
-			*at = '?';
-	return *plain ? json_string(plain) : json_null();
+	return *plain ? json_string(mori_scrub_ascii(plain)) : json_null();
 }
 
 int mori_ep_print_json(FILE *out, const struct mori_ep_bench *bench,

@@ -117,14 +117,10 @@ static void write_script(const struct mori_setup *setup, const char *program,
 	mori_text_free(&waiting);
 }
 
-/* FNV-1a, so that scripts with different options do not replace each other. */
+/* So that scripts with different options do not replace each other. */
 static unsigned long long hash(const char *text)
 {
-	unsigned long long value = 0xcbf29ce484222325;
-
-	for (; *text; text++)
-		value = (value ^ (unsigned char)*text) * 0x100000001b3;
-	return value;
+	return mori_hash(text, strlen(text));
 }
 
 /* The script runs in the caller's shell, so nobody else may be able to write where it lies. */

@@ -6,11 +6,10 @@
 #include "cli/remote/peer.h"
 #include "cli/util/command.h"
 #include "cli/util/input.h"
+#include "runtime/base/hostlist.h"
 
 #define DIGITS "0123456789"
 #define MAX_DIGITS 9
-#define MAX_PATTERN 65536
-#define MAX_RANGES_IN_A_NAME 4
 /* Counting repeats too, so that ranges which only repeat each other still end. */
 #define MAX_MENTIONS (64 * MORI_MAX_HOSTS)
 
@@ -55,74 +54,26 @@ static char *add_name(struct mori_hosts *hosts, char *name)
 	return NULL;
 }
 
-/* Reads "7" or "01-16". Returns what follows, or NULL. */
-static const char *read_range(const char *text, long *first, long *last, int *width)
+struct addition {
+	struct mori_hosts *hosts;
+	char *problem;
+};
+
+static bool visit_name(void *context, char *name)
 {
-	size_t digits = strspn(text, DIGITS);
+	struct addition *addition = context;
 
-	if (!digits || digits > MAX_DIGITS)
-		return NULL;
-	*width = (int)digits;
-	*first = *last = strtol(text, NULL, 10);
-	text += digits;
-	if (*text == '-') {
-		digits = strspn(++text, DIGITS);
-		*last = digits && digits <= MAX_DIGITS ? strtol(text, NULL, 10) : -1;
-		text += digits;
-	}
-	return *last >= *first && (*text == ',' || *text == ']') ? text : NULL;
-}
-
-static char *expand(struct mori_hosts *hosts, char *pattern, int depth)
-{
-	const char *open = strchr(pattern, '['), *close = open ? strchr(open, ']') : NULL,
-		   *at = open;
-	char *problem = NULL;
-
-	if (!open || (close && memchr(open, ':', close - open)))
-		return add_name(hosts, pattern);
-	while (!problem && at != close) {
-		long first, last;
-		int width;
-
-		at = close && depth < MAX_RANGES_IN_A_NAME
-			     ? read_range(at + 1, &first, &last, &width)
-			     : NULL;
-		if (!at)
-			return mori_format(
-				"'%.80s' has no range such as [01-16,18] in its brackets", pattern);
-		for (long number = first; number <= last && !problem; number++) {
-			char *name = mori_format("%.*s%0*ld%s", (int)(open - pattern), pattern,
-						 width, number, close + 1);
-
-			problem = expand(hosts, name, depth + 1);
-			free(name);
-		}
-	}
-	return problem;
+	addition->problem = add_name(addition->hosts, name);
+	return !addition->problem;
 }
 
 char *mori_hosts_add(struct mori_hosts *hosts, const char *list)
 {
-	char *problem = NULL;
+	struct addition addition = { hosts };
+	struct mori_hostlist_walk walk = { visit_name, &addition };
 
-	if (!list[strspn(list, ",")])
-		return mori_format("a host's name is empty");
-	while (*list && !problem) {
-		bool in_brackets = false;
-		size_t length = 0;
-		char *pattern;
-
-		for (; list[length] && (in_brackets || list[length] != ','); length++)
-			in_brackets = list[length] == '[' || (in_brackets && list[length] != ']');
-		if (length > MAX_PATTERN)
-			return mori_format("a host's name is too long");
-		pattern = mori_format("%.*s", (int)length, list);
-		problem = length ? expand(hosts, pattern, 0) : NULL;
-		free(pattern);
-		list += length + !!list[length];
-	}
-	return problem;
+	mori_hostlist_expand(list, &walk);
+	return *walk.error ? mori_format("%s", walk.error) : addition.problem;
 }
 
 /* What follows the hosts is for other programs: slots=8, or a bare count. */

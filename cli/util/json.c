@@ -24,23 +24,10 @@ json_t *mori_json_new_text(const char *text)
 json_t *mori_json_new_hex(const void *bytes, size_t size)
 {
 	char *text = mori_alloc(2 * size + 1, 1);
-	json_t *value;
+	json_t *value = json_string(mori_to_hex(bytes, size, text));
 
-	for (size_t i = 0; i < size; i++)
-		snprintf(text + 2 * i, 3, "%02x", ((const unsigned char *)bytes)[i]);
-	value = json_string(text);
 	free(text);
 	return value;
-}
-
-bool mori_from_hex(const char *text, void *bytes, size_t size)
-{
-	if (!text || strspn(text, "0123456789abcdef") != 2 * size || text[2 * size])
-		return false;
-	for (size_t i = 0; i < size; i++)
-		((unsigned char *)bytes)[i] =
-			strtoul((char[]){ text[2 * i], text[2 * i + 1], 0 }, NULL, 16);
-	return true;
 }
 
 void mori_json_set_text(json_t *object, const char *key, const char *text)

@@ -23,8 +23,6 @@ json_t *mori_json_new_text(const char *text);
 
 /** mori_json_new_hex() - a new JSON string of @size bytes in hexadecimal */
 json_t *mori_json_new_hex(const void *bytes, size_t size);
-/** mori_from_hex() - the other way; false unless @text, which may be NULL, is just that long */
-bool mori_from_hex(const char *text, void *bytes, size_t size);
 
 void mori_json_set_text(json_t *object, const char *key, const char *text);
 void mori_json_set_format(json_t *object, const char *key, const char *format, ...)

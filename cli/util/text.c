@@ -123,20 +123,12 @@ void mori_text_free(struct mori_text *text)
 }
 
 /* The length of the UTF-8 character at @at, or 0 if it is broken or controls the display. */
-static int printable_length(const unsigned char *at)
+static int printable_length(const char *at)
 {
-	static const uint32_t least[] = { 0, 0, 0xa0, 0x800, 0x10000 };
-	int length = *at >= 0xf8 ? 0 : *at >= 0xf0 ? 4 : *at >= 0xe0 ? 3 : *at >= 0xc0 ? 2 : 0;
-	uint32_t code = *at & (0x7f >> length);
+	uint32_t code;
+	int length = mori_utf8_decode(at, &code);
 
-	if (!length)
-		return *at >= ' ' && *at <= '~';
-	for (int i = 1; i < length; i++) {
-		if ((at[i] & 0xc0) != 0x80)
-			return 0;
-		code = code << 6 | (at[i] & 0x3f);
-	}
-	if (code < least[length] || code > 0x10ffff || (code >= 0xd800 && code <= 0xdfff))
+	if (code < ' ' || (code > '~' && code < 0xa0))
 		return 0;
 	/* Line separators and the marks that reverse the direction of text. */
 	if ((code >= 0x2028 && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069))
@@ -147,7 +139,7 @@ static int printable_length(const unsigned char *at)
 char *mori_make_printable(char *text)
 {
 	for (char *at = text; *at;) {
-		int length = printable_length((unsigned char *)at);
+		int length = printable_length(at);
 
 		if (!length)
 			*at = strchr("\t\r\n", *at) ? ' ' : '?';

@@ -4,6 +4,7 @@
 
 #include <stdarg.h>
 
+#include "runtime/base/text.h"
 #include "runtime/base/util.h"
 
 /** mori_alloc() - @count zeroed items; release with free() */

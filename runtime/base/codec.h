@@ -1,6 +1,6 @@
 /* Little-endian fields in a buffer. Going past its end sets `bad`, so callers check once. */
-#ifndef MORI_IO_CODEC_H
-#define MORI_IO_CODEC_H
+#ifndef MORI_BASE_CODEC_H
+#define MORI_BASE_CODEC_H
 
 #include <endian.h>
 #include <stdint.h>
@@ -19,6 +19,11 @@ static inline uint8_t *mori_codec_advance(struct mori_codec *codec, size_t size)
 		return NULL;
 	codec->at += size;
 	return codec->at - size;
+}
+
+static inline struct mori_codec mori_codec_of(void *buffer, size_t size)
+{
+	return (struct mori_codec){ buffer, (uint8_t *)buffer + size };
 }
 
 static inline void mori_put_bytes(struct mori_codec *codec, const void *bytes, size_t size)
@@ -51,6 +56,20 @@ static inline uint64_t mori_get(struct mori_codec *codec)
 
 	mori_get_bytes(codec, &value, sizeof(value));
 	return le64toh(value);
+}
+
+static inline void mori_put32(struct mori_codec *codec, uint32_t value)
+{
+	value = htole32(value);
+	mori_put_bytes(codec, &value, sizeof(value));
+}
+
+static inline uint32_t mori_get32(struct mori_codec *codec)
+{
+	uint32_t value;
+
+	mori_get_bytes(codec, &value, sizeof(value));
+	return le32toh(value);
 }
 
 static inline uint64_t mori_get_below(struct mori_codec *codec, uint64_t limit)

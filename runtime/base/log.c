@@ -1,4 +1,5 @@
 #include "runtime/base/log.h"
+#include "runtime/base/text.h"
 
 #include <stdarg.h>
 #include <stdatomic.h>
@@ -45,10 +46,7 @@ void mori_log(enum mori_log_level level, const char *format, ...)
 	vsnprintf(message, sizeof(message), format, args);
 	va_end(args);
 	/* Messages quote names from peers and files, which must not steer a terminal. */
-	for (char *at = message; *at; at++)
-		if (*at < ' ' || *at > '~')
-			*at = '?';
-	fprintf(stderr, "mori: %s: %s\n", level_names[level], message);
+	fprintf(stderr, "mori: %s: %s\n", level_names[level], mori_scrub_ascii(message));
 }
 
 void mori_log_failure(int err, const char *format, ...)

@@ -255,11 +255,6 @@ int mori_fd_wait(int fd, short events, int64_t deadline)
 	return ready ? 0 : -ETIMEDOUT;
 }
 
-static int wait_if_blocked(int fd, short events, int64_t deadline)
-{
-	return errno == EAGAIN || errno == EINTR ? mori_fd_wait(fd, events, deadline) : -errno;
-}
-
 int mori_socket_send(int fd, const void *data, size_t size, int64_t deadline)
 {
 	int err = 0;
@@ -269,26 +264,34 @@ int mori_socket_send(int fd, const void *data, size_t size, int64_t deadline)
 				    MSG_NOSIGNAL | MSG_DONTWAIT);
 
 		if (sent < 0)
-			err = wait_if_blocked(fd, POLLOUT, deadline);
+			err = errno == EAGAIN ? mori_fd_wait(fd, POLLOUT, deadline) : -errno;
 		else
 			done += sent;
 	}
 	return err;
 }
 
+int mori_socket_receive_some(int fd, void *data, size_t size, size_t *received)
+{
+	while (*received < size) {
+		ssize_t got = recv(fd, (char *)data + *received, size - *received, MSG_DONTWAIT);
+
+		if (got <= 0)
+			return got ? -errno : -ECONNRESET;
+		*received += got;
+	}
+	return 0;
+}
+
 int mori_socket_receive(int fd, void *data, size_t size, int64_t deadline)
 {
-	int err = 0;
+	size_t received = 0;
+	int err;
 
-	for (size_t done = 0; done < size && !err;) {
-		ssize_t got = recv(fd, (char *)data + done, size - done, MSG_DONTWAIT);
-
-		if (got < 0)
-			err = wait_if_blocked(fd, POLLIN, deadline);
-		else if (!got)
-			err = -ECONNRESET;
-		else
-			done += got;
+	while ((err = mori_socket_receive_some(fd, data, size, &received)) == -EAGAIN) {
+		err = mori_fd_wait(fd, POLLIN, deadline);
+		if (err)
+			break;
 	}
 	return err;
 }

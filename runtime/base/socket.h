@@ -47,4 +47,11 @@ int mori_socket_send(int fd, const void *data, size_t size, int64_t deadline);
 /** mori_socket_receive() - receive exactly @size bytes; -ECONNRESET if the peer closes first */
 int mori_socket_receive(int fd, void *data, size_t size, int64_t deadline);
 
+/**
+ * mori_socket_receive_some() - go on receiving @size bytes, without blocking
+ * @received: how many have arrived so far; starts at 0
+ * Return: 0 once all have arrived, -EAGAIN, or an error as for mori_socket_receive().
+ */
+int mori_socket_receive_some(int fd, void *data, size_t size, size_t *received);
+
 #endif

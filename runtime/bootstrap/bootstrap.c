@@ -47,14 +47,32 @@ void mori_bootstrap_refuse(struct mori_verdict *verdict, int code, bool final, c
 static int send_frame(int fd, const char *step, int error, int patience_ms, const void *data,
 		      size_t size, int64_t deadline)
 {
-	struct mori_bootstrap_frame frame = { .size = size,
-					      .error = error,
-					      .patience_ms = patience_ms };
+	uint8_t bytes[MORI_BOOTSTRAP_FRAME_SIZE];
+	struct mori_codec out = mori_codec_of(bytes, sizeof(bytes));
+	struct mori_bootstrap_frame frame = { 0 };
 	int err;
 
 	MORI_COPY_TEXT(frame.step, step);
-	err = mori_socket_send(fd, &frame, sizeof(frame), deadline);
+	mori_put_bytes(&out, frame.step, sizeof(frame.step));
+	mori_put(&out, size);
+	mori_put32(&out, error);
+	mori_put32(&out, patience_ms);
+	err = mori_socket_send(fd, bytes, sizeof(bytes), deadline);
 	return err ? err : mori_socket_send(fd, data, size, deadline);
+}
+
+static int receive_frame(int fd, struct mori_bootstrap_frame *frame, int64_t deadline)
+{
+	uint8_t bytes[MORI_BOOTSTRAP_FRAME_SIZE] = { 0 };
+	struct mori_codec in = mori_codec_of(bytes, sizeof(bytes));
+	int err = mori_socket_receive(fd, bytes, sizeof(bytes), deadline);
+
+	mori_get_bytes(&in, frame->step, sizeof(frame->step));
+	frame->step[sizeof(frame->step) - 1] = 0;
+	frame->size = mori_get(&in);
+	frame->error = (int32_t)mori_get32(&in);
+	frame->patience_ms = (int32_t)mori_get32(&in);
+	return err;
 }
 
 static int receive_text(int fd, const struct mori_bootstrap_frame *frame,
@@ -93,7 +111,7 @@ void mori_bootstrap_hear_answer(struct mori_bootstrap *bootstrap, void *data, si
 	char text[MORI_VERDICT_SIZE];
 	struct mori_bootstrap_frame frame;
 	int fd = bootstrap->fds[0],
-	    err = mori_socket_receive(fd, &frame, sizeof(frame), deadline + MORI_BOOTSTRAP_GRACE);
+	    err = receive_frame(fd, &frame, deadline + MORI_BOOTSTRAP_GRACE);
 
 	deadline = mori_deadline_in(bootstrap->seconds);
 	if (!err && frame.error)
@@ -139,9 +157,8 @@ static void hear_rank(struct mori_bootstrap *bootstrap, int rank, const char *st
 	char text[MORI_VERDICT_SIZE];
 	struct mori_bootstrap_frame frame = { 0 };
 	int fd = bootstrap->fds[rank],
-	    err = mori_socket_receive(fd, &frame, sizeof(frame), *deadline + MORI_BOOTSTRAP_GRACE);
+	    err = receive_frame(fd, &frame, *deadline + MORI_BOOTSTRAP_GRACE);
 
-	frame.step[sizeof(frame.step) - 1] = 0;
 	if (!err && strncmp(frame.step, step, sizeof(frame.step) - 1))
 		mori_bootstrap_refuse(verdict, EPROTO, true,
 				      "rank %d is at '%s', and rank 0 at '%s'", rank, frame.step,

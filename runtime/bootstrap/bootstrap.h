@@ -6,6 +6,7 @@
 #include <stddef.h>
 
 #include "runtime/base/socket.h"
+#include "runtime/bootstrap/launcher.h"
 
 #define MORI_BOOTSTRAP_MAX_RANKS 4096
 #define MORI_MEETING_MAGIC "mori-id2"
@@ -44,6 +45,14 @@ struct mori_bootstrap;
 /** mori_meeting_create() - a free port on loopback, or else on MORI_SOCKET_IFNAME or the first link
  */
 int mori_meeting_create(bool loopback, struct mori_meeting *out);
+
+/**
+ * mori_meeting_derive() - the rendezvous that every rank computes from a launcher's variables
+ * @has_job_token: the caller has a token that tells jobs apart, so the launcher need not
+ * @meeting: starts zeroed. Only MORI_TOKEN makes its secret hard to guess.
+ */
+int mori_meeting_derive(const struct mori_launcher_kind *launcher, bool has_job_token,
+			struct mori_meeting *meeting);
 
 /** mori_meeting_text() - the value for MORI_UNIQUE_ID */
 void mori_meeting_text(const struct mori_meeting *meeting, char text[MORI_MEETING_TEXT_SIZE]);

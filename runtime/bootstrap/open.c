@@ -3,30 +3,49 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "runtime/base/listener.h"
 #include "runtime/bootstrap/state.h"
 
 #define REDIAL (10 * MORI_MILLISECOND)
 #define REDIAL_AFTER_REFUSAL MORI_SECOND
 #define CONNECT_SECONDS 2
-/* Connections that may wait beside the ranks' own without having said who they are. */
-#define STRANGERS 16
 #define AGE_SLACK_MS 100
 #define WELCOME "welcome"
 #define APART_ADVICE "; ranks that different processes start need the same MORI_JOB_ID"
+#define HELLO_SIZE 56
+#define CREDENTIALS_SIZE offsetof(struct mori_meeting, root)
 
+/* On the wire, it follows the rendezvous's magic and secret. */
 struct hello {
-	char magic[8];
-	uint8_t secret[16];
-	int32_t rank, ranks, patience_ms, unused;
+	int32_t rank, ranks, patience_ms;
 	int64_t age_ms, launcher_age_ms; /* 0 unless they tell jobs apart */
 };
-static_assert(sizeof(struct hello) == 56, "on the wire");
 
-struct caller {
-	int fd;
-	size_t heard;
+static void encode_hello(const struct mori_meeting *meeting, const struct hello *hello,
+			 uint8_t bytes[HELLO_SIZE])
+{
+	struct mori_codec out = mori_codec_of(bytes, HELLO_SIZE);
+
+	mori_put_bytes(&out, meeting, CREDENTIALS_SIZE);
+	mori_put32(&out, hello->rank);
+	mori_put32(&out, hello->ranks);
+	mori_put(&out, hello->patience_ms);
+	mori_put(&out, hello->age_ms);
+	mori_put(&out, hello->launcher_age_ms);
+}
+
+static struct hello decode_hello(uint8_t bytes[HELLO_SIZE])
+{
+	struct mori_codec in = { bytes + CREDENTIALS_SIZE, bytes + HELLO_SIZE };
 	struct hello hello;
-};
+
+	hello.rank = (int32_t)mori_get32(&in);
+	hello.ranks = (int32_t)mori_get32(&in);
+	hello.patience_ms = (int32_t)mori_get(&in);
+	hello.age_ms = (int64_t)mori_get(&in);
+	hello.launcher_age_ms = (int64_t)mori_get(&in);
+	return hello;
+}
 
 static int64_t age_ms(int64_t started_ms)
 {
@@ -38,32 +57,15 @@ static int64_t age_ms(int64_t started_ms)
 
 static bool is_of_this_job(const struct hello *hello, const struct mori_meeting *meeting)
 {
-	if (memcmp(hello->magic, meeting->magic, sizeof(hello->magic)) ||
-	    !mori_secret_equal(hello->secret, meeting->secret, sizeof(hello->secret)))
-		return false;
 	return !hello->age_ms || !meeting->started_ms ||
 	       (hello->age_ms <= age_ms(meeting->launcher_started_ms) + AGE_SLACK_MS &&
 		age_ms(meeting->started_ms) - AGE_SLACK_MS <= hello->launcher_age_ms);
 }
 
-/* Reads what @caller has sent. True if that makes it one of the ranks. */
-static bool admit(struct mori_bootstrap *bootstrap, const struct mori_meeting *meeting,
-		  struct caller *caller, struct mori_verdict *verdict)
+/* Takes over @fd. Returns whether the rank has joined. */
+static bool admit(struct mori_bootstrap *bootstrap, int fd, const struct hello *hello,
+		  struct mori_verdict *verdict)
 {
-	const struct hello *hello = &caller->hello;
-	ssize_t got = recv(caller->fd, (char *)&caller->hello + caller->heard,
-			   sizeof(*hello) - caller->heard, MSG_DONTWAIT);
-	int fd = caller->fd;
-
-	caller->heard += MAX(got, 0);
-	if (got < 0 ? errno == EAGAIN || errno == EINTR : got && caller->heard < sizeof(*hello))
-		return false;
-	caller->fd = -1;
-	if (got <= 0 || !is_of_this_job(hello, meeting)) {
-		bootstrap->met_another_job |= got > 0 && meeting->spare_port_be;
-		close(fd);
-		return false;
-	}
 	mori_bootstrap_answer(fd, WELCOME, &(struct mori_verdict){ 0 }, NULL, 0,
 			      mori_now() + MORI_BOOTSTRAP_GRACE);
 	if (hello->ranks != bootstrap->ranks)
@@ -83,96 +85,83 @@ static bool admit(struct mori_bootstrap *bootstrap, const struct mori_meeting *m
 	return true;
 }
 
-/* With no free seat, callers make way in turn. */
-static void seat_caller(struct caller *callers, int room, int *turn, int fd)
-{
-	int seat = 0;
-
-	while (seat < room && callers[seat].fd >= 0)
-		seat++;
-	if (seat == room) {
-		seat = *turn;
-		*turn = seat + 1 < room ? seat + 1 : 0;
-		close(callers[seat].fd);
-	}
-	callers[seat] = (struct caller){ .fd = fd };
-}
-
 static void admit_all(struct mori_bootstrap *bootstrap, const struct mori_meeting *meeting,
-		      int listener, struct caller *callers, struct mori_verdict *verdict)
+		      struct mori_listener *listener, bool *saw_other_job,
+		      struct mori_verdict *verdict)
 {
-	int room = bootstrap->ranks + STRANGERS, left = mori_bootstrap_expect_all(bootstrap),
-	    turn = 0;
 	int64_t deadline = mori_deadline_in(bootstrap->seconds);
+	int left = mori_bootstrap_expect_all(bootstrap);
 
 	while (left && !verdict->error) {
-		int fd, count = 0;
+		uint8_t bytes[HELLO_SIZE] = { 0 };
+		int fd = mori_listener_wait(listener, bytes, deadline);
+		struct hello hello = decode_hello(bytes);
 
-		if (mori_deadline_passed(deadline))
+		if (fd == -ETIMEDOUT) {
 			mori_bootstrap_refuse_missing(bootstrap, verdict);
-		for (int i = 0; i < room; i++)
-			if (callers[i].fd >= 0)
-				bootstrap->polled[count++] =
-					(struct pollfd){ callers[i].fd, POLLIN };
-		bootstrap->polled[count++] = (struct pollfd){ listener, POLLIN };
-		poll(bootstrap->polled, count, mori_deadline_ms(deadline));
-		fd = mori_socket_accept(listener);
-		if (fd >= 0)
-			seat_caller(callers, room, &turn, fd);
-		else if (fd == -EMFILE || fd == -ENFILE)
+		} else if (fd == -EMFILE || fd == -ENFILE) {
 			mori_bootstrap_refuse(verdict, fd, true,
 					      "rank 0 has too many open files; raise ulimit -n");
-		for (int i = 0; i < room; i++) {
-			if (callers[i].fd >= 0 && admit(bootstrap, meeting, &callers[i], verdict)) {
-				mori_bootstrap_heed_patience(&deadline,
-							     callers[i].hello.patience_ms);
-				left--;
-			}
+		} else if (fd < 0) {
+			mori_bootstrap_refuse(verdict, fd, true, "accept: %s", strerror(-fd));
+		} else if (!is_of_this_job(&hello, meeting)) {
+			*saw_other_job = true;
+			close(fd);
+		} else if (admit(bootstrap, fd, &hello, verdict)) {
+			mori_bootstrap_heed_patience(&deadline, hello.patience_ms);
+			left--;
 		}
 	}
 }
 
-static int listen_at(const struct mori_meeting *meeting, struct mori_endpoint *at)
+static void note_other_job(void *saw_other_job, int fd MORI_UNUSED, const void *hello MORI_UNUSED)
 {
-	int listener = meeting->binding == MORI_BIND_ANY ? -EADDRNOTAVAIL : mori_socket_listen(at);
+	*(bool *)saw_other_job = true;
+}
 
-	if (listener != -EADDRNOTAVAIL || meeting->binding == MORI_BIND_ROOT)
-		return listener;
+static int listen_at(const struct mori_meeting *meeting, struct mori_endpoint *at,
+		     const struct mori_listener_config *config, struct mori_listener *listener)
+{
+	int err = meeting->binding == MORI_BIND_ANY ? -EADDRNOTAVAIL
+						    : mori_listener_open(listener, at, config);
+
+	if (err != -EADDRNOTAVAIL || meeting->binding == MORI_BIND_ROOT)
+		return err;
 	memset(at->address, 0, sizeof(at->address));
-	return mori_socket_listen(at);
+	return mori_listener_open(listener, at, config);
 }
 
 static void host_meeting(struct mori_bootstrap *bootstrap, const struct mori_meeting *meeting,
 			 struct mori_verdict *verdict)
 {
-	int room = bootstrap->ranks + STRANGERS, listener;
-	struct caller *callers = calloc(room, sizeof(*callers));
+	bool saw_other_job = false;
+	struct mori_listener_config config = {
+		.hello_size = HELLO_SIZE,
+		.secret_size = CREDENTIALS_SIZE,
+		.secret = meeting,
+		.expected = bootstrap->ranks,
+		.on_reject = note_other_job,
+		.owner = &saw_other_job,
+	};
 	struct mori_endpoint at = meeting->root;
 	char address[INET6_ADDRSTRLEN];
+	struct mori_listener listener;
+	int err = listen_at(meeting, &at, &config, &listener);
 
-	listener = callers ? listen_at(meeting, &at) : -ENOMEM;
-	if (listener == -EADDRINUSE && meeting->spare_port_be) {
+	if (err == -EADDRINUSE && meeting->spare_port_be) {
 		at.port_be = meeting->spare_port_be;
-		listener = listen_at(meeting, &at);
+		err = listen_at(meeting, &at, &config, &listener);
 	}
-	if (listener < 0) {
+	if (err) {
 		mori_bootstrap_refuse(
-			verdict, listener, true,
+			verdict, err, true,
 			"cannot listen on %s port %d: %s; under a launcher, MORI_BOOTSTRAP_PORT chooses another",
-			mori_address_text(at.address, address), ntohs(at.port_be),
-			strerror(-listener));
-		free(callers);
+			mori_address_text(at.address, address), ntohs(at.port_be), strerror(-err));
 		return;
 	}
-	for (int i = 0; i < room; i++)
-		callers[i].fd = -1;
-	admit_all(bootstrap, meeting, listener, callers, verdict);
-	close(listener);
-	for (int i = 0; i < room; i++)
-		if (callers[i].fd >= 0)
-			close(callers[i].fd);
-	free(callers);
-	if (verdict->error == -ETIMEDOUT && bootstrap->met_another_job)
+	admit_all(bootstrap, meeting, &listener, &saw_other_job, verdict);
+	mori_listener_close(&listener);
+	if (verdict->error == -ETIMEDOUT && saw_other_job && meeting->spare_port_be)
 		strncat(verdict->text, ", but a rank of another job did" APART_ADVICE,
 			sizeof(verdict->text) - strlen(verdict->text) - 1);
 	mori_bootstrap_answer_all(bootstrap, "", verdict, NULL, 0);
@@ -200,8 +189,8 @@ struct attempt {
 	struct mori_endpoint root;
 	int fd, err;
 	int64_t redial_at;
-	size_t heard;
-	struct mori_bootstrap_frame frame;
+	size_t received;
+	char frame[MORI_BOOTSTRAP_FRAME_SIZE]; /* begins with the name of its step */
 };
 
 static void greet(const struct mori_bootstrap *bootstrap, const struct mori_meeting *meeting,
@@ -209,6 +198,7 @@ static void greet(const struct mori_bootstrap *bootstrap, const struct mori_meet
 {
 	struct hello hello = { .rank = bootstrap->rank, .ranks = bootstrap->ranks };
 	int fd = dial(&attempt->root, MIN(deadline, mori_deadline_in(CONNECT_SECONDS)));
+	uint8_t bytes[HELLO_SIZE];
 
 	if (fd < 0) {
 		attempt->err = fd;
@@ -216,26 +206,23 @@ static void greet(const struct mori_bootstrap *bootstrap, const struct mori_meet
 		return;
 	}
 	attempt->fd = fd;
-	attempt->heard = 0;
+	attempt->received = 0;
 	attempt->err = -ETIMEDOUT;
-	memcpy(hello.magic, meeting->magic, sizeof(hello.magic));
-	memcpy(hello.secret, meeting->secret, sizeof(hello.secret));
 	hello.patience_ms = mori_deadline_ms(deadline);
 	hello.age_ms = age_ms(meeting->started_ms);
 	hello.launcher_age_ms = age_ms(meeting->launcher_started_ms);
-	mori_socket_send(fd, &hello, sizeof(hello), deadline);
+	encode_hello(meeting, &hello, bytes);
+	mori_socket_send(fd, bytes, sizeof(bytes), deadline);
 }
 
 static bool is_welcomed(struct attempt *attempt)
 {
-	ssize_t got = recv(attempt->fd, (char *)&attempt->frame + attempt->heard,
-			   sizeof(attempt->frame) - attempt->heard, MSG_DONTWAIT);
+	int err = mori_socket_receive_some(attempt->fd, attempt->frame, sizeof(attempt->frame),
+					   &attempt->received);
 
-	attempt->heard += MAX(got, 0);
-	if (got < 0 ? errno == EAGAIN || errno == EINTR
-		    : got && attempt->heard < sizeof(attempt->frame))
+	if (err == -EAGAIN)
 		return false;
-	if (got > 0 && !memcmp(attempt->frame.step, WELCOME, sizeof(WELCOME)))
+	if (!err && !memcmp(attempt->frame, WELCOME, sizeof(WELCOME)))
 		return true;
 	close(attempt->fd);
 	attempt->fd = -1;
@@ -315,7 +302,7 @@ int mori_bootstrap_open(const struct mori_meeting *meeting, int rank, int ranks,
 	*bootstrap = (struct mori_bootstrap){ rank, ranks, seconds };
 	memset(bootstrap->fds, -1, ranks * sizeof(bootstrap->fds[0]));
 	bootstrap->missing = calloc(ranks, sizeof(*bootstrap->missing));
-	bootstrap->polled = calloc(ranks + STRANGERS + 1, sizeof(*bootstrap->polled));
+	bootstrap->polled = calloc(ranks, sizeof(*bootstrap->polled));
 	if (!bootstrap->missing || !bootstrap->polled)
 		mori_bootstrap_refuse(&verdict, ENOMEM, true, "out of memory");
 	else if (rank)

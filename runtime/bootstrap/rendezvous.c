@@ -8,16 +8,18 @@
 
 #include "runtime/base/clock.h"
 #include "runtime/base/env.h"
+#include "runtime/base/hostlist.h"
 #include "runtime/base/identity.h"
 #include "runtime/base/log.h"
 #include "runtime/base/root.h"
+#include "runtime/base/text.h"
 #include "runtime/bootstrap/bootstrap.h"
-#include "runtime/bootstrap/launcher.h"
 
 #define SECONDS 30
 /* Below the ports that the kernel hands out. */
 #define FIRST_PORT 20000
 #define PORTS 9000
+#define HOST_SIZE 256
 
 static const struct mori_endpoint loopback_v4 = { { [10] = 0xff, 0xff, 127, 0, 0, 1 } };
 
@@ -102,36 +104,24 @@ int mori_meeting_create(bool loopback, struct mori_meeting *out)
 
 void mori_meeting_text(const struct mori_meeting *meeting, char text[MORI_MEETING_TEXT_SIZE])
 {
-	for (size_t i = 0; i < sizeof(*meeting); i++)
-		snprintf(text + 2 * i, 3, "%02x", ((const uint8_t *)meeting)[i]);
+	mori_to_hex(meeting, sizeof(*meeting), text);
 }
 
 static int parse_meeting(const char *text, struct mori_meeting *out)
 {
-	if (strspn(text, "0123456789abcdefABCDEF") < 2 * sizeof(*out))
+	char digits[MORI_MEETING_TEXT_SIZE];
+
+	/* A whole struct mori_shmem_id is longer, and the rest is padding. */
+	MORI_COPY_TEXT(digits, text);
+	if (!mori_from_hex(digits, out, sizeof(*out)))
 		return mori_log_error(EINVAL, "MORI_UNIQUE_ID is not an id in hexadecimal");
-	for (size_t i = 0; i < sizeof(*out); i++)
-		((uint8_t *)out)[i] =
-			strtoul((char[]){ text[2 * i], text[2 * i + 1], 0 }, NULL, 16);
 	return 0;
 }
 
-/* The first name in a list such as gpu[07-09,12]-ib,login1. */
-static void first_host(const char *list, char *host, size_t size)
+static bool keep_first_host(void *host, char *name)
 {
-	size_t used = 0;
-
-	for (const char *at = list; *at && *at != ',' && used + 1 < size;) {
-		if (*at != '[') {
-			host[used++] = *at++;
-			continue;
-		}
-		for (at++; *at && !strchr("-,]", *at) && used + 1 < size;)
-			host[used++] = *at++;
-		at += strcspn(at, "]");
-		at += !!*at;
-	}
-	host[used] = 0;
+	snprintf(host, HOST_SIZE, "%s", name);
+	return false;
 }
 
 static bool is_loopback(const struct mori_endpoint *endpoint)
@@ -157,7 +147,7 @@ static int find_root(const struct mori_launcher_kind *launcher, struct mori_meet
 {
 	const char *master = mori_env_text("MASTER_ADDR"),
 		   *nodes = mori_launcher_text(launcher->nodes);
-	char host[256];
+	char host[HOST_SIZE] = "";
 	int err;
 
 	if (mori_launcher_is_local(launcher)) {
@@ -166,9 +156,9 @@ static int find_root(const struct mori_launcher_kind *launcher, struct mori_meet
 	}
 	if (master)
 		MORI_COPY_TEXT(host, master);
-	else if (*nodes)
-		first_host(nodes, host, sizeof(host));
 	else
+		mori_hostlist_expand(nodes, &(struct mori_hostlist_walk){ keep_first_host, host });
+	if (!*host)
 		return mori_log_error(EINVAL, "%s does not say where rank 0 is; set MASTER_ADDR",
 				      launcher->name);
 	err = mori_endpoint_resolve(host, 0, mori_deadline_in(SECONDS), &meeting->root);
@@ -188,8 +178,8 @@ static uint64_t mix_text(uint64_t hash, const char *text)
 }
 
 /* A hash that is the same on all ranks of this job, and on none of another. */
-static int identify_job(const struct mori_launcher_kind *launcher, struct mori_meeting *meeting,
-			uint64_t *hash)
+static int identify_job(const struct mori_launcher_kind *launcher, bool has_job_token,
+			struct mori_meeting *meeting, uint64_t *hash)
 {
 	bool one_machine = is_loopback(&meeting->root) && meeting->binding == MORI_BIND_ROOT;
 	bool one_launcher = mori_launcher_is_local(launcher) ||
@@ -206,7 +196,7 @@ static int identify_job(const struct mori_launcher_kind *launcher, struct mori_m
 		*hash = mix_text(*hash, job.launcher);
 		return 0;
 	}
-	told_apart = *job.id;
+	told_apart = *job.id || has_job_token;
 	if (launcher->reuses_ids && mori_env_text(launcher->job[0]) && *job.launcher) {
 		meeting->started_ms = MAX(job.started_ms, 1);
 		meeting->launcher_started_ms = MAX(job.launcher_started_ms, 1);
@@ -229,8 +219,8 @@ static uint16_t port_of(uint64_t job)
 	return htons(FIRST_PORT + (job >> 32) % PORTS);
 }
 
-/* Only MORI_TOKEN makes the secret hard to guess. */
-static int derive_meeting(const struct mori_launcher_kind *launcher, struct mori_meeting *meeting)
+int mori_meeting_derive(const struct mori_launcher_kind *launcher, bool has_job_token,
+			struct mori_meeting *meeting)
 {
 	const char *token = mori_launcher_text("MORI_TOKEN");
 	long master_port = 0, port = 0;
@@ -242,7 +232,7 @@ static int derive_meeting(const struct mori_launcher_kind *launcher, struct mori
 	if (!err)
 		err = find_root(launcher, meeting);
 	if (!err)
-		err = identify_job(launcher, meeting, &job);
+		err = identify_job(launcher, has_job_token, meeting, &job);
 	if (err)
 		return err;
 	job = mix_text(job, mori_launcher_text("MASTER_PORT"));
@@ -272,7 +262,8 @@ static int read_launcher(const struct mori_launcher_kind *launcher, struct mori_
 	if (!err)
 		err = mori_env_long(launcher->local_rank, 0, ranks - 1, &local_rank);
 	if (!err && ranks > 1)
-		err = id ? parse_meeting(id, &meeting) : derive_meeting(launcher, &meeting);
+		err = id ? parse_meeting(id, &meeting)
+			 : mori_meeting_derive(launcher, false, &meeting);
 	if (!err)
 		*out = (struct mori_launcher){ launcher->name, rank, ranks, local_rank, meeting };
 	return err;

@@ -2,10 +2,10 @@
 #ifndef MORI_BOOTSTRAP_STATE_H
 #define MORI_BOOTSTRAP_STATE_H
 
-#include <assert.h>
 #include <poll.h>
 
 #include "runtime/base/clock.h"
+#include "runtime/base/codec.h"
 #include "runtime/base/log.h"
 #include "runtime/bootstrap/bootstrap.h"
 
@@ -18,10 +18,10 @@ struct mori_bootstrap_frame {
 	char step[32];
 	uint64_t size;
 	int32_t error;
-	int32_t patience_ms; /* to rank 0: how long the sender will wait; from it: -1 if all is over
-			      */
+	/* To rank 0, how long the sender will wait. From rank 0, -1 if the error is final. */
+	int32_t patience_ms;
 };
-static_assert(sizeof(struct mori_bootstrap_frame) == 48, "on the wire");
+#define MORI_BOOTSTRAP_FRAME_SIZE 48
 
 struct mori_verdict {
 	int error;
@@ -34,7 +34,6 @@ struct mori_bootstrap {
 	double seconds;
 	struct mori_verdict end;
 	bool *missing;
-	bool met_another_job; /* while the ranks were connecting */
 	struct pollfd *polled;
 	int fds[]; /* by rank; only rank 0 has more than the first */
 };

@@ -4,9 +4,9 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#define MAX_STRANGERS 128
-#define GREETING_TIME (30 * MORI_SECOND)
-#define UNWANTED_TIME MORI_SECOND
+/* The listener reads a hello up to the end of its secret, which follows four fields. */
+#define SECRET_OFFSET 32
+#define HELLO_HEAD_SIZE 48
 #define REMOVED "it has removed this engine as a peer"
 #define NO_DESCRIPTORS "it has too many open files; raise its ulimit -n"
 
@@ -74,30 +74,97 @@ static int dup_of_any(const struct mori_io_engine *engine)
 	return fcntl(engine->control_alarm.fd, F_DUPFD_CLOEXEC, 0);
 }
 
-int mori_io_caller_accept(struct mori_io_engine *engine)
+static void keep_spare_fd(struct mori_io_engine *engine)
 {
-	int fd = mori_socket_accept(engine->listener);
-	bool unwanted = (fd == -EMFILE || fd == -ENFILE) && engine->spare_fd >= 0;
+	if (engine->spare_fd < 0)
+		engine->spare_fd = dup_of_any(engine);
+}
+
+static void put_error(struct mori_io_channel *channel, struct mori_codec *out, int err,
+		      const char *why)
+{
+	mori_put(out, abs(err));
+	mori_put_text(out, why, MORI_IO_TEXT_SIZE);
+	mori_io_channel_end(channel, out);
+}
+
+static void send_refusal(struct mori_io_channel *channel, int err, const char *why)
+{
+	struct mori_codec out =
+		mori_io_channel_begin(channel, MORI_IO_REFUSED, MORI_IO_SMALL_MESSAGE);
+
+	put_error(channel, &out, err, why);
+}
+
+/* Reads the protocol and the instance that a hello asks for. */
+static int check_target(const struct mori_io_engine *engine, struct mori_codec *in,
+			const char **why)
+{
+	if (mori_get(in) != MORI_IO_PROTOCOL) {
+		*why = "it speaks another protocol";
+		return -EPROTONOSUPPORT;
+	}
+	if (mori_get(in) != engine->desc.instance) {
+		*why = "another engine has its port; after a restart, add its new descriptor";
+		return -ESTALE;
+	}
+	return 0;
+}
+
+static void explain_rejection(void *engine, int fd, const void *hello)
+{
+	struct mori_codec in = mori_codec_of((void *)hello, HELLO_HEAD_SIZE);
+	struct mori_io_channel channel = { .fd = fd };
+	const char *why = "the engine's secret is wrong";
+	int err;
+
+	mori_get(&in); /* the message's length */
+	if (mori_get(&in) != MORI_IO_HELLO)
+		return;
+	err = check_target(engine, &in, &why);
+	send_refusal(&channel, err ? err : EACCES, why);
+	free(channel.out.bytes);
+}
+
+int mori_io_listen(struct mori_io_engine *engine, struct mori_endpoint *at)
+{
+	struct mori_listener_config config = {
+		.hello_size = HELLO_HEAD_SIZE,
+		.secret_offset = SECRET_OFFSET,
+		.secret_size = sizeof(engine->desc.secret),
+		.secret = engine->desc.secret,
+		.on_reject = explain_rejection,
+		.owner = engine,
+	};
+
+	return mori_listener_open(&engine->listener, at, &config);
+}
+
+void mori_io_caller_accept(struct mori_io_engine *engine)
+{
+	uint8_t hello[HELLO_HEAD_SIZE];
+	int fd = mori_listener_accept(&engine->listener, hello);
 	struct mori_io_caller *caller;
 
-	if (unwanted) {
+	if ((fd == -EMFILE || fd == -ENFILE) && engine->spare_fd >= 0) {
 		close(engine->spare_fd);
 		engine->spare_fd = -1;
-		fd = mori_socket_accept(engine->listener);
+		fd = mori_listener_accept(&engine->listener, hello);
 	}
 	if (fd < 0)
-		return fd;
+		return;
 	caller = malloc(sizeof(*caller));
 	if (!caller) {
 		close(fd);
-		return -ENOMEM;
+		return;
 	}
-	*caller = (struct mori_io_caller){
-		.engine = engine, .arrived = mori_now(), .unwanted = unwanted, .pidfd = -1
-	};
+	keep_spare_fd(engine);
+	*caller = (struct mori_io_caller){ .engine = engine,
+					   .unwanted = engine->spare_fd < 0,
+					   .pidfd = -1 };
 	mori_io_channel_open(&caller->channel, fd);
+	mori_io_channel_preload(&caller->channel, hello, sizeof(hello));
 	TAILQ_INSERT_HEAD(&engine->callers, caller, link);
-	return 0;
 }
 
 /* An initiator keeps its connection until its copies have ended. */
@@ -129,32 +196,12 @@ static void tend(struct mori_io_caller *caller, bool tick)
 
 void mori_io_callers_tend(struct mori_io_engine *engine, bool tick)
 {
-	int64_t now = mori_now();
-	int strangers = 0;
-
-	/* The newest come first, so silent ones cannot lock the others out. */
-	TAILQ_FOREACH_SAFE(caller, &engine->callers, link) {
-		if (!caller->identity &&
-		    (++strangers > MAX_STRANGERS ||
-		     now - caller->arrived > (caller->unwanted ? UNWANTED_TIME : GREETING_TIME)))
-			end_rights(caller);
+	TAILQ_FOREACH_SAFE(caller, &engine->callers, link)
 		tend(caller, tick);
-	}
-	if (engine->spare_fd < 0)
-		engine->spare_fd = dup_of_any(engine);
+	keep_spare_fd(engine);
 	/* A new engine may need the port, although this one waits for a stopped process. */
-	if (engine->closing && engine->listener >= 0) {
-		close(engine->listener);
-		engine->listener = -1;
-	}
-}
-
-static void put_error(struct mori_io_caller *caller, struct mori_codec *out, int err,
-		      const char *why)
-{
-	mori_put(out, abs(err));
-	mori_put_text(out, why, MORI_IO_TEXT_SIZE);
-	mori_io_channel_end(&caller->channel, out);
+	if (engine->closing)
+		mori_listener_close(&engine->listener);
 }
 
 void mori_io_caller_deny(struct mori_io_caller *caller, enum mori_io_message kind, uint64_t subject,
@@ -164,19 +211,16 @@ void mori_io_caller_deny(struct mori_io_caller *caller, enum mori_io_message kin
 		mori_io_channel_begin(&caller->channel, kind, MORI_IO_SMALL_MESSAGE);
 
 	mori_put(&out, subject);
-	put_error(caller, &out, err, why);
+	put_error(&caller->channel, &out, err, why);
 }
 
 void mori_io_caller_refuse(struct mori_io_caller *caller, int err, const char *why)
 {
-	struct mori_codec out;
-
 	if (caller->ended)
 		return;
 	mori_io_notifications_acknowledge(caller);
 	end_rights(caller);
-	out = mori_io_channel_begin(&caller->channel, MORI_IO_REFUSED, MORI_IO_SMALL_MESSAGE);
-	put_error(caller, &out, err, why);
+	send_refusal(&caller->channel, err, why);
 }
 
 /* An engine dials again only when it has lost its connection, which may still seem alive here. */
@@ -192,25 +236,20 @@ static void close_earlier_paths(const struct mori_io_caller *caller)
 
 static void on_hello(struct mori_io_caller *caller, struct mori_codec *in)
 {
-	const struct mori_io_engine_desc *self = &caller->engine->desc;
-	uint64_t protocol = mori_get(in), instance = mori_get(in), sender, own_instance;
 	struct mori_io_identity *known;
+	uint64_t sender, own_instance;
 	char key[MORI_IO_KEY_SIZE];
-	uint8_t secret[16];
+	const char *why = NULL;
+	int err = check_target(caller->engine, in, &why);
 
-	mori_get_bytes(in, secret, sizeof(secret));
+	/* The listener has checked the secret. */
+	mori_codec_advance(in, sizeof(caller->engine->desc.secret));
 	mori_get_text(in, key, sizeof(key));
 	sender = mori_hash(key, strlen(key));
 	own_instance = mori_get(in);
 	known = mori_io_identity_find(caller->engine, sender, own_instance);
-	if (protocol != MORI_IO_PROTOCOL)
-		mori_io_caller_refuse(caller, EPROTONOSUPPORT, "it speaks another protocol");
-	else if (instance != self->instance)
-		mori_io_caller_refuse(
-			caller, ESTALE,
-			"another engine has its port; after a restart, add its new descriptor");
-	else if (!mori_secret_equal(secret, self->secret, sizeof(secret)))
-		mori_io_caller_refuse(caller, EACCES, "the engine's secret is wrong");
+	if (err)
+		mori_io_caller_refuse(caller, err, why);
 	else if (known && known->removed)
 		mori_io_caller_refuse(caller, EACCES, REMOVED);
 	else if (caller->unwanted)

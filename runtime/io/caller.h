@@ -1,4 +1,4 @@
-/* The target's side: an engine that has dialled this one, or a stranger. */
+/* The target's side: an engine that has dialled this one. */
 #ifndef MORI_IO_CALLER_H
 #define MORI_IO_CALLER_H
 
@@ -16,8 +16,7 @@ struct mori_io_caller {
 	TAILQ_ENTRY(mori_io_caller) link;
 	struct mori_io_engine *engine;
 	struct mori_io_channel channel;
-	int64_t arrived;
-	struct mori_io_identity *identity; /* NULL until it has shown the engine's secret */
+	struct mori_io_identity *identity; /* NULL until its whole hello has arrived */
 	bool trusted;			   /* it has shown that of a memory */
 	bool unwanted; /* it was accepted only to be told that descriptors have run out */
 	bool ended;    /* it has no rights left, and stays only while it may be in a copy */
@@ -30,10 +29,11 @@ struct mori_io_caller {
 	int pidfd;
 };
 
-/* caller.c, for the control thread. Accepting returns 0 or -errno. */
-int mori_io_caller_accept(struct mori_io_engine *engine);
+/* caller.c, for the control thread. */
+int mori_io_listen(struct mori_io_engine *engine, struct mori_endpoint *at);
+void mori_io_caller_accept(struct mori_io_engine *engine);
 void mori_io_caller_receive(struct mori_io_caller *caller);
-/* Frees those that have failed, and strangers that have stayed too long. */
+/* Frees those that have failed. */
 void mori_io_callers_tend(struct mori_io_engine *engine, bool tick);
 /* Answers a message about @subject, a route or a path, with an error. */
 void mori_io_caller_deny(struct mori_io_caller *caller, enum mori_io_message kind, uint64_t subject,

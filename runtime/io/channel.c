@@ -129,6 +129,14 @@ void mori_io_channel_flush(struct mori_io_channel *channel)
 		channel->err = -errno;
 }
 
+void mori_io_channel_preload(struct mori_io_channel *channel, const void *bytes, size_t size)
+{
+	if (!make_room(channel, &channel->in, size))
+		return;
+	memcpy(channel->in.bytes, bytes, size);
+	channel->in.end = size;
+}
+
 void mori_io_channel_fill(struct mori_io_channel *channel)
 {
 	struct mori_io_buffer *in = &channel->in;

@@ -64,6 +64,9 @@ static inline bool mori_io_channel_has_output(const struct mori_io_channel *chan
 	return channel->out.start < channel->out.end;
 }
 
+/** mori_io_channel_preload() - start the input with @bytes, which the listener has read */
+void mori_io_channel_preload(struct mori_io_channel *channel, const void *bytes, size_t size);
+
 /** mori_io_channel_fill() - read once; messages that were taken before are no longer valid */
 void mori_io_channel_fill(struct mori_io_channel *channel);
 

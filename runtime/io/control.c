@@ -21,7 +21,6 @@ struct control {
 	struct pollfd fds[FIRST_RAIL + MORI_IO_MAX_RAILS];
 	int rail_count;
 	int64_t next_tick;
-	bool listener_rests; /* accepting failed, perhaps for want of descriptors */
 };
 
 void mori_io_send(struct mori_io_engine *engine, struct mori_io_channel *channel,
@@ -39,7 +38,7 @@ static void watch_all(struct control *control)
 	struct mori_io_peer *peer;
 
 	control->fds[LISTENER] =
-		(struct pollfd){ control->listener_rests ? -1 : engine->listener, POLLIN };
+		(struct pollfd){ engine->listener.is_open ? engine->listener.wait_fd : -1, POLLIN };
 	control->fds[CHANNELS] = (struct pollfd){ engine->channels, POLLIN };
 	control->rail_count = engine->rail_count;
 	for (int r = 0; r < engine->rail_count; r++) {
@@ -81,7 +80,7 @@ static void take_events(struct control *control)
 	struct mori_io_engine *engine = control->engine;
 
 	if (control->fds[LISTENER].revents)
-		control->listener_rests = mori_io_caller_accept(engine) != 0;
+		mori_io_caller_accept(engine);
 	for (int r = 0; r < control->rail_count; r++) {
 		short events = control->fds[FIRST_RAIL + r].revents;
 
@@ -101,7 +100,9 @@ static void tend(struct control *control)
 
 	if (tick) {
 		mori_io_transfers_expire(engine);
-		control->listener_rests = false;
+		/* Evicts silent connections, and retries after descriptors ran out. */
+		if (engine->listener.pending_count || engine->listener.stalled)
+			mori_io_caller_accept(engine);
 		control->next_tick = mori_now() + MORI_IO_TICK;
 	}
 	mori_io_transfers_flush(engine);

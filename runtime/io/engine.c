@@ -59,10 +59,9 @@ static int listen_at(struct mori_io_engine *engine, const struct mori_io_config 
 	if (err)
 		return err;
 	mori_address_text(at.address, engine->desc.host);
-	engine->listener = mori_socket_listen(&at);
-	if (engine->listener < 0)
-		return mori_log_errno(engine->listener, "listen at %s port %d", engine->desc.host,
-				      config->port);
+	err = mori_io_listen(engine, &at);
+	if (err)
+		return mori_log_errno(err, "listen at %s port %d", engine->desc.host, config->port);
 	engine->desc.port = ntohs(at.port_be);
 	engine->channels = epoll_create1(EPOLL_CLOEXEC);
 	if (engine->channels < 0)
@@ -102,7 +101,7 @@ static struct mori_io_engine *allocate_engine(void)
 	TAILQ_INIT(&engine->callers);
 	engine->process = mori_process_self();
 	engine->flushes = true;
-	engine->listener = engine->channels = engine->spare_fd = -1;
+	engine->channels = engine->spare_fd = -1;
 	engine->control_alarm.fd = engine->progress_alarm.fd = engine->driver_alarm.fd = -1;
 	return engine;
 }
@@ -202,7 +201,7 @@ int mori_io_engine_destroy(struct mori_io_engine *engine)
 	mori_io_inbox_free(&engine->inbox);
 	mori_gpu_close(engine->cpu);
 	mori_io_identities_free(engine);
-	close_if_open(engine->listener);
+	mori_listener_close(&engine->listener);
 	close_if_open(engine->channels);
 	close_if_open(engine->spare_fd);
 	close_if_open(engine->control_alarm.fd);

@@ -16,6 +16,7 @@
 #include <sys/queue.h>
 
 #include "runtime/base/clock.h"
+#include "runtime/base/listener.h"
 #include "runtime/base/process.h"
 #include "runtime/base/socket.h"
 #include "runtime/base/thread.h"
@@ -123,7 +124,7 @@ struct mori_io_engine {
 	struct mori_io_transfers active, ended, spare, host_copies;
 	struct mori_io_transfers unflushed; /* reads into GPU memory that have completed */
 
-	int listener;
+	struct mori_listener listener;
 	int channels; /* an epoll set of the control connections */
 	int spare_fd; /* given up when descriptors run out, to tell a new caller so */
 	TAILQ_HEAD(, mori_io_caller) callers;

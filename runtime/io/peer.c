@@ -5,16 +5,10 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "runtime/base/text.h"
 #include "runtime/io/caller.h"
 
 #define MAX_ERRNO 4096
-
-static void make_printable(char *text)
-{
-	for (; *text; text++)
-		if (*text < ' ' || *text > '~')
-			*text = '?';
-}
 
 int mori_io_get_error(struct mori_codec *message, char text[MORI_IO_TEXT_SIZE])
 {
@@ -23,7 +17,7 @@ int mori_io_get_error(struct mori_codec *message, char text[MORI_IO_TEXT_SIZE])
 	text[0] = '\0';
 	if (err)
 		mori_get_text(message, text, MORI_IO_TEXT_SIZE);
-	make_printable(text);
+	mori_scrub_ascii(text);
 	return err == EINPROGRESS ? -EIO : -err;
 }
 
@@ -91,7 +85,7 @@ int mori_io_peer_add(struct mori_io_engine *engine, const struct mori_io_engine_
 	TAILQ_INIT(&peer->unnotified);
 	TAILQ_INIT(&peer->asking);
 	MORI_COPY_TEXT(peer->name, desc->key);
-	make_printable(peer->name);
+	mori_scrub_ascii(peer->name);
 
 	mori_io_lock(engine);
 	known = mori_io_peer_find(engine, desc->key);

@@ -10,28 +10,17 @@
 #include <sys/epoll.h>
 #include <unistd.h>
 
+#include "runtime/base/listener.h"
 #include "runtime/base/log.h"
 
-#define MAX_CALLERS 64
 #define EVENTS_PER_POLL 16
-#define GREETING_SECONDS 60
-
-/* A connection that has not greeted yet. */
-struct caller {
-	int fd;
-	size_t have;
-	uint8_t secret[MORI_TCP_SECRET_SIZE];
-};
+#define DEFER_ACCEPT_SECONDS 60
 
 struct cq {
 	struct mori_net_cq base;
-	int listener;
+	struct mori_listener listener;
 	struct mori_endpoint endpoint;
 	struct mori_tcp_queue *queues;
-	struct caller callers[MAX_CALLERS];
-	unsigned int next_caller;
-	bool backlog; /* callers may wait, as for want of descriptors, and no event will say so
-			 again */
 };
 
 struct wire_address {
@@ -91,7 +80,7 @@ static void tcp_region_deregister(struct mori_net_region *base)
 	free(base);
 }
 
-/* An event's @queue is NULL for the listener and the callers. */
+/* An event's @queue is NULL for the listener. */
 static int watch(struct cq *cq, int operation, int fd, uint32_t events,
 		 struct mori_tcp_queue *queue)
 {
@@ -111,39 +100,52 @@ static void tcp_cq_destroy(struct mori_net_cq *base)
 {
 	struct cq *cq = (struct cq *)base;
 
-	for (int i = 0; i < MAX_CALLERS; i++)
-		close_if_open(&cq->callers[i].fd);
-	close_if_open(&cq->listener);
+	mori_listener_close(&cq->listener);
 	close_if_open(&base->progress_fd);
 	free(cq);
+}
+
+/* The unconnected queue whose secret is @hello, or NULL. */
+static struct mori_tcp_queue *find_queue(struct cq *cq, const void *hello)
+{
+	for (struct mori_tcp_queue *queue = cq->queues; queue; queue = queue->next)
+		if (queue->fd < 0 && !queue->err &&
+		    mori_secret_equal(queue->secret, hello, sizeof(queue->secret)))
+			return queue;
+	return NULL;
+}
+
+static const void *find_secret(void *cq, const void *hello)
+{
+	const struct mori_tcp_queue *queue = find_queue(cq, hello);
+
+	return queue ? queue->secret : NULL;
 }
 
 static int tcp_cq_create(struct mori_net_device *base, int depth MORI_UNUSED,
 			 bool waitable MORI_UNUSED, struct mori_net_cq **out)
 {
 	struct cq *cq = calloc(1, sizeof(*cq));
-	int err, patience = GREETING_SECONDS;
+	struct mori_listener_config config = { .hello_size = MORI_TCP_SECRET_SIZE,
+					       .secret_size = MORI_TCP_SECRET_SIZE,
+					       .find_secret = find_secret,
+					       .owner = cq };
+	int err, seconds = DEFER_ACCEPT_SECONDS;
 
 	if (!cq)
 		return mori_log_errno(ENOMEM, "%s: allocate a completion queue", base->name);
-	for (int i = 0; i < MAX_CALLERS; i++)
-		cq->callers[i].fd = -1;
 	memcpy(cq->endpoint.address, base->address, sizeof(base->address));
-	cq->listener = mori_socket_listen(&cq->endpoint);
 	cq->base = (struct mori_net_cq){ base, epoll_create1(EPOLL_CLOEXEC) };
-	if (cq->base.progress_fd < 0)
-		err = -errno;
-	else if (cq->listener < 0)
-		err = cq->listener;
-	else
-		err = watch(cq, EPOLL_CTL_ADD, cq->listener, EPOLLIN | EPOLLET, NULL);
+	err = cq->base.progress_fd < 0 ? -errno
+				       : mori_listener_open(&cq->listener, &cq->endpoint, &config);
+	if (!err)
+		err = watch(cq, EPOLL_CTL_ADD, cq->listener.wait_fd, EPOLLIN, NULL);
 	if (err) {
 		tcp_cq_destroy(&cq->base);
 		return mori_log_errno(err, "%s: listen for TCP", base->name);
 	}
-	/* Callers stay with the kernel until they speak, so slow ones do not crowd each other out.
-	 */
-	setsockopt(cq->listener, IPPROTO_TCP, TCP_DEFER_ACCEPT, &patience, sizeof(patience));
+	/* A peer sends its hello only when it polls. Until then the kernel holds the connection. */
+	setsockopt(cq->listener.socket, IPPROTO_TCP, TCP_DEFER_ACCEPT, &seconds, sizeof(seconds));
 	cq->base.wait_fd = cq->base.progress_fd;
 	*out = &cq->base;
 	return 0;
@@ -217,7 +219,7 @@ static void flush(struct mori_tcp_queue *queue)
 		mori_tcp_stream_fail(queue, -EIO, "the socket cannot be watched");
 }
 
-static void attach(struct mori_tcp_queue *queue, int fd, int operation)
+static void attach(struct mori_tcp_queue *queue, int fd)
 {
 	int class = ((struct mori_tcp_device *)queue->base.cq->device)->traffic_class;
 
@@ -225,7 +227,7 @@ static void attach(struct mori_tcp_queue *queue, int fd, int operation)
 	setsockopt(fd, IPPROTO_IP, IP_TOS, &class, sizeof(class));
 	setsockopt(fd, IPPROTO_IPV6, IPV6_TCLASS, &class, sizeof(class));
 	queue->fd = fd;
-	if (watch((struct cq *)queue->base.cq, operation, fd, EPOLLIN, queue))
+	if (watch((struct cq *)queue->base.cq, EPOLL_CTL_ADD, fd, EPOLLIN, queue))
 		mori_tcp_stream_fail(queue, -EIO, "the socket cannot be watched");
 	flush(queue);
 }
@@ -251,7 +253,7 @@ static int tcp_queue_connect(struct mori_net_queue *base, const struct mori_net_
 		return mori_log_errno(fd, "%s: find a path to %s", base->cq->device->name,
 				      mori_address_text(remote.endpoint.address, text));
 	mori_tcp_stream_greet(queue, remote.secret);
-	attach(queue, fd, EPOLL_CTL_ADD);
+	attach(queue, fd);
 	return 0;
 }
 
@@ -280,47 +282,13 @@ static int tcp_post_receives(struct mori_net_queue *base, uint64_t id, int count
 	return 0;
 }
 
-static void hear_greeting(struct cq *cq, struct caller *caller)
+static void accept_connections(struct cq *cq)
 {
-	ssize_t got = recv(caller->fd, caller->secret + caller->have,
-			   sizeof(caller->secret) - caller->have, 0);
+	uint8_t hello[MORI_TCP_SECRET_SIZE];
+	int fd;
 
-	if (got < 0 && errno == EAGAIN)
-		return;
-	caller->have += MAX(got, 0);
-	if (got > 0 && caller->have < sizeof(caller->secret))
-		return;
-	for (struct mori_tcp_queue *queue = cq->queues; got > 0 && queue; queue = queue->next) {
-		if (queue->fd < 0 && !queue->err &&
-		    mori_secret_equal(queue->secret, caller->secret, sizeof(queue->secret))) {
-			attach(queue, caller->fd, EPOLL_CTL_MOD);
-			caller->fd = -1;
-			return;
-		}
-	}
-	watch(cq, EPOLL_CTL_DEL, caller->fd, 0, NULL);
-	close_if_open(&caller->fd);
-}
-
-static void answer_callers(struct cq *cq)
-{
-	int fd = 0;
-
-	for (int i = 0; i < MAX_CALLERS; i++)
-		if (cq->callers[i].fd >= 0)
-			hear_greeting(cq, &cq->callers[i]);
-	for (int i = 0; i < MAX_CALLERS && (fd = mori_socket_accept(cq->listener)) >= 0; i++) {
-		/* The oldest makes room, so silent callers cannot lock the others out. */
-		struct caller *caller = &cq->callers[cq->next_caller++ % MAX_CALLERS];
-
-		close_if_open(&caller->fd);
-		*caller = (struct caller){ .fd = fd };
-		if (watch(cq, EPOLL_CTL_ADD, fd, EPOLLIN, NULL))
-			close_if_open(&caller->fd);
-		else
-			hear_greeting(cq, caller);
-	}
-	cq->backlog = fd != -EAGAIN;
+	while ((fd = mori_listener_accept(&cq->listener, hello)) >= 0)
+		attach(find_queue(cq, hello), fd);
 }
 
 static int report(struct mori_tcp_queue *queue, struct mori_net_completion *completions, int max)
@@ -370,14 +338,14 @@ static int tcp_poll(struct mori_net_cq *base, struct mori_net_completion *comple
 	int ready = epoll_wait(base->progress_fd, events, EVENTS_PER_POLL, 0), count = 0;
 	struct cq *cq = (struct cq *)base;
 
-	if (cq->backlog)
-		answer_callers(cq);
+	if (cq->listener.stalled)
+		accept_connections(cq);
 	for (int i = 0; i < ready; i++) {
 		struct mori_tcp_queue *queue = events[i].data.ptr;
 
 		base->activity++;
 		if (!queue) {
-			answer_callers(cq);
+			accept_connections(cq);
 			continue;
 		}
 		if (events[i].events != EPOLLOUT)

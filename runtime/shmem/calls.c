@@ -209,11 +209,8 @@ static uint32_t digest(const struct mori_shmem *shmem, const struct mori_shmem_l
 {
 	const char *heap = shmem->view.link.heap;
 	const uint64_t parts[] = { args->to - heap, args->from - heap, args->bytes, args->how };
-	uint64_t hash = 1;
 
-	for (size_t i = 0; i < ARRAY_SIZE(parts); i++)
-		hash = (hash ^ hash >> 32 ^ parts[i]) * UINT64_C(0x9e3779b97f4a7c15);
-	return hash >> 32 | 1;
+	return mori_hash(parts, sizeof(parts)) >> 32 | 1;
 }
 
 /* Across nodes, each rank's slice must fit its scratch memory. */

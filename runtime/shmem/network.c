@@ -3,6 +3,7 @@
 
 #include "runtime/base/env.h"
 #include "runtime/base/identity.h"
+#include "runtime/base/text.h"
 #include "runtime/shmem/shmem.h"
 #include "runtime/shmem/sized.h"
 
@@ -76,11 +77,8 @@ int mori_network_find_nodes(struct mori_shmem *shmem, int node_ranks)
 	network->one_machine = true;
 	for (int rank = 0; rank < shmem->ranks; rank++) {
 		/* Another machine's bytes end up in messages. */
-		for (size_t i = 0; i < sizeof(mine.host) - 1 && places[rank].host[i]; i++)
-			network->hosts[rank][i] =
-				places[rank].host[i] > ' ' && places[rank].host[i] <= '~'
-					? places[rank].host[i]
-					: '?';
+		memcpy(network->hosts[rank], places[rank].host, sizeof(mine.host) - 1);
+		mori_scrub_ascii(network->hosts[rank]);
 		network->one_machine &= same_machine(&places[rank], &mine);
 		network->machine_index += rank < shmem->rank && same_machine(&places[rank], &mine);
 	}

@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "runtime/base/text.h"
 #include "runtime/shmem/shmem.h"
 #include "runtime/shmem/sized.h"
 
@@ -78,30 +79,12 @@ const char *mori_trace_slot_name(unsigned slot)
 	return slot < ARRAY_SIZE(names) ? names[slot] : NULL;
 }
 
-/* The bytes of the character at @text, or 0 if they are not UTF-8. */
-static int character_size(const unsigned char *text)
-{
-	static const uint32_t least[] = { 0, 0, 0x80, 0x800, 0x10000 };
-	int size = *text >= 0xf8   ? 0
-		   : *text >= 0xf0 ? 4
-		   : *text >= 0xe0 ? 3
-		   : *text >= 0xc0 ? 2
-				   : 0;
-	uint32_t code = *text & (0x7f >> size);
-
-	for (int i = 1; i < size; i++) {
-		if ((text[i] & 0xc0) != 0x80)
-			return 0;
-		code = code << 6 | (text[i] & 0x3f);
-	}
-	return code < least[size] || code > 0x10ffff || code >> 11 == 0xd800 >> 11 ? 0 : size;
-}
-
 void mori_trace_print_text(FILE *out, const char *text)
 {
 	putc_unlocked('"', out);
 	for (const unsigned char *at = (const unsigned char *)text; *at; at++) {
-		int size = *at < 0x80 ? 1 : character_size(at);
+		uint32_t code;
+		int size = mori_utf8_decode((const char *)at, &code);
 
 		if (*at < ' ' || *at == '"' || *at == '\\')
 			fprintf(out, "\\u%04x", *at);
