@@ -6,7 +6,7 @@
 #include "runtime/base/clock.h"
 #include "runtime/base/env.h"
 #include "runtime/gpu/gpu.h"
-#include "runtime/net/gpu_region.h"
+#include "runtime/net/gpu_mr.h"
 
 /* As in a pooled KV cache, the buffer starts inside its allocation. */
 #define INSET ((size_t)68 << 10)

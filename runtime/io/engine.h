@@ -24,7 +24,7 @@
 #include "runtime/io/channel.h"
 #include "runtime/io/inbox.h"
 #include "runtime/net/loopback.h"
-#include "runtime/net/span.h"
+#include "runtime/net/mr_set.h"
 #include "runtime/trace/trace.h"
 
 #define MORI_IO_TCP_RAIL 0

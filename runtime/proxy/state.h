@@ -15,7 +15,7 @@
 
 #include "runtime/base/clock.h"
 #include "runtime/net/loopback.h"
-#include "runtime/net/span.h"
+#include "runtime/net/mr_set.h"
 #include "runtime/proxy/proxy.h"
 #include "runtime/proxy/tasks.h"
 #include "runtime/trace/trace.h"

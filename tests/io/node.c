@@ -20,7 +20,7 @@
 #include "runtime/base/clock.h"
 #include "runtime/base/env.h"
 #include "runtime/base/util.h"
-#include "runtime/net/gpu_region.h"
+#include "runtime/net/gpu_mr.h"
 #include "tests/io/node.h"
 
 #define PATIENCE_SECONDS 900

@@ -7,7 +7,7 @@
 #include "runtime/base/socket.h"
 #include "runtime/gpu/gpu.h"
 #include "runtime/io/channel.h"
-#include "runtime/net/gpu_region.h"
+#include "runtime/net/gpu_mr.h"
 #include "tests/io/ends.h"
 #include "tests/io/verbs_standin.h"
 

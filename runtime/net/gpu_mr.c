@@ -1,4 +1,4 @@
-#include "runtime/net/gpu_region.h"
+#include "runtime/net/gpu_mr.h"
 
 #include <stdlib.h>
 #include <sys/resource.h>

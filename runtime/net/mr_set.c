@@ -1,4 +1,4 @@
-#include "runtime/net/span.h"
+#include "runtime/net/mr_set.h"
 
 #include <stdlib.h>
 

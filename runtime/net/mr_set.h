@@ -2,7 +2,7 @@
 #ifndef MORI_NET_SPAN_H
 #define MORI_NET_SPAN_H
 
-#include "runtime/net/gpu_region.h"
+#include "runtime/net/gpu_mr.h"
 
 #define MORI_NET_MAX_PARTS 4096
 
