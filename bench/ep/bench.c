@@ -61,7 +61,7 @@ static int survey(struct mori_ep_bench *bench, struct mori_ep_outcome *outcome, 
 	int processes = bench->plan.ranks / bench->local_ranks;
 	struct room mine = { 0 }, all[MORI_MAX_RANKS];
 	struct mori_bootstrap *bootstrap;
-	struct mori_meeting meeting;
+	struct mori_rendezvous meeting;
 	double seconds = bench->shmem.timeout_seconds;
 	int err = mori_read_seconds("MORI_BOOTSTRAP_TIMEOUT", &seconds);
 

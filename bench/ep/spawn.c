@@ -101,13 +101,13 @@ int mori_ep_spawn_some(const struct mori_ep_ranks *ranks, char *const *argv, dou
 
 int mori_ep_spawn(int ranks, char *const *argv, double seconds, int *worst)
 {
-	char id[MORI_MEETING_TEXT_SIZE];
-	struct mori_meeting meeting;
-	int err = mori_meeting_create(true, &meeting);
+	char id[MORI_RENDEZVOUS_TEXT_SIZE];
+	struct mori_rendezvous meeting;
+	int err = mori_rendezvous_create(true, &meeting);
 
 	if (err)
 		return err;
-	mori_meeting_text(&meeting, id);
+	mori_rendezvous_text(&meeting, id);
 	return mori_ep_spawn_some(&(struct mori_ep_ranks){ id, 0, ranks, ranks }, argv, seconds,
 				  worst);
 }

@@ -137,22 +137,26 @@ const struct mori_job_wording mori_job_wordings[] = {
 	  "failed to ucp_mem_map" },
 	CALL("ibv_modify_qp",
 	     "ailed to modify QP|error modifying QP|: find a path to |mlx5dv_devx_obj_modify*RTR|"
-	     "Unable to Connect the HCA's|: make a queue pair ready"),
+	     "Unable to Connect the HCA's|: make a queue pair ready|mori: *: ibv_modify_qp to RT"),
 	CALL("rdma_resolve_addr",
 	     "times ADDR_ERROR - aborting|rdma_resolve_addr*failed|"
 	     "rdma_resolve_route*failed|RDMA_CM_EVENT_ADDR_ERROR; error|Unexpected CM event|"
 	     "Unable to perform rdma_client function|rdma_bind_addr failed"),
 	CALL("ibv_create_ah", "Unable to create ah|Unable to create address handler"),
-	CALL("ibv_create_qp", "Failed to create QP|Unable to create QP|failed to create * QP |"
-			      "UCX *failed to create qp|: create a queue pair of"),
+	CALL("ibv_create_qp",
+	     "Failed to create QP|Unable to create QP|failed to create * QP |"
+	     "UCX *failed to create qp|: create a queue pair of|mori: *: ibv_create_qp, "),
 	CALL("ibv_create_cq", "Failed to create completion queue|Couldn't create CQ|"
-			      ": create a completion queue of"),
+			      ": create a completion queue of|mori: *: ibv_create_cq, "),
 	CALL("ibv_alloc_pd", "Couldn't allocate PD|allocate new protection domain|"
-			     ": allocate a protection domain"),
-	CALL("ibv_post_send", "Couldn't post send|mori: error: *: post a request"),
-	CALL("ibv_get_device_list", "mori: error: *: list RDMA devices"),
+			     ": allocate a protection domain|mori: *: ibv_alloc_pd: "),
+	CALL("ibv_post_send",
+	     "Couldn't post send|mori: error: *: post a request|mori: error: *: ibv_post_send: "),
+	CALL("ibv_get_device_list",
+	     "mori: error: *: list RDMA devices|mori: error: *: ibv_get_device_list: "),
 	CALL("ibv_query_port",
-	     "mori: error: *: query port |Failed to query port |Unable to query port"),
+	     "mori: error: *: query port |Failed to query port |Unable to query port|"
+	     "mori: error: *: ibv_query_port, "),
 	CALL("mlx5dv_devx_alloc_uar", "cannot allocate mlx5dv_devx_uar"),
 	CALL(NULL, "ibv_reg*fail|ibv_exp_*fail|ibv_create*fail|ibv_modify*fail|ibv_query*fail|"
 		   "ibv_alloc*fail|ibv_post*fail|ibv_poll*fail|ibv_get_*fail|ibv_fork*fail|"

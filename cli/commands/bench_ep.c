@@ -358,7 +358,7 @@ static int join_launcher(struct options *options, struct mori_ep_bench *bench)
 static int start_ranks(struct options *options, struct mori_ep_bench *bench, int gpus, int argc,
 		       char **argv)
 {
-	struct mori_meeting meeting;
+	struct mori_rendezvous meeting;
 	int status;
 
 	options->ranks = given_or(options->ranks, gpus > 1 ? MIN(gpus, MORI_MAX_RANKS)
@@ -371,7 +371,7 @@ static int start_ranks(struct options *options, struct mori_ep_bench *bench, int
 		return status;
 	if (options->launch == LAUNCH_PROCESSES && options->ranks > 1)
 		return run_as_processes(options, argc, argv);
-	if (mori_meeting_create(true, &meeting))
+	if (mori_rendezvous_create(true, &meeting))
 		return MORI_EXIT_INCOMPLETE;
 	bench->shmem = (struct mori_shmem_config){
 		sizeof(bench->shmem), mori_shmem_id_of(&meeting),	  0, options->ranks,

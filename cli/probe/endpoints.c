@@ -20,7 +20,7 @@ void mori_prober_release_ends(struct mori_prober *prober)
 {
 	for (struct mori_end *end = prober->ends; end < prober->ends + prober->end_count; end++) {
 		for (int i = 0; i < end->queue_count; i++)
-			mori_net_queue_destroy(end->queues[i]);
+			mori_net_qp_destroy(end->queues[i]);
 		mori_net_cq_destroy(end->cq);
 		free(end->error);
 	}
@@ -47,7 +47,7 @@ static void create_end(void *ends, int index)
 				   : mori_net_cq_create(device, depth, &end->cq);
 
 	for (int i = 0; i < end->queue_count && !err; i++)
-		err = mori_net_queue_create(end->cq, MORI_PROBE_DEPTH, &end->queues[i]);
+		err = mori_net_qp_create(end->cq, MORI_PROBE_DEPTH, &end->queues[i]);
 	if (err)
 		mori_end_fail(end, mori_last_error());
 }
@@ -59,7 +59,7 @@ static json_t *describe_end(const struct mori_end *end)
 	if (end->error)
 		return json_pack("{so}", "error", mori_json_new_text(end->error));
 	description = json_pack("{sIsIsIsI}", "base", (json_int_t)(uintptr_t)end->memory->bytes,
-				"key", (json_int_t)end->memory->region->remote_key, "seed",
+				"key", (json_int_t)end->memory->region->rkey, "seed",
 				(json_int_t)end->port->seed, "slot", (json_int_t)end->slot);
 	queues = mori_json_add_array(description, "queues");
 	for (int i = 0; i < end->queue_count; i++)
@@ -123,7 +123,7 @@ static void connect_end(void *context, int index)
 
 		if (!mori_from_hex(json_string_value(hex), &address, sizeof(address)))
 			mori_end_fail(end, "the other end has no queue");
-		else if (mori_net_queue_connect(end->queues[i], &address))
+		else if (mori_net_qp_connect(end->queues[i], &address))
 			mori_end_fail(end, mori_last_error());
 	}
 	end->connected = !end->error;

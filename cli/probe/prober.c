@@ -19,7 +19,7 @@ void mori_prober_start(struct mori_prober *prober, int control)
 static void close_port(struct mori_prober_port *port)
 {
 	mori_prober_close_gpu(port);
-	mori_net_region_deregister(port->host.region);
+	mori_net_mr_deregister(port->host.region);
 	if (port->host.bytes)
 		munmap(port->host.bytes, MORI_PORT_BYTES);
 	mori_net_close(port->device);
@@ -106,8 +106,8 @@ static void finish_port(struct mori_prober_port *port, const char *name, int err
 	if (!err)
 		err = mori_memory_prepare(host, port->seed);
 	if (!err)
-		err = mori_net_region_register(port->device, host->bytes, MORI_PORT_BYTES,
-					       &host->region);
+		err = mori_net_mr_register(port->device, host->bytes, MORI_PORT_BYTES,
+					   &host->region);
 	if (!err)
 		return;
 	mori_json_set_text(description, "error", mori_last_error());

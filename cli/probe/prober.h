@@ -28,7 +28,7 @@ extern const int mori_touch_sizes[MORI_TOUCH_SIZES];
 
 struct mori_probe_memory {
 	uint8_t *bytes;
-	struct mori_net_region *region;
+	struct mori_net_mr *region;
 	struct mori_gpu *gpu; /* NULL for the host's */
 	void *allocation;     /* on the GPU, which holds bytes */
 	bool dmabuf;
@@ -48,7 +48,7 @@ struct mori_end {
 	struct mori_prober_port *port;
 	struct mori_probe_memory *memory;
 	struct mori_net_cq *cq;
-	struct mori_net_queue *queues[MORI_PROBE_QUEUES];
+	struct mori_net_qp *queues[MORI_PROBE_QUEUES];
 	int queue_count;
 	size_t slot; /* its place in the landing ring */
 	struct {

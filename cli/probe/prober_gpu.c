@@ -15,7 +15,7 @@
 
 void mori_prober_close_gpu(struct mori_prober_port *port)
 {
-	mori_net_region_deregister(port->gpu.region);
+	mori_net_mr_deregister(port->gpu.region);
 	if (port->gpu.gpu)
 		mori_gpu_free(port->gpu.gpu, MORI_GPU_MEMORY_DEVICE, port->gpu.allocation);
 	mori_gpu_close(port->gpu.gpu);
@@ -67,30 +67,28 @@ static int await_write(struct mori_net_cq *cq)
 static int try_transfer(struct mori_prober_port *port)
 {
 	struct mori_probe_memory *memory = &port->gpu;
-	struct mori_net_write write = { memory->bytes,
-					memory->region,
-					(uintptr_t)memory->bytes + MORI_LANDING,
-					memory->region->remote_key,
-					TRIAL_BYTES,
-					.signal = true };
-	struct mori_net_queue *queues[2] = { 0 };
+	struct mori_net_wr write = {
+		memory->bytes,	      memory->region, (uintptr_t)memory->bytes + MORI_LANDING,
+		memory->region->rkey, TRIAL_BYTES,    .signaled = true
+	};
+	struct mori_net_qp *queues[2] = { 0 };
 	struct mori_net_cq *cq = NULL;
 	int err = mori_net_cq_create(port->device, 2 * MORI_PROBE_DEPTH, &cq);
 	char *wrong = NULL;
 
 	for (int i = 0; i < 2 && !err; i++)
-		err = mori_net_queue_create(cq, MORI_PROBE_DEPTH, &queues[i]);
+		err = mori_net_qp_create(cq, MORI_PROBE_DEPTH, &queues[i]);
 	for (int i = 0; i < 2 && !err; i++)
-		err = mori_net_queue_connect(queues[i], &queues[!i]->address);
+		err = mori_net_qp_connect(queues[i], &queues[!i]->address);
 	if (!err)
-		err = mori_net_post(queues[0], &write, 1);
+		err = mori_net_post_send(queues[0], &write, 1);
 	if (!err)
 		err = await_write(cq);
 	if (!err && (wrong = mori_memory_compare(memory, MORI_LANDING, TRIAL_BYTES, port->seed)))
 		err = mori_log_error(EIO, "after a write to it, %s", wrong);
 	free(wrong);
-	mori_net_queue_destroy(queues[0]);
-	mori_net_queue_destroy(queues[1]);
+	mori_net_qp_destroy(queues[0]);
+	mori_net_qp_destroy(queues[1]);
 	mori_net_cq_destroy(cq);
 	return err;
 }
@@ -98,8 +96,7 @@ static int try_transfer(struct mori_prober_port *port)
 static void choose_method(struct mori_prober_port *port, bool dmabuf_first, json_t *description)
 {
 	struct mori_probe_memory *memory = &port->gpu;
-	struct mori_net_region_config config = { memory->bytes, MORI_PORT_BYTES,
-						 .gpu = memory->gpu };
+	struct mori_net_mr_config config = { memory->bytes, MORI_PORT_BYTES, .gpu = memory->gpu };
 	char diagnosis[MORI_NET_DIAGNOSIS_SIZE];
 	struct mori_text failures = { 0 };
 	bool registered = false;
@@ -108,7 +105,7 @@ static void choose_method(struct mori_prober_port *port, bool dmabuf_first, json
 		enum mori_net_gpu_method method =
 			i == dmabuf_first ? MORI_NET_GPU_PEER_MEMORY : MORI_NET_GPU_DMABUF;
 		const char *name = mori_net_gpu_method_name(method);
-		int err = mori_net_gpu_region_try(port->device, &config, &method, &memory->region);
+		int err = mori_net_gpu_mr_try(port->device, &config, &method, &memory->region);
 
 		registered |= !err;
 		if (err) {
@@ -116,7 +113,7 @@ static void choose_method(struct mori_prober_port *port, bool dmabuf_first, json
 		} else if (mori_memory_prepare(memory, port->seed) || try_transfer(port)) {
 			mori_text_item(&failures, "; ", "%s registers, but %s", name,
 				       mori_last_error());
-			mori_net_region_deregister(memory->region);
+			mori_net_mr_deregister(memory->region);
 			memory->region = NULL;
 		} else {
 			memory->dmabuf = method == MORI_NET_GPU_DMABUF;
@@ -124,7 +121,7 @@ static void choose_method(struct mori_prober_port *port, bool dmabuf_first, json
 		}
 	}
 	if (!registered) {
-		mori_net_region_diagnose(port->device, &config, MORI_NET_GPU_ANY, diagnosis);
+		mori_net_mr_diagnose(port->device, &config, MORI_NET_GPU_ANY, diagnosis);
 		mori_text_item(&failures, "; ", "%s", diagnosis);
 	}
 	if (failures.length)

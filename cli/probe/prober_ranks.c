@@ -16,13 +16,13 @@
 const char *mori_prober_plan_ranks(struct mori_prober *prober, const json_t *request, json_t *reply)
 {
 	enum mori_device_kind kind = MORI_DEVICE_AUTO;
-	struct mori_meeting meeting;
+	struct mori_rendezvous meeting;
 	struct mori_shmem_id id;
 	int count;
 
 	/* The ranks need the locked memory and the GPUs for themselves. */
 	mori_prober_close_ports(prober);
-	if (mori_device_find(&kind, &count) || mori_meeting_create(true, &meeting)) {
+	if (mori_device_find(&kind, &count) || mori_rendezvous_create(true, &meeting)) {
 		mori_json_set_text(reply, "unknown", mori_last_error());
 		return NULL;
 	}

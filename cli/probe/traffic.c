@@ -23,15 +23,15 @@ const int mori_touch_sizes[MORI_TOUCH_SIZES] = { 256, 1024, 2048, 4096, 8256 };
 
 static void post(struct mori_end *end, int queue, size_t from, size_t to, size_t size)
 {
-	struct mori_net_write write = { end->memory->bytes + from,
-					end->memory->region,
-					end->remote.base + to,
-					end->remote.key,
-					size,
-					.signal = true,
-					.id = queue };
+	struct mori_net_wr write = { end->memory->bytes + from,
+				     end->memory->region,
+				     end->remote.base + to,
+				     end->remote.key,
+				     size,
+				     .signaled = true,
+				     .id = queue };
 
-	if (!end->error && mori_net_post(end->queues[queue], &write, 1))
+	if (!end->error && mori_net_post_send(end->queues[queue], &write, 1))
 		mori_end_fail(end, mori_last_error());
 }
 

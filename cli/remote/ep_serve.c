@@ -35,10 +35,10 @@ static int tell(struct mori_channel *caller, const char *key, json_t *value)
 static int greet(struct mori_channel *caller)
 {
 	char machine[MORI_NODE_ID_SIZE] = "", host[MORI_HOST_NAME_SIZE] = "",
-	     id[MORI_MEETING_TEXT_SIZE];
+	     id[MORI_RENDEZVOUS_TEXT_SIZE];
 	enum mori_device_kind kind = MORI_DEVICE_AUTO;
 	struct mori_interface interface;
-	struct mori_meeting meeting;
+	struct mori_rendezvous meeting;
 	json_t *greeting = json_object();
 	int gpus, err;
 
@@ -52,10 +52,10 @@ static int greet(struct mori_channel *caller)
 	mori_json_set_bool(greeting, "traces", mori_env_text(MORI_EP_TRACE_VARIABLE));
 	mori_json_set_int(greeting, "gpus",
 			  mori_device_find(&kind, &gpus) || kind == MORI_DEVICE_CPU ? 0 : gpus);
-	if (mori_meeting_create(false, &meeting)) {
+	if (mori_rendezvous_create(false, &meeting)) {
 		mori_json_set_text(greeting, "error", mori_last_error());
 	} else {
-		mori_meeting_text(&meeting, id);
+		mori_rendezvous_text(&meeting, id);
 		mori_json_set_text(greeting, "id", id);
 	}
 	err = mori_channel_send(caller, greeting, mori_deadline_in(SEND_SECONDS));

@@ -46,12 +46,12 @@ static struct mori_hosts nodes_of(const struct mori_launch *launch)
 static json_t *invitation_from_variables(const struct mori_launch *launch,
 					 const struct mori_reach *reach)
 {
-	struct mori_meeting derived = { 0 };
+	struct mori_rendezvous derived = { 0 };
 	char secret[2 * sizeof(derived.secret) + 1], host[INET6_ADDRSTRLEN];
 	int err;
 
 	mori_log_expect_failure(true);
-	err = mori_meeting_derive(launch->kind, reach->token, &derived);
+	err = mori_rendezvous_derive(launch->kind, reach->token, &derived);
 	mori_log_expect_failure(false);
 	if (err) {
 		mori_complain("%s", mori_last_error());

@@ -9,7 +9,7 @@
 #include "runtime/bootstrap/launcher.h"
 
 #define MORI_BOOTSTRAP_MAX_RANKS 4096
-#define MORI_MEETING_MAGIC "mori-id2"
+#define MORI_RENDEZVOUS_MAGIC "mori-id2"
 
 enum mori_binding {
 	MORI_BIND_ROOT,
@@ -18,7 +18,7 @@ enum mori_binding {
 };
 
 /* Where rank 0 listens. Safe to send as bytes. */
-struct mori_meeting {
+struct mori_rendezvous {
 	char magic[8];
 	uint8_t secret[16];
 	struct mori_endpoint root;
@@ -32,30 +32,32 @@ struct mori_meeting {
 	 */
 	int64_t started_ms, launcher_started_ms;
 };
-#define MORI_MEETING_TEXT_SIZE (2 * sizeof(struct mori_meeting) + 1)
+#define MORI_RENDEZVOUS_TEXT_SIZE (2 * sizeof(struct mori_rendezvous) + 1)
 
 struct mori_launcher {
 	const char *name;
 	int rank, ranks, local_rank;
-	struct mori_meeting meeting;
+	struct mori_rendezvous rendezvous;
 };
 
 struct mori_bootstrap;
 
-/** mori_meeting_create() - a free port on loopback, or else on MORI_SOCKET_IFNAME or the first link
+/** mori_rendezvous_create() - a free port on loopback, or else on MORI_SOCKET_IFNAME or the first
+ * link
  */
-int mori_meeting_create(bool loopback, struct mori_meeting *out);
+int mori_rendezvous_create(bool loopback, struct mori_rendezvous *out);
 
 /**
- * mori_meeting_derive() - the rendezvous that every rank computes from a launcher's variables
+ * mori_rendezvous_derive() - the rendezvous that every rank computes from a launcher's variables
  * @has_job_token: the caller has a token that tells jobs apart, so the launcher need not
- * @meeting: starts zeroed. Only MORI_TOKEN makes its secret hard to guess.
+ * @rendezvous: starts zeroed. Only MORI_TOKEN makes its secret hard to guess.
  */
-int mori_meeting_derive(const struct mori_launcher_kind *launcher, bool has_job_token,
-			struct mori_meeting *meeting);
+int mori_rendezvous_derive(const struct mori_launcher_kind *launcher, bool has_job_token,
+			   struct mori_rendezvous *rendezvous);
 
-/** mori_meeting_text() - the value for MORI_UNIQUE_ID */
-void mori_meeting_text(const struct mori_meeting *meeting, char text[MORI_MEETING_TEXT_SIZE]);
+/** mori_rendezvous_text() - the value for MORI_UNIQUE_ID */
+void mori_rendezvous_text(const struct mori_rendezvous *rendezvous,
+			  char text[MORI_RENDEZVOUS_TEXT_SIZE]);
 
 /** mori_launcher_read() - 0, -ENOENT (not logged) if no launcher's variables are set, or an error
  */
@@ -65,8 +67,8 @@ int mori_launcher_read(struct mori_launcher *out);
  * mori_bootstrap_open() - wait until all have come; a failure names those that have not
  * @seconds: for this wait and for each later one
  */
-int mori_bootstrap_open(const struct mori_meeting *meeting, int rank, int ranks, double seconds,
-			struct mori_bootstrap **out);
+int mori_bootstrap_open(const struct mori_rendezvous *rendezvous, int rank, int ranks,
+			double seconds, struct mori_bootstrap **out);
 void mori_bootstrap_close(struct mori_bootstrap *bootstrap);
 
 /**

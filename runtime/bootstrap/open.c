@@ -13,7 +13,7 @@
 #define WELCOME "welcome"
 #define APART_ADVICE "; ranks that different processes start need the same MORI_JOB_ID"
 #define HELLO_SIZE 56
-#define CREDENTIALS_SIZE offsetof(struct mori_meeting, root)
+#define CREDENTIALS_SIZE offsetof(struct mori_rendezvous, root)
 
 /* On the wire, it follows the rendezvous's magic and secret. */
 struct hello {
@@ -21,12 +21,12 @@ struct hello {
 	int64_t age_ms, launcher_age_ms; /* 0 unless they tell jobs apart */
 };
 
-static void encode_hello(const struct mori_meeting *meeting, const struct hello *hello,
+static void encode_hello(const struct mori_rendezvous *rendezvous, const struct hello *hello,
 			 uint8_t bytes[HELLO_SIZE])
 {
 	struct mori_codec out = mori_codec_of(bytes, HELLO_SIZE);
 
-	mori_put_bytes(&out, meeting, CREDENTIALS_SIZE);
+	mori_put_bytes(&out, rendezvous, CREDENTIALS_SIZE);
 	mori_put32(&out, hello->rank);
 	mori_put32(&out, hello->ranks);
 	mori_put(&out, hello->patience_ms);
@@ -55,11 +55,11 @@ static int64_t age_ms(int64_t started_ms)
 	return started_ms ? MAX(now.tv_sec * 1000 + now.tv_nsec / 1000000 - started_ms, 1) : 0;
 }
 
-static bool is_of_this_job(const struct hello *hello, const struct mori_meeting *meeting)
+static bool is_of_this_job(const struct hello *hello, const struct mori_rendezvous *rendezvous)
 {
-	return !hello->age_ms || !meeting->started_ms ||
-	       (hello->age_ms <= age_ms(meeting->launcher_started_ms) + AGE_SLACK_MS &&
-		age_ms(meeting->started_ms) - AGE_SLACK_MS <= hello->launcher_age_ms);
+	return !hello->age_ms || !rendezvous->started_ms ||
+	       (hello->age_ms <= age_ms(rendezvous->launcher_started_ms) + AGE_SLACK_MS &&
+		age_ms(rendezvous->started_ms) - AGE_SLACK_MS <= hello->launcher_age_ms);
 }
 
 /* Takes over @fd. Returns whether the rank has joined. */
@@ -85,7 +85,7 @@ static bool admit(struct mori_bootstrap *bootstrap, int fd, const struct hello *
 	return true;
 }
 
-static void admit_all(struct mori_bootstrap *bootstrap, const struct mori_meeting *meeting,
+static void admit_all(struct mori_bootstrap *bootstrap, const struct mori_rendezvous *rendezvous,
 		      struct mori_listener *listener, bool *saw_other_job,
 		      struct mori_verdict *verdict)
 {
@@ -104,7 +104,7 @@ static void admit_all(struct mori_bootstrap *bootstrap, const struct mori_meetin
 					      "rank 0 has too many open files; raise ulimit -n");
 		} else if (fd < 0) {
 			mori_bootstrap_refuse(verdict, fd, true, "accept: %s", strerror(-fd));
-		} else if (!is_of_this_job(&hello, meeting)) {
+		} else if (!is_of_this_job(&hello, rendezvous)) {
 			*saw_other_job = true;
 			close(fd);
 		} else if (admit(bootstrap, fd, &hello, verdict)) {
@@ -119,38 +119,38 @@ static void note_other_job(void *saw_other_job, int fd MORI_UNUSED, const void *
 	*(bool *)saw_other_job = true;
 }
 
-static int listen_at(const struct mori_meeting *meeting, struct mori_endpoint *at,
+static int listen_at(const struct mori_rendezvous *rendezvous, struct mori_endpoint *at,
 		     const struct mori_listener_config *config, struct mori_listener *listener)
 {
-	int err = meeting->binding == MORI_BIND_ANY ? -EADDRNOTAVAIL
-						    : mori_listener_open(listener, at, config);
+	int err = rendezvous->binding == MORI_BIND_ANY ? -EADDRNOTAVAIL
+						       : mori_listener_open(listener, at, config);
 
-	if (err != -EADDRNOTAVAIL || meeting->binding == MORI_BIND_ROOT)
+	if (err != -EADDRNOTAVAIL || rendezvous->binding == MORI_BIND_ROOT)
 		return err;
 	memset(at->address, 0, sizeof(at->address));
 	return mori_listener_open(listener, at, config);
 }
 
-static void host_meeting(struct mori_bootstrap *bootstrap, const struct mori_meeting *meeting,
-			 struct mori_verdict *verdict)
+static void host_rendezvous(struct mori_bootstrap *bootstrap,
+			    const struct mori_rendezvous *rendezvous, struct mori_verdict *verdict)
 {
 	bool saw_other_job = false;
 	struct mori_listener_config config = {
 		.hello_size = HELLO_SIZE,
 		.secret_size = CREDENTIALS_SIZE,
-		.secret = meeting,
+		.secret = rendezvous,
 		.expected = bootstrap->ranks,
 		.on_reject = note_other_job,
 		.owner = &saw_other_job,
 	};
-	struct mori_endpoint at = meeting->root;
+	struct mori_endpoint at = rendezvous->root;
 	char address[INET6_ADDRSTRLEN];
 	struct mori_listener listener;
-	int err = listen_at(meeting, &at, &config, &listener);
+	int err = listen_at(rendezvous, &at, &config, &listener);
 
-	if (err == -EADDRINUSE && meeting->spare_port_be) {
-		at.port_be = meeting->spare_port_be;
-		err = listen_at(meeting, &at, &config, &listener);
+	if (err == -EADDRINUSE && rendezvous->spare_port_be) {
+		at.port_be = rendezvous->spare_port_be;
+		err = listen_at(rendezvous, &at, &config, &listener);
 	}
 	if (err) {
 		mori_bootstrap_refuse(
@@ -159,9 +159,9 @@ static void host_meeting(struct mori_bootstrap *bootstrap, const struct mori_mee
 			mori_address_text(at.address, address), ntohs(at.port_be), strerror(-err));
 		return;
 	}
-	admit_all(bootstrap, meeting, &listener, &saw_other_job, verdict);
+	admit_all(bootstrap, rendezvous, &listener, &saw_other_job, verdict);
 	mori_listener_close(&listener);
-	if (verdict->error == -ETIMEDOUT && saw_other_job && meeting->spare_port_be)
+	if (verdict->error == -ETIMEDOUT && saw_other_job && rendezvous->spare_port_be)
 		strncat(verdict->text, ", but a rank of another job did" APART_ADVICE,
 			sizeof(verdict->text) - strlen(verdict->text) - 1);
 	mori_bootstrap_answer_all(bootstrap, "", verdict, NULL, 0);
@@ -193,7 +193,7 @@ struct attempt {
 	char frame[MORI_BOOTSTRAP_FRAME_SIZE]; /* begins with the name of its step */
 };
 
-static void greet(const struct mori_bootstrap *bootstrap, const struct mori_meeting *meeting,
+static void greet(const struct mori_bootstrap *bootstrap, const struct mori_rendezvous *rendezvous,
 		  struct attempt *attempt, int64_t deadline)
 {
 	struct hello hello = { .rank = bootstrap->rank, .ranks = bootstrap->ranks };
@@ -209,9 +209,9 @@ static void greet(const struct mori_bootstrap *bootstrap, const struct mori_meet
 	attempt->received = 0;
 	attempt->err = -ETIMEDOUT;
 	hello.patience_ms = mori_deadline_ms(deadline);
-	hello.age_ms = age_ms(meeting->started_ms);
-	hello.launcher_age_ms = age_ms(meeting->launcher_started_ms);
-	encode_hello(meeting, &hello, bytes);
+	hello.age_ms = age_ms(rendezvous->started_ms);
+	hello.launcher_age_ms = age_ms(rendezvous->launcher_started_ms);
+	encode_hello(rendezvous, &hello, bytes);
 	mori_socket_send(fd, bytes, sizeof(bytes), deadline);
 }
 
@@ -232,20 +232,20 @@ static bool is_welcomed(struct attempt *attempt)
 }
 
 /* Returns the connection, or why there is none at the first port. */
-static int find_rank_0(const struct mori_bootstrap *bootstrap, const struct mori_meeting *meeting,
-		       int64_t deadline)
+static int find_rank_0(const struct mori_bootstrap *bootstrap,
+		       const struct mori_rendezvous *rendezvous, int64_t deadline)
 {
-	struct attempt attempts[2] = { { meeting->root, -1 }, { meeting->root, -1 } };
-	int count = meeting->spare_port_be ? 2 : 1, fd = -1;
+	struct attempt attempts[2] = { { rendezvous->root, -1 }, { rendezvous->root, -1 } };
+	int count = rendezvous->spare_port_be ? 2 : 1, fd = -1;
 
-	attempts[1].root.port_be = meeting->spare_port_be;
+	attempts[1].root.port_be = rendezvous->spare_port_be;
 	attempts[1].redial_at = mori_now() + REDIAL;
 	do {
 		struct pollfd polled[2];
 
 		for (int i = 0; i < count; i++) {
 			if (attempts[i].fd < 0 && mori_deadline_passed(attempts[i].redial_at))
-				greet(bootstrap, meeting, &attempts[i], deadline);
+				greet(bootstrap, rendezvous, &attempts[i], deadline);
 			polled[i] = (struct pollfd){ attempts[i].fd, POLLIN };
 		}
 		poll(polled, count, REDIAL / MORI_MILLISECOND);
@@ -261,15 +261,16 @@ static int find_rank_0(const struct mori_bootstrap *bootstrap, const struct mori
 	return fd >= 0 ? fd : attempts[0].err;
 }
 
-static void join_meeting(struct mori_bootstrap *bootstrap, const struct mori_meeting *meeting,
-			 struct mori_verdict *verdict)
+static void join_rendezvous(struct mori_bootstrap *bootstrap,
+			    const struct mori_rendezvous *rendezvous, struct mori_verdict *verdict)
 {
 	int64_t deadline = mori_deadline_in(bootstrap->seconds);
-	int fd = find_rank_0(bootstrap, meeting, deadline), port = ntohs(meeting->root.port_be);
-	const char *advice = meeting->spare_port_be ? APART_ADVICE : "";
+	int fd = find_rank_0(bootstrap, rendezvous, deadline),
+	    port = ntohs(rendezvous->root.port_be);
+	const char *advice = rendezvous->spare_port_be ? APART_ADVICE : "";
 	char address[INET6_ADDRSTRLEN];
 
-	mori_address_text(meeting->root.address, address);
+	mori_address_text(rendezvous->root.address, address);
 	if (fd == -EADDRINUSE) {
 		mori_bootstrap_refuse(
 			verdict, fd, true,
@@ -285,15 +286,16 @@ static void join_meeting(struct mori_bootstrap *bootstrap, const struct mori_mee
 	}
 }
 
-int mori_bootstrap_open(const struct mori_meeting *meeting, int rank, int ranks, double seconds,
-			struct mori_bootstrap **out)
+int mori_bootstrap_open(const struct mori_rendezvous *rendezvous, int rank, int ranks,
+			double seconds, struct mori_bootstrap **out)
 {
 	struct mori_verdict verdict = { 0 };
 	struct mori_bootstrap *bootstrap;
 
 	if (ranks < 1 || ranks > MORI_BOOTSTRAP_MAX_RANKS || rank < 0 || rank >= ranks)
 		return mori_log_error(EINVAL, "there is no rank %d of %d", rank, ranks);
-	if (ranks > 1 && memcmp(meeting->magic, MORI_MEETING_MAGIC, sizeof(meeting->magic)))
+	if (ranks > 1 &&
+	    memcmp(rendezvous->magic, MORI_RENDEZVOUS_MAGIC, sizeof(rendezvous->magic)))
 		return mori_log_error(
 			EINVAL, "rank %d: the id is not one from mori_shmem_create_id()", rank);
 	bootstrap = calloc(1, sizeof(*bootstrap) + ranks * sizeof(bootstrap->fds[0]));
@@ -306,9 +308,9 @@ int mori_bootstrap_open(const struct mori_meeting *meeting, int rank, int ranks,
 	if (!bootstrap->missing || !bootstrap->polled)
 		mori_bootstrap_refuse(&verdict, ENOMEM, true, "out of memory");
 	else if (rank)
-		join_meeting(bootstrap, meeting, &verdict);
+		join_rendezvous(bootstrap, rendezvous, &verdict);
 	else if (ranks > 1)
-		host_meeting(bootstrap, meeting, &verdict);
+		host_rendezvous(bootstrap, rendezvous, &verdict);
 	if (verdict.error) {
 		mori_bootstrap_close(bootstrap);
 		return mori_log_error(verdict.error, "rank %d: bootstrap: %s", rank, verdict.text);

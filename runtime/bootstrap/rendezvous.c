@@ -83,33 +83,34 @@ static int reserve_port(struct mori_endpoint *at)
 	return MIN(callee, 0);
 }
 
-int mori_meeting_create(bool loopback, struct mori_meeting *out)
+int mori_rendezvous_create(bool loopback, struct mori_rendezvous *out)
 {
-	struct mori_meeting meeting = { .root = loopback_v4 };
+	struct mori_rendezvous rendezvous = { .root = loopback_v4 };
 	char address[INET6_ADDRSTRLEN];
-	int err = loopback ? 0 : choose_address(&meeting.root);
+	int err = loopback ? 0 : choose_address(&rendezvous.root);
 
 	if (err)
 		return err;
-	memcpy(meeting.magic, MORI_MEETING_MAGIC, sizeof(meeting.magic));
-	err = mori_random(meeting.secret, sizeof(meeting.secret));
+	memcpy(rendezvous.magic, MORI_RENDEZVOUS_MAGIC, sizeof(rendezvous.magic));
+	err = mori_random(rendezvous.secret, sizeof(rendezvous.secret));
 	if (!err)
-		err = reserve_port(&meeting.root);
+		err = reserve_port(&rendezvous.root);
 	if (err)
 		return mori_log_errno(err, "make a place to meet on %s",
-				      mori_address_text(meeting.root.address, address));
-	*out = meeting;
+				      mori_address_text(rendezvous.root.address, address));
+	*out = rendezvous;
 	return 0;
 }
 
-void mori_meeting_text(const struct mori_meeting *meeting, char text[MORI_MEETING_TEXT_SIZE])
+void mori_rendezvous_text(const struct mori_rendezvous *rendezvous,
+			  char text[MORI_RENDEZVOUS_TEXT_SIZE])
 {
-	mori_to_hex(meeting, sizeof(*meeting), text);
+	mori_to_hex(rendezvous, sizeof(*rendezvous), text);
 }
 
-static int parse_meeting(const char *text, struct mori_meeting *out)
+static int parse_rendezvous(const char *text, struct mori_rendezvous *out)
 {
-	char digits[MORI_MEETING_TEXT_SIZE];
+	char digits[MORI_RENDEZVOUS_TEXT_SIZE];
 
 	/* A whole struct mori_shmem_id is longer, and the rest is padding. */
 	MORI_COPY_TEXT(digits, text);
@@ -143,7 +144,7 @@ static enum mori_binding binding_for(const char *host, const struct mori_endpoin
 		       : MORI_BIND_ROOT;
 }
 
-static int find_root(const struct mori_launcher_kind *launcher, struct mori_meeting *meeting)
+static int find_root(const struct mori_launcher_kind *launcher, struct mori_rendezvous *rendezvous)
 {
 	const char *master = mori_env_text("MASTER_ADDR"),
 		   *nodes = mori_launcher_text(launcher->nodes);
@@ -151,7 +152,7 @@ static int find_root(const struct mori_launcher_kind *launcher, struct mori_meet
 	int err;
 
 	if (mori_launcher_is_local(launcher)) {
-		meeting->root = loopback_v4;
+		rendezvous->root = loopback_v4;
 		return 0;
 	}
 	if (master)
@@ -161,13 +162,13 @@ static int find_root(const struct mori_launcher_kind *launcher, struct mori_meet
 	if (!*host)
 		return mori_log_error(EINVAL, "%s does not say where rank 0 is; set MASTER_ADDR",
 				      launcher->name);
-	err = mori_endpoint_resolve(host, 0, mori_deadline_in(SECONDS), &meeting->root);
+	err = mori_endpoint_resolve(host, 0, mori_deadline_in(SECONDS), &rendezvous->root);
 	if (err == -ENOENT)
 		return mori_log_error(EHOSTUNREACH, "the host of rank 0, '%s', has no address",
 				      host);
 	if (err)
 		return mori_log_errno(err, "look up the host of rank 0, '%s'", host);
-	meeting->binding = binding_for(host, &meeting->root);
+	rendezvous->binding = binding_for(host, &rendezvous->root);
 	return 0;
 }
 
@@ -179,9 +180,9 @@ static uint64_t mix_text(uint64_t hash, const char *text)
 
 /* A hash that is the same on all ranks of this job, and on none of another. */
 static int identify_job(const struct mori_launcher_kind *launcher, bool has_job_token,
-			struct mori_meeting *meeting, uint64_t *hash)
+			struct mori_rendezvous *rendezvous, uint64_t *hash)
 {
-	bool one_machine = is_loopback(&meeting->root) && meeting->binding == MORI_BIND_ROOT;
+	bool one_machine = is_loopback(&rendezvous->root) && rendezvous->binding == MORI_BIND_ROOT;
 	bool one_launcher = mori_launcher_is_local(launcher) ||
 			    (one_machine && !mori_env_text(launcher->local_ranks));
 	char place[MORI_NODE_ID_SIZE] = "";
@@ -198,8 +199,8 @@ static int identify_job(const struct mori_launcher_kind *launcher, bool has_job_
 	}
 	told_apart = *job.id || has_job_token;
 	if (launcher->reuses_ids && mori_env_text(launcher->job[0]) && *job.launcher) {
-		meeting->started_ms = MAX(job.started_ms, 1);
-		meeting->launcher_started_ms = MAX(job.launcher_started_ms, 1);
+		rendezvous->started_ms = MAX(job.started_ms, 1);
+		rendezvous->launcher_started_ms = MAX(job.launcher_started_ms, 1);
 		/* That keeps jobs apart, but the secret needs more than the launcher's defaults. */
 		if (one_machine)
 			mori_root_read("", place, sizeof(place), "/proc/sys/kernel/random/boot_id");
@@ -219,8 +220,8 @@ static uint16_t port_of(uint64_t job)
 	return htons(FIRST_PORT + (job >> 32) % PORTS);
 }
 
-int mori_meeting_derive(const struct mori_launcher_kind *launcher, bool has_job_token,
-			struct mori_meeting *meeting)
+int mori_rendezvous_derive(const struct mori_launcher_kind *launcher, bool has_job_token,
+			   struct mori_rendezvous *rendezvous)
 {
 	const char *token = mori_launcher_text("MORI_TOKEN");
 	long master_port = 0, port = 0;
@@ -230,29 +231,29 @@ int mori_meeting_derive(const struct mori_launcher_kind *launcher, bool has_job_
 	if (!err)
 		err = mori_env_long("MORI_BOOTSTRAP_PORT", 1, 65535, &port);
 	if (!err)
-		err = find_root(launcher, meeting);
+		err = find_root(launcher, rendezvous);
 	if (!err)
-		err = identify_job(launcher, has_job_token, meeting, &job);
+		err = identify_job(launcher, has_job_token, rendezvous, &job);
 	if (err)
 		return err;
 	job = mix_text(job, mori_launcher_text("MASTER_PORT"));
 	/* PyTorch's own store listens on MASTER_PORT. */
-	meeting->root.port_be = port	      ? htons(port)
-				: master_port ? htons(master_port + 1)
-					      : port_of(job);
-	if (!port && port_of(mix_text(job, "spare")) != meeting->root.port_be)
-		meeting->spare_port_be = port_of(mix_text(job, "spare"));
+	rendezvous->root.port_be = port		 ? htons(port)
+				   : master_port ? htons(master_port + 1)
+						 : port_of(job);
+	if (!port && port_of(mix_text(job, "spare")) != rendezvous->root.port_be)
+		rendezvous->spare_port_be = port_of(mix_text(job, "spare"));
 	secret[0] = mix_text(job, token);
 	secret[1] = mix_text(~job, token);
-	memcpy(meeting->magic, MORI_MEETING_MAGIC, sizeof(meeting->magic));
-	memcpy(meeting->secret, secret, sizeof(meeting->secret));
+	memcpy(rendezvous->magic, MORI_RENDEZVOUS_MAGIC, sizeof(rendezvous->magic));
+	memcpy(rendezvous->secret, secret, sizeof(rendezvous->secret));
 	return 0;
 }
 
 static int read_launcher(const struct mori_launcher_kind *launcher, struct mori_launcher *out)
 {
 	const char *id = mori_env_text("MORI_UNIQUE_ID");
-	struct mori_meeting meeting = { 0 };
+	struct mori_rendezvous rendezvous = { 0 };
 	long rank = 0, ranks = 1, local_rank;
 	int err = mori_env_long(launcher->ranks, 1, MORI_BOOTSTRAP_MAX_RANKS, &ranks);
 
@@ -262,10 +263,11 @@ static int read_launcher(const struct mori_launcher_kind *launcher, struct mori_
 	if (!err)
 		err = mori_env_long(launcher->local_rank, 0, ranks - 1, &local_rank);
 	if (!err && ranks > 1)
-		err = id ? parse_meeting(id, &meeting)
-			 : mori_meeting_derive(launcher, false, &meeting);
+		err = id ? parse_rendezvous(id, &rendezvous)
+			 : mori_rendezvous_derive(launcher, false, &rendezvous);
 	if (!err)
-		*out = (struct mori_launcher){ launcher->name, rank, ranks, local_rank, meeting };
+		*out = (struct mori_launcher){ launcher->name, rank, ranks, local_rank,
+					       rendezvous };
 	return err;
 }
 

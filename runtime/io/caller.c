@@ -14,14 +14,14 @@
 struct mori_io_served_path {
 	LIST_ENTRY(mori_io_served_path) link;
 	uint64_t local, remote;
-	struct mori_net_queue *queues[MORI_IO_MAX_QUEUES];
+	struct mori_net_qp *queues[MORI_IO_MAX_QUEUES];
 };
 
 static void free_path(struct mori_io_caller *caller, struct mori_io_served_path *path)
 {
 	caller->engine->tcp_paths_served -= path->local == MORI_IO_TCP_RAIL;
 	for (int i = 0; i < MORI_IO_MAX_QUEUES; i++)
-		mori_net_queue_destroy(path->queues[i]);
+		mori_net_qp_destroy(path->queues[i]);
 	LIST_REMOVE(path, link);
 	free(path);
 }
@@ -267,12 +267,12 @@ static void on_hello(struct mori_io_caller *caller, struct mori_codec *in)
 static int serve_path(struct mori_io_engine *engine, struct mori_io_served_path *path,
 		      const struct mori_net_address *addresses, int count)
 {
-	static const struct mori_net_queue_config config = { .depth = 1, .reads = true };
+	static const struct mori_net_qp_config config = { .depth = 1, .reads = true };
 	struct mori_io_rail *rail = &engine->rails[path->local];
 	int err = 0;
 
 	for (int i = 0; i < count && !err; i++)
-		err = mori_net_queue_create_with(rail->cq, &config, &path->queues[i]);
+		err = mori_net_qp_create_with(rail->cq, &config, &path->queues[i]);
 	return err ? err
 		   : mori_io_rail_connect(engine, (int)path->local, path->queues, addresses, count);
 }
@@ -330,7 +330,7 @@ static void on_open(struct mori_io_caller *caller, struct mori_codec *in)
 	mori_put(&out, serial);
 	mori_put(&out, 0);
 	mori_put(&out, (uintptr_t)&rail->scratch[1]);
-	mori_put(&out, rail->scratch_region->remote_key);
+	mori_put(&out, rail->scratch_mr->rkey);
 	for (int i = 0; i < count; i++)
 		mori_put_bytes(&out, &path->queues[i]->address, sizeof(*addresses));
 	mori_io_channel_end(&caller->channel, &out);

@@ -4,8 +4,8 @@
  */
 #include <mori/io.h>
 
-#include "runtime/base/log.h"
 #include "runtime/base/codec.h"
+#include "runtime/base/log.h"
 
 #define VERSION 1
 #define MARK_SIZE 8

@@ -45,7 +45,7 @@ struct mori_io_rail {
 	const struct mori_nic *nic;
 	struct mori_net_cq *cq;
 	uint64_t *scratch; /* what probes are written from and to */
-	struct mori_net_region *scratch_region;
+	struct mori_net_mr *scratch_mr;
 	struct mori_loopback *loopback; /* made at the first flush */
 	int err;			/* why it is down */
 	uint32_t requests, max_requests;
@@ -58,7 +58,7 @@ struct mori_io_gpu {
 	struct mori_io_copier *copier;
 	/* What flushes write and read; made at the first, by the control thread. */
 	void *scratch;
-	struct mori_net_span scratch_spans[MORI_IO_MAX_RAILS];
+	struct mori_net_mr_set scratch_spans[MORI_IO_MAX_RAILS];
 };
 
 /* A peer's right to one memory, from its lookup until it lets go. */
@@ -77,7 +77,7 @@ struct mori_io_memory {
 	char *start;
 	struct mori_io_gpu *gpu;    /* NULL for host memory */
 	struct mori_gpu *allocator; /* NULL for the caller's own */
-	struct mori_net_span spans[MORI_IO_MAX_RAILS];
+	struct mori_net_mr_set spans[MORI_IO_MAX_RAILS];
 	uint32_t rails; /* a bit for each span that is registered */
 	int near_rail;
 	LIST_HEAD(, mori_io_grant) grants;
@@ -194,8 +194,7 @@ void mori_io_rails_close(struct mori_io_engine *engine);
 int mori_io_rail_near_gpu(const struct mori_io_engine *engine, const struct mori_gpu_info *gpu);
 int mori_io_rail_near_node(const struct mori_io_engine *engine, int numa, uint64_t turn);
 /* Lets go of the lock on RDMA, where it may wait for ARP. For the control thread. */
-int mori_io_rail_connect(struct mori_io_engine *engine, int rail,
-			 struct mori_net_queue *const *queues,
+int mori_io_rail_connect(struct mori_io_engine *engine, int rail, struct mori_net_qp *const *queues,
 			 const struct mori_net_address *addresses, int count);
 
 /* Makes what @rail has written to @gpu visible there. Lets go of the lock; for the control thread.

@@ -142,13 +142,13 @@ static void put_offer(struct mori_io_caller *caller, const struct mori_io_memory
 	mori_put(&out, memory->near_rail);
 	mori_put(&out, rails);
 	for (int r = 0; r < MORI_IO_MAX_RAILS; r++) {
-		const struct mori_net_span *span = &memory->spans[r];
+		const struct mori_net_mr_set *span = &memory->spans[r];
 
 		if (!(rails >> r & 1))
 			continue;
-		mori_put(&out, span->part_bytes);
+		mori_put(&out, span->mr_size);
 		for (size_t i = 0; i < span->count; i++)
-			mori_put(&out, span->parts[i]->remote_key);
+			mori_put(&out, span->mrs[i]->rkey);
 	}
 	mori_io_channel_end(&caller->channel, &out);
 }

@@ -8,7 +8,7 @@
 #define MAX_DOUBLINGS 8
 #define MAX_DOUBLINGS_IN_NEED 2
 /* One such part of a timeout is allowed for what is in flight, and one is kept to spare. */
-#define TIMEOUT_PARTS 8
+#define TIMEOUT_MRS 8
 #define RATE_MARGIN 1.25
 
 enum rank {
@@ -145,7 +145,7 @@ void mori_io_lane_add(struct mori_io_lane *lane, struct mori_io_status *transfer
 
 int64_t mori_io_lane_horizon(const struct mori_io_lane *lane)
 {
-	return lane->timeout / TIMEOUT_PARTS;
+	return lane->timeout / TIMEOUT_MRS;
 }
 
 /* The time that it would need from now on, behind what is in flight. */
@@ -162,7 +162,7 @@ static double time_needed(const struct mori_io_lane *lane, const struct mori_io_
 static bool is_in_good_time(const struct mori_io_lane *lane, const struct mori_io_path *path,
 			    struct mori_io_status *transfer, int64_t now)
 {
-	int64_t part = (transfer->deadline - transfer->started) / TIMEOUT_PARTS;
+	int64_t part = (transfer->deadline - transfer->started) / TIMEOUT_MRS;
 
 	return transfer->next.range || transfer->next.offset || now - transfer->started < part ||
 	       RATE_MARGIN * time_needed(lane, path, transfer) <=

@@ -104,9 +104,9 @@ static void locate(struct mori_io_memory *memory)
 static int register_on_rails(struct mori_io_memory *memory)
 {
 	const struct mori_io_engine *engine = memory->engine;
-	struct mori_net_region_config config = { memory->start, memory->desc.size, .readable = true,
-						 .strict_order = memory->gpu && !engine->flushes,
-						 .gpu = memory->gpu ? memory->gpu->gpu : NULL };
+	struct mori_net_mr_config config = { memory->start, memory->desc.size, .readable = true,
+					     .strict_order = memory->gpu && !engine->flushes,
+					     .gpu = memory->gpu ? memory->gpu->gpu : NULL };
 	int count = engine->backends & MORI_IO_RDMA ? engine->rail_count : MORI_IO_FIRST_NIC;
 	int refusal = 0;
 
@@ -116,9 +116,9 @@ static int register_on_rails(struct mori_io_memory *memory)
 
 		if (!device)
 			continue;
-		err = mori_net_span_register(device, &config,
-					     device->rdma ? engine->tuning.region_bytes : 0,
-					     &memory->spans[r]);
+		err = mori_net_mr_set_register(device, &config,
+					       device->rdma ? engine->tuning.region_bytes : 0,
+					       &memory->spans[r]);
 		if (err && !device->rdma)
 			return err;
 		refusal = err ? err : refusal;
@@ -131,7 +131,7 @@ static int register_on_rails(struct mori_io_memory *memory)
 static void leave_rails(struct mori_io_memory *memory)
 {
 	for (int r = 0; r < MORI_IO_MAX_RAILS; r++)
-		mori_net_span_deregister(&memory->spans[r]);
+		mori_net_mr_set_deregister(&memory->spans[r]);
 }
 
 static void free_memory(struct mori_io_memory *memory)
@@ -299,7 +299,7 @@ void mori_io_memories_free(struct mori_io_engine *engine)
 		if (!engine->gpus[i])
 			continue;
 		for (int r = 0; r < MORI_IO_MAX_RAILS; r++)
-			mori_net_span_deregister(&engine->gpus[i]->scratch_spans[r]);
+			mori_net_mr_set_deregister(&engine->gpus[i]->scratch_spans[r]);
 		mori_gpu_free(engine->gpus[i]->gpu, MORI_GPU_MEMORY_DEVICE,
 			      engine->gpus[i]->scratch);
 		mori_io_copier_destroy(engine->gpus[i]->copier);

@@ -94,7 +94,7 @@ static void give_up(const struct mori_io_path *path, const struct mori_io_piece 
 	/* A read lands here, and so not once its queue has gone. */
 	if (transfer->read)
 		return;
-	fenced_at = path->local == MORI_IO_TCP_RAIL ? transfer->expiry + MORI_NET_LANDING_TIME
+	fenced_at = path->local == MORI_IO_TCP_RAIL ? transfer->expiry + MORI_NET_EXPIRY_GRACE
 						    : raw_now + MORI_NET_TIMEWAIT;
 	transfer->fence = path->peer->closes;
 	transfer->fenced_at = MAX(transfer->fenced_at, fenced_at);
@@ -118,7 +118,7 @@ void mori_io_path_close(struct mori_io_path *path)
 	int64_t raw_now;
 
 	for (int i = 0; i < path->count; i++)
-		mori_net_queue_destroy(path->queues[i]);
+		mori_net_qp_destroy(path->queues[i]);
 	if (path->count)
 		close_far_end(path);
 	raw_now = mori_raw_now();
@@ -211,8 +211,8 @@ static int create_queues(struct mori_io_path *path)
 {
 	const struct mori_io_tuning *tuning = &path->peer->engine->tuning;
 	struct mori_io_rail *rail = rail_of(path);
-	struct mori_net_queue_config config = {
-		MIN(tuning->queue_depth, rail->device->limits.queue_depth), true, tuning->gather
+	struct mori_net_qp_config config = {
+		MIN(tuning->queue_depth, rail->device->limits.max_qp_wr), true, tuning->gather
 	};
 	int err = take_slot(path->peer->engine, path);
 
@@ -224,7 +224,7 @@ static int create_queues(struct mori_io_path *path)
 	for (int i = 0; i < path->count && !err; i++) {
 		path->links[i].ring = calloc(path->mask + 1, sizeof(struct mori_io_piece));
 		err = path->links[i].ring
-			      ? mori_net_queue_create_with(rail->cq, &config, &path->queues[i])
+			      ? mori_net_qp_create_with(rail->cq, &config, &path->queues[i])
 			      : mori_log_errno(ENOMEM, "allocate a queue");
 	}
 	return err;
@@ -288,15 +288,15 @@ void mori_io_path_tend(struct mori_io_path *path)
 static int probe(struct mori_io_path *path, uint64_t address, uint64_t key)
 {
 	struct mori_io_rail *rail = rail_of(path);
-	struct mori_net_write write = { rail->scratch, rail->scratch_region,   address,
-					key,	       sizeof(*rail->scratch), true };
+	struct mori_net_wr wr = { rail->scratch, rail->scratch_mr,	 address,
+				  key,		 sizeof(*rail->scratch), true };
 	int err = 0;
 
 	path->probes = path->count;
 	for (int i = 0; i < path->count && !err; i++) {
-		write.id = request_id(path, i, path->links[i].posted);
+		wr.id = request_id(path, i, path->links[i].posted);
 		hold(path, i, (struct mori_io_piece){ 0 });
-		err = mori_net_post(path->queues[i], &write, 1);
+		err = mori_net_post_send(path->queues[i], &wr, 1);
 	}
 	mori_io_wake_poller(path->peer->engine);
 	return err;
@@ -330,26 +330,25 @@ void mori_io_path_answered(struct mori_io_peer *peer, struct mori_codec *in)
 }
 
 /* The next request of @transfer: it stays within one region at each end. */
-static struct mori_net_write next_request(const struct mori_io_path *path,
-					  const struct mori_io_status *transfer, uint64_t chunk)
+static struct mori_net_wr next_request(const struct mori_io_path *path,
+				       const struct mori_io_status *transfer, uint64_t chunk)
 {
 	const struct mori_io_route *route = transfer->route;
-	const struct mori_net_span *span = &route->local->spans[path->local];
+	const struct mori_net_mr_set *span = &route->local->spans[path->local];
 	const struct mori_io_keys *keys = &route->keys[path->remote];
 	struct mori_io_range range = mori_io_peek(transfer, chunk);
-	uint64_t local_part = range.local_offset / span->part_bytes;
-	uint64_t remote_part = range.remote_offset / keys->part_bytes;
+	uint64_t local_part = range.local_offset / span->mr_size;
+	uint64_t remote_part = range.remote_offset / keys->mr_size;
 
-	range.size = MIN(range.size, span->part_bytes - range.local_offset % span->part_bytes);
-	range.size = MIN(range.size, keys->part_bytes - range.remote_offset % keys->part_bytes);
-	return (struct mori_net_write){ .source = route->local->start + range.local_offset,
-					.region = span->parts[local_part],
-					.remote_address =
-						route->remote.address + range.remote_offset,
-					.remote_key = keys->keys[remote_part],
-					.size = range.size,
-					.read = transfer->read,
-					.expiry = transfer->expiry };
+	range.size = MIN(range.size, span->mr_size - range.local_offset % span->mr_size);
+	range.size = MIN(range.size, keys->mr_size - range.remote_offset % keys->mr_size);
+	return (struct mori_net_wr){ .local = route->local->start + range.local_offset,
+				     .mr = span->mrs[local_part],
+				     .remote_address = route->remote.address + range.remote_offset,
+				     .rkey = keys->keys[remote_part],
+				     .size = range.size,
+				     .opcode = transfer->read ? MORI_NET_READ : MORI_NET_WRITE,
+				     .expiry = transfer->expiry };
 }
 
 /* One doorbell and one completion, for up to @room requests of @chunk bytes together. */
@@ -357,25 +356,25 @@ static bool post_chain(struct mori_io_path *path, int link, struct mori_io_lane 
 		       uint64_t chunk)
 {
 	struct mori_io_stats *stats = &path->peer->engine->stats;
-	struct mori_net_write writes[MORI_NET_MAX_POST];
+	struct mori_net_wr wrs[MORI_NET_MAX_POST];
 	int64_t now = mori_now();
 	struct mori_io_status *transfer = mori_io_lane_next(lane, path, now);
 	uint64_t bytes = 0;
 	int count = 0;
 
 	for (; transfer && count < room; count++) {
-		struct mori_net_write *write = &writes[count];
+		struct mori_net_wr *wr = &wrs[count];
 
 		if (path->local == MORI_IO_TCP_RAIL && !transfer->read && !transfer->expiry)
 			transfer->expiry = mori_raw_now() + transfer->deadline - now + EXPIRY_GRACE;
-		*write = next_request(path, transfer, chunk);
-		if (count && bytes + write->size > chunk)
+		*wr = next_request(path, transfer, chunk);
+		if (count && bytes + wr->size > chunk)
 			break;
-		bytes += write->size;
-		write->id = request_id(path, link, path->links[link].posted);
-		hold(path, link, (struct mori_io_piece){ transfer, transfer->next, write->size });
+		bytes += wr->size;
+		wr->id = request_id(path, link, path->links[link].posted);
+		hold(path, link, (struct mori_io_piece){ transfer, transfer->next, wr->size });
 		transfer->written_rails |= (uint32_t)!transfer->read << path->remote;
-		mori_io_advance(transfer, write->size);
+		mori_io_advance(transfer, wr->size);
 		if (mori_io_all_sent(transfer)) {
 			mori_io_dequeue(transfer);
 			transfer = mori_io_lane_next(lane, path, now);
@@ -391,11 +390,11 @@ static bool post_chain(struct mori_io_path *path, int link, struct mori_io_lane 
 						    .number = path->links[link].posted - 1,
 						    .bytes = bytes,
 						    .backlog = transfer };
-	writes[count - 1].signal = true;
+	wrs[count - 1].signaled = true;
 	stats->requests += count;
 	stats->posts++;
 	stats->most_bytes_in_flight = MAX(stats->most_bytes_in_flight, rail_of(path)->bytes);
-	if (mori_net_post(path->queues[link], writes, count))
+	if (mori_net_post_send(path->queues[link], wrs, count))
 		fail_path(path, mori_last_error());
 	return true;
 }
@@ -417,7 +416,7 @@ bool mori_io_path_post(struct mori_io_path *path, struct mori_io_lane *lane)
 	bool rdma = rail->device->rdma;
 	uint64_t window =
 		rdma && tuning->window_bytes ? tuning->window_bytes : limits->window_bytes;
-	uint64_t chunk = MIN(rdma ? tuning->chunk_bytes : TCP_CHUNK, limits->message_bytes);
+	uint64_t chunk = MIN(rdma ? tuning->chunk_bytes : TCP_CHUNK, limits->max_msg_size);
 	uint32_t room = rdma ? tuning->post_batch : MORI_NET_MAX_POST;
 	uint64_t most = (uint64_t)rail->max_requests + (path->bytes ? 0 : rail->max_requests / 2);
 	uint64_t own_window = most_in_flight(path, lane);

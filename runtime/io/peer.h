@@ -20,7 +20,7 @@ enum mori_io_sharing {
 };
 
 struct mori_io_keys {
-	uint64_t part_bytes;
+	uint64_t mr_size;
 	uint64_t *keys;
 };
 
@@ -100,7 +100,7 @@ struct mori_io_path {
 	uint32_t depth, mask;
 	uint64_t bytes; /* in flight */
 	struct mori_io_rate rate;
-	struct mori_net_queue *queues[MORI_IO_MAX_QUEUES];
+	struct mori_net_qp *queues[MORI_IO_MAX_QUEUES];
 	struct mori_io_link links[MORI_IO_MAX_QUEUES];
 };
 

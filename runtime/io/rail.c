@@ -11,7 +11,7 @@
 static void close_rail(struct mori_io_rail *rail)
 {
 	mori_loopback_close(rail->loopback);
-	mori_net_region_deregister(rail->scratch_region);
+	mori_net_mr_deregister(rail->scratch_mr);
 	mori_net_cq_destroy(rail->cq);
 	mori_net_close(rail->device);
 	free(rail->scratch);
@@ -21,7 +21,7 @@ static void close_rail(struct mori_io_rail *rail)
 /* Closes the device if it fails. */
 static int equip(struct mori_io_rail *rail)
 {
-	int depth = MIN(CQ_DEPTH, rail->device->limits.cq_depth);
+	int depth = MIN(CQ_DEPTH, rail->device->limits.max_cqe);
 	int err = mori_net_cq_create_waitable(rail->device, depth, &rail->cq);
 
 	/* The other half is for idle paths, probes, and what closed queues leave behind. */
@@ -32,8 +32,8 @@ static int equip(struct mori_io_rail *rail)
 	else if (!err)
 		err = mori_log_errno(ENOMEM, "%s: allocate a page", rail->device->name);
 	if (!err)
-		err = mori_net_region_register(rail->device, rail->scratch, SCRATCH_SIZE,
-					       &rail->scratch_region);
+		err = mori_net_mr_register(rail->device, rail->scratch, SCRATCH_SIZE,
+					   &rail->scratch_mr);
 	if (err)
 		close_rail(rail);
 	return err;
@@ -127,8 +127,7 @@ int mori_io_rail_near_node(const struct mori_io_engine *engine, int numa, uint64
 	return open_count ? open[turn % open_count] : MORI_IO_TCP_RAIL;
 }
 
-int mori_io_rail_connect(struct mori_io_engine *engine, int rail,
-			 struct mori_net_queue *const *queues,
+int mori_io_rail_connect(struct mori_io_engine *engine, int rail, struct mori_net_qp *const *queues,
 			 const struct mori_net_address *addresses, int count)
 {
 	int err = 0;
@@ -136,15 +135,15 @@ int mori_io_rail_connect(struct mori_io_engine *engine, int rail,
 	if (rail != MORI_IO_TCP_RAIL)
 		mori_io_unlock(engine);
 	for (int i = 0; i < count && !err; i++)
-		err = mori_net_queue_connect(queues[i], &addresses[i]);
+		err = mori_net_qp_connect(queues[i], &addresses[i]);
 	if (rail != MORI_IO_TCP_RAIL)
 		mori_io_lock(engine);
 	return err;
 }
 
-static int flush(struct mori_io_rail *rail, struct mori_io_gpu *gpu, struct mori_net_span *span)
+static int flush(struct mori_io_rail *rail, struct mori_io_gpu *gpu, struct mori_net_mr_set *span)
 {
-	struct mori_net_region_config config = {
+	struct mori_net_mr_config config = {
 		.size = SCRATCH_SIZE, .readable = true, .strict_order = true, .gpu = gpu->gpu
 	};
 	/* A dma-buf is made of whole pages. */
@@ -154,11 +153,11 @@ static int flush(struct mori_io_rail *rail, struct mori_io_gpu *gpu, struct mori
 
 	config.start = (char *)gpu->scratch + -(uintptr_t)gpu->scratch % SCRATCH_SIZE;
 	if (!err && !span->count)
-		err = mori_net_span_register(rail->device, &config, 0, span);
+		err = mori_net_mr_set_register(rail->device, &config, 0, span);
 	if (!err && !rail->loopback)
 		err = mori_loopback_open(rail->device, FLUSH_TIME, &rail->loopback);
 	if (!err)
-		err = mori_loopback_flush(rail->loopback, span->parts[0], config.start);
+		err = mori_loopback_flush(rail->loopback, span->mrs[0], config.start);
 	if (err) {
 		mori_loopback_close(rail->loopback);
 		rail->loopback = NULL;

@@ -180,9 +180,9 @@ static void get_keys(struct mori_codec *in, uint64_t size, struct mori_io_keys *
 {
 	uint64_t count;
 
-	keys->part_bytes = mori_get(in);
-	count = keys->part_bytes ? (size - 1) / keys->part_bytes + 1 : 0;
-	if (count && count <= MORI_NET_MAX_PARTS)
+	keys->mr_size = mori_get(in);
+	count = keys->mr_size ? (size - 1) / keys->mr_size + 1 : 0;
+	if (count && count <= MORI_NET_MAX_MRS)
 		keys->keys = calloc(count, sizeof(*keys->keys));
 	in->bad |= !keys->keys;
 	for (uint64_t i = 0; i < count && !in->bad; i++)
@@ -248,7 +248,7 @@ static const char *reach_directly(struct mori_io_route *route, const struct offe
 
 static const char *rdma_method(const struct mori_io_memory *local)
 {
-	const struct mori_net_span *span = &local->spans[local->near_rail];
+	const struct mori_net_mr_set *span = &local->spans[local->near_rail];
 
 	if (!local->gpu || !span->count)
 		return "RDMA";

@@ -24,11 +24,10 @@ static enum mori_net_gpu_method other_method(enum mori_net_gpu_method method)
 }
 
 /* @why says which of the GPU and the NIC refused. */
-static int attempt(struct mori_net_device *device, struct mori_net_region_config config,
-		   enum mori_net_gpu_method method, struct mori_net_region **out,
-		   char why[REASON_SIZE])
+static int attempt(struct mori_net_device *device, struct mori_net_mr_config config,
+		   enum mori_net_gpu_method method, struct mori_net_mr **out, char why[REASON_SIZE])
 {
-	const char *refuser = "the NIC refuses";
+	const char *failure = "the NIC refuses", *call = "";
 	char scratch[96];
 	int err = 0;
 
@@ -37,21 +36,23 @@ static int attempt(struct mori_net_device *device, struct mori_net_region_config
 		err = mori_gpu_dmabuf_export(config.gpu, config.start, config.size,
 					     &config.dmabuf_fd, &config.dmabuf_offset);
 	if (err) {
-		refuser = "the GPU's driver does not export";
+		failure = "the GPU's driver does not export";
 	} else {
-		err = mori_net_region_try(device, &config, out);
+		err = mori_net_mr_try(device, &config, out);
+		if (device->rdma)
+			call = config.dmabuf ? "ibv_reg_dmabuf_mr: " : "ibv_reg_mr: ";
 		if (config.dmabuf)
 			close(config.dmabuf_fd); /* the region holds the buffer */
 	}
 	if (err)
-		snprintf(why, REASON_SIZE, "%s %s (%s)", refuser,
-			 config.gpu ? mori_net_gpu_method_name(method) : "it",
+		snprintf(why, REASON_SIZE, "%s %s (%s%s)", failure,
+			 config.gpu ? mori_net_gpu_method_name(method) : "it", call,
 			 strerror_r(-err, scratch, sizeof(scratch)));
 	return err;
 }
 
-static int choose(struct mori_net_device *device, const struct mori_net_region_config *config,
-		  enum mori_net_gpu_method *method, struct mori_net_region **out,
+static int choose(struct mori_net_device *device, const struct mori_net_mr_config *config,
+		  enum mori_net_gpu_method *method, struct mori_net_mr **out,
 		  char why[2 * REASON_SIZE + 8])
 {
 	bool either = *method == MORI_NET_GPU_ANY && config->gpu && device->rdma;
@@ -82,32 +83,31 @@ static int choose(struct mori_net_device *device, const struct mori_net_region_c
 	return err;
 }
 
-int mori_net_gpu_region_try(struct mori_net_device *device,
-			    const struct mori_net_region_config *config,
-			    enum mori_net_gpu_method *method, struct mori_net_region **out)
+int mori_net_gpu_mr_try(struct mori_net_device *device, const struct mori_net_mr_config *config,
+			enum mori_net_gpu_method *method, struct mori_net_mr **out)
 {
 	char why[2 * REASON_SIZE + 8];
 
 	return choose(device, config, method, out, why);
 }
 
-static bool registers(struct mori_net_device *device, struct mori_net_region_config config,
+static bool registers(struct mori_net_device *device, struct mori_net_mr_config config,
 		      enum mori_net_gpu_method method)
 {
-	struct mori_net_region *region;
+	struct mori_net_mr *mr;
 
-	if (mori_net_gpu_region_try(device, &config, &method, &region))
+	if (mori_net_gpu_mr_try(device, &config, &method, &mr))
 		return false;
-	mori_net_region_deregister(region);
+	mori_net_mr_deregister(mr);
 	return true;
 }
 
 /* Returns the flag without which it registers, or NULL. */
 static const char *refused_access(struct mori_net_device *device,
-				  const struct mori_net_region_config *config,
+				  const struct mori_net_mr_config *config,
 				  enum mori_net_gpu_method method)
 {
-	struct mori_net_region_config strict = *config, write_only = *config;
+	struct mori_net_mr_config strict = *config, write_only = *config;
 
 	strict.strict_order = true;
 	write_only.readable = false;
@@ -119,7 +119,7 @@ static const char *refused_access(struct mori_net_device *device,
 }
 
 /* Returns the largest power of two below the size that registers, or 0. */
-static size_t largest_size(struct mori_net_device *device, struct mori_net_region_config config,
+static size_t largest_size(struct mori_net_device *device, struct mori_net_mr_config config,
 			   enum mori_net_gpu_method method)
 {
 	size_t refused = config.size, largest = 0;
@@ -133,7 +133,7 @@ static size_t largest_size(struct mori_net_device *device, struct mori_net_regio
 static bool host_page_registers(struct mori_net_device *device)
 {
 	void *page = aligned_alloc(SMALL_BYTES, SMALL_BYTES);
-	struct mori_net_region_config config = { page, SMALL_BYTES, .strict_order = true };
+	struct mori_net_mr_config config = { page, SMALL_BYTES, .strict_order = true };
 	bool works = page && registers(device, config, MORI_NET_GPU_ANY);
 
 	free(page);
@@ -151,20 +151,20 @@ static const char *lock_limit_text(char text[REASON_SIZE])
 	return text;
 }
 
-#define CONCLUDE(cause, ...) (snprintf(sentence, MORI_NET_DIAGNOSIS_SIZE, __VA_ARGS__), cause)
+#define CONCLUDE(cause, ...) (snprintf(diagnosis, MORI_NET_DIAGNOSIS_SIZE, __VA_ARGS__), cause)
 
-enum mori_net_cause mori_net_region_diagnose(struct mori_net_device *device,
-					     const struct mori_net_region_config *config,
-					     enum mori_net_gpu_method method,
-					     char sentence[MORI_NET_DIAGNOSIS_SIZE])
+enum mori_net_cause mori_net_mr_diagnose(struct mori_net_device *device,
+					 const struct mori_net_mr_config *config,
+					 enum mori_net_gpu_method method,
+					 char diagnosis[MORI_NET_DIAGNOSIS_SIZE])
 {
 	char why[2 * REASON_SIZE + 8], limit[REASON_SIZE];
-	struct mori_net_region *region;
+	struct mori_net_mr *mr;
 	const char *flag;
 	size_t size;
 
-	if (!choose(device, config, &method, &region, why)) {
-		mori_net_region_deregister(region);
+	if (!choose(device, config, &method, &mr, why)) {
+		mori_net_mr_deregister(mr);
 		return CONCLUDE(MORI_NET_CAUSE_NONE, "it registers when tried again");
 	}
 	if (config->gpu && method != MORI_NET_GPU_ANY &&
@@ -181,7 +181,7 @@ enum mori_net_cause mori_net_region_diagnose(struct mori_net_device *device,
 				"the size matters: %zu bytes register and %zu do not; "
 				"the NIC advertises %llu%s",
 				size, MIN(2 * size, config->size),
-				(unsigned long long)device->limits.region_bytes,
+				(unsigned long long)device->limits.max_mr_size,
 				lock_limit_text(limit));
 	if (host_page_registers(device))
 		return CONCLUDE(MORI_NET_CAUSE_MEMORY, "%s: %s",

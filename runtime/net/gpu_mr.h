@@ -1,6 +1,6 @@
 /* GPU memory on a network device, and finding out why a registration fails. */
-#ifndef MORI_NET_GPU_REGION_H
-#define MORI_NET_GPU_REGION_H
+#ifndef MORI_NET_GPU_MR_H
+#define MORI_NET_GPU_MR_H
 
 #include "runtime/net/net.h"
 
@@ -18,15 +18,14 @@ enum mori_net_gpu_method {
 const char *mori_net_gpu_method_name(enum mori_net_gpu_method method);
 
 /**
- * mori_net_gpu_region_try() - register host or GPU memory, which may lie inside a larger allocation
+ * mori_net_gpu_mr_try() - register host or GPU memory, which may lie inside a larger allocation
  * @config: start, size and gpu, with the access wanted; the dma-buf fields are ignored
  * @method: the one to use, or MORI_NET_GPU_ANY; on success, the one that was used
  *
  * Requests name the memory by its GPU address under either method. A refusal is not logged.
  */
-int mori_net_gpu_region_try(struct mori_net_device *device,
-			    const struct mori_net_region_config *config,
-			    enum mori_net_gpu_method *method, struct mori_net_region **out);
+int mori_net_gpu_mr_try(struct mori_net_device *device, const struct mori_net_mr_config *config,
+			enum mori_net_gpu_method *method, struct mori_net_mr **out);
 
 /* The one change that makes a failed registration work. */
 enum mori_net_cause {
@@ -39,13 +38,13 @@ enum mori_net_cause {
 };
 
 /**
- * mori_net_region_diagnose() - repeat a failed registration, varying one thing at a time
+ * mori_net_mr_diagnose() - repeat a failed registration, varying one thing at a time
  * @config: of GPU or host memory
- * @sentence: receives what was found, without the device's name or a full stop
+ * @diagnosis: receives what was found, without the device's name or a full stop
  */
-enum mori_net_cause mori_net_region_diagnose(struct mori_net_device *device,
-					     const struct mori_net_region_config *config,
-					     enum mori_net_gpu_method method,
-					     char sentence[MORI_NET_DIAGNOSIS_SIZE]);
+enum mori_net_cause mori_net_mr_diagnose(struct mori_net_device *device,
+					 const struct mori_net_mr_config *config,
+					 enum mori_net_gpu_method method,
+					 char diagnosis[MORI_NET_DIAGNOSIS_SIZE]);
 
 #endif

@@ -9,10 +9,10 @@ struct mori_loopback {
 	struct mori_net_device *device;
 	int64_t timeout;
 	struct mori_net_cq *cq;
-	struct mori_net_queue *ends[2];
-	struct mori_net_region *region; /* of the values */
+	struct mori_net_qp *qps[2];
+	struct mori_net_mr *mr; /* of the values */
 	int count, depth;
-	struct mori_net_write requests[MAX_DEPTH];
+	struct mori_net_wr requests[MAX_DEPTH];
 	uint64_t *values; /* for each request */
 };
 
@@ -21,17 +21,17 @@ void mori_loopback_close(struct mori_loopback *loopback)
 	if (!loopback)
 		return;
 	for (int i = 0; i < 2; i++)
-		mori_net_queue_destroy(loopback->ends[i]);
+		mori_net_qp_destroy(loopback->qps[i]);
 	mori_net_cq_destroy(loopback->cq);
-	mori_net_region_deregister(loopback->region);
+	mori_net_mr_deregister(loopback->mr);
 	free(loopback->values);
 	free(loopback);
 }
 
 int mori_loopback_open(struct mori_net_device *device, int64_t timeout, struct mori_loopback **out)
 {
-	struct mori_net_queue_config config = { .depth = MIN(MAX_DEPTH, device->limits.queue_depth),
-						.reads = true };
+	struct mori_net_qp_config config = { .depth = MIN(MAX_DEPTH, device->limits.max_qp_wr),
+					     .reads = true };
 	struct mori_loopback *loopback = calloc(1, sizeof(*loopback));
 	/* A page of their own, since an MR's pages may be kept out of forked children. */
 	uint64_t *values = aligned_alloc(MORI_NET_PAGE, MORI_NET_PAGE);
@@ -44,13 +44,13 @@ int mori_loopback_open(struct mori_net_device *device, int64_t timeout, struct m
 	}
 	*loopback =
 		(struct mori_loopback){ device, timeout, .depth = config.depth, .values = values };
-	err = mori_net_region_register(device, values, MORI_NET_PAGE, &loopback->region);
+	err = mori_net_mr_register(device, values, MORI_NET_PAGE, &loopback->mr);
 	if (!err)
 		err = mori_net_cq_create(device, 2 * config.depth, &loopback->cq);
 	for (int i = 0; i < 2 && !err; i++)
-		err = mori_net_queue_create_with(loopback->cq, &config, &loopback->ends[i]);
+		err = mori_net_qp_create_with(loopback->cq, &config, &loopback->qps[i]);
 	for (int i = 0; i < 2 && !err; i++)
-		err = mori_net_queue_connect(loopback->ends[i], &loopback->ends[!i]->address);
+		err = mori_net_qp_connect(loopback->qps[i], &loopback->qps[!i]->address);
 	if (err)
 		mori_loopback_close(loopback);
 	else
@@ -69,8 +69,8 @@ int mori_loopback_finish(struct mori_loopback *loopback)
 	if (!count)
 		return 0;
 	loopback->count = 0;
-	loopback->requests[count - 1].signal = true;
-	result = mori_net_post(loopback->ends[0], loopback->requests, count);
+	loopback->requests[count - 1].signaled = true;
+	result = mori_net_post_send(loopback->qps[0], loopback->requests, count);
 	deadline = mori_now() + loopback->timeout;
 	while (!result && !(result = mori_net_poll(loopback->cq, &completion, 1))) {
 		if (late)
@@ -87,23 +87,23 @@ int mori_loopback_finish(struct mori_loopback *loopback)
 	return MIN(result, 0);
 }
 
-static int add(struct mori_loopback *loopback, const struct mori_net_region *region, void *word,
-	       uint64_t value, bool read)
+static int add(struct mori_loopback *loopback, const struct mori_net_mr *mr, void *word,
+	       uint64_t value, enum mori_net_opcode opcode)
 {
 	loopback->values[loopback->count] = value;
-	loopback->requests[loopback->count] = (struct mori_net_write){
-		.source = &loopback->values[loopback->count],
-		.region = loopback->region,
+	loopback->requests[loopback->count] = (struct mori_net_wr){
+		.local = &loopback->values[loopback->count],
+		.mr = loopback->mr,
 		.remote_address = (uintptr_t)word,
-		.remote_key = region->remote_key,
+		.rkey = mr->rkey,
 		.size = sizeof(value),
-		.read = read,
+		.opcode = opcode,
 	};
 	return ++loopback->count == loopback->depth ? mori_loopback_finish(loopback) : 0;
 }
 
-int mori_loopback_store(struct mori_loopback *loopback, const struct mori_net_region *region,
-			void *word, uint64_t value)
+int mori_loopback_store(struct mori_loopback *loopback, const struct mori_net_mr *mr, void *word,
+			uint64_t value)
 {
 	/* Requests may land in any order, so a word is stored once in a batch: its last value. */
 	for (int i = 0; i < loopback->count; i++) {
@@ -112,15 +112,14 @@ int mori_loopback_store(struct mori_loopback *loopback, const struct mori_net_re
 			return 0;
 		}
 	}
-	return add(loopback, region, word, value, false);
+	return add(loopback, mr, word, value, MORI_NET_WRITE);
 }
 
-int mori_loopback_flush(struct mori_loopback *loopback, const struct mori_net_region *region,
-			void *word)
+int mori_loopback_flush(struct mori_loopback *loopback, const struct mori_net_mr *mr, void *word)
 {
-	int err = add(loopback, region, word, 0, false);
+	int err = add(loopback, mr, word, 0, MORI_NET_WRITE);
 
 	if (!err)
-		err = add(loopback, region, word, 0, true);
+		err = add(loopback, mr, word, 0, MORI_NET_READ);
 	return err ? err : mori_loopback_finish(loopback);
 }

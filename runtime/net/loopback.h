@@ -16,14 +16,13 @@ struct mori_loopback;
 int mori_loopback_open(struct mori_net_device *device, int64_t timeout, struct mori_loopback **out);
 void mori_loopback_close(struct mori_loopback *loopback);
 
-/** mori_loopback_flush() - @word is scratch memory of the GPU, in @region, which is strict */
-int mori_loopback_flush(struct mori_loopback *loopback, const struct mori_net_region *region,
-			void *word);
+/** mori_loopback_flush() - @word is scratch memory of the GPU, in @mr, which is strict */
+int mori_loopback_flush(struct mori_loopback *loopback, const struct mori_net_mr *mr, void *word);
 
-/** mori_loopback_store() - set @word, in a strict @region, at the latest in mori_loopback_finish()
+/** mori_loopback_store() - set @word, in a strict @mr, at the latest in mori_loopback_finish()
  */
-int mori_loopback_store(struct mori_loopback *loopback, const struct mori_net_region *region,
-			void *word, uint64_t value);
+int mori_loopback_store(struct mori_loopback *loopback, const struct mori_net_mr *mr, void *word,
+			uint64_t value);
 int mori_loopback_finish(struct mori_loopback *loopback);
 
 #endif

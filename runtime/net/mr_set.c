@@ -3,41 +3,39 @@
 #include <stdlib.h>
 
 /* A refusal at this size is not about the size of one region. */
-#define SMALLEST_PART (1 << 20)
+#define MIN_MR_SIZE (1 << 20)
 
-void mori_net_span_deregister(struct mori_net_span *span)
+void mori_net_mr_set_deregister(struct mori_net_mr_set *set)
 {
-	for (size_t i = 0; i < span->count; i++)
-		mori_net_region_deregister(span->parts[i]);
-	free(span->parts);
-	*span = (struct mori_net_span){ 0 };
+	for (size_t i = 0; i < set->count; i++)
+		mori_net_mr_deregister(set->mrs[i]);
+	free(set->mrs);
+	*set = (struct mori_net_mr_set){ 0 };
 }
 
-static uint64_t parts_needed(size_t size, uint64_t part_bytes)
+static uint64_t mrs_needed(size_t size, uint64_t mr_size)
 {
-	return (size - 1) / part_bytes + 1;
+	return (size - 1) / mr_size + 1;
 }
 
-static int register_parts(struct mori_net_device *device,
-			  const struct mori_net_region_config *config, uint64_t part_bytes,
-			  struct mori_net_span *span)
+static int register_mrs(struct mori_net_device *device, const struct mori_net_mr_config *config,
+			uint64_t mr_size, struct mori_net_mr_set *set)
 {
-	size_t count = parts_needed(config->size, part_bytes);
-	struct mori_net_region_config part = *config;
+	size_t count = mrs_needed(config->size, mr_size);
+	struct mori_net_mr_config one = *config;
 	int err = 0;
 
-	*span = (struct mori_net_span){ calloc(count, sizeof(*span->parts)), 0, part_bytes };
-	if (!span->parts)
+	*set = (struct mori_net_mr_set){ calloc(count, sizeof(*set->mrs)), 0, mr_size };
+	if (!set->mrs)
 		return -ENOMEM;
-	while (span->count < count && !err) {
-		part.start = (char *)config->start + span->count * part_bytes;
-		part.size = MIN(part_bytes, config->size - span->count * part_bytes);
-		err = mori_net_gpu_region_try(device, &part, &span->method,
-					      &span->parts[span->count]);
-		span->count += !err;
+	while (set->count < count && !err) {
+		one.start = (char *)config->start + set->count * mr_size;
+		one.size = MIN(mr_size, config->size - set->count * mr_size);
+		err = mori_net_gpu_mr_try(device, &one, &set->method, &set->mrs[set->count]);
+		set->count += !err;
 	}
 	if (err)
-		mori_net_span_deregister(span);
+		mori_net_mr_set_deregister(set);
 	return err;
 }
 
@@ -46,31 +44,31 @@ static uint64_t power_of_two_below(uint64_t size)
 	return UINT64_C(1) << (63 - __builtin_clzll(size - 1));
 }
 
-int mori_net_span_register(struct mori_net_device *device,
-			   const struct mori_net_region_config *config, uint64_t max_part,
-			   struct mori_net_span *span)
+int mori_net_mr_set_register(struct mori_net_device *device,
+			     const struct mori_net_mr_config *config, uint64_t max_mr_size,
+			     struct mori_net_mr_set *set)
 {
-	uint64_t part = MIN(config->size,
-			    MIN(device->limits.region_bytes, max_part ? max_part : UINT64_MAX));
-	char sentence[MORI_NET_DIAGNOSIS_SIZE];
+	uint64_t mr_size = MIN(config->size, MIN(device->limits.max_mr_size,
+						 max_mr_size ? max_mr_size : UINT64_MAX));
+	char diagnosis[MORI_NET_DIAGNOSIS_SIZE];
 	int err;
 
-	if (!part || parts_needed(config->size, part) > MORI_NET_MAX_PARTS)
-		return mori_log_error(EINVAL, "%s: %zu bytes do not make 1 to %d regions of %llu",
-				      device->name, config->size, MORI_NET_MAX_PARTS,
-				      (unsigned long long)part);
+	if (!mr_size || mrs_needed(config->size, mr_size) > MORI_NET_MAX_MRS)
+		return mori_log_error(EINVAL, "%s: %zu bytes do not make 1 to %d MRs of %llu",
+				      device->name, config->size, MORI_NET_MAX_MRS,
+				      (unsigned long long)mr_size);
 	/* The true limit may be in pages, and below the advertised one. */
 	for (;;) {
-		err = register_parts(device, config, part, span);
+		err = register_mrs(device, config, mr_size, set);
 		if (!err)
 			return 0;
-		if (part <= SMALLEST_PART)
+		if (mr_size <= MIN_MR_SIZE)
 			break;
-		part = power_of_two_below(part);
-		if (parts_needed(config->size, part) > MORI_NET_MAX_PARTS)
+		mr_size = power_of_two_below(mr_size);
+		if (mrs_needed(config->size, mr_size) > MORI_NET_MAX_MRS)
 			break;
 	}
-	mori_net_region_diagnose(device, config, MORI_NET_GPU_ANY, sentence);
+	mori_net_mr_diagnose(device, config, MORI_NET_GPU_ANY, diagnosis);
 	return mori_log_error(err, "%s: cannot register %zu bytes of %s memory; %s", device->name,
-			      config->size, config->gpu ? "GPU" : "host", sentence);
+			      config->size, config->gpu ? "GPU" : "host", diagnosis);
 }

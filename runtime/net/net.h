@@ -24,7 +24,7 @@
 /* How long a packet may outlive its QP. Soft-RoCE's can wait 3 s for an ARP reply. */
 #define MORI_NET_TIMEWAIT (4 * MORI_SECOND)
 /* Allowed for a copy that began just before a write's expiry. */
-#define MORI_NET_LANDING_TIME (20 * MORI_MILLISECOND)
+#define MORI_NET_EXPIRY_GRACE (20 * MORI_MILLISECOND)
 
 struct mori_gpu;
 
@@ -39,9 +39,9 @@ struct mori_net_path {
 };
 
 struct mori_net_limits {
-	int queue_depth, cq_depth;
-	uint32_t message_bytes;
-	uint64_t region_bytes; /* as advertised; firmware may refuse less */
+	int max_qp_wr, max_cqe;
+	uint32_t max_msg_size;
+	uint64_t max_mr_size;  /* as advertised; firmware may refuse less */
 	uint64_t window_bytes; /* how much to keep in flight: bursts beyond it lose packets */
 };
 
@@ -57,7 +57,7 @@ struct mori_net_device {
 	struct mori_net_limits limits;
 };
 
-struct mori_net_region_config {
+struct mori_net_mr_config {
 	void *start;
 	size_t size;
 	bool readable;	      /* by the other end, which may always write */
@@ -68,10 +68,10 @@ struct mori_net_region_config {
 	uint64_t dmabuf_offset;
 };
 
-struct mori_net_region {
+struct mori_net_mr {
 	struct mori_net_device *device;
-	uint64_t local_key;
-	uint64_t remote_key;  /* whoever has this may write to the region */
+	uint64_t lkey;
+	uint64_t rkey;	      /* whoever has this may write to the region */
 	struct mori_gpu *gpu; /* NULL for host memory */
 };
 
@@ -100,30 +100,36 @@ struct mori_net_address {
 	uint8_t bytes[48];
 };
 
-struct mori_net_queue_config {
+struct mori_net_qp_config {
 	int depth;
 	bool reads; /* either end may read; both must say so */
 	/*
 	 * Above 1, up to this many unsignalled neighbours in a post that continue each other's
 	 * remote range travel as one request, if the device can gather.
 	 */
-	int max_pieces;
+	int max_sge;
 	int receives; /* that may be posted at a time */
 };
 
-struct mori_net_queue {
+struct mori_net_qp {
 	struct mori_net_cq *cq;
 	struct mori_net_address address;
 };
 
-struct mori_net_write {
-	const void *source;
-	const struct mori_net_region *region; /* holds the source */
-	uint64_t remote_address, remote_key;
+enum mori_net_opcode {
+	MORI_NET_WRITE,
+	MORI_NET_READ,
+};
+
+/* A work request with one SGE. */
+struct mori_net_wr {
+	const void *local;
+	const struct mori_net_mr *mr; /* contains @local */
+	uint64_t remote_address, rkey;
 	uint32_t size;
-	bool signal; /* report its completion, which also frees the slots of those before it */
+	bool signaled; /* report its completion, which also frees the slots of those before it */
 	uint64_t id;
-	bool read; /* the bytes go the other way, into source */
+	enum mori_net_opcode opcode;
 	/* If not 0, 24 bits that complete one of the other end's receives. */
 	uint32_t immediate;
 	/*
@@ -133,6 +139,11 @@ struct mori_net_write {
 	 */
 	int64_t expiry;
 };
+
+static inline bool mori_net_is_read(const struct mori_net_wr *wr)
+{
+	return wr->opcode == MORI_NET_READ;
+}
 
 struct mori_net_completion {
 	uint64_t id;
@@ -144,19 +155,18 @@ struct mori_net_completion {
 struct mori_net_ops {
 	void (*close)(struct mori_net_device *device);
 	int (*check)(struct mori_net_device *device);
-	int (*region_register)(struct mori_net_device *device,
-			       const struct mori_net_region_config *config,
-			       struct mori_net_region **out);
-	void (*region_deregister)(struct mori_net_region *region);
+	int (*mr_register)(struct mori_net_device *device, const struct mori_net_mr_config *config,
+			   struct mori_net_mr **out);
+	void (*mr_deregister)(struct mori_net_mr *mr);
 	int (*cq_create)(struct mori_net_device *device, int depth, bool waitable,
 			 struct mori_net_cq **out);
 	void (*cq_destroy)(struct mori_net_cq *cq);
-	int (*queue_create)(struct mori_net_cq *cq, const struct mori_net_queue_config *config,
-			    struct mori_net_queue **out);
-	int (*queue_connect)(struct mori_net_queue *queue, const struct mori_net_address *remote);
-	void (*queue_destroy)(struct mori_net_queue *queue);
-	int (*post)(struct mori_net_queue *queue, const struct mori_net_write *writes, int count);
-	int (*post_receives)(struct mori_net_queue *queue, uint64_t id, int count);
+	int (*qp_create)(struct mori_net_cq *cq, const struct mori_net_qp_config *config,
+			 struct mori_net_qp **out);
+	int (*qp_connect)(struct mori_net_qp *qp, const struct mori_net_address *remote);
+	void (*qp_destroy)(struct mori_net_qp *qp);
+	int (*post_send)(struct mori_net_qp *qp, const struct mori_net_wr *wrs, int count);
+	int (*post_recv)(struct mori_net_qp *qp, uint64_t id, int count);
 	int (*poll)(struct mori_net_cq *cq, struct mori_net_completion *completions, int max);
 	int (*arm)(struct mori_net_cq *cq);
 };
@@ -188,26 +198,27 @@ static inline int mori_net_check(struct mori_net_device *device)
 }
 
 /* Logs nothing, so that the caller can try another way. */
-static inline int mori_net_region_try(struct mori_net_device *device,
-				      const struct mori_net_region_config *config,
-				      struct mori_net_region **out)
+static inline int mori_net_mr_try(struct mori_net_device *device,
+				  const struct mori_net_mr_config *config, struct mori_net_mr **out)
 {
-	return device->ops->region_register(device, config, out);
+	return device->ops->mr_register(device, config, out);
 }
 
-static inline int mori_net_region_register(struct mori_net_device *device, void *start, size_t size,
-					   struct mori_net_region **out)
+static inline int mori_net_mr_register(struct mori_net_device *device, void *start, size_t size,
+				       struct mori_net_mr **out)
 {
-	struct mori_net_region_config config = { .start = start, .size = size };
-	int err = mori_net_region_try(device, &config, out);
+	struct mori_net_mr_config config = { .start = start, .size = size };
+	int err = mori_net_mr_try(device, &config, out);
 
-	return err ? mori_log_errno(err, "%s: register %zu bytes", device->name, size) : 0;
+	return err ? mori_log_errno(err, "%s: %s, %zu bytes", device->name,
+				    device->rdma ? "ibv_reg_mr" : "register an MR", size)
+		   : 0;
 }
 
-static inline void mori_net_region_deregister(struct mori_net_region *region)
+static inline void mori_net_mr_deregister(struct mori_net_mr *mr)
 {
-	if (region)
-		region->device->ops->region_deregister(region);
+	if (mr)
+		mr->device->ops->mr_deregister(mr);
 }
 
 /* @depth must cover everything that its queues can hold. */
@@ -230,48 +241,45 @@ static inline void mori_net_cq_destroy(struct mori_net_cq *cq)
 		cq->device->ops->cq_destroy(cq);
 }
 
-static inline int mori_net_queue_create_with(struct mori_net_cq *cq,
-					     const struct mori_net_queue_config *config,
-					     struct mori_net_queue **out)
+static inline int mori_net_qp_create_with(struct mori_net_cq *cq,
+					  const struct mori_net_qp_config *config,
+					  struct mori_net_qp **out)
 {
-	return cq->device->ops->queue_create(cq, config, out);
+	return cq->device->ops->qp_create(cq, config, out);
 }
 
-static inline int mori_net_queue_create(struct mori_net_cq *cq, int depth,
-					struct mori_net_queue **out)
+static inline int mori_net_qp_create(struct mori_net_cq *cq, int depth, struct mori_net_qp **out)
 {
-	return mori_net_queue_create_with(cq, &(struct mori_net_queue_config){ .depth = depth },
-					  out);
+	return mori_net_qp_create_with(cq, &(struct mori_net_qp_config){ .depth = depth }, out);
 }
 
 /* Both ends connect before either posts. On RoCE this waits up to a second for ARP. */
-static inline int mori_net_queue_connect(struct mori_net_queue *queue,
-					 const struct mori_net_address *remote)
+static inline int mori_net_qp_connect(struct mori_net_qp *qp, const struct mori_net_address *remote)
 {
-	return queue->cq->device->ops->queue_connect(queue, remote);
+	return qp->cq->device->ops->qp_connect(qp, remote);
 }
 
 /*
  * It sends no more and touches no memory of this end afterwards, but completions that it had made
  * may still come, and what it had sent may still land.
  */
-static inline void mori_net_queue_destroy(struct mori_net_queue *queue)
+static inline void mori_net_qp_destroy(struct mori_net_qp *qp)
 {
-	if (queue)
-		queue->cq->device->ops->queue_destroy(queue);
+	if (qp)
+		qp->cq->device->ops->qp_destroy(qp);
 }
 
 /* Posts up to MORI_NET_MAX_POST writes with one doorbell. The caller keeps within the depth. */
-static inline int mori_net_post(struct mori_net_queue *queue, const struct mori_net_write *writes,
-				int count)
+static inline int mori_net_post_send(struct mori_net_qp *qp, const struct mori_net_wr *wrs,
+				     int count)
 {
-	return queue->cq->device->ops->post(queue, writes, count);
+	return qp->cq->device->ops->post_send(qp, wrs, count);
 }
 
 /* Each completes with an immediate from the other end, which must not send more than are posted. */
-static inline int mori_net_post_receives(struct mori_net_queue *queue, uint64_t id, int count)
+static inline int mori_net_post_recv(struct mori_net_qp *qp, uint64_t id, int count)
 {
-	return queue->cq->device->ops->post_receives(queue, id, count);
+	return qp->cq->device->ops->post_recv(qp, id, count);
 }
 
 /* Never waits. Returns the number of completions. */

@@ -20,7 +20,8 @@ int mori_net_read_path(struct mori_net_path *out)
 }
 
 /* How good an address is to be reached at; 0 if it is of no use. */
-static int merit(const struct ifaddrs *entry, const char *named, const struct mori_netdevs *routed)
+static int address_score(const struct ifaddrs *entry, const char *named,
+			 const struct mori_netdevs *routed)
 {
 	const struct sockaddr_in6 *v6 = (const void *)entry->ifa_addr;
 	int family = entry->ifa_addr ? entry->ifa_addr->sa_family : AF_UNSPEC;
@@ -43,9 +44,9 @@ int mori_net_own_address(struct mori_endpoint *out)
 		return mori_log_errno(errno, "list this node's addresses");
 	mori_netdevs_of_default_route("", &routed);
 	for (const struct ifaddrs *entry = list; entry; entry = entry->ifa_next) {
-		if (merit(entry, named, &routed) <= best)
+		if (address_score(entry, named, &routed) <= best)
 			continue;
-		best = merit(entry, named, &routed);
+		best = address_score(entry, named, &routed);
 		mori_endpoint_from_sockaddr(entry->ifa_addr, out);
 	}
 	freeifaddrs(list);

@@ -20,7 +20,7 @@ struct cq {
 	struct mori_net_cq base;
 	struct mori_listener listener;
 	struct mori_endpoint endpoint;
-	struct mori_tcp_queue *queues;
+	struct mori_tcp_qp *qps;
 };
 
 struct wire_address {
@@ -41,36 +41,35 @@ static int tcp_check(struct mori_net_device *base MORI_UNUSED)
 	return 0;
 }
 
-static int tcp_region_register(struct mori_net_device *base,
-			       const struct mori_net_region_config *config,
-			       struct mori_net_region **out)
+static int tcp_mr_register(struct mori_net_device *base, const struct mori_net_mr_config *config,
+			   struct mori_net_mr **out)
 {
 	struct mori_tcp_device *device = (struct mori_tcp_device *)base;
-	struct mori_tcp_region *region;
+	struct mori_tcp_mr *mr;
 	uint64_t key;
 	int err = mori_random(&key, sizeof(key));
 
 	if (err)
 		return err;
-	region = malloc(sizeof(*region));
-	if (!region)
+	mr = malloc(sizeof(*mr));
+	if (!mr)
 		return -ENOMEM;
 	pthread_rwlock_wrlock(&device->lock);
-	*region = (struct mori_tcp_region){ { base, 0, key, config->gpu },
-					    config->start,
-					    config->size,
-					    config->readable,
-					    device->regions };
-	device->regions = region;
+	*mr = (struct mori_tcp_mr){ { base, 0, key, config->gpu },
+				    config->start,
+				    config->size,
+				    config->readable,
+				    device->mrs };
+	device->mrs = mr;
 	pthread_rwlock_unlock(&device->lock);
-	*out = &region->base;
+	*out = &mr->base;
 	return 0;
 }
 
-static void tcp_region_deregister(struct mori_net_region *base)
+static void tcp_mr_deregister(struct mori_net_mr *base)
 {
 	struct mori_tcp_device *device = (struct mori_tcp_device *)base->device;
-	struct mori_tcp_region **link = &device->regions;
+	struct mori_tcp_mr **link = &device->mrs;
 
 	pthread_rwlock_wrlock(&device->lock);
 	while (&(*link)->base != base)
@@ -80,11 +79,10 @@ static void tcp_region_deregister(struct mori_net_region *base)
 	free(base);
 }
 
-/* An event's @queue is NULL for the listener. */
-static int watch(struct cq *cq, int operation, int fd, uint32_t events,
-		 struct mori_tcp_queue *queue)
+/* An event's @qp is NULL for the listener. */
+static int watch(struct cq *cq, int operation, int fd, uint32_t events, struct mori_tcp_qp *qp)
 {
-	struct epoll_event event = { .events = events, .data.ptr = queue };
+	struct epoll_event event = { .events = events, .data.ptr = qp };
 
 	return epoll_ctl(cq->base.progress_fd, operation, fd, &event) ? -errno : 0;
 }
@@ -106,20 +104,20 @@ static void tcp_cq_destroy(struct mori_net_cq *base)
 }
 
 /* The unconnected queue whose secret is @hello, or NULL. */
-static struct mori_tcp_queue *find_queue(struct cq *cq, const void *hello)
+static struct mori_tcp_qp *find_qp(struct cq *cq, const void *hello)
 {
-	for (struct mori_tcp_queue *queue = cq->queues; queue; queue = queue->next)
-		if (queue->fd < 0 && !queue->err &&
-		    mori_secret_equal(queue->secret, hello, sizeof(queue->secret)))
-			return queue;
+	for (struct mori_tcp_qp *qp = cq->qps; qp; qp = qp->next)
+		if (qp->fd < 0 && !qp->err &&
+		    mori_secret_equal(qp->secret, hello, sizeof(qp->secret)))
+			return qp;
 	return NULL;
 }
 
 static const void *find_secret(void *cq, const void *hello)
 {
-	const struct mori_tcp_queue *queue = find_queue(cq, hello);
+	const struct mori_tcp_qp *qp = find_qp(cq, hello);
 
-	return queue ? queue->secret : NULL;
+	return qp ? qp->secret : NULL;
 }
 
 static int tcp_cq_create(struct mori_net_device *base, int depth MORI_UNUSED,
@@ -133,7 +131,7 @@ static int tcp_cq_create(struct mori_net_device *base, int depth MORI_UNUSED,
 	int err, seconds = DEFER_ACCEPT_SECONDS;
 
 	if (!cq)
-		return mori_log_errno(ENOMEM, "%s: allocate a completion queue", base->name);
+		return mori_log_errno(ENOMEM, "%s: allocate a CQ", base->name);
 	memcpy(cq->endpoint.address, base->address, sizeof(base->address));
 	cq->base = (struct mori_net_cq){ base, epoll_create1(EPOLL_CLOEXEC) };
 	err = cq->base.progress_fd < 0 ? -errno
@@ -151,134 +149,134 @@ static int tcp_cq_create(struct mori_net_device *base, int depth MORI_UNUSED,
 	return 0;
 }
 
-static int tcp_queue_create(struct mori_net_cq *base, const struct mori_net_queue_config *config,
-			    struct mori_net_queue **out)
+static int tcp_qp_create(struct mori_net_cq *base, const struct mori_net_qp_config *config,
+			 struct mori_net_qp **out)
 {
 	struct cq *cq = (struct cq *)base;
 	struct wire_address address = { .endpoint = cq->endpoint };
 	int err = mori_random(address.secret, sizeof(address.secret));
-	struct mori_tcp_queue *queue;
+	struct mori_tcp_qp *qp;
 
 	if (err)
 		return err;
-	queue = calloc(1, sizeof(*queue) + config->depth * sizeof(*queue->ring) +
-				  config->receives * sizeof(*queue->immediates));
-	if (!queue)
-		return mori_log_errno(ENOMEM, "%s: allocate a queue", base->device->name);
-	queue->base.cq = base;
-	memcpy(&queue->base.address, &address, sizeof(address));
-	memcpy(queue->secret, address.secret, sizeof(queue->secret));
-	queue->fd = -1;
-	queue->ring = (struct mori_net_write *)(queue + 1);
-	queue->depth = config->depth;
-	queue->immediates = (uint32_t *)(queue->ring + config->depth);
-	queue->receive_depth = config->receives;
-	queue->next = cq->queues;
-	cq->queues = queue;
-	*out = &queue->base;
+	qp = calloc(1, sizeof(*qp) + config->depth * sizeof(*qp->ring) +
+			       config->receives * sizeof(*qp->immediates));
+	if (!qp)
+		return mori_log_errno(ENOMEM, "%s: allocate a QP", base->device->name);
+	qp->base.cq = base;
+	memcpy(&qp->base.address, &address, sizeof(address));
+	memcpy(qp->secret, address.secret, sizeof(qp->secret));
+	qp->fd = -1;
+	qp->ring = (struct mori_net_wr *)(qp + 1);
+	qp->depth = config->depth;
+	qp->immediates = (uint32_t *)(qp->ring + config->depth);
+	qp->receive_depth = config->receives;
+	qp->next = cq->qps;
+	cq->qps = qp;
+	*out = &qp->base;
 	return 0;
 }
 
-static void hang_up(struct mori_tcp_queue *queue)
+static void disconnect(struct mori_tcp_qp *qp)
 {
-	struct linger discard = { .l_onoff = queue->landed < queue->posted };
+	struct linger discard = { .l_onoff = qp->acked < qp->posted };
 
-	if (queue->fd < 0)
+	if (qp->fd < 0)
 		return;
 	/* A child that is about to exec() may hold the socket too, which would leave it watched. */
-	watch((struct cq *)queue->base.cq, EPOLL_CTL_DEL, queue->fd, 0, NULL);
+	watch((struct cq *)qp->base.cq, EPOLL_CTL_DEL, qp->fd, 0, NULL);
 	/* After an orderly close, the kernel would go on sending work that was given up. */
-	setsockopt(queue->fd, SOL_SOCKET, SO_LINGER, &discard, sizeof(discard));
-	close_if_open(&queue->fd);
+	setsockopt(qp->fd, SOL_SOCKET, SO_LINGER, &discard, sizeof(discard));
+	close_if_open(&qp->fd);
 }
 
-static void tcp_queue_destroy(struct mori_net_queue *base)
+static void tcp_qp_destroy(struct mori_net_qp *base)
 {
-	struct mori_tcp_queue *queue = (struct mori_tcp_queue *)base;
-	struct mori_tcp_queue **link = &((struct cq *)base->cq)->queues;
+	struct mori_tcp_qp *qp = (struct mori_tcp_qp *)base;
+	struct mori_tcp_qp **link = &((struct cq *)base->cq)->qps;
 
-	while (*link != queue)
+	while (*link != qp)
 		link = &(*link)->next;
-	*link = queue->next;
-	hang_up(queue);
-	free(queue->reads);
-	free(queue->stage);
-	free(queue->unsent);
-	free(queue);
+	*link = qp->next;
+	disconnect(qp);
+	free(qp->reads);
+	free(qp->stage);
+	free(qp->unsent);
+	free(qp);
 }
 
-static void flush(struct mori_tcp_queue *queue)
+static void flush(struct mori_tcp_qp *qp)
 {
-	bool waiting = mori_tcp_stream_send(queue);
+	bool waiting = mori_tcp_stream_send(qp);
 
-	if (queue->fd < 0 || queue->err || waiting == queue->wants_output)
+	if (qp->fd < 0 || qp->err || waiting == qp->wants_output)
 		return;
-	queue->wants_output = waiting;
-	if (watch((struct cq *)queue->base.cq, EPOLL_CTL_MOD, queue->fd,
-		  waiting ? EPOLLIN | EPOLLOUT : EPOLLIN, queue))
-		mori_tcp_stream_fail(queue, -EIO, "the socket cannot be watched");
+	qp->wants_output = waiting;
+	if (watch((struct cq *)qp->base.cq, EPOLL_CTL_MOD, qp->fd,
+		  waiting ? EPOLLIN | EPOLLOUT : EPOLLIN, qp))
+		mori_tcp_stream_fail(qp, -EIO, "the socket cannot be watched");
 }
 
-static void attach(struct mori_tcp_queue *queue, int fd)
+static void attach(struct mori_tcp_qp *qp, int fd)
 {
-	int class = ((struct mori_tcp_device *)queue->base.cq->device)->traffic_class;
+	int class = ((struct mori_tcp_device *)qp->base.cq->device)->traffic_class;
 
 	/* Whichever of the two fits the socket's family takes effect. */
 	setsockopt(fd, IPPROTO_IP, IP_TOS, &class, sizeof(class));
 	setsockopt(fd, IPPROTO_IPV6, IPV6_TCLASS, &class, sizeof(class));
-	queue->fd = fd;
-	if (watch((struct cq *)queue->base.cq, EPOLL_CTL_ADD, fd, EPOLLIN, queue))
-		mori_tcp_stream_fail(queue, -EIO, "the socket cannot be watched");
-	flush(queue);
+	qp->fd = fd;
+	if (watch((struct cq *)qp->base.cq, EPOLL_CTL_ADD, fd, EPOLLIN, qp))
+		mori_tcp_stream_fail(qp, -EIO, "the socket cannot be watched");
+	flush(qp);
 }
 
-static int tcp_queue_connect(struct mori_net_queue *base, const struct mori_net_address *bytes)
+static int tcp_qp_connect(struct mori_net_qp *base, const struct mori_net_address *bytes)
 {
-	struct mori_tcp_queue *queue = (struct mori_tcp_queue *)base;
+	struct mori_tcp_qp *qp = (struct mori_tcp_qp *)base;
 	struct mori_endpoint from = { 0 };
 	char text[INET6_ADDRSTRLEN];
 	struct wire_address remote;
 	int fd;
 
 	memcpy(&remote, bytes, sizeof(remote));
-	if (memcmp(queue->secret, remote.secret, sizeof(remote.secret)) > 0)
+	if (memcmp(qp->secret, remote.secret, sizeof(remote.secret)) > 0)
 		return 0;
 	/* A second socket would leave the first one watched after the queue is gone. */
-	if (queue->fd >= 0)
-		return mori_log_error(EISCONN, "%s: the queue is connected already",
+	if (qp->fd >= 0)
+		return mori_log_error(EISCONN, "%s: the QP is connected already",
 				      base->cq->device->name);
 	memcpy(from.address, base->cq->device->address, sizeof(from.address));
 	fd = mori_socket_dial(&from, &remote.endpoint);
 	if (fd < 0)
-		return mori_log_errno(fd, "%s: find a path to %s", base->cq->device->name,
+		return mori_log_errno(fd, "%s: connect to %s", base->cq->device->name,
 				      mori_address_text(remote.endpoint.address, text));
-	mori_tcp_stream_greet(queue, remote.secret);
-	attach(queue, fd);
+	mori_tcp_stream_hello(qp, remote.secret);
+	attach(qp, fd);
 	return 0;
 }
 
-static int tcp_post(struct mori_net_queue *base, const struct mori_net_write *writes, int count)
+static int tcp_post_send(struct mori_net_qp *base, const struct mori_net_wr *wrs, int count)
 {
-	struct mori_tcp_queue *queue = (struct mori_tcp_queue *)base;
+	struct mori_tcp_qp *qp = (struct mori_tcp_qp *)base;
 
-	if (count < 1 || queue->posted + count - queue->reported > queue->depth)
-		return mori_log_error(ENOSPC, "%s: the queue has no room for %d writes",
+	if (count < 1 || qp->posted + count - qp->reported > qp->depth)
+		return mori_log_error(ENOSPC, "%s: the QP has no room for %d work requests",
 				      base->cq->device->name, count);
 	for (int i = 0; i < count; i++)
-		queue->ring[queue->posted++ % queue->depth] = writes[i];
-	flush(queue);
+		qp->ring[qp->posted++ % qp->depth] = wrs[i];
+	flush(qp);
 	return 0;
 }
 
-static int tcp_post_receives(struct mori_net_queue *base, uint64_t id, int count)
+static int tcp_post_recv(struct mori_net_qp *base, uint64_t id, int count)
 {
-	struct mori_tcp_queue *queue = (struct mori_tcp_queue *)base;
+	struct mori_tcp_qp *qp = (struct mori_tcp_qp *)base;
 
-	if (queue->receives + count - queue->immediates_taken > queue->receive_depth)
-		return mori_log_error(ENOSPC, "%s: the queue has no room for %d receives",
+	if (qp->receives + count - qp->immediates_taken > qp->receive_depth)
+		return mori_log_error(ENOSPC, "%s: the QP has no room for %d receives",
 				      base->cq->device->name, count);
-	queue->receives += count;
-	queue->receive_id = id;
+	qp->receives += count;
+	qp->receive_id = id;
 	return 0;
 }
 
@@ -288,48 +286,47 @@ static void accept_connections(struct cq *cq)
 	int fd;
 
 	while ((fd = mori_listener_accept(&cq->listener, hello)) >= 0)
-		attach(find_queue(cq, hello), fd);
+		attach(find_qp(cq, hello), fd);
 }
 
-static int report(struct mori_tcp_queue *queue, struct mori_net_completion *completions, int max)
+static int report(struct mori_tcp_qp *qp, struct mori_net_completion *completions, int max)
 {
-	uint64_t end = queue->err ? queue->posted : queue->landed;
+	uint64_t end = qp->err ? qp->posted : qp->acked;
 	int count = 0;
 
-	while (queue->immediates_taken < queue->immediates_arrived && count < max)
+	while (qp->immediates_taken < qp->immediates_arrived && count < max)
 		completions[count++] = (struct mori_net_completion){
-			queue->receive_id,
-			.immediate =
-				queue->immediates[queue->immediates_taken++ % queue->receive_depth]
+			qp->receive_id,
+			.immediate = qp->immediates[qp->immediates_taken++ % qp->receive_depth]
 		};
-	for (; queue->reported < end && count < max; queue->reported++) {
-		const struct mori_net_write *write = &queue->ring[queue->reported % queue->depth];
+	for (; qp->reported < end && count < max; qp->reported++) {
+		const struct mori_net_wr *wr = &qp->ring[qp->reported % qp->depth];
 
-		if (queue->reported >= queue->landed)
-			completions[count++] = (struct mori_net_completion){ write->id, queue->err,
-									     queue->reason };
-		else if (write->signal)
-			completions[count++] = (struct mori_net_completion){ .id = write->id };
+		if (qp->reported >= qp->acked)
+			completions[count++] =
+				(struct mori_net_completion){ wr->id, qp->err, qp->reason };
+		else if (wr->signaled)
+			completions[count++] = (struct mori_net_completion){ .id = wr->id };
 	}
 	/* One failure stands for all the receives that are left. */
-	if (queue->err && queue->immediates_arrived < queue->receives && count < max) {
-		completions[count++] = (struct mori_net_completion){ queue->receive_id, queue->err,
-								     queue->reason };
-		queue->receives = queue->immediates_arrived;
+	if (qp->err && qp->immediates_arrived < qp->receives && count < max) {
+		completions[count++] =
+			(struct mori_net_completion){ qp->receive_id, qp->err, qp->reason };
+		qp->receives = qp->immediates_arrived;
 	}
 	return count;
 }
 
 /* Turns the list, so that busy queues cannot keep the later ones from being reported. */
-static void put_last(struct cq *cq, struct mori_tcp_queue *queue)
+static void put_last(struct cq *cq, struct mori_tcp_qp *qp)
 {
-	struct mori_tcp_queue *last = queue;
+	struct mori_tcp_qp *last = qp;
 
 	while (last->next)
 		last = last->next;
-	last->next = cq->queues;
-	cq->queues = queue->next;
-	queue->next = NULL;
+	last->next = cq->qps;
+	cq->qps = qp->next;
+	qp->next = NULL;
 }
 
 static int tcp_poll(struct mori_net_cq *base, struct mori_net_completion *completions, int max)
@@ -341,23 +338,23 @@ static int tcp_poll(struct mori_net_cq *base, struct mori_net_completion *comple
 	if (cq->listener.stalled)
 		accept_connections(cq);
 	for (int i = 0; i < ready; i++) {
-		struct mori_tcp_queue *queue = events[i].data.ptr;
+		struct mori_tcp_qp *qp = events[i].data.ptr;
 
 		base->activity++;
-		if (!queue) {
+		if (!qp) {
 			accept_connections(cq);
 			continue;
 		}
 		if (events[i].events != EPOLLOUT)
-			mori_tcp_stream_receive(queue);
-		flush(queue);
-		if (queue->err)
-			hang_up(queue);
+			mori_tcp_stream_receive(qp);
+		flush(qp);
+		if (qp->err)
+			disconnect(qp);
 	}
-	for (struct mori_tcp_queue *queue = cq->queues; queue; queue = queue->next) {
-		count += report(queue, completions + count, max - count);
+	for (struct mori_tcp_qp *qp = cq->qps; qp; qp = qp->next) {
+		count += report(qp, completions + count, max - count);
 		if (count == max) {
-			put_last(cq, queue);
+			put_last(cq, qp);
 			break;
 		}
 	}
@@ -373,15 +370,15 @@ static int tcp_arm(struct mori_net_cq *base MORI_UNUSED)
 static const struct mori_net_ops tcp_ops = {
 	.close = tcp_close,
 	.check = tcp_check,
-	.region_register = tcp_region_register,
-	.region_deregister = tcp_region_deregister,
+	.mr_register = tcp_mr_register,
+	.mr_deregister = tcp_mr_deregister,
 	.cq_create = tcp_cq_create,
 	.cq_destroy = tcp_cq_destroy,
-	.queue_create = tcp_queue_create,
-	.queue_connect = tcp_queue_connect,
-	.queue_destroy = tcp_queue_destroy,
-	.post = tcp_post,
-	.post_receives = tcp_post_receives,
+	.qp_create = tcp_qp_create,
+	.qp_connect = tcp_qp_connect,
+	.qp_destroy = tcp_qp_destroy,
+	.post_send = tcp_post_send,
+	.post_recv = tcp_post_recv,
 	.poll = tcp_poll,
 	.arm = tcp_arm,
 };
@@ -399,10 +396,10 @@ int mori_net_open_tcp(const char *name, const uint8_t address[16], const struct 
 		.numa = -1,
 		.software = true,
 		.event_fd = -1,
-		.limits = { .queue_depth = MORI_TCP_MAX_READS,
-			    .cq_depth = INT_MAX,
-			    .message_bytes = UINT32_MAX,
-			    .region_bytes = UINT64_MAX,
+		.limits = { .max_qp_wr = MORI_TCP_MAX_READS,
+			    .max_cqe = INT_MAX,
+			    .max_msg_size = UINT32_MAX,
+			    .max_mr_size = UINT64_MAX,
 			    .window_bytes = 16 << 20 },
 	};
 	MORI_COPY_TEXT(device->base.name, name);

@@ -18,11 +18,11 @@
 
 /* Requests are numbered from 0 in the order of the stream, and are answered in that order. */
 enum mori_tcp_frame_kind {
-	MORI_TCP_WRITES = 1,  /* followed by count entries, and then by all their bytes */
-	MORI_TCP_READS,	      /* followed by count entries */
-	MORI_TCP_ANSWERS,     /* followed by the bytes of count reads, from number first on */
-	MORI_TCP_ACKNOWLEDGE, /* every request before number first has landed */
-	MORI_TCP_ASK_TIME,    /* asks for an acknowledgement, which tells the time */
+	MORI_TCP_WRITES = 1,	 /* followed by count entries, and then by all their bytes */
+	MORI_TCP_READS,		 /* followed by count entries */
+	MORI_TCP_READ_RESPONSES, /* followed by the bytes of count reads, from number first on */
+	MORI_TCP_ACK,		 /* every request before number first has landed */
+	MORI_TCP_ASK_TIME,	 /* asks for an acknowledgement, which tells the time */
 };
 
 enum mori_tcp_entry_flags {
@@ -47,7 +47,7 @@ static_assert(sizeof(struct mori_tcp_frame) == 24 && sizeof(struct mori_tcp_entr
 	      "frames are sent as bytes");
 
 /* A frame on its way. The entries come before any bytes, so that one call can place them all. */
-struct mori_tcp_group {
+struct mori_tcp_batch {
 	struct {
 		struct mori_tcp_frame frame;
 		struct mori_tcp_entry entries[MORI_NET_MAX_POST];
@@ -60,24 +60,24 @@ struct mori_tcp_read {
 	uint64_t number;
 };
 
-struct mori_tcp_region {
-	struct mori_net_region base;
+struct mori_tcp_mr {
+	struct mori_net_mr base;
 	char *start;
 	size_t size;
 	bool readable;
-	struct mori_tcp_region *next;
+	struct mori_tcp_mr *next;
 };
 
 struct mori_tcp_device {
 	struct mori_net_device base;
 	int traffic_class;
 	pthread_rwlock_t lock; /* held while bytes land, so that deregistering waits for them */
-	struct mori_tcp_region *regions;
+	struct mori_tcp_mr *mrs;
 };
 
-struct mori_tcp_queue {
-	struct mori_net_queue base;
-	struct mori_tcp_queue *next;
+struct mori_tcp_qp {
+	struct mori_net_qp base;
+	struct mori_tcp_qp *next;
 	int fd; /* -1 until connected, and once a failure has been noticed */
 	int err;
 	const char *reason;
@@ -85,12 +85,12 @@ struct mori_tcp_queue {
 	bool wants_output; /* epoll is watching for room */
 
 	/* A ring of requests. The counts only grow: reported <= landed <= sent <= posted. */
-	struct mori_net_write *ring;
-	uint64_t depth, reported, landed, sent, posted;
+	struct mori_net_wr *ring;
+	uint64_t depth, reported, acked, sent, posted;
 
-	struct mori_tcp_group out, in;
+	struct mori_tcp_batch out, in;
 	uint64_t received;
-	bool owes_acknowledgement;
+	bool owes_ack;
 	struct mori_tcp_read *reads; /* a ring of the other end's, made when the first comes */
 	uint64_t reads_answered, reads_asked;
 
@@ -110,7 +110,7 @@ struct mori_tcp_queue {
 };
 
 /* What is left of a group: a head, which may be empty, and its bytes. */
-struct mori_tcp_pieces {
+struct mori_tcp_sg_list {
 	struct iovec vectors[1 + MORI_NET_MAX_POST];
 	struct mori_gpu *gpus[1 + MORI_NET_MAX_POST];
 	int count;
@@ -119,17 +119,16 @@ struct mori_tcp_pieces {
 
 /* tcp_bytes.c. Each returns the bytes moved: 0 if the socket is not ready, or the queue has failed.
  */
-size_t mori_tcp_send(struct mori_tcp_queue *queue, struct mori_tcp_pieces *pieces);
+size_t mori_tcp_send(struct mori_tcp_qp *qp, struct mori_tcp_sg_list *sg);
 /* @expiry is on this end's raw clock, or 0. */
-size_t mori_tcp_receive(struct mori_tcp_queue *queue, struct mori_tcp_pieces *pieces,
-			int64_t expiry);
+size_t mori_tcp_receive(struct mori_tcp_qp *qp, struct mori_tcp_sg_list *sg, int64_t expiry);
 
-/** mori_tcp_stream_greet() - make @secret the first thing to be sent */
-void mori_tcp_stream_greet(struct mori_tcp_queue *queue, const uint8_t *secret);
+/** mori_tcp_stream_hello() - make @secret the first thing to be sent */
+void mori_tcp_stream_hello(struct mori_tcp_qp *qp, const uint8_t *secret);
 
 /** mori_tcp_stream_send() - send what the socket takes; returns whether more is waiting */
-bool mori_tcp_stream_send(struct mori_tcp_queue *queue);
-void mori_tcp_stream_receive(struct mori_tcp_queue *queue);
-void mori_tcp_stream_fail(struct mori_tcp_queue *queue, int err, const char *reason);
+bool mori_tcp_stream_send(struct mori_tcp_qp *qp);
+void mori_tcp_stream_receive(struct mori_tcp_qp *qp);
+void mori_tcp_stream_fail(struct mori_tcp_qp *qp, int err, const char *reason);
 
 #endif

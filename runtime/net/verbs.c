@@ -4,9 +4,11 @@
 #include <infiniband/verbs.h>
 #include <stdlib.h>
 
+#include "runtime/base/codec.h"
 #include "runtime/base/log.h"
 #include "runtime/base/socket.h"
 #include "runtime/net/net.h"
+#include "runtime/net/quirks.h"
 
 /* Some providers default to 1, which dies at the first router. */
 #define HOP_LIMIT 255
@@ -22,8 +24,6 @@
 #define POLL_BATCH 32
 #define MAX_READS_IN_FLIGHT 128
 
-#define PCI_BROADCOM 0x14e4
-#define PCI_PENSANDO 0x1dd8
 #define DEFAULT_WINDOW (8 << 20)
 
 struct device {
@@ -35,40 +35,65 @@ struct device {
 	uint16_t lid;
 	enum ibv_mtu mtu;
 	bool infiniband;
-	int max_pieces, max_read_pieces;
-	int reads_issued, reads_served; /* at a time, by one queue pair */
+	int max_sge, max_sge_rd;
+	int max_rd_atomic, max_dest_rd_atomic; /* at a time, by one queue pair */
 	bool broken;
 	int state; /* what mori_net_check() says */
 };
 
-struct region {
-	struct mori_net_region base;
-	struct ibv_mr *mr;
+struct mr {
+	struct mori_net_mr base;
+	struct ibv_mr *ibv;
 };
 
 struct cq {
 	struct mori_net_cq base;
-	struct ibv_cq *cq;
+	struct ibv_cq *ibv;
 	struct ibv_comp_channel *channel;
 };
 
-struct queue {
-	struct mori_net_queue base;
-	struct ibv_qp *qp;
+struct qp {
+	struct mori_net_qp base;
+	struct ibv_qp *ibv;
 	uint32_t psn, inline_bytes;
-	int gid_index, max_pieces;
+	int gid_index, max_sge;
 	bool reads;
 };
 
-struct wire_address {
+struct qp_address {
 	uint8_t gid[16];
-	uint32_t qpn_be, psn_be;
-	uint16_t lid_be;
-	uint8_t mtu, infiniband;
-	uint8_t reads_served, unused[3];
+	uint32_t qpn, psn;
+	uint16_t lid;
+	uint8_t mtu, infiniband, max_dest_rd_atomic;
 };
-static_assert(sizeof(struct wire_address) == 32, "the address is sent as bytes");
-static_assert(sizeof(struct wire_address) <= sizeof(struct mori_net_address), "and must fit");
+
+static void encode_address(const struct qp_address *address, struct mori_net_address *bytes)
+{
+	struct mori_codec out = mori_codec_of(bytes, sizeof(*bytes));
+
+	mori_put_bytes(&out, address->gid, sizeof(address->gid));
+	mori_put_be(&out, address->qpn, 4);
+	mori_put_be(&out, address->psn, 4);
+	mori_put_be(&out, address->lid, 2);
+	mori_put_be(&out, address->mtu, 1);
+	mori_put_be(&out, address->infiniband, 1);
+	mori_put_be(&out, address->max_dest_rd_atomic, 1);
+}
+
+static struct qp_address decode_address(struct mori_net_address bytes)
+{
+	struct mori_codec in = mori_codec_of(&bytes, sizeof(bytes));
+	struct qp_address address;
+
+	mori_get_bytes(&in, address.gid, sizeof(address.gid));
+	address.qpn = mori_get_be(&in, 4);
+	address.psn = mori_get_be(&in, 4);
+	address.lid = mori_get_be(&in, 2);
+	address.mtu = mori_get_be(&in, 1);
+	address.infiniband = mori_get_be(&in, 1);
+	address.max_dest_rd_atomic = mori_get_be(&in, 1);
+	return address;
+}
 
 static void verbs_close(struct mori_net_device *base)
 {
@@ -81,40 +106,38 @@ static void verbs_close(struct mori_net_device *base)
 	free(device);
 }
 
-static int verbs_region_register(struct mori_net_device *base,
-				 const struct mori_net_region_config *config,
-				 struct mori_net_region **out)
+static int verbs_mr_register(struct mori_net_device *base, const struct mori_net_mr_config *config,
+			     struct mori_net_mr **out)
 {
 	/* Relaxed ordering is optional: a device without it ignores the bit. Never atomics. */
 	int access = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE |
 		     (config->readable ? IBV_ACCESS_REMOTE_READ : 0) |
 		     (config->strict_order ? 0 : IBV_ACCESS_RELAXED_ORDERING);
 	struct ibv_pd *pd = ((struct device *)base)->pd;
-	struct region *region = calloc(1, sizeof(*region));
+	struct mr *mr = calloc(1, sizeof(*mr));
 	int err;
 
-	if (!region)
+	if (!mr)
 		return -ENOMEM;
 	/* Either way, requests name the memory by its address in this process. */
 	if (config->dmabuf)
-		region->mr = ibv_reg_dmabuf_mr(pd, config->dmabuf_offset, config->size,
-					       (uintptr_t)config->start, config->dmabuf_fd, access);
+		mr->ibv = ibv_reg_dmabuf_mr(pd, config->dmabuf_offset, config->size,
+					    (uintptr_t)config->start, config->dmabuf_fd, access);
 	else
-		region->mr = ibv_reg_mr(pd, config->start, config->size, access);
-	if (!region->mr) {
+		mr->ibv = ibv_reg_mr(pd, config->start, config->size, access);
+	if (!mr->ibv) {
 		err = mori_negative_errno(errno);
-		free(region);
+		free(mr);
 		return err;
 	}
-	region->base =
-		(struct mori_net_region){ base, region->mr->lkey, region->mr->rkey, config->gpu };
-	*out = &region->base;
+	mr->base = (struct mori_net_mr){ base, mr->ibv->lkey, mr->ibv->rkey, config->gpu };
+	*out = &mr->base;
 	return 0;
 }
 
-static void verbs_region_deregister(struct mori_net_region *base)
+static void verbs_mr_deregister(struct mori_net_mr *base)
 {
-	ibv_dereg_mr(((struct region *)base)->mr);
+	ibv_dereg_mr(((struct mr *)base)->ibv);
 	free(base);
 }
 
@@ -122,8 +145,8 @@ static void verbs_cq_destroy(struct mori_net_cq *base)
 {
 	struct cq *cq = (struct cq *)base;
 
-	if (cq->cq)
-		ibv_destroy_cq(cq->cq);
+	if (cq->ibv)
+		ibv_destroy_cq(cq->ibv);
 	if (cq->channel)
 		ibv_destroy_comp_channel(cq->channel);
 	free(cq);
@@ -142,13 +165,15 @@ static int verbs_cq_create(struct mori_net_device *base, int depth, bool waitabl
 	int err;
 
 	if (!cq)
-		return mori_log_errno(ENOMEM, "%s: allocate a completion queue", base->name);
+		return mori_log_errno(ENOMEM, "%s: allocate a CQ", base->name);
 	if (waitable)
 		cq->channel = ibv_create_comp_channel(context);
 	if (!waitable || (cq->channel && !make_nonblocking(cq->channel->fd)))
-		cq->cq = ibv_create_cq(context, depth, NULL, cq->channel, 0);
-	if (!cq->cq) {
-		err = mori_log_errno(errno, "%s: create a completion queue of %d", base->name,
+		cq->ibv = ibv_create_cq(context, depth, NULL, cq->channel, 0);
+	if (!cq->ibv) {
+		err = mori_log_errno(errno, "%s: %s, depth %d", base->name,
+				     waitable && !cq->channel ? "ibv_create_comp_channel"
+							      : "ibv_create_cq",
 				     depth);
 		verbs_cq_destroy(&cq->base);
 		return err;
@@ -169,100 +194,99 @@ static int verbs_arm(struct mori_net_cq *base)
 
 	while (!ibv_get_cq_event(cq->channel, &woken, &context))
 		ibv_ack_cq_events(woken, 1);
-	err = ibv_req_notify_cq(cq->cq, 0);
-	return err ? mori_log_errno(err, "%s: arm a completion queue", base->device->name) : 0;
+	err = ibv_req_notify_cq(cq->ibv, 0);
+	return err ? mori_log_errno(err, "%s: ibv_req_notify_cq", base->device->name) : 0;
 }
 
-static void verbs_queue_destroy(struct mori_net_queue *base)
+static void verbs_qp_destroy(struct mori_net_qp *base)
 {
-	struct queue *queue = (struct queue *)base;
+	struct qp *qp = (struct qp *)base;
 
-	if (queue->qp)
-		ibv_destroy_qp(queue->qp);
-	free(queue);
+	if (qp->ibv)
+		ibv_destroy_qp(qp->ibv);
+	free(qp);
 }
 
-static int create_qp(struct device *device, struct queue *queue, struct ibv_cq *cq,
-		     const struct mori_net_queue_config *config)
+static int create_qp(struct device *device, struct qp *qp, struct ibv_cq *cq,
+		     const struct mori_net_qp_config *config)
 {
-	struct ibv_qp_init_attr wanted = {
+	struct ibv_qp_init_attr attr = {
 		.send_cq = cq,
 		.recv_cq = cq,
 		.qp_type = IBV_QPT_RC,
 		.cap = { .max_send_wr = config->depth,
 			 .max_recv_wr = MAX(config->receives, 1),
-			 .max_send_sge = queue->max_pieces,
+			 .max_send_sge = qp->max_sge,
 			 .max_recv_sge = 1,
 			 .max_inline_data = INLINE_BYTES },
 	};
 	struct ibv_qp_attr init = { .qp_state = IBV_QPS_INIT,
 				    .pkey_index = device->path.pkey_index,
 				    .port_num = device->port,
-				    .qp_access_flags =
-					    IBV_ACCESS_REMOTE_WRITE |
-					    (queue->reads ? IBV_ACCESS_REMOTE_READ : 0) };
+				    .qp_access_flags = IBV_ACCESS_REMOTE_WRITE |
+						       (qp->reads ? IBV_ACCESS_REMOTE_READ : 0) };
 	int err;
 
-	queue->qp = ibv_create_qp(device->pd, &wanted);
-	if (!queue->qp && errno == EINVAL) {
-		wanted.cap.max_inline_data = 0;
-		queue->qp = ibv_create_qp(device->pd, &wanted);
+	qp->ibv = ibv_create_qp(device->pd, &attr);
+	if (!qp->ibv && errno == EINVAL) {
+		attr.cap.max_inline_data = 0;
+		qp->ibv = ibv_create_qp(device->pd, &attr);
 	}
-	if (!queue->qp)
-		return mori_log_errno(errno, "%s: create a queue pair of %d", device->base.name,
+	if (!qp->ibv)
+		return mori_log_errno(errno, "%s: ibv_create_qp, depth %d", device->base.name,
 				      config->depth);
-	queue->inline_bytes = wanted.cap.max_inline_data;
-	err = ibv_modify_qp(queue->qp, &init,
+	qp->inline_bytes = attr.cap.max_inline_data;
+	err = ibv_modify_qp(qp->ibv, &init,
 			    IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
 	return err ? mori_log_errno(err, "%s: ibv_modify_qp to INIT, P_Key index %d",
 				    device->base.name, device->path.pkey_index)
 		   : 0;
 }
 
-static int verbs_queue_create(struct mori_net_cq *cq, const struct mori_net_queue_config *config,
-			      struct mori_net_queue **out)
+static int verbs_qp_create(struct mori_net_cq *cq, const struct mori_net_qp_config *config,
+			   struct mori_net_qp **out)
 {
 	struct device *device = (struct device *)cq->device;
-	struct queue *queue = calloc(1, sizeof(*queue));
-	struct wire_address address;
+	struct qp *qp = calloc(1, sizeof(*qp));
+	struct qp_address address;
 	int err;
 
-	if (!queue)
-		return mori_log_errno(ENOMEM, "%s: allocate a queue", device->base.name);
-	queue->reads = config->reads;
-	queue->max_pieces = MAX(1, MIN(config->max_pieces, device->max_pieces));
-	queue->gid_index = device->base.gid_index;
-	err = mori_random(&queue->psn, sizeof(queue->psn));
+	if (!qp)
+		return mori_log_errno(ENOMEM, "%s: allocate a QP", device->base.name);
+	qp->reads = config->reads;
+	qp->max_sge = MAX(1, MIN(config->max_sge, device->max_sge));
+	qp->gid_index = device->base.gid_index;
+	err = mori_random(&qp->psn, sizeof(qp->psn));
 	if (!err)
-		err = create_qp(device, queue, ((struct cq *)cq)->cq, config);
+		err = create_qp(device, qp, ((struct cq *)cq)->ibv, config);
 	if (err) {
-		verbs_queue_destroy(&queue->base);
+		verbs_qp_destroy(&qp->base);
 		return err;
 	}
-	queue->psn &= PSN_MASK;
-	address = (struct wire_address){ .qpn_be = htobe32(queue->qp->qp_num),
-					 .psn_be = htobe32(queue->psn),
-					 .lid_be = htobe16(device->lid),
-					 .mtu = device->mtu,
-					 .infiniband = device->infiniband,
-					 .reads_served = queue->reads ? device->reads_served : 1 };
+	qp->psn &= PSN_MASK;
+	address = (struct qp_address){ .qpn = qp->ibv->qp_num,
+				       .psn = qp->psn,
+				       .lid = device->lid,
+				       .mtu = device->mtu,
+				       .infiniband = device->infiniband,
+				       .max_dest_rd_atomic =
+					       qp->reads ? device->max_dest_rd_atomic : 1 };
 	memcpy(address.gid, device->base.address, sizeof(address.gid));
-	memcpy(&queue->base.address, &address, sizeof(address));
-	queue->base.cq = cq;
-	*out = &queue->base;
+	encode_address(&address, &qp->base.address);
+	qp->base.cq = cq;
+	*out = &qp->base;
 	return 0;
 }
 
-static int verbs_queue_connect(struct mori_net_queue *base, const struct mori_net_address *bytes)
+static int verbs_qp_connect(struct mori_net_qp *base, const struct mori_net_address *bytes)
 {
 	struct device *device = (struct device *)base->cq->device;
-	struct queue *queue = (struct queue *)base;
+	struct qp *qp = (struct qp *)base;
 	char text[INET6_ADDRSTRLEN];
-	struct wire_address remote;
+	struct qp_address remote = decode_address(*bytes);
 	struct ibv_qp_attr attr;
 	int err;
 
-	memcpy(&remote, bytes, sizeof(remote));
 	if (remote.infiniband != device->infiniband)
 		return mori_log_error(ENETUNREACH, "%s: one end is InfiniBand, the other Ethernet",
 				      device->base.name);
@@ -270,128 +294,128 @@ static int verbs_queue_connect(struct mori_net_queue *base, const struct mori_ne
 		.qp_state = IBV_QPS_RTR,
 		/* Both ends must cut packets alike. */
 		.path_mtu = MIN(device->mtu, (enum ibv_mtu)remote.mtu),
-		.dest_qp_num = be32toh(remote.qpn_be),
-		.rq_psn = be32toh(remote.psn_be),
-		.max_dest_rd_atomic = queue->reads ? device->reads_served : 1,
+		.dest_qp_num = remote.qpn,
+		.rq_psn = remote.psn,
+		.max_dest_rd_atomic = qp->reads ? device->max_dest_rd_atomic : 1,
 		.min_rnr_timer = RNR_TIMER,
 		.ah_attr = { .is_global = !device->infiniband ||
 					  memcmp(remote.gid, device->base.address, 8),
-			     .dlid = be16toh(remote.lid_be),
+			     .dlid = remote.lid,
 			     .sl = device->path.service_level,
 			     .port_num = device->port,
-			     .grh = { .sgid_index = queue->gid_index,
+			     .grh = { .sgid_index = qp->gid_index,
 				      .hop_limit = HOP_LIMIT,
 				      .traffic_class = device->path.traffic_class } },
 	};
 	memcpy(attr.ah_attr.grh.dgid.raw, remote.gid, sizeof(remote.gid));
-	err = ibv_modify_qp(queue->qp, &attr,
+	err = ibv_modify_qp(qp->ibv, &attr,
 			    IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN |
 				    IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC |
 				    IBV_QP_MIN_RNR_TIMER);
 	if (err)
-		return mori_log_errno(err, "%s: find a path to %s", device->base.name,
-				      mori_address_text(remote.gid, text));
+		return mori_log_errno(err, "%s: ibv_modify_qp to RTR, peer GID %s",
+				      device->base.name, mori_address_text(remote.gid, text));
 	attr = (struct ibv_qp_attr){
 		.qp_state = IBV_QPS_RTS,
 		.timeout = device->path.ack_timeout,
 		.retry_cnt = device->base.software ? SOFTWARE_RETRIES : RETRIES,
 		.rnr_retry = RETRIES,
-		.sq_psn = queue->psn,
-		.max_rd_atomic = MAX(1, MIN(device->reads_issued, remote.reads_served)),
+		.sq_psn = qp->psn,
+		.max_rd_atomic = MAX(1, MIN(device->max_rd_atomic, remote.max_dest_rd_atomic)),
 	};
-	err = ibv_modify_qp(queue->qp, &attr,
+	err = ibv_modify_qp(qp->ibv, &attr,
 			    IBV_QP_STATE | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
 				    IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC);
-	return err ? mori_log_errno(err, "%s: make a queue pair ready", device->base.name) : 0;
+	return err ? mori_log_errno(err, "%s: ibv_modify_qp to RTS", device->base.name) : 0;
 }
 
-/* Whether @write can be one more piece of @request, which carries @size bytes so far. */
-static bool continues(const struct queue *queue, const struct ibv_send_wr *request, uint64_t size,
-		      const struct mori_net_write *write)
+/* Whether @wr can be one more piece of @send_wr, which carries @size bytes so far. */
+static bool continues(const struct qp *qp, const struct ibv_send_wr *send_wr, uint64_t size,
+		      const struct mori_net_wr *wr)
 {
-	const struct device *device = (struct device *)queue->base.cq->device;
+	const struct device *device = (struct device *)qp->base.cq->device;
 
-	return request->num_sge < queue->max_pieces &&
-	       write->remote_address == request->wr.rdma.remote_addr + size &&
-	       write->remote_key == request->wr.rdma.rkey && size && write->size &&
-	       request->opcode != IBV_WR_RDMA_WRITE_WITH_IMM &&
-	       write->read == (request->opcode == IBV_WR_RDMA_READ) &&
-	       (!write->read || request->num_sge < device->max_read_pieces) &&
-	       !(request->send_flags & IBV_SEND_SIGNALED) &&
-	       size + write->size <= device->base.limits.message_bytes;
+	return send_wr->num_sge < qp->max_sge &&
+	       wr->remote_address == send_wr->wr.rdma.remote_addr + size &&
+	       wr->rkey == send_wr->wr.rdma.rkey && size && wr->size &&
+	       send_wr->opcode != IBV_WR_RDMA_WRITE_WITH_IMM &&
+	       mori_net_is_read(wr) == (send_wr->opcode == IBV_WR_RDMA_READ) &&
+	       (!mori_net_is_read(wr) || send_wr->num_sge < device->max_sge_rd) &&
+	       !(send_wr->send_flags & IBV_SEND_SIGNALED) &&
+	       size + wr->size <= device->base.limits.max_msg_size;
 }
 
-static int verbs_post(struct mori_net_queue *base, const struct mori_net_write *writes, int count)
+static int verbs_post_send(struct mori_net_qp *base, const struct mori_net_wr *wrs, int count)
 {
-	struct ibv_send_wr requests[MORI_NET_MAX_POST], *request = NULL, *refused;
-	struct queue *queue = (struct queue *)base;
-	struct ibv_sge pieces[MORI_NET_MAX_POST];
+	struct ibv_send_wr send_wrs[MORI_NET_MAX_POST], *send_wr = NULL, *bad_wr;
+	struct qp *qp = (struct qp *)base;
+	struct ibv_sge sges[MORI_NET_MAX_POST];
 	bool on_host = true;
 	uint64_t size = 0;
 	int err;
 
 	if (count < 1 || count > MORI_NET_MAX_POST)
-		return mori_log_error(EINVAL, "cannot post %d writes at once", count);
+		return mori_log_error(EINVAL, "cannot post %d work requests at once", count);
 	for (int i = 0; i < count; i++) {
-		const struct mori_net_write *write = &writes[i];
+		const struct mori_net_wr *wr = &wrs[i];
 
-		if (!request || !continues(queue, request, size, write)) {
-			request = request ? request + 1 : requests;
-			*request = (struct ibv_send_wr){
-				.next = request + 1,
-				.sg_list = &pieces[i],
-				.opcode = write->read ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE,
-				.wr.rdma = { write->remote_address, write->remote_key },
+		if (!send_wr || !continues(qp, send_wr, size, wr)) {
+			send_wr = send_wr ? send_wr + 1 : send_wrs;
+			*send_wr = (struct ibv_send_wr){
+				.next = send_wr + 1,
+				.sg_list = &sges[i],
+				.opcode =
+					mori_net_is_read(wr) ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE,
+				.wr.rdma = { wr->remote_address, wr->rkey },
 			};
 			size = 0;
 			on_host = true;
 		}
-		pieces[i] = (struct ibv_sge){ (uintptr_t)write->source, write->size,
-					      write->region->local_key };
-		size += write->size;
+		sges[i] = (struct ibv_sge){ (uintptr_t)wr->local, wr->size, wr->mr->lkey };
+		size += wr->size;
 		/* The CPU copies inline bytes, and it cannot read a GPU's memory. */
-		on_host &= !write->region->gpu;
-		request->wr_id = write->id;
-		request->num_sge++;
-		if (write->immediate) {
-			request->opcode = IBV_WR_RDMA_WRITE_WITH_IMM;
-			request->imm_data = htobe32(write->immediate);
+		on_host &= !wr->mr->gpu;
+		send_wr->wr_id = wr->id;
+		send_wr->num_sge++;
+		if (wr->immediate) {
+			send_wr->opcode = IBV_WR_RDMA_WRITE_WITH_IMM;
+			send_wr->imm_data = htobe32(wr->immediate);
 		}
-		request->send_flags = write->signal ? IBV_SEND_SIGNALED : 0;
-		if (size <= queue->inline_bytes && on_host && !write->read)
-			request->send_flags |= IBV_SEND_INLINE;
+		send_wr->send_flags = wr->signaled ? IBV_SEND_SIGNALED : 0;
+		if (size <= qp->inline_bytes && on_host && !mori_net_is_read(wr))
+			send_wr->send_flags |= IBV_SEND_INLINE;
 	}
-	request->next = NULL;
-	err = ibv_post_send(queue->qp, requests, &refused);
-	return err ? mori_log_errno(err, "%s: post a request", base->cq->device->name) : 0;
+	send_wr->next = NULL;
+	err = ibv_post_send(qp->ibv, send_wrs, &bad_wr);
+	return err ? mori_log_errno(err, "%s: ibv_post_send", base->cq->device->name) : 0;
 }
 
-static int verbs_post_receives(struct mori_net_queue *base, uint64_t id, int count)
+static int verbs_post_recv(struct mori_net_qp *base, uint64_t id, int count)
 {
-	struct ibv_recv_wr request = { .wr_id = id }, *refused;
+	struct ibv_recv_wr recv_wr = { .wr_id = id }, *bad_wr;
 	int err = 0;
 
 	for (int i = 0; i < count && !err; i++)
-		err = ibv_post_recv(((struct queue *)base)->qp, &request, &refused);
+		err = ibv_post_recv(((struct qp *)base)->ibv, &recv_wr, &bad_wr);
 	return err ? mori_log_errno(err, "%s: ibv_post_recv", base->cq->device->name) : 0;
 }
 
 static int verbs_poll(struct mori_net_cq *base, struct mori_net_completion *completions, int max)
 {
-	struct ibv_wc done[POLL_BATCH];
-	int count = ibv_poll_cq(((struct cq *)base)->cq, MIN(max, POLL_BATCH), done);
+	struct ibv_wc wcs[POLL_BATCH];
+	int count = ibv_poll_cq(((struct cq *)base)->ibv, MIN(max, POLL_BATCH), wcs);
 
 	if (count < 0)
-		return mori_log_errno(EIO, "%s: poll a completion queue", base->device->name);
+		return mori_log_errno(EIO, "%s: ibv_poll_cq", base->device->name);
 	for (int i = 0; i < count; i++) {
-		completions[i] = (struct mori_net_completion){ .id = done[i].wr_id };
-		if (done[i].status == IBV_WC_SUCCESS) {
-			if (done[i].opcode == IBV_WC_RECV_RDMA_WITH_IMM)
-				completions[i].immediate = be32toh(done[i].imm_data);
+		completions[i] = (struct mori_net_completion){ .id = wcs[i].wr_id };
+		if (wcs[i].status == IBV_WC_SUCCESS) {
+			if (wcs[i].opcode == IBV_WC_RECV_RDMA_WITH_IMM)
+				completions[i].immediate = be32toh(wcs[i].imm_data);
 			continue;
 		}
-		completions[i].err = done[i].status == IBV_WC_RETRY_EXC_ERR ? -EHOSTUNREACH : -EIO;
-		completions[i].reason = ibv_wc_status_str(done[i].status);
+		completions[i].err = wcs[i].status == IBV_WC_RETRY_EXC_ERR ? -EHOSTUNREACH : -EIO;
+		completions[i].reason = ibv_wc_status_str(wcs[i].status);
 	}
 	return count;
 }
@@ -419,14 +443,14 @@ static int open_context(struct device *device)
 	int err = 0;
 
 	if (!list)
-		return mori_log_errno(errno, "%s: list RDMA devices", name);
+		return mori_log_errno(errno, "%s: ibv_get_device_list", name);
 	while (*found && strcmp(ibv_get_device_name(*found), name))
 		found++;
 	device->context = *found ? ibv_open_device(*found) : NULL;
 	if (!*found)
 		err = mori_log_error(ENODEV, "%s: libibverbs does not list it", name);
 	else if (!device->context)
-		err = mori_log_errno(errno, "%s: open", name);
+		err = mori_log_errno(errno, "%s: ibv_open_device", name);
 	ibv_free_device_list(list);
 	return err;
 }
@@ -440,10 +464,10 @@ static int read_port(struct device *device)
 	int err = ibv_query_port(device->context, device->port, &port);
 
 	if (err)
-		return mori_log_errno(err, "%s: query port %d", name, device->port);
+		return mori_log_errno(err, "%s: ibv_query_port, port %d", name, device->port);
 	if (port.state != IBV_PORT_ACTIVE)
 		return mori_log_error(ENETDOWN, "%s: port %d is not active", name, device->port);
-	device->base.limits.message_bytes = port.max_msg_sz;
+	device->base.limits.max_msg_size = port.max_msg_sz;
 	device->lid = port.lid;
 	device->mtu = port.active_mtu;
 	while (device->path.mtu && device->mtu > IBV_MTU_256 &&
@@ -481,47 +505,43 @@ static int verbs_check(struct mori_net_device *base)
 	return device->state;
 }
 
+static int true_limit(int advertised, int quirk)
+{
+	return quirk ? MIN(advertised, quirk) : advertised;
+}
+
 static int read_limits(struct device *device, const struct mori_nic *nic)
 {
 	struct mori_net_limits *limits = &device->base.limits;
-	int vendor = nic->pci ? nic->pci->vendor : 0;
+	struct mori_net_quirks quirks = mori_net_quirks_of(nic->pci ? nic->pci->vendor : 0);
 	struct ibv_device_attr attr;
 	int err = ibv_query_device(device->context, &attr);
 
 	if (err)
-		return mori_log_errno(err, "%s: query its limits", nic->name);
-	limits->queue_depth = attr.max_qp_wr;
-	limits->cq_depth = attr.max_cqe;
-	limits->region_bytes = attr.max_mr_size;
-	limits->window_bytes = DEFAULT_WINDOW;
-	device->max_pieces = attr.max_sge;
-	device->max_read_pieces = attr.max_sge_rd;
-	device->reads_issued = MIN(attr.max_qp_init_rd_atom, MAX_READS_IN_FLIGHT);
-	device->reads_served = MIN(attr.max_qp_rd_atom, MAX_READS_IN_FLIGHT);
-	/* Users of these two report exhausted retries after larger bursts. */
-	if (vendor == PCI_BROADCOM)
-		limits->window_bytes = 3 << 19;
-	if (vendor == PCI_PENSANDO) {
-		limits->window_bytes = 2 << 20;
-		/* Whatever it advertises. */
-		device->max_pieces = MIN(device->max_pieces, 2);
-		limits->queue_depth = MIN(limits->queue_depth, 32767);
-	}
+		return mori_log_errno(err, "%s: ibv_query_device", nic->name);
+	limits->max_qp_wr = true_limit(attr.max_qp_wr, quirks.max_qp_wr);
+	limits->max_cqe = attr.max_cqe;
+	limits->max_mr_size = attr.max_mr_size;
+	limits->window_bytes = quirks.window_bytes ? quirks.window_bytes : DEFAULT_WINDOW;
+	device->max_sge = true_limit(attr.max_sge, quirks.max_sge);
+	device->max_sge_rd = attr.max_sge_rd;
+	device->max_rd_atomic = MIN(attr.max_qp_init_rd_atom, MAX_READS_IN_FLIGHT);
+	device->max_dest_rd_atomic = MIN(attr.max_qp_rd_atom, MAX_READS_IN_FLIGHT);
 	return 0;
 }
 
 static const struct mori_net_ops verbs_ops = {
 	.close = verbs_close,
 	.check = verbs_check,
-	.region_register = verbs_region_register,
-	.region_deregister = verbs_region_deregister,
+	.mr_register = verbs_mr_register,
+	.mr_deregister = verbs_mr_deregister,
 	.cq_create = verbs_cq_create,
 	.cq_destroy = verbs_cq_destroy,
-	.queue_create = verbs_queue_create,
-	.queue_connect = verbs_queue_connect,
-	.queue_destroy = verbs_queue_destroy,
-	.post = verbs_post,
-	.post_receives = verbs_post_receives,
+	.qp_create = verbs_qp_create,
+	.qp_connect = verbs_qp_connect,
+	.qp_destroy = verbs_qp_destroy,
+	.post_send = verbs_post_send,
+	.post_recv = verbs_post_recv,
 	.poll = verbs_poll,
 	.arm = verbs_arm,
 };
@@ -556,7 +576,7 @@ int mori_net_open_verbs(const struct mori_nic *nic, const struct mori_net_path *
 		make_nonblocking(device->base.event_fd);
 		device->pd = ibv_alloc_pd(device->context);
 		if (!device->pd)
-			err = mori_log_errno(errno, "%s: allocate a protection domain", nic->name);
+			err = mori_log_errno(errno, "%s: ibv_alloc_pd", nic->name);
 	}
 	if (err) {
 		verbs_close(&device->base);

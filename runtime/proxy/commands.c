@@ -164,5 +164,5 @@ bool mori_proxy_may_land(const struct mori_proxy_peer *peer)
 	for (uint64_t n = MIN(flow->sent + !!peer->begun, peer->timed_below);
 	     n > flow->done && !expiry; n--)
 		expiry = mori_command_at(flow, n - 1)->expiry;
-	return expiry && mori_raw_now() <= expiry + MORI_NET_LANDING_TIME;
+	return expiry && mori_raw_now() <= expiry + MORI_NET_EXPIRY_GRACE;
 }

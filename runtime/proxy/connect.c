@@ -11,7 +11,7 @@
 #define SOFTWARE_RDMA_WINDOW (1 << 20)
 
 struct card {
-	uint64_t heap, part_bytes, parts;
+	uint64_t heap, mr_size, mrs;
 	uint64_t mailboxes, mail_key;
 };
 
@@ -19,23 +19,23 @@ static int register_memory(struct mori_proxy *proxy)
 {
 	const struct mori_proxy_config *config = &proxy->config;
 	bool on_host = mori_gpu_info(config->gpu)->kind == MORI_DEVICE_CPU;
-	struct mori_net_region_config heap = { config->heap, config->heap_bytes, .readable = true,
-					       .strict_order = !config->flush,
-					       .gpu = on_host ? NULL : config->gpu };
-	struct mori_net_region_config mail = { proxy->mailboxes, proxy->mailbox_bytes,
-					       .strict_order = true };
+	struct mori_net_mr_config heap = { config->heap, config->heap_bytes, .readable = true,
+					   .strict_order = !config->flush,
+					   .gpu = on_host ? NULL : config->gpu };
+	struct mori_net_mr_config mail = { proxy->mailboxes, proxy->mailbox_bytes,
+					   .strict_order = true };
 	size_t most = 0;
 	int err = mori_env_size("MORI_IO_MAX_REGION_BYTES", &most);
 
 	/* No word may lie in two parts. */
-	most = MIN(most ? most : UINT64_MAX, config->device->limits.region_bytes);
+	most = MIN(most ? most : UINT64_MAX, config->device->limits.max_mr_size);
 	if (!err)
-		err = mori_net_span_register(config->device, &heap,
-					     MAX(most - most % MORI_NET_PAGE, MORI_NET_PAGE),
-					     &proxy->span);
+		err = mori_net_mr_set_register(config->device, &heap,
+					       MAX(most - most % MORI_NET_PAGE, MORI_NET_PAGE),
+					       &proxy->span);
 	if (err)
 		return err;
-	err = mori_net_region_try(config->device, &mail, &proxy->mail_region);
+	err = mori_net_mr_try(config->device, &mail, &proxy->mail_mr);
 	return err ? mori_log_errno(err, "%s: register the proxy's %zu bytes", config->device->name,
 				    mail.size)
 		   : 0;
@@ -73,8 +73,8 @@ static int create_lanes(struct mori_proxy *proxy, struct mori_net_address *addre
 	int peers = __builtin_popcountll(config->peers), qps = qps_per_peer(proxy);
 	int receives =
 		peers * (config->lanes * receives_of(proxy, 0) + receives_of(proxy, config->lanes));
-	int depth = MIN(MIN(MORI_PROXY_DEPTH, limits->queue_depth),
-			MAX((limits->cq_depth - receives) / (peers * qps), 1));
+	int depth = MIN(MIN(MORI_PROXY_DEPTH, limits->max_qp_wr),
+			MAX((limits->max_cqe - receives) / (peers * qps), 1));
 	int err = mori_net_cq_create(config->device, peers * qps * depth + receives, &proxy->cq);
 
 	if (err)
@@ -92,10 +92,10 @@ static int create_lanes(struct mori_proxy *proxy, struct mori_net_address *addre
 		if (!peer->lanes)
 			return mori_log_errno(ENOMEM, "rank %d: make a proxy", config->rank);
 		for (int i = 0; i < qps; i++) {
-			struct mori_net_queue_config queue = { depth, .reads = true,
-							       .receives = receives_of(proxy, i) };
+			struct mori_net_qp_config queue = { depth, .reads = true,
+							    .receives = receives_of(proxy, i) };
 
-			err = mori_net_queue_create_with(proxy->cq, &queue, &peer->lanes[i].queue);
+			err = mori_net_qp_create_with(proxy->cq, &queue, &peer->lanes[i].queue);
 			if (!err)
 				err = mori_proxy_post_receives(peer, i, queue.receives);
 			if (err)
@@ -130,7 +130,7 @@ static int meet_peer(struct mori_proxy *proxy, struct mori_proxy_peer *peer,
 	char text[400];
 	int err = 0;
 
-	if (!card->part_bytes || card->parts != howmany(config->heap_bytes, card->part_bytes))
+	if (!card->mr_size || card->mrs != howmany(config->heap_bytes, card->mr_size))
 		return mori_log_error(EPROTO, "rank %d's regions do not cover its heap",
 				      peer->rank);
 	peer->keys = malloc(key_bytes);
@@ -138,12 +138,12 @@ static int meet_peer(struct mori_proxy *proxy, struct mori_proxy_peer *peer,
 		return mori_log_errno(ENOMEM, "rank %d: make a proxy", config->rank);
 	memcpy(peer->keys, entry, key_bytes);
 	peer->heap = card->heap;
-	peer->part_bytes = card->part_bytes;
+	peer->mr_size = card->mr_size;
 	peer->mailbox_address = card->mailboxes + config->rank * sizeof(struct mori_mailbox);
 	peer->mailbox_key = card->mail_key;
 	for (int i = 0; i < qps_per_peer(proxy) && !err; i++)
-		err = mori_net_queue_connect(peer->lanes[i].queue,
-					     &addresses[config->rank * qps_per_peer(proxy) + i]);
+		err = mori_net_qp_connect(peer->lanes[i].queue,
+					  &addresses[config->rank * qps_per_peer(proxy) + i]);
 	if (!err)
 		return 0;
 	snprintf(text, sizeof(text), "rank %d on %s: %.300s", peer->rank, config->hosts[peer->rank],
@@ -159,14 +159,14 @@ static int connect_lanes(struct mori_proxy *proxy, const struct card *cards)
 	int err;
 
 	for (int rank = 0; rank < config->ranks; rank++)
-		key_bytes = MAX(key_bytes,
-				MIN(cards[rank].parts, MORI_NET_MAX_PARTS) * sizeof(uint64_t));
+		key_bytes =
+			MAX(key_bytes, MIN(cards[rank].mrs, MORI_NET_MAX_MRS) * sizeof(uint64_t));
 	size = key_bytes + sizeof(struct mori_net_address) * config->ranks * qps_per_peer(proxy);
 	entries = calloc(1 + config->ranks, size);
 	err = entries ? create_lanes(proxy, (struct mori_net_address *)(entries + key_bytes))
 		      : mori_log_errno(ENOMEM, "rank %d: make a proxy", config->rank);
 	for (size_t i = 0; entries && i < proxy->span.count; i++)
-		((uint64_t *)entries)[i] = proxy->span.parts[i]->remote_key;
+		((uint64_t *)entries)[i] = proxy->span.mrs[i]->rkey;
 	err = mori_bootstrap_gather(config->bootstrap, "create the queues", err, entries, size,
 				    entries ? entries + size : NULL);
 	if (!err && entries) {
@@ -223,9 +223,9 @@ static int prepare(struct mori_proxy *proxy, const struct mori_proxy_config *con
 	if (!err)
 		err = mori_own_heap_open(proxy);
 	if (!err)
-		*card = (struct card){ (uintptr_t)config->heap, proxy->span.part_bytes,
+		*card = (struct card){ (uintptr_t)config->heap, proxy->span.mr_size,
 				       proxy->span.count, (uintptr_t)proxy->mailboxes,
-				       proxy->mail_region->remote_key };
+				       proxy->mail_mr->rkey };
 	return err;
 }
 
@@ -258,7 +258,7 @@ void mori_proxy_close(struct mori_proxy *proxy)
 	for (struct mori_proxy_peer *peer = proxy->peers; peer < proxy->peers + MORI_MAX_RANKS;
 	     peer++) {
 		for (int i = 0; peer->lanes && i < qps_per_peer(proxy); i++)
-			mori_net_queue_destroy(peer->lanes[i].queue);
+			mori_net_qp_destroy(peer->lanes[i].queue);
 		for (int i = 0; i < MORI_CLASSES; i++)
 			free(peer->flows[i].commands);
 		free(peer->lanes);
@@ -266,8 +266,8 @@ void mori_proxy_close(struct mori_proxy *proxy)
 	}
 	mori_net_cq_destroy(proxy->cq);
 	mori_own_heap_close(proxy);
-	mori_net_region_deregister(proxy->mail_region);
-	mori_net_span_deregister(&proxy->span);
+	mori_net_mr_deregister(proxy->mail_mr);
+	mori_net_mr_set_deregister(&proxy->span);
 	if (proxy->mailboxes)
 		munmap(proxy->mailboxes, proxy->mailbox_bytes);
 	mori_gpu_free(proxy->config.gpu, MORI_GPU_MEMORY_HOST, proxy->ring);

@@ -27,18 +27,18 @@ static uint32_t immediate_of(enum mori_class kind, uint64_t count, int copies)
 static bool post_slot(struct mori_proxy *proxy, struct mori_proxy_peer *peer, int lane,
 		      const void *slot, uint32_t size, uint32_t immediate, int64_t expiry)
 {
-	struct mori_net_write write = {
-		.source = slot,
-		.region = proxy->mail_region,
+	struct mori_net_wr wr = {
+		.local = slot,
+		.mr = proxy->mail_mr,
 		.remote_address = peer->mailbox_address + offsetof(struct mori_mailbox, in) +
 				  ((const char *)slot - (const char *)&peer->mailbox->out),
-		.remote_key = peer->mailbox_key,
+		.rkey = peer->mailbox_key,
 		.size = size,
 		.immediate = immediate,
 		.expiry = expiry,
 	};
 
-	return mori_proxy_post(proxy, peer, lane, &write,
+	return mori_proxy_post(proxy, peer, lane, &wr,
 			       (struct mori_chain){ MORI_NO_COMMAND, .requests = 1 });
 }
 

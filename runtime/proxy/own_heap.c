@@ -15,13 +15,13 @@ static int register_strictly(struct mori_proxy *proxy)
 {
 	const struct mori_proxy_config *config = &proxy->config;
 	uint64_t offset = on_gpu(proxy) ? 0 : config->heap_bytes - MORI_NET_PAGE;
-	struct mori_net_region_config region = { config->heap + offset, config->heap_bytes - offset,
-						 .readable = true, .strict_order = true,
-						 .gpu = on_gpu(proxy) ? config->gpu : NULL };
+	struct mori_net_mr_config mr = { config->heap + offset, config->heap_bytes - offset,
+					 .readable = true, .strict_order = true,
+					 .gpu = on_gpu(proxy) ? config->gpu : NULL };
 
 	proxy->strict_offset = offset;
-	return mori_net_span_register(config->device, &region, proxy->span.part_bytes,
-				      &proxy->strict_span);
+	return mori_net_mr_set_register(config->device, &mr, proxy->span.mr_size,
+					&proxy->strict_span);
 }
 
 int mori_own_heap_open(struct mori_proxy *proxy)
@@ -40,16 +40,17 @@ int mori_own_heap_open(struct mori_proxy *proxy)
 void mori_own_heap_close(struct mori_proxy *proxy)
 {
 	mori_loopback_close(proxy->loopback);
-	mori_net_span_deregister(&proxy->strict_span);
+	mori_net_mr_set_deregister(&proxy->strict_span);
 	mori_task_queue_close(proxy->tasks);
 }
 
 /* With no flush, the heap's only MRs are strict. */
-static const struct mori_net_region *strict_region(const struct mori_proxy *proxy, uint64_t offset)
+static const struct mori_net_mr *strict_mr(const struct mori_proxy *proxy, uint64_t offset)
 {
-	const struct mori_net_span *span = proxy->config.flush ? &proxy->strict_span : &proxy->span;
+	const struct mori_net_mr_set *span =
+		proxy->config.flush ? &proxy->strict_span : &proxy->span;
 
-	return span->parts[(offset - proxy->strict_offset) / span->part_bytes];
+	return span->mrs[(offset - proxy->strict_offset) / span->mr_size];
 }
 
 int mori_own_heap_flush(struct mori_proxy *proxy)
@@ -60,7 +61,7 @@ int mori_own_heap_flush(struct mori_proxy *proxy)
 	/* Without RDMA, this thread has itself seen the data into place. */
 	if (!proxy->config.flush || !proxy->loopback)
 		return 0;
-	return mori_loopback_flush(proxy->loopback, strict_region(proxy, scratch),
+	return mori_loopback_flush(proxy->loopback, strict_mr(proxy, scratch),
 				   proxy->config.heap + scratch);
 }
 
@@ -69,8 +70,7 @@ int mori_own_heap_store(struct mori_proxy *proxy, uint64_t offset, uint64_t valu
 	uint64_t *word = (uint64_t *)(proxy->config.heap + offset);
 
 	if (proxy->tasks && proxy->loopback)
-		return mori_loopback_store(proxy->loopback, strict_region(proxy, offset), word,
-					   value);
+		return mori_loopback_store(proxy->loopback, strict_mr(proxy, offset), word, value);
 	if (proxy->tasks)
 		return mori_task_queue_store(proxy->tasks, word, value);
 	__atomic_store_n(word, value, __ATOMIC_RELEASE);

@@ -39,7 +39,7 @@ void mori_proxy_lose(struct mori_proxy *proxy, uint64_t peers, const char *why)
 		mori_log(proxy->busy >> rank & 1 ? MORI_LOG_ERROR : MORI_LOG_DEBUG,
 			 "rank %d: lost %s", config->rank, text);
 		for (int i = 0; i <= config->lanes; i++) {
-			mori_net_queue_destroy(peer->lanes[i].queue);
+			mori_net_qp_destroy(peer->lanes[i].queue);
 			peer->lanes[i].queue = NULL;
 			peer->lanes[i].room = 0;
 		}

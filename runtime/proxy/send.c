@@ -18,11 +18,11 @@ static uint64_t id_of(const struct mori_proxy_peer *peer, int lane)
 
 int mori_proxy_post_receives(struct mori_proxy_peer *peer, int lane, int receives)
 {
-	return mori_net_post_receives(peer->lanes[lane].queue, id_of(peer, lane), receives);
+	return mori_net_post_recv(peer->lanes[lane].queue, id_of(peer, lane), receives);
 }
 
 bool mori_proxy_post(struct mori_proxy *proxy, struct mori_proxy_peer *peer, int index,
-		     struct mori_net_write *writes, struct mori_chain chain)
+		     struct mori_net_wr *wrs, struct mori_chain chain)
 {
 	struct mori_lane *lane = &peer->lanes[index];
 	/* Nothing waits for a message's completion, which over TCP costs a reply. */
@@ -31,9 +31,9 @@ bool mori_proxy_post(struct mori_proxy *proxy, struct mori_proxy_peer *peer, int
 	chain.posted_at = chain.bytes ? mori_proxy_stamp(proxy) : 0;
 	/* Any request reports its failure, signalled or not. */
 	for (int i = 0; i < chain.requests; i++)
-		writes[i].id = id_of(peer, index);
-	writes[chain.requests - 1].signal = signal;
-	if (mori_net_post(lane->queue, writes, chain.requests)) {
+		wrs[i].id = id_of(peer, index);
+	wrs[chain.requests - 1].signaled = signal;
+	if (mori_net_post_send(lane->queue, wrs, chain.requests)) {
 		mori_proxy_lose(proxy, UINT64_C(1) << peer->rank, mori_last_error());
 		return false;
 	}
@@ -49,22 +49,23 @@ bool mori_proxy_post(struct mori_proxy *proxy, struct mori_proxy_peer *peer, int
 
 /* The next request of a put or a get: it stays within one region at either end. */
 static void cut(const struct mori_proxy *proxy, const struct mori_proxy_peer *peer,
-		const struct mori_command *command, uint64_t most, struct mori_net_write *write)
+		const struct mori_command *command, uint64_t most, struct mori_net_wr *wr)
 {
 	uint64_t local = command->local + peer->begun, remote = command->remote + peer->begun;
-	uint64_t here = proxy->span.part_bytes, there = peer->part_bytes;
+	uint64_t here = proxy->span.mr_size, there = peer->mr_size;
 	uint64_t local_part = local < here ? 0 : local / here;
 	uint64_t remote_part = remote < there ? 0 : remote / there;
 	uint64_t size = MIN(command->bytes - peer->begun, most);
 
 	size = MIN(size, MIN((local_part + 1) * here - local, (remote_part + 1) * there - remote));
-	*write = (struct mori_net_write){ .source = proxy->config.heap + local,
-					  .region = proxy->span.parts[local_part],
-					  .remote_address = peer->heap + remote,
-					  .remote_key = peer->keys[remote_part],
-					  .size = size,
-					  .read = command->op == MORI_RING_GET,
-					  .expiry = command->expiry };
+	*wr = (struct mori_net_wr){ .local = proxy->config.heap + local,
+				    .mr = proxy->span.mrs[local_part],
+				    .remote_address = peer->heap + remote,
+				    .rkey = peer->keys[remote_part],
+				    .size = size,
+				    .opcode = command->op == MORI_RING_GET ? MORI_NET_READ
+									   : MORI_NET_WRITE,
+				    .expiry = command->expiry };
 }
 
 /* The bytes of the peer's next chain, or 0 if it has used up its share of the window. */
@@ -75,7 +76,7 @@ static uint64_t chain_bytes(const struct mori_proxy *proxy, const struct mori_pr
 	uint64_t bytes =
 		MIN(proxy->window_bytes / CHAINS_IN_WINDOW, MAX(share / 2, SHORTEST_CHAIN));
 
-	bytes = MIN(bytes, proxy->config.device->limits.message_bytes);
+	bytes = MIN(bytes, proxy->config.device->limits.max_msg_size);
 	return peer->flying_bytes && peer->flying_bytes + bytes > share ? 0 : bytes;
 }
 
@@ -85,7 +86,7 @@ static int send_data(struct mori_proxy *proxy, struct mori_proxy_peer *peer)
 	struct mori_flow *flow = &peer->flows[MORI_ORDERED];
 	int lane = peer->turn, room = MIN(peer->lanes[lane].room, MORI_NET_MAX_POST);
 	uint64_t most = chain_bytes(proxy, peer), sent = flow->sent, got = 0;
-	struct mori_net_write writes[MORI_NET_MAX_POST];
+	struct mori_net_wr wrs[MORI_NET_MAX_POST];
 	struct mori_chain chain = { .command = sent };
 
 	while (chain.requests < room && chain.bytes < most && sent < flow->taken) {
@@ -94,12 +95,12 @@ static int send_data(struct mori_proxy *proxy, struct mori_proxy_peer *peer)
 		if (command->op > MORI_RING_GET)
 			break;
 		if (peer->begun < command->bytes) {
-			struct mori_net_write *write = &writes[chain.requests++];
+			struct mori_net_wr *wr = &wrs[chain.requests++];
 
-			cut(proxy, peer, command, most, write);
-			chain.bytes += write->size;
-			got += write->read ? write->size : 0;
-			peer->begun += write->size;
+			cut(proxy, peer, command, most, wr);
+			chain.bytes += wr->size;
+			got += mori_net_is_read(wr) ? wr->size : 0;
+			peer->begun += wr->size;
 		}
 		if (peer->begun == command->bytes) {
 			peer->begun = 0;
@@ -111,7 +112,7 @@ static int send_data(struct mori_proxy *proxy, struct mori_proxy_peer *peer)
 	count(&proxy->counts.got_bytes, got);
 	flow->sent = sent;
 	chain.reads = got;
-	if (!chain.requests || !mori_proxy_post(proxy, peer, lane, writes, chain))
+	if (!chain.requests || !mori_proxy_post(proxy, peer, lane, wrs, chain))
 		return 0;
 	peer->used_lanes |= 1u << lane;
 	peer->turn = (lane + 1) % proxy->config.lanes;

@@ -82,7 +82,7 @@ struct mori_chain {
 };
 
 struct mori_lane {
-	struct mori_net_queue *queue;
+	struct mori_net_qp *queue;
 	int room;
 	int unsignalled; /* messages since the last chain; the next one frees their room */
 	uint32_t posted, completed;
@@ -91,7 +91,7 @@ struct mori_lane {
 
 struct mori_proxy_peer {
 	int rank;
-	uint64_t heap, part_bytes, *keys;
+	uint64_t heap, mr_size, *keys;
 	uint64_t mailbox_address, mailbox_key; /* of its mailbox for this rank */
 	struct mori_mailbox *mailbox;
 	struct mori_lane *lanes; /* those for data, and then the one for control */
@@ -125,13 +125,13 @@ struct mori_proxy {
 	int most_unsignalled;
 	bool unflushed_reads;
 
-	struct mori_net_span span;
+	struct mori_net_mr_set span;
 	struct mori_net_cq *cq;
 	struct mori_mailbox *mailboxes;
 	size_t mailbox_bytes;
-	struct mori_net_region *mail_region;
+	struct mori_net_mr *mail_mr;
 	/* How the proxy gets at its own heap; each is empty where it is not needed. */
-	struct mori_net_span strict_span; /* of the heap from strict_offset on */
+	struct mori_net_mr_set strict_span; /* of the heap from strict_offset on */
 	uint64_t strict_offset;
 	struct mori_loopback *loopback;
 	struct mori_task_queue *tasks;
@@ -191,7 +191,7 @@ int mori_proxy_send(struct mori_proxy *proxy, struct mori_proxy_peer *peer);
 int mori_proxy_reap(struct mori_proxy *proxy);
 /** mori_proxy_post() - a chain on one of the peer's lanes, which has room; false if it is lost */
 bool mori_proxy_post(struct mori_proxy *proxy, struct mori_proxy_peer *peer, int lane,
-		     struct mori_net_write *writes, struct mori_chain chain);
+		     struct mori_net_wr *wrs, struct mori_chain chain);
 int mori_proxy_post_receives(struct mori_proxy_peer *peer, int lane, int count);
 
 /* messages.c */

@@ -14,7 +14,7 @@
 #define USUAL_SECONDS 100
 #define LARGEST_HEAP ((size_t)1 << 46)
 
-static_assert(sizeof(struct mori_meeting) <= sizeof(struct mori_shmem_id), "an id holds one");
+static_assert(sizeof(struct mori_rendezvous) <= sizeof(struct mori_shmem_id), "an id holds one");
 static_assert(sizeof(struct mori_shmem_control) <= MORI_SHMEM_RESERVED, "it starts the heap");
 
 /* What a rank tells the others about itself. */
@@ -29,22 +29,22 @@ struct card {
 	struct mori_gpu_ipc ipc;
 };
 
-struct mori_shmem_id mori_shmem_id_of(const struct mori_meeting *meeting)
+struct mori_shmem_id mori_shmem_id_of(const struct mori_rendezvous *rendezvous)
 {
 	struct mori_shmem_id id = { 0 };
 
-	memcpy(id.bytes, meeting, sizeof(*meeting));
+	memcpy(id.bytes, rendezvous, sizeof(*rendezvous));
 	return id;
 }
 
 int mori_shmem_create_id(struct mori_shmem_id *id)
 {
-	struct mori_meeting meeting;
-	int err = id ? mori_meeting_create(false, &meeting)
+	struct mori_rendezvous rendezvous;
+	int err = id ? mori_rendezvous_create(false, &rendezvous)
 		     : mori_log_error(EINVAL, "the id is NULL");
 
 	if (!err)
-		*id = mori_shmem_id_of(&meeting);
+		*id = mori_shmem_id_of(&rendezvous);
 	return err;
 }
 
@@ -60,7 +60,7 @@ int mori_shmem_read_launcher(struct mori_shmem_config *config)
 		err = mori_device_find(&known.device, &devices);
 	if (err)
 		return err;
-	config->id = mori_shmem_id_of(&launcher.meeting);
+	config->id = mori_shmem_id_of(&launcher.rendezvous);
 	config->rank = launcher.rank;
 	config->ranks = launcher.ranks;
 	/* A scheduler may show each rank only its own GPU. */
@@ -199,7 +199,7 @@ static int map_peer(struct mori_shmem *shmem, int peer, const struct card *mine,
 	return err;
 }
 
-static int start_monitor(struct mori_shmem *shmem, const struct mori_meeting *meeting,
+static int start_monitor(struct mori_shmem *shmem, const struct mori_rendezvous *rendezvous,
 			 const struct card *cards)
 {
 	struct mori_process processes[MORI_MAX_RANKS] = { 0 };
@@ -211,7 +211,7 @@ static int start_monitor(struct mori_shmem *shmem, const struct mori_meeting *me
 	for (int peer = 0; peer < shmem->ranks; peer++)
 		if (!strncmp(cards[peer].node, cards[shmem->rank].node, sizeof(cards->node)))
 			processes[peer] = cards[peer].owner;
-	err = mori_bootstrap_open(meeting, shmem->rank, shmem->ranks, shmem->bootstrap_timeout,
+	err = mori_bootstrap_open(rendezvous, shmem->rank, shmem->ranks, shmem->bootstrap_timeout,
 				  &connections);
 	if (!err)
 		err = mori_monitor_open(shmem, connections, processes, &shmem->monitor);
@@ -219,7 +219,7 @@ static int start_monitor(struct mori_shmem *shmem, const struct mori_meeting *me
 }
 
 static int connect_peers(struct mori_shmem *shmem, const struct mori_shmem_config *config,
-			 const struct mori_meeting *meeting)
+			 const struct mori_rendezvous *rendezvous)
 {
 	struct card mine = { 0 }, cards[MORI_MAX_RANKS];
 	int err = open_device(shmem, config, &mine);
@@ -235,7 +235,7 @@ static int connect_peers(struct mori_shmem *shmem, const struct mori_shmem_confi
 		err = mori_network_open(shmem);
 	if (err)
 		return err;
-	err = start_monitor(shmem, meeting, cards);
+	err = start_monitor(shmem, rendezvous, cards);
 	if (!err)
 		err = mori_gpu_copy(shmem->gpu, shmem->device_view, &shmem->view,
 				    sizeof(shmem->view));
@@ -283,7 +283,7 @@ static void release(struct mori_shmem *shmem)
 int mori_shmem_init(const struct mori_shmem_config *given, struct mori_shmem **out)
 {
 	struct mori_shmem_config config;
-	struct mori_meeting meeting;
+	struct mori_rendezvous rendezvous;
 	struct mori_shmem *shmem;
 	double seconds = 0;
 	int err = MORI_SIZED_READ(mori_shmem_config, timeout_seconds, &config, given);
@@ -301,12 +301,13 @@ int mori_shmem_init(const struct mori_shmem_config *given, struct mori_shmem **o
 	shmem->timeout = config.timeout_seconds;
 	shmem->bootstrap_timeout = seconds;
 	shmem->owner = getpid();
-	memcpy(&meeting, config.id.bytes, sizeof(meeting));
-	err = mori_bootstrap_open(&meeting, config.rank, config.ranks, seconds, &shmem->bootstrap);
+	memcpy(&rendezvous, config.id.bytes, sizeof(rendezvous));
+	err = mori_bootstrap_open(&rendezvous, config.rank, config.ranks, seconds,
+				  &shmem->bootstrap);
 	if (!err)
 		err = mori_network_find_nodes(shmem, config.ranks_per_node);
 	if (!err)
-		err = connect_peers(shmem, &config, &meeting);
+		err = connect_peers(shmem, &config, &rendezvous);
 	if (err) {
 		unmap_peers(shmem);
 		release(shmem);

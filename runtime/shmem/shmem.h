@@ -58,7 +58,7 @@ struct mori_shmem {
 extern const struct mori_program mori_shmem_program;
 
 /** mori_shmem_id_of() - the public form of a meeting */
-struct mori_shmem_id mori_shmem_id_of(const struct mori_meeting *meeting);
+struct mori_shmem_id mori_shmem_id_of(const struct mori_rendezvous *rendezvous);
 
 /** mori_read_seconds() - a timeout from the environment, as the calls in base/env.h read theirs */
 int mori_read_seconds(const char *variable, double *seconds);

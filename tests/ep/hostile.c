@@ -34,22 +34,22 @@ struct device {
 	struct mori_net_device base;
 	struct held *held, **held_end;
 	int64_t push_at; /* when strict writes that are held land by themselves */
-	struct region *regions;
+	struct mr *mrs;
 	const struct mori_net_device *jammed;
 };
 
-struct region {
-	struct mori_net_region base;
-	struct mori_net_region_config config;
-	struct region *next;
+struct mr {
+	struct mori_net_mr base;
+	struct mori_net_mr_config config;
+	struct mr *next;
 };
 
-struct queue {
-	struct mori_net_queue base;
-	struct queue *next;
+struct qp {
+	struct mori_net_qp base;
+	struct qp *next;
 	uint64_t id, remote;
 	struct request {
-		struct mori_net_write write;
+		struct mori_net_wr write;
 		bool torn, placed;
 	} ring[DEPTH];
 	uint64_t posted, done, freed;
@@ -59,11 +59,11 @@ struct queue {
 };
 
 bool test_hostile;
-size_t test_hostile_region_bytes = 1 << 20;
+size_t test_hostile_max_mr_size = 1 << 20;
 uint64_t test_hostile_overtakings, test_hostile_reorderings;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct queue *queues;
+static struct qp *qps;
 static uint64_t serial;
 
 static uint64_t draw(uint64_t choices)
@@ -113,26 +113,25 @@ static int hostile_check(struct mori_net_device *device MORI_UNUSED)
 	return 0;
 }
 
-static int hostile_register(struct mori_net_device *base,
-			    const struct mori_net_region_config *config,
-			    struct mori_net_region **out)
+static int hostile_register(struct mori_net_device *base, const struct mori_net_mr_config *config,
+			    struct mori_net_mr **out)
 {
 	struct device *device = (struct device *)base;
-	struct region *region = malloc(sizeof(*region));
+	struct mr *mr = malloc(sizeof(*mr));
 
-	CHECK(region && config->size <= test_hostile_region_bytes);
+	CHECK(mr && config->size <= test_hostile_max_mr_size);
 	pthread_mutex_lock(&lock);
-	*region = (struct region){ { base, 0, ++serial, config->gpu }, *config, device->regions };
-	device->regions = region;
+	*mr = (struct mr){ { base, 0, ++serial, config->gpu }, *config, device->mrs };
+	device->mrs = mr;
 	pthread_mutex_unlock(&lock);
-	*out = &region->base;
+	*out = &mr->base;
 	return 0;
 }
 
 /* A device's queues have all gone before its first region does. */
-static void hostile_deregister(struct mori_net_region *region)
+static void hostile_deregister(struct mori_net_mr *mr)
 {
-	free(region);
+	free(mr);
 }
 
 static int hostile_cq_create(struct mori_net_device *device, int depth MORI_UNUSED,
@@ -149,83 +148,83 @@ static void hostile_cq_destroy(struct mori_net_cq *cq)
 	free(cq);
 }
 
-static int hostile_queue_create(struct mori_net_cq *cq, const struct mori_net_queue_config *config,
-				struct mori_net_queue **out)
+static int hostile_qp_create(struct mori_net_cq *cq, const struct mori_net_qp_config *config,
+			     struct mori_net_qp **out)
 {
-	struct queue *queue = malloc(sizeof(*queue));
+	struct qp *qp = malloc(sizeof(*qp));
 
-	CHECK(queue && config->depth <= DEPTH && config->receives <= RECEIVES);
+	CHECK(qp && config->depth <= DEPTH && config->receives <= RECEIVES);
 	pthread_mutex_lock(&lock);
-	*queue = (struct queue){ { cq }, queues, ++serial };
-	memcpy(queue->base.address.bytes, &queue->id, sizeof(queue->id));
-	queues = queue;
+	*qp = (struct qp){ { cq }, qps, ++serial };
+	memcpy(qp->base.address.bytes, &qp->id, sizeof(qp->id));
+	qps = qp;
 	pthread_mutex_unlock(&lock);
-	*out = &queue->base;
+	*out = &qp->base;
 	return 0;
 }
 
-static int hostile_connect(struct mori_net_queue *queue, const struct mori_net_address *remote)
+static int hostile_connect(struct mori_net_qp *qp, const struct mori_net_address *remote)
 {
-	memcpy(&((struct queue *)queue)->remote, remote->bytes, sizeof(uint64_t));
+	memcpy(&((struct qp *)qp)->remote, remote->bytes, sizeof(uint64_t));
 	return 0;
 }
 
-static void hostile_queue_destroy(struct mori_net_queue *queue)
+static void hostile_qp_destroy(struct mori_net_qp *qp)
 {
-	struct queue **link = &queues;
+	struct qp **link = &qps;
 
 	pthread_mutex_lock(&lock);
-	while (&(*link)->base != queue)
+	while (&(*link)->base != qp)
 		link = &(*link)->next;
 	*link = (*link)->next;
 	pthread_mutex_unlock(&lock);
-	free(queue);
+	free(qp);
 }
 
-static bool holds(const struct region *region, uint64_t address, size_t size)
+static bool holds(const struct mr *mr, uint64_t address, size_t size)
 {
-	uint64_t offset = address - (uintptr_t)region->config.start;
+	uint64_t offset = address - (uintptr_t)mr->config.start;
 
-	return offset <= region->config.size && size <= region->config.size - offset;
+	return offset <= mr->config.size && size <= mr->config.size - offset;
 }
 
-static int hostile_post(struct mori_net_queue *base, const struct mori_net_write *writes, int count)
+static int hostile_post(struct mori_net_qp *base, const struct mori_net_wr *writes, int count)
 {
-	struct queue *queue = (struct queue *)base;
+	struct qp *qp = (struct qp *)base;
 
-	CHECK(count >= 1 && queue->posted + count - queue->freed <= DEPTH);
+	CHECK(count >= 1 && qp->posted + count - qp->freed <= DEPTH);
 	for (int i = 0; i < count; i++) {
 		CHECK(writes[i].size <= MESSAGE_BYTES &&
-		      holds((const struct region *)writes[i].region, (uintptr_t)writes[i].source,
+		      holds((const struct mr *)writes[i].mr, (uintptr_t)writes[i].local,
 			    writes[i].size));
-		queue->ring[queue->posted++ % DEPTH] = (struct request){ writes[i] };
+		qp->ring[qp->posted++ % DEPTH] = (struct request){ writes[i] };
 	}
 	return 0;
 }
 
-static int hostile_post_receives(struct mori_net_queue *base, uint64_t id, int count)
+static int hostile_post_receives(struct mori_net_qp *base, uint64_t id, int count)
 {
-	struct queue *queue = (struct queue *)base;
+	struct qp *qp = (struct qp *)base;
 
 	pthread_mutex_lock(&lock);
-	queue->receive_id = id;
-	queue->receives += count;
-	CHECK(queue->receives - queue->reported <= RECEIVES);
+	qp->receive_id = id;
+	qp->receives += count;
+	CHECK(qp->receives - qp->reported <= RECEIVES);
 	pthread_mutex_unlock(&lock);
 	return 0;
 }
 
 /* A completion follows strict writes from elsewhere, but a loopback QP's may not have landed. */
-static void place(const struct region *region, char *to, struct mori_gpu *from_gpu,
-		  const void *from, size_t size, bool loopback)
+static void place(const struct mr *mr, char *to, struct mori_gpu *from_gpu, const void *from,
+		  size_t size, bool loopback)
 {
-	struct device *device = (struct device *)region->base.device;
+	struct device *device = (struct device *)mr->base.device;
 	struct held *held = malloc(sizeof(*held) + size);
 
 	CHECK(held);
-	*held = (struct held){ NULL, region->base.gpu, to, size, region->config.strict_order };
+	*held = (struct held){ NULL, mr->base.gpu, to, size, mr->config.strict_order };
 	copy(from_gpu, held->bytes, from, size);
-	if (!region->config.readable) {
+	if (!mr->config.readable) {
 		copy(held->gpu, to, held->bytes, size);
 		free(held);
 		return;
@@ -241,7 +240,7 @@ static void place(const struct region *region, char *to, struct mori_gpu *from_g
 /* Returns whether all of it has gone. */
 static bool write_torn(struct request *request, uint64_t *to)
 {
-	const uint64_t *from = request->write.source;
+	const uint64_t *from = request->write.local;
 	size_t words = request->write.size / sizeof(*from);
 
 	if (!request->torn)
@@ -254,25 +253,23 @@ static bool write_torn(struct request *request, uint64_t *to)
 
 static bool perform(struct request *request, struct device *own, struct device *target)
 {
-	const struct mori_net_write *write = &request->write;
-	struct region *region = target->regions;
+	const struct mori_net_wr *write = &request->write;
+	struct mr *mr = target->mrs;
 	char *remote;
 
-	while (region && region->base.remote_key != write->remote_key)
-		region = region->next;
-	CHECK(region && holds(region, write->remote_address, write->size));
-	remote = (char *)region->config.start +
-		 (write->remote_address - (uintptr_t)region->config.start);
-	if (write->read) {
-		CHECK(region->config.readable);
+	while (mr && mr->base.rkey != write->rkey)
+		mr = mr->next;
+	CHECK(mr && holds(mr, write->remote_address, write->size));
+	remote = (char *)mr->config.start + (write->remote_address - (uintptr_t)mr->config.start);
+	if (mori_net_is_read(write)) {
+		CHECK(mr->config.readable);
 		push_held(target);
-		place((const struct region *)write->region, (char *)write->source, region->base.gpu,
-		      remote, write->size, false);
-	} else if (!region->config.readable) {
+		place((const struct mr *)write->mr, (char *)write->local, mr->base.gpu, remote,
+		      write->size, false);
+	} else if (!mr->config.readable) {
 		return write_torn(request, (uint64_t *)remote);
 	} else {
-		place(region, remote, write->region->gpu, write->source, write->size,
-		      own == target);
+		place(mr, remote, write->mr->gpu, write->local, write->size, own == target);
 	}
 	return true;
 }
@@ -285,44 +282,44 @@ void test_hostile_jam(struct mori_net_device *from, const struct mori_net_device
 }
 
 /* Any that has not been placed. A read waits for all before it. */
-static void place_one(struct queue *queue, struct device *target)
+static void place_one(struct qp *qp, struct device *target)
 {
-	struct device *own = (struct device *)queue->base.cq->device;
-	uint64_t number = queue->done + draw(queue->posted - queue->done);
-	struct request *request = &queue->ring[number % DEPTH];
+	struct device *own = (struct device *)qp->base.cq->device;
+	uint64_t number = qp->done + draw(qp->posted - qp->done);
+	struct request *request = &qp->ring[number % DEPTH];
 
-	if (request->placed || (request->write.read && number > queue->done) ||
+	if (request->placed || (mori_net_is_read(&request->write) && number > qp->done) ||
 	    (own->jammed == &target->base && request->write.size > SMALL))
 		return;
-	queue->base.cq->activity++;
+	qp->base.cq->activity++;
 	request->placed = perform(request, own, target);
-	test_hostile_reorderings += number > queue->done;
+	test_hostile_reorderings += number > qp->done;
 }
 
 /* Returns the number of completions. */
-static int advance(struct queue *queue, struct mori_net_completion *completion, bool others_wait)
+static int advance(struct qp *qp, struct mori_net_completion *completion, bool others_wait)
 {
-	const struct request *first = &queue->ring[queue->done % DEPTH];
-	struct queue *remote = queues;
+	const struct request *first = &qp->ring[qp->done % DEPTH];
+	struct qp *remote = qps;
 
-	while (remote && remote->id != queue->remote)
+	while (remote && remote->id != qp->remote)
 		remote = remote->next;
 	for (int i = 0; remote && i < DEPTH && !first->placed; i++)
-		place_one(queue, (struct device *)remote->base.cq->device);
+		place_one(qp, (struct device *)remote->base.cq->device);
 	if (remote && !first->placed)
 		return 0;
-	queue->base.cq->activity++;
+	qp->base.cq->activity++;
 	if (remote && first->write.immediate) {
 		/* A real NIC would retry, at a cost of milliseconds. */
 		CHECK(remote->arrived < remote->receives);
 		remote->immediates[remote->arrived++ % RECEIVES] = first->write.immediate;
 	}
 	test_hostile_overtakings += others_wait;
-	queue->due = draw(4) ? 0 : mori_now() + (int64_t)draw(LONGEST_DELAY);
-	queue->done++;
-	if (remote && !first->write.signal)
+	qp->due = draw(4) ? 0 : mori_now() + (int64_t)draw(LONGEST_DELAY);
+	qp->done++;
+	if (remote && !first->write.signaled)
 		return 0;
-	queue->freed = queue->done;
+	qp->freed = qp->done;
 	*completion = (struct mori_net_completion){ first->write.id, remote ? 0 : -EHOSTUNREACH,
 						    "the other queue has gone" };
 	return 1;
@@ -338,18 +335,18 @@ static int hostile_poll(struct mori_net_cq *cq, struct mori_net_completion *comp
 	pthread_mutex_lock(&lock);
 	if (device->push_at && device->push_at < now)
 		push_held(device);
-	for (struct queue *queue = queues; queue && count < max; queue = queue->next) {
-		if (queue->base.cq != cq)
+	for (struct qp *qp = qps; qp && count < max; qp = qp->next) {
+		if (qp->base.cq != cq)
 			continue;
-		if (queue->reported < queue->arrived)
+		if (qp->reported < qp->arrived)
 			completions[count++] = (struct mori_net_completion){
-				queue->receive_id,
-				.immediate = queue->immediates[queue->reported++ % RECEIVES]
+				qp->receive_id,
+				.immediate = qp->immediates[qp->reported++ % RECEIVES]
 			};
-		else if (queue->done < queue->posted && queue->due > now)
+		else if (qp->done < qp->posted && qp->due > now)
 			others_wait = true;
-		else if (queue->done < queue->posted)
-			count += advance(queue, &completions[count], others_wait);
+		else if (qp->done < qp->posted)
+			count += advance(qp, &completions[count], others_wait);
 	}
 	pthread_mutex_unlock(&lock);
 	return count;
@@ -358,15 +355,15 @@ static int hostile_poll(struct mori_net_cq *cq, struct mori_net_completion *comp
 static const struct mori_net_ops hostile_ops = {
 	.close = hostile_close,
 	.check = hostile_check,
-	.region_register = hostile_register,
-	.region_deregister = hostile_deregister,
+	.mr_register = hostile_register,
+	.mr_deregister = hostile_deregister,
 	.cq_create = hostile_cq_create,
 	.cq_destroy = hostile_cq_destroy,
-	.queue_create = hostile_queue_create,
-	.queue_connect = hostile_connect,
-	.queue_destroy = hostile_queue_destroy,
-	.post = hostile_post,
-	.post_receives = hostile_post_receives,
+	.qp_create = hostile_qp_create,
+	.qp_connect = hostile_connect,
+	.qp_destroy = hostile_qp_destroy,
+	.post_send = hostile_post,
+	.post_recv = hostile_post_receives,
 	.poll = hostile_poll,
 };
 
@@ -384,7 +381,7 @@ int __wrap_mori_net_open_tcp(const char *name, const uint8_t address[16],
 	CHECK(device);
 	*device = (struct device){
 		{ &hostile_ops, "hostile", .numa = -1, .software = true, .rdma = true,
-		  .limits = { DEPTH, 1 << 16, MESSAGE_BYTES, test_hostile_region_bytes, 1 << 20 } },
+		  .limits = { DEPTH, 1 << 16, MESSAGE_BYTES, test_hostile_max_mr_size, 1 << 20 } },
 		.held_end = &device->held
 	};
 	*out = &device->base;

@@ -98,12 +98,12 @@ static void use_a_large_heap(void)
 
 static void a_large_heap_works_on_a_nic_with_smaller_regions(void)
 {
-	size_t usual = test_hostile_region_bytes;
+	size_t usual = test_hostile_max_mr_size;
 
 	test_hostile = true;
-	test_hostile_region_bytes = REGION_BYTES;
+	test_hostile_max_mr_size = REGION_BYTES;
 	use_a_large_heap();
-	test_hostile_region_bytes = usual;
+	test_hostile_max_mr_size = usual;
 	test_hostile = false;
 }
 

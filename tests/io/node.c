@@ -319,16 +319,16 @@ static void deny(const char *call)
 /* Any descriptor will do: a NIC without dma-buf refuses before it looks. */
 static void offer_dmabuf(const char *name)
 {
-	struct mori_net_region_config config = { mori_io_memory_start(memory), own.size,
-						 .dmabuf = true, .dmabuf_fd = STDOUT_FILENO };
+	struct mori_net_mr_config config = { mori_io_memory_start(memory), own.size, .dmabuf = true,
+					     .dmabuf_fd = STDOUT_FILENO };
 	struct mori_net_path path = { .gid_index = MORI_GID_BEST };
 	struct mori_nic nic = { .port = 1 };
 	struct mori_net_device *device = NULL;
-	struct mori_net_region *region;
+	struct mori_net_mr *region;
 
 	MORI_COPY_TEXT(nic.name, name);
 	require(!mori_net_open_verbs(&nic, &path, &device), name);
-	printf("dma-buf: %s\n", strerror(-mori_net_region_try(device, &config, &region)));
+	printf("dma-buf: %s\n", strerror(-mori_net_mr_try(device, &config, &region)));
 	mori_net_close(device);
 }
 

@@ -18,7 +18,7 @@ struct rank {
 	int rank, ranks;
 	double seconds;
 	int (*work)(struct rank *rank, struct mori_bootstrap *bootstrap);
-	struct mori_meeting meeting;
+	struct mori_rendezvous rendezvous;
 	pthread_t thread;
 	int err, all[MOST];
 	char error[1024];
@@ -29,7 +29,7 @@ static void *run_rank(void *argument)
 	struct rank *rank = argument;
 	struct mori_bootstrap *bootstrap = NULL;
 
-	rank->err = mori_bootstrap_open(&rank->meeting, rank->rank, rank->ranks, rank->seconds,
+	rank->err = mori_bootstrap_open(&rank->rendezvous, rank->rank, rank->ranks, rank->seconds,
 					&bootstrap);
 	if (!rank->err && rank->work)
 		rank->err = rank->work(rank, bootstrap);
@@ -38,19 +38,19 @@ static void *run_rank(void *argument)
 	return NULL;
 }
 
-static void start(struct rank *rank, const struct mori_meeting *meeting)
+static void start(struct rank *rank, const struct mori_rendezvous *rendezvous)
 {
-	rank->meeting = *meeting;
+	rank->rendezvous = *rendezvous;
 	assert_int_equal(pthread_create(&rank->thread, NULL, run_rank, rank), 0);
 }
 
 static void run_all(struct rank *ranks, int count)
 {
-	struct mori_meeting meeting;
+	struct mori_rendezvous rendezvous;
 
-	assert_int_equal(mori_meeting_create(true, &meeting), 0);
+	assert_int_equal(mori_rendezvous_create(true, &rendezvous), 0);
 	for (int i = 0; i < count; i++)
-		start(&ranks[i], &meeting);
+		start(&ranks[i], &rendezvous);
 	for (int i = 0; i < count; i++)
 		pthread_join(ranks[i].thread, NULL);
 }
@@ -137,23 +137,23 @@ TEST(ranks_that_do_not_add_up_are_refused)
 	assert_contains(sizes[1].error, "rank 1 expects 3 ranks, and rank 0 expects 2");
 }
 
-TEST(strangers_do_not_disturb_a_meeting)
+TEST(strangers_do_not_disturb_a_rendezvous)
 {
 	struct rank root = { 0, 2, PATIENT, gather }, peer = { 1, 2, PATIENT, gather },
 		    stranger = peer;
-	struct mori_meeting meeting, other;
+	struct mori_rendezvous rendezvous, other;
 	int silent;
 
-	assert_int_equal(mori_meeting_create(true, &meeting), 0);
-	other = meeting;
+	assert_int_equal(mori_rendezvous_create(true, &rendezvous), 0);
+	other = rendezvous;
 	other.secret[3] ^= 1;
-	start(&root, &meeting);
+	start(&root, &rendezvous);
 	start(&stranger, &other);
 	pthread_join(stranger.thread, NULL);
 	assert_contains(stranger.error, "its port belongs to another job");
-	silent = mori_socket_connect(&meeting.root, mori_deadline_in(PATIENT));
+	silent = mori_socket_connect(&rendezvous.root, mori_deadline_in(PATIENT));
 	assert_int_equal(mori_socket_send(silent, "mori", 4, mori_deadline_in(PATIENT)), 0);
-	start(&peer, &meeting);
+	start(&peer, &rendezvous);
 	pthread_join(peer.thread, NULL);
 	pthread_join(root.thread, NULL);
 	close(silent);
@@ -198,17 +198,18 @@ TEST(launchers_are_read)
 			&first),
 		0);
 	assert_true(first.rank == 9 && first.ranks == 16 && first.local_rank == 1);
-	assert_int_equal(ntohs(first.meeting.root.port_be), 29501);
+	assert_int_equal(ntohs(first.rendezvous.root.port_be), 29501);
 	assert_int_equal(
 		read_with(
 			"SLURM_PROCID=1 SLURM_STEP_NUM_TASKS=4 SLURM_JOB_ID=7 SLURM_STEP_NODELIST=127.0.[3-4,9].[17-19],b",
 			&first),
 		0);
-	assert_string_equal(mori_address_text(first.meeting.root.address, address), "127.0.3.17");
+	assert_string_equal(mori_address_text(first.rendezvous.root.address, address),
+			    "127.0.3.17");
 	setenv("SLURM_STEP_ID", "1", 1);
 	assert_int_equal(mori_launcher_read(&second), 0);
-	assert_memory_not_equal(first.meeting.secret, second.meeting.secret,
-				sizeof(first.meeting.secret));
+	assert_memory_not_equal(first.rendezvous.secret, second.rendezvous.secret,
+				sizeof(first.rendezvous.secret));
 	assert_int_equal(
 		read_with(
 			"OMPI_COMM_WORLD_RANK=1 OMPI_COMM_WORLD_SIZE=4 OMPI_COMM_WORLD_LOCAL_SIZE=2",
@@ -218,7 +219,7 @@ TEST(launchers_are_read)
 	assert_int_equal(
 		read_with("PMI_RANK=3 PMI_SIZE=4 MPI_LOCALRANKID=3 MPI_LOCALNRANKS=4", &first), 0);
 	assert_true(first.rank == 3 && first.ranks == 4 && first.local_rank == 3);
-	assert_string_equal(mori_address_text(first.meeting.root.address, address), "127.0.0.1");
+	assert_string_equal(mori_address_text(first.rendezvous.root.address, address), "127.0.0.1");
 	assert_int_equal(
 		read_with(
 			"SLURM_PROCID=0 SLURM_STEP_NUM_TASKS=1 PMI_RANK=1 PMI_SIZE=2 MPI_LOCALRANKID=1 MPI_LOCALNRANKS=2",
@@ -241,7 +242,7 @@ static bool is_same_job(const char *variables, const char *first, const char *se
 			 variables, i ? second : first);
 		assert_int_equal(read_with(text, &launchers[i]), 0);
 	}
-	return !memcmp(launchers[0].meeting.secret, launchers[1].meeting.secret, 16);
+	return !memcmp(launchers[0].rendezvous.secret, launchers[1].rendezvous.secret, 16);
 }
 
 TEST(a_job_is_known_through_copied_variables_and_restarts)
@@ -287,7 +288,7 @@ int main(void)
 		cmocka_unit_test(a_missing_rank_0_is_named),
 		cmocka_unit_test(a_rank_that_ends_or_strays_is_named),
 		cmocka_unit_test(ranks_that_do_not_add_up_are_refused),
-		cmocka_unit_test(strangers_do_not_disturb_a_meeting),
+		cmocka_unit_test(strangers_do_not_disturb_a_rendezvous),
 		cmocka_unit_test(launchers_are_read),
 		cmocka_unit_test(a_job_is_known_through_copied_variables_and_restarts),
 		cmocka_unit_test(the_heap_has_the_size_that_the_environment_gives),

@@ -5,8 +5,8 @@
 
 #include "bench/io/side.h"
 #include "runtime/base/clock.h"
-#include "runtime/base/socket.h"
 #include "runtime/base/codec.h"
+#include "runtime/base/socket.h"
 #include "runtime/io/inbox.h"
 #include "tests/io/ends.h"
 

@@ -152,16 +152,15 @@ TEST(gpu_memory_that_no_nic_takes_is_an_error_with_both_reasons)
 
 static void assert_diagnosis(enum mori_net_cause cause, const char *words)
 {
-	struct mori_net_region_config config = { pool + 4096, SIZE, .readable = true };
+	struct mori_net_mr_config config = { pool + 4096, SIZE, .readable = true };
 	struct mori_nic nic = { "nic0", .port = 1 };
 	char sentence[MORI_NET_DIAGNOSIS_SIZE];
 	struct mori_net_device *device;
 
 	assert_int_equal(mori_gpu_open(MORI_DEVICE_CPU, 0, &config.gpu), 0);
 	assert_int_equal(mori_net_open_verbs(&nic, &(struct mori_net_path){ 0 }, &device), 0);
-	assert_int_equal(
-		mori_net_region_diagnose(device, &config, MORI_NET_GPU_PEER_MEMORY, sentence),
-		cause);
+	assert_int_equal(mori_net_mr_diagnose(device, &config, MORI_NET_GPU_PEER_MEMORY, sentence),
+			 cause);
 	assert_contains(sentence, words);
 	mori_net_close(device);
 	mori_gpu_close(config.gpu);
@@ -449,7 +448,7 @@ TEST(a_pensando_queue_is_kept_below_its_advertised_depth)
 
 	standin.advertised_depth = 65535;
 	assert_int_equal(mori_net_open_verbs(&nic, &(struct mori_net_path){ 0 }, &device), 0);
-	assert_int_equal(device->limits.queue_depth, 32767);
+	assert_int_equal(device->limits.max_qp_wr, 32767);
 	mori_net_close(device);
 }
 

@@ -39,12 +39,12 @@ static void *flag_without_data(void *id)
 TEST(a_flag_before_its_data_is_caught)
 {
 	struct mori_exercise exercise = { .ranks_per_node = 2, .seconds = SECONDS };
-	struct mori_meeting meeting;
+	struct mori_rendezvous rendezvous;
 	struct mori_shmem_id id;
 	pthread_t other;
 
-	assert_int_equal(mori_meeting_create(true, &meeting), 0);
-	id = mori_shmem_id_of(&meeting);
+	assert_int_equal(mori_rendezvous_create(true, &rendezvous), 0);
+	id = mori_shmem_id_of(&rendezvous);
 	assert_int_equal(pthread_create(&other, NULL, flag_without_data, &id), 0);
 	exercise.shmem = join(id, 0);
 	assert_non_null(exercise.shmem);

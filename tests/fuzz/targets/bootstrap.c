@@ -11,13 +11,13 @@
 
 static void take_steps(int rank)
 {
-	struct mori_meeting meeting = { .root.port_be = 1 };
+	struct mori_rendezvous rendezvous = { .root.port_be = 1 };
 	struct mori_bootstrap *bootstrap;
 	uint64_t mine = 7, all[RANKS] = { 0 };
 
-	memcpy(meeting.magic, MORI_MEETING_MAGIC, sizeof(meeting.magic));
-	mori_random(meeting.secret, sizeof(meeting.secret));
-	if (!mori_bootstrap_open(&meeting, rank, RANKS, SECONDS, &bootstrap)) {
+	memcpy(rendezvous.magic, MORI_RENDEZVOUS_MAGIC, sizeof(rendezvous.magic));
+	mori_random(rendezvous.secret, sizeof(rendezvous.secret));
+	if (!mori_bootstrap_open(&rendezvous, rank, RANKS, SECONDS, &bootstrap)) {
 		REQUIRE(mori_bootstrap_gather(bootstrap, "gather", 0, &mine, sizeof(mine), all) <=
 			0);
 		REQUIRE(mori_bootstrap_fetch(bootstrap, "fetch", 0, 1, &mine, sizeof(mine)) <= 0);
