@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.16)
 project(mori VERSION 0.1.0 LANGUAGES C)
 
-option(MORI_WERROR "Treat compiler warnings as errors" OFF)
+option(MORI_WERROR "Treat compiler warnings as errors" "$ENV{MORI_WERROR}")
 option(MORI_TESTS "Build the unit tests and test helpers (needs cmocka)" OFF)
 option(MORI_FUZZ "Build the fuzz targets (needs clang; tests/fuzz/build sets it up)" OFF)
 set(MORI_SANITIZE "" CACHE STRING "Value for -fsanitize=, such as address,undefined or thread")

@@ -99,10 +99,11 @@ prepare_build() {
 	refresh=1 install_packages packages/compiler.txt || say "could not install clang and lld"
 }
 
+# When TCP is asked for, nic.fabric is skipped exactly if the node has no NIC.
 has_rdma_nic() {
 	local report
-	report=$(build/mori check --passive --json) || true
-	[[ $report != *'no RDMA NIC was found'* ]]
+	report=$(env -u MORI_RDMA_DEVICES build/mori check --passive --transport tcp --only nic.fabric --json) || true
+	[[ $report != *'"status": "skip"'* ]]
 }
 
 case ${1:-} in

@@ -19,7 +19,10 @@ add_library(mori_shared SHARED)
 target_link_libraries(mori_static PUBLIC mori_objects)
 target_link_libraries(mori_shared PUBLIC mori_objects)
 set_target_properties(mori_static mori_shared PROPERTIES OUTPUT_NAME mori)
-set_target_properties(mori_shared PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+set(symbols ${CMAKE_CURRENT_SOURCE_DIR}/libmori.map)
+set_target_properties(mori_shared PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0
+                      LINK_DEPENDS ${symbols})
+target_link_options(mori_shared PRIVATE LINKER:--version-script=${symbols})
 
 install(TARGETS mori_static mori_shared)
 install(DIRECTORY include/mori TYPE INCLUDE)

@@ -23,6 +23,14 @@ works_from() {
 	[[ -f $1/include/mori/ep.h && -f $1/share/zsh/site-functions/_mori && -f $1/share/mori/mori.conf.example ]]
 }
 
+exported() { nm -D --defined-only "$LIBRARIES/libmori.so" | awk '$2 != "A" { print $3 }'; }
+
+# usage: declared INCLUDE_FOLDER
+declared() {
+	cat "$1"/mori/*.h | tr '\n' ' ' | grep -oE 'MORI_API [^(;]*mori_[a-z0-9_]+\(' |
+		grep -oE 'mori_[a-z0-9_]+\($' | tr -d '(' | sort
+}
+
 pack() { cpack --config "$BUILD/CPackConfig.cmake" -B "$PWD" -G "$1" >/dev/null; }
 
 @test "the installed binary checks a mesh" {
@@ -30,9 +38,18 @@ pack() { cpack --config "$BUILD/CPackConfig.cmake" -B "$PWD" -G "$1" >/dev/null;
 }
 
 @test "the shared library exports the public API and nothing else" {
-	diff <(nm -D --defined-only "$LIBRARIES/libmori.so" | awk '{ print $3 }' | sort) \
-		<(cat "$PREFIX"/include/mori/*.h | tr '\n' ' ' | grep -oE 'MORI_API [^(;]*mori_[a-z0-9_]+\(' |
-			grep -oE 'mori_[a-z0-9_]+\($' | tr -d '(' | sort)
+	diff <(exported | cut -d @ -f 1 | sort) <(declared "$PREFIX/include")
+}
+
+@test "the symbols of version MORI_0.1 are exactly the functions of 0.1's headers" {
+	diff <(exported | sed -n 's/@@\?MORI_0\.1$//p' | sort) <(declared "$KEPT/include")
+}
+
+@test "a program that was linked with 0.1's unversioned symbols runs with this library" {
+	declared "$KEPT/include" | sed 's/.*/void &(void) {}/' |
+		cc -xc -shared -Wl,-soname,libmori.so.0 -o libmori.so -
+	cc "$KEPT/program.c" -I"$KEPT/include" -L. -lmori -o old
+	LD_LIBRARY_PATH=$LIBRARIES ./old "$KEPT"/*.descriptor
 }
 
 @test "the static library's symbols cannot clash with a program's" {
