@@ -102,7 +102,8 @@ prepare_build() {
 # When TCP is asked for, nic.fabric is skipped exactly if the node has no NIC.
 has_rdma_nic() {
 	local report
-	report=$(env -u MORI_RDMA_DEVICES build/mori check --passive --transport tcp --only nic.fabric --json) || true
+	report=$(env -u MORI_RDMA_DEVICES build/mori check --passive --config /dev/null \
+		--transport tcp --only nic.fabric --json) || true
 	[[ $report != *'"status": "skip"'* ]]
 }
 
