@@ -15,7 +15,7 @@ install(FILES completion.bash DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completi
         RENAME mori)
 install(FILES completion.zsh DESTINATION ${CMAKE_INSTALL_DATADIR}/zsh/site-functions RENAME _mori)
 install(FILES mori.conf.example DESTINATION ${CMAKE_INSTALL_DATADIR}/mori)
-install(FILES ../README.md ../CHANGELOG.md ../LICENSE TYPE DOC)
+install(FILES ../README.md ../CHANGELOG.md ../CONTRIBUTING.md ../SECURITY.md ../LICENSE TYPE DOC)
 install(DIRECTORY ../docs TYPE DOC)
 
 set(CPACK_GENERATOR TGZ)
@@ -39,7 +39,7 @@ set(CPACK_RPM_PACKAGE_DESCRIPTION ${CPACK_PACKAGE_DESCRIPTION})
 set(CPACK_RPM_POST_INSTALL_SCRIPT_FILE ${CMAKE_CURRENT_SOURCE_DIR}/ldconfig.sh)
 # Other packages own these folders.
 foreach(folder ${CMAKE_INSTALL_LIBDIR}/cmake ${CMAKE_INSTALL_LIBDIR}/pkgconfig share/man share/man/man1
-        share/man/man5 share/bash-completion share/bash-completion/completions share/zsh
+        share/man/man3 share/man/man5 share/bash-completion share/bash-completion/completions share/zsh
         share/zsh/site-functions)
   list(APPEND CPACK_RPM_EXCLUDE_FROM_AUTO_FILELIST_ADDITION /usr/${folder})
 endforeach()
