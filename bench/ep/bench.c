@@ -52,7 +52,7 @@ static void find_nodes(struct mori_ep_bench *bench, struct mori_ep_outcome *outc
 		ranks += same_machine(&all[i], &all[0]) * bench->local_ranks;
 	if (!bench->plan.node_ranks)
 		bench->plan.node_ranks = ranks;
-	outcome->posing = bench->plan.node_ranks < ranks;
+	outcome->emulated = bench->plan.node_ranks < ranks;
 }
 
 /* The least free memory that any process can count on. The heap's size depends on it. */
@@ -110,8 +110,8 @@ static int fit_in_memory(struct mori_ep_bench *bench, struct mori_ep_outcome *ou
 		    plan->config.max_tokens == 1)
 			break;
 	}
-	if (bench->progress && !bench->shmem.rank)
-		mori_ep_print_intent(bench->progress, bench, outcome);
+	if (!bench->shmem.rank)
+		bench->on_planned(bench, outcome);
 	if (needed > share)
 		return mori_log_error(
 			ENOMEM,

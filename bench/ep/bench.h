@@ -1,8 +1,6 @@
-/* The workload behind mori bench-ep: what to run, what came of it, and how it is printed. */
+/* The workload behind mori bench-ep: what to run, and what came of it. */
 #ifndef MORI_BENCH_EP_BENCH_H
 #define MORI_BENCH_EP_BENCH_H
-
-#include <stdio.h>
 
 #include "bench/ep/team.h"
 #include "runtime/base/util.h"
@@ -19,6 +17,8 @@ enum mori_ep_command {
 	MORI_EP_TRACE
 };
 
+struct mori_ep_outcome;
+
 struct mori_ep_bench {
 	struct mori_ep_plan plan;
 	struct mori_shmem_config shmem; /* of this process's first rank */
@@ -27,7 +27,10 @@ struct mori_ep_bench {
 	int warmup, rounds, replays, slow_rank;
 	bool tokens_may_shrink, verify, graph, flush;
 	const char *trace_path;
-	FILE *progress; /* where rank 0 says what it is about to do; may be NULL */
+	/* Called on rank 0 once the sizes are settled, before the work. */
+	void (*on_planned)(const struct mori_ep_bench *bench,
+			   const struct mori_ep_outcome *outcome);
+	void *context;
 };
 
 /* Microseconds: the median of the rounds, and their range. */
@@ -69,7 +72,7 @@ struct mori_ep_outcome {
 	struct mori_gpu_info device;
 	int sharers;			   /* the ranks on rank 0's device */
 	struct mori_shmem_network network; /* rank 0's */
-	bool posing;			   /* some nodes are one machine */
+	bool emulated;			   /* some nodes are one machine */
 	size_t heap_bytes, rank_bytes;
 	double copy_rate; /* bytes read plus written in a second */
 	bool single_launch;
@@ -100,38 +103,5 @@ int mori_ep_count_crossings(struct mori_ep_team *team, const struct mori_ep_trut
 
 /** mori_ep_copy_bytes() - the size of each of the two buffers of a process's copy test */
 size_t mori_ep_copy_bytes(const struct mori_ep_bench *bench);
-
-/**
- * mori_ep_spawn() - run this program again as @ranks ranks, and wait for them
- * @worst: 1 if any of them exited with 1, else the highest exit status; 2 for one that was killed
- */
-int mori_ep_spawn(int ranks, char *const *argv, double seconds, int *worst);
-
-/* This node's part of a job. */
-struct mori_ep_ranks {
-	const char *id; /* as MORI_UNIQUE_ID has it */
-	int first, count, all;
-};
-
-/** mori_ep_spawn_some() - the same for one node's ranks */
-int mori_ep_spawn_some(const struct mori_ep_ranks *ranks, char *const *argv, double seconds,
-		       int *worst);
-
-/** mori_ep_bound_by() - what limits the figures of such a run: "memory", "links", "time slices" or
- * "network"
- */
-const char *mori_ep_bound_by(const struct mori_ep_bench *bench,
-			     const struct mori_ep_outcome *outcome);
-
-void mori_ep_print_intent(FILE *out, const struct mori_ep_bench *bench,
-			  const struct mori_ep_outcome *outcome);
-void mori_ep_print_text(FILE *out, const struct mori_ep_bench *bench,
-			const struct mori_ep_outcome *outcome);
-int mori_ep_print_json(FILE *out, const struct mori_ep_bench *bench,
-		       const struct mori_ep_outcome *outcome);
-
-/* Each ends with NULL. */
-extern const char *const mori_ep_pattern_names[],
-	*const mori_ep_wire_names[], *const mori_ep_command_names[], *const mori_ep_mode_names[];
 
 #endif

@@ -1,10 +1,11 @@
 /*
- * The workload of `mori bench-io`. Its two ends talk in lines of JSON over a pair of descriptors;
- * the initiator asks and the target answers. Calls return 0 or -errno, with mori_last_error().
+ * The workload of `mori bench-io`. The initiator sends requests as JSON, by a way that its caller
+ * provides, and the target replies. Calls return 0 or -errno, with mori_last_error().
  */
 #ifndef MORI_BENCH_IO_BENCH_H
 #define MORI_BENCH_IO_BENCH_H
 
+#include <jansson.h>
 #include <mori/io.h>
 
 #define MORI_BENCH_IO_MAX_PAIRS 16
@@ -40,8 +41,6 @@ struct mori_bench_io_plan {
 	int iterations;
 	struct mori_bench_io_shape *shapes;
 	size_t shape_count;
-	/* If set, chooses the initiator's host from the target's; NULL leaves it to the engine. */
-	const char *(*address_toward)(const char *target);
 };
 
 struct mori_bench_io_row {
@@ -59,16 +58,16 @@ struct mori_bench_io_path {
 	char target_name[72];
 };
 
+/* Sends @request, which it takes, to the target. With a @reply, it waits for that. */
+typedef int mori_bench_io_rpc(void *context, json_t *request, json_t **reply);
+
 struct mori_bench_io;
 
-int mori_bench_io_open(const struct mori_bench_io_plan *plan, int in, int out,
+int mori_bench_io_open(const struct mori_bench_io_plan *plan, mori_bench_io_rpc *rpc, void *context,
 		       struct mori_bench_io **bench, struct mori_bench_io_path *path);
 int mori_bench_io_measure(struct mori_bench_io *bench, const struct mori_bench_io_shape *shape,
 			  struct mori_bench_io_row *row);
 struct mori_io_engine *mori_bench_io_engine(struct mori_bench_io *bench);
 void mori_bench_io_close(struct mori_bench_io *bench);
-
-/** mori_bench_io_serve() - be the target until the initiator is done; @host is the default */
-int mori_bench_io_serve(int in, int out, const char *host);
 
 #endif

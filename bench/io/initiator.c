@@ -1,17 +1,18 @@
 /* The end that starts the transfers and times them. */
 #include <stdlib.h>
 
-#include "bench/io/side.h"
-#include "bench/io/talk.h"
+#include "bench/io/target.h"
 #include "runtime/base/clock.h"
 #include "runtime/base/log.h"
+#include "runtime/base/text.h"
 
-#define HEARTBEAT (10 * MORI_SECOND)
+#define KEEPALIVE_INTERVAL (10 * MORI_SECOND)
 #define WARM_UPS 3
 
 struct mori_bench_io {
 	const struct mori_bench_io_plan *plan;
-	struct mori_talk talk;
+	mori_bench_io_rpc *rpc;
+	void *context;
 	struct mori_bench_side side;
 	struct mori_io_memory_desc remotes[MORI_BENCH_IO_MAX_PAIRS];
 	struct mori_io_session *sessions[MORI_BENCH_IO_MAX_PAIRS];
@@ -19,34 +20,44 @@ struct mori_bench_io {
 	struct mori_io_status **statuses;
 	double *times;
 	uint64_t seed;
-	int64_t spoke_at;
+	int64_t last_sent;
 };
 
-static int ask(struct mori_bench_io *bench, json_t *request, json_t **reply)
+static int call_target(struct mori_bench_io *bench, json_t *request, json_t **reply)
 {
-	int err = mori_talk_say(&bench->talk, request);
 	const char *error;
+	int err;
 
-	bench->spoke_at = mori_now();
+	bench->last_sent = mori_now();
 	*reply = NULL;
-	if (!err)
-		err = mori_talk_hear(&bench->talk, reply);
+	err = bench->rpc(bench->context, request, reply);
 	error = json_string_value(json_object_get(*reply, "error"));
 	return error ? mori_log_error(EIO, "at the target: %s", error) : err;
 }
 
-static int meet_target(struct mori_bench_io *bench, json_t *reply, struct mori_bench_io_path *path)
+/* Returns how many bytes, or 0. */
+static size_t decode_descriptor(const json_t *hex, uint8_t bytes[MORI_IO_PACKED_SIZE])
+{
+	size_t size = json_string_length(hex) / 2;
+
+	return size <= MORI_IO_PACKED_SIZE && mori_from_hex(json_string_value(hex), bytes, size)
+		       ? size
+		       : 0;
+}
+
+static int connect_target(struct mori_bench_io *bench, json_t *reply,
+			  struct mori_bench_io_path *path)
 {
 	uint8_t bytes[MORI_IO_PACKED_SIZE];
 	struct mori_io_engine_desc target;
-	size_t size = mori_talk_decode(json_object_get(reply, "engine"), bytes);
+	size_t size = decode_descriptor(json_object_get(reply, "engine"), bytes);
 	int err = mori_io_engine_desc_unpack(bytes, size, &target);
 
 	if (!err)
 		err = mori_io_peer_add(bench->side.engine, &target);
 	for (int i = 0; i < bench->side.count && !err; i++) {
-		size = mori_talk_decode(json_array_get(json_object_get(reply, "memories"), i),
-					bytes);
+		size = decode_descriptor(json_array_get(json_object_get(reply, "memories"), i),
+					 bytes);
 		err = mori_io_memory_desc_unpack(bytes, size, &bench->remotes[i]);
 		if (!err)
 			err = mori_io_session_create(bench->side.buffers[i].memory,
@@ -59,22 +70,6 @@ static int meet_target(struct mori_bench_io *bench, json_t *reply, struct mori_b
 	path->target_on_gpu = bench->remotes[0].device != MORI_IO_HOST;
 	MORI_COPY_TEXT(path->target_name, target.hostname);
 	return 0;
-}
-
-/* The target speaks first, to say where it was reached. */
-static int open_side(struct mori_bench_io *bench, uint64_t size)
-{
-	const struct mori_bench_io_plan *plan = bench->plan;
-	struct mori_bench_io_end end = plan->initiator;
-	json_t *greeting = NULL;
-	int err = mori_talk_hear(&bench->talk, &greeting);
-	const char *target =
-		plan->target.host ?: json_string_value(json_object_get(greeting, "host"));
-
-	if (!end.host && target && plan->address_toward)
-		end.host = plan->address_toward(target);
-	json_decref(greeting);
-	return err ? err : mori_bench_side_open(&bench->side, "initiator", &end, size);
 }
 
 static int set_up(struct mori_bench_io *bench, struct mori_bench_io_path *path)
@@ -93,19 +88,16 @@ static int set_up(struct mori_bench_io *bench, struct mori_bench_io_path *path)
 	bench->times = calloc(plan->iterations, sizeof(*bench->times));
 	if (!bench->ranges || !bench->statuses || !bench->times)
 		return mori_log_errno(ENOMEM, "prepare a batch of %llu", (unsigned long long)batch);
-	err = open_side(bench, size);
+	err = mori_bench_side_open(&bench->side, "initiator", &plan->initiator, size);
 	if (!err)
-		err = ask(bench,
-			  json_pack("{s:s s:o s:I}", "do", "start", "end",
-				    mori_talk_from_end(&plan->target), "size", (json_int_t)size),
-			  &reply);
+		err = call_target(bench, mori_bench_io_start_request(&plan->target, size), &reply);
 	if (!err)
-		err = meet_target(bench, reply, path);
+		err = connect_target(bench, reply, path);
 	json_decref(reply);
 	return err;
 }
 
-int mori_bench_io_open(const struct mori_bench_io_plan *plan, int in, int out,
+int mori_bench_io_open(const struct mori_bench_io_plan *plan, mori_bench_io_rpc *rpc, void *context,
 		       struct mori_bench_io **result, struct mori_bench_io_path *path)
 {
 	struct mori_bench_io *bench = calloc(1, sizeof(*bench));
@@ -114,9 +106,8 @@ int mori_bench_io_open(const struct mori_bench_io_plan *plan, int in, int out,
 	if (!bench)
 		return mori_log_errno(ENOMEM, "start the initiator");
 	bench->plan = plan;
-	bench->talk.in = in;
-	bench->talk.out = out;
-	bench->talk.patience = plan->initiator.timeout_ms * MORI_MILLISECOND;
+	bench->rpc = rpc;
+	bench->context = context;
 	return set_up(bench, path);
 }
 
@@ -130,8 +121,6 @@ void mori_bench_io_close(struct mori_bench_io *bench)
 	if (!bench)
 		return;
 	mori_bench_side_close(&bench->side);
-	bench->talk.patience = MORI_SECOND;
-	mori_talk_say(&bench->talk, json_pack("{s:s}", "do", "end"));
 	free(bench->ranges);
 	free(bench->statuses);
 	free(bench->times);
@@ -172,27 +161,28 @@ static int run_batch(struct mori_bench_io *bench, uint64_t batch, double *usec)
 					     mori_io_status_message(bench->statuses[i]));
 		mori_io_status_release(bench->statuses[i]);
 	}
-	if (!err && start - bench->spoke_at > HEARTBEAT) {
-		bench->spoke_at = start;
-		err = mori_talk_say(&bench->talk, json_pack("{s:s}", "do", "wait"));
+	if (!err && start - bench->last_sent > KEEPALIVE_INTERVAL) {
+		bench->last_sent = start;
+		err = bench->rpc(bench->context, json_pack("{s:s}", "do", "keepalive"), NULL);
 	}
 	return err;
 }
 
-static int have_target(struct mori_bench_io *bench, const char *what, struct mori_bench_io_row *row)
+static int request_work(struct mori_bench_io *bench, const char *what,
+			struct mori_bench_io_row *row)
 {
 	const struct mori_bench_io_shape *shape = &row->shape;
 	json_t *request = json_pack("{s:s s:[III] s:I}", "do", what, "shape",
 				    (json_int_t)shape->size, (json_int_t)shape->batch,
 				    (json_int_t)shape->stride, "seed", (json_int_t)bench->seed);
 	json_t *reply;
-	int err = ask(bench, request, &reply);
+	int err = call_target(bench, request, &reply);
 	const char *wrong = json_string_value(json_object_get(reply, "wrong"));
 
 	if (wrong)
 		MORI_COPY_TEXT(row->wrong, wrong);
 	else if (!err)
-		err = mori_log_error(EPROTO, "the target's answer cannot be read");
+		err = mori_log_error(EPROTO, "the target's reply cannot be read");
 	json_decref(reply);
 	return err;
 }
@@ -224,14 +214,14 @@ int mori_bench_io_measure(struct mori_bench_io *bench, const struct mori_bench_i
 	if (!err)
 		err = mori_bench_side_fill(&bench->side, shape, bench->seed, writing);
 	if (!err)
-		err = have_target(bench, writing ? "fill destination" : "fill source", row);
+		err = request_work(bench, writing ? "fill destination" : "fill source", row);
 	for (int i = 0; i < iterations && !err; i++)
 		err = run_batch(bench, shape->batch, &bench->times[i]);
 	if (err)
 		return err;
 	summarise(row, bench->times, iterations);
 	if (writing)
-		return have_target(bench, "verify", row);
+		return request_work(bench, "verify", row);
 	return mori_bench_side_verify(&bench->side, shape, bench->seed, row->wrong,
 				      sizeof(row->wrong));
 }

@@ -1,18 +1,54 @@
-/* The end whose memory is read or written. It sets up, fills and verifies as it is asked to. */
-#include <stdlib.h>
+#include "bench/io/target.h"
 
-#include "bench/io/side.h"
-#include "bench/io/talk.h"
-#include "runtime/base/clock.h"
 #include "runtime/base/log.h"
+#include "runtime/base/text.h"
 
-#define PATIENCE (120 * MORI_SECOND)
+#define SETTINGS_FORMAT "s:i s:i s:b s:i s:i s:i s:{s:i s:i s:i s:i s:I s:I s:I s:i s:i}"
 
-struct target {
-	struct mori_talk talk;
-	struct mori_bench_side side;
-	const char *host;
-};
+json_t *mori_bench_io_start_request(const struct mori_bench_io_end *end, uint64_t size)
+{
+	const struct mori_io_tuning *t = &end->tuning;
+
+	return json_pack("{s:I s:s*" SETTINGS_FORMAT "}", "size", (json_int_t)size, "host",
+			 end->host, "backends", end->backends, "memory", end->memory, "own_memory",
+			 end->own_memory, "first_gpu", end->first_gpu, "pairs", end->pairs,
+			 "timeout_ms", end->timeout_ms, "tuning", "queues", t->queues, "nics",
+			 t->nics, "post_batch", t->post_batch, "gather", t->gather, "chunk_bytes",
+			 (json_int_t)t->chunk_bytes, "window_bytes", (json_int_t)t->window_bytes,
+			 "region_bytes", (json_int_t)t->region_bytes, "queue_depth", t->queue_depth,
+			 "never_spin", t->never_spin);
+}
+
+static int read_settings(json_t *object, struct mori_bench_io_end *end)
+{
+	struct mori_io_tuning *t = &end->tuning;
+	int backends, memory, own_memory;
+	json_int_t chunk, window, region;
+
+	if (json_unpack(object, "{s?s" SETTINGS_FORMAT "}", "host", &end->host, "backends",
+			&backends, "memory", &memory, "own_memory", &own_memory, "first_gpu",
+			&end->first_gpu, "pairs", &end->pairs, "timeout_ms", &end->timeout_ms,
+			"tuning", "queues", &t->queues, "nics", &t->nics, "post_batch",
+			&t->post_batch, "gather", &t->gather, "chunk_bytes", &chunk, "window_bytes",
+			&window, "region_bytes", &region, "queue_depth", &t->queue_depth,
+			"never_spin", &t->never_spin) ||
+	    end->pairs < 1 || end->pairs > MORI_BENCH_IO_MAX_PAIRS)
+		return mori_log_error(EPROTO, "the initiator's settings cannot be read");
+	end->backends = backends;
+	end->memory = memory;
+	end->own_memory = own_memory;
+	t->chunk_bytes = chunk;
+	t->window_bytes = window;
+	t->region_bytes = region;
+	return 0;
+}
+
+static json_t *encode_descriptor(const uint8_t *bytes, size_t size)
+{
+	char text[2 * MORI_IO_PACKED_SIZE + 1];
+
+	return json_string(mori_to_hex(bytes, size, text));
+}
 
 static json_t *describe(struct mori_bench_side *side)
 {
@@ -24,29 +60,28 @@ static json_t *describe(struct mori_bench_side *side)
 		struct mori_io_memory_desc memory;
 
 		mori_io_memory_describe(side->buffers[i].memory, &memory);
-		json_array_append_new(memories, mori_talk_encode(bytes, mori_io_memory_desc_pack(
-										&memory, bytes)));
+		json_array_append_new(memories, encode_descriptor(bytes, mori_io_memory_desc_pack(
+										 &memory, bytes)));
 	}
 	mori_io_engine_describe(side->engine, &engine);
 	return json_pack("{s:o s:o}", "engine",
-			 mori_talk_encode(bytes, mori_io_engine_desc_pack(&engine, bytes)),
+			 encode_descriptor(bytes, mori_io_engine_desc_pack(&engine, bytes)),
 			 "memories", memories);
 }
 
-static json_t *start(struct target *target, json_t *request)
+static json_t *start(struct mori_bench_side *side, json_t *request)
 {
-	struct mori_bench_io_end end = { .host = target->host };
+	struct mori_bench_io_end end = { 0 };
 	json_int_t size = json_integer_value(json_object_get(request, "size"));
 
-	if (mori_talk_to_end(json_object_get(request, "end"), &end) ||
-	    mori_bench_side_open(&target->side, "target", &end, size))
+	if (read_settings(request, &end) || mori_bench_side_open(side, "target", &end, size))
 		return NULL;
-	target->talk.patience = PATIENCE + 2 * MORI_MILLISECOND * end.timeout_ms;
-	return describe(&target->side);
+	return describe(side);
 }
 
-static json_t *work(struct target *target, const char *what, json_t *request)
+static json_t *work(struct mori_bench_side *side, json_t *request)
 {
+	const char *what = json_string_value(json_object_get(request, "do"));
 	struct mori_bench_io_shape shape;
 	json_int_t size, batch, stride, seed;
 	struct mori_bench_io_row row = { 0 };
@@ -59,52 +94,15 @@ static json_t *work(struct target *target, const char *what, json_t *request)
 	}
 	shape = (struct mori_bench_io_shape){ size, batch, stride };
 	if (!strcmp(what, "verify"))
-		err = mori_bench_side_verify(&target->side, &shape, seed, row.wrong,
-					     sizeof(row.wrong));
+		err = mori_bench_side_verify(side, &shape, seed, row.wrong, sizeof(row.wrong));
 	else
-		err = mori_bench_side_fill(&target->side, &shape, seed,
-					   !strcmp(what, "fill source"));
+		err = mori_bench_side_fill(side, &shape, seed, !strcmp(what, "fill source"));
 	return err ? NULL : json_pack("{s:s}", "wrong", row.wrong);
 }
 
-/* Returns 1 once the initiator is done. */
-static int answer(struct target *target, json_t *request)
+json_t *mori_bench_io_target_reply(struct mori_bench_side *side, json_t *request)
 {
-	const char *what = json_string_value(json_object_get(request, "do"));
-	json_t *reply;
+	json_t *reply = side->stage ? work(side, request) : start(side, request);
 
-	if (mori_same(what, "wait"))
-		return 0;
-	if (mori_same(what, "end"))
-		return 1;
-	reply = target->side.stage ? work(target, what, request) : start(target, request);
-	if (reply)
-		return mori_talk_say(&target->talk, reply);
-	mori_talk_say(&target->talk, json_pack("{s:s}", "error", mori_last_error()));
-	return -EIO;
-}
-
-int mori_bench_io_serve(int in, int out, const char *host)
-{
-	struct target *target = calloc(1, sizeof(*target));
-	int state;
-
-	if (!target)
-		return mori_log_errno(ENOMEM, "start the target");
-	target->talk.in = in;
-	target->talk.out = out;
-	target->talk.patience = PATIENCE;
-	target->host = host;
-	state = mori_talk_say(&target->talk, json_pack("{s:s*}", "host", host));
-	while (!state) {
-		json_t *request = NULL;
-
-		state = mori_talk_hear(&target->talk, &request);
-		if (!state)
-			state = answer(target, request);
-		json_decref(request);
-	}
-	mori_bench_side_close(&target->side);
-	free(target);
-	return MIN(state, 0);
+	return reply ? reply : json_pack("{s:s}", "error", mori_last_error());
 }

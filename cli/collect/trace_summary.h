@@ -53,7 +53,4 @@ void mori_summary_free(struct mori_summary *summary);
 const struct mori_summary_rank *mori_summary_rank(const struct mori_summary *summary, int rank);
 struct mori_slow_rank mori_summary_slow_rank(const struct mori_summary *summary);
 
-void mori_summary_print_text(FILE *out, const struct mori_summary *summary, const char *path);
-void mori_summary_print_json(FILE *out, const struct mori_summary *summary, const char *path);
-
 #endif

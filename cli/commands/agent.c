@@ -1,24 +1,30 @@
-/* What check starts on a peer. It is not for people, so the help leaves it out. */
+/* What check and the benchmarks start on a node. It is not for people, so the help omits it. */
 #include <unistd.h>
 
-#include "cli/remote/agent.h"
-#include "cli/remote/rank.h"
+#include "cli/commands/shared/workloads.h"
+#include "cli/probe/prober.h"
 #include "cli/util/command.h"
-#include "cli/util/jsonl.h"
+
+static mori_worker_main *const workloads[MORI_WORKLOAD_COUNT] = {
+	[MORI_WORKLOAD_SELFTEST] = mori_selftest_worker,
+	[MORI_WORKLOAD_BENCH_EP] = mori_bench_ep_worker,
+	[MORI_WORKLOAD_BENCH_IO] = mori_bench_io_worker,
+};
 
 static int run_agent(int argc, char **argv)
 {
-	if (argc == 2 && !strcmp(argv[1], "--protocol")) {
+	if (argc == 2 && mori_same(argv[1], "--protocol")) {
 		puts(mori_build_id);
 		return MORI_EXIT_OK;
 	}
-	if (argc == 2 && !strcmp(argv[1], "--rank"))
-		return mori_rank_serve(STDIN_FILENO, STDOUT_FILENO);
+	if (argc == 3 && mori_same(argv[1], "--worker") && mori_workload_find(argv[2]) >= 0)
+		return mori_worker_run(workloads[mori_workload_find(argv[2])]);
 	if (argc > 1 || isatty(STDIN_FILENO)) {
 		mori_complain("'mori check PEER' starts the agent; see 'mori check --help'");
 		return MORI_EXIT_USAGE;
 	}
-	return mori_agent_serve(STDIN_FILENO, STDOUT_FILENO, MORI_AGENT_PROCESS);
+	return mori_agent_serve(STDIN_FILENO, STDOUT_FILENO, MORI_AGENT_PROCESS,
+				&mori_probe_service);
 }
 
 const struct mori_subcommand mori_agent_command = { "agent", NULL, run_agent };

@@ -1,16 +1,19 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#include "bench/ep/bench.h"
-#include "cli/remote/ep_nodes.h"
+#include "cli/commands/shared/bench_ep_nodes.h"
+#include "cli/commands/shared/listen.h"
+#include "cli/commands/shared/workloads.h"
+#include "cli/report/bench_ep.h"
 #include "cli/util/command.h"
-#include "cli/util/text.h"
 #include "kernels/ep/args.h"
+#include "runtime/base/clock.h"
+#include "runtime/base/text.h"
 #include "runtime/shmem/shmem.h"
 
-#define MOST_SETTINGS 48
+#define LISTEN_SECONDS 3600
 #define UNSET (-1)
-#define USUAL_EXPERTS 256
+#define DEFAULT_EXPERTS 256
 
 enum device {
 	DEVICE_AUTO,
@@ -32,13 +35,15 @@ struct options {
 	int dispatch_blocks, dispatch_waves, combine_blocks, combine_waves;
 	int warmup, rounds, replays, graph, flush, verify, slow_rank, seed, json;
 	double timeout;
-	char *given[MOST_SETTINGS]; /* each setting as one word, for other nodes; or NULL */
 	const char *trace_path;
+	struct mori_targets targets;
+	struct mori_channel *agent; /* of a worker, which sends its reports there; or NULL */
 };
 
 static const char *const devices[] = { "auto", "cpu", "gpu", NULL };
 static const char *const launches[] = { "auto", "processes", "threads", NULL };
-/* In the order of enum mori_dtype. */
+/* In the order of enum mori_dtype, which starts at 1. */
+#define DTYPE(choice) ((choice) + 1)
 static const char *const dtypes[] = { "f32",	       "bf16", "fp16", "fp8_e4m3",
 				      "fp8_e4m3_fnuz", "fp4",  NULL };
 
@@ -47,7 +52,7 @@ static const char *const dtypes[] = { "f32",	       "bf16", "fp16", "fp8_e4m3",
 static const struct setting {
 	const char *name, *value;
 	size_t offset;
-	int usual, least, most;
+	int initial, least, most;
 	const char *help;
 	const char *const *choices;
 } settings[] = {
@@ -56,7 +61,7 @@ static const struct setting {
 	{ "world-size", "N", AT(ranks), UNSET, 1, MORI_MAX_RANKS,
 	  "Ranks (default: one for each GPU, 8 on a lone GPU, 2 on the CPU)" },
 	{ "gpu-per-node", "N", AT(node_ranks), UNSET, 1, MORI_MAX_RANKS,
-	  "Ranks on each node; fewer than a machine has make it pose as several" },
+	  "Ranks per node. A smaller value emulates several nodes on one host" },
 	{ "mode", "NAME", AT(mode), MORI_EP_MODE_AUTO, 0, 0,
 	  "Between nodes: auto (default), throughput or latency", mori_ep_mode_names },
 	{ "device", "KIND", AT(device), DEVICE_AUTO, 0, 0, "auto (default), cpu or gpu", devices },
@@ -72,11 +77,11 @@ static const struct setting {
 	  "random (default), round_robin, remote_round_robin, spread or all_to_one",
 	  mori_ep_pattern_names },
 	{ "dtype", "TYPE", AT(dtype), MORI_DTYPE_BF16 - 1, 0, 0,
-	  "Of dispatch: f32, bf16 (default), fp16, fp8_e4m3, fp8_e4m3_fnuz or fp4", dtypes },
+	  "Dispatch's data type: f32, bf16 (default), fp16, fp8_e4m3, fp8_e4m3_fnuz or fp4", dtypes },
 	{ "combine-dtype", "TYPE", AT(combine_dtype), UNSET, 0, 0,
-	  "Of combine (default: bf16 after fp8 and fp4, else the same)", dtypes },
+	  "Combine's data type (default: bf16 after fp8 and fp4, else the same)", dtypes },
 	{ "quant-type", "NAME", AT(wire), MORI_EP_WIRE_PLAIN, 0, 0,
-	  "On combine's wire: none (default), fp8_direct_cast or fp8_blockwise",
+	  "Quantise what combine sends: none (default), fp8_direct_cast or fp8_blockwise",
 	  mori_ep_wire_names },
 	{ "zero-copy", "0|1", AT(zero_copy), UNSET, 0, 1,
 	  "Combine from the registered buffer (1, but 0 with a --quant-type)" },
@@ -95,18 +100,17 @@ static const struct setting {
 	{ "warmup", "N", AT(warmup), 1, 0, 1000000, "Rounds that are not counted (1)" },
 	{ "iters", "N", AT(rounds), UNSET, 1, 1000000, "Rounds (10; 100 in stress; 5 in trace)" },
 	{ "graph-replay-iters", "N", AT(replays), UNSET, 1, MORI_EP_MOST_REPLAYS,
-	  "Calls that a round is the mean of (10; 3 on the CPU)" },
+	  "Graph replays averaged in each round (10; 3 on the CPU)" },
 	{ "graph", "0|1", AT(graph), 1, 0, 1, "Replay captured graphs (1)" },
 	{ "flush-cache", "0|1", AT(flush), UNSET, 0, 1,
 	  "Empty the cache before each timed call (1; 0 on the CPU)" },
 	{ "verify", "0|1", AT(verify), 1, 0, 1, "Check the data (1)" },
 	{ "slow-rank", "N", AT(slow_rank), UNSET, 0, MORI_MAX_RANKS - 1,
-	  "The rank that dawdles in stress (the last) or in trace (none)" },
-	{ "seed", "N", AT(seed), 123, 0, INT32_MAX, "Of the data and the routing (123)" },
+	  "Inject a delay on this rank (default: the last in stress, none in trace)" },
+	{ "seed", "N", AT(seed), 123, 0, INT32_MAX, "Seed of the data and the routing (123)" },
 	{ "json", NULL, AT(json), 0, 0, 0, "Print the results as JSON" },
 };
 /* clang-format on */
-_Static_assert(ARRAY_SIZE(settings) <= MOST_SETTINGS, "each has a place in struct options");
 
 /* In --help, each stands over the settings from its own to the next one's. */
 static const struct heading {
@@ -130,23 +134,22 @@ static int *field_of(struct options *options, const struct setting *setting)
 	return (int *)((char *)options + setting->offset);
 }
 
-static int given_or(int value, int usual)
+static int given_or(int value, int fallback)
 {
-	return value == UNSET ? usual : value;
+	return value == UNSET ? fallback : value;
 }
 
 static void check_together(struct argp_state *state, struct options *options)
 {
-	options->dtype++;
-	if (options->combine_dtype != UNSET)
-		options->combine_dtype++;
-	else
-		options->combine_dtype =
-			options->dtype < MORI_DTYPE_FP8_E4M3 ? options->dtype : MORI_DTYPE_BF16;
+	if (options->combine_dtype == UNSET)
+		options->combine_dtype = DTYPE(options->dtype) < MORI_DTYPE_FP8_E4M3
+						 ? options->dtype
+						 : MORI_DTYPE_BF16 - 1;
 	options->zero_copy = given_or(options->zero_copy, !options->wire);
-	if (options->combine_dtype == MORI_DTYPE_FP4)
+	if (DTYPE(options->combine_dtype) == MORI_DTYPE_FP4)
 		mori_usage_error(state, "--combine-dtype is fp4, whose rows cannot be added");
-	if (options->wire && (options->zero_copy || options->combine_dtype != MORI_DTYPE_BF16))
+	if (options->wire &&
+	    (options->zero_copy || DTYPE(options->combine_dtype) != MORI_DTYPE_BF16))
 		mori_usage_error(state,
 				 "--quant-type needs --zero-copy 0 and --combine-dtype bf16");
 }
@@ -163,16 +166,13 @@ static error_t parse(int key, char *value, struct argp_state *state)
 	else if (key == KEY_TRACE_FILE)
 		options->trace_path = value;
 	else if (key == ARGP_KEY_INIT)
-		state->child_inputs[0] = mori_ep_nodes_input();
+		state->child_inputs[0] = &options->targets;
 	else if (key == ARGP_KEY_END)
 		check_together(state, options);
 	if (key < KEY_SETTINGS || key >= KEY_SETTINGS + (int)ARRAY_SIZE(settings))
 		return key == KEY_TIMEOUT || key == KEY_TRACE_FILE ? 0 : ARGP_ERR_UNKNOWN;
 	setting = &settings[key - KEY_SETTINGS];
 	snprintf(name, sizeof(name), "--%s", setting->name);
-	free(options->given[key - KEY_SETTINGS]);
-	options->given[key - KEY_SETTINGS] =
-		mori_format("%s%s%s", name, value ? "=" : "", value ? value : "");
 	if (setting->choices)
 		*field_of(options, setting) =
 			mori_option_choice(state, name, value, setting->choices);
@@ -187,7 +187,7 @@ static void read_options(int argc, char **argv, struct options *options)
 {
 	struct argp_option list[ARRAY_SIZE(settings) + ARRAY_SIZE(headings) + 3] = { 0 },
 									      *next = list;
-	const struct argp_child children[] = { { mori_ep_nodes_argp }, { 0 } };
+	const struct argp_child children[] = { { &mori_targets_argp }, { 0 } };
 	const struct argp argp = {
 		list, parse, "[PEER...]",
 		"Run expert-parallel dispatch and combine, check every byte, and time them.\v"
@@ -212,7 +212,7 @@ static void read_options(int argc, char **argv, struct options *options)
 				*next++ = (struct argp_option){ .doc = headings[h].text };
 		*next++ = (struct argp_option){ settings[i].name, KEY_SETTINGS + i,
 						settings[i].value, 0, settings[i].help };
-		*field_of(options, &settings[i]) = settings[i].usual;
+		*field_of(options, &settings[i]) = settings[i].initial;
 	}
 	*next++ = (struct argp_option){ "timeout", KEY_TIMEOUT, "SECONDS", 0,
 					"How long a rank waits for another (100)" };
@@ -223,8 +223,8 @@ static void read_options(int argc, char **argv, struct options *options)
 
 static struct mori_ep_plan plan_of(const struct options *options, enum mori_device_kind kind)
 {
-	bool fnuz = options->dtype == MORI_DTYPE_FP8_E4M3_FNUZ ||
-		    (options->dtype != MORI_DTYPE_FP8_E4M3 && kind == MORI_DEVICE_HIP);
+	bool fnuz = DTYPE(options->dtype) == MORI_DTYPE_FP8_E4M3_FNUZ ||
+		    (DTYPE(options->dtype) != MORI_DTYPE_FP8_E4M3 && kind == MORI_DEVICE_HIP);
 
 	return (struct mori_ep_plan){
 		.ranks = options->ranks,
@@ -233,10 +233,10 @@ static struct mori_ep_plan plan_of(const struct options *options, enum mori_devi
 			.size = sizeof(struct mori_ep_config),
 			.max_tokens = given_or(options->tokens, kind == MORI_DEVICE_CPU ? 1024 : 4096),
 			.hidden = options->hidden,
-			.local_experts = given_or(options->local_experts, USUAL_EXPERTS / options->ranks),
+			.local_experts = given_or(options->local_experts, DEFAULT_EXPERTS / options->ranks),
 			.top_k = options->top_k,
-			.dispatch_dtype = options->dtype,
-			.combine_dtype = options->combine_dtype,
+			.dispatch_dtype = DTYPE(options->dtype),
+			.combine_dtype = DTYPE(options->combine_dtype),
 			.scale_bytes = options->scale_dim * options->scale_size,
 			.mode = options->mode,
 			.max_received = options->max_received,
@@ -257,6 +257,22 @@ static struct mori_ep_plan plan_of(const struct options *options, enum mori_devi
 	};
 }
 
+/* Takes @report. */
+static void publish(const struct options *options, const char *type, json_t *report)
+{
+	if (options->agent) {
+		mori_worker_emit(options->agent, type, json_pack("{so}", "report", report));
+		return;
+	}
+	mori_ep_print_event(type, report, options->json);
+	json_decref(report);
+}
+
+static void report_plan(const struct mori_ep_bench *bench, const struct mori_ep_outcome *outcome)
+{
+	publish(bench->context, "plan", mori_ep_report(bench, outcome));
+}
+
 static int make_bench(const struct options *options, struct mori_ep_bench *bench)
 {
 	bool on_cpu = bench->shmem.device == MORI_DEVICE_CPU,
@@ -273,12 +289,18 @@ static int make_bench(const struct options *options, struct mori_ep_bench *bench
 										     : 10);
 	bench->replays = given_or(options->replays, on_cpu ? 3 : 10);
 	bench->slow_rank = given_or(options->slow_rank, traces ? -1 : options->ranks - 1);
-	bench->trace_path = options->trace_path;
+	bench->trace_path = options->trace_path ? options->trace_path : MORI_EP_TRACE_FILE;
 	bench->tokens_may_shrink = options->tokens == UNSET;
 	bench->verify = options->verify;
 	bench->graph = options->graph;
 	bench->flush = given_or(options->flush, !on_cpu);
-	bench->progress = options->json ? stderr : stdout;
+	bench->on_planned = report_plan;
+	bench->context = (void *)options;
+	/* Rank 0 writes the trace, and a worker has a path only if its own node named it. */
+	if (traces && !bench->shmem.rank && !options->trace_path) {
+		mori_complain("another node may not ask for '--cmd=trace'");
+		return MORI_EXIT_USAGE;
+	}
 	if (bench->slow_rank >= options->ranks) {
 		mori_complain("--slow-rank is %d, and the ranks are 0 to %d", bench->slow_rank,
 			      options->ranks - 1);
@@ -313,26 +335,30 @@ static int run_here(const struct options *options, struct mori_ep_bench *bench)
 	struct mori_ep_outcome outcome;
 	int err = mori_ep_bench_run(bench, &outcome);
 
-	if (bench->shmem.rank == 0 && !options->json)
-		mori_ep_print_text(stdout, bench, &outcome);
-	else if (bench->shmem.rank == 0 && mori_ep_print_json(stdout, bench, &outcome))
-		err = -ENOMEM;
-	else if (bench->shmem.rank && err && *outcome.wrong)
+	if (bench->shmem.rank == 0)
+		publish(options, "result", mori_ep_report(bench, &outcome));
+	else if (err && *outcome.wrong)
 		mori_complain("%s", outcome.wrong);
 	return *outcome.wrong ? MORI_EXIT_FAILED : err ? MORI_EXIT_INCOMPLETE : MORI_EXIT_OK;
 }
 
-static int run_as_processes(const struct options *options, int argc, char **argv)
+static int run_as_workers(struct options *options)
 {
-	char **arguments = mori_alloc(argc + 2, sizeof(*arguments));
+	json_t *values = json_pack("{sf}", "timeout", options->timeout);
+	struct mori_ep_job job = { &options->targets,
+				   values,
+				   given_or(options->ranks, 0),
+				   given_or(options->node_ranks, 0),
+				   options->device == DEVICE_CPU,
+				   options->json,
+				   options->timeout,
+				   options->command == MORI_EP_TRACE ? options->trace_path : NULL };
 	int status;
 
-	arguments[0] = program_invocation_name;
-	arguments[1] = "bench-ep";
-	memcpy(arguments + 2, argv + 1, (argc - 1) * sizeof(*argv));
-	if (mori_ep_spawn(options->ranks, arguments, options->timeout, &status))
-		status = MORI_EXIT_INCOMPLETE;
-	free(arguments);
+	for (size_t i = 0; i < ARRAY_SIZE(settings); i++)
+		mori_json_set_int(values, settings[i].name, *field_of(options, &settings[i]));
+	status = mori_ep_job_run(&job);
+	json_decref(values);
 	return status;
 }
 
@@ -349,16 +375,15 @@ static int join_launcher(struct options *options, struct mori_ep_bench *bench)
 	}
 	options->ranks = bench->shmem.ranks;
 	options->local_experts =
-		given_or(options->local_experts, MAX(USUAL_EXPERTS / options->ranks, 1));
+		given_or(options->local_experts, MAX(DEFAULT_EXPERTS / options->ranks, 1));
 	bench->local_ranks = 1;
 	status = make_bench(options, bench);
 	return status ? status : run_here(options, bench);
 }
 
-static int start_ranks(struct options *options, struct mori_ep_bench *bench, int gpus, int argc,
-		       char **argv)
+static int start_ranks(struct options *options, struct mori_ep_bench *bench, int gpus)
 {
-	struct mori_rendezvous meeting;
+	struct mori_rendezvous rendezvous;
 	int status;
 
 	options->ranks = given_or(options->ranks, gpus > 1 ? MIN(gpus, MORI_MAX_RANKS)
@@ -370,66 +395,26 @@ static int start_ranks(struct options *options, struct mori_ep_bench *bench, int
 	if (status)
 		return status;
 	if (options->launch == LAUNCH_PROCESSES && options->ranks > 1)
-		return run_as_processes(options, argc, argv);
-	if (mori_rendezvous_create(true, &meeting))
+		return run_as_workers(options);
+	if (mori_rendezvous_create(true, &rendezvous))
 		return MORI_EXIT_INCOMPLETE;
 	bench->shmem = (struct mori_shmem_config){
-		sizeof(bench->shmem), mori_shmem_id_of(&meeting),	  0, options->ranks,
+		sizeof(bench->shmem), mori_shmem_id_of(&rendezvous),	  0, options->ranks,
 		bench->shmem.device,  .timeout_seconds = options->timeout
 	};
 	bench->local_ranks = options->ranks;
 	return run_here(options, bench);
 }
 
-static bool is_setting(const char *word)
-{
-	size_t length = strcspn(word, "=");
-
-	for (size_t i = 0; i < ARRAY_SIZE(settings) && mori_starts_with(word, "--"); i++)
-		if (length == 2 + strlen(settings[i].name) &&
-		    mori_starts_with(word + 2, settings[i].name))
-			return true;
-	return mori_starts_with(word, "--timeout=");
-}
-
-static int run_on_nodes(const struct options *options)
-{
-	char timeout[48];
-	const char *words[MOST_SETTINGS + 2] = { timeout };
-	struct mori_ep_job job = { words,
-				   given_or(options->ranks, 0),
-				   given_or(options->node_ranks, 0),
-				   options->device == DEVICE_CPU,
-				   options->json,
-				   options->timeout,
-				   options->command == MORI_EP_TRACE ? options->trace_path : NULL };
-
-	if (options->launch == LAUNCH_THREADS) {
-		mori_complain("across nodes each rank is a process, so leave out --launch");
-		return MORI_EXIT_USAGE;
-	}
-	snprintf(timeout, sizeof(timeout), "--timeout=%.9g", options->timeout);
-	for (size_t i = 0, count = 1; i < ARRAY_SIZE(settings); i++)
-		if (options->given[i])
-			words[count++] = options->given[i];
-	return mori_ep_nodes_run(&job);
-}
-
-static int run_bench_ep(int argc, char **argv)
+static int run_on_this_node(struct options *options)
 {
 	struct mori_ep_bench bench = { .shmem.size = sizeof(bench.shmem) };
-	static struct options options;
 	int count, status, err;
 
-	if (argc == 2 && mori_same(argv[1], "--serve"))
-		return mori_ep_nodes_serve(is_setting);
-	read_options(argc, argv, &options);
-	if (mori_ep_nodes_named())
-		return run_on_nodes(&options);
 	/* Kernels that wait for each other must not share one of the driver's queues. */
 	setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
 	setenv("GPU_MAX_HW_QUEUES", "16", 0);
-	status = find_device(&options, &bench.shmem.device, &count);
+	status = find_device(options, &bench.shmem.device, &count);
 	if (status)
 		return status;
 	err = mori_shmem_read_launcher(&bench.shmem);
@@ -437,9 +422,63 @@ static int run_bench_ep(int argc, char **argv)
 		return err == -EINVAL ? MORI_EXIT_USAGE : MORI_EXIT_INCOMPLETE;
 	/* A shell from srun --pty is a job of one task, and no rank. */
 	if (!err && bench.shmem.ranks > 1)
-		return join_launcher(&options, &bench);
-	return start_ranks(&options, &bench, bench.shmem.device == MORI_DEVICE_CPU ? 0 : count,
-			   argc, argv);
+		return join_launcher(options, &bench);
+	return start_ranks(options, &bench, bench.shmem.device == MORI_DEVICE_CPU ? 0 : count);
+}
+
+static bool is_valid(const struct setting *setting, long value)
+{
+	long most = setting->value ? setting->most : 1;
+
+	while (setting->choices && setting->choices[most + 1])
+		most++;
+	return value == setting->initial || (value >= setting->least && value <= most);
+}
+
+int mori_bench_ep_worker(struct mori_channel *agent, json_t *request)
+{
+	const json_t *values = mori_json(request, "options");
+	struct options options = { .timeout = mori_json_real(values, "timeout", 0),
+				   .agent = agent };
+	const char *trace_hex = mori_json_text(request, "files.trace", "");
+	char trace_path[PATH_MAX] = "";
+
+	for (const struct setting *at = settings; at < settings + ARRAY_SIZE(settings); at++) {
+		long value = mori_json_int(values, at->name, at->initial);
+
+		if (!is_valid(at, value)) {
+			mori_complain("another node may not ask for '--%s=%ld'", at->name, value);
+			return MORI_EXIT_USAGE;
+		}
+		*field_of(&options, at) = (int)value;
+	}
+	/* A path comes in hex, since it need not be UTF-8. */
+	mori_from_hex(trace_hex, trace_path, MIN(strlen(trace_hex) / 2, sizeof(trace_path) - 1));
+	options.trace_path = *trace_path ? trace_path : NULL;
+	options.ranks = (int)mori_json_int(request, "world_size", 1);
+	return run_on_this_node(&options);
+}
+
+static int run_bench_ep(int argc, char **argv)
+{
+	struct options options = { 0 };
+	struct mori_reach *reach = &options.targets.reach;
+	int status;
+
+	read_options(argc, argv, &options);
+	if (!options.targets.hosts.count && !reach->listen)
+		return run_on_this_node(&options);
+	if (options.launch == LAUNCH_THREADS) {
+		mori_complain("across nodes each rank is a process, so leave out --launch");
+		status = MORI_EXIT_USAGE;
+	} else if (reach->listen) {
+		reach->deadline = mori_deadline_in(LISTEN_SECONDS);
+		status = mori_listen(reach, "bench-ep", options.json);
+	} else {
+		status = run_as_workers(&options);
+	}
+	mori_hosts_free(&options.targets.hosts);
+	return status;
 }
 
 const struct mori_subcommand mori_bench_ep_command = {

@@ -1,20 +1,77 @@
-#include <signal.h>
 #include <stdlib.h>
-#include <sys/prctl.h>
-#include <sys/socket.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
+#include "bench/io/target.h"
+#include "cli/collect/node.h"
 #include "cli/commands/shared/bench_io_options.h"
+#include "cli/commands/shared/listen.h"
+#include "cli/commands/shared/workloads.h"
 #include "cli/remote/interfaces.h"
 #include "cli/report/bench_io.h"
-#include "cli/util/text.h"
 #include "runtime/base/clock.h"
 #include "runtime/base/env.h"
-#include "runtime/base/socket.h"
+#include "runtime/base/log.h"
 
 #define EXIT_SECONDS 10
 #define LISTEN_SECONDS 1800
+/* What the target allows beyond two of the initiator's timeouts, between its requests. */
+#define TARGET_SPARE_SECONDS 120
+
+/* The target is one worker, and the initiator is this process. */
+struct target {
+	struct mori_worker_node node;
+	struct mori_workers workers;
+	double timeout;
+};
+
+static int call_target(void *context, json_t *request, json_t **reply)
+{
+	struct target *target = context;
+	int64_t deadline = mori_deadline_in(target->timeout);
+	int node, err = mori_workers_send(&target->node, request, deadline);
+
+	if (!err && reply) {
+		*reply = mori_workers_next(&target->workers, deadline, &node);
+		if (!mori_json_is(*reply, "event", "reply"))
+			err = !*reply && target->node.running ? -ETIMEDOUT : -ECONNRESET;
+	}
+	if (err == -ETIMEDOUT)
+		return mori_log_error(err, "the target stopped answering");
+	return err ? mori_log_error(ECONNRESET, "the target has gone") : 0;
+}
+
+/* Failures are reported once, by the initiator. */
+static void set_log_level(long level)
+{
+	if (level >= 0)
+		mori_log_set_level(MIN(level, MORI_LOG_OFF));
+	else if (!mori_env_text("MORI_GLOBAL_LOG_LEVEL"))
+		mori_log_set_level(MORI_LOG_OFF);
+}
+
+int mori_bench_io_worker(struct mori_channel *agent, json_t *request)
+{
+	double seconds = mori_json_real(request, "idle_timeout", TARGET_SPARE_SECONDS);
+	struct mori_bench_side side = { 0 };
+	bool done = false;
+	int err = 0;
+
+	set_log_level(mori_json_int(request, "log_level", -1));
+	while (!err && !done) {
+		json_t *message = NULL;
+
+		err = mori_channel_receive(agent, &message, mori_deadline_in(seconds));
+		done = mori_json_is(message, "do", "end");
+		if (!err && !done && !mori_json_is(message, "do", "keepalive")) {
+			json_t *reply = mori_bench_io_target_reply(&side, message);
+			bool failed = mori_json(reply, "error");
+
+			err = mori_worker_emit(agent, "reply", reply) || failed;
+		}
+		json_decref(message);
+	}
+	mori_bench_side_close(&side);
+	return err ? MORI_EXIT_INCOMPLETE : MORI_EXIT_OK;
+}
 
 static void measure(const struct mori_bench_io_options *options, struct mori_bench_io *bench,
 		    struct mori_bench_io_result *result)
@@ -57,11 +114,12 @@ static int conclude(const struct mori_bench_io_options *options,
 	return MORI_EXIT_FAILED;
 }
 
-static int initiate(const struct mori_bench_io_options *options, int in, int out)
+static int initiate(const struct mori_bench_io_options *options, struct target *target)
 {
 	struct mori_bench_io_result result = { &options->plan };
 	struct mori_bench_io *bench;
-	int err = mori_bench_io_open(&options->plan, in, out, &bench, &result.path), status;
+	int err = mori_bench_io_open(&options->plan, call_target, target, &bench, &result.path),
+	    status;
 	bool misconfigured = err == -EINVAL && (!bench || !mori_bench_io_engine(bench));
 
 	result.rows = mori_alloc(options->plan.shape_count, sizeof(*result.rows));
@@ -76,76 +134,77 @@ static int initiate(const struct mori_bench_io_options *options, int in, int out
 	return misconfigured ? MORI_EXIT_USAGE : status;
 }
 
-static void reap(pid_t child)
+/* Each engine listens where the other node is known to reach it. */
+static void choose_hosts(struct mori_bench_io_plan *plan, const json_t *target_plan,
+			 char own_address[INET6_ADDRSTRLEN])
 {
-	int64_t deadline = mori_deadline_in(EXIT_SECONDS);
-
-	while (!waitpid(child, NULL, WNOHANG)) {
-		if (mori_deadline_passed(deadline)) {
-			kill(child, SIGKILL);
-			return;
-		}
-		usleep(1000);
-	}
-}
-
-/* Forks before anything touches a GPU, whose driver does not survive it. */
-static int run_both_ends(const struct mori_bench_io_options *options)
-{
-	int ends[2], status;
-	pid_t child;
-
-	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) || (child = fork()) < 0) {
-		mori_complain("cannot start the other end: %m");
-		return MORI_EXIT_INCOMPLETE;
-	}
-	if (!child) {
-		prctl(PR_SET_PDEATHSIG, SIGKILL);
-		close(ends[0]);
-		_exit(mori_bench_io_serve(ends[1], ends[1], NULL) ? MORI_EXIT_INCOMPLETE : 0);
-	}
-	close(ends[1]);
-	status = initiate(options, ends[0], ends[0]);
-	close(ends[0]);
-	reap(child);
-	return status;
-}
-
-static const char *address_toward(const char *target)
-{
-	static char text[INET6_ADDRSTRLEN];
 	struct mori_interface interface;
 
-	if (mori_env_text("MORI_SOCKET_IFNAME") || !mori_interface_toward(target, &interface))
-		return NULL;
-	return mori_address_text(interface.address, text);
+	if (!plan->target.host)
+		plan->target.host = mori_json_text(target_plan, "address", NULL);
+	if (!plan->initiator.host && plan->target.host && !mori_env_text("MORI_SOCKET_IFNAME") &&
+	    mori_interface_toward(plan->target.host, &interface))
+		plan->initiator.host = mori_address_text(interface.address, own_address);
 }
 
-static const char *const serving[] = { "bench-io", "--serve", NULL };
+static void start_target(const struct mori_bench_io_options *options, struct target *target)
+{
+	json_t *request =
+		json_pack("{sfsi}", "idle_timeout", TARGET_SPARE_SECONDS + 2 * target->timeout,
+			  "log_level", options->log_level);
+
+	target->node.env = target->node.peer->is_thread ? NULL : mori_node_job_env();
+	/* A run may take any time. Each request and each batch has its own timeout. */
+	target->node.peer->deadline = MORI_NO_DEADLINE;
+	mori_workers_start(&target->workers, MORI_WORKLOAD_BENCH_IO, 1, request);
+	json_decref(target->node.env);
+	json_decref(request);
+}
+
+static void stop_target(struct target *target)
+{
+	int64_t deadline = mori_deadline_in(EXIT_SECONDS);
+	int node;
+
+	mori_workers_send(&target->node, json_pack("{ss}", "do", "end"), mori_deadline_in(1));
+	while (target->node.running && !mori_deadline_passed(deadline))
+		json_decref(mori_workers_next(&target->workers, deadline, &node));
+}
 
 /* Closes @peer. */
 static int run_with(struct mori_bench_io_options *options, struct mori_peer *peer)
 {
+	struct target target = { { peer },
+				 { &target.node, 1 },
+				 options->plan.initiator.timeout_ms / 1e3 };
 	struct mori_bench_io_result lost = { &options->plan };
+	char own_address[INET6_ADDRSTRLEN];
 	int status;
 
-	options->plan.address_toward = address_toward;
+	mori_workers_plan(&target.workers, MORI_DEVICE_CPU, false);
 	if (peer->error) {
 		lost.error = mori_format("%s: %s; %s", peer->name, peer->error, peer->fix);
 		status = conclude(options, &lost);
 	} else {
-		status = initiate(options, peer->channel.in, peer->channel.out);
+		choose_hosts(&options->plan, target.node.plan, own_address);
+		start_target(options, &target);
+		status = initiate(options, &target);
+		stop_target(&target);
 	}
 	free(lost.error);
+	mori_workers_free(&target.workers);
 	mori_peer_close(peer);
 	return status;
 }
 
+/* Without a peer, the target runs on this node. */
 static int run_with_peer(struct mori_bench_io_options *options)
 {
-	options->targets.reach.deadline =
-		mori_now() + options->plan.initiator.timeout_ms * MORI_MILLISECOND;
-	return run_with(options, mori_peer_start(options->peer, &options->targets.reach, serving));
+	struct mori_reach reach = options->targets.reach;
+
+	if (options->peer)
+		reach.deadline = mori_now() + options->plan.initiator.timeout_ms * MORI_MILLISECOND;
+	return run_with(options, mori_peer_open(options->peer, &reach));
 }
 
 static int run_as_rank(struct mori_bench_io_options *options)
@@ -159,9 +218,8 @@ static int run_as_rank(struct mori_bench_io_options *options)
 	if (count < 0) {
 		status = MORI_EXIT_INCOMPLETE;
 	} else if (!count) {
-		status = run_both_ends(options);
+		status = run_with_peer(options);
 	} else if (count == 1) {
-		mori_peer_become(peers[0], serving);
 		status = run_with(options, peers[0]);
 	} else {
 		mori_complain("bench-io runs on two nodes, and the launcher gave %d", count + 1);
@@ -172,41 +230,22 @@ static int run_as_rank(struct mori_bench_io_options *options)
 	return status;
 }
 
-/* The engine listens where the initiator is known to reach this node. */
-static int serve(void)
-{
-	char text[INET6_ADDRSTRLEN];
-	struct mori_interface interface;
-	const char *host = NULL;
-
-	if (!mori_env_text("MORI_SOCKET_IFNAME")) {
-		mori_interface_for_control(STDIN_FILENO, &interface);
-		host = mori_address_text(interface.address, text);
-	}
-	return mori_bench_io_serve(STDIN_FILENO, STDOUT_FILENO, host) ? MORI_EXIT_INCOMPLETE
-								      : MORI_EXIT_OK;
-}
-
 static int run_bench_io(int argc, char **argv)
 {
 	struct mori_bench_io_options options;
 	int status;
 
 	mori_bench_io_parse(argc, argv, &options);
-	/* Failures are told once, by this end. */
-	if (!options.logs && !mori_env_text("MORI_GLOBAL_LOG_LEVEL"))
-		mori_log_set_level(MORI_LOG_OFF);
+	set_log_level(options.log_level);
 	if (options.devices)
 		setenv("MORI_RDMA_DEVICES", options.devices, 1);
 	options.targets.reach.deadline = mori_deadline_in(LISTEN_SECONDS);
-	if (options.serve)
-		status = serve();
-	else if (options.targets.reach.listen)
+	if (options.targets.reach.listen)
 		status = mori_listen(&options.targets.reach, "bench-io", options.json);
 	else if (options.launched)
 		status = run_as_rank(&options);
 	else
-		status = options.peer ? run_with_peer(&options) : run_both_ends(&options);
+		status = run_with_peer(&options);
 	mori_hosts_free(&options.targets.hosts);
 	free(options.plan.shapes);
 	return status;

@@ -1,8 +1,10 @@
 #include <stdlib.h>
 
 #include "cli/commands/shared/judging.h"
+#include "cli/commands/shared/listen.h"
 #include "cli/commands/shared/scope.h"
 #include "cli/probe/gather.h"
+#include "cli/probe/prober.h"
 #include "cli/remote/launcher.h"
 #include "cli/remote/targets.h"
 #include "cli/rules/addresses.h"
@@ -169,15 +171,16 @@ static void measure(struct options *options, struct mori_run *run)
 	int count;
 
 	options->gathering.devices = options->judging.target.node.devices;
-	options->gathering.probe_duplicates =
-		mori_rule_is_waived(run, &options->judging.filter, MORI_ADDRESS_RULE);
 	count = mori_gather_facts(&options->gathering, &survey);
 	if (options->passive) {
 		mori_json_set_text(run->facts, "unprobed", "--passive sends no traffic");
 	} else {
 		run->mesh.tcp = options->gathering.tcp;
 		run->mesh.perftest = options->perftest;
+		if (!mori_rule_is_waived(run, &options->judging.filter, MORI_ADDRESS_RULE))
+			options->gathering.duplicates = mori_duplicate_addresses(run);
 		mori_gather_ports(&options->gathering, &survey, count);
+		json_decref(options->gathering.duplicates);
 		mori_survey_run(&survey);
 		if (options->incast)
 			mori_survey_incast(&survey);
@@ -270,6 +273,7 @@ static int run_check(int argc, char **argv)
 			options.perftest || options.full || reach->listen
 				? PATIENT_SECONDS
 				: DEFAULT_SECONDS + options.targets.hosts.count / LOGINS_PER_SECOND;
+	reach->service = &mori_probe_service;
 	reach->deadline = mori_deadline_in(options.timeout);
 	if (reach->listen)
 		return mori_listen(reach, "check",

@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "bench/ep/bench.h"
-#include "cli/collect/trace_summary.h"
+#include "cli/report/trace.h"
 #include "cli/util/command.h"
 #include "cli/util/text.h"
 #include "runtime/bootstrap/bootstrap.h"

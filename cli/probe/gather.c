@@ -6,8 +6,6 @@
 #include "cli/util/parallel.h"
 #include "cli/util/progress.h"
 
-/* Logins at once. A bastion's sshd starts to drop them well before a cluster's worth. */
-#define FAN_OUT 32
 #define AT_ONCE 1024
 
 struct candidate {
@@ -144,7 +142,7 @@ int mori_gather_facts(const struct mori_gathering *gathering, struct mori_survey
 		mori_progress("Reaching %s", gathering->destinations[0]);
 	else if (total > 2)
 		mori_progress("Reaching %d nodes", total - 1);
-	mori_parallel(total - 1, FAN_OUT, log_in, &roll);
+	mori_parallel(total - 1, MORI_LOGINS_AT_ONCE, log_in, &roll);
 	mori_parallel(total - 1, AT_ONCE, call_destination, &roll);
 	survey->members = mori_alloc(total, sizeof(*survey->members));
 	for (int i = 0; i < total; i++)

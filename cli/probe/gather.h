@@ -12,7 +12,7 @@ struct mori_gathering {
 	struct mori_reach reach;
 	const char *devices;
 	bool tcp, force, no_gpu_memory;
-	bool probe_duplicates; /* also from an address that another NIC has */
+	json_t *duplicates; /* by address, why a NIC that has it is not probed; may be NULL */
 };
 
 /** mori_gather_facts() - start the agents; returns how many members @survey has got */

@@ -58,13 +58,13 @@ static bool call_members(struct burst *burst, const char *operation)
 
 	for (int m = 0; m < group->size; m++)
 		if (burst->requests[m])
-			mori_peer_ask(group->survey->members[group->sides[m]].peer, operation,
-				      burst->requests[m]);
+			mori_peer_request(group->survey->members[group->sides[m]].peer, operation,
+					  burst->requests[m]);
 	for (int m = 0; m < group->size; m++) {
 		json_decref(burst->answers[m]);
 		burst->answers[m] =
 			burst->requests[m]
-				? mori_peer_answer(group->survey->members[group->sides[m]].peer)
+				? mori_peer_reply(group->survey->members[group->sides[m]].peer)
 				: NULL;
 		all_there &= !burst->requests[m] || burst->answers[m];
 		burst->requests[m] = NULL;

@@ -47,12 +47,12 @@ static void call_both(struct links *links, const char *operation, const json_t *
 		json_t *request = common ? json_deep_copy(common) : json_object();
 
 		json_object_set(request, key, lists[way]);
-		mori_peer_ask(links->session->members[way]->peer, operation, request);
+		mori_peer_request(links->session->members[way]->peer, operation, request);
 	}
 	for (int way = 0; way < 2; way++) {
 		answers[way] =
 			way < agents
-				? keep(links, mori_peer_answer(links->session->members[way]->peer))
+				? keep(links, mori_peer_reply(links->session->members[way]->peer))
 				: answers[0];
 		json_decref(lists[way]);
 		lists[way] = NULL;

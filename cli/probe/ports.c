@@ -6,7 +6,6 @@
 #include "cli/analysis/class.h"
 #include "cli/analysis/speed.h"
 #include "cli/probe/gather.h"
-#include "cli/rules/addresses.h"
 #include "cli/util/parallel.h"
 #include "cli/util/progress.h"
 #include "runtime/topo/topo.h"
@@ -18,7 +17,6 @@ struct opening {
 	struct mori_survey *survey;
 	int count;
 	json_t **answers;
-	json_t *duplicates;
 };
 
 static long variable(const json_t *node, const char *path, long fallback)
@@ -117,7 +115,7 @@ static void withhold_if_duplicate(const struct opening *opening, const json_t *n
 {
 	const char *address =
 		mori_json_text(nic, "forced_gid.address", mori_json_text(nic, "gid.address", ""));
-	json_t *duplicate = json_object_get(opening->duplicates, address);
+	json_t *duplicate = json_object_get(opening->gathering->duplicates, address);
 
 	if (duplicate && !mori_json(port, "error"))
 		json_object_set(port, "error", duplicate);
@@ -157,8 +155,6 @@ void mori_gather_ports(const struct mori_gathering *gathering, struct mori_surve
 {
 	struct opening opening = { gathering, survey, count, mori_alloc(count, sizeof(json_t *)) };
 
-	if (!gathering->probe_duplicates)
-		opening.duplicates = mori_duplicate_addresses(survey->run);
 	mori_progress("Opening the NICs");
 	mori_parallel(count, OPENING_AT_ONCE, open_if_remote, &opening);
 	for (int i = 0; i < count; i++)
@@ -166,6 +162,5 @@ void mori_gather_ports(const struct mori_gathering *gathering, struct mori_surve
 			open_member(&opening, i);
 	for (int i = 0; i < count; i++)
 		add_side(&opening, i);
-	json_decref(opening.duplicates);
 	free(opening.answers);
 }

@@ -1,4 +1,4 @@
-/* Reading an agent's node, and opening its ports. */
+/* The probe service: its table of requests, and those that read the node and open its ports. */
 #include "cli/probe/prober.h"
 
 #include <stdlib.h>
@@ -9,12 +9,6 @@
 #include "runtime/base/env.h"
 #include "runtime/base/numa.h"
 #include "runtime/base/socket.h"
-
-void mori_prober_start(struct mori_prober *prober, int control)
-{
-	*prober = (struct mori_prober){ .control = control };
-	sched_getaffinity(0, sizeof(prober->cpus), &prober->cpus);
-}
 
 static void close_port(struct mori_prober_port *port)
 {
@@ -27,7 +21,9 @@ static void close_port(struct mori_prober_port *port)
 	*port = (struct mori_prober_port){ 0 };
 }
 
-void mori_prober_close_ports(struct mori_prober *prober)
+/* The runtime step needs the locked memory and the GPUs for itself. */
+static const char *close_ports(struct mori_prober *prober, const json_t *request MORI_UNUSED,
+			       json_t *reply MORI_UNUSED)
 {
 	mori_prober_stop_servers(prober);
 	mori_prober_release_ends(prober);
@@ -35,14 +31,7 @@ void mori_prober_close_ports(struct mori_prober *prober)
 		close_port(&prober->ports[i]);
 	/* Children inherit the CPUs that the last probe was kept to. */
 	sched_setaffinity(0, sizeof(prober->cpus), &prober->cpus);
-}
-
-void mori_prober_free(struct mori_prober *prober)
-{
-	mori_prober_close_ports(prober);
-	if (prober->has_topo)
-		mori_topo_free(&prober->topo);
-	json_decref(prober->choice);
+	return NULL;
 }
 
 struct mori_prober_port *mori_prober_port(struct mori_prober *prober, const json_t *request,
@@ -66,7 +55,7 @@ static struct mori_node_options node_options(const json_t *choice)
 }
 
 /* devices, remote, env -> node */
-const char *mori_prober_facts(struct mori_prober *prober, const json_t *request, json_t *reply)
+static const char *collect_facts(struct mori_prober *prober, const json_t *request, json_t *reply)
 {
 	struct mori_node_options options = node_options(request);
 
@@ -166,7 +155,7 @@ static void open_interfaces(struct mori_prober *prober, const json_t *wanted,
 
 /* nics: [{name, sl, tc, gid_index, pkey_index, mtu}] or tcp: {names, tc}; toward -> ports, address
  */
-const char *mori_prober_open(struct mori_prober *prober, const json_t *request, json_t *reply)
+static const char *open_ports(struct mori_prober *prober, const json_t *request, json_t *reply)
 {
 	struct mori_node_options options = node_options(prober->choice);
 	json_t *ports = mori_json_add_array(reply, "ports");
@@ -179,7 +168,6 @@ const char *mori_prober_open(struct mori_prober *prober, const json_t *request, 
 		return "at most 64 NICs can be probed; choose some with --devices";
 	if (!mori_interface_toward(mori_json_text(request, "toward", ""), &control))
 		mori_interface_for_control(prober->control, &control);
-	prober->interface = control;
 	mori_json_set_text(reply, "address", mori_address_text(control.address, address));
 	if (mori_json(request, "tcp")) {
 		open_interfaces(prober, mori_json(request, "tcp"), &control, ports);
@@ -220,8 +208,8 @@ static json_t *rise_between(const json_t *before, json_t *after)
 }
 
 /* -> ports: how far each one's counters rose since the request before, or null */
-const char *mori_prober_count(struct mori_prober *prober, const json_t *request MORI_UNUSED,
-			      json_t *reply)
+static const char *count_ports(struct mori_prober *prober, const json_t *request MORI_UNUSED,
+			       json_t *reply)
 {
 	json_t *ports = mori_json_add_array(reply, "ports");
 
@@ -237,3 +225,61 @@ const char *mori_prober_count(struct mori_prober *prober, const json_t *request 
 	}
 	return NULL;
 }
+
+static const struct {
+	const char *name;
+	mori_operation *run;
+} operations[] = {
+	{ "facts", collect_facts },
+	{ "open", open_ports },
+	{ "close", close_ports },
+	{ "count", count_ports },
+	{ "open-gpus", mori_prober_open_gpus },
+	{ "prepare", mori_prober_prepare },
+	{ "connect", mori_prober_connect },
+	{ "touch", mori_prober_touch },
+	{ "stream", mori_prober_stream },
+	{ "verify", mori_prober_verify },
+	{ "echo", mori_prober_echo },
+	{ "ping", mori_prober_ping },
+	{ "perftest-serve", mori_prober_perftest_serve },
+	{ "perftest-run", mori_prober_perftest_run },
+};
+
+static const char *handle_request(void *prober, const json_t *request, json_t *reply)
+{
+	const char *refusal = "it is not known here";
+
+	for (size_t i = 0; i < ARRAY_SIZE(operations); i++)
+		if (mori_json_is(request, "do", operations[i].name))
+			refusal = operations[i].run(prober, request, reply);
+	/* The next request must not find ends that this one left half made. */
+	if (refusal)
+		mori_prober_release_ends(prober);
+	return refusal;
+}
+
+static void *open_service(int control)
+{
+	struct mori_prober *prober = mori_alloc(1, sizeof(*prober));
+
+	/* Failures go back in the replies. */
+	mori_log_set_level(MORI_LOG_OFF);
+	prober->control = control;
+	sched_getaffinity(0, sizeof(prober->cpus), &prober->cpus);
+	return prober;
+}
+
+static void close_service(void *state)
+{
+	struct mori_prober *prober = state;
+
+	close_ports(prober, NULL, NULL);
+	if (prober->has_topo)
+		mori_topo_free(&prober->topo);
+	json_decref(prober->choice);
+	free(prober);
+}
+
+const struct mori_agent_service mori_probe_service = { open_service, close_service, handle_request,
+						       mori_prober_idle };

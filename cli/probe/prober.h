@@ -7,6 +7,7 @@
 #include "cli/collect/node.h"
 #include "cli/model/mesh.h"
 #include "cli/remote/interfaces.h"
+#include "cli/remote/workers.h"
 #include "runtime/net/net.h"
 
 #define MORI_PROBE_QUEUES 4
@@ -59,8 +60,7 @@ struct mori_end {
 };
 
 struct mori_prober {
-	int control;			 /* readable when a request is waiting */
-	struct mori_interface interface; /* by which other nodes reach this one */
+	int control; /* readable when a request is waiting */
 	cpu_set_t cpus;
 	json_t *choice; /* the request for facts, which says how to choose the NICs */
 	struct mori_topo topo;
@@ -73,20 +73,22 @@ struct mori_prober {
 	struct mori_child *servers[MORI_MAX_PORTS];
 };
 
-void mori_prober_start(struct mori_prober *prober, int control);
-void mori_prober_free(struct mori_prober *prober);
+/* The requests with which check reads and probes a node. */
+extern const struct mori_agent_service mori_probe_service;
+
+/* One rank of check's runtime step. It sends a "step" event for each step until one cannot run. */
+mori_worker_main mori_selftest_worker;
 
 /** mori_prober_idle() - answer pings and take in TCP's bytes, until a request is waiting */
-void mori_prober_idle(struct mori_prober *prober, int64_t deadline);
+void mori_prober_idle(void *state, int64_t deadline);
 
 /* Fills @reply. Returns NULL, or why the request makes no sense. Each has its keys above it. */
 typedef const char *mori_operation(struct mori_prober *prober, const json_t *request,
 				   json_t *reply);
 
-mori_operation mori_prober_facts, mori_prober_open, mori_prober_count, mori_prober_open_gpus,
-	mori_prober_prepare, mori_prober_connect, mori_prober_touch, mori_prober_stream,
-	mori_prober_verify, mori_prober_echo, mori_prober_ping, mori_prober_perftest_serve,
-	mori_prober_perftest_run, mori_prober_plan_ranks, mori_prober_run_ranks;
+mori_operation mori_prober_open_gpus, mori_prober_prepare, mori_prober_connect, mori_prober_touch,
+	mori_prober_stream, mori_prober_verify, mori_prober_echo, mori_prober_ping,
+	mori_prober_perftest_serve, mori_prober_perftest_run;
 
 /** mori_prober_port() - the open port whose number is at @key in @request, or NULL */
 struct mori_prober_port *mori_prober_port(struct mori_prober *prober, const json_t *request,
@@ -94,7 +96,6 @@ struct mori_prober_port *mori_prober_port(struct mori_prober *prober, const json
 
 /** mori_prober_end() - the connected end whose number is "end" in @request, or NULL */
 struct mori_end *mori_prober_end(struct mori_prober *prober, const json_t *request);
-void mori_prober_close_ports(struct mori_prober *prober);
 void mori_prober_release_ends(struct mori_prober *prober);
 void mori_prober_stop_servers(struct mori_prober *prober);
 void mori_prober_close_gpu(struct mori_prober_port *port);

@@ -6,7 +6,8 @@
 
 #include "cli/probe/perftest_output.h"
 #include "cli/probe/prober.h"
-#include "cli/util/subprocess.h"
+#include "cli/util/lines.h"
+#include "common/subprocess.h"
 #include "runtime/base/clock.h"
 #include "runtime/base/env.h"
 #include "runtime/base/socket.h"
@@ -74,23 +75,31 @@ static void add_test(struct command *command, const struct mori_prober_port *por
 	}
 }
 
+/* Returns NULL after noting in @result why not. */
 static struct mori_child *start(struct mori_prober *prober, const json_t *test, long socket,
-				const char *server)
+				const char *server, json_t *result)
 {
 	struct mori_prober_port *port = mori_prober_port(prober, test, "port");
 	struct command command = { 0 };
-	struct mori_child *child;
+	struct mori_child *child = NULL;
+	int err;
 
-	if (!port || !port->nic)
+	if (!port || !port->nic) {
+		mori_json_set_text(result, "unable", "a port is not an open RDMA device");
 		return NULL;
+	}
 	add_test(&command, port, test);
 	add(&command, "--port=%ld", socket);
 	if (server) {
 		add(&command, "--");
 		add(&command, "%s", server);
 	}
-	child = mori_child_start((const char *const *)command.words,
-				 &(struct mori_child_options){ .stream = -1 });
+	err = mori_child_start((const char *const *)command.words,
+			       &(struct mori_child_options){ .dies_with_mori = true }, &child);
+	if (err)
+		mori_json_set_format(result, "unable",
+				     "%s: it is not installed, or cannot be run: %s",
+				     command.words[0], strerror(-err));
 	while (command.count)
 		free(command.words[--command.count]);
 	return child;
@@ -132,7 +141,8 @@ static void describe_failure(struct mori_child *child, bool could_send, json_t *
 {
 	static const char *const signs[] = { "remote address", "Unable to Connect the HCA",
 					     "Failed to exchange", "Completion with error" };
-	char *words = mori_child_last_words(child), *output = mori_child_output(child);
+	char *output = mori_child_output(child, mori_alloc(MORI_CHILD_OUTPUT_SIZE, 1)),
+	     *words = mori_last_lines(output);
 	bool tried = could_send && mori_child_wait(child, 0) < 0;
 
 	for (size_t i = 0; i < ARRAY_SIZE(signs); i++)
@@ -168,13 +178,14 @@ const char *mori_prober_perftest_serve(struct mori_prober *prober, const json_t 
 	mori_prober_stop_servers(prober);
 	for (size_t i = 0; i < count; i++) {
 		sockets[i] = find_free_socket();
-		prober->servers[i] = start(prober, json_array_get(tests, i), sockets[i], NULL);
-		if (!prober->servers[i])
-			return "a port is not an open RDMA device";
+		prober->servers[i] = start(prober, json_array_get(tests, i), sockets[i], NULL,
+					   mori_json_append_object(results));
 	}
 	for (size_t i = 0; i < count; i++) {
-		json_t *result = mori_json_append_object(results);
+		json_t *result = json_array_get(results, i);
 
+		if (!prober->servers[i])
+			continue;
 		while (!is_listening(sockets[i]) && !mori_deadline_passed(deadline) &&
 		       mori_child_wait(prober->servers[i], mori_deadline_in(0.02)) < 0)
 			;
@@ -196,22 +207,22 @@ const char *mori_prober_perftest_run(struct mori_prober *prober, const json_t *r
 	struct mori_child *clients[MORI_MAX_PORTS];
 
 	for (size_t i = 0; i < count; i++) {
-		json_t *test = json_array_get(tests, i);
+		json_t *test = json_array_get(tests, i), *result = mori_json_append_object(results);
 		long socket = mori_json_int(test, "socket", 0);
 
-		clients[i] =
-			socket ? start(prober, test, socket, mori_json_text(request, "server", ""))
-			       : NULL;
+		clients[i] = socket ? start(prober, test, socket,
+					    mori_json_text(request, "server", ""), result)
+				    : NULL;
 	}
 	for (size_t i = 0; i < count; i++) {
-		json_t *result = mori_json_append_object(results);
+		json_t *result = json_array_get(results, i);
 		int status;
 		char *output;
 
 		if (!clients[i])
 			continue;
 		status = mori_child_wait(clients[i], deadline);
-		output = mori_child_output(clients[i]);
+		output = mori_child_output(clients[i], mori_alloc(MORI_CHILD_OUTPUT_SIZE, 1));
 		if (status)
 			describe_failure(clients[i], true, result);
 		else if (strstr(output, "#bytes"))

@@ -1,16 +1,25 @@
-/* The runtime step: a small job on each couple of nodes, with the exports that the report prints.
- */
+/* The runtime step: a small job on each pair of nodes, with the exports that the report prints. */
+#include <errno.h>
 #include <stdlib.h>
 
 #include "cli/analysis/blame.h"
 #include "cli/analysis/class.h"
 #include "cli/analysis/shape.h"
 #include "cli/probe/survey.h"
+#include "cli/remote/workers.h"
+#include "cli/util/lines.h"
 #include "cli/util/parallel.h"
 #include "cli/util/progress.h"
+#include "runtime/base/clock.h"
 
-/* An odd node out joins the last couple. */
+/* An odd node out joins the last pair. */
 #define MAX_TEAM 3
+#define MAX_NODE_RANKS 16
+#define CPU_RANKS 2
+#define RANK_SECONDS 100
+#define JOB_SECONDS 120
+#define KEEPALIVE_TIMEOUT 20
+#define MAX_LOG_BYTES (256 << 10)
 
 struct teams {
 	struct mori_survey *survey;
@@ -39,78 +48,137 @@ static json_t *make_environment(const struct teams *teams, int side)
 	return env;
 }
 
-/* Returns the ranks on each node, or 0 after noting on the nodes why there is no job. */
-static long agree(const struct teams *teams, const int *sides, json_t **plans, int size)
+/* Returns why the nodes can run no job together, or NULL. */
+static const char *check_plans(const struct mori_workers *workers, int *per_node)
 {
 	const char *problem = NULL;
-	long count = LONG_MAX;
 
-	for (int i = 0; i < size; i++) {
-		count = MIN(count, mori_json_int(plans[i], "count", 0));
-		if (mori_json_int(plans[i], "kind", 0) != mori_json_int(plans[0], "kind", 0))
+	*per_node = MAX_NODE_RANKS;
+	for (int i = 0; i < workers->count; i++) {
+		const json_t *plan = workers->nodes[i].plan;
+		size_t gpus = json_array_size(mori_json(plan, "gpus"));
+
+		*per_node = MIN((size_t)*per_node, gpus ? gpus : CPU_RANKS);
+		if (mori_json_int(plan, "kind", 0) !=
+		    mori_json_int(workers->nodes[0].plan, "kind", 0))
 			problem = "its partner has another kind of GPU, or none";
 	}
-	for (int i = 0; i < size; i++)
-		problem =
-			plans[i] ? mori_json_text(plans[i], "unknown", problem) : "a node was lost";
-	for (int i = 0; problem && i < size; i++)
-		mori_json_set_unread(node_of(teams->survey, sides[i]), "exercise", "%s", problem);
-	return problem ? 0 : count;
+	for (int i = 0; i < workers->count; i++)
+		problem = mori_json_text(workers->nodes[i].plan, "error", problem);
+	return problem;
 }
 
-static void run_ranks(const struct teams *teams, const int *sides, int size, const json_t *plan,
-		      long per_node)
+static void record_exit(json_t *rank, const json_t *event, const struct mori_text *log)
 {
-	struct mori_survey *survey = teams->survey;
+	long signal = mori_json_int(event, "signal", 0), status = mori_json_int(event, "status", 0);
+	char *lines = mori_last_lines(mori_text_get(log));
 
-	for (int i = 0; i < size; i++) {
-		json_t *request = json_deep_copy(plan);
+	if (mori_json_true(event, "timed_out"))
+		mori_json_set_format(rank, "ended", "it hung for %d s", RANK_SECONDS);
+	else if (status)
+		mori_json_set_format(rank, "ended", "it ended with %s %ld%s%s",
+				     signal ? "signal" : "status", signal ? signal : status,
+				     *lines ? ": " : "", lines);
+	free(lines);
+}
 
-		mori_json_set_int(request, "first", i * per_node);
-		mori_json_set_int(request, "per_node", per_node);
-		mori_json_set_int(request, "ranks", size * per_node);
-		mori_json_set_bool(request, "tcp", survey->run->mesh.tcp);
-		mori_json_set_text(request, "host",
-				   size > 1 ? survey->members[sides[i]].address : NULL);
-		json_object_set_new(request, "env", make_environment(teams, sides[i]));
-		mori_peer_ask(survey->members[sides[i]].peer, "run-ranks", request);
+/* Adds each rank's steps and its exit to @ranks, which has an array for each node. */
+static void record_events(struct mori_workers *workers, json_t *const *ranks)
+{
+	struct mori_text logs[MAX_TEAM][MAX_NODE_RANKS] = { 0 };
+	int64_t deadline = mori_deadline_in(JOB_SECONDS);
+	json_t *event;
+	int node;
+
+	while (!mori_deadline_passed(deadline) &&
+	       (event = mori_workers_next(workers, deadline, &node))) {
+		long index = mori_json_int(event, "worker", -1);
+		json_t *rank = json_array_get(ranks[node], index);
+
+		if (rank && mori_json_is(event, "event", "step"))
+			json_object_set(rank, mori_json_text(event, "result.step", "?"),
+					mori_json(event, "result"));
+		else if (rank && mori_json_is(event, "event", "exit"))
+			record_exit(rank, event, &logs[node][index]);
+		else if (rank && logs[node][index].length < MAX_LOG_BYTES)
+			mori_text_add(&logs[node][index], "%s\n",
+				      mori_json_text(event, "text", ""));
+		json_decref(event);
 	}
-	for (int i = 0; i < size; i++) {
-		json_t *answer = mori_peer_answer(survey->members[sides[i]].peer);
-
-		if (!answer)
-			continue;
-		mori_json_set_int(answer, "nodes", size);
-		mori_json_set_int(answer, "team", sides[0]);
-		mori_json_set_text(answer, "device", mori_json_text(plan, "device", "?"));
-		json_object_set_new(node_of(survey, sides[i]), "exercise", answer);
+	for (node = 0; node < workers->count; node++) {
+		if (workers->nodes[node].running)
+			mori_peer_lose_to(workers->nodes[node].peer, -ETIMEDOUT, "during the run");
+		for (int i = 0; i < MAX_NODE_RANKS; i++)
+			mori_text_free(&logs[node][i]);
 	}
+}
+
+static void run_ranks(const struct mori_survey *survey, const int *sides,
+		      struct mori_workers *workers, int per_node)
+{
+	json_t *request = json_pack("{sbsisb}", "tcp", survey->run->mesh.tcp, "timeout",
+				    RANK_SECONDS, "forward_logs", true);
+	json_t *ranks[MAX_TEAM];
+
+	for (int node = 0; node < workers->count; node++) {
+		const json_t *plan = workers->nodes[node].plan;
+		json_t *fact = mori_json_add_object(node_of(survey, sides[node]), "exercise");
+
+		ranks[node] = mori_json_add_array(fact, "ranks");
+		mori_json_set_int(fact, "nodes", workers->count);
+		mori_json_set_int(fact, "team", sides[0]);
+		mori_json_set_text(fact, "device", mori_json_text(plan, "device", "?"));
+		for (int i = 0; i < per_node; i++) {
+			json_t *rank = mori_json_append_object(ranks[node]);
+
+			mori_json_set_int(rank, "rank", node * per_node + i);
+			mori_json_set_text(
+				rank, "gpu",
+				json_string_value(json_array_get(mori_json(plan, "gpus"), i)));
+		}
+	}
+	mori_workers_start(workers, MORI_WORKLOAD_SELFTEST, per_node, request);
+	record_events(workers, ranks);
+	json_decref(request);
+}
+
+static bool is_any_lost(const struct mori_workers *workers)
+{
+	for (int i = 0; i < workers->count; i++)
+		if (workers->nodes[i].peer->error)
+			return true;
+	return false;
 }
 
 static void run_team(void *context, int index)
 {
 	const struct teams *teams = context;
 	const int *sides = teams->sides + (size_t)2 * index;
-	int left = teams->count - 2 * index, size = left <= MAX_TEAM ? left : 2;
-	json_t *plans[MAX_TEAM] = { 0 };
-	bool lost = false;
-	long per_node;
+	int left = teams->count - 2 * index, per_node;
+	struct mori_worker_node nodes[MAX_TEAM];
+	struct mori_workers workers = { nodes, left <= MAX_TEAM ? left : 2, KEEPALIVE_TIMEOUT };
+	const char *problem;
 
-	for (int i = 0; i < size; i++)
-		mori_peer_ask(teams->survey->members[sides[i]].peer, "plan-ranks",
-			      json_pack("{sb}", "alone", size == 1));
-	for (int i = 0; i < size; i++)
-		plans[i] = mori_peer_answer(teams->survey->members[sides[i]].peer);
-	per_node = agree(teams, sides, plans, size);
-	if (per_node > 0)
-		run_ranks(teams, sides, size, plans[0], per_node);
-	for (int i = 0; i < size; i++) {
-		lost |= !!teams->survey->members[sides[i]].peer->error;
-		json_decref(plans[i]);
+	for (int i = 0; i < workers.count; i++) {
+		const struct mori_member *member = &teams->survey->members[sides[i]];
+
+		nodes[i] = (struct mori_worker_node){ member->peer, member->address,
+						      make_environment(teams, sides[i]) };
+		json_decref(mori_peer_call(member->peer, "close", NULL));
 	}
-	for (int i = 0; lost && i < size; i++)
-		mori_json_set_unread(node_of(teams->survey, sides[i]), "exercise",
-				     "a node was lost");
+	mori_workers_plan(&workers, MORI_DEVICE_AUTO, true);
+	problem = check_plans(&workers, &per_node);
+	if (!problem && !is_any_lost(&workers))
+		run_ranks(teams->survey, sides, &workers, per_node);
+	if (is_any_lost(&workers))
+		problem = "a node was lost";
+	for (int i = 0; i < workers.count; i++) {
+		if (problem)
+			mori_json_set_unread(node_of(teams->survey, sides[i]), "exercise", "%s",
+					     problem);
+		json_decref(nodes[i].env);
+	}
+	mori_workers_free(&workers);
 }
 
 /* A job on a fabric that is known to be broken would only wait for its deadline. */

@@ -317,8 +317,9 @@ const char *mori_prober_echo(struct mori_prober *prober, const json_t *request,
 	return prober->echoing ? NULL : "the end is not connected";
 }
 
-void mori_prober_idle(struct mori_prober *prober, int64_t deadline)
+void mori_prober_idle(void *state, int64_t deadline)
 {
+	struct mori_prober *prober = state;
 	struct mori_end *end = prober->echoing;
 	int in_flight = 0;
 	uint8_t seen = 0;

@@ -1,16 +1,48 @@
-/* The end of a peer connection that does the work: it reads its node and sends the probes. */
+/* The far end of a peer connection. It replies to requests, and runs workers (workers.h). */
 #ifndef MORI_REMOTE_AGENT_H
 #define MORI_REMOTE_AGENT_H
 
-#include "cli/collect/node.h"
+#include <pthread.h>
+
+#include "cli/util/jsonl.h"
 
 enum mori_agent_kind {
 	MORI_AGENT_THREAD,
-	MORI_AGENT_PROCESS, /* ends the moment that its caller is gone, even in mid-request */
+	MORI_AGENT_PROCESS, /* exits as soon as its coordinator is gone, even in mid-request */
 	MORI_AGENT_RANK,    /* the same, but with status 0, or the launcher would end rank 0 too */
 };
 
-/** mori_agent_serve() - greet, and answer requests until the stream ends; returns an exit status */
-int mori_agent_serve(int in, int out, enum mori_agent_kind kind);
+/* Further requests, which a higher layer implements. */
+struct mori_agent_service {
+	/* Returns the state for the other calls. @control is readable when a request is waiting. */
+	void *(*open)(int control);
+	void (*close)(void *state);
+	/* Fills @reply. Returns NULL, or why the request is refused. */
+	const char *(*handle)(void *state, const json_t *request, json_t *reply);
+	/* Works until a request is waiting. */
+	void (*idle)(void *state, int64_t deadline);
+};
+
+struct mori_agent {
+	struct mori_channel channel;
+	enum mori_agent_kind kind;
+	_Atomic int64_t deadline;
+	pthread_mutex_t lock; /* over working, and writes to the channel */
+	bool working;
+	int stop[2];
+	int worker_status; /* the worst exit status of its workers */
+};
+
+/**
+ * mori_agent_serve() - send the banner, and reply to requests until the stream ends
+ * @service: may be NULL
+ * Return: the exit status.
+ */
+int mori_agent_serve(int in, int out, enum mori_agent_kind kind,
+		     const struct mori_agent_service *service);
+
+/* The requests of workers.h. Each returns NULL, or why the request is refused. */
+const char *mori_agent_plan_workers(struct mori_agent *agent, const json_t *request, json_t *reply);
+const char *mori_agent_run_workers(struct mori_agent *agent, const json_t *request);
 
 #endif

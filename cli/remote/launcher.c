@@ -8,8 +8,8 @@
 
 #include "cli/remote/agent.h"
 #include "cli/remote/interfaces.h"
-#include "cli/remote/listener.h"
 #include "cli/remote/pmix.h"
+#include "cli/remote/token.h"
 #include "cli/util/command.h"
 #include "cli/util/hosts.h"
 #include "cli/util/progress.h"
@@ -54,7 +54,8 @@ static json_t *invitation_from_variables(const struct mori_launch *launch,
 	err = mori_rendezvous_derive(launch->kind, reach->token, &derived);
 	mori_log_expect_failure(false);
 	if (err) {
-		mori_complain("%s", mori_last_error());
+		mori_complain("%s%s", mori_last_error(),
+			      mori_env_text("PMIX_RANK") ? MORI_PMIX_REMEDY : "");
 		return NULL;
 	}
 	mori_to_hex(derived.secret, sizeof(derived.secret), secret);
@@ -73,7 +74,7 @@ static json_t *make_invitation(void)
 	if (!mori_interface_by_name(mori_launcher_text("MORI_SOCKET_IFNAME"), &own))
 		mori_interface_for_control(-1, &own);
 	gethostname(name, sizeof(name) - 1);
-	return json_pack("{sss[so]}", "token", mori_door_make_token(token), "hosts",
+	return json_pack("{sss[so]}", "token", mori_token_make(token), "hosts",
 			 mori_address_text(own.address, address), mori_json_new_text(name));
 }
 
@@ -156,7 +157,8 @@ static int list_peers(struct arrivals *arrivals, int64_t deadline)
 	return count;
 }
 
-static int open_door(struct mori_door *door, json_t *invitation, bool publish)
+static int open_listener(struct mori_token_listener *listener, long ranks, json_t *invitation,
+			 bool publish)
 {
 	struct mori_endpoint at = { .port_be = htons(mori_json_int(invitation, "port", 0)) };
 	const char *host = json_string_value(json_array_get(mori_json(invitation, "hosts"), 0));
@@ -165,7 +167,7 @@ static int open_door(struct mori_door *door, json_t *invitation, bool publish)
 
 	if (!publish && mori_same(host, "127.0.0.1"))
 		inet_pton(AF_INET6, "::ffff:127.0.0.1", at.address);
-	err = mori_door_open(door, &at, mori_json_text(invitation, "token", ""));
+	err = mori_token_listen(listener, &at, mori_json_text(invitation, "token", ""), (int)ranks);
 	if (err) {
 		mori_complain("rank 0 cannot listen on port %d: %s", ntohs(at.port_be),
 			      strerror(-err));
@@ -175,7 +177,7 @@ static int open_door(struct mori_door *door, json_t *invitation, bool publish)
 	text = json_dumps(invitation, JSON_COMPACT);
 	if (publish && !mori_pmix_publish(text)) {
 		mori_complain("PMIx did not take rank 0's address");
-		mori_door_close(door);
+		mori_listener_close(&listener->listener);
 		err = -1;
 	}
 	free(text);
@@ -185,7 +187,7 @@ static int open_door(struct mori_door *door, json_t *invitation, bool publish)
 int mori_launch_lead(const struct mori_launch *launch, const struct mori_reach *reach,
 		     struct mori_peer ***peers)
 {
-	static struct mori_door door;
+	struct mori_token_listener listener;
 	/* Those that came need time too, however short the deadline. */
 	int64_t deadline = MIN((mori_now() + reach->deadline) / 2, mori_deadline_in(JOIN_SECONDS));
 	bool pmix = mori_pmix_start(deadline);
@@ -194,15 +196,15 @@ int mori_launch_lead(const struct mori_launch *launch, const struct mori_reach *
 	json_t *place = describe_place();
 	int count = -1, fd;
 
-	if (invitation && !open_door(&door, invitation, pmix)) {
+	if (invitation && !open_listener(&listener, launch->ranks, invitation, pmix)) {
 		*peers = arrivals.peers = mori_alloc(launch->ranks, sizeof(struct mori_peer *));
 		arrivals.came = mori_alloc(launch->ranks, sizeof(bool));
 		arrivals.places = json_pack("{sb}", json_string_value(place), true);
 		mori_progress("Waiting for %ld ranks", launch->ranks - 1);
 		while (arrivals.count < launch->ranks &&
-		       (fd = mori_door_admit(&door, deadline)) >= 0)
+		       (fd = mori_token_accept(&listener, deadline)) >= 0)
 			welcome(&arrivals, fd, reach->deadline);
-		mori_door_close(&door);
+		mori_listener_close(&listener.listener);
 		count = list_peers(&arrivals, reach->deadline);
 	}
 	mori_pmix_end();
@@ -213,7 +215,7 @@ int mori_launch_lead(const struct mori_launch *launch, const struct mori_reach *
 	return count;
 }
 
-static int knock(json_t *invitation, int64_t deadline)
+static int connect_to_root(json_t *invitation, int64_t deadline)
 {
 	int fd = -1;
 
@@ -227,8 +229,8 @@ static int knock(json_t *invitation, int64_t deadline)
 			    !mori_endpoint_resolve(mori_json_text(host, "", ""),
 						   (int)mori_json_int(invitation, "port", 0),
 						   deadline, &at))
-				fd = mori_door_knock(&at, mori_json_text(invitation, "token", ""),
-						     soon);
+				fd = mori_token_connect(
+					&at, mori_json_text(invitation, "token", ""), soon);
 		}
 	}
 	return fd;
@@ -262,11 +264,11 @@ int mori_launch_follow(const struct mori_launch *launch, const struct mori_reach
 	int fd;
 
 	mori_pmix_end();
-	fd = knock(invitation, deadline);
+	fd = connect_to_root(invitation, deadline);
 	if (fd < 0)
 		mori_complain("rank %ld did not reach rank 0", launch->rank);
 	else if (introduce(launch, fd, reach->deadline))
-		mori_agent_serve(fd, fd, MORI_AGENT_RANK);
+		mori_agent_serve(fd, fd, MORI_AGENT_RANK, reach->service);
 	json_decref(invitation);
 	free(text);
 	/* A launcher ends the whole job when a rank fails, and then there would be no report. */

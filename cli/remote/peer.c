@@ -5,9 +5,10 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "cli/remote/agent.h"
 #include "cli/util/command.h"
-#include "cli/util/subprocess.h"
+#include "cli/util/hosts.h"
+#include "cli/util/invoker.h"
+#include "cli/util/lines.h"
 #include "runtime/base/clock.h"
 #include "runtime/base/env.h"
 
@@ -16,7 +17,6 @@
 /* No request takes this long unless a driver has hung. */
 #define REQUEST_SECONDS 120
 #define FAREWELL_SECONDS 5
-#define MAX_NAME_LENGTH 320
 
 enum {
 	OPTION_REMOTE_EXEC = 0x200,
@@ -66,21 +66,6 @@ static error_t parse_reach(int key, char *value, struct argp_state *state)
 
 const struct argp mori_reach_argp = { reach_options, parse_reach };
 
-const char *mori_peer_name_problem(const char *destination)
-{
-	if (!*destination)
-		return "it is empty";
-	if (*destination == '-' || strstr(destination, "@-"))
-		return "it starts with '-'";
-	if (strlen(destination) > MAX_NAME_LENGTH)
-		return "it is too long";
-	/* ssh hands the name to a shell in ProxyCommand and Match exec. */
-	if (destination[strspn(destination, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
-					    "0123456789.-_@:%[]/+")])
-		return "it has a character that no host name has";
-	return NULL;
-}
-
 void mori_peer_lose(struct mori_peer *peer, const char *fix, const char *format, ...)
 {
 	if (peer->error)
@@ -88,6 +73,15 @@ void mori_peer_lose(struct mori_peer *peer, const char *fix, const char *format,
 	peer->error = mori_make_printable(MORI_FORMAT_ARGUMENTS(format));
 	peer->fix = mori_format("%s", fix);
 	mori_peer_hang_up(peer);
+}
+
+char *mori_peer_last_lines(const struct mori_peer *peer)
+{
+	char *output = mori_child_output(peer->child, mori_alloc(MORI_CHILD_OUTPUT_SIZE, 1)),
+	     *lines = mori_last_lines(output);
+
+	free(output);
+	return lines;
 }
 
 void mori_peer_lose_to(struct mori_peer *peer, int err, const char *when)
@@ -104,13 +98,11 @@ void mori_peer_lose_to(struct mori_peer *peer, int err, const char *when)
 		mori_peer_lose(peer, "see that nothing else there writes to the connection",
 			       "it sent something that is no answer %s", when);
 	} else {
-		if (peer->child)
-			mori_child_wait(peer->child, mori_deadline_in(1));
-		words = peer->child ? mori_child_last_words(peer->child) : NULL;
+		mori_child_wait(peer->child, mori_deadline_in(1));
+		words = mori_peer_last_lines(peer);
 		mori_peer_lose(peer,
 			       "see whether it is up, and what ended mori there ('sudo dmesg')",
-			       "the connection was lost %s%s%s", when, words && *words ? ": " : "",
-			       words ? words : "");
+			       "the connection was lost %s%s%s", when, *words ? ": " : "", words);
 		free(words);
 	}
 }
@@ -147,47 +139,67 @@ static void expect_banner(struct mori_peer *peer)
 	free(line);
 }
 
-/* Returns the far end, or -1. */
+/* Returns the agent's socket, or -errno. */
 static int open_pair(struct mori_peer *peer)
 {
-	int ends[2];
+	int fd = mori_channel_open_pair(&peer->channel);
 
-	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends)) {
-		mori_peer_lose(peer, "raise 'ulimit -n'", "no socket could be made for it: %m");
-		return -1;
-	}
-	peer->channel = mori_channel_open(ends[0], ends[0]);
-	return ends[1];
+	if (fd < 0)
+		mori_peer_lose(peer, "raise 'ulimit -n'", "socketpair: %s", strerror(-fd));
+	return fd;
 }
 
 void mori_peer_spawn(struct mori_peer *peer, const char *const *argv, bool as_invoker)
 {
-	struct mori_child_options options = { open_pair(peer), as_invoker };
+	struct mori_child_options options = { open_pair(peer), .dies_with_mori = true };
+	struct mori_invoker *invoker;
+	int err;
 
 	if (options.stream < 0)
 		return;
-	peer->child = mori_child_start(argv, &options);
+	invoker = as_invoker ? mori_invoker_find() : NULL;
+	if (invoker) {
+		options.user = &invoker->user;
+		options.environment = invoker->environment;
+	}
+	err = mori_child_start(argv, &options, &peer->child);
+	if (err)
+		mori_peer_lose(peer, "install ssh here; or run 'mori check --listen' there",
+			       "it was not reached: %s: it is not installed, or cannot be run: %s",
+			       argv[0], strerror(-err));
 	close(options.stream);
+	mori_invoker_free(invoker);
 }
 
-static void *serve_here(void *argument)
-{
-	int fd = (int)(intptr_t)argument;
+struct agent_thread {
+	int fd;
+	const struct mori_agent_service *service;
+};
 
-	mori_agent_serve(fd, fd, MORI_AGENT_THREAD);
-	close(fd);
+static void *run_agent_thread(void *argument)
+{
+	struct agent_thread *thread = argument;
+
+	mori_agent_serve(thread->fd, thread->fd, MORI_AGENT_THREAD, thread->service);
+	close(thread->fd);
+	free(thread);
 	return NULL;
 }
 
-static void start_thread(struct mori_peer *peer)
+static void start_thread(struct mori_peer *peer, const struct mori_agent_service *service)
 {
-	int far = open_pair(peer);
+	struct agent_thread *thread;
+	int fd = open_pair(peer);
 
-	if (far < 0)
+	if (fd < 0)
 		return;
-	peer->is_thread = !pthread_create(&peer->thread, NULL, serve_here, (void *)(intptr_t)far);
-	if (!peer->is_thread)
-		close(far);
+	thread = mori_alloc(1, sizeof(*thread));
+	*thread = (struct agent_thread){ fd, service };
+	peer->is_thread = !pthread_create(&peer->thread, NULL, run_agent_thread, thread);
+	if (!peer->is_thread) {
+		close(fd);
+		free(thread);
+	}
 	expect_banner(peer);
 }
 
@@ -203,8 +215,7 @@ static bool await_end(struct mori_peer *peer)
 		if (mori_deadline_passed(deadline))
 			return false;
 	}
-	if (peer->child)
-		mori_child_wait(peer->child, deadline);
+	mori_child_wait(peer->child, deadline);
 	return err == -ECONNRESET;
 }
 
@@ -235,12 +246,12 @@ struct mori_peer *mori_peer_open(const char *destination, const struct mori_reac
 {
 	struct mori_peer *peer =
 		make_peer(destination ? destination : "localhost", reach->deadline);
-	const char *problem = mori_peer_name_problem(peer->name);
+	const char *problem = mori_host_name_problem(peer->name);
 
 	if (problem)
 		mori_peer_lose(peer, "give a host name or address", "that is no host: %s", problem);
 	else if (is_here(destination, reach) && !(destination && reach->remote_exec))
-		start_thread(peer);
+		start_thread(peer, reach->service);
 	else if (reach->token)
 		mori_peer_by_token(peer, reach);
 	else
@@ -262,36 +273,7 @@ struct mori_peer *mori_peer_adopt(const char *name, int fd, int64_t deadline)
 	return peer;
 }
 
-void mori_peer_become(struct mori_peer *peer, const char *const *arguments)
-{
-	json_t *request = json_object(), *words = mori_json_add_array(request, "arguments");
-
-	for (; *arguments; arguments++)
-		json_array_append_new(words, mori_json_new_text(*arguments));
-	json_object_set_new(request, "env", mori_node_job_env());
-	json_decref(mori_peer_call(peer, "become", request));
-	/* The command waits for this, so that nothing it writes is read along with the answer. */
-	if (!peer->error)
-		mori_channel_write(&peer->channel, "\n", 1, peer->deadline);
-}
-
-struct mori_peer *mori_peer_start(const char *destination, const struct mori_reach *reach,
-				  const char *const *arguments)
-{
-	struct mori_peer *peer;
-
-	if (is_here(destination, reach) && !reach->remote_exec) {
-		peer = make_peer("localhost", reach->deadline);
-		mori_peer_spawn(peer, (const char *[]){ "/proc/self/exe", "agent", NULL }, false);
-		expect_banner(peer);
-	} else {
-		peer = mori_peer_open(destination, reach);
-	}
-	mori_peer_become(peer, arguments);
-	return peer;
-}
-
-void mori_peer_ask(struct mori_peer *peer, const char *operation, json_t *arguments)
+void mori_peer_request(struct mori_peer *peer, const char *operation, json_t *arguments)
 {
 	json_t *request = arguments ? arguments : json_object();
 	int err;
@@ -310,7 +292,14 @@ void mori_peer_ask(struct mori_peer *peer, const char *operation, json_t *argume
 	json_decref(request);
 }
 
-json_t *mori_peer_answer(struct mori_peer *peer)
+void mori_peer_check_refusal(struct mori_peer *peer, const json_t *reply)
+{
+	if (mori_json(reply, "refused"))
+		mori_peer_lose(peer, "install the same version of mori on both sides",
+			       "it refused a request: %s", mori_json_text(reply, "refused", "?"));
+}
+
+json_t *mori_peer_reply(struct mori_peer *peer)
 {
 	int64_t limit = MIN(peer->deadline, mori_deadline_in(REQUEST_SECONDS));
 	json_t *answer = NULL;
@@ -323,20 +312,19 @@ json_t *mori_peer_answer(struct mori_peer *peer)
 			      ? -ETIMEDOUT
 			      : mori_channel_receive(&peer->channel, &answer,
 						     MIN(limit, mori_deadline_in(SILENCE_SECONDS)));
-	if (err) {
+	if (err)
 		mori_peer_lose_to(peer, err, "during the run");
-	} else if (mori_json(answer, "refused")) {
-		mori_peer_lose(peer, "install the same version of mori on both sides",
-			       "it refused a request: %s", mori_json_text(answer, "refused", "?"));
-		json_decref(answer);
-	}
-	return peer->error ? NULL : answer;
+	mori_peer_check_refusal(peer, answer);
+	if (!peer->error)
+		return answer;
+	json_decref(answer);
+	return NULL;
 }
 
 json_t *mori_peer_call(struct mori_peer *peer, const char *operation, json_t *arguments)
 {
-	mori_peer_ask(peer, operation, arguments);
-	return mori_peer_answer(peer);
+	mori_peer_request(peer, operation, arguments);
+	return mori_peer_reply(peer);
 }
 
 void mori_peer_hang_up(struct mori_peer *peer)

@@ -5,15 +5,20 @@
 #include <argp.h>
 #include <pthread.h>
 
-#include "cli/util/jsonl.h"
+#include "cli/remote/agent.h"
+#include "runtime/base/socket.h"
 
 #define MORI_LISTEN_PORT 18520
+#define MORI_NO_DEADLINE (INT64_MAX / 2)
+/* A bastion's sshd starts to drop logins well before a cluster's worth. */
+#define MORI_LOGINS_AT_ONCE 32
 
 struct mori_reach {
 	const char *remote_exec; /* goes before the remote command; or NULL */
 	const char *token;	 /* if set, peers are at their --listen and ssh is not used */
 	const char *listen;	 /* where to wait for the other side, "" for the default; or NULL */
 	int64_t deadline;	 /* of the whole job; the command sets it */
+	const struct mori_agent_service *service; /* of an agent in this process; or NULL */
 };
 
 /* A child parser for --remote-exec, --token and --listen. Its input is the struct above. */
@@ -41,23 +46,11 @@ struct mori_peer *mori_peer_open(const char *destination, const struct mori_reac
  */
 struct mori_peer *mori_peer_adopt(const char *name, int fd, int64_t deadline);
 
-/**
- * mori_peer_start() - run a benchmark's other end at @destination; never NULL, so look at ->error
- * @arguments: what follows "mori", such as { "bench-io", "--serve", NULL }
- *
- * Its stdin and stdout are the other end of ->channel.in, a non-blocking socket.
- */
-struct mori_peer *mori_peer_start(const char *destination, const struct mori_reach *reach,
-				  const char *const *arguments);
+/** mori_peer_request() - send a request; takes @arguments, which may be NULL */
+void mori_peer_request(struct mori_peer *peer, const char *operation, json_t *arguments);
 
-/** mori_peer_become() - the same for an agent that is there already, in a process of its own */
-void mori_peer_become(struct mori_peer *peer, const char *const *arguments);
-
-/** mori_peer_ask() - send a request; takes @arguments, which may be NULL */
-void mori_peer_ask(struct mori_peer *peer, const char *operation, json_t *arguments);
-
-/** mori_peer_answer() - the answer to the request before, as a new object; NULL if it is lost */
-json_t *mori_peer_answer(struct mori_peer *peer);
+/** mori_peer_reply() - the answer to the request before, as a new object; NULL if it is lost */
+json_t *mori_peer_reply(struct mori_peer *peer);
 
 /** mori_peer_call() - ask, and wait for the answer */
 json_t *mori_peer_call(struct mori_peer *peer, const char *operation, json_t *arguments);
@@ -75,18 +68,18 @@ void mori_peer_hang_up(struct mori_peer *peer);
 /** mori_peer_close() - wait briefly for it to end, and free it; takes NULL */
 void mori_peer_close(struct mori_peer *peer);
 
-/** mori_peer_name_problem() - why @destination cannot name a host, or NULL if it can */
-const char *mori_peer_name_problem(const char *destination);
-
-/**
- * mori_listen() - serve the one caller that has the token, after printing what it must run
- * @command: the subcommand that the other side runs, such as "check"
- * Return: the exit status.
- */
-int mori_listen(const struct mori_reach *reach, const char *command, bool json);
-
 /** mori_peer_check_banner() - lose the peer unless its first @line shows this build */
 void mori_peer_check_banner(struct mori_peer *peer, const char *line);
+
+/** mori_peer_check_refusal() - lose the peer if @reply refuses the request */
+void mori_peer_check_refusal(struct mori_peer *peer, const json_t *reply);
+
+/** mori_peer_last_lines() - new text: the end of what its ssh has printed */
+char *mori_peer_last_lines(const struct mori_peer *peer);
+
+/** mori_listen_resolve() - read host, host:port, :port or [IPv6]:port; NULL, or what is wrong */
+const char *mori_listen_resolve(const char *text, long lowest_port, int64_t deadline,
+				struct mori_endpoint *out);
 
 /* The ways in, for mori_peer_open(). Each leaves the peer past its banner, or lost. */
 void mori_peer_by_ssh(struct mori_peer *peer, const struct mori_reach *reach);

@@ -5,24 +5,27 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-#include "cli/remote/pmix_abi.h"
 #include "cli/util/text.h"
 #include "runtime/base/clock.h"
 #include "runtime/base/env.h"
 
-#define KEY "mori.door"
+#ifdef MORI_HAVE_PMIX
+
+#include <pmix.h>
+
 #define END_SECONDS 5
+
+static const pmix_key_t key = "mori.rendezvous";
 
 /* A process is one rank, and PMIx has one state for it. */
 static struct {
-	int (*init)(struct mori_pmix_process *self, void *info, size_t count);
-	int (*put)(uint8_t scope, const char *key, struct mori_pmix_value *value);
-	int (*commit)(void);
-	int (*get)(const struct mori_pmix_process *owner, const char *key, const void *info,
-		   size_t count, struct mori_pmix_value **value);
-	int (*finalize)(const void *info, size_t count);
-	struct mori_pmix_process self;
-	struct mori_pmix_value *fetched;
+	__typeof__(PMIx_Init) *init;
+	__typeof__(PMIx_Put) *put;
+	__typeof__(PMIx_Commit) *commit;
+	__typeof__(PMIx_Get) *get;
+	__typeof__(PMIx_Finalize) *finalize;
+	pmix_proc_t self;
+	pmix_value_t *fetched;
 	bool started, stuck;
 	atomic_int result; /* of the call under way; 1 until it returns */
 } pmix;
@@ -35,10 +38,10 @@ static void *call_init(void *unused MORI_UNUSED)
 
 static void *call_get(void *unused MORI_UNUSED)
 {
-	struct mori_pmix_process root = pmix.self;
+	pmix_proc_t root = pmix.self;
 
 	root.rank = 0;
-	pmix.result = -!!pmix.get(&root, KEY, NULL, 0, &pmix.fetched);
+	pmix.result = -!!pmix.get(&root, key, NULL, 0, &pmix.fetched);
 	return NULL;
 }
 
@@ -83,9 +86,9 @@ bool mori_pmix_start(int64_t deadline)
 
 bool mori_pmix_publish(const char *text)
 {
-	struct mori_pmix_value value = { MORI_PMIX_STRING, { .string = text } };
+	pmix_value_t value = { PMIX_STRING, .data.string = (char *)text };
 
-	return !pmix.put(MORI_PMIX_GLOBAL, KEY, &value) && !pmix.commit();
+	return !pmix.put(PMIX_GLOBAL, key, &value) && !pmix.commit();
 }
 
 /* There is no fence, which one dead rank would hold up for all. */
@@ -96,7 +99,7 @@ char *mori_pmix_fetch(int64_t deadline)
 			return NULL;
 		poll(NULL, 0, 200);
 	}
-	if (pmix.fetched->type != MORI_PMIX_STRING || !pmix.fetched->data.string)
+	if (pmix.fetched->type != PMIX_STRING || !pmix.fetched->data.string)
 		return NULL;
 	return mori_format("%s", pmix.fetched->data.string);
 }
@@ -107,3 +110,26 @@ void mori_pmix_end(void)
 		within(call_finalize, mori_deadline_in(END_SECONDS));
 	pmix.started = false;
 }
+
+#else
+
+bool mori_pmix_start(int64_t deadline MORI_UNUSED)
+{
+	return false;
+}
+
+bool mori_pmix_publish(const char *text MORI_UNUSED)
+{
+	return false;
+}
+
+char *mori_pmix_fetch(int64_t deadline MORI_UNUSED)
+{
+	return NULL;
+}
+
+void mori_pmix_end(void)
+{
+}
+
+#endif

@@ -7,7 +7,14 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/** mori_pmix_start() - false if the launcher offers no PMIx, or the library is not installed */
+/* Ends a message about a launcher that offers PMIx. */
+#ifdef MORI_HAVE_PMIX
+#define MORI_PMIX_REMEDY "; with libpmix installed, PMIx would tell"
+#else
+#define MORI_PMIX_REMEDY "; this build lacks PMIx, since pmix.h was not installed when it was made"
+#endif
+
+/** mori_pmix_start() - false unless the launcher, this build and this node all have PMIx */
 bool mori_pmix_start(int64_t deadline);
 bool mori_pmix_publish(const char *text);
 

@@ -9,7 +9,8 @@
 #include <unistd.h>
 
 #include "cli/remote/peer.h"
-#include "cli/util/subprocess.h"
+#include "cli/util/hosts.h"
+#include "common/subprocess.h"
 #include "runtime/base/clock.h"
 #include "runtime/base/env.h"
 
@@ -66,7 +67,7 @@ static char *destination_of(const struct mori_peer *peer)
 static void explain_login(struct mori_peer *peer, const struct mori_reach *reach, int err)
 {
 	int status = mori_child_wait(peer->child, mori_deadline_in(err == -ETIMEDOUT ? 0 : 2));
-	char *words = mori_child_last_words(peer->child), *destination = destination_of(peer);
+	char *words = mori_peer_last_lines(peer), *destination = destination_of(peer);
 	char *fix =
 		mori_format("make 'ssh %s %s%strue' work without a prompt; or, without ssh, run "
 			    "'mori check --listen' there",
@@ -216,7 +217,7 @@ static void spawn_shell(struct mori_peer *peer, const struct mori_reach *reach, 
 	char *command = mori_format("%s%ssh", reach->remote_exec ? reach->remote_exec : "",
 				    reach->remote_exec ? " " : "");
 	char *destination = destination_of(peer);
-	const char *problem = mori_peer_name_problem(destination);
+	const char *problem = mori_host_name_problem(destination);
 	const char *ssh[] = { "ssh",
 			      "-T",
 			      "-x",

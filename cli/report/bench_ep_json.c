@@ -1,9 +1,24 @@
 /* The report for programs. Keys may be added; none is ever removed. */
-#include <jansson.h>
+#include "cli/report/bench_ep.h"
 
-#include "bench/ep/bench.h"
-#include "runtime/base/log.h"
-#include "runtime/base/text.h"
+const char *const mori_ep_pattern_names[] = { "random", "round_robin", "remote_round_robin",
+					      "spread", "all_to_one",  NULL };
+const char *const mori_ep_wire_names[] = { "none", "fp8_direct_cast", "fp8_blockwise", NULL };
+const char *const mori_ep_command_names[] = {
+	"bench", "sweep", "stress", "overlap", "trace", NULL
+};
+const char *const mori_ep_mode_names[] = { "auto", "throughput", "latency", NULL };
+
+/* What limits the figures of such a run. */
+static const char *bound_by(const struct mori_ep_bench *bench,
+			    const struct mori_ep_outcome *outcome)
+{
+	if (mori_ep_spans_nodes(&bench->plan))
+		return "network";
+	if (outcome->device.kind == MORI_DEVICE_CPU || bench->local_ranks == bench->plan.ranks)
+		return "memory";
+	return outcome->sharers > 1 ? "time slices" : "links";
+}
 
 static json_t *time_json(const struct mori_ep_time *time)
 {
@@ -75,17 +90,24 @@ static json_t *config_json(const struct mori_ep_bench *bench)
 			 "iters", bench->rounds);
 }
 
-/* Messages may quote a peer's or a driver's bytes. */
 static json_t *text_json(const char *text)
 {
-	char plain[1024];
-
-	MORI_COPY_TEXT(plain, text);
-	return *plain ? json_string(mori_scrub_ascii(plain)) : json_null();
+	return *text ? mori_json_new_text(text) : json_null();
 }
 
-int mori_ep_print_json(FILE *out, const struct mori_ep_bench *bench,
-		       const struct mori_ep_outcome *outcome)
+static json_t *text_only_json(const struct mori_ep_bench *bench,
+			      const struct mori_ep_outcome *outcome)
+{
+	const struct mori_ep_plan *plan = &bench->plan;
+
+	return json_pack("{si sb ss si sI si}", "nodes", plan->ranks / mori_ep_node_ranks(plan),
+			 "emulated", outcome->emulated, "mode",
+			 mori_ep_mode_names[plan->config.mode], "experts",
+			 plan->ranks * plan->config.local_experts, "copy_bytes",
+			 (json_int_t)mori_ep_copy_bytes(bench), "slow_rank", bench->slow_rank);
+}
+
+json_t *mori_ep_report(const struct mori_ep_bench *bench, const struct mori_ep_outcome *outcome)
 {
 	json_t *rows = json_array(), *report, *last;
 
@@ -97,21 +119,19 @@ int mori_ep_print_json(FILE *out, const struct mori_ep_bench *bench,
 		mori_ep_command_names[bench->command], "verified", outcome->verified, "wrong",
 		text_json(outcome->wrong), "error", text_json(outcome->error), "device",
 		mori_gpu_kind_name(bench->shmem.device), "device_name",
-		text_json(outcome->device.name), "bound_by", mori_ep_bound_by(bench, outcome),
-		"processes", bench->plan.ranks / bench->local_ranks, "config", config_json(bench),
-		"heap_bytes", (json_int_t)outcome->heap_bytes, "bytes_per_rank",
-		(json_int_t)outcome->rank_bytes, "copy_gbytes_per_s",
-		last ? json_real(outcome->copy_rate * 1e-9) : json_null(), "dispatch",
-		json_object_get(last, "dispatch"), "combine", json_object_get(last, "combine"),
-		"rows", rows);
-	if (!report)
-		return mori_log_errno(ENOMEM, "write the report");
+		text_json(outcome->device.name), "bound_by", bound_by(bench, outcome), "processes",
+		bench->plan.ranks / bench->local_ranks, "config", config_json(bench), "heap_bytes",
+		(json_int_t)outcome->heap_bytes, "bytes_per_rank", (json_int_t)outcome->rank_bytes,
+		"copy_gbytes_per_s", last ? json_real(outcome->copy_rate * 1e-9) : json_null(),
+		"dispatch", json_object_get(last, "dispatch"), "combine",
+		json_object_get(last, "combine"), "rows", rows);
+	json_object_set_new(report, "text", text_only_json(bench, outcome));
 	if (outcome->network.nodes > 1)
 		json_object_set_new(report, "network",
 				    json_pack("{si si sb ss ss so sb}", "nodes",
 					      outcome->network.nodes, "ranks_per_node",
 					      outcome->network.ranks_per_node, "posed",
-					      outcome->posing, "mode",
+					      outcome->emulated, "mode",
 					      mori_ep_mode_names[bench->plan.config.mode],
 					      "transport", outcome->network.rdma ? "rdma" : "tcp",
 					      "nic", text_json(outcome->network.nic), "rail_only",
@@ -122,8 +142,12 @@ int mori_ep_print_json(FILE *out, const struct mori_ep_bench *bench,
 					      hiding_json(&outcome->hiding[MORI_EP_DISPATCH]),
 					      "combine",
 					      hiding_json(&outcome->hiding[MORI_EP_COMBINE])));
+	return report;
+}
+
+void mori_ep_print_json(FILE *out, json_t *report)
+{
+	json_object_del(report, "text");
 	json_dumpf(report, out, JSON_INDENT(2) | JSON_REAL_PRECISION(10));
 	fputc('\n', out);
-	json_decref(report);
-	return 0;
 }

@@ -1,154 +1,172 @@
 /* The report for people. */
-#include "bench/ep/bench.h"
-
-#include "runtime/base/util.h"
+#include "cli/report/bench_ep.h"
 
 #define MIB 1048576.0
 
-const char *const mori_ep_pattern_names[] = { "random", "round_robin", "remote_round_robin",
-					      "spread", "all_to_one",  NULL };
-const char *const mori_ep_wire_names[] = { "none", "fp8_direct_cast", "fp8_blockwise", NULL };
-const char *const mori_ep_command_names[] = {
-	"bench", "sweep", "stress", "overlap", "trace", NULL
-};
+static const char *const phases[] = { "dispatch", "combine" };
 
-const char *const mori_ep_mode_names[] = { "auto", "throughput", "latency", NULL };
-
-const char *mori_ep_bound_by(const struct mori_ep_bench *bench,
-			     const struct mori_ep_outcome *outcome)
+static const char *text(const json_t *object, const char *path)
 {
-	if (mori_ep_spans_nodes(&bench->plan))
-		return "network";
-	if (outcome->device.kind == MORI_DEVICE_CPU || bench->local_ranks == bench->plan.ranks)
-		return "memory";
-	return outcome->sharers > 1 ? "time slices" : "links";
+	return mori_json_text(object, path, "");
 }
 
-void mori_ep_print_intent(FILE *out, const struct mori_ep_bench *bench,
-			  const struct mori_ep_outcome *outcome)
+static long integer(const json_t *object, const char *path)
 {
-	const struct mori_ep_plan *plan = &bench->plan;
-	const struct mori_ep_config *config = &plan->config;
+	return mori_json_int(object, path, 0);
+}
 
-	fprintf(out, "Ranks     %d on %s through %s, %s\n", plan->ranks, outcome->device.name,
-		mori_gpu_kind_name(outcome->device.kind),
-		bench->local_ranks > 1 ? "all in one process" : "a process each");
-	if (mori_ep_spans_nodes(plan))
-		fprintf(out, "Nodes     %d with %d ranks each%s, %s mode\n",
-			plan->ranks / plan->node_ranks, plan->node_ranks,
-			outcome->posing ? ", posed" : "", mori_ep_mode_names[config->mode]);
-	fprintf(out, "Tokens    %d a rank, hidden %d, top-%d of %d, %s routing\n",
-		config->max_tokens, config->hidden, config->top_k,
-		plan->ranks * config->local_experts, mori_ep_pattern_names[plan->pattern]);
-	fprintf(out, "Types     %s dispatch, %s %s combine%s%s\n",
-		mori_dtype_name(config->dispatch_dtype), mori_dtype_name(config->combine_dtype),
-		plan->zero_copy ? "zero-copy" : "external", plan->wire ? ", sent as " : "",
-		plan->wire ? mori_ep_wire_names[plan->wire] : "");
+static double real(const json_t *object, const char *path)
+{
+	return mori_json_real(object, path, 0);
+}
+
+static void print_plan(FILE *out, const json_t *report)
+{
+	const json_t *config = mori_json(report, "config");
+	bool quantised = !mori_json_is(config, "quant_type", "none");
+	long ranks = integer(config, "world_size");
+
+	fprintf(out, "Ranks     %ld on %s through %s, %s\n", ranks, text(report, "device_name"),
+		text(report, "device"),
+		integer(report, "processes") < ranks ? "all in one process" : "a process each");
+	if (integer(report, "text.nodes") > 1)
+		fprintf(out, "Nodes     %ld with %ld ranks each%s, %s mode\n",
+			integer(report, "text.nodes"), ranks / integer(report, "text.nodes"),
+			mori_json_true(report, "text.emulated") ? ", emulated" : "",
+			text(report, "text.mode"));
+	fprintf(out, "Tokens    %ld a rank, hidden %ld, top-%ld of %ld, %s routing\n",
+		integer(config, "max_tokens"), integer(config, "hidden_dim"),
+		integer(config, "num_experts_per_token"), integer(report, "text.experts"),
+		text(config, "routing"));
+	fprintf(out, "Types     %s dispatch, %s %s combine%s%s\n", text(config, "dtype"),
+		text(config, "combine_dtype"),
+		mori_json_true(config, "zero_copy") ? "zero-copy" : "external",
+		quantised ? ", sent as " : "", quantised ? text(config, "quant_type") : "");
 	fprintf(out, "Memory    %.1f MiB a rank, of which the heap is %.1f MiB",
-		outcome->rank_bytes / MIB, outcome->heap_bytes / MIB);
-	if (mori_ep_copy_bytes(bench))
+		real(report, "bytes_per_rank") / MIB, real(report, "heap_bytes") / MIB);
+	if (integer(report, "text.copy_bytes"))
 		fprintf(out, "; %.0f MiB a process to time a copy",
-			2 * mori_ep_copy_bytes(bench) / MIB);
+			2 * real(report, "text.copy_bytes") / MIB);
 	fputc('\n', out);
-	fflush(out);
 }
 
-static void print_time(FILE *out, int tokens, const char *name, const struct mori_ep_time *time)
+static void print_time(FILE *out, const json_t *row, const char *phase)
 {
+	const json_t *time = mori_json(row, phase);
 	char range[48];
 
-	snprintf(range, sizeof(range), "%.1f - %.1f", time->least, time->most);
-	fprintf(out, "%6d  %-8s %10.1f %21s", tokens, name, time->median, range);
+	snprintf(range, sizeof(range), "%.1f - %.1f", real(time, "usec_min"),
+		 real(time, "usec_max"));
+	fprintf(out, "%6ld  %-8s %10.1f %21s", integer(row, "tokens"), phase, real(time, "usec"),
+		range);
 }
 
-static void print_figures(FILE *out, const struct mori_ep_outcome *outcome)
+static void print_figures(FILE *out, const json_t *report)
 {
-	static const char *const names[] = { "dispatch", "combine" };
+	bool single_launch = mori_json(report, "dispatch.launch_per_rank.usec");
 
-	fprintf(out, "Copy      %.1f GB/s, read plus written\n\n", outcome->copy_rate * 1e-9);
+	fprintf(out, "Copy      %.1f GB/s, read plus written\n\n",
+		real(report, "copy_gbytes_per_s"));
 	fprintf(out, "%6s  %-8s %10s %21s %12s %10s %9s%s\n", "Tokens", "Phase", "Median us",
 		"Range of rounds", "GB/s a rank", "Floor us", "Of floor",
-		outcome->single_launch ? "  Launch a rank, us" : "");
-	for (int size = 0; size < outcome->sizes; size++) {
-		const struct mori_ep_figures *figures = &outcome->figures[size];
+		single_launch ? "  Launch a rank, us" : "");
+	mori_each(row, mori_json(report, "rows")) {
+		for (size_t i = 0; i < ARRAY_SIZE(phases); i++) {
+			const json_t *phase = mori_json(row, phases[i]);
 
-		for (int i = 0; i < MORI_EP_PHASES; i++) {
-			const struct mori_ep_phase_figures *phase = &figures->phases[i];
-
-			print_time(out, figures->tokens, names[i], &phase->time);
-			fprintf(out, " %12.2f %10.1f %9.2f",
-				phase->bytes * 1e-3 / phase->time.median, phase->floor_usec,
-				phase->floor_usec / phase->time.median);
-			if (outcome->single_launch)
-				fprintf(out, " %18.1f", phase->apart.median);
+			print_time(out, row, phases[i]);
+			fprintf(out, " %12.2f %10.1f %9.2f", real(phase, "gbytes_per_s"),
+				real(phase, "floor_usec"), real(phase, "floor_fraction"));
+			if (single_launch)
+				fprintf(out, " %18.1f", real(phase, "launch_per_rank.usec"));
 			fputc('\n', out);
 		}
-		print_time(out, figures->tokens, "both", &figures->pair);
+		print_time(out, row, "both");
 		fputc('\n', out);
 	}
 }
 
-static void print_crossings(FILE *out, const struct mori_ep_outcome *outcome)
+static void print_traffic(FILE *out, const json_t *report)
 {
 	fprintf(out, "\nWhat a rank moves%s, rank 0 through %s:\n\n",
-		outcome->network.rail_only ? " on rails only" : "", outcome->network.nic);
+		mori_json_true(report, "network.rail_only") ? " on rails only" : "",
+		text(report, "network.nic"));
 	fprintf(out, "%6s  %-8s %13s %12s %13s %12s %13s\n", "Tokens", "Phase", "Network rows",
 		"Network MB", "Network GB/s", "In-node MB", "In-node GB/s");
-	for (int i = 0; i < outcome->sizes * MORI_EP_PHASES; i++) {
-		const struct mori_ep_figures *figures = &outcome->figures[i / MORI_EP_PHASES];
-		const struct mori_ep_phase_figures *phase = &figures->phases[i % MORI_EP_PHASES];
+	mori_each(row, mori_json(report, "rows")) {
+		for (size_t i = 0; i < ARRAY_SIZE(phases); i++) {
+			const json_t *phase = mori_json(row, phases[i]);
 
-		fprintf(out, "%6d  %-8s %13.1f %12.3f %13.4f %12.3f %13.4f\n", figures->tokens,
-			i % MORI_EP_PHASES == MORI_EP_DISPATCH ? "dispatch" : "combine",
-			phase->network_rows, phase->network_bytes * 1e-6,
-			phase->network_bytes * 1e-3 / phase->time.median,
-			phase->in_node_bytes * 1e-6,
-			phase->in_node_bytes * 1e-3 / phase->time.median);
+			fprintf(out, "%6ld  %-8s %13.1f %12.3f %13.4f %12.3f %13.4f\n",
+				integer(row, "tokens"), phases[i], real(phase, "network.rows"),
+				real(phase, "network.bytes") * 1e-6,
+				real(phase, "network.gbytes_per_s"),
+				real(phase, "in_node.bytes") * 1e-6,
+				real(phase, "in_node.gbytes_per_s"));
+		}
 	}
 }
 
-static void print_hiding(FILE *out, const struct mori_ep_hiding *hiding)
+static void print_overlap(FILE *out, const json_t *overlap)
 {
 	fprintf(out, "\nA delay as long as the call runs after its halves, or between them.\n\n");
 	fprintf(out, "%-8s %10s %15s %17s %8s\n", "Phase", "Alone us", "Delay after us",
 		"Delay between us", "Hidden");
-	for (int i = 0; i < MORI_EP_PHASES; i++)
-		fprintf(out, "%-8s %10.1f %15.1f %17.1f %7.0f%%\n",
-			i == MORI_EP_DISPATCH ? "dispatch" : "combine", hiding[i].alone,
-			hiding[i].after, hiding[i].between, 100 * mori_ep_hidden(&hiding[i]));
+	for (size_t i = 0; i < ARRAY_SIZE(phases); i++) {
+		const json_t *phase = mori_json(overlap, phases[i]);
+
+		fprintf(out, "%-8s %10.1f %15.1f %17.1f %7.0f%%\n", phases[i], real(phase, "usec"),
+			real(phase, "delay_after_usec"), real(phase, "delay_between_usec"),
+			100 * real(phase, "hidden_fraction"));
+	}
 }
 
-void mori_ep_print_text(FILE *out, const struct mori_ep_bench *bench,
-			const struct mori_ep_outcome *outcome)
+static void print_caveats(FILE *out, const json_t *report)
 {
-	const char *bound = mori_ep_bound_by(bench, outcome);
+	if (mori_json_true(report, "text.emulated"))
+		fputs("\nOne machine emulates several nodes, so these figures say nothing of a fabric.",
+		      out);
+	if (mori_json_is(report, "bound_by", "memory"))
+		fputs("\nThe ranks share one device, so these figures are memory-bound, not link speed.",
+		      out);
+	else if (mori_json_is(report, "bound_by", "time slices"))
+		fputs("\nThe processes take turns on one GPU, so these figures say nothing of its speed.",
+		      out);
+}
 
-	if (outcome->has_hiding)
-		print_hiding(out, outcome->hiding);
-	else if (outcome->sizes)
-		print_figures(out, outcome);
-	if (outcome->sizes && outcome->network.nodes > 1)
-		print_crossings(out, outcome);
-	if (outcome->sizes || outcome->has_hiding) {
-		if (outcome->posing)
-			fputs("\nOne machine poses as several nodes, so these figures say nothing of a fabric.",
-			      out);
-		if (mori_same(bound, "memory"))
-			fputs("\nThe ranks share one device, so these figures are memory-bound, not link speed.",
-			      out);
-		else if (mori_same(bound, "time slices"))
-			fputs("\nThe processes take turns on one GPU, so these figures say nothing of its speed.",
-			      out);
-	}
-	if (*outcome->wrong)
-		fprintf(out, "\nWRONG DATA: %s\n", outcome->wrong);
-	else if (*outcome->error)
+static void print_result(FILE *out, const json_t *report)
+{
+	const json_t *overlap = mori_json(report, "overlap");
+	bool has_rows = json_array_size(mori_json(report, "rows"));
+
+	if (overlap)
+		print_overlap(out, overlap);
+	else if (has_rows)
+		print_figures(out, report);
+	if (has_rows && mori_json(report, "network"))
+		print_traffic(out, report);
+	if (has_rows || overlap)
+		print_caveats(out, report);
+	if (*text(report, "wrong"))
+		fprintf(out, "\nWRONG DATA: %s\n", text(report, "wrong"));
+	else if (*text(report, "error"))
 		fputs("\nThe run did not finish.\n", out);
-	else if (!outcome->verified)
+	else if (!mori_json_true(report, "verified"))
 		fputs("\nThe data was not checked.\n", out);
-	else if (bench->command == MORI_EP_STRESS)
-		fprintf(out, "\nVerified: %d rounds with no barrier, rank %d being slow.\n",
-			bench->rounds, bench->slow_rank);
+	else if (mori_json_is(report, "cmd", "stress"))
+		fprintf(out, "\nVerified: %ld rounds with no barrier, rank %ld being slow.\n",
+			integer(report, "config.iters"), integer(report, "text.slow_rank"));
 	else
 		fputs("\nVerified: every row and every sum matches the reference.\n", out);
+}
+
+void mori_ep_print_event(const char *type, json_t *report, bool json)
+{
+	if (mori_same(type, "plan"))
+		print_plan(json ? stderr : stdout, report);
+	else if (json)
+		mori_ep_print_json(stdout, report);
+	else
+		print_result(stdout, report);
+	fflush(stdout);
 }

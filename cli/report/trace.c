@@ -1,9 +1,10 @@
 /* A summary for people and for programs. JSON keys may be added; none is ever removed. */
+#include "cli/report/trace.h"
+
 #include <inttypes.h>
 #include <jansson.h>
 #include <stdlib.h>
 
-#include "cli/collect/trace_summary.h"
 #include "cli/util/text.h"
 
 /* A wider matrix is shown for the ranks that were waited for longest. */

@@ -3,15 +3,30 @@
 #include <ctype.h>
 #include <stdlib.h>
 
-#include "cli/remote/peer.h"
 #include "cli/util/command.h"
 #include "cli/util/input.h"
 #include "runtime/base/hostlist.h"
 
 #define DIGITS "0123456789"
 #define MAX_DIGITS 9
+#define MAX_NAME_LENGTH 320
 /* Counting repeats too, so that ranges which only repeat each other still end. */
 #define MAX_MENTIONS (64 * MORI_MAX_HOSTS)
+
+const char *mori_host_name_problem(const char *destination)
+{
+	if (!*destination)
+		return "it is empty";
+	if (*destination == '-' || strstr(destination, "@-"))
+		return "it starts with '-'";
+	if (strlen(destination) > MAX_NAME_LENGTH)
+		return "it is too long";
+	/* ssh hands the name to a shell in ProxyCommand and Match exec. */
+	if (destination[strspn(destination, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
+					    "0123456789.-_@:%[]/+")])
+		return "it has a character that no host name has";
+	return NULL;
+}
 
 static void drop_decoration(const struct mori_hosts *hosts, char *name)
 {
@@ -35,7 +50,7 @@ static char *add_name(struct mori_hosts *hosts, char *name)
 	char *key;
 
 	drop_decoration(hosts, name);
-	problem = mori_peer_name_problem(name);
+	problem = mori_host_name_problem(name);
 	if (problem)
 		return mori_format("'%.80s' cannot be a host: %s", name, problem);
 	if (!hosts->seen)

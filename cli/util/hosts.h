@@ -16,6 +16,9 @@ struct mori_hosts {
 	long mentions;
 };
 
+/** mori_host_name_problem() - why @destination cannot name a host, or NULL if it can */
+const char *mori_host_name_problem(const char *destination);
+
 /* These return NULL, or as new text what is wrong. */
 
 /** mori_hosts_add() - add hosts and ranges, such as "login1,node[01-16,18]-ib" */

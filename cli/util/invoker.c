@@ -80,11 +80,12 @@ struct mori_invoker *mori_invoker_find(void)
 	    getpwuid_r(uid, &user, scratch, sizeof(scratch), &found) || !found)
 		return NULL;
 	invoker = mori_alloc(1, sizeof(*invoker));
-	invoker->uid = user.pw_uid;
-	invoker->gid = user.pw_gid;
-	invoker->group_count = MORI_MAX_GROUPS;
-	if (getgrouplist(user.pw_name, user.pw_gid, invoker->groups, &invoker->group_count) < 0)
-		invoker->group_count = MORI_MAX_GROUPS;
+	invoker->user.uid = user.pw_uid;
+	invoker->user.gid = user.pw_gid;
+	invoker->user.group_count = MORI_MAX_GROUPS;
+	if (getgrouplist(user.pw_name, user.pw_gid, invoker->user.groups,
+			 &invoker->user.group_count) < 0)
+		invoker->user.group_count = MORI_MAX_GROUPS;
 	invoker->environment = make_environment(&user);
 	return invoker;
 }
@@ -97,10 +98,4 @@ void mori_invoker_free(struct mori_invoker *invoker)
 		free(*entry);
 	free(invoker->environment);
 	free(invoker);
-}
-
-bool mori_invoker_become(const struct mori_invoker *invoker)
-{
-	return !setgroups(invoker->group_count, invoker->groups) && !setgid(invoker->gid) &&
-	       !setuid(invoker->uid);
 }

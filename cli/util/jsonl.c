@@ -16,6 +16,17 @@ struct mori_channel mori_channel_open(int in, int out)
 	return (struct mori_channel){ in, out };
 }
 
+int mori_channel_open_pair(struct mori_channel *channel)
+{
+	int sockets[2];
+
+	*channel = (struct mori_channel){ -1, -1 };
+	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, sockets))
+		return -errno;
+	*channel = mori_channel_open(sockets[0], sockets[0]);
+	return sockets[1];
+}
+
 void mori_channel_free(struct mori_channel *channel)
 {
 	mori_text_free(&channel->pending);

@@ -1,5 +1,4 @@
-/* Lines, and JSON one value to a line, over a socket or a pair of pipes. Calls return 0 or -errno.
- */
+/* JSON lines over a socket or a pair of pipes. Calls return 0 or -errno. */
 #ifndef MORI_UTIL_JSONL_H
 #define MORI_UTIL_JSONL_H
 
@@ -23,6 +22,9 @@ struct mori_channel {
 
 /** mori_channel_open() - makes the descriptors non-blocking; they stay the caller's to close */
 struct mori_channel mori_channel_open(int in, int out);
+
+/** mori_channel_open_pair() - open it on a new socket pair; returns the other socket, or -errno */
+int mori_channel_open_pair(struct mori_channel *channel);
 void mori_channel_free(struct mori_channel *channel);
 
 int mori_channel_write(struct mori_channel *channel, const void *bytes, size_t size,
@@ -38,7 +40,7 @@ int mori_channel_send(struct mori_channel *channel, const json_t *value, int64_t
 
 /**
  * mori_channel_receive() - the next object, made safe to print
- * Return: also -EAGAIN for an empty line, which is a sign of life, and -EBADMSG.
+ * Return: also -EAGAIN for an empty line, which is a keepalive, and -EBADMSG.
  */
 int mori_channel_receive(struct mori_channel *channel, json_t **value, int64_t deadline);
 

@@ -5,6 +5,8 @@
 #include "cli/util/text.h"
 #include "runtime/base/root.h"
 
+#define LAST_LINES 3
+
 char *mori_find_line(const char *root, const char *path, const char *prefix)
 {
 	FILE *file = mori_root_stream(root, "%s", path);
@@ -17,4 +19,24 @@ char *mori_find_line(const char *root, const char *path, const char *prefix)
 			rest = mori_format("%s", mori_trim(line + strlen(prefix)));
 	fclose(file);
 	return rest;
+}
+
+char *mori_last_lines(const char *output)
+{
+	char *copy = mori_format("%s", output), *rest = copy, *line, *last[LAST_LINES];
+	struct mori_text joined = { 0 };
+	int count = 0;
+
+	while ((line = strsep(&rest, "\r\n"))) {
+		line = mori_trim(line);
+		if (*line && !mori_starts_with(line, "---") &&
+		    !mori_starts_with(line, "Warning: Permanently added"))
+			last[count++ % LAST_LINES] = line;
+	}
+	for (int i = MAX(count - LAST_LINES, 0); i < count; i++)
+		mori_text_item(&joined, "; ", "%.200s", last[i % LAST_LINES]);
+	line = mori_make_printable(mori_format("%s", mori_text_get(&joined)));
+	mori_text_free(&joined);
+	free(copy);
+	return line;
 }

@@ -7,4 +7,7 @@
  */
 char *mori_find_line(const char *root, const char *path, const char *prefix);
 
+/** mori_last_lines() - new text: the end of a program's @output on one line, safe to print */
+char *mori_last_lines(const char *output);
+
 #endif

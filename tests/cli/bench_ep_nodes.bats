@@ -9,7 +9,7 @@ bench() {
 	run --separate-stderr "$MORI" bench-ep --device cpu --max-tokens 40 --hidden-dim 64 --iters 1 "$@"
 }
 
-@test "posed nodes report the network and the node apart" {
+@test "emulated nodes report the network and the node apart" {
 	bench --world-size 4 --gpu-per-node 2 --routing spread --num-experts-per-token 4 --json
 	((status == 0))
 	jq -en 'input | .verified and .network.posed and .network.nodes == 2 and .bound_by == "network" and
@@ -20,7 +20,7 @@ bench() {
 @test "a peer's ranks join, and the report comes back" {
 	bench localhost --mode throughput
 	((status == 0))
-	[[ $output == *"2 with 2 ranks each, posed, throughput mode"*"Network GB/s"*Verified* ]]
+	[[ $output == *"2 with 2 ranks each, emulated, throughput mode"*"Network GB/s"*Verified* ]]
 }
 
 @test "a rank's failure comes back with its node's name and status" {
@@ -46,14 +46,78 @@ bench() {
 	[[ $stderr == *"2 nodes of 2 ranks make 4"* ]]
 }
 
-@test "a caller cannot have a serving node write a file" {
-	cd "$BATS_TEST_TMPDIR"
-	mkfifo orders
-	exec 7<>orders
-	for option in --trace-file=x --trace-f=x --cmd=trace node2; do
-		printf '{"options":["%s"],"first":0,"node_ranks":1,"ranks":2}\n' "$option" >&7
-		run "$MORI" bench-ep --serve <&7
+@test "another node cannot have this one write a file" {
+	local request='"seconds_left":5,"workload":"bench-ep","first_rank":0,"count":1,"world_size":2'
+	run "$MORI" agent <<<"{\"do\":\"run-workers\",$request,\"files\":{\"trace\":\"7800\"}}"
+	assert_contains "$output" '"refused":"another node may not name a file"'
+	for option in cmd:4:trace cmd:5:5 max-tokens:0:0; do
+		IFS=: read -r name value shown <<<"$option"
+		run "$MORI" agent --worker bench-ep <<<"{$request,\"options\":{\"$name\":$value}}"
 		((status == 64))
-		[[ $output == *"another node may not ask for '$option'"* ]]
+		[[ $output == *"another node may not ask for '--$name=$shown'"* ]]
 	done
+}
+
+# Starts an endless run on this node and a second one, and sets job, agent and worker (the second's).
+start_endless() {
+	"$MORI" bench-ep localhost --remote-exec "env PATH=${MORI%/*}:$PATH" --device cpu --cmd stress \
+		--iters 1000000 --max-tokens 8 --hidden-dim 64 --gpu-per-node 1 --timeout 3 \
+		>"$BATS_TEST_TMPDIR/out" 2>"$BATS_TEST_TMPDIR/err" 3>&- &
+	job=$!
+	for _ in {1..600}; do
+		grep -qs Memory "$BATS_TEST_TMPDIR/out" && break
+		sleep 0.1
+	done
+	agent=$job
+	until worker=$(pgrep -P "$agent" -f 'agent --worker') && ((agent != job)); do
+		agent=$(pgrep -P "$agent" -a | awk '!/--worker/ { print $1 }')
+		[[ $agent ]]
+	done
+}
+
+teardown() { kill -KILL ${job:+"$job"} ${agent:+"$agent"} 2>/dev/null || true; }
+
+# usage: assert_ends_with MESSAGE
+assert_ends_with() {
+	status=0
+	wait "$job" || status=$?
+	output=$(<"$BATS_TEST_TMPDIR/err")
+	assert_status 2
+	assert_contains "$output" "$1"
+}
+
+@test "a worker that is killed is named" {
+	start_endless
+	kill -KILL "$worker"
+	assert_ends_with "rank 1 on $(uname -n) was ended by signal 9"
+}
+
+@test "an agent that is killed is a lost node, and takes its workers with it" {
+	start_endless
+	kill -KILL "$agent"
+	assert_ends_with 'localhost was lost: the connection was lost during the run'
+	[[ $(ps -o stat= -p "$worker") != [RS]* ]]
+}
+
+@test "a node that goes silent is lost" {
+	start_endless
+	kill -STOP "$agent" "$worker"
+	assert_ends_with 'localhost was lost: it stopped answering during the run'
+}
+
+@test "nodes are reached at the same time" {
+	mkdir "$BATS_TEST_TMPDIR/bin"
+	cd "$BATS_TEST_TMPDIR"
+	cat >bin/ssh <<-'END'
+		#!/bin/bash
+		touch "login.$$"
+		for _ in {1..200}; do
+			(($(ls login.* | wc -l) < 3)) || { echo 'all three' >&2; exit 255; }
+			sleep 0.1
+		done
+	END
+	chmod +x bin/ssh
+	PATH=$PWD/bin:$PATH bench one two three
+	((status == 2))
+	[[ $(grep -c 'it was not reached: all three' <<<"$stderr") == 3 ]]
 }

@@ -185,7 +185,7 @@ other_build() {
 	id_here() { cmake -DROOT="$PWD" -DLIST="$list" -DOUTPUT=id.c -P "$TESTS/../bench/build_id.cmake" && tail -1 id.c; }
 	tar -C "$TESTS/.." -cT "$list" | tar -x
 	assert_contains "$(id_here)" "$("$MORI" agent --protocol)"
-	for source in cli/collect/nics.c bench/build_id.h runtime/include/mori/io.h; do
+	for source in cli/collect/nics.c bench/build_id.h common/subprocess.c runtime/include/mori/io.h; do
 		before=$(id_here)
 		echo >>$source
 		[[ $(id_here) != "$before" ]]
@@ -245,7 +245,7 @@ other_build() {
 @test "--listen serves the token once, and gives others nothing" {
 	listen
 	exec {silent}<>"/dev/tcp/${address/://}" {wrong}<>"/dev/tcp/${address/://}"
-	echo '{"do":"facts"}' >&"$wrong"
+	printf '%-256s\n' '{"do":"facts"}' >&"$wrong"
 	[[ -z $(cat <&"$wrong") ]]
 	tcp --token "${token%?}" "$address"
 	assert_status 2
@@ -274,9 +274,9 @@ other_build() {
 	assert_contains "$output" 'mori check --token '
 }
 
-@test "an agent starts nothing but a benchmark's serving end" {
-	run "$MORI" agent <<<'{"do":"become","seconds_left":5,"arguments":["setup"]}'
-	assert_contains "$output" '"refused"'
+@test "an agent starts nothing but a workload" {
+	run "$MORI" agent <<<'{"do":"run-workers","seconds_left":5,"workload":"setup","first_rank":0,"count":1,"world_size":1}'
+	assert_contains "$output" '"refused":"that is not a workload"'
 }
 
 @test "a report goes to a file that is mounted, as into a container" {

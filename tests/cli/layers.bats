@@ -91,3 +91,12 @@ setup() {
 	assert_contains "$output" "end the program: exit"
 	assert_contains "$output" "no global state: count"
 }
+
+@test "a file that starts a process by itself fails, whichever call it uses" {
+	for call in fork vfork execvp execl posix_spawn system popen; do
+		write cli/helper.c 'int helper(void) { return 1; }' "int $call();" "int other(void) { return $call(0); }"
+		lint
+		assert_status 1
+		assert_contains "$output" "cli/helper.c: start processes through common/subprocess.h, and not $call"
+	done
+}

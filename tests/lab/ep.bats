@@ -74,7 +74,7 @@ sent_by() { on "$1" cat /sys/class/net/r{0,1}/statistics/tx_bytes </dev/null | p
 		kill -0 "$job"
 		sleep 0.3
 	done
-	on node3 pkill -KILL -f 'mori bench-ep --[t]imeout' </dev/null
+	on node3 pkill -KILL -f 'agent --[w]orker bench-ep' </dev/null
 	killed=$SECONDS ended=0
 	wait "$job" || ended=$?
 	cat "$LAB_SHARE/said"

@@ -109,7 +109,8 @@ TEST(two_agents_probe_over_tcp)
 {
 	static const char *const peers[] = { "localhost" };
 	struct mori_gathering gathering = { peers, .destination_count = 1,
-					    .reach.deadline = mori_deadline_in(120), .tcp = true };
+					    .reach.deadline = mori_deadline_in(120),
+					    .reach.service = &mori_probe_service, .tcp = true };
 	struct mori_run run;
 	struct mori_survey survey = { &run, &mori_native_engine,
 				      .lock = PTHREAD_MUTEX_INITIALIZER };

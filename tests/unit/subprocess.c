@@ -1,5 +1,7 @@
-#include "cli/util/subprocess.h"
+#include "common/subprocess.h"
 
+#include <errno.h>
+#include <signal.h>
 #include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
@@ -19,10 +21,20 @@ int clock_gettime(clockid_t clock, struct timespec *now)
 	return err;
 }
 
+static struct mori_child *start(const char *script, bool dies_with_mori)
+{
+	struct mori_child_options options = { .dies_with_mori = dies_with_mori };
+	struct mori_child *child = NULL;
+
+	assert_int_equal(
+		mori_child_start((const char *[]){ "sh", "-c", script, NULL }, &options, &child),
+		0);
+	return child;
+}
+
 static int wait_for(const char *script, double seconds)
 {
-	struct mori_child *child = mori_child_start((const char *[]){ "sh", "-c", script, NULL },
-						    &(struct mori_child_options){ .stream = -1 });
+	struct mori_child *child = start(script, true);
 	int status = mori_child_wait(child, mori_deadline_in(seconds));
 
 	mori_child_free(child);
@@ -41,11 +53,41 @@ TEST(a_step_of_the_wall_clock_does_not_shorten_a_wait)
 	assert_int_equal(wait_for("sleep 0.1; exit 7", 60), 7);
 }
 
+TEST(a_signal_is_told_from_an_exit_status)
+{
+	assert_int_equal(wait_for("exit 137", 60), 137);
+	assert_int_equal(wait_for("kill -9 $$", 60), MORI_CHILD_SIGNALED + SIGKILL);
+}
+
+TEST(a_missing_program_is_an_error)
+{
+	struct mori_child *child = NULL;
+
+	assert_int_equal(mori_child_start((const char *[]){ "/no/such/program", NULL },
+					  &(struct mori_child_options){ 0 }, &child),
+			 -ENOENT);
+	assert_null(child);
+}
+
+/* The script exits with 0 only if it leads a process group. */
+TEST(only_a_child_that_may_outlive_mori_has_its_own_process_group)
+{
+	for (int dies_with_mori = 0; dies_with_mori < 2; dies_with_mori++) {
+		struct mori_child *child = start("kill -0 -$$", dies_with_mori);
+
+		assert_int_equal(mori_child_wait(child, mori_deadline_in(60)), dies_with_mori);
+		mori_child_free(child);
+	}
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(a_step_of_the_wall_clock_does_not_stretch_a_wait),
 		cmocka_unit_test(a_step_of_the_wall_clock_does_not_shorten_a_wait),
+		cmocka_unit_test(a_signal_is_told_from_an_exit_status),
+		cmocka_unit_test(a_missing_program_is_an_error),
+		cmocka_unit_test(only_a_child_that_may_outlive_mori_has_its_own_process_group),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -50,7 +50,6 @@ enum {
 	TIMEOUT,
 	LOG_LEVEL,
 	JSON,
-	SERVE,
 };
 
 static const struct argp_option option_table[] = {
@@ -102,7 +101,6 @@ static const struct argp_option option_table[] = {
 	{ 0, 0, 0, 0, "Output:", MORI_HELP_OUTPUT },
 	{ "json", JSON, 0, 0, "Print one JSON object, with medians" },
 	{ "log-level", LOG_LEVEL, "LEVEL", 0, "trace, debug, info, warning, error or critical" },
-	{ "serve", SERVE, 0, OPTION_HIDDEN },
 	{ 0 },
 };
 
@@ -312,7 +310,7 @@ static void choose_peer(struct argp_state *state)
 			mori_usage_error(state, "name one peer, or none");
 		options->peer = hosts->names[i];
 	}
-	options->launched = !hosts->count && !options->serve && !options->targets.reach.listen &&
+	options->launched = !hosts->count && !options->targets.reach.listen &&
 			    mori_launch_find(&options->launch);
 }
 
@@ -326,15 +324,11 @@ static error_t parse(int key, char *value, struct argp_state *state)
 	case ARGP_KEY_INIT:
 		state->child_inputs[0] = &options->targets;
 		return 0;
-	case SERVE:
-		options->serve = true;
-		return 0;
 	case JSON:
 		options->json = true;
 		return 0;
 	case LOG_LEVEL:
-		mori_log_set_level(mori_option_choice(state, "--log-level", value, levels));
-		options->logs = true;
+		options->log_level = mori_option_choice(state, "--log-level", value, levels);
 		return 0;
 	case ARGP_KEY_END:
 		choose_peer(state);
@@ -371,6 +365,7 @@ void mori_bench_io_parse(int argc, char **argv, struct mori_bench_io_options *op
 		.first_size = 8,
 		.last_size = 1 << 20,
 		.target_offset = -1,
+		.log_level = -1,
 	};
 	mori_parse_options(&argp, argc, argv, options);
 }

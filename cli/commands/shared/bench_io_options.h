@@ -13,7 +13,8 @@ struct mori_bench_io_options {
 	struct mori_targets targets;
 	struct mori_launch launch;
 	bool launched;
-	bool json, logs, serve;
+	bool json;
+	int log_level; /* -1 unless it was given */
 	bool sweep_sizes, sweep_batches, contiguous;
 	size_t size, batch, first_size, last_size, size_step;
 	enum mori_bench_io_memory memory;

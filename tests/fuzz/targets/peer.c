@@ -6,8 +6,8 @@
 #include <unistd.h>
 
 #include "cli/probe/gather.h"
-#include "cli/remote/agent.h"
-#include "cli/remote/listener.h"
+#include "cli/probe/prober.h"
+#include "cli/remote/token.h"
 #include "runtime/base/clock.h"
 #include "tests/fuzz/fuzz.h"
 
@@ -65,6 +65,12 @@ static void answer(int far, const json_t *request)
 	}
 	fuzz_send(far, line);
 	fuzz_send(far, (struct fuzz_bytes){ (const uint8_t *)"\n", 1 });
+	/* Events are followed by further lines, up to the reply. */
+	while (line.size && memmem(line.at, line.size, "\"event\"", strlen("\"event\""))) {
+		line = fuzz_split(&unused, "\n");
+		fuzz_send(far, line);
+		fuzz_send(far, (struct fuzz_bytes){ (const uint8_t *)"\n", 1 });
+	}
 	free(mark);
 }
 
@@ -79,30 +85,35 @@ WRAP(mori_channel_send, int, struct mori_channel *channel, const json_t *value, 
 	return real_mori_channel_send(channel, value, deadline);
 }
 
-WRAP(mori_peer_spawn, void, struct mori_peer *peer, const char *const *argv, bool as_invoker)
+WRAP(mori_peer_spawn, void, struct mori_peer *peer, const char *const *argv MORI_UNUSED,
+     bool as_invoker MORI_UNUSED)
 {
 	int login = fuzz_stream(script);
 
-	real_mori_peer_spawn(peer, argv, as_invoker);
-	dup2(login, peer->channel.in);
-	close(login);
-	mori_channel_open(peer->channel.in, peer->channel.out);
+	peer->channel = mori_channel_open(login, login);
 }
 
 static void be_agent(void)
 {
-	static struct mori_door door;
+	struct fuzz_bytes requests = script, token = fuzz_split(&requests, "\n");
+	char hello[MORI_TOKEN_HELLO_SIZE] = "";
+	struct mori_token_listener listener;
+	struct mori_text bytes = { 0 };
 	int fd;
 
-	fuzz_expect_call(script);
-	REQUIRE(!mori_door_open(&door, &(struct mori_endpoint){ 0 }, "token"));
-	fd = mori_door_admit(&door, mori_deadline_in(1));
-	mori_door_close(&door);
+	memcpy(hello, token.at, MIN(token.size, sizeof(hello)));
+	mori_text_append(&bytes, hello, sizeof(hello));
+	mori_text_append(&bytes, requests.at, requests.size);
+	fuzz_expect_call((struct fuzz_bytes){ (const uint8_t *)bytes.data, bytes.length });
+	mori_text_free(&bytes);
+	REQUIRE(!mori_token_listen(&listener, &(struct mori_endpoint){ 0 }, "token", 1));
+	fd = mori_token_accept(&listener, mori_deadline_in(1));
+	mori_listener_close(&listener.listener);
 	GOAL(fd >= 0);
 	if (fd < 0)
 		return;
-	REQUIRE(script.size > strlen("token") && !memcmp(script.at, "token", strlen("token")));
-	mori_agent_serve(fd, fd, MORI_AGENT_THREAD);
+	REQUIRE(mori_same(hello, "token"));
+	mori_agent_serve(fd, fd, MORI_AGENT_THREAD, &mori_probe_service);
 	close(fd);
 }
 

@@ -2,13 +2,13 @@
  * What vendors' tools and perftest print, and setup's journal. In an input, a line "$ COMMAND" is
  * followed by that command's output; the command "journal" gives the journal.
  */
-#include <spawn.h>
-#include <sys/wait.h>
+#include <errno.h>
 #include <unistd.h>
 
 #include "cli/collect/vendors.h"
 #include "cli/probe/perftest_output.h"
 #include "cli/setup/journal.h"
+#include "common/subprocess.h"
 #include "tests/fuzz/fuzz.h"
 
 static struct machine {
@@ -18,7 +18,6 @@ static struct machine {
 		 { "bnxt", "$ niccli", "bnxt_re0" },
 		 { "mlx5", "$ mlxconfig", "mlx5_0" } };
 static struct fuzz_bytes input;
-static int tool_output;
 
 static struct fuzz_bytes output_of(const char *command)
 {
@@ -30,33 +29,32 @@ static struct fuzz_bytes output_of(const char *command)
 	return fuzz_split(&rest, "$ ");
 }
 
-WRAP(posix_spawn_file_actions_adddup2, int, posix_spawn_file_actions_t *files MORI_UNUSED, int from,
-     int to MORI_UNUSED)
-{
-	tool_output = from;
-	return 0;
-}
-
-WRAP(posix_spawn, int, pid_t *pid, const char *path, const void *files MORI_UNUSED,
-     const void *attributes MORI_UNUSED, char *const *argv, char *const *variables MORI_UNUSED)
+WRAP(mori_child_start, int, const char *const *argv, const struct mori_child_options *options,
+     struct mori_child **out)
 {
 	struct mori_text command = { 0 };
 	struct fuzz_bytes output;
 
-	mori_text_add(&command, "%s", basename(path));
+	mori_text_add(&command, "%s", basename(*argv));
 	while (*++argv)
 		mori_text_add(&command, " %s", *argv);
 	output = output_of(command.data);
 	mori_text_free(&command);
-	*pid = getpid();
-	return write(tool_output, output.at, MIN(output.size, 60000)) < 0;
+	*out = (struct mori_child *)&input;
+	return write(options->output, output.at, MIN(output.size, 60000)) < 0 ? -EIO : 0;
 }
 
-WRAP(waitpid, pid_t, pid_t pid, int *status, int options MORI_UNUSED)
+WRAP(mori_child_wait, int, struct mori_child *child MORI_UNUSED, int64_t deadline MORI_UNUSED)
 {
-	if (status)
-		*status = 0;
-	return pid;
+	return 0;
+}
+
+WRAP(mori_child_signal, void, const struct mori_child *child MORI_UNUSED, int signal MORI_UNUSED)
+{
+}
+
+WRAP(mori_child_free, void, struct mori_child *child MORI_UNUSED)
+{
 }
 
 int LLVMFuzzerInitialize(int *argc MORI_UNUSED, char ***argv MORI_UNUSED)

@@ -1,5 +1,5 @@
 /* A trace file, through both forms of its summary. */
-#include "cli/collect/trace_summary.h"
+#include "cli/report/trace.h"
 #include "tests/fuzz/fuzz.h"
 
 size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t room, unsigned int seed)

@@ -1,0 +1,76 @@
+/* One rank of check's runtime step, in a process of its own as in a job. */
+#include "bench/selftest/selftest.h"
+#include "cli/probe/prober.h"
+#include "cli/util/command.h"
+#include "runtime/base/log.h"
+#include "runtime/gpu/gpu.h"
+
+#define WAIT_SECONDS 30
+/* With less than this free, a job has the GPU, and our context alone could end it. */
+#define LEAST_FREE_BYTES ((size_t)1 << 30)
+
+static const struct step {
+	const char *name;
+	int (*run)(const struct mori_exercise *exercise);
+} steps[] = {
+	{ "ordering", mori_exercise_ordering },
+	{ "dispatch", mori_exercise_dispatch },
+	{ "transfer", mori_exercise_transfer },
+};
+
+static void report_step(struct mori_channel *agent, const char *step, int err)
+{
+	json_t *result = json_pack("{sssb}", "step", step, "wrong", err == -EILSEQ);
+
+	mori_json_set_text(result, err == -EBUSY ? "busy" : "error",
+			   err ? mori_last_error() : NULL);
+	mori_worker_emit(agent, "step", json_pack("{so}", "result", result));
+}
+
+static int start(struct mori_exercise *exercise)
+{
+	struct mori_shmem_config config = { sizeof(config), .heap_bytes = MORI_EXERCISE_HEAP_BYTES,
+					    .timeout_seconds = WAIT_SECONDS };
+	size_t free_bytes = SIZE_MAX;
+	int count, err = mori_device_find(&config.device, &count);
+
+	if (!err)
+		err = mori_shmem_read_launcher(&config);
+	if (!err)
+		err = mori_gpu_open(config.device, config.device_index, &exercise->gpu);
+	if (!err && config.device != MORI_DEVICE_CPU)
+		err = mori_gpu_free_bytes(exercise->gpu, &free_bytes);
+	if (!err && free_bytes < LEAST_FREE_BYTES)
+		err = mori_log_error(EBUSY, "GPU %d has only %zu MiB free", config.device_index,
+				     free_bytes >> 20);
+	if (!err)
+		err = mori_gpu_stream_create(exercise->gpu, &exercise->stream);
+	return err ? err : mori_shmem_init(&config, &exercise->shmem);
+}
+
+int mori_selftest_worker(struct mori_channel *agent, json_t *request)
+{
+	struct mori_exercise exercise = { .ranks_per_node = (int)mori_json_int(request, "count", 1),
+					  .seconds = WAIT_SECONDS };
+	bool tcp = mori_json_true(request, "tcp");
+	int err;
+
+	mori_log_set_level(MORI_LOG_OFF);
+	if (mori_json_int(request, "world_size", 1) > exercise.ranks_per_node) {
+		exercise.host = mori_json_text(request, "address", NULL);
+		exercise.backends = tcp ? MORI_IO_TCP : MORI_IO_RDMA;
+	} else if (tcp) {
+		exercise.backends = MORI_IO_LOCAL | MORI_IO_TCP;
+	}
+	err = start(&exercise);
+	report_step(agent, "start", err);
+	for (size_t i = 0; i < ARRAY_SIZE(steps) && (!err || err == -EILSEQ); i++) {
+		err = steps[i].run(&exercise);
+		report_step(agent, steps[i].name, err);
+	}
+	mori_shmem_finalize(exercise.shmem);
+	if (exercise.stream)
+		mori_gpu_stream_destroy(exercise.gpu, exercise.stream);
+	mori_gpu_close(exercise.gpu);
+	return MORI_EXIT_OK;
+}
