@@ -12,40 +12,41 @@ mori-bench-ep - check and time expert-parallel dispatch and combine
 
 Runs libmori's dispatch and combine on this machine, compares every row and every sum with a
 reference, and times both. The reference is worked out from a seed, and each rank's experts give
-different answers, so a row from the wrong rank is found.
+different results, so a row from the wrong rank is found.
 
 With no options it uses a rank for each GPU, 8 ranks on a lone GPU, or 2 ranks on the CPU. It never
 falls back to the CPU on a machine whose GPU cannot be used. Under torchrun, mpirun or srun it joins
 the launcher's ranks; otherwise it starts its own. It prints the memory it needs before it starts.
 
-With _PEER_..., it starts ranks on this node and on each peer, which it reaches as *mori-check*(1)
-does. Each node gets a rank for each GPU, or 2 on the CPU, and this shell's MORI\_ variables. What
-the ranks complain of is printed after their node's name. Tokens cross over RDMA, or over TCP if no
+With _PEER_..., it starts ranks on this node and on each peer, which it reaches in parallel and as
+*mori-check*(1) does. Each node gets a rank for each GPU, or 2 on the CPU, and this shell's MORI\_
+variables. A rank's errors are printed after its node's name. A node that sends no keepalive for
+*--timeout* (at least 10 seconds) is lost. Tokens cross over RDMA, or over TCP if no
 node has an RDMA NIC. Set *MORI_ENABLE_RAIL_ONLY=1* where only NICs of the same rail are linked.
 
 # OPTIONS
 
 *--hosts* _FILE_
-	Run on the nodes in _FILE_, and on this one only if it is among them.
+	Run on the nodes in _FILE_, and on this node only if it is listed.
 
 *--remote-exec* _COMMAND_, *--listen*[=_ADDRESS_], *--token* _TOKEN_
 	Other ways to reach a peer, as in *mori-check*(1).
 
 *--gpu-per-node* _N_
-	Ranks on each node. With no peer, this machine poses as nodes of _N_ ranks, which reach each
+	Ranks per node. With no peer, this machine emulates nodes of _N_ ranks, which reach each
 	other only through the network.
 
 *--mode* auto|throughput|latency
 	Between nodes, *throughput* sends counts first, and passes rows on while more arrive.
-	*latency* sends one message. *auto* takes it for up to 256 tokens.
+	*latency* sends one message. *auto* takes *latency* for up to 256 tokens.
 
 *--cmd* bench|sweep|stress|overlap|trace
 	*bench* times one size. *sweep* times 1, 2, 4 ... tokens. *stress* checks round after round of
 	new data with no barrier: ranks have different numbers of tokens, some none, some slots are
 	empty, and one rank is slow. *overlap* measures how much of a split call hides behind other
 	work: a delay as long as the call runs after both halves, and then between them, and the time
-	saved is given as a share of the call (*overlap* in JSON). The first order counts as twice the
-	call at most. *trace* is the workload of *mori-trace*(1).
+	saved is given as a share of the call (*overlap* in JSON). The run with the delay after
+	both halves counts as at most twice the call. *trace* is the workload of *mori-trace*(1).
 
 *--trace-file* _FILE_
 	What *--cmd trace* writes (mori-trace.json).
@@ -61,7 +62,7 @@ node has an RDMA NIC. Set *MORI_ENABLE_RAIL_ONLY=1* where only NICs of the same 
 	threads when there are fewer GPUs than ranks.
 
 *--max-tokens* _N_
-	Tokens a rank. The default is 4096, or 1024 on the CPU, halved until it fits.
+	Tokens per rank. The default is 4096, or 1024 on the CPU, halved until it fits.
 
 *--hidden-dim* _N_
 	Elements in a token (7168).
@@ -77,7 +78,7 @@ node has an RDMA NIC. Set *MORI_ENABLE_RAIL_ONLY=1* where only NICs of the same 
 	of dispatch, or bf16 after fp8 and fp4.
 
 *--quant-type* none|fp8_direct_cast|fp8_blockwise
-	Send combine's bf16 rows as fp8. The kind is that of *--dtype*, else fnuz on AMD GPUs.
+	Send combine's bf16 rows as fp8. The fp8 format is that of *--dtype*, else fnuz on AMD GPUs.
 
 *--zero-copy* 0|1
 	Combine from the registered buffer, or from an external one. The default is 1, or 0 with a
@@ -87,7 +88,7 @@ node has an RDMA NIC. Set *MORI_ENABLE_RAIL_ONLY=1* where only NICs of the same 
 	Scales for each token (32), and bytes in each (4).
 
 *--max-recv-total-tokens* _N_
-	Room for received tokens. More than that is an error.
+	Room for received tokens. Receiving more is an error.
 
 *--local-expert-count*, *--combine-weights*, *--split*
 	Also count tokens by expert; also combine the weights; make each call in two halves.
@@ -96,8 +97,8 @@ node has an RDMA NIC. Set *MORI_ENABLE_RAIL_ONLY=1* where only NICs of the same 
 	The size of each rank's launch.
 
 *--warmup* _N_, *--iters* _N_, *--graph-replay-iters* _N_
-	Rounds that are not counted (1), rounds (10; 100 in stress; 5 in trace), and the calls that a
-	round is the mean of (10, or 3 on the CPU).
+	Rounds that are not counted (1), rounds (10; 100 in stress; 5 in trace), and the graph replays
+	averaged in each round (10, or 3 on the CPU).
 
 *--graph* 0|1
 	Replay captured graphs (default), or launch each call.
@@ -110,13 +111,13 @@ node has an RDMA NIC. Set *MORI_ENABLE_RAIL_ONLY=1* where only NICs of the same 
 
 *--mask-late-ranks*
 	Check and time the kernels that carry on without a late rank. The reference expects every
-	rank, so one that is masked shows as wrong data.
+	rank, so a masked rank shows as wrong data.
 
 *--slow-rank* _N_
-	The rank that is slow in stress (the last) or in trace (none).
+	Inject a delay on this rank. The default is the last rank in stress, and none in trace.
 
 *--seed* _N_
-	Of the data and the routing (123).
+	The seed of the data and the routing (123).
 
 *--timeout* _SECONDS_
 	How long a rank waits for another. The default is *MORI_SHMEM_TIMEOUT*, else 100.
@@ -127,7 +128,7 @@ node has an RDMA NIC. Set *MORI_ENABLE_RAIL_ONLY=1* where only NICs of the same 
 # OUTPUT
 
 Times are from the device's events, in microseconds: the median of the rounds, and their range.
-*both* is a dispatch and a combine in an unbroken stream of them, with no flush between.
+*both* is a dispatch and a combine in an unbroken series of such pairs, with no cache flush between them.
 
 *GB/s a rank* is the rows that a rank receives, its own among them, times the bytes in a row, over
 the time. Ids, weights and scales travel too, and are not counted.
@@ -140,7 +141,7 @@ With several nodes, a second table has what a rank moves. *Network MB* is what t
 as sent to other nodes, with ids, weights and scales, and *Network rows* is how many tokens the
 routing says must cross. *In-node MB* is the rows that pass between two ranks of a node. Each rate is
 over the whole call's time. In JSON they are each phase's _network_ and _in\_node_, and the top
-level's _network_ describes the nodes.
+level's _network_ describes the nodes. Its _posed_ is true for emulated nodes.
 
 The JSON has _verified_, _wrong_, _error_, _device_, _bound\_by_, _config_, _heap\_bytes_,
 _copy\_gbytes\_per\_s_, and _rows_ with an entry for each size. _dispatch_ and _combine_ are those of

@@ -11,14 +11,14 @@ mori-bench-io - measure and verify the IO engine's transfers
 # DESCRIPTION
 
 *mori bench-io* moves batches of messages between this node, the initiator, and _peer_, the target.
-It reaches _peer_ as *mori-check*(1) does. Without one, the target is a second process here.
+It reaches _peer_ as *mori-check*(1) does. Without a _peer_, the target is a second process here.
 
 The first line says which backend and memory were used. Latency is the time from submitting a batch
 to the end of all of it. *Max BW* is the batch's bytes over the least latency, and *Avg BW* over the
 mean. MB and GB are powers of 1000; the suffixes K, M and G in options are powers of 1024.
 
 After the warm-up, the source gets a pattern that depends on position, and the destination its
-opposite. After the timed batches, every message must hold the pattern, and the bytes between and
+bitwise inverse. After the timed batches, every message must hold the pattern, and the bytes between and
 after them must be unchanged. GPU buffers, and those of *--own-memory*, begin inside a larger
 allocation.
 
@@ -52,14 +52,14 @@ allocation.
 
 *--mem-type* *cpu*|*gpu*
 	The default is *gpu* on a node that has one. *--initiator-mem-type* and *--target-mem-type* set
-	one end.
+	it for one process.
 
 *--own-memory*
 	Register ordinary host memory, and not memory that the engine allocated.
 
 *--src-gpu* _n_, *--dst-gpu* _n_, *--target-dev-offset* _n_
-	The initiator's first GPU (0), and the target's, by number or counted from the initiator's. It is
-	0 on a peer; here it is 1, if there is a second GPU.
+	The initiator's first GPU (0), and the target's, by number or counted from the initiator's. The
+	target's default is 0 on a peer, and 1 on this node if there is a second GPU.
 
 *--num-initiator-dev* _n_, *--num-target-dev* _n_
 	Run _n_ pairs of buffers at once, each on the next GPU. The figures are for all together.
@@ -74,24 +74,24 @@ allocation.
 	The NICs, as _a,b_ or _^a,b_. The default is *MORI_RDMA_DEVICES*, else those nearest to the GPUs.
 
 *--num-qp-per-transfer* _n_, *--num-nics-per-transfer* _n_
-	Queue pairs between two NICs (4), and NICs to stripe over (one for GPU memory, and those of the
+	QPs between two NICs (4), and NICs to stripe over (one for GPU memory, and those of the
 	NUMA node for host memory).
 
 *--chunk-bytes* _bytes_, *--disable-chunking*
-	What goes on one queue pair before the next (256K), or as much as the NIC takes.
+	The bytes sent on one QP before the next QP is used (256K), or as many as the NIC takes.
 
 *--max-send-wr* _n_, *--max-msg-sge* _n_
-	A queue pair's depth (512), and the local pieces in one request (4). 0 is the default.
+	A QP's send queue depth (512), and the SGEs in one work request (4). 0 takes the default.
 
 *--poll_cq_mode* *polling*|*event*
-	Whether a waiting thread may spin, the default.
+	Whether a waiting thread busy-polls the CQ (the default) or sleeps.
 
 *--host* _address_, *--target-host* _address_
-	Where each end's engine listens for its control connection and for TCP transfers. The default is
+	Where each engine listens for its control connection and for TCP transfers. The default is
 	loopback without a peer, else *MORI_SOCKET_IFNAME*, else the address by which the peer was reached.
 
 *--timeout* _seconds_
-	For reaching the target, each of its answers, and each batch (60).
+	For reaching the target, each of its replies, and each batch (60).
 
 ## Reaching the peer
 
@@ -110,7 +110,7 @@ Under *srun* or *mpirun* on two nodes, the other rank is the peer, and rank 0 re
 	there was one, and *rows*. A row has *size*, *batch*, and the medians *gbytes_per_s* and *usec*.
 
 *--log-level* _level_
-	What this end's engine logs: trace, debug, info, warning, error or critical.
+	What the engines log: trace, debug, info, warning, error or critical.
 
 # EXIT STATUS
 

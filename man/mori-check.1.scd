@@ -43,8 +43,8 @@ rank 0 reports.
 	Check the nodes in _file_ (or *-*), and only those. It may be an MPI host file.
 
 *--scope* job|node
-	*node* is for a scheduler: it leaves out the caller's limits and variables and the counters that
-	run since boot, and prints one line. With *--passive* it ends within 5 seconds, unless
+	*node* is for a scheduler: it leaves out the calling process's limits and variables and the
+	counters that run since boot, and prints one line. With *--passive* it ends within 5 seconds, unless
 	*MORI_TOOL_TIMEOUT* is over 3.
 
 *--passive*
@@ -79,14 +79,14 @@ rank 0 reports.
 	Among many nodes, probe every pair, and not three partners for each.
 
 *--incast*
-	Also send many to one, and judge from the counters whether packets kept their priority and
+	Also send from many NICs to one, and judge from the counters whether packets kept their priority and
 	whether any were dropped.
 
 *--min-bw* _gbps_
 	Fail a rail below this. The default is 75% of what its port and PCIe link allow.
 
 *--max-lat* _us_
-	Fail a rail above this. By default, one above 10 us is a warning.
+	Fail a rail above this. By default, a rail above 10 us gets a warning.
 
 *--force*
 	Time the probes and run the small job although other processes are using the NICs or GPUs.
@@ -103,7 +103,7 @@ Software devices and TCP get figures, but a speed verdict only with *--min-bw* o
 	Put _command_ before the remote command, such as 'docker exec -i NAME'. The peer's shell reads it.
 
 *--listen*[=[_address_][:_port_]]
-	For a peer without ssh: wait for one check, and print the command to run on the other side. The
+	For a peer without ssh: wait for one check, and print the command to run on the other node. The
 	default is port 18520 on every address.
 
 *--token* _token_
@@ -147,7 +147,7 @@ Software devices and TCP get figures, but a speed verdict only with *--min-bw* o
 	The interface for *--transport tcp*, unless *--devices* names some.
 
 *NCCL_IB_HCA*, *NCCL_IB_GID_INDEX*, *NCCL_SOCKET_IFNAME*, *GLOO_SOCKET_IFNAME*, *HIP_VISIBLE_DEVICES*, ...
-	Judged as their libraries would read them. Interfaces and GPUs are judged on each node by its own.
+	Judged as their libraries would read them. Those that name interfaces or GPUs are read on each node.
 
 *MORI_PERFTEST_PREFIX*
 	Where this node's perftest is installed, if not on *PATH*; _~/.local/mori-perftest_ by default.
@@ -162,7 +162,7 @@ Software devices and TCP get figures, but a speed verdict only with *--min-bw* o
 	Seconds to wait for the vendors' tools; 30 by default.
 
 *MASTER_ADDR*
-	Rank 0's host, under a launcher without PMIx.
+	Rank 0's host, where the launcher or this build of mori lacks PMIx.
 
 # EXIT STATUS
 

@@ -17,15 +17,15 @@ Trace Event JSON for all ranks, on one time base. It then prints the time in eac
 who waited for whom, and the slow rank with its node, GPU and NIC, if one stands out.
 
 The nodes, the ranks, the device and the sizes are chosen as in *mori-bench-ep*(1), with the same
-options but *--cmd* and *--trace-file*. *--iters* is the number of traced rounds (5), and
-*--slow-rank* delays one rank before each.
+options except *--cmd* and *--trace-file*. *--iters* is the number of traced rounds (5), and
+*--slow-rank* delays one rank before each round.
 
 To trace an application, set *MORI_TRACE_FILE* on every rank, and give the file to *--summary*.
 
 # OPTIONS
 
 *-o*, *--output* _FILE_
-	Where rank 0 writes the trace (mori-trace.json). An old file is replaced only by a whole one.
+	Where rank 0 writes the trace (mori-trace.json). An old file is replaced only by a complete trace.
 
 *--summary* _FILE_
 	Run nothing, and sum up this file. It may have up to 16 GiB, 256 processes and 2048 phases.
@@ -41,7 +41,7 @@ To trace an application, set *MORI_TRACE_FILE* on every rank, and give the file 
 	Makes libmori trace from the start, and write this file at the end.
 
 *MORI_TRACE_EVENTS*
-	The events that each wave keeps (1024). Older ones are overwritten, and counted.
+	The events that each wave keeps (1024). Older events are overwritten, and counted.
 
 # EXIT STATUS
 
