@@ -1,6 +1,7 @@
 # The build id follows every source of the binary.
 file(GLOB_RECURSE identity RELATIVE ${PROJECT_SOURCE_DIR} CONFIGURE_DEPENDS
-     *.[ch] ../cli/*.[ch] ../common/*.[ch] ../kernels/*.[ch] ../runtime/*.[ch] ../vendors/*.[ch])
+     *.[ch] ../cli/*.[ch] ../common/*.[ch] ../kernels/*.[ch] ../runtime/*.[ch] ../vendors/*.[ch]
+     ../cli/*.def)
 list(JOIN identity "\n" rows)
 file(GENERATE OUTPUT ${CMAKE_CURRENT_BINARY_DIR}/build_id.list CONTENT "${rows}\n")
 list(TRANSFORM identity PREPEND ${PROJECT_SOURCE_DIR}/)

@@ -5,10 +5,9 @@
 
 const char *mori_class_variable(const json_t *node, const char *prefix, const char *suffix)
 {
-	char path[64];
+	MORI_AUTO_FREE char *name = mori_format("%s_%s", prefix, suffix);
 
-	snprintf(path, sizeof(path), "env.%s_%s", prefix, suffix);
-	return mori_json_text(node, path, NULL);
+	return mori_node_env(node, name, NULL);
 }
 
 struct mori_class mori_class_with_variables(const json_t *node, const char *prefix,
@@ -27,9 +26,11 @@ struct mori_class mori_class_with_variables(const json_t *node, const char *pref
 
 struct mori_class mori_class_of_job(const json_t *node, const char *prefix)
 {
+	const json_t *record = mori_fact(node, HOST_RECORDED_CLASS);
+	/* Without a record, the runtime uses SL 0 and TC 0. */
 	struct mori_class recorded = {
-		mori_json_int(node, "host.recorded_class.sl", 0) & MAX_SERVICE_LEVEL,
-		mori_json_int(node, "host.recorded_class.tc", 0) & MAX_TRAFFIC_CLASS,
+		MAX(mori_fact_int(record, CLASS_SL, -1), 0) & MAX_SERVICE_LEVEL,
+		MAX(mori_fact_int(record, CLASS_TC, -1), 0) & MAX_TRAFFIC_CLASS
 	};
 
 	return mori_class_with_variables(node, prefix,
@@ -61,8 +62,8 @@ int mori_variable_dscp(const json_t *node, const char *prefix)
 
 bool mori_roce_class_recorded(const json_t *node, struct mori_roce_class *roce)
 {
-	long level = mori_json_int(node, "host.recorded_class.sl", -1);
-	long traffic = mori_json_int(node, "host.recorded_class.tc", -1);
+	long level = mori_fact_int(mori_fact(node, HOST_RECORDED_CLASS), CLASS_SL, -1);
+	long traffic = mori_fact_int(mori_fact(node, HOST_RECORDED_CLASS), CLASS_TC, -1);
 
 	if (level < 0 || traffic < 0 || traffic > MAX_TRAFFIC_CLASS)
 		return false;
@@ -72,7 +73,7 @@ bool mori_roce_class_recorded(const json_t *node, struct mori_roce_class *roce)
 
 struct mori_class mori_class_for_probes(const struct mori_run *run, const json_t *node)
 {
-	struct mori_choice choice = mori_class_choose(mori_json(run->facts, "profile"), node);
+	struct mori_choice choice = mori_class_choose(mori_fact(run->facts, RUN_PROFILE), node);
 
 	if (choice.found)
 		return mori_class_with_variables(node, "MORI_RDMA",

@@ -79,8 +79,7 @@ static void count_nic(const json_t *nic, struct tally *tally)
 		return;
 	mori_dcqcn_of(nic, &dcqcn);
 	moved = moved_dscps(&qos);
-	mori_each_roce_class(roce)
-	{
+	mori_each_roce_class(roce) {
 		struct support *all = &tally->classes[roce.priority][roce.dscp], own;
 
 		if (!mori_roce_class_is_carried(&qos, roce))
@@ -169,8 +168,7 @@ static bool has_rival(const struct tally *tally, const struct named *named,
 {
 	bool found = false;
 
-	mori_each_roce_class(roce)
-	{
+	mori_each_roce_class(roce) {
 		const struct support *support = &tally->classes[roce.priority][roce.dscp];
 
 		if (2 * support->carriers < tally->lossless_nics ||
@@ -193,8 +191,7 @@ static struct mori_choice choose(const struct tally *tally, const struct named *
 
 	if (!tally->lossless_nics)
 		return choice;
-	mori_each_roce_class(roce)
-	{
+	mori_each_roce_class(roce) {
 		if ((tally->classes[roce.priority][roce.dscp].carriers ||
 		     (mori_roce_class_equal(roce, named->record) &&
 		      evidence_for(tally, named, roce) == MORI_EVIDENCE_WEAK_RECORD)) &&
@@ -216,7 +213,7 @@ int mori_forced_dscp(const json_t *node)
 	int counts[MORI_DSCPS] = { 0 }, nics = 0;
 
 	mori_each_fabric_nic(nic, node) {
-		long forced = mori_json_int(nic, "forced_class", -1);
+		long forced = mori_fact_int(nic, NIC_FORCED_CLASS, -1);
 
 		nics++;
 		if (forced >= 0 && forced <= UINT8_MAX)
@@ -241,7 +238,7 @@ struct mori_choice mori_class_choose(const json_t *profile, const json_t *node)
 	mori_each_fabric_nic(nic, node) {
 		count_nic(nic, &tally);
 		if (named.profile.dscp == MORI_UNSET &&
-		    mori_profile_policy(profile, mori_json_text(nic, "vendor", ""), &policy))
+		    mori_profile_policy(profile, mori_fact_text(nic, NIC_VENDOR, ""), &policy))
 			named.profile =
 				(struct mori_roce_class){ policy.roce_priority, policy.roce_dscp };
 	}
@@ -249,7 +246,8 @@ struct mori_choice mori_class_choose(const json_t *profile, const json_t *node)
 	named.mori_rdma = mori_variable_dscp(node, "MORI_RDMA");
 	named.nccl_ib = mori_variable_dscp(node, "NCCL_IB");
 	mori_roce_class_recorded(node, &named.record);
-	named.record_is_guess = mori_json_is(node, "host.recorded_class.origin", "guess");
+	named.record_is_guess =
+		mori_fact_is(mori_fact(node, HOST_RECORDED_CLASS), CLASS_ORIGIN, "guess");
 	return choose(&tally, &named);
 }
 
@@ -266,8 +264,9 @@ struct mori_choice mori_class_of_run(const struct mori_run *run)
 	int votes[MORI_PRIORITIES][MORI_DSCPS] = { 0 }, most = 0;
 	struct mori_choice best = { 0 };
 
-	mori_each(node, mori_json(run->facts, "nodes")) {
-		struct mori_choice own = mori_class_choose(mori_json(run->facts, "profile"), node);
+	mori_each_node(node, run) {
+		struct mori_choice own =
+			mori_class_choose(mori_fact(run->facts, RUN_PROFILE), node);
 		int count = own.found ? ++votes[own.roce.priority][own.roce.dscp] : -1;
 
 		if (count > most || (count == most && own.evidence > best.evidence)) {

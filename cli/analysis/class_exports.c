@@ -8,7 +8,7 @@ static bool is_lossy(const struct mori_run *run, const struct mori_roce_class *r
 {
 	struct mori_qos qos;
 
-	mori_each(node, mori_json(run->facts, "nodes"))
+	mori_each_node(node, run)
 		mori_each_fabric_nic(nic, node)
 			if (mori_qos_of(nic, &qos) &&
 			    (!roce || mori_roce_class_is_carried(&qos, *roce)) &&
@@ -20,7 +20,8 @@ static bool is_lossy(const struct mori_run *run, const struct mori_roce_class *r
 static bool goes_by_tag(const json_t *node)
 {
 	mori_each_fabric_nic(nic, node)
-		if (mori_json_is(nic, "qos.trust", "pcp") && mori_json_true(nic, "qos.vlan"))
+		if (mori_fact_is(mori_fact(nic, NIC_QOS), QOS_TRUST, "pcp") &&
+		    mori_fact_true(mori_fact(nic, NIC_QOS), QOS_VLAN))
 			return true;
 	return false;
 }
@@ -48,7 +49,7 @@ static void export_rccl_class(const struct mori_run *run, const struct mori_choi
 	const json_t *node = mori_run_node(run, 0);
 	struct mori_class own = mori_class_with_variables(node, "NCCL_IB", class);
 	bool stays = choice->found ? !is_lossy(run, choice->carriers ? &choice->roce : NULL, own)
-				   : !mori_json(node, "host.recorded_class");
+				   : !mori_fact(node, HOST_RECORDED_CLASS);
 
 	if (stays || own.traffic_class >> MORI_DSCP_SHIFT == class.traffic_class >> MORI_DSCP_SHIFT)
 		class = own;
@@ -57,8 +58,8 @@ static void export_rccl_class(const struct mori_run *run, const struct mori_choi
 
 static bool is_for_rccl(const json_t *nic)
 {
-	return mori_json_true(nic, "fabric") && mori_json_true(nic, "has_device") &&
-	       !mori_json_true(nic, "software");
+	return mori_fact_true(nic, NIC_FABRIC) && mori_fact_true(nic, NIC_HAS_DEVICE) &&
+	       !mori_fact_true(nic, NIC_SOFTWARE);
 }
 
 /* One list serves every node, so it must name no NIC that is incidental on another. */
@@ -66,11 +67,11 @@ static bool list_hcas(const struct mori_run *run, struct mori_text *list)
 {
 	int count = 0;
 
-	mori_each(node, mori_json(run->facts, "nodes")) {
-		if (mori_json_is(node, "choice.basis", "tie"))
+	mori_each_node(node, run) {
+		if (mori_fact_is(node, CHOICE_BASIS, "tie"))
 			return false;
-		mori_each(nic, mori_json(node, "nics")) {
-			const char *name = mori_json_text(nic, "name", "");
+		mori_each_fact(nic, node, NODE_NICS) {
+			const char *name = mori_fact_text(nic, NIC_NAME, "");
 
 			if (!is_for_rccl(nic) || mori_list_has(mori_text_get(list), name))
 				continue;
@@ -79,10 +80,10 @@ static bool list_hcas(const struct mori_run *run, struct mori_text *list)
 			mori_text_item(list, ",", "%s", name);
 		}
 	}
-	mori_each(node, mori_json(run->facts, "nodes"))
-		mori_each(nic, mori_json(node, "nics"))
+	mori_each_node(node, run)
+		mori_each_fact(nic, node, NODE_NICS)
 			if (!is_for_rccl(nic) &&
-			    mori_list_has(mori_text_get(list), mori_json_text(nic, "name", "")))
+			    mori_list_has(mori_text_get(list), mori_fact_text(nic, NIC_NAME, "")))
 				return false;
 	return count;
 }
@@ -90,13 +91,13 @@ static bool list_hcas(const struct mori_run *run, struct mori_text *list)
 /* Whether @value selects at least one NIC on each node, and only fabric NICs. */
 static bool selects_fabric(const struct mori_run *run, const char *value)
 {
-	mori_each(node, mori_json(run->facts, "nodes")) {
+	mori_each_node(node, run) {
 		bool any = false;
 
-		mori_each(nic, mori_json(node, "nics")) {
-			if (!mori_json_true(nic, "has_device") ||
-			    !mori_rccl_picks(value, mori_json_text(nic, "name", ""),
-					     mori_json_int(nic, "port", 1), MORI_RCCL_MAX_HCAS))
+		mori_each_fact(nic, node, NODE_NICS) {
+			if (!mori_fact_true(nic, NIC_HAS_DEVICE) ||
+			    !mori_rccl_picks(value, mori_fact_text(nic, NIC_NAME, ""),
+					     mori_fact_int(nic, NIC_PORT, 1), MORI_RCCL_MAX_HCAS))
 				continue;
 			if (!is_for_rccl(nic))
 				return false;
@@ -111,7 +112,7 @@ static bool selects_fabric(const struct mori_run *run, const char *value)
 /* Without the "=", RCCL takes each name for a prefix, and mlx5_1 would bring in mlx5_10. */
 static void export_hcas(const struct mori_run *run, json_t *env)
 {
-	const char *own = mori_json_text(mori_run_node(run, 0), "env.NCCL_IB_HCA", NULL);
+	const char *own = mori_node_env(mori_run_node(run, 0), "NCCL_IB_HCA", NULL);
 	struct mori_text list = { 0 };
 
 	if (own && selects_fabric(run, own))
@@ -137,6 +138,6 @@ void mori_class_exports(const struct mori_run *run, json_t *env)
 	if (choice.found &&
 	    is_lossy(run, &choice.roce, mori_class_with_variables(node, "MORI_IO", class)))
 		export_class(env, "MORI_IO_SL", "MORI_IO_TC", class);
-	if (!mori_json_true(run->facts, "settings.tcp") && (has_class || is_infiniband(node)))
+	if (!mori_fact_true(run->facts, RUN_TCP) && (has_class || is_infiniband(node)))
 		export_hcas(run, env);
 }

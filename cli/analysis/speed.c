@@ -13,27 +13,34 @@
 
 struct mori_yardstick mori_yardstick_of(const struct mori_run *run)
 {
-	return (struct mori_yardstick){ mori_json_real(run->facts, "settings.min_gbps", 0),
-					mori_json_real(run->facts, "settings.max_usec", 0) };
+	return (struct mori_yardstick){ MAX(mori_fact_real(run->facts, RUN_MIN_GBPS, -1), 0),
+					MAX(mori_fact_real(run->facts, RUN_MAX_USEC, -1), 0) };
+}
+
+double mori_link_gbps(double gigatransfers, double lanes)
+{
+	if (gigatransfers <= 0 || lanes <= 0)
+		return 0;
+	return gigatransfers * lanes * (gigatransfers < 8 ? 0.8 : 128.0 / 130);
 }
 
 double mori_allowed_gbps(const json_t *node, const json_t *nic)
 {
-	const char *address = mori_json_text(nic, "pci", NULL);
-	double allowed = mori_json_real(nic, "gbps", 0);
+	const char *address = mori_fact_text(nic, DEVICE_PCI, NULL);
+	double allowed = MAX(mori_fact_real(nic, NIC_GBPS, -1), 0);
 
 	/* A hypervisor makes up the links that its guest sees. */
-	if (mori_json_true(node, "host.virtual_machine"))
+	if (mori_fact_true(node, HOST_VIRTUAL_MACHINE))
 		return allowed;
 	for (int depth = 0; address && depth < MAX_PCIE_DEPTH; depth++) {
-		json_t *function = json_object_get(mori_json(node, "pci"), address);
-		double speed = mori_json_real(function, "speed", 0);
-		double gbps = speed * mori_json_real(function, "width", 0) *
-			      (speed < 8 ? 8.0 / 10 : 128.0 / 130) * PCIE_EFFICIENCY;
+		json_t *function = mori_node_pci(node, address);
+		double gbps =
+			PCIE_EFFICIENCY * mori_link_gbps(mori_fact_real(function, PCIE_SPEED, -1),
+							 mori_fact_real(function, PCIE_WIDTH, -1));
 
 		if (gbps > 0)
 			allowed = MIN(allowed, gbps);
-		address = mori_json_text(function, "parent", NULL);
+		address = mori_fact_text(function, PCIE_PARENT, NULL);
 	}
 	return allowed;
 }

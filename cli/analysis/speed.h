@@ -17,6 +17,9 @@ struct mori_limit {
 /** mori_yardstick_of() - the user's limits, without a fleet to compare with */
 struct mori_yardstick mori_yardstick_of(const struct mori_run *run);
 
+/** mori_link_gbps() - what a PCIe link carries each way, less its line coding; 0 if unknown */
+double mori_link_gbps(double gigatransfers, double lanes);
+
 /** mori_allowed_gbps() - what a NIC's port and PCIe path can carry; 0 if unknown */
 double mori_allowed_gbps(const json_t *node, const json_t *nic);
 

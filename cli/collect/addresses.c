@@ -26,13 +26,14 @@ static void describe_vrf(const char *root, const char *netdev, json_t *entry)
 
 	if (mori_netdev_is_in_vrf(root, netdev) &&
 	    !mori_root_link_name(root, name, sizeof(name), "/sys/class/net/%s/master", netdev))
-		mori_json_set_text(entry, "vrf", name);
+		mori_fact_set_text(entry, ADDRESS_VRF, name);
 }
 
 /* The GID table has the addresses of the port's VLANs and bond too, each once for a RoCE version.
  */
-static void read_addresses(const char *root, const struct mori_nic *nic, json_t *addresses)
+static void read_addresses(const char *root, const struct mori_nic *nic, json_t *facts)
 {
+	json_t *addresses = mori_fact_set(facts, NIC_ADDRESSES, json_array());
 	char text[INET6_ADDRSTRLEN];
 	struct mori_gid gid;
 
@@ -43,11 +44,11 @@ static void read_addresses(const char *root, const struct mori_nic *nic, json_t 
 			continue;
 		gap = -1;
 		mori_address_text(gid.bytes, text);
-		if (is_link_local(&gid) || mori_json_find(addresses, "address", text))
+		if (is_link_local(&gid) || mori_fact_find(facts, NIC_ADDRESSES, ADDRESS_IP, text))
 			continue;
 		entry = mori_json_append_object(addresses);
-		mori_json_set_text(entry, "address", text);
-		mori_json_set_text(entry, "netdev", gid.netdev);
+		mori_fact_set_text(entry, ADDRESS_IP, text);
+		mori_fact_set_text(entry, ADDRESS_NETDEV, gid.netdev);
 		describe_vrf(root, gid.netdev, entry);
 	}
 }
@@ -64,12 +65,12 @@ static void mark_refused(const struct mori_collection *node)
 		if (sscanf(line, "%32s %*s %*s %*s %8x %16s", hex, &flags, name) != 3 ||
 		    !(flags & IFA_F_DADFAILED) || !mori_from_hex(hex, bytes, sizeof(bytes)))
 			continue;
-		mori_each(nic, mori_json(node->facts, "nics")) {
-			json_t *entry = mori_json_find(mori_json(nic, "addresses"), "address",
+		mori_each_fact(nic, node->facts, NODE_NICS) {
+			json_t *entry = mori_fact_find(nic, NIC_ADDRESSES, ADDRESS_IP,
 						       mori_address_text(bytes, text));
 
-			if (mori_json_is(entry, "netdev", name))
-				mori_json_set_bool(entry, "dad_failed", true);
+			if (mori_fact_is(entry, ADDRESS_NETDEV, name))
+				mori_fact_set_bool(entry, ADDRESS_DAD_FAILED, true);
 		}
 	}
 	if (file)
@@ -79,8 +80,8 @@ static void mark_refused(const struct mori_collection *node)
 static json_t *interface_named(json_t *by_name, const char *name)
 {
 	if (!json_object_get(by_name, name))
-		json_object_set_new_nocheck(by_name, name,
-					    json_pack("{so}", "name", mori_json_new_text(name)));
+		json_object_set_new_nocheck(by_name, name, json_object());
+	mori_fact_set_text(json_object_get(by_name, name), INTERFACE_NAME, name);
 	return json_object_get(by_name, name);
 }
 
@@ -96,14 +97,14 @@ static bool ask_kernel(json_t *by_name)
 		const struct sockaddr_in6 *v6 = (const void *)entry->ifa_addr;
 		const struct sockaddr_ll *link = (const void *)entry->ifa_addr;
 
-		mori_json_set_bool(interface, "up", entry->ifa_flags & IFF_RUNNING);
-		mori_json_set_bool(interface, "ipv4",
-				   family == AF_INET || mori_json_true(interface, "ipv4"));
-		mori_json_set_bool(interface, "ipv6",
+		mori_fact_set_bool(interface, INTERFACE_UP, entry->ifa_flags & IFF_RUNNING);
+		mori_fact_set_bool(interface, INTERFACE_IPV4,
+				   family == AF_INET || mori_fact_true(interface, INTERFACE_IPV4));
+		mori_fact_set_bool(interface, INTERFACE_IPV6,
 				   (family == AF_INET6 && !IN6_IS_ADDR_LOOPBACK(&v6->sin6_addr)) ||
-					   mori_json_true(interface, "ipv6"));
+					   mori_fact_true(interface, INTERFACE_IPV6));
 		if (family == AF_PACKET)
-			mori_json_set_int(interface, "index", link->sll_ifindex);
+			mori_fact_set_int(interface, INTERFACE_INDEX, link->sll_ifindex);
 	}
 	freeifaddrs(list);
 	return true;
@@ -124,10 +125,11 @@ static bool read_files(const char *root, json_t *by_name)
 
 		if (!mori_root_read(root, state, sizeof(state), "/sys/class/net/%s/operstate",
 				    name))
-			mori_json_set_bool(interface, "up", mori_list_has("up,unknown", state));
+			mori_fact_set_bool(interface, INTERFACE_UP,
+					   mori_list_has("up,unknown", state));
 		if (route || !strcmp(name, "lo"))
-			mori_json_set_bool(interface, "ipv4", true);
-		mori_json_read_int(interface, "index", root, "/sys/class/net/%s/ifindex", name);
+			mori_fact_set_bool(interface, INTERFACE_IPV4, true);
+		mori_fact_read(interface, INTERFACE_INDEX, root, "/sys/class/net/%s/ifindex", name);
 		free(route);
 		free(prefix);
 	}
@@ -137,12 +139,12 @@ static bool read_files(const char *root, json_t *by_name)
 
 static void describe_interfaces(const struct mori_collection *node)
 {
-	json_t *interfaces = mori_json_add_array(node->facts, "interfaces");
+	json_t *interfaces = mori_fact_set(node->facts, NODE_INTERFACES, json_array());
 	json_t *by_name = json_object(), *interface;
 	const char *name;
 
 	if (!(node->options->live ? ask_kernel(by_name) : read_files(node->root, by_name)))
-		mori_json_set_unread(node->facts, "interfaces", "they could not be listed");
+		mori_fact_set_unread(node->facts, NODE_INTERFACES, "they could not be listed");
 	json_object_foreach(by_name, name, interface)
 		json_array_append(interfaces, interface);
 	json_decref(by_name);
@@ -152,9 +154,8 @@ void mori_collect_addresses(const struct mori_collection *node)
 {
 	for (size_t i = 0; i < node->topo->nic_count; i++)
 		if (node->topo->nics[i].has_device && !node->topo->nics[i].infiniband)
-			read_addresses(
-				node->root, &node->topo->nics[i],
-				mori_json_add_array(mori_collection_nic(node, i), "addresses"));
+			read_addresses(node->root, &node->topo->nics[i],
+				       mori_collection_nic(node, i));
 	mark_refused(node);
 	describe_interfaces(node);
 }

@@ -8,107 +8,117 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "cli/model/qos.h"
 #include "runtime/base/root.h"
 
 #define MAX_STATISTICS 65536
-#define HW "hw_counters/"
 
-/*
- * A read can cost a firmware command, so only these files are read. Within a row the first file
- * that exists counts, and rows of one meaning add up.
- */
-static const struct {
-	const char *meaning, *files[5];
-} port_counters[] = {
-	{ "tx_bytes", { HW "tx_rdma_ucast_bytes", HW "tx_bytes", "counters/port_xmit_data" } },
-	{ "rx_bytes", { HW "rx_rdma_ucast_bytes", HW "rx_bytes", "counters/port_rcv_data" } },
-	{ "cnp_sent",
-	  { HW "np_cnp_sent", HW "np_cnp_pkts", HW "tx_cnp_pkts", HW "tx_rdma_cnp_pkts" } },
-	{ "cnp_received", { HW "rp_cnp_handled", HW "rx_cnp_pkts", HW "rx_rdma_cnp_pkts" } },
-	{ "ecn_marks",
-	  { HW "np_ecn_marked_roce_packets", HW "rx_ecn_marked_pkts", HW "rx_rdma_ecn_pkts" } },
-	{ "retransmits",
-	  { HW "packet_seq_err", HW "seq_err_naks_rcvd", HW "req_rx_pkt_seq_err",
-	    HW "rcvd_seq_err" } },
-	{ "retransmits",
-	  { HW "local_ack_timeout_err", HW "to_retransmits", HW "tx_rdma_ack_timeout",
-	    HW "completer_retry_err" } },
-	{ "retries_exhausted",
-	  { HW "req_transport_retries_exceeded", HW "max_retry_exceeded",
-	    HW "req_tx_retry_excd_err", HW "retry_exceeded_err" } },
-	{ "out_of_sequence",
-	  { HW "out_of_sequence", HW "oos_drop_count", HW "resp_rx_outouf_seq",
-	    HW "out_of_seq_request" } },
-	{ "resent_packets", { HW "roce_adp_retrans", HW "tx_rdma_retx_pkts" } },
-	{ "link_downs", { "counters/link_downed" } },
+/* The fact that each of a driver's counters adds to. */
+static const enum mori_fact fact_of[MORI_COUNTER_COUNT] = {
+	[MORI_TX_BYTES] = COUNTER_TX_BYTES,
+	[MORI_RX_BYTES] = COUNTER_RX_BYTES,
+	[MORI_CNPS_SENT] = COUNTER_CNP_SENT,
+	[MORI_CNPS_RECEIVED] = COUNTER_CNP_RECEIVED,
+	[MORI_ECN_MARKS] = COUNTER_ECN_MARKS,
+	[MORI_SEQUENCE_NAKS] = COUNTER_RETRANSMITS,
+	[MORI_ACK_TIMEOUTS] = COUNTER_RETRANSMITS,
+	[MORI_RETRIES_EXHAUSTED] = COUNTER_RETRIES_EXHAUSTED,
+	[MORI_OUT_OF_SEQUENCE] = COUNTER_OUT_OF_SEQUENCE,
+	[MORI_RESENT_PACKETS] = COUNTER_RESENT_PACKETS,
+	[MORI_PAUSES_RECEIVED] = COUNTER_PAUSE_RECEIVED,
+	[MORI_PAUSES_SENT] = COUNTER_PAUSE_SENT,
+	[MORI_DROPS] = COUNTER_DROPS,
+	[MORI_CRC_ERRORS] = COUNTER_CRC_ERRORS,
+	[MORI_SYMBOL_ERRORS] = COUNTER_LINK_ERRORS,
+	[MORI_RX_BY_PRIORITY] = COUNTER_RX_PRIORITY_0,
+};
+
+static mori_counter_names soft_roce_counters = {
+	[MORI_SEQUENCE_NAKS] = "rcvd_seq_err",
+	[MORI_ACK_TIMEOUTS] = "completer_retry_err",
+	[MORI_RETRIES_EXHAUSTED] = "retry_exceeded_err",
+	[MORI_OUT_OF_SEQUENCE] = "out_of_seq_request",
 };
 
 /* On Ethernet these files are absent or stay 0. Each stops at its limit, and does not wrap. */
 static const struct {
-	const char *meaning, *file;
+	enum mori_fact meaning;
+	const char *file;
 	long limit;
 } infiniband_counters[] = {
-	{ "link_errors", "port_rcv_errors", UINT16_MAX },
-	{ "link_errors", "symbol_error", UINT16_MAX },
-	{ "link_recoveries", "link_error_recovery", UINT8_MAX },
-	{ "integrity_errors", "local_link_integrity_errors", 15 },
-	{ "integrity_errors", "excessive_buffer_overrun_errors", 15 },
-	{ "drops", "port_xmit_discards", UINT16_MAX },
-	{ NULL, "link_downed", UINT8_MAX },
+	{ COUNTER_LINK_ERRORS, "port_rcv_errors", UINT16_MAX },
+	{ COUNTER_LINK_ERRORS, "symbol_error", UINT16_MAX },
+	{ COUNTER_LINK_RECOVERIES, "link_error_recovery", UINT8_MAX },
+	{ COUNTER_INTEGRITY_ERRORS, "local_link_integrity_errors", 15 },
+	{ COUNTER_INTEGRITY_ERRORS, "excessive_buffer_overrun_errors", 15 },
+	{ COUNTER_DROPS, "port_xmit_discards", UINT16_MAX },
+	{ NO_FACT, "link_downed", UINT8_MAX },
 };
 
-/* Every ethtool statistic that matches adds to its meaning. */
-static const struct {
-	const char *meaning, *globs[7];
-} statistics[] = {
-	{ "pause_received",
-	  { "rx_prio[0-7]_pause", "rx_global_pause", "rx_pfc_frames", "rx_pause_frames",
-	    "frames_rx_pripause", "frames_rx_pause" } },
-	{ "pause_sent",
-	  { "tx_prio[0-7]_pause", "tx_global_pause", "tx_pfc_frames", "tx_pause_frames",
-	    "frames_tx_pripause", "frames_tx_pause" } },
-	{ "drops", { "rx_discards_phy", "rx_discard_packets_cos[0-7]", "frames_rx_dropped" } },
-	{ "crc_errors", { "rx_crc_errors_phy", "rx_fcs_err_frames", "frames_rx_bad_fcs" } },
-	{ "link_errors", { "rx_symbol_err_phy", "rx_align_err_frames" } },
-};
-
-/* Received traffic by priority, in bytes or frames: each is the text around the priority. */
-static const char *const by_priority[][2] = {
-	{ "rx_prio", "_bytes" },
-	{ "rx_bytes_pri", "" },
-	{ "frames_rx_pri_", "" },
-};
-
-static void add(json_t *totals, const char *meaning, long value)
+static void add(json_t *totals, enum mori_fact counter, long value)
 {
 	long sum;
 
-	if (value >= 0 && !__builtin_add_overflow(mori_json_int(totals, meaning, 0), value, &sum))
-		mori_json_set_int(totals, meaning, sum);
+	if (value >= 0 &&
+	    !__builtin_add_overflow(MAX(mori_fact_int(totals, counter, -1), 0), value, &sum))
+		mori_fact_set_int(totals, counter, sum);
 }
 
 static int read_counter(const char *root, const json_t *nic, const char *folder, const char *file,
 			long *value)
 {
 	return mori_root_read_long(root, value, "/sys/class/infiniband/%s/ports/%ld/%s%s",
-				   mori_json_text(nic, "name", ""), mori_json_int(nic, "port", 1),
-				   folder, file);
+				   mori_fact_text(nic, NIC_NAME, ""),
+				   mori_fact_int(nic, NIC_PORT, 1), folder, file);
+}
+
+/* Returns -1 if none of @files, which may be NULL, exists. */
+static long read_first(const char *root, const json_t *nic, const char *files)
+{
+	long value;
+
+	mori_each_word(file, files ? files : "", ",")
+		if (*file && !read_counter(root, nic, "hw_counters/", file, &value))
+			return value;
+	return -1;
+}
+
+/*
+ * A read can cost a firmware command, so only named files are read. Drivers borrow each other's
+ * names, so every vendor's are tried, after those of the NIC's own.
+ */
+static long read_hw_counter(const char *root, const json_t *nic, enum mori_counter counter)
+{
+	const struct mori_vendor_ops *own = mori_vendor_of(nic);
+	long value = read_first(root, nic, (own ? own->counters : soft_roce_counters)[counter]);
+
+	mori_each_vendor(vendor)
+		if (value < 0 && vendor != own)
+			value = read_first(root, nic, vendor->counters[counter]);
+	return value;
+}
+
+/* InfiniBand's standard counters count data in words of four bytes. */
+static void read_data_words(const char *root, const json_t *nic, const char *file,
+			    enum mori_fact bytes, json_t *totals)
+{
+	long value;
+
+	if (!mori_fact(totals, bytes) && !read_counter(root, nic, "counters/", file, &value) &&
+	    !__builtin_mul_overflow(value, 4, &value))
+		add(totals, bytes, value);
 }
 
 static void read_port(const char *root, const json_t *nic, json_t *totals)
 {
-	for (size_t i = 0; i < ARRAY_SIZE(port_counters); i++) {
-		for (const char *const *file = port_counters[i].files; *file; file++) {
-			long value;
+	long value;
 
-			if (read_counter(root, nic, "", *file, &value))
-				continue;
-			/* InfiniBand counts data in words of four bytes. */
-			if (!strstr(*file, "_data") || !__builtin_mul_overflow(value, 4, &value))
-				add(totals, port_counters[i].meaning, value);
-			break;
-		}
-	}
+	for (enum mori_counter counter = 0; counter < MORI_PAUSES_RECEIVED; counter++)
+		add(totals, fact_of[counter], read_hw_counter(root, nic, counter));
+	read_data_words(root, nic, "port_xmit_data", COUNTER_TX_BYTES, totals);
+	read_data_words(root, nic, "port_rcv_data", COUNTER_RX_BYTES, totals);
+	if (!read_counter(root, nic, "counters/", "link_downed", &value))
+		add(totals, COUNTER_LINK_DOWNS, value);
 }
 
 /* Adds the names of the counters that have stopped to @saturated, which may be NULL. */
@@ -135,25 +145,33 @@ static bool ask_ethtool(int fd, const char *netdev, void *command)
 	return !ioctl(fd, SIOCETHTOOL, &request);
 }
 
+static void add_matching(json_t *totals, const char *globs, enum mori_counter counter,
+			 const char *name, long value)
+{
+	mori_each_word(glob, globs, ",") {
+		size_t digit = strcspn(glob, "?");
+
+		if (fnmatch(glob, name, 0))
+			continue;
+		if (counter != MORI_RX_BY_PRIORITY)
+			add(totals, fact_of[counter], value);
+		else if (name[digit] >= '0' && name[digit] <= '7')
+			add(totals, fact_of[counter] + name[digit] - '0', value);
+	}
+}
+
+/* Two vendors must not list the same statistic, which would then count twice. */
 static void add_statistic(json_t *totals, const uint8_t *padded_name, long value)
 {
 	char name[ETH_GSTRING_LEN + 1] = "";
 
 	memcpy(name, padded_name, ETH_GSTRING_LEN);
-	for (size_t i = 0; i < ARRAY_SIZE(statistics); i++)
-		for (const char *const *glob = statistics[i].globs; *glob; glob++)
-			if (!fnmatch(*glob, name, 0))
-				add(totals, statistics[i].meaning, value);
-	for (size_t i = 0; i < ARRAY_SIZE(by_priority); i++) {
-		const char *digit = name + strlen(by_priority[i][0]);
-		char meaning[32];
-
-		if (!mori_starts_with(name, by_priority[i][0]) || *digit < '0' || *digit > '7' ||
-		    strcmp(digit + 1, by_priority[i][1]))
-			continue;
-		snprintf(meaning, sizeof(meaning), "rx_priority_%c", *digit);
-		add(totals, meaning, value);
-	}
+	mori_each_vendor(vendor)
+		for (enum mori_counter counter = MORI_PAUSES_RECEIVED; counter < MORI_COUNTER_COUNT;
+		     counter++)
+			if (vendor->counters[counter])
+				add_matching(totals, vendor->counters[counter], counter, name,
+					     value);
 }
 
 /*
@@ -182,29 +200,31 @@ static void read_statistics(const char *netdev, json_t *totals)
 
 static void read_netdev(const char *root, const char *netdev, bool software, json_t *totals)
 {
-	static const char *const directions[] = { "tx_bytes", "rx_bytes" };
+
 	long value;
 
 	if (!mori_root_read_long(root, &value, "/sys/class/net/%s/carrier_changes", netdev))
-		mori_json_set_int(totals, "link_downs",
-				  MAX(value / 2, mori_json_int(totals, "link_downs", 0)));
+		mori_fact_set_int(totals, COUNTER_LINK_DOWNS,
+				  MAX(value / 2, mori_fact_int(totals, COUNTER_LINK_DOWNS, -1)));
 	/* Only a software device's traffic passes through its interface. */
-	for (size_t i = 0; software && i < ARRAY_SIZE(directions); i++)
+	for (enum mori_fact bytes = COUNTER_TX_BYTES; software && bytes <= COUNTER_RX_BYTES;
+	     bytes++)
 		if (!mori_root_read_long(root, &value, "/sys/class/net/%s/statistics/%s", netdev,
-					 directions[i]))
-			add(totals, directions[i], value);
+					 mori_fact_key(bytes)))
+			add(totals, bytes, value);
 }
 
-/* Every netdev has this file, but only these drivers fill it in, and only for a physical port. */
+/* Every netdev has this file, but only some drivers fill it in, and only for a physical port. */
 static void read_netdev_crc(const char *root, const json_t *nic, const char *netdev, json_t *totals)
 {
+	const struct mori_vendor_ops *vendor = mori_vendor_of(nic);
 	long value;
 
-	if (mori_list_has("mlx5_core,bnxt_en", mori_json_text(nic, "driver", "none")) &&
-	    !mori_json_true(nic, "virtual_function") && !mori_json_true(nic, "infiniband") &&
+	if (vendor && vendor->netdev_counts_crc && !mori_fact_true(nic, NIC_VIRTUAL_FUNCTION) &&
+	    !mori_fact_true(nic, NIC_INFINIBAND) &&
 	    !mori_root_read_long(root, &value, "/sys/class/net/%s/statistics/rx_crc_errors",
 				 netdev))
-		add(totals, "crc_errors", value);
+		add(totals, COUNTER_CRC_ERRORS, value);
 }
 
 static json_t *read_totals(const struct mori_node_options *options, const json_t *nic,
@@ -213,18 +233,18 @@ static json_t *read_totals(const struct mori_node_options *options, const json_t
 	json_t *totals = json_object();
 
 	read_port(options->root, nic, totals);
-	if (mori_json_true(nic, "infiniband"))
+	if (mori_fact_true(nic, NIC_INFINIBAND))
 		read_infiniband(options->root, nic, totals, saturated);
-	mori_each(port, mori_json(nic, "ports")) {
+	mori_each_fact(port, nic, NIC_PORTS) {
 		const char *netdev = mori_json_text(port, "", "");
 
-		read_netdev(options->root, netdev, mori_json_true(nic, "software"), totals);
+		read_netdev(options->root, netdev, mori_fact_true(nic, NIC_SOFTWARE), totals);
 		if (options->live)
 			read_statistics(netdev, totals);
 		else
 			read_netdev_crc(options->root, nic, netdev, totals);
 	}
-	add(totals, "link_errors", mori_json_int(totals, "crc_errors", -1));
+	add(totals, COUNTER_LINK_ERRORS, mori_fact_int(totals, COUNTER_CRC_ERRORS, -1));
 	return totals;
 }
 
@@ -236,10 +256,10 @@ json_t *mori_counters_read(const struct mori_node_options *options, const json_t
 void mori_collect_counters(const struct mori_collection *node)
 {
 	mori_each_fabric_nic(nic, node->facts) {
-		json_t *saturated = mori_json_true(nic, "infiniband")
-					    ? mori_json_add_array(nic, "saturated_counters")
+		json_t *saturated = mori_fact_true(nic, NIC_INFINIBAND)
+					    ? mori_fact_set(nic, NIC_SATURATED, json_array())
 					    : NULL;
 
-		json_object_set_new(nic, "counters", read_totals(node->options, nic, saturated));
+		mori_fact_set(nic, NIC_COUNTERS, read_totals(node->options, nic, saturated));
 	}
 }

@@ -23,9 +23,9 @@ static void describe_render_node(const char *root, unsigned long minor, json_t *
 	char *path = mori_format("/dev/dri/renderD%lu", minor);
 
 	/* One usable partition makes the GPU usable. */
-	if (!mori_json_is(gpu, "device_access", "ok")) {
-		mori_json_set_text(gpu, "device_node", path);
-		mori_json_set_text(gpu, "device_access", mori_device_access(root, path));
+	if (!mori_fact_is(gpu, DEVICE_ACCESS, "ok")) {
+		mori_fact_set_text(gpu, DEVICE_NODE, path);
+		mori_fact_set_text(gpu, DEVICE_ACCESS, mori_device_access(root, path));
 	}
 	free(path);
 }
@@ -47,24 +47,24 @@ static void describe_gpu(const struct mori_collection *node, size_t index, json_
 	const struct mori_topo *topo = node->topo;
 	const struct mori_nic *own = mori_topo_nic_of_gpu(topo, index);
 	const struct mori_pci *function = topo->gpus[index];
-	json_t *near = mori_json_add_array(gpu, "near");
+	json_t *near = mori_fact_set(gpu, GPU_NEAR, json_array());
 
-	mori_json_set_text(gpu, "pci", function->address);
-	mori_json_set_format(gpu, "model", "%04x:%04x", function->vendor, function->device);
-	mori_json_set_text(gpu, "driver", function->driver[0] ? function->driver : NULL);
-	mori_json_set_int(gpu, "numa", function->numa);
-	mori_json_set_bool(gpu, "display", function->class_code >> 8 == CLASS_VGA);
-	mori_json_set_text(gpu, "nic", own ? own->name : NULL);
+	mori_fact_set_text(gpu, DEVICE_PCI, function->address);
+	mori_fact_set_format(gpu, DEVICE_MODEL, "%04x:%04x", function->vendor, function->device);
+	mori_fact_set_text(gpu, DEVICE_DRIVER, function->driver[0] ? function->driver : NULL);
+	mori_fact_set_int(gpu, DEVICE_NUMA, function->numa);
+	mori_fact_set_bool(gpu, GPU_DISPLAY, function->class_code >> 8 == CLASS_VGA);
+	mori_fact_set_text(gpu, GPU_NIC, own ? own->name : NULL);
 	for (size_t i = 0; i < topo->nic_count; i++)
 		if (topo->nics[i].pci && mori_pci_closeness(function, topo->nics[i].pci))
 			json_array_append_new(near, mori_json_new_text(topo->nics[i].name));
 	if (function->vendor != MORI_PCI_AMD)
 		return;
-	mori_json_read_int(gpu, "vram", node->root, "%s/mem_info_vram_total", function->path);
-	mori_json_read_int(gpu, "visible_vram", node->root, "%s/mem_info_vis_vram_total",
-			   function->path);
-	mori_json_read_text(gpu, "partitioning", node->root, "%s/current_compute_partition",
-			    function->path);
+	mori_fact_read(gpu, GPU_VRAM, node->root, "%s/mem_info_vram_total", function->path);
+	mori_fact_read(gpu, GPU_VISIBLE_VRAM, node->root, "%s/mem_info_vis_vram_total",
+		       function->path);
+	mori_fact_read(gpu, GPU_PARTITIONING, node->root, "%s/current_compute_partition",
+		       function->path);
 	find_render_node(node->root, function, gpu);
 }
 
@@ -77,7 +77,7 @@ static json_t *gpu_of_kfd_node(json_t *gpus, const char *properties)
 
 	/* A partition's number takes the function's place, so an exact match only breaks a tie. */
 	mori_each(gpu, gpus) {
-		const char *address = mori_json_text(gpu, "pci", "");
+		const char *address = mori_fact_text(gpu, DEVICE_PCI, "");
 
 		if (mori_starts_with(address, slot) &&
 		    (!found || address[strlen(slot)] == '0' + (int)(location & 7)))
@@ -89,12 +89,12 @@ static json_t *gpu_of_kfd_node(json_t *gpus, const char *properties)
 
 static void add_partition(const char *root, const char *properties, json_t *gpu)
 {
-	mori_json_set_int(gpu, "partitions", mori_json_int(gpu, "partitions", 0) + 1);
-	mori_json_set_int(gpu, "gfx", (long)property(properties, "gfx_target_version"));
+	mori_fact_set_int(gpu, GPU_PARTITIONS, mori_fact_count(gpu, GPU_PARTITIONS) + 1);
+	mori_fact_set_int(gpu, GPU_GFX, (long)property(properties, "gfx_target_version"));
 	if (property(properties, "hive_id"))
-		mori_json_set_format(gpu, "hive", "%llx", property(properties, "hive_id"));
-	if (!mori_json(gpu, "xgmi"))
-		mori_json_add_array(gpu, "xgmi");
+		mori_fact_set_format(gpu, GPU_HIVE, "%llx", property(properties, "hive_id"));
+	if (!mori_fact(gpu, GPU_XGMI))
+		mori_fact_set(gpu, GPU_XGMI, json_array());
 	describe_render_node(root, property(properties, "drm_render_minor"), gpu);
 }
 
@@ -113,7 +113,7 @@ static void add_device(const char *root, const char *properties, json_t *devices
 /* @owners maps KFD's node numbers to GPUs. */
 static void read_links(const char *root, const char *number, json_t *owners)
 {
-	json_t *gpu = json_object_get(owners, number), *peers = mori_json(gpu, "xgmi");
+	json_t *gpu = json_object_get(owners, number), *peers = mori_fact(gpu, GPU_XGMI);
 	struct mori_names links;
 	char text[1024], other[32];
 
@@ -126,15 +126,16 @@ static void read_links(const char *root, const char *number, json_t *owners)
 		snprintf(other, sizeof(other), "%llu", property(text, "node_to"));
 		peer = json_object_get(owners, other);
 		if (peer && peer != gpu && property(text, "type") == XGMI_LINK &&
-		    !mori_json_find(peers, "", mori_json_text(peer, "pci", "")))
-			json_array_append(peers, mori_json(peer, "pci"));
+		    !mori_json_find(peers, "", mori_fact_text(peer, DEVICE_PCI, "")))
+			json_array_append(peers, mori_fact(peer, DEVICE_PCI));
 	}
 	mori_names_free(&links);
 }
 
-static void read_kfd(const char *root, json_t *gpus, json_t *kfd)
+static void read_kfd(const char *root, json_t *gpus, json_t *facts)
 {
-	json_t *owners = json_object(), *devices = mori_json_add_array(kfd, "devices"), *gpu;
+	json_t *owners = json_object(), *devices = mori_fact_set(facts, KFD_DEVICES, json_array()),
+	       *gpu;
 	struct mori_names nodes;
 	int err = mori_root_list(root, &nodes, KFD_NODES), hidden = 0;
 	const char *number;
@@ -154,18 +155,18 @@ static void read_kfd(const char *root, json_t *gpus, json_t *kfd)
 	json_object_foreach(owners, number, gpu)
 		read_links(root, number, owners);
 	if (err)
-		mori_json_set_unread(kfd, "hidden", KFD_NODES ": %s", strerror(-err));
+		mori_fact_set_unread(facts, KFD_HIDDEN, KFD_NODES ": %s", strerror(-err));
 	else
-		mori_json_set_int(kfd, "hidden", hidden);
-	mori_json_set_bool(kfd, "loaded", mori_root_exists(root, "/sys/module/amdgpu"));
-	mori_json_set_text(kfd, "device_access", mori_device_access(root, "/dev/kfd"));
+		mori_fact_set_int(facts, KFD_HIDDEN, hidden);
+	mori_fact_set_bool(facts, KFD_LOADED, mori_root_exists(root, "/sys/module/amdgpu"));
+	mori_fact_set_text(facts, KFD_ACCESS, mori_device_access(root, "/dev/kfd"));
 	mori_names_free(&nodes);
 	json_decref(owners);
 }
 
 void mori_collect_gpus(const struct mori_collection *node)
 {
-	json_t *gpus = mori_json_add_array(node->facts, "gpus");
+	json_t *gpus = mori_fact_set(node->facts, NODE_GPUS, json_array());
 	bool any_amd = false;
 
 	for (size_t i = 0; i < node->topo->gpu_count; i++) {
@@ -173,5 +174,5 @@ void mori_collect_gpus(const struct mori_collection *node)
 		any_amd |= node->topo->gpus[i]->vendor == MORI_PCI_AMD;
 	}
 	if (any_amd)
-		read_kfd(node->root, gpus, mori_json_add_object(node->facts, "kfd"));
+		read_kfd(node->root, gpus, node->facts);
 }

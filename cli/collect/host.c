@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "cli/collect/node.h"
+#include "cli/collect/setup_records.h"
 #include "cli/util/lines.h"
 #include "runtime/base/root.h"
 #include "runtime/topo/class.h"
@@ -30,18 +31,18 @@ static const char *find_container(const char *root)
 	return NULL;
 }
 
-static void read_memlock(const char *root, json_t *host)
+static void read_memlock(const char *root, json_t *facts)
 {
 	char *limit = mori_find_line(root, "/proc/self/limits", "Max locked memory");
 	char *end = limit;
 	long bytes = limit ? strtol(limit, &end, 10) : 0;
 
 	if (limit && mori_starts_with(limit, "unlimited"))
-		mori_json_set_int(host, "memlock", -1);
+		mori_fact_set_int(facts, HOST_MEMLOCK, -1);
 	else if (end != limit)
-		mori_json_set_int(host, "memlock", bytes);
+		mori_fact_set_int(facts, HOST_MEMLOCK, bytes);
 	else
-		mori_json_set_unread(host, "memlock", "/proc/self/limits does not give it");
+		mori_fact_set_unread(facts, HOST_MEMLOCK, "/proc/self/limits does not give it");
 	free(limit);
 }
 
@@ -62,24 +63,24 @@ static long size_of_mount(const struct mntent *mount)
 }
 
 /* The last mount hides the earlier ones. Without one of its own, /dev/shm is a folder of /dev. */
-static void read_shared_memory(const char *root, json_t *host)
+static void read_shared_memory(const char *root, json_t *facts)
 {
 	FILE *file = mori_root_stream(root, "/proc/self/mounts");
 	char line[4096];
 	struct mntent mount;
 	bool own = false;
 
-	mori_json_set_unread(host, "shm", "/proc/self/mounts does not show it");
+	mori_fact_set_unread(facts, HOST_SHM, "/proc/self/mounts does not show it");
 	while (file && getmntent_r(file, &mount, line, sizeof(line))) {
 		own |= !strcmp(mount.mnt_dir, "/dev/shm");
 		if (!strcmp(mount.mnt_dir, own ? "/dev/shm" : "/dev"))
-			mori_json_set_int(host, "shm", size_of_mount(&mount));
+			mori_fact_set_int(facts, HOST_SHM, size_of_mount(&mount));
 	}
 	if (file)
 		fclose(file);
 }
 
-static void read_privileges(const char *root, json_t *host)
+static void read_privileges(const char *root, json_t *facts)
 {
 	char *users = mori_find_line(root, "/proc/self/status", "Uid:");
 	char *capabilities = mori_find_line(root, "/proc/self/status", "CapEff:");
@@ -87,48 +88,49 @@ static void read_privileges(const char *root, json_t *host)
 
 	/* A capability held inside a user namespace does not lift the limit. */
 	mori_root_read(root, map, sizeof(map), "/proc/self/uid_map");
-	mori_json_set_bool(host, "user_namespace", *map && !strstr(map, " 4294967295"));
+	mori_fact_set_bool(facts, HOST_USER_NAMESPACE, *map && !strstr(map, " 4294967295"));
 	if (users) {
 		(void)strtol(users, &second, 10);
-		mori_json_set_int(host, "uid", strtol(second, NULL, 10));
+		mori_fact_set_int(facts, HOST_UID, strtol(second, NULL, 10));
 	}
 	if (capabilities)
-		mori_json_set_bool(host, "ipc_lock",
+		mori_fact_set_bool(facts, HOST_IPC_LOCK,
 				   strtoull(capabilities, NULL, 16) >> CAP_IPC_LOCK & 1);
 	free(users);
 	free(capabilities);
 }
 
-static void read_recorded_class(const char *root, json_t *host)
+static void read_recorded_class(const char *root, json_t *facts)
 {
 	int level, class, err = mori_class_recorded(root, &level, &class);
 
 	if (!err)
-		json_object_set_new(host, "recorded_class",
-				    json_pack("{sisi}", "sl", level, "tc", class));
+		mori_fact_set(facts, HOST_RECORDED_CLASS, mori_class_record(level, class));
 	else
-		mori_json_set_unread(host, "recorded_class", MORI_CLASS_FILE ": %s",
+		mori_fact_set_unread(facts, HOST_RECORDED_CLASS, MORI_CLASS_FILE ": %s",
 				     strerror(-err));
 }
 
 void mori_collect_host(const struct mori_collection *node)
 {
-	json_t *host = mori_json_add_object(node->facts, "host");
+	json_t *facts = node->facts;
 	char *flags = mori_find_line(node->root, "/proc/cpuinfo", "flags");
 	char *system = mori_find_line(node->root, "/etc/os-release", "PRETTY_NAME=\"");
 	char namespace[64];
 
-	mori_json_read_text(host, "kernel", node->root, "/proc/sys/kernel/osrelease");
+	mori_fact_read(facts, HOST_KERNEL, node->root, "/proc/sys/kernel/osrelease");
 	if (system)
-		mori_json_set_format(host, "system", "%.*s", (int)strcspn(system, "\""), system);
-	mori_json_set_text(host, "container", find_container(node->root));
-	mori_json_set_bool(host, "virtual_machine", flags && mori_list_has(flags, "hypervisor"));
+		mori_fact_set_format(facts, HOST_SYSTEM, "%.*s", (int)strcspn(system, "\""),
+				     system);
+	mori_fact_set_text(facts, HOST_CONTAINER, find_container(node->root));
+	mori_fact_set_bool(facts, HOST_VIRTUAL_MACHINE,
+			   flags && mori_list_has(flags, "hypervisor"));
 	if (!mori_root_link_name(node->root, namespace, sizeof(namespace), "/proc/self/ns/net"))
-		mori_json_set_text(host, "network_namespace", namespace);
-	read_memlock(node->root, host);
-	read_shared_memory(node->root, host);
-	read_privileges(node->root, host);
-	read_recorded_class(node->root, host);
+		mori_fact_set_text(facts, HOST_NETWORK_NAMESPACE, namespace);
+	read_memlock(node->root, facts);
+	read_shared_memory(node->root, facts);
+	read_privileges(node->root, facts);
+	read_recorded_class(node->root, facts);
 	free(flags);
 	free(system);
 }

@@ -167,16 +167,17 @@ void mori_job_events_add(struct mori_job_events *events, const struct mori_hayst
 		remember(events, text, event);
 }
 
-static void set_if_given(json_t *out, const char *key, const char *text)
+static void set_if_given(json_t *out, enum mori_fact fact, const char *text)
 {
 	if (*text)
-		mori_json_set_text(out, key, text);
+		mori_fact_set_text(out, fact, text);
 }
 
 /* Takes @set. */
-static void list_names(json_t *out, const char *key, json_t *set)
+static void list_names(json_t *out, enum mori_fact fact, json_t *set)
 {
-	json_t *list = json_object_size(set) ? mori_json_add_array(out, key) : NULL, *value;
+	json_t *list = json_object_size(set) ? mori_fact_set(out, fact, json_array()) : NULL,
+	       *value;
 	const char *name;
 
 	json_object_foreach(set, name, value)
@@ -195,34 +196,34 @@ static void describe_ports(json_t *ports, json_t *out)
 		most = MAX(most, json_integer_value(changes));
 		down |= json_integer_value(changes) % 2;
 	}
-	mori_json_set_int(out, "falls", (most + 1) / 2);
-	mori_json_set_bool(out, "recovered", !down);
+	mori_fact_set_int(out, EVENT_FALLS, (most + 1) / 2);
+	mori_fact_set_bool(out, EVENT_RECOVERED, !down);
 }
 
 static void describe_event(struct event *event, json_t *out)
 {
 	const struct mori_job_line *first = &event->first;
 
-	mori_json_set_text(out, "id", first->wording->event);
-	mori_json_set_int(out, "count", event->count);
+	mori_fact_set_text(out, EVENT_ID, first->wording->event);
+	mori_fact_set_int(out, EVENT_COUNT, event->count);
 	if (first->wording->detail != MORI_JOB_CONTEXT)
-		mori_json_set_text(out, "line", mori_trim(event->quote));
+		mori_fact_set_text(out, EVENT_LINE, mori_trim(event->quote));
 	if (first->code != MORI_JOB_NO_CODE)
-		mori_json_set_int(out, "code", first->code);
+		mori_fact_set_int(out, EVENT_CODE, first->code);
 	if (first->size)
-		mori_json_set_int(out, "size", first->size);
+		mori_fact_set_int(out, EVENT_SIZE, first->size);
 	if (first->retried)
-		mori_json_set_bool(out, "retried", true);
-	set_if_given(out, "library", first->library ? first->library->name : "");
-	set_if_given(out, "name", first->name);
-	set_if_given(out, "host", first->host);
-	set_if_given(out, "device", first->nic);
-	set_if_given(out, "peer", first->peer);
-	set_if_given(out, "gid", first->gid);
-	set_if_given(out, "peer_gid", first->peer_gid);
-	list_names(out, "hosts", event->hosts);
-	list_names(out, "devices", event->nics);
-	list_names(out, "peers", event->peers);
+		mori_fact_set_bool(out, EVENT_RETRIED, true);
+	set_if_given(out, EVENT_LIBRARY, first->library ? first->library->name : "");
+	set_if_given(out, EVENT_NAME, first->name);
+	set_if_given(out, EVENT_HOST, first->host);
+	set_if_given(out, EVENT_DEVICE, first->nic);
+	set_if_given(out, EVENT_PEER, first->peer);
+	set_if_given(out, EVENT_GID, first->gid);
+	set_if_given(out, EVENT_PEER_GID, first->peer_gid);
+	list_names(out, EVENT_HOSTS, event->hosts);
+	list_names(out, EVENT_DEVICES, event->nics);
+	list_names(out, EVENT_PEERS, event->peers);
 }
 
 void mori_job_events_finish(struct mori_job_events *events, json_t *out)

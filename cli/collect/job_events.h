@@ -3,7 +3,7 @@
 #define MORI_COLLECT_JOB_EVENTS_H
 
 #include "cli/collect/job_line.h"
-#include "cli/util/json.h"
+#include "cli/model/facts.h"
 
 /* An event lists at most so many hosts, NICs and peers. */
 #define MORI_JOB_MAX_NAMES 64

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "cli/util/text.h"
+#include "vendors/vendor.h"
 
 #define MAX_ERRNO 133
 /* A message's level, or an errno that comes first, stands this near before its wording. */
@@ -40,7 +41,7 @@ static const char *const leads[] = {
 	[NIC] = " hca |dev=|on dev |local_nic: |for context |event on |/infiniband/|"
 		"/infiniband_verbs/|device |Device |device '|device: |devices '|_device(|NET/IB : |"
 		", through |mori: error: |found on |failed on |exceeded on |QP on ",
-	[NIC_PREFIX] = "mlx5_|mlx4_|bnxt_re|ionic_|rocep",
+	[NIC_PREFIX] = "mlx4_|rocep", /* and each vendor's */
 	[PEER] = "from peer |peer_nic: |remote=|onnect to |, dest_addr=|connect()|remote peer |"
 		 "by peer | peer=|recv from |Read error |] connect |did not answer at |"
 		 ": lost rank * on ",
@@ -71,6 +72,8 @@ void mori_job_teach_fields(struct mori_needles *needles)
 		mori_needles_learn(needles, strerror(errnos[i]));
 	for (size_t i = 0; i < ARRAY_SIZE(leads); i++)
 		mori_needles_learn(needles, leads[i]);
+	mori_each_vendor(vendor)
+		mori_needles_learn(needles, vendor->device_prefix);
 }
 
 struct mori_job_reader *mori_job_reader_new(void)
@@ -90,6 +93,8 @@ struct mori_job_reader *mori_job_reader_new(void)
 		RETRIED);
 	for (size_t i = 0; i < ARRAY_SIZE(leads); i++)
 		mori_needles_add(reader->fields, leads[i], i);
+	mori_each_vendor(vendor)
+		mori_needles_add(reader->fields, vendor->device_prefix, NIC_PREFIX);
 	for (int i = 0; mori_job_libraries[i].name; i++)
 		mori_needles_add(reader->fields, mori_job_libraries[i].marks, LIBRARY + i);
 	return reader;

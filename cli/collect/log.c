@@ -74,8 +74,8 @@ json_t *mori_log_read_files(char *const *paths, size_t count)
 		mori_text_item(&names, ", ", "%s",
 			       strcmp(paths[i], "-") ? paths[i] : "standard input");
 	}
-	mori_json_set_text(log, "source", mori_text_get(&names));
-	mori_json_set_bool(log, "given", true);
+	mori_fact_set_text(log, LOG_SOURCE, mori_text_get(&names));
+	mori_fact_set_bool(log, LOG_GIVEN, true);
 	mori_text_free(&names);
 	if (read)
 		return log;
@@ -125,7 +125,7 @@ static int read_syslog(struct mori_log_scan *scan)
 static void read_kernel_log(const char *root, json_t *facts)
 {
 	struct mori_log_scan *scan = mori_log_scan_new();
-	json_t *log = mori_json_add_object(facts, "log");
+	json_t *log = mori_fact_set(facts, NODE_LOG, json_object());
 	int err = read_kmsg(root, scan);
 	char uptime[64];
 
@@ -133,11 +133,12 @@ static void read_kernel_log(const char *root, json_t *facts)
 		err = read_syslog(scan);
 	mori_root_read(root, uptime, sizeof(uptime), "/proc/uptime");
 	mori_log_scan_finish(scan, *uptime ? strtod(uptime, NULL) : -1, log);
-	mori_json_set_text(log, "source", "the kernel log");
+	mori_fact_set_text(log, LOG_SOURCE, "the kernel log");
 	if (err == -EPERM || err == -EACCES)
-		mori_json_set_unread(facts, "log", "only root on the host may read it");
+		mori_unread_needs_root(
+			mori_fact_set_unread(facts, NODE_LOG, "only root on the host may read it"));
 	else if (err)
-		mori_json_set_unread(facts, "log", "/dev/kmsg: %s", strerror(-err));
+		mori_fact_set_unread(facts, NODE_LOG, "/dev/kmsg: %s", strerror(-err));
 }
 
 static bool is_empty_port(const struct mori_pci_tree *tree, const struct mori_pci *port)
@@ -174,7 +175,7 @@ static bool lacks_nothing(const struct mori_topo *topo, const struct mori_pci *b
 /* An empty port of a GPU's switch is where a device that fell off used to be, or a drive bay. */
 static bool concerns_fabric(const struct mori_collection *node, const struct mori_pci *function)
 {
-	json_t *paths = mori_json(node->facts, "pci");
+	json_t *paths = mori_fact(node->facts, NODE_PCI);
 
 	return json_object_get(paths, function->address) ||
 	       (function->parent && json_object_get(paths, function->parent->address) &&
@@ -185,15 +186,15 @@ static bool concerns_fabric(const struct mori_collection *node, const struct mor
 void mori_collect_log(const struct mori_collection *node)
 {
 	if (node->options->log)
-		json_object_set_new(node->facts, "log", json_deep_copy(node->options->log));
+		mori_fact_set(node->facts, NODE_LOG, json_deep_copy(node->options->log));
 	else if (node->topo->nic_count || node->topo->gpu_count)
 		read_kernel_log(node->root, node->facts);
-	mori_each(event, mori_json(node->facts, "log.events")) {
+	mori_each_fact(event, mori_fact(node->facts, NODE_LOG), LOG_EVENTS) {
 		const struct mori_pci *function =
-			mori_pci_find(&node->topo->pci, mori_json_text(event, "device", ""));
+			mori_pci_find(&node->topo->pci, mori_fact_text(event, EVENT_DEVICE, ""));
 
 		if (function)
-			mori_json_set_bool(event, "concerns_fabric",
+			mori_fact_set_bool(event, EVENT_CONCERNS_FABRIC,
 					   concerns_fabric(node, function));
 	}
 }

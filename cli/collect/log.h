@@ -1,7 +1,7 @@
 #ifndef MORI_COLLECT_LOG_H
 #define MORI_COLLECT_LOG_H
 
-#include "cli/util/json.h"
+#include "cli/model/facts.h"
 
 /**
  * mori_log_read_files() - the fact "log" from files that a user gives; "-" is standard input

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "cli/util/text.h"
+#include "vendors/vendor.h"
 
 #define SHORTEST_NEEDLE 7
 #define NAME_LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-"
@@ -12,6 +13,7 @@
 /* Needles are numbered through the kernel's patterns and then the jobs' wordings. */
 struct mori_log_matcher {
 	struct mori_needles *needles;
+	const struct mori_log_pattern **patterns;
 	int pattern_count;
 	unsigned long aer_status; /* of the firmware's latest PCIe error; all ones if not known */
 };
@@ -28,8 +30,12 @@ struct mori_log_matcher *mori_log_matcher_new(void)
 	int count = 0;
 
 	matcher->needles = mori_needles_new(SHORTEST_NEEDLE);
-	for (; mori_log_patterns[count].id; count++)
-		mori_needles_add(matcher->needles, mori_log_patterns[count].text, count);
+	mori_each_log_pattern(pattern) {
+		matcher->patterns = mori_grow(matcher->patterns, count,
+					      sizeof(const struct mori_log_pattern *));
+		matcher->patterns[count] = pattern;
+		mori_needles_add(matcher->needles, pattern->text, count++);
+	}
 	for (size_t i = 0; i < mori_job_wording_count; i++)
 		mori_needles_add(matcher->needles, mori_job_wordings[i].text, count + (int)i);
 	mori_job_teach_fields(matcher->needles);
@@ -46,13 +52,16 @@ const struct mori_needles *mori_log_vocabulary(const struct mori_log_matcher *ma
 void mori_log_matcher_free(struct mori_log_matcher *matcher)
 {
 	mori_needles_free(matcher->needles);
+	free(matcher->patterns);
 	free(matcher);
 }
 
 static bool names_nic_driver(const char *line)
 {
-	return strstr(line, "mlx5") || strstr(line, "bnxt") || strstr(line, "ionic") ||
-	       strstr(line, "infiniband ");
+	mori_each_vendor(vendor)
+		if (strstr(line, vendor->name))
+			return true;
+	return strstr(line, "infiniband ");
 }
 
 static bool names_gpu_driver(const char *line)
@@ -85,7 +94,7 @@ static enum mori_needle_wish on_needle(void *context, int number, const char *st
 
 	if (number == search->number && start >= search->at)
 		return MORI_NEEDLE_OTHERS;
-	if (wording < 0 ? meets_conditions(search, mori_log_patterns[number].flags, end)
+	if (wording < 0 ? meets_conditions(search, search->matcher->patterns[number]->flags, end)
 			: mori_job_wordings[wording].detail != MORI_JOB_NUMBER ||
 				  (*end >= '1' && *end <= '9'))
 		*search = (struct search){ search->matcher, search->line, start, end, number };
@@ -200,7 +209,7 @@ bool mori_log_match(struct mori_log_matcher *matcher, const struct mori_haystack
 		match->job.end = search.end;
 		return true;
 	}
-	match->pattern = &mori_log_patterns[search.number];
+	match->pattern = matcher->patterns[search.number];
 	attribute(line->text, match);
 	if (match->pattern->flags & MORI_LINE_IF_MANY)
 		count_errors(line->text, match);

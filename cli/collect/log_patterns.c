@@ -1,42 +1,24 @@
 #include "cli/collect/log_patterns.h"
 
 #include "runtime/base/util.h"
+#include "vendors/log_rows.h"
+#include "vendors/vendor.h"
 
-#define NOTE MORI_LINE_NOTE
-#define WARN MORI_LINE_WARN
-#define FAIL MORI_LINE_FAIL
-#define LASTS MORI_LINE_LASTS
-#define REPEATED MORI_LINE_IF_REPEATED
 #define SOURCE MORI_LINE_NAMES_SOURCE
-#define OF_NIC MORI_LINE_OF_NIC
 #define OF_GPU MORI_LINE_OF_GPU
-#define UNLESS_ACTIVE MORI_LINE_UNLESS_ACTIVE
-#define WARNS_WHEN_OVER MORI_LINE_WARNS_WHEN_OVER
 #define MANY MORI_LINE_IF_MANY
 #define NOT_AT_BOOT MORI_LINE_NOT_AT_BOOT
 #define UNCORRECTABLE MORI_LINE_UNCORRECTABLE
 #define FIRMWARE_FIRST MORI_LINE_FIRMWARE_FIRST
 
-#define FIRMWARE "kernel.nic_firmware"
-#define QUEUES "kernel.nic_queues"
-#define LINK "kernel.link"
-#define HEAT "kernel.heat"
 #define GPU "kernel.gpu"
 #define GPU_JOBS "kernel.gpu_jobs"
 #define IOMMU "kernel.iommu"
 #define PCIE "kernel.pcie"
 #define HOST "kernel.host"
 
-#define DISRUPTS " (this ends every job on the node)"
-#define REBOOT "reboot" DISRUPTS
-#define POWER_CYCLE "power cycle the node through its BMC" DISRUPTS
-#define ONE_RELEASE "install the NIC's firmware, driver and library from one release"
-#define RESTART "restart the jobs that used it, then see that its QoS survived: mori check"
-#define CABLE "reseat or replace its cable and optic, and compare FEC with its switch port"
 #define RESEAT "drain the node and reseat the card and its riser" DISRUPTS
 #define PASSTHROUGH "add iommu=pt to the kernel command line and " REBOOT
-#define LIMITS "compare what the job asks for with the limits in 'ibv_devinfo -v'"
-#define AIRFLOW "check the fans and the airflow over the card and its optic"
 #define GPU_COOLING "check the node's fans, inlet temperature and power supplies: amd-smi metric"
 #define GPU_ECC "send the output of 'sudo amd-smi metric --ecc' to its vendor"
 #define GPU_RESET "reset the GPU with 'sudo amd-smi reset -G' (this ends all work on the GPUs)"
@@ -45,13 +27,12 @@
 	"if the lines beside it say ACSViol, UnsupReq or CmpltAbrt, see pcie.acs; for MalfTLP, "   \
 	"pcie.payload; otherwise " RESEAT
 
-#define MLX5_FAULTS "mlx5-heartbeat, mlx5-fatal, mlx5-severe, mlx5-command, mlx5-start"
 #define GPU_HANGS                                                                                  \
 	"gpu-queues, gpu-ring, gpu-reset-failed, gpu-smu, gpu-smu-hung, gpu-uncorrectable, "       \
 	"gpu-poison"
 #define PCIE_ERRORS "pcie-uncorrectable, pcie-nonfatal, aer-fatal, aer-nonfatal"
 
-const struct mori_log_pattern mori_log_patterns[] = {
+static const struct mori_log_pattern before_vendors[] = {
 	{ "boot", .text = "Linux version *#", .flags = MORI_LINE_REBOOT },
 	{ "harmless",
 	  .text = " 0 uncorrectable hardware| 0 correctable hardware| 0 deferred hardware|"
@@ -62,166 +43,18 @@ const struct mori_log_pattern mori_log_patterns[] = {
 		  /* The firmware's record lists these registers for every error. */
 		  "[Hardware Error]: *aer_uncor_severity|[Hardware Error]: *aer_status|"
 		  "[Hardware Error]: *vendor_id: " },
+	{ 0 },
+};
 
-	/* mlx5 */
-	{ "mlx5-recovered", .text = "health recovery succeeded|mlx5_core *: firmware version: ",
-	  .cancels = MLX5_FAULTS },
-	{ "mlx5-late", FIRMWARE, "recovered after timeout|Command completion arrived after timeout",
-	  WARN, "its firmware answered a command late", "if it recurs, " ONE_RELEASE, OF_NIC,
-	  "mlx5-command" },
-	{ "mlx5-heartbeat", FIRMWARE, "device's health compromised", FAIL,
-	  "its firmware stopped its heartbeat",
-	  "keep the output of 'sudo devlink health', then " REBOOT
-	  "; if a GPU failed to start too, begin there",
-	  LASTS },
-	{ "nic-cooled", .text = "Chip temperature has gone below", .cancels = "nic-hot" },
-	{ "nic-hot", HEAT,
-	  "Chip temperature has gone above|High temperature on sensors|synd 0x*: High temperature|"
-	  "Health issue observed, High temperature",
-	  WARN, "it is too hot", AIRFLOW },
-	{ "mlx5-severe", FIRMWARE,
-	  "Health issue observed*severity(0)|Health issue observed*severity(1)|"
-	  "Health issue observed*severity(2)|Health issue observed*severity(3)|"
-	  "synd 0x*: unrecoverable hardware error|synd 0x*: ICM fetch PCI error",
-	  FAIL, "its firmware reported a serious fault",
-	  "keep the output of 'sudo devlink health', update the firmware, and " REBOOT,
-	  UNLESS_ACTIVE | WARNS_WHEN_OVER },
-	{ "mlx5-health", FIRMWARE, "Health issue observed|synd 0x*: firmware internal error", WARN,
-	  "its firmware reported a fault",
-	  "read it with 'sudo devlink health'; if it recurs, update the firmware" },
-	{ "mlx5-fatal", FIRMWARE,
-	  "Fatal error * detected|PCI slot is unavailable|health recovery failed", FAIL,
-	  "it is in an error state or off the bus", POWER_CYCLE, LASTS | OF_NIC },
-	{ "mlx5-command", FIRMWARE, "Will cause a leak of a command resource|No done completion",
-	  FAIL, "its firmware did not answer a command", REBOOT, LASTS | UNLESS_ACTIVE },
-	{ "mlx5-start", FIRMWARE, "Firmware over * MS in * state, aborting", FAIL,
-	  "its firmware never started", POWER_CYCLE "; if that fails, flash it again",
-	  LASTS | UNLESS_ACTIVE },
-	{ "mlx5-register", QUEUES, "ACCESS_REG(0x805) op_mod(*) failed, status", NOTE,
-	  "its firmware refused a tool's request for a register" },
-	{ "mlx5-refused", QUEUES, "op_mod(*) failed, status", WARN,
-	  "its firmware refused a command", LIMITS },
-	{ "mlx5-cq-overrun", QUEUES, "CQ error on CQN *syndrome 0x1", WARN,
-	  "a completion queue overran",
-	  "give the job a larger completion queue, or poll it sooner" },
-	{ "mlx5-cq-access", QUEUES, "CQ error on CQN *syndrome 0x2", WARN,
-	  "a completion queue's memory was freed or out of reach (an access violation)",
-	  "look for a job that ended abruptly, and for IOMMU faults; the firmware is not at fault" },
-	{ "mlx5-qp", QUEUES, ": QP * error: |CQ error on CQN ", WARN, "a queue failed",
-	  "syndrome 0x51 points at memory protection or ACS, and 0x81 at the path: mori check PEER",
-	  OF_NIC },
-	{ "mlx5-cqe", QUEUES, "Error cqe on cqn", WARN, "an Ethernet queue failed",
-	  "look for IOMMU and PCIe faults; without them, suspect the card" },
-	{ "mlx5-create", QUEUES, "create mkey failed|Create QP type * failed", WARN,
-	  "it refused a memory region or a queue pair", LIMITS },
-	{ "mlx5-power", HEAT, "Detected insufficient power on the PCIe slot", WARN,
-	  "its slot advertises too little power",
-	  "check the slot's power in the BIOS, and the card's power cable if it has one",
-	  LASTS | MORI_LINE_IF_PORT_SLOW },
-	{ "mlx5-module-hot", LINK, "Port module event[error]*High Temperature", FAIL,
-	  "its optic was switched off for heat", AIRFLOW, LASTS | UNLESS_ACTIVE },
-	{ "mlx5-module-power", LINK,
-	  "Port module event[error]*Power budget|Port module event[error]*unadvertised power", FAIL,
-	  "its port was switched off for want of power",
-	  "raise the slot's power in the BIOS, or fit an optic that draws less",
-	  LASTS | UNLESS_ACTIVE },
-	{ "mlx5-module", LINK, "Port module event[error]", FAIL, "its cable or optic is faulty",
-	  CABLE, LASTS | UNLESS_ACTIVE },
-
-	/* bnxt_en and bnxt_re, the kernel's and Broadcom's */
-	{ "bnxt-loaded", .text = "bnxt_re: Broadcom NetXtreme", .flags = MORI_LINE_ENDS_EVERYWHERE,
-	  .cancels = "bnxt-stall, bnxt-no-rdma" },
-	{ "bnxt-stall", FIRMWARE,
-	  "FW STALL Detected|Couldn't change QP1 state to INIT|Couldn't start port|"
-	  "Couldn't open port 1",
-	  FAIL, "its RoCE firmware stopped taking commands", ONE_RELEASE ", and " REBOOT, LASTS },
-	{ "bnxt-slow", FIRMWARE, "rcfw timedout|QPLIB: cmdq[* waited (", WARN,
-	  "a RoCE firmware command timed out", "if it recurs, " ONE_RELEASE },
-	{ "bnxt-refused", QUEUES,
-	  "QPLIB: cmdq[*status|Failed to create HW QP|Failed to create HW CQ|"
-	  "create HW QP failed|Create HW CQ failed|Create HW SRQ failed|Failed to create HW SRQ",
-	  WARN, "its firmware refused a command", "use fewer queues, or " ONE_RELEASE },
-	{ "bnxt-modify", QUEUES, "Failed to modify HW QP|Modify HW QP failed", WARN,
-	  "a queue pair could not connect",
-	  "test the GID, MTU and route to the peer: mori check PEER" },
-	{ "bnxt-limit", QUEUES,
-	  "Create QP failed - max exceeded|Failed to create CQ -max exceeded|"
-	  "Create CQ failed - max exceeded|Create SRQ failed - max exceeded",
-	  WARN, "a job asked for more queues, or deeper ones, than it has",
-	  "stay within the limits in 'ibv_devinfo -v'" },
-	{ "nic-region", QUEUES,
-	  "MR Size: * > Max supported|umem page size unsupported|Failed to register user MR|"
-	  "Reg user MR failed|Rereg user MR failed|Allocate MR failed",
-	  WARN, "it refused to register memory",
-	  "register smaller, page-aligned regions, or export MORI_ENABLE_DMABUF_REG=1" },
-	{ "bnxt-pin", QUEUES, "ib_umem_get failed|Failed to get umem", WARN,
-	  "a job's memory could not be pinned",
-	  "lift the job's memlock limit; for GPU memory, see gpu.peer_memory", OF_NIC },
-	{ "bnxt-gid", QUEUES, "Failed to add GID|Add GID failed", WARN,
-	  "an address did not get a GID", "remove addresses that its interface does not need" },
-	{ "bnxt-no-rdma", FIRMWARE,
-	  "RoCE requires minimum 2 MSI-X|Failed to register with IB|ulp version magic*not compatible",
-	  FAIL, "its driver could not make an RDMA device",
-	  "enable RDMA in its firmware settings, and " ONE_RELEASE, LASTS | UNLESS_ACTIVE },
-	{ "bnxt-dead", FIRMWARE, "Firmware not responding|Firmware reset aborted", FAIL,
-	  "its firmware did not come back", POWER_CYCLE, LASTS | OF_NIC | UNLESS_ACTIVE },
-	{ "bnxt-silent", FIRMWARE, "Error (timeout: *) msg {|Abandoning msg {", FAIL,
-	  "its firmware left a message unanswered", "if it goes on, " POWER_CYCLE,
-	  LASTS | OF_NIC | UNLESS_ACTIVE | REPEATED },
-	{ "bnxt-request", FIRMWARE, "hwrm req_type *error", NOTE,
-	  "its firmware refused a request" },
-	{ "bnxt-asked-reset", FIRMWARE, "Solicited firmware reset event", WARN,
-	  "its firmware was reset on request", RESTART },
-	{ "bnxt-reset", FIRMWARE, "firmware reset event|Detected firmware fatal condition", FAIL,
-	  "its firmware reset itself, which loses every queue pair", RESTART,
-	  OF_NIC | UNLESS_ACTIVE | WARNS_WHEN_OVER },
-	{ "bnxt-optic", LINK, "Unqualified SFP+ module", WARN, "its optic is not an approved one",
-	  "fit an optic that the NIC's vendor lists" },
-
-	/* ionic and ionic_rdma */
-	{ "ionic-restarted", .text = "FW Up: LIFs restarted",
-	  .cancels = "ionic-heartbeat, ionic-dead, ionic-timeout" },
-	{ "ionic-recovered", .text = "FW heartbeat restored", .cancels = "ionic-heartbeat" },
-	{ "ionic-heartbeat", FIRMWARE,
-	  "FW heartbeat stalled|FW stopped 0x|FW Down: Stopping LIFs|Surprise FW stop", FAIL,
-	  "its firmware stopped", POWER_CYCLE ", then see that its QoS is set: mori check", LASTS },
-	{ "ionic-dead", FIRMWARE,
-	  "LIFs restart failed|Incompatible firmware signature|failed to reset rdma", FAIL,
-	  "it did not come back from a reset", POWER_CYCLE "; if that fails, flash it again",
-	  LASTS },
-	{ "ionic-timeout", FIRMWARE, "admin command timed out|DEVCMD * timeout after", FAIL,
-	  "its firmware did not answer a command",
-	  "restart the jobs that used it, and " ONE_RELEASE,
-	  OF_NIC | UNLESS_ACTIVE | WARNS_WHEN_OVER },
-	{ "ionic-restart", FIRMWARE, "reset callback starting|FW generation 0x", WARN,
-	  "it was reset, which loses every queue pair", RESTART },
-	{ "ionic-version", FIRMWARE,
-	  "Firmware RDMA Version|Driver Min RDMA Version|Driver Max RDMA Version", FAIL,
-	  "its firmware and RDMA driver do not fit each other", ONE_RELEASE,
-	  LASTS | UNLESS_ACTIVE },
-	{ "ionic-dcqcn", FIRMWARE, "dcqcn profile * not set|dcqcn failed init", WARN,
-	  "congestion control was not applied", "sudo mori setup" },
-	{ "ionic-region", QUEUES, ": opcode 3 error ", WARN,
-	  "its firmware refused to register memory, for its size or flags; the job sees errno 22",
-	  "register regions of at most 2 GiB, without remote atomic access", OF_NIC },
-	{ "ionic-refused", QUEUES, ": opcode * error |) failed: IONIC_RC_", WARN,
-	  "its firmware refused a command; the job sees errno 22",
-	  "compare what the job asks for with 'ibv_devinfo -v', and " ONE_RELEASE, OF_NIC },
-	{ "ionic-admin", FIRMWARE, "wait status |admincq event |bad cqe type ", WARN,
-	  "its command queue misbehaved", "if it recurs, send the log to the NIC's vendor",
-	  OF_NIC },
-	{ "ionic-cmb", QUEUES, "could not place * in cmb as required", WARN,
-	  "its on-card memory for queues ran out", "use fewer or smaller queue pairs" },
-
+static const struct mori_log_pattern after_vendors[] = {
 	/* Hot-plug slots say "Link Down" too, so they come before the NICs' links. */
 	{ "pcie-slot-back", .text = "Slot(*): Link Up|Link Down/Up ignored|pci *] type 0* class 0x",
 	  .cancels = "pcie-gone, pcie-contained" },
 	{ "pcie-gone", PCIE,
 	  "Slot(*): Link Down|Slot(*): Card not present|not ready *ms after *giving up", FAIL,
 	  "a device left the PCI bus", POWER_CYCLE, LASTS },
-	{ "link-up", .text = "Link up|NIC Link is Up", .flags = OF_NIC,
-	  .cancels = "mlx5-module, mlx5-module-hot, mlx5-module-power, " MLX5_FAULTS
-		     ", bnxt-silent, bnxt-dead, bnxt-reset" },
+	{ "link-up", .text = "Link up|NIC Link is Up", .flags = OF_NIC, .cancels = "",
+	  .cancels_flags = UNTIL_LINK_UP },
 	{ "link-down", LINK, "Link down|NIC Link is Down|Port module event: *Cable unplugged", WARN,
 	  "its link went down, which can move its GIDs", CABLE, REPEATED | NOT_AT_BOOT | OF_NIC },
 	{ "link-stuck", LINK, "TX timeout detected|Tx Timeout triggered", WARN,
@@ -456,9 +289,19 @@ const struct mori_log_pattern mori_log_patterns[] = {
 	{ 0 },
 };
 
+const struct mori_log_pattern *mori_log_table(size_t index)
+{
+	if (!index--)
+		return before_vendors;
+	mori_each_vendor(vendor)
+		if (!index--)
+			return vendor->log_patterns;
+	return index ? NULL : after_vendors;
+}
+
 const struct mori_log_pattern *mori_log_pattern_named(const char *id)
 {
-	for (const struct mori_log_pattern *pattern = mori_log_patterns; pattern->id; pattern++)
+	mori_each_log_pattern(pattern)
 		if (mori_same(pattern->id, id))
 			return pattern;
 	return NULL;

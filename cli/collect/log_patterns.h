@@ -1,56 +1,19 @@
-/* The kernel's log lines that matter, what each means, and what to do about it. */
+/* The kernel's log patterns: the vendors', and those of GPUs, PCIe and the host. */
 #ifndef MORI_COLLECT_LOG_PATTERNS_H
 #define MORI_COLLECT_LOG_PATTERNS_H
 
 #include <stddef.h>
 
-enum mori_log_level {
-	MORI_LINE_IGNORED, /* a harmless line that a later pattern would match, or a recovery */
-	MORI_LINE_NOTE,
-	MORI_LINE_WARN,
-	MORI_LINE_FAIL,
-};
+#include "vendors/log_pattern.h"
 
-enum mori_log_flag {
-	MORI_LINE_LASTS = 1,	    /* the harm does not pass with time */
-	MORI_LINE_IF_REPEATED = 2,  /* a few are normal */
-	MORI_LINE_NAMES_SOURCE = 4, /* one device reports on another, which follows the match */
-	MORI_LINE_REBOOT = 8,
-	MORI_LINE_OF_NIC = 16, /* the wording is common, so the line must name a NIC's driver */
-	MORI_LINE_OF_GPU = 32,
-	MORI_LINE_IF_SMALL_BAR = 64, /* the line gives two sizes, and the second must be smaller */
-	MORI_LINE_ON_BARE_METAL = 128,	   /* it is normal in a virtual machine */
-	MORI_LINE_IF_GIVEN = 256,	   /* of the node's own state, a rule knows better */
-	MORI_LINE_UNLESS_ACTIVE = 1 << 9,  /* it is over if the port is active now */
-	MORI_LINE_ENDS_NAMELESS = 1 << 10, /* it also cancels faults that name no device */
-	MORI_LINE_ENDS_EVERYWHERE = 1
-				    << 11, /* a driver was loaded, so it cancels on every device */
-	MORI_LINE_WARNS_WHEN_OVER = 1 << 12, /* after a recovery, it still deserves a look */
-	MORI_LINE_ONE_JOB = 1 << 13,	     /* it ends a job, and the node can take the next */
-	MORI_LINE_IF_MANY = 1 << 14,	  /* the line counts corrected errors, and few are normal */
-	MORI_LINE_IF_PORT_SLOW = 1 << 15, /* it is harmless unless the port is down or slow */
-	MORI_LINE_UNLESS_IN_KFD = 1 << 16,  /* it is of another GPU if KFD has all that jobs use */
-	MORI_LINE_NOT_AT_BOOT = 1 << 17,    /* it is normal while the node starts */
-	MORI_LINE_AER_STATUS = 1 << 18,	    /* the next lines tell if this error was corrected */
-	MORI_LINE_IF_AER_FATAL = 1 << 19,   /* the status before it has a bit that it calls fatal */
-	MORI_LINE_UNCORRECTABLE = 1 << 20,  /* a PCIe error, whose recovery another port reports */
-	MORI_LINE_FIRMWARE_FIRST = 1 << 21, /* a PCIe error that the kernel's counters may miss */
-};
+/** mori_log_table() - table @index, which ends with an empty row; NULL after the last table */
+const struct mori_log_pattern *mori_log_table(size_t index);
 
-/* Snapshots keep the id, so ids are permanent. */
-struct mori_log_pattern {
-	const char *id;
-	const char *rule;
-	/* '*' stands for any text. '|' separates alternatives, each with 7 plain bytes in a row. */
-	const char *text;
-	enum mori_log_level level;
-	const char *meaning, *remedy;
-	unsigned int flags;
-	const char *cancels; /* ids of the faults that this line ends on its device */
-};
-
-/* Ends with an empty row. Of several that match a line, the first counts. */
-extern const struct mori_log_pattern mori_log_patterns[];
+/* Loops over every pattern. Of several that match a line, the first counts. */
+#define mori_each_log_pattern(pattern)                                                             \
+	for (size_t pattern##_table = 0; mori_log_table(pattern##_table); pattern##_table++)       \
+		for (const struct mori_log_pattern *(pattern) = mori_log_table(pattern##_table);   \
+		     (pattern)->id; (pattern)++)
 
 /** mori_log_pattern_named() - NULL for an id that only a newer mori knows */
 const struct mori_log_pattern *mori_log_pattern_named(const char *id);

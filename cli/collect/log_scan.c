@@ -81,10 +81,11 @@ static void recover(struct event *event, const char *line)
 	memcpy(event->recovery, line, STAMP_SIZE - 1);
 }
 
-static void cancel(struct device *device, const char *ids, const char *line)
+static void cancel(struct device *device, const struct mori_log_pattern *recovery, const char *line)
 {
 	for (struct event *event = device ? device->events : NULL; event; event = event->next)
-		if (mori_list_has(ids, event->pattern->id))
+		if (mori_list_has(recovery->cancels, event->pattern->id) ||
+		    event->pattern->flags & recovery->cancels_flags)
 			recover(event, line);
 }
 
@@ -93,12 +94,12 @@ static void end_faults(struct mori_log_scan *scan, const char *line,
 {
 	const struct mori_log_pattern *pattern = match->pattern;
 
-	cancel(find_device(scan, match->device, false), pattern->cancels, line);
+	cancel(find_device(scan, match->device, false), pattern, line);
 	if (pattern->flags & MORI_LINE_ENDS_NAMELESS)
-		cancel(&scan->nameless, pattern->cancels, line);
+		cancel(&scan->nameless, pattern, line);
 	/* The port above a device announces its recovery, right after the error. */
 	if (!strcmp(pattern->id, "pcie-recovered"))
-		cancel(scan->last_pcie_error, pattern->cancels, line);
+		cancel(scan->last_pcie_error, pattern, line);
 }
 
 /* Done once, at the end, since a driver's load concerns the events of every device. */
@@ -277,36 +278,36 @@ static void describe_event(const struct mori_log_scan *scan, struct event *event
 	const char *text = mori_log_stamp(event->line, now).rest;
 	double end = mori_log_stamp(scan->last_stamp, now).uptime;
 
-	mori_json_set_text(out, "id", event->pattern->id);
-	mori_json_set_text(out, "device", event->device->name[0] ? event->device->name : NULL);
-	mori_json_set_int(out, "count", event->count);
+	mori_fact_set_text(out, EVENT_ID, event->pattern->id);
+	mori_fact_set_text(out, EVENT_DEVICE, event->device->name[0] ? event->device->name : NULL);
+	mori_fact_set_int(out, EVENT_COUNT, event->count);
 	if (event->errors)
-		mori_json_set_int(out, "errors", event->errors);
-	mori_json_set_text(out, "line", mori_trim(event->line + (text - event->line)));
-	mori_json_set_bool(out, "our_driver", event->our_driver);
-	mori_json_set_bool(out, "recovered",
+		mori_fact_set_int(out, EVENT_ERRORS, event->errors);
+	mori_fact_set_text(out, EVENT_LINE, mori_trim(event->line + (text - event->line)));
+	mori_fact_set_bool(out, EVENT_OUR_DRIVER, event->our_driver);
+	mori_fact_set_bool(out, EVENT_RECOVERED,
 			   event->recovered && !is_older(event->recovery, stamp.date, now));
-	mori_json_set_bool(out, "rebooted",
+	mori_fact_set_bool(out, EVENT_REBOOTED,
 			   event->boot != scan->boot &&
 				   !is_older(scan->boot_stamp, stamp.date, now));
 	if (stamp.uptime >= 0)
-		mori_json_set_int(out, "uptime", (long)stamp.uptime);
+		mori_fact_set_int(out, EVENT_UPTIME, (long)stamp.uptime);
 	if (stamp.date > 0)
-		mori_json_set_int(out, "age", MAX(now - stamp.date, 0));
+		mori_fact_set_int(out, EVENT_AGE, MAX(now - stamp.date, 0));
 	else if (stamp.uptime >= 0 && uptime >= 0)
-		mori_json_set_int(out, "age", (long)MAX(uptime - stamp.uptime, 0));
+		mori_fact_set_int(out, EVENT_AGE, (long)MAX(uptime - stamp.uptime, 0));
 	else if (stamp.uptime >= 0 && end >= stamp.uptime && event->boot == scan->boot)
-		mori_json_set_int(out, "before_end", (long)(end - stamp.uptime));
+		mori_fact_set_int(out, EVENT_BEFORE_END, (long)(end - stamp.uptime));
 }
 
 void mori_log_scan_finish(struct mori_log_scan *scan, double uptime, json_t *log)
 {
-	json_t *events = mori_json(log, "events");
-	long before = mori_json_int(log, "lines", 0);
+	json_t *events = mori_fact(log, LOG_EVENTS);
+	long before = mori_fact_count(log, LOG_LINES);
 
-	mori_json_set_int(log, "lines", before + mori_log_lines_finish(scan->lines));
+	mori_fact_set_int(log, LOG_LINES, before + mori_log_lines_finish(scan->lines));
 	if (!events)
-		events = mori_json_add_array(log, "events");
+		events = mori_fact_set(log, LOG_EVENTS, json_array());
 	for (const struct event *event = scan->nameless.events; event; event = event->next)
 		if (event->pattern->flags & MORI_LINE_ENDS_EVERYWHERE)
 			end_faults_before(scan, event);

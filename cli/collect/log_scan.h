@@ -2,7 +2,7 @@
 #ifndef MORI_COLLECT_LOG_SCAN_H
 #define MORI_COLLECT_LOG_SCAN_H
 
-#include "cli/util/json.h"
+#include "cli/model/facts.h"
 
 struct mori_log_scan *mori_log_scan_new(void);
 

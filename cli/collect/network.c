@@ -16,11 +16,11 @@ static void read_subnet(const char *root, const char *netdev, in_addr_t address,
 	char line[256], name[IF_NAMESIZE + 1], text[INET_ADDRSTRLEN];
 	unsigned int network, gateway, mask;
 
-	while (file && !mori_json(gid, "subnet") && fgets(line, sizeof(line), file))
+	while (file && !mori_fact(gid, GID_SUBNET) && fgets(line, sizeof(line), file))
 		if (sscanf(line, "%16s %x %x %*x %*d %*d %*d %x", name, &network, &gateway,
 			   &mask) == 4 &&
 		    !strcmp(name, netdev) && mask && !gateway && (address & mask) == network)
-			mori_json_set_format(gid, "subnet", "%s/%d",
+			mori_fact_set_format(gid, GID_SUBNET, "%s/%d",
 					     inet_ntop(AF_INET, &network, text, sizeof(text)),
 					     __builtin_popcount(mask));
 	if (file)
@@ -28,13 +28,14 @@ static void read_subnet(const char *root, const char *netdev, in_addr_t address,
 }
 
 /* The kernel uses the higher of an interface's setting and that of "all". */
-static void read_setting(const char *root, const char *netdev, const char *name, json_t *ip)
+static void read_setting(const char *root, const char *netdev, enum mori_fact setting, json_t *nic)
 {
+	const char *name = mori_fact_key(setting);
 	long all;
 
-	mori_json_read_int(ip, name, root, "/proc/sys/net/ipv4/conf/%s/%s", netdev, name);
+	mori_fact_read(nic, setting, root, "/proc/sys/net/ipv4/conf/%s/%s", netdev, name);
 	if (!mori_root_read_long(root, &all, "/proc/sys/net/ipv4/conf/all/%s", name))
-		mori_json_set_int(ip, name, MAX(all, mori_json_int(ip, name, 0)));
+		mori_fact_set_int(nic, setting, MAX(all, mori_fact_int(nic, setting, all)));
 }
 
 static struct nl_cache *read_rules(void)
@@ -80,36 +81,35 @@ bool mori_netdev_is_in_vrf(const char *root, const char *netdev)
 
 static void describe_ip(const char *root, struct nl_cache *rules, json_t *nic)
 {
-	static const char *const settings[] = { "arp_ignore", "arp_announce", "arp_filter",
-						"rp_filter" };
-	const char *netdev = mori_json_text(nic, "netdev", NULL);
-	in_addr_t address;
-	json_t *ip;
 
-	if (!netdev || inet_pton(AF_INET, mori_json_text(nic, "gid.address", ""), &address) != 1)
+	const char *netdev = mori_fact_text(nic, NIC_NETDEV, NULL);
+	in_addr_t address;
+
+	if (!netdev || inet_pton(AF_INET, mori_fact_text(mori_fact(nic, NIC_GID), GID_ADDRESS, ""),
+				 &address) != 1)
 		return;
-	read_subnet(root, netdev, address, mori_json(nic, "gid"));
-	ip = mori_json_add_object(nic, "ip");
-	for (size_t i = 0; i < ARRAY_SIZE(settings); i++)
-		read_setting(root, netdev, settings[i], ip);
+	read_subnet(root, netdev, address, mori_fact(nic, NIC_GID));
+	for (enum mori_fact setting = NIC_ARP_IGNORE; setting <= NIC_RP_FILTER; setting++)
+		read_setting(root, netdev, setting, nic);
 	if (rules)
-		mori_json_set_bool(ip, "source_routed", has_source_rule(rules, address));
+		mori_fact_set_bool(nic, NIC_SOURCE_ROUTED, has_source_rule(rules, address));
 	else
-		mori_json_set_unread(ip, "source_routed", "netlink did not list the routing rules");
-	mori_json_set_bool(ip, "in_vrf", mori_netdev_is_in_vrf(root, netdev));
+		mori_fact_set_unread(nic, NIC_SOURCE_ROUTED,
+				     "netlink did not list the routing rules");
+	mori_fact_set_bool(nic, NIC_IN_VRF, mori_netdev_is_in_vrf(root, netdev));
 }
 
 static void find_ports_down(const char *root, json_t *nic)
 {
-	json_t *down = mori_json_add_array(nic, "ports_down");
+	json_t *down = mori_fact_set(nic, NIC_PORTS_DOWN, json_array());
 	char state[32];
 
-	mori_each(port, mori_json(nic, "ports")) {
+	mori_each_fact(port, nic, NIC_PORTS) {
 		int err = mori_root_read(root, state, sizeof(state), "/sys/class/net/%s/operstate",
 					 mori_json_text(port, "", ""));
 
 		if (err) {
-			mori_json_set_unread(nic, "ports_down", "operstate: %s", strerror(-err));
+			mori_fact_set_unread(nic, NIC_PORTS_DOWN, "operstate: %s", strerror(-err));
 			return;
 		}
 		if (strstr(state, "down"))
@@ -120,24 +120,24 @@ static void find_ports_down(const char *root, json_t *nic)
 /* Jobs meet over TCP, on MORI_SOCKET_IFNAME or else where the default route goes. */
 static void describe_control_interface(const struct mori_collection *node)
 {
-	const char *named = mori_json_text(node->facts, "env.MORI_SOCKET_IFNAME", NULL);
-	json_t *control = mori_json_add_object(node->facts, "control");
+	const char *named = mori_node_env(node->facts, "MORI_SOCKET_IFNAME", NULL);
 	struct mori_netdevs routed;
 	struct mori_names all;
 
 	if (!named) {
 		mori_netdevs_of_default_route(node->root, &routed);
-		mori_json_set_text(control, "interface", routed.count ? routed.names[0] : NULL);
+		mori_fact_set_text(node->facts, CONTROL_INTERFACE,
+				   routed.count ? routed.names[0] : NULL);
 		return;
 	}
-	mori_json_set_text(control, "state", "absent");
+	mori_fact_set_text(node->facts, CONTROL_STATE, "absent");
 	mori_root_list(node->root, &all, "/sys/class/net");
-	for (size_t i = 0; i < all.count && !mori_json_is(control, "state", "up"); i++) {
+	for (size_t i = 0; i < all.count && !mori_fact_is(node->facts, CONTROL_STATE, "up"); i++) {
 		if (!mori_list_has(named, all.names[i]))
 			continue;
-		mori_json_set_text(control, "interface", all.names[i]);
-		mori_json_read_text(control, "state", node->root, "/sys/class/net/%s/operstate",
-				    all.names[i]);
+		mori_fact_set_text(node->facts, CONTROL_INTERFACE, all.names[i]);
+		mori_fact_read(node->facts, CONTROL_STATE, node->root,
+			       "/sys/class/net/%s/operstate", all.names[i]);
 	}
 	mori_names_free(&all);
 }

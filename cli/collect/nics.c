@@ -14,26 +14,27 @@
 #define ROCE_HEADERS 96
 
 /* Turns "4: ACTIVE" into "ACTIVE". */
-static void read_state(const char *root, const struct mori_nic *nic, json_t *facts, const char *key)
+static void read_state(const char *root, const struct mori_nic *nic, json_t *facts,
+		       enum mori_fact fact)
 {
 	const char *text;
 
-	mori_json_read_text(facts, key, root, PORT "/%s", nic->name, nic->port, key);
-	text = strstr(mori_json_text(facts, key, ""), ": ");
+	mori_fact_read(facts, fact, root, PORT "/%s", nic->name, nic->port, mori_fact_key(fact));
+	text = strstr(mori_fact_text(facts, fact, ""), ": ");
 	if (text)
-		mori_json_set_text(facts, key, text + 2);
+		mori_fact_set_text(facts, fact, text + 2);
 }
 
 static void read_rate(const char *root, const struct mori_nic *nic, json_t *facts)
 {
 	const char *text;
 
-	mori_json_read_text(facts, "gbps", root, PORT "/rate", nic->name, nic->port);
-	text = mori_json_text(facts, "gbps", NULL);
+	mori_fact_read(facts, NIC_GBPS, root, PORT "/rate", nic->name, nic->port);
+	text = json_string_value(mori_fact(facts, NIC_GBPS));
 	if (text && strtod(text, NULL) > 0)
-		mori_json_set_real(facts, "gbps", strtod(text, NULL));
+		mori_fact_set_real(facts, NIC_GBPS, strtod(text, NULL));
 	else if (text)
-		mori_json_set_unread(facts, "gbps", "its rate reads '%s'", text);
+		mori_fact_set_unread(facts, NIC_GBPS, "its rate reads '%s'", text);
 }
 
 /*
@@ -55,8 +56,8 @@ static void prefer_netdev_speed(const char *root, const struct mori_nic *nic, js
 		fastest = MAX(fastest, (double)mbps / 1000);
 	}
 	if (sum > 0)
-		mori_json_set_real(facts, "gbps",
-				   MIN(sum, MAX(fastest, mori_json_real(facts, "gbps", 0))));
+		mori_fact_set_real(facts, NIC_GBPS,
+				   MIN(sum, MAX(fastest, mori_fact_real(facts, NIC_GBPS, -1))));
 }
 
 /* Verbs, where it can be asked, replaces this with the port's own answer. */
@@ -65,15 +66,15 @@ static void derive_mtu(const char *root, const struct mori_nic *nic, json_t *fac
 	long frame, mtu = 4096;
 
 	if (nic->netdev[0])
-		mori_json_read_int(facts, "netdev_mtu", root, "/sys/class/net/%s/mtu", nic->netdev);
-	frame = mori_json_int(facts, "netdev_mtu", 0);
-	if (nic->infiniband || !frame) {
-		mori_json_set_unread(facts, "mtu", "only verbs can tell it for this port");
+		mori_fact_read(facts, NIC_NETDEV_MTU, root, "/sys/class/net/%s/mtu", nic->netdev);
+	frame = mori_fact_int(facts, NIC_NETDEV_MTU, -1);
+	if (nic->infiniband || frame <= 0) {
+		mori_fact_set_unread(facts, NIC_MTU, "only verbs can tell it for this port");
 		return;
 	}
 	while (mtu > 256 && mtu + ROCE_HEADERS > frame)
 		mtu /= 2;
-	mori_json_set_int(facts, "mtu", mtu);
+	mori_fact_set_int(facts, NIC_MTU, mtu);
 }
 
 static void describe_subnet(const struct ifaddrs *addresses, const struct mori_gid *gid,
@@ -95,7 +96,7 @@ static void describe_subnet(const struct ifaddrs *addresses, const struct mori_g
 			address.address[i] &= mask.address[i];
 			bits += __builtin_popcount(mask.address[i]);
 		}
-		mori_json_set_format(facts, "subnet", "%s/%d",
+		mori_fact_set_format(facts, GID_SUBNET, "%s/%d",
 				     mori_address_text(address.address, text), bits);
 	}
 }
@@ -104,10 +105,10 @@ static void describe_gid(const struct ifaddrs *addresses, const struct mori_gid 
 {
 	char text[INET6_ADDRSTRLEN];
 
-	mori_json_set_int(facts, "index", gid->index);
-	mori_json_set_text(facts, "address", mori_address_text(gid->bytes, text));
-	mori_json_set_bool(facts, "roce_v2", gid->roce_v2);
-	mori_json_set_bool(facts, "link_local", mori_gid_is_link_local(gid));
+	mori_fact_set_int(facts, GID_INDEX, gid->index);
+	mori_fact_set_text(facts, GID_ADDRESS, mori_address_text(gid->bytes, text));
+	mori_fact_set_bool(facts, GID_ROCE_V2, gid->roce_v2);
+	mori_fact_set_bool(facts, GID_LINK_LOCAL, mori_gid_is_link_local(gid));
 	describe_subnet(addresses, gid, facts);
 }
 
@@ -117,7 +118,7 @@ static void describe_slot(const char *root, const struct ifaddrs *addresses,
 	struct mori_gid gid;
 
 	if (index >= INT_MAX || mori_gid_read(root, nic->name, nic->port, (int)index, &gid))
-		mori_json_set_int(facts, "index", index);
+		mori_fact_set_int(facts, GID_INDEX, index);
 	else
 		describe_gid(addresses, &gid, facts);
 }
@@ -126,64 +127,63 @@ static void describe_gids(const struct mori_collection *node, const struct ifadd
 			  const struct mori_nic *nic, json_t *facts)
 {
 	/* As RCCL reads it. */
-	long long rccl =
-		strtoll(mori_json_text(node->facts, "env.NCCL_IB_GID_INDEX", "-1"), NULL, 0);
+	long long rccl = strtoll(mori_node_env(node->facts, "NCCL_IB_GID_INDEX", "-1"), NULL, 0);
 	long own;
 
 	if (nic->has_gid)
-		describe_gid(addresses, &nic->gid, mori_json_add_object(facts, "gid"));
-	if (!mori_parse_long(mori_json_text(node->facts, "env.MORI_IB_GID_INDEX", ""), 0,
-			     INT_MAX - 1, &own))
+		describe_gid(addresses, &nic->gid, mori_fact_set(facts, NIC_GID, json_object()));
+	if (!mori_parse_long(mori_node_env(node->facts, "MORI_IB_GID_INDEX", ""), 0, INT_MAX - 1,
+			     &own))
 		describe_slot(node->root, addresses, nic, own,
-			      mori_json_add_object(facts, "forced_gid"));
+			      mori_fact_set(facts, NIC_FORCED_GID, json_object()));
 	if (rccl >= 0)
 		describe_slot(node->root, addresses, nic, rccl,
-			      mori_json_add_object(facts, "rccl_gid"));
+			      mori_fact_set(facts, NIC_RCCL_GID, json_object()));
 }
 
 static void describe_function(const char *root, const struct mori_pci *function, json_t *facts)
 {
 	const struct mori_vendor_ops *vendor = mori_vendor_of_pci(function->vendor);
 
-	mori_json_set_text(facts, "pci", function->address);
-	mori_json_set_format(facts, "model", "%04x:%04x", function->vendor, function->device);
-	mori_json_set_text(facts, "driver", function->driver[0] ? function->driver : NULL);
-	mori_json_read_text(facts, "subsystem", root, "%s/subsystem_device", function->path);
-	mori_json_set_int(facts, "numa", function->numa);
-	mori_json_set_bool(facts, "virtual_function", function->virtual_function);
+	mori_fact_set_text(facts, DEVICE_PCI, function->address);
+	mori_fact_set_format(facts, DEVICE_MODEL, "%04x:%04x", function->vendor, function->device);
+	mori_fact_set_text(facts, DEVICE_DRIVER, function->driver[0] ? function->driver : NULL);
+	mori_fact_read(facts, NIC_SUBSYSTEM, root, "%s/subsystem_device", function->path);
+	mori_fact_set_int(facts, DEVICE_NUMA, function->numa);
+	mori_fact_set_bool(facts, NIC_VIRTUAL_FUNCTION, function->virtual_function);
 	/* A vendor has other families too, such as mlx4. */
 	if (!vendor || (function->driver[0] && strcmp(function->driver, vendor->ethernet_module) &&
 			!mori_vendor_is_rdma_model(function->vendor, function->device)))
 		return;
-	mori_json_set_text(facts, "vendor", vendor->name);
-	mori_json_set_bool(facts, "rdma_module_loaded",
+	mori_fact_set_text(facts, NIC_VENDOR, vendor->name);
+	mori_fact_set_bool(facts, NIC_RDMA_MODULE_LOADED,
 			   mori_root_exists(root, "/sys/module/%s", vendor->rdma_module));
 }
 
 static void describe_device(const char *root, const struct mori_nic *nic, json_t *facts)
 {
-	mori_json_set_int(facts, "port", nic->port);
-	mori_json_set_bool(facts, "infiniband", nic->infiniband);
-	read_state(root, nic, facts, "state");
-	read_state(root, nic, facts, "phys_state");
+	mori_fact_set_int(facts, NIC_PORT, nic->port);
+	mori_fact_set_bool(facts, NIC_INFINIBAND, nic->infiniband);
+	read_state(root, nic, facts, NIC_STATE);
+	read_state(root, nic, facts, NIC_PHYS_STATE);
 	read_rate(root, nic, facts);
 	prefer_netdev_speed(root, nic, facts);
-	mori_json_read_text(facts, "guid", root, "/sys/class/infiniband/%s/node_guid", nic->name);
+	mori_fact_read(facts, NIC_GUID, root, "/sys/class/infiniband/%s/node_guid", nic->name);
 	derive_mtu(root, nic, facts);
 	if (nic->uverbs[0]) {
 		char *path = mori_format("/dev/infiniband/%s", nic->uverbs);
 
-		mori_json_set_text(facts, "device_node", path);
-		mori_json_set_text(facts, "device_access", mori_device_access(root, path));
-		mori_json_read_int(facts, "kernel_abi", root,
-				   "/sys/class/infiniband_verbs/%s/abi_version", nic->uverbs);
+		mori_fact_set_text(facts, DEVICE_NODE, path);
+		mori_fact_set_text(facts, DEVICE_ACCESS, mori_device_access(root, path));
+		mori_fact_read(facts, NIC_KERNEL_ABI, root,
+			       "/sys/class/infiniband_verbs/%s/abi_version", nic->uverbs);
 		free(path);
 	}
 }
 
 void mori_collect_nics(const struct mori_collection *node)
 {
-	json_t *nics = mori_json_add_array(node->facts, "nics");
+	json_t *nics = mori_fact_set(node->facts, NODE_NICS, json_array());
 	struct ifaddrs *addresses = NULL;
 
 	if (node->options->live && getifaddrs(&addresses))
@@ -192,13 +192,13 @@ void mori_collect_nics(const struct mori_collection *node)
 		const struct mori_nic *nic = &node->topo->nics[i];
 		json_t *facts = mori_json_append_object(nics), *ports;
 
-		mori_json_set_text(facts, "name", nic->name);
-		mori_json_set_bool(facts, "has_device", nic->has_device);
-		mori_json_set_bool(facts, "fabric", !nic->incidental);
-		mori_json_set_text(facts, "incidental", nic->incidental);
-		mori_json_set_bool(facts, "software", !nic->pci);
-		mori_json_set_text(facts, "netdev", nic->netdev[0] ? nic->netdev : NULL);
-		ports = mori_json_add_array(facts, "ports");
+		mori_fact_set_text(facts, NIC_NAME, nic->name);
+		mori_fact_set_bool(facts, NIC_HAS_DEVICE, nic->has_device);
+		mori_fact_set_bool(facts, NIC_FABRIC, !nic->incidental);
+		mori_fact_set_text(facts, NIC_INCIDENTAL, nic->incidental);
+		mori_fact_set_bool(facts, NIC_SOFTWARE, !nic->pci);
+		mori_fact_set_text(facts, NIC_NETDEV, nic->netdev[0] ? nic->netdev : NULL);
+		ports = mori_fact_set(facts, NIC_PORTS, json_array());
 		for (int p = 0; p < nic->ports.count; p++)
 			json_array_append_new(ports, mori_json_new_text(nic->ports.names[p]));
 		if (nic->pci)

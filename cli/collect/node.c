@@ -11,10 +11,10 @@
 
 /* In order: later collectors use what earlier ones found. */
 static void (*const collectors[])(const struct mori_collection *node) = {
-	mori_collect_host,	mori_collect_nics,     mori_collect_users,    mori_collect_verbs,
-	mori_collect_pcie,	mori_collect_gpus,     mori_collect_software, mori_collect_network,
-	mori_collect_addresses, mori_collect_counters, mori_collect_log,      mori_collect_vendors,
-	mori_collect_python,
+	mori_collect_choice,  mori_collect_host,      mori_collect_nics,     mori_collect_users,
+	mori_collect_verbs,   mori_collect_pcie,      mori_collect_gpus,     mori_collect_software,
+	mori_collect_network, mori_collect_addresses, mori_collect_counters, mori_collect_log,
+	mori_collect_vendors, mori_collect_python,
 };
 
 json_t *mori_node_job_env(void)
@@ -57,17 +57,15 @@ int mori_node_read_topo(const struct mori_node_options *options, struct mori_top
 	return mori_topo_read(&config, topo);
 }
 
-static void describe_choice(const struct mori_collection *node)
+void mori_collect_choice(const struct mori_collection *node)
 {
 	static const char *const bases[] = { "named", "nearest", "largest", "tie" };
-	json_t *choice = mori_json_add_object(node->facts, "choice");
-	json_t *absent = mori_json_add_array(choice, "absent");
+	json_t *absent = mori_fact_set(node->facts, CHOICE_ABSENT, json_array());
 	const char *list = device_list(node->options);
-	char *copy = mori_format("%s", list ? list : ""), *rest = copy, *name;
 
-	mori_json_set_text(choice, "basis", bases[node->topo->basis]);
-	mori_json_set_text(choice, "list", list);
-	while ((name = strsep(&rest, ", \t^"))) {
+	mori_fact_set_text(node->facts, CHOICE_BASIS, bases[node->topo->basis]);
+	mori_fact_set_text(node->facts, CHOICE_LIST, list);
+	mori_each_word(name, list ? list : "", ", \t^") {
 		bool found = !*name;
 
 		for (size_t i = 0; i < node->topo->nic_count; i++)
@@ -75,7 +73,6 @@ static void describe_choice(const struct mori_collection *node)
 		if (!found)
 			json_array_append_new(absent, mori_json_new_text(name));
 	}
-	free(copy);
 }
 
 static void describe_identity(const struct mori_node_options *options, json_t *facts)
@@ -85,14 +82,14 @@ static void describe_identity(const struct mori_node_options *options, json_t *f
 	if (mori_root_read(options->root, name, sizeof(name), "/proc/sys/kernel/hostname") ||
 	    !*name)
 		MORI_COPY_TEXT(name, "localhost");
-	mori_json_set_text(facts, "name", name);
-	mori_json_set_text(facts, "hostname", name);
-	mori_json_set_text(facts, "id", mori_node_id(options->root, id) ? NULL : id);
-	mori_json_set_text(facts, "mori", mori_version());
-	mori_json_set_bool(facts, "under_root", *options->root);
-	json_object_set_new(facts, "env", mori_variables_read());
-	json_object_update(json_object_get(facts, "env"), options->job_env);
-	json_object_set_new(facts, "unknown_env", mori_variables_unknown());
+	mori_fact_set_text(facts, NODE_NAME, name);
+	mori_fact_set_text(facts, NODE_HOSTNAME, name);
+	mori_fact_set_text(facts, NODE_ID, mori_node_id(options->root, id) ? NULL : id);
+	mori_fact_set_text(facts, NODE_MORI, mori_version());
+	mori_fact_set_bool(facts, NODE_UNDER_ROOT, *options->root);
+	mori_fact_set(facts, NODE_ENV, mori_variables_read());
+	json_object_update(mori_fact(facts, NODE_ENV), options->job_env);
+	mori_fact_set(facts, NODE_UNKNOWN_ENV, mori_variables_unknown());
 }
 
 json_t *mori_node_collect(const struct mori_node_options *options)
@@ -102,14 +99,13 @@ json_t *mori_node_collect(const struct mori_node_options *options)
 
 	describe_identity(options, node.facts);
 	if (mori_node_read_topo(options, &topo)) {
-		mori_json_set_unread(node.facts, "nics", "%s", mori_last_error());
+		mori_fact_set_unread(node.facts, NODE_NICS, "%s", mori_last_error());
 		return node.facts;
 	}
 	for (size_t i = 0; options->tcp && !topo.gpu_count && topo.basis != MORI_FABRIC_NAMED &&
 			   i < topo.nic_count;
 	     i++)
 		topo.nics[i].incidental = "TCP was asked for, and there is no GPU for it to serve";
-	describe_choice(&node);
 	for (size_t i = 0; i < ARRAY_SIZE(collectors); i++)
 		collectors[i](&node);
 	mori_topo_free(&topo);

@@ -1,4 +1,5 @@
-/* Collecting what a node is into facts. docs/snapshots.md lists them. Nothing here changes it. */
+/* Collecting what a node is into facts. cli/model/schema.def lists them. Nothing here changes it.
+ */
 #ifndef MORI_COLLECT_NODE_H
 #define MORI_COLLECT_NODE_H
 
@@ -40,11 +41,12 @@ struct mori_collection {
 
 static inline json_t *mori_collection_nic(const struct mori_collection *node, size_t index)
 {
-	return json_array_get(json_object_get(node->facts, "nics"), index);
+	return json_array_get(mori_fact(node->facts, NODE_NICS), index);
 }
 
 bool mori_netdev_is_in_vrf(const char *root, const char *netdev);
 
+void mori_collect_choice(const struct mori_collection *node);
 void mori_collect_host(const struct mori_collection *node);
 void mori_collect_nics(const struct mori_collection *node);
 void mori_collect_users(const struct mori_collection *node);

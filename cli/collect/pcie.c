@@ -49,34 +49,37 @@ static bool can_read(struct pci_dev *device, int at)
 	return pci_read_block(device, at, word, sizeof(word));
 }
 
-static void describe_express(struct pci_dev *device, int at, json_t *config)
+static void describe_express(struct pci_dev *device, int at, json_t *facts)
 {
 	unsigned int control = pci_read_word(device, at + PCI_EXP_DEVCTL);
 	unsigned int able = pci_read_long(device, at + PCI_EXP_DEVCAP);
 	bool second_version = (pci_read_word(device, at + PCI_EXP_FLAGS) & PCI_EXP_FLAGS_VERS) > 1;
 	unsigned int more = second_version ? pci_read_long(device, at + PCI_EXP_DEVCAP2) : 0;
 
-	mori_json_set_int(config, "payload", 128 << ((control & PCI_EXP_DEVCTL_PAYLOAD) >> 5));
-	mori_json_set_int(config, "max_payload", 128 << (able & PCI_EXP_DEVCAP_PAYLOAD));
-	mori_json_set_int(config, "read_request", 128 << ((control & PCI_EXP_DEVCTL_READRQ) >> 12));
-	mori_json_set_bool(config, "relaxed_ordering", control & PCI_EXP_DEVCTL_RELAXED);
-	mori_json_set_bool(config, "routes_atomics", more & ROUTES_ATOMICS);
-	mori_json_set_bool(config, "completes_atomics",
+	mori_fact_set_int(facts, PCIE_PAYLOAD, 128 << ((control & PCI_EXP_DEVCTL_PAYLOAD) >> 5));
+	mori_fact_set_int(facts, PCIE_MAX_PAYLOAD, 128 << (able & PCI_EXP_DEVCAP_PAYLOAD));
+	mori_fact_set_int(facts, PCIE_READ_REQUEST,
+			  128 << ((control & PCI_EXP_DEVCTL_READRQ) >> 12));
+	mori_fact_set_bool(facts, PCIE_RELAXED_ORDERING, control & PCI_EXP_DEVCTL_RELAXED);
+	mori_fact_set_bool(facts, PCIE_ROUTES_ATOMICS, more & ROUTES_ATOMICS);
+	mori_fact_set_bool(facts, PCIE_COMPLETES_ATOMICS,
 			   (more & COMPLETES_ATOMICS) == COMPLETES_ATOMICS);
 }
 
-static void describe_config(struct pci_dev *device, json_t *config)
+static void describe_config(struct pci_dev *device, json_t *facts)
 {
 	struct pci_cap *found = pci_find_cap(device, PCI_CAP_ID_EXP, PCI_CAP_NORMAL);
 
+	mori_fact_set(facts, PCIE_CONFIG, json_object());
 	if (found)
-		describe_express(device, found->addr, config);
+		describe_express(device, found->addr, facts);
 	if (!can_read(device, EXTENDED_SPACE)) {
-		mori_json_set_unread(config, "acs", "extended configuration space is not visible");
+		mori_fact_set_unread(facts, PCIE_ACS,
+				     "extended configuration space is not visible");
 		return;
 	}
 	found = pci_find_cap(device, PCI_EXT_CAP_ID_ACS, PCI_CAP_EXTENDED);
-	mori_json_set_int(config, "acs",
+	mori_fact_set_int(facts, PCIE_ACS,
 			  found ? pci_read_word(device, found->addr + PCI_ACS_CTRL) : 0);
 }
 
@@ -85,14 +88,15 @@ static void read_config(struct pci_dev *device, bool virtual_function, json_t *f
 	if (!can_read(device, 0))
 		return;
 	/* A virtual function reads all ones here by design. */
-	mori_json_set_bool(facts, "fell_off",
+	mori_fact_set_bool(facts, PCIE_FELL_OFF,
 			   !virtual_function && pci_read_word(device, PCI_VENDOR_ID) == 0xffff);
-	if (mori_json_true(facts, "fell_off"))
-		mori_json_set_unread(facts, "config", "the device does not answer");
+	if (mori_fact_true(facts, PCIE_FELL_OFF))
+		mori_fact_set_unread(facts, PCIE_CONFIG, "the device does not answer");
 	else if (can_read(device, EXTENDED_SPACE - 4))
-		describe_config(device, mori_json_add_object(facts, "config"));
+		describe_config(device, facts);
 	else
-		mori_json_set_unread(facts, "config", "only root may read PCI configuration space");
+		mori_unread_needs_root(mori_fact_set_unread(
+			facts, PCIE_CONFIG, "only root may read PCI configuration space"));
 }
 
 static void ask_libpci(struct pci_access *bus, const struct mori_pci *function, bool with_name,
@@ -102,7 +106,7 @@ static void ask_libpci(struct pci_access *bus, const struct mori_pci *function, 
 	char *address = mori_format("%s", function->address), name[256];
 	struct pci_filter place;
 
-	mori_json_set_unread(facts, "config", "libpci cannot read its configuration space");
+	mori_fact_set_unread(facts, PCIE_CONFIG, "libpci cannot read its configuration space");
 	if (bus && !setjmp(on_error)) {
 		pci_filter_init(bus, &place);
 		if (!pci_filter_parse_slot(&place, address)) {
@@ -110,8 +114,8 @@ static void ask_libpci(struct pci_access *bus, const struct mori_pci *function, 
 			read_config(device, function->virtual_function, facts);
 		}
 		if (with_name)
-			mori_json_set_text(
-				facts, "name",
+			mori_fact_set_text(
+				facts, PCIE_NAME,
 				pci_lookup_name(bus, name, sizeof(name),
 						PCI_LOOKUP_DEVICE | PCI_LOOKUP_NO_NUMBERS,
 						function->vendor, function->device));
@@ -121,52 +125,38 @@ static void ask_libpci(struct pci_access *bus, const struct mori_pci *function, 
 	free(address);
 }
 
-static void read_link(const char *root, const struct mori_pci *function, json_t *facts)
+static void read_link(const char *root, const struct mori_pci *function, const char *file,
+		      enum mori_fact fact, json_t *facts)
 {
-	static const char *const files[][2] = { { "speed", "current_link_speed" },
-						{ "max_speed", "max_link_speed" },
-						{ "width", "current_link_width" },
-						{ "max_width", "max_link_width" } };
+	char text[64];
+	int err = mori_root_read(root, text, sizeof(text), "%s/%s", function->path, file);
 
-	for (size_t i = 0; i < ARRAY_SIZE(files); i++) {
-		char text[64];
-		int err = mori_root_read(root, text, sizeof(text), "%s/%s", function->path,
-					 files[i][1]);
-
-		/* A function with no link of its own reads "Unknown" and a width of 0 or 255. */
-		if (!err && strtod(text, NULL) > 0 && strtod(text, NULL) < 255)
-			mori_json_set_real(facts, files[i][0], strtod(text, NULL));
-		else
-			mori_json_set_unread(facts, files[i][0], "%s of %s: %s", files[i][1],
-					     function->address, err ? strerror(-err) : text);
-	}
+	/* A function with no link of its own reads "Unknown" and a width of 0 or 255. */
+	if (!err && strtod(text, NULL) > 0 && strtod(text, NULL) < 255)
+		mori_fact_set_real(facts, fact, strtod(text, NULL));
+	else
+		mori_fact_set_unread(facts, fact, "%s of %s: %s", file, function->address,
+				     err ? strerror(-err) : text);
 }
 
-static void read_errors(const char *root, const struct mori_pci *function, json_t *facts)
+static void read_errors(const char *root, const struct mori_pci *function, const char *label,
+			enum mori_fact fact, json_t *facts)
 {
-	static const char *const kinds[][2] = { { "correctable", "TOTAL_ERR_COR" },
-						{ "nonfatal", "TOTAL_ERR_NONFATAL" },
-						{ "fatal", "TOTAL_ERR_FATAL" } };
-	json_t *errors = mori_json_add_object(facts, "errors");
+	MORI_AUTO_FREE char *path =
+		mori_format("%s/aer_dev_%s", function->path, mori_fact_key(fact));
+	MORI_AUTO_FREE char *total = mori_find_line(root, path, label);
+	long count;
 
-	for (size_t i = 0; i < ARRAY_SIZE(kinds); i++) {
-		char *path = mori_format("%s/aer_dev_%s", function->path, kinds[i][0]);
-		char *total = mori_find_line(root, path, kinds[i][1]);
-		long count;
-
-		if (total && !mori_parse_long(total, 0, LONG_MAX, &count))
-			mori_json_set_int(errors, kinds[i][0], count);
-		free(total);
-		free(path);
-	}
+	if (total && !mori_parse_long(total, 0, LONG_MAX, &count))
+		mori_fact_set_int(facts, fact, count);
 }
 
 static void read_iommu(const char *root, const struct mori_pci *function, json_t *facts)
 {
 	if (mori_root_exists(root, "%s/iommu_group", function->path))
-		mori_json_read_text(facts, "iommu", root, "%s/iommu_group/type", function->path);
+		mori_fact_read(facts, PCIE_IOMMU, root, "%s/iommu_group/type", function->path);
 	else
-		mori_json_set_text(facts, "iommu", "off");
+		mori_fact_set_text(facts, PCIE_IOMMU, "off");
 }
 
 static void describe_path(const char *root, struct pci_access *bus, const struct mori_pci *end,
@@ -176,12 +166,18 @@ static void describe_path(const char *root, struct pci_access *bus, const struct
 	     function && !json_object_get(all, function->address); function = function->parent) {
 		json_t *facts = mori_json_add_object(all, function->address);
 
-		mori_json_set_text(facts, "parent",
+		mori_fact_set_text(facts, PCIE_PARENT,
 				   function->parent ? function->parent->address : NULL);
 		read_iommu(root, function, facts);
-		read_link(root, function, facts);
+		read_link(root, function, "current_link_speed", PCIE_SPEED, facts);
+		read_link(root, function, "max_link_speed", PCIE_MAX_SPEED, facts);
+		read_link(root, function, "current_link_width", PCIE_WIDTH, facts);
+		read_link(root, function, "max_link_width", PCIE_MAX_WIDTH, facts);
 		ask_libpci(bus, function, function == end, facts);
-		read_errors(root, function, facts);
+		mori_fact_set(facts, PCIE_AER, json_object());
+		read_errors(root, function, "TOTAL_ERR_COR", PCIE_CORRECTABLE, facts);
+		read_errors(root, function, "TOTAL_ERR_NONFATAL", PCIE_NONFATAL, facts);
+		read_errors(root, function, "TOTAL_ERR_FATAL", PCIE_FATAL, facts);
 	}
 }
 
@@ -202,23 +198,23 @@ static void find_payload_limits(struct pci_access *bus, const struct mori_pci_tr
 		json_t *facts;
 		long most;
 
-		if (!mori_json(root_port, "config") || function->virtual_function)
+		if (!mori_fact(root_port, PCIE_CONFIG) || function->virtual_function)
 			continue;
 		facts = json_incref(json_object_get(all, function->address));
 		if (!facts)
 			ask_libpci(bus, function, false, facts = json_object());
-		most = mori_json_int(facts, "config.max_payload", LONG_MAX);
-		if (most < mori_json_int(root_port, "payload_limit.bytes", LONG_MAX))
-			json_object_set_new(root_port, "payload_limit",
-					    json_pack("{sIso}", "bytes", (json_int_t)most, "pci",
-						      mori_json_new_text(function->address)));
+		most = mori_fact_int(facts, PCIE_MAX_PAYLOAD, LONG_MAX);
+		if (most < mori_fact_int(root_port, PCIE_PAYLOAD_LIMIT, LONG_MAX)) {
+			mori_fact_set_int(root_port, PCIE_PAYLOAD_LIMIT, most);
+			mori_fact_set_text(root_port, PCIE_PAYLOAD_LIMITER, function->address);
+		}
 		json_decref(facts);
 	}
 }
 
 void mori_collect_pcie(const struct mori_collection *node)
 {
-	json_t *all = mori_json_add_object(node->facts, "pci");
+	json_t *all = mori_fact_set(node->facts, NODE_PCI, json_object());
 	struct pci_access *bus = open_bus(node->root);
 	const struct mori_topo *topo = node->topo;
 

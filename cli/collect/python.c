@@ -48,12 +48,12 @@ static void read_folder(struct search *search, const char *folder, const char *e
 
 		if (!package)
 			continue;
-		mori_json_set_text(package, "name", name);
-		mori_json_set_text(package, "folder", real);
+		mori_fact_set_text(package, PACKAGE_NAME, name);
+		mori_fact_set_text(package, PACKAGE_FOLDER, real);
 		if (environment)
-			mori_json_set_text(package, "environment", environment);
+			mori_fact_set_text(package, PACKAGE_ENVIRONMENT, environment);
 		if (python)
-			mori_json_set_text(package, "python", python);
+			mori_fact_set_text(package, PACKAGE_PYTHON, python);
 	}
 	mori_names_free(&entries);
 }
@@ -94,41 +94,39 @@ static void read_around(struct search *search, char *program)
 		read_prefix(search, program, program);
 }
 
-static void read_callers(struct search *search)
+static void read_environment(struct search *search)
 {
 	const char *path = mori_env_text("PATH"), *imports = mori_env_text("PYTHONPATH");
-	char *list = mori_format("%s", imports ? imports : ""), *rest = list, *item;
+
 	char own[PATH_MAX] = "";
 
-	while ((item = strsep(&rest, ":")))
+	mori_each_word(item, imports ? imports : "", ":")
 		if (*item == '/')
 			read_folder(search, item, NULL, NULL);
-	free(list);
 	if (mori_env_text("HOME")) {
-		item = mori_format("%s/.local", mori_env_text("HOME"));
-		read_prefix(search, item, "system");
-		free(item);
+		MORI_AUTO_FREE char *own_prefix = mori_format("%s/.local", mori_env_text("HOME"));
+
+		read_prefix(search, own_prefix, "system");
 	}
 	if (readlink("/proc/self/exe", own, sizeof(own) - 1) > 0)
 		read_around(search, own);
-	rest = list = mori_format("%s", path ? path : "");
-	while ((item = strsep(&rest, ":"))) {
+	mori_each_word(item, path ? path : "", ":") {
 		char *program = mori_format("%s/python3", item);
 
 		if (*item == '/' && !access(program, X_OK))
 			read_around(search, program);
 		free(program);
 	}
-	free(list);
 }
 
 void mori_collect_python(const struct mori_collection *node)
 {
-	struct search search = { node->root, mori_json_add_array(node->facts, "python_packages"),
+	struct search search = { node->root,
+				 mori_fact_set(node->facts, NODE_PYTHON_PACKAGES, json_array()),
 				 json_object() };
 
 	if (!*node->root)
-		read_callers(&search);
+		read_environment(&search);
 	read_prefix(&search, "/usr", "system");
 	read_prefix(&search, "/usr/local", "system");
 	/* Where the ROCm and PyTorch images keep theirs. */

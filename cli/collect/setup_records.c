@@ -9,6 +9,25 @@
 
 #define MAX_FLAPS_SIZE (1 << 20)
 
+json_t *mori_class_record(int service_level, int traffic_class)
+{
+	json_t *record = json_object();
+
+	mori_fact_set_int(record, CLASS_SL, service_level);
+	mori_fact_set_int(record, CLASS_TC, traffic_class);
+	return record;
+}
+
+json_t *mori_flaps_record(long count, long first, long last)
+{
+	json_t *record = json_object();
+
+	mori_fact_set_int(record, FLAPS_COUNT, count);
+	mori_fact_set_int(record, FLAPS_FIRST, first);
+	mori_fact_set_int(record, FLAPS_LAST, last);
+	return record;
+}
+
 json_t *mori_flaps_load(const char *root)
 {
 	struct mori_input *input =
@@ -45,22 +64,20 @@ long mori_read_uptime(const char *root)
 void mori_collect_setup_records(const struct mori_collection *node)
 {
 	char *origin = mori_find_line(node->root, MORI_CLASS_FILE, MORI_CLASS_ORIGIN);
-	json_t *class = mori_json(node->facts, "host.recorded_class");
+	json_t *class = mori_fact(node->facts, HOST_RECORDED_CLASS);
 	json_t *record = mori_flaps_load(node->root);
 
 	if (class && origin)
-		mori_json_set_text(class, "origin", origin);
-	mori_each(nic, mori_json(node->facts, "nics")) {
-		json_t *flaps =
-			json_object_get(mori_json(record, "nics"), mori_json_text(nic, "pci", ""));
+		mori_fact_set_text(class, CLASS_ORIGIN, origin);
+	mori_each_fact(nic, node->facts, NODE_NICS) {
+		json_t *flaps = json_object_get(mori_json(record, "nics"),
+						mori_fact_text(nic, DEVICE_PCI, ""));
 
-		if (mori_json_int(flaps, "count", 0) > 0)
-			json_object_set_new(
-				nic, "setup_flaps",
-				json_pack("{sIsIsI}", "count",
-					  (json_int_t)mori_json_int(flaps, "count", 0), "first",
-					  (json_int_t)mori_json_int(flaps, "first", 0), "last",
-					  (json_int_t)mori_json_int(flaps, "last", 0)));
+		if (mori_fact_count(flaps, FLAPS_COUNT) > 0)
+			mori_fact_set(nic, NIC_SETUP_FLAPS,
+				      mori_flaps_record(mori_fact_count(flaps, FLAPS_COUNT),
+							mori_fact_int(flaps, FLAPS_FIRST, -1),
+							mori_fact_int(flaps, FLAPS_LAST, -1)));
 	}
 	json_decref(record);
 	free(origin);

@@ -10,6 +10,12 @@
 /* JSON: "boot_id", and "nics" by PCI address, each with "count", "first" and "last" (uptime). */
 #define MORI_FLAPS_FILE "/var/lib/mori/flaps.json"
 
+/** mori_class_record() - a new record of the CLASS_ facts */
+json_t *mori_class_record(int service_level, int traffic_class);
+
+/** mori_flaps_record() - a new record of the FLAPS_ facts */
+json_t *mori_flaps_record(long count, long first, long last);
+
 /** mori_flaps_load() - new JSON: that file, or an empty record unless it is of this boot */
 json_t *mori_flaps_load(const char *root);
 

@@ -6,38 +6,39 @@
 #include "runtime/base/env.h"
 #include "runtime/base/root.h"
 
-static const char *const build_options[] = { "CONFIG_PCI_P2PDMA", "CONFIG_DMABUF_MOVE_NOTIFY" };
+static const enum mori_fact build_options[] = { SOFTWARE_P2PDMA, SOFTWARE_MOVE_NOTIFY };
 
 /* The rest of a command line can hold passwords, as for iSCSI. */
-static void read_boot_options(const char *root, json_t *software)
+static void read_boot_options(const char *root, json_t *facts)
 {
 	static const char *const kept[] = { "iommu", "amd_iommu=", "intel_iommu=",   "pci=",
 					    "pcie_", "amdgpu.",	   "numa_balancing=" };
 	struct mori_text options = { 0 };
-	char line[4096], *rest = line, *word;
+	char line[4096];
 	int err = mori_root_read(root, line, sizeof(line), "/proc/cmdline");
 
-	while ((word = strsep(&rest, " ")))
+	mori_each_word(word, line, " ")
 		for (size_t i = 0; i < ARRAY_SIZE(kept); i++)
 			if (mori_starts_with(word, kept[i]))
 				mori_text_item(&options, " ", "%s", word);
 	if (err)
-		mori_json_set_unread(software, "boot_options", "/proc/cmdline: %s", strerror(-err));
+		mori_fact_set_unread(facts, SOFTWARE_BOOT_OPTIONS, "/proc/cmdline: %s",
+				     strerror(-err));
 	else
-		mori_json_set_text(software, "boot_options", mori_text_get(&options));
+		mori_fact_set_text(facts, SOFTWARE_BOOT_OPTIONS, mori_text_get(&options));
 	mori_text_free(&options);
 }
 
-static bool read_build_file(const char *root, char *path, json_t *build)
+static bool read_build_file(const char *root, char *path, json_t *facts)
 {
 	char *any = mori_find_line(root, path, "CONFIG_");
 	bool readable = any;
 
 	for (size_t i = 0; readable && i < ARRAY_SIZE(build_options); i++) {
-		char *prefix = mori_format("%s=", build_options[i]);
+		char *prefix = mori_format("%s=", mori_fact_key(build_options[i]));
 		char *value = mori_find_line(root, path, prefix);
 
-		mori_json_set_bool(build, build_options[i], mori_same(value, "y"));
+		mori_fact_set_bool(facts, build_options[i], mori_same(value, "y"));
 		free(value);
 		free(prefix);
 	}
@@ -46,22 +47,21 @@ static bool read_build_file(const char *root, char *path, json_t *build)
 	return readable;
 }
 
-static bool read_build_options(const char *root, const char *release, json_t *build)
+static bool read_build_options(const char *root, const char *release, json_t *facts)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(build_options); i++)
-		mori_json_set_unread(build, build_options[i], "/boot/config-%s cannot be read",
+		mori_fact_set_unread(facts, build_options[i], "/boot/config-%s cannot be read",
 				     release);
-	return read_build_file(root, mori_format("/boot/config-%s", release), build) ||
-	       read_build_file(root, mori_format("/lib/modules/%s/config", release), build) ||
-	       read_build_file(root, mori_format("/lib/modules/%s/build/.config", release), build);
+	return read_build_file(root, mori_format("/boot/config-%s", release), facts) ||
+	       read_build_file(root, mori_format("/lib/modules/%s/config", release), facts) ||
+	       read_build_file(root, mori_format("/lib/modules/%s/build/.config", release), facts);
 }
 
 /* The kernel takes about 0.1 s to list its symbols, so this is the last resort. */
-static void read_symbols(const char *root, bool for_build, json_t *software)
+static void read_symbols(const char *root, bool for_build, json_t *facts)
 {
 	FILE *file = mori_root_stream(root, "/proc/kallsyms");
 	bool any = false, peer = false, p2p = false, notify = false;
-	json_t *build = mori_json(software, "build");
 	char line[512];
 
 	while (file && fgets(line, sizeof(line), file)) {
@@ -76,14 +76,14 @@ static void read_symbols(const char *root, bool for_build, json_t *software)
 	if (!any)
 		return;
 	/* The symbol is only the RDMA half, and the in-tree amdgpu does not call it. */
-	if (!mori_json_true(software, "peer_memory"))
-		mori_json_set_bool(software, "peer_memory",
-				   peer && !mori_json_is(software, "amdgpu", "in-tree"));
+	if (!mori_fact_true(facts, SOFTWARE_PEER_MEMORY))
+		mori_fact_set_bool(facts, SOFTWARE_PEER_MEMORY,
+				   peer && !mori_fact_is(facts, SOFTWARE_AMDGPU, "in-tree"));
 	if (for_build)
-		mori_json_set_bool(build, "CONFIG_PCI_P2PDMA", p2p);
+		mori_fact_set_bool(facts, SOFTWARE_P2PDMA, p2p);
 	/* Kernels without the option have this symbol too, so only its absence tells. */
 	if (for_build && !notify)
-		mori_json_set_bool(build, "CONFIG_DMABUF_MOVE_NOTIFY", false);
+		mori_fact_set_bool(facts, SOFTWARE_MOVE_NOTIFY, false);
 }
 
 /* Linux 7.1 dropped the option, and always does what it chose. */
@@ -95,32 +95,33 @@ static bool always_notifies(const char *release)
 	       (major > 7 || (major == 7 && minor >= 1));
 }
 
-static void read_gpu_direct(const struct mori_collection *node, json_t *software)
+static void read_gpu_direct(const struct mori_collection *node)
 {
+	json_t *facts = node->facts;
 	static const char *const folders[] = { "/sys/kernel/mm", "/sys/kernel", "/sys" };
-	bool built = read_build_options(node->root, mori_json_text(node->facts, "host.kernel", ""),
-					mori_json_add_object(software, "build"));
+	bool built =
+		read_build_options(node->root, mori_fact_text(node->facts, HOST_KERNEL, ""), facts);
 
-	mori_json_set_unread(software, "peer_memory", "/proc/kallsyms cannot be read");
+	mori_fact_set_unread(facts, SOFTWARE_PEER_MEMORY, "/proc/kallsyms cannot be read");
 	for (size_t i = 0; i < ARRAY_SIZE(folders); i++)
 		if (mori_root_exists(node->root, "%s/memory_peers/amdkfd/version", folders[i]))
-			mori_json_set_bool(software, "peer_memory", true);
-	if (!built || !mori_json_true(software, "peer_memory"))
-		read_symbols(node->root, !built, software);
-	if (always_notifies(mori_json_text(node->facts, "host.kernel", "")))
-		mori_json_set_bool(mori_json(software, "build"), "CONFIG_DMABUF_MOVE_NOTIFY", true);
+			mori_fact_set_bool(facts, SOFTWARE_PEER_MEMORY, true);
+	if (!built || !mori_fact_true(facts, SOFTWARE_PEER_MEMORY))
+		read_symbols(node->root, !built, facts);
+	if (always_notifies(mori_fact_text(node->facts, HOST_KERNEL, "")))
+		mori_fact_set_bool(facts, SOFTWARE_MOVE_NOTIFY, true);
 }
 
-static void read_versions(const char *root, json_t *software)
+static void read_versions(const char *root, json_t *facts)
 {
 	const char *chosen = *root ? NULL : mori_env_text("ROCM_PATH");
 
-	mori_json_read_text(software, "rocm", root, "%s/.info/version",
-			    chosen ? chosen : "/opt/rocm");
+	mori_fact_read(facts, SOFTWARE_ROCM, root, "%s/.info/version",
+		       chosen ? chosen : "/opt/rocm");
 	if (mori_root_exists(root, "/sys/module/amdgpu/version"))
-		mori_json_read_text(software, "amdgpu", root, "/sys/module/amdgpu/version");
+		mori_fact_read(facts, SOFTWARE_AMDGPU, root, "/sys/module/amdgpu/version");
 	else if (mori_root_exists(root, "/sys/module/amdgpu"))
-		mori_json_set_text(software, "amdgpu", "in-tree");
+		mori_fact_set_text(facts, SOFTWARE_AMDGPU, "in-tree");
 }
 
 static bool has_entries(const char *root, const char *folder)
@@ -136,18 +137,18 @@ static bool has_entries(const char *root, const char *folder)
 
 void mori_collect_software(const struct mori_collection *node)
 {
-	json_t *software = mori_json_add_object(node->facts, "software");
+	json_t *facts = node->facts;
 	const char *balancing = "/proc/sys/kernel/numa_balancing";
 
-	read_boot_options(node->root, software);
-	if (mori_root_exists(node->root, "%s", balancing) || !mori_json(node->facts, "host.kernel"))
-		mori_json_read_int(software, "numa_balancing", node->root, "%s", balancing);
+	read_boot_options(node->root, facts);
+	if (mori_root_exists(node->root, "%s", balancing) || !mori_fact(node->facts, HOST_KERNEL))
+		mori_fact_read(facts, SOFTWARE_NUMA_BALANCING, node->root, "%s", balancing);
 	else
-		mori_json_set_int(software, "numa_balancing", 0);
-	mori_json_set_bool(software, "configfs", has_entries(node->root, "/sys/kernel/config"));
-	mori_json_set_bool(software, "debugfs", has_entries(node->root, "/sys/kernel/debug"));
-	if (!mori_json(node->facts, "kfd"))
+		mori_fact_set_int(facts, SOFTWARE_NUMA_BALANCING, 0);
+	mori_fact_set_bool(facts, SOFTWARE_CONFIGFS, has_entries(node->root, "/sys/kernel/config"));
+	mori_fact_set_bool(facts, SOFTWARE_DEBUGFS, has_entries(node->root, "/sys/kernel/debug"));
+	if (!mori_fact(node->facts, NODE_KFD))
 		return;
-	read_versions(node->root, software);
-	read_gpu_direct(node, software);
+	read_versions(node->root, facts);
+	read_gpu_direct(node);
 }

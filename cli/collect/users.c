@@ -23,13 +23,13 @@ static void add_user(const char *root, json_t *users, long pid)
 	if (json_array_size(users) >= MAX_USERS)
 		return;
 	mori_each(known, users)
-		if (mori_json_int(known, "pid", -1) == pid)
+		if (mori_fact_int(known, USER_PID, -1) == pid)
 			return;
 	user = mori_json_append_object(users);
-	mori_json_set_int(user, "pid", pid);
+	mori_fact_set_int(user, USER_PID, pid);
 	if (mori_root_read(root, name, sizeof(name), "/proc/%ld/comm", pid))
 		MORI_COPY_TEXT(name, "a process outside this container");
-	mori_json_set_text(user, "name", name);
+	mori_fact_set_text(user, USER_NAME, name);
 }
 
 static void scan_process(const struct mori_collection *node, long pid)
@@ -45,7 +45,7 @@ static void scan_process(const struct mori_collection *node, long pid)
 		for (size_t n = 0; n < node->topo->nic_count; n++)
 			if (!strcmp(target, node->topo->nics[n].uverbs))
 				add_user(node->root,
-					 mori_json(mori_collection_nic(node, n), "users"), pid);
+					 mori_fact(mori_collection_nic(node, n), NIC_USERS), pid);
 	}
 	mori_names_free(&descriptors);
 }
@@ -98,7 +98,7 @@ static int take_queue_pairs(struct nl_msg *message, void *argument)
 		/* The kernel's own queue pairs are always there; a pid that we cannot see is 0. */
 		if (!nla_find(nla_data(entry), nla_len(entry), RDMA_NLDEV_ATTR_RES_KERN_NAME) &&
 		    (!pid || nla_get_u32(pid) != (uint32_t)getpid()))
-			add_user(query->node->root, mori_json(query->nic, "users"),
+			add_user(query->node->root, mori_fact(query->nic, NIC_USERS),
 				 pid ? nla_get_u32(pid) : 0);
 	}
 	return NL_OK;
@@ -164,7 +164,7 @@ static bool holds_gpu_memory(const char *root, long pid)
 
 static void scan_gpu_processes(const struct mori_collection *node)
 {
-	json_t *users = mori_json_add_array(node->facts, "gpu_users");
+	json_t *users = mori_fact_set(node->facts, NODE_GPU_USERS, json_array());
 	struct mori_names processes;
 	long pid;
 
@@ -182,7 +182,7 @@ void mori_collect_users(const struct mori_collection *node)
 	if (!node->topo->nic_count)
 		return;
 	for (size_t i = 0; i < node->topo->nic_count; i++)
-		mori_json_add_array(mori_collection_nic(node, i), "users");
+		mori_fact_set(mori_collection_nic(node, i), NIC_USERS, json_array());
 	scan_processes(node);
 	if (node->options->live)
 		ask_netlink(node);

@@ -17,7 +17,7 @@ static bool is_own_port(const json_t *node, const char *own, const char *pci)
 {
 	return !strcmp(own, pci) ||
 	       (!strncmp(own, pci, strcspn(own, ".") + 1) &&
-		!mori_json_true(mori_json_find(mori_json(node, "nics"), "pci", pci), "has_device"));
+		!mori_fact_true(mori_fact_find(node, NODE_NICS, DEVICE_PCI, pci), NIC_HAS_DEVICE));
 }
 
 static void describe_nic(const char *root, const json_t *node, const json_t *facts,
@@ -26,14 +26,14 @@ static void describe_nic(const char *root, const json_t *node, const json_t *fac
 	char text[512];
 
 	nic->vendor = mori_vendor_of(facts);
-	MORI_COPY_TEXT(nic->name, mori_json_text(facts, "name", ""));
-	MORI_COPY_TEXT(nic->pci, mori_json_text(facts, "pci", ""));
+	MORI_COPY_TEXT(nic->name, mori_fact_text(facts, NIC_NAME, ""));
+	MORI_COPY_TEXT(nic->pci, mori_fact_text(facts, DEVICE_PCI, ""));
 	mori_root_read(root, text, sizeof(text), "/sys/class/net/%s/uevent",
-		       mori_json_text(facts, "netdev", ""));
-	MORI_COPY_TEXT(nic->netdev, mori_json_text(facts, "netdev", ""));
-	nic->port_is_down = !mori_json_is(facts, "state", "ACTIVE");
+		       mori_fact_text(facts, NIC_NETDEV, ""));
+	MORI_COPY_TEXT(nic->netdev, mori_fact_text(facts, NIC_NETDEV, ""));
+	nic->port_is_down = !mori_fact_is(facts, NIC_STATE, "ACTIVE");
 	nic->on_vlan = strstr(text, "DEVTYPE=vlan");
-	mori_each(name, mori_json(facts, "ports")) {
+	mori_each_fact(name, facts, NIC_PORTS) {
 		const char *netdev = mori_json_text(name, "", "");
 
 		if (nic->port_count == MORI_MAX_MEMBERS ||
@@ -61,7 +61,7 @@ void mori_reading_start(const struct mori_node_options *options, const json_t *n
 	*reading = (struct mori_reading){
 		.machine = { options->root, options->live,
 			     (double)mori_tool_seconds(TOOL_SECONDS) },
-		.nics = mori_alloc(json_array_size(mori_json(node, "nics")),
+		.nics = mori_alloc(json_array_size(mori_fact(node, NODE_NICS)),
 				   sizeof(*reading->nics)),
 	};
 	mori_each_fabric_nic(nic, node)
@@ -69,38 +69,40 @@ void mori_reading_start(const struct mori_node_options *options, const json_t *n
 			describe_nic(options->root, node, nic, &reading->nics[reading->count++]);
 }
 
-static json_t *set_unread(json_t *nic, const char *key, const struct mori_trouble *trouble)
+static json_t *set_unread(json_t *nic, enum mori_fact fact, const struct mori_trouble *trouble)
 {
-	mori_json_set_unread(nic, key, "%s", trouble->why);
+	json_t *unread = mori_fact_set_unread(nic, fact, "%s", trouble->why);
+
 	if (trouble->fix[0])
-		mori_json_set_text(json_object_get(nic, key), "fix", trouble->fix);
-	return json_object_get(nic, key);
+		mori_json_set_text(unread, "fix", trouble->fix);
+	if (trouble->needs_root)
+		mori_unread_needs_root(unread);
+	return unread;
 }
 
 void mori_reading_to_facts(const struct mori_reading *reading, json_t *node)
 {
 	for (size_t i = 0; i < reading->count; i++) {
 		const struct mori_vendor_nic *nic = &reading->nics[i];
-		json_t *facts = mori_json_find(mori_json(node, "nics"), "name", nic->name);
+		json_t *facts = mori_node_nic(node, nic->name);
 
 		if (nic->has_qos)
-			json_object_set_new(facts, "qos", mori_qos_to_fact(&nic->qos));
+			mori_fact_set(facts, NIC_QOS, mori_qos_to_fact(&nic->qos));
 		else
-			mori_json_set_bool(set_unread(facts, "qos", &nic->qos_trouble), "never_set",
-					   nic->qos_never_set);
+			mori_fact_set_bool(set_unread(facts, NIC_QOS, &nic->qos_trouble),
+					   QOS_NEVER_SET, nic->qos_never_set);
 		if (nic->has_dcqcn)
-			json_object_set_new(facts, "dcqcn", mori_dcqcn_to_fact(&nic->dcqcn));
+			mori_fact_set(facts, NIC_DCQCN, mori_dcqcn_to_fact(&nic->dcqcn));
 		else
-			set_unread(facts, "dcqcn", &nic->dcqcn_trouble);
+			set_unread(facts, NIC_DCQCN, &nic->dcqcn_trouble);
 		if (nic->forced_class != MORI_UNSET)
-			mori_json_set_int(facts, "forced_class", nic->forced_class);
+			mori_fact_set_int(facts, NIC_FORCED_CLASS, nic->forced_class);
 		if (nic->admin_down)
-			mori_json_set_bool(facts, "admin_down", true);
-		if (nic->rdma_cm_tos != MORI_UNSET)
-			json_object_set_new(facts, "rdma_cm",
-					    json_pack("{sbsi}", "roce_v2",
-						      nic->rdma_cm_version == 2, "tos",
-						      nic->rdma_cm_tos));
+			mori_fact_set_bool(facts, NIC_ADMIN_DOWN, true);
+		if (nic->rdma_cm_tos != MORI_UNSET) {
+			mori_fact_set_bool(facts, NIC_RDMA_CM_ROCE_V2, nic->rdma_cm_version == 2);
+			mori_fact_set_int(facts, NIC_RDMA_CM_TOS, nic->rdma_cm_tos);
+		}
 	}
 }
 
@@ -113,16 +115,16 @@ static void read_driver_version(const char *root, const struct mori_vendor_ops *
 		if (!mori_root_read(root, text, sizeof(text), "/sys/module/%s/version",
 				    modules[i]) &&
 		    *text) {
-			mori_json_set_text(nic, "driver_version", text);
+			mori_fact_set_text(nic, NIC_DRIVER_VERSION, text);
 			return;
 		}
 	}
 	/* The kernel's own modules have no version but its. */
 	if (mori_root_exists(root, "/sys/module/%s", modules[0]) &&
 	    !mori_root_read(root, text, sizeof(text), "/proc/sys/kernel/osrelease"))
-		mori_json_set_format(nic, "driver_version", "Linux %s", text);
+		mori_fact_set_format(nic, NIC_DRIVER_VERSION, "Linux %s", text);
 	else
-		mori_json_set_unread(nic, "driver_version", "/sys/module/%s is missing",
+		mori_fact_set_unread(nic, NIC_DRIVER_VERSION, "/sys/module/%s is missing",
 				     modules[0]);
 }
 
@@ -130,14 +132,15 @@ static void read_driver_version(const char *root, const struct mori_vendor_ops *
 static void read_library_version(const json_t *node, const struct mori_vendor_ops *vendor,
 				 json_t *nic)
 {
-	json_t *providers = json_object_get(mori_json(node, "verbs.providers"), vendor->name);
-	const char *name = basename(mori_json_text(json_array_get(providers, 0), "file", ""));
+	json_t *providers = json_object_get(mori_fact(node, VERBS_PROVIDERS), vendor->name);
+	const char *name =
+		basename(mori_fact_text(json_array_get(providers, 0), PROVIDER_FILE, ""));
 	const char *version = strstr(name, ".so.") ? strstr(name, ".so.") + 3 : strchr(name, '-');
 	const char *suffix = version ? strstr(version, ".so") : NULL;
 
 	if (json_array_size(providers) == 1 && version && isdigit((unsigned char)*++version) &&
 	    strchr(version, '.') != suffix)
-		mori_json_set_format(nic, "library_version", "%.*s",
+		mori_fact_set_format(nic, NIC_LIBRARY_VERSION, "%.*s",
 				     suffix ? (int)(suffix - version) : INT_MAX, version);
 }
 
@@ -145,18 +148,19 @@ void mori_collect_vendors(const struct mori_collection *node)
 {
 	struct mori_reading reading;
 
-	mori_each(nic, mori_json(node->facts, "nics")) {
-		if (!mori_json_true(nic, "has_device") || mori_json_true(nic, "software"))
+	mori_each_fact(nic, node->facts, NODE_NICS) {
+		if (!mori_fact_true(nic, NIC_HAS_DEVICE) || mori_fact_true(nic, NIC_SOFTWARE))
 			continue;
-		mori_json_read_text(nic, "firmware", node->root, "/sys/class/infiniband/%s/fw_ver",
-				    mori_json_text(nic, "name", ""));
+		mori_fact_read(nic, NIC_FIRMWARE, node->root, "/sys/class/infiniband/%s/fw_ver",
+			       mori_fact_text(nic, NIC_NAME, ""));
 		if (!mori_vendor_of(nic))
 			continue;
 		read_driver_version(node->root, mori_vendor_of(nic), nic);
 		read_library_version(node->facts, mori_vendor_of(nic), nic);
 		if (mori_view_of(nic) == MORI_VIEW_VIRTUAL && mori_vendor_of(nic)->vf_is_unbound &&
-		    mori_vendor_of(nic)->vf_is_unbound(node->root, mori_json_text(nic, "name", "")))
-			mori_json_set_bool(nic, "vf_unbound", true);
+		    mori_vendor_of(nic)->vf_is_unbound(node->root,
+						       mori_fact_text(nic, NIC_NAME, "")))
+			mori_fact_set_bool(nic, NIC_VF_UNBOUND, true);
 	}
 	mori_collect_setup_records(node);
 	mori_reading_start(node->options, node->facts, &reading);

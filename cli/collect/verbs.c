@@ -6,8 +6,8 @@
 #include <unistd.h>
 
 #include "cli/collect/node.h"
+#include "cli/model/qos.h"
 #include "runtime/base/root.h"
-#include "vendors/vendor.h"
 
 #define LIBRARY "libibverbs.so.1"
 
@@ -34,17 +34,17 @@ static bool find_library(const char *root, char path[PATH_MAX])
 }
 
 /* The file is libibverbs.so.1.MINOR.RELEASE.PATCH, and RELEASE is rdma-core's. */
-static void describe_library(const char *path, json_t *verbs)
+static void describe_library(const char *path, json_t *facts)
 {
 	const char *minor = strstr(path, LIBRARY "."), *release = NULL;
 
 	if (minor)
 		release = strchr(minor + strlen(LIBRARY "."), '.');
-	mori_json_set_text(verbs, "library", path);
+	mori_fact_set_text(facts, VERBS_LIBRARY, path);
 	if (release)
-		mori_json_set_text(verbs, "version", release + 1);
+		mori_fact_set_text(facts, VERBS_VERSION, release + 1);
 	else
-		mori_json_set_unread(verbs, "version", "the name of %s does not give it", path);
+		mori_fact_set_unread(facts, VERBS_VERSION, "the name of %s does not give it", path);
 }
 
 static void add_providers(const char *root, const char *folder, const char *prefix, json_t *found)
@@ -63,12 +63,12 @@ static void add_providers(const char *root, const char *folder, const char *pref
 			continue;
 		interface = strtol(name + strlen(prefix), &end, 10);
 		if (strcmp(end, ".so") || mori_root_resolve(root, target, "%s/%s", folder, name) ||
-		    mori_json_find(found, "file", target))
+		    mori_json_find(found, mori_fact_key(PROVIDER_FILE), target))
 			continue;
 		provider = mori_json_append_object(found);
-		mori_json_set_format(provider, "path", "%s/%s", folder, name);
-		mori_json_set_text(provider, "file", target);
-		mori_json_set_int(provider, "interface", interface);
+		mori_fact_set_format(provider, PROVIDER_PATH, "%s/%s", folder, name);
+		mori_fact_set_text(provider, PROVIDER_FILE, target);
+		mori_fact_set_int(provider, PROVIDER_INTERFACE, interface);
 	}
 	mori_names_free(&files);
 }
@@ -122,19 +122,20 @@ static void query_device(struct ibv_device *device, int port, json_t *facts)
 	struct ibv_port_attr state;
 
 	if (!context) {
-		mori_json_set_format(facts, "open_error", "%m");
+		mori_fact_set_format(facts, NIC_OPEN_ERROR, "%m");
 		return;
 	}
 	if (!ibv_query_port(context, port, &state) && state.active_mtu)
-		mori_json_set_int(facts, "mtu", 128 << state.active_mtu);
+		mori_fact_set_int(facts, NIC_MTU, 128 << state.active_mtu);
 	if (!ibv_query_device(context, &limits))
-		mori_json_set_bool(facts, "atomics", limits.atomic_cap != IBV_ATOMIC_NONE);
+		mori_fact_set_bool(facts, NIC_ATOMICS, limits.atomic_cap != IBV_ATOMIC_NONE);
 	ibv_close_device(context);
 }
 
-static void ask_verbs(const struct mori_collection *node, json_t *verbs)
+static void ask_verbs(const struct mori_collection *node)
 {
-	struct ibv_device **list = list_devices(mori_json_add_array(verbs, "warnings"));
+	struct ibv_device **list =
+		list_devices(mori_fact_set(node->facts, VERBS_WARNINGS, json_array()));
 
 	for (size_t i = 0; i < node->topo->nic_count; i++) {
 		const struct mori_nic *nic = &node->topo->nics[i];
@@ -143,7 +144,7 @@ static void ask_verbs(const struct mori_collection *node, json_t *verbs)
 
 		while (found && *found && strcmp(ibv_get_device_name(*found), nic->name))
 			found++;
-		mori_json_set_bool(facts, "in_verbs", found && *found);
+		mori_fact_set_bool(facts, NIC_IN_VERBS, found && *found);
 		if (found && *found && !nic->incidental)
 			query_device(*found, nic->port, facts);
 	}
@@ -153,25 +154,25 @@ static void ask_verbs(const struct mori_collection *node, json_t *verbs)
 
 void mori_collect_verbs(const struct mori_collection *node)
 {
-	json_t *verbs = mori_json_add_object(node->facts, "verbs");
-	json_t *providers = mori_json_add_object(verbs, "providers");
+
+	json_t *providers = mori_fact_set(node->facts, VERBS_PROVIDERS, json_object());
 	char library[PATH_MAX];
 	bool installed = find_library(node->root, library);
 
-	mori_json_set_bool(verbs, "installed", installed);
+	mori_fact_set_bool(node->facts, VERBS_INSTALLED, installed);
 	if (installed)
-		describe_library(library, verbs);
+		describe_library(library, node->facts);
 	for (size_t i = 0; i < node->topo->nic_count; i++) {
 		json_t *facts = mori_collection_nic(node, i);
-		const struct mori_vendor_ops *vendor =
-			mori_vendor_named(mori_json_text(facts, "vendor", NULL));
+		const struct mori_vendor_ops *vendor = mori_vendor_of(facts);
 
 		if (installed && vendor && !json_object_get(providers, vendor->name))
 			json_object_set_new(providers, vendor->name,
 					    find_providers(node->root, library, vendor->provider));
 		if (*node->root)
-			mori_json_set_unread(facts, "in_verbs", "verbs is not asked under --root");
+			mori_fact_set_unread(facts, NIC_IN_VERBS,
+					     "verbs is not asked under --root");
 	}
 	if (!*node->root && node->topo->nic_count)
-		ask_verbs(node, verbs);
+		ask_verbs(node);
 }

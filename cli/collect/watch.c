@@ -1,4 +1,5 @@
 /* Sampling the counters twice, which a running job does not notice. */
+#include <math.h>
 #include <poll.h>
 #include <signal.h>
 
@@ -17,72 +18,82 @@ static void interrupt(int signal MORI_UNUSED)
 	interrupted = 1;
 }
 
-static json_t *sample(const struct mori_node_options *options, const json_t *nic)
-{
-	json_t *totals = mori_counters_read(options, nic);
+struct sample {
+	json_t *totals, *flaps;
+	int64_t time;
+	long uptime;
+};
 
-	return json_pack("{sosIsIso*}", "totals", totals, "time", (json_int_t)mori_now(), "uptime",
-			 (json_int_t)mori_read_uptime(options->root), "flaps",
-			 mori_flaps_of(options->root, mori_json_text(nic, "pci", "")));
+static struct sample take_sample(const struct mori_node_options *options, const json_t *nic)
+{
+	struct sample sample = { mori_counters_read(options, nic) };
+
+	sample.time = mori_now();
+	sample.uptime = mori_read_uptime(options->root);
+	sample.flaps = mori_flaps_of(options->root, mori_fact_text(nic, DEVICE_PCI, ""));
+	return sample;
 }
 
-/* Setup records a flap before its step, so one fall may follow a record from before the watch. */
-static bool setup_made_the_falls(const json_t *before, const json_t *after)
+static void free_sample(const struct sample *sample)
 {
-	double falls = mori_json_real(after, "totals.link_downs", 0) -
-		       mori_json_real(before, "totals.link_downs", 0);
-	double flaps =
-		mori_json_real(after, "flaps.count", 0) - mori_json_real(before, "flaps.count", 0);
+	json_decref(sample->totals);
+	json_decref(sample->flaps);
+}
+
+/* Setup records a flap before its step, so one link loss may follow a record before the watch. */
+static bool setup_made_the_falls(const struct sample *before, const struct sample *after)
+{
+	double falls = mori_fact_real(after->totals, COUNTER_LINK_DOWNS, -1) -
+		       mori_fact_real(before->totals, COUNTER_LINK_DOWNS, INFINITY);
+	double flaps = (double)mori_fact_count(after->flaps, FLAPS_COUNT) -
+		       (double)mori_fact_count(before->flaps, FLAPS_COUNT);
 
 	return falls > 0 && falls <= MAX(flaps, 1) &&
-	       mori_json_int(after, "flaps.last", -1) >= mori_json_int(before, "uptime", 0);
+	       mori_fact_int(after->flaps, FLAPS_LAST, -1) >= before->uptime;
 }
 
-static void describe_rates(const json_t *before, const json_t *after, json_t *watch)
+static void describe_rates(const struct sample *before, const struct sample *after, json_t *nic)
 {
-	double seconds =
-		(double)(mori_json_int(after, "time", 0) - mori_json_int(before, "time", 0)) /
-		MORI_SECOND;
-	const char *meaning;
-	json_t *first;
+	double seconds = (double)(after->time - before->time) / MORI_SECOND;
+	json_t *watch = mori_fact_set(nic, NIC_WATCH, json_object());
 
-	mori_json_set_real(watch, "seconds", seconds);
+	mori_fact_set_real(nic, NIC_WATCH_SECONDS, seconds);
 	if (setup_made_the_falls(before, after))
-		mori_json_set_bool(watch, "flapped_by_setup", true);
-	json_object_foreach(mori_json(before, "totals"), meaning, first) {
-		long rise = mori_json_int(mori_json(after, "totals"), meaning, -1) -
-			    json_integer_value(first);
+		mori_fact_set_bool(nic, NIC_WATCH_FLAPPED, true);
+	for (enum mori_fact counter = COUNTER_TX_BYTES; counter <= COUNTER_RX_PRIORITY_7;
+	     counter++) {
+		long first = mori_fact_int(before->totals, counter, -1);
+		long last = mori_fact_int(after->totals, counter, -1);
 
-		if (rise < 0)
-			mori_json_set_unread(watch, meaning, "the counter was reset or vanished");
-		else
-			mori_json_set_real(watch, meaning, (double)rise / seconds);
+		if (last < first)
+			mori_fact_set_unread(watch, counter, "the counter was reset or vanished");
+		else if (first >= 0)
+			mori_fact_set_real(watch, counter, (double)(last - first) / seconds);
 	}
 }
 
 void mori_counters_watch(const struct mori_node_options *options, json_t *node, double seconds)
 {
-	struct sigaction action = { .sa_handler = interrupt }, usual;
-	json_t *samples = json_array();
-	size_t next = 0;
+	struct sigaction action = { .sa_handler = interrupt }, previous;
+	size_t count = mori_count_fabric_nics(node);
+	MORI_AUTO_FREE struct sample *samples =
+		mori_alloc(json_array_size(mori_fact(node, NODE_NICS)), sizeof(*samples));
 	int64_t end;
 
 	mori_each_fabric_nic(nic, node)
-		json_array_append_new(samples, sample(options, nic));
-	end = mori_deadline_in(json_array_size(samples) ? seconds : 0);
-	sigaction(SIGINT, &action, &usual);
-	if (json_array_size(samples))
-		mori_complain("watching %zu NICs for %g s; Ctrl-C reports early",
-			      json_array_size(samples), seconds);
+		samples[nic_index] = take_sample(options, nic);
+	end = mori_deadline_in(count ? seconds : 0);
+	sigaction(SIGINT, &action, &previous);
+	if (count)
+		mori_complain("watching %zu NICs for %g s; Ctrl-C reports early", count, seconds);
 	while (!interrupted && !mori_deadline_passed(end))
 		poll(NULL, 0, MIN(mori_deadline_ms(end), LONGEST_NAP_MS));
-	sigaction(SIGINT, &usual, NULL);
+	sigaction(SIGINT, &previous, NULL);
 	mori_each_fabric_nic(nic, node) {
-		json_t *after = sample(options, nic);
+		struct sample after = take_sample(options, nic);
 
-		describe_rates(json_array_get(samples, next++), after,
-			       mori_json_add_object(nic, "watch"));
-		json_decref(after);
+		describe_rates(&samples[nic_index], &after, nic);
+		free_sample(&samples[nic_index]);
+		free_sample(&after);
 	}
-	json_decref(samples);
 }

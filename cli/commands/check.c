@@ -138,17 +138,15 @@ static error_t parse(int key, char *value, struct argp_state *state)
 /* Limits that are given outrank a snapshot's. */
 static void record_settings(const struct options *options, struct mori_run *run)
 {
-	json_t *settings = mori_json(run->facts, "settings");
-
 	if (options->min_gbps > 0)
-		mori_json_set_real(settings, "min_gbps", options->min_gbps);
+		mori_fact_set_real(run->facts, RUN_MIN_GBPS, options->min_gbps);
 	if (options->max_usec > 0)
-		mori_json_set_real(settings, "max_usec", options->max_usec);
+		mori_fact_set_real(run->facts, RUN_MAX_USEC, options->max_usec);
 	if (options->judging.from)
 		return;
-	mori_json_set_bool(settings, "incast", options->incast);
-	mori_json_set_bool(settings, "tcp", options->gathering.tcp);
-	mori_json_set_bool(settings, "no_gpu_memory", options->gathering.no_gpu_memory);
+	mori_fact_set_bool(run->facts, RUN_INCAST, options->incast);
+	mori_fact_set_bool(run->facts, RUN_TCP, options->gathering.tcp);
+	mori_fact_set_bool(run->facts, RUN_NO_GPU_MEMORY, options->gathering.no_gpu_memory);
 }
 
 static bool wants_job(const struct mori_rule_filter *filter)
@@ -173,7 +171,7 @@ static void measure(struct options *options, struct mori_run *run)
 	options->gathering.devices = options->judging.target.node.devices;
 	count = mori_gather_facts(&options->gathering, &survey);
 	if (options->passive) {
-		mori_json_set_text(run->facts, "unprobed", "--passive sends no traffic");
+		mori_fact_set_text(run->facts, RUN_UNPROBED, "--passive sends no traffic");
 	} else {
 		run->mesh.tcp = options->gathering.tcp;
 		run->mesh.perftest = options->perftest;
@@ -202,7 +200,7 @@ static int check(struct options *options)
 	judging->target.node.tcp = options->gathering.tcp;
 	if (*judging->target.node.root) {
 		mori_run_add_node(&run, mori_node_collect(&judging->target.node), "localhost");
-		mori_json_set_text(run.facts, "unprobed", "--root sends no traffic");
+		mori_fact_set_text(run.facts, RUN_UNPROBED, "--root sends no traffic");
 	} else if (!judging->from) {
 		measure(options, &run);
 	}

@@ -113,7 +113,8 @@ static void examine_node(const struct options *options, struct mori_run *run)
 	if (options->watch)
 		mori_counters_watch(target, node, options->watch);
 	mori_run_add_node(run, node, "localhost");
-	mori_json_set_text(run->facts, "unprobed", "diagnose sends no traffic; 'mori check' does");
+	mori_fact_set_text(run->facts, RUN_UNPROBED,
+			   "diagnose sends no traffic; 'mori check' does");
 }
 
 static int diagnose(struct options *options)
@@ -129,7 +130,7 @@ static int diagnose(struct options *options)
 	if (!judging->from)
 		examine_node(options, &run);
 	else if (log)
-		json_object_set(mori_run_node(&run, 0), "log", log);
+		mori_fact_set(mori_run_node(&run, 0), NODE_LOG, json_incref(log));
 	if (judging->format->print == mori_print_json)
 		judging->format = &json;
 	return mori_judging_end(judging, &run, mori_print_diagnosis);

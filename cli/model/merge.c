@@ -7,12 +7,12 @@
 
 static void add_node(struct mori_run *run, json_t *node, const char *path)
 {
-	const char *name = mori_json_text(node, "name", "?"), *slash = strrchr(path, '/');
-	json_t *namesake = mori_json_find(mori_json(run->facts, "nodes"), "name", name);
+	const char *name = mori_fact_text(node, NODE_NAME, "?"), *slash = strrchr(path, '/');
+	json_t *namesake = mori_fact_find(run->facts, RUN_NODES, NODE_NAME, name);
 	char *alias = mori_format("%s@%s", name, slash ? slash + 1 : path);
 
 	if (mori_nodes_are_one(namesake, node))
-		mori_json_set_text(node, "twin", name);
+		mori_fact_set_text(node, NODE_TWIN, name);
 	mori_run_add_node(run, json_incref(node), alias);
 	free(alias);
 }
@@ -52,13 +52,14 @@ bool mori_run_merge(struct mori_run *run, const char *path)
 		mori_run_free(&other);
 		return false;
 	}
-	mori_each(node, mori_json(other.facts, "nodes"))
+	mori_each_fact(node, other.facts, RUN_NODES)
 		add_node(run, node, path);
 	if (other.mesh.side_count)
 		add_mesh(&run->mesh, &other.mesh, first_node);
-	if (mori_json_true(other.facts, "settings.incast"))
-		mori_json_set_bool(mori_json(run->facts, "settings"), "incast", true);
-	json_array_extend(mori_json(run->facts, "problems"), mori_json(other.facts, "problems"));
+	if (mori_fact_true(other.facts, RUN_INCAST))
+		mori_fact_set_bool(run->facts, RUN_INCAST, true);
+	json_array_extend(mori_fact(run->facts, RUN_PROBLEMS),
+			  mori_fact(other.facts, RUN_PROBLEMS));
 	mori_run_free(&other);
 	return true;
 }

@@ -169,13 +169,6 @@ void mori_profile_write(const json_t *profile, struct mori_text *text)
 	}
 }
 
-static char *change_case(char *text, int (*change)(int letter))
-{
-	for (char *at = text; *at; at++)
-		*at = (char)change((unsigned char)*at);
-	return text;
-}
-
 static char *unquote(char *value)
 {
 	size_t length = strlen(value);
@@ -200,10 +193,10 @@ static char *parse_line(char *line, int number, json_t *profile)
 		return NULL;
 	if (!strncasecmp(text, "export", 6) && isblank((unsigned char)text[6]))
 		text += 6;
-	name = change_case(mori_trim(strsep(&text, "=")), toupper);
+	name = mori_change_case(mori_trim(strsep(&text, "=")), toupper);
 	if (!text)
 		return mori_format("expected KEY=VALUE");
-	text = change_case(unquote(mori_trim(text)), tolower);
+	text = mori_change_case(unquote(mori_trim(text)), tolower);
 	key = nearest_key(name, nearest);
 	if (strcmp(nearest, name))
 		return mori_format("unknown key %.64s; did you mean %s?", name, nearest);

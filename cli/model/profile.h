@@ -2,7 +2,7 @@
 #ifndef MORI_MODEL_PROFILE_H
 #define MORI_MODEL_PROFILE_H
 
-#include "cli/util/json.h"
+#include "cli/model/facts.h"
 #include "vendors/state.h"
 
 /**

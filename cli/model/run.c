@@ -22,7 +22,7 @@ json_t *mori_port_facts(const struct mori_run *run, int port)
 
 const char *mori_port_node(const struct mori_run *run, int port)
 {
-	return mori_json_text(mori_port_facts(run, port), "name", "?");
+	return mori_fact_text(mori_port_facts(run, port), NODE_NAME, "?");
 }
 
 void mori_run_start(struct mori_run *run)
@@ -42,32 +42,32 @@ void mori_run_free(struct mori_run *run)
 
 int mori_run_add_node(struct mori_run *run, json_t *facts, const char *alias)
 {
-	json_t *nodes = mori_json(run->facts, "nodes");
-	const char *name = mori_json_text(facts, "name", NULL);
+	json_t *nodes = mori_fact(run->facts, RUN_NODES);
+	const char *name = mori_fact_text(facts, NODE_NAME, NULL);
 
-	if (!name || mori_json_find(nodes, "name", name))
-		mori_json_set_text(facts, "name", alias);
-	if (mori_json_find(nodes, "name", mori_json_text(facts, "name", "")))
-		mori_json_set_format(facts, "name", "%s#%zu", alias, json_array_size(nodes) + 1);
+	if (!name || mori_fact_find(run->facts, RUN_NODES, NODE_NAME, name))
+		mori_fact_set_text(facts, NODE_NAME, alias);
+	if (mori_fact_find(run->facts, RUN_NODES, NODE_NAME, mori_fact_text(facts, NODE_NAME, "")))
+		mori_fact_set_format(facts, NODE_NAME, "%s#%zu", alias, json_array_size(nodes) + 1);
 	json_array_append_new(nodes, facts);
 	return json_array_size(nodes) - 1;
 }
 
 bool mori_nodes_are_one(const json_t *a, const json_t *b)
 {
-	return mori_json_is(a, "id", mori_json_text(b, "id", NULL)) &&
-	       !strcmp(mori_json_text(a, "host.network_namespace", ""),
-		       mori_json_text(b, "host.network_namespace", ""));
+	return mori_fact_same(a, b, NODE_ID) &&
+	       !strcmp(mori_fact_text(a, HOST_NETWORK_NAMESPACE, ""),
+		       mori_fact_text(b, HOST_NETWORK_NAMESPACE, ""));
 }
 
 void mori_run_add_problem(struct mori_run *run, const char *node, const char *message,
 			  const char *fix)
 {
-	json_t *problem = mori_json_append_object(mori_json(run->facts, "problems"));
+	json_t *problem = mori_json_append_object(mori_fact(run->facts, RUN_PROBLEMS));
 
-	mori_json_set_text(problem, "name", node);
-	mori_json_set_text(problem, "message", message);
-	mori_json_set_text(problem, "fix", fix);
+	mori_fact_set_text(problem, PROBLEM_NODE, node);
+	mori_fact_set_text(problem, PROBLEM_MESSAGE, message);
+	mori_fact_set_text(problem, PROBLEM_FIX, fix);
 }
 
 bool mori_run_save(const struct mori_run *run, const char *path)
@@ -106,7 +106,7 @@ static json_t *read_json(const char *path)
 static bool nodes_are_whole(json_t *nodes)
 {
 	mori_each(node, nodes)
-		if (!mori_json_text(node, "name", NULL) || !json_object_get(node, "nics"))
+		if (!mori_fact_text(node, NODE_NAME, NULL) || !mori_fact_stored(node, NODE_NICS))
 			return false;
 	return json_is_array(nodes);
 }
@@ -131,10 +131,10 @@ static bool is_too_large(const char *path, json_t *nodes)
 	int most = MAX_NODES;
 
 	mori_each(node, what ? NULL : nodes) {
-		if (json_array_size(mori_json(node, "nics")) > MAX_NICS) {
+		if (json_array_size(mori_fact(node, NODE_NICS)) > MAX_NICS) {
 			what = "NICs in a node";
 			most = MAX_NICS;
-		} else if (json_array_size(mori_json(node, "gpus")) > MAX_GPUS) {
+		} else if (json_array_size(mori_fact(node, NODE_GPUS)) > MAX_GPUS) {
 			what = "GPUs in a node";
 			most = MAX_GPUS;
 		} else if (has_long_list(node)) {
@@ -150,14 +150,14 @@ static bool is_too_large(const char *path, json_t *nodes)
 bool mori_run_load(struct mori_run *run, const char *path)
 {
 	json_t *facts = read_json(path), *nodes;
-	long version = mori_json_int(facts, "version", 0);
+	long version = mori_fact_int(facts, RUN_VERSION, -1);
 
 	*run = (struct mori_run){ .facts = facts };
 	if (!facts)
 		return false;
 	mori_json_clean(facts);
-	nodes = mori_json(facts, "nodes");
-	if (!mori_json_is(facts, "format", SNAPSHOT_FORMAT))
+	nodes = mori_fact(facts, RUN_NODES);
+	if (!mori_fact_is(facts, RUN_FORMAT, SNAPSHOT_FORMAT))
 		mori_complain("%s is not a snapshot; make one with --save", path);
 	else if (version > SNAPSHOT_VERSION)
 		mori_complain(
@@ -165,10 +165,11 @@ bool mori_run_load(struct mori_run *run, const char *path)
 			"version %d",
 			path, version, SNAPSHOT_VERSION);
 	else if (version < 1 || !nodes_are_whole(nodes) ||
-		 (!json_array_size(nodes) && !json_array_size(mori_json(facts, "problems"))) ||
+		 (!json_array_size(nodes) && !json_array_size(mori_fact(facts, RUN_PROBLEMS))) ||
 		 !json_is_object(mori_json(facts, "settings")) ||
-		 !json_is_array(mori_json(facts, "problems")) ||
-		 !mori_mesh_from_json(mori_json(facts, "mesh"), json_array_size(nodes), &run->mesh))
+		 !json_is_array(mori_fact(facts, RUN_PROBLEMS)) ||
+		 !mori_mesh_from_json(mori_fact(facts, RUN_MESH), json_array_size(nodes),
+				      &run->mesh))
 		mori_complain("%s is damaged: a part of the snapshot is missing or out of range",
 			      path);
 	else if (!is_too_large(path, nodes))

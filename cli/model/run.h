@@ -5,24 +5,23 @@
 #include "cli/model/facts.h"
 #include "cli/model/mesh.h"
 
-/*
- * Everything that is judged. @facts has "nodes", "profile", "settings" (min_gbps, max_usec, tcp),
- * "unprobed" (why no traffic was sent) and "problems" (why the job was not finished).
- */
+/* Everything that is judged. @facts is the record of the RUN_ facts. */
 struct mori_run {
 	json_t *facts;
 	struct mori_mesh mesh;
 	const struct mori_run *baseline; /* or NULL */
 };
 
+#define mori_each_node(node, run) mori_each_fact(node, (run)->facts, RUN_NODES)
+
 static inline json_t *mori_run_node(const struct mori_run *run, int index)
 {
-	return json_array_get(mori_json(run->facts, "nodes"), index);
+	return json_array_get(mori_fact(run->facts, RUN_NODES), index);
 }
 
 static inline size_t mori_run_size(const struct mori_run *run)
 {
-	return json_array_size(mori_json(run->facts, "nodes"));
+	return json_array_size(mori_fact(run->facts, RUN_NODES));
 }
 
 /* One node may be compared with another's baseline, such as a good one's; among several, names

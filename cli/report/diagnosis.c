@@ -45,15 +45,15 @@ static json_t *index_failures(const struct mori_report *report)
 /* The fabric NICs without a failure, if some have one and some do not; otherwise empty. */
 static struct mori_text list_sound_nics(const json_t *failures, const json_t *node)
 {
-	json_t *failed = json_object_get(failures, mori_json_text(node, "name", NULL));
+	json_t *failed = json_object_get(failures, mori_fact_text(node, NODE_NAME, NULL));
 	struct mori_text sound = { 0 };
 	bool any_failed = false;
 
 	mori_each_fabric_nic(nic, node) {
-		if (json_object_get(failed, mori_json_text(nic, "name", NULL)))
+		if (json_object_get(failed, mori_fact_text(nic, NIC_NAME, NULL)))
 			any_failed = true;
 		else
-			mori_text_item(&sound, ",", "%s", mori_json_text(nic, "name", "?"));
+			mori_text_item(&sound, ",", "%s", mori_fact_text(nic, NIC_NAME, "?"));
 	}
 	if (!any_failed || !sound.length)
 		mori_text_free(&sound);
@@ -68,27 +68,24 @@ static void print_workaround(struct mori_page *page, const json_t *failures, con
 		return;
 	mori_text_quote(&word, sound.data);
 	mori_page_heading(page, "To run on %s without the NICs that failed",
-			  mori_json_text(node, "name", "?"));
+			  mori_fact_text(node, NODE_NAME, "?"));
 	fprintf(page->out, "  export MORI_RDMA_DEVICES=%s\n", word.data);
 	mori_text_free(&sound);
 	mori_text_free(&word);
 }
 
-/* The collectors say "root" or "sudo" where privilege is what they lacked. */
 static void print_what_root_adds(struct mori_page *page, const struct mori_report *report)
 {
 	const struct mori_rule *previous = NULL;
 	struct mori_text rules = { 0 };
 
-	if (!mori_json_int(mori_run_node(report->run, 0), "host.uid", 0))
+	if (mori_fact_int(mori_run_node(report->run, 0), HOST_UID, -1) <= 0)
 		return;
 	for (int i = 0; i < report->findings.count; i++) {
 		const struct mori_finding *finding = &report->findings.items[i];
-		const char *fix = finding->fix ? finding->fix : "";
 
 		if (finding->status != MORI_UNKNOWN || finding->rule == previous ||
-		    !(strstr(finding->message, " root") || strstr(fix, " root") ||
-		      strstr(fix, "sudo")))
+		    !finding->needs_root)
 			continue;
 		previous = finding->rule;
 		mori_text_item(&rules, ", ", "%s", finding->rule->id);
@@ -101,11 +98,12 @@ static void print_what_root_adds(struct mori_page *page, const struct mori_repor
 
 void mori_print_diagnosis(struct mori_page *page, const struct mori_report *report)
 {
-	json_t *nodes = mori_json(report->run->facts, "nodes"), *failures = index_failures(report);
+	json_t *nodes = mori_fact(report->run->facts, RUN_NODES),
+	       *failures = index_failures(report);
 	struct mori_text names = { 0 };
 
 	mori_each(node, nodes)
-		mori_text_item(&names, ", ", "%s", mori_json_text(node, "name", "?"));
+		mori_text_item(&names, ", ", "%s", mori_fact_text(node, NODE_NAME, "?"));
 	mori_page_wrap(page, 0, "mori diagnose: %s", mori_text_get(&names));
 	mori_text_free(&names);
 	mori_print_causes(page, report);
@@ -129,7 +127,7 @@ void mori_print_diagnosis_json(struct mori_page *page, const struct mori_report 
 {
 	json_t *out = mori_report_to_json(report), *all = mori_json_add_array(out, "inventory");
 
-	mori_each(node, mori_json(report->run->facts, "nodes"))
+	mori_each_node(node, report->run)
 		json_array_append_new(all, mori_inventory_make(node));
 	json_dumpf(out, page->out, JSON_INDENT(2) | JSON_REAL_PRECISION(6));
 	fputc('\n', page->out);

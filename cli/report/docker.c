@@ -17,8 +17,8 @@ static void add_bind_mount(struct mori_text *flags, const char *from, const char
 static void add_provider_mounts(const json_t *node, const char *vendor, struct mori_text *flags)
 {
 	json_t *provider =
-		json_array_get(json_object_get(mori_json(node, "verbs.providers"), vendor), 0);
-	const char *library = mori_json_text(node, "verbs.library", "");
+		json_array_get(json_object_get(mori_fact(node, VERBS_PROVIDERS), vendor), 0);
+	const char *library = mori_fact_text(node, VERBS_LIBRARY, "");
 	const char *release = strstr(library, ".so.1.");
 	char *soname;
 
@@ -29,42 +29,40 @@ static void add_provider_mounts(const json_t *node, const char *vendor, struct m
 		add_bind_mount(flags, library, soname);
 		add_bind_mount(flags, "/etc/libibverbs.d", "/etc/libibverbs.d");
 	}
-	add_bind_mount(flags, mori_json_text(provider, "file", ""),
-		       mori_json_text(provider, "path", ""));
+	add_bind_mount(flags, mori_fact_text(provider, PROVIDER_FILE, ""),
+		       mori_fact_text(provider, PROVIDER_PATH, ""));
 	free(soname);
 }
 
 char *mori_docker_flags(const json_t *node)
 {
 	struct mori_text flags = { 0 };
-	bool any_nic = false;
+	bool any_nic = mori_count_fabric_nics(node);
 
-	mori_each_fabric_nic(nic, node)
-		any_nic = true;
-	if (!any_nic && !mori_json(node, "kfd"))
+	if (!any_nic && !mori_fact(node, NODE_KFD))
 		return NULL;
 	mori_text_add(&flags, "--network host --ipc host --ulimit memlock=-1");
-	if (mori_json(node, "kfd"))
+	if (mori_fact(node, NODE_KFD))
 		mori_text_add(&flags, " --device /dev/kfd --device /dev/dri"
 				      " --group-add \"$(stat -c %%g /dev/kfd)\"");
 	if (any_nic)
 		mori_text_add(&flags, " --device /dev/infiniband");
-	for (const struct mori_vendor_ops *const *vendor = mori_vendors; *vendor; vendor++) {
+	mori_each_vendor(vendor) {
 		bool present = false, own_abi = false;
 
 		mori_each_fabric_nic(nic, node) {
-			bool theirs = mori_json_is(nic, "vendor", (*vendor)->name);
+			bool theirs = mori_fact_is(nic, NIC_VENDOR, vendor->name);
 
 			present |= theirs;
-			own_abi |= theirs && mori_json_int(nic, "kernel_abi", 1) != 1;
+			own_abi |= theirs && mori_fact_int(nic, NIC_KERNEL_ABI, 1) != 1;
 		}
-		if (present && (*vendor)->needs_mounts)
+		if (present && vendor->needs_mounts)
 			mori_text_add(&flags, " -v /sys/kernel/config:/sys/kernel/config"
 					      " -v /sys/kernel/debug:/sys/kernel/debug");
 		/* Inside a container, the paths are not the host's. */
-		if ((own_abi || (present && (*vendor)->provider_is_rare)) &&
-		    !mori_json(node, "host.container"))
-			add_provider_mounts(node, (*vendor)->name, &flags);
+		if ((own_abi || (present && vendor->provider_is_rare)) &&
+		    !mori_fact(node, HOST_CONTAINER))
+			add_provider_mounts(node, vendor->name, &flags);
 	}
 	return flags.data;
 }

@@ -35,12 +35,11 @@ static int count_with_rule(const struct mori_report *report, const struct mori_f
 
 static const char *plural_noun(const struct mori_report *report, const struct mori_finding *finding)
 {
-	json_t *node =
-		mori_json_find(mori_json(report->run->facts, "nodes"), "name", finding->node);
+	json_t *node = mori_fact_find(report->run->facts, RUN_NODES, NODE_NAME, finding->node);
 
-	if (mori_json_find(mori_json(node, "nics"), "name", finding->device))
+	if (mori_node_nic(node, finding->device))
 		return "NICs";
-	return mori_json_find(mori_json(node, "gpus"), "pci", finding->device) ? "GPUs" : "devices";
+	return mori_fact_find(node, NODE_GPUS, DEVICE_PCI, finding->device) ? "GPUs" : "devices";
 }
 
 static void add_names(struct mori_text *text, json_t *names)
@@ -109,7 +108,7 @@ static void name_members(const struct mori_fold *fold, bool with_nodes, struct m
 static char *describe_subject(const struct mori_report *report, const struct mori_fold *fold)
 {
 	const struct mori_finding *first = fold->members[0];
-	size_t nodes = json_array_size(mori_json(report->run->facts, "nodes"));
+	size_t nodes = json_array_size(mori_fact(report->run->facts, RUN_NODES));
 	struct mori_text text = { 0 };
 	char *subject;
 

@@ -30,9 +30,9 @@ static void mark_untested(const struct mori_run *run, json_t *healths)
 		if (figures[port].gbps <= 0)
 			mark(healths, mori_port_node(run, port), MORI_UNTESTED);
 	}
-	mori_each(node, mori_json(run->facts, "nodes"))
-		if (!json_object_get(probed, mori_json_text(node, "name", "?")))
-			mark(healths, mori_json_text(node, "name", "?"), MORI_UNTESTED);
+	mori_each_node(node, run)
+		if (!json_object_get(probed, mori_fact_text(node, NODE_NAME, "?")))
+			mark(healths, mori_fact_text(node, NODE_NAME, "?"), MORI_UNTESTED);
 	json_decref(probed);
 	free(figures);
 }
@@ -57,8 +57,8 @@ static json_t *find_healths(const struct mori_report *report)
 	json_t *healths = json_object();
 
 	mark_untested(report->run, healths);
-	mori_each(problem, mori_json(report->run->facts, "problems"))
-		mark(healths, mori_json_text(problem, "name", NULL), MORI_UNFIT);
+	mori_each_fact(problem, report->run->facts, RUN_PROBLEMS)
+		mark(healths, mori_fact_text(problem, PROBLEM_NODE, NULL), MORI_UNFIT);
 	for (int i = 0; i < report->findings.count; i++) {
 		const struct mori_finding *finding = &report->findings.items[i];
 		enum mori_health health = weigh(report, finding);
@@ -68,9 +68,9 @@ static json_t *find_healths(const struct mori_report *report)
 		else if (health != MORI_HEALTHY)
 			mark(healths, finding->node, health);
 	}
-	mori_each(node, mori_json(report->run->facts, "nodes")) {
-		const char *name = mori_json_text(node, "name", "?");
-		const char *first = mori_json_text(node, "twin", name);
+	mori_each_node(node, report->run) {
+		const char *name = mori_fact_text(node, NODE_NAME, "?");
+		const char *first = mori_fact_text(node, NODE_TWIN, name);
 		enum mori_health own = health_of(healths, name), other = health_of(healths, first);
 
 		mori_json_set_int(healths, first,
@@ -84,12 +84,12 @@ json_t *mori_nodes_in_health(const struct mori_report *report, enum mori_health 
 {
 	json_t *healths = find_healths(report), *names = json_array();
 
-	mori_each(node, mori_json(report->run->facts, "nodes")) {
-		const char *name = mori_json_text(node, "name", "?");
-		const char *host = mori_json_text(node, "reached_as", name);
+	mori_each_node(node, report->run) {
+		const char *name = mori_fact_text(node, NODE_NAME, "?");
+		const char *host = mori_fact_text(node, NODE_REACHED_AS, name);
 
 		host = host != name && strchr(host, '@') ? strrchr(host, '@') + 1 : host;
-		if (!mori_json(node, "twin") && health_of(healths, name) == health)
+		if (!mori_fact(node, NODE_TWIN) && health_of(healths, name) == health)
 			json_array_append_new(names, mori_json_new_text(host));
 	}
 	json_decref(healths);

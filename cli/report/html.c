@@ -301,17 +301,18 @@ static void put_inventories(struct mori_page *page, const struct mori_report *re
 					       NULL };
 	json_t *rows = json_array(), *worst = find_worst(report);
 
-	mori_each(node, mori_json(report->run->facts, "nodes")) {
+	mori_each_node(node, report->run) {
 		json_t *row = mori_inventory_make(node);
 		long count = 0;
 
 		mori_each_fabric_nic(nic, node)
 			count++;
 		mori_json_set_int(row, "nic_count", count);
-		mori_json_set_int(row, "gpu_count", (long)json_array_size(mori_json(node, "gpus")));
+		mori_json_set_int(row, "gpu_count",
+				  (long)json_array_size(mori_fact(node, NODE_GPUS)));
 		mori_json_set_text(row, "worst",
 				   mori_severity_names[json_integer_value(json_object_get(
-					   worst, mori_json_text(node, "name", "")))]);
+					   worst, mori_fact_text(node, NODE_NAME, "")))]);
 		json_array_append_new(rows, row);
 	}
 	fputs("<h2>Nodes</h2>", page->out);
@@ -331,7 +332,7 @@ static void put_inventories(struct mori_page *page, const struct mori_report *re
 
 void mori_print_html(struct mori_page *page, const struct mori_report *report)
 {
-	time_t when = mori_json_int(report->run->facts, "time", 0);
+	time_t when = mori_fact_int(report->run->facts, RUN_TIME, -1);
 	const int *counts = report->counts;
 	char date[64] = "";
 	struct tm parts;

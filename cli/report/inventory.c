@@ -14,39 +14,39 @@ const char *const mori_gpu_columns[] = { "pci",	     "GPU",  "link",	"PCIe",	   
 					 "nic_numa", "NUMA", "bridges", "Bridges", "distance",
 					 "Distance", NULL };
 
-static void copy(json_t *to, const char *key, const json_t *from, const char *path)
+static void copy(json_t *to, const char *key, const json_t *from, enum mori_fact fact)
 {
-	json_t *value = mori_json(from, path);
+	json_t *value = mori_fact(from, fact);
 
 	json_object_set(to, key, value ? value : json_null());
 }
 
 static void describe_place(const json_t *node, const json_t *device, json_t *row)
 {
-	json_t *function =
-		json_object_get(mori_json(node, "pci"), mori_json_text(device, "pci", ""));
+	json_t *function = mori_node_pci(node, mori_fact_text(device, DEVICE_PCI, ""));
 
-	copy(row, "pci", device, "pci");
-	copy(row, "model", device, "model");
-	copy(row, "model_name", function, "name");
-	copy(row, "numa", mori_json_int(device, "numa", -1) < 0 ? NULL : device, "numa");
-	if (mori_json(function, "speed") && mori_json(function, "width") &&
-	    !mori_json_true(node, "host.virtual_machine"))
+	copy(row, "pci", device, DEVICE_PCI);
+	copy(row, "model", device, DEVICE_MODEL);
+	copy(row, "model_name", function, PCIE_NAME);
+	copy(row, "numa", mori_fact_int(device, DEVICE_NUMA, -1) < 0 ? NULL : device, DEVICE_NUMA);
+	if (mori_fact(function, PCIE_SPEED) && mori_fact(function, PCIE_WIDTH) &&
+	    !mori_fact_true(node, HOST_VIRTUAL_MACHINE))
 		mori_json_set_format(row, "link", "%g GT/s x%g",
-				     mori_json_real(function, "speed", 0),
-				     mori_json_real(function, "width", 0));
+				     mori_fact_real(function, PCIE_SPEED, -1),
+				     mori_fact_real(function, PCIE_WIDTH, -1));
 	else
 		mori_json_set_text(row, "link", NULL);
 }
 
 static void describe_nic(const json_t *node, const json_t *nic, json_t *row)
 {
-	static const char *const keys[] = { "name", "netdev", "state", "gbps", "mtu", "firmware" };
+	static const enum mori_fact facts[] = { NIC_NAME, NIC_NETDEV, NIC_STATE,
+						NIC_GBPS, NIC_MTU,    NIC_FIRMWARE };
 
-	for (size_t i = 0; i < ARRAY_SIZE(keys); i++)
-		copy(row, keys[i], nic, keys[i]);
-	copy(row, "address", nic, "gid.address");
-	mori_json_set_text(row, "role", mori_json_true(nic, "fabric") ? "fabric" : "incidental");
+	for (size_t i = 0; i < ARRAY_SIZE(facts); i++)
+		copy(row, mori_fact_key(facts[i]), nic, facts[i]);
+	copy(row, "address", mori_fact(nic, NIC_GID), GID_ADDRESS);
+	mori_json_set_text(row, "role", mori_fact_true(nic, NIC_FABRIC) ? "fabric" : "incidental");
 	describe_place(node, nic, row);
 }
 
@@ -54,12 +54,13 @@ static void describe_distance(const json_t *node, const json_t *gpu, const json_
 {
 	struct mori_path up = mori_path_of(node, gpu), down = mori_path_of(node, nic);
 	int top = mori_path_meets(&up, &down);
-	long gpu_numa = mori_json_int(gpu, "numa", -1), nic_numa = mori_json_int(nic, "numa", -1);
+	long gpu_numa = mori_fact_int(gpu, DEVICE_NUMA, -1),
+	     nic_numa = mori_fact_int(nic, DEVICE_NUMA, -1);
 	const char *distance = top >= 0 ? "same switch" : "through the CPU";
 
 	if (top < 0 && MIN(gpu_numa, nic_numa) >= 0 && gpu_numa != nic_numa)
 		distance = "across NUMA nodes";
-	else if (!down.length || (top < 0 && mori_json_true(node, "host.virtual_machine")))
+	else if (!down.length || (top < 0 && mori_fact_true(node, HOST_VIRTUAL_MACHINE)))
 		distance = NULL;
 	mori_json_set_text(row, "distance", distance);
 	if (top >= 0)
@@ -72,67 +73,61 @@ static void describe_distance(const json_t *node, const json_t *gpu, const json_
 
 static void describe_gpu(const json_t *node, const json_t *gpu, json_t *row)
 {
-	json_t *nic =
-		mori_json_find(mori_json(node, "nics"), "name", mori_json_text(gpu, "nic", NULL));
+	json_t *nic = mori_node_nic(node, mori_fact_text(gpu, GPU_NIC, NULL));
 
 	describe_place(node, gpu, row);
-	copy(row, "partitions", gpu, "partitions");
+	copy(row, "partitions", gpu, GPU_PARTITIONS);
 	json_object_set_new(row, "xgmi_peers",
-			    mori_json(gpu, "xgmi")
-				    ? json_integer((long)json_array_size(mori_json(gpu, "xgmi")))
+			    mori_fact(gpu, GPU_XGMI)
+				    ? json_integer((long)json_array_size(mori_fact(gpu, GPU_XGMI)))
 				    : json_null());
-	copy(row, "nic", gpu, "nic");
-	copy(row, "nic_numa", mori_json_int(nic, "numa", -1) < 0 ? NULL : nic, "numa");
+	copy(row, "nic", gpu, GPU_NIC);
+	copy(row, "nic_numa", mori_fact_int(nic, DEVICE_NUMA, -1) < 0 ? NULL : nic, DEVICE_NUMA);
 	describe_distance(node, gpu, nic, row);
 }
 
 static void describe_rates(const json_t *nic, json_t *row)
 {
-	static const char *const rates[] = { "pause_sent",   "pause_received", "cnp_sent",
-					     "cnp_received", "retransmits",    "seconds" };
-	static const char *const throughputs[][2] = { { "tx_gbps", "tx_bytes" },
-						      { "rx_gbps", "rx_bytes" } };
-	json_t *watch = mori_json(nic, "watch");
+	static const enum mori_fact rates[] = { COUNTER_PAUSE_SENT, COUNTER_PAUSE_RECEIVED,
+						COUNTER_CNP_SENT, COUNTER_CNP_RECEIVED,
+						COUNTER_RETRANSMITS };
+	json_t *watch = mori_fact(nic, NIC_WATCH);
+	double sent = mori_fact_real(watch, COUNTER_TX_BYTES, -1);
+	double received = mori_fact_real(watch, COUNTER_RX_BYTES, -1);
 
-	copy(row, "name", nic, "name");
-	for (size_t i = 0; i < ARRAY_SIZE(throughputs); i++) {
-		double bytes = mori_json_real(watch, throughputs[i][1], -1);
-
-		json_object_set_new(row, throughputs[i][0],
-				    bytes < 0 ? json_null() : json_real(bytes * 8e-9));
-	}
+	copy(row, "name", nic, NIC_NAME);
+	json_object_set_new(row, "tx_gbps", sent < 0 ? json_null() : json_real(sent * 8e-9));
+	json_object_set_new(row, "rx_gbps",
+			    received < 0 ? json_null() : json_real(received * 8e-9));
 	for (size_t i = 0; i < ARRAY_SIZE(rates); i++)
-		copy(row, rates[i], watch, rates[i]);
+		copy(row, mori_fact_key(rates[i]), watch, rates[i]);
+	copy(row, "seconds", nic, NIC_WATCH_SECONDS);
 }
 
 json_t *mori_inventory_make(const json_t *node)
 {
-	static const char *const software[][2] = {
-		{ "name", "name" },
-		{ "system", "host.system" },
-		{ "kernel", "host.kernel" },
-		{ "container", "host.container" },
-		{ "virtual_machine", "host.virtual_machine" },
-		{ "rdma_core", "verbs.version" },
-		{ "amdgpu", "software.amdgpu" },
-		{ "rocm", "software.rocm" },
-		{ "variables", "env" },
-	};
 	json_t *out = json_object(), *nics, *gpus, *watch;
 	char *flags = mori_docker_flags(node);
 
-	for (size_t i = 0; i < ARRAY_SIZE(software); i++)
-		copy(out, software[i][0], node, software[i][1]);
+	copy(out, "name", node, NODE_NAME);
+	copy(out, "system", node, HOST_SYSTEM);
+	copy(out, "kernel", node, HOST_KERNEL);
+	copy(out, "container", node, HOST_CONTAINER);
+	copy(out, "virtual_machine", node, HOST_VIRTUAL_MACHINE);
+	copy(out, "rdma_core", node, VERBS_VERSION);
+	copy(out, "amdgpu", node, SOFTWARE_AMDGPU);
+	copy(out, "rocm", node, SOFTWARE_ROCM);
+	copy(out, "variables", node, NODE_ENV);
 	mori_json_set_text(out, "docker_flags", flags);
 	nics = mori_json_add_array(out, "nics");
 	gpus = mori_json_add_array(out, "gpus");
 	watch = mori_json_add_array(out, "watch");
-	mori_each(nic, mori_json(node, "nics")) {
+	mori_each_fact(nic, node, NODE_NICS) {
 		describe_nic(node, nic, mori_json_append_object(nics));
-		if (mori_json(nic, "watch"))
+		if (mori_fact(nic, NIC_WATCH))
 			describe_rates(nic, mori_json_append_object(watch));
 	}
-	mori_each(gpu, mori_json(node, "gpus"))
+	mori_each_fact(gpu, node, NODE_GPUS)
 		describe_gpu(node, gpu, mori_json_append_object(gpus));
 	free(flags);
 	return out;

@@ -79,60 +79,39 @@ static void sample_port(json_t *samples, const struct mori_run *run, int port, c
 	add_sample(samples, &labels, value);
 }
 
-/* Prints the fact at @path of each fabric NIC that has it, times @scale. */
-static void print_nic_fact(struct mori_page *page, const struct mori_run *run, const char *name,
-			   const char *help, const char *path, double scale)
+/* @fact times @scale, of each fabric NIC that has it. @record is the object that has it, if any. */
+static json_t *sample_nics(const struct mori_run *run, enum mori_fact record, enum mori_fact fact,
+			   double scale)
 {
 	json_t *samples = json_object();
 
-	mori_each(node, mori_json(run->facts, "nodes")) {
+	mori_each_node(node, run) {
 		mori_each_fabric_nic(nic, node) {
+			double value =
+				mori_fact_real(record ? mori_fact(nic, record) : nic, fact, -1);
 			struct mori_text labels = { 0 };
 
-			if (mori_json_real(nic, path, -1) < 0)
+			if (value < 0)
 				continue;
-			add_label(&labels, "node", mori_json_text(node, "name", NULL));
-			add_label(&labels, "device", mori_json_text(nic, "name", NULL));
-			add_sample(samples, &labels, scale * mori_json_real(nic, path, 0));
+			add_label(&labels, "node", mori_fact_text(node, NODE_NAME, NULL));
+			add_label(&labels, "device", mori_fact_text(nic, NIC_NAME, NULL));
+			add_sample(samples, &labels, scale * value);
 		}
 	}
-	print_metric(page, name, help, samples);
+	return samples;
 }
 
-static void print_counters(struct mori_page *page, const struct mori_run *run)
+/* @record is NIC_COUNTERS or NIC_WATCH. */
+static void print_counters(struct mori_page *page, const struct mori_run *run,
+			   enum mori_fact record, const char *suffix, const char *period)
 {
-	static const char *const counters[][2] = {
-		{ "tx_bytes", "RDMA bytes sent" },
-		{ "rx_bytes", "RDMA bytes received" },
-		{ "retransmits", "Retransmissions" },
-		{ "resent_packets", "Packets sent again" },
-		{ "out_of_sequence", "Packets received after a gap" },
-		{ "retries_exhausted", "Transfers that ran out of retries" },
-		{ "link_errors", "Damaged frames" },
-		{ "link_recoveries", "InfiniBand link error recoveries" },
-		{ "integrity_errors", "InfiniBand link integrity errors" },
-		{ "link_downs", "Losses of the link" },
-		{ "drops", "Dropped frames" },
-		{ "pause_sent", "Pause frames sent" },
-		{ "pause_received", "Pause frames received" },
-		{ "cnp_sent", "CNPs sent" },
-		{ "cnp_received", "CNPs received" },
-		{ "ecn_marks", "Packets received with an ECN mark" },
-	};
-	static const char *const periods[][3] = {
-		{ "counters", "total", "since the driver was loaded" },
-		{ "watch", "per_second", "during --watch" },
-	};
-	char name[64], help[96], path[64];
+	for (enum mori_fact counter = COUNTER_TX_BYTES; counter <= COUNTER_ECN_MARKS; counter++) {
+		MORI_AUTO_FREE char *name =
+			mori_format("mori_nic_%s_%s", mori_fact_key(counter), suffix);
+		MORI_AUTO_FREE char *help =
+			mori_format("%s, %s.", mori_schema[counter].help, period);
 
-	for (size_t p = 0; p < ARRAY_SIZE(periods); p++) {
-		for (size_t i = 0; i < ARRAY_SIZE(counters); i++) {
-			snprintf(path, sizeof(path), "%s.%s", periods[p][0], counters[i][0]);
-			snprintf(name, sizeof(name), "mori_nic_%s_%s", counters[i][0],
-				 periods[p][1]);
-			snprintf(help, sizeof(help), "%s, %s.", counters[i][1], periods[p][2]);
-			print_nic_fact(page, run, name, help, path, 1);
-		}
+		print_metric(page, name, help, sample_nics(run, record, counter, 1));
 	}
 }
 
@@ -150,7 +129,7 @@ void mori_print_prometheus(struct mori_page *page, const struct mori_report *rep
 	print_metric(page, "mori_verdict", "The run's verdict: 0 pass, 1 unknown, 2 warn, 3 fail.",
 		     json_pack("{sf}", "", level_of(report->verdict)));
 	print_metric(page, "mori_last_run_timestamp_seconds", "When the facts were collected.",
-		     json_pack("{sf}", "", mori_json_real(report->run->facts, "time", 0)));
+		     json_pack("{sf}", "", mori_fact_real(report->run->facts, RUN_TIME, -1)));
 	print_metric(page, "mori_rule_status",
 		     "A rule's finding: 0 pass, 1 unknown, 2 warn, 3 fail.",
 		     sample_findings(report));
@@ -159,7 +138,8 @@ void mori_print_prometheus(struct mori_page *page, const struct mori_report *rep
 		     bandwidth);
 	print_metric(page, "mori_nic_latency_seconds",
 		     "A NIC's median half round trip with its best partner.", latency);
-	print_nic_fact(page, report->run, "mori_nic_link_bytes_per_second",
-		       "The rate of a NIC's link.", "gbps", 1e9 / 8);
-	print_counters(page, report->run);
+	print_metric(page, "mori_nic_link_bytes_per_second", "The rate of a NIC's link.",
+		     sample_nics(report->run, NO_FACT, NIC_GBPS, 1e9 / 8));
+	print_counters(page, report->run, NIC_COUNTERS, "total", "since the driver was loaded");
+	print_counters(page, report->run, NIC_WATCH, "per_second", "during --watch");
 }

@@ -20,7 +20,7 @@ bool mori_report_needs(const struct mori_report *report, const struct mori_findi
 
 const char *mori_never_exercised(const struct mori_report *report)
 {
-	if (mori_json_true(report->run->facts, "settings.incast"))
+	if (mori_fact_true(report->run->facts, RUN_INCAST))
 		return "GPU-driven RDMA (IBGDA) was not exercised";
 	return "the switches' PFC and ECN (see check's --incast), and GPU-driven RDMA (IBGDA), were not exercised";
 }
@@ -32,8 +32,8 @@ void mori_report_make(struct mori_report *report, const struct mori_run *run,
 					.filter = filter,
 					.require = require,
 					.findings = mori_judge(run, filter),
-					.incomplete =
-						json_array_size(mori_json(run->facts, "problems")),
+					.incomplete = json_array_size(
+						mori_fact(run->facts, RUN_PROBLEMS)),
 					.env = json_object() };
 	for (int i = 0; i < report->findings.count; i++) {
 		const struct mori_finding *finding = &report->findings.items[i];

@@ -190,7 +190,7 @@ void mori_setup_show_resets(const struct mori_setup *setup, const struct mori_pl
 				       "The firmware options take effect after a reboot, or after "
 				       "this, which takes the NIC down:");
 		last = step->nic;
-		command = mori_format("sudo mlxfwreset -d %s reset", last->pci);
+		command = mori_format(last->vendor->reset_command, last->pci);
 		mori_setup_say(setup, "  %s", command);
 		json_array_append_new(json_object_get(setup->out, "resets"),
 				      mori_json_new_text(command));
@@ -201,7 +201,7 @@ void mori_setup_show_resets(const struct mori_setup *setup, const struct mori_pl
 static void start_run(const struct mori_setup *setup, struct mori_run *run)
 {
 	mori_run_start(run);
-	json_object_set(run->facts, "profile", setup->profile);
+	mori_fact_set(run->facts, RUN_PROFILE, json_incref(setup->profile));
 	mori_run_add_node(run, json_incref(setup->node), "localhost");
 }
 
@@ -219,7 +219,7 @@ json_t *mori_setup_exports(const struct mori_setup *setup)
 /* Jobs are judged as they will run after the exports, so the variables that those replace go. */
 static void drop_replaced_variables(const struct mori_setup *setup)
 {
-	json_t *env = mori_json(setup->node, "env"), *exports, *value;
+	json_t *env = mori_fact(setup->node, NODE_ENV), *exports, *value;
 	const char *name;
 	void *next;
 

@@ -118,13 +118,13 @@ void mori_print_steps(struct mori_page *page, const struct mori_report *report)
 {
 	const struct mori_mesh *mesh = &report->run->mesh;
 	bool many = mori_run_size(report->run) +
-			    json_array_size(mori_json(report->run->facts, "problems")) >
+			    json_array_size(mori_fact(report->run->facts, RUN_PROBLEMS)) >
 		    2;
 	struct mori_text names = { 0 };
 	json_t *all = json_array();
 
-	mori_each(node, mori_json(report->run->facts, "nodes"))
-		json_array_append(all, mori_json(node, "name"));
+	mori_each_node(node, report->run)
+		json_array_append(all, mori_fact(node, NODE_NAME));
 	if (many)
 		mori_hosts_compress(all, &names);
 	else

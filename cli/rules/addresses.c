@@ -10,45 +10,43 @@
 /* Returns a new array. Release 0.1 kept only a NIC's best GID. */
 static json_t *addresses_of(json_t *nic)
 {
-	if (mori_json(nic, "addresses") || mori_json_true(nic, "infiniband") ||
-	    !mori_json_false(nic, "gid.link_local"))
-		return json_incref(mori_json(nic, "addresses"));
-	return json_pack("[{sO?sO?sO?}]", "address", mori_json(nic, "gid.address"), "netdev",
-			 mori_json(nic, "netdev"), "vrf",
-			 mori_json_true(nic, "ip.in_vrf") ? mori_json(nic, "netdev") : NULL);
+	if (mori_fact(nic, NIC_ADDRESSES) || mori_fact_true(nic, NIC_INFINIBAND) ||
+	    !mori_fact_false(mori_fact(nic, NIC_GID), GID_LINK_LOCAL))
+		return json_incref(mori_fact(nic, NIC_ADDRESSES));
+	return json_pack("[{sO?sO?sO?}]", "address",
+			 mori_fact(mori_fact(nic, NIC_GID), GID_ADDRESS), "netdev",
+			 mori_fact(nic, NIC_NETDEV), "vrf",
+			 mori_fact_true(nic, NIC_IN_VRF) ? mori_fact(nic, NIC_NETDEV) : NULL);
 }
 
-static bool agree(const json_t *a, const json_t *b, const char *path)
+static bool differ(const json_t *a, const json_t *b, enum mori_fact fact)
 {
-	return mori_json_is(a, path, mori_json_text(b, path, NULL));
+	return mori_fact(a, fact) && mori_fact(b, fact) && !mori_fact_same(a, b, fact);
 }
 
-static bool differ(const json_t *a, const json_t *b, const char *path)
-{
-	return mori_json(a, path) && mori_json(b, path) && !agree(a, b, path);
-}
-
-/* A holder is a node, one of its NICs, and that NIC's entry for the address. */
+/* An owner is a "node", one of its NICs ("nic"), and that NIC's "entry" for the address. */
 static bool clash(const json_t *a, const json_t *b)
 {
 	json_t *node = mori_json(a, "node"), *other = mori_json(b, "node");
+	json_t *entry = mori_json(a, "entry"), *other_entry = mori_json(b, "entry");
+	json_t *nic = mori_json(a, "nic"), *other_nic = mori_json(b, "nic");
 
 	/* Two RDMA devices may share a bond, and each VRF is a network of its own. */
 	if (node == other)
-		return !agree(a, b, "entry.netdev") &&
-		       mori_same_or_null(mori_json_text(a, "entry.vrf", NULL),
-					 mori_json_text(b, "entry.vrf", NULL));
+		return !mori_fact_same(entry, other_entry, ADDRESS_NETDEV) &&
+		       mori_same_or_null(mori_fact_text(entry, ADDRESS_VRF, NULL),
+					 mori_fact_text(other_entry, ADDRESS_VRF, NULL));
 	/* A machine is in the run twice if it was saved twice, or seen from a container too. */
-	if (agree(node, other, "id"))
-		return !mori_nodes_are_one(node, other) && differ(a, b, "nic.pci");
+	if (mori_fact_same(node, other, NODE_ID))
+		return !mori_nodes_are_one(node, other) && differ(nic, other_nic, DEVICE_PCI);
 	/* A namesake is the same machine after a reboot, unless its NIC shows it to be a clone. */
-	return !agree(node, other, "hostname") || differ(a, b, "nic.guid");
+	return !mori_fact_same(node, other, NODE_HOSTNAME) || differ(nic, other_nic, NIC_GUID);
 }
 
 /* Adds the holder to its address's entry, unless it is one that is named there already. */
 static void add_holder(json_t *all, json_t *node, json_t *nic, json_t *entry)
 {
-	const char *address = mori_json_text(entry, "address", "");
+	const char *address = mori_fact_text(entry, ADDRESS_IP, "");
 	json_t *holder = json_pack("{sOsOsO}", "node", node, "nic", nic, "entry", entry), *holders;
 	bool distinct = true;
 
@@ -69,8 +67,10 @@ static void name_holders(json_t *holders, const char *address, json_t *duplicate
 
 	for (size_t i = 0; i < MIN(count, MOST_NAMED); i++)
 		mori_text_item(&text, i + 1 == count ? " and " : ", ", "%s %s",
-			       mori_json_text(json_array_get(holders, i), "node.name", "?"),
-			       mori_json_text(json_array_get(holders, i), "nic.name", "?"));
+			       mori_fact_text(mori_json(json_array_get(holders, i), "node"),
+					      NODE_NAME, "?"),
+			       mori_fact_text(mori_json(json_array_get(holders, i), "nic"),
+					      NIC_NAME, "?"));
 	if (count > MOST_NAMED)
 		mori_text_add(&text, " and %zu more", count - MOST_NAMED);
 	mori_json_set_format(duplicates, address, "%s %s have %s", text.data,
@@ -83,8 +83,8 @@ json_t *mori_duplicate_addresses(const struct mori_run *run)
 	json_t *all = json_object(), *duplicates = json_object(), *holders;
 	const char *address;
 
-	mori_each(node, mori_json(run->facts, "nodes")) {
-		mori_each(nic, mori_json(node, "nics")) {
+	mori_each_node(node, run) {
+		mori_each_fact(nic, node, NODE_NICS) {
 			json_t *addresses = addresses_of(nic);
 
 			mori_each(entry, addresses)
@@ -101,20 +101,21 @@ json_t *mori_duplicate_addresses(const struct mori_run *run)
 
 static void judge_address(struct mori_case *c, const json_t *entry)
 {
-	const char *address = mori_json_text(entry, "address", "");
+	const char *address = mori_fact_text(entry, ADDRESS_IP, "");
 	json_t *duplicate = json_object_get(mori_json(c->memo, "duplicates"), address);
 
 	if (duplicate) {
 		mori_fail(c, "%s", json_string_value(duplicate));
 		c->findings->items[c->latest].names_itself = true;
-	} else if (mori_json_true(entry, "dad_failed")) {
+	} else if (mori_fact_true(entry, ADDRESS_DAD_FAILED)) {
 		mori_fail(c, "another host on its link answered for %s", address);
 		mori_fix(
 			c,
 			"find that host with 'ndisc6 %s %s', give one of the two another address, and add this one again",
 			mori_shell_word(c, address),
-			mori_shell_word(c, mori_json_text(entry, "netdev", "INTERFACE")));
-	} else if (mori_known(c, c->nic, "addresses", "whether its other addresses are its own")) {
+			mori_shell_word(c, mori_fact_text(entry, ADDRESS_NETDEV, "INTERFACE")));
+	} else if (mori_known(c, c->nic, NIC_ADDRESSES,
+			      "whether its other addresses are its own")) {
 		mori_pass(c, "no other NIC that was read has its address");
 	}
 }

@@ -6,41 +6,33 @@
 #define MAX_VALUE_LENGTH 80
 
 /* Versions and settings. The other facts are state, which changes by itself. */
-static const char *const node_settings[] = {
-	"mori",
-	"host.kernel",
-	"host.system",
-	"host.container",
-	"host.memlock",
-	"host.recorded_class",
-	"verbs.version",
-	"verbs.providers",
-	"software",
-	"env",
-	NULL,
-};
-static const char *const nic_settings[] = {
-	"name",
-	"fabric",
-	"model",
-	"driver",
-	"firmware",
-	"driver_version",
-	"library_version",
-	"kernel_abi",
-	"state",
-	"gbps",
-	"mtu",
-	"netdev_mtu",
-	"gid",
-	"ip",
-	"qos",
-	"dcqcn",
-	NULL,
-};
-static const char *const gpu_settings[] = { "model", "driver",	     "partitioning",
-					    "vram",  "visible_vram", NULL };
-static const char *const pci_settings[] = { "speed", "width", "iommu", "config", NULL };
+static const enum mori_fact node_settings[] = { NODE_MORI,     HOST_KERNEL,
+						HOST_SYSTEM,   HOST_CONTAINER,
+						HOST_MEMLOCK,  HOST_RECORDED_CLASS,
+						VERBS_VERSION, VERBS_PROVIDERS,
+						NODE_SOFTWARE, NODE_ENV,
+						NO_FACT };
+static const enum mori_fact nic_settings[] = { NIC_NAME,
+					       NIC_FABRIC,
+					       DEVICE_MODEL,
+					       DEVICE_DRIVER,
+					       NIC_FIRMWARE,
+					       NIC_DRIVER_VERSION,
+					       NIC_LIBRARY_VERSION,
+					       NIC_KERNEL_ABI,
+					       NIC_STATE,
+					       NIC_GBPS,
+					       NIC_MTU,
+					       NIC_NETDEV_MTU,
+					       NIC_GID,
+					       NIC_IP,
+					       NIC_QOS,
+					       NIC_DCQCN,
+					       NO_FACT };
+static const enum mori_fact gpu_settings[] = { DEVICE_MODEL, DEVICE_DRIVER,    GPU_PARTITIONING,
+					       GPU_VRAM,     GPU_VISIBLE_VRAM, NO_FACT };
+static const enum mori_fact pci_settings[] = { PCIE_SPEED, PCIE_WIDTH, PCIE_IOMMU, PCIE_CONFIG,
+					       NO_FACT };
 
 struct changes {
 	struct mori_text text;
@@ -49,7 +41,7 @@ struct changes {
 
 static bool is_unread(const json_t *value)
 {
-	return json_object_get(value, "unread");
+	return json_object_get(value, MORI_UNREAD);
 }
 
 static void add_value(struct mori_text *text, const json_t *value)
@@ -102,24 +94,12 @@ static void compare(struct changes *changes, const char *name, json_t *old, json
 	}
 }
 
-/* Unlike mori_json(), keeps what is unread. */
-static json_t *member(json_t *facts, const char *path)
+static void compare_all(struct changes *changes, const enum mori_fact *facts, json_t *old,
+			json_t *new)
 {
-	const char *dot = strchr(path, '.');
-	char *first;
-
-	if (!dot)
-		return json_object_get(facts, path);
-	first = mori_format("%.*s", (int)(dot - path), path);
-	facts = json_object_get(json_object_get(facts, first), dot + 1);
-	free(first);
-	return facts;
-}
-
-static void compare_all(struct changes *changes, const char *const *paths, json_t *old, json_t *new)
-{
-	for (; *paths; paths++)
-		compare(changes, *paths, member(old, *paths), member(new, *paths));
+	for (; *facts; facts++)
+		compare(changes, mori_schema[*facts].path, mori_fact_stored(old, *facts),
+			mori_fact_stored(new, *facts));
 }
 
 /* Returns whether anything changed. */
@@ -135,24 +115,24 @@ static bool report_changes(struct mori_case *c, const char *device, struct chang
 }
 
 /* A NIC may have been renamed, and a software one has no address. */
-static json_t *find_device(const json_t *node, const char *kind, const json_t *like)
+static json_t *find_device(const json_t *node, enum mori_fact kind, const json_t *like)
 {
-	const char *key = mori_json(like, "pci") ? "pci" : "name";
+	enum mori_fact key = mori_fact(like, DEVICE_PCI) ? DEVICE_PCI : NIC_NAME;
 
-	return mori_json_find(mori_json(node, kind), key, mori_json_text(like, key, NULL));
+	return mori_fact_find(node, kind, key, mori_fact_text(like, key, NULL));
 }
 
 static const char *name_of(const json_t *device)
 {
-	return mori_json_text(device, "name", mori_json_text(device, "pci", NULL));
+	return mori_fact_text(device, NIC_NAME, mori_fact_text(device, DEVICE_PCI, NULL));
 }
 
-static bool compare_devices(struct mori_case *c, json_t *old_node, const char *kind,
-			    const char *const *settings, struct changes *changes)
+static bool compare_devices(struct mori_case *c, json_t *old_node, enum mori_fact kind,
+			    const enum mori_fact *settings, struct changes *changes)
 {
 	bool any = false;
 
-	mori_each(new, mori_json(c->node, kind)) {
+	mori_each_fact(new, c->node, kind) {
 		json_t *old = find_device(old_node, kind, new);
 		struct mori_path now = mori_path_of(c->node, new),
 				 then = mori_path_of(old_node, old);
@@ -165,7 +145,7 @@ static bool compare_devices(struct mori_case *c, json_t *old_node, const char *k
 			compare_all(changes, pci_settings, then.functions[0], now.functions[0]);
 		any |= report_changes(c, name_of(new), changes);
 	}
-	mori_each(old, mori_json(old_node, kind)) {
+	mori_each_fact(old, old_node, kind) {
 		if (!find_device(c->node, kind, old))
 			mori_text_add(&changes->text, "it has vanished");
 		any |= report_changes(c, name_of(old), changes);
@@ -179,11 +159,11 @@ static bool compare_bridges(struct mori_case *c, json_t *old_node, struct change
 	bool any = false;
 	json_t *new;
 
-	json_object_foreach(mori_json(c->node, "pci"), address, new) {
-		json_t *old = json_object_get(mori_json(old_node, "pci"), address);
+	json_object_foreach(mori_fact(c->node, NODE_PCI), address, new) {
+		json_t *old = mori_node_pci(old_node, address);
 
-		if (old && !mori_json_find(mori_json(c->node, "nics"), "pci", address) &&
-		    !mori_json_find(mori_json(c->node, "gpus"), "pci", address))
+		if (old && !mori_fact_find(c->node, NODE_NICS, DEVICE_PCI, address) &&
+		    !mori_fact_find(c->node, NODE_GPUS, DEVICE_PCI, address))
 			compare_all(changes, pci_settings, old, new);
 		any |= report_changes(c, address, changes);
 	}
@@ -195,9 +175,9 @@ static json_t *baseline_node(const struct mori_case *c, const char *name)
 	if (mori_both_have_one_node(c->run))
 		return mori_run_node(c->run->baseline, 0);
 	mori_each(node,
-		  json_object_size(c->memo) ? NULL : mori_json(c->run->baseline->facts, "nodes"))
-		if (!json_object_get(c->memo, mori_json_text(node, "name", "")))
-			json_object_set(c->memo, mori_json_text(node, "name", ""), node);
+		  json_object_size(c->memo) ? NULL : mori_fact(c->run->baseline->facts, RUN_NODES))
+		if (!json_object_get(c->memo, mori_fact_text(node, NODE_NAME, "")))
+			json_object_set(c->memo, mori_fact_text(node, NODE_NAME, ""), node);
 	return json_object_get(c->memo, name);
 }
 
@@ -209,15 +189,15 @@ static void settings_are_the_same(struct mori_case *c)
 
 	if (!c->run->baseline)
 		return;
-	old = baseline_node(c, mori_json_text(c->node, "name", NULL));
+	old = baseline_node(c, mori_fact_text(c->node, NODE_NAME, NULL));
 	if (!old) {
 		mori_unknown(c, "the baseline does not have this node");
 		return;
 	}
 	compare_all(&changes, node_settings, old, c->node);
 	any = report_changes(c, NULL, &changes);
-	any |= compare_devices(c, old, "nics", nic_settings, &changes);
-	any |= compare_devices(c, old, "gpus", gpu_settings, &changes);
+	any |= compare_devices(c, old, NODE_NICS, nic_settings, &changes);
+	any |= compare_devices(c, old, NODE_GPUS, gpu_settings, &changes);
 	any |= compare_bridges(c, old, &changes);
 	c->device = NULL;
 	if (changes.unread)
@@ -229,14 +209,15 @@ static void settings_are_the_same(struct mori_case *c)
 
 static void link_has_not_fallen(struct mori_case *c)
 {
-	json_t *old =
-		c->run->baseline ? baseline_node(c, mori_json_text(c->node, "name", NULL)) : NULL;
-	long then = mori_json_int(find_device(old, "nics", c->nic), "counters.link_downs", -1);
-	long now = mori_json_int(c->nic, "counters.link_downs", -1);
+	json_t *old = c->run->baseline ? baseline_node(c, mori_fact_text(c->node, NODE_NAME, NULL))
+				       : NULL;
+	long then = mori_fact_int(mori_fact(find_device(old, NODE_NICS, c->nic), NIC_COUNTERS),
+				  COUNTER_LINK_DOWNS, -1);
+	long now = mori_fact_int(mori_fact(c->nic, NIC_COUNTERS), COUNTER_LINK_DOWNS, -1);
 
 	if (!old)
 		return;
-	if (!mori_json_is(old, "id", mori_json_text(c->node, "id", NULL)))
+	if (!mori_fact_same(old, c->node, NODE_ID))
 		mori_skip(c, "the baseline is of another machine, or from before a reboot");
 	else if (then < 0 || now < then)
 		mori_unknown(c, "its count of link losses was not read in both runs, or was reset");

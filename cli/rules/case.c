@@ -1,4 +1,5 @@
 /* What a rule calls: pointing its case at a device, and reporting on it. */
+#include <limits.h>
 #include <stdlib.h>
 
 #include "cli/rules/rules.h"
@@ -31,7 +32,7 @@ static void join(char **text, const char *more)
 void mori_find(struct mori_case *c, enum mori_severity status, const char *format, ...)
 {
 	char *message = mori_make_printable(MORI_FORMAT_ARGUMENTS(format));
-	const char *node = mori_json_text(c->node, "name", NULL);
+	const char *node = mori_fact_text(c->node, NODE_NAME, NULL);
 	struct mori_findings *all = c->findings;
 	struct mori_finding *finding;
 
@@ -87,12 +88,27 @@ const char *mori_shell_word(struct mori_case *c, const char *text)
 	return json_string_value(json_array_get(c->words, json_array_size(c->words) - 1));
 }
 
-bool mori_known(struct mori_case *c, const json_t *facts, const char *path, const char *what)
+void mori_note_unread(struct mori_case *c, const json_t *record, enum mori_fact fact)
 {
-	if (mori_json(facts, path))
+	if (c->latest >= 0)
+		c->findings->items[c->latest].needs_root |= mori_fact_needs_root(record, fact);
+}
+
+bool mori_known(struct mori_case *c, const json_t *record, enum mori_fact fact, const char *what)
+{
+	if (mori_fact(record, fact))
 		return true;
-	mori_unknown(c, "%s is unknown: %s", what, mori_json_why(facts, path));
+	mori_unknown(c, "%s is unknown: %s", what, mori_fact_why(record, fact));
+	mori_note_unread(c, record, fact);
 	return false;
+}
+
+bool mori_known_int(struct mori_case *c, const json_t *record, enum mori_fact fact,
+		    const char *what, long *value)
+{
+	*value = mori_fact_int(record, fact, LONG_MIN);
+	return *value != LONG_MIN ||
+	       mori_known(c, mori_fact(record, fact) ? NULL : record, fact, what);
 }
 
 void mori_case_at_nic(struct mori_case *c, json_t *node, json_t *nic)
@@ -100,14 +116,14 @@ void mori_case_at_nic(struct mori_case *c, json_t *node, json_t *nic)
 	c->node = node;
 	c->nic = nic;
 	c->everywhere = false;
-	c->device = mori_json_text(nic, "name", NULL);
+	c->device = mori_fact_text(nic, NIC_NAME, NULL);
 }
 
 void mori_case_at_port(struct mori_case *c, int port)
 {
 	mori_case_at_nic(c, mori_port_facts(c->run, port), NULL);
 	c->device = c->run->mesh.ports[port].name;
-	c->nic = mori_json_find(mori_json(c->node, "nics"), "name", c->device);
+	c->nic = mori_node_nic(c->node, c->device);
 }
 
 void mori_case_next(struct mori_case *c)

@@ -7,7 +7,7 @@ struct mori_choice mori_class_of_case(const struct mori_case *c)
 	if (json_object_get(c->memo, "class_node") == c->node &&
 	    mori_from_hex(mori_json_text(c->memo, "class", NULL), &choice, sizeof(choice)))
 		return choice;
-	choice = mori_class_choose(mori_json(c->run->facts, "profile"), c->node);
+	choice = mori_class_choose(mori_fact(c->run->facts, RUN_PROFILE), c->node);
 	json_object_set(c->memo, "class_node", c->node);
 	json_object_set_new(c->memo, "class", mori_json_new_hex(&choice, sizeof(choice)));
 	return choice;
@@ -24,9 +24,9 @@ bool mori_roce_class_in_use(const struct mori_case *c, const struct mori_qos *qo
 	return choice.found;
 }
 
-bool mori_setting_known(struct mori_case *c, const char *key, const char *what, bool read)
+bool mori_setting_known(struct mori_case *c, enum mori_fact fact, const char *what, bool read)
 {
-	const char *fix = json_string_value(json_object_get(json_object_get(c->nic, key), "fix"));
+	const char *fix = json_string_value(json_object_get(mori_fact_stored(c->nic, fact), "fix"));
 
 	switch (mori_view_of(c->nic)) {
 	case MORI_VIEW_INFINIBAND:
@@ -49,8 +49,9 @@ bool mori_setting_known(struct mori_case *c, const char *key, const char *what, 
 	if (read)
 		return true;
 	mori_unknown(c, "%s is unknown: %s", what,
-		     mori_json(c->nic, key) ? "the snapshot is damaged there"
-					    : mori_json_why(c->nic, key));
+		     mori_fact(c->nic, fact) ? "the snapshot is damaged there"
+					     : mori_fact_why(c->nic, fact));
+	mori_note_unread(c, c->nic, fact);
 	if (fix)
 		mori_fix(c, "%s", fix);
 	return false;

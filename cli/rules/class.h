@@ -13,11 +13,11 @@ bool mori_roce_class_in_use(const struct mori_case *c, const struct mori_qos *qo
 			    struct mori_roce_class *roce);
 
 /**
- * mori_setting_known() - whether the case's NIC has the fact @key, "qos" or "dcqcn"
+ * mori_setting_known() - whether the case's NIC has @fact, NIC_QOS or NIC_DCQCN
  * @read: whether that fact could be taken in
  *
  * If not, reports that @what does not apply, or is unknown and how to get it.
  */
-bool mori_setting_known(struct mori_case *c, const char *key, const char *what, bool read);
+bool mori_setting_known(struct mori_case *c, enum mori_fact fact, const char *what, bool read);
 
 #endif

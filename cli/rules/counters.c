@@ -19,7 +19,8 @@
 	"clean and reseat, or replace, its cable and optics, and compare FEC with its switch port"
 
 struct counter {
-	const char *key, *noun;
+	enum mori_fact key;
+	const char *noun;
 	double floor; /* below this it is noise, whatever the other NICs have */
 	enum {
 		LOSS,
@@ -31,82 +32,85 @@ struct counter {
 };
 
 static const struct counter error_counters[] = {
-	{ "retransmits", "retransmissions", 1000 },
-	{ "resent_packets", "resent packets", 1000, RESENDS },
-	{ "out_of_sequence", "packets out of sequence", 1000 },
-	{ "retries_exhausted", "transfers that ran out of retries", 100 },
-	{ "link_errors", "damaged frames", 100, DAMAGE },
-	{ "link_recoveries", "link error recoveries", 10, FAILURE },
-	{ "integrity_errors", "link integrity errors", 1, FAILURE },
-	{ "drops", "dropped frames", 1000 },
+	{ COUNTER_RETRANSMITS, "retransmissions", 1000 },
+	{ COUNTER_RESENT_PACKETS, "resent packets", 1000, RESENDS },
+	{ COUNTER_OUT_OF_SEQUENCE, "packets out of sequence", 1000 },
+	{ COUNTER_RETRIES_EXHAUSTED, "transfers that ran out of retries", 100 },
+	{ COUNTER_LINK_ERRORS, "damaged frames", 100, DAMAGE },
+	{ COUNTER_LINK_RECOVERIES, "link error recoveries", 10, FAILURE },
+	{ COUNTER_INTEGRITY_ERRORS, "link integrity errors", 1, FAILURE },
+	{ COUNTER_DROPS, "dropped frames", 1000 },
 	{ 0 },
 };
 
-static double value_of(const json_t *nic, const char *group, const char *key)
+/* Each is a mori_nic_figure. */
+static double total_of(const json_t *nic, enum mori_fact counter)
 {
-	return mori_json_real(mori_json(nic, group), key, -1);
+	return mori_fact_real(mori_fact(nic, NIC_COUNTERS), counter, -1);
 }
 
-static double usual_value(const struct mori_case *c, const char *group, const char *key)
+static double rate_of(const json_t *nic, enum mori_fact counter)
 {
-	char *path = mori_format("%s.%s", group, key);
-	double median = mori_median_of_others(c, path);
+	return mori_fact_real(mori_fact(nic, NIC_WATCH), counter, -1);
+}
 
-	free(path);
-	return median;
+static double own_fact(const json_t *nic, enum mori_fact fact)
+{
+	return mori_fact_real(nic, fact, -1);
 }
 
 /* While watching, one error a second is worth judging, and so is any failure of the link. */
-static bool is_above_noise(const char *group, const struct counter *counter, bool errors,
+static bool is_above_noise(mori_nic_figure *figure, const struct counter *counter, bool errors,
 			   double value)
 {
-	if (!errors || strcmp(group, "watch"))
+	if (!errors || figure != rate_of)
 		return value >= counter->floor;
 	return counter->kind == FAILURE ? value > 0 : value >= 1;
 }
 
-static bool stands_out(const struct mori_case *c, const char *group, const struct counter *counter)
+static bool stands_out(const struct mori_case *c, mori_nic_figure *figure,
+		       const struct counter *counter)
 {
-	double value = value_of(c->nic, group, counter->key);
-	double usual = usual_value(c, group, counter->key);
+	double value = figure(c->nic, counter->key);
+	double usual = mori_median_of_others(c, figure, counter->key);
 
 	/* The only NIC in use is the only one with anything to count. */
 	if (counter->kind == RESENDS ||
-	    value_of(c->nic, group, "tx_bytes") >
-		    OUTLIER_FACTOR * MAX(usual_value(c, group, "tx_bytes"), 0))
+	    figure(c->nic, COUNTER_TX_BYTES) >
+		    OUTLIER_FACTOR * MAX(mori_median_of_others(c, figure, COUNTER_TX_BYTES), 0))
 		return false;
 	return usual >= 0 && value > OUTLIER_FACTOR * usual;
 }
 
-static bool is_many_for_the_traffic(const struct mori_case *c, const char *group,
+static bool is_many_for_the_traffic(const struct mori_case *c, mori_nic_figure *figure,
 				    const struct counter *counter)
 {
-	double value = value_of(c->nic, group, counter->key);
-	double bytes =
-		MAX(value_of(c->nic, group, "tx_bytes"), value_of(c->nic, group, "rx_bytes"));
+	double value = figure(c->nic, counter->key);
+	double bytes = MAX(figure(c->nic, COUNTER_TX_BYTES), figure(c->nic, COUNTER_RX_BYTES));
 
 	return counter->kind == FAILURE || value > TOLERATED_LOSS * bytes / PACKET_BYTES;
 }
 
-/* @group is "counters" or "watch". Errors are bad in themselves; the rest only if uneven. */
-static void judge_counters(struct mori_case *c, const char *group, const struct counter *counters,
-			   bool errors, const char *what)
+/* @figure is total_of or rate_of. Errors are bad in themselves; the rest only if uneven. */
+static void judge_counters(struct mori_case *c, mori_nic_figure *figure,
+			   const struct counter *counters, bool errors, const char *what)
 {
-	const char *period = strcmp(group, "watch") ? "since its driver was loaded" : "a second";
+	const char *period = figure != rate_of ? "since its driver was loaded" : "a second";
 	struct mori_text high = { 0 }, low = { 0 };
 	bool any = false, cable = false;
 
 	for (const struct counter *counter = counters; counter->key; counter++) {
-		double value = value_of(c->nic, group, counter->key);
-		bool matters = is_above_noise(group, counter, errors, value);
+		double value = figure(c->nic, counter->key);
+		bool matters = is_above_noise(figure, counter, errors, value);
 		int decimals = value < 1 ? 2 : 0;
 		size_t before = high.length;
 
 		any |= value >= 0;
-		if (matters && stands_out(c, group, counter))
+		if (matters && stands_out(c, figure, counter))
 			mori_text_item(&high, ", ", "%.*f %s (the other NICs %.0f)", decimals,
-				       value, counter->noun, usual_value(c, group, counter->key));
-		else if (matters && errors && is_many_for_the_traffic(c, group, counter))
+				       value, counter->noun,
+				       mori_median_of_others(c, figure, counter->key));
+		else if (matters && errors && is_many_for_the_traffic(c, figure, counter))
 			mori_text_item(&high, ", ", "%.*f %s", decimals, value, counter->noun);
 		else if (value > 0)
 			mori_text_item(&low, ", ", "%.*f %s", decimals, value, counter->noun);
@@ -131,29 +135,16 @@ static void judge_counters(struct mori_case *c, const char *group, const struct 
 /* A software device loses packets whenever the CPU is busy, so its past says nothing. */
 static bool has_history(const struct mori_case *c)
 {
-	return !mori_json_true(c->nic, "software");
+	return !mori_fact_true(c->nic, NIC_SOFTWARE);
 }
 
 /* Without the flaps that mori setup made; -1 if unknown. */
-static double downs_of(const json_t *nic)
+static double downs_of(const json_t *nic, enum mori_fact counter)
 {
-	double downs = value_of(nic, "counters", "link_downs");
+	double downs = total_of(nic, counter);
+	long flaps = mori_fact_count(mori_fact(nic, NIC_SETUP_FLAPS), FLAPS_COUNT);
 
-	return downs < 0 ? -1 : MAX(downs - MAX(value_of(nic, "setup_flaps", "count"), 0), 0);
-}
-
-static double usual_downs(const struct mori_case *c)
-{
-	double *values = mori_alloc(json_array_size(mori_json(c->node, "nics")), sizeof(*values));
-	size_t count = 0;
-	double median;
-
-	mori_each_fabric_nic(nic, c->node)
-		if (nic != c->nic && downs_of(nic) >= 0)
-			values[count++] = downs_of(nic);
-	median = count ? mori_median(values, count) : -1;
-	free(values);
-	return median;
+	return downs < 0 ? -1 : MAX(downs - MAX(flaps, 0), 0);
 }
 
 static bool fell_with_all_others(const struct mori_case *c, double downs)
@@ -161,7 +152,7 @@ static bool fell_with_all_others(const struct mori_case *c, double downs)
 	int others = 0;
 
 	mori_each_fabric_nic(nic, c->node) {
-		if (downs_of(nic) <= downs - EXTRA_FLAPS)
+		if (downs_of(nic, COUNTER_LINK_DOWNS) <= downs - EXTRA_FLAPS)
 			return false;
 		others += nic != c->nic;
 	}
@@ -170,16 +161,17 @@ static bool fell_with_all_others(const struct mori_case *c, double downs)
 
 static void link_is_steady(struct mori_case *c)
 {
-	double downs = downs_of(c->nic), usual = usual_downs(c);
+	double downs = downs_of(c->nic, COUNTER_LINK_DOWNS);
+	double usual = mori_median_of_others(c, downs_of, COUNTER_LINK_DOWNS);
 
-	if (!has_history(c) ||
-	    !mori_known(c, c->nic, "counters.link_downs", "how often its link fell"))
+	if (!has_history(c) || !mori_known(c, mori_fact(c->nic, NIC_COUNTERS), COUNTER_LINK_DOWNS,
+					   "how often its link fell"))
 		return;
 	if ((usual >= 0 && downs >= usual + EXTRA_FLAPS) ||
 	    (downs >= MANY_FLAPS && !fell_with_all_others(c, downs))) {
 		mori_warn(c, "its link went down %.0f times since its driver was loaded%s", downs,
-			  mori_json(c->nic, "setup_flaps") ? ", apart from mori setup's flaps"
-							   : "");
+			  mori_fact(c->nic, NIC_SETUP_FLAPS) ? ", apart from mori setup's flaps"
+							     : "");
 	} else if (downs >= MANY_FLAPS) {
 		mori_find(
 			c, downs >= MANY_SHARED_FLAPS ? MORI_WARN : MORI_INFO,
@@ -196,7 +188,7 @@ static void link_is_steady(struct mori_case *c)
 static void errors_are_few(struct mori_case *c)
 {
 	if (has_history(c))
-		judge_counters(c, "counters", error_counters, true, "errors");
+		judge_counters(c, total_of, error_counters, true, "errors");
 }
 
 static void counters_count(struct mori_case *c)
@@ -205,16 +197,17 @@ static void counters_count(struct mori_case *c)
 
 	if (!has_history(c))
 		return;
-	if (!mori_json_true(c->nic, "infiniband")) {
-		if (mori_json(c->nic, "counters.crc_errors"))
+	if (!mori_fact_true(c->nic, NIC_INFINIBAND)) {
+		if (mori_fact(mori_fact(c->nic, NIC_COUNTERS), COUNTER_CRC_ERRORS))
 			mori_pass(c, "its CRC errors are counted");
 		else
 			mori_unknown(c, "its CRC errors are unknown: no such counter was read");
 		return;
 	}
-	if (!mori_known(c, c->nic, "counters.link_recoveries", "the state of its error counters"))
+	if (!mori_known(c, mori_fact(c->nic, NIC_COUNTERS), COUNTER_LINK_RECOVERIES,
+			"the state of its error counters"))
 		return;
-	mori_json_join(&stopped, ", ", mori_json(c->nic, "saturated_counters"));
+	mori_json_join(&stopped, ", ", mori_fact(c->nic, NIC_SATURATED));
 	if (stopped.length) {
 		mori_warn(c,
 			  "so many errors were counted that these have stopped at their limit: %s",
@@ -222,7 +215,7 @@ static void counters_count(struct mori_case *c)
 		mori_fix(
 			c,
 			"reset them with 'sudo perfquery -R -C %s -P %ld'; if they rise again, " CHECK_CABLE,
-			mori_shell_word(c, c->device), mori_json_int(c->nic, "port", 1));
+			mori_shell_word(c, c->device), mori_fact_int(c->nic, NIC_PORT, 1));
 	} else {
 		mori_pass(c, "none of its error counters has stopped at its limit");
 	}
@@ -232,51 +225,43 @@ static void counters_count(struct mori_case *c)
 static void pauses_are_even(struct mori_case *c)
 {
 	static const struct counter counters[] = {
-		{ "pause_received", "pause frames received", 100000 },
-		{ "pause_sent", "pause frames sent", 100000 },
+		{ COUNTER_PAUSE_RECEIVED, "pause frames received", 100000 },
+		{ COUNTER_PAUSE_SENT, "pause frames sent", 100000 },
 		{ 0 },
 	};
 
-	if (has_history(c) && !mori_json_true(c->nic, "infiniband"))
-		judge_counters(c, "counters", counters, false, "pause frames");
+	if (has_history(c) && !mori_fact_true(c->nic, NIC_INFINIBAND))
+		judge_counters(c, total_of, counters, false, "pause frames");
 }
 
 static void congestion_is_even(struct mori_case *c)
 {
 	static const struct counter counters[] = {
-		{ "cnp_received", "CNPs received", 100000 },
-		{ "cnp_sent", "CNPs sent", 100000 },
-		{ "ecn_marks", "ECN marks", 100000 },
+		{ COUNTER_CNP_RECEIVED, "CNPs received", 100000 },
+		{ COUNTER_CNP_SENT, "CNPs sent", 100000 },
+		{ COUNTER_ECN_MARKS, "ECN marks", 100000 },
 		{ 0 },
 	};
 
-	if (has_history(c) && !mori_json_true(c->nic, "infiniband"))
-		judge_counters(c, "counters", counters, false, "congestion notices");
+	if (has_history(c) && !mori_fact_true(c->nic, NIC_INFINIBAND))
+		judge_counters(c, total_of, counters, false, "congestion notices");
 }
 
 /* A job may use only a few of the NICs, and the idle ones must not hide a slow one among them. */
-static double median_of_busy_others(const struct mori_case *c, const char *key)
+static double rate_if_busy(const json_t *nic, enum mori_fact counter)
 {
-	double *values = mori_alloc(json_array_size(mori_json(c->node, "nics")), sizeof(*values));
-	size_t count = 0;
-	double median;
-
-	mori_each_fabric_nic(nic, c->node)
-		if (nic != c->nic && value_of(nic, "watch", key) >= BUSY_BYTES_PER_SECOND)
-			values[count++] = value_of(nic, "watch", key);
-	median = count ? mori_median(values, count) : -1;
-	free(values);
-	return median;
+	return rate_of(nic, counter) >= BUSY_BYTES_PER_SECOND ? rate_of(nic, counter) : -1;
 }
 
-static bool lags(struct mori_case *c, const char *key, const char *verb)
+static bool lags(struct mori_case *c, enum mori_fact key, const char *verb)
 {
-	double own = value_of(c->nic, "watch", key);
-	double usual = own >= BUSY_BYTES_PER_SECOND ? median_of_busy_others(c, key)
-						    : usual_value(c, "watch", key);
+	double own = rate_of(c->nic, key);
+	double usual = mori_median_of_others(
+		c, own >= BUSY_BYTES_PER_SECOND ? rate_if_busy : rate_of, key);
 	/* A slower port is expected to carry less. */
-	double share = MIN(
-		mori_json_real(c->nic, "gbps", 1) / MAX(mori_median_of_others(c, "gbps"), 1), 1);
+	double share = MIN(mori_fact_real(c->nic, NIC_GBPS, 1) /
+				   MAX(mori_median_of_others(c, own_fact, NIC_GBPS), 1),
+			   1);
 
 	if (usual < BUSY_BYTES_PER_SECOND || own >= SLOW_SHARE * share * usual)
 		return false;
@@ -287,8 +272,8 @@ static bool lags(struct mori_case *c, const char *key, const char *verb)
 /* A flap stops the traffic and damages frames, so such a watch says nothing of the NIC. */
 static bool was_watched(struct mori_case *c)
 {
-	if (!mori_json_true(c->nic, "watch.flapped_by_setup"))
-		return mori_json(c->nic, "watch");
+	if (!mori_fact_true(c->nic, NIC_WATCH_FLAPPED))
+		return mori_fact(c->nic, NIC_WATCH);
 	mori_unknown(c, "mori setup flapped its link while it was watched");
 	mori_fix(c, "watch again once setup has ended");
 	return false;
@@ -296,13 +281,14 @@ static bool was_watched(struct mori_case *c)
 
 static void throughput_is_even(struct mori_case *c)
 {
-	double sent = value_of(c->nic, "watch", "tx_bytes");
-	double received = value_of(c->nic, "watch", "rx_bytes");
+	double sent = rate_of(c->nic, COUNTER_TX_BYTES);
+	double received = rate_of(c->nic, COUNTER_RX_BYTES);
 
-	if (!was_watched(c) || !mori_known(c, c->nic, "watch.tx_bytes", "its throughput") ||
-	    !mori_known(c, c->nic, "watch.rx_bytes", "its throughput"))
+	if (!was_watched(c) ||
+	    !mori_known(c, mori_fact(c->nic, NIC_WATCH), COUNTER_TX_BYTES, "its throughput") ||
+	    !mori_known(c, mori_fact(c->nic, NIC_WATCH), COUNTER_RX_BYTES, "its throughput"))
 		return;
-	if (lags(c, "tx_bytes", "sent") || lags(c, "rx_bytes", "received"))
+	if (lags(c, COUNTER_TX_BYTES, "sent") || lags(c, COUNTER_RX_BYTES, "received"))
 		return;
 	if (MAX(sent, received) < BUSY_BYTES_PER_SECOND)
 		mori_skip(c, "it was idle while it was watched");
@@ -314,10 +300,10 @@ static void no_errors_now(struct mori_case *c)
 {
 	if (!was_watched(c))
 		return;
-	judge_counters(c, "watch", error_counters, true, "errors");
-	if (json_array_size(mori_json(c->nic, "saturated_counters")))
+	judge_counters(c, rate_of, error_counters, true, "errors");
+	if (json_array_size(mori_fact(c->nic, NIC_SATURATED)))
 		mori_unknown(c, "a counter that has stopped at its limit shows no new errors");
-	if (value_of(c->nic, "watch", "link_downs") > 0) {
+	if (rate_of(c->nic, COUNTER_LINK_DOWNS) > 0) {
 		mori_warn(c, "its link went down while it was watched");
 		mori_fix(c, CHECK_CABLE);
 		mori_limit_causes(c, "nic.flaps,kernel.link");
@@ -327,15 +313,16 @@ static void no_errors_now(struct mori_case *c)
 static void congestion_is_even_now(struct mori_case *c)
 {
 	static const struct counter counters[] = {
-		{ "pause_received", "pause frames received", 100 },
-		{ "pause_sent", "pause frames sent", 100 },
-		{ "cnp_received", "CNPs received", 100 },
-		{ "cnp_sent", "CNPs sent", 100 },
+		{ COUNTER_PAUSE_RECEIVED, "pause frames received", 100 },
+		{ COUNTER_PAUSE_SENT, "pause frames sent", 100 },
+		{ COUNTER_CNP_RECEIVED, "CNPs received", 100 },
+		{ COUNTER_CNP_SENT, "CNPs sent", 100 },
 		{ 0 },
 	};
 
-	if (mori_json(c->nic, "watch") && has_history(c) && !mori_json_true(c->nic, "infiniband"))
-		judge_counters(c, "watch", counters, false, "pauses and congestion notices");
+	if (mori_fact(c->nic, NIC_WATCH) && has_history(c) &&
+	    !mori_fact_true(c->nic, NIC_INFINIBAND))
+		judge_counters(c, rate_of, counters, false, "pauses and congestion notices");
 }
 
 #define SEE_IF_IT_GOES_ON "see whether it goes on, during a job: mori diagnose --watch 10"

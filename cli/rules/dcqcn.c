@@ -7,7 +7,7 @@
 
 static bool read_dcqcn(struct mori_case *c, struct mori_dcqcn *dcqcn)
 {
-	return mori_setting_known(c, "dcqcn", "DCQCN", mori_dcqcn_of(c->nic, dcqcn));
+	return mori_setting_known(c, NIC_DCQCN, "DCQCN", mori_dcqcn_of(c->nic, dcqcn));
 }
 
 /* Returns false if it is only the usual priority, for want of a better one. */
@@ -25,13 +25,20 @@ static bool find_priority(const struct mori_case *c, int *priority)
 	return class.service_level;
 }
 
+static void advise_reset(struct mori_case *c, const char *command)
+{
+	const char *pci = mori_shell_word(c, mori_fact_text(c->nic, DEVICE_PCI, ""));
+	MORI_AUTO_FREE char *reset = command ? mori_format(command, pci) : NULL;
+
+	mori_fix(c, reset ? "reboot, or when the NIC is idle: %s" : "reboot", reset);
+}
+
 static void report_off(struct mori_case *c, const struct mori_dcqcn *dcqcn, int priority)
 {
 	if (dcqcn->next_boot != MORI_UNSET && mori_bit(dcqcn->next_boot, priority)) {
 		mori_fail(c, "DCQCN is off now for priority %d, and on only from the next boot",
 			  priority);
-		mori_fix(c, "reboot, or when the NIC is idle: sudo mlxfwreset -d %s reset",
-			 mori_shell_word(c, mori_json_text(c->nic, "pci", "")));
+		advise_reset(c, mori_vendor_of(c->nic)->reset_command);
 	} else if (dcqcn->enabled) {
 		mori_fail(c, "DCQCN is off for priority %d", priority);
 	} else if (dcqcn->profile > 1) {
@@ -49,7 +56,7 @@ static void dcqcn_is_on(struct mori_case *c)
 	int priority;
 	bool sure;
 
-	if (mori_json_true(c->nic, "vf_unbound")) {
+	if (mori_fact_true(c->nic, NIC_VF_UNBOUND)) {
 		mori_warn(c, "the driver gives this VF's queue pairs no DCQCN profile");
 		mori_fix(c,
 			 "echo 1 | sudo tee /sys/class/infiniband/%s/dcqcn/match_default, now and "
@@ -137,8 +144,8 @@ static void cnps_are_marked_alike(struct mori_case *c)
 	if (dcqcn.cnp_dscp != usual)
 		mori_fail(c, "its CNPs carry DSCP %d, where the node's other NICs use %ld",
 			  dcqcn.cnp_dscp, usual);
-	if (mori_profile_policy(mori_json(c->run->facts, "profile"),
-				mori_json_text(c->nic, "vendor", ""), &policy) &&
+	if (mori_profile_policy(mori_fact(c->run->facts, RUN_PROFILE),
+				mori_fact_text(c->nic, NIC_VENDOR, ""), &policy) &&
 	    dcqcn.cnp_dscp != policy.cnp_dscp)
 		mori_warn(c, "its CNPs carry DSCP %d, where the profile has %d", dcqcn.cnp_dscp,
 			  policy.cnp_dscp);

@@ -2,15 +2,15 @@
 
 struct mori_path mori_path_of(const json_t *node, const json_t *device)
 {
-	const char *address = mori_json_text(device, "pci", NULL);
+	const char *address = mori_fact_text(device, DEVICE_PCI, NULL);
 	struct mori_path path = { .length = 0 };
 	json_t *function;
 
 	while (address && path.length < MORI_MAX_PCI_DEPTH &&
-	       (function = json_object_get(mori_json(node, "pci"), address))) {
+	       (function = mori_node_pci(node, address))) {
 		path.addresses[path.length] = address;
 		path.functions[path.length++] = function;
-		address = mori_json_text(function, "parent", NULL);
+		address = mori_fact_text(function, PCIE_PARENT, NULL);
 	}
 	return path;
 }
@@ -31,55 +31,51 @@ int mori_path_meets(const struct mori_path *path, const struct mori_path *other)
 	return -1;
 }
 
-double mori_link_gbps(double gigatransfers, double lanes)
-{
-	return gigatransfers * lanes * (gigatransfers < 8 ? 0.8 : 128.0 / 130);
-}
-
 bool mori_has_hardware_nic(const json_t *node)
 {
-	mori_each(nic, mori_json(node, "nics"))
-		if (mori_json_true(nic, "fabric") && mori_json(nic, "pci"))
+	mori_each_fact(nic, node, NODE_NICS)
+		if (mori_fact_true(nic, NIC_FABRIC) && mori_fact(nic, DEVICE_PCI))
 			return true;
 	return false;
 }
 
 bool mori_is_of_fabric_model(const json_t *node, const json_t *nic)
 {
-	mori_each(other, mori_json(node, "nics"))
-		if (mori_json_true(other, "fabric") &&
-		    mori_same_or_null(mori_json_text(other, "model", NULL),
-				      mori_json_text(nic, "model", NULL)))
+	mori_each_fact(other, node, NODE_NICS)
+		if (mori_fact_true(other, NIC_FABRIC) &&
+		    mori_same_or_null(mori_fact_text(other, DEVICE_MODEL, NULL),
+				      mori_fact_text(nic, DEVICE_MODEL, NULL)))
 			return true;
 	return false;
 }
 
 bool mori_gpu_serves_jobs(const struct mori_run *run, const json_t *node, const json_t *gpu)
 {
-	if (mori_list_has("vfio-pci,pci-stub", mori_json_text(gpu, "driver", "none")))
+	if (mori_list_has("vfio-pci,pci-stub", mori_fact_text(gpu, DEVICE_DRIVER, "none")))
 		return false;
-	if (!mori_json_true(gpu, "display"))
-		return mori_has_hardware_nic(node) || !mori_json_true(run->facts, "settings.tcp");
-	mori_each(other, mori_json(node, "gpus"))
-		if (!mori_json_true(other, "display"))
+	if (!mori_fact_true(gpu, GPU_DISPLAY))
+		return mori_has_hardware_nic(node) || !mori_fact_true(run->facts, RUN_TCP);
+	mori_each_fact(other, node, NODE_GPUS)
+		if (!mori_fact_true(other, GPU_DISPLAY))
 			return false;
 	return mori_has_hardware_nic(node);
 }
 
 bool mori_gpu_is_amd(const json_t *gpu)
 {
-	return mori_starts_with(mori_json_text(gpu, "model", ""), "1002:");
+	return mori_starts_with(mori_fact_text(gpu, DEVICE_MODEL, ""), "1002:");
 }
 
 bool mori_has_amd_gpu(const struct mori_case *c)
 {
-	mori_each_amd_gpu(gpu, c) return true;
+	mori_each_amd_gpu(gpu, c)
+		return true;
 	return false;
 }
 
 const char *mori_advice_for(const struct mori_case *c, struct mori_advice advice)
 {
-	const char *container = mori_json_text(c->node, "host.container", NULL);
+	const char *container = mori_fact_text(c->node, HOST_CONTAINER, NULL);
 
 	if (!container || mori_same(container, "apptainer"))
 		return advice.host;
@@ -89,21 +85,21 @@ const char *mori_advice_for(const struct mori_case *c, struct mori_advice advice
 void mori_case_at_gpu(struct mori_case *c, const json_t *gpu)
 {
 	c->nic = NULL;
-	c->device = mori_json_text(gpu, "pci", NULL);
+	c->device = mori_fact_text(gpu, DEVICE_PCI, NULL);
 }
 
 void mori_judge_pci_devices(struct mori_case *c,
 			    void (*judge)(struct mori_case *c, const json_t *device,
 					  const struct mori_path *path))
 {
-	mori_each(nic, mori_json(c->node, "nics")) {
+	mori_each_fact(nic, c->node, NODE_NICS) {
 		struct mori_path path = mori_path_of(c->node, nic);
 
 		mori_case_at_nic(c, c->node, nic);
-		if (path.length && mori_json_true(nic, "fabric"))
+		if (path.length && mori_fact_true(nic, NIC_FABRIC))
 			judge(c, nic, &path);
 	}
-	mori_each(gpu, mori_json(c->node, "gpus")) {
+	mori_each_fact(gpu, c->node, NODE_GPUS) {
 		struct mori_path path = mori_path_of(c->node, gpu);
 
 		mori_case_at_gpu(c, gpu);

@@ -23,9 +23,6 @@ int mori_path_find(const struct mori_path *path, const char *address);
 /** mori_path_meets() - the place in @path of the lowest bridge that @other has too, or -1 */
 int mori_path_meets(const struct mori_path *path, const struct mori_path *other);
 
-/** mori_link_gbps() - the bits that a PCIe link carries each way, less its line coding */
-double mori_link_gbps(double gigatransfers, double lanes);
-
 bool mori_has_hardware_nic(const json_t *node);
 
 /** mori_is_of_fabric_model() - whether some fabric NIC of @node is of @nic's model */
@@ -39,7 +36,7 @@ bool mori_has_amd_gpu(const struct mori_case *c);
 
 /* Loops over the AMD GPUs that serve jobs on the case's node. */
 #define mori_each_amd_gpu(gpu, c)                                                                  \
-	mori_each(gpu, mori_json((c)->node, "gpus"))                                               \
+	mori_each_fact(gpu, (c)->node, NODE_GPUS)                                                  \
 		if (mori_gpu_is_amd(gpu) && mori_gpu_serves_jobs((c)->run, (c)->node, gpu))
 
 /* A limit or a device is given in another way for each place that a job runs in. */

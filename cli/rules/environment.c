@@ -9,18 +9,9 @@
 #define MOST_SLIPS 2
 #define LONGEST_TIMEOUT 1e6
 
-static char *change_case(const char *text, int (*change)(int letter))
-{
-	char *copy = mori_format("%s", text);
-
-	for (char *at = copy; *at; at++)
-		*at = (char)change((unsigned char)*at);
-	return copy;
-}
-
 static const char *likely_meant(const char *name)
 {
-	char *upper = change_case(name, toupper);
+	char *upper = mori_change_case(mori_format("%s", name), toupper);
 	const char *best = NULL;
 	int least = MOST_SLIPS + 1;
 
@@ -39,7 +30,7 @@ static const char *likely_meant(const char *name)
 static void names_are_known(struct mori_case *c)
 {
 	mori_pass(c, "no MORI_ variable is misspelt");
-	mori_each(item, mori_json(c->node, "unknown_env")) {
+	mori_each_fact(item, c->node, NODE_UNKNOWN_ENV) {
 		const char *name = mori_json_text(item, "", ""), *meant = likely_meant(name);
 
 		if (!meant) {
@@ -62,7 +53,7 @@ static bool is_timeout(const char *value)
 /* Returns NULL, or new text that says what the variable takes. */
 static char *expectation(const struct mori_variable *variable, const char *value)
 {
-	char *lower = change_case(value, tolower), *expected = NULL;
+	char *lower = mori_change_case(mori_format("%s", value), tolower), *expected = NULL;
 	size_t size;
 	long number;
 	bool flag;
@@ -87,7 +78,7 @@ static char *expectation(const struct mori_variable *variable, const char *value
 
 static const char *value_of(const struct mori_case *c, const char *name)
 {
-	return mori_json_text(mori_json(c->node, "env"), name, NULL);
+	return mori_node_env(c->node, name, NULL);
 }
 
 static void values_are_valid(struct mori_case *c)
@@ -140,13 +131,13 @@ static void judge_against_nics(struct mori_case *c)
 
 	mori_each_fabric_nic(nic, c->node) {
 		count++;
-		if (!small && mori_json_is(nic, "state", "ACTIVE") &&
-		    mori_json_int(nic, "mtu", mtu) < mtu)
+		if (!small && mori_fact_is(nic, NIC_STATE, "ACTIVE") &&
+		    mori_fact_int(nic, NIC_MTU, mtu) < mtu)
 			small = nic;
 	}
 	if (small)
 		contradict(c, MORI_FAIL, "MORI_IB_PATH_MTU", "the MTU of %s is %ld",
-			   mori_json_text(small, "name", "?"), mori_json_int(small, "mtu", 0));
+			   mori_fact_text(small, NIC_NAME, "?"), mori_fact_int(small, NIC_MTU, -1));
 	if (count && number_of(c, "MORI_IO_RDMA_NIC_IDX", 0) >= count)
 		contradict(c, MORI_WARN, "MORI_IO_RDMA_NIC_IDX",
 			   "the fabric NICs count from 0 to %ld", count - 1);
@@ -162,10 +153,9 @@ static void judge_against_gpus(struct mori_case *c)
 	bool linked = false;
 	size_t size;
 
-	mori_each_amd_gpu(gpu, c)
-	{
-		least = MIN(least, mori_json_int(gpu, "vram", LONG_MAX));
-		linked |= json_array_size(mori_json(gpu, "xgmi")) > 0;
+	mori_each_amd_gpu(gpu, c) {
+		least = MIN(least, mori_fact_int(gpu, GPU_VRAM, LONG_MAX));
+		linked |= json_array_size(mori_fact(gpu, GPU_XGMI)) > 0;
 	}
 	if (heap && !mori_parse_size(heap, &size) && size > (size_t)least)
 		contradict(c, MORI_FAIL, "MORI_SHMEM_HEAP_SIZE", "a GPU has only %ld GiB",
@@ -173,39 +163,39 @@ static void judge_against_gpus(struct mori_case *c)
 	if (linked && is_on(c, "MORI_DISABLE_P2P"))
 		contradict(c, MORI_WARN, "MORI_DISABLE_P2P",
 			   "the GPUs have xGMI, which is several times faster than the NICs");
-	if (mori_json_is(c->node, "choice.basis", "nearest") && is_on(c, "MORI_DISABLE_TOPO"))
+	if (mori_fact_is(c->node, CHOICE_BASIS, "nearest") && is_on(c, "MORI_DISABLE_TOPO"))
 		contradict(c, MORI_WARN, "MORI_DISABLE_TOPO",
 			   "the GPUs have NICs of their own, which jobs then may not use");
-	if (is_on(c, "MORI_ENABLE_DMABUF_REG") &&
-	    mori_json_false(c->node, "software.build.CONFIG_PCI_P2PDMA"))
+	if (is_on(c, "MORI_ENABLE_DMABUF_REG") && mori_fact_false(c->node, SOFTWARE_P2PDMA))
 		contradict(c, MORI_WARN, "MORI_ENABLE_DMABUF_REG",
 			   "the kernel lacks CONFIG_PCI_P2PDMA");
 }
 
 static void values_fit_the_node(struct mori_case *c)
 {
-	json_t *control = mori_json_find(mori_json(c->node, "interfaces"), "name",
-					 mori_json_text(c->node, "control.interface", NULL));
+	json_t *control = mori_fact_find(c->node, NODE_INTERFACES, INTERFACE_NAME,
+					 mori_fact_text(c->node, CONTROL_INTERFACE, NULL));
 
 	mori_pass(c, "no MORI_ variable contradicts this node");
 	judge_against_nics(c);
 	judge_against_gpus(c);
 	if (!value_of(c, "MORI_SOCKET_IFNAME"))
 		return;
-	if (mori_json_is(c->node, "control.state", "absent"))
+	if (mori_fact_is(c->node, CONTROL_STATE, "absent"))
 		contradict(c, MORI_FAIL, "MORI_SOCKET_IFNAME", "this node has no such interface");
-	else if (strstr(mori_json_text(c->node, "control.state", ""), "down"))
+	else if (strstr(mori_fact_text(c->node, CONTROL_STATE, ""), "down"))
 		contradict(c, MORI_FAIL, "MORI_SOCKET_IFNAME", "that interface is down");
-	else if (mori_json_false(control, "ipv4") && mori_json_false(control, "ipv6"))
+	else if (mori_fact_false(control, INTERFACE_IPV4) &&
+		 mori_fact_false(control, INTERFACE_IPV6))
 		contradict(c, MORI_FAIL, "MORI_SOCKET_IFNAME", "that interface has no address");
 }
 
 static void control_interface_is_known(struct mori_case *c)
 {
-	const char *interface = mori_json_text(c->node, "control.interface", NULL);
+	const char *interface = mori_fact_text(c->node, CONTROL_INTERFACE, NULL);
 	bool named = value_of(c, "MORI_SOCKET_IFNAME");
 
-	if (!mori_has_hardware_nic(c->node) || !mori_json(c->node, "control"))
+	if (!mori_has_hardware_nic(c->node) || !mori_fact(c->node, NODE_CONTROL))
 		return;
 	if (interface) {
 		mori_pass(c, "jobs give peers the address of %s, %s", interface,

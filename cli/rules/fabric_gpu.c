@@ -11,7 +11,7 @@ static bool skip_without_gpu_pass(struct mori_case *c)
 		mori_skip(c, "TCP does not send from GPU memory");
 	else if (mori_skip_unprobed(c, true))
 		return true;
-	else if (mori_json_true(c->run->facts, "settings.no_gpu_memory"))
+	else if (mori_fact_true(c->run->facts, RUN_NO_GPU_MEMORY))
 		mori_skip(c, "--no-gpu-mem leaves out GPU memory");
 	else
 		return false;
@@ -24,7 +24,7 @@ static void judge_registration(struct mori_case *c, const json_t *gpu)
 
 	if (mori_json(gpu, "error"))
 		mori_fail(c, "a GPUDirect fault: it cannot use the memory of GPU %s: %s",
-			  mori_json_text(gpu, "pci", "?"), mori_json_text(gpu, "error", ""));
+			  mori_fact_text(gpu, DEVICE_PCI, "?"), mori_json_text(gpu, "error", ""));
 	else if (mori_json(gpu, "unknown"))
 		mori_unknown(c, "GPU memory was not tried: %s", mori_json_text(gpu, "unknown", ""));
 	else if (passed_over)

@@ -12,7 +12,7 @@ static void each_target(struct mori_case *c,
 {
 	const struct mori_mesh *mesh = &c->run->mesh;
 
-	if (!mori_json_true(c->run->facts, "settings.incast") || mori_skip_unprobed(c, true))
+	if (!mori_fact_true(c->run->facts, RUN_INCAST) || mori_skip_unprobed(c, true))
 		return;
 	for (int port = 0; port < mesh->port_count; port++) {
 		if (mori_mesh_is_fleet(mesh))
@@ -25,15 +25,14 @@ static void each_target(struct mori_case *c,
 	}
 }
 
-static double at_target(const struct mori_port *port, const char *counter)
+/* A counter that was not read shows no rise; judge_loss() asks whether enough were read. */
+static double rise_of(const struct mori_port *port, const char *where, enum mori_fact counter)
 {
-	return mori_json_real(mori_json(port->incast, "at_target"), counter, 0);
+	return MAX(mori_fact_real(mori_json(port->incast, where), counter, -1), 0);
 }
 
-static double at_senders(const struct mori_port *port, const char *counter)
-{
-	return mori_json_real(mori_json(port->incast, "at_senders"), counter, 0);
-}
+#define at_target(port, counter) rise_of(port, "at_target", counter)
+#define at_senders(port, counter) rise_of(port, "at_senders", counter)
 
 static void list_losses(const struct mori_port *port, struct mori_text *text)
 {
@@ -42,10 +41,10 @@ static void list_losses(const struct mori_port *port, struct mori_text *text)
 		const char *words;
 	} signs[] = {
 		{ mori_json_real(port->incast, "broken", 0), "transfers failed" },
-		{ at_target(port, "out_of_sequence"), "packets arrived after a gap" },
-		{ at_target(port, "drops"), "packets were dropped by the NIC" },
+		{ at_target(port, COUNTER_OUT_OF_SEQUENCE), "packets arrived after a gap" },
+		{ at_target(port, COUNTER_DROPS), "packets were dropped by the NIC" },
 		/* A software device also resends when its CPU is late. */
-		{ port->software ? 0 : at_senders(port, "retransmits"), "were resent" },
+		{ port->software ? 0 : at_senders(port, COUNTER_RETRANSMITS), "were resent" },
 	};
 
 	for (size_t i = 0; i < ARRAY_SIZE(signs); i++)
@@ -55,9 +54,10 @@ static void list_losses(const struct mori_port *port, struct mori_text *text)
 
 static void judge_loss(struct mori_case *c, const struct mori_port *port)
 {
-	bool paused = at_senders(port, "pause_received") + at_target(port, "pause_sent") > 0;
-	bool marked = at_senders(port, "cnp_received") + at_target(port, "cnp_sent") +
-			      at_target(port, "ecn_marks") >
+	bool paused =
+		at_senders(port, COUNTER_PAUSE_RECEIVED) + at_target(port, COUNTER_PAUSE_SENT) > 0;
+	bool marked = at_senders(port, COUNTER_CNP_RECEIVED) + at_target(port, COUNTER_CNP_SENT) +
+			      at_target(port, COUNTER_ECN_MARKS) >
 		      0;
 	long senders = mori_json_int(port->incast, "senders", 0);
 	struct mori_text losses = { 0 };
@@ -68,13 +68,13 @@ static void judge_loss(struct mori_case *c, const struct mori_port *port)
 			  losses.data,
 			  paused ? "pause frames did not prevent it" : "no pause frame was seen");
 	/* Adaptive retransmission also resends what a pause has only delayed. */
-	else if (at_senders(port, "resent_packets") > 0)
+	else if (at_senders(port, COUNTER_RESENT_PACKETS) > 0)
 		mori_warn(
 			c,
 			"%.0f packets were resent when %ld NICs sent to it, though no loss was counted",
-			at_senders(port, "resent_packets"), senders);
-	else if (!mori_json(port->incast, "at_target.out_of_sequence") &&
-		 !mori_json(port->incast, "at_senders.retransmits"))
+			at_senders(port, COUNTER_RESENT_PACKETS), senders);
+	else if (!mori_fact(mori_json(port->incast, "at_target"), COUNTER_OUT_OF_SEQUENCE) &&
+		 !mori_fact(mori_json(port->incast, "at_senders"), COUNTER_RETRANSMITS))
 		mori_unknown(c, "no counter that would show a loss could be read");
 	else if (!paused && !marked)
 		mori_unknown(
@@ -93,13 +93,10 @@ static void judge_priority(struct mori_case *c, const struct mori_port *port)
 	long intended = mori_json_int(port->incast, "priority", 0), busiest = 0;
 	double received[PRIORITIES], total = 0;
 
-	if (mori_json_true(c->nic, "infiniband"))
+	if (mori_fact_true(c->nic, NIC_INFINIBAND))
 		return;
 	for (int priority = 0; priority < PRIORITIES; priority++) {
-		char counter[32];
-
-		snprintf(counter, sizeof(counter), "rx_priority_%d", priority);
-		total += received[priority] = at_target(port, counter);
+		total += received[priority] = at_target(port, COUNTER_RX_PRIORITY_0 + priority);
 		busiest = received[priority] > received[busiest] ? priority : busiest;
 	}
 	if (total <= 0)

@@ -9,16 +9,16 @@
 
 static void peers_stayed(struct mori_case *c)
 {
-	mori_each(problem, mori_json(c->run->facts, "problems")) {
+	mori_each_fact(problem, c->run->facts, RUN_PROBLEMS) {
 		mori_case_at_nic(c, problem, NULL);
-		mori_unknown(c, "%s", mori_json_text(problem, "message", "it was lost"));
-		mori_fix(c, "%s", mori_json_text(problem, "fix", "run this again"));
+		mori_unknown(c, "%s", mori_fact_text(problem, PROBLEM_MESSAGE, "it was lost"));
+		mori_fix(c, "%s", mori_fact_text(problem, PROBLEM_FIX, "run this again"));
 	}
 }
 
 static void shape_is_sound(struct mori_case *c)
 {
-	const char *expected = mori_json_text(c->run->facts, "profile.values.FABRIC", NULL);
+	const char *expected = mori_fact_text(c->run->facts, RUN_FABRIC, NULL);
 	struct mori_fabric fabric = mori_fabric_read(&c->run->mesh);
 	const char *design = mori_shape_names[fabric.design];
 
@@ -94,10 +94,11 @@ static void rails_run_straight(struct mori_case *c)
 /* A node that was lost has a finding of its own, which covers a lone partner too. */
 static bool was_cut_short(const struct mori_case *c)
 {
-	json_t *problems = mori_json(c->run->facts, "problems");
+	json_t *problems = mori_fact(c->run->facts, RUN_PROBLEMS);
 
 	if (mori_mesh_is_fleet(&c->run->mesh))
-		return mori_json_find(problems, "name", mori_json_text(c->node, "name", NULL));
+		return mori_fact_find(c->run->facts, RUN_PROBLEMS, PROBLEM_NODE,
+				      mori_fact_text(c->node, NODE_NAME, NULL));
 	return json_array_size(problems);
 }
 
@@ -257,19 +258,21 @@ static void judge_counters(struct mori_case *c, int index)
 {
 	/* A partner's fault moves the counters that only warn, too. */
 	static const struct {
-		const char *name, *words;
+		enum mori_fact counter;
+		const char *words;
 		double tolerated;
 		enum mori_severity status;
 	} kinds[] = {
-		{ "retransmits", "retransmits", TOLERATED_RESENDS, MORI_WARN },
-		{ "resent_packets", "resent packets", TOLERATED_RESENDS, MORI_WARN },
-		{ "out_of_sequence", "packets out of sequence", TOLERATED_RESENDS, MORI_WARN },
-		{ "retries_exhausted", "transfers that ran out of retries", 0, MORI_WARN },
-		{ "drops", "dropped packets", TOLERATED_RESENDS, MORI_WARN },
-		{ "link_errors", "link errors", TOLERATED_RESENDS, MORI_FAIL },
-		{ "link_recoveries", "link error recoveries", 0, MORI_FAIL },
-		{ "integrity_errors", "link integrity errors", 0, MORI_FAIL },
-		{ "link_downs", "link flaps", 0, MORI_FAIL },
+		{ COUNTER_RETRANSMITS, "retransmits", TOLERATED_RESENDS, MORI_WARN },
+		{ COUNTER_RESENT_PACKETS, "resent packets", TOLERATED_RESENDS, MORI_WARN },
+		{ COUNTER_OUT_OF_SEQUENCE, "packets out of sequence", TOLERATED_RESENDS,
+		  MORI_WARN },
+		{ COUNTER_RETRIES_EXHAUSTED, "transfers that ran out of retries", 0, MORI_WARN },
+		{ COUNTER_DROPS, "dropped packets", TOLERATED_RESENDS, MORI_WARN },
+		{ COUNTER_LINK_ERRORS, "link errors", TOLERATED_RESENDS, MORI_FAIL },
+		{ COUNTER_LINK_RECOVERIES, "link error recoveries", 0, MORI_FAIL },
+		{ COUNTER_INTEGRITY_ERRORS, "link integrity errors", 0, MORI_FAIL },
+		{ COUNTER_LINK_DOWNS, "link flaps", 0, MORI_FAIL },
 	};
 	const struct mori_port *port = &c->run->mesh.ports[index];
 	enum mori_severity status = MORI_INFO;
@@ -277,7 +280,7 @@ static void judge_counters(struct mori_case *c, int index)
 	bool any_read = false, slow;
 
 	for (size_t i = 0; i < ARRAY_SIZE(kinds); i++) {
-		double rise = mori_json_real(port->counters, kinds[i].name, -1);
+		double rise = mori_fact_real(port->counters, kinds[i].counter, -1);
 
 		any_read |= rise >= 0;
 		if (rise <= 0)
@@ -294,7 +297,7 @@ static void judge_counters(struct mori_case *c, int index)
 	if (moved.length)
 		mori_find(c, status, "during the timed probes it counted %s%s", moved.data,
 			  slow ? ", and its rail carried under half of another's" : "");
-	else if (json_array_size(mori_json(c->nic, "saturated_counters")))
+	else if (json_array_size(mori_fact(c->nic, NIC_SATURATED)))
 		mori_unknown(c, "a counter that has stopped at its limit shows no new errors");
 	else if (any_read)
 		mori_pass(c, "no error or retransmit counter moved");

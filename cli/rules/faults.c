@@ -6,13 +6,13 @@
 
 bool mori_skip_unprobed(struct mori_case *c, bool peers)
 {
-	const char *why = mori_json_text(c->run->facts, "unprobed", NULL);
+	const char *why = mori_fact_text(c->run->facts, RUN_UNPROBED, NULL);
 
 	if (c->run->mesh.side_count > peers)
 		return false;
 	if (why)
 		mori_skip(c, "%s", why);
-	else if (json_array_size(mori_json(c->run->facts, "problems")))
+	else if (json_array_size(mori_fact(c->run->facts, RUN_PROBLEMS)))
 		mori_skip(c, "no peer was reached");
 	else
 		mori_skip(c, "no peer was named; run 'mori check PEER'");

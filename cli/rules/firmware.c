@@ -1,27 +1,17 @@
 /* Step 1: the versions of each NIC's firmware, driver and user library. */
 #include <stdlib.h>
 
+#include "cli/model/qos.h"
 #include "cli/rules/siblings.h"
-#include "vendors/vendor.h"
 
 #define ONLY_IBGDA "only GPU-driven RDMA (IBGDA) needs that, and other RDMA works"
 
-static const struct mori_vendor_ops *vendor_of(const struct mori_case *c)
-{
-	return mori_vendor_named(mori_json_text(c->nic, "vendor", NULL));
-}
-
 static bool profile_vouches_for(const struct mori_case *c, const char *version)
 {
-	char *copy = mori_format("%s",
-				 mori_json_text(c->run->facts, "profile.values.FIRMWARE_GOOD", ""));
-	char *rest = copy, *branch;
-	bool found = false;
-
-	while (!found && (branch = strsep(&rest, ", \t")))
-		found = strpbrk(branch, "0123456789") && mori_version_on_branch(version, branch);
-	free(copy);
-	return found;
+	mori_each_word(branch, mori_fact_text(c->run->facts, RUN_FIRMWARE_GOOD, ""), ", \t")
+		if (strpbrk(branch, "0123456789") && mori_version_on_branch(version, branch))
+			return true;
+	return false;
 }
 
 static void advise_update(struct mori_case *c, const struct mori_vendor_ops *vendor)
@@ -40,12 +30,12 @@ static void advise_update(struct mori_case *c, const struct mori_vendor_ops *ven
 
 static void firmware_is_good(struct mori_case *c)
 {
-	const char *version = mori_json_text(c->nic, "firmware", "");
-	const struct mori_vendor_ops *vendor = vendor_of(c);
+	const char *version = mori_fact_text(c->nic, NIC_FIRMWARE, "");
+	const struct mori_vendor_ops *vendor = mori_vendor_of(c->nic);
 	enum mori_firmware verdict;
 
-	if (mori_json_true(c->nic, "software") ||
-	    !mori_known(c, c->nic, "firmware", "the firmware's version"))
+	if (mori_fact_true(c->nic, NIC_SOFTWARE) ||
+	    !mori_known(c, c->nic, NIC_FIRMWARE, "the firmware's version"))
 		return;
 	if (!vendor) {
 		mori_unknown(c, "firmware %s is of a vendor that mori has no table for", version);
@@ -67,16 +57,16 @@ static void firmware_is_good(struct mori_case *c)
 
 static void firmware_matches_siblings(struct mori_case *c)
 {
-	const char *model = mori_json_text(c->nic, "model", NULL);
-	json_t *versions, *own = mori_json(c->nic, "firmware"), *usual;
+	const char *model = mori_fact_text(c->nic, DEVICE_MODEL, NULL);
+	json_t *versions, *own = mori_fact(c->nic, NIC_FIRMWARE), *usual;
 	size_t count;
 
 	if (!own || !model)
 		return;
 	versions = json_array();
 	mori_each_fabric_nic(nic, c->node)
-		if (mori_json_is(nic, "model", model) && mori_json(nic, "firmware"))
-			json_array_append(versions, mori_json(nic, "firmware"));
+		if (mori_fact_is(nic, DEVICE_MODEL, model) && mori_fact(nic, NIC_FIRMWARE))
+			json_array_append(versions, mori_fact(nic, NIC_FIRMWARE));
 	usual = mori_most_common(versions, &count);
 	if (!json_equal(own, usual))
 		mori_warn(c, "it runs firmware %s, where %zu of its model on this node run%s %s",
@@ -97,14 +87,15 @@ static long release_of(const char *version)
 
 static void driver_fits(struct mori_case *c)
 {
-	const char *driver = mori_json_text(c->nic, "driver_version", "");
-	const char *library = mori_json_text(c->nic, "library_version", "");
-	const char *firmware = mori_json_text(c->nic, "firmware", "");
+	const char *driver = mori_fact_text(c->nic, NIC_DRIVER_VERSION, "");
+	const char *library = mori_fact_text(c->nic, NIC_LIBRARY_VERSION, "");
+	const char *firmware = mori_fact_text(c->nic, NIC_FIRMWARE, "");
 
-	if (!vendor_of(c) || !mori_known(c, c->nic, "driver_version", "the driver's version"))
+	if (!mori_vendor_of(c->nic) ||
+	    !mori_known(c, c->nic, NIC_DRIVER_VERSION, "the driver's version"))
 		return;
 	mori_pass(c, "driver %s%s%s", driver, *library ? ", library " : "", library);
-	if (!vendor_of(c)->one_release || !release_of(driver))
+	if (!mori_vendor_of(c->nic)->one_release || !release_of(driver))
 		return;
 	if (release_of(library) && release_of(library) != release_of(driver))
 		mori_warn(c, "driver %s and library %s are from different releases", driver,

@@ -4,21 +4,22 @@
 #include "cli/rules/rules.h"
 
 struct trait {
-	const char *words, *path;
+	const char *words;
+	enum mori_fact fact;
 	enum mori_severity status;
 };
 
 static json_t *all_nodes(const struct mori_case *c)
 {
-	json_t *nodes = mori_json(c->run->facts, "nodes");
+	json_t *nodes = mori_fact(c->run->facts, RUN_NODES);
 
 	return json_array_size(nodes) > 1 ? nodes : NULL;
 }
 
 /* Returns new text, or NULL if the node does not have the fact. */
-static char *value_of(json_t *node, const char *path)
+static char *value_of(json_t *node, enum mori_fact fact)
 {
-	json_t *value = mori_json(node, path);
+	json_t *value = mori_fact(node, fact);
 	long count = 0;
 
 	if (json_is_string(value))
@@ -29,19 +30,19 @@ static char *value_of(json_t *node, const char *path)
 	if (!json_is_array(value))
 		return NULL;
 	mori_each(item, value)
-		count += !mori_json_false(item, "fabric");
+		count += !mori_fact_false(item, NIC_FABRIC);
 	return mori_format("%ld", count);
 }
 
 /* Returns how many nodes have each value, and sets @usual to the commonest. */
-static json_t *count_values(json_t *nodes, const char *path, const char **usual)
+static json_t *count_values(json_t *nodes, enum mori_fact fact, const char **usual)
 {
 	json_t *counts = json_object(), *count;
 	const char *value;
 	json_int_t most = 0;
 
 	mori_each(node, nodes) {
-		char *text = value_of(node, path);
+		char *text = value_of(node, fact);
 
 		if (text)
 			json_object_set_new(
@@ -63,12 +64,12 @@ static json_t *count_values(json_t *nodes, const char *path, const char **usual)
 static bool name_odd_ones(struct mori_case *c, const struct trait *trait)
 {
 	const char *usual = "";
-	json_t *counts = count_values(all_nodes(c), trait->path, &usual);
+	json_t *counts = count_values(all_nodes(c), trait->fact, &usual);
 	long others = json_integer_value(json_object_get(counts, usual));
 	bool compared = others > 1 || json_object_size(counts) > 1;
 
 	mori_each(node, all_nodes(c)) {
-		char *value = value_of(node, trait->path);
+		char *value = value_of(node, trait->fact);
 
 		if (value && strcmp(value, usual)) {
 			mori_case_at_nic(c, node, NULL);
@@ -87,7 +88,7 @@ static void compare(struct mori_case *c, const struct trait *traits, const char 
 	int before = c->findings->count;
 	bool compared = false;
 
-	for (; traits->path; traits++)
+	for (; traits->fact; traits++)
 		compared |= name_odd_ones(c, traits);
 	if (compared && c->findings->count == before)
 		mori_pass(c, "the nodes agree in %s", what);
@@ -96,8 +97,8 @@ static void compare(struct mori_case *c, const struct trait *traits, const char 
 static void hardware_agrees(struct mori_case *c)
 {
 	static const struct trait traits[] = {
-		{ "the number of fabric NICs", "nics", MORI_WARN },
-		{ "the number of GPUs", "gpus", MORI_WARN },
+		{ "the number of fabric NICs", NODE_NICS, MORI_WARN },
+		{ "the number of GPUs", NODE_GPUS, MORI_WARN },
 		{ 0 },
 	};
 
@@ -107,12 +108,12 @@ static void hardware_agrees(struct mori_case *c)
 static void software_agrees(struct mori_case *c)
 {
 	static const struct trait traits[] = {
-		{ "rdma-core", "verbs.version", MORI_WARN },
-		{ "ROCm", "software.rocm", MORI_WARN },
-		{ "amdgpu", "software.amdgpu", MORI_WARN },
-		{ "the kernel", "host.kernel", MORI_WARN },
-		{ "the system", "host.system", MORI_INFO },
-		{ "mori", "mori", MORI_INFO },
+		{ "rdma-core", VERBS_VERSION, MORI_WARN },
+		{ "ROCm", SOFTWARE_ROCM, MORI_WARN },
+		{ "amdgpu", SOFTWARE_AMDGPU, MORI_WARN },
+		{ "the kernel", HOST_KERNEL, MORI_WARN },
+		{ "the system", HOST_SYSTEM, MORI_INFO },
+		{ "mori", NODE_MORI, MORI_INFO },
 		{ 0 },
 	};
 
@@ -122,8 +123,8 @@ static void software_agrees(struct mori_case *c)
 static void settings_agree(struct mori_case *c)
 {
 	static const struct trait traits[] = {
-		{ "the kernel's command line", "software.boot_options", MORI_WARN },
-		{ "kernel.numa_balancing", "software.numa_balancing", MORI_WARN },
+		{ "the kernel's command line", SOFTWARE_BOOT_OPTIONS, MORI_WARN },
+		{ "kernel.numa_balancing", SOFTWARE_NUMA_BALANCING, MORI_WARN },
 		{ 0 },
 	};
 
@@ -135,23 +136,23 @@ static void surroundings_agree(struct mori_case *c)
 	json_t *inside = NULL;
 
 	mori_each(node, all_nodes(c))
-		inside = mori_json_text(node, "host.container", NULL) ? node : inside;
+		inside = mori_fact_text(node, HOST_CONTAINER, NULL) ? node : inside;
 	mori_each(node, inside ? all_nodes(c) : NULL) {
-		if (mori_json_text(node, "host.container", NULL))
+		if (mori_fact_text(node, HOST_CONTAINER, NULL))
 			continue;
 		mori_case_at_nic(c, node, NULL);
 		mori_case_next(c);
 		mori_warn(
 			c,
 			"this is the host, while %s is a container; a container here has other libraries, devices and limits",
-			mori_json_text(inside, "name", "?"));
+			mori_fact_text(inside, NODE_NAME, "?"));
 	}
 }
 
-/* Returns the node before this one that has the same text at @path, or NULL. */
-static json_t *find_twin(json_t *seen, json_t *node, const char *path)
+/* Returns the node before this one that has the same text in @fact, or NULL. */
+static json_t *find_twin(json_t *seen, json_t *node, enum mori_fact fact)
 {
-	const char *text = mori_json_text(node, path, NULL);
+	const char *text = mori_fact_text(node, fact, NULL);
 	json_t *twin = text ? json_object_get(seen, text) : NULL;
 
 	if (text && !twin)
@@ -166,17 +167,17 @@ static void nodes_are_distinct(struct mori_case *c)
 	if (c->run->mesh.side_count == 2 && !all_nodes(c))
 		mori_info(c, "the peer is this same node, so no other machine was reached");
 	mori_each(node, all_nodes(c)) {
-		json_t *same_machine = find_twin(ids, node, "id");
-		json_t *same_name = find_twin(hostnames, node, "hostname");
+		json_t *same_machine = find_twin(ids, node, NODE_ID);
+		json_t *same_name = find_twin(hostnames, node, NODE_HOSTNAME);
 
 		mori_case_at_nic(c, node, NULL);
 		mori_case_next(c);
 		if (same_machine)
 			mori_info(c, "this is the same machine as %s",
-				  mori_json_text(same_machine, "name", "?"));
+				  mori_fact_text(same_machine, NODE_NAME, "?"));
 		else if (same_name)
 			mori_warn(c, "its host name is %s, as is another machine's",
-				  mori_json_text(node, "hostname", "?"));
+				  mori_fact_text(node, NODE_HOSTNAME, "?"));
 	}
 	json_decref(ids);
 	json_decref(hostnames);

@@ -4,8 +4,6 @@
 #include "cli/rules/devices.h"
 #include "runtime/base/env.h"
 
-#define P2PDMA "software.build.CONFIG_PCI_P2PDMA"
-#define MOVE_NOTIFY "software.build.CONFIG_DMABUF_MOVE_NOTIFY"
 #define FIRST_KERNEL_WITH_RDMA_DMABUF "5.12"
 
 /*
@@ -38,20 +36,19 @@ static void rocm_knows_the_gpus(struct mori_case *c)
 		long gfx;
 		const char *name, *first_rocm;
 	} targets[] = { { 90402, "gfx942", "6.0" }, { 90500, "gfx950", "7.0" } };
-	const char *rocm = mori_json_text(c->node, "software.rocm", NULL);
+	const char *rocm = mori_fact_text(c->node, SOFTWARE_ROCM, NULL);
 
 	if (!mori_has_amd_gpu(c))
 		return;
 	if (!rocm) {
 		mori_info(c, "no ROCm is installed here (%s), so jobs must bring their own",
-			  mori_json_why(c->node, "software.rocm"));
+			  mori_fact_why(c->node, SOFTWARE_ROCM));
 		return;
 	}
 	mori_pass(c, "ROCm %s", rocm);
-	mori_each_amd_gpu(gpu, c)
-	{
+	mori_each_amd_gpu(gpu, c) {
 		for (size_t i = 0; i < ARRAY_SIZE(targets); i++) {
-			if (mori_json_int(gpu, "gfx", 0) != targets[i].gfx ||
+			if (mori_fact_int(gpu, GPU_GFX, -1) != targets[i].gfx ||
 			    compare_version(rocm, targets[i].first_rocm) >= 0)
 				continue;
 			mori_warn(c, "ROCm %s is older than these GPUs (%s)", rocm,
@@ -66,14 +63,14 @@ static bool registers_through_dmabuf(const json_t *node)
 {
 	bool asked = false;
 
-	mori_parse_bool(mori_json_text(node, "env.MORI_ENABLE_DMABUF_REG", "0"), &asked);
-	return asked || !mori_json_true(node, "software.peer_memory");
+	mori_parse_bool(mori_node_env(node, "MORI_ENABLE_DMABUF_REG", "0"), &asked);
+	return asked || !mori_fact_true(node, SOFTWARE_PEER_MEMORY);
 }
 
 static void driver_counts_memory_once(struct mori_case *c)
 {
-	const char *driver = mori_json_text(c->node, "software.amdgpu", NULL);
-	const char *kernel = mori_json_text(c->node, "host.kernel", "0");
+	const char *driver = mori_fact_text(c->node, SOFTWARE_AMDGPU, NULL);
+	const char *kernel = mori_fact_text(c->node, HOST_KERNEL, "0");
 	bool in_tree = mori_same(driver, "in-tree"), always, with_dmabuf;
 
 	if (!driver || !mori_has_amd_gpu(c))
@@ -97,20 +94,22 @@ static void driver_counts_memory_once(struct mori_case *c)
 
 static void gpu_memory_can_be_registered(struct mori_case *c)
 {
-	const char *kernel = mori_json_text(c->node, "host.kernel", "0");
+	const char *kernel = mori_fact_text(c->node, HOST_KERNEL, "0");
 
 	if (!mori_has_amd_gpu(c) || !mori_has_hardware_nic(c->node) ||
-	    !mori_json(c->node, "software.amdgpu"))
+	    !mori_fact(c->node, SOFTWARE_AMDGPU))
 		return;
-	if (mori_json_true(c->node, "software.peer_memory"))
+	if (mori_fact_true(c->node, SOFTWARE_PEER_MEMORY))
 		mori_pass(c, "the kernel has peer memory");
 	else if (compare_version(kernel, FIRST_KERNEL_WITH_RDMA_DMABUF) >= 0 &&
-		 mori_json_true(c->node, P2PDMA) && mori_json_true(c->node, MOVE_NOTIFY))
+		 mori_fact_true(c->node, SOFTWARE_P2PDMA) &&
+		 mori_fact_true(c->node, SOFTWARE_MOVE_NOTIFY))
 		mori_info(c,
 			  "no peer memory was found, so GPU memory is registered through dma-buf");
-	else if (mori_known(c, c->node, "software.peer_memory", "whether there is peer memory") &&
-		 (mori_json_false(c->node, P2PDMA) ||
-		  mori_known(c, c->node, MOVE_NOTIFY, "whether dma-buf can replace peer memory")))
+	else if (mori_known(c, c->node, SOFTWARE_PEER_MEMORY, "whether there is peer memory") &&
+		 (mori_fact_false(c->node, SOFTWARE_P2PDMA) ||
+		  mori_known(c, c->node, SOFTWARE_MOVE_NOTIFY,
+			     "whether dma-buf can replace peer memory")))
 		mori_warn(c,
 			  "no peer memory was found, and Linux %s was not built to use dma-buf in "
 			  "its place",
@@ -119,18 +118,18 @@ static void gpu_memory_can_be_registered(struct mori_case *c)
 
 static void kernel_is_built_for_peers(struct mori_case *c)
 {
-	static const char *const options[] = { P2PDMA, MOVE_NOTIFY };
+	static const enum mori_fact options[] = { SOFTWARE_P2PDMA, SOFTWARE_MOVE_NOTIFY };
 	struct mori_text missing = { 0 };
 
 	if (!mori_has_amd_gpu(c))
 		return;
 	for (size_t i = 0; i < ARRAY_SIZE(options); i++) {
-		const char *name = strrchr(options[i], '.') + 1;
+		const char *name = mori_fact_key(options[i]);
 
-		if (mori_json_false(c->node, options[i]))
+		if (mori_fact_false(c->node, options[i]))
 			mori_text_item(&missing, " and ", "%s", name);
 		else if (!mori_known(c, c->node, options[i], name) &&
-			 mori_json(c->node, "host.container"))
+			 mori_fact(c->node, HOST_CONTAINER))
 			mori_fix(c, "start the container with -v /boot:/boot:ro");
 	}
 	if (missing.length)
@@ -142,9 +141,9 @@ static void kernel_is_built_for_peers(struct mori_case *c)
 
 static void nic_has_atomics(struct mori_case *c)
 {
-	if (mori_json_true(c->nic, "atomics"))
+	if (mori_fact_true(c->nic, NIC_ATOMICS))
 		mori_pass(c, "it has RDMA atomics");
-	else if (mori_json_false(c->nic, "atomics"))
+	else if (mori_fact_false(c->nic, NIC_ATOMICS))
 		mori_info(c, "it has no RDMA atomics, so a job that asks for them gets errno 22");
 }
 

@@ -14,24 +14,24 @@
 
 static bool is_on_board(const struct mori_case *c, const json_t *gpu)
 {
-	return !mori_json_true(c->node, "host.virtual_machine") &&
-	       mori_list_has(BOARD_MODELS, mori_json_text(gpu, "model", "?"));
+	return !mori_fact_true(c->node, HOST_VIRTUAL_MACHINE) &&
+	       mori_list_has(BOARD_MODELS, mori_fact_text(gpu, DEVICE_MODEL, "?"));
 }
 
 static void driver_is_bound(struct mori_case *c)
 {
 	bool any_bound = false;
 
-	mori_each_amd_gpu(gpu, c) any_bound |= mori_json_is(gpu, "driver", "amdgpu");
-	if (mori_has_amd_gpu(c) && !any_bound && !mori_json_true(c->node, "kfd.loaded")) {
+	mori_each_amd_gpu(gpu, c)
+		any_bound |= mori_fact_is(gpu, DEVICE_DRIVER, "amdgpu");
+	if (mori_has_amd_gpu(c) && !any_bound && !mori_fact_true(c->node, KFD_LOADED)) {
 		mori_fail(c, "the GPU driver amdgpu is not loaded");
 		mori_fix(c, "on the host: sudo modprobe amdgpu");
 		return;
 	}
-	mori_each_amd_gpu(gpu, c)
-	{
+	mori_each_amd_gpu(gpu, c) {
 		mori_case_at_gpu(c, gpu);
-		if (mori_json_is(gpu, "driver", "amdgpu"))
+		if (mori_fact_is(gpu, DEVICE_DRIVER, "amdgpu"))
 			mori_pass(c, "amdgpu drives it");
 		else
 			mori_fail(c, "amdgpu is loaded, but did not take this GPU");
@@ -40,10 +40,10 @@ static void driver_is_bound(struct mori_case *c)
 
 static void count_on_bus(struct mori_case *c)
 {
-	long expected = mori_json_int(c->run->facts, "profile.values.EXPECT_GPUS", -1), count = 0;
+	long expected = mori_fact_int(c->run->facts, RUN_EXPECT_GPUS, -1), count = 0;
 	long on_board = 0;
 
-	mori_each(gpu, mori_json(c->node, "gpus")) {
+	mori_each_fact(gpu, c->node, NODE_GPUS) {
 		count += mori_gpu_serves_jobs(c->run, c->node, gpu);
 		on_board += is_on_board(c, gpu);
 	}
@@ -61,32 +61,31 @@ static void count_on_bus(struct mori_case *c)
 
 static bool is_out_of_reach(const json_t *gpu)
 {
-	return mori_json_is(gpu, "driver", "amdgpu") && !mori_json(gpu, "partitions") &&
-	       !mori_json_is(gpu, "device_access", "ok");
+	return mori_fact_is(gpu, DEVICE_DRIVER, "amdgpu") && !mori_fact(gpu, GPU_PARTITIONS) &&
+	       !mori_fact_is(gpu, DEVICE_ACCESS, "ok");
 }
 
 static long most_partitions(const struct mori_case *c, const json_t *like)
 {
 	long most = 0;
 
-	mori_each_amd_gpu(gpu,
-			  c) if (mori_json_is(gpu, "partitioning",
-					      mori_json_text(like, "partitioning", NULL)) &&
-				 mori_json_is(gpu, "model", mori_json_text(like, "model", NULL)))
-		most = MAX(most, mori_json_int(gpu, "partitions", 0));
+	mori_each_amd_gpu(gpu, c)
+		if (mori_fact_same(gpu, like, GPU_PARTITIONING) &&
+		    mori_fact_same(gpu, like, DEVICE_MODEL))
+			most = MAX(most, mori_fact_count(gpu, GPU_PARTITIONS));
 	return most;
 }
 
 static void kfd_has_them_all(struct mori_case *c)
 {
 	/* KFD hides the GPUs that a device cgroup withholds, and their render nodes do not open. */
-	long hidden = MAX(mori_json_int(c->node, "kfd.hidden", 0), 0), unexplained = hidden;
-	bool container = mori_json(c->node, "host.container");
+	long hidden = MAX(mori_fact_int(c->node, KFD_HIDDEN, -1), 0), unexplained = hidden;
+	bool container = mori_fact(c->node, HOST_CONTAINER);
 
-	mori_each_amd_gpu(gpu, c) unexplained -= is_out_of_reach(gpu);
 	mori_each_amd_gpu(gpu, c)
-	{
-		long partitions = mori_json_int(gpu, "partitions", 0);
+		unexplained -= is_out_of_reach(gpu);
+	mori_each_amd_gpu(gpu, c) {
+		long partitions = mori_fact_count(gpu, GPU_PARTITIONS);
 
 		mori_case_at_gpu(c, gpu);
 		if (partitions && partitions < most_partitions(c, gpu))
@@ -100,7 +99,7 @@ static void kfd_has_them_all(struct mori_case *c)
 			mori_pass(c, "KFD shows it");
 		else if (is_out_of_reach(gpu) && (container || hidden-- > 0))
 			mori_info(c, "it was not given to this container or job");
-		else if (mori_json_is(gpu, "driver", "amdgpu") && unexplained-- > 0)
+		else if (mori_fact_is(gpu, DEVICE_DRIVER, "amdgpu") && unexplained-- > 0)
 			mori_unknown(c,
 				     "KFD has a node that cannot be read, which may be this GPU");
 		else
@@ -130,8 +129,8 @@ static void advise_access(struct mori_case *c, const char *access)
 
 static void nodes_open(struct mori_case *c)
 {
-	const char *kfd = mori_json_text(c->node, "kfd.device_access", "absent");
-	bool any_usable = false, container = mori_json(c->node, "host.container");
+	const char *kfd = mori_fact_text(c->node, KFD_ACCESS, "absent");
+	bool any_usable = false, container = mori_fact(c->node, HOST_CONTAINER);
 
 	if (!mori_has_amd_gpu(c))
 		return;
@@ -140,10 +139,10 @@ static void nodes_open(struct mori_case *c)
 		advise_access(c, kfd);
 		return;
 	}
-	mori_each_amd_gpu(gpu, c) any_usable |= mori_json_is(gpu, "device_access", "ok");
 	mori_each_amd_gpu(gpu, c)
-	{
-		const char *access = mori_json_text(gpu, "device_access", "absent");
+		any_usable |= mori_fact_is(gpu, DEVICE_ACCESS, "ok");
+	mori_each_amd_gpu(gpu, c) {
+		const char *access = mori_fact_text(gpu, DEVICE_ACCESS, "absent");
 		bool withheld =
 			!strcmp(access, "blocked") || (container && !strcmp(access, "absent"));
 
@@ -159,23 +158,23 @@ static void nodes_open(struct mori_case *c)
 
 static bool should_be_linked(const struct mori_case *c, const json_t *a, const json_t *b)
 {
-	return a != b && mori_json(a, "xgmi") && mori_json(b, "xgmi") &&
-	       (mori_json_is(a, "hive", mori_json_text(b, "hive", NULL)) ||
-		(is_on_board(c, a) && is_on_board(c, b)));
+	return a != b && mori_fact(a, GPU_XGMI) && mori_fact(b, GPU_XGMI) &&
+	       (mori_fact_same(a, b, GPU_HIVE) || (is_on_board(c, a) && is_on_board(c, b)));
 }
 
 static bool lacks_link(const struct mori_case *c, const json_t *a, const json_t *b)
 {
 	return should_be_linked(c, a, b) &&
-	       (!mori_json_find(mori_json(a, "xgmi"), "", mori_json_text(b, "pci", "")) ||
-		!mori_json_find(mori_json(b, "xgmi"), "", mori_json_text(a, "pci", "")));
+	       (!mori_json_find(mori_fact(a, GPU_XGMI), "", mori_fact_text(b, DEVICE_PCI, "")) ||
+		!mori_json_find(mori_fact(b, GPU_XGMI), "", mori_fact_text(a, DEVICE_PCI, "")));
 }
 
 static int count_missing_links(const struct mori_case *c, const json_t *gpu)
 {
 	int count = 0;
 
-	mori_each_amd_gpu(other, c) count += lacks_link(c, gpu, other);
+	mori_each_amd_gpu(other, c)
+		count += lacks_link(c, gpu, other);
 	return count;
 }
 
@@ -184,16 +183,15 @@ static bool report_no_xgmi(struct mori_case *c)
 {
 	int unlinked = 0;
 
-	mori_each_amd_gpu(gpu, c)
-	{
-		if (json_array_size(mori_json(gpu, "xgmi")))
+	mori_each_amd_gpu(gpu, c) {
+		if (json_array_size(mori_fact(gpu, GPU_XGMI)))
 			return false;
 		unlinked += count_missing_links(c, gpu) > 0;
 	}
 	if (!unlinked)
 		return false;
 	mori_fail(c, "none of its %d GPUs has an xGMI link", unlinked);
-	if (mori_list_has(mori_json_text(c->node, "software.boot_options", ""),
+	if (mori_list_has(mori_fact_text(c->node, SOFTWARE_BOOT_OPTIONS, ""),
 			  "amdgpu.use_xgmi_p2p=0"))
 		mori_fix(
 			c,
@@ -211,21 +209,20 @@ static void xgmi_is_whole(struct mori_case *c)
 
 	if (report_no_xgmi(c))
 		return;
-	missing = mori_alloc(json_array_size(mori_json(c->node, "gpus")), sizeof(*missing));
-	mori_each_amd_gpu(gpu, c) missing[gpu_index] = count_missing_links(c, gpu);
+	missing = mori_alloc(json_array_size(mori_fact(c->node, NODE_GPUS)), sizeof(*missing));
 	mori_each_amd_gpu(gpu, c)
-	{
+		missing[gpu_index] = count_missing_links(c, gpu);
+	mori_each_amd_gpu(gpu, c) {
 		int own = missing[gpu_index], peers = 0;
 		struct mori_text lost = { 0 };
 
 		mori_case_at_gpu(c, gpu);
-		mori_each_amd_gpu(other, c)
-		{
+		mori_each_amd_gpu(other, c) {
 			peers += should_be_linked(c, gpu, other);
 			/* The end that lost more links is the one at fault. */
 			if (lacks_link(c, gpu, other) && own >= missing[other_index])
 				mori_text_item(&lost, ", ", "%s",
-					       mori_json_text(other, "pci", "?"));
+					       mori_fact_text(other, DEVICE_PCI, "?"));
 		}
 		if (lost.length)
 			mori_fail(c, "it has no xGMI link to %s", lost.data);
@@ -239,15 +236,13 @@ static void xgmi_is_whole(struct mori_case *c)
 
 static void memory_is_reachable(struct mori_case *c)
 {
-	mori_each_amd_gpu(gpu, c)
-	{
-		long total = mori_json_int(gpu, "vram", 0);
-		long visible = mori_json_int(gpu, "visible_vram", 0);
+	mori_each_amd_gpu(gpu, c) {
+		long total, visible;
 
 		mori_case_at_gpu(c, gpu);
-		if (!mori_json_is(gpu, "driver", "amdgpu") ||
-		    !mori_known(c, gpu, "vram", "the size of its memory") ||
-		    !mori_known(c, gpu, "visible_vram", "the size of its BAR"))
+		if (!mori_fact_is(gpu, DEVICE_DRIVER, "amdgpu") ||
+		    !mori_known_int(c, gpu, GPU_VRAM, "the size of its memory", &total) ||
+		    !mori_known_int(c, gpu, GPU_VISIBLE_VRAM, "the size of its BAR", &visible))
 			continue;
 		/* Firmware keeps a little for itself. */
 		if (visible < total - total / 10)

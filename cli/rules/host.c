@@ -1,16 +1,18 @@
 /* The host's settings, and what a container was started without. */
+#include "cli/model/qos.h"
 #include "cli/rules/devices.h"
-#include "vendors/vendor.h"
 
 /* What NCCL asks of a container. Docker gives 64 MiB. */
 #define LEAST_SHM (1L << 30)
 
 static void numa_balancing_is_off(struct mori_case *c)
 {
+	long mode;
+
 	if (!mori_has_amd_gpu(c) ||
-	    !mori_known(c, c->node, "software.numa_balancing", "NUMA balancing"))
+	    !mori_known_int(c, c->node, SOFTWARE_NUMA_BALANCING, "NUMA balancing", &mode))
 		return;
-	if (mori_json_int(c->node, "software.numa_balancing", 0))
+	if (mode)
 		mori_warn(c, "automatic NUMA balancing is on");
 	else
 		mori_pass(c, "automatic NUMA balancing is off");
@@ -18,10 +20,10 @@ static void numa_balancing_is_off(struct mori_case *c)
 
 static void shm_is_ample(struct mori_case *c)
 {
-	long size = mori_json_int(c->node, "host.shm", -1);
+	long size;
 
 	if ((!mori_has_amd_gpu(c) && !mori_has_hardware_nic(c->node)) ||
-	    !mori_known(c, c->node, "host.shm", "the size of /dev/shm"))
+	    !mori_known_int(c, c->node, HOST_SHM, "the size of /dev/shm", &size))
 		return;
 	if (size < 0 || size >= LEAST_SHM) {
 		mori_pass(c, "/dev/shm is not limited to under 1 GiB");
@@ -43,23 +45,23 @@ static void shm_is_ample(struct mori_case *c)
 static bool shares_subnet(const struct mori_case *c)
 {
 	mori_each_fabric_nic(other, c->node)
-		if (!mori_json_is(other, "netdev", mori_json_text(c->nic, "netdev", NULL)) &&
-		    !mori_json_true(other, "ip.in_vrf") &&
-		    mori_json_is(other, "gid.subnet", mori_json_text(c->nic, "gid.subnet", NULL)))
+		if (!mori_fact_same(other, c->nic, NIC_NETDEV) &&
+		    !mori_fact_true(other, NIC_IN_VRF) &&
+		    mori_fact_is(mori_fact(other, NIC_GID), GID_SUBNET,
+				 mori_fact_text(mori_fact(c->nic, NIC_GID), GID_SUBNET, NULL)))
 			return true;
 	return false;
 }
 
-static void judge_shared_subnet(struct mori_case *c, const char *subnet)
+static void judge_shared_subnet(struct mori_case *c, const char *subnet, long ignore)
 {
-	long ignore = mori_json_int(c->nic, "ip.arp_ignore", 0);
 	/* Either makes a port answer only when the route back leaves through it. */
-	bool follows_routes = mori_json_int(c->nic, "ip.arp_filter", 0) ||
-			      mori_json_int(c->nic, "ip.rp_filter", 0) == 1;
+	bool follows_routes = mori_fact_int(c->nic, NIC_ARP_FILTER, -1) > 0 ||
+			      mori_fact_int(c->nic, NIC_RP_FILTER, -1) == 1;
 
-	if (follows_routes && !mori_known(c, c->nic, "ip.source_routed", "its source routing"))
+	if (follows_routes && !mori_known(c, c->nic, NIC_SOURCE_ROUTED, "its source routing"))
 		return;
-	if (follows_routes && mori_json_true(c->nic, "ip.source_routed"))
+	if (follows_routes && mori_fact_true(c->nic, NIC_SOURCE_ROUTED))
 		mori_pass(c, "it shares %s, and has a routing table of its own", subnet);
 	else if (follows_routes)
 		mori_warn(c,
@@ -74,59 +76,61 @@ static void judge_shared_subnet(struct mori_case *c, const char *subnet)
 			"it shares %s with other NICs and arp_ignore is %ld, so it answers ARP for "
 			"them too",
 			subnet, ignore);
-	if (follows_routes && mori_json_false(c->nic, "ip.source_routed"))
+	if (follows_routes && mori_fact_false(c->nic, NIC_SOURCE_ROUTED))
 		mori_fix(c,
 			 "sudo sysctl -w net.ipv4.conf.all.{arp_ignore=2,rp_filter=2,arp_filter=0} "
 			 "net/ipv4/conf/%s/arp_filter=0",
-			 mori_shell_word(c, mori_json_text(c->nic, "netdev", "INTERFACE")));
+			 mori_shell_word(c, mori_fact_text(c->nic, NIC_NETDEV, "INTERFACE")));
 }
 
 static void arp_answers_from_the_right_port(struct mori_case *c)
 {
-	if (!mori_json(c->nic, "ip") || mori_json_true(c->nic, "infiniband"))
+	long ignore;
+
+	if (!mori_fact(c->nic, NIC_IP) || mori_fact_true(c->nic, NIC_INFINIBAND))
 		return;
-	if (mori_json_true(c->nic, "ip.in_vrf"))
+	if (mori_fact_true(c->nic, NIC_IN_VRF))
 		mori_pass(c, "it is in a VRF");
-	else if (!mori_json(c->nic, "gid.subnet"))
+	else if (!mori_fact(mori_fact(c->nic, NIC_GID), GID_SUBNET))
 		mori_unknown(c, "its subnet is unknown: no route in the main table gives it");
 	else if (!shares_subnet(c))
 		mori_pass(c, "it has a subnet of its own");
-	else if (mori_known(c, c->nic, "ip.arp_ignore", "its ARP setting"))
-		judge_shared_subnet(c, mori_json_text(c->nic, "gid.subnet", ""));
+	else if (mori_known_int(c, c->nic, NIC_ARP_IGNORE, "its ARP setting", &ignore))
+		judge_shared_subnet(c, mori_fact_text(mori_fact(c->nic, NIC_GID), GID_SUBNET, ""),
+				    ignore);
 }
 
 static void container_sees_the_interfaces(struct mori_case *c)
 {
 	int hidden = 0, count = 0;
 
-	if (!mori_json(c->node, "host.container"))
+	if (!mori_fact(c->node, HOST_CONTAINER))
 		return;
 	mori_each_fabric_nic(nic, c->node) {
-		count += !mori_json_true(nic, "infiniband");
-		hidden += !mori_json_true(nic, "infiniband") && !mori_json(nic, "netdev");
+		count += !mori_fact_true(nic, NIC_INFINIBAND);
+		hidden += !mori_fact_true(nic, NIC_INFINIBAND) && !mori_fact(nic, NIC_NETDEV);
 	}
 	if (hidden)
 		mori_fail(c, "the interfaces of %d of %d fabric NICs are outside this container",
 			  hidden, count);
 	else if (count)
 		mori_pass(c, "the container sees the fabric NICs' interfaces");
-	if (hidden && mori_json_is(c->node, "host.container", "kubernetes"))
+	if (hidden && mori_fact_is(c->node, HOST_CONTAINER, "kubernetes"))
 		mori_fix(c, "set hostNetwork: true in the pod, or attach virtual functions to it");
 }
 
 static void container_has_the_mounts(struct mori_case *c)
 {
-	bool configfs = mori_json_true(c->node, "software.configfs");
-	bool debugfs = mori_json_true(c->node, "software.debugfs"), needed = false;
+	bool configfs = mori_fact_true(c->node, SOFTWARE_CONFIGFS);
+	bool debugfs = mori_fact_true(c->node, SOFTWARE_DEBUGFS), needed = false;
 
 	mori_each_fabric_nic(nic, c->node) {
-		const struct mori_vendor_ops *vendor =
-			mori_vendor_named(mori_json_text(nic, "vendor", NULL));
+		const struct mori_vendor_ops *vendor = mori_vendor_of(nic);
 
-		needed |=
-			vendor && vendor->needs_mounts && !mori_json_true(nic, "virtual_function");
+		needed |= vendor && vendor->needs_mounts &&
+			  !mori_fact_true(nic, NIC_VIRTUAL_FUNCTION);
 	}
-	if (!needed || !mori_json(c->node, "host.container"))
+	if (!needed || !mori_fact(c->node, HOST_CONTAINER))
 		return;
 	if (configfs && debugfs) {
 		mori_pass(c, "configfs and debugfs are mounted");

@@ -1,16 +1,16 @@
 /* Step 1: which NICs there are, and whether any is missing. */
 #include <stdlib.h>
 
+#include "cli/model/qos.h"
 #include "cli/rules/devices.h"
 #include "cli/rules/siblings.h"
-#include "vendors/vendor.h"
 
 static int count_fabric(const json_t *node)
 {
 	int count = 0;
 
-	mori_each(nic, mori_json(node, "nics"))
-		count += mori_json_true(nic, "fabric");
+	mori_each_fact(nic, node, NODE_NICS)
+		count += mori_fact_true(nic, NIC_FABRIC);
 	return count;
 }
 
@@ -18,13 +18,13 @@ static void report_none(struct mori_case *c)
 {
 	struct mori_text present = { 0 };
 
-	mori_each(nic, mori_json(c->node, "nics"))
-		mori_text_item(&present, ", ", "%s", mori_json_text(nic, "name", "?"));
-	if (mori_json_true(c->run->facts, "settings.tcp")) {
+	mori_each_fact(nic, c->node, NODE_NICS)
+		mori_text_item(&present, ", ", "%s", mori_fact_text(nic, NIC_NAME, "?"));
+	if (mori_fact_true(c->run->facts, RUN_TCP)) {
 		mori_skip(c, "RDMA was not judged: TCP was asked for, and there is no fabric NIC");
 	} else if (present.length) {
 		mori_fail(c, "the device list '%s' leaves no NIC; this node has %s",
-			  mori_json_text(c->node, "choice.list", ""), mori_text_get(&present));
+			  mori_fact_text(c->node, CHOICE_LIST, ""), mori_text_get(&present));
 		mori_fix(c, "correct --devices or MORI_RDMA_DEVICES");
 	} else {
 		mori_fail(c, "no RDMA NIC was found on the PCI bus or in /sys/class/infiniband");
@@ -42,20 +42,20 @@ static void fabric_nics_exist(struct mori_case *c)
 	int count = count_fabric(c->node);
 	struct mori_text names = { 0 };
 
-	if (!mori_known(c, c->node, "nics", "the list of NICs"))
+	if (!mori_known(c, c->node, NODE_NICS, "the list of NICs"))
 		return;
 	if (!count) {
 		report_none(c);
 		return;
 	}
-	mori_each(nic, mori_json(c->node, "nics"))
-		if (mori_json_true(nic, "fabric"))
-			mori_text_item(&names, ", ", "%s", mori_json_text(nic, "name", "?"));
+	mori_each_fact(nic, c->node, NODE_NICS)
+		if (mori_fact_true(nic, NIC_FABRIC))
+			mori_text_item(&names, ", ", "%s", mori_fact_text(nic, NIC_NAME, "?"));
 	for (size_t i = 0; i < ARRAY_SIZE(bases); i++)
-		if (mori_json_is(c->node, "choice.basis", bases[i][0]))
+		if (mori_fact_is(c->node, CHOICE_BASIS, bases[i][0]))
 			mori_pass(c, "%d fabric NIC%s, %s: %s", count, count == 1 ? "" : "s",
 				  bases[i][1], mori_text_get(&names));
-	if (mori_json_is(c->node, "choice.basis", "tie"))
+	if (mori_fact_is(c->node, CHOICE_BASIS, "tie"))
 		mori_info(
 			c,
 			"it is a tie which NICs form the fabric, so all %d candidates are checked "
@@ -66,8 +66,8 @@ static void fabric_nics_exist(struct mori_case *c)
 
 static void named_nics_exist(struct mori_case *c)
 {
-	const char *list = mori_json_text(c->node, "choice.list", "");
-	json_t *absent = mori_json(c->node, "choice.absent");
+	const char *list = mori_fact_text(c->node, CHOICE_LIST, "");
+	json_t *absent = mori_fact(c->node, CHOICE_ABSENT);
 
 	if (!*list || !count_fabric(c->node))
 		return;
@@ -77,7 +77,7 @@ static void named_nics_exist(struct mori_case *c)
 		if (strchr(list, '^')) {
 			mori_info(c, "the device list leaves out %s, which is not here",
 				  mori_json_text(name, "", "?"));
-		} else if (!mori_json_is(c->node, "choice.basis", "named")) {
+		} else if (!mori_fact_is(c->node, CHOICE_BASIS, "named")) {
 			mori_info(c,
 				  "no name in the device list is known here, so it was not used");
 		} else {
@@ -89,22 +89,21 @@ static void named_nics_exist(struct mori_case *c)
 
 static void list_incidental(struct mori_case *c)
 {
-	mori_each(nic, mori_json(c->node, "nics")) {
+	mori_each_fact(nic, c->node, NODE_NICS) {
 		mori_case_at_nic(c, c->node, nic);
-		if (mori_json_false(nic, "fabric"))
+		if (mori_fact_false(nic, NIC_FABRIC))
 			mori_info(c, "incidental, and not judged: %s",
-				  mori_json_text(nic, "incidental", "no reason was given"));
+				  mori_fact_text(nic, NIC_INCIDENTAL, "no reason was given"));
 	}
 }
 
 /* NICs of a fabric model count even when left out: they have not vanished. */
 static int count_nics_near(const json_t *node, const json_t *gpu)
 {
-	json_t *nics = mori_json(node, "nics");
 	int count = 0;
 
-	mori_each(name, mori_json(gpu, "near")) {
-		json_t *near = mori_json_find(nics, "name", json_string_value(name));
+	mori_each_fact(name, gpu, GPU_NEAR) {
+		json_t *near = mori_node_nic(node, json_string_value(name));
 
 		count += near && mori_is_of_fabric_model(node, near);
 	}
@@ -113,7 +112,7 @@ static int count_nics_near(const json_t *node, const json_t *gpu)
 
 static void every_gpu_has_its_nic(struct mori_case *c)
 {
-	json_t *gpus = mori_json(c->node, "gpus"), *counts = json_array();
+	json_t *gpus = mori_fact(c->node, NODE_GPUS), *counts = json_array();
 	size_t agreeing, total = json_array_size(gpus);
 	long usual;
 
@@ -125,7 +124,7 @@ static void every_gpu_has_its_nic(struct mori_case *c)
 		mori_each(gpu, gpus) {
 			long own = json_integer_value(json_array_get(counts, gpu_index));
 
-			c->device = mori_json_text(gpu, "pci", NULL);
+			c->device = mori_fact_text(gpu, DEVICE_PCI, NULL);
 			if (own >= usual)
 				mori_pass(c, "a fabric NIC shares its PCIe switch");
 			else
@@ -141,15 +140,15 @@ static void every_gpu_has_its_nic(struct mori_case *c)
 
 static void count_is_as_expected(struct mori_case *c)
 {
-	long expected = mori_json_int(c->run->facts, "profile.values.EXPECT_NICS", -1);
+	long expected = mori_fact_int(c->run->facts, RUN_EXPECT_NICS, -1);
 	int count = count_fabric(c->node), present = 0;
 
 	/* A device list narrows what is checked, and not what the node has. */
-	mori_each(nic, mori_json_is(c->node, "choice.basis", "named") ? mori_json(c->node, "nics")
-								      : NULL)
+	mori_each(nic, mori_fact_is(c->node, CHOICE_BASIS, "named") ? mori_fact(c->node, NODE_NICS)
+								    : NULL)
 		present += mori_is_of_fabric_model(c->node, nic);
 	if (expected < 0) {
-		if (mori_json_is(c->node, "choice.basis", "nearest"))
+		if (mori_fact_is(c->node, CHOICE_BASIS, "nearest"))
 			every_gpu_has_its_nic(c);
 	} else if (count == expected) {
 		mori_pass(c, "%d fabric NICs, as the profile expects", count);
@@ -169,15 +168,14 @@ static void count_is_as_expected(struct mori_case *c)
 
 static void drivers_are_loaded(struct mori_case *c)
 {
-	mori_each(nic, mori_json(c->node, "nics")) {
-		const struct mori_vendor_ops *vendor =
-			mori_vendor_named(mori_json_text(nic, "vendor", NULL));
+	mori_each_fact(nic, c->node, NODE_NICS) {
+		const struct mori_vendor_ops *vendor = mori_vendor_of(nic);
 
-		if (!vendor || !mori_json_true(nic, "fabric"))
+		if (!vendor || !mori_fact_true(nic, NIC_FABRIC))
 			continue;
 		/* A built-in driver may have no folder in /sys/module; its devices prove it. */
-		if (mori_json_true(nic, "has_device") ||
-		    mori_json_true(nic, "rdma_module_loaded")) {
+		if (mori_fact_true(nic, NIC_HAS_DEVICE) ||
+		    mori_fact_true(nic, NIC_RDMA_MODULE_LOADED)) {
 			mori_pass(c, "%s is loaded", vendor->rdma_module);
 			continue;
 		}
@@ -189,13 +187,13 @@ static void drivers_are_loaded(struct mori_case *c)
 
 static void functions_have_devices(struct mori_case *c)
 {
-	mori_each(nic, mori_json(c->node, "nics")) {
-		const char *driver = mori_json_text(nic, "driver", NULL);
+	mori_each_fact(nic, c->node, NODE_NICS) {
+		const char *driver = mori_fact_text(nic, DEVICE_DRIVER, NULL);
 
-		if (!mori_json_true(nic, "fabric"))
+		if (!mori_fact_true(nic, NIC_FABRIC))
 			continue;
 		mori_case_at_nic(c, c->node, nic);
-		if (mori_json_true(nic, "has_device")) {
+		if (mori_fact_true(nic, NIC_HAS_DEVICE)) {
 			mori_pass(c, "it has an RDMA device");
 			continue;
 		}
@@ -205,7 +203,7 @@ static void functions_have_devices(struct mori_case *c)
 			c,
 			"see why its driver failed: sudo dmesg | grep %s; check that RDMA is enabled "
 			"in its firmware, and that firmware and driver are of one release",
-			mori_shell_word(c, mori_json_text(nic, "pci", "?")));
+			mori_shell_word(c, mori_fact_text(nic, DEVICE_PCI, "?")));
 	}
 }
 

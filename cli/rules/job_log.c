@@ -35,10 +35,10 @@ static void add_name(json_t *set, json_t *name)
 		json_object_set(set, json_string_value(name), name);
 }
 
-static void add_all(json_t *set, const json_t *event, const char *first, const char *list)
+static void add_all(json_t *set, const json_t *event, enum mori_fact first, enum mori_fact list)
 {
-	add_name(set, mori_json(event, first));
-	mori_each(name, mori_json(event, list))
+	add_name(set, mori_fact(event, first));
+	mori_each_fact(name, event, list)
 		add_name(set, name);
 }
 
@@ -56,21 +56,21 @@ static void add_event(struct groups *groups, const struct mori_job_cause *cause,
 		if (!groups->echo && cause->role == MORI_JOB_ECHO)
 			groups->echo = cause;
 	}
-	if (!mori_json(group->first, "device") && mori_json(event, "device") &&
-	    mori_same_or_null(mori_json_text(group->first, "host", NULL),
-			      mori_json_text(event, "host", NULL)))
+	if (!mori_fact(group->first, EVENT_DEVICE) && mori_fact(event, EVENT_DEVICE) &&
+	    mori_same_or_null(mori_fact_text(group->first, EVENT_HOST, NULL),
+			      mori_fact_text(event, EVENT_HOST, NULL)))
 		group->first = event;
-	group->count += MAX(MIN(mori_json_int(event, "count", 1), INT_MAX), 1);
-	add_all(group->hosts, event, "host", "hosts");
-	add_all(group->devices, event, "device", "devices");
-	add_all(group->peers, event, "peer", "peers");
-	add_name(group->names, mori_json(event, "name"));
+	group->count += MAX(MIN(mori_fact_int(event, EVENT_COUNT, 1), INT_MAX), 1);
+	add_all(group->hosts, event, EVENT_HOST, EVENT_HOSTS);
+	add_all(group->devices, event, EVENT_DEVICE, EVENT_DEVICES);
+	add_all(group->peers, event, EVENT_PEER, EVENT_PEERS);
+	add_name(group->names, mori_fact(event, EVENT_NAME));
 }
 
 /* Events stand in order of first appearance, and so do the groups. */
 static struct groups group_events(const json_t *node)
 {
-	json_t *events = mori_json(node, "log.events");
+	json_t *events = mori_fact(mori_fact(node, NODE_LOG), LOG_EVENTS);
 	struct groups groups = { mori_alloc(json_array_size(events) + 1, sizeof(struct group)),
 				 .signs = mori_job_log_signs(node) };
 
@@ -95,8 +95,8 @@ static bool is_failure(const struct group *group, enum mori_job_role role)
 /* Between hosts, the order of lines says little: logs are buffered, or joined one after another. */
 static bool explains(const struct group *cause, const struct group *effect)
 {
-	const char *host = mori_json_text(cause->first, "host", NULL);
-	const char *other = mori_json_text(effect->first, "host", NULL);
+	const char *host = mori_fact_text(cause->first, EVENT_HOST, NULL);
+	const char *other = mori_fact_text(effect->first, EVENT_HOST, NULL);
 
 	if (effect->cause->role != MORI_JOB_EFFECT)
 		return false;
@@ -147,7 +147,7 @@ static struct group *fold_groups(const struct groups *groups)
 /* The snapshot of the log's own host, if the run has it; otherwise the node that has the log. */
 static const json_t *find_witness(const struct mori_case *c, const char *host)
 {
-	mori_each(node, mori_json(c->run->facts, "nodes"))
+	mori_each_node(node, c->run)
 		if (mori_job_log_is_of(node, host))
 			return node;
 	return c->node;
@@ -157,15 +157,16 @@ static const json_t *find_witness(const struct mori_case *c, const char *host)
 static const struct mori_finding *find_evidence(const struct mori_case *c,
 						const struct group *group, const json_t *witness)
 {
-	const char *host = mori_json_text(group->first, "host", NULL);
-	const char *device = mori_json_text(group->first, "device", NULL);
+	const char *host = mori_fact_text(group->first, EVENT_HOST, NULL);
+	const char *device = mori_fact_text(group->first, EVENT_DEVICE, NULL);
 	const struct mori_finding *best = NULL;
 
 	for (int i = 0; group->cause->rules && i < c->first; i++) {
 		const struct mori_finding *finding = &c->findings->items[i];
 		bool same_nic = mori_same(finding->device, device);
 
-		if (finding->status < MORI_WARN || !mori_json_is(witness, "name", finding->node) ||
+		if (finding->status < MORI_WARN ||
+		    !mori_fact_is(witness, NODE_NAME, finding->node) ||
 		    !mori_rule_matches(finding->rule->id, group->cause->rules) ||
 		    (device && finding->device && !same_nic &&
 		     mori_log_find_nic(witness, finding->device)))
@@ -190,8 +191,8 @@ static void add_size(struct mori_text *text, const char *lead, json_t *set, cons
 
 static void add_place(struct mori_text *text, const struct group *group)
 {
-	const char *host = mori_json_text(group->first, "host", NULL);
-	const char *device = mori_json_text(group->first, "device", NULL);
+	const char *host = mori_fact_text(group->first, EVENT_HOST, NULL);
+	const char *device = mori_fact_text(group->first, EVENT_DEVICE, NULL);
 	bool spread = json_object_size(group->hosts) > 1 || json_object_size(group->devices) > 1;
 
 	/* A single NIC is the finding's device. */
@@ -205,21 +206,22 @@ static void add_place(struct mori_text *text, const struct group *group)
 static void add_particulars(struct mori_text *text, const struct group *group)
 {
 	const char *id = group->cause->event, *name;
-	long code = mori_json_int(group->first, "code", 0);
+	long code = mori_fact_int(group->first, EVENT_CODE, MORI_JOB_NO_CODE);
 	struct mori_text list = { 0 };
 	json_t *value;
 
 	if (!strcmp(id, "job-call"))
-		mori_text_add(&list, "%s", mori_json_text(group->first, "name", ""));
+		mori_text_add(&list, "%s", mori_fact_text(group->first, EVENT_NAME, ""));
 	else
 		json_object_foreach(group->names, name, value)
 			mori_text_item(&list, ", ", "%s", name);
-	if (code && mori_list_has("job-call,job-connect", id))
+	if (code > 0 && mori_list_has("job-call,job-connect", id))
 		mori_text_item(&list, ", ", "errno %ld", code);
-	else if (code && !strcmp(id, "job-completion"))
+	else if (code > 0 && !strcmp(id, "job-completion"))
 		mori_text_item(&list, ", ", "status %ld", code);
-	if (mori_json_text(group->first, "peer", NULL))
-		mori_text_item(&list, ", ", "peer %s", mori_json_text(group->first, "peer", ""));
+	if (mori_fact_text(group->first, EVENT_PEER, NULL))
+		mori_text_item(&list, ", ", "peer %s",
+			       mori_fact_text(group->first, EVENT_PEER, ""));
 	mori_text_item(&list, "; ", group->count == 1 ? "once" : "%ld times", group->count);
 	add_size(&list, ", on ", group->hosts, "hosts");
 	add_size(&list, ", on ", group->devices, "NICs");
@@ -259,14 +261,14 @@ static void add_remark(struct mori_text *text, const struct groups *groups)
 		if (!strcmp(group->cause->event, "job-remark"))
 			mori_text_add(text,
 				      "; the first complaint that mori does not know is: \"%s\"",
-				      mori_json_text(group->first, "line", ""));
+				      mori_fact_text(group->first, EVENT_LINE, ""));
 }
 
 /* Adds the reason to @message. Returns the fix, as new text, or NULL. */
 static char *add_reason(struct mori_text *message, const struct mori_case *c,
 			const struct group *group)
 {
-	const char *host = mori_json_text(group->first, "host", NULL), *fix;
+	const char *host = mori_fact_text(group->first, EVENT_HOST, NULL), *fix;
 	const json_t *witness = find_witness(c, host);
 	const struct mori_finding *evidence = find_evidence(c, group, witness);
 	bool elsewhere = host && !mori_job_log_is_of(witness, host);
@@ -276,12 +278,12 @@ static char *add_reason(struct mori_text *message, const struct mori_case *c,
 			mori_text_add(message, "; %s", group->cause->reasons);
 		return group->cause->fix
 			       ? mori_job_fill_in(group->cause->fix,
-						  mori_json_text(group->first, "library", NULL))
+						  mori_fact_text(group->first, EVENT_LIBRARY, NULL))
 			       : NULL;
 	}
 	mori_text_add(message, "; the likely reason%s is on %s (%s): %s%s%s",
 		      elsewhere ? ", if that host is set up alike," : "",
-		      mori_json_text(witness, "name", "?"), evidence->rule->id,
+		      mori_fact_text(witness, NODE_NAME, "?"), evidence->rule->id,
 		      evidence->device ? evidence->device : "", evidence->device ? ": " : "",
 		      evidence->message);
 	fix = evidence->fix ? evidence->fix : evidence->rule->fix;
@@ -327,7 +329,7 @@ static void report_at(struct reports *reports, const char *device, enum mori_sev
 static void report_on_devices(struct reports *reports, const struct group *group,
 			      enum mori_severity status, const char *message, const char *fix)
 {
-	const char *first = mori_json_text(group->first, "device", NULL), *name;
+	const char *first = mori_fact_text(group->first, EVENT_DEVICE, NULL), *name;
 	json_t *device;
 
 	report_at(reports, first, status, message, fix);
@@ -358,7 +360,8 @@ static void make_findings(struct mori_case *c, struct reports *reports)
 static void report_group(struct reports *reports, const struct mori_case *c,
 			 const struct groups *groups, const struct group *group, bool leads)
 {
-	bool guess = leads && is_suspect(groups, group);
+	/* A suspect leads only beside an echo, which shows that the job failed. */
+	bool guess = leads && groups->echo && is_suspect(groups, group);
 	struct mori_text message = { 0 };
 	char *fix;
 
@@ -374,7 +377,7 @@ static void report_group(struct reports *reports, const struct mori_case *c,
 		fix = mori_format("%s; otherwise, %s", own, groups->echo->fix);
 		free(own);
 	}
-	mori_text_add(&message, ": \"%s\"", mori_json_text(group->first, "line", ""));
+	mori_text_add(&message, ": \"%s\"", mori_fact_text(group->first, EVENT_LINE, ""));
 	if (leads && group->cause->role == MORI_JOB_ECHO)
 		add_remark(&message, groups);
 	if (leads)
@@ -392,7 +395,8 @@ static void job_log_is_clean(struct mori_case *c)
 	struct group *lead;
 	bool alarmed;
 
-	if (!mori_json_true(c->node, "log.given") || !mori_json_int(c->node, "log.lines", 0))
+	if (!mori_fact_true(mori_fact(c->node, NODE_LOG), LOG_GIVEN) ||
+	    !mori_fact_count(mori_fact(c->node, NODE_LOG), LOG_LINES))
 		return;
 	groups = group_events(c->node);
 	lead = fold_groups(&groups);
@@ -423,5 +427,3 @@ const struct mori_rule mori_job_log_rules[] = {
 	  "read the lines around it, and the other ranks' logs" },
 	{ 0 },
 };
-
-/* After the node's other rules, whose alarms it weighs. */

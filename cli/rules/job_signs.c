@@ -4,10 +4,10 @@
 #include <infiniband/verbs.h>
 
 #include "cli/collect/job_wordings.h"
+#include "cli/model/qos.h"
 #include "cli/rules/devices.h"
 #include "cli/rules/job_causes.h"
 #include "cli/rules/log.h"
-#include "vendors/vendor.h"
 
 #define LARGE_REGION (2L << 30)
 
@@ -51,13 +51,13 @@ static const struct identity {
 
 static struct identity identify(const json_t *event)
 {
-	const char *id = mori_json_text(event, "id", "");
+	const char *id = mori_fact_text(event, EVENT_ID, "");
 
 	for (size_t i = 0; i < ARRAY_SIZE(first_ids); i++)
 		if (!strcmp(first_ids[i].stored, id))
 			return first_ids[i];
-	return (struct identity){ id, id, mori_json_text(event, "name", ""),
-				  mori_json_int(event, "code", 0) };
+	return (struct identity){ id, id, mori_fact_text(event, EVENT_NAME, ""),
+				  mori_fact_int(event, EVENT_CODE, MORI_JOB_NO_CODE) };
 }
 
 bool mori_job_knows_event(const json_t *event)
@@ -75,17 +75,17 @@ unsigned int mori_job_log_signs(const json_t *node)
 	unsigned int signs = mori_has_hardware_nic(node) ? 0 : MORI_JOB_NO_RDMA_HERE;
 	bool spans_hosts = false;
 
-	mori_each(event, mori_json(node, "log.events")) {
-		const char *id = mori_json_text(event, "id", "");
+	mori_each_fact(event, mori_fact(node, NODE_LOG), LOG_EVENTS) {
+		const char *id = mori_fact_text(event, EVENT_ID, "");
 
 		for (size_t i = 0; i < ARRAY_SIZE(signs_of_events); i++)
 			if (mori_list_has(signs_of_events[i].events, id))
 				signs |= signs_of_events[i].signs;
 		if (!strcmp(id, "job-async") &&
-		    mori_json_int(event, "code", 0) == IBV_EVENT_GID_CHANGE)
+		    mori_fact_int(event, EVENT_CODE, MORI_JOB_NO_CODE) == IBV_EVENT_GID_CHANGE)
 			signs |= MORI_JOB_GID_CHANGED;
 		spans_hosts |= !strcmp(id, "job-sockets") &&
-			       json_array_size(mori_json(event, "hosts")) > 1;
+			       json_array_size(mori_fact(event, EVENT_HOSTS)) > 1;
 	}
 	/* Before 2.19, NCCL does not say how many nodes there are. */
 	if (!(signs & MORI_JOB_ONE_NODE) && (spans_hosts || signs & MORI_JOB_VIA_NETWORK))
@@ -103,7 +103,7 @@ unsigned int mori_job_log_signs(const json_t *node)
 
 bool mori_job_log_is_of(const json_t *node, const char *host)
 {
-	const char *own = mori_json_text(node, "hostname", mori_json_text(node, "name", ""));
+	const char *own = mori_fact_text(node, NODE_HOSTNAME, mori_fact_text(node, NODE_NAME, ""));
 	size_t length = strcspn(own, ".");
 
 	return host && length == strcspn(host, ".") && !strncasecmp(own, host, length);
@@ -121,13 +121,13 @@ static bool in_other_subnets(const char *gid, const char *peer_gid)
 
 static unsigned int address_signs(const json_t *event)
 {
-	const char *gid = mori_json_text(event, "gid", ""),
-		   *peer = mori_json_text(event, "peer", "");
+	const char *gid = mori_fact_text(event, EVENT_GID, ""),
+		   *peer = mori_fact_text(event, EVENT_PEER, "");
 	unsigned int signs = 0;
 
 	if (mori_starts_with(gid, "fe80:"))
 		signs |= MORI_JOB_LINK_LOCAL;
-	if (in_other_subnets(gid, mori_json_text(event, "peer_gid", "")))
+	if (in_other_subnets(gid, mori_fact_text(event, EVENT_PEER_GID, "")))
 		signs |= MORI_JOB_OTHER_SUBNET;
 	if (mori_starts_with(peer, "127.") || mori_list_has("::1,localhost", peer))
 		signs |= MORI_JOB_LOOPBACK;
@@ -144,18 +144,18 @@ static unsigned int provider_signs(const json_t *node, const char *provider)
 	/* An older snapshot does not say which provider it was. */
 	if (!provider)
 		return MORI_JOB_NEEDED_HERE;
-	for (const struct mori_vendor_ops *const *vendor = mori_vendors; *vendor; vendor++)
-		if (!strcmp((*vendor)->provider, provider))
+	mori_each_vendor(vendor)
+		if (!strcmp(vendor->provider, provider))
 			signs = MORI_JOB_FABRIC_PROVIDER |
 				(mori_has_hardware_nic(node) ? 0 : MORI_JOB_NEEDED_HERE);
-	mori_each(nic, mori_json(node, "nics")) {
-		const struct mori_vendor_ops *vendor =
-			mori_vendor_named(mori_json_text(nic, "vendor", NULL));
+	mori_each_fact(nic, node, NODE_NICS) {
+		const struct mori_vendor_ops *vendor = mori_vendor_of(nic);
 
-		if (mori_json_true(nic, "fabric") &&
+		if (mori_fact_true(nic, NIC_FABRIC) &&
 		    (vendor ? !strcmp(vendor->provider, provider)
-			    : mori_starts_with(mori_json_text(nic, "driver", ""), provider) ||
-				      mori_starts_with(mori_json_text(nic, "name", ""), provider)))
+			    : mori_starts_with(mori_fact_text(nic, DEVICE_DRIVER, ""), provider) ||
+				      mori_starts_with(mori_fact_text(nic, NIC_NAME, ""),
+						       provider)))
 			signs |= MORI_JOB_NEEDED_HERE;
 	}
 	return signs;
@@ -163,29 +163,29 @@ static unsigned int provider_signs(const json_t *node, const char *provider)
 
 static bool names_only_unused_nics(const json_t *node, const json_t *event)
 {
-	json_t *devices = mori_json(event, "devices");
+	json_t *devices = mori_fact(event, EVENT_DEVICES);
 
 	mori_each(device, devices)
-		if (!mori_json_false(mori_log_find_nic(node, mori_json_text(device, "", "")),
-				     "fabric"))
+		if (!mori_fact_false(mori_log_find_nic(node, mori_json_text(device, "", "")),
+				     NIC_FABRIC))
 			return false;
 	return json_array_size(devices);
 }
 
 unsigned int mori_job_event_signs(const json_t *node, const json_t *event)
 {
-	unsigned int signs =
-		address_signs(event) | provider_signs(node, mori_json_text(event, "name", NULL));
+	unsigned int signs = address_signs(event) |
+			     provider_signs(node, mori_fact_text(event, EVENT_NAME, NULL));
 
 	if (names_only_unused_nics(node, event))
 		signs |= MORI_JOB_UNUSED_HERE;
-	if (mori_json_int(event, "size", 0) > LARGE_REGION)
+	if (mori_fact_int(event, EVENT_SIZE, -1) > LARGE_REGION)
 		signs |= MORI_JOB_LARGE;
-	if (mori_json_true(event, "retried"))
+	if (mori_fact_true(event, EVENT_RETRIED))
 		signs |= MORI_JOB_RETRIED;
-	if (mori_json_int(event, "falls", 0) > 1)
+	if (mori_fact_count(event, EVENT_FALLS) > 1)
 		signs |= MORI_JOB_FLAPPED;
-	if (mori_json_true(event, "recovered"))
+	if (mori_fact_true(event, EVENT_RECOVERED))
 		signs |= MORI_JOB_RECOVERED;
 	return signs;
 }

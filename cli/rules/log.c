@@ -25,16 +25,14 @@ static bool same_slot(const char *a, const char *b)
 
 json_t *mori_log_find_nic(const json_t *node, const char *device)
 {
-	static const char *const keys[] = { "name", "pci" };
-	json_t *nics = mori_json(node, "nics");
+	json_t *named = mori_node_nic(node, device);
 
-	for (size_t i = 0; i < ARRAY_SIZE(keys); i++)
-		if (mori_json_find(nics, keys[i], device))
-			return mori_json_find(nics, keys[i], device);
-	mori_each(nic, nics)
-		if (mori_same(basename(mori_json_text(nic, "device_node", "/?")), device) ||
-		    (json_array_size(mori_json(nic, "ports")) > 1 &&
-		     same_slot(device, mori_json_text(nic, "pci", ""))))
+	if (named || (named = mori_fact_find(node, NODE_NICS, DEVICE_PCI, device)))
+		return named;
+	mori_each_fact(nic, node, NODE_NICS)
+		if (mori_same(basename(mori_fact_text(nic, DEVICE_NODE, "/?")), device) ||
+		    (json_array_size(mori_fact(nic, NIC_PORTS)) > 1 &&
+		     same_slot(device, mori_fact_text(nic, DEVICE_PCI, ""))))
 			return nic;
 	return NULL;
 }
@@ -42,49 +40,49 @@ json_t *mori_log_find_nic(const json_t *node, const char *device)
 /* Many lines name no device, and a desktop's own faults must not fail a check over TCP. */
 static bool may_concern_jobs(const struct mori_case *c)
 {
-	mori_each(gpu, mori_json(c->node, "gpus"))
+	mori_each_fact(gpu, c->node, NODE_GPUS)
 		if (mori_gpu_serves_jobs(c->run, c->node, gpu))
 			return true;
-	return mori_has_hardware_nic(c->node) || mori_json_true(c->node, "log.given");
+	return mori_has_hardware_nic(c->node) ||
+	       mori_fact_true(mori_fact(c->node, NODE_LOG), LOG_GIVEN);
 }
 
 /* Points the case at the event's device, and returns the worst that a fault of it can be. */
 static enum mori_severity locate(struct mori_case *c, const json_t *event, const char **remark)
 {
-	const char *device = mori_json_text(event, "device", NULL);
+	const char *device = mori_fact_text(event, EVENT_DEVICE, NULL);
 	json_t *nic = device ? mori_log_find_nic(c->node, device) : NULL;
-	json_t *gpu = mori_json_find(mori_json(c->node, "gpus"), "pci", device);
+	json_t *gpu = mori_fact_find(c->node, NODE_GPUS, DEVICE_PCI, device);
 
-	c->device = nic ? mori_json_text(nic, "name", device) : device;
+	c->device = nic ? mori_fact_text(nic, NIC_NAME, device) : device;
 	c->nic = nic;
-	if (mori_json_true(nic, "fabric"))
+	if (mori_fact_true(nic, NIC_FABRIC))
 		return MORI_FAIL;
-	if (nic || mori_json_false(event, "concerns_fabric") || !may_concern_jobs(c) ||
+	if (nic || mori_fact_false(event, EVENT_CONCERNS_FABRIC) || !may_concern_jobs(c) ||
 	    (gpu && !mori_gpu_serves_jobs(c->run, c->node, gpu))) {
 		*remark = "; jobs do not use this device";
 		return MORI_INFO;
 	}
-	if (!device || mori_json_true(event, "concerns_fabric") ||
-	    json_object_get(mori_json(c->node, "pci"), device))
+	if (!device || mori_fact_true(event, EVENT_CONCERNS_FABRIC) ||
+	    mori_node_pci(c->node, device))
 		return MORI_FAIL;
 	/* It has vanished, or the log is another machine's. */
 	*remark = "; this node does not list the device";
-	return mori_json_true(event, "our_driver") ? MORI_FAIL : MORI_WARN;
+	return mori_fact_true(event, EVENT_OUR_DRIVER) ? MORI_FAIL : MORI_WARN;
 }
 
 /* A hung NIC can leave its port looking active, but then its lines keep coming. */
 static bool port_works(const struct mori_case *c, const json_t *event)
 {
-	return mori_json_is(c->nic, "state", "ACTIVE") &&
-	       (mori_json_int(event, "count", 0) < REPEATS ||
-		mori_json_int(event, "age", 0) > SETTLING_TIME);
+	return mori_fact_is(c->nic, NIC_STATE, "ACTIVE") &&
+	       (mori_fact_count(event, EVENT_COUNT) < REPEATS ||
+		mori_fact_int(event, EVENT_AGE, -1) > SETTLING_TIME);
 }
 
 static bool kfd_has_every_gpu(const struct mori_case *c)
 {
-	mori_each_amd_gpu(gpu, c)
-	{
-		if (mori_json_int(gpu, "partitions", 0) < 1)
+	mori_each_amd_gpu(gpu, c) {
+		if (mori_fact_count(gpu, GPU_PARTITIONS) < 1)
 			return false;
 	}
 	return mori_has_amd_gpu(c);
@@ -93,21 +91,21 @@ static bool kfd_has_every_gpu(const struct mori_case *c)
 /* A given log may be another boot's, unless its last line falls within setup's runs. */
 static bool setup_explains(const struct mori_case *c, const json_t *event, bool own_log)
 {
-	const json_t *flaps = mori_json(c->nic, "setup_flaps");
-	long uptime = mori_json_int(event, "uptime", -1);
+	const json_t *flaps = mori_fact(c->nic, NIC_SETUP_FLAPS);
+	long uptime = mori_fact_int(event, EVENT_UPTIME, -1);
 
-	return flaps && mori_json_is(event, "id", "link-down") &&
-	       (own_log || (uptime >= mori_json_int(flaps, "first", 0) &&
-			    uptime <= mori_json_int(flaps, "last", 0))) &&
-	       MAX(mori_json_int(event, "count", 0), 0) - REPEATS <
-		       mori_json_int(flaps, "count", 0);
+	return flaps && mori_fact_is(event, EVENT_ID, "link-down") &&
+	       (own_log || (uptime >= mori_fact_int(flaps, FLAPS_FIRST, LONG_MAX) &&
+			    uptime <= mori_fact_int(flaps, FLAPS_LAST, -1))) &&
+	       MAX(mori_fact_count(event, EVENT_COUNT), 0) - REPEATS <
+		       mori_fact_count(flaps, FLAPS_COUNT);
 }
 
 /* What shows that the fault is over, or NULL. A given log may be another machine's. */
 static const char *why_over(const struct mori_case *c, const json_t *event, unsigned int flags,
 			    bool own_log)
 {
-	if (mori_json_true(event, "recovered"))
+	if (mori_fact_true(event, EVENT_RECOVERED))
 		return "; it has recovered";
 	if (setup_explains(c, event, own_log))
 		return "; mori setup has flapped it";
@@ -121,22 +119,21 @@ static const char *why_over(const struct mori_case *c, const json_t *event, unsi
 static bool port_is_slow(const struct mori_case *c)
 {
 	mori_each_fabric_nic(nic, c->node)
-		if (mori_json_real(nic, "gbps", 0) > mori_json_real(c->nic, "gbps", INFINITY))
+		if (mori_fact_real(nic, NIC_GBPS, -1) > mori_fact_real(c->nic, NIC_GBPS, INFINITY))
 			return true;
-	return c->nic && !mori_json_is(c->nic, "state", "ACTIVE");
+	return c->nic && !mori_fact_is(c->nic, NIC_STATE, "ACTIVE");
 }
 
 /* Whether healthy nodes log as much. */
 static bool is_normal(const struct mori_case *c, const json_t *event, unsigned int flags,
 		      bool own_log)
 {
-	return (flags & MORI_LINE_ON_BARE_METAL &&
-		mori_json_true(c->node, "host.virtual_machine") &&
+	return (flags & MORI_LINE_ON_BARE_METAL && mori_fact_true(c->node, HOST_VIRTUAL_MACHINE) &&
 		mori_has_hardware_nic(c->node)) ||
 	       (flags & MORI_LINE_IF_PORT_SLOW && !port_is_slow(c)) ||
-	       (flags & MORI_LINE_IF_MANY && mori_json_int(event, "errors", 0) < MANY_ERRORS) ||
+	       (flags & MORI_LINE_IF_MANY && mori_fact_count(event, EVENT_ERRORS) < MANY_ERRORS) ||
 	       (flags & MORI_LINE_NOT_AT_BOOT && own_log &&
-		mori_json_int(event, "uptime", LONG_MAX) < SETTLING_TIME);
+		mori_fact_int(event, EVENT_UPTIME, LONG_MAX) < SETTLING_TIME);
 }
 
 static enum mori_severity lower(enum mori_severity status)
@@ -151,10 +148,10 @@ static enum mori_severity weigh(const struct mori_case *c, const json_t *event,
 				    : pattern->level == MORI_LINE_WARN ? MORI_WARN
 								       : MORI_INFO;
 	/* Whoever gives a log is asking about what it holds, however old. */
-	bool own_log = !mori_json_true(c->node, "log.given");
+	bool own_log = !mori_fact_true(mori_fact(c->node, NODE_LOG), LOG_GIVEN);
 	const char *over = why_over(c, event, pattern->flags, own_log);
 
-	if (mori_json_true(event, "rebooted")) {
+	if (mori_fact_true(event, EVENT_REBOOTED)) {
 		*remark = "; the node has rebooted since";
 		return MORI_INFO;
 	}
@@ -164,10 +161,10 @@ static enum mori_severity weigh(const struct mori_case *c, const json_t *event,
 		return MORI_INFO;
 	if (over || (own_log && pattern->flags & MORI_LINE_ONE_JOB))
 		status = MIN(status, MORI_WARN);
-	if (pattern->flags & MORI_LINE_IF_REPEATED && mori_json_int(event, "count", 0) < REPEATS)
+	if (pattern->flags & MORI_LINE_IF_REPEATED && mori_fact_count(event, EVENT_COUNT) < REPEATS)
 		status = lower(status);
 	if (own_log && (over || !(pattern->flags & MORI_LINE_LASTS)) &&
-	    mori_json_int(event, "age", 0) > DAY)
+	    mori_fact_int(event, EVENT_AGE, -1) > DAY)
 		status = lower(status);
 	return status;
 }
@@ -186,20 +183,25 @@ static void add_duration(struct mori_text *text, long seconds)
 
 static void add_count_and_age(struct mori_text *text, const json_t *event)
 {
-	static const char *const clocks[][2] = { { "age", " ago" },
-						 { "before_end", " before the log ends" },
-						 { "uptime", " after boot" } };
-	long count = mori_json_int(event, "count", 1);
+	static const struct {
+		enum mori_fact seconds;
+		const char *words;
+	} clocks[] = { { EVENT_AGE, " ago" },
+		       { EVENT_BEFORE_END, " before the log ends" },
+		       { EVENT_UPTIME, " after boot" } };
+	long count = mori_fact_int(event, EVENT_COUNT, 1);
 
-	if (mori_json_int(event, "errors", 0) > count)
-		mori_text_add(text, "%ld errors, logged ", mori_json_int(event, "errors", 0));
+	if (mori_fact_count(event, EVENT_ERRORS) > count)
+		mori_text_add(text, "%ld errors, logged ", mori_fact_count(event, EVENT_ERRORS));
 	mori_text_add(text, count == 1 ? "once" : "%ld times", count);
 	for (size_t i = 0; i < ARRAY_SIZE(clocks); i++) {
-		if (!mori_json(event, clocks[i][0]))
+		long seconds = mori_fact_int(event, clocks[i].seconds, -1);
+
+		if (seconds < 0)
 			continue;
 		mori_text_add(text, count == 1 ? ", " : ", last ");
-		add_duration(text, mori_json_int(event, clocks[i][0], 0));
-		mori_text_add(text, "%s", clocks[i][1]);
+		add_duration(text, seconds);
+		mori_text_add(text, "%s", clocks[i].words);
 		return;
 	}
 }
@@ -213,7 +215,7 @@ static void report_event(struct mori_case *c, const json_t *event,
 
 	add_count_and_age(&when, event);
 	mori_find(c, MIN(own, worst), "%s (%s%s%s): \"%s\"", pattern->meaning, when.data, state,
-		  place, mori_json_text(event, "line", ""));
+		  place, mori_fact_text(event, EVENT_LINE, ""));
 	if (MIN(own, worst) >= MORI_WARN)
 		mori_fix(c, "%s", pattern->remedy);
 	mori_text_free(&when);
@@ -224,18 +226,18 @@ static void log_is_clean(struct mori_case *c)
 {
 	bool any = false;
 
-	mori_each(event, mori_json(c->node, "log.events")) {
+	mori_each_fact(event, mori_fact(c->node, NODE_LOG), LOG_EVENTS) {
 		const struct mori_log_pattern *pattern =
-			mori_log_pattern_named(mori_json_text(event, "id", NULL));
+			mori_log_pattern_named(mori_fact_text(event, EVENT_ID, NULL));
 
 		if (pattern && mori_same(pattern->rule, c->rule->id) &&
 		    (!(pattern->flags & MORI_LINE_IF_GIVEN) ||
-		     mori_json_true(c->node, "log.given"))) {
+		     mori_fact_true(mori_fact(c->node, NODE_LOG), LOG_GIVEN))) {
 			report_event(c, event, pattern);
 			any = true;
 		}
 	}
-	if (!any && mori_json_int(c->node, "log.lines", 0))
+	if (!any && mori_fact_count(mori_fact(c->node, NODE_LOG), LOG_LINES))
 		mori_pass(c, "the log has no such fault");
 }
 
@@ -244,18 +246,19 @@ long mori_log_pcie_errors(const json_t *node, const char *address, long *uncorre
 	long corrected = 0;
 
 	*uncorrected = 0;
-	mori_each(event, mori_json(node, "log.events")) {
+	mori_each_fact(event, mori_fact(node, NODE_LOG), LOG_EVENTS) {
 		const struct mori_log_pattern *pattern =
-			mori_json_is(event, "device", address)
-				? mori_log_pattern_named(mori_json_text(event, "id", NULL))
+			mori_fact_is(event, EVENT_DEVICE, address)
+				? mori_log_pattern_named(mori_fact_text(event, EVENT_ID, NULL))
 				: NULL;
-		long count = MAX(MIN(mori_json_int(event, "count", 0), INT_MAX), 0);
+		long count = MAX(MIN(mori_fact_count(event, EVENT_COUNT), INT_MAX), 0);
 
 		if (!pattern || !(pattern->flags & MORI_LINE_FIRMWARE_FIRST) ||
-		    mori_json_true(event, "rebooted"))
+		    mori_fact_true(event, EVENT_REBOOTED))
 			continue;
 		/* The firmware's record and the kernel's lines are of the same errors. */
-		if (pattern->flags & MORI_LINE_UNCORRECTABLE && !mori_json_true(event, "recovered"))
+		if (pattern->flags & MORI_LINE_UNCORRECTABLE &&
+		    !mori_fact_true(event, EVENT_RECOVERED))
 			*uncorrected += count;
 		else
 			corrected = MAX(corrected, count);
@@ -265,22 +268,22 @@ long mori_log_pcie_errors(const json_t *node, const char *address, long *uncorre
 
 static void log_was_read(struct mori_case *c)
 {
-	const char *source = mori_json_text(c->node, "log.source", "the log");
-	long lines = mori_json_int(c->node, "log.lines", 0);
+	const char *source = mori_fact_text(mori_fact(c->node, NODE_LOG), LOG_SOURCE, "the log");
+	long lines = mori_fact_count(mori_fact(c->node, NODE_LOG), LOG_LINES);
 
-	if (!json_object_get(c->node, "log"))
+	if (!mori_fact_stored(c->node, NODE_LOG))
 		return;
-	if (!mori_known(c, c->node, "log", "what the kernel logged"))
+	if (!mori_known(c, c->node, NODE_LOG, "what the kernel logged"))
 		mori_fix(c, "on the host: sudo dmesg | mori diagnose --log -");
 	else if (!lines)
 		mori_unknown(c, "%s is empty", source);
 	else
 		mori_pass(c, "read %ld line%s of %s", lines, lines == 1 ? "" : "s", source);
-	mori_each(event, mori_json(c->node, "log.events"))
-		if (!mori_log_pattern_named(mori_json_text(event, "id", NULL)) &&
+	mori_each_fact(event, mori_fact(c->node, NODE_LOG), LOG_EVENTS)
+		if (!mori_log_pattern_named(mori_fact_text(event, EVENT_ID, NULL)) &&
 		    !mori_job_knows_event(event))
 			mori_unknown(c, "only a newer mori can judge \"%s\"",
-				     mori_json_text(event, "line", ""));
+				     mori_fact_text(event, EVENT_LINE, ""));
 }
 
 #define READ_IT "read the lines around it: sudo dmesg -T"

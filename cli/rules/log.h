@@ -2,7 +2,7 @@
 #ifndef MORI_RULES_LOG_H
 #define MORI_RULES_LOG_H
 
-#include "cli/util/json.h"
+#include "cli/model/facts.h"
 
 /** mori_log_find_nic() - the NIC that a line means by its name, address or device node; or NULL */
 json_t *mori_log_find_nic(const json_t *node, const char *device);

@@ -3,6 +3,7 @@
  */
 #include <stdlib.h>
 
+#include "cli/analysis/speed.h"
 #include "cli/rules/devices.h"
 #include "cli/rules/log.h"
 
@@ -15,7 +16,7 @@ static void judge_presence(struct mori_case *c, const json_t *device MORI_UNUSED
 			   const struct mori_path *path)
 {
 	for (int i = path->length; i-- > 0;) {
-		if (!mori_json_true(path->functions[i], "fell_off"))
+		if (!mori_fact_true(path->functions[i], PCIE_FELL_OFF))
 			continue;
 		if (i)
 			mori_fail(c, "the bridge %s above it no longer answers",
@@ -24,11 +25,11 @@ static void judge_presence(struct mori_case *c, const json_t *device MORI_UNUSED
 			mori_fail(c, "it is listed on the PCI bus, but no longer answers");
 		return;
 	}
-	if (mori_json_false(path->functions[0], "fell_off"))
+	if (mori_fact_false(path->functions[0], PCIE_FELL_OFF))
 		mori_pass(c, "the %s answers on the PCI bus", mori_case_noun(c));
 	else
 		mori_unknown(c, "whether the %s answers is unknown: %s", mori_case_noun(c),
-			     mori_json_why(path->functions[0], "config"));
+			     mori_fact_why(path->functions[0], PCIE_CONFIG));
 }
 
 static void devices_answer(struct mori_case *c)
@@ -40,27 +41,29 @@ struct link {
 	double speed, width, max_speed, max_width; /* 0 if neither end tells */
 };
 
-static double lower_of_ends(const struct mori_path *path, int at, const char *key)
+static double lower_of_both(const struct mori_path *path, int at, enum mori_fact fact)
 {
-	double below = mori_json_real(path->functions[at], key, 0);
-	double above = at + 1 < path->length ? mori_json_real(path->functions[at + 1], key, 0) : 0;
+	double below = mori_fact_real(path->functions[at], fact, -1);
+	double above =
+		at + 1 < path->length ? mori_fact_real(path->functions[at + 1], fact, -1) : -1;
 
-	return below && above ? MIN(below, above) : MAX(below, above);
+	return below > 0 && above > 0 ? MIN(below, above) : MAX(MAX(below, above), 0);
 }
 
 static struct link link_above(const struct mori_path *path, int at)
 {
-	return (struct link){ lower_of_ends(path, at, "speed"), lower_of_ends(path, at, "width"),
-			      lower_of_ends(path, at, "max_speed"),
-			      lower_of_ends(path, at, "max_width") };
+	return (struct link){ lower_of_both(path, at, PCIE_SPEED),
+			      lower_of_both(path, at, PCIE_WIDTH),
+			      lower_of_both(path, at, PCIE_MAX_SPEED),
+			      lower_of_both(path, at, PCIE_MAX_WIDTH) };
 }
 
 static bool is_shared(const struct mori_case *c, const struct mori_path *own, int at)
 {
-	static const char *const kinds[] = { "nics", "gpus" };
+	static const enum mori_fact kinds[] = { NODE_NICS, NODE_GPUS };
 
 	for (size_t k = 0; at && k < ARRAY_SIZE(kinds); k++) {
-		mori_each(device, mori_json(c->node, kinds[k])) {
+		mori_each_fact(device, c->node, kinds[k]) {
 			struct mori_path path = mori_path_of(c->node, device);
 
 			if (mori_path_meets(own, &path) > 1 &&
@@ -77,7 +80,7 @@ static void report_degraded(struct mori_case *c, const struct mori_path *path, i
 {
 	double gbps = mori_link_gbps(link->speed, link->width);
 	double full = mori_link_gbps(link->max_speed, link->max_width);
-	double needed = mori_json_real(c->nic, "gbps", 0);
+	double needed = mori_fact_real(c->nic, NIC_GBPS, -1);
 	enum mori_severity status = gbps < needed || (instinct && gbps <= CRIPPLED_SHARE * full)
 					    ? MORI_FAIL
 					    : MORI_WARN;
@@ -110,8 +113,8 @@ static void judge_links(struct mori_case *c, const json_t *device, const struct 
 {
 	/* Only Instinct GPUs keep their link at full speed while idle. */
 	bool slows_when_idle =
-		!c->nic && (!mori_gpu_is_amd(device) || mori_json_true(device, "display"));
-	double needed = mori_json_real(c->nic, "gbps", 0), least = 0;
+		!c->nic && (!mori_gpu_is_amd(device) || mori_fact_true(device, GPU_DISPLAY));
+	double needed = mori_fact_real(c->nic, NIC_GBPS, -1), least = 0;
 	struct link slowest = { 0 };
 	bool degraded = false;
 
@@ -123,7 +126,7 @@ static void judge_links(struct mori_case *c, const json_t *device, const struct 
 		if (!gbps || !link.max_speed || !link.max_width) {
 			mori_unknown(c, "the state of the link above %s is unknown: %s",
 				     path->addresses[at],
-				     mori_json_why(path->functions[at], "speed"));
+				     mori_fact_why(path->functions[at], PCIE_SPEED));
 		} else if (link.width < link.max_width ||
 			   (link.speed < link.max_speed && !slows_when_idle)) {
 			report_degraded(c, path, at, &link, !c->nic && !slows_when_idle, degraded);
@@ -143,14 +146,14 @@ static void judge_links(struct mori_case *c, const json_t *device, const struct 
 		mori_pass(c, "the %s's PCIe path runs at %g GT/s x%g", mori_case_noun(c),
 			  slowest.speed, slowest.width);
 	if (!c->nic && !slows_when_idle && least &&
-	    least < mori_link_gbps(mori_json_real(path->functions[0], "max_speed", 0),
-				   mori_json_real(path->functions[0], "max_width", 0)))
+	    least < mori_link_gbps(mori_fact_real(path->functions[0], PCIE_MAX_SPEED, -1),
+				   mori_fact_real(path->functions[0], PCIE_MAX_WIDTH, -1)))
 		mori_info(c, "its slot allows only %g GT/s x%g", slowest.speed, slowest.width);
 }
 
 static void links_are_full(struct mori_case *c)
 {
-	if (!mori_json_true(c->node, "host.virtual_machine"))
+	if (!mori_fact_true(c->node, HOST_VIRTUAL_MACHINE))
 		mori_judge_pci_devices(c, judge_links);
 	else if (mori_has_hardware_nic(c->node) || mori_has_amd_gpu(c))
 		mori_skip(c, "a virtual machine does not see the host's PCIe links and settings");
@@ -164,10 +167,10 @@ static void judge_errors(struct mori_case *c, const json_t *device MORI_UNUSED,
 	const char *own = c->device;
 
 	for (int i = 0; i < path->length; i++) {
-		json_t *errors = mori_json(path->functions[i], "errors");
-		long fatal = mori_json_int(errors, "fatal", 0);
-		long nonfatal = mori_json_int(errors, "nonfatal", 0);
-		long corrected = mori_json_int(errors, "correctable", 0);
+		json_t *errors = mori_fact(path->functions[i], PCIE_AER);
+		long fatal = mori_fact_count(path->functions[i], PCIE_FATAL);
+		long nonfatal = mori_fact_count(path->functions[i], PCIE_NONFATAL);
+		long corrected = mori_fact_count(path->functions[i], PCIE_CORRECTABLE);
 		long lost, logged = mori_log_pcie_errors(c->node, path->addresses[i], &lost);
 
 		c->device = i ? path->addresses[i] : own;

@@ -11,20 +11,21 @@ typedef void device_judge(struct mori_case *c, const json_t *device, const struc
 /* In a guest these settings are the hypervisor's, as pcie.link says once for all. */
 static void judge_on_bare_metal(struct mori_case *c, device_judge *judge)
 {
-	if (!mori_json_true(c->node, "host.virtual_machine") && mori_has_hardware_nic(c->node))
+	if (!mori_fact_true(c->node, HOST_VIRTUAL_MACHINE) && mori_has_hardware_nic(c->node))
 		mori_judge_pci_devices(c, judge);
 }
 
 /* It is the same for every device, so it is said once for the node. */
-static bool config_known(struct mori_case *c, const json_t *function, const char *path)
+static bool config_known(struct mori_case *c, const json_t *function, enum mori_fact fact)
 {
 	const char *device = c->device;
 
-	if (mori_json(function, path))
+	if (mori_fact(function, fact))
 		return true;
 	c->device = NULL;
-	mori_unknown(c, "PCIe settings are unknown: %s", mori_json_why(function, path));
-	if (strstr(mori_json_why(function, path), "only root"))
+	mori_unknown(c, "PCIe settings are unknown: %s", mori_fact_why(function, fact));
+	mori_note_unread(c, function, fact);
+	if (mori_fact_needs_root(function, fact))
 		mori_fix(c, "run this as root on the host");
 	c->device = device;
 	return false;
@@ -36,11 +37,11 @@ static bool judge_bridges(struct mori_case *c, const struct mori_path *path, int
 	bool direct = true;
 
 	for (int i = 1; i < top; i++) {
-		long control = mori_json_int(path->functions[i], "config.acs", 0);
+		long control = mori_fact_int(path->functions[i], PCIE_ACS, -1);
+		bool redirects = control >= 0 && control & ACS_REDIRECTS;
 
-		direct &= config_known(c, path->functions[i], "config.acs") &&
-			  !(control & ACS_REDIRECTS);
-		if (!(control & ACS_REDIRECTS))
+		direct &= config_known(c, path->functions[i], PCIE_ACS) && !redirects;
+		if (!redirects)
 			continue;
 		c->device = path->addresses[i];
 		mori_warn(
@@ -60,12 +61,11 @@ static void judge_acs(struct mori_case *c, const json_t *gpu, const struct mori_
 {
 	bool any = false, direct = true;
 
-	mori_each(name, mori_json(gpu, "near")) {
-		json_t *nic =
-			mori_json_find(mori_json(c->node, "nics"), "name", json_string_value(name));
+	mori_each_fact(name, gpu, GPU_NEAR) {
+		json_t *nic = mori_node_nic(c->node, json_string_value(name));
 		struct mori_path other = mori_path_of(c->node, nic);
 
-		if (!mori_json_true(nic, "fabric") || mori_path_meets(path, &other) < 0)
+		if (!mori_fact_true(nic, NIC_FABRIC) || mori_path_meets(path, &other) < 0)
 			continue;
 		any = true;
 		direct &= judge_bridges(c, path, mori_path_meets(path, &other));
@@ -83,19 +83,18 @@ static void acs_lets_peers_pass(struct mori_case *c)
 
 static bool was_booted_with(const struct mori_case *c, const char *option)
 {
-	return strstr(mori_json_text(c->node, "software.boot_options", ""), option);
+	return strstr(mori_fact_text(c->node, SOFTWARE_BOOT_OPTIONS, ""), option);
 }
 
 static void judge_iommu(struct mori_case *c, const json_t *device MORI_UNUSED,
 			const struct mori_path *path)
 {
-	const char *mode = mori_json_text(path->functions[0], "iommu", NULL);
+	const char *mode = mori_fact_text(path->functions[0], PCIE_IOMMU, NULL);
 
-	if (!mode &&
-	    mori_list_has(mori_json_text(c->node, "software.boot_options", ""), "iommu=pt"))
+	if (!mode && mori_list_has(mori_fact_text(c->node, SOFTWARE_BOOT_OPTIONS, ""), "iommu=pt"))
 		mode = "identity";
 	if (!mode)
-		mori_known(c, path->functions[0], "iommu", "the IOMMU's mode");
+		mori_known(c, path->functions[0], PCIE_IOMMU, "the IOMMU's mode");
 	else if (!strcmp(mode, "identity"))
 		mori_pass(c, "the IOMMU passes the %s's addresses through", mori_case_noun(c));
 	else if (!strcmp(mode, "off"))
@@ -118,9 +117,9 @@ static void iommu_passes_through(struct mori_case *c)
 
 /* A virtual function's own fields are reserved: it follows its parent. */
 static bool has_own_setting(struct mori_case *c, const json_t *device, const json_t *function,
-			    const char *path)
+			    enum mori_fact fact)
 {
-	return !mori_json_true(device, "virtual_function") && config_known(c, function, path);
+	return !mori_fact_true(device, NIC_VIRTUAL_FUNCTION) && config_known(c, function, fact);
 }
 
 /* These options replace the firmware's payload sizes, often by 128 bytes. */
@@ -139,11 +138,12 @@ static void advise_against_options(struct mori_case *c)
 static void judge_small_payload(struct mori_case *c, const json_t *root_port, long own,
 				long possible)
 {
-	long limit = MIN(possible, mori_json_int(root_port, "payload_limit.bytes", 0));
-	const char *limiter = mori_json_text(root_port, "payload_limit.pci", "?");
+	long limit;
+	const char *limiter = mori_fact_text(root_port, PCIE_PAYLOAD_LIMITER, "?");
 
-	if (!mori_known(c, root_port, "payload_limit.bytes", "what limits its payloads"))
+	if (!mori_known_int(c, root_port, PCIE_PAYLOAD_LIMIT, "what limits its payloads", &limit))
 		return;
+	limit = MIN(limit, possible);
 	if (own < limit) {
 		mori_warn(c, "its payloads are %ld bytes, and its path could take %ld", own, limit);
 		advise_against_options(c);
@@ -164,15 +164,14 @@ static void judge_small_payload(struct mori_case *c, const json_t *root_port, lo
 
 static void judge_payload(struct mori_case *c, const json_t *device, const struct mori_path *path)
 {
-	long own = mori_json_int(path->functions[0], "config.payload", 0), possible = LONG_MAX;
+	long own = mori_fact_int(path->functions[0], PCIE_PAYLOAD, -1), possible = LONG_MAX;
 
-	if (!has_own_setting(c, device, path->functions[0], "config.payload"))
+	if (!has_own_setting(c, device, path->functions[0], PCIE_PAYLOAD))
 		return;
 	for (int i = 0; i < path->length; i++) {
-		long taken = mori_json_int(path->functions[i], "config.payload", own);
+		long taken = mori_fact_int(path->functions[i], PCIE_PAYLOAD, own);
 
-		possible =
-			MIN(possible, mori_json_int(path->functions[i], "config.max_payload", own));
+		possible = MIN(possible, mori_fact_int(path->functions[i], PCIE_MAX_PAYLOAD, own));
 		if (taken < own) {
 			mori_warn(
 				c,
@@ -196,9 +195,9 @@ static void payload_is_full(struct mori_case *c)
 static void judge_read_request(struct mori_case *c, const json_t *device,
 			       const struct mori_path *path)
 {
-	long size = mori_json_int(path->functions[0], "config.read_request", 0);
+	long size = mori_fact_int(path->functions[0], PCIE_READ_REQUEST, -1);
 
-	if (!c->nic || !has_own_setting(c, device, path->functions[0], "config.read_request"))
+	if (!c->nic || !has_own_setting(c, device, path->functions[0], PCIE_READ_REQUEST))
 		return;
 	if (size >= FULL_READ_REQUEST) {
 		mori_pass(c, "it reads %ld bytes at a time", size);
@@ -222,9 +221,9 @@ static void read_request_is_full(struct mori_case *c)
 
 static void judge_ordering(struct mori_case *c, const json_t *device, const struct mori_path *path)
 {
-	if (!c->nic || !has_own_setting(c, device, path->functions[0], "config.relaxed_ordering"))
+	if (!c->nic || !has_own_setting(c, device, path->functions[0], PCIE_RELAXED_ORDERING))
 		return;
-	if (mori_json_true(path->functions[0], "config.relaxed_ordering"))
+	if (mori_fact_true(path->functions[0], PCIE_RELAXED_ORDERING))
 		mori_pass(c, "relaxed ordering is on");
 	else
 		mori_warn(c, "relaxed ordering is off");
@@ -241,12 +240,11 @@ static void judge_atomics(struct mori_case *c, const json_t *device, const struc
 		return;
 	for (int i = 1; i < path->length; i++) {
 		bool root_port = i == path->length - 1;
-		const char *ability =
-			root_port ? "config.completes_atomics" : "config.routes_atomics";
+		enum mori_fact ability = root_port ? PCIE_COMPLETES_ATOMICS : PCIE_ROUTES_ATOMICS;
 
 		if (!config_known(c, path->functions[i], ability))
 			return;
-		if (mori_json_true(path->functions[i], ability))
+		if (mori_fact_true(path->functions[i], ability))
 			continue;
 		/* Our own transfers signal with writes, so a NIC can do without. */
 		mori_find(c, c->nic ? MORI_INFO : MORI_WARN, "the %s %s does not %s PCIe atomics%s",

@@ -9,31 +9,31 @@
 
 static const char *netdev_word(struct mori_case *c)
 {
-	return mori_shell_word(c, mori_json_text(c->nic, "netdev", "INTERFACE"));
+	return mori_shell_word(c, mori_fact_text(c->nic, NIC_NETDEV, "INTERFACE"));
 }
 
 static bool is_active(const struct mori_case *c)
 {
-	return mori_json_is(c->nic, "state", "ACTIVE");
+	return mori_fact_is(c->nic, NIC_STATE, "ACTIVE");
 }
 
 static void port_is_active(struct mori_case *c)
 {
-	if (!mori_known(c, c->nic, "state", "the port's state"))
+	if (!mori_known(c, c->nic, NIC_STATE, "the port's state"))
 		return;
 	if (is_active(c)) {
 		mori_pass(c, "the port is active");
 		return;
 	}
 	mori_fail(c, "the port is %s (physical state %s), not ACTIVE",
-		  mori_json_text(c->nic, "state", "?"),
-		  mori_json_text(c->nic, "phys_state", "unknown"));
-	if (mori_json_true(c->nic, "infiniband") && mori_json_is(c->nic, "state", "INIT"))
+		  mori_fact_text(c->nic, NIC_STATE, "?"),
+		  mori_fact_text(c->nic, NIC_PHYS_STATE, "unknown"));
+	if (mori_fact_true(c->nic, NIC_INFINIBAND) && mori_fact_is(c->nic, NIC_STATE, "INIT"))
 		mori_fix(c, "start a subnet manager on this fabric");
-	else if (mori_json_true(c->nic, "admin_down"))
+	else if (mori_fact_true(c->nic, NIC_ADMIN_DOWN))
 		mori_fix(c,
 			 "its card's port is administratively down; sudo mori setup brings it up");
-	else if (!mori_json_true(c->nic, "infiniband"))
+	else if (!mori_fact_true(c->nic, NIC_INFINIBAND))
 		mori_fix(
 			c,
 			"sudo ip link set %s up; if it stays down, check its cable, optic and switch "
@@ -43,12 +43,12 @@ static void port_is_active(struct mori_case *c)
 
 static void rate_matches_siblings(struct mori_case *c)
 {
-	double rate = mori_json_real(c->nic, "gbps", 0), best;
+	double rate = mori_fact_real(c->nic, NIC_GBPS, -1), best;
 
-	if (!is_active(c) || mori_json_true(c->nic, "software") ||
-	    !mori_known(c, c->nic, "gbps", "the port's rate"))
+	if (!is_active(c) || mori_fact_true(c->nic, NIC_SOFTWARE) ||
+	    !mori_known(c, c->nic, NIC_GBPS, "the port's rate"))
 		return;
-	best = mori_best_of_siblings(c, "gbps", true);
+	best = mori_best_of_siblings(c, NIC_GBPS, true);
 	if (rate < best)
 		mori_warn(c, "the link runs at %g Gb/s, and others of its model at %g", rate, best);
 	else
@@ -57,13 +57,12 @@ static void rate_matches_siblings(struct mori_case *c)
 
 static void mtu_is_full_and_even(struct mori_case *c)
 {
-	long mtu = mori_json_int(c->nic, "mtu", 0),
-	     best = (long)mori_best_of_siblings(c, "mtu", false);
-	long frame = (long)mori_best_of_siblings(c, "netdev_mtu", false);
-	json_t *ports = mori_json(c->nic, "ports");
+	long mtu, best = (long)mori_best_of_siblings(c, NIC_MTU, false);
+	long frame = (long)mori_best_of_siblings(c, NIC_NETDEV_MTU, false);
+	json_t *ports = mori_fact(c->nic, NIC_PORTS);
 	const char *port = mori_json_text(json_array_get(ports, 0), "", "INTERFACE");
 
-	if (!is_active(c) || !mori_known(c, c->nic, "mtu", "the MTU"))
+	if (!is_active(c) || !mori_known_int(c, c->nic, NIC_MTU, "the MTU", &mtu))
 		return;
 	if (mtu >= FULL_MTU) {
 		mori_pass(c, "the RDMA MTU is %ld", mtu);
@@ -77,40 +76,41 @@ static void mtu_is_full_and_even(struct mori_case *c)
 	else
 		mori_warn(c, "the RDMA MTU is %ld; %d is faster", mtu, FULL_MTU);
 	/* A bond raises its members' MTU, but a VLAN cannot exceed its port's. */
-	if (!mori_json_true(c->nic, "infiniband") && json_array_size(ports) == 1 &&
-	    !mori_json_is(c->nic, "netdev", port))
+	if (!mori_fact_true(c->nic, NIC_INFINIBAND) && json_array_size(ports) == 1 &&
+	    !mori_fact_is(c->nic, NIC_NETDEV, port))
 		mori_fix(c, "sudo ip link set %s mtu %ld", mori_shell_word(c, port),
 			 best >= FULL_MTU ? frame : 9000);
-	if (!mori_json_true(c->nic, "infiniband"))
+	if (!mori_fact_true(c->nic, NIC_INFINIBAND))
 		mori_fix(c, "sudo ip link set %s mtu %ld, and allow that size on its switch port",
 			 netdev_word(c), best >= FULL_MTU ? frame : 9000);
 }
 
 static bool is_routable(const json_t *gid)
 {
-	return mori_json_true(gid, "roce_v2") && mori_json_false(gid, "link_local");
+	return mori_fact_true(gid, GID_ROCE_V2) && mori_fact_false(gid, GID_LINK_LOCAL);
 }
 
 static const char *kind_of(const json_t *gid)
 {
-	if (!mori_json_true(gid, "roce_v2"))
+	if (!mori_fact_true(gid, GID_ROCE_V2))
 		return "RoCE v1";
-	if (mori_json_true(gid, "link_local"))
+	if (mori_fact_true(gid, GID_LINK_LOCAL))
 		return "RoCE v2, link-local";
-	return strchr(mori_json_text(gid, "address", ""), ':') ? "RoCE v2, IPv6" : "RoCE v2, IPv4";
+	return strchr(mori_fact_text(gid, GID_ADDRESS, ""), ':') ? "RoCE v2, IPv6"
+								 : "RoCE v2, IPv4";
 }
 
 /* Returns whether the slot is a fault. */
 static bool judge_slot(struct mori_case *c, const char *variable, const json_t *forced)
 {
-	json_t *best = mori_json(c->nic, "gid");
-	long index = mori_json_int(forced, "index", -1);
+	json_t *best = mori_fact(c->nic, NIC_GID);
+	long index = mori_fact_int(forced, GID_INDEX, -1);
 
-	if (!mori_json(forced, "address")) {
+	if (!mori_fact(forced, GID_ADDRESS)) {
 		mori_fail(c, "%s is %ld, and that slot is empty", variable, index);
 	} else if (!is_routable(forced) && is_routable(best)) {
 		mori_fail(c, "%s is %ld, which is %s and cannot cross a router; %ld can", variable,
-			  index, kind_of(forced), mori_json_int(best, "index", -1));
+			  index, kind_of(forced), mori_fact_int(best, GID_INDEX, -1));
 	} else {
 		mori_pass(c, "%s is %ld, which is as good as its best GID", variable, index);
 		return false;
@@ -120,28 +120,29 @@ static bool judge_slot(struct mori_case *c, const char *variable, const json_t *
 
 static void forced_gid_is_routable(struct mori_case *c)
 {
-	json_t *own = mori_json(c->nic, "forced_gid");
+	json_t *own = mori_fact(c->nic, NIC_FORCED_GID);
 
 	if (own && is_active(c) && judge_slot(c, "MORI_IB_GID_INDEX", own))
 		mori_fix(c, "unset MORI_IB_GID_INDEX, so that each NIC's best GID is used");
-	if (strtoll(mori_json_text(c->node, "env.NCCL_IB_GID_INDEX", "-1"), NULL, 0) >= 0 &&
-	    !mori_json_true(c->nic, "infiniband") && mori_rccl_uses_nic(c->node, c->nic) &&
-	    mori_known(c, c->nic, "rccl_gid", "the GID at NCCL_IB_GID_INDEX") &&
-	    judge_slot(c, "NCCL_IB_GID_INDEX", mori_json(c->nic, "rccl_gid")))
+	if (strtoll(mori_node_env(c->node, "NCCL_IB_GID_INDEX", "-1"), NULL, 0) >= 0 &&
+	    !mori_fact_true(c->nic, NIC_INFINIBAND) && mori_rccl_uses_nic(c->node, c->nic) &&
+	    mori_known(c, c->nic, NIC_RCCL_GID, "the GID at NCCL_IB_GID_INDEX") &&
+	    judge_slot(c, "NCCL_IB_GID_INDEX", mori_fact(c->nic, NIC_RCCL_GID)))
 		mori_fix(
 			c,
 			"unset NCCL_IB_GID_INDEX, so that RCCL 2.21 or later finds each NIC's GID; for an older one, export NCCL_IB_GID_INDEX=%ld",
-			mori_json_int(c->nic, "gid.index", 0));
+			MAX(mori_fact_int(mori_fact(c->nic, NIC_GID), GID_INDEX, -1), 0));
 }
 
 static void bond_is_whole(struct mori_case *c)
 {
-	size_t members = json_array_size(mori_json(c->nic, "ports"));
+	size_t members = json_array_size(mori_fact(c->nic, NIC_PORTS));
 	struct mori_text down = { 0 };
 
-	if (members < 2 || !mori_known(c, c->nic, "ports_down", "the state of its bond's members"))
+	if (members < 2 ||
+	    !mori_known(c, c->nic, NIC_PORTS_DOWN, "the state of its bond's members"))
 		return;
-	mori_json_join(&down, ", ", mori_json(c->nic, "ports_down"));
+	mori_json_join(&down, ", ", mori_fact(c->nic, NIC_PORTS_DOWN));
 	if (down.length)
 		mori_warn(c, "its bond has lost %s", down.data);
 	else
@@ -151,23 +152,23 @@ static void bond_is_whole(struct mori_case *c)
 
 static void gid_is_routable(struct mori_case *c)
 {
-	json_t *best = mori_json(c->nic, "gid");
+	json_t *best = mori_fact(c->nic, NIC_GID);
 
 	if (!is_active(c))
 		return;
-	if (mori_json_true(c->nic, "infiniband")) {
+	if (mori_fact_true(c->nic, NIC_INFINIBAND)) {
 		mori_pass(c, "InfiniBand addresses it by LID");
 		return;
 	}
 	if (is_routable(best)) {
-		mori_pass(c, "GID %ld is %s", mori_json_int(best, "index", -1), kind_of(best));
+		mori_pass(c, "GID %ld is %s", mori_fact_int(best, GID_INDEX, -1), kind_of(best));
 		return;
 	}
 	if (best)
 		mori_warn(c, "its best GID is %s, which cannot cross a router", kind_of(best));
 	else
 		mori_fail(c, "it has no GID, so it cannot send");
-	if (!mori_json(c->nic, "netdev") && mori_json(c->node, "host.container"))
+	if (!mori_fact(c->nic, NIC_NETDEV) && mori_fact(c->node, HOST_CONTAINER))
 		mori_fix(c, "its interface is outside this container: %s",
 			 mori_advice_for(c, (struct mori_advice){
 						    .host = "start it without --net",

@@ -11,7 +11,7 @@
 
 static bool read_qos(struct mori_case *c, struct mori_qos *qos)
 {
-	return mori_setting_known(c, "qos", "the QoS", mori_qos_of(c->nic, qos));
+	return mori_setting_known(c, NIC_QOS, "the QoS", mori_qos_of(c->nic, qos));
 }
 
 static void packets_are_classified(struct mori_case *c)
@@ -40,7 +40,7 @@ static void judge_pause(struct mori_case *c, const struct mori_qos *qos)
 	if (qos->pause != MORI_PAUSE_BOTH)
 		return;
 	mori_warn(c, "link-level pause is on beside PFC, and stops every priority at once");
-	mori_each(port, mori_json(c->nic, "ports"))
+	mori_each_fact(port, c->nic, NIC_PORTS)
 		mori_fix(c, "sudo ethtool -A %s autoneg off rx off tx off",
 			 mori_shell_word(c, mori_json_text(port, "", "")));
 }
@@ -50,8 +50,9 @@ static void pfc_is_on(struct mori_case *c)
 	char list[MORI_RANGES_SIZE];
 	struct mori_qos qos;
 
-	if (json_is_true(json_object_get(json_object_get(c->nic, "qos"), "never_set"))) {
-		mori_warn(c, "it probably has no PFC: %s", mori_json_why(c->nic, "qos"));
+	if (json_is_true(json_object_get(mori_fact_stored(c->nic, NIC_QOS),
+					 mori_fact_key(QOS_NEVER_SET)))) {
+		mori_warn(c, "it probably has no PFC: %s", mori_fact_why(c->nic, NIC_QOS));
 		return;
 	}
 	if (!read_qos(c, &qos))
@@ -170,8 +171,8 @@ static int unless_profile_asks_less(const struct mori_case *c, int share)
 {
 	struct mori_policy policy;
 
-	mori_profile_policy(mori_json(c->run->facts, "profile"),
-			    mori_json_text(c->nic, "vendor", ""), &policy);
+	mori_profile_policy(mori_fact(c->run->facts, RUN_PROFILE),
+			    mori_fact_text(c->nic, NIC_VENDOR, ""), &policy);
 	return MIN(share, policy.roce_share);
 }
 
@@ -199,7 +200,7 @@ static void share_is_ample(struct mori_case *c)
 			  roce.priority, share, ADVISED_SHARE);
 	else
 		mori_warn(c, "priority %d has only %d%% of a busy link", roce.priority, share);
-	if (limit && limit < mori_json_real(c->nic, "gbps", INT_MAX))
+	if (limit && limit < mori_fact_real(c->nic, NIC_GBPS, INT_MAX))
 		mori_warn(c, "priority %d is limited to %d Gb/s", roce.priority, limit);
 	if (c->latest >= 0 && c->findings->items[c->latest].status == MORI_WARN)
 		mori_fix(c,
@@ -209,7 +210,7 @@ static void share_is_ample(struct mori_case *c)
 
 static void forced_class_is_lossless(struct mori_case *c)
 {
-	long forced = mori_json_int(c->nic, "forced_class", -1);
+	long forced = mori_fact_int(c->nic, NIC_FORCED_CLASS, -1);
 	struct mori_choice node = mori_class_of_case(c);
 	struct mori_class class = { node.roce.priority, forced };
 	struct mori_qos qos;
@@ -242,14 +243,14 @@ static void forced_class_is_lossless(struct mori_case *c)
 /* Jobs set their own class; perftest -R, NFS and NVMe-oF take these defaults. */
 static void rdma_cm_is_lossless(struct mori_case *c)
 {
-	long tos = mori_json_int(c->nic, "rdma_cm.tos", -1);
+	long tos = mori_fact_int(c->nic, NIC_RDMA_CM_TOS, -1);
 	struct mori_qos qos;
 	int priority;
 
 	if (tos < 0 || tos > UINT8_MAX || !mori_qos_of(c->nic, &qos) || !qos.trusts_dscp)
 		return;
 	priority = qos.priority[tos >> MORI_DSCP_SHIFT];
-	if (mori_json_false(c->nic, "rdma_cm.roce_v2"))
+	if (mori_fact_false(c->nic, NIC_RDMA_CM_ROCE_V2))
 		mori_warn(c, "rdma_cm connects with RoCE v1, which has no DSCP");
 	else if (!mori_bit(qos.pfc, priority))
 		mori_warn(c, "rdma_cm connects with ToS %ld, on the lossy priority %d", tos,
@@ -260,8 +261,8 @@ static void rdma_cm_is_lossless(struct mori_case *c)
 
 static void profile_is_met(struct mori_case *c)
 {
-	const json_t *profile = mori_json(c->run->facts, "profile");
-	const char *vendor = mori_json_text(c->nic, "vendor", "");
+	const json_t *profile = mori_fact(c->run->facts, RUN_PROFILE);
+	const char *vendor = mori_fact_text(c->nic, NIC_VENDOR, "");
 	struct mori_policy policy;
 	struct mori_qos qos;
 	int share;
@@ -275,7 +276,7 @@ static void profile_is_met(struct mori_case *c)
 			  "the profile wants DSCP %d on the lossless priority %d, which it lacks",
 			  policy.roce_dscp, policy.roce_priority);
 	else if (policy.stated_share && share >= 0 && share != policy.roce_share &&
-		 strcmp(vendor, "mlx5"))
+		 !mori_vendor_of(c->nic)->keeps_arbitration)
 		mori_warn(c, "RoCE has %d%% of the link, and the profile says %d%%", share,
 			  policy.roce_share);
 	else

@@ -20,7 +20,7 @@ static struct landing follow(const json_t *node, struct mori_roce_class roce,
 
 		/* qos.forced judges a forced class; the VLAN tag still follows the job's SL. */
 		if (!mori_qos_of(nic, &qos) || !mori_roce_class_is_carried(&qos, roce) ||
-		    (mori_json(nic, "forced_class") && qos.trusts_dscp))
+		    (mori_fact(nic, NIC_FORCED_CLASS) && qos.trusts_dscp))
 			continue;
 		landing.chosen_by_job = true;
 		priority = mori_class_lands_on(&qos, class);
@@ -77,7 +77,7 @@ static void judge_variables(struct mori_case *c, const char *prefix,
 		mori_warn(c,
 			  "%s_%s is unset, so a job would take TC %d%s, on the lossy priority %d",
 			  prefix, suffix, class.traffic_class,
-			  mori_json(c->node, "host.recorded_class") ? " from the last setup" : "",
+			  mori_fact(c->node, HOST_RECORDED_CLASS) ? " from the last setup" : "",
 			  landing.lossy_priority);
 	else if (landing.hidden)
 		mori_warn(

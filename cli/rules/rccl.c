@@ -7,57 +7,53 @@
 #include "cli/rules/devices.h"
 
 /* RCCL takes a word such as "true" for 0. */
-static bool is_on(const json_t *node, const char *path)
+static bool is_on(const json_t *node, const char *variable)
 {
-	return strtoll(mori_json_text(node, path, "0"), NULL, 0);
+	return strtoll(mori_node_env(node, variable, "0"), NULL, 0);
 }
 
 /* Returns the variable that keeps RCCL off the NICs, or NULL. */
 static const char *forces_sockets(const json_t *node)
 {
-	if (is_on(node, "env.NCCL_IB_DISABLE"))
+	if (is_on(node, "NCCL_IB_DISABLE"))
 		return "NCCL_IB_DISABLE";
-	return strcasecmp(mori_json_text(node, "env.NCCL_NET", ""), "Socket") ? NULL : "NCCL_NET";
+	return strcasecmp(mori_node_env(node, "NCCL_NET", ""), "Socket") ? NULL : "NCCL_NET";
 }
 
 static bool is_picked(const char *list, const json_t *nic)
 {
-	return mori_json_true(nic, "has_device") &&
-	       mori_rccl_picks(list, mori_json_text(nic, "name", ""), mori_json_int(nic, "port", 1),
-			       MORI_RCCL_MAX_HCAS);
+	return mori_fact_true(nic, NIC_HAS_DEVICE) &&
+	       mori_rccl_picks(list, mori_fact_text(nic, NIC_NAME, ""),
+			       mori_fact_int(nic, NIC_PORT, 1), MORI_RCCL_MAX_HCAS);
 }
 
 bool mori_rccl_uses_nic(const json_t *node, const json_t *nic)
 {
-	return !forces_sockets(node) && mori_json_is(nic, "state", "ACTIVE") &&
-	       is_picked(mori_json_text(node, "env.NCCL_IB_HCA", NULL), nic);
+	return !forces_sockets(node) && mori_fact_is(nic, NIC_STATE, "ACTIVE") &&
+	       is_picked(mori_node_env(node, "NCCL_IB_HCA", NULL), nic);
 }
 
 /* With a device list, the rest of the fabric is incidental too, and is still right for RCCL. */
 static bool is_foreign(const json_t *node, const json_t *nic)
 {
-	bool named = mori_json_is(node, "choice.basis", "named");
+	bool named = mori_fact_is(node, CHOICE_BASIS, "named");
 
-	return !mori_json_true(nic, "fabric") && !(named && mori_is_of_fabric_model(node, nic));
+	return !mori_fact_true(nic, NIC_FABRIC) && !(named && mori_is_of_fabric_model(node, nic));
 }
 
 /* Adds the entries of a list of wanted NICs that match none of the node's. */
 static void find_strays(const json_t *node, const char *list, struct mori_text *strays)
 {
-	char *copy = mori_format("%s", *list == '^' ? "" : list + (*list == '=')), *rest = copy,
-	     *entry;
-
-	while ((entry = strsep(&rest, ","))) {
+	mori_each_word(entry, *list == '^' ? "" : list + (*list == '='), ",") {
 		char *alone = mori_format("%s%s", *list == '=' ? "=" : "", entry);
 		bool found = !*entry;
 
-		mori_each(nic, mori_json(node, "nics"))
+		mori_each_fact(nic, node, NODE_NICS)
 			found |= is_picked(alone, nic);
 		if (!found)
 			mori_text_item(strays, ", ", "'%.40s'", entry);
 		free(alone);
 	}
-	free(copy);
 }
 
 static void judge_hca_list(struct mori_case *c, const char *list)
@@ -65,9 +61,9 @@ static void judge_hca_list(struct mori_case *c, const char *list)
 	struct mori_text fabric = { 0 }, foreign = { 0 }, unused = { 0 }, strays = { 0 };
 	bool any = false;
 
-	mori_each(nic, mori_json(c->node, "nics")) {
-		const char *name = mori_json_text(nic, "name", "?");
-		bool ours = mori_json_true(nic, "fabric") && mori_json_true(nic, "has_device");
+	mori_each_fact(nic, c->node, NODE_NICS) {
+		const char *name = mori_fact_text(nic, NIC_NAME, "?");
+		bool ours = mori_fact_true(nic, NIC_FABRIC) && mori_fact_true(nic, NIC_HAS_DEVICE);
 
 		if (ours)
 			mori_text_item(&fabric, ",", "%s%s", fabric.length ? "" : "=", name);
@@ -101,31 +97,31 @@ static void judge_hca_list(struct mori_case *c, const char *list)
 
 static bool has_xgmi(const struct mori_case *c)
 {
-	mori_each_amd_gpu(gpu, c) if (json_array_size(mori_json(gpu, "xgmi"))) return true;
+	mori_each_amd_gpu(gpu, c)
+		if (json_array_size(mori_fact(gpu, GPU_XGMI)))
+			return true;
 	return false;
 }
 
 static void rccl_takes_the_fast_paths(struct mori_case *c)
 {
-	const char *list = mori_json_text(c->node, "env.NCCL_IB_HCA", NULL);
+	const char *list = mori_node_env(c->node, "NCCL_IB_HCA", NULL);
 	const char *off = forces_sockets(c->node);
-	bool any_nic = false;
+	bool any_nic = mori_count_fabric_nics(c->node);
 
-	mori_each_fabric_nic(nic, c->node)
-		any_nic = true;
 	if (!any_nic && !has_xgmi(c))
 		return;
 	/* A snapshot without this fact lacks most of these variables too. */
-	if (mori_known(c, c->node, "interfaces", "RCCL's environment"))
+	if (mori_known(c, c->node, NODE_INTERFACES, "RCCL's environment"))
 		mori_pass(c, "no variable keeps RCCL from the fabric NICs or xGMI");
 	if (any_nic && off) {
 		mori_warn(c, "%s is %.40s, so RCCL sends over TCP between nodes", off,
-			  mori_json_text(mori_json(c->node, "env"), off, ""));
+			  mori_node_env(c->node, off, ""));
 		mori_fix(c, "unset %s", off);
 	} else if (any_nic && list) {
 		judge_hca_list(c, list);
 	}
-	if (has_xgmi(c) && is_on(c->node, "env.NCCL_P2P_DISABLE")) {
+	if (has_xgmi(c) && is_on(c->node, "NCCL_P2P_DISABLE")) {
 		mori_warn(
 			c,
 			"NCCL_P2P_DISABLE is set, so RCCL copies through host memory and not over xGMI");

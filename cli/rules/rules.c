@@ -6,21 +6,18 @@
 
 bool mori_rule_matches(const char *id, const char *patterns)
 {
-	char *copy = mori_format("%s", patterns ? patterns : ""), *rest = copy, *pattern;
-	bool matches = false;
-
-	while (!matches && (pattern = strsep(&rest, ", \t")))
-		matches = !fnmatch(pattern, id, 0) ||
-			  (mori_starts_with(id, pattern) && id[strlen(pattern)] == '.');
-	free(copy);
-	return matches;
+	mori_each_word(pattern, patterns ? patterns : "", ", \t")
+		if (!fnmatch(pattern, id, 0) ||
+		    (mori_starts_with(id, pattern) && id[strlen(pattern)] == '.'))
+			return true;
+	return false;
 }
 
 bool mori_rule_is_waived(const struct mori_run *run, const struct mori_rule_filter *filter,
 			 const char *id)
 {
 	return mori_rule_matches(id, filter->skip) ||
-	       mori_rule_matches(id, mori_json_text(run->facts, "profile.values.SILENCE", NULL));
+	       mori_rule_matches(id, mori_fact_text(run->facts, RUN_SILENCE, NULL));
 }
 
 static bool matches_any_rule(const char *pattern)
@@ -34,13 +31,10 @@ static bool matches_any_rule(const char *pattern)
 
 char *mori_pattern_without_rule(const char *patterns)
 {
-	char *copy = mori_format("%s", patterns), *rest = copy, *pattern, *stray = NULL;
-
-	while (!stray && (pattern = strsep(&rest, ", \t")))
+	mori_each_word(pattern, patterns, ", \t")
 		if (*pattern && !matches_any_rule(pattern))
-			stray = mori_format("%s", pattern);
-	free(copy);
-	return stray;
+			return mori_format("%s", pattern);
+	return NULL;
 }
 
 static void judge_case(struct mori_case *c, json_t *node, json_t *nic)
@@ -59,7 +53,7 @@ static void apply_rule(struct mori_case *c)
 		judge_case(c, mori_run_node(c->run, 0), NULL);
 		return;
 	}
-	mori_each(node, mori_json(c->run->facts, "nodes")) {
+	mori_each_node(node, c->run) {
 		if (c->rule->scope == MORI_PER_NODE) {
 			judge_case(c, node, NULL);
 			continue;

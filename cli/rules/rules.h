@@ -39,6 +39,7 @@ struct mori_finding {
 	const char *causes;  /* in place of its rule's; or NULL */
 	const char *follows; /* the device whose finding of the same rule explains it; or NULL */
 	bool names_itself;   /* the message names its node and device */
+	bool needs_root;     /* it is unknown, and root could have read the fact */
 	int cause;	     /* index of the finding that explains this one, or -1 */
 };
 
@@ -108,8 +109,15 @@ void mori_fix(struct mori_case *c, const char *format, ...) MORI_PRINTF(2, 3);
 /** mori_shell_word() - @text quoted for a command in a fix; lasts until the rule returns */
 const char *mori_shell_word(struct mori_case *c, const char *text);
 
-/** mori_known() - whether @facts has @path; if not, reports that @what is unknown, and why */
-bool mori_known(struct mori_case *c, const json_t *facts, const char *path, const char *what);
+/** mori_known() - whether @record has @fact; if not, reports that @what is unknown, and why */
+bool mori_known(struct mori_case *c, const json_t *record, enum mori_fact fact, const char *what);
+
+/** mori_known_int() - the same for an integer, which it stores in @value */
+bool mori_known_int(struct mori_case *c, const json_t *record, enum mori_fact fact,
+		    const char *what, long *value) __attribute__((warn_unused_result));
+
+/** mori_note_unread() - tell the latest finding that it is unknown for want of @fact */
+void mori_note_unread(struct mori_case *c, const json_t *record, enum mori_fact fact);
 
 /* Point the case at a NIC (or NULL for the node as a whole), or at a probed port. */
 void mori_case_at_nic(struct mori_case *c, json_t *node, json_t *nic);

@@ -9,12 +9,12 @@ static const char *const order[] = { "start", "ordering", "dispatch", "transfer"
 
 static json_t *ranks_of(const struct mori_case *c)
 {
-	return mori_json(c->node, "exercise.ranks");
+	return mori_fact(c->node, EXERCISE_RANKS);
 }
 
 static void name_team(const json_t *node, char name[TEAM_NAME_SIZE])
 {
-	snprintf(name, TEAM_NAME_SIZE, "%ld", mori_json_int(node, "exercise.team", 0));
+	snprintf(name, TEAM_NAME_SIZE, "%ld", mori_fact_int(node, EXERCISE_TEAM, -1));
 }
 
 /* A rank that finds its GPU taken does not join, and the others of its job then miss it. */
@@ -25,9 +25,9 @@ static const char *find_busy(const struct mori_case *c)
 
 	if (!teams) {
 		teams = mori_json_add_object(c->memo, "busy");
-		mori_each(node, mori_json(c->run->facts, "nodes")) {
+		mori_each_node(node, c->run) {
 			name_team(node, team);
-			mori_each(rank, mori_json(node, "exercise.ranks"))
+			mori_each_fact(rank, node, EXERCISE_RANKS)
 				if (mori_json_text(rank, "start.busy", NULL))
 					json_object_set(teams, team, mori_json(rank, "start.busy"));
 		}
@@ -53,7 +53,7 @@ static const char *failure_in(const json_t *rank, size_t step)
 /* @if_alone, unless NULL, is why a job of one rank proves nothing. */
 static void judge_step(struct mori_case *c, size_t step, const char *success, const char *if_alone)
 {
-	long nodes = mori_json_int(c->node, "exercise.nodes", 1);
+	long nodes = mori_fact_int(c->node, EXERCISE_NODES, 1);
 	size_t passed = 0, failed = 0;
 
 	if (!ranks_of(c) ||
@@ -73,7 +73,7 @@ static void judge_step(struct mori_case *c, size_t step, const char *success, co
 		mori_skip(c, "%s", if_alone);
 	else if (passed && passed == json_array_size(ranks_of(c)))
 		mori_pass(c, "%s, with %zu %s rank%s %s", success, passed,
-			  mori_json_is(c->node, "exercise.device", "cpu") ? "CPU" : "GPU",
+			  mori_fact_is(c->node, EXERCISE_DEVICE, "cpu") ? "CPU" : "GPU",
 			  passed == 1 ? "" : "s",
 			  nodes > 1 ? "on each node, across the fabric" : "within the node");
 	else if (!failed)
@@ -82,17 +82,17 @@ static void judge_step(struct mori_case *c, size_t step, const char *success, co
 
 static void job_starts(struct mori_case *c)
 {
-	const char *skipped = mori_json_text(c->node, "exercise.skipped", NULL);
+	const char *skipped = mori_fact_text(c->node, EXERCISE_SKIPPED, NULL);
 
-	if (!json_object_get(c->node, "exercise"))
+	if (!mori_fact_stored(c->node, NODE_EXERCISE))
 		mori_skip(c, "%s",
-			  mori_json_text(c->run->facts, "unprobed", "no small job was run"));
+			  mori_fact_text(c->run->facts, RUN_UNPROBED, "no small job was run"));
 	else if (skipped)
 		mori_skip(c, "no small job was run: %s", skipped);
 	else if (find_busy(c) && !mori_json(json_array_get(ranks_of(c), 0), "ordering"))
 		mori_skip(c, "no small job was run: %s", find_busy(c));
-	else if (mori_known(c, c->node, "exercise", "whether a job starts") &&
-		 mori_known(c, c->node, "exercise.ranks", "whether a job starts"))
+	else if (mori_known(c, c->node, NODE_EXERCISE, "whether a job starts") &&
+		 mori_known(c, c->node, EXERCISE_RANKS, "whether a job starts"))
 		judge_step(c, 0, "a small job starts", NULL);
 }
 

@@ -37,7 +37,7 @@ const struct mori_rule_table mori_rule_tables[] = {
 	{ MORI_SECTION_NODE, mori_visible_gpu_rules },
 	{ MORI_SECTION_NODE, mori_counter_rules },
 	{ MORI_SECTION_NODE, mori_log_rules },
-	{ MORI_SECTION_NODE, mori_job_log_rules },
+	{ MORI_SECTION_NODE, mori_job_log_rules }, /* last of these: it weighs their findings */
 	{ MORI_SECTION_AGREEMENT, mori_fleet_rules },
 	{ MORI_SECTION_AGREEMENT, mori_vendor_agreement_rules },
 	{ MORI_SECTION_AGREEMENT, mori_baseline_rules },

@@ -1,67 +1,60 @@
 /* Step 1: whether a process here can use the NICs: libraries, device nodes and locked memory. */
 #include <stdlib.h>
 
+#include "cli/model/qos.h"
 #include "cli/rules/devices.h"
-#include "vendors/vendor.h"
 
 #define GIB (1L << 30)
 /* The default symmetric heap, and what KV caches commonly pin. */
 #define LEAST_MEMLOCK (4 * GIB)
 #define AMPLE_MEMLOCK (128 * GIB)
-#define LAST_SUSPECT_ON_THOR2 50
-
-static bool has_devices(const json_t *node)
-{
-	mori_each_fabric_nic(nic, node)
-		return true;
-	return false;
-}
 
 static void library_is_installed(struct mori_case *c)
 {
-	if (!has_devices(c->node))
+	if (!mori_count_fabric_nics(c->node))
 		return;
-	if (mori_json_false(c->node, "verbs.installed"))
+	if (mori_fact_false(c->node, VERBS_INSTALLED))
 		mori_fail(c, "libibverbs is not installed");
-	else if (mori_known(c, c->node, "verbs.version", "rdma-core's version"))
-		mori_pass(c, "rdma-core %s", mori_json_text(c->node, "verbs.version", "?"));
+	else if (mori_known(c, c->node, VERBS_VERSION, "rdma-core's version"))
+		mori_pass(c, "rdma-core %s", mori_fact_text(c->node, VERBS_VERSION, "?"));
 }
 
-static void library_suits_thor2(struct mori_case *c)
+static void library_suits_model(struct mori_case *c)
 {
-	long release = strtol(mori_json_text(c->node, "verbs.version", "0"), NULL, 10);
+	long release = strtol(mori_fact_text(c->node, VERBS_VERSION, "0"), NULL, 10);
+	const struct mori_vendor_ops *vendor = mori_vendor_of(c->nic);
+	const struct mori_rdma_core_fault *fault = vendor ? vendor->rdma_core_fault : NULL;
 
-	if (!release || !mori_starts_with(mori_json_text(c->nic, "model", ""), "14e4:176"))
+	if (!release || !fault ||
+	    !mori_starts_with(mori_fact_text(c->nic, DEVICE_MODEL, ""), fault->models))
 		return;
-	if (release > LAST_SUSPECT_ON_THOR2)
+	if (release > fault->last_release)
 		mori_pass(c, "rdma-core %ld has no known fault with it", release);
 	else
-		mori_info(c,
-			  "with rdma-core 39 and 50, jobs have had EFAULT when their threads made "
-			  "queue pairs on this model; 63 cured it");
+		mori_info(c, "%s", fault->symptom);
 }
 
 static void device_node_opens(struct mori_case *c)
 {
-	const char *path = mori_json_text(c->nic, "device_node", NULL);
+	const char *path = mori_fact_text(c->nic, DEVICE_NODE, NULL);
 
 	if (!path) {
 		mori_fail(c, "the kernel gives it no verbs device node");
 		mori_fix(c, "on the host: sudo modprobe ib_uverbs");
-	} else if (mori_json_is(c->nic, "device_access", "ok")) {
+	} else if (mori_fact_is(c->nic, DEVICE_ACCESS, "ok")) {
 		mori_pass(c, "its device node can be opened");
-	} else if (mori_json_is(c->nic, "device_access", "forbidden")) {
+	} else if (mori_fact_is(c->nic, DEVICE_ACCESS, "forbidden")) {
 		mori_fail(c, "this user may not open its node in /dev/infiniband");
 		mori_fix(c, "sudo chmod 666 /dev/infiniband/uverbs*, as rdma-core's udev rules do");
 	} else {
 		mori_fail(c, "its node in /dev/infiniband is %s",
-			  mori_json_text(c->nic, "device_access", "unusable"));
+			  mori_fact_text(c->nic, DEVICE_ACCESS, "unusable"));
 		mori_fix(
 			c, "%s, or name the NICs that jobs are meant to have with --devices",
 			mori_advice_for(
 				c,
 				(struct mori_advice){
-					.host = mori_json_is(c->nic, "device_access", "blocked")
+					.host = mori_fact_is(c->nic, DEVICE_ACCESS, "blocked")
 							? "allow /dev/infiniband in the device cgroup of this job or service"
 							: "on the host: sudo udevadm trigger --subsystem-match=infiniband_verbs",
 					.container =
@@ -73,15 +66,15 @@ static void device_node_opens(struct mori_case *c)
 /* The N of libNAME-rdmavN.so that a release of rdma-core loads; 0 if we do not know. */
 static long provider_interface(const json_t *node)
 {
-	long release = strtol(mori_json_text(node, "verbs.version", "0"), NULL, 10);
+	long release = strtol(mori_fact_text(node, VERBS_VERSION, "0"), NULL, 10);
 
 	return release < 34 || release > 61 ? 0 : release >= 59 ? 59 : release >= 57 ? 57 : 34;
 }
 
 static json_t *providers_of(const struct mori_case *c)
 {
-	return json_object_get(mori_json(c->node, "verbs.providers"),
-			       mori_json_text(c->nic, "vendor", ""));
+	return json_object_get(mori_fact(c->node, VERBS_PROVIDERS),
+			       mori_fact_text(c->nic, NIC_VENDOR, ""));
 }
 
 static json_t *fitting_provider(const struct mori_case *c)
@@ -89,19 +82,18 @@ static json_t *fitting_provider(const struct mori_case *c)
 	long wanted = provider_interface(c->node);
 
 	mori_each(provider, providers_of(c))
-		if (!wanted || mori_json_int(provider, "interface", 0) == wanted)
+		if (!wanted || mori_fact_int(provider, PROVIDER_INTERFACE, -1) == wanted)
 			return provider;
 	return NULL;
 }
 
 static void advise_provider(struct mori_case *c)
 {
-	const struct mori_vendor_ops *vendor =
-		mori_vendor_named(mori_json_text(c->nic, "vendor", NULL));
+	const struct mori_vendor_ops *vendor = mori_vendor_of(c->nic);
 
 	if (vendor)
 		mori_fix(c, "install %s%s", vendor->provider_source,
-			 mori_json(c->node, "host.container")
+			 mori_fact(c->node, HOST_CONTAINER)
 				 ? ", or bind-mount the host's libibverbs, its provider and "
 				   "/etc/libibverbs.d into the container"
 				 : "");
@@ -114,19 +106,18 @@ static void provider_is_installed(struct mori_case *c)
 	if (!providers_of(c))
 		return;
 	if (fitting) {
-		mori_pass(c, "its provider is %s", mori_json_text(fitting, "file", "?"));
+		mori_pass(c, "its provider is %s", mori_fact_text(fitting, PROVIDER_FILE, "?"));
 		return;
 	}
 	/* It may be somewhere that we do not look; a device that verbs lists has one. */
-	if (mori_json_true(c->nic, "in_verbs")) {
+	if (mori_fact_true(c->nic, NIC_IN_VERBS)) {
 		mori_pass(c, "libibverbs found a provider for it");
 		return;
 	}
 	if (other)
 		mori_fail(c, "%s is built for another rdma-core; version %s loads -rdmav%ld.so",
-			  mori_json_text(other, "path", "?"),
-			  mori_json_text(c->node, "verbs.version", "?"),
-			  provider_interface(c->node));
+			  mori_fact_text(other, PROVIDER_PATH, "?"),
+			  mori_fact_text(c->node, VERBS_VERSION, "?"), provider_interface(c->node));
 	else
 		mori_fail(c, "no provider library is installed for it");
 	advise_provider(c);
@@ -135,7 +126,7 @@ static void provider_is_installed(struct mori_case *c)
 /* From "... does not support the kernel ABI of 8 (supports 1 to 1) for device PATH". */
 static char *supported_abi(const struct mori_case *c)
 {
-	mori_each(warning, mori_json(c->node, "verbs.warnings")) {
+	mori_each_fact(warning, c->node, VERBS_WARNINGS) {
 		const char *text = mori_json_text(warning, "", ""),
 			   *range = strstr(text, "(supports ");
 
@@ -148,24 +139,24 @@ static char *supported_abi(const struct mori_case *c)
 
 static void verbs_can_open_it(struct mori_case *c)
 {
-	long abi = mori_json_int(c->nic, "kernel_abi", -1);
+	long abi = mori_fact_int(c->nic, NIC_KERNEL_ABI, -1);
 	char *supported;
 
-	if (!mori_json_is(c->nic, "device_access", "ok") ||
-	    !mori_known(c, c->nic, "in_verbs", "whether the provider fits the kernel's ABI"))
+	if (!mori_fact_is(c->nic, DEVICE_ACCESS, "ok") ||
+	    !mori_known(c, c->nic, NIC_IN_VERBS, "whether the provider fits the kernel's ABI"))
 		return;
-	if (mori_json(c->nic, "open_error")) {
+	if (mori_fact(c->nic, NIC_OPEN_ERROR)) {
 		mori_fail(c, "libibverbs lists it but cannot open it: %s",
-			  mori_json_text(c->nic, "open_error", "?"));
+			  mori_fact_text(c->nic, NIC_OPEN_ERROR, "?"));
 		mori_fix(c, "see whether its driver says why: sudo mori diagnose --only kernel");
-	} else if (mori_json_true(c->nic, "in_verbs")) {
+	} else if (mori_fact_true(c->nic, NIC_IN_VERBS)) {
 		mori_pass(c, "libibverbs opens it (kernel ABI %ld)", abi);
 	} else {
 		supported = supported_abi(c);
 		mori_fail(
 			c,
 			"it is in sysfs but missing from verbs: the kernel's ABI is %ld, and %s %s",
-			abi, mori_json_text(fitting_provider(c), "file", "the provider"),
+			abi, mori_fact_text(fitting_provider(c), PROVIDER_FILE, "the provider"),
 			supported);
 		free(supported);
 	}
@@ -186,14 +177,15 @@ static void advise_memlock(struct mori_case *c)
 
 static void memlock_is_ample(struct mori_case *c)
 {
-	long limit = mori_json_int(c->node, "host.memlock", 0);
+	long limit;
 
-	if (!has_devices(c->node) || !mori_known(c, c->node, "host.memlock", "the memlock limit"))
+	if (!mori_count_fabric_nics(c->node) ||
+	    !mori_known_int(c, c->node, HOST_MEMLOCK, "the memlock limit", &limit))
 		return;
 	if (limit < 0)
 		mori_pass(c, "locked memory is unlimited");
-	else if (mori_json_true(c->node, "host.ipc_lock") &&
-		 mori_json_false(c->node, "host.user_namespace"))
+	else if (mori_fact_true(c->node, HOST_IPC_LOCK) &&
+		 mori_fact_false(c->node, HOST_USER_NAMESPACE))
 		mori_pass(c, "CAP_IPC_LOCK lifts the limit on locked memory");
 	else if (limit >= AMPLE_MEMLOCK)
 		mori_pass(c, "locked memory is limited to %ld GiB", limit / GIB);
@@ -211,7 +203,7 @@ const struct mori_rule mori_userspace_rules[] = {
 	{ "nic.rdma_core", MORI_PER_NODE, library_is_installed,
 	  "jobs reach the NICs through libibverbs",
 	  "install libibverbs1 and ibverbs-providers (apt) or libibverbs (dnf)" },
-	{ "nic.rdma_core_faults", MORI_PER_NIC, library_suits_thor2,
+	{ "nic.rdma_core_faults", MORI_PER_NIC, library_suits_model,
 	  "an old rdma-core can list a NIC and still fail to drive it" },
 	{ "nic.node", MORI_PER_NIC, device_node_opens,
 	  "sysfs shows NICs that a process still cannot open" },

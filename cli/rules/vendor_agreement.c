@@ -18,26 +18,29 @@ struct aspect {
 	/* New text, or NULL if the NIC has nothing to compare. */
 	char *(*value)(const struct comparison *comparison, const struct aspect *aspect,
 		       const json_t *nic);
-	const char *path;
-	const char *fix; /* or NULL for the rule's */
+	enum mori_fact fact, record; /* @record is the object in the NIC that has @fact, if any */
+	const char *fix;	     /* or NULL for the rule's */
 };
 
 static char *fact_value(const struct comparison *comparison MORI_UNUSED,
 			const struct aspect *aspect, const json_t *nic)
 {
-	const json_t *fact = mori_json(nic, aspect->path);
+	const json_t *fact =
+		mori_fact(aspect->record ? mori_fact(nic, aspect->record) : nic, aspect->fact);
 
+	if (aspect->fact == DCQCN_TUNABLES)
+		fact = mori_json(fact, aspect->name);
 	if (json_is_integer(fact))
 		return mori_format("%ld", mori_json_int(fact, "", 0));
 	return json_is_string(fact) ? mori_format("%s", json_string_value(fact)) : NULL;
 }
 
 /* Each NIC answers with its node's class: the rules for each NIC name one that has drifted. */
-static char *lane_value(const struct comparison *comparison, const struct aspect *aspect,
-			const json_t *nic)
+static char *class_value(const struct comparison *comparison, const struct aspect *aspect,
+			 const json_t *nic)
 {
 	const struct mori_choice *choice = comparison->choice;
-	bool dscp = !strcmp(aspect->path, "dscp");
+	bool dscp = aspect->fact == QOS_DSCPS;
 	struct mori_qos qos;
 
 	if (!mori_qos_of(nic, &qos))
@@ -54,7 +57,7 @@ static char *sent_value(const struct comparison *comparison,
 	const struct mori_choice *choice = comparison->choice;
 	int dscp = mori_variable_dscp(comparison->node, "MORI_RDMA");
 
-	if (!choice->found || !mori_json(nic, "qos"))
+	if (!choice->found || !mori_fact(nic, NIC_QOS))
 		return NULL;
 	if (dscp == MORI_UNSET || choice->evidence == MORI_EVIDENCE_FORCED)
 		dscp = choice->roce.dscp;
@@ -88,8 +91,9 @@ static char *switch_value(const struct comparison *comparison,
 static char *value_while_on(const struct comparison *comparison, const struct aspect *aspect,
 			    const json_t *nic)
 {
-	return mori_json_is(nic, "dcqcn.priorities", "none") ? NULL
-							     : fact_value(comparison, aspect, nic);
+	return mori_fact_is(mori_fact(nic, NIC_DCQCN), DCQCN_PRIORITIES, "none")
+		       ? NULL
+		       : fact_value(comparison, aspect, nic);
 }
 
 /* A ballot is {group: {value: [voter, ...]}}; JSON objects keep their order and are hashed. */
@@ -130,14 +134,14 @@ static void poll_node(const struct comparison *comparison, const struct aspect *
 		char *value = aspect->value(comparison, aspect, nic);
 
 		if (value)
-			vote(own, aspect->by_model ? mori_json_text(nic, "model", "") : "", value,
-			     nic);
+			vote(own, aspect->by_model ? mori_fact_text(nic, DEVICE_MODEL, "") : "",
+			     value, nic);
 		free(value);
 	}
 	json_object_foreach(own, group, values)
 		vote(ballot, group, winner(values), node);
 	if (json_object_size(own))
-		json_object_set_new(comparison->compared, mori_json_text(node, "name", "?"),
+		json_object_set_new(comparison->compared, mori_fact_text(node, NODE_NAME, "?"),
 				    json_true());
 	json_decref(own);
 }
@@ -147,10 +151,10 @@ static void report_odd_nodes(struct mori_case *c, const struct aspect *aspect, j
 	const char *usual = winner(values), *value;
 	json_t *majority = json_object_get(values, usual), *nodes;
 	size_t count = json_array_size(majority);
-	char *others =
-		count == 1 ? mori_format("%s has",
-					 mori_json_text(json_array_get(majority, 0), "name", "?"))
-			   : mori_format("the other %zu have", count);
+	char *others = count == 1
+			       ? mori_format("%s has", mori_fact_text(json_array_get(majority, 0),
+								      NODE_NAME, "?"))
+			       : mori_format("the other %zu have", count);
 
 	if (count > 1 && json_object_size(values) > 2) {
 		free(others);
@@ -173,7 +177,7 @@ static void compare_aspect(struct comparison *comparison, const struct aspect *a
 	json_t *ballot = json_object(), *values;
 	const char *group;
 
-	mori_each(node, mori_json(comparison->c->run->facts, "nodes")) {
+	mori_each_node(node, comparison->c->run) {
 		comparison->node = node;
 		comparison->choice = &comparison->choices[node_index];
 		poll_node(comparison, aspect, node, ballot);
@@ -199,9 +203,9 @@ static void sum_up(struct comparison *comparison, const char *what, bool only_ro
 	size_t compared = json_object_size(comparison->compared);
 	bool agree = c->findings->count == c->first;
 
-	mori_each(node, mori_json(c->run->facts, "nodes")) {
+	mori_each_node(node, c->run) {
 		if (!has_hardware(node, only_roce) ||
-		    json_object_get(comparison->compared, mori_json_text(node, "name", "?")))
+		    json_object_get(comparison->compared, mori_fact_text(node, NODE_NAME, "?")))
 			continue;
 		mori_case_at_nic(c, node, NULL);
 		mori_unknown(c, "its %s could not be read, and was not compared", what);
@@ -224,9 +228,9 @@ static bool compare(struct comparison *comparison, const struct aspect *aspects,
 		return false;
 	comparison->compared = json_object();
 	comparison->choices = mori_alloc(mori_run_size(run), sizeof(*comparison->choices));
-	mori_each(node, mori_json(run->facts, "nodes"))
+	mori_each_node(node, run)
 		comparison->choices[node_index] =
-			mori_class_choose(mori_json(run->facts, "profile"), node);
+			mori_class_choose(mori_fact(run->facts, RUN_PROFILE), node);
 	for (size_t i = 0; i < count; i++)
 		compare_aspect(comparison, &aspects[i]);
 	return true;
@@ -235,9 +239,9 @@ static bool compare(struct comparison *comparison, const struct aspect *aspects,
 static void versions_agree(struct mori_case *c)
 {
 	static const struct aspect aspects[] = {
-		{ "firmware", MORI_WARN, true, fact_value, "firmware" },
-		{ "driver", MORI_WARN, true, fact_value, "driver_version" },
-		{ "library", MORI_WARN, true, fact_value, "library_version" },
+		{ "firmware", MORI_WARN, true, fact_value, NIC_FIRMWARE },
+		{ "driver", MORI_WARN, true, fact_value, NIC_DRIVER_VERSION },
+		{ "library", MORI_WARN, true, fact_value, NIC_LIBRARY_VERSION },
 	};
 	struct comparison comparison = { c };
 
@@ -248,10 +252,10 @@ static void versions_agree(struct mori_case *c)
 static void qos_agrees(struct mori_case *c)
 {
 	static const struct aspect aspects[] = {
-		{ "DSCP", MORI_FAIL, false, lane_value, "dscp" },
-		{ "lossless priority", MORI_FAIL, false, lane_value, "priority" },
-		{ "trust", MORI_WARN, false, fact_value, "qos.trust" },
-		{ "PFC on priority", MORI_WARN, false, fact_value, "qos.pfc" },
+		{ "DSCP", MORI_FAIL, false, class_value, QOS_DSCPS },
+		{ "lossless priority", MORI_FAIL, false, class_value },
+		{ "trust", MORI_WARN, false, fact_value, QOS_TRUST, NIC_QOS },
+		{ "PFC on priority", MORI_WARN, false, fact_value, QOS_PFC, NIC_QOS },
 		{ "a RoCE share of", MORI_WARN, true, share_value },
 	};
 	static const struct aspect sent = { "jobs on DSCP", MORI_FAIL, false, sent_value,
@@ -272,19 +276,16 @@ static void dcqcn_agrees(struct mori_case *c)
 {
 	static const struct aspect aspects[] = {
 		{ "DCQCN", MORI_FAIL, false, switch_value },
-		{ "CNP DSCP", MORI_FAIL, false, value_while_on, "dcqcn.cnp_dscp" },
+		{ "CNP DSCP", MORI_FAIL, false, value_while_on, DCQCN_CNP_DSCP, NIC_DCQCN },
 	};
 	struct comparison comparison = { c };
 
 	if (!compare(&comparison, aspects, ARRAY_SIZE(aspects)))
 		return;
-	for (int i = 0; i < MORI_TUNABLES; i++) {
-		char *path = mori_format("dcqcn.tunables.%s", mori_tunable_names[i]);
-
-		compare_aspect(&comparison, &(struct aspect){ mori_tunable_names[i], MORI_WARN,
-							      true, value_while_on, path });
-		free(path);
-	}
+	for (int i = 0; i < MORI_TUNABLES; i++)
+		compare_aspect(&comparison,
+			       &(struct aspect){ mori_tunable_names[i], MORI_WARN, true,
+						 value_while_on, DCQCN_TUNABLES, NIC_DCQCN });
 	sum_up(&comparison, "DCQCN", true);
 }
 

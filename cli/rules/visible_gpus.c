@@ -67,8 +67,8 @@ static json_t *read_list(json_t *devices, const char *list, device_finder *find,
 static json_t *filter(struct mori_case *c, json_t *devices, const char *variable,
 		      device_finder *find)
 {
-	const char *list = mori_json_text(mori_json(c->node, "env"), variable, NULL), *key;
-	bool second = find == find_as_hip && mori_json(c->node, "env.ROCR_VISIBLE_DEVICES");
+	const char *list = mori_node_env(c->node, variable, NULL), *key;
+	bool second = find == find_as_hip && mori_node_env(c->node, "ROCR_VISIBLE_DEVICES", NULL);
 	const char *among = second ? " that ROCR_VISIBLE_DEVICES leaves" : "";
 	size_t count = json_array_size(devices);
 	json_t *visible, *left, *device;
@@ -99,14 +99,13 @@ static json_t *filter(struct mori_case *c, json_t *devices, const char *variable
 
 static void gpus_are_visible(struct mori_case *c)
 {
-	json_t *devices = mori_json(c->node, "kfd.devices");
-	const char *variable = mori_json(c->node, "env.HIP_VISIBLE_DEVICES")
+	json_t *devices = mori_fact(c->node, KFD_DEVICES);
+	const char *variable = mori_node_env(c->node, "HIP_VISIBLE_DEVICES", NULL)
 				       ? "HIP_VISIBLE_DEVICES"
 				       : "CUDA_VISIBLE_DEVICES";
 	json_t *of_rocr, *of_hip;
 
-	if (!mori_has_amd_gpu(c) ||
-	    !mori_known(c, c->node, "kfd.devices", "which GPUs HIP shows") ||
+	if (!mori_has_amd_gpu(c) || !mori_known(c, c->node, KFD_DEVICES, "which GPUs HIP shows") ||
 	    !json_array_size(devices))
 		return;
 	of_rocr = filter(c, devices, "ROCR_VISIBLE_DEVICES", find_as_rocr);

@@ -1,6 +1,7 @@
 /* Applying, from the lock to the exit status. */
 #include <stdlib.h>
 
+#include "cli/collect/setup_records.h"
 #include "cli/setup/boot.h"
 #include "runtime/base/root.h"
 
@@ -48,7 +49,8 @@ static size_t count_carriers(const struct mori_setup *setup, struct mori_roce_cl
 static const char *origin_of(const struct mori_setup *setup, const struct change *change,
 			     struct mori_roce_class roce)
 {
-	const char *earlier = mori_json_text(setup->node, "host.recorded_class.origin", NULL);
+	const char *earlier =
+		mori_fact_text(mori_fact(setup->node, HOST_RECORDED_CLASS), CLASS_ORIGIN, NULL);
 	const struct mori_aim *aim = &change->aim;
 	bool confirmed = aim->source == MORI_AIM_PROFILE
 				 ? !setup->at_boot
@@ -70,15 +72,16 @@ static bool record_class(const struct mori_setup *setup, const struct change *ch
 	struct mori_roce_class roce =
 		now.evidence == MORI_EVIDENCE_FORCED ? now.roce : mori_aim_class(&change->aim);
 	struct mori_class class = mori_class_of_roce(roce);
-	json_t *host = mori_json(setup->node, "host");
+	const char *origin = origin_of(setup, change, roce);
+	json_t *record;
 
 	if (!count_carriers(setup, roce))
 		return true;
-	json_object_set_new(host, "recorded_class",
-			    json_pack("{sisiss*}", "sl", class.service_level, "tc",
-				      class.traffic_class, "origin",
-				      origin_of(setup, change, roce)));
-	return mori_state_record_class(setup, mori_json(host, "recorded_class"));
+	record = mori_class_record(class.service_level, class.traffic_class);
+	if (origin)
+		mori_fact_set_text(record, CLASS_ORIGIN, origin);
+	return mori_state_record_class(setup,
+				       mori_fact_set(setup->node, HOST_RECORDED_CLASS, record));
 }
 
 static void roll_back(struct mori_setup *setup, const struct change *change, const json_t *class)
@@ -96,7 +99,7 @@ static void roll_back(struct mori_setup *setup, const struct change *change, con
 /* The boot unit only repeats an earlier run, whose journal must stay the one to undo. */
 static bool carry_out(struct mori_setup *setup, const struct change *change)
 {
-	json_t *class = json_incref(mori_json(setup->node, "host.recorded_class"));
+	json_t *class = json_incref(mori_fact(setup->node, HOST_RECORDED_CLASS));
 	bool begun, done;
 
 	mori_setup_defer_signals();
@@ -173,13 +176,11 @@ static int finish(struct mori_setup *setup, const struct change *change)
 
 static bool fabric_is_certain(const struct mori_setup *setup)
 {
-	json_t *choices = mori_json(setup->node, "choices");
-
-	if (!json_array_size(choices))
+	if (!json_array_size(setup->tied_lists))
 		return true;
 	mori_setup_fail(setup, "it is a tie which NICs form the fabric, so nothing was changed. "
 			       "Choose one of:");
-	mori_each(choice, choices)
+	mori_each(choice, setup->tied_lists)
 		mori_setup_fail(setup, "  mori setup --devices %s", mori_json_text(choice, "", ""));
 	return false;
 }

@@ -187,8 +187,8 @@ static void note_former_class(const struct mori_setup *setup, const struct mori_
 	struct mori_roce_class former;
 
 	if (aim->source != MORI_AIM_PROFILE || !mori_roce_class_recorded(setup->node, &former) ||
-	    mori_json(setup->node, "host.recorded_class.origin") || !carries(nic, former) ||
-	    carries(nic, mori_aim_class(aim)))
+	    mori_fact(mori_fact(setup->node, HOST_RECORDED_CLASS), CLASS_ORIGIN) ||
+	    !carries(nic, former) || carries(nic, mori_aim_class(aim)))
 		return;
 	aim->policy.former_priority = former.priority;
 	aim->policy.former_dscp = former.dscp;
@@ -250,8 +250,7 @@ void mori_setup_want(const struct mori_setup *setup, struct mori_plan *plan, jso
 			state = mori_states_add(*before, nic, old);
 			json_object_set_new(
 				state, "link",
-				mori_link_describe(mori_json_find(mori_json(setup->node, "nics"),
-								  "name", nic->name)));
+				mori_link_describe(mori_node_nic(setup->node, nic->name)));
 			if (json_object_size(old) < json_object_size(settings))
 				mori_json_set_bool(state, "qos_unread", true);
 		}

@@ -132,7 +132,7 @@ void mori_state_unlock(const struct mori_setup *setup)
 bool mori_state_is_fleeting(const struct mori_setup *setup)
 {
 	char *line = NULL, point[PATH_MAX];
-	bool fleeting = mori_json(setup->node, "host.container");
+	bool fleeting = mori_fact(setup->node, HOST_CONTAINER);
 	FILE *mounts =
 		fleeting ? mori_root_stream(setup->target.node.root, "/proc/self/mountinfo") : NULL;
 	size_t size = 0;
@@ -177,10 +177,11 @@ bool mori_state_record_class(const struct mori_setup *setup, const json_t *class
 
 	if (!class)
 		return mori_state_remove(setup, MORI_CLASS_FILE);
-	mori_text_add(&text, MORI_CLASS_FORMAT, (int)mori_json_int(class, "sl", 0),
-		      (int)mori_json_int(class, "tc", 0));
-	if (mori_json_text(class, "origin", NULL))
-		mori_text_add(&text, MORI_CLASS_ORIGIN "%s\n", mori_json_text(class, "origin", ""));
+	mori_text_add(&text, MORI_CLASS_FORMAT, (int)MAX(mori_fact_int(class, CLASS_SL, -1), 0),
+		      (int)MAX(mori_fact_int(class, CLASS_TC, -1), 0));
+	if (mori_fact_text(class, CLASS_ORIGIN, NULL))
+		mori_text_add(&text, MORI_CLASS_ORIGIN "%s\n",
+			      mori_fact_text(class, CLASS_ORIGIN, ""));
 	saved = mori_state_update(setup, MORI_CLASS_FILE, text.data);
 	mori_text_free(&text);
 	return saved;
@@ -195,8 +196,8 @@ static json_t *with_unrestored(const struct mori_setup *setup, const json_t *bef
 		const char *pci = mori_json_text(old, "pci", "");
 		json_t *state = mori_json_find(states, "pci", pci);
 
-		if (!mori_json_is(mori_json_find(mori_json(setup->node, "nics"), "pci", pci),
-				  "vendor", mori_json_text(old, "vendor", "")))
+		if (!mori_fact_is(mori_fact_find(setup->node, NODE_NICS, DEVICE_PCI, pci),
+				  NIC_VENDOR, mori_json_text(old, "vendor", "")))
 			continue;
 		if (!state) {
 			json_array_append(states, old);
@@ -245,7 +246,7 @@ bool mori_journal_begin(const struct mori_setup *setup, json_t *before)
 {
 	json_t *journal = json_pack("{sssisIsO?soso?so*}", "format", JOURNAL_FORMAT, "version",
 				    JOURNAL_VERSION, "time", (json_int_t)time(NULL), "class",
-				    mori_json(setup->node, "host.recorded_class"), "nics",
+				    mori_fact(setup->node, HOST_RECORDED_CLASS), "nics",
 				    with_unrestored(setup, before), "boot",
 				    setup->persist ? mori_boot_files(setup) : NULL, "earlier",
 				    json_array_size(before) ? NULL : load_earlier(setup));

@@ -27,15 +27,15 @@ static const char *gid_kind(bool roce_v2, bool link_local, const char *address)
 
 json_t *mori_link_describe(const json_t *facts)
 {
-	const json_t *gid = mori_json(facts, "gid");
+	const json_t *gid = mori_fact(facts, NIC_GID);
 
-	if (!mori_json_is(facts, "state", "ACTIVE"))
+	if (!mori_fact_is(facts, NIC_STATE, "ACTIVE"))
 		return NULL;
 	/* DHCP may hand out another address, so only the kind has to come back. */
 	return json_pack("{ss?}", "gid",
-			 gid ? gid_kind(mori_json_true(gid, "roce_v2"),
-					mori_json_true(gid, "link_local"),
-					mori_json_text(gid, "address", ""))
+			 gid ? gid_kind(mori_fact_true(gid, GID_ROCE_V2),
+					mori_fact_true(gid, GID_LINK_LOCAL),
+					mori_fact_text(gid, GID_ADDRESS, ""))
 			     : NULL);
 }
 
@@ -43,7 +43,7 @@ json_t *mori_link_describe(const json_t *facts)
 static long count_downs(const struct mori_setup *setup, const json_t *link)
 {
 	json_t *counters = mori_counters_read(&setup->target.node, mori_json(link, "nic"));
-	long downs = mori_json_int(counters, "link_downs", -1);
+	long downs = mori_fact_int(counters, COUNTER_LINK_DOWNS, -1);
 
 	json_decref(counters);
 	return downs;
@@ -61,7 +61,7 @@ static bool has_carrier(const struct mori_setup *setup, const json_t *netdev)
 /* A link has the "nic"'s facts and the "members" that were up, and what is "expected" back. */
 static json_t *find_link(struct mori_setup *setup, const char *pci)
 {
-	json_t *nic = mori_json_find(mori_json(setup->node, "nics"), "pci", pci), *link, *members;
+	json_t *nic = mori_fact_find(setup->node, NODE_NICS, DEVICE_PCI, pci), *link, *members;
 
 	if (!setup->links)
 		setup->links = json_object();
@@ -75,7 +75,7 @@ static json_t *find_link(struct mori_setup *setup, const char *pci)
 	mori_json_set_int(link, "first", mori_read_uptime(setup->target.node.root));
 	json_object_set_new(link, "earlier", mori_flaps_of(setup->target.node.root, pci));
 	members = mori_json_add_array(link, "members");
-	mori_each(port, mori_json(nic, "ports"))
+	mori_each_fact(port, nic, NIC_PORTS)
 		if (has_carrier(setup, port))
 			json_array_append(members, port);
 	return link;
@@ -106,6 +106,7 @@ static void record_flaps(const struct mori_setup *setup, bool back)
 	json_object_foreach(setup->links, pci, link) {
 		long count = mori_json_int(link, "flaps", 0),
 		     before = mori_json_int(link, "downs", -1);
+		long first = mori_json_int(link, "first", 0);
 		json_t *earlier = mori_json(link, "earlier");
 
 		if (!count)
@@ -120,12 +121,9 @@ static void record_flaps(const struct mori_setup *setup, bool back)
 		}
 		json_object_set_new(
 			nics, pci,
-			json_pack("{sIsIsI}", "count",
-				  (json_int_t)count + (int)mori_json_int(earlier, "count", 0),
-				  "first",
-				  (json_int_t)mori_json_int(earlier, "first",
-							    mori_json_int(link, "first", 0)),
-				  "last", (json_int_t)mori_read_uptime(setup->target.node.root)));
+			mori_flaps_record(count + (int)mori_fact_count(earlier, FLAPS_COUNT),
+					  mori_fact_int(earlier, FLAPS_FIRST, first),
+					  mori_read_uptime(setup->target.node.root)));
 	}
 	text = any && json_object_size(nics) ? json_dumps(record, JSON_COMPACT) : NULL;
 	if (text)
@@ -164,8 +162,8 @@ static bool has_gid(const char *root, const json_t *nic, const char *kind)
 	char address[INET6_ADDRSTRLEN];
 	struct mori_gid gid;
 
-	return !mori_gid_read(root, mori_json_text(nic, "name", ""), mori_json_int(nic, "port", 1),
-			      MORI_GID_BEST, &gid) &&
+	return !mori_gid_read(root, mori_fact_text(nic, NIC_NAME, ""),
+			      mori_fact_int(nic, NIC_PORT, 1), MORI_GID_BEST, &gid) &&
 	       (!strcmp(kind, "any") || !strcmp(kind, "link-local") ||
 		!strcmp(kind, gid_kind(gid.roce_v2, mori_gid_is_link_local(&gid),
 				       mori_address_text(gid.bytes, address))) ||
@@ -183,7 +181,7 @@ static char *find_lack(const struct mori_setup *setup, const json_t *link)
 	if (!mori_json_true(link, "touched") || !mori_json(link, "expected"))
 		return NULL;
 	mori_root_read(root, state, sizeof(state), "/sys/class/infiniband/%s/ports/%ld/state",
-		       mori_json_text(nic, "name", ""), mori_json_int(nic, "port", 1));
+		       mori_fact_text(nic, NIC_NAME, ""), mori_fact_int(nic, NIC_PORT, 1));
 	if (!mori_same(strchr(state, ' '), " ACTIVE"))
 		return mori_format("its port is%s, not ACTIVE",
 				   strchr(state, ' ') ? strchr(state, ' ') : " gone");
@@ -246,7 +244,7 @@ bool mori_links_await(struct mori_setup *setup)
 	}
 	record_flaps(setup, true);
 	json_object_foreach(setup->links, pci, link) {
-		const char *name = mori_json_text(link, "nic.name", pci);
+		const char *name = mori_fact_text(mori_json(link, "nic"), NIC_NAME, pci);
 		char *lack = find_lack(setup, link);
 
 		if (lack && signals != mori_setup_signals())

@@ -17,26 +17,9 @@ const char *mori_setup_device_list(const struct mori_setup *setup)
 					  : mori_env_text("MORI_RDMA_DEVICES");
 }
 
-static void find_absent(const struct mori_setup *setup, const struct mori_topo *topo)
+static json_t *list_choices(const struct mori_topo *topo)
 {
-	const char *list = mori_setup_device_list(setup);
-	char *copy = mori_format("%s", list ? list : ""), *rest = copy, *name;
-	json_t *absent = mori_json_add_array(setup->node, "absent");
-
-	while ((name = strsep(&rest, ", \t^"))) {
-		bool found = !*name;
-
-		for (size_t i = 0; i < topo->nic_count; i++)
-			found |= mori_nic_is_named(&topo->nics[i], name);
-		if (!found)
-			json_array_append_new(absent, mori_json_new_text(name));
-	}
-	free(copy);
-}
-
-static void list_choices(const struct mori_setup *setup, const struct mori_topo *topo)
-{
-	json_t *choices = mori_json_add_array(setup->node, "choices");
+	json_t *choices = json_array();
 
 	for (int choice = 1; topo->basis == MORI_FABRIC_TIE && choice <= (int)topo->nic_count;
 	     choice++) {
@@ -56,6 +39,7 @@ static void list_choices(const struct mori_setup *setup, const struct mori_topo 
 		mori_text_free(&names);
 		mori_text_free(&word);
 	}
+	return choices;
 }
 
 /* Only the collectors that setup needs: the others would read the kernel's log and the GPUs. */
@@ -71,16 +55,15 @@ static bool collect(struct mori_setup *setup)
 		mori_setup_fail(setup, "cannot list the NICs: %s", mori_last_error());
 		return false;
 	}
-	mori_json_read_text(node.facts, "name", node.root, "/proc/sys/kernel/hostname");
+	mori_fact_read(node.facts, NODE_NAME, node.root, "/proc/sys/kernel/hostname");
 	mori_collect_host(&node);
 	mori_collect_nics(&node);
 	mori_collect_users(&node);
 	mori_collect_setup_records(&node);
-	json_object_set_new(node.facts, "env", mori_node_job_env());
-	if (topo.basis == MORI_FABRIC_TIE)
-		json_object_set_new(node.facts, "choice", json_pack("{ss}", "basis", "tie"));
-	find_absent(setup, &topo);
-	list_choices(setup, &topo);
+	mori_fact_set(node.facts, NODE_ENV, mori_node_job_env());
+	mori_collect_choice(&node);
+	json_decref(setup->tied_lists);
+	setup->tied_lists = list_choices(&topo);
 	mori_topo_free(&topo);
 	return true;
 }
@@ -92,20 +75,20 @@ static int count_nics_that_are_ready(const struct mori_setup *setup)
 	const json_t *node = setup->node;
 	int count = 0;
 
-	mori_each(nic, mori_json(node, "nics")) {
-		if (mori_json_true(nic, "fabric") && !mori_json_is(nic, "state", "ACTIVE") &&
-		    (!mori_json_true(nic, "has_device") ||
-		     mori_link_is_up(&machine, mori_json_text(nic, "netdev", ""))))
+	mori_each_fact(nic, node, NODE_NICS) {
+		if (mori_fact_true(nic, NIC_FABRIC) && !mori_fact_is(nic, NIC_STATE, "ACTIVE") &&
+		    (!mori_fact_true(nic, NIC_HAS_DEVICE) ||
+		     mori_link_is_up(&machine, mori_fact_text(nic, NIC_NETDEV, ""))))
 			return -1;
-		count += mori_json_true(nic, "fabric");
+		count += mori_fact_true(nic, NIC_FABRIC);
 	}
-	return json_array_size(mori_json(node, "absent")) ? -1 : count;
+	return json_array_size(mori_fact(node, CHOICE_ABSENT)) ? -1 : count;
 }
 
 static bool has_fabric(const json_t *node)
 {
-	mori_each(nic, mori_json(node, "nics"))
-		if (mori_json_true(nic, "fabric"))
+	mori_each_fact(nic, node, NODE_NICS)
+		if (mori_fact_true(nic, NIC_FABRIC))
 			return true;
 	return false;
 }
@@ -135,7 +118,7 @@ int mori_setup_find_nics(struct mori_setup *setup)
 	if (status)
 		return status;
 	/* Without --wait it is a slip of the finger; with it, a NIC that did not come. */
-	absent = json_array_get(mori_json(setup->node, "absent"), 0);
+	absent = json_array_get(mori_fact(setup->node, CHOICE_ABSENT), 0);
 	if (absent && !setup->wait_seconds) {
 		mori_setup_fail(setup, "there is no NIC named '%s'; nothing was changed",
 				mori_json_text(absent, "", ""));
@@ -161,6 +144,7 @@ void mori_setup_free(struct mori_setup *setup)
 	mori_reading_free(&setup->reading);
 	json_decref(setup->profile);
 	json_decref(setup->node);
+	json_decref(setup->tied_lists);
 	json_decref(setup->out);
 	json_decref(setup->unrestored);
 	json_decref(setup->saved);
@@ -174,12 +158,11 @@ static bool find_siblings(struct mori_setup *site, const struct mori_vendor_nic 
 	site->target.node.devices = "^";
 	if (!collect(site))
 		return false;
-	mori_each(nic, mori_json(site->node, "nics"))
-		if (!mori_json_is(nic, "vendor", named->vendor->name))
-			mori_json_set_bool(nic, "fabric", false);
+	mori_each_fact(nic, site->node, NODE_NICS)
+		if (!mori_fact_is(nic, NIC_VENDOR, named->vendor->name))
+			mori_fact_set_bool(nic, NIC_FABRIC, false);
 	mori_reading_start(&site->target.node, site->node, &site->reading);
-	return mori_json_true(mori_json_find(mori_json(site->node, "nics"), "name", named->name),
-			      "fabric");
+	return mori_fact_true(mori_node_nic(site->node, named->name), NIC_FABRIC);
 }
 
 /* A replaced or drifted card is set up alone, and a job has one class for all its NICs. */

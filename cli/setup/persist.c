@@ -57,12 +57,12 @@ void mori_setup_guard_unit(const struct mori_setup *setup, struct mori_plan *pla
 
 	if (setup->persist && setup->reading.count)
 		mori_state_read(setup, MORI_UNIT, &unit);
-	mori_each(nic, mori_json(setup->node, "nics")) {
-		const char *pci = mori_json_text(nic, "pci", NULL);
+	mori_each_fact(nic, setup->node, NODE_NICS) {
+		const char *pci = mori_fact_text(nic, DEVICE_PCI, NULL);
 
 		if (pci && strstr(mori_text_get(&unit), pci) && !is_in_run(setup, pci) &&
-		    (mori_json_true(nic, "fabric") || mori_setup_device_list(setup)))
-			mori_text_item(&dropped, ", ", "%s", mori_json_text(nic, "name", pci));
+		    (mori_fact_true(nic, NIC_FABRIC) || mori_setup_device_list(setup)))
+			mori_text_item(&dropped, ", ", "%s", mori_fact_text(nic, NIC_NAME, pci));
 	}
 	if (dropped.length)
 		mori_plan_remark(

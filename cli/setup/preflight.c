@@ -4,9 +4,9 @@
 
 static void remark_on_kind(const json_t *nic, struct mori_plan *plan)
 {
-	const char *name = mori_json_text(nic, "name", "");
+	const char *name = mori_fact_text(nic, NIC_NAME, "");
 
-	if (!mori_json_true(nic, "has_device")) {
+	if (!mori_fact_true(nic, NIC_HAS_DEVICE)) {
 		mori_plan_remark(plan, MORI_REMARK_GAP, name,
 				 "it has no RDMA device, and is left out; 'mori check' says why");
 		return;
@@ -74,11 +74,11 @@ static void remark_on_unread(const struct mori_setup *setup, const struct mori_v
 
 void mori_setup_remark_on_nics(const struct mori_setup *setup, struct mori_plan *plan)
 {
-	mori_each(name, mori_json(setup->node, "absent"))
+	mori_each_fact(name, setup->node, CHOICE_ABSENT)
 		mori_plan_remark(plan, MORI_REMARK_GAP, mori_json_text(name, "", ""),
 				 "it did not appear within %g s", setup->wait_seconds);
-	mori_each(nic, mori_json(setup->node, "nics"))
-		if (mori_json_true(nic, "fabric"))
+	mori_each_fact(nic, setup->node, NODE_NICS)
+		if (mori_fact_true(nic, NIC_FABRIC))
 			remark_on_kind(nic, plan);
 	for (size_t i = 0; i < setup->reading.count; i++)
 		remark_on_unread(setup, &setup->reading.nics[i], plan);
@@ -105,7 +105,7 @@ static bool is_function_of(const char *root, const json_t *other, const struct m
 	char parent[32];
 
 	if (mori_root_link_name(root, parent, sizeof(parent), "/sys/bus/pci/devices/%s/physfn",
-				mori_json_text(other, "pci", "")))
+				mori_fact_text(other, DEVICE_PCI, "")))
 		return false;
 	for (int i = 0; i < nic->port_count; i++)
 		if (!strcmp(parent, nic->ports[i].pci))
@@ -119,16 +119,16 @@ static void guard_users(const struct mori_setup *setup, const struct mori_vendor
 {
 	struct mori_text users = { 0 };
 
-	mori_each(other, mori_json(setup->node, "nics")) {
-		bool own = mori_json_is(other, "name", nic->name);
+	mori_each_fact(other, setup->node, NODE_NICS) {
+		bool own = mori_fact_is(other, NIC_NAME, nic->name);
 
 		if (!own && !is_function_of(setup->target.node.root, other, nic))
 			continue;
-		mori_each(user, mori_json(other, "users"))
+		mori_each_fact(user, other, NIC_USERS)
 			mori_text_item(&users, ", ", "%s (pid %ld)%s%s",
-				       mori_json_text(user, "name", "?"),
-				       mori_json_int(user, "pid", 0), own ? "" : " on its VF ",
-				       own ? "" : mori_json_text(other, "name", "?"));
+				       mori_fact_text(user, USER_NAME, "?"),
+				       mori_fact_int(user, USER_PID, -1), own ? "" : " on its VF ",
+				       own ? "" : mori_fact_text(other, NIC_NAME, "?"));
 	}
 	if (users.length)
 		mori_plan_remark(plan, kind, nic->name, "it is in use by %.400s%s", users.data,

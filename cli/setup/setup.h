@@ -15,7 +15,8 @@ struct mori_setup {
 	bool at_boot; /* the profile is the boot unit's */
 
 	json_t *profile;
-	json_t *node; /* the facts of the host and its NICs */
+	json_t *node;	    /* the facts of the host and its NICs */
+	json_t *tied_lists; /* if it is a tie which NICs are the fabric, each device list */
 	struct mori_reading reading;
 	json_t *out;		 /* what --json prints */
 	json_t *unrestored;	 /* the states of an unfinished run that --force went past */

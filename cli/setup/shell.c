@@ -46,9 +46,9 @@ int mori_setup_print_env(struct mori_setup *setup)
 	mori_setup_read(setup);
 	choice = mori_class_choose(setup->profile, setup->node);
 	/* Variables that cannot be checked may predate the setup, so its record comes first. */
-	if (!choice.found && mori_json(setup->node, "host.recorded_class")) {
-		json_object_del(mori_json(setup->node, "env"), "MORI_RDMA_SL");
-		json_object_del(mori_json(setup->node, "env"), "MORI_RDMA_TC");
+	if (!choice.found && mori_fact(setup->node, HOST_RECORDED_CLASS)) {
+		json_object_del(mori_fact(setup->node, NODE_ENV), "MORI_RDMA_SL");
+		json_object_del(mori_fact(setup->node, NODE_ENV), "MORI_RDMA_TC");
 	}
 	env = mori_setup_exports(setup);
 	status = json_object_get(env, "MORI_RDMA_TC") ? MORI_EXIT_OK : explain_no_class(setup);
@@ -117,12 +117,6 @@ static void write_script(const struct mori_setup *setup, const char *program,
 	mori_text_free(&waiting);
 }
 
-/* So that scripts with different options do not replace each other. */
-static unsigned long long hash(const char *text)
-{
-	return mori_hash(text, strlen(text));
-}
-
 /* The script runs in the caller's shell, so nobody else may be able to write where it lies. */
 static char *make_private_folder(const struct mori_setup *setup)
 {
@@ -156,7 +150,9 @@ int mori_setup_print_path(struct mori_setup *setup)
 	if (!mori_own_path(program) || !(folder = make_private_folder(setup)))
 		return MORI_EXIT_INCOMPLETE;
 	write_script(setup, program, &script);
-	path = mori_format("%s/setup-%016llx.sh", folder, hash(script.data));
+	/* Scripts with different options must not replace each other. */
+	path = mori_format("%s/setup-%016llx.sh", folder,
+			   (unsigned long long)mori_hash(script.data, script.length));
 	written = mori_write_file(path, script.data, script.length);
 	if (written && !setup->json)
 		puts(path);

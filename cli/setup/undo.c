@@ -51,10 +51,10 @@ static void turn_to_nics_of(struct mori_setup *setup, const json_t *journal)
 	struct mori_reading *reading = &setup->reading;
 	json_t *node = json_deep_copy(setup->node);
 
-	mori_each(nic, mori_json(node, "nics"))
-		mori_json_set_bool(nic, "fabric",
+	mori_each_fact(nic, node, NODE_NICS)
+		mori_fact_set_bool(nic, NIC_FABRIC,
 				   mori_json_find(mori_json(journal, "nics"), "pci",
-						  mori_json_text(nic, "pci", "")));
+						  mori_fact_text(nic, DEVICE_PCI, "")));
 	mori_reading_free(reading);
 	mori_reading_start(&setup->target.node, node, reading);
 	reading->for_setup = true;

@@ -2,9 +2,6 @@
 
 #include <stdlib.h>
 
-#include "runtime/base/root.h"
-
-#define UNREAD "unread"
 /* Whatever a file or a peer says, a figure fits a long, and sums of them stay finite. */
 #define LARGEST_REAL 1e18
 
@@ -57,8 +54,9 @@ void mori_json_set_bool(json_t *object, const char *key, bool value)
 
 void mori_json_set_unread(json_t *object, const char *key, const char *format, ...)
 {
-	json_object_set_new(object, key,
-			    json_pack("{so}", UNREAD, take_text(MORI_FORMAT_ARGUMENTS(format))));
+	json_object_set_new(
+		object, key,
+		json_pack("{so}", MORI_UNREAD, take_text(MORI_FORMAT_ARGUMENTS(format))));
 }
 
 json_t *mori_json_add_object(json_t *object, const char *key)
@@ -79,37 +77,12 @@ json_t *mori_json_append_object(json_t *array)
 	return json_array_get(array, json_array_size(array) - 1);
 }
 
-void mori_json_read_text(json_t *object, const char *key, const char *root, const char *format, ...)
-{
-	char *path = MORI_FORMAT_ARGUMENTS(format), text[4096];
-	int err = mori_root_read(root, text, sizeof(text), "%s", path);
-
-	if (err)
-		mori_json_set_unread(object, key, "%s: %s", path, strerror(-err));
-	else
-		mori_json_set_text(object, key, text);
-	free(path);
-}
-
-void mori_json_read_int(json_t *object, const char *key, const char *root, const char *format, ...)
-{
-	char *path = MORI_FORMAT_ARGUMENTS(format);
-	long value;
-	int err = mori_root_read_long(root, &value, "%s", path);
-
-	if (err)
-		mori_json_set_unread(object, key, "%s: %s", path, strerror(-err));
-	else
-		mori_json_set_int(object, key, value);
-	free(path);
-}
-
 /* Stops early at an unread fact, since nothing lies below one. */
-static json_t *walk(const json_t *object, const char *path)
+json_t *mori_json_walk(const json_t *object, const char *path)
 {
 	char key[128];
 
-	while (object && *path && !json_object_get(object, UNREAD)) {
+	while (object && *path && !json_object_get(object, MORI_UNREAD)) {
 		size_t length = strcspn(path, ".");
 
 		if (length >= sizeof(key))
@@ -124,16 +97,9 @@ static json_t *walk(const json_t *object, const char *path)
 
 json_t *mori_json(const json_t *object, const char *path)
 {
-	json_t *value = walk(object, path);
+	json_t *value = mori_json_walk(object, path);
 
-	return json_is_null(value) || json_object_get(value, UNREAD) ? NULL : value;
-}
-
-const char *mori_json_why(const json_t *object, const char *path)
-{
-	const char *why = json_string_value(json_object_get(walk(object, path), UNREAD));
-
-	return why ? why : "it was not collected";
+	return json_is_null(value) || json_object_get(value, MORI_UNREAD) ? NULL : value;
 }
 
 const char *mori_json_text(const json_t *object, const char *path, const char *fallback)

@@ -1,8 +1,8 @@
 /*
- * Facts are JSON, so a peer's facts and a snapshot's are the same thing as our own.
+ * Untyped JSON, for RPC messages, journals and reports; facts have cli/model/facts.h.
  *
- * A fact is a value, or {"unread": "why"}. Getters take a dotted path and any JSON at all, NULL
- * included: what is missing, unread or of the wrong type is simply not there.
+ * Getters take a dotted path and any JSON at all, NULL included: a value that is missing, of the
+ * wrong type or marked {"unread": "why"} is absent.
  */
 #ifndef MORI_UTIL_JSON_H
 #define MORI_UTIL_JSON_H
@@ -10,6 +10,9 @@
 #include <jansson.h>
 
 #include "cli/util/text.h"
+
+#define MORI_UNREAD "unread"
+#define MORI_AUTO_JSON __attribute__((cleanup(json_decrefp)))
 
 /* Loops over a JSON array; one that is NULL is empty. */
 #define mori_each(item, array)                                                                     \
@@ -38,24 +41,18 @@ json_t *mori_json_add_object(json_t *object, const char *key);
 json_t *mori_json_add_array(json_t *object, const char *key);
 json_t *mori_json_append_object(json_t *array);
 
-/* Set a fact from a file under @root, or to the reason that it could not be read. */
-void mori_json_read_text(json_t *object, const char *key, const char *root, const char *format, ...)
-	MORI_PRINTF(4, 5);
-void mori_json_read_int(json_t *object, const char *key, const char *root, const char *format, ...)
-	MORI_PRINTF(4, 5);
-
 /** mori_json() - the value at @path, borrowed; NULL if it is missing or unread */
 json_t *mori_json(const json_t *object, const char *path);
 
-/** mori_json_why() - why mori_json() has nothing at @path */
-const char *mori_json_why(const json_t *object, const char *path);
+/** mori_json_walk() - the same, but it gives null, and the mark of an unread value on the path */
+json_t *mori_json_walk(const json_t *object, const char *path);
 
-/* Each gives @fallback if the fact is not there. */
+/* Each gives @fallback if the value is absent. */
 const char *mori_json_text(const json_t *object, const char *path, const char *fallback);
 long mori_json_int(const json_t *object, const char *path, long fallback);
 double mori_json_real(const json_t *object, const char *path, double fallback);
 
-/* Both are false for a fact that is not there. */
+/* Both are false for an absent value. */
 bool mori_json_true(const json_t *object, const char *path);
 bool mori_json_false(const json_t *object, const char *path);
 

@@ -45,6 +45,13 @@ char *mori_format(const char *format, ...)
 	return MORI_FORMAT_ARGUMENTS(format);
 }
 
+char *mori_change_case(char *text, int (*change)(int byte))
+{
+	for (char *at = text; *at; at++)
+		*at = (char)change((unsigned char)*at);
+	return text;
+}
+
 int mori_edit_distance(const char *a, const char *b)
 {
 	size_t width = strlen(b);

@@ -3,9 +3,18 @@
 #define MORI_UTIL_TEXT_H
 
 #include <stdarg.h>
+#include <stdlib.h>
 
 #include "runtime/base/text.h"
 #include "runtime/base/util.h"
+
+/* In front of a declaration, MORI_AUTO_FREE and its like release the variable at its scope's end.
+ */
+static inline void mori_free_variable(void *variable)
+{
+	free(*(void **)variable);
+}
+#define MORI_AUTO_FREE __attribute__((cleanup(mori_free_variable)))
 
 /** mori_alloc() - @count zeroed items; release with free() */
 void *mori_alloc(size_t count, size_t size) __attribute__((malloc, returns_nonnull));
@@ -31,6 +40,15 @@ char *mori_vformat(const char *format, va_list args) MORI_PRINTF(1, 0)
 		formatted;                                                                         \
 	})
 
+/* Loops over the words of @list, empty ones included. */
+#define mori_each_word(word, list, separators)                                                     \
+	for (char *word##_all MORI_AUTO_FREE = mori_format("%s", list), *word##_rest = word##_all, \
+			      *(word);                                                             \
+	     ((word) = strsep(&word##_rest, separators));)
+
+/** mori_change_case() - apply toupper() or tolower() to @text, in place */
+char *mori_change_case(char *text, int (*change)(int byte));
+
 /** mori_edit_distance() - how many single-letter changes turn @a into @b, to suggest a spelling */
 int mori_edit_distance(const char *a, const char *b);
 
@@ -50,6 +68,7 @@ void mori_text_quote(struct mori_text *text, const char *word);
 /** mori_text_get() - the text so far; never NULL */
 const char *mori_text_get(const struct mori_text *text);
 void mori_text_free(struct mori_text *text);
+#define MORI_AUTO_TEXT __attribute__((cleanup(mori_text_free)))
 
 /**
  * mori_make_printable() - replace control characters and broken UTF-8 with '?', in place

@@ -193,7 +193,7 @@ TEST(each_line_matches_its_own_pattern)
 
 TEST(each_pattern_has_a_line_a_rule_and_a_remedy)
 {
-	for (const struct mori_log_pattern *pattern = mori_log_patterns; pattern->id; pattern++) {
+	mori_each_log_pattern(pattern) {
 		bool sampled = false;
 
 		for (size_t i = 0; i < ARRAY_SIZE(samples); i++)
@@ -218,7 +218,7 @@ TEST(each_pattern_has_a_line_a_rule_and_a_remedy)
 
 TEST(advice_that_disrupts_the_host_says_so)
 {
-	for (const struct mori_log_pattern *pattern = mori_log_patterns; pattern->id; pattern++)
+	mori_each_log_pattern(pattern)
 		if (pattern->remedy &&
 		    (strstr(pattern->remedy, "reboot") || strstr(pattern->remedy, "power cycle")))
 			assert_contains(pattern->remedy, "ends every job");

@@ -48,7 +48,7 @@ int mori_judging_begin(const struct mori_judging *options, struct mori_run *run)
 		return MORI_EXIT_INCOMPLETE;
 	}
 	if (profile)
-		json_object_set_new(run->facts, "profile", profile);
+		mori_fact_set(run->facts, RUN_PROFILE, profile);
 	if (options->baseline && !load_baseline(options->baseline, run)) {
 		mori_run_free(run);
 		return MORI_EXIT_INCOMPLETE;

@@ -37,11 +37,11 @@ void mori_scope_narrow(struct mori_run *run, struct mori_rule_filter *filter)
 {
 	filter->out_of_scope = out_of_scope;
 	/* Snapshots and peers bring variables of their own. */
-	mori_each(node, mori_json(run->facts, "nodes")) {
-		json_object_clear(mori_json(node, "env"));
-		mori_each(nic, mori_json(node, "nics")) {
-			json_object_del(nic, "forced_gid");
-			json_object_del(nic, "rccl_gid");
+	mori_each_node(node, run) {
+		json_object_clear(mori_fact(node, NODE_ENV));
+		mori_each_fact(nic, node, NODE_NICS) {
+			mori_fact_delete(nic, NIC_FORCED_GID);
+			mori_fact_delete(nic, NIC_RCCL_GID);
 		}
 	}
 }
