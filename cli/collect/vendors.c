@@ -69,13 +69,13 @@ void mori_reading_start(const struct mori_node_options *options, const json_t *n
 			describe_nic(options->root, node, nic, &reading->nics[reading->count++]);
 }
 
-static json_t *set_unread(json_t *nic, enum mori_fact fact, const struct mori_trouble *trouble)
+static json_t *set_unread(json_t *nic, enum mori_fact fact, const struct mori_vendor_error *error)
 {
-	json_t *unread = mori_fact_set_unread(nic, fact, "%s", trouble->why);
+	json_t *unread = mori_fact_set_unread(nic, fact, "%s", error->why);
 
-	if (trouble->fix[0])
-		mori_json_set_text(unread, "fix", trouble->fix);
-	if (trouble->needs_root)
+	if (error->fix[0])
+		mori_json_set_text(unread, "fix", error->fix);
+	if (error->needs_root)
 		mori_unread_needs_root(unread);
 	return unread;
 }
@@ -89,12 +89,12 @@ void mori_reading_to_facts(const struct mori_reading *reading, json_t *node)
 		if (nic->has_qos)
 			mori_fact_set(facts, NIC_QOS, mori_qos_to_fact(&nic->qos));
 		else
-			mori_fact_set_bool(set_unread(facts, NIC_QOS, &nic->qos_trouble),
+			mori_fact_set_bool(set_unread(facts, NIC_QOS, &nic->qos_error),
 					   QOS_NEVER_SET, nic->qos_never_set);
 		if (nic->has_dcqcn)
 			mori_fact_set(facts, NIC_DCQCN, mori_dcqcn_to_fact(&nic->dcqcn));
 		else
-			set_unread(facts, NIC_DCQCN, &nic->dcqcn_trouble);
+			set_unread(facts, NIC_DCQCN, &nic->dcqcn_error);
 		if (nic->forced_class != MORI_UNSET)
 			mori_fact_set_int(facts, NIC_FORCED_CLASS, nic->forced_class);
 		if (nic->admin_down)

@@ -79,8 +79,8 @@ static void plan_nic(const struct mori_vendor_nic *nic, json_t *wanted, struct m
 	if (unread)
 		mori_plan_remark(plan, MORI_REMARK_GAP, nic->name,
 				 "its setting '%s' cannot be read now: %s", unread,
-				 !nic->has_qos && !nic->qos_never_set ? nic->qos_trouble.why
-				 : !nic->has_dcqcn		      ? nic->dcqcn_trouble.why
+				 !nic->has_qos && !nic->qos_never_set ? nic->qos_error.why
+				 : !nic->has_dcqcn		      ? nic->dcqcn_error.why
 						   : "its driver or tool no longer has it");
 	nic->vendor->plan(plan, nic, settings);
 	mori_link_plan(plan, nic, settings);
@@ -102,7 +102,7 @@ void mori_setup_plan(const struct mori_setup *setup, json_t *states, struct mori
 }
 
 static int run_step(struct mori_setup *setup, const struct mori_plan *plan, size_t index,
-		    const char *verb, struct mori_trouble *trouble)
+		    const char *verb, struct mori_vendor_error *error)
 {
 	const struct mori_step *step = &plan->steps[index];
 	char *line = mori_format("%s %zu/%zu  %s: %s", verb, index + 1, plan->step_count,
@@ -114,7 +114,7 @@ static int run_step(struct mori_setup *setup, const struct mori_plan *plan, size
 	mori_links_before_step(setup, step);
 	/* The step's tool inherits this lock, and holds it even if we are killed. */
 	fcntl(setup->tool_lock, F_SETFD, 0);
-	err = step->run(&setup->reading.machine, step, trouble);
+	err = step->run(&setup->reading.machine, step, error);
 	fcntl(setup->tool_lock, F_SETFD, FD_CLOEXEC);
 	mori_links_after_step(setup, step, !err);
 	setup->tool_was_left |= err == -EINPROGRESS;
@@ -125,7 +125,7 @@ static bool run_steps(struct mori_setup *setup, const struct mori_plan *plan)
 {
 	for (size_t i = 0; i < plan->step_count; i++) {
 		const struct mori_step *step = &plan->steps[i];
-		struct mori_trouble trouble = { 0 };
+		struct mori_vendor_error error = { 0 };
 		const char *reason = reason_to_stop();
 
 		if (reason) {
@@ -133,10 +133,10 @@ static bool run_steps(struct mori_setup *setup, const struct mori_plan *plan)
 					plan->step_count, step->nic->name, step->text);
 			return false;
 		}
-		if (run_step(setup, plan, i, "step", &trouble)) {
+		if (run_step(setup, plan, i, "step", &error)) {
 			mori_setup_fail(setup, "step %zu of %zu failed (%s: %s): %s%s%s", i + 1,
-					plan->step_count, step->nic->name, step->text, trouble.why,
-					*trouble.fix ? "; " : "", trouble.fix);
+					plan->step_count, step->nic->name, step->text, error.why,
+					*error.fix ? "; " : "", error.fix);
 			return false;
 		}
 	}
@@ -194,11 +194,11 @@ static void run_all_steps(struct mori_setup *setup, const struct mori_plan *plan
 {
 	for (size_t i = 0; i < plan->step_count; i++) {
 		bool *given_up = &hung[plan->steps[i].nic - setup->reading.nics];
-		struct mori_trouble trouble = { 0 };
-		int err = *given_up ? 0 : run_step(setup, plan, i, "restore", &trouble);
+		struct mori_vendor_error error = { 0 };
+		int err = *given_up ? 0 : run_step(setup, plan, i, "restore", &error);
 
 		if (err)
-			mori_complain("%s", trouble.why);
+			mori_complain("%s", error.why);
 		*given_up |= err == -ETIMEDOUT || err == -EINPROGRESS;
 	}
 }

@@ -67,7 +67,7 @@ void mori_setup_guard_unit(const struct mori_setup *setup, struct mori_plan *pla
 	if (dropped.length)
 		mori_plan_remark(
 			plan,
-			setup->force || setup->dry_run ? MORI_REMARK_NOTE : MORI_REMARK_OBSTACLE,
+			setup->force || setup->dry_run ? MORI_REMARK_NOTE : MORI_REMARK_BLOCKER,
 			NULL, "the boot unit would no longer set up %.400s%s", dropped.data,
 			setup->force ? "" : "; include them in this run, or pass --force");
 	mori_text_free(&dropped);

@@ -42,7 +42,7 @@ static void remark_on_hidden_qos(const struct mori_setup *setup, const struct mo
 	if (nic->has_dcqcn)
 		snprintf(sign, sizeof(sign), "its driver sends RoCE on DSCP %d",
 			 nic->dcqcn.roce_dscp);
-	mori_plan_remark(plan, setup->force ? MORI_REMARK_NOTE : MORI_REMARK_OBSTACLE, nic->name,
+	mori_plan_remark(plan, setup->force ? MORI_REMARK_NOTE : MORI_REMARK_BLOCKER, nic->name,
 			 "%s, so it may have a class that only niccli shows; %s", sign,
 			 setup->force ? "that is overwritten, and this cannot be undone"
 				      : "install niccli, or overwrite it for good with --force");
@@ -52,7 +52,7 @@ static void remark_on_hidden_qos(const struct mori_setup *setup, const struct mo
 static void remark_on_unread(const struct mori_setup *setup, const struct mori_vendor_nic *nic,
 			     struct mori_plan *plan)
 {
-	const struct mori_trouble *qos = &nic->qos_trouble, *dcqcn = &nic->dcqcn_trouble;
+	const struct mori_vendor_error *qos = &nic->qos_error, *dcqcn = &nic->dcqcn_error;
 
 	if (mori_nic_may_hide_qos(nic))
 		remark_on_hidden_qos(setup, nic, plan);
@@ -140,7 +140,7 @@ static void guard_users(const struct mori_setup *setup, const struct mori_vendor
 static void guard(const struct mori_setup *setup, struct mori_plan *plan)
 {
 	enum mori_remark_kind kind =
-		setup->force || setup->dry_run ? MORI_REMARK_NOTE : MORI_REMARK_OBSTACLE;
+		setup->force || setup->dry_run ? MORI_REMARK_NOTE : MORI_REMARK_BLOCKER;
 	bool through_dcb = false;
 	long lldpad;
 
@@ -162,10 +162,10 @@ bool mori_setup_propose(const struct mori_setup *setup, struct mori_plan *plan)
 {
 	guard(setup, plan);
 	if (plan->out_of_memory)
-		mori_plan_remark(plan, MORI_REMARK_OBSTACLE, NULL,
+		mori_plan_remark(plan, MORI_REMARK_BLOCKER, NULL,
 				 "there is no memory for the plan");
 	mori_setup_show_plan(setup, plan);
-	if (!plan->out_of_memory && !mori_plan_has_remark(plan, MORI_REMARK_OBSTACLE))
+	if (!plan->out_of_memory && !mori_plan_has_remark(plan, MORI_REMARK_BLOCKER))
 		return true;
 	mori_setup_fail(setup, "refused; nothing was changed");
 	return false;
