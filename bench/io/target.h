@@ -2,7 +2,7 @@
 #ifndef MORI_BENCH_IO_TARGET_H
 #define MORI_BENCH_IO_TARGET_H
 
-#include "bench/io/side.h"
+#include "bench/io/endpoint.h"
 
 /** mori_bench_io_start_request() - the first request, which sets up buffers of @size bytes */
 json_t *mori_bench_io_start_request(const struct mori_bench_io_end *end, uint64_t size);

@@ -3,7 +3,7 @@
 #include <pthread.h>
 #include <unistd.h>
 
-#include "bench/io/side.h"
+#include "bench/io/endpoint.h"
 #include "runtime/base/clock.h"
 #include "runtime/base/codec.h"
 #include "runtime/base/socket.h"

@@ -1,4 +1,4 @@
-#include "bench/io/side.h"
+#include "bench/io/endpoint.h"
 
 #include <stdlib.h>
 
