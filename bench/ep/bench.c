@@ -9,17 +9,17 @@
 #include "runtime/shmem/shmem.h"
 
 /* Of the free memory, what a size that we choose ourselves may take. */
-#define MODEST_SHARE 0.5
+#define DEFAULT_MEMORY_SHARE 0.5
 
-struct room {
+struct device_report {
 	uint64_t free_bytes;
 	char pci[16];
 	char machine[MORI_NODE_ID_SIZE];
 	char build[MORI_BUILD_ID_SIZE];
 };
 
-static int look_at_device(const struct mori_ep_bench *bench, struct mori_gpu_info *info,
-			  struct room *room)
+static int query_device(const struct mori_ep_bench *bench, struct mori_gpu_info *info,
+			struct device_report *report)
 {
 	struct mori_gpu *gpu;
 	size_t bytes = 0;
@@ -29,22 +29,22 @@ static int look_at_device(const struct mori_ep_bench *bench, struct mori_gpu_inf
 		return err;
 	*info = *mori_gpu_info(gpu);
 	err = mori_gpu_free_bytes(gpu, &bytes);
-	room->free_bytes = bytes;
-	MORI_COPY_TEXT(room->pci, info->pci);
-	MORI_COPY_TEXT(room->build, mori_build_id);
-	mori_node_id("", room->machine);
+	report->free_bytes = bytes;
+	MORI_COPY_TEXT(report->pci, info->pci);
+	MORI_COPY_TEXT(report->build, mori_build_id);
+	mori_node_id("", report->machine);
 	mori_gpu_close(gpu);
 	return err;
 }
 
-static bool same_machine(const struct room *a, const struct room *b)
+static bool same_machine(const struct device_report *a, const struct device_report *b)
 {
 	return !memcmp(a->machine, b->machine, sizeof(a->machine));
 }
 
 /* The library judges whether the ranks are spread evenly; here the first machine sets the size. */
 static void find_nodes(struct mori_ep_bench *bench, struct mori_ep_outcome *outcome,
-		       const struct room *all, int processes)
+		       const struct device_report *all, int processes)
 {
 	int ranks = 0;
 
@@ -56,10 +56,11 @@ static void find_nodes(struct mori_ep_bench *bench, struct mori_ep_outcome *outc
 }
 
 /* The least free memory that any process can count on. The heap's size depends on it. */
-static int survey(struct mori_ep_bench *bench, struct mori_ep_outcome *outcome, size_t *share)
+static int compare_devices(struct mori_ep_bench *bench, struct mori_ep_outcome *outcome,
+			   size_t *share)
 {
 	int processes = bench->plan.ranks / bench->local_ranks;
-	struct room mine = { 0 }, all[MORI_MAX_RANKS];
+	struct device_report mine = { 0 }, all[MORI_MAX_RANKS];
 	struct mori_bootstrap *bootstrap;
 	struct mori_rendezvous meeting;
 	double seconds = bench->shmem.timeout_seconds;
@@ -71,7 +72,7 @@ static int survey(struct mori_ep_bench *bench, struct mori_ep_outcome *outcome, 
 					  &bootstrap);
 	if (err)
 		return err;
-	err = look_at_device(bench, &outcome->device, &mine);
+	err = query_device(bench, &outcome->device, &mine);
 	err = mori_bootstrap_gather(bootstrap, "compare free memory", err, &mine, sizeof(mine),
 				    all);
 	mori_bootstrap_close(bootstrap);
@@ -106,7 +107,7 @@ static int fit_in_memory(struct mori_ep_bench *bench, struct mori_ep_outcome *ou
 			return err;
 		outcome->rank_bytes = outcome->heap_bytes + mori_ep_member_bytes(plan);
 		needed = outcome->rank_bytes * bench->local_ranks + 2 * mori_ep_copy_bytes(bench);
-		if (!bench->tokens_may_shrink || needed <= share * MODEST_SHARE ||
+		if (!bench->tokens_may_shrink || needed <= share * DEFAULT_MEMORY_SHARE ||
 		    plan->config.max_tokens == 1)
 			break;
 	}
@@ -147,7 +148,7 @@ static int work(const struct mori_ep_bench *bench, struct mori_ep_team *team,
 	if (!err)
 		err = mori_shmem_get_network(team->members[0].shmem, &outcome->network);
 	if (!err)
-		err = mori_ep_team_equip(team, &bench->plan);
+		err = mori_ep_team_init(team, &bench->plan);
 	if (!err && bench->command == MORI_EP_STRESS)
 		err = mori_ep_team_stress(team, bench->rounds, bench->slow_rank);
 	else if (!err && bench->command == MORI_EP_OVERLAP)
@@ -168,7 +169,7 @@ int mori_ep_bench_run(struct mori_ep_bench *bench, struct mori_ep_outcome *outco
 	int err;
 
 	*outcome = (struct mori_ep_outcome){ 0 };
-	err = survey(bench, outcome, &share);
+	err = compare_devices(bench, outcome, &share);
 	if (!err)
 		err = fit_in_memory(bench, outcome, share);
 	if (!err)

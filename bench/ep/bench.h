@@ -5,8 +5,8 @@
 #include "bench/ep/team.h"
 #include "runtime/base/util.h"
 
-#define MORI_EP_MOST_SIZES 32
-#define MORI_EP_MOST_REPLAYS 1000
+#define MORI_EP_MAX_SIZES 32
+#define MORI_EP_MAX_REPLAYS 1000
 #define MORI_EP_TRACE_FILE "mori-trace.json"
 
 enum mori_ep_command {
@@ -54,18 +54,19 @@ struct mori_ep_figures {
 };
 
 /* Microseconds for a split call: alone, and with a delay as long after or between its halves. */
-struct mori_ep_hiding {
+struct mori_ep_overlap_times {
 	double alone, after, between;
 };
 
 /* The share of the call that the delay hid. Noise can put it a little outside 0 to 1. */
-static inline double mori_ep_hidden(const struct mori_ep_hiding *hiding)
+static inline double mori_ep_hidden_fraction(const struct mori_ep_overlap_times *overlap_times)
 {
 	/* Proxies that a delay has let fall asleep slow the call after it, which is nothing hidden.
 	 */
-	double in_turn = MIN(hiding->after, 2 * hiding->alone);
+	double in_turn = MIN(overlap_times->after, 2 * overlap_times->alone);
 
-	return hiding->alone > 0 ? (in_turn - hiding->between) / hiding->alone : 0;
+	return overlap_times->alone > 0 ? (in_turn - overlap_times->between) / overlap_times->alone
+					: 0;
 }
 
 struct mori_ep_outcome {
@@ -77,9 +78,9 @@ struct mori_ep_outcome {
 	double copy_rate; /* bytes read plus written in a second */
 	bool single_launch;
 	int sizes;
-	struct mori_ep_figures figures[MORI_EP_MOST_SIZES];
-	bool has_hiding;
-	struct mori_ep_hiding hiding[MORI_EP_PHASES];
+	struct mori_ep_figures figures[MORI_EP_MAX_SIZES];
+	bool has_overlap;
+	struct mori_ep_overlap_times overlap_times[MORI_EP_PHASES];
 	bool verified;
 	char wrong[256];  /* the first wrong data, on any rank */
 	char error[1024]; /* why the run did not finish */
@@ -97,9 +98,9 @@ int mori_ep_bench_overlap(const struct mori_ep_bench *bench, struct mori_ep_team
 /** mori_ep_bench_record() - trace some rounds, with the slow rank slowed unless it is -1 */
 int mori_ep_bench_record(const struct mori_ep_bench *bench, struct mori_ep_team *team);
 
-/** mori_ep_count_crossings() - make each call of @truth once more, and count what it moves */
-int mori_ep_count_crossings(struct mori_ep_team *team, const struct mori_ep_truth *truth,
-			    struct mori_ep_figures *figures);
+/** mori_ep_count_traffic() - make each call of @truth once more, and count what it moves */
+int mori_ep_count_traffic(struct mori_ep_team *team, const struct mori_ep_truth *truth,
+			  struct mori_ep_figures *figures);
 
 /** mori_ep_copy_bytes() - the size of each of the two buffers of a process's copy test */
 size_t mori_ep_copy_bytes(const struct mori_ep_bench *bench);

@@ -21,7 +21,7 @@ struct meter {
 	char *buffer; /* two halves, for the copy */
 	size_t half;
 	void *graphs[KINDS];
-	void *events[MORI_EP_MOST_REPLAYS][MORI_EP_PHASES][2];
+	void *events[MORI_EP_MAX_REPLAYS][MORI_EP_PHASES][2];
 	double *rounds[KINDS];
 };
 
@@ -44,7 +44,7 @@ static bool has_other_processes(const struct meter *meter)
 	return meter->team->count < meter->bench->plan.ranks;
 }
 
-static int line_up(const struct meter *meter)
+static int barrier(const struct meter *meter)
 {
 	return has_other_processes(meter)
 		       ? mori_shmem_barrier(meter->team->members[0].shmem, meter->team->stream)
@@ -97,7 +97,7 @@ static int summarise(const struct meter *meter, double *values, int count,
 	return err;
 }
 
-static int copy_own_part(struct mori_ep_member *member, const void *context)
+static int copy_own_share(struct mori_ep_member *member, const void *context)
 {
 	const struct meter *meter = context;
 	size_t bytes = meter->half / meter->team->count;
@@ -112,7 +112,7 @@ static int copy_halves(struct meter *meter)
 	struct mori_ep_team *team = meter->team;
 
 	if (meter->bench->shmem.device == MORI_DEVICE_CPU)
-		return mori_ep_team_fan_out(team, copy_own_part, meter);
+		return mori_ep_team_fan_out(team, copy_own_share, meter);
 	return mori_gpu_copy_async(team->gpu, meter->buffer + meter->half, meter->buffer,
 				   meter->half, team->stream);
 }
@@ -124,7 +124,7 @@ static int time_copy(struct meter *meter, double *usec)
 	int err = copy_halves(meter);
 
 	if (!err)
-		err = line_up(meter);
+		err = barrier(meter);
 	if (!err)
 		err = mark(meter, events[0]);
 	if (!err)
@@ -185,7 +185,7 @@ static int queue_timed(struct meter *meter, int kind, void *const events[2])
 		err = mori_gpu_fill_async(meter->team->gpu, meter->buffer, 0xa5,
 					  MIN(FLUSH_BYTES, 2 * meter->half), meter->team->stream);
 	if (!err)
-		err = line_up(meter);
+		err = barrier(meter);
 	if (!err)
 		err = mark(meter, events[0]);
 	if (!err)
@@ -280,7 +280,7 @@ static int measure_size(struct meter *meter, int tokens, struct mori_ep_outcome 
 		return -ENOMEM;
 	err = mori_ep_team_round(meter->team, truth, true, meter->bench->verify);
 	if (!err && mori_ep_spans_nodes(truth->plan))
-		err = mori_ep_count_crossings(meter->team, truth, figures);
+		err = mori_ep_count_traffic(meter->team, truth, figures);
 	if (!err)
 		err = time_rounds(meter, truth, true, times);
 	if (!err && outcome->single_launch)

@@ -11,14 +11,14 @@
 /* Not NaN in any type, since NaN can be the right result. */
 #define POISON 0x5a
 
-static const char *const part_names[] = {
-	[MORI_EP_PART_ROW] = "dispatch delivered a wrong row",
-	[MORI_EP_PART_IDS] = "dispatch delivered wrong ids",
-	[MORI_EP_PART_WEIGHTS] = "dispatch delivered wrong weights",
-	[MORI_EP_PART_SCALES] = "dispatch delivered wrong scales",
-	[MORI_EP_PART_ORIGIN] = "dispatch delivered a wrong origin",
-	[MORI_EP_PART_SUM] = "combine gave a wrong sum",
-	[MORI_EP_PART_WEIGHT_SUM] = "combine gave a wrong sum of weights",
+static const char *const field_names[] = {
+	[MORI_EP_FIELD_ROW] = "dispatch delivered a wrong row",
+	[MORI_EP_FIELD_IDS] = "dispatch delivered wrong ids",
+	[MORI_EP_FIELD_WEIGHTS] = "dispatch delivered wrong weights",
+	[MORI_EP_FIELD_SCALES] = "dispatch delivered wrong scales",
+	[MORI_EP_FIELD_ORIGIN] = "dispatch delivered a wrong origin",
+	[MORI_EP_FIELD_SUM] = "combine gave a wrong sum",
+	[MORI_EP_FIELD_WEIGHT_SUM] = "combine gave a wrong sum of weights",
 };
 
 static size_t capacity_of(const struct mori_ep_plan *plan)
@@ -29,9 +29,9 @@ static size_t capacity_of(const struct mori_ep_plan *plan)
 }
 
 static void *carve(const struct mori_ep_member *member, size_t *used, size_t rows,
-		   enum mori_ep_part part)
+		   enum mori_ep_field field)
 {
-	size_t start = *used, bytes = rows * mori_ep_part_bytes(member->plan, part);
+	size_t start = *used, bytes = rows * mori_ep_field_bytes(member->plan, field);
 
 	*used += roundup(bytes, ALIGNMENT);
 	return member->arrays && bytes ? member->arrays + start : NULL;
@@ -57,15 +57,15 @@ static size_t lay_out(struct mori_ep_member *member)
 		.weights = member->buffers.weights,
 		.grid = plan->combine_grid,
 	};
-	member->dispatch.rows = carve(member, &used, tokens, MORI_EP_PART_ROW);
-	member->dispatch.ids = carve(member, &used, tokens, MORI_EP_PART_IDS);
-	member->dispatch.weights = carve(member, &used, tokens, MORI_EP_PART_WEIGHTS);
-	member->dispatch.scales = carve(member, &used, tokens, MORI_EP_PART_SCALES);
+	member->dispatch.rows = carve(member, &used, tokens, MORI_EP_FIELD_ROW);
+	member->dispatch.ids = carve(member, &used, tokens, MORI_EP_FIELD_IDS);
+	member->dispatch.weights = carve(member, &used, tokens, MORI_EP_FIELD_WEIGHTS);
+	member->dispatch.scales = carve(member, &used, tokens, MORI_EP_FIELD_SCALES);
 	member->combine.rows =
 		plan->zero_copy ? member->buffers.results
-				: carve(member, &used, capacity_of(plan), MORI_EP_PART_RESULT);
-	member->combine.out = carve(member, &used, tokens, MORI_EP_PART_SUM);
-	member->combine.out_weights = carve(member, &used, tokens, MORI_EP_PART_WEIGHT_SUM);
+				: carve(member, &used, capacity_of(plan), MORI_EP_FIELD_RESULT);
+	member->combine.out = carve(member, &used, tokens, MORI_EP_FIELD_SUM);
+	member->combine.out_weights = carve(member, &used, tokens, MORI_EP_FIELD_WEIGHT_SUM);
 	return used;
 }
 
@@ -74,22 +74,22 @@ size_t mori_ep_member_bytes(const struct mori_ep_plan *plan)
 	return lay_out(&(struct mori_ep_member){ .plan = plan });
 }
 
-static size_t widest_part(const struct mori_ep_plan *plan)
+static size_t widest_field(const struct mori_ep_plan *plan)
 {
 	size_t bytes = 0;
 
-	for (int part = 0; part <= MORI_EP_PART_WEIGHT_SUM; part++)
-		bytes = MAX(bytes, mori_ep_part_bytes(plan, part));
+	for (int field = 0; field <= MORI_EP_FIELD_WEIGHT_SUM; field++)
+		bytes = MAX(bytes, mori_ep_field_bytes(plan, field));
 	return roundup(bytes, ALIGNMENT);
 }
 
-/* The chunk is followed by an expected part, and by the reference's scratch row. */
+/* The chunk is followed by an expected field, and by the reference's scratch row. */
 static size_t chunk_bytes(const struct mori_ep_plan *plan)
 {
-	return MAX(CHUNK_BYTES, widest_part(plan));
+	return MAX(CHUNK_BYTES, widest_field(plan));
 }
 
-int mori_ep_member_equip(struct mori_ep_member *member, const struct mori_ep_plan *plan)
+int mori_ep_member_init(struct mori_ep_member *member, const struct mori_ep_plan *plan)
 {
 	int err = mori_ep_create(member->shmem, &plan->config, &member->ep);
 
@@ -103,7 +103,7 @@ int mori_ep_member_equip(struct mori_ep_member *member, const struct mori_ep_pla
 	if (err)
 		return err;
 	lay_out(member);
-	member->chunk = malloc(chunk_bytes(plan) + 2 * widest_part(plan));
+	member->chunk = malloc(chunk_bytes(plan) + 2 * widest_field(plan));
 	member->origins =
 		calloc((size_t)plan->ranks * plan->config.max_tokens, sizeof(*member->origins));
 	return member->chunk && member->origins
@@ -112,7 +112,7 @@ int mori_ep_member_equip(struct mori_ep_member *member, const struct mori_ep_pla
 					member->rank);
 }
 
-void mori_ep_member_strip(struct mori_ep_member *member)
+void mori_ep_member_release(struct mori_ep_member *member)
 {
 	mori_gpu_free(member->gpu, MORI_GPU_MEMORY_DEVICE, member->arrays);
 	mori_ep_destroy(member->ep);
@@ -156,32 +156,33 @@ static size_t list_own_tokens(struct mori_ep_member *member, const struct mori_e
 	return truth->tokens[member->rank];
 }
 
-/* Row i of @array becomes @part of the token member->origins[i]. */
+/* Row i of @array becomes @field of the token member->origins[i]. */
 static int upload(struct mori_ep_member *member, const struct mori_ep_truth *truth,
-		  enum mori_ep_part part, const void *array, size_t rows)
+		  enum mori_ep_field field, const void *array, size_t rows)
 {
-	size_t bytes = mori_ep_part_bytes(member->plan, part), room = chunk_bytes(member->plan);
+	size_t bytes = mori_ep_field_bytes(member->plan, field),
+	       capacity = chunk_bytes(member->plan);
 	int err = 0;
 
-	for (size_t first = 0; bytes && first < rows && !err; first += room / bytes) {
-		size_t count = MIN(room / bytes, rows - first);
+	for (size_t first = 0; bytes && first < rows && !err; first += capacity / bytes) {
+		size_t count = MIN(capacity / bytes, rows - first);
 
 		for (size_t i = 0; i < count; i++)
-			mori_ep_truth_part(truth, part, member->origins[first + i], member->rank,
-					   member->chunk + i * bytes,
-					   (uint8_t *)member->chunk + room);
+			mori_ep_truth_field(truth, field, member->origins[first + i], member->rank,
+					    member->chunk + i * bytes,
+					    (uint8_t *)member->chunk + capacity);
 		err = mori_gpu_copy(member->gpu, (char *)array + first * bytes, member->chunk,
 				    count * bytes);
 	}
 	return err;
 }
 
-static void compare_row(struct mori_ep_member *member, enum mori_ep_part part, size_t row,
+static void compare_row(struct mori_ep_member *member, enum mori_ep_field field, size_t row,
 			const void *seen, const void *expected)
 {
 	const struct mori_ep_config *config = &member->plan->config;
-	size_t bytes = mori_ep_part_bytes(member->plan, part);
-	size_t size = part == MORI_EP_PART_SUM ? mori_dtype_bytes(config->combine_dtype, 1) : 1;
+	size_t bytes = mori_ep_field_bytes(member->plan, field);
+	size_t size = field == MORI_EP_FIELD_SUM ? mori_dtype_bytes(config->combine_dtype, 1) : 1;
 	int32_t origin = member->origins[row];
 
 	if (!memcmp(seen, expected, bytes))
@@ -190,35 +191,37 @@ static void compare_row(struct mori_ep_member *member, enum mori_ep_part part, s
 		uint32_t got = mori_reference_code(seen, size, i),
 			 wanted = mori_reference_code(expected, size, i);
 
-		if (got == wanted || (part == MORI_EP_PART_SUM &&
+		if (got == wanted || (field == MORI_EP_FIELD_SUM &&
 				      isnan(mori_reference_decode(config->combine_dtype, got)) &&
 				      isnan(mori_reference_decode(config->combine_dtype, wanted))))
 			continue;
 		snprintf(
 			member->wrong, sizeof(member->wrong),
 			"rank %d: %s: row %zu, for token %d of rank %d, has %#x at byte %zu; expected %#x",
-			member->rank, part_names[part], row, origin % config->max_tokens,
+			member->rank, field_names[field], row, origin % config->max_tokens,
 			origin / config->max_tokens, got, i * size, wanted);
 	}
 }
 
 static int compare(struct mori_ep_member *member, const struct mori_ep_truth *truth,
-		   enum mori_ep_part part, const void *array, size_t rows)
+		   enum mori_ep_field field, const void *array, size_t rows)
 {
-	size_t bytes = mori_ep_part_bytes(member->plan, part), room = chunk_bytes(member->plan);
-	char *expected = member->chunk + room, *scratch = expected + widest_part(member->plan);
+	size_t bytes = mori_ep_field_bytes(member->plan, field),
+	       capacity = chunk_bytes(member->plan);
+	char *expected = member->chunk + capacity, *scratch = expected + widest_field(member->plan);
 
-	for (size_t first = 0; bytes && first < rows && !*member->wrong; first += room / bytes) {
-		size_t count = MIN(room / bytes, rows - first);
+	for (size_t first = 0; bytes && first < rows && !*member->wrong;
+	     first += capacity / bytes) {
+		size_t count = MIN(capacity / bytes, rows - first);
 		int err = mori_gpu_copy(member->gpu, member->chunk,
 					(const char *)array + first * bytes, count * bytes);
 
 		if (err)
 			return err;
 		for (size_t i = 0; i < count; i++) {
-			mori_ep_truth_part(truth, part, member->origins[first + i], member->rank,
-					   expected, (uint8_t *)scratch);
-			compare_row(member, part, first + i, member->chunk + i * bytes, expected);
+			mori_ep_truth_field(truth, field, member->origins[first + i], member->rank,
+					    expected, (uint8_t *)scratch);
+			compare_row(member, field, first + i, member->chunk + i * bytes, expected);
 		}
 	}
 	return 0;
@@ -227,31 +230,31 @@ static int compare(struct mori_ep_member *member, const struct mori_ep_truth *tr
 int mori_ep_member_load(struct mori_ep_member *member, const struct mori_ep_truth *truth)
 {
 	const void *const arrays[] = {
-		[MORI_EP_PART_ROW] = member->dispatch.rows,
-		[MORI_EP_PART_IDS] = member->dispatch.ids,
-		[MORI_EP_PART_WEIGHTS] = member->dispatch.weights,
-		[MORI_EP_PART_SCALES] = member->dispatch.scales,
+		[MORI_EP_FIELD_ROW] = member->dispatch.rows,
+		[MORI_EP_FIELD_IDS] = member->dispatch.ids,
+		[MORI_EP_FIELD_WEIGHTS] = member->dispatch.weights,
+		[MORI_EP_FIELD_SCALES] = member->dispatch.scales,
 	};
 	size_t tokens = list_own_tokens(member, truth);
 	int err = 0;
 
 	member->dispatch.tokens = member->combine.tokens = tokens;
-	for (size_t part = 0; part < ARRAY_SIZE(arrays) && !err; part++)
-		err = upload(member, truth, part, arrays[part], tokens);
+	for (size_t field = 0; field < ARRAY_SIZE(arrays) && !err; field++)
+		err = upload(member, truth, field, arrays[field], tokens);
 	return err ? err : mori_ep_member_poison(member, truth);
 }
 
-static void *received_array(const struct mori_ep_member *member, enum mori_ep_part part)
+static void *received_array(const struct mori_ep_member *member, enum mori_ep_field field)
 {
 	void *const arrays[] = {
-		[MORI_EP_PART_ROW] = member->buffers.rows,
-		[MORI_EP_PART_IDS] = member->buffers.ids,
-		[MORI_EP_PART_WEIGHTS] = member->buffers.weights,
-		[MORI_EP_PART_SCALES] = member->buffers.scales,
-		[MORI_EP_PART_ORIGIN] = member->buffers.origins,
+		[MORI_EP_FIELD_ROW] = member->buffers.rows,
+		[MORI_EP_FIELD_IDS] = member->buffers.ids,
+		[MORI_EP_FIELD_WEIGHTS] = member->buffers.weights,
+		[MORI_EP_FIELD_SCALES] = member->buffers.scales,
+		[MORI_EP_FIELD_ORIGIN] = member->buffers.origins,
 	};
 
-	return arrays[part];
+	return arrays[field];
 }
 
 /* With too little room there is no result to check: dispatch fails. */
@@ -262,21 +265,21 @@ static size_t list_arrivals(struct mori_ep_member *member, const struct mori_ep_
 	return MIN(rows, member->buffers.capacity);
 }
 
-static int poison(struct mori_ep_member *member, enum mori_ep_part part, void *array, size_t rows)
+static int poison(struct mori_ep_member *member, enum mori_ep_field field, void *array, size_t rows)
 {
 	return mori_gpu_fill(member->gpu, array, POISON,
-			     rows * mori_ep_part_bytes(member->plan, part));
+			     rows * mori_ep_field_bytes(member->plan, field));
 }
 
 int mori_ep_member_poison(struct mori_ep_member *member, const struct mori_ep_truth *truth)
 {
 	size_t rows = list_arrivals(member, truth), tokens = truth->tokens[member->rank];
-	int err = poison(member, MORI_EP_PART_SUM, member->combine.out, tokens);
+	int err = poison(member, MORI_EP_FIELD_SUM, member->combine.out, tokens);
 
 	if (!err)
-		err = poison(member, MORI_EP_PART_WEIGHT_SUM, member->combine.out_weights, tokens);
-	for (int part = 0; part <= MORI_EP_PART_ORIGIN && !err; part++)
-		err = poison(member, part, received_array(member, part), rows);
+		err = poison(member, MORI_EP_FIELD_WEIGHT_SUM, member->combine.out_weights, tokens);
+	for (int field = 0; field <= MORI_EP_FIELD_ORIGIN && !err; field++)
+		err = poison(member, field, received_array(member, field), rows);
 	return err;
 }
 
@@ -314,23 +317,24 @@ int mori_ep_member_check_dispatch(struct mori_ep_member *member, const struct mo
 			 "rank %d: dispatch delivered %d rows; expected %zu", member->rank, count,
 			 rows);
 	/* Origins first: a row in the wrong place explains all else. */
-	for (int part = MORI_EP_PART_ORIGIN; part >= 0 && !err; part--)
-		err = compare(member, truth, part, received_array(member, part), rows);
+	for (int field = MORI_EP_FIELD_ORIGIN; field >= 0 && !err; field--)
+		err = compare(member, truth, field, received_array(member, field), rows);
 	return err || !member->plan->count_experts ? err : check_expert_counts(member, truth, rows);
 }
 
-int mori_ep_member_answer(struct mori_ep_member *member, const struct mori_ep_truth *truth)
+int mori_ep_member_run_experts(struct mori_ep_member *member, const struct mori_ep_truth *truth)
 {
-	return upload(member, truth, MORI_EP_PART_RESULT, member->combine.rows,
+	return upload(member, truth, MORI_EP_FIELD_RESULT, member->combine.rows,
 		      list_arrivals(member, truth));
 }
 
 int mori_ep_member_check_combine(struct mori_ep_member *member, const struct mori_ep_truth *truth)
 {
 	size_t tokens = list_own_tokens(member, truth);
-	int err = compare(member, truth, MORI_EP_PART_SUM, member->combine.out, tokens);
+	int err = compare(member, truth, MORI_EP_FIELD_SUM, member->combine.out, tokens);
 
 	if (err || !member->plan->sum_weights)
 		return err;
-	return compare(member, truth, MORI_EP_PART_WEIGHT_SUM, member->combine.out_weights, tokens);
+	return compare(member, truth, MORI_EP_FIELD_WEIGHT_SUM, member->combine.out_weights,
+		       tokens);
 }

@@ -31,9 +31,9 @@ struct mori_ep_member {
 /** mori_ep_member_bytes() - what a rank takes on its device beside the heap */
 size_t mori_ep_member_bytes(const struct mori_ep_plan *plan);
 
-/** mori_ep_member_equip() - collective: create the handle and the arrays for @plan */
-int mori_ep_member_equip(struct mori_ep_member *member, const struct mori_ep_plan *plan);
-void mori_ep_member_strip(struct mori_ep_member *member);
+/** mori_ep_member_init() - collective: create the handle and the arrays for @plan */
+int mori_ep_member_init(struct mori_ep_member *member, const struct mori_ep_plan *plan);
+void mori_ep_member_release(struct mori_ep_member *member);
 
 /** mori_ep_member_call() - put a phase on @stream, in two halves if the plan says so */
 int mori_ep_member_call(struct mori_ep_member *member, enum mori_ep_phase phase, void *stream);
@@ -50,8 +50,8 @@ mori_ep_step mori_ep_member_load;
 /** mori_ep_member_poison() - fill all that the calls write with what is no result */
 mori_ep_step mori_ep_member_poison;
 mori_ep_step mori_ep_member_check_dispatch;
-/** mori_ep_member_answer() - play the experts, and fill combine's input */
-mori_ep_step mori_ep_member_answer;
+/** mori_ep_member_run_experts() - play the experts, and fill combine's input */
+mori_ep_step mori_ep_member_run_experts;
 mori_ep_step mori_ep_member_check_combine;
 
 #endif

@@ -104,7 +104,8 @@ static int prepare(struct overlap *overlap, struct variant *variant)
 }
 
 /* The paces from @first to @last take turns, so that a drift in speed affects them alike. */
-static int time_paces(struct overlap *overlap, int first, int last, struct mori_ep_hiding *figures)
+static int time_paces(struct overlap *overlap, int first, int last,
+		      struct mori_ep_overlap_times *figures)
 {
 	const struct mori_ep_bench *bench = overlap->bench;
 	int err = 0;
@@ -120,7 +121,7 @@ static int time_paces(struct overlap *overlap, int first, int last, struct mori_
 		for (int pace = first; pace <= last && !err; pace++)
 			err = time_round(overlap, overlap->variants[pace], MAX(round, 0));
 	for (int i = first * MORI_EP_PHASES; i < (last + 1) * MORI_EP_PHASES && !err; i++) {
-		struct mori_ep_hiding *phase = &figures[i % MORI_EP_PHASES];
+		struct mori_ep_overlap_times *phase = &figures[i % MORI_EP_PHASES];
 		double *const times[] = { &phase->alone, &phase->after, &phase->between };
 
 		err = agree_on_time(overlap,
@@ -155,15 +156,16 @@ int mori_ep_bench_overlap(const struct mori_ep_bench *bench, struct mori_ep_team
 	if (!err)
 		err = mori_ep_team_round(team, truth, false, bench->verify);
 	if (!err)
-		err = time_paces(&overlap, MORI_EP_NO_DELAY, MORI_EP_NO_DELAY, outcome->hiding);
+		err = time_paces(&overlap, MORI_EP_NO_DELAY, MORI_EP_NO_DELAY,
+				 outcome->overlap_times);
 	if (!err)
 		err = mori_ep_team_step(team, mori_ep_member_poison, truth);
 	if (!err)
 		err = time_paces(&overlap, MORI_EP_DELAY_AFTER, MORI_EP_DELAY_BETWEEN,
-				 outcome->hiding);
+				 outcome->overlap_times);
 	if (!err)
 		err = mori_ep_check_outputs(bench, team, truth);
-	outcome->has_hiding = !err;
+	outcome->has_overlap = !err;
 	release(&overlap);
 	mori_ep_truth_free(truth);
 	return err;

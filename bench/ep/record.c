@@ -8,7 +8,7 @@
 
 /* A rank that is slowed is late by the time of some rounds, so that it shows at any size. */
 #define SLOW_ROUNDS 3
-#define LEAST_SLOW_USEC 20000
+#define MIN_SLOW_USEC 20000
 
 struct recorder {
 	const struct mori_ep_bench *bench;
@@ -43,7 +43,7 @@ static int start_trace(struct mori_ep_member *member, const void *context)
 	return err ? err : mori_trace_clear(trace_of(context, member));
 }
 
-static int line_up(struct mori_ep_member *member, const void *context MORI_UNUSED)
+static int barrier(struct mori_ep_member *member, const void *context MORI_UNUSED)
 {
 	return mori_shmem_host_barrier(member->shmem);
 }
@@ -61,7 +61,7 @@ static int write_trace(struct mori_ep_member *member, const void *context)
 static int run_rounds(struct recorder *recorder, void *graph, int rounds)
 {
 	struct mori_ep_team *team = recorder->team;
-	int waited, err = mori_ep_team_each(team, line_up, NULL);
+	int waited, err = mori_ep_team_each(team, barrier, NULL);
 
 	for (int round = 0; round < rounds && !err; round++)
 		err = graph ? mori_gpu_graph_launch(team->gpu, graph, team->stream)
@@ -76,7 +76,7 @@ static int choose_delay(struct recorder *recorder)
 	int err = run_rounds(recorder, NULL, 1);
 
 	recorder->slow_usec =
-		MAX(SLOW_ROUNDS * (mori_now() - start) / MORI_MICROSECOND, LEAST_SLOW_USEC);
+		MAX(SLOW_ROUNDS * (mori_now() - start) / MORI_MICROSECOND, MIN_SLOW_USEC);
 	return err;
 }
 

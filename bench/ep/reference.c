@@ -17,9 +17,9 @@ uint64_t mori_ep_mix(uint64_t seed, uint64_t value)
 	return bits ^ bits >> 31;
 }
 
-static uint64_t seed_of(const struct mori_ep_truth *truth, enum mori_ep_part part, int64_t index)
+static uint64_t seed_of(const struct mori_ep_truth *truth, enum mori_ep_field field, int64_t index)
 {
-	return mori_ep_mix(mori_ep_mix(truth->seed, part), index);
+	return mori_ep_mix(mori_ep_mix(truth->seed, field), index);
 }
 
 static int32_t draw_expert(uint64_t seed, int experts, const int32_t *taken, int count)
@@ -41,7 +41,7 @@ static int32_t choose_expert(const struct mori_ep_truth *truth, int32_t origin, 
 	const struct mori_ep_plan *plan = truth->plan;
 	int local = plan->config.local_experts, experts = plan->ranks * local,
 	    rank = origin / plan->config.max_tokens;
-	uint64_t seed = mori_ep_mix(seed_of(truth, MORI_EP_PART_IDS, origin), slot);
+	uint64_t seed = mori_ep_mix(seed_of(truth, MORI_EP_FIELD_IDS, origin), slot);
 	int64_t turn = (int64_t)origin * plan->config.top_k + slot;
 
 	if (plan->ragged && seed % 8 == 0)
@@ -63,10 +63,10 @@ static int32_t choose_expert(const struct mori_ep_truth *truth, int32_t origin, 
 static void route_rank(struct mori_ep_truth *truth, int rank, int tokens)
 {
 	const struct mori_ep_config *config = &truth->plan->config;
-	uint64_t luck = seed_of(truth, MORI_EP_PART_ORIGIN, rank);
+	uint64_t noise = seed_of(truth, MORI_EP_FIELD_ORIGIN, rank);
 
-	if (truth->plan->ragged && luck % 4)
-		tokens = luck % 4 == 1 ? 0 : (luck >> 8) % (tokens + 1);
+	if (truth->plan->ragged && noise % 4)
+		tokens = noise % 4 == 1 ? 0 : (noise >> 8) % (tokens + 1);
 	truth->tokens[rank] = tokens;
 	for (int token = 0; token < tokens; token++) {
 		int32_t origin = rank * config->max_tokens + token,
@@ -85,11 +85,11 @@ static void route_rank(struct mori_ep_truth *truth, int rank, int tokens)
 static void make_experts(struct mori_ep_truth *truth, int rank)
 {
 	enum mori_dtype dtype = truth->plan->config.combine_dtype;
-	uint64_t seed = seed_of(truth, MORI_EP_PART_RESULT, rank);
+	uint64_t seed = seed_of(truth, MORI_EP_FIELD_RESULT, rank);
 
 	for (int byte = 0; byte < 256; byte++) {
-		uint64_t luck = mori_ep_mix(seed, byte);
-		float value = ldexpf((int32_t)luck, (int)((luck >> 32) % 26) - 47);
+		uint64_t noise = mori_ep_mix(seed, byte);
+		float value = ldexpf((int32_t)noise, (int)((noise >> 32) % 26) - 47);
 
 		truth->codes[rank][byte] = mori_dtype_bytes(dtype, 1) == 1
 						   ? (byte * (seed | 1) + (seed >> 8)) % 256
@@ -145,17 +145,17 @@ size_t mori_ep_truth_arrivals(const struct mori_ep_truth *truth, int rank, int32
 	return count;
 }
 
-size_t mori_ep_part_bytes(const struct mori_ep_plan *plan, enum mori_ep_part part)
+size_t mori_ep_field_bytes(const struct mori_ep_plan *plan, enum mori_ep_field field)
 {
-	switch (part) {
-	case MORI_EP_PART_ROW:
+	switch (field) {
+	case MORI_EP_FIELD_ROW:
 		return mori_ep_row_bytes(plan);
-	case MORI_EP_PART_SCALES:
+	case MORI_EP_FIELD_SCALES:
 		return plan->config.scale_bytes;
-	case MORI_EP_PART_ORIGIN:
+	case MORI_EP_FIELD_ORIGIN:
 		return sizeof(int32_t);
-	case MORI_EP_PART_RESULT:
-	case MORI_EP_PART_SUM:
+	case MORI_EP_FIELD_RESULT:
+	case MORI_EP_FIELD_SUM:
 		return mori_ep_result_bytes(plan);
 	default:
 		return plan->config.top_k * sizeof(int32_t);
@@ -243,7 +243,7 @@ static void sum_block(const struct mori_ep_truth *truth, int32_t origin, const u
 				sums[i] += values[i];
 }
 
-static void write_elements(const struct mori_ep_truth *truth, enum mori_ep_part part,
+static void write_elements(const struct mori_ep_truth *truth, enum mori_ep_field field,
 			   int32_t origin, int rank, void *out, uint8_t *row)
 {
 	const struct mori_ep_config *config = &truth->plan->config;
@@ -252,12 +252,12 @@ static void write_elements(const struct mori_ep_truth *truth, enum mori_ep_part 
 	uint8_t bytes[BLOCK];
 	float sums[BLOCK];
 
-	fill_randomly(seed_of(truth, MORI_EP_PART_ROW, origin), row, row_bytes);
+	fill_randomly(seed_of(truth, MORI_EP_FIELD_ROW, origin), row, row_bytes);
 	for (int first = 0; first < config->hidden; first += BLOCK) {
 		int count = MIN(BLOCK, config->hidden - first);
 
 		pick_bytes(row, row_bytes, first, count, bytes);
-		if (part == MORI_EP_PART_RESULT) {
+		if (field == MORI_EP_FIELD_RESULT) {
 			for (int i = 0; i < count; i++)
 				store_code(out, size, first + i, truth->codes[rank][bytes[i]]);
 			continue;
@@ -275,33 +275,33 @@ static void write_weights(const struct mori_ep_truth *truth, int32_t origin, int
 	for (int slot = 0; slot < truth->plan->config.top_k; slot++)
 		out[slot] =
 			times * 0x1p-16f *
-			(mori_ep_mix(seed_of(truth, MORI_EP_PART_WEIGHTS, origin), slot) % 65536);
+			(mori_ep_mix(seed_of(truth, MORI_EP_FIELD_WEIGHTS, origin), slot) % 65536);
 }
 
-void mori_ep_truth_part(const struct mori_ep_truth *truth, enum mori_ep_part part, int32_t origin,
-			int rank, void *out, uint8_t *scratch)
+void mori_ep_truth_field(const struct mori_ep_truth *truth, enum mori_ep_field field,
+			 int32_t origin, int rank, void *out, uint8_t *scratch)
 {
-	size_t bytes = mori_ep_part_bytes(truth->plan, part);
+	size_t bytes = mori_ep_field_bytes(truth->plan, field);
 
-	switch (part) {
-	case MORI_EP_PART_IDS:
+	switch (field) {
+	case MORI_EP_FIELD_IDS:
 		memcpy(out, truth->ids + (size_t)origin * truth->plan->config.top_k, bytes);
 		break;
-	case MORI_EP_PART_ORIGIN:
+	case MORI_EP_FIELD_ORIGIN:
 		memcpy(out, &origin, bytes);
 		break;
-	case MORI_EP_PART_WEIGHTS:
+	case MORI_EP_FIELD_WEIGHTS:
 		write_weights(truth, origin, 1, out);
 		break;
-	case MORI_EP_PART_WEIGHT_SUM:
+	case MORI_EP_FIELD_WEIGHT_SUM:
 		write_weights(truth, origin, __builtin_popcountll(truth->destinations[origin]),
 			      out);
 		break;
-	case MORI_EP_PART_RESULT:
-	case MORI_EP_PART_SUM:
-		write_elements(truth, part, origin, rank, out, scratch);
+	case MORI_EP_FIELD_RESULT:
+	case MORI_EP_FIELD_SUM:
+		write_elements(truth, field, origin, rank, out, scratch);
 		break;
 	default:
-		fill_randomly(seed_of(truth, part, origin), out, bytes);
+		fill_randomly(seed_of(truth, field, origin), out, bytes);
 	}
 }

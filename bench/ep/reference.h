@@ -21,15 +21,15 @@ struct mori_ep_truth {
 	float values[MORI_MAX_RANKS][256];
 };
 
-enum mori_ep_part {
-	MORI_EP_PART_ROW,
-	MORI_EP_PART_IDS,
-	MORI_EP_PART_WEIGHTS,
-	MORI_EP_PART_SCALES,
-	MORI_EP_PART_ORIGIN,
-	MORI_EP_PART_RESULT, /* from the experts of one rank */
-	MORI_EP_PART_SUM,
-	MORI_EP_PART_WEIGHT_SUM, /* when every rank sends back the weights that it got */
+enum mori_ep_field {
+	MORI_EP_FIELD_ROW,
+	MORI_EP_FIELD_IDS,
+	MORI_EP_FIELD_WEIGHTS,
+	MORI_EP_FIELD_SCALES,
+	MORI_EP_FIELD_ORIGIN,
+	MORI_EP_FIELD_RESULT, /* from the experts of one rank */
+	MORI_EP_FIELD_SUM,
+	MORI_EP_FIELD_WEIGHT_SUM, /* when every rank sends back the weights that it got */
 };
 
 /** mori_ep_truth_create() - each @round has other data; NULL (logged) if memory runs out */
@@ -40,15 +40,15 @@ void mori_ep_truth_free(struct mori_ep_truth *truth);
  */
 size_t mori_ep_truth_arrivals(const struct mori_ep_truth *truth, int rank, int32_t *origins);
 
-size_t mori_ep_part_bytes(const struct mori_ep_plan *plan, enum mori_ep_part part);
+size_t mori_ep_field_bytes(const struct mori_ep_plan *plan, enum mori_ep_field field);
 
 /**
- * mori_ep_truth_part() - write one part of a token
+ * mori_ep_truth_field() - write one field of a token
  * @rank: whose result is wanted
  * @scratch: room for mori_ep_row_bytes()
  */
-void mori_ep_truth_part(const struct mori_ep_truth *truth, enum mori_ep_part part, int32_t origin,
-			int rank, void *out, uint8_t *scratch);
+void mori_ep_truth_field(const struct mori_ep_truth *truth, enum mori_ep_field field,
+			 int32_t origin, int rank, void *out, uint8_t *scratch);
 
 /** mori_ep_mix() - a well-stirred function of both */
 uint64_t mori_ep_mix(uint64_t seed, uint64_t value);

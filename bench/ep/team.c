@@ -7,8 +7,8 @@
 #include "runtime/base/log.h"
 #include "runtime/shmem/shmem.h"
 
-#define SPOILT_ROWS 64
-#define LONGEST_NAP (2 * MORI_MILLISECOND)
+#define POISONED_ROWS 64
+#define MAX_DELAY (2 * MORI_MILLISECOND)
 
 struct job {
 	struct mori_ep_member *member;
@@ -109,7 +109,7 @@ static int close_member(struct mori_ep_member *member, const void *context MORI_
 {
 	mori_gpu_stream_destroy(member->gpu, member->stream);
 	mori_gpu_event_destroy(member->gpu, member->event);
-	mori_ep_member_strip(member);
+	mori_ep_member_release(member);
 	mori_shmem_finalize(member->shmem);
 	return 0;
 }
@@ -121,15 +121,15 @@ void mori_ep_team_close(struct mori_ep_team *team)
 	mori_ep_team_each(team, close_member, NULL);
 }
 
-static int equip_member(struct mori_ep_member *member, const void *plan)
+static int init_member(struct mori_ep_member *member, const void *plan)
 {
-	mori_ep_member_strip(member);
-	return mori_ep_member_equip(member, plan);
+	mori_ep_member_release(member);
+	return mori_ep_member_init(member, plan);
 }
 
-int mori_ep_team_equip(struct mori_ep_team *team, const struct mori_ep_plan *plan)
+int mori_ep_team_init(struct mori_ep_team *team, const struct mori_ep_plan *plan)
 {
-	return mori_ep_team_each(team, equip_member, plan);
+	return mori_ep_team_each(team, init_member, plan);
 }
 
 int mori_ep_team_fan_out(struct mori_ep_team *team,
@@ -225,7 +225,7 @@ int mori_ep_team_round(struct mori_ep_team *team, const struct mori_ep_truth *tr
 	if (!err && verify)
 		err = mori_ep_team_step(team, mori_ep_member_check_dispatch, truth);
 	if (!err)
-		err = mori_ep_team_step(team, mori_ep_member_answer, truth);
+		err = mori_ep_team_step(team, mori_ep_member_run_experts, truth);
 	if (!err)
 		err = run_phase(team, MORI_EP_COMBINE, together);
 	if (!err && verify)
@@ -259,7 +259,7 @@ static int combine_alone(struct mori_ep_member *member,
 			 const struct mori_ep_truth *truth MORI_UNUSED)
 {
 	size_t bytes =
-		mori_ep_result_bytes(member->plan) * MIN(member->buffers.capacity, SPOILT_ROWS);
+		mori_ep_result_bytes(member->plan) * MIN(member->buffers.capacity, POISONED_ROWS);
 	int err = call_and_wait(member, MORI_EP_COMBINE);
 
 	/* The results are this rank's again, so a peer that is still reading them must show. */
@@ -271,8 +271,8 @@ static int combine_alone(struct mori_ep_member *member,
 static int stress_member(struct mori_ep_member *member, const void *context)
 {
 	static mori_ep_step *const steps[] = {
-		mori_ep_member_load,   dispatch_alone, mori_ep_member_check_dispatch,
-		mori_ep_member_answer, combine_alone,  mori_ep_member_check_combine
+		mori_ep_member_load,	    dispatch_alone, mori_ep_member_check_dispatch,
+		mori_ep_member_run_experts, combine_alone,  mori_ep_member_check_combine
 	};
 	const struct stress *stress = context;
 	int err = 0;
@@ -284,12 +284,11 @@ static int stress_member(struct mori_ep_member *member, const void *context)
 		if (!truth)
 			return -ENOMEM;
 		for (size_t i = 0; i < ARRAY_SIZE(steps) && !err; i++) {
-			uint64_t luck = mori_ep_mix(truth->seed, ~i);
+			uint64_t noise = mori_ep_mix(truth->seed, ~i);
 
-			if (member->rank == stress->slow_rank && luck % 2)
-				nanosleep(
-					&(struct timespec){ .tv_nsec = (luck >> 8) % LONGEST_NAP },
-					NULL);
+			if (member->rank == stress->slow_rank && noise % 2)
+				nanosleep(&(struct timespec){ .tv_nsec = (noise >> 8) % MAX_DELAY },
+					  NULL);
 			err = steps[i](member, truth);
 		}
 		mori_ep_truth_free(truth);

@@ -16,8 +16,8 @@ struct mori_ep_team {
 int mori_ep_team_open(struct mori_ep_team *team, const struct mori_shmem_config *config, int count);
 void mori_ep_team_close(struct mori_ep_team *team);
 
-/** mori_ep_team_equip() - drop any earlier plan's arrays, and make those of @plan */
-int mori_ep_team_equip(struct mori_ep_team *team, const struct mori_ep_plan *plan);
+/** mori_ep_team_init() - drop any earlier plan's arrays, and make those of @plan */
+int mori_ep_team_init(struct mori_ep_team *team, const struct mori_ep_plan *plan);
 
 /** mori_ep_team_each() - run @work for every rank at once, each on a thread */
 int mori_ep_team_each(struct mori_ep_team *team,

@@ -49,8 +49,8 @@ static void count_rows(const struct mori_ep_truth *truth, double *between, doubl
 	*within /= plan->ranks;
 }
 
-int mori_ep_count_crossings(struct mori_ep_team *team, const struct mori_ep_truth *truth,
-			    struct mori_ep_figures *figures)
+int mori_ep_count_traffic(struct mori_ep_team *team, const struct mori_ep_truth *truth,
+			  struct mori_ep_figures *figures)
 {
 	const struct mori_ep_plan *plan = truth->plan;
 	const size_t row_bytes[] = { mori_ep_row_bytes(plan), mori_ep_result_bytes(plan) };

@@ -17,7 +17,7 @@ enum mori_bench_io_memory {
 };
 
 /* What one end sets up. */
-struct mori_bench_io_end {
+struct mori_bench_io_settings {
 	const char *host; /* NULL for the engine's choice */
 	unsigned int backends;
 	enum mori_bench_io_memory memory;
@@ -34,7 +34,7 @@ struct mori_bench_io_shape {
 };
 
 struct mori_bench_io_plan {
-	struct mori_bench_io_end initiator, target;
+	struct mori_bench_io_settings initiator, target;
 	enum mori_io_op op;
 	bool one_at_a_time; /* each range is a transfer of its own */
 	bool no_session;

@@ -11,13 +11,13 @@
 /* The caller's memory begins inside its allocation, as a pooled KV cache does. */
 #define LEAD 4096
 
-uint64_t mori_bench_side_extent(const struct mori_bench_io_shape *shape)
+uint64_t mori_bench_endpoint_extent(const struct mori_bench_io_shape *shape)
 {
 	return shape->stride * shape->batch + MARGIN;
 }
 
 /* Host memory is handed out before it exists, and using too much would get something killed. */
-static int check_room(uint64_t size)
+static int check_free_memory(uint64_t size)
 {
 	struct mori_gpu *cpu;
 	size_t available = SIZE_MAX;
@@ -33,76 +33,79 @@ static int check_room(uint64_t size)
 	return 0;
 }
 
-static int open_host_buffer(struct mori_bench_side *side, struct mori_bench_side_buffer *buffer,
-			    bool own)
+static int open_host_buffer(struct mori_bench_endpoint *endpoint,
+			    struct mori_bench_endpoint_buffer *buffer, bool own)
 {
-	int err = check_room(side->size);
+	int err = check_free_memory(endpoint->size);
 
-	if (!err && own && posix_memalign(&buffer->allocation, LEAD, LEAD + side->size))
-		err = mori_log_errno(ENOMEM, "allocate %llu bytes", (unsigned long long)side->size);
+	if (!err && own && posix_memalign(&buffer->allocation, LEAD, LEAD + endpoint->size))
+		err = mori_log_errno(ENOMEM, "allocate %llu bytes",
+				     (unsigned long long)endpoint->size);
 	if (err)
 		return err;
-	err = own ? mori_io_memory_register(side->engine, (char *)buffer->allocation + LEAD,
-					    side->size, MORI_IO_HOST, &buffer->memory)
-		  : mori_io_memory_alloc(side->engine, side->size, MORI_IO_HOST, &buffer->memory);
+	err = own ? mori_io_memory_register(endpoint->engine, (char *)buffer->allocation + LEAD,
+					    endpoint->size, MORI_IO_HOST, &buffer->memory)
+		  : mori_io_memory_alloc(endpoint->engine, endpoint->size, MORI_IO_HOST,
+					 &buffer->memory);
 	if (!err)
-		memset(mori_io_memory_start(buffer->memory), 0, side->size);
+		memset(mori_io_memory_start(buffer->memory), 0, endpoint->size);
 	return err;
 }
 
-static int open_gpu_buffer(struct mori_bench_side *side, struct mori_bench_side_buffer *buffer,
-			   enum mori_device_kind kind, int index)
+static int open_gpu_buffer(struct mori_bench_endpoint *endpoint,
+			   struct mori_bench_endpoint_buffer *buffer, enum mori_device_kind kind,
+			   int index)
 {
 	int err = mori_gpu_open(kind, index, &buffer->gpu);
 
 	if (!err)
-		err = mori_gpu_alloc(buffer->gpu, MORI_GPU_MEMORY_DEVICE, LEAD + side->size,
+		err = mori_gpu_alloc(buffer->gpu, MORI_GPU_MEMORY_DEVICE, LEAD + endpoint->size,
 				     &buffer->allocation);
 	return err ? err
-		   : mori_io_memory_register(side->engine, (char *)buffer->allocation + LEAD,
-					     side->size, index, &buffer->memory);
+		   : mori_io_memory_register(endpoint->engine, (char *)buffer->allocation + LEAD,
+					     endpoint->size, index, &buffer->memory);
 }
 
-int mori_bench_side_open(struct mori_bench_side *side, const char *key,
-			 const struct mori_bench_io_end *end, uint64_t size)
+int mori_bench_endpoint_open(struct mori_bench_endpoint *endpoint, const char *key,
+			     const struct mori_bench_io_settings *settings, uint64_t size)
 {
 	struct mori_io_config config = { .key = key,
-					 .host = end->host,
-					 .backends = end->backends,
-					 .timeout_ms = end->timeout_ms,
-					 .tuning = end->tuning };
+					 .host = settings->host,
+					 .backends = settings->backends,
+					 .timeout_ms = settings->timeout_ms,
+					 .tuning = settings->tuning };
 	enum mori_device_kind kind =
-		end->memory == MORI_BENCH_IO_CPU ? MORI_DEVICE_CPU : MORI_DEVICE_AUTO;
+		settings->memory == MORI_BENCH_IO_CPU ? MORI_DEVICE_CPU : MORI_DEVICE_AUTO;
 	int gpus = 0, err = mori_device_find(&kind, &gpus);
-	int first_gpu = end->first_gpu < 0 ? gpus > 1 : end->first_gpu;
+	int first_gpu = settings->first_gpu < 0 ? gpus > 1 : settings->first_gpu;
 
-	if (!err && end->memory == MORI_BENCH_IO_GPU && kind == MORI_DEVICE_CPU)
+	if (!err && settings->memory == MORI_BENCH_IO_GPU && kind == MORI_DEVICE_CPU)
 		err = mori_log_error(ENODEV, "there is no GPU; use --mem-type cpu");
 	if (err)
 		return err;
-	side->size = size;
-	side->stage = malloc(2 * BLOCK);
-	err = side->stage ? mori_io_engine_create(&config, &side->engine)
-			  : mori_log_errno(ENOMEM, "allocate a block");
-	while (!err && side->count < end->pairs) {
-		int index = first_gpu + side->count;
-		struct mori_bench_side_buffer *buffer = &side->buffers[side->count++];
+	endpoint->size = size;
+	endpoint->stage = malloc(2 * BLOCK);
+	err = endpoint->stage ? mori_io_engine_create(&config, &endpoint->engine)
+			      : mori_log_errno(ENOMEM, "allocate a block");
+	while (!err && endpoint->count < settings->pairs) {
+		int index = first_gpu + endpoint->count;
+		struct mori_bench_endpoint_buffer *buffer = &endpoint->buffers[endpoint->count++];
 
 		if (kind == MORI_DEVICE_CPU)
-			err = open_host_buffer(side, buffer, end->own_memory);
+			err = open_host_buffer(endpoint, buffer, settings->own_memory);
 		else
-			err = open_gpu_buffer(side, buffer, kind,
-					      end->first_gpu < 0 ? index % gpus : index);
+			err = open_gpu_buffer(endpoint, buffer, kind,
+					      settings->first_gpu < 0 ? index % gpus : index);
 	}
 	return err;
 }
 
-void mori_bench_side_close(struct mori_bench_side *side)
+void mori_bench_endpoint_close(struct mori_bench_endpoint *endpoint)
 {
-	bool still_touched = mori_io_engine_destroy(side->engine);
+	bool still_in_use = mori_io_engine_destroy(endpoint->engine);
 
-	for (int i = 0; i < side->count && !still_touched; i++) {
-		struct mori_bench_side_buffer *buffer = &side->buffers[i];
+	for (int i = 0; i < endpoint->count && !still_in_use; i++) {
+		struct mori_bench_endpoint_buffer *buffer = &endpoint->buffers[i];
 
 		if (buffer->gpu)
 			mori_gpu_free(buffer->gpu, MORI_GPU_MEMORY_DEVICE, buffer->allocation);
@@ -110,7 +113,7 @@ void mori_bench_side_close(struct mori_bench_side *side)
 			free(buffer->allocation);
 		mori_gpu_close(buffer->gpu);
 	}
-	free(side->stage);
+	free(endpoint->stage);
 }
 
 static void invert(uint8_t *bytes, size_t size)
@@ -132,27 +135,28 @@ static uint64_t seed_of(uint64_t seed, int buffer)
 	return seed * MORI_BENCH_IO_MAX_PAIRS + buffer;
 }
 
-static int check_shape(const struct mori_bench_side *side, const struct mori_bench_io_shape *shape)
+static int check_shape(const struct mori_bench_endpoint *endpoint,
+		       const struct mori_bench_io_shape *shape)
 {
-	if (!shape->size || shape->size > shape->stride || side->size < MARGIN ||
-	    shape->batch > (side->size - MARGIN) / shape->stride)
+	if (!shape->size || shape->size > shape->stride || endpoint->size < MARGIN ||
+	    shape->batch > (endpoint->size - MARGIN) / shape->stride)
 		return mori_log_error(ERANGE, "the ranges do not fit the buffer");
 	return 0;
 }
 
-int mori_bench_side_fill(struct mori_bench_side *side, const struct mori_bench_io_shape *shape,
-			 uint64_t seed, bool source)
+int mori_bench_endpoint_fill(struct mori_bench_endpoint *endpoint,
+			     const struct mori_bench_io_shape *shape, uint64_t seed, bool source)
 {
-	uint64_t extent = mori_bench_side_extent(shape);
-	int err = check_shape(side, shape);
+	uint64_t extent = mori_bench_endpoint_extent(shape);
+	int err = check_shape(endpoint, shape);
 
-	for (int i = 0; i < side->count; i++) {
-		struct mori_gpu *gpu = side->buffers[i].gpu;
-		uint8_t *start = mori_io_memory_start(side->buffers[i].memory);
+	for (int i = 0; i < endpoint->count; i++) {
+		struct mori_gpu *gpu = endpoint->buffers[i].gpu;
+		uint8_t *start = mori_io_memory_start(endpoint->buffers[i].memory);
 
 		for (uint64_t at = 0; at < extent && !err; at += BLOCK) {
 			size_t size = MIN(BLOCK, extent - at);
-			uint8_t *block = gpu ? side->stage : start + at;
+			uint8_t *block = gpu ? endpoint->stage : start + at;
 
 			mori_pattern_fill(block, at, size, seed_of(seed, i));
 			if (!source)
@@ -181,24 +185,25 @@ static void expect(uint8_t *block, uint64_t position, size_t size,
 	}
 }
 
-int mori_bench_side_verify(struct mori_bench_side *side, const struct mori_bench_io_shape *shape,
-			   uint64_t seed, char *wrong, size_t wrong_size)
+int mori_bench_endpoint_verify(struct mori_bench_endpoint *endpoint,
+			       const struct mori_bench_io_shape *shape, uint64_t seed, char *wrong,
+			       size_t wrong_size)
 {
-	uint8_t *expected = side->stage + BLOCK;
-	uint64_t extent = mori_bench_side_extent(shape);
-	int err = check_shape(side, shape);
+	uint8_t *expected = endpoint->stage + BLOCK;
+	uint64_t extent = mori_bench_endpoint_extent(shape);
+	int err = check_shape(endpoint, shape);
 
 	wrong[0] = '\0';
-	for (int i = 0; i < side->count; i++) {
-		struct mori_gpu *gpu = side->buffers[i].gpu;
-		uint8_t *start = mori_io_memory_start(side->buffers[i].memory);
+	for (int i = 0; i < endpoint->count; i++) {
+		struct mori_gpu *gpu = endpoint->buffers[i].gpu;
+		uint8_t *start = mori_io_memory_start(endpoint->buffers[i].memory);
 
 		for (uint64_t at = 0; at < extent && !err; at += BLOCK) {
 			size_t size = MIN(BLOCK, extent - at), miss = 0;
-			const uint8_t *block = gpu ? side->stage : start + at;
+			const uint8_t *block = gpu ? endpoint->stage : start + at;
 
 			if (gpu)
-				err = mori_gpu_copy(gpu, side->stage, start + at, size);
+				err = mori_gpu_copy(gpu, endpoint->stage, start + at, size);
 			expect(expected, at, size, shape, seed_of(seed, i));
 			if (err || !memcmp(block, expected, size))
 				continue;

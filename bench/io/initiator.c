@@ -13,7 +13,7 @@ struct mori_bench_io {
 	const struct mori_bench_io_plan *plan;
 	mori_bench_io_rpc *rpc;
 	void *context;
-	struct mori_bench_side side;
+	struct mori_bench_endpoint endpoint;
 	struct mori_io_memory_desc remotes[MORI_BENCH_IO_MAX_PAIRS];
 	struct mori_io_session *sessions[MORI_BENCH_IO_MAX_PAIRS];
 	struct mori_io_range *ranges;
@@ -54,19 +54,19 @@ static int connect_target(struct mori_bench_io *bench, json_t *reply,
 	int err = mori_io_engine_desc_unpack(bytes, size, &target);
 
 	if (!err)
-		err = mori_io_peer_add(bench->side.engine, &target);
-	for (int i = 0; i < bench->side.count && !err; i++) {
+		err = mori_io_peer_add(bench->endpoint.engine, &target);
+	for (int i = 0; i < bench->endpoint.count && !err; i++) {
 		size = decode_descriptor(json_array_get(json_object_get(reply, "memories"), i),
 					 bytes);
 		err = mori_io_memory_desc_unpack(bytes, size, &bench->remotes[i]);
 		if (!err)
-			err = mori_io_session_create(bench->side.buffers[i].memory,
+			err = mori_io_session_create(bench->endpoint.buffers[i].memory,
 						     &bench->remotes[i], &bench->sessions[i]);
 	}
 	if (err)
 		return err;
 	path->backend = mori_io_session_backend(bench->sessions[0], &path->method);
-	path->initiator_on_gpu = bench->side.buffers[0].gpu;
+	path->initiator_on_gpu = bench->endpoint.buffers[0].gpu;
 	path->target_on_gpu = bench->remotes[0].device != MORI_IO_HOST;
 	MORI_COPY_TEXT(path->target_name, target.hostname);
 	return 0;
@@ -80,7 +80,7 @@ static int set_up(struct mori_bench_io *bench, struct mori_bench_io_path *path)
 	int err;
 
 	for (size_t i = 0; i < plan->shape_count; i++) {
-		size = MAX(size, mori_bench_side_extent(&plan->shapes[i]));
+		size = MAX(size, mori_bench_endpoint_extent(&plan->shapes[i]));
 		batch = MAX(batch, plan->shapes[i].batch);
 	}
 	bench->ranges = calloc(batch, sizeof(*bench->ranges));
@@ -88,7 +88,7 @@ static int set_up(struct mori_bench_io *bench, struct mori_bench_io_path *path)
 	bench->times = calloc(plan->iterations, sizeof(*bench->times));
 	if (!bench->ranges || !bench->statuses || !bench->times)
 		return mori_log_errno(ENOMEM, "prepare a batch of %llu", (unsigned long long)batch);
-	err = mori_bench_side_open(&bench->side, "initiator", &plan->initiator, size);
+	err = mori_bench_endpoint_open(&bench->endpoint, "initiator", &plan->initiator, size);
 	if (!err)
 		err = call_target(bench, mori_bench_io_start_request(&plan->target, size), &reply);
 	if (!err)
@@ -113,14 +113,14 @@ int mori_bench_io_open(const struct mori_bench_io_plan *plan, mori_bench_io_rpc 
 
 struct mori_io_engine *mori_bench_io_engine(struct mori_bench_io *bench)
 {
-	return bench->side.engine;
+	return bench->endpoint.engine;
 }
 
 void mori_bench_io_close(struct mori_bench_io *bench)
 {
 	if (!bench)
 		return;
-	mori_bench_side_close(&bench->side);
+	mori_bench_endpoint_close(&bench->endpoint);
 	free(bench->ranges);
 	free(bench->statuses);
 	free(bench->times);
@@ -131,7 +131,7 @@ static int submit(struct mori_bench_io *bench, int pair, const struct mori_io_re
 		  struct mori_io_status **status)
 {
 	if (bench->plan->no_session)
-		return mori_io_submit(bench->side.buffers[pair].memory, &bench->remotes[pair],
+		return mori_io_submit(bench->endpoint.buffers[pair].memory, &bench->remotes[pair],
 				      request, status);
 	return mori_io_session_submit(bench->sessions[pair], request, status);
 }
@@ -146,7 +146,7 @@ static int run_batch(struct mori_bench_io *bench, uint64_t batch, double *usec)
 
 	for (uint64_t first = 0; first < batch; first += request.count) {
 		request.ranges = &bench->ranges[first];
-		for (int pair = 0; pair < bench->side.count && !err; pair++) {
+		for (int pair = 0; pair < bench->endpoint.count && !err; pair++) {
 			err = submit(bench, pair, &request, &bench->statuses[count]);
 			count += !err;
 		}
@@ -202,8 +202,8 @@ int mori_bench_io_measure(struct mori_bench_io *bench, const struct mori_bench_i
 	int iterations = bench->plan->iterations, err = 0;
 	double unused;
 
-	*row = (struct mori_bench_io_row){ *shape,
-					   (double)shape->size * shape->batch * bench->side.count };
+	*row = (struct mori_bench_io_row){ *shape, (double)shape->size * shape->batch *
+							   bench->endpoint.count };
 	for (uint64_t i = 0; i < shape->batch; i++)
 		bench->ranges[i] =
 			(struct mori_io_range){ i * shape->stride, i * shape->stride, shape->size };
@@ -212,7 +212,7 @@ int mori_bench_io_measure(struct mori_bench_io *bench, const struct mori_bench_i
 		err = run_batch(bench, shape->batch, &unused);
 	bench->seed++;
 	if (!err)
-		err = mori_bench_side_fill(&bench->side, shape, bench->seed, writing);
+		err = mori_bench_endpoint_fill(&bench->endpoint, shape, bench->seed, writing);
 	if (!err)
 		err = request_work(bench, writing ? "fill destination" : "fill source", row);
 	for (int i = 0; i < iterations && !err; i++)
@@ -222,6 +222,6 @@ int mori_bench_io_measure(struct mori_bench_io *bench, const struct mori_bench_i
 	summarise(row, bench->times, iterations);
 	if (writing)
 		return request_work(bench, "verify", row);
-	return mori_bench_side_verify(&bench->side, shape, bench->seed, row->wrong,
-				      sizeof(row->wrong));
+	return mori_bench_endpoint_verify(&bench->endpoint, shape, bench->seed, row->wrong,
+					  sizeof(row->wrong));
 }

@@ -5,38 +5,39 @@
 
 #define SETTINGS_FORMAT "s:i s:i s:b s:i s:i s:i s:{s:i s:i s:i s:i s:I s:I s:I s:i s:i}"
 
-json_t *mori_bench_io_start_request(const struct mori_bench_io_end *end, uint64_t size)
+json_t *mori_bench_io_start_request(const struct mori_bench_io_settings *settings, uint64_t size)
 {
-	const struct mori_io_tuning *t = &end->tuning;
+	const struct mori_io_tuning *t = &settings->tuning;
 
 	return json_pack("{s:I s:s*" SETTINGS_FORMAT "}", "size", (json_int_t)size, "host",
-			 end->host, "backends", end->backends, "memory", end->memory, "own_memory",
-			 end->own_memory, "first_gpu", end->first_gpu, "pairs", end->pairs,
-			 "timeout_ms", end->timeout_ms, "tuning", "queues", t->queues, "nics",
-			 t->nics, "post_batch", t->post_batch, "gather", t->gather, "chunk_bytes",
-			 (json_int_t)t->chunk_bytes, "window_bytes", (json_int_t)t->window_bytes,
-			 "region_bytes", (json_int_t)t->region_bytes, "queue_depth", t->queue_depth,
-			 "never_spin", t->never_spin);
+			 settings->host, "backends", settings->backends, "memory", settings->memory,
+			 "own_memory", settings->own_memory, "first_gpu", settings->first_gpu,
+			 "pairs", settings->pairs, "timeout_ms", settings->timeout_ms, "tuning",
+			 "queues", t->queues, "nics", t->nics, "post_batch", t->post_batch,
+			 "gather", t->gather, "chunk_bytes", (json_int_t)t->chunk_bytes,
+			 "window_bytes", (json_int_t)t->window_bytes, "region_bytes",
+			 (json_int_t)t->region_bytes, "queue_depth", t->queue_depth, "never_spin",
+			 t->never_spin);
 }
 
-static int read_settings(json_t *object, struct mori_bench_io_end *end)
+static int read_settings(json_t *object, struct mori_bench_io_settings *settings)
 {
-	struct mori_io_tuning *t = &end->tuning;
+	struct mori_io_tuning *t = &settings->tuning;
 	int backends, memory, own_memory;
 	json_int_t chunk, window, region;
 
-	if (json_unpack(object, "{s?s" SETTINGS_FORMAT "}", "host", &end->host, "backends",
+	if (json_unpack(object, "{s?s" SETTINGS_FORMAT "}", "host", &settings->host, "backends",
 			&backends, "memory", &memory, "own_memory", &own_memory, "first_gpu",
-			&end->first_gpu, "pairs", &end->pairs, "timeout_ms", &end->timeout_ms,
-			"tuning", "queues", &t->queues, "nics", &t->nics, "post_batch",
-			&t->post_batch, "gather", &t->gather, "chunk_bytes", &chunk, "window_bytes",
-			&window, "region_bytes", &region, "queue_depth", &t->queue_depth,
-			"never_spin", &t->never_spin) ||
-	    end->pairs < 1 || end->pairs > MORI_BENCH_IO_MAX_PAIRS)
+			&settings->first_gpu, "pairs", &settings->pairs, "timeout_ms",
+			&settings->timeout_ms, "tuning", "queues", &t->queues, "nics", &t->nics,
+			"post_batch", &t->post_batch, "gather", &t->gather, "chunk_bytes", &chunk,
+			"window_bytes", &window, "region_bytes", &region, "queue_depth",
+			&t->queue_depth, "never_spin", &t->never_spin) ||
+	    settings->pairs < 1 || settings->pairs > MORI_BENCH_IO_MAX_PAIRS)
 		return mori_log_error(EPROTO, "the initiator's settings cannot be read");
-	end->backends = backends;
-	end->memory = memory;
-	end->own_memory = own_memory;
+	settings->backends = backends;
+	settings->memory = memory;
+	settings->own_memory = own_memory;
 	t->chunk_bytes = chunk;
 	t->window_bytes = window;
 	t->region_bytes = region;
@@ -50,36 +51,37 @@ static json_t *encode_descriptor(const uint8_t *bytes, size_t size)
 	return json_string(mori_to_hex(bytes, size, text));
 }
 
-static json_t *describe(struct mori_bench_side *side)
+static json_t *describe(struct mori_bench_endpoint *endpoint)
 {
 	uint8_t bytes[MORI_IO_PACKED_SIZE];
 	struct mori_io_engine_desc engine;
 	json_t *memories = json_array();
 
-	for (int i = 0; i < side->count; i++) {
+	for (int i = 0; i < endpoint->count; i++) {
 		struct mori_io_memory_desc memory;
 
-		mori_io_memory_describe(side->buffers[i].memory, &memory);
+		mori_io_memory_describe(endpoint->buffers[i].memory, &memory);
 		json_array_append_new(memories, encode_descriptor(bytes, mori_io_memory_desc_pack(
 										 &memory, bytes)));
 	}
-	mori_io_engine_describe(side->engine, &engine);
+	mori_io_engine_describe(endpoint->engine, &engine);
 	return json_pack("{s:o s:o}", "engine",
 			 encode_descriptor(bytes, mori_io_engine_desc_pack(&engine, bytes)),
 			 "memories", memories);
 }
 
-static json_t *start(struct mori_bench_side *side, json_t *request)
+static json_t *start(struct mori_bench_endpoint *endpoint, json_t *request)
 {
-	struct mori_bench_io_end end = { 0 };
+	struct mori_bench_io_settings settings = { 0 };
 	json_int_t size = json_integer_value(json_object_get(request, "size"));
 
-	if (read_settings(request, &end) || mori_bench_side_open(side, "target", &end, size))
+	if (read_settings(request, &settings) ||
+	    mori_bench_endpoint_open(endpoint, "target", &settings, size))
 		return NULL;
-	return describe(side);
+	return describe(endpoint);
 }
 
-static json_t *work(struct mori_bench_side *side, json_t *request)
+static json_t *work(struct mori_bench_endpoint *endpoint, json_t *request)
 {
 	const char *what = json_string_value(json_object_get(request, "do"));
 	struct mori_bench_io_shape shape;
@@ -94,15 +96,17 @@ static json_t *work(struct mori_bench_side *side, json_t *request)
 	}
 	shape = (struct mori_bench_io_shape){ size, batch, stride };
 	if (!strcmp(what, "verify"))
-		err = mori_bench_side_verify(side, &shape, seed, row.wrong, sizeof(row.wrong));
+		err = mori_bench_endpoint_verify(endpoint, &shape, seed, row.wrong,
+						 sizeof(row.wrong));
 	else
-		err = mori_bench_side_fill(side, &shape, seed, !strcmp(what, "fill source"));
+		err = mori_bench_endpoint_fill(endpoint, &shape, seed,
+					       !strcmp(what, "fill source"));
 	return err ? NULL : json_pack("{s:s}", "wrong", row.wrong);
 }
 
-json_t *mori_bench_io_target_reply(struct mori_bench_side *side, json_t *request)
+json_t *mori_bench_io_target_reply(struct mori_bench_endpoint *endpoint, json_t *request)
 {
-	json_t *reply = side->stage ? work(side, request) : start(side, request);
+	json_t *reply = endpoint->stage ? work(endpoint, request) : start(endpoint, request);
 
 	return reply ? reply : json_pack("{s:s}", "error", mori_last_error());
 }

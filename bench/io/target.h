@@ -5,9 +5,9 @@
 #include "bench/io/endpoint.h"
 
 /** mori_bench_io_start_request() - the first request, which sets up buffers of @size bytes */
-json_t *mori_bench_io_start_request(const struct mori_bench_io_end *end, uint64_t size);
+json_t *mori_bench_io_start_request(const struct mori_bench_io_settings *settings, uint64_t size);
 
 /** mori_bench_io_target_reply() - a new object; it has "error" if @request failed */
-json_t *mori_bench_io_target_reply(struct mori_bench_side *side, json_t *request);
+json_t *mori_bench_io_target_reply(struct mori_bench_endpoint *endpoint, json_t *request);
 
 #endif

@@ -18,7 +18,7 @@ struct batch {
 };
 
 struct layer {
-	const struct mori_exercise *exercise;
+	const struct mori_selftest *selftest;
 	int rank, ranks, round;
 	struct mori_ep *ep;
 	struct mori_ep_buffers buffers;
@@ -57,18 +57,18 @@ static int dispatch(struct layer *layer)
 		for (int slot = 0; slot < TOP_K; slot++)
 			layer->batch->ids[token][slot] = expert(layer, layer->rank, token, slot);
 	}
-	err = mori_gpu_copy(layer->exercise->gpu, layer->on_device, layer->batch,
+	err = mori_gpu_copy(layer->selftest->gpu, layer->on_device, layer->batch,
 			    sizeof(*layer->batch));
 	if (!err)
-		err = mori_ep_dispatch(layer->ep, &args, layer->exercise->stream);
-	return err ? err : mori_ep_synchronize(layer->ep, layer->exercise->stream);
+		err = mori_ep_dispatch(layer->ep, &args, layer->selftest->stream);
+	return err ? err : mori_ep_synchronize(layer->ep, layer->selftest->stream);
 }
 
 /* Compares what arrived, and plays the experts: each rank multiplies by its own number. */
 static int run_experts(struct layer *layer)
 {
 	size_t bytes = layer->buffers.capacity * sizeof(*layer->received);
-	struct mori_gpu *gpu = layer->exercise->gpu;
+	struct mori_gpu *gpu = layer->selftest->gpu;
 	int32_t count = 0, row = 0;
 	int err = mori_gpu_copy(gpu, &count, layer->buffers.count, sizeof(count));
 
@@ -98,12 +98,12 @@ static int combine(struct layer *layer)
 {
 	struct mori_ep_combine_args args = { sizeof(args), TOKENS, .flags = MORI_EP_ZERO_COPY,
 					     .out = layer->on_device->out };
-	int err = mori_ep_combine(layer->ep, &args, layer->exercise->stream);
+	int err = mori_ep_combine(layer->ep, &args, layer->selftest->stream);
 
 	if (!err)
-		err = mori_ep_synchronize(layer->ep, layer->exercise->stream);
+		err = mori_ep_synchronize(layer->ep, layer->selftest->stream);
 	if (!err)
-		err = mori_gpu_copy(layer->exercise->gpu, layer->batch->out, args.out,
+		err = mori_gpu_copy(layer->selftest->gpu, layer->batch->out, args.out,
 				    sizeof(layer->batch->out));
 	for (int token = 0; !err && token < TOKENS; token++) {
 		int factor = 0;
@@ -119,16 +119,16 @@ static int combine(struct layer *layer)
 	return err;
 }
 
-int mori_exercise_dispatch(const struct mori_exercise *exercise)
+int mori_selftest_dispatch(const struct mori_selftest *selftest)
 {
 	struct mori_ep_config config = { sizeof(config), TOKENS, HIDDEN,
 					 LOCAL_EXPERTS,	 TOP_K,	 MORI_DTYPE_F32,
 					 MORI_DTYPE_F32 };
-	struct layer layer = { exercise, mori_shmem_rank(exercise->shmem),
-			       mori_shmem_ranks(exercise->shmem),
+	struct layer layer = { selftest, mori_shmem_rank(selftest->shmem),
+			       mori_shmem_ranks(selftest->shmem),
 			       .buffers.size = sizeof(layer.buffers),
 			       .batch = calloc(1, sizeof(struct batch)) };
-	int err = mori_ep_create(exercise->shmem, &config, &layer.ep);
+	int err = mori_ep_create(selftest->shmem, &config, &layer.ep);
 
 	if (!err)
 		err = mori_ep_get_buffers(layer.ep, &layer.buffers);
@@ -136,7 +136,7 @@ int mori_exercise_dispatch(const struct mori_exercise *exercise)
 		      (layer.received = calloc(layer.buffers.capacity, sizeof(*layer.received)))))
 		err = mori_log_errno(ENOMEM, "allocate the tokens");
 	if (!err)
-		err = mori_gpu_alloc(exercise->gpu, MORI_GPU_MEMORY_DEVICE, sizeof(struct batch),
+		err = mori_gpu_alloc(selftest->gpu, MORI_GPU_MEMORY_DEVICE, sizeof(struct batch),
 				     (void **)&layer.on_device);
 	for (; !err && layer.round < ROUNDS; layer.round++) {
 		err = dispatch(&layer);
@@ -146,7 +146,7 @@ int mori_exercise_dispatch(const struct mori_exercise *exercise)
 			err = combine(&layer);
 	}
 	mori_ep_destroy(layer.ep);
-	mori_gpu_free(exercise->gpu, MORI_GPU_MEMORY_DEVICE, layer.on_device);
+	mori_gpu_free(selftest->gpu, MORI_GPU_MEMORY_DEVICE, layer.on_device);
 	free(layer.received);
 	free(layer.batch);
 	return err ? err : layer.wrong ? -EILSEQ : 0;

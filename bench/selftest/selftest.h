@@ -6,9 +6,9 @@
 #include <mori/io.h>
 #include <mori/shmem.h>
 
-#define MORI_EXERCISE_HEAP_BYTES ((size_t)16 << 20)
+#define MORI_SELFTEST_HEAP_BYTES ((size_t)16 << 20)
 
-struct mori_exercise {
+struct mori_selftest {
 	struct mori_shmem *shmem;
 	struct mori_gpu *gpu; /* the rank's own device */
 	void *stream;
@@ -19,8 +19,8 @@ struct mori_exercise {
 };
 
 /* Each is collective, and returns 0 or a logged -errno, which is -EILSEQ for wrong data. */
-int mori_exercise_ordering(const struct mori_exercise *exercise);
-int mori_exercise_dispatch(const struct mori_exercise *exercise);
-int mori_exercise_transfer(const struct mori_exercise *exercise);
+int mori_selftest_ordering(const struct mori_selftest *selftest);
+int mori_selftest_dispatch(const struct mori_selftest *selftest);
+int mori_selftest_transfer(const struct mori_selftest *selftest);
 
 #endif

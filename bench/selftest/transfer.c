@@ -8,25 +8,25 @@
 #define WORDS ((size_t)32 << 10)
 
 /* The thirds of a rank's memory. */
-enum part {
+enum slice {
 	SENT,
 	RECEIVED,
 	READ_BACK,
-	PART_COUNT
+	SLICE_COUNT
 };
-#define PART_BYTES (WORDS * sizeof(uint64_t))
+#define SLICE_BYTES (WORDS * sizeof(uint64_t))
 
-struct card {
+struct descriptors {
 	struct mori_io_engine_desc engine;
 	struct mori_io_memory_desc memory;
 };
 
 struct transfer {
-	const struct mori_exercise *exercise;
+	const struct mori_selftest *selftest;
 	struct mori_io_engine *engine;
 	struct mori_io_memory *memory;
-	uint64_t words[PART_COUNT][WORDS];
-	struct card cards[]; /* of every rank */
+	uint64_t words[SLICE_COUNT][WORDS];
+	struct descriptors all[]; /* of every rank */
 };
 
 static uint64_t word(int rank, size_t index)
@@ -36,12 +36,12 @@ static uint64_t word(int rank, size_t index)
 
 static int start(struct transfer *transfer, int rank)
 {
-	const struct mori_exercise *exercise = transfer->exercise;
-	enum mori_device_kind kind = mori_shmem_device(exercise->shmem);
+	const struct mori_selftest *selftest = transfer->selftest;
+	enum mori_device_kind kind = mori_shmem_device(selftest->shmem);
 	char key[32];
-	struct mori_io_config config = { key,  exercise->host ? exercise->host : "127.0.0.1",
-					 0,    exercise->backends,
-					 kind, (int)(exercise->seconds * 1000) };
+	struct mori_io_config config = { key,  selftest->host ? selftest->host : "127.0.0.1",
+					 0,    selftest->backends,
+					 kind, (int)(selftest->seconds * 1000) };
 	int err;
 
 	snprintf(key, sizeof(key), "rank %d", rank);
@@ -50,23 +50,23 @@ static int start(struct transfer *transfer, int rank)
 		err = mori_io_memory_alloc(transfer->engine, sizeof(transfer->words),
 					   kind == MORI_DEVICE_CPU
 						   ? MORI_IO_HOST
-						   : mori_shmem_device_index(exercise->shmem),
+						   : mori_shmem_device_index(selftest->shmem),
 					   &transfer->memory);
 	if (err)
 		return err;
 	for (size_t i = 0; i < WORDS; i++)
 		transfer->words[SENT][i] = word(rank, i);
-	mori_io_engine_describe(transfer->engine, &transfer->cards[rank].engine);
-	mori_io_memory_describe(transfer->memory, &transfer->cards[rank].memory);
+	mori_io_engine_describe(transfer->engine, &transfer->all[rank].engine);
+	mori_io_memory_describe(transfer->memory, &transfer->all[rank].memory);
 	/* The zeros too, or what an earlier run left there could pass for a transfer. */
-	return mori_gpu_copy(exercise->gpu, mori_io_memory_start(transfer->memory), transfer->words,
+	return mori_gpu_copy(selftest->gpu, mori_io_memory_start(transfer->memory), transfer->words,
 			     sizeof(transfer->words));
 }
 
-static int move(struct transfer *transfer, const struct card *target, enum mori_io_op op,
-		enum part local)
+static int move(struct transfer *transfer, const struct descriptors *target, enum mori_io_op op,
+		enum slice local)
 {
-	struct mori_io_range range = { local * PART_BYTES, RECEIVED * PART_BYTES, PART_BYTES };
+	struct mori_io_range range = { local * SLICE_BYTES, RECEIVED * SLICE_BYTES, SLICE_BYTES };
 	struct mori_io_status *status = NULL;
 	int err = mori_io_submit(transfer->memory, &target->memory,
 				 &(struct mori_io_request){ op, &range, 1 }, &status);
@@ -78,7 +78,8 @@ static int move(struct transfer *transfer, const struct card *target, enum mori_
 	return err;
 }
 
-static int write_and_read_back(struct transfer *transfer, int rank, const struct card *target)
+static int write_and_read_back(struct transfer *transfer, int rank,
+			       const struct descriptors *target)
 {
 	int err = mori_io_peer_add(transfer->engine, &target->engine);
 
@@ -87,7 +88,7 @@ static int write_and_read_back(struct transfer *transfer, int rank, const struct
 	if (!err)
 		err = move(transfer, target, MORI_IO_READ, READ_BACK);
 	if (!err)
-		err = mori_gpu_copy(transfer->exercise->gpu, transfer->words,
+		err = mori_gpu_copy(transfer->selftest->gpu, transfer->words,
 				    mori_io_memory_start(transfer->memory),
 				    sizeof(transfer->words));
 	for (size_t i = 0; i < WORDS && !err; i++)
@@ -98,29 +99,30 @@ static int write_and_read_back(struct transfer *transfer, int rank, const struct
 	return err;
 }
 
-int mori_exercise_transfer(const struct mori_exercise *exercise)
+int mori_selftest_transfer(const struct mori_selftest *selftest)
 {
-	int rank = mori_shmem_rank(exercise->shmem), ranks = mori_shmem_ranks(exercise->shmem);
+	int rank = mori_shmem_rank(selftest->shmem), ranks = mori_shmem_ranks(selftest->shmem);
 	int target =
-		(rank + (ranks > exercise->ranks_per_node ? exercise->ranks_per_node : 1)) % ranks;
-	struct transfer *transfer = calloc(1, sizeof(*transfer) + ranks * sizeof(struct card));
-	struct card own;
-	int err, met;
+		(rank + (ranks > selftest->ranks_per_node ? selftest->ranks_per_node : 1)) % ranks;
+	struct transfer *transfer =
+		calloc(1, sizeof(*transfer) + ranks * sizeof(struct descriptors));
+	struct descriptors own;
+	int err, collective_err;
 
 	if (!transfer)
 		return mori_log_errno(ENOMEM, "allocate the buffers");
-	transfer->exercise = exercise;
+	transfer->selftest = selftest;
 	err = start(transfer, rank);
-	own = transfer->cards[rank];
+	own = transfer->all[rank];
 	/* A rank that has failed still meets the others, so that they do not wait for it. */
-	met = mori_shmem_host_gather(exercise->shmem, &own, sizeof(own), transfer->cards);
-	if (!err && !met && !transfer->cards[target].memory.size)
+	collective_err = mori_shmem_host_gather(selftest->shmem, &own, sizeof(own), transfer->all);
+	if (!err && !collective_err && !transfer->all[target].memory.size)
 		err = mori_log_error(ENOTCONN, "rank %d has no engine to write to", target);
-	if (!err && !met)
-		err = write_and_read_back(transfer, rank, &transfer->cards[target]);
-	if (!met)
-		met = mori_shmem_host_barrier(exercise->shmem);
+	if (!err && !collective_err)
+		err = write_and_read_back(transfer, rank, &transfer->all[target]);
+	if (!collective_err)
+		collective_err = mori_shmem_host_barrier(selftest->shmem);
 	mori_io_engine_destroy(transfer->engine);
 	free(transfer);
-	return err ? err : met;
+	return err ? err : collective_err;
 }

@@ -21,8 +21,8 @@ struct edge {
 };
 
 struct point {
-	int group;		    /* leads to the root of the ports that good edges join */
-	int group_sides, last_side; /* at a root */
+	int group;		      /* leads to the root of the ports that good edges join */
+	int group_agents, last_agent; /* at a root */
 	struct edge worst;
 	bool fails_cleared, fails_unexplained, explained, split;
 };
@@ -103,22 +103,22 @@ static void add_edge(struct graph *graph, const struct mori_probe *out,
 	}
 }
 
-static void add_meeting(struct graph *graph, const struct mori_mesh_meeting *meeting)
+static void add_pair_test(struct graph *graph, const struct mori_pair_test *pair_test)
 {
-	const struct mori_probe *probes = graph->mesh->probes + meeting->first_probe;
+	const struct mori_probe *probes = graph->mesh->probes + pair_test->first_probe;
 	struct mori_grid out, back;
 
-	for (int i = 0; i < meeting->probe_count && !graph->inquiry.gpu; i++)
+	for (int i = 0; i < pair_test->probe_count && !graph->inquiry.gpu; i++)
 		if (probes[i].kind == MORI_LATENCY &&
 		    (graph->inquiry.question == MORI_ASK_LATENCY ||
 		     (graph->inquiry.question == MORI_ASK_LOAD && probes[i].outcome == MORI_BROKE)))
 			add_edge(graph, &probes[i], NULL);
 	if (graph->inquiry.question == MORI_ASK_LATENCY)
 		return;
-	out = mori_mesh_grid(graph->mesh, meeting, false, graph->inquiry.gpu);
-	back = mori_mesh_grid(graph->mesh, meeting, true, graph->inquiry.gpu);
+	out = mori_mesh_grid(graph->mesh, pair_test, false, graph->inquiry.gpu);
+	back = mori_mesh_grid(graph->mesh, pair_test, true, graph->inquiry.gpu);
 	for (int row = 0; row < out.rows; row++)
-		for (int column = mori_meeting_is_local(meeting) ? row + 1 : 0;
+		for (int column = mori_pair_test_is_local(pair_test) ? row + 1 : 0;
 		     column < out.columns; column++)
 			add_edge(graph, mori_grid_at(&out, row, column),
 				 mori_grid_at(&back, column, row));
@@ -168,11 +168,11 @@ static void look_across(struct graph *graph)
 
 static void blame_nodes(struct graph *graph)
 {
-	for (int s = 0; s < graph->mesh->side_count; s++) {
-		const struct mori_side *side = &graph->mesh->sides[s];
+	for (int s = 0; s < graph->mesh->agent_count; s++) {
+		const struct mori_mesh_agent *agent = &graph->mesh->agents[s];
 		int dark = 0, cleared = 0, guilty = -1;
 
-		for (int port = side->first_port; port < side->first_port + side->port_count;
+		for (int port = agent->first_port; port < agent->first_port + agent->port_count;
 		     port++) {
 			dark += is_dark(graph, port);
 			cleared += graph->blame->tallies[port].good > 0;
@@ -182,8 +182,8 @@ static void blame_nodes(struct graph *graph)
 		if (dark < 2 || cleared || guilty < 0)
 			continue;
 		blame_port(graph, MORI_CULPRIT_NODE, guilty, 1);
-		for (int i = 0; i < side->port_count; i++)
-			graph->points[side->first_port + i].explained = true;
+		for (int i = 0; i < agent->port_count; i++)
+			graph->points[agent->first_port + i].explained = true;
 	}
 }
 
@@ -192,10 +192,10 @@ static void blame_rail(struct graph *graph, int position)
 	int dark = 0, probed = 0, first = -1;
 
 	for (int pass = 0; pass < 2; pass++) {
-		for (int s = 0; s < graph->mesh->side_count; s++) {
-			int port = graph->mesh->sides[s].first_port + position;
+		for (int s = 0; s < graph->mesh->agent_count; s++) {
+			int port = graph->mesh->agents[s].first_port + position;
 
-			if (position >= graph->mesh->sides[s].port_count ||
+			if (position >= graph->mesh->agents[s].port_count ||
 			    graph->points[port].explained)
 				continue;
 			if (pass) {
@@ -243,17 +243,17 @@ static void blame_splits(struct graph *graph)
 
 	for (int port = 0; port < graph->mesh->port_count; port++) {
 		struct point *root = &points[root_of(graph, port)];
-		int side = graph->mesh->ports[port].side;
+		int agent = graph->mesh->ports[port].agent;
 
-		root->group_sides += !root->group_sides || root->last_side != side;
-		root->last_side = side;
+		root->group_agents += !root->group_agents || root->last_agent != agent;
+		root->last_agent = agent;
 	}
 	for (int i = 0; i < graph->bad_count; i++) {
 		const struct mori_probe *probe = graph->bad[i].probe;
 		int a = root_of(graph, probe->from), b = root_of(graph, probe->to);
-		int smaller = points[a].group_sides != points[b].group_sides
-				      ? (points[a].group_sides < points[b].group_sides ? a : b)
-				      : (points[a].last_side > points[b].last_side ? a : b);
+		int smaller = points[a].group_agents != points[b].group_agents
+				      ? (points[a].group_agents < points[b].group_agents ? a : b)
+				      : (points[a].last_agent > points[b].last_agent ? a : b);
 
 		if (a == b || !is_open(graph, probe))
 			continue;
@@ -266,7 +266,7 @@ static void blame_splits(struct graph *graph)
 
 		if (root->split)
 			add_fault(graph, MORI_CULPRIT_SPLIT, port, root->worst.probe,
-				  root->group_sides);
+				  root->group_agents);
 	}
 }
 
@@ -364,9 +364,9 @@ struct mori_blame mori_blame(const struct mori_run *run, struct mori_inquiry inq
 		blame.yardstick.usual_share = mori_usual_share(mesh, inquiry.gpu);
 	for (int port = 0; port < mesh->port_count; port++)
 		graph.points[port].group = port;
-	for (int i = 0; i < mesh->meeting_count; i++)
-		if (mori_meeting_is_local(&mesh->meetings[i]) == inquiry.local)
-			add_meeting(&graph, &mesh->meetings[i]);
+	for (int i = 0; i < mesh->pair_test_count; i++)
+		if (mori_pair_test_is_local(&mesh->pair_tests[i]) == inquiry.local)
+			add_pair_test(&graph, &mesh->pair_tests[i]);
 	if (graph.bad_count && inquiry.local)
 		recall_guilt(run, &graph);
 	if (graph.bad_count)
@@ -385,13 +385,13 @@ void mori_blame_free(struct mori_blame *blame)
 static void accuse(const struct mori_mesh *mesh, enum mori_standing *standings, int port,
 		   enum mori_standing standing)
 {
-	standings[mesh->ports[port].side] = MAX(standings[mesh->ports[port].side], standing);
+	standings[mesh->ports[port].agent] = MAX(standings[mesh->ports[port].agent], standing);
 }
 
 enum mori_standing *mori_standings(const struct mori_run *run)
 {
 	const struct mori_mesh *mesh = &run->mesh;
-	enum mori_standing *standings = mori_alloc(mesh->side_count, sizeof(*standings));
+	enum mori_standing *standings = mori_alloc(mesh->agent_count, sizeof(*standings));
 
 	for (enum mori_question question = MORI_ASK_PATH; question <= MORI_ASK_LATENCY;
 	     question++) {

@@ -61,7 +61,7 @@ enum mori_standing {
 	MORI_STANDING_UNDECIDED, /* it has met nobody who could clear it */
 };
 
-/** mori_standings() - new array: where each side stands, for choosing retests */
+/** mori_standings() - new array: where each agent stands, for choosing retests */
 enum mori_standing *mori_standings(const struct mori_run *run);
 
 #endif

@@ -5,7 +5,7 @@
 
 const char *const mori_shape_names[] = { "full", "rail-only", "unknown", "partial", "dead" };
 
-/* One meeting. Each cell stands for both directions. */
+/* One pair test. Each cell stands for both directions. */
 struct paths {
 	int rows, columns;
 	uint8_t cells[MORI_MAX_PORTS][MORI_MAX_PORTS];
@@ -74,17 +74,16 @@ static enum mori_shape classify(const struct paths *paths)
 	return is_equal_groups(paths) ? MORI_SHAPE_RAIL_ONLY : MORI_SHAPE_PARTIAL;
 }
 
-/* One working pair among several NICs on both sides fits either kind of fabric. */
+/* One working pair among several NICs on both agents fits either kind of fabric. */
 static bool is_lone_pair(const struct paths *paths)
 {
 	return paths->reached == 1 && paths->rows > 1 && paths->columns > 1;
 }
 
-static struct paths read_paths(const struct mori_mesh *mesh,
-			       const struct mori_mesh_meeting *meeting)
+static struct paths read_paths(const struct mori_mesh *mesh, const struct mori_pair_test *pair_test)
 {
-	struct mori_grid out = mori_mesh_grid(mesh, meeting, false, false);
-	struct mori_grid back = mori_mesh_grid(mesh, meeting, true, false);
+	struct mori_grid out = mori_mesh_grid(mesh, pair_test, false, false);
+	struct mori_grid back = mori_mesh_grid(mesh, pair_test, true, false);
 	struct paths paths = { out.rows, out.columns };
 
 	for (int row = 0; row < out.rows; row++) {
@@ -107,20 +106,20 @@ static struct paths read_paths(const struct mori_mesh *mesh,
 struct mori_fabric mori_fabric_read(const struct mori_mesh *mesh)
 {
 	struct mori_fabric fabric = { MORI_SHAPE_UNKNOWN, MORI_SHAPE_UNKNOWN };
-	int votes[MORI_SHAPE_DEAD + 1] = { 0 }, meetings = 0, lone_pairs = 0;
+	int votes[MORI_SHAPE_DEAD + 1] = { 0 }, pair_tests = 0, lone_pairs = 0;
 	bool has_silent_nic = false;
 
-	for (int i = 0; i < mesh->meeting_count; i++) {
+	for (int i = 0; i < mesh->pair_test_count; i++) {
 		struct paths paths;
 
-		if (mori_meeting_is_local(&mesh->meetings[i]))
+		if (mori_pair_test_is_local(&mesh->pair_tests[i]))
 			continue;
-		paths = read_paths(mesh, &mesh->meetings[i]);
+		paths = read_paths(mesh, &mesh->pair_tests[i]);
 		if (is_lone_pair(&paths))
 			lone_pairs++;
 		else
 			votes[classify(&paths)]++;
-		meetings++;
+		pair_tests++;
 		for (int row = 0; row < paths.rows; row++)
 			has_silent_nic |= !paths.in_row[row];
 		for (int column = 0; column < paths.columns; column++)
@@ -132,11 +131,11 @@ struct mori_fabric mori_fabric_read(const struct mori_mesh *mesh)
 		fabric.design = MORI_SHAPE_FULL;
 	fabric.only_rails = fabric.design == MORI_SHAPE_RAIL_ONLY ||
 			    (fabric.design == MORI_SHAPE_UNKNOWN && lone_pairs);
-	if (votes[MORI_SHAPE_UNKNOWN] == meetings)
+	if (votes[MORI_SHAPE_UNKNOWN] == pair_tests)
 		fabric.state = MORI_SHAPE_UNKNOWN;
-	else if (votes[MORI_SHAPE_DEAD] == meetings)
+	else if (votes[MORI_SHAPE_DEAD] == pair_tests)
 		fabric.state = MORI_SHAPE_DEAD;
-	else if (has_silent_nic || votes[fabric.design] < meetings)
+	else if (has_silent_nic || votes[fabric.design] < pair_tests)
 		fabric.state = MORI_SHAPE_PARTIAL;
 	else
 		fabric.state = fabric.design;

@@ -52,7 +52,7 @@ static const char *const dtypes[] = { "f32",	       "bf16", "fp16", "fp8_e4m3",
 static const struct setting {
 	const char *name, *value;
 	size_t offset;
-	int initial, least, most;
+	int initial, min, max;
 	const char *help;
 	const char *const *choices;
 } settings[] = {
@@ -99,7 +99,7 @@ static const struct setting {
 	{ "combine-warp-per-block", "N", AT(combine_waves), 0, 0, 32, "Waves a block in combine" },
 	{ "warmup", "N", AT(warmup), 1, 0, 1000000, "Rounds that are not counted (1)" },
 	{ "iters", "N", AT(rounds), UNSET, 1, 1000000, "Rounds (10; 100 in stress; 5 in trace)" },
-	{ "graph-replay-iters", "N", AT(replays), UNSET, 1, MORI_EP_MOST_REPLAYS,
+	{ "graph-replay-iters", "N", AT(replays), UNSET, 1, MORI_EP_MAX_REPLAYS,
 	  "Graph replays averaged in each round (10; 3 on the CPU)" },
 	{ "graph", "0|1", AT(graph), 1, 0, 1, "Replay captured graphs (1)" },
 	{ "flush-cache", "0|1", AT(flush), UNSET, 0, 1,
@@ -178,7 +178,7 @@ static error_t parse(int key, char *value, struct argp_state *state)
 			mori_option_choice(state, name, value, setting->choices);
 	else
 		*field_of(options, setting) =
-			value ? mori_option_long(state, name, value, setting->least, setting->most)
+			value ? mori_option_long(state, name, value, setting->min, setting->max)
 			      : 1;
 	return 0;
 }
@@ -428,11 +428,11 @@ static int run_on_this_node(struct options *options)
 
 static bool is_valid(const struct setting *setting, long value)
 {
-	long most = setting->value ? setting->most : 1;
+	long max = setting->value ? setting->max : 1;
 
-	while (setting->choices && setting->choices[most + 1])
-		most++;
-	return value == setting->initial || (value >= setting->least && value <= most);
+	while (setting->choices && setting->choices[max + 1])
+		max++;
+	return value == setting->initial || (value >= setting->min && value <= max);
 }
 
 int mori_bench_ep_worker(struct mori_channel *agent, json_t *request)

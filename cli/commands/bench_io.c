@@ -51,7 +51,7 @@ static void set_log_level(long level)
 int mori_bench_io_worker(struct mori_channel *agent, json_t *request)
 {
 	double seconds = mori_json_real(request, "idle_timeout", TARGET_SPARE_SECONDS);
-	struct mori_bench_side side = { 0 };
+	struct mori_bench_endpoint endpoint = { 0 };
 	bool done = false;
 	int err = 0;
 
@@ -62,14 +62,14 @@ int mori_bench_io_worker(struct mori_channel *agent, json_t *request)
 		err = mori_channel_receive(agent, &message, mori_deadline_in(seconds));
 		done = mori_json_is(message, "do", "end");
 		if (!err && !done && !mori_json_is(message, "do", "keepalive")) {
-			json_t *reply = mori_bench_io_target_reply(&side, message);
+			json_t *reply = mori_bench_io_target_reply(&endpoint, message);
 			bool failed = mori_json(reply, "error");
 
 			err = mori_worker_emit(agent, "reply", reply) || failed;
 		}
 		json_decref(message);
 	}
-	mori_bench_side_close(&side);
+	mori_bench_endpoint_close(&endpoint);
 	return err ? MORI_EXIT_INCOMPLETE : MORI_EXIT_OK;
 }
 

@@ -183,7 +183,7 @@ static void measure(struct options *options, struct mori_run *run)
 		if (options->incast)
 			mori_survey_incast(&survey);
 		if (wants_job(&options->judging.filter))
-			mori_survey_exercise(&survey);
+			mori_survey_selftest(&survey);
 	}
 	mori_gather_end(&survey, count);
 }

@@ -24,9 +24,9 @@ static void add_mesh(struct mori_mesh *mesh, const struct mori_mesh *other, int 
 
 	mesh->tcp = other->tcp;
 	mesh->perftest |= other->perftest;
-	mori_each(side, mori_json(described, "sides"))
-		mori_mesh_add_described_side(mesh, side,
-					     first_node + other->sides[side_index].node);
+	mori_each(agent, mori_json(described, "sides"))
+		mori_mesh_add_described_agent(mesh, agent,
+					      first_node + other->agents[agent_index].node);
 	for (int i = 0; i < other->probe_count; i++) {
 		struct mori_probe probe = other->probes[i];
 
@@ -45,7 +45,7 @@ bool mori_run_merge(struct mori_run *run, const char *path)
 
 	if (!mori_run_load(&other, path))
 		return false;
-	if (run->mesh.side_count && other.mesh.side_count && run->mesh.tcp != other.mesh.tcp) {
+	if (run->mesh.agent_count && other.mesh.agent_count && run->mesh.tcp != other.mesh.tcp) {
 		mori_complain(
 			"%s and the snapshots before it were not probed over the same transport",
 			path);
@@ -54,7 +54,7 @@ bool mori_run_merge(struct mori_run *run, const char *path)
 	}
 	mori_each_fact(node, other.facts, RUN_NODES)
 		add_node(run, node, path);
-	if (other.mesh.side_count)
+	if (other.mesh.agent_count)
 		add_mesh(&run->mesh, &other.mesh, first_node);
 	if (mori_fact_true(other.facts, RUN_INCAST))
 		mori_fact_set_bool(run->facts, RUN_INCAST, true);

@@ -13,18 +13,18 @@ static char *copy_text(const json_t *facts, const char *key, const char *fallbac
 	return text ? mori_format("%s", text) : NULL;
 }
 
-int mori_mesh_add_side(struct mori_mesh *mesh, int node)
+int mori_mesh_add_agent(struct mori_mesh *mesh, int node)
 {
-	mesh->sides = mori_grow(mesh->sides, mesh->side_count, sizeof(*mesh->sides));
-	mesh->sides[mesh->side_count] = (struct mori_side){ node, mesh->port_count, 0, -1 };
-	return mesh->side_count++;
+	mesh->agents = mori_grow(mesh->agents, mesh->agent_count, sizeof(*mesh->agents));
+	mesh->agents[mesh->agent_count] = (struct mori_mesh_agent){ node, mesh->port_count, 0, -1 };
+	return mesh->agent_count++;
 }
 
 int mori_mesh_add_port(struct mori_mesh *mesh, const json_t *description)
 {
 	mesh->ports = mori_grow(mesh->ports, mesh->port_count, sizeof(*mesh->ports));
 	mesh->ports[mesh->port_count] = (struct mori_port){
-		.side = mesh->side_count - 1,
+		.agent = mesh->agent_count - 1,
 		.name = copy_text(description, "name", "?"),
 		.address = copy_text(description, "address", ""),
 		.subnet = copy_text(description, "subnet", NULL),
@@ -36,34 +36,36 @@ int mori_mesh_add_port(struct mori_mesh *mesh, const json_t *description)
 		.error = copy_text(description, "error", NULL),
 		.counters = json_incref(mori_json(description, "counters")),
 	};
-	mesh->sides[mesh->side_count - 1].port_count++;
+	mesh->agents[mesh->agent_count - 1].port_count++;
 	return mesh->port_count++;
 }
 
-int mori_mesh_add_described_side(struct mori_mesh *mesh, json_t *description, int node)
+int mori_mesh_add_described_agent(struct mori_mesh *mesh, json_t *description, int node)
 {
-	int side = mori_mesh_add_side(mesh, node);
+	int agent = mori_mesh_add_agent(mesh, node);
 
-	mesh->sides[side].untimed = copy_text(description, "untimed", NULL);
+	mesh->agents[agent].untimed = copy_text(description, "untimed", NULL);
 	mori_each(port, mori_json(description, "ports"))
 		mori_mesh_add_port(mesh, port);
-	return side;
+	return agent;
 }
 
 int mori_mesh_add_probe(struct mori_mesh *mesh, const struct mori_probe *probe)
 {
-	int from = mesh->ports[probe->from].side, to = mesh->ports[probe->to].side;
-	struct mori_mesh_meeting meeting = { { MIN(from, to), MAX(from, to) }, mesh->probe_count };
+	int from = mesh->ports[probe->from].agent, to = mesh->ports[probe->to].agent;
+	struct mori_pair_test pair_test = { { MIN(from, to), MAX(from, to) }, mesh->probe_count };
 
-	if (!mesh->meeting_count || memcmp(mesh->meetings[mesh->meeting_count - 1].sides,
-					   meeting.sides, sizeof(meeting.sides))) {
-		mesh->meetings = mori_grow(mesh->meetings, mesh->meeting_count, sizeof(meeting));
+	if (!mesh->pair_test_count || memcmp(mesh->pair_tests[mesh->pair_test_count - 1].agents,
+					     pair_test.agents, sizeof(pair_test.agents))) {
+		mesh->pair_tests =
+			mori_grow(mesh->pair_tests, mesh->pair_test_count, sizeof(pair_test));
 		for (int i = 0; i < 2; i++)
-			meeting.earlier[i] = mesh->sides[meeting.sides[i]].last_meeting;
-		mesh->sides[from].last_meeting = mesh->sides[to].last_meeting = mesh->meeting_count;
-		mesh->meetings[mesh->meeting_count++] = meeting;
+			pair_test.earlier[i] = mesh->agents[pair_test.agents[i]].last_pair_test;
+		mesh->agents[from].last_pair_test = mesh->agents[to].last_pair_test =
+			mesh->pair_test_count;
+		mesh->pair_tests[mesh->pair_test_count++] = pair_test;
 	}
-	mesh->meetings[mesh->meeting_count - 1].probe_count++;
+	mesh->pair_tests[mesh->pair_test_count - 1].probe_count++;
 	if (from != to && probe->outcome == MORI_ARRIVED)
 		mesh->ports[probe->from].reached = mesh->ports[probe->to].reached = true;
 	mesh->probes = mori_grow(mesh->probes, mesh->probe_count, sizeof(*mesh->probes));
@@ -84,12 +86,12 @@ void mori_mesh_free(struct mori_mesh *mesh)
 	}
 	for (int i = 0; i < mesh->probe_count; i++)
 		free(mesh->probes[i].detail);
-	for (int i = 0; i < mesh->side_count; i++) {
-		free(mesh->sides[i].untimed);
-		free(mesh->sides[i].gpus_busy);
+	for (int i = 0; i < mesh->agent_count; i++) {
+		free(mesh->agents[i].untimed);
+		free(mesh->agents[i].gpus_busy);
 	}
-	free(mesh->meetings);
-	free(mesh->sides);
+	free(mesh->pair_tests);
+	free(mesh->agents);
 	free(mesh->ports);
 	free(mesh->probes);
 	*mesh = (struct mori_mesh){ 0 };
@@ -129,19 +131,19 @@ static void probe_to_json(const struct mori_probe *probe, json_t *facts)
 
 json_t *mori_mesh_to_json(const struct mori_mesh *mesh)
 {
-	json_t *facts = json_object(), *sides = mori_json_add_array(facts, "sides");
+	json_t *facts = json_object(), *agents = mori_json_add_array(facts, "sides");
 	json_t *probes = mori_json_add_array(facts, "probes");
 
 	mori_json_set_text(facts, "transport", mesh->tcp ? "tcp" : "verbs");
 	mori_json_set_text(facts, "engine", mesh->perftest ? "perftest" : "native");
-	for (int s = 0; s < mesh->side_count; s++) {
-		json_t *side = mori_json_append_object(sides), *ports;
+	for (int s = 0; s < mesh->agent_count; s++) {
+		json_t *agent = mori_json_append_object(agents), *ports;
 
-		mori_json_set_int(side, "node", mesh->sides[s].node);
-		mori_json_set_text(side, "untimed", mesh->sides[s].untimed);
-		ports = mori_json_add_array(side, "ports");
-		for (int i = 0; i < mesh->sides[s].port_count; i++)
-			port_to_json(&mesh->ports[mesh->sides[s].first_port + i],
+		mori_json_set_int(agent, "node", mesh->agents[s].node);
+		mori_json_set_text(agent, "untimed", mesh->agents[s].untimed);
+		ports = mori_json_add_array(agent, "ports");
+		for (int i = 0; i < mesh->agents[s].port_count; i++)
+			port_to_json(&mesh->ports[mesh->agents[s].first_port + i],
 				     mori_json_append_object(ports));
 	}
 	for (int i = 0; i < mesh->probe_count; i++)
@@ -174,13 +176,13 @@ bool mori_mesh_from_json(const json_t *facts, int node_count, struct mori_mesh *
 {
 	*mesh = (struct mori_mesh){ .tcp = mori_json_is(facts, "transport", "tcp"),
 				    .perftest = mori_json_is(facts, "engine", "perftest") };
-	mori_each(side, mori_json(facts, "sides")) {
-		long node = mori_json_int(side, "node", -1);
+	mori_each(agent, mori_json(facts, "sides")) {
+		long node = mori_json_int(agent, "node", -1);
 
 		if (node < 0 || node >= node_count ||
-		    json_array_size(mori_json(side, "ports")) > MORI_MAX_PORTS)
+		    json_array_size(mori_json(agent, "ports")) > MORI_MAX_PORTS)
 			return false;
-		mori_mesh_add_described_side(mesh, side, (int)node);
+		mori_mesh_add_described_agent(mesh, agent, (int)node);
 	}
 	mori_each(probe, mori_json(facts, "probes"))
 		if (!add_probe_from_json(mesh, probe))
@@ -189,33 +191,33 @@ bool mori_mesh_from_json(const json_t *facts, int node_count, struct mori_mesh *
 }
 
 struct mori_grid mori_mesh_grid(const struct mori_mesh *mesh,
-				const struct mori_mesh_meeting *meeting, bool back, bool gpu)
+				const struct mori_pair_test *pair_test, bool back, bool gpu)
 {
-	const struct mori_side *from = &mesh->sides[meeting->sides[back]];
-	const struct mori_side *to = &mesh->sides[meeting->sides[!back]];
+	const struct mori_mesh_agent *from = &mesh->agents[pair_test->agents[back]];
+	const struct mori_mesh_agent *to = &mesh->agents[pair_test->agents[!back]];
 	struct mori_grid grid = { from->port_count, to->port_count, from->first_port,
 				  to->first_port };
 
 	grid.cells = mori_alloc((size_t)grid.rows * grid.columns, sizeof(struct mori_probe *));
-	for (int i = 0; i < meeting->probe_count; i++) {
-		struct mori_probe *probe = &mesh->probes[meeting->first_probe + i];
+	for (int i = 0; i < pair_test->probe_count; i++) {
+		struct mori_probe *probe = &mesh->probes[pair_test->first_probe + i];
 
 		if (probe->kind == MORI_BANDWIDTH && probe->gpu == gpu &&
-		    mesh->ports[probe->from].side == meeting->sides[back])
+		    mesh->ports[probe->from].agent == pair_test->agents[back])
 			grid.cells[(probe->from - grid.first_row) * grid.columns + probe->to -
 				   grid.first_column] = probe;
 	}
 	return grid;
 }
 
-const struct mori_mesh_meeting *mori_mesh_meeting(const struct mori_mesh *mesh, int a, int b)
+const struct mori_pair_test *mori_mesh_find_pair_test(const struct mori_mesh *mesh, int a, int b)
 {
-	for (int i = a < mesh->side_count ? mesh->sides[a].last_meeting : -1; i >= 0;) {
-		const struct mori_mesh_meeting *meeting = &mesh->meetings[i];
+	for (int i = a < mesh->agent_count ? mesh->agents[a].last_pair_test : -1; i >= 0;) {
+		const struct mori_pair_test *pair_test = &mesh->pair_tests[i];
 
-		if (meeting->sides[0] == MIN(a, b) && meeting->sides[1] == MAX(a, b))
-			return meeting;
-		i = meeting->earlier[meeting->sides[1] == a];
+		if (pair_test->agents[0] == MIN(a, b) && pair_test->agents[1] == MAX(a, b))
+			return pair_test;
+		i = pair_test->earlier[pair_test->agents[1] == a];
 	}
 	return NULL;
 }
@@ -223,11 +225,11 @@ const struct mori_mesh_meeting *mori_mesh_meeting(const struct mori_mesh *mesh, 
 const struct mori_probe *mori_mesh_twin(const struct mori_mesh *mesh,
 					const struct mori_probe *probe)
 {
-	const struct mori_mesh_meeting *meeting =
-		mori_mesh_meeting(mesh, mesh->ports[probe->from].side, mesh->ports[probe->to].side);
+	const struct mori_pair_test *pair_test = mori_mesh_find_pair_test(
+		mesh, mesh->ports[probe->from].agent, mesh->ports[probe->to].agent);
 
-	for (int i = 0; i < meeting->probe_count; i++) {
-		const struct mori_probe *twin = &mesh->probes[meeting->first_probe + i];
+	for (int i = 0; i < pair_test->probe_count; i++) {
+		const struct mori_probe *twin = &mesh->probes[pair_test->first_probe + i];
 
 		if (twin->kind == MORI_BANDWIDTH && twin->gpu != probe->gpu &&
 		    twin->from == probe->from && twin->to == probe->to)

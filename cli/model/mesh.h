@@ -4,23 +4,23 @@
 
 #include "cli/util/json.h"
 
-#define MORI_MAX_PORTS 64 /* on one side */
+#define MORI_MAX_PORTS 64 /* on one agent */
 
-/* One end of the measurements. Side 0 is this node; with the peer localhost, so is side 1. */
-struct mori_side {
+/* One end of the measurements. Agent 0 is this node; with the peer localhost, so is agent 1. */
+struct mori_mesh_agent {
 	int node; /* index among the run's nodes */
 	int first_port, port_count;
-	int last_meeting; /* index, or -1 */
-	char *untimed;	  /* why only reachability was tested, or NULL */
-	char *gpus_busy;  /* why its GPUs are left alone, or NULL; not kept in a snapshot */
+	int last_pair_test; /* index, or -1 */
+	char *untimed;	    /* why only reachability was tested, or NULL */
+	char *gpus_busy;    /* why its GPUs are left alone, or NULL; not kept in a snapshot */
 };
 
 /* A NIC, or with TCP an interface. */
 struct mori_port {
-	int side;
+	int agent;
 	char *name, *address, *subnet;
 	bool software;
-	bool reached;	     /* a probe between it and another side has arrived */
+	bool reached;	     /* a probe between it and another agent has arrived */
 	double rate_gbps;    /* of its port; 0 if unknown */
 	double allowed_gbps; /* by its port and PCIe link; 0 if unknown */
 	char *error;	     /* why it was not probed; NULL if it was */
@@ -55,23 +55,23 @@ struct mori_probe {
 	char *detail;	  /* what went wrong, or NULL */
 };
 
-/* The probes between two sides, or within one, which stand together. No two sides meet twice. */
-struct mori_mesh_meeting {
-	int sides[2]; /* the lower one first */
+/* The probes between two agents, or within one, which stand together. No two agents meet twice. */
+struct mori_pair_test {
+	int agents[2]; /* the lower one first */
 	int first_probe, probe_count;
-	int earlier[2]; /* each side's meeting before this one, or -1 */
+	int earlier[2]; /* each agent's pair test before this one, or -1 */
 };
 
 struct mori_mesh {
 	bool tcp, perftest;
-	struct mori_side *sides;
+	struct mori_mesh_agent *agents;
 	struct mori_port *ports;
 	struct mori_probe *probes;
-	struct mori_mesh_meeting *meetings;
-	int side_count, port_count, probe_count, meeting_count;
+	struct mori_pair_test *pair_tests;
+	int agent_count, port_count, probe_count, pair_test_count;
 };
 
-/* A meeting's bandwidth probes in one direction, by row (sender) and column. */
+/* A pair test's bandwidth probes in one direction, by row (sender) and column. */
 struct mori_grid {
 	int rows, columns, first_row, first_column;
 	struct mori_probe **cells; /* NULL where there is none */
@@ -79,10 +79,10 @@ struct mori_grid {
 
 extern const char *const mori_outcome_names[];
 
-/* Each returns the new index. Ports are added to the newest side. */
-int mori_mesh_add_side(struct mori_mesh *mesh, int node);
+/* Each returns the new index. Ports are added to the newest agent. */
+int mori_mesh_add_agent(struct mori_mesh *mesh, int node);
 int mori_mesh_add_port(struct mori_mesh *mesh, const json_t *description);
-int mori_mesh_add_described_side(struct mori_mesh *mesh, json_t *description, int node);
+int mori_mesh_add_described_agent(struct mori_mesh *mesh, json_t *description, int node);
 /* Takes over the probe's detail. */
 int mori_mesh_add_probe(struct mori_mesh *mesh, const struct mori_probe *probe);
 void mori_mesh_free(struct mori_mesh *mesh);
@@ -93,27 +93,27 @@ bool mori_mesh_from_json(const json_t *facts, int node_count, struct mori_mesh *
 
 /**
  * mori_mesh_grid() - valid until a probe is added; release with free(grid.cells)
- * @back: from the meeting's second side to its first
+ * @back: from the pair test's second agent to its first
  */
 struct mori_grid mori_mesh_grid(const struct mori_mesh *mesh,
-				const struct mori_mesh_meeting *meeting, bool back, bool gpu);
+				const struct mori_pair_test *pair_test, bool back, bool gpu);
 
-/** mori_mesh_meeting() - the meeting of two sides, or NULL */
-const struct mori_mesh_meeting *mori_mesh_meeting(const struct mori_mesh *mesh, int a, int b);
+/** mori_mesh_find_pair_test() - the pair test of two agents, or NULL */
+const struct mori_pair_test *mori_mesh_find_pair_test(const struct mori_mesh *mesh, int a, int b);
 
 /** mori_mesh_twin() - the same bandwidth probe from the other kind of memory, or NULL */
 const struct mori_probe *mori_mesh_twin(const struct mori_mesh *mesh,
 					const struct mori_probe *probe);
 
-static inline bool mori_meeting_is_local(const struct mori_mesh_meeting *meeting)
+static inline bool mori_pair_test_is_local(const struct mori_pair_test *pair_test)
 {
-	return meeting->sides[0] == meeting->sides[1];
+	return pair_test->agents[0] == pair_test->agents[1];
 }
 
-/* With this many sides, they can be compared with each other. */
+/* With this many agents, they can be compared with each other. */
 static inline bool mori_mesh_is_fleet(const struct mori_mesh *mesh)
 {
-	return mesh->side_count > 2;
+	return mesh->agent_count > 2;
 }
 
 static inline struct mori_probe *mori_grid_at(const struct mori_grid *grid, int row, int column)
@@ -126,7 +126,7 @@ enum mori_outcome mori_pair_outcome(const struct mori_probe *out, const struct m
 
 static inline bool mori_probe_is_local(const struct mori_mesh *mesh, const struct mori_probe *probe)
 {
-	return mesh->ports[probe->from].side == mesh->ports[probe->to].side;
+	return mesh->ports[probe->from].agent == mesh->ports[probe->to].agent;
 }
 
 #endif

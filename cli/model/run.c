@@ -17,7 +17,7 @@
 
 json_t *mori_port_facts(const struct mori_run *run, int port)
 {
-	return mori_run_node(run, run->mesh.sides[run->mesh.ports[port].side].node);
+	return mori_run_node(run, run->mesh.agents[run->mesh.ports[port].agent].node);
 }
 
 const char *mori_port_node(const struct mori_run *run, int port)
@@ -77,7 +77,7 @@ bool mori_run_save(const struct mori_run *run, const char *path)
 	char *dump;
 	bool saved;
 
-	if (run->mesh.side_count)
+	if (run->mesh.agent_count)
 		json_object_set_new(snapshot, "mesh", mori_mesh_to_json(&run->mesh));
 	dump = json_dumps(snapshot, JSON_INDENT(1));
 	mori_text_add(&text, "%s\n", dump);

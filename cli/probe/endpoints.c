@@ -1,142 +1,148 @@
-/* Making and connecting an agent's ends of the connections between ports. */
+/* Making and connecting an agent's endpoints of the connections between ports. */
 #include <stdlib.h>
 
 #include "cli/probe/prober.h"
 #include "cli/util/parallel.h"
 
-#define MAX_ENDS (MORI_MAX_PORTS * MORI_MAX_PORTS)
-/* Some providers fail only for queue pairs that are made from several threads, as jobs do. */
+#define MAX_ENDPOINTS (MORI_MAX_PORTS * MORI_MAX_PORTS)
+/* Some providers fail only for QPs that are made from several threads, as jobs do. */
 #define CREATING_THREADS 4
 /* Connecting waits a second for ARP wherever there is no path. */
 #define CONNECTING_THREADS 64
 
-void mori_end_fail(struct mori_end *end, const char *reason)
+void mori_probe_fail(struct mori_probe_endpoint *endpoint, const char *reason)
 {
-	if (!end->error)
-		end->error = mori_format("%s", reason);
+	if (!endpoint->error)
+		endpoint->error = mori_format("%s", reason);
 }
 
-void mori_prober_release_ends(struct mori_prober *prober)
+void mori_prober_release_endpoints(struct mori_prober *prober)
 {
-	for (struct mori_end *end = prober->ends; end < prober->ends + prober->end_count; end++) {
-		for (int i = 0; i < end->queue_count; i++)
-			mori_net_qp_destroy(end->queues[i]);
-		mori_net_cq_destroy(end->cq);
-		free(end->error);
+	for (struct mori_probe_endpoint *endpoint = prober->endpoints;
+	     endpoint < prober->endpoints + prober->endpoint_count; endpoint++) {
+		for (int i = 0; i < endpoint->qp_count; i++)
+			mori_net_qp_destroy(endpoint->qps[i]);
+		mori_net_cq_destroy(endpoint->cq);
+		free(endpoint->error);
 	}
-	free(prober->ends);
-	prober->ends = prober->echoing = NULL;
-	prober->end_count = 0;
+	free(prober->endpoints);
+	prober->endpoints = prober->echoing = NULL;
+	prober->endpoint_count = 0;
 }
 
-struct mori_end *mori_prober_end(struct mori_prober *prober, const json_t *request)
+struct mori_probe_endpoint *mori_prober_endpoint(struct mori_prober *prober, const json_t *request)
 {
-	long index = mori_json_int(request, "end", -1);
+	long index = mori_json_int(request, "endpoint", -1);
 
-	if (index < 0 || index >= prober->end_count || !prober->ends[index].connected)
+	if (index < 0 || index >= prober->endpoint_count || !prober->endpoints[index].connected)
 		return NULL;
-	return &prober->ends[index];
+	return &prober->endpoints[index];
 }
 
-static void create_end(void *ends, int index)
+static void create_endpoint(void *endpoints, int index)
 {
-	struct mori_end *end = (struct mori_end *)ends + index;
-	struct mori_net_device *device = end->port->device;
-	int depth = end->queue_count * MORI_PROBE_DEPTH;
-	int err = device->software ? mori_net_cq_create_waitable(device, depth, &end->cq)
-				   : mori_net_cq_create(device, depth, &end->cq);
+	struct mori_probe_endpoint *endpoint = (struct mori_probe_endpoint *)endpoints + index;
+	struct mori_net_device *device = endpoint->port->device;
+	int depth = endpoint->qp_count * MORI_PROBE_DEPTH;
+	int err = device->software ? mori_net_cq_create_waitable(device, depth, &endpoint->cq)
+				   : mori_net_cq_create(device, depth, &endpoint->cq);
 
-	for (int i = 0; i < end->queue_count && !err; i++)
-		err = mori_net_qp_create(end->cq, MORI_PROBE_DEPTH, &end->queues[i]);
+	for (int i = 0; i < endpoint->qp_count && !err; i++)
+		err = mori_net_qp_create(endpoint->cq, MORI_PROBE_DEPTH, &endpoint->qps[i]);
 	if (err)
-		mori_end_fail(end, mori_last_error());
+		mori_probe_fail(endpoint, mori_last_error());
 }
 
-static json_t *describe_end(const struct mori_end *end)
+static json_t *describe_endpoint(const struct mori_probe_endpoint *endpoint)
 {
-	json_t *description, *queues;
+	json_t *description, *qps;
 
-	if (end->error)
-		return json_pack("{so}", "error", mori_json_new_text(end->error));
-	description = json_pack("{sIsIsIsI}", "base", (json_int_t)(uintptr_t)end->memory->bytes,
-				"key", (json_int_t)end->memory->region->rkey, "seed",
-				(json_int_t)end->port->seed, "slot", (json_int_t)end->slot);
-	queues = mori_json_add_array(description, "queues");
-	for (int i = 0; i < end->queue_count; i++)
-		json_array_append_new(queues, mori_json_new_hex(&end->queues[i]->address,
-								sizeof(struct mori_net_address)));
+	if (endpoint->error)
+		return json_pack("{so}", "error", mori_json_new_text(endpoint->error));
+	description =
+		json_pack("{sIsIsIsI}", "base", (json_int_t)(uintptr_t)endpoint->memory->bytes,
+			  "key", (json_int_t)endpoint->memory->mr->rkey, "seed",
+			  (json_int_t)endpoint->port->seed, "slot", (json_int_t)endpoint->slot);
+	qps = mori_json_add_array(description, "qps");
+	for (int i = 0; i < endpoint->qp_count; i++)
+		json_array_append_new(qps, mori_json_new_hex(&endpoint->qps[i]->address,
+							     sizeof(struct mori_net_address)));
 	return description;
 }
 
-/* ends: [{port}], queues, gpu -> ends: [{base, key, seed, slot, queues} or {error}] */
+/* endpoints: [{port}], qps, gpu -> endpoints: [{base, key, seed, slot, qps} or {error}] */
 const char *mori_prober_prepare(struct mori_prober *prober, const json_t *request, json_t *reply)
 {
-	json_t *wanted = mori_json(request, "ends"), *ends = mori_json_add_array(reply, "ends");
-	long queues = mori_json_int(request, "queues", 1);
+	json_t *wanted = mori_json(request, "endpoints"),
+	       *endpoints = mori_json_add_array(reply, "endpoints");
+	long qps = mori_json_int(request, "qps", 1);
 	size_t slots[MORI_MAX_PORTS] = { 0 };
 
-	mori_prober_release_ends(prober);
-	if (json_array_size(wanted) > MAX_ENDS || queues < 1 || queues > MORI_PROBE_QUEUES)
-		return "there are too many ends or queues";
-	prober->ends = mori_alloc(json_array_size(wanted), sizeof(*prober->ends));
+	mori_prober_release_endpoints(prober);
+	if (json_array_size(wanted) > MAX_ENDPOINTS || qps < 1 || qps > MORI_PROBE_QPS)
+		return "there are too many endpoints or QPs";
+	prober->endpoints = mori_alloc(json_array_size(wanted), sizeof(*prober->endpoints));
 	mori_each(one, wanted) {
 		struct mori_prober_port *port = mori_prober_port(prober, one, "port");
-		struct mori_end *end = &prober->ends[prober->end_count];
+		struct mori_probe_endpoint *endpoint = &prober->endpoints[prober->endpoint_count];
 
 		if (!port || slots[port - prober->ports] == MORI_MAX_PORTS)
-			return "a port is not open, or has too many ends";
-		*end = (struct mori_end){ port,
-					  mori_json_true(request, "gpu") ? &port->gpu : &port->host,
-					  .queue_count = (int)queues,
-					  .slot = slots[port - prober->ports]++ * MORI_SLOT_BYTES };
-		if (!end->memory->region)
+			return "a port is not open, or has too many endpoints";
+		*endpoint = (struct mori_probe_endpoint){
+			port, mori_json_true(request, "gpu") ? &port->gpu : &port->host,
+			.qp_count = (int)qps,
+			.slot = slots[port - prober->ports]++ * MORI_SLOT_BYTES
+		};
+		if (!endpoint->memory->mr)
 			return "a port has no GPU memory";
-		prober->end_count++;
-		if (!end->slot &&
-		    mori_memory_clear(end->memory, MORI_LANDING, MORI_PORT_BYTES - MORI_LANDING))
-			mori_end_fail(end, mori_last_error());
+		prober->endpoint_count++;
+		if (!endpoint->slot && mori_memory_clear(endpoint->memory, MORI_RECV_BUFFER,
+							 MORI_PORT_BYTES - MORI_RECV_BUFFER))
+			mori_probe_fail(endpoint, mori_last_error());
 	}
-	mori_parallel(prober->end_count, CREATING_THREADS, create_end, prober->ends);
-	for (int i = 0; i < prober->end_count; i++)
-		json_array_append_new(ends, describe_end(&prober->ends[i]));
+	mori_parallel(prober->endpoint_count, CREATING_THREADS, create_endpoint, prober->endpoints);
+	for (int i = 0; i < prober->endpoint_count; i++)
+		json_array_append_new(endpoints, describe_endpoint(&prober->endpoints[i]));
 	return NULL;
 }
 
 struct connecting {
-	struct mori_end *ends;
+	struct mori_probe_endpoint *endpoints;
 	const json_t *remotes;
 };
 
-static void connect_end(void *context, int index)
+static void connect_endpoint(void *context, int index)
 {
 	const struct connecting *all = context;
 	json_t *remote = json_array_get(all->remotes, index);
-	struct mori_end *end = &all->ends[index];
+	struct mori_probe_endpoint *endpoint = &all->endpoints[index];
 
-	end->remote.base = mori_json_int(remote, "base", 0);
-	end->remote.key = mori_json_int(remote, "key", 0);
-	end->remote.seed = mori_json_int(remote, "seed", 0);
-	end->remote.slot = mori_json_int(remote, "slot", 0);
-	for (int i = 0; i < end->queue_count && !end->error; i++) {
-		json_t *hex = json_array_get(mori_json(remote, "queues"), i);
+	endpoint->remote.base = mori_json_int(remote, "base", 0);
+	endpoint->remote.key = mori_json_int(remote, "key", 0);
+	endpoint->remote.seed = mori_json_int(remote, "seed", 0);
+	endpoint->remote.slot = mori_json_int(remote, "slot", 0);
+	for (int i = 0; i < endpoint->qp_count && !endpoint->error; i++) {
+		json_t *hex = json_array_get(mori_json(remote, "qps"), i);
 		struct mori_net_address address;
 
 		if (!mori_from_hex(json_string_value(hex), &address, sizeof(address)))
-			mori_end_fail(end, "the other end has no queue");
-		else if (mori_net_qp_connect(end->queues[i], &address))
-			mori_end_fail(end, mori_last_error());
+			mori_probe_fail(endpoint, "the other endpoint has no QP");
+		else if (mori_net_qp_connect(endpoint->qps[i], &address))
+			mori_probe_fail(endpoint, mori_last_error());
 	}
-	end->connected = !end->error;
+	endpoint->connected = !endpoint->error;
 }
 
-/* remotes: what the other ends' agent described, in our ends' order -> ends: [{error}] */
+/* remotes: what the other endpoints' agent described, in our endpoints' order -> endpoints:
+ * [{error}] */
 const char *mori_prober_connect(struct mori_prober *prober, const json_t *request, json_t *reply)
 {
-	struct connecting all = { prober->ends, mori_json(request, "remotes") };
-	json_t *ends = mori_json_add_array(reply, "ends");
+	struct connecting all = { prober->endpoints, mori_json(request, "remotes") };
+	json_t *endpoints = mori_json_add_array(reply, "endpoints");
 
-	mori_parallel(prober->end_count, CONNECTING_THREADS, connect_end, &all);
-	for (int i = 0; i < prober->end_count; i++)
-		mori_json_set_text(mori_json_append_object(ends), "error", prober->ends[i].error);
+	mori_parallel(prober->endpoint_count, CONNECTING_THREADS, connect_endpoint, &all);
+	for (int i = 0; i < prober->endpoint_count; i++)
+		mori_json_set_text(mori_json_append_object(endpoints), "error",
+				   prober->endpoints[i].error);
 	return NULL;
 }

@@ -13,45 +13,45 @@ struct candidate {
 	json_t *facts;
 };
 
-struct roll_call {
+struct candidates {
 	const struct mori_gathering *gathering;
 	struct candidate *candidates; /* this node, then the destinations */
 };
 
 static void log_in(void *context, int index)
 {
-	const struct roll_call *roll = context;
-	const struct mori_gathering *gathering = roll->gathering;
+	const struct candidates *all = context;
+	const struct mori_gathering *gathering = all->gathering;
 
-	roll->candidates[index + 1].peer =
+	all->candidates[index + 1].peer =
 		gathering->joined
 			? gathering->joined[index]
 			: mori_peer_open(gathering->destinations[index], &gathering->reach);
 }
 
-static void call_one(void *context, int index)
+static void request_facts(void *context, int index)
 {
-	const struct roll_call *roll = context;
-	const struct mori_gathering *gathering = roll->gathering;
-	struct candidate *candidate = &roll->candidates[index];
-	json_t *request = json_pack("{so}", "env", mori_node_job_env()), *answer;
+	const struct candidates *all = context;
+	const struct mori_gathering *gathering = all->gathering;
+	struct candidate *candidate = &all->candidates[index];
+	json_t *request = json_pack("{so}", "env", mori_node_job_env()), *reply;
 
 	mori_json_set_bool(request, "tcp", gathering->tcp);
 	mori_json_set_bool(request, "remote", !candidate->peer->is_thread);
 	mori_json_set_bool(request, "known", index && candidate->peer->is_thread);
 	mori_json_set_text(request, "devices", gathering->tcp ? NULL : gathering->devices);
-	answer = mori_peer_call(candidate->peer, "facts", request);
-	if (json_object_get(mori_json(answer, "node"), "nics"))
-		candidate->facts = json_incref(mori_json(answer, "node"));
+	reply = mori_peer_call(candidate->peer, "facts", request);
+	if (json_object_get(mori_json(reply, "node"), "nics"))
+		candidate->facts = json_incref(mori_json(reply, "node"));
 	else if (!candidate->peer->is_thread)
 		mori_peer_lose(candidate->peer, "install the same version of mori on both sides",
 			       "it sent no facts");
-	json_decref(answer);
+	json_decref(reply);
 }
 
-static void call_destination(void *context, int index)
+static void request_destination_facts(void *context, int index)
 {
-	call_one(context, index + 1);
+	request_facts(context, index + 1);
 }
 
 static bool has_fabric(json_t *facts)
@@ -62,28 +62,28 @@ static bool has_fabric(json_t *facts)
 	return false;
 }
 
-static bool is_named_here(const struct roll_call *roll)
+static bool is_named_here(const struct candidates *all)
 {
-	for (int i = 1; i <= roll->gathering->destination_count; i++)
-		if (roll->candidates[i].peer->is_thread ||
-		    mori_nodes_are_one(roll->candidates[0].facts, roll->candidates[i].facts))
+	for (int i = 1; i <= all->gathering->destination_count; i++)
+		if (all->candidates[i].peer->is_thread ||
+		    mori_nodes_are_one(all->candidates[0].facts, all->candidates[i].facts))
 			return true;
 	return false;
 }
 
 /* A login node, which lacks the NICs or the GPUs of those that it checks, is not judged. */
-static bool takes_part(const struct roll_call *roll)
+static bool is_judged(const struct candidates *all)
 {
-	const struct mori_gathering *gathering = roll->gathering;
-	json_t *own = roll->candidates[0].facts;
+	const struct mori_gathering *gathering = all->gathering;
+	json_t *own = all->candidates[0].facts;
 
-	if (gathering->joined || is_named_here(roll) ||
+	if (gathering->joined || is_named_here(all) ||
 	    (!gathering->only_listed && gathering->destination_count < 2))
 		return true;
 	if (gathering->only_listed || (!gathering->tcp && !has_fabric(own)))
 		return false;
 	for (int i = 1; i <= gathering->destination_count; i++)
-		if (json_array_size(mori_json(roll->candidates[i].facts, "gpus")))
+		if (json_array_size(mori_json(all->candidates[i].facts, "gpus")))
 			return json_array_size(mori_json(own, "gpus"));
 	return true;
 }
@@ -99,10 +99,10 @@ static json_t *find_same_node(const struct mori_run *run, const struct candidate
 }
 
 /* Returns the node's index, or -1 if the candidate has no part in the run. */
-static int admit(const struct roll_call *roll, struct mori_run *run, int index)
+static int admit(const struct candidates *all, struct mori_run *run, int index)
 {
-	const struct mori_gathering *gathering = roll->gathering;
-	struct candidate *candidate = &roll->candidates[index];
+	const struct mori_gathering *gathering = all->gathering;
+	struct candidate *candidate = &all->candidates[index];
 	json_t *same = gathering->joined ? NULL : find_same_node(run, candidate);
 
 	if (candidate->peer->error) {
@@ -110,7 +110,7 @@ static int admit(const struct roll_call *roll, struct mori_run *run, int index)
 				     candidate->peer->fix);
 		return -1;
 	}
-	if (!index && !takes_part(roll))
+	if (!index && !is_judged(all))
 		return -1;
 	/*
 	 * In a list, a second name for a node adds nothing. A lone peer may be this node on
@@ -131,32 +131,32 @@ static int admit(const struct roll_call *roll, struct mori_run *run, int index)
 int mori_gather_facts(const struct mori_gathering *gathering, struct mori_survey *survey)
 {
 	int total = gathering->destination_count + 1, count = 0;
-	struct roll_call roll = { gathering, mori_alloc(total, sizeof(struct candidate)) };
+	struct candidates all = { gathering, mori_alloc(total, sizeof(struct candidate)) };
 	int *nodes = mori_alloc(total, sizeof(*nodes));
 
 	/* This node goes first: a peer on the same machine would look like a user of its NICs. */
 	mori_progress("Reading this node");
-	roll.candidates[0].peer = mori_peer_open(NULL, &gathering->reach);
-	call_one(&roll, 0);
+	all.candidates[0].peer = mori_peer_open(NULL, &gathering->reach);
+	request_facts(&all, 0);
 	if (total == 2 && !gathering->joined)
 		mori_progress("Reaching %s", gathering->destinations[0]);
 	else if (total > 2)
 		mori_progress("Reaching %d nodes", total - 1);
-	mori_parallel(total - 1, MORI_LOGINS_AT_ONCE, log_in, &roll);
-	mori_parallel(total - 1, AT_ONCE, call_destination, &roll);
+	mori_parallel(total - 1, MORI_LOGINS_AT_ONCE, log_in, &all);
+	mori_parallel(total - 1, AT_ONCE, request_destination_facts, &all);
 	survey->members = mori_alloc(total, sizeof(*survey->members));
 	for (int i = 0; i < total; i++)
-		nodes[i] = admit(&roll, survey->run, i);
+		nodes[i] = admit(&all, survey->run, i);
 	for (int i = 0; i < total; i++) {
 		if (nodes[i] >= 0)
 			survey->members[count++] =
-				(struct mori_member){ roll.candidates[i].peer, nodes[i] };
+				(struct mori_member){ all.candidates[i].peer, nodes[i] };
 		else
-			mori_peer_close(roll.candidates[i].peer);
-		json_decref(roll.candidates[i].facts);
+			mori_peer_close(all.candidates[i].peer);
+		json_decref(all.candidates[i].facts);
 	}
 	free(nodes);
-	free(roll.candidates);
+	free(all.candidates);
 	return count;
 }
 

@@ -18,11 +18,11 @@ struct mori_gathering {
 /** mori_gather_facts() - start the agents; returns how many members @survey has got */
 int mori_gather_facts(const struct mori_gathering *gathering, struct mori_survey *survey);
 
-/** mori_gather_ports() - open every member's ports, and make them the sides of the mesh */
+/** mori_gather_ports() - open every member's ports, and make them the agents of the mesh */
 void mori_gather_ports(const struct mori_gathering *gathering, struct mori_survey *survey,
 		       int count);
 
-/** mori_gather_end() - note in the run who was lost, and end the agents */
+/** mori_gather_end() - note in the run who was lost, and endpoint the agents */
 void mori_gather_end(struct mori_survey *survey, int count);
 
 #endif

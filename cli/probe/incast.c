@@ -24,28 +24,29 @@ struct group {
 	struct mori_survey *survey;
 	const struct mori_mesh *mesh;
 	bool full_fabric;
-	const int *sides;
+	const int *agents;
 	int size;
 };
 
 /*
- * Each member's ends: the target has one for every sender, and the others one for each of theirs.
+ * Each member's endpoints: the target has one for every sender, and the others one for each of
+ * theirs.
  */
 struct burst {
 	const struct group *group;
 	int target, target_member;
 	struct sender {
-		int port, member, end;
+		int port, member, endpoint;
 		bool connected;
 	} senders[MAX_SENDERS];
 	int sender_count;
-	json_t *requests[MAX_GROUP_NODES], *answers[MAX_GROUP_NODES];
+	json_t *requests[MAX_GROUP_NODES], *replies[MAX_GROUP_NODES];
 };
 
 static void append(struct burst *burst, int member, const char *key, json_t *item)
 {
 	if (!burst->requests[member])
-		burst->requests[member] = json_pack("{s[]si}", key, "queues", MORI_PROBE_QUEUES);
+		burst->requests[member] = json_pack("{s[]si}", key, "qps", MORI_PROBE_QPS);
 	json_array_append_new(json_object_get(burst->requests[member], key),
 			      item ? item : json_null());
 }
@@ -58,39 +59,39 @@ static bool call_members(struct burst *burst, const char *operation)
 
 	for (int m = 0; m < group->size; m++)
 		if (burst->requests[m])
-			mori_peer_request(group->survey->members[group->sides[m]].peer, operation,
+			mori_peer_request(group->survey->members[group->agents[m]].peer, operation,
 					  burst->requests[m]);
 	for (int m = 0; m < group->size; m++) {
-		json_decref(burst->answers[m]);
-		burst->answers[m] =
+		json_decref(burst->replies[m]);
+		burst->replies[m] =
 			burst->requests[m]
-				? mori_peer_reply(group->survey->members[group->sides[m]].peer)
+				? mori_peer_reply(group->survey->members[group->agents[m]].peer)
 				: NULL;
-		all_there &= !burst->requests[m] || burst->answers[m];
+		all_there &= !burst->requests[m] || burst->replies[m];
 		burst->requests[m] = NULL;
 	}
 	return all_there;
 }
 
-static json_t *answer_for(const struct burst *burst, int member, const char *key, int index)
+static json_t *reply_for(const struct burst *burst, int member, const char *key, int index)
 {
-	return json_array_get(mori_json(burst->answers[member], key), index);
+	return json_array_get(mori_json(burst->replies[member], key), index);
 }
 
 /* Where the two nodes have met, the probes say; elsewhere, the kind of fabric does. */
 static bool should_reach(const struct group *group, int from, int to)
 {
 	const struct mori_mesh *mesh = group->mesh;
-	const struct mori_mesh_meeting *meeting =
-		mori_mesh_meeting(mesh, mesh->ports[from].side, mesh->ports[to].side);
+	const struct mori_pair_test *pair_test =
+		mori_mesh_find_pair_test(mesh, mesh->ports[from].agent, mesh->ports[to].agent);
 
-	for (int i = 0; meeting && i < meeting->probe_count; i++) {
-		const struct mori_probe *probe = &mesh->probes[meeting->first_probe + i];
+	for (int i = 0; pair_test && i < pair_test->probe_count; i++) {
+		const struct mori_probe *probe = &mesh->probes[pair_test->first_probe + i];
 
 		if (probe->from == from && probe->to == to)
 			return probe->outcome == MORI_ARRIVED;
 	}
-	return !meeting &&
+	return !pair_test &&
 	       (group->full_fabric || mori_port_number(mesh, from) == mori_port_number(mesh, to));
 }
 
@@ -98,19 +99,20 @@ static bool should_reach(const struct group *group, int from, int to)
 static void choose_senders(struct burst *burst)
 {
 	const struct group *group = burst->group;
-	int rail = mori_port_number(group->mesh, burst->target), ends[MAX_GROUP_NODES] = { 0 };
+	int rail = mori_port_number(group->mesh, burst->target), endpoints[MAX_GROUP_NODES] = { 0 };
 
 	for (int step = 0; step < MORI_MAX_PORTS; step++) {
 		for (int m = 0; m < group->size && burst->sender_count < MAX_SENDERS; m++) {
-			const struct mori_side *side = &group->mesh->sides[group->sides[m]];
-			int port = side->first_port + (rail + step) % side->port_count;
+			const struct mori_mesh_agent *agent =
+				&group->mesh->agents[group->agents[m]];
+			int port = agent->first_port + (rail + step) % agent->port_count;
 
-			if (m != burst->target_member && step < side->port_count &&
-			    !group->survey->members[group->sides[m]].peer->error &&
+			if (m != burst->target_member && step < agent->port_count &&
+			    !group->survey->members[group->agents[m]].peer->error &&
 			    !group->mesh->ports[port].error &&
 			    should_reach(group, port, burst->target))
 				burst->senders[burst->sender_count++] =
-					(struct sender){ port, m, ends[m]++ };
+					(struct sender){ port, m, endpoints[m]++ };
 		}
 	}
 }
@@ -121,27 +123,29 @@ static bool connect_senders(struct burst *burst)
 	int own = burst->target_member;
 
 	for (struct sender *s = burst->senders; s < burst->senders + burst->sender_count; s++) {
-		append(burst, s->member, "ends",
+		append(burst, s->member, "endpoints",
 		       json_pack("{si}", "port", mori_port_number(mesh, s->port)));
-		append(burst, own, "ends",
+		append(burst, own, "endpoints",
 		       json_pack("{si}", "port", mori_port_number(mesh, burst->target)));
 	}
 	call_members(burst, "prepare");
 	for (int i = 0; i < burst->sender_count; i++) {
 		const struct sender *s = &burst->senders[i];
 
-		append(burst, s->member, "remotes", json_incref(answer_for(burst, own, "ends", i)));
+		append(burst, s->member, "remotes",
+		       json_incref(reply_for(burst, own, "endpoints", i)));
 		append(burst, own, "remotes",
-		       json_incref(answer_for(burst, s->member, "ends", s->end)));
+		       json_incref(reply_for(burst, s->member, "endpoints", s->endpoint)));
 	}
 	if (!call_members(burst, "connect"))
 		return false;
 	for (int i = 0; i < burst->sender_count; i++) {
 		struct sender *s = &burst->senders[i];
 
-		s->connected = !mori_json_text(answer_for(burst, own, "ends", i), "error", NULL) &&
-			       !mori_json_text(answer_for(burst, s->member, "ends", s->end),
-					       "error", NULL);
+		s->connected =
+			!mori_json_text(reply_for(burst, own, "endpoints", i), "error", NULL) &&
+			!mori_json_text(reply_for(burst, s->member, "endpoints", s->endpoint),
+					"error", NULL);
 	}
 	return true;
 }
@@ -151,11 +155,12 @@ static bool drop_pathless(struct burst *burst)
 {
 	for (struct sender *s = burst->senders; s < burst->senders + burst->sender_count; s++)
 		if (s->connected)
-			append(burst, s->member, "ends", json_pack("{si}", "end", s->end));
-	if (!call_members(burst, "touch"))
+			append(burst, s->member, "endpoints",
+			       json_pack("{si}", "endpoint", s->endpoint));
+	if (!call_members(burst, "reach"))
 		return false;
 	for (struct sender *s = burst->senders; s < burst->senders + burst->sender_count; s++)
-		s->connected &= mori_json_int(answer_for(burst, s->member, "ends", s->end),
+		s->connected &= mori_json_int(reply_for(burst, s->member, "endpoints", s->endpoint),
 					      "arrived", 0) > 0;
 	return true;
 }
@@ -179,13 +184,13 @@ static bool send_all(struct burst *burst, json_t *result)
 	for (struct sender *s = burst->senders; s < burst->senders + burst->sender_count; s++) {
 		if (!s->connected)
 			continue;
-		append(burst, s->member, "ends", json_pack("{si}", "end", s->end));
+		append(burst, s->member, "endpoints", json_pack("{si}", "endpoint", s->endpoint));
 		mori_json_set_real(burst->requests[s->member], "seconds", seconds);
 	}
 	if (!call_members(burst, "stream"))
 		return false;
 	for (int m = 0; m < burst->group->size; m++) {
-		mori_each(stream, mori_json(burst->answers[m], "ends")) {
+		mori_each(stream, mori_json(burst->replies[m], "endpoints")) {
 			senders++;
 			broken += !!mori_json_text(stream, "error", NULL);
 			bytes += mori_json_real(stream, "bytes", 0);
@@ -205,18 +210,18 @@ static void record_counts(const struct burst *burst, json_t *result)
 	json_t *sent = mori_json_add_object(result, "at_senders");
 
 	mori_counts_add(mori_json_add_object(result, "at_target"),
-			answer_for(burst, burst->target_member, "ports",
-				   mori_port_number(mesh, burst->target)));
+			reply_for(burst, burst->target_member, "ports",
+				  mori_port_number(mesh, burst->target)));
 	for (const struct sender *s = burst->senders; s < burst->senders + burst->sender_count; s++)
-		mori_counts_add(sent, answer_for(burst, s->member, "ports",
-						 mori_port_number(mesh, s->port)));
+		mori_counts_add(sent, reply_for(burst, s->member, "ports",
+						mori_port_number(mesh, s->port)));
 }
 
 static void flood(const struct group *group, int member, int target)
 {
 	struct burst burst = { group, target, member };
 	json_t *node =
-		mori_run_node(group->survey->run, group->mesh->sides[group->sides[member]].node);
+		mori_run_node(group->survey->run, group->mesh->agents[group->agents[member]].node);
 	json_t *result = json_pack("{si}", "priority",
 				   mori_class_for_probes(group->survey->run, node).service_level);
 
@@ -229,7 +234,7 @@ static void flood(const struct group *group, int member, int target)
 		group->mesh->ports[target].incast = json_incref(result);
 	}
 	for (int m = 0; m < group->size; m++)
-		json_decref(burst.answers[m]);
+		json_decref(burst.replies[m]);
 	json_decref(result);
 }
 
@@ -238,12 +243,12 @@ static void flood_group(void *everyone, int index)
 	struct group group = *(const struct group *)everyone;
 	int left = group.size - index * GROUP_NODES;
 
-	group.sides += (size_t)index * GROUP_NODES;
+	group.agents += (size_t)index * GROUP_NODES;
 	group.size = left < 2 * GROUP_NODES ? left : GROUP_NODES;
 	for (int m = 0; m < group.size; m++) {
-		const struct mori_side *side = &group.mesh->sides[group.sides[m]];
+		const struct mori_mesh_agent *agent = &group.mesh->agents[group.agents[m]];
 
-		for (int port = side->first_port; port < side->first_port + side->port_count;
+		for (int port = agent->first_port; port < agent->first_port + agent->port_count;
 		     port++)
 			if (!group.mesh->ports[port].error)
 				flood(&group, m, port);
@@ -253,16 +258,16 @@ static void flood_group(void *everyone, int index)
 void mori_survey_incast(struct mori_survey *survey)
 {
 	const struct mori_mesh *mesh = &survey->run->mesh;
-	int *sides = mori_alloc(mesh->side_count, sizeof(*sides));
+	int *agents = mori_alloc(mesh->agent_count, sizeof(*agents));
 	struct group everyone = { survey, mesh, mori_fabric_read(mesh).design == MORI_SHAPE_FULL,
-				  sides };
+				  agents };
 
-	for (int side = 0; side < mesh->side_count; side++)
-		if (!survey->members[side].peer->error && !mesh->sides[side].untimed &&
-		    mesh->sides[side].port_count)
-			sides[everyone.size++] = side;
+	for (int agent = 0; agent < mesh->agent_count; agent++)
+		if (!survey->members[agent].peer->error && !mesh->agents[agent].untimed &&
+		    mesh->agents[agent].port_count)
+			agents[everyone.size++] = agent;
 	if (everyone.size > 1)
-		mori_parallel(MAX(everyone.size / GROUP_NODES, 1), mesh->side_count, flood_group,
+		mori_parallel(MAX(everyone.size / GROUP_NODES, 1), mesh->agent_count, flood_group,
 			      &everyone);
-	free(sides);
+	free(agents);
 }

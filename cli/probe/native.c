@@ -4,58 +4,65 @@
 #include "cli/probe/prober.h"
 #include "cli/probe/survey.h"
 
-/* A batch of pairs, connected. Way 0 is out and way 1 is back; each starts at its own agent. */
-struct links {
+/* A batch of pairs, connected. direction 0 is out and direction 1 is back; each starts at its own
+ * agent. */
+struct connections {
 	struct mori_session *session;
 	struct mori_pair **pairs;
 	int count;
-	bool one_agent;	   /* it holds both ends: first all of way 0's, then way 1's */
+	bool one_agent; /* it holds both endpoints: first all of direction 0's, then direction 1's
+			 */
 	const char **down; /* for each pair, why it is not connected; or NULL */
-	json_t *kept;	   /* the answers that those point into */
+	json_t *kept;	   /* the replies that those point into */
 };
 
-static struct mori_probe *probe_of(const struct links *links, int pair, int way)
+static struct mori_probe *probe_of(const struct connections *connections, int pair, int direction)
 {
-	return way ? &links->pairs[pair]->back : &links->pairs[pair]->out;
+	return direction ? &connections->pairs[pair]->back : &connections->pairs[pair]->out;
 }
 
-static int end_number(const struct links *links, int pair, int way)
+static int endpoint_number(const struct connections *connections, int pair, int direction)
 {
-	return pair + (links->one_agent && way ? links->count : 0);
+	return pair + (connections->one_agent && direction ? connections->count : 0);
 }
 
-static json_t *end_result(const struct links *links, json_t *const answers[2], int pair, int way)
+static json_t *endpoint_result(const struct connections *connections, json_t *const replies[2],
+			       int pair, int direction)
 {
-	return json_array_get(mori_json(answers[way], "ends"), end_number(links, pair, way));
+	return json_array_get(mori_json(replies[direction], "endpoints"),
+			      endpoint_number(connections, pair, direction));
 }
 
-static json_t *keep(struct links *links, json_t *answer)
+static json_t *keep(struct connections *connections, json_t *reply)
 {
-	json_array_append_new(links->kept, answer);
-	return answer;
+	json_array_append_new(connections->kept, reply);
+	return reply;
 }
 
 /* Both agents work at once. Takes @lists, of which a single agent gets both as one. */
-static void call_both(struct links *links, const char *operation, const json_t *common,
-		      const char *key, json_t *lists[2], json_t *answers[2])
+static void call_both(struct connections *connections, const char *operation, const json_t *common,
+		      const char *key, json_t *lists[2], json_t *replies[2])
 {
-	int agents = links->one_agent ? 1 : 2;
+	int agents = connections->one_agent ? 1 : 2;
 
-	if (links->one_agent)
+	if (connections->one_agent)
 		json_array_extend(lists[0], lists[1]);
-	for (int way = 0; way < agents; way++) {
+	for (int direction = 0; direction < agents; direction++) {
 		json_t *request = common ? json_deep_copy(common) : json_object();
 
-		json_object_set(request, key, lists[way]);
-		mori_peer_request(links->session->members[way]->peer, operation, request);
+		json_object_set(request, key, lists[direction]);
+		mori_peer_request(connections->session->members[direction]->peer, operation,
+				  request);
 	}
-	for (int way = 0; way < 2; way++) {
-		answers[way] =
-			way < agents
-				? keep(links, mori_peer_reply(links->session->members[way]->peer))
-				: answers[0];
-		json_decref(lists[way]);
-		lists[way] = NULL;
+	for (int direction = 0; direction < 2; direction++) {
+		replies[direction] =
+			direction < agents
+				? keep(connections,
+				       mori_peer_reply(
+					       connections->session->members[direction]->peer))
+				: replies[0];
+		json_decref(lists[direction]);
+		lists[direction] = NULL;
 	}
 }
 
@@ -66,80 +73,84 @@ static void add_to(json_t **list, json_t *item)
 	json_array_append_new(*list, item);
 }
 
-/* A port that cannot make a queue pair is at fault by itself, whatever the path is like. */
-static void retire_port(struct links *links, int pair, int way, const char *error)
+/* A port that cannot make a QP is at fault by itself, whatever the path is like. */
+static void retire_port(struct connections *connections, int pair, int direction, const char *error)
 {
-	struct mori_port *port = &links->session->mesh->ports[probe_of(links, pair, way)->from];
+	struct mori_port *port =
+		&connections->session->mesh->ports[probe_of(connections, pair, direction)->from];
 
 	if (error && !port->error)
 		port->error = mori_format("%s", error);
 }
 
-static struct links connect_pairs(struct mori_session *session, struct mori_pair **pairs, int count,
-				  int queues)
+static struct connections connect_pairs(struct mori_session *session, struct mori_pair **pairs,
+					int count, int qps)
 {
-	struct links links = { session,
-			       pairs,
-			       count,
-			       session->sides[0] == session->sides[1],
-			       mori_alloc(count, sizeof(const char *)),
-			       json_array() };
+	struct connections connections = { session,
+					   pairs,
+					   count,
+					   session->agents[0] == session->agents[1],
+					   mori_alloc(count, sizeof(const char *)),
+					   json_array() };
 	json_t *common =
-		keep(&links, json_pack("{sisb}", "queues", queues, "gpu", pairs[0]->out.gpu));
-	json_t *lists[2] = { 0 }, *ends[2], *connected[2];
+		keep(&connections, json_pack("{sisb}", "qps", qps, "gpu", pairs[0]->out.gpu));
+	json_t *lists[2] = { 0 }, *endpoints[2], *connected[2];
 
-	for (int way = 0; way < 2; way++)
+	for (int direction = 0; direction < 2; direction++)
 		for (int i = 0; i < count; i++)
-			add_to(&lists[way],
+			add_to(&lists[direction],
 			       json_pack("{si}", "port",
-					 mori_port_number(session->mesh,
-							  probe_of(&links, i, way)->from)));
-	call_both(&links, "prepare", common, "ends", lists, ends);
-	for (int way = 0; way < 2; way++) {
+					 mori_port_number(
+						 session->mesh,
+						 probe_of(&connections, i, direction)->from)));
+	call_both(&connections, "prepare", common, "endpoints", lists, endpoints);
+	for (int direction = 0; direction < 2; direction++) {
 		for (int i = 0; i < count; i++) {
-			json_t *remote = end_result(&links, ends, i, !way);
+			json_t *remote = endpoint_result(&connections, endpoints, i, !direction);
 
-			retire_port(&links, i, !way, mori_json_text(remote, "error", NULL));
-			add_to(&lists[way], remote ? json_incref(remote) : json_null());
+			retire_port(&connections, i, !direction,
+				    mori_json_text(remote, "error", NULL));
+			add_to(&lists[direction], remote ? json_incref(remote) : json_null());
 		}
 	}
-	call_both(&links, "connect", NULL, "remotes", lists, connected);
-	for (int way = 0; way < 2; way++)
+	call_both(&connections, "connect", NULL, "remotes", lists, connected);
+	for (int direction = 0; direction < 2; direction++)
 		for (int i = 0; i < count; i++)
-			links.down[i] = mori_json_text(end_result(&links, connected, i, way),
-						       "error", links.down[i]);
-	return links;
+			connections.down[i] = mori_json_text(
+				endpoint_result(&connections, connected, i, direction), "error",
+				connections.down[i]);
+	return connections;
 }
 
-static void release(struct links *links)
+static void release(struct connections *connections)
 {
-	json_decref(links->kept);
-	free(links->down);
+	json_decref(connections->kept);
+	free(connections->down);
 }
 
-static bool says_something(const struct links *links, int pair)
+static bool is_conclusive(const struct connections *connections, int pair)
 {
-	const struct mori_port *ports = links->session->mesh->ports;
+	const struct mori_port *ports = connections->session->mesh->ports;
 
-	return !mori_session_is_lost(links->session) &&
-	       !ports[links->pairs[pair]->out.from].error &&
-	       !ports[links->pairs[pair]->out.to].error;
+	return !mori_session_is_lost(connections->session) &&
+	       !ports[connections->pairs[pair]->out.from].error &&
+	       !ports[connections->pairs[pair]->out.to].error;
 }
 
-static long sizes_arrived(const json_t *touched)
+static long sizes_arrived(const json_t *reached)
 {
-	return MIN(MAX(mori_json_int(touched, "arrived", 0), 0), MORI_TOUCH_SIZES);
+	return MIN(MAX(mori_json_int(reached, "arrived", 0), 0), MORI_REACH_SIZES);
 }
 
-static void settle_touch(struct mori_probe *probe, const json_t *touched, const json_t *verified)
+static void settle_reach(struct mori_probe *probe, const json_t *reached, const json_t *verified)
 {
-	long sizes = sizes_arrived(touched);
-	const char *error = mori_json_text(touched, "error", NULL);
+	long sizes = sizes_arrived(reached);
+	const char *error = mori_json_text(reached, "error", NULL);
 
-	probe->largest_size = sizes && sizes < MORI_TOUCH_SIZES ? mori_touch_sizes[sizes - 1] : 0;
+	probe->largest_size = sizes && sizes < MORI_REACH_SIZES ? mori_reach_sizes[sizes - 1] : 0;
 	if (mori_json_text(verified, "wrong", NULL))
 		mori_probe_settle(probe, MORI_CORRUPT, mori_json_text(verified, "wrong", NULL));
-	else if (sizes == MORI_TOUCH_SIZES)
+	else if (sizes == MORI_REACH_SIZES)
 		mori_probe_settle(probe, verified ? MORI_ARRIVED : MORI_NOT_RUN, NULL);
 	else
 		mori_probe_settle(probe, sizes ? MORI_SIZE_LIMIT : MORI_NO_PATH, error);
@@ -147,64 +158,73 @@ static void settle_touch(struct mori_probe *probe, const json_t *touched, const 
 
 static void reach(struct mori_session *session, struct mori_pair **pairs, int count)
 {
-	struct links links = connect_pairs(session, pairs, count, 1);
-	json_t *lists[2] = { json_array(), json_array() }, *touched[2], *verified[2];
+	struct connections connections = connect_pairs(session, pairs, count, 1);
+	json_t *lists[2] = { json_array(), json_array() }, *reached[2], *verified[2];
 
-	for (int way = 0; way < 2; way++)
+	for (int direction = 0; direction < 2; direction++)
 		for (int i = 0; i < count; i++)
-			if (!links.down[i])
-				add_to(&lists[way],
-				       json_pack("{si}", "end", end_number(&links, i, way)));
-	call_both(&links, "touch", NULL, "ends", lists, touched);
-	for (int way = 0; way < 2; way++) {
+			if (!connections.down[i])
+				add_to(&lists[direction],
+				       json_pack("{si}", "endpoint",
+						 endpoint_number(&connections, i, direction)));
+	call_both(&connections, "reach", NULL, "endpoints", lists, reached);
+	for (int direction = 0; direction < 2; direction++) {
 		for (int i = 0; i < count; i++) {
 			int bytes = 0;
 
-			for (long size = sizes_arrived(end_result(&links, touched, i, !way));
+			for (long size = sizes_arrived(
+				     endpoint_result(&connections, reached, i, !direction));
 			     size--;)
-				bytes += mori_touch_sizes[size];
-			add_to(&lists[way], json_pack("{sisi}", "end", end_number(&links, i, way),
-						      "bytes", bytes));
+				bytes += mori_reach_sizes[size];
+			add_to(&lists[direction],
+			       json_pack("{sisi}", "endpoint",
+					 endpoint_number(&connections, i, direction), "bytes",
+					 bytes));
 		}
 	}
-	call_both(&links, "verify", NULL, "ends", lists, verified);
-	for (int way = 0; way < 2; way++) {
+	call_both(&connections, "verify", NULL, "endpoints", lists, verified);
+	for (int direction = 0; direction < 2; direction++) {
 		for (int i = 0; i < count; i++) {
-			if (!says_something(&links, i))
+			if (!is_conclusive(&connections, i))
 				continue;
-			if (links.down[i])
-				mori_probe_settle(probe_of(&links, i, way), MORI_NO_PATH,
-						  links.down[i]);
+			if (connections.down[i])
+				mori_probe_settle(probe_of(&connections, i, direction),
+						  MORI_NO_PATH, connections.down[i]);
 			else
-				settle_touch(probe_of(&links, i, way),
-					     end_result(&links, touched, i, way),
-					     end_result(&links, verified, i, !way));
+				settle_reach(
+					probe_of(&connections, i, direction),
+					endpoint_result(&connections, reached, i, direction),
+					endpoint_result(&connections, verified, i, !direction));
 		}
 	}
-	release(&links);
+	release(&connections);
 }
 
-static json_t *call(struct links *links, int way, const char *operation, json_t *request)
+static json_t *call(struct connections *connections, int direction, const char *operation,
+		    json_t *request)
 {
-	return keep(links, mori_peer_call(links->session->members[way]->peer, operation, request));
+	return keep(connections, mori_peer_call(connections->session->members[direction]->peer,
+						operation, request));
 }
 
-static json_t *first_end(const json_t *answer)
+static json_t *first_endpoint(const json_t *reply)
 {
-	return json_array_get(mori_json(answer, "ends"), 0);
+	return json_array_get(mori_json(reply, "endpoints"), 0);
 }
 
 /* The receiver is always asked afterwards: if it has died, the NICs are not to blame. */
-static bool settle_timing(struct links *links, int way, const json_t *result, const char *unit)
+static bool settle_timing(struct connections *connections, int direction, const json_t *result,
+			  const char *unit)
 {
-	struct mori_probe *probe = probe_of(links, 0, way);
-	const char *error = mori_json_text(result, "error", links->down[0]);
-	json_t *verified = first_end(
-		call(links, !way, "verify",
-		     json_pack("{s[{sisI}]}", "ends", "end", end_number(links, 0, !way), "bytes",
+	struct mori_probe *probe = probe_of(connections, 0, direction);
+	const char *error = mori_json_text(result, "error", connections->down[0]);
+	json_t *verified = first_endpoint(
+		call(connections, !direction, "verify",
+		     json_pack("{s[{sisI}]}", "endpoints", "endpoint",
+			       endpoint_number(connections, 0, !direction), "bytes",
 			       (json_int_t)(error ? 0 : mori_json_int(result, "bytes", 0)))));
 
-	if (!says_something(links, 0) || !verified)
+	if (!is_conclusive(connections, 0) || !verified)
 		return false;
 	if (error)
 		mori_probe_settle(probe, MORI_BROKE, error);
@@ -218,27 +238,30 @@ static bool settle_timing(struct links *links, int way, const json_t *result, co
 static void time_pair(struct mori_session *session, struct mori_pair *pair, double seconds)
 {
 	bool latency = pair->out.kind == MORI_LATENCY;
-	struct links links = connect_pairs(session, &pair, 1, latency ? 1 : MORI_PROBE_QUEUES);
+	struct connections connections =
+		connect_pairs(session, &pair, 1, latency ? 1 : MORI_PROBE_QPS);
 
-	if (links.down[0]) {
-		settle_timing(&links, 0, NULL, "");
+	if (connections.down[0]) {
+		settle_timing(&connections, 0, NULL, "");
 	} else if (latency) {
-		call(&links, 1, "echo", json_pack("{si}", "end", 0));
-		settle_timing(
-			&links, 0,
-			call(&links, 0, "ping", json_pack("{sisf}", "end", 0, "seconds", seconds)),
-			"usec");
+		call(&connections, 1, "echo", json_pack("{si}", "endpoint", 0));
+		settle_timing(&connections, 0,
+			      call(&connections, 0, "ping",
+				   json_pack("{sisf}", "endpoint", 0, "seconds", seconds)),
+			      "usec");
 	} else {
-		for (int way = 0, well = true; way < 2 && well; way++) {
-			json_t *request = json_pack("{s[{si}]sf}", "ends", "end",
-						    end_number(&links, 0, way), "seconds", seconds);
+		for (int direction = 0, ok = true; direction < 2 && ok; direction++) {
+			json_t *request = json_pack("{s[{si}]sf}", "endpoints", "endpoint",
+						    endpoint_number(&connections, 0, direction),
+						    "seconds", seconds);
 
-			well = settle_timing(&links, way,
-					     first_end(call(&links, way, "stream", request)),
-					     "gbps");
+			ok = settle_timing(
+				&connections, direction,
+				first_endpoint(call(&connections, direction, "stream", request)),
+				"gbps");
 		}
 	}
-	release(&links);
+	release(&connections);
 }
 
 const struct mori_engine mori_native_engine = { reach, time_pair, mori_session_count };

@@ -1,5 +1,6 @@
 /*
- * One meeting: every pair for reachability, then each rail alone, then a closer look at slow ones.
+ * One pair test: every pair for reachability, then each rail alone, then a closer look at slow
+ * ones.
  */
 #include <stdlib.h>
 
@@ -69,21 +70,21 @@ static void add_counts(struct mori_port *port, json_t *risen)
 /* Trying paths that are not there moves the error counters too, so only timed probes count. */
 void mori_session_count(struct mori_session *session, bool after)
 {
-	for (int s = session->sides[0] == session->sides[1]; s < 2 && !session->mesh->tcp; s++) {
-		const struct mori_side *side = &session->mesh->sides[session->sides[s]];
-		json_t *answer = mori_peer_call(session->members[s]->peer, "count", NULL);
+	for (int s = session->agents[0] == session->agents[1]; s < 2 && !session->mesh->tcp; s++) {
+		const struct mori_mesh_agent *agent = &session->mesh->agents[session->agents[s]];
+		json_t *reply = mori_peer_call(session->members[s]->peer, "count", NULL);
 
-		for (int i = 0; after && !mori_session_is_lost(session) && i < side->port_count;
+		for (int i = 0; after && !mori_session_is_lost(session) && i < agent->port_count;
 		     i++)
-			add_counts(&session->mesh->ports[side->first_port + i],
-				   json_array_get(mori_json(answer, "ports"), i));
-		json_decref(answer);
+			add_counts(&session->mesh->ports[agent->first_port + i],
+				   json_array_get(mori_json(reply, "ports"), i));
+		json_decref(reply);
 	}
 }
 
 static bool is_local(const struct table *table)
 {
-	return table->session.sides[0] == table->session.sides[1];
+	return table->session.agents[0] == table->session.agents[1];
 }
 
 static bool arrived(const struct mori_pair *pair)
@@ -171,7 +172,8 @@ static void time_again_if_slow(struct table *table, enum layer layer, int index)
 		time_pair(table, layer, index);
 }
 
-/* Timing each end of a bad rail with the far end of a good one tells which end it is. */
+/* Timing each endpoint of a bad rail with the far endpoint of a good one tells which endpoint it
+ * is. */
 static void cross_with_good_rail(struct table *table, enum layer layer, int bad)
 {
 	int row = bad / table->columns, column = bad % table->columns;
@@ -204,7 +206,8 @@ static void time_layer(struct table *table, enum layer layer)
 		if (is_local(table) || pairs[i].out.rail)
 			time_pair(table, layer, i);
 		/*
-		 * The fleet's median is not known yet; until it is, this meeting's best stands in.
+		 * The fleet's median is not known yet; until it is, this pair test's best stands
+		 * in.
 		 */
 		if (mori_mesh_is_fleet(mesh) && !is_local(table))
 			table->yardstick.usual_share = MAX(table->yardstick.usual_share,
@@ -221,8 +224,8 @@ static void time_counted(struct table *table, enum layer first, enum layer secon
 {
 	struct mori_session *session = &table->session;
 
-	if (session->mesh->sides[session->sides[0]].untimed ||
-	    session->mesh->sides[session->sides[1]].untimed)
+	if (session->mesh->agents[session->agents[0]].untimed ||
+	    session->mesh->agents[session->agents[1]].untimed)
 		return;
 	if (session->survey->engine->count)
 		session->survey->engine->count(session, false);
@@ -235,8 +238,9 @@ static void time_counted(struct table *table, enum layer first, enum layer secon
 
 static void lay_out(struct table *table)
 {
-	const struct mori_side *rows = &table->session.mesh->sides[table->session.sides[0]];
-	const struct mori_side *columns = &table->session.mesh->sides[table->session.sides[1]];
+	const struct mori_mesh_agent *rows = &table->session.mesh->agents[table->session.agents[0]];
+	const struct mori_mesh_agent *columns =
+		&table->session.mesh->agents[table->session.agents[1]];
 
 	table->rows = rows->port_count;
 	table->columns = columns->port_count;
@@ -257,7 +261,7 @@ static void lay_out(struct table *table)
 	}
 }
 
-static void hand_in(struct table *table)
+static void add_to_mesh(struct table *table)
 {
 	pthread_mutex_lock(&table->session.survey->lock);
 	for (enum layer layer = HOST; layer < LAYER_COUNT; layer++) {
@@ -295,5 +299,5 @@ void mori_session_run(struct mori_survey *survey, int a, int b)
 		try_paths(&table, GPU);
 		time_counted(&table, GPU, GPU);
 	}
-	hand_in(&table);
+	add_to_mesh(&table);
 }

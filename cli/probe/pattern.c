@@ -29,7 +29,9 @@ int mori_memory_prepare(struct mori_probe_memory *memory, uint64_t seed)
 		err = mori_gpu_copy(memory->gpu, memory->bytes, words, MORI_RING_BYTES);
 		free(words);
 	}
-	return err ? err : mori_memory_clear(memory, MORI_LANDING, MORI_PORT_BYTES - MORI_LANDING);
+	return err ? err
+		   : mori_memory_clear(memory, MORI_RECV_BUFFER,
+				       MORI_PORT_BYTES - MORI_RECV_BUFFER);
 }
 
 char *mori_memory_compare(struct mori_probe_memory *memory, size_t offset, size_t size,

@@ -11,7 +11,7 @@
 #define FEWEST_ITERATIONS 5
 
 struct test {
-	long size, iterations, queues;
+	long size, iterations, qps;
 };
 
 static json_t *describe(const struct mori_session *session, const struct mori_probe *probe,
@@ -20,7 +20,7 @@ static json_t *describe(const struct mori_session *session, const struct mori_pr
 	return json_pack("{sisbsbsbsIsIsI}", "port", mori_port_number(session->mesh, port), "ipv6",
 			 !!strchr(server, ':'), "latency", probe->kind == MORI_LATENCY, "gpu",
 			 probe->gpu, "size", (json_int_t)test->size, "iterations",
-			 (json_int_t)test->iterations, "queues", (json_int_t)test->queues);
+			 (json_int_t)test->iterations, "qps", (json_int_t)test->qps);
 }
 
 /* Most builds of perftest cannot use GPU memory, which leaves only that pass unknown. */
@@ -39,11 +39,13 @@ static void note_unable(struct mori_session *session, int member, int port, bool
 	}
 }
 
-/* Runs @probes, which start on member @way, at the same time. Returns a new array of results. */
-static json_t *run(struct mori_session *session, int way, struct mori_probe **probes, int count,
-		   const struct test *test)
+/* Runs @probes, which start on member @direction, at the same time. Returns a new array of results.
+ */
+static json_t *run(struct mori_session *session, int direction, struct mori_probe **probes,
+		   int count, const struct test *test)
 {
-	struct mori_member *client = session->members[way], *server = session->members[!way];
+	struct mori_member *client = session->members[direction],
+			   *server = session->members[!direction];
 	const char *address = client == server ? "127.0.0.1" : server->address;
 	json_t *tests = json_array(), *served, *ran, *results;
 
@@ -56,7 +58,7 @@ static json_t *run(struct mori_session *session, int way, struct mori_probe **pr
 		json_t *one = describe(session, probes[i], probes[i]->from, test, address);
 		json_t *listening = json_array_get(mori_json(served, "tests"), i);
 
-		note_unable(session, !way, probes[i]->to, probes[i]->gpu, listening);
+		note_unable(session, !direction, probes[i]->to, probes[i]->gpu, listening);
 		mori_json_set_int(one, "socket", mori_json_int(listening, "socket", 0));
 		json_array_append_new(tests, one);
 	}
@@ -66,17 +68,17 @@ static json_t *run(struct mori_session *session, int way, struct mori_probe **pr
 	json_decref(mori_peer_call(server->peer, "perftest-serve", NULL));
 	results = mori_session_is_lost(session) ? NULL : json_incref(mori_json(ran, "tests"));
 	for (int i = 0; i < count; i++)
-		note_unable(session, way, probes[i]->from, probes[i]->gpu,
+		note_unable(session, direction, probes[i]->from, probes[i]->gpu,
 			    json_array_get(results, i));
 	json_decref(served);
 	json_decref(ran);
 	return results;
 }
 
-static void reach_batch(struct mori_session *session, int way, struct mori_probe **probes,
+static void reach_batch(struct mori_session *session, int direction, struct mori_probe **probes,
 			int count)
 {
-	json_t *results = run(session, way, probes, count,
+	json_t *results = run(session, direction, probes, count,
 			      &(struct test){ LARGE_BYTES, FEWEST_ITERATIONS, 1 });
 	int failed = 0;
 
@@ -93,7 +95,7 @@ static void reach_batch(struct mori_session *session, int way, struct mori_probe
 	json_decref(results);
 	if (!failed)
 		return;
-	results = run(session, way, probes, failed,
+	results = run(session, direction, probes, failed,
 		      &(struct test){ SMALL_BYTES, FEWEST_ITERATIONS, 1 });
 	for (int i = 0; i < failed; i++) {
 		if (!mori_json(json_array_get(results, i), "figure"))
@@ -112,13 +114,14 @@ static bool is_able(const struct mori_session *session)
 static void reach(struct mori_session *session, struct mori_pair **pairs, int count)
 {
 	for (int first = 0; first < count; first += AT_ONCE) {
-		for (int way = 0; way < 2 && is_able(session); way++) {
+		for (int direction = 0; direction < 2 && is_able(session); direction++) {
 			struct mori_probe *probes[AT_ONCE];
 			int size = MIN(count - first, AT_ONCE);
 
 			for (int i = 0; i < size; i++)
-				probes[i] = way ? &pairs[first + i]->back : &pairs[first + i]->out;
-			reach_batch(session, way, probes, size);
+				probes[i] = direction ? &pairs[first + i]->back
+						      : &pairs[first + i]->out;
+			reach_batch(session, direction, probes, size);
 		}
 	}
 }
@@ -128,12 +131,12 @@ static void time_pair(struct mori_session *session, struct mori_pair *pair,
 {
 	bool software = session->mesh->ports[pair->out.from].software;
 	bool latency = pair->out.kind == MORI_LATENCY;
-	struct test bandwidth = { MORI_MESSAGE_BYTES, software ? 16 : 5000, MORI_PROBE_QUEUES };
+	struct test bandwidth = { MORI_MESSAGE_BYTES, software ? 16 : 5000, MORI_PROBE_QPS };
 	struct test pings = { 2, software ? 100 : 1000 };
 
-	for (int way = 0; way < (latency ? 1 : 2) && is_able(session); way++) {
-		struct mori_probe *probe = way ? &pair->back : &pair->out;
-		json_t *results = run(session, way, &probe, 1, latency ? &pings : &bandwidth);
+	for (int direction = 0; direction < (latency ? 1 : 2) && is_able(session); direction++) {
+		struct mori_probe *probe = direction ? &pair->back : &pair->out;
+		json_t *results = run(session, direction, &probe, 1, latency ? &pings : &bandwidth);
 		json_t *result = json_array_get(results, 0);
 
 		if (mori_json(result, "error"))

@@ -16,7 +16,7 @@ struct opening {
 	const struct mori_gathering *gathering;
 	struct mori_survey *survey;
 	int count;
-	json_t **answers;
+	json_t **replies;
 };
 
 static long variable(const json_t *node, const char *path, long fallback)
@@ -75,12 +75,12 @@ static void open_member(const struct opening *opening, int index)
 		mori_each_fabric_nic(nic, node)
 			json_array_append_new(nics, describe_path(opening->survey->run, node, nic));
 	}
-	opening->answers[index] = mori_peer_call(member->peer, "open", request);
-	member->address = mori_format("%s", mori_json_text(opening->answers[index], "address", ""));
+	opening->replies[index] = mori_peer_call(member->peer, "open", request);
+	member->address = mori_format("%s", mori_json_text(opening->replies[index], "address", ""));
 	if (opening->count > 1 && !opening->gathering->tcp && !opening->gathering->no_gpu_memory &&
 	    !busy)
 		gpus = mori_peer_call(member->peer, "open-gpus", NULL);
-	mori_each(port, mori_json(opening->answers[index], "ports")) {
+	mori_each(port, mori_json(opening->replies[index], "ports")) {
 		json_object_set(port, "gpu", json_array_get(mori_json(gpus, "ports"), port_index));
 		if (busy)
 			mori_json_set_text(mori_json_add_object(port, "gpu"), "skipped", busy);
@@ -121,17 +121,17 @@ static void withhold_if_duplicate(const struct opening *opening, const json_t *n
 		json_object_set(port, "error", duplicate);
 }
 
-static void add_side(const struct opening *opening, int index)
+static void add_agent(const struct opening *opening, int index)
 {
 	struct mori_run *run = opening->survey->run;
 	json_t *node = mori_run_node(run, opening->survey->members[index].node);
 	bool tcp = opening->gathering->tcp;
 
-	mori_mesh_add_side(&run->mesh, opening->survey->members[index].node);
-	run->mesh.sides[index].gpus_busy = describe_gpu_user(opening, node);
+	mori_mesh_add_agent(&run->mesh, opening->survey->members[index].node);
+	run->mesh.agents[index].gpus_busy = describe_gpu_user(opening, node);
 	if (!tcp && !opening->gathering->force)
-		run->mesh.sides[index].untimed = describe_users(node);
-	mori_each(port, mori_json(opening->answers[index], "ports")) {
+		run->mesh.agents[index].untimed = describe_users(node);
+	mori_each(port, mori_json(opening->replies[index], "ports")) {
 		json_t *nic = tcp ? NULL
 				  : mori_json_find(mori_json(node, "nics"), "name",
 						   mori_json_text(port, "name", ""));
@@ -147,7 +147,7 @@ static void add_side(const struct opening *opening, int index)
 		if (port_index < MORI_MAX_PORTS)
 			mori_mesh_add_port(&run->mesh, port);
 	}
-	json_decref(opening->answers[index]);
+	json_decref(opening->replies[index]);
 }
 
 void mori_gather_ports(const struct mori_gathering *gathering, struct mori_survey *survey,
@@ -161,6 +161,6 @@ void mori_gather_ports(const struct mori_gathering *gathering, struct mori_surve
 		if (survey->members[i].peer->is_thread)
 			open_member(&opening, i);
 	for (int i = 0; i < count; i++)
-		add_side(&opening, i);
-	free(opening.answers);
+		add_agent(&opening, i);
+	free(opening.replies);
 }

@@ -13,7 +13,7 @@
 static void close_port(struct mori_prober_port *port)
 {
 	mori_prober_close_gpu(port);
-	mori_net_mr_deregister(port->host.region);
+	mori_net_mr_deregister(port->host.mr);
 	if (port->host.bytes)
 		munmap(port->host.bytes, MORI_PORT_BYTES);
 	mori_net_close(port->device);
@@ -26,7 +26,7 @@ static const char *close_ports(struct mori_prober *prober, const json_t *request
 			       json_t *reply MORI_UNUSED)
 {
 	mori_prober_stop_servers(prober);
-	mori_prober_release_ends(prober);
+	mori_prober_release_endpoints(prober);
 	for (int i = 0; i < prober->port_count; i++)
 		close_port(&prober->ports[i]);
 	/* Children inherit the CPUs that the last probe was kept to. */
@@ -95,8 +95,7 @@ static void finish_port(struct mori_prober_port *port, const char *name, int err
 	if (!err)
 		err = mori_memory_prepare(host, port->seed);
 	if (!err)
-		err = mori_net_mr_register(port->device, host->bytes, MORI_PORT_BYTES,
-					   &host->region);
+		err = mori_net_mr_register(port->device, host->bytes, MORI_PORT_BYTES, &host->mr);
 	if (!err)
 		return;
 	mori_json_set_text(description, "error", mori_last_error());
@@ -129,7 +128,7 @@ static void open_interface(struct mori_prober *prober, const json_t *wanted, con
 }
 
 static void open_interfaces(struct mori_prober *prober, const json_t *wanted,
-			    const struct mori_interface *usual, json_t *ports)
+			    const struct mori_interface *fallback, json_t *ports)
 {
 	const char *list = mori_json_text(wanted, "names", mori_env_text("MORI_SOCKET_IFNAME"));
 	struct mori_interface found;
@@ -150,7 +149,7 @@ static void open_interfaces(struct mori_prober *prober, const json_t *wanted,
 		free(copy);
 	}
 	if (!prober->port_count)
-		open_interface(prober, wanted, usual->name, usual, ports);
+		open_interface(prober, wanted, fallback->name, fallback, ports);
 }
 
 /* nics: [{name, sl, tc, gid_index, pkey_index, mtu}] or tcp: {names, tc}; toward -> ports, address
@@ -237,7 +236,7 @@ static const struct {
 	{ "open-gpus", mori_prober_open_gpus },
 	{ "prepare", mori_prober_prepare },
 	{ "connect", mori_prober_connect },
-	{ "touch", mori_prober_touch },
+	{ "reach", mori_prober_reach },
 	{ "stream", mori_prober_stream },
 	{ "verify", mori_prober_verify },
 	{ "echo", mori_prober_echo },
@@ -253,9 +252,9 @@ static const char *handle_request(void *prober, const json_t *request, json_t *r
 	for (size_t i = 0; i < ARRAY_SIZE(operations); i++)
 		if (mori_json_is(request, "do", operations[i].name))
 			refusal = operations[i].run(prober, request, reply);
-	/* The next request must not find ends that this one left half made. */
+	/* The next request must not find endpoints that this one left half made. */
 	if (refusal)
-		mori_prober_release_ends(prober);
+		mori_prober_release_endpoints(prober);
 	return refusal;
 }
 

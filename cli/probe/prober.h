@@ -10,26 +10,26 @@
 #include "cli/remote/workers.h"
 #include "runtime/net/net.h"
 
-#define MORI_PROBE_QUEUES 4
+#define MORI_PROBE_QPS 4
 #define MORI_PROBE_DEPTH 16
 #define MORI_MESSAGE_BYTES ((size_t)64 << 10)
 
 /* A port's memory: the pattern that it sends, where others' land, and the latency mailboxes. */
 #define MORI_RING_BYTES ((size_t)1 << 20)
-#define MORI_LANDING MORI_RING_BYTES
-#define MORI_INBOX (2 * MORI_RING_BYTES)
-#define MORI_OUTBOX (MORI_INBOX + 128)
-#define MORI_PORT_BYTES (MORI_INBOX + 4096)
-/* While paths are tried at the same time, each has this much of the landing ring. */
+#define MORI_RECV_BUFFER MORI_RING_BYTES
+#define MORI_PING_RECV (2 * MORI_RING_BYTES)
+#define MORI_PING_SEND (MORI_PING_RECV + 128)
+#define MORI_PORT_BYTES (MORI_PING_RECV + 4096)
+/* While paths are tried at the same time, each has this much of the receive buffer. */
 #define MORI_SLOT_BYTES (MORI_RING_BYTES / MORI_MAX_PORTS)
 
 /* A path is tried with these sizes in turn, so that a limit at or between MTUs shows. */
-#define MORI_TOUCH_SIZES 5
-extern const int mori_touch_sizes[MORI_TOUCH_SIZES];
+#define MORI_REACH_SIZES 5
+extern const int mori_reach_sizes[MORI_REACH_SIZES];
 
 struct mori_probe_memory {
 	uint8_t *bytes;
-	struct mori_net_mr *region;
+	struct mori_net_mr *mr;
 	struct mori_gpu *gpu; /* NULL for the host's */
 	void *allocation;     /* on the GPU, which holds bytes */
 	bool dmabuf;
@@ -44,14 +44,14 @@ struct mori_prober_port {
 	json_t *counters; /* as they stood when counting began */
 };
 
-/* Our end of a connection between two ports. */
-struct mori_end {
+/* Our endpoint of a connection between two ports. */
+struct mori_probe_endpoint {
 	struct mori_prober_port *port;
 	struct mori_probe_memory *memory;
 	struct mori_net_cq *cq;
-	struct mori_net_qp *queues[MORI_PROBE_QUEUES];
-	int queue_count;
-	size_t slot; /* its place in the landing ring */
+	struct mori_net_qp *qps[MORI_PROBE_QPS];
+	int qp_count;
+	size_t slot; /* its place in the receive buffer */
 	struct {
 		uint64_t base, key, seed, slot;
 	} remote;
@@ -67,9 +67,9 @@ struct mori_prober {
 	bool has_topo;
 	struct mori_prober_port ports[MORI_MAX_PORTS];
 	int port_count;
-	struct mori_end *ends;
-	int end_count;
-	struct mori_end *echoing;
+	struct mori_probe_endpoint *endpoints;
+	int endpoint_count;
+	struct mori_probe_endpoint *echoing;
 	struct mori_child *servers[MORI_MAX_PORTS];
 };
 
@@ -86,7 +86,7 @@ void mori_prober_idle(void *state, int64_t deadline);
 typedef const char *mori_operation(struct mori_prober *prober, const json_t *request,
 				   json_t *reply);
 
-mori_operation mori_prober_open_gpus, mori_prober_prepare, mori_prober_connect, mori_prober_touch,
+mori_operation mori_prober_open_gpus, mori_prober_prepare, mori_prober_connect, mori_prober_reach,
 	mori_prober_stream, mori_prober_verify, mori_prober_echo, mori_prober_ping,
 	mori_prober_perftest_serve, mori_prober_perftest_run;
 
@@ -94,14 +94,15 @@ mori_operation mori_prober_open_gpus, mori_prober_prepare, mori_prober_connect, 
 struct mori_prober_port *mori_prober_port(struct mori_prober *prober, const json_t *request,
 					  const char *key);
 
-/** mori_prober_end() - the connected end whose number is "end" in @request, or NULL */
-struct mori_end *mori_prober_end(struct mori_prober *prober, const json_t *request);
-void mori_prober_release_ends(struct mori_prober *prober);
+/** mori_prober_endpoint() - the connected endpoint whose number is "endpoint" in @request, or NULL
+ */
+struct mori_probe_endpoint *mori_prober_endpoint(struct mori_prober *prober, const json_t *request);
+void mori_prober_release_endpoints(struct mori_prober *prober);
 void mori_prober_stop_servers(struct mori_prober *prober);
 void mori_prober_close_gpu(struct mori_prober_port *port);
 
-/** mori_end_fail() - note why @end is of no more use; the first reason stays */
-void mori_end_fail(struct mori_end *end, const char *reason);
+/** mori_probe_fail() - note why @endpoint is of no more use; the first reason stays */
+void mori_probe_fail(struct mori_probe_endpoint *endpoint, const char *reason);
 
 /** mori_memory_prepare() - write the pattern and clear the rest; returns 0 or a logged error */
 int mori_memory_prepare(struct mori_probe_memory *memory, uint64_t seed);

@@ -15,7 +15,7 @@
 
 void mori_prober_close_gpu(struct mori_prober_port *port)
 {
-	mori_net_mr_deregister(port->gpu.region);
+	mori_net_mr_deregister(port->gpu.mr);
 	if (port->gpu.gpu)
 		mori_gpu_free(port->gpu.gpu, MORI_GPU_MEMORY_DEVICE, port->gpu.allocation);
 	mori_gpu_close(port->gpu.gpu);
@@ -63,32 +63,33 @@ static int await_write(struct mori_net_cq *cq)
 	return done.err ? mori_log_error(done.err, "a write to it failed: %s", done.reason) : 0;
 }
 
-/* The NIC writes to itself, from the GPU's pattern to the GPU's landing ring. */
+/* The NIC writes to itself, from the GPU's pattern to the GPU's receive buffer. */
 static int try_transfer(struct mori_prober_port *port)
 {
 	struct mori_probe_memory *memory = &port->gpu;
 	struct mori_net_wr write = {
-		memory->bytes,	      memory->region, (uintptr_t)memory->bytes + MORI_LANDING,
-		memory->region->rkey, TRIAL_BYTES,    .signaled = true
+		memory->bytes,	  memory->mr,  (uintptr_t)memory->bytes + MORI_RECV_BUFFER,
+		memory->mr->rkey, TRIAL_BYTES, .signaled = true
 	};
-	struct mori_net_qp *queues[2] = { 0 };
+	struct mori_net_qp *qps[2] = { 0 };
 	struct mori_net_cq *cq = NULL;
 	int err = mori_net_cq_create(port->device, 2 * MORI_PROBE_DEPTH, &cq);
 	char *wrong = NULL;
 
 	for (int i = 0; i < 2 && !err; i++)
-		err = mori_net_qp_create(cq, MORI_PROBE_DEPTH, &queues[i]);
+		err = mori_net_qp_create(cq, MORI_PROBE_DEPTH, &qps[i]);
 	for (int i = 0; i < 2 && !err; i++)
-		err = mori_net_qp_connect(queues[i], &queues[!i]->address);
+		err = mori_net_qp_connect(qps[i], &qps[!i]->address);
 	if (!err)
-		err = mori_net_post_send(queues[0], &write, 1);
+		err = mori_net_post_send(qps[0], &write, 1);
 	if (!err)
 		err = await_write(cq);
-	if (!err && (wrong = mori_memory_compare(memory, MORI_LANDING, TRIAL_BYTES, port->seed)))
+	if (!err &&
+	    (wrong = mori_memory_compare(memory, MORI_RECV_BUFFER, TRIAL_BYTES, port->seed)))
 		err = mori_log_error(EIO, "after a write to it, %s", wrong);
 	free(wrong);
-	mori_net_qp_destroy(queues[0]);
-	mori_net_qp_destroy(queues[1]);
+	mori_net_qp_destroy(qps[0]);
+	mori_net_qp_destroy(qps[1]);
 	mori_net_cq_destroy(cq);
 	return err;
 }
@@ -101,11 +102,11 @@ static void choose_method(struct mori_prober_port *port, bool dmabuf_first, json
 	struct mori_text failures = { 0 };
 	bool registered = false;
 
-	for (int i = 0; i < 2 && !memory->region; i++) {
+	for (int i = 0; i < 2 && !memory->mr; i++) {
 		enum mori_net_gpu_method method =
 			i == dmabuf_first ? MORI_NET_GPU_PEER_MEMORY : MORI_NET_GPU_DMABUF;
 		const char *name = mori_net_gpu_method_name(method);
-		int err = mori_net_gpu_mr_try(port->device, &config, &method, &memory->region);
+		int err = mori_net_gpu_mr_try(port->device, &config, &method, &memory->mr);
 
 		registered |= !err;
 		if (err) {
@@ -113,8 +114,8 @@ static void choose_method(struct mori_prober_port *port, bool dmabuf_first, json
 		} else if (mori_memory_prepare(memory, port->seed) || try_transfer(port)) {
 			mori_text_item(&failures, "; ", "%s registers, but %s", name,
 				       mori_last_error());
-			mori_net_mr_deregister(memory->region);
-			memory->region = NULL;
+			mori_net_mr_deregister(memory->mr);
+			memory->mr = NULL;
 		} else {
 			memory->dmabuf = method == MORI_NET_GPU_DMABUF;
 			mori_json_set_text(description, "method", name);
@@ -125,7 +126,7 @@ static void choose_method(struct mori_prober_port *port, bool dmabuf_first, json
 		mori_text_item(&failures, "; ", "%s", diagnosis);
 	}
 	if (failures.length)
-		mori_json_set_text(description, memory->region ? "passed_over" : "error",
+		mori_json_set_text(description, memory->mr ? "passed_over" : "error",
 				   failures.data);
 	mori_text_free(&failures);
 }
@@ -148,7 +149,7 @@ static void open_gpu(struct mori_prober_port *port, enum mori_device_kind kind, 
 		memory->bytes = (uint8_t *)memory->allocation + INSET;
 		choose_method(port, dmabuf_first, description);
 	}
-	if (!memory->region)
+	if (!memory->mr)
 		mori_prober_close_gpu(port);
 }
 
@@ -165,7 +166,7 @@ const char *mori_prober_open_gpus(struct mori_prober *prober, const json_t *requ
 	mori_env_bool("MORI_ENABLE_DMABUF_REG", &dmabuf_first);
 	mori_parse_bool(mori_json_text(prober->choice, "env.MORI_ENABLE_DMABUF_REG", ""),
 			&dmabuf_first);
-	mori_prober_release_ends(prober);
+	mori_prober_release_endpoints(prober);
 	for (struct mori_prober_port *port = prober->ports;
 	     port < prober->ports + prober->port_count; port++) {
 		json_t *description = mori_json_append_object(ports);

@@ -62,7 +62,7 @@ static void add_test(struct command *command, const struct mori_prober_port *por
 	if (port->path.mtu)
 		add(command, "--mtu=%d", port->path.mtu);
 	if (!latency) {
-		add(command, "--qp=%ld", mori_json_int(test, "queues", 1));
+		add(command, "--qp=%ld", mori_json_int(test, "qps", 1));
 		add(command, "--report_gbits");
 	}
 	if (mori_json_true(test, "gpu") && port->gpu.gpu) {
@@ -166,7 +166,7 @@ void mori_prober_stop_servers(struct mori_prober *prober)
 	}
 }
 
-/* tests: [{port, latency, size, iterations, queues, gpu, ipv6}] -> tests: [{socket} or {unable}] */
+/* tests: [{port, latency, size, iterations, qps, gpu, ipv6}] -> tests: [{socket} or {unable}] */
 const char *mori_prober_perftest_serve(struct mori_prober *prober, const json_t *request,
 				       json_t *reply)
 {

@@ -24,24 +24,24 @@
 struct teams {
 	struct mori_survey *survey;
 	json_t *exports;
-	int *sides, count;
+	int *agents, count;
 };
 
-static json_t *node_of(const struct mori_survey *survey, int side)
+static json_t *node_of(const struct mori_survey *survey, int agent)
 {
-	return mori_run_node(survey->run, survey->members[side].node);
+	return mori_run_node(survey->run, survey->members[agent].node);
 }
 
-static json_t *make_environment(const struct teams *teams, int side)
+static json_t *make_environment(const struct teams *teams, int agent)
 {
 	const struct mori_mesh *mesh = &teams->survey->run->mesh;
 	json_t *env = json_deep_copy(teams->exports);
 	struct mori_text devices = { 0 };
 
-	json_object_update_missing(env, mori_json(node_of(teams->survey, side), "env"));
-	for (int i = 0; i < mesh->sides[side].port_count && !mesh->tcp; i++)
+	json_object_update_missing(env, mori_json(node_of(teams->survey, agent), "env"));
+	for (int i = 0; i < mesh->agents[agent].port_count && !mesh->tcp; i++)
 		mori_text_item(&devices, ",", "%s",
-			       mesh->ports[mesh->sides[side].first_port + i].name);
+			       mesh->ports[mesh->agents[agent].first_port + i].name);
 	mori_json_set_text(env, "MORI_RDMA_DEVICES", devices.data);
 	mori_json_set_text(env, "MORI_SHMEM_TRANSPORT", mesh->tcp ? "tcp" : "rdma");
 	mori_text_free(&devices);
@@ -113,7 +113,7 @@ static void record_events(struct mori_workers *workers, json_t *const *ranks)
 	}
 }
 
-static void run_ranks(const struct mori_survey *survey, const int *sides,
+static void run_ranks(const struct mori_survey *survey, const int *agents,
 		      struct mori_workers *workers, int per_node)
 {
 	json_t *request = json_pack("{sbsisb}", "tcp", survey->run->mesh.tcp, "timeout",
@@ -122,11 +122,11 @@ static void run_ranks(const struct mori_survey *survey, const int *sides,
 
 	for (int node = 0; node < workers->count; node++) {
 		const json_t *plan = workers->nodes[node].plan;
-		json_t *fact = mori_json_add_object(node_of(survey, sides[node]), "exercise");
+		json_t *fact = mori_json_add_object(node_of(survey, agents[node]), "exercise");
 
 		ranks[node] = mori_json_add_array(fact, "ranks");
 		mori_json_set_int(fact, "nodes", workers->count);
-		mori_json_set_int(fact, "team", sides[0]);
+		mori_json_set_int(fact, "team", agents[0]);
 		mori_json_set_text(fact, "device", mori_json_text(plan, "device", "?"));
 		for (int i = 0; i < per_node; i++) {
 			json_t *rank = mori_json_append_object(ranks[node]);
@@ -153,28 +153,28 @@ static bool is_any_lost(const struct mori_workers *workers)
 static void run_team(void *context, int index)
 {
 	const struct teams *teams = context;
-	const int *sides = teams->sides + (size_t)2 * index;
+	const int *agents = teams->agents + (size_t)2 * index;
 	int left = teams->count - 2 * index, per_node;
 	struct mori_worker_node nodes[MAX_TEAM];
 	struct mori_workers workers = { nodes, left <= MAX_TEAM ? left : 2, KEEPALIVE_TIMEOUT };
 	const char *problem;
 
 	for (int i = 0; i < workers.count; i++) {
-		const struct mori_member *member = &teams->survey->members[sides[i]];
+		const struct mori_member *member = &teams->survey->members[agents[i]];
 
 		nodes[i] = (struct mori_worker_node){ member->peer, member->address,
-						      make_environment(teams, sides[i]) };
+						      make_environment(teams, agents[i]) };
 		json_decref(mori_peer_call(member->peer, "close", NULL));
 	}
 	mori_workers_plan(&workers, MORI_DEVICE_AUTO, true);
 	problem = check_plans(&workers, &per_node);
 	if (!problem && !is_any_lost(&workers))
-		run_ranks(teams->survey, sides, &workers, per_node);
+		run_ranks(teams->survey, agents, &workers, per_node);
 	if (is_any_lost(&workers))
 		problem = "a node was lost";
 	for (int i = 0; i < workers.count; i++) {
 		if (problem)
-			mori_json_set_unread(node_of(teams->survey, sides[i]), "exercise", "%s",
+			mori_json_set_unread(node_of(teams->survey, agents[i]), "exercise", "%s",
 					     problem);
 		json_decref(nodes[i].env);
 	}
@@ -182,44 +182,44 @@ static void run_team(void *context, int index)
 }
 
 /* A job on a fabric that is known to be broken would only wait for its deadline. */
-static char *reason_to_skip(const struct mori_survey *survey, int side,
+static char *reason_to_skip(const struct mori_survey *survey, int agent,
 			    const struct mori_blame *paths)
 {
 	const struct mori_mesh *mesh = &survey->run->mesh;
-	const struct mori_side *own = &mesh->sides[side];
-	bool sound = own->port_count;
+	const struct mori_mesh_agent *own = &mesh->agents[agent];
+	bool healthy = own->port_count;
 
 	if (own->untimed || own->gpus_busy)
 		return mori_format("%s; --force runs it anyway",
 				   own->untimed ? own->untimed : own->gpus_busy);
 	for (int port = own->first_port; port < own->first_port + own->port_count; port++)
-		sound &= !mesh->ports[port].error && !mori_json(mesh->ports[port].gpu, "error") &&
-			 (mesh->side_count == 1 || paths->tallies[port].good);
+		healthy &= !mesh->ports[port].error && !mori_json(mesh->ports[port].gpu, "error") &&
+			   (mesh->agent_count == 1 || paths->tallies[port].good);
 	for (int i = 0; i < paths->fault_count; i++)
-		sound &= mesh->ports[paths->faults[i].port].side != side;
-	return sound ? NULL : mori_format("its NICs and their paths must work first");
+		healthy &= mesh->ports[paths->faults[i].port].agent != agent;
+	return healthy ? NULL : mori_format("its NICs and their paths must work first");
 }
 
-void mori_survey_exercise(struct mori_survey *survey)
+void mori_survey_selftest(struct mori_survey *survey)
 {
 	const struct mori_mesh *mesh = &survey->run->mesh;
 	struct mori_blame paths = mori_blame(survey->run, (struct mori_inquiry){ MORI_ASK_PATH });
-	struct teams teams = { survey, json_object(), mori_alloc(mesh->side_count, sizeof(int)) };
+	struct teams teams = { survey, json_object(), mori_alloc(mesh->agent_count, sizeof(int)) };
 
 	mori_progress("Running a small job");
 	mori_class_exports(survey->run, teams.exports);
 	mori_fabric_exports(survey->run, teams.exports);
-	for (int side = 0; side < mesh->side_count; side++) {
-		char *skipped = reason_to_skip(survey, side, &paths);
+	for (int agent = 0; agent < mesh->agent_count; agent++) {
+		char *skipped = reason_to_skip(survey, agent, &paths);
 
-		/* With localhost, the second side is the first one's node. */
-		if (!survey->members[side].peer->error && (!side || mesh->sides[side].node)) {
+		/* With localhost, the second agent is the first one's node. */
+		if (!survey->members[agent].peer->error && (!agent || mesh->agents[agent].node)) {
 			if (skipped)
 				mori_json_set_text(
-					mori_json_add_object(node_of(survey, side), "exercise"),
+					mori_json_add_object(node_of(survey, agent), "exercise"),
 					"skipped", skipped);
 			else
-				teams.sides[teams.count++] = side;
+				teams.agents[teams.count++] = agent;
 		}
 		free(skipped);
 	}
@@ -227,5 +227,5 @@ void mori_survey_exercise(struct mori_survey *survey)
 		mori_parallel(MAX(teams.count / 2, 1), teams.count, run_team, &teams);
 	mori_blame_free(&paths);
 	json_decref(teams.exports);
-	free(teams.sides);
+	free(teams.agents);
 }

@@ -6,16 +6,16 @@
 #include "runtime/gpu/gpu.h"
 
 #define WAIT_SECONDS 30
-/* With less than this free, a job has the GPU, and our context alone could end it. */
+/* With less than this free, a job has the GPU, and our context alone could endpoint it. */
 #define LEAST_FREE_BYTES ((size_t)1 << 30)
 
 static const struct step {
 	const char *name;
-	int (*run)(const struct mori_exercise *exercise);
+	int (*run)(const struct mori_selftest *selftest);
 } steps[] = {
-	{ "ordering", mori_exercise_ordering },
-	{ "dispatch", mori_exercise_dispatch },
-	{ "transfer", mori_exercise_transfer },
+	{ "ordering", mori_selftest_ordering },
+	{ "dispatch", mori_selftest_dispatch },
+	{ "transfer", mori_selftest_transfer },
 };
 
 static void report_step(struct mori_channel *agent, const char *step, int err)
@@ -27,9 +27,9 @@ static void report_step(struct mori_channel *agent, const char *step, int err)
 	mori_worker_emit(agent, "step", json_pack("{so}", "result", result));
 }
 
-static int start(struct mori_exercise *exercise)
+static int start(struct mori_selftest *selftest)
 {
-	struct mori_shmem_config config = { sizeof(config), .heap_bytes = MORI_EXERCISE_HEAP_BYTES,
+	struct mori_shmem_config config = { sizeof(config), .heap_bytes = MORI_SELFTEST_HEAP_BYTES,
 					    .timeout_seconds = WAIT_SECONDS };
 	size_t free_bytes = SIZE_MAX;
 	int count, err = mori_device_find(&config.device, &count);
@@ -37,40 +37,40 @@ static int start(struct mori_exercise *exercise)
 	if (!err)
 		err = mori_shmem_read_launcher(&config);
 	if (!err)
-		err = mori_gpu_open(config.device, config.device_index, &exercise->gpu);
+		err = mori_gpu_open(config.device, config.device_index, &selftest->gpu);
 	if (!err && config.device != MORI_DEVICE_CPU)
-		err = mori_gpu_free_bytes(exercise->gpu, &free_bytes);
+		err = mori_gpu_free_bytes(selftest->gpu, &free_bytes);
 	if (!err && free_bytes < LEAST_FREE_BYTES)
 		err = mori_log_error(EBUSY, "GPU %d has only %zu MiB free", config.device_index,
 				     free_bytes >> 20);
 	if (!err)
-		err = mori_gpu_stream_create(exercise->gpu, &exercise->stream);
-	return err ? err : mori_shmem_init(&config, &exercise->shmem);
+		err = mori_gpu_stream_create(selftest->gpu, &selftest->stream);
+	return err ? err : mori_shmem_init(&config, &selftest->shmem);
 }
 
 int mori_selftest_worker(struct mori_channel *agent, json_t *request)
 {
-	struct mori_exercise exercise = { .ranks_per_node = (int)mori_json_int(request, "count", 1),
+	struct mori_selftest selftest = { .ranks_per_node = (int)mori_json_int(request, "count", 1),
 					  .seconds = WAIT_SECONDS };
 	bool tcp = mori_json_true(request, "tcp");
 	int err;
 
 	mori_log_set_level(MORI_LOG_OFF);
-	if (mori_json_int(request, "world_size", 1) > exercise.ranks_per_node) {
-		exercise.host = mori_json_text(request, "address", NULL);
-		exercise.backends = tcp ? MORI_IO_TCP : MORI_IO_RDMA;
+	if (mori_json_int(request, "world_size", 1) > selftest.ranks_per_node) {
+		selftest.host = mori_json_text(request, "address", NULL);
+		selftest.backends = tcp ? MORI_IO_TCP : MORI_IO_RDMA;
 	} else if (tcp) {
-		exercise.backends = MORI_IO_LOCAL | MORI_IO_TCP;
+		selftest.backends = MORI_IO_LOCAL | MORI_IO_TCP;
 	}
-	err = start(&exercise);
+	err = start(&selftest);
 	report_step(agent, "start", err);
 	for (size_t i = 0; i < ARRAY_SIZE(steps) && (!err || err == -EILSEQ); i++) {
-		err = steps[i].run(&exercise);
+		err = steps[i].run(&selftest);
 		report_step(agent, steps[i].name, err);
 	}
-	mori_shmem_finalize(exercise.shmem);
-	if (exercise.stream)
-		mori_gpu_stream_destroy(exercise.gpu, exercise.stream);
-	mori_gpu_close(exercise.gpu);
+	mori_shmem_finalize(selftest.shmem);
+	if (selftest.stream)
+		mori_gpu_stream_destroy(selftest.gpu, selftest.stream);
+	mori_gpu_close(selftest.gpu);
 	return MORI_EXIT_OK;
 }

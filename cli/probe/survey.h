@@ -1,11 +1,12 @@
-/* Measuring a fabric: which sides meet when (survey.c), and what one meeting does (session.c). */
+/* Measuring a fabric: which agents meet when (survey.c), and what one pair test does (session.c).
+ */
 #ifndef MORI_PROBE_SURVEY_H
 #define MORI_PROBE_SURVEY_H
 
 #include "cli/model/run.h"
 #include "cli/remote/peer.h"
 
-/* Who works for a side of the mesh. */
+/* Who works for an agent of the mesh. */
 struct mori_member {
 	struct mori_peer *peer;
 	int node;
@@ -16,8 +17,8 @@ struct mori_member {
 struct mori_survey {
 	struct mori_run *run;
 	const struct mori_engine *engine;
-	struct mori_member *members; /* one for each side */
-	bool full;		     /* every pair of sides meets */
+	struct mori_member *members; /* one for each agent */
+	bool full;		     /* every pair of agents meets */
 	pthread_mutex_t lock;	     /* over the mesh's probes */
 };
 
@@ -26,16 +27,16 @@ struct mori_pair {
 	struct mori_probe out, back;
 };
 
-/* A meeting under way. Its sides are in no other at the time. */
+/* A pair test under way. Its agents are in no other at the time. */
 struct mori_session {
 	struct mori_survey *survey;
 	struct mori_mesh *mesh;
-	int sides[2]; /* the same one twice for a node's own NICs */
+	int agents[2]; /* the same one twice for a node's own NICs */
 	struct mori_member *members[2];
 };
 
 /*
- * What sends the probes. A pair's way out starts on the session's first side. What happens while a
+ * What sends the probes. A pair's way out starts on the session's first agent. What happens while a
  * peer is lost says nothing of the NICs, and leaves the probes as they were.
  */
 struct mori_engine {
@@ -49,16 +50,16 @@ struct mori_engine {
 
 extern const struct mori_engine mori_native_engine, mori_perftest_engine;
 
-/** mori_survey_run() - fill the run's mesh, whose sides and ports are there, with probes */
+/** mori_survey_run() - fill the run's mesh, whose agents and ports are there, with probes */
 void mori_survey_run(struct mori_survey *survey);
 
 /** mori_survey_incast() - after that, send many to one, and note at each port what was counted */
 void mori_survey_incast(struct mori_survey *survey);
 
-/** mori_survey_exercise() - last, run a small job, and give each node the fact "exercise" */
-void mori_survey_exercise(struct mori_survey *survey);
+/** mori_survey_selftest() - last, run a small job, and give each node the fact "exercise" */
+void mori_survey_selftest(struct mori_survey *survey);
 
-/** mori_session_run() - hold the meeting of sides @a and @b, and add its probes to the mesh */
+/** mori_session_run() - hold the pair test of agents @a and @b, and add its probes to the mesh */
 void mori_session_run(struct mori_survey *survey, int a, int b);
 
 /* For engines. */
@@ -75,7 +76,7 @@ static inline bool mori_session_is_lost(const struct mori_session *session)
 /** mori_port_number() - what the agent of a mesh port calls it */
 static inline int mori_port_number(const struct mori_mesh *mesh, int port)
 {
-	return port - mesh->sides[mesh->ports[port].side].first_port;
+	return port - mesh->agents[mesh->ports[port].agent].first_port;
 }
 
 #endif

@@ -9,7 +9,7 @@
 #include "runtime/base/socket.h"
 
 /* A NIC reports a dead path by itself, but Soft-RoCE and TCP keep trying. */
-#define TOUCH_SECONDS 3
+#define REACH_SECONDS 3
 #define STALL_SECONDS 10
 #define MAX_SECONDS 60
 /* Enough to keep Soft-RoCE busy; more only lengthens the wait for the last message. */
@@ -19,33 +19,33 @@
 #define MAX_PINGS 1001
 #define BATCH 32
 
-const int mori_touch_sizes[MORI_TOUCH_SIZES] = { 256, 1024, 2048, 4096, 8256 };
+const int mori_reach_sizes[MORI_REACH_SIZES] = { 256, 1024, 2048, 4096, 8256 };
 
-static void post(struct mori_end *end, int queue, size_t from, size_t to, size_t size)
+static void post(struct mori_probe_endpoint *endpoint, int qp, size_t from, size_t to, size_t size)
 {
-	struct mori_net_wr write = { end->memory->bytes + from,
-				     end->memory->region,
-				     end->remote.base + to,
-				     end->remote.key,
+	struct mori_net_wr write = { endpoint->memory->bytes + from,
+				     endpoint->memory->mr,
+				     endpoint->remote.base + to,
+				     endpoint->remote.key,
 				     size,
 				     .signaled = true,
-				     .id = queue };
+				     .id = qp };
 
-	if (!end->error && mori_net_post_send(end->queues[queue], &write, 1))
-		mori_end_fail(end, mori_last_error());
+	if (!endpoint->error && mori_net_post_send(endpoint->qps[qp], &write, 1))
+		mori_probe_fail(endpoint, mori_last_error());
 }
 
 /* Returns how many writes have arrived, and takes them off @in_flight, which may be NULL. */
-static int reap(struct mori_end *end, int *in_flight)
+static int poll_cq(struct mori_probe_endpoint *endpoint, int *in_flight)
 {
 	struct mori_net_completion done[BATCH];
-	int count = mori_net_poll(end->cq, done, BATCH), arrived = 0;
+	int count = mori_net_poll(endpoint->cq, done, BATCH), arrived = 0;
 
 	if (count < 0)
-		mori_end_fail(end, mori_last_error());
+		mori_probe_fail(endpoint, mori_last_error());
 	for (int i = 0; i < count; i++) {
 		if (done[i].err)
-			mori_end_fail(end, done[i].reason);
+			mori_probe_fail(endpoint, done[i].reason);
 		else if (in_flight)
 			in_flight[done[i].id]--;
 		arrived += !done[i].err;
@@ -54,89 +54,92 @@ static int reap(struct mori_end *end, int *in_flight)
 }
 
 /*
- * Over TCP, bytes land only while their end is polled. This sleeps until one of the ends has work,
- * or @also is readable, and polls the ends that send nothing themselves.
+ * Over TCP, bytes land only while their endpoint is polled. This sleeps until one of the endpoints
+ * has work, or @also is readable, and polls the endpoints that send nothing themselves.
  */
-static bool attend(struct mori_prober *prober, const bool *sending, int also, int milliseconds)
+static bool wait_for_progress(struct mori_prober *prober, const bool *sending, int also,
+			      int milliseconds)
 {
-	struct pollfd *watched = mori_alloc(prober->end_count + 1, sizeof(*watched));
+	struct pollfd *watched = mori_alloc(prober->endpoint_count + 1, sizeof(*watched));
 	bool ready;
 
-	for (int i = 0; i < prober->end_count; i++) {
-		const struct mori_end *end = &prober->ends[i];
+	for (int i = 0; i < prober->endpoint_count; i++) {
+		const struct mori_probe_endpoint *endpoint = &prober->endpoints[i];
 
-		watched[i] = (struct pollfd){ end->connected ? end->cq->progress_fd : -1, POLLIN };
+		watched[i] = (struct pollfd){ endpoint->connected ? endpoint->cq->progress_fd : -1,
+					      POLLIN };
 	}
-	watched[prober->end_count] = (struct pollfd){ also, POLLIN };
-	poll(watched, prober->end_count + 1, milliseconds);
-	for (int i = 0; i < prober->end_count; i++)
+	watched[prober->endpoint_count] = (struct pollfd){ also, POLLIN };
+	poll(watched, prober->endpoint_count + 1, milliseconds);
+	for (int i = 0; i < prober->endpoint_count; i++)
 		if (watched[i].revents && !(sending && sending[i]))
-			reap(&prober->ends[i], NULL);
-	ready = watched[prober->end_count].revents;
+			poll_cq(&prober->endpoints[i], NULL);
+	ready = watched[prober->endpoint_count].revents;
 	free(watched);
 	return ready;
 }
 
-/* Marks the ends that a request lists. Returns new memory, or NULL if one is not connected. */
+/* Marks the endpoints that a request lists. Returns new memory, or NULL if one is not connected. */
 static bool *mark_senders(struct mori_prober *prober, const json_t *request)
 {
-	bool *sending = mori_alloc(prober->end_count + 1, sizeof(*sending));
+	bool *sending = mori_alloc(prober->endpoint_count + 1, sizeof(*sending));
 
-	mori_each(one, mori_json(request, "ends")) {
-		struct mori_end *end = mori_prober_end(prober, one);
+	mori_each(one, mori_json(request, "endpoints")) {
+		struct mori_probe_endpoint *endpoint = mori_prober_endpoint(prober, one);
 
-		if (!end) {
+		if (!endpoint) {
 			free(sending);
 			return NULL;
 		}
-		sending[end - prober->ends] = true;
+		sending[endpoint - prober->endpoints] = true;
 	}
 	return sending;
 }
 
-/* ends: [{end}] -> ends, all of them: [{arrived: how many of the sizes, error}] */
-const char *mori_prober_touch(struct mori_prober *prober, const json_t *request, json_t *reply)
+/* endpoints: [{endpoint}] -> endpoints, all of them: [{arrived: how many of the sizes, error}] */
+const char *mori_prober_reach(struct mori_prober *prober, const json_t *request, json_t *reply)
 {
 	bool *sending = mark_senders(prober, request);
-	json_t *results = mori_json_add_array(reply, "ends");
+	json_t *results = mori_json_add_array(reply, "endpoints");
 	int64_t deadline = 0;
 	int *arrived;
 
 	if (!sending)
-		return "an end is not connected";
-	arrived = mori_alloc(prober->end_count + 1, sizeof(*arrived));
+		return "an endpoint is not connected";
+	arrived = mori_alloc(prober->endpoint_count + 1, sizeof(*arrived));
 	for (int waiting = 1, step = 0; waiting; step++) {
 		waiting = 0;
-		for (int i = 0; i < prober->end_count; i++) {
-			struct mori_end *end = &prober->ends[i];
+		for (int i = 0; i < prober->endpoint_count; i++) {
+			struct mori_probe_endpoint *endpoint = &prober->endpoints[i];
 			int before = arrived[i];
 			size_t offset = 0;
 
 			if (!sending[i])
 				continue;
-			arrived[i] += reap(end, NULL);
-			if (end->error || arrived[i] == MORI_TOUCH_SIZES)
+			arrived[i] += poll_cq(endpoint, NULL);
+			if (endpoint->error || arrived[i] == MORI_REACH_SIZES)
 				continue;
 			/* One size at a time, or a lost packet could hold back an earlier one's
 			 * ack. */
 			if (!step || arrived[i] > before) {
 				for (int size = 0; size < arrived[i]; size++)
-					offset += mori_touch_sizes[size];
-				post(end, 0, offset, MORI_LANDING + end->remote.slot + offset,
-				     mori_touch_sizes[arrived[i]]);
-				deadline = mori_deadline_in(TOUCH_SECONDS);
+					offset += mori_reach_sizes[size];
+				post(endpoint, 0, offset,
+				     MORI_RECV_BUFFER + endpoint->remote.slot + offset,
+				     mori_reach_sizes[arrived[i]]);
+				deadline = mori_deadline_in(REACH_SECONDS);
 			} else if (mori_deadline_passed(deadline)) {
-				mori_end_fail(end, "nothing came back");
+				mori_probe_fail(endpoint, "nothing came back");
 			}
 			waiting++;
 		}
-		attend(prober, sending, -1, waiting ? 1 : 0);
+		wait_for_progress(prober, sending, -1, waiting ? 1 : 0);
 	}
-	for (int i = 0; i < prober->end_count; i++) {
+	for (int i = 0; i < prober->endpoint_count; i++) {
 		json_t *result = mori_json_append_object(results);
 
 		mori_json_set_int(result, "arrived", arrived[i]);
-		mori_json_set_text(result, "error", prober->ends[i].error);
+		mori_json_set_text(result, "error", prober->endpoints[i].error);
 	}
 	free(arrived);
 	free(sending);
@@ -144,8 +147,8 @@ const char *mori_prober_touch(struct mori_prober *prober, const json_t *request,
 }
 
 struct stream {
-	struct mori_end *end;
-	int in_flight[MORI_PROBE_QUEUES];
+	struct mori_probe_endpoint *endpoint;
+	int in_flight[MORI_PROBE_QPS];
 	long posted, arrived;
 	int64_t stalled_at, last_arrival;
 };
@@ -154,11 +157,11 @@ struct stream {
  */
 static bool advance(struct stream *stream, int64_t stop_posting, bool *moved)
 {
-	struct mori_end *end = stream->end;
-	const struct mori_net_device *device = end->port->device;
+	struct mori_probe_endpoint *endpoint = stream->endpoint;
+	const struct mori_net_device *device = endpoint->port->device;
 	size_t bytes = device->software ? SOFTWARE_WINDOW_BYTES : device->limits.window_bytes;
-	long depth = MIN(MAX(bytes / MORI_MESSAGE_BYTES / end->queue_count, 1), MORI_PROBE_DEPTH);
-	int arrived = reap(end, stream->in_flight);
+	long depth = MIN(MAX(bytes / MORI_MESSAGE_BYTES / endpoint->qp_count, 1), MORI_PROBE_DEPTH);
+	int arrived = poll_cq(endpoint, stream->in_flight);
 	int64_t now = mori_now();
 
 	if (arrived || !stream->posted) {
@@ -167,25 +170,25 @@ static bool advance(struct stream *stream, int64_t stop_posting, bool *moved)
 		stream->stalled_at = mori_deadline_in(STALL_SECONDS);
 		*moved = true;
 	} else if (stream->posted > stream->arrived && now > stream->stalled_at) {
-		mori_end_fail(end, "the transfer stalled");
+		mori_probe_fail(endpoint, "the transfer stalled");
 	}
-	depth = MIN(depth, 1 + stream->arrived / end->queue_count);
-	for (int queue = 0; queue < end->queue_count; queue++) {
-		while (stream->in_flight[queue] < depth && !end->error &&
+	depth = MIN(depth, 1 + stream->arrived / endpoint->qp_count);
+	for (int qp = 0; qp < endpoint->qp_count; qp++) {
+		while (stream->in_flight[qp] < depth && !endpoint->error &&
 		       (now < stop_posting || !stream->posted)) {
 			size_t offset = stream->posted++ * MORI_MESSAGE_BYTES % MORI_RING_BYTES;
 
-			post(end, queue, offset, MORI_LANDING + offset, MORI_MESSAGE_BYTES);
-			stream->in_flight[queue]++;
+			post(endpoint, qp, offset, MORI_RECV_BUFFER + offset, MORI_MESSAGE_BYTES);
+			stream->in_flight[qp]++;
 		}
 	}
-	return !end->error && stream->posted > stream->arrived;
+	return !endpoint->error && stream->posted > stream->arrived;
 }
 
 static void run_streams(struct mori_prober *prober, struct stream *streams, int count,
 			const bool *sending, int64_t stop_posting)
 {
-	struct mori_end *first = streams[0].end;
+	struct mori_probe_endpoint *first = streams[0].endpoint;
 	bool running = true, armed = false;
 
 	while (running) {
@@ -199,32 +202,32 @@ static void run_streams(struct mori_prober *prober, struct stream *streams, int 
 		/* The CPU moves a software device's bytes, so sleep; poll once more after arming.
 		 */
 		if (!first->port->device->rdma)
-			attend(prober, sending, -1, moved ? 0 : 100);
+			wait_for_progress(prober, sending, -1, moved ? 0 : 100);
 		else if (!moved && armed)
-			attend(prober, sending, first->cq->wait_fd, count > 1 ? 1 : 100);
+			wait_for_progress(prober, sending, first->cq->wait_fd, count > 1 ? 1 : 100);
 		else if (!moved)
 			mori_net_arm(first->cq);
 		armed = !moved && !armed;
 	}
 }
 
-/* ends: [{end}], seconds -> ends: [{gbps, bytes, error}], sent at the same time */
+/* endpoints: [{endpoint}], seconds -> endpoints: [{gbps, bytes, error}], sent at the same time */
 const char *mori_prober_stream(struct mori_prober *prober, const json_t *request, json_t *reply)
 {
 	bool *sending = mark_senders(prober, request);
-	json_t *results = mori_json_add_array(reply, "ends");
+	json_t *results = mori_json_add_array(reply, "endpoints");
 	struct stream streams[MORI_MAX_PORTS] = { 0 };
 	int64_t start;
 	int count = 0;
 
-	for (int i = 0; sending && i < prober->end_count && count < MORI_MAX_PORTS; i++)
+	for (int i = 0; sending && i < prober->endpoint_count && count < MORI_MAX_PORTS; i++)
 		if (sending[i])
-			streams[count++].end = &prober->ends[i];
+			streams[count++].endpoint = &prober->endpoints[i];
 	if (!count) {
 		free(sending);
-		return "an end is not connected";
+		return "an endpoint is not connected";
 	}
-	mori_numa_run_on(streams[0].end->port->device->numa, &prober->cpus);
+	mori_numa_run_on(streams[0].endpoint->port->device->numa, &prober->cpus);
 	start = mori_now();
 	run_streams(prober, streams, count, sending,
 		    mori_deadline_in(MIN(mori_json_real(request, "seconds", 0), MAX_SECONDS)));
@@ -235,28 +238,29 @@ const char *mori_prober_stream(struct mori_prober *prober, const json_t *request
 		mori_json_set_int(result, "bytes", bytes);
 		mori_json_set_real(result, "gbps",
 				   8.0 * bytes / MAX(stream->last_arrival - start, 1));
-		mori_json_set_text(result, "error", stream->end->error);
+		mori_json_set_text(result, "error", stream->endpoint->error);
 	}
 	free(sending);
 	return NULL;
 }
 
-/* ends: [{end, bytes}] -> ends: [{wrong}] */
+/* endpoints: [{endpoint, bytes}] -> endpoints: [{wrong}] */
 const char *mori_prober_verify(struct mori_prober *prober, const json_t *request, json_t *reply)
 {
-	json_t *results = mori_json_add_array(reply, "ends");
+	json_t *results = mori_json_add_array(reply, "endpoints");
 
-	mori_each(one, mori_json(request, "ends")) {
-		struct mori_end *end = mori_prober_end(prober, one);
+	mori_each(one, mori_json(request, "endpoints")) {
+		struct mori_probe_endpoint *endpoint = mori_prober_endpoint(prober, one);
 		size_t size = mori_json_int(one, "bytes", 0);
 		char *wrong = NULL;
 
-		if (size && !end)
-			return "an end is not connected";
+		if (size && !endpoint)
+			return "an endpoint is not connected";
 		if (size) {
-			size = MIN(size, MORI_RING_BYTES - end->slot);
-			wrong = mori_memory_compare(end->memory, MORI_LANDING + end->slot, size,
-						    end->remote.seed);
+			size = MIN(size, MORI_RING_BYTES - endpoint->slot);
+			wrong = mori_memory_compare(endpoint->memory,
+						    MORI_RECV_BUFFER + endpoint->slot, size,
+						    endpoint->remote.seed);
 		}
 		mori_json_set_text(mori_json_append_object(results), "wrong", wrong);
 		free(wrong);
@@ -265,105 +269,107 @@ const char *mori_prober_verify(struct mori_prober *prober, const json_t *request
 }
 
 /* One byte cannot arrive in part, whatever the device's ordering. */
-static _Atomic uint8_t *mailbox(const struct mori_end *end, size_t which)
+static _Atomic uint8_t *ping_byte(const struct mori_probe_endpoint *endpoint, size_t which)
 {
-	return (_Atomic uint8_t *)(end->memory->bytes + which);
+	return (_Atomic uint8_t *)(endpoint->memory->bytes + which);
 }
 
-static void send_mail(struct mori_end *end, uint8_t value, int *in_flight)
+static void send_ping(struct mori_probe_endpoint *endpoint, uint8_t value, int *in_flight)
 {
 	int64_t deadline = *in_flight == MORI_PROBE_DEPTH ? mori_deadline_in(STALL_SECONDS) : 0;
 
-	while (*in_flight == MORI_PROBE_DEPTH && !end->error)
-		if (!reap(end, in_flight) && mori_deadline_passed(deadline))
-			mori_end_fail(end, "the transfer stalled");
-	*mailbox(end, MORI_OUTBOX) = value;
-	post(end, 0, MORI_OUTBOX, MORI_INBOX, 1);
+	while (*in_flight == MORI_PROBE_DEPTH && !endpoint->error)
+		if (!poll_cq(endpoint, in_flight) && mori_deadline_passed(deadline))
+			mori_probe_fail(endpoint, "the transfer stalled");
+	*ping_byte(endpoint, MORI_PING_SEND) = value;
+	post(endpoint, 0, MORI_PING_SEND, MORI_PING_RECV, 1);
 	++*in_flight;
 }
 
 /* Returns false at the deadline. */
-static bool await_mail(struct mori_end *end, uint8_t old, int *in_flight, int64_t deadline)
+static bool await_ping(struct mori_probe_endpoint *endpoint, uint8_t old, int *in_flight,
+		       int64_t deadline)
 {
-	const struct mori_net_device *device = end->port->device;
+	const struct mori_net_device *device = endpoint->port->device;
 
-	for (unsigned int spins = 1; *mailbox(end, MORI_INBOX) == old; spins++) {
+	for (unsigned int spins = 1; *ping_byte(endpoint, MORI_PING_RECV) == old; spins++) {
 		if (*in_flight || !device->rdma)
-			reap(end, in_flight);
-		if (end->error ||
+			poll_cq(endpoint, in_flight);
+		if (endpoint->error ||
 		    ((device->software || !(spins % 1024)) && mori_deadline_passed(deadline)))
 			return false;
-		if (device->software && *mailbox(end, MORI_INBOX) == old)
+		if (device->software && *ping_byte(endpoint, MORI_PING_RECV) == old)
 			sched_yield();
 	}
 	return true;
 }
 
-static struct mori_end *choose_for_latency(struct mori_prober *prober, const json_t *request)
+static struct mori_probe_endpoint *choose_for_latency(struct mori_prober *prober,
+						      const json_t *request)
 {
-	struct mori_end *end = mori_prober_end(prober, request);
+	struct mori_probe_endpoint *endpoint = mori_prober_endpoint(prober, request);
 
-	if (!end || end->memory->gpu)
+	if (!endpoint || endpoint->memory->gpu)
 		return NULL;
-	mori_numa_run_on(end->port->device->numa, &prober->cpus);
-	return end;
+	mori_numa_run_on(endpoint->port->device->numa, &prober->cpus);
+	return endpoint;
 }
 
-/* end -> nothing. It returns pings from the answer on, until the next request. */
+/* endpoint -> nothing. It returns pings from the reply on, until the next request. */
 const char *mori_prober_echo(struct mori_prober *prober, const json_t *request,
 			     json_t *reply MORI_UNUSED)
 {
 	prober->echoing = choose_for_latency(prober, request);
-	return prober->echoing ? NULL : "the end is not connected";
+	return prober->echoing ? NULL : "the endpoint is not connected";
 }
 
 void mori_prober_idle(void *state, int64_t deadline)
 {
 	struct mori_prober *prober = state;
-	struct mori_end *end = prober->echoing;
+	struct mori_probe_endpoint *endpoint = prober->echoing;
 	int in_flight = 0;
 	uint8_t seen = 0;
 
 	prober->echoing = NULL;
-	while (end && !end->error && !mori_deadline_passed(deadline)) {
-		if (await_mail(end, seen, &in_flight, mori_now() + 5 * MORI_MILLISECOND)) {
-			seen = *mailbox(end, MORI_INBOX);
-			send_mail(end, seen, &in_flight);
+	while (endpoint && !endpoint->error && !mori_deadline_passed(deadline)) {
+		if (await_ping(endpoint, seen, &in_flight, mori_now() + 5 * MORI_MILLISECOND)) {
+			seen = *ping_byte(endpoint, MORI_PING_RECV);
+			send_ping(endpoint, seen, &in_flight);
 		} else if (!mori_fd_wait(prober->control, POLLIN, 0)) {
 			return;
 		}
 	}
-	while (!attend(prober, NULL, prober->control, mori_deadline_ms(deadline)) &&
+	while (!wait_for_progress(prober, NULL, prober->control, mori_deadline_ms(deadline)) &&
 	       !mori_deadline_passed(deadline))
 		;
 }
 
-/* end, seconds -> usec, error */
+/* endpoint, seconds -> usec, error */
 const char *mori_prober_ping(struct mori_prober *prober, const json_t *request, json_t *reply)
 {
 	int64_t enough = mori_deadline_in(MIN(mori_json_real(request, "seconds", 0), MAX_SECONDS));
-	struct mori_end *end = choose_for_latency(prober, request);
+	struct mori_probe_endpoint *endpoint = choose_for_latency(prober, request);
 	int count = -WARM_UP_PINGS, in_flight = 0;
 	double samples[MAX_PINGS];
 	uint8_t value = 0;
 
-	if (!end)
-		return "the end is not connected";
-	while (!end->error && count < MAX_PINGS &&
+	if (!endpoint)
+		return "the endpoint is not connected";
+	while (!endpoint->error && count < MAX_PINGS &&
 	       (count < MIN_PINGS || !mori_deadline_passed(enough))) {
 		int64_t deadline = mori_deadline_in(STALL_SECONDS), start = mori_now();
 
-		send_mail(end, ++value, &in_flight);
-		if (!await_mail(end, value - 1, &in_flight, deadline))
-			mori_end_fail(end, "a ping did not come back");
+		send_ping(endpoint, ++value, &in_flight);
+		if (!await_ping(endpoint, value - 1, &in_flight, deadline))
+			mori_probe_fail(endpoint, "a ping did not come back");
 		else if (count >= 0)
 			samples[count] = (mori_now() - start) / 2e3;
-		if (!end->error && *mailbox(end, MORI_INBOX) != value)
-			mori_end_fail(end, "a ping came back changed");
+		if (!endpoint->error && *ping_byte(endpoint, MORI_PING_RECV) != value)
+			mori_probe_fail(endpoint, "a ping came back changed");
 		count++;
 	}
-	if (!end->error)
+	if (!endpoint->error)
 		mori_json_set_real(reply, "usec", mori_median(samples, count));
-	mori_json_set_text(reply, "error", end->error);
+	mori_json_set_text(reply, "error", endpoint->error);
 	return NULL;
 }

@@ -21,7 +21,7 @@
 #include "runtime/bootstrap/bootstrap.h"
 
 #define JOIN_SECONDS 60
-#define DIAL_SECONDS 3
+#define CONNECT_SECONDS 3
 #define MAX_RANKS (1 << 20)
 
 bool mori_launch_find(struct mori_launch *launch)
@@ -43,8 +43,7 @@ static struct mori_hosts nodes_of(const struct mori_launch *launch)
 }
 
 /* An invitation has the token, the port, and the hosts at which rank 0 may be found. */
-static json_t *invitation_from_variables(const struct mori_launch *launch,
-					 const struct mori_reach *reach)
+static json_t *derive_rendezvous(const struct mori_launch *launch, const struct mori_reach *reach)
 {
 	struct mori_rendezvous derived = { 0 };
 	char secret[2 * sizeof(derived.secret) + 1], host[INET6_ADDRSTRLEN];
@@ -66,7 +65,7 @@ static json_t *invitation_from_variables(const struct mori_launch *launch,
 		"hosts", mori_address_text(derived.root.address, host));
 }
 
-static json_t *make_invitation(void)
+static json_t *make_rendezvous(void)
 {
 	char token[MORI_TOKEN_SIZE], address[INET6_ADDRSTRLEN], name[256] = "";
 	struct mori_interface own;
@@ -95,34 +94,34 @@ static json_t *describe_place(void)
 	return place;
 }
 
-struct arrivals {
+struct joining {
 	const struct mori_launch *launch;
 	struct mori_peer **peers; /* by rank; NULL for a node's further ranks */
-	bool *came;
+	bool *joined;
 	long count;
 	json_t *places;
 };
 
-static void welcome(struct arrivals *arrivals, int fd, int64_t deadline)
+static void receive_hello(struct joining *joining, int fd, int64_t deadline)
 {
 	struct mori_channel channel = mori_channel_open(fd, fd);
 	json_t *hello = NULL;
 	long rank;
 
-	mori_channel_receive(&channel, &hello, mori_deadline_in(DIAL_SECONDS));
+	mori_channel_receive(&channel, &hello, mori_deadline_in(CONNECT_SECONDS));
 	rank = mori_json_int(hello, "rank", 0);
-	if (rank > 0 && rank < arrivals->launch->ranks && !arrivals->came[rank]) {
+	if (rank > 0 && rank < joining->launch->ranks && !joining->joined[rank]) {
 		const char *place = mori_json_text(hello, "place", "");
 
-		arrivals->came[rank] = true;
-		arrivals->count++;
-		if (!json_object_get(arrivals->places, place) &&
+		joining->joined[rank] = true;
+		joining->count++;
+		if (!json_object_get(joining->places, place) &&
 		    !mori_channel_write(&channel, "{}\n", 3, deadline)) {
-			arrivals->peers[rank] =
+			joining->peers[rank] =
 				mori_peer_adopt(mori_json_text(hello, "name", "?"), fd, deadline);
 			fd = -1;
 		}
-		json_object_set_new(arrivals->places, place, json_true());
+		json_object_set_new(joining->places, place, json_true());
 	}
 	if (fd >= 0)
 		close(fd);
@@ -130,16 +129,16 @@ static void welcome(struct arrivals *arrivals, int fd, int64_t deadline)
 	json_decref(hello);
 }
 
-static int list_peers(struct arrivals *arrivals, int64_t deadline)
+static int list_peers(struct joining *joining, int64_t deadline)
 {
-	struct mori_hosts nodes = nodes_of(arrivals->launch);
+	struct mori_hosts nodes = nodes_of(joining->launch);
 	int count = 0;
 
-	for (long rank = 1; rank < arrivals->launch->ranks; rank++) {
-		struct mori_peer *peer = arrivals->peers[rank];
+	for (long rank = 1; rank < joining->launch->ranks; rank++) {
+		struct mori_peer *peer = joining->peers[rank];
 
-		if (!arrivals->came[rank]) {
-			char *name = nodes.count == arrivals->launch->ranks
+		if (!joining->joined[rank]) {
+			char *name = nodes.count == joining->launch->ranks
 					     ? mori_format("%s", nodes.names[rank])
 					     : mori_format("rank%ld", rank);
 
@@ -151,30 +150,30 @@ static int list_peers(struct arrivals *arrivals, int64_t deadline)
 			free(name);
 		}
 		if (peer)
-			arrivals->peers[count++] = peer;
+			joining->peers[count++] = peer;
 	}
 	mori_hosts_free(&nodes);
 	return count;
 }
 
-static int open_listener(struct mori_token_listener *listener, long ranks, json_t *invitation,
+static int open_listener(struct mori_token_listener *listener, long ranks, json_t *rendezvous,
 			 bool publish)
 {
-	struct mori_endpoint at = { .port_be = htons(mori_json_int(invitation, "port", 0)) };
-	const char *host = json_string_value(json_array_get(mori_json(invitation, "hosts"), 0));
+	struct mori_endpoint at = { .port_be = htons(mori_json_int(rendezvous, "port", 0)) };
+	const char *host = json_string_value(json_array_get(mori_json(rendezvous, "hosts"), 0));
 	char *text;
 	int err;
 
 	if (!publish && mori_same(host, "127.0.0.1"))
 		inet_pton(AF_INET6, "::ffff:127.0.0.1", at.address);
-	err = mori_token_listen(listener, &at, mori_json_text(invitation, "token", ""), (int)ranks);
+	err = mori_token_listen(listener, &at, mori_json_text(rendezvous, "token", ""), (int)ranks);
 	if (err) {
 		mori_complain("rank 0 cannot listen on port %d: %s", ntohs(at.port_be),
 			      strerror(-err));
 		return err;
 	}
-	mori_json_set_int(invitation, "port", ntohs(at.port_be));
-	text = json_dumps(invitation, JSON_COMPACT);
+	mori_json_set_int(rendezvous, "port", ntohs(at.port_be));
+	text = json_dumps(rendezvous, JSON_COMPACT);
 	if (publish && !mori_pmix_publish(text)) {
 		mori_complain("PMIx did not take rank 0's address");
 		mori_listener_close(&listener->listener);
@@ -191,65 +190,65 @@ int mori_launch_lead(const struct mori_launch *launch, const struct mori_reach *
 	/* Those that came need time too, however short the deadline. */
 	int64_t deadline = MIN((mori_now() + reach->deadline) / 2, mori_deadline_in(JOIN_SECONDS));
 	bool pmix = mori_pmix_start(deadline);
-	json_t *invitation = pmix ? make_invitation() : invitation_from_variables(launch, reach);
-	struct arrivals arrivals = { launch, .count = 1 };
+	json_t *rendezvous = pmix ? make_rendezvous() : derive_rendezvous(launch, reach);
+	struct joining joining = { launch, .count = 1 };
 	json_t *place = describe_place();
 	int count = -1, fd;
 
-	if (invitation && !open_listener(&listener, launch->ranks, invitation, pmix)) {
-		*peers = arrivals.peers = mori_alloc(launch->ranks, sizeof(struct mori_peer *));
-		arrivals.came = mori_alloc(launch->ranks, sizeof(bool));
-		arrivals.places = json_pack("{sb}", json_string_value(place), true);
+	if (rendezvous && !open_listener(&listener, launch->ranks, rendezvous, pmix)) {
+		*peers = joining.peers = mori_alloc(launch->ranks, sizeof(struct mori_peer *));
+		joining.joined = mori_alloc(launch->ranks, sizeof(bool));
+		joining.places = json_pack("{sb}", json_string_value(place), true);
 		mori_progress("Waiting for %ld ranks", launch->ranks - 1);
-		while (arrivals.count < launch->ranks &&
+		while (joining.count < launch->ranks &&
 		       (fd = mori_token_accept(&listener, deadline)) >= 0)
-			welcome(&arrivals, fd, reach->deadline);
+			receive_hello(&joining, fd, reach->deadline);
 		mori_listener_close(&listener.listener);
-		count = list_peers(&arrivals, reach->deadline);
+		count = list_peers(&joining, reach->deadline);
 	}
 	mori_pmix_end();
-	free(arrivals.came);
-	json_decref(arrivals.places);
+	free(joining.joined);
+	json_decref(joining.places);
 	json_decref(place);
-	json_decref(invitation);
+	json_decref(rendezvous);
 	return count;
 }
 
-static int connect_to_root(json_t *invitation, int64_t deadline)
+static int connect_to_root(json_t *rendezvous, int64_t deadline)
 {
 	int fd = -1;
 
-	for (; invitation && fd < 0 && !mori_deadline_passed(deadline);
+	for (; rendezvous && fd < 0 && !mori_deadline_passed(deadline);
 	     poll(NULL, 0, fd < 0 ? 200 : 0)) {
-		mori_each(host, mori_json(invitation, "hosts")) {
-			int64_t soon = mori_deadline_in(DIAL_SECONDS);
+		mori_each(host, mori_json(rendezvous, "hosts")) {
+			int64_t soon = mori_deadline_in(CONNECT_SECONDS);
 			struct mori_endpoint at;
 
 			if (fd < 0 &&
 			    !mori_endpoint_resolve(mori_json_text(host, "", ""),
-						   (int)mori_json_int(invitation, "port", 0),
+						   (int)mori_json_int(rendezvous, "port", 0),
 						   deadline, &at))
 				fd = mori_token_connect(
-					&at, mori_json_text(invitation, "token", ""), soon);
+					&at, mori_json_text(rendezvous, "token", ""), soon);
 		}
 	}
 	return fd;
 }
 
 /* Returns whether rank 0 wants this rank as its node's agent. */
-static bool introduce(const struct mori_launch *launch, int fd, int64_t deadline)
+static bool send_hello(const struct mori_launch *launch, int fd, int64_t deadline)
 {
 	struct mori_channel channel = mori_channel_open(fd, fd);
 	json_t *hello =
 		json_pack("{sIso}", "rank", (json_int_t)launch->rank, "place", describe_place());
 	const char *slurm_name = mori_env_text("SLURMD_NODENAME");
-	char name[256] = "", answer[3];
+	char name[256] = "", reply[3];
 	bool wanted;
 
 	gethostname(name, sizeof(name) - 1);
 	mori_json_set_text(hello, "name", slurm_name && launch->kind->nodes ? slurm_name : name);
 	wanted = !mori_channel_send(&channel, hello, deadline) &&
-		 !mori_socket_receive(fd, answer, sizeof(answer), deadline);
+		 !mori_socket_receive(fd, reply, sizeof(reply), deadline);
 	json_decref(hello);
 	return wanted;
 }
@@ -259,17 +258,17 @@ int mori_launch_follow(const struct mori_launch *launch, const struct mori_reach
 	int64_t deadline = MIN(reach->deadline, mori_deadline_in(JOIN_SECONDS));
 	bool pmix = mori_pmix_start(deadline);
 	char *text = pmix ? mori_pmix_fetch(deadline) : NULL;
-	json_t *invitation = pmix ? json_loads(text ? text : "", 0, NULL)
-				  : invitation_from_variables(launch, reach);
+	json_t *rendezvous =
+		pmix ? json_loads(text ? text : "", 0, NULL) : derive_rendezvous(launch, reach);
 	int fd;
 
 	mori_pmix_end();
-	fd = connect_to_root(invitation, deadline);
+	fd = connect_to_root(rendezvous, deadline);
 	if (fd < 0)
 		mori_complain("rank %ld did not reach rank 0", launch->rank);
-	else if (introduce(launch, fd, reach->deadline))
+	else if (send_hello(launch, fd, reach->deadline))
 		mori_agent_serve(fd, fd, MORI_AGENT_RANK, reach->service);
-	json_decref(invitation);
+	json_decref(rendezvous);
 	free(text);
 	/* A launcher ends the whole job when a rank fails, and then there would be no report. */
 	return MORI_EXIT_OK;

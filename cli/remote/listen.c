@@ -7,7 +7,7 @@
 #include "cli/remote/token.h"
 #include "runtime/base/clock.h"
 
-#define DIAL_SECONDS 15
+#define CONNECT_SECONDS 15
 
 const char *mori_listen_resolve(const char *text, long lowest_port, int64_t deadline,
 				struct mori_endpoint *out)
@@ -38,7 +38,7 @@ const char *mori_listen_resolve(const char *text, long lowest_port, int64_t dead
 
 void mori_peer_by_token(struct mori_peer *peer, const struct mori_reach *reach)
 {
-	int64_t deadline = MIN(peer->deadline, mori_deadline_in(DIAL_SECONDS));
+	int64_t deadline = MIN(peer->deadline, mori_deadline_in(CONNECT_SECONDS));
 	struct mori_endpoint at;
 	const char *problem = mori_listen_resolve(peer->name, 1, deadline, &at);
 	int err, fd = problem ? -1 : mori_token_connect(&at, reach->token, deadline);

@@ -13,10 +13,10 @@
 #include "runtime/base/env.h"
 
 /* A working agent gives a sign of life far more often than this. */
-#define SILENCE_SECONDS 20
+#define KEEPALIVE_TIMEOUT 20
 /* No request takes this long unless a driver has hung. */
 #define REQUEST_SECONDS 120
-#define FAREWELL_SECONDS 5
+#define CLOSE_SECONDS 5
 
 enum {
 	OPTION_REMOTE_EXEC = 0x200,
@@ -86,7 +86,7 @@ char *mori_peer_last_lines(const struct mori_peer *peer)
 
 void mori_peer_lose_to(struct mori_peer *peer, int err, const char *when)
 {
-	char *words;
+	char *lines;
 
 	if (err == -ETIMEDOUT && mori_deadline_passed(peer->deadline)) {
 		mori_peer_lose(peer, "raise --timeout", "the deadline passed %s", when);
@@ -99,11 +99,11 @@ void mori_peer_lose_to(struct mori_peer *peer, int err, const char *when)
 			       "it sent something that is no answer %s", when);
 	} else {
 		mori_child_wait(peer->child, mori_deadline_in(1));
-		words = mori_peer_last_lines(peer);
+		lines = mori_peer_last_lines(peer);
 		mori_peer_lose(peer,
 			       "see whether it is up, and what ended mori there ('sudo dmesg')",
-			       "the connection was lost %s%s%s", when, *words ? ": " : "", words);
-		free(words);
+			       "the connection was lost %s%s%s", when, *lines ? ": " : "", lines);
+		free(lines);
 	}
 }
 
@@ -130,7 +130,7 @@ static void expect_banner(struct mori_peer *peer)
 {
 	char *line = NULL;
 	int err = mori_channel_read_line(&peer->channel, &line,
-					 MIN(peer->deadline, mori_deadline_in(SILENCE_SECONDS)));
+					 MIN(peer->deadline, mori_deadline_in(KEEPALIVE_TIMEOUT)));
 
 	if (err)
 		mori_peer_lose_to(peer, err, "before it greeted");
@@ -206,7 +206,7 @@ static void start_thread(struct mori_peer *peer, const struct mori_agent_service
 /* The stream ends when the agent has let go of its NICs, so the next run finds them free. */
 static bool await_end(struct mori_peer *peer)
 {
-	int64_t deadline = mori_deadline_in(peer->error ? 0.2 : FAREWELL_SECONDS);
+	int64_t deadline = mori_deadline_in(peer->error ? 0.2 : CLOSE_SECONDS);
 	char *line;
 	int err;
 
@@ -286,7 +286,7 @@ void mori_peer_request(struct mori_peer *peer, const char *operation, json_t *ar
 		err = -ETIMEDOUT;
 	else
 		err = mori_channel_send(&peer->channel, request,
-					MIN(peer->deadline, mori_deadline_in(SILENCE_SECONDS)));
+					MIN(peer->deadline, mori_deadline_in(KEEPALIVE_TIMEOUT)));
 	if (err)
 		mori_peer_lose_to(peer, err, "during the run");
 	json_decref(request);
@@ -302,7 +302,7 @@ void mori_peer_check_refusal(struct mori_peer *peer, const json_t *reply)
 json_t *mori_peer_reply(struct mori_peer *peer)
 {
 	int64_t limit = MIN(peer->deadline, mori_deadline_in(REQUEST_SECONDS));
-	json_t *answer = NULL;
+	json_t *reply = NULL;
 	int err = -EAGAIN;
 
 	if (peer->error)
@@ -310,14 +310,15 @@ json_t *mori_peer_reply(struct mori_peer *peer)
 	while (err == -EAGAIN)
 		err = mori_deadline_passed(limit)
 			      ? -ETIMEDOUT
-			      : mori_channel_receive(&peer->channel, &answer,
-						     MIN(limit, mori_deadline_in(SILENCE_SECONDS)));
+			      : mori_channel_receive(
+					&peer->channel, &reply,
+					MIN(limit, mori_deadline_in(KEEPALIVE_TIMEOUT)));
 	if (err)
 		mori_peer_lose_to(peer, err, "during the run");
-	mori_peer_check_refusal(peer, answer);
+	mori_peer_check_refusal(peer, reply);
 	if (!peer->error)
-		return answer;
-	json_decref(answer);
+		return reply;
+	json_decref(reply);
 	return NULL;
 }
 

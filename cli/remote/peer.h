@@ -49,10 +49,10 @@ struct mori_peer *mori_peer_adopt(const char *name, int fd, int64_t deadline);
 /** mori_peer_request() - send a request; takes @arguments, which may be NULL */
 void mori_peer_request(struct mori_peer *peer, const char *operation, json_t *arguments);
 
-/** mori_peer_reply() - the answer to the request before, as a new object; NULL if it is lost */
+/** mori_peer_reply() - the reply to the request before, as a new object; NULL if it is lost */
 json_t *mori_peer_reply(struct mori_peer *peer);
 
-/** mori_peer_call() - ask, and wait for the answer */
+/** mori_peer_call() - ask, and wait for the reply */
 json_t *mori_peer_call(struct mori_peer *peer, const char *operation, json_t *arguments);
 
 /** mori_peer_lose() - give up on it; the first reason stays */

@@ -52,7 +52,7 @@ static void *call_finalize(void *unused MORI_UNUSED)
 }
 
 /* PMIx's calls can wait for ever, so each gets a thread that can be left behind. */
-static bool within(void *(*call)(void *), int64_t deadline)
+static bool call_with_deadline(void *(*call)(void *), int64_t deadline)
 {
 	pthread_t thread;
 
@@ -80,7 +80,7 @@ bool mori_pmix_start(int64_t deadline)
 	*(void **)&pmix.get = dlsym(library, "PMIx_Get");
 	*(void **)&pmix.finalize = dlsym(library, "PMIx_Finalize");
 	pmix.started = pmix.init && pmix.put && pmix.commit && pmix.get && pmix.finalize &&
-		       within(call_init, deadline);
+		       call_with_deadline(call_init, deadline);
 	return pmix.started;
 }
 
@@ -94,7 +94,7 @@ bool mori_pmix_publish(const char *text)
 /* There is no fence, which one dead rank would hold up for all. */
 char *mori_pmix_fetch(int64_t deadline)
 {
-	while (!within(call_get, deadline)) {
+	while (!call_with_deadline(call_get, deadline)) {
 		if (mori_deadline_passed(deadline))
 			return NULL;
 		poll(NULL, 0, 200);
@@ -107,7 +107,7 @@ char *mori_pmix_fetch(int64_t deadline)
 void mori_pmix_end(void)
 {
 	if (pmix.started)
-		within(call_finalize, mori_deadline_in(END_SECONDS));
+		call_with_deadline(call_finalize, mori_deadline_in(END_SECONDS));
 	pmix.started = false;
 }
 

@@ -15,7 +15,7 @@
 #include "runtime/base/env.h"
 
 #define LOGIN_SECONDS 30
-#define TYPING_SECONDS 120
+#define PROMPT_SECONDS 120
 #define COPY_SECONDS 120
 #define MAX_FILES 16
 #define LOADER_ERROR "error while loading shared libraries: "
@@ -67,7 +67,7 @@ static char *destination_of(const struct mori_peer *peer)
 static void explain_login(struct mori_peer *peer, const struct mori_reach *reach, int err)
 {
 	int status = mori_child_wait(peer->child, mori_deadline_in(err == -ETIMEDOUT ? 0 : 2));
-	char *words = mori_peer_last_lines(peer), *destination = destination_of(peer);
+	char *lines = mori_peer_last_lines(peer), *destination = destination_of(peer);
 	char *fix =
 		mori_format("make 'ssh %s %s%strue' work without a prompt; or, without ssh, run "
 			    "'mori check --listen' there",
@@ -77,27 +77,27 @@ static void explain_login(struct mori_peer *peer, const struct mori_reach *reach
 	if (err == -ETIMEDOUT && mori_deadline_passed(peer->deadline))
 		mori_peer_lose(peer, fix, "the deadline passed before ssh had logged in");
 	else if (err == -ETIMEDOUT)
-		mori_peer_lose(peer, fix, "it did not answer ssh in time%s%s", *words ? ": " : "",
-			       words);
+		mori_peer_lose(peer, fix, "it did not answer ssh in time%s%s", *lines ? ": " : "",
+			       lines);
 	else if (!status && reach->remote_exec)
 		mori_peer_lose(peer,
 			       "make --remote-exec pass its input on, as 'docker exec -i' does",
 			       "--remote-exec ended without reading its input");
 	else
 		mori_peer_lose(peer, fix, "it was not reached: %s",
-			       *words ? words : "ssh ended without a word");
+			       *lines ? lines : "ssh ended without a word");
 	free(destination);
-	free(words);
+	free(lines);
 	free(fix);
 }
 
-/* Sets @said to the script's or the agent's next remark, as new text. */
-static int hear(struct mori_peer *peer, char **said, double seconds)
+/* Sets @status_line to the script's or the agent's next remark, as new text. */
+static int read_status(struct mori_peer *peer, char **status_line, double seconds)
 {
 	int64_t deadline = MIN(peer->deadline, mori_deadline_in(seconds));
 	char *line;
 
-	for (*said = NULL; !*said; free(line)) {
+	for (*status_line = NULL; !*status_line; free(line)) {
 		int err = mori_deadline_passed(deadline)
 				  ? -ETIMEDOUT
 				  : mori_channel_read_line(&peer->channel, &line, deadline);
@@ -105,7 +105,7 @@ static int hear(struct mori_peer *peer, char **said, double seconds)
 		if (err)
 			return err;
 		if (mori_starts_with(line, MORI_MARK))
-			*said = mori_format("%s", line + strlen(MORI_MARK));
+			*status_line = mori_format("%s", line + strlen(MORI_MARK));
 	}
 	return 0;
 }
@@ -114,7 +114,7 @@ static int send_file(struct mori_peer *peer, const char *name, const char *path,
 {
 	int64_t deadline = MIN(peer->deadline, mori_deadline_in(COPY_SECONDS));
 	int fd = open(path, O_RDONLY | O_CLOEXEC), err;
-	char block[65536], *said = NULL;
+	char block[65536], *status_line = NULL;
 	struct stat status;
 	off_t left;
 
@@ -129,14 +129,14 @@ static int send_file(struct mori_peer *peer, const char *name, const char *path,
 	snprintf(block, sizeof(block), "%s %lld\n", name, (long long)left);
 	err = mori_channel_write(&peer->channel, block, strlen(block), deadline);
 	if (!err)
-		err = hear(peer, &said, LOGIN_SECONDS);
+		err = read_status(peer, &status_line, LOGIN_SECONDS);
 	while (!err && left) {
 		ssize_t size = read(fd, block, MIN(left, (off_t)sizeof(block)));
 
 		err = size > 0 ? mori_channel_write(&peer->channel, block, size, deadline) : -EIO;
 		left -= size;
 	}
-	free(said);
+	free(status_line);
 	close(fd);
 	return err;
 }
@@ -167,9 +167,9 @@ static int match_library(struct dl_phdr_info *loaded, size_t size MORI_UNUSED, v
 	return library->path != NULL;
 }
 
-static int send_what_it_lacks(struct mori_peer *peer, const char *complaint)
+static int send_missing_library(struct mori_peer *peer, const char *loader_error)
 {
-	const char *named = strstr(complaint, LOADER_ERROR);
+	const char *named = strstr(loader_error, LOADER_ERROR);
 	struct library library = { 0 };
 
 	if (named && strstr(named, "No such file")) {
@@ -186,23 +186,23 @@ static int send_what_it_lacks(struct mori_peer *peer, const char *complaint)
 			"it lacks %s, which every RDMA job needs", library.name);
 	else if (!library.path)
 		mori_peer_lose(peer, "build or install mori there",
-			       "a copy of this mori does not run there: %s", complaint);
+			       "a copy of this mori does not run there: %s", loader_error);
 	return peer->error || !library.path ? -ENOEXEC
 					    : send_file(peer, library.name, library.path, 0);
 }
 
-static int act_on(struct mori_peer *peer, const char *said)
+static int handle_status(struct mori_peer *peer, const char *status_line)
 {
-	const char *detail = said + strcspn(said, " ");
+	const char *detail = status_line + strcspn(status_line, " ");
 	struct utsname here;
 
 	detail += *detail == ' ';
 	uname(&here);
-	if (mori_starts_with(said, "absent") && !strcmp(detail, here.machine))
+	if (mori_starts_with(status_line, "absent") && !strcmp(detail, here.machine))
 		return send_file(peer, "mori", "/proc/self/exe", loaded_size());
-	if (mori_starts_with(said, "failed"))
-		return send_what_it_lacks(peer, detail);
-	if (mori_starts_with(said, "absent"))
+	if (mori_starts_with(status_line, "failed"))
+		return send_missing_library(peer, detail);
+	if (mori_starts_with(status_line, "absent"))
 		mori_peer_lose(peer, "build or install mori there",
 			       "it has no mori of this build, and is %s where this node is %s",
 			       detail, here.machine);
@@ -242,9 +242,9 @@ static void spawn_shell(struct mori_peer *peer, const struct mori_reach *reach, 
 
 void mori_peer_by_ssh(struct mori_peer *peer, const struct mori_reach *reach)
 {
-	const char *greeting = &MORI_BANNER[strlen(MORI_MARK)];
+	const char *banner = &MORI_BANNER[strlen(MORI_MARK)];
 	bool may_prompt = has_terminal();
-	char *said = NULL, *text;
+	char *status_line = NULL, *text;
 	int err;
 
 	spawn_shell(peer, reach, may_prompt);
@@ -254,21 +254,21 @@ void mori_peer_by_ssh(struct mori_peer *peer, const struct mori_reach *reach)
 	err = mori_channel_write(&peer->channel, text, strlen(text), peer->deadline);
 	free(text);
 	if (!err)
-		err = hear(peer, &said, may_prompt ? TYPING_SECONDS : LOGIN_SECONDS);
+		err = read_status(peer, &status_line, may_prompt ? PROMPT_SECONDS : LOGIN_SECONDS);
 	if (err)
 		explain_login(peer, reach, err);
-	for (int files = 0; !err && !mori_starts_with(said, greeting); files++) {
-		err = files < MAX_FILES ? act_on(peer, said) : -EBADMSG;
-		free(said);
-		said = NULL;
+	for (int files = 0; !err && !mori_starts_with(status_line, banner); files++) {
+		err = files < MAX_FILES ? handle_status(peer, status_line) : -EBADMSG;
+		free(status_line);
+		status_line = NULL;
 		if (!err)
-			err = hear(peer, &said, COPY_SECONDS);
+			err = read_status(peer, &status_line, COPY_SECONDS);
 	}
-	text = mori_format(MORI_MARK "%s", err ? "" : said);
+	text = mori_format(MORI_MARK "%s", err ? "" : status_line);
 	if (err)
 		mori_peer_lose_to(peer, err, "while mori was copied there");
 	else
 		mori_peer_check_banner(peer, text);
 	free(text);
-	free(said);
+	free(status_line);
 }

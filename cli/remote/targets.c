@@ -15,7 +15,7 @@ static const struct argp_option options[] = {
 };
 
 /* Slips that ssh would take for a host: it reads 8 as the address 0.0.0.8. */
-static void refuse_slip(struct argp_state *state, const char *peer)
+static void refuse_mistyped_peer(struct argp_state *state, const char *peer)
 {
 	const char *suffix = strrchr(peer, '.');
 
@@ -31,23 +31,24 @@ static void refuse_slip(struct argp_state *state, const char *peer)
 			peer);
 }
 
-static void read_mentions(struct argp_state *state, struct mori_targets *targets)
+static void read_arguments(struct argp_state *state, struct mori_targets *targets)
 {
 	targets->hosts.with_ports = targets->reach.token;
-	for (int i = 0; i < targets->mention_count; i++) {
-		const struct mori_mention *mention = &targets->mentions[i];
+	for (int i = 0; i < targets->argument_count; i++) {
+		const struct mori_target_argument *argument = &targets->arguments[i];
 		char *problem =
-			mention->is_file ? NULL : mori_hosts_add(&targets->hosts, mention->text);
-		int status = mention->is_file ? mori_hosts_load(&targets->hosts, mention->text) : 0;
+			argument->is_file ? NULL : mori_hosts_add(&targets->hosts, argument->text);
+		int status =
+			argument->is_file ? mori_hosts_load(&targets->hosts, argument->text) : 0;
 
 		if (problem)
 			mori_usage_error(state, "%s", problem);
 		if (status)
 			exit(status);
-		targets->from_file |= mention->is_file;
+		targets->from_file |= argument->is_file;
 	}
-	free(targets->mentions);
-	targets->mentions = NULL;
+	free(targets->arguments);
+	targets->arguments = NULL;
 	if (targets->reach.listen && targets->hosts.count)
 		mori_usage_error(
 			state,
@@ -67,14 +68,14 @@ static error_t parse(int key, char *value, struct argp_state *state)
 	case ARGP_KEY_ARG:
 	case OPTION_HOSTS:
 		if (key == ARGP_KEY_ARG)
-			refuse_slip(state, value);
-		targets->mentions = mori_grow(targets->mentions, targets->mention_count,
-					      sizeof(*targets->mentions));
-		targets->mentions[targets->mention_count++] =
-			(struct mori_mention){ value, key == OPTION_HOSTS };
+			refuse_mistyped_peer(state, value);
+		targets->arguments = mori_grow(targets->arguments, targets->argument_count,
+					       sizeof(*targets->arguments));
+		targets->arguments[targets->argument_count++] =
+			(struct mori_target_argument){ value, key == OPTION_HOSTS };
 		break;
 	case ARGP_KEY_END:
-		read_mentions(state, targets);
+		read_arguments(state, targets);
 		break;
 	default:
 		return ARGP_ERR_UNKNOWN;

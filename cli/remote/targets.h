@@ -9,11 +9,11 @@ struct mori_targets {
 	struct mori_reach reach;
 	struct mori_hosts hosts;
 	bool from_file;
-	struct mori_mention {
+	struct mori_target_argument {
 		const char *text;
 		bool is_file;
-	} * mentions; /* until the options are known that say how to read them */
-	int mention_count;
+	} * arguments; /* until the options are known that say how to read them */
+	int argument_count;
 };
 
 /* A child parser for PEER... and --hosts, with mori_reach_argp. Its input is the struct above. */

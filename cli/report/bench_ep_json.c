@@ -32,7 +32,7 @@ static json_t *ratio(double amount, double usec)
 	return usec > 0 ? json_real(amount / usec) : json_null();
 }
 
-static void add_crossings(json_t *object, const struct mori_ep_phase_figures *phase)
+static void add_traffic(json_t *object, const struct mori_ep_phase_figures *phase)
 {
 	json_object_set_new(object, "network",
 			    json_pack("{sf sf so}", "bytes", phase->network_bytes, "rows",
@@ -55,7 +55,7 @@ static json_t *phase_json(const struct mori_ep_outcome *outcome,
 	json_object_set_new(object, "launch_per_rank",
 			    outcome->single_launch ? time_json(&phase->apart) : json_null());
 	if (outcome->network.nodes > 1)
-		add_crossings(object, phase);
+		add_traffic(object, phase);
 	return object;
 }
 
@@ -68,11 +68,11 @@ static json_t *figures_json(const struct mori_ep_outcome *outcome,
 			 time_json(&figures->pair));
 }
 
-static json_t *hiding_json(const struct mori_ep_hiding *hiding)
+static json_t *overlap_json(const struct mori_ep_overlap_times *overlap_times)
 {
-	return json_pack("{sf sf sf sf}", "usec", hiding->alone, "delay_after_usec", hiding->after,
-			 "delay_between_usec", hiding->between, "hidden_fraction",
-			 mori_ep_hidden(hiding));
+	return json_pack("{sf sf sf sf}", "usec", overlap_times->alone, "delay_after_usec",
+			 overlap_times->after, "delay_between_usec", overlap_times->between,
+			 "hidden_fraction", mori_ep_hidden_fraction(overlap_times));
 }
 
 static json_t *config_json(const struct mori_ep_bench *bench)
@@ -136,12 +136,13 @@ json_t *mori_ep_report(const struct mori_ep_bench *bench, const struct mori_ep_o
 					      "transport", outcome->network.rdma ? "rdma" : "tcp",
 					      "nic", text_json(outcome->network.nic), "rail_only",
 					      outcome->network.rail_only));
-	if (outcome->has_hiding)
-		json_object_set_new(report, "overlap",
-				    json_pack("{so so}", "dispatch",
-					      hiding_json(&outcome->hiding[MORI_EP_DISPATCH]),
-					      "combine",
-					      hiding_json(&outcome->hiding[MORI_EP_COMBINE])));
+	if (outcome->has_overlap)
+		json_object_set_new(
+			report, "overlap",
+			json_pack("{so so}", "dispatch",
+				  overlap_json(&outcome->overlap_times[MORI_EP_DISPATCH]),
+				  "combine",
+				  overlap_json(&outcome->overlap_times[MORI_EP_COMBINE])));
 	return report;
 }
 

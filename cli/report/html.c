@@ -132,7 +132,7 @@ static bool has_failed(const json_t *failed, const char *node, const char *devic
 }
 
 /* The number that a node's name ends in, or else its place in the run. */
-static void put_label(struct mori_page *page, const char *name, int side)
+static void put_label(struct mori_page *page, const char *name, int agent)
 {
 	int end = (int)strcspn(name, "."), start = end;
 
@@ -141,7 +141,7 @@ static void put_label(struct mori_page *page, const char *name, int side)
 	if (start < end && start)
 		fprintf(page->out, "%.*s", end - start, name + start);
 	else
-		fprintf(page->out, "%d", side + 1);
+		fprintf(page->out, "%d", agent + 1);
 }
 
 struct map {
@@ -174,7 +174,7 @@ static void put_cell(struct mori_page *page, const struct map *map, int port)
 	if (figures->usec > 0)
 		fprintf(page->out, ", %.3g us", figures->usec);
 	fputs("\">", page->out);
-	put_label(page, node, own->side);
+	put_label(page, node, own->agent);
 	fputs("</span>", page->out);
 }
 
@@ -208,9 +208,9 @@ static void put_maps(struct mori_page *page, const struct mori_report *report)
 			put(page, mori_port_node(report->run, rail.slowest));
 		}
 		fputs("</span></h3><div class=\"map\">", page->out);
-		for (int side = 0; side < mesh->side_count; side++)
-			if (position < mesh->sides[side].port_count)
-				put_cell(page, &map, mesh->sides[side].first_port + position);
+		for (int agent = 0; agent < mesh->agent_count; agent++)
+			if (position < mesh->agents[agent].port_count)
+				put_cell(page, &map, mesh->agents[agent].first_port + position);
 		fputs("</div>\n", page->out);
 	}
 	free(map.figures);
@@ -354,7 +354,7 @@ void mori_print_html(struct mori_page *page, const struct mori_report *report)
 		put_findings(page, report, status, false);
 	fputs("</table>\n", page->out);
 	put_for_jobs(page, report);
-	if (report->run->mesh.side_count > 1)
+	if (report->run->mesh.agent_count > 1)
 		put_maps(page, report);
 	put_inventories(page, report);
 	fputs("<details><summary>Symptoms, notes, what was skipped, and what passed</summary><table>\n",

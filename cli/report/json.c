@@ -54,11 +54,11 @@ json_t *mori_report_to_json(const struct mori_report *report)
 	mori_json_set_int(out, "schema", SCHEMA);
 	mori_json_set_text(out, "verdict", mori_severity_names[report->verdict]);
 	json_object_set(out, "env", report->env);
-	if (mesh->side_count) {
+	if (mesh->agent_count) {
 		mori_json_set_text(out, "transport", mesh->tcp ? "tcp" : "verbs");
 		mori_json_set_text(out, "engine", mesh->perftest ? "perftest" : "native");
 	}
-	if (mesh->side_count > 1)
+	if (mesh->agent_count > 1)
 		mori_json_set_text(out, "fabric", mori_shape_names[mori_fabric_read(mesh).state]);
 	json_object_set_new(out, "healthy", mori_nodes_in_health(report, MORI_HEALTHY));
 	json_object_set_new(out, "untested", mori_nodes_in_health(report, MORI_UNTESTED));

@@ -30,22 +30,23 @@ static void print_cell(struct mori_page *page, enum mori_outcome outcome, double
 		mori_page_paint(page, marks[outcome].status, width, marks[outcome].text);
 }
 
-static int longest_name(const struct mori_mesh *mesh, int side)
+static int longest_name(const struct mori_mesh *mesh, int agent)
 {
 	size_t longest = 0;
 
-	for (int i = 0; i < mesh->sides[side].port_count; i++)
-		longest = MAX(longest, strlen(mesh->ports[mesh->sides[side].first_port + i].name));
+	for (int i = 0; i < mesh->agents[agent].port_count; i++)
+		longest =
+			MAX(longest, strlen(mesh->ports[mesh->agents[agent].first_port + i].name));
 	return longest;
 }
 
-static void print_key(struct mori_page *page, const struct mori_run *run, int side,
+static void print_key(struct mori_page *page, const struct mori_run *run, int agent,
 		      unsigned int seen)
 {
-	const struct mori_side *columns = &run->mesh.sides[side];
+	const struct mori_mesh_agent *columns = &run->mesh.agents[agent];
 	struct mori_text text = { 0 };
 
-	for (int i = 0; side && i < columns->port_count; i++)
+	for (int i = 0; agent && i < columns->port_count; i++)
 		mori_text_item(&text, ", ", "%d %s", i,
 			       run->mesh.ports[columns->first_port + i].name);
 	if (text.length)
@@ -59,24 +60,24 @@ static void print_key(struct mori_page *page, const struct mori_run *run, int si
 	mori_text_free(&text);
 }
 
-void mori_print_matrix(struct mori_page *page, const struct mori_run *run, int side)
+void mori_print_matrix(struct mori_page *page, const struct mori_run *run, int agent)
 {
 	const struct mori_mesh *mesh = &run->mesh;
-	const struct mori_mesh_meeting *meeting = mori_mesh_meeting(mesh, 0, side);
+	const struct mori_pair_test *pair_test = mori_mesh_find_pair_test(mesh, 0, agent);
 	int width = longest_name(mesh, 0);
 	struct mori_grid out, back;
 	unsigned int seen = 0;
 
-	if (!meeting)
+	if (!pair_test)
 		return;
-	out = mori_mesh_grid(mesh, meeting, false, false);
-	back = mori_mesh_grid(mesh, meeting, true, false);
-	if (side)
+	out = mori_mesh_grid(mesh, pair_test, false, false);
+	back = mori_mesh_grid(mesh, pair_test, true, false);
+	if (agent)
 		fprintf(page->out, "  Paths between %s (rows) and %s (columns), both ways\n",
 			mori_port_node(run, out.first_row), mori_port_node(run, out.first_column));
 	else
 		fprintf(page->out, "  %s from each row's NIC to each column's\n",
-			mesh->sides[0].untimed ? "Paths" : "Gb/s");
+			mesh->agents[0].untimed ? "Paths" : "Gb/s");
 	fprintf(page->out, "%*s", width + 5, "");
 	for (int column = 0; column < out.columns; column++)
 		fprintf(page->out, "%*d", CELL_WIDTH, column);
@@ -85,36 +86,36 @@ void mori_print_matrix(struct mori_page *page, const struct mori_run *run, int s
 		for (int column = 0; column < out.columns; column++) {
 			const struct mori_probe *probe = mori_grid_at(&out, row, column);
 			enum mori_outcome outcome = mori_pair_outcome(
-				probe, side ? mori_grid_at(&back, column, row) : probe);
+				probe, agent ? mori_grid_at(&back, column, row) : probe);
 
-			if (!side && row == column) {
+			if (!agent && row == column) {
 				fprintf(page->out, "%*s", CELL_WIDTH, "-");
 				continue;
 			}
-			print_cell(page, outcome, !side && probe ? probe->figure : 0, CELL_WIDTH);
+			print_cell(page, outcome, !agent && probe ? probe->figure : 0, CELL_WIDTH);
 			seen |= 1u << outcome;
 		}
 	}
 	fputc('\n', page->out);
-	print_key(page, run, side, seen);
+	print_key(page, run, agent, seen);
 	free(out.cells);
 	free(back.cells);
 }
 
 static void print_rails(struct mori_page *page, const struct mori_run *run,
-			const struct mori_mesh_meeting *meeting, enum mori_probe_kind kind,
-			bool gpu)
+			const struct mori_pair_test *pair_test, enum mori_probe_kind kind, bool gpu)
 {
 	const struct mori_mesh *mesh = &run->mesh;
-	struct mori_grid back = mori_mesh_grid(mesh, meeting, true, gpu);
+	struct mori_grid back = mori_mesh_grid(mesh, pair_test, true, gpu);
 	bool titled = false;
 
-	for (int i = 0; i < meeting->probe_count; i++) {
-		const struct mori_probe *probe = &mesh->probes[meeting->first_probe + i], *reverse;
+	for (int i = 0; i < pair_test->probe_count; i++) {
+		const struct mori_probe *probe = &mesh->probes[pair_test->first_probe + i],
+					*reverse;
 		const struct mori_port *from = &mesh->ports[probe->from],
 				       *to = &mesh->ports[probe->to];
 
-		if (!probe->rail || probe->kind != kind || probe->gpu != gpu || from->side)
+		if (!probe->rail || probe->kind != kind || probe->gpu != gpu || from->agent)
 			continue;
 		if (!titled)
 			fprintf(page->out, "  Rails to %s%s: %s\n", mori_port_node(run, probe->to),
@@ -123,7 +124,7 @@ static void print_rails(struct mori_page *page, const struct mori_run *run,
 						     : "Gb/s out and back, each alone");
 		titled = true;
 		fprintf(page->out, "     %-*s <-> %-*s", longest_name(mesh, 0), from->name,
-			longest_name(mesh, to->side), to->name);
+			longest_name(mesh, to->agent), to->name);
 		print_cell(page, probe->outcome, probe->figure, CELL_WIDTH + 2);
 		reverse = mori_grid_at(&back, probe->to - back.first_row,
 				       probe->from - back.first_column);
@@ -134,13 +135,13 @@ static void print_rails(struct mori_page *page, const struct mori_run *run,
 	free(back.cells);
 }
 
-void mori_print_rails(struct mori_page *page, const struct mori_run *run, int side,
+void mori_print_rails(struct mori_page *page, const struct mori_run *run, int agent,
 		      enum mori_probe_kind kind)
 {
-	const struct mori_mesh_meeting *meeting = mori_mesh_meeting(&run->mesh, 0, side);
+	const struct mori_pair_test *pair_test = mori_mesh_find_pair_test(&run->mesh, 0, agent);
 
-	if (!meeting || run->mesh.sides[0].untimed || run->mesh.sides[side].untimed)
+	if (!pair_test || run->mesh.agents[0].untimed || run->mesh.agents[agent].untimed)
 		return;
-	print_rails(page, run, meeting, kind, false);
-	print_rails(page, run, meeting, kind, true);
+	print_rails(page, run, pair_test, kind, false);
+	print_rails(page, run, pair_test, kind, true);
 }

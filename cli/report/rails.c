@@ -31,16 +31,16 @@ struct mori_port_figures *mori_port_figures(const struct mori_mesh *mesh)
 struct mori_rail_summary mori_rail_summary(const struct mori_mesh *mesh,
 					   const struct mori_port_figures *figures, int position)
 {
-	double *gbps = mori_alloc(mesh->side_count, sizeof(*gbps));
-	double *usec = mori_alloc(mesh->side_count, sizeof(*usec));
+	double *gbps = mori_alloc(mesh->agent_count, sizeof(*gbps));
+	double *usec = mori_alloc(mesh->agent_count, sizeof(*usec));
 	struct mori_rail_summary rail = { .slowest = -1 };
 	int pinged = 0;
 
-	for (const struct mori_side *side = mesh->sides; side < mesh->sides + mesh->side_count;
-	     side++) {
-		int port = side->first_port + position;
+	for (const struct mori_mesh_agent *agent = mesh->agents;
+	     agent < mesh->agents + mesh->agent_count; agent++) {
+		int port = agent->first_port + position;
 
-		if (position >= side->port_count)
+		if (position >= agent->port_count)
 			continue;
 		rail.name = rail.name ? rail.name : mesh->ports[port].name;
 		if (figures[port].usec > 0)

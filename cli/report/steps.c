@@ -33,14 +33,14 @@ static void print_figures(struct mori_page *page, const struct mori_report *repo
 			mori_print_fleet_rails(page, report);
 		return;
 	}
-	if (section == MORI_SECTION_LOCAL_BANDWIDTH && run->mesh.side_count)
+	if (section == MORI_SECTION_LOCAL_BANDWIDTH && run->mesh.agent_count)
 		mori_print_matrix(page, run, 0);
-	for (int side = 1; side < run->mesh.side_count; side++) {
+	for (int agent = 1; agent < run->mesh.agent_count; agent++) {
 		if (section == MORI_SECTION_PEER_BANDWIDTH) {
-			mori_print_matrix(page, run, side);
-			mori_print_rails(page, run, side, MORI_BANDWIDTH);
+			mori_print_matrix(page, run, agent);
+			mori_print_rails(page, run, agent, MORI_BANDWIDTH);
 		} else if (section == MORI_SECTION_LATENCY) {
-			mori_print_rails(page, run, side, MORI_LATENCY);
+			mori_print_rails(page, run, agent, MORI_LATENCY);
 		}
 	}
 }
@@ -130,7 +130,7 @@ void mori_print_steps(struct mori_page *page, const struct mori_report *report)
 	else
 		mori_json_join(&names, ", ", all);
 	json_decref(all);
-	if (mesh->side_count)
+	if (mesh->agent_count)
 		mori_text_add(&names, ", over %s%s", mesh->tcp ? "TCP" : "RDMA",
 			      mesh->perftest ? " with perftest" : "");
 	mori_page_wrap(page, 0, "mori check: %s", mori_text_get(&names));

@@ -44,7 +44,7 @@ static void gpu_memory_registers(struct mori_case *c)
 		const json_t *gpu = mesh->ports[port].gpu;
 
 		if (mori_mesh_is_fleet(mesh) &&
-		    port == mesh->sides[mesh->ports[port].side].first_port)
+		    port == mesh->agents[mesh->ports[port].agent].first_port)
 			mori_case_next(c);
 		mori_case_at_port(c, port);
 		if (mori_json(gpu, "skipped")) {

@@ -19,13 +19,13 @@ static void ports_open(struct mori_case *c)
 
 static void nics_are_free(struct mori_case *c)
 {
-	for (int s = 0; s < c->run->mesh.side_count; s++) {
-		const struct mori_side *side = &c->run->mesh.sides[s];
+	for (int s = 0; s < c->run->mesh.agent_count; s++) {
+		const struct mori_mesh_agent *agent = &c->run->mesh.agents[s];
 
-		if (!side->untimed)
+		if (!agent->untimed)
 			continue;
-		mori_case_at_nic(c, mori_run_node(c->run, side->node), NULL);
-		mori_unknown(c, "%s, so only reachability was tested", side->untimed);
+		mori_case_at_nic(c, mori_run_node(c->run, agent->node), NULL);
+		mori_unknown(c, "%s, so only reachability was tested", agent->untimed);
 		mori_fix(c, "run this when the node is idle, or add --force, which slows that job");
 	}
 }

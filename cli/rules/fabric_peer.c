@@ -64,8 +64,8 @@ static void rails_run_straight(struct mori_case *c)
 	ports = mori_alloc(mesh->port_count, sizeof(*ports));
 	for (const struct mori_probe *probe = mesh->probes;
 	     probe < mesh->probes + mesh->probe_count; probe++) {
-		const struct mori_side *from = &mesh->sides[mesh->ports[probe->from].side];
-		const struct mori_side *to = &mesh->sides[mesh->ports[probe->to].side];
+		const struct mori_mesh_agent *from = &mesh->agents[mesh->ports[probe->from].agent];
+		const struct mori_mesh_agent *to = &mesh->agents[mesh->ports[probe->to].agent];
 		bool same_position = probe->from - from->first_port == probe->to - to->first_port;
 
 		/*
@@ -231,14 +231,14 @@ static void rails_are_fast(struct mori_case *c)
 static bool lags_behind(const struct mori_case *c, int port)
 {
 	const struct mori_mesh *mesh = &c->run->mesh;
-	int side = mesh->ports[port].side;
+	int agent = mesh->ports[port].agent;
 	double sent = 0, received = 0, best = 0;
 
-	for (int m = mesh->sides[side].last_meeting; m >= 0;) {
-		const struct mori_mesh_meeting *meeting = &mesh->meetings[m];
+	for (int m = mesh->agents[agent].last_pair_test; m >= 0;) {
+		const struct mori_pair_test *pair_test = &mesh->pair_tests[m];
 
-		for (int i = 0; i < meeting->probe_count; i++) {
-			const struct mori_probe *probe = &mesh->probes[meeting->first_probe + i];
+		for (int i = 0; i < pair_test->probe_count; i++) {
+			const struct mori_probe *probe = &mesh->probes[pair_test->first_probe + i];
 
 			if (!probe->rail || probe->kind != MORI_BANDWIDTH)
 				continue;
@@ -249,7 +249,7 @@ static bool lags_behind(const struct mori_case *c, int port)
 			else
 				best = MAX(best, probe->figure);
 		}
-		m = meeting->earlier[meeting->sides[1] == side];
+		m = pair_test->earlier[pair_test->agents[1] == agent];
 	}
 	return MIN(sent, received) > 0 && 2 * MIN(sent, received) < best;
 }

@@ -8,7 +8,7 @@ bool mori_skip_unprobed(struct mori_case *c, bool peers)
 {
 	const char *why = mori_fact_text(c->run->facts, RUN_UNPROBED, NULL);
 
-	if (c->run->mesh.side_count > peers)
+	if (c->run->mesh.agent_count > peers)
 		return false;
 	if (why)
 		mori_skip(c, "%s", why);
@@ -160,11 +160,11 @@ void mori_report_faults(struct mori_case *c, const struct mori_verdicts *verdict
 	while (next < blame.fault_count && blame.faults[next].culprit <= MORI_CULPRIT_RAIL)
 		report(c, verdicts, &blame, &blame.faults[next++]);
 	for (int port = 0; port < mesh->port_count; port++) {
-		const struct mori_side *side = &mesh->sides[mesh->ports[port].side];
+		const struct mori_mesh_agent *agent = &mesh->agents[mesh->ports[port].agent];
 		bool blamed = blame.tallies[port].bad && !blame.tallies[port].good;
 
-		/* With localhost, the second side's findings join the first's. */
-		if (port == side->first_port && (!port || side->node))
+		/* With localhost, the second agent's findings join the first's. */
+		if (port == agent->first_port && (!port || agent->node))
 			mori_case_next(c);
 		for (; next < blame.fault_count && blame.faults[next].port == port; next++) {
 			report(c, verdicts, &blame, &blame.faults[next]);

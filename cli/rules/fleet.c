@@ -164,7 +164,7 @@ static void nodes_are_distinct(struct mori_case *c)
 {
 	json_t *ids = json_object(), *hostnames = json_object();
 
-	if (c->run->mesh.side_count == 2 && !all_nodes(c))
+	if (c->run->mesh.agent_count == 2 && !all_nodes(c))
 		mori_info(c, "the peer is this same node, so no other machine was reached");
 	mori_each(node, all_nodes(c)) {
 		json_t *same_machine = find_twin(ids, node, NODE_ID);
@@ -186,14 +186,14 @@ static void nodes_are_distinct(struct mori_case *c)
 static void state_coverage(struct mori_case *c)
 {
 	const struct mori_mesh *mesh = &c->run->mesh;
-	long met = 0, pairs = (long)mesh->side_count * (mesh->side_count - 1) / 2;
+	long met = 0, pairs = (long)mesh->agent_count * (mesh->agent_count - 1) / 2;
 
 	if (!mori_mesh_is_fleet(mesh))
 		return;
-	for (int i = 0; i < mesh->meeting_count; i++)
-		met += !mori_meeting_is_local(&mesh->meetings[i]);
+	for (int i = 0; i < mesh->pair_test_count; i++)
+		met += !mori_pair_test_is_local(&mesh->pair_tests[i]);
 	mori_info(c, "%ld of the %ld pairs among %d nodes were probed%s", met, pairs,
-		  mesh->side_count, met < pairs ? "; --full probes every pair" : "");
+		  mesh->agent_count, met < pairs ? "; --full probes every pair" : "");
 }
 
 const struct mori_rule mori_fleet_rules[] = {

@@ -31,7 +31,7 @@ static void a_routing_outlasts_later_dispatches_and_replays(void)
 	OK(mori_ep_team_round(team, second, false, true));
 
 	OK(mori_ep_team_step(team, mori_ep_member_load, first));
-	OK(mori_ep_team_step(team, mori_ep_member_answer, first));
+	OK(mori_ep_team_step(team, mori_ep_member_run_experts, first));
 	for (int rank = 0; rank < RANKS; rank++) {
 		team->members[rank].combine.routing = routings[rank];
 		EQUAL(*(int32_t *)test_read(team->gpu, mori_ep_routing_count(routings[rank]), 4),
@@ -76,7 +76,7 @@ static void a_graph_replays_with_new_data(void)
 		struct mori_ep_truth *truth = test_truth(&plan, 9, round);
 
 		OK(mori_ep_team_step(team, mori_ep_member_load, truth));
-		OK(mori_ep_team_step(team, mori_ep_member_answer, truth));
+		OK(mori_ep_team_step(team, mori_ep_member_run_experts, truth));
 		OK(mori_gpu_graph_launch(team->gpu, graph, team->stream));
 		OK(mori_ep_team_wait(team));
 		OK(mori_ep_team_step(team, mori_ep_member_check_dispatch, truth));

@@ -57,7 +57,7 @@ static void run_case(struct mori_ep_team *team, const struct mori_ep_plan *plan,
 		     uint64_t *luck)
 {
 	const struct mori_ep_config *config = &plan->config;
-	int err = mori_ep_team_equip(team, plan);
+	int err = mori_ep_team_init(team, plan);
 
 	for (int round = 0; round < 2 && !err; round++) {
 		bool together = draw(luck, 2) || needs_one_launch(plan->ranks);
@@ -161,7 +161,7 @@ static void calls_may_follow_each_other_with_no_wait(void)
 		team = test_start_plan(&plan);
 		truth = test_truth(&plan, plan.config.max_tokens, 0);
 		OK(mori_ep_team_step(team, mori_ep_member_load, truth));
-		OK(mori_ep_team_step(team, mori_ep_member_answer, truth));
+		OK(mori_ep_team_step(team, mori_ep_member_run_experts, truth));
 		test_each(team, dispatch_then_combine_many_times);
 		OK(mori_ep_team_step(team, mori_ep_member_check_dispatch, truth));
 		OK(mori_ep_team_step(team, mori_ep_member_check_combine, truth));

@@ -66,7 +66,7 @@ static void bad_ids_are_an_error_that_the_handle_survives(void)
 	 */
 	OK(mori_ep_team_call(team, MORI_EP_DISPATCH, false));
 	OK(mori_gpu_stream_wait(team->gpu, team->stream, mori_deadline_in(100)));
-	OK(mori_ep_team_step(team, mori_ep_member_answer, truth));
+	OK(mori_ep_team_step(team, mori_ep_member_run_experts, truth));
 	REFUSED(mori_ep_member_call(&team->members[0], MORI_EP_COMBINE, team->members[0].stream),
 		ERANGE, "6 expert ids");
 	OK(mori_ep_member_call(&team->members[1], MORI_EP_COMBINE, team->members[1].stream));

@@ -97,7 +97,7 @@ struct mori_ep_team *test_start_plan(const struct mori_ep_plan *plan)
 
 	OK(mori_ep_plan_heap_bytes(plan, &bytes));
 	team = test_start(plan->ranks, bytes, 0);
-	if (mori_ep_team_equip(team, plan))
+	if (mori_ep_team_init(team, plan))
 		FAIL("%s", team->error);
 	return team;
 }

@@ -35,7 +35,7 @@ static void a_new_handle_never_gets_an_old_ones_rows(void)
 	struct mori_ep_plan plan = test_plan(2);
 
 	plan.node_ranks = 1;
-	OK(mori_ep_team_equip(team, &plan));
+	OK(mori_ep_team_init(team, &plan));
 	for (int round = 0; round < 3; round++)
 		OK(mori_ep_team_round(team, test_truth(&plan, 12, round), false, true));
 	jam(team, 0, 1);
@@ -45,13 +45,13 @@ static void a_new_handle_never_gets_an_old_ones_rows(void)
 		mori_ep_synchronize(team->members[rank].ep, team->stream);
 		team->members[rank].shmem->bootstrap_timeout = SHORT_SECONDS;
 	}
-	EQUAL(mori_ep_team_equip(team, &plan), -EBUSY);
+	EQUAL(mori_ep_team_init(team, &plan), -EBUSY);
 	CHECK(strstr(team->error, "earlier data is still on its way to rank 1"));
 
 	jam(team, 0, -1);
 	for (int rank = 0; rank < 2; rank++)
 		team->members[rank].shmem->bootstrap_timeout = 100;
-	OK(mori_ep_team_equip(team, &plan));
+	OK(mori_ep_team_init(team, &plan));
 	for (int round = 4; round < 6; round++)
 		OK(mori_ep_team_round(team, test_truth(&plan, 12, round), false, true));
 	test_stop(team);
@@ -78,7 +78,7 @@ static void a_jammed_peer_holds_up_no_other_and_is_named(void)
 	plan.pattern = MORI_EP_SPREAD;
 	plan.config.max_tokens = 100;
 	plan.config.hidden = 1024;
-	OK(mori_ep_team_equip(team, &plan));
+	OK(mori_ep_team_init(team, &plan));
 	test_each(team, allocate);
 	OK(mori_ep_team_step(team, mori_ep_member_load, test_truth(&plan, 100, 0)));
 	jam(team, 0, 1);
@@ -110,7 +110,7 @@ static void a_fault_passes_jammed_data(void)
 
 	plan.node_ranks = 1;
 	plan.config.mode = MORI_EP_MODE_LATENCY;
-	OK(mori_ep_team_equip(team, &plan));
+	OK(mori_ep_team_init(team, &plan));
 	jam(team, 0, 1);
 	jam(team, 1, 0);
 	set_deadline(&team->members[0], &team->members[0].ep->link, SHORT_SECONDS);

@@ -54,7 +54,7 @@ static void move_filler(struct mori_ep_member *member)
 	void *filler = member->shmem->view.link.heap + MORI_SHMEM_RESERVED;
 
 	if (member->ep) {
-		mori_ep_member_strip(member);
+		mori_ep_member_release(member);
 		OK(mori_shmem_free(member->shmem, filler));
 	}
 	OK(mori_shmem_malloc(member->shmem, filler_bytes, 0, &filler));
@@ -70,7 +70,7 @@ static void exchange_across_an_edge(struct mori_ep_team *team, const struct mori
 	for (size_t before = 0; before < bytes; before += STEP) {
 		filler_bytes = 2 * REGION_BYTES - MORI_SHMEM_RESERVED - before;
 		test_each(team, move_filler);
-		OK(mori_ep_team_equip(team, plan));
+		OK(mori_ep_team_init(team, plan));
 		EQUAL(team->members[0].ep->link.sync, 2 * REGION_BYTES - before);
 		for (size_t i = 0; i < ARRAY_SIZE(truths); i++)
 			OK(mori_ep_team_round(team, truths[i], true, true));

@@ -139,7 +139,7 @@ static void miss_and_return(int node_ranks, enum mori_ep_phase missed)
 		OK(mori_ep_team_wait(team));
 	}
 	expect_mask(team, missed == MORI_EP_DISPATCH);
-	survivors_step(team, mori_ep_member_answer, without);
+	survivors_step(team, mori_ep_member_run_experts, without);
 	call_without(team, MORI_EP_COMBINE);
 	for (int rank = 0; rank < LATE; rank++) {
 		OK(mori_shmem_quiet(team->members[rank].shmem, team->stream));
@@ -215,7 +215,7 @@ static struct mori_ep_team *start_some(const struct mori_ep_plan *plan,
 	CHECK(team);
 	config.rank = first;
 	OK(mori_ep_team_open(team, &config, count));
-	OK(mori_ep_team_equip(team, plan));
+	OK(mori_ep_team_init(team, plan));
 	OK(mori_ep_team_round(team, test_truth(plan, TOKENS, 0), true, true));
 	for (int i = 0; i < count; i++) {
 		OK(mori_shmem_quiet(team->members[i].shmem, team->stream));
@@ -318,7 +318,7 @@ static void a_mask_hides_no_other_fault(void)
 	REFUSED(mori_ep_synchronize(team->members[2].ep, team->stream), EINVAL,
 		"rank 1 sends rows of 200 bytes");
 	plan.config.mask_late_ranks = 0;
-	OK(mori_ep_team_equip(team, &plan));
+	OK(mori_ep_team_init(team, &plan));
 	REFUSED(mori_ep_clear_mask(team->members[0].ep), EINVAL, "mask_late_ranks");
 	test_stop(team);
 }

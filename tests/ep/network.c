@@ -146,7 +146,7 @@ static void a_first_half_waits_for_no_other_node(void)
 	team = start_nodes(&plan, 1);
 	truth = test_truth(&plan, plan.config.max_tokens, 0);
 	OK(mori_ep_team_step(team, mori_ep_member_load, truth));
-	OK(mori_ep_team_step(team, mori_ep_member_answer, truth));
+	OK(mori_ep_team_step(team, mori_ep_member_run_experts, truth));
 	for (int step = 0; step < 8; step++) {
 		struct mori_ep_member *member = &team->members[step % 2];
 
@@ -184,7 +184,7 @@ static void every_rank_names_the_one_that_is_missing(void)
 	team = start_nodes(&plan, 2);
 	/* A new handle counts its calls from the start again. */
 	for (int handle = 0; handle < 2; handle++) {
-		OK(mori_ep_team_equip(team, &plan));
+		OK(mori_ep_team_init(team, &plan));
 		test_each(team, go_on_without_rank_3);
 	}
 	test_stop(team);
@@ -278,7 +278,7 @@ static void replay_with_the_driver_held(struct mori_shmem_config config, int ran
 	config.rank = rank;
 	plan.node_ranks = 1;
 	OK(mori_ep_team_open(team, &config, 1));
-	OK(mori_ep_team_equip(team, &plan));
+	OK(mori_ep_team_init(team, &plan));
 	OK(mori_shmem_malloc(member->shmem, sizeof(*word), 0, (void **)&word));
 	old = test_array(team->gpu, NULL, sizeof(*old));
 	OK(mori_gpu_capture_begin(team->gpu, team->stream));

@@ -34,7 +34,7 @@ static struct mori_ep_team *start_pair(double handle_seconds)
 	CHECK(team && other >= 0);
 	config.rank = !other;
 	OK(mori_ep_team_open(team, &config, 1));
-	OK(mori_ep_team_equip(team, &plan));
+	OK(mori_ep_team_init(team, &plan));
 	OK(mori_shmem_malloc(team->members->shmem, 2 * BYTES, 0, (void **)&block));
 	memset(block, 0, 2 * BYTES);
 	OK(mori_ep_team_step(team, mori_ep_member_load, test_truth(&plan, 5, 0)));

@@ -17,7 +17,7 @@ static void add_node(struct mori_survey *survey, int index)
 	json_t *node = json_object(), *nics = mori_json_add_array(node, "nics");
 
 	mori_json_set_format(node, "name", "node%04d", index);
-	mori_mesh_add_side(&survey->run->mesh, index);
+	mori_mesh_add_agent(&survey->run->mesh, index);
 	for (int rail = 0; rail < RAILS; rail++) {
 		json_t *nic = json_pack("{sbsbsssisisisi}", "fabric", true, "has_device", true,
 					"state", "ACTIVE", "gbps", 400, "rate_gbps", 400,

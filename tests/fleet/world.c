@@ -116,8 +116,8 @@ static void lose_doomed(struct mori_session *session)
 {
 	for (struct fault *fault = world.faults; fault < world.faults + world.fault_count;
 	     fault++) {
-		for (int i = 0; i < 2 && session->sides[0] != session->sides[1]; i++) {
-			if (fault->place != LOST || fault->node != session->sides[i])
+		for (int i = 0; i < 2 && session->agents[0] != session->agents[1]; i++) {
+			if (fault->place != LOST || fault->node != session->agents[i])
 				continue;
 			mori_peer_lose(session->members[i]->peer, "start it again", "it died");
 			fault->crossed = true;

@@ -13,7 +13,7 @@ enum place {
 	PAIR,
 	RAIL,
 	SPLIT,
-	LOST, /* the node's agent dies in its first meeting */
+	LOST, /* the node's agent dies in its first pair test */
 	PLACE_COUNT
 };
 

@@ -549,28 +549,29 @@ TEST(bad_settings_and_pointers_are_named)
 
 TEST(the_benchmark_notices_a_missing_byte_and_a_stray_one)
 {
-	struct mori_bench_io_end end = { "127.0.0.1", MORI_IO_TCP, MORI_BENCH_IO_CPU, .pairs = 1 };
+	struct mori_bench_io_settings end = { "127.0.0.1", MORI_IO_TCP, MORI_BENCH_IO_CPU,
+					      .pairs = 1 };
 	struct mori_bench_io_shape shape = { 300000, 9, 300001 };
 	static const uint64_t flips[] = { 0, 1 << 20, 1200003, 2700007, 2700008, 2700040 };
-	struct mori_bench_side side = { 0 };
+	struct mori_bench_endpoint endpoint = { 0 };
 	char wrong[160], where[32];
 	uint8_t *bytes;
 
-	assert_int_equal(mori_bench_side_open(&side, "side", &end, SIZE), 0);
-	bytes = mori_io_memory_start(side.buffers[0].memory);
-	assert_int_equal(mori_bench_side_fill(&side, &shape, 1, false), 0);
+	assert_int_equal(mori_bench_endpoint_open(&endpoint, "endpoint", &end, SIZE), 0);
+	bytes = mori_io_memory_start(endpoint.buffers[0].memory);
+	assert_int_equal(mori_bench_endpoint_fill(&endpoint, &shape, 1, false), 0);
 	for (uint64_t i = 0; i < shape.batch * shape.stride; i++)
 		bytes[i] ^= i % shape.stride < shape.size ? 0xff : 0;
-	assert_int_equal(mori_bench_side_verify(&side, &shape, 1, wrong, sizeof(wrong)), 0);
+	assert_int_equal(mori_bench_endpoint_verify(&endpoint, &shape, 1, wrong, sizeof(wrong)), 0);
 	assert_string_equal(wrong, "");
 	for (size_t i = 0; i < ARRAY_SIZE(flips); i++) {
 		bytes[flips[i]] ^= 0xff;
-		mori_bench_side_verify(&side, &shape, 1, wrong, sizeof(wrong));
+		mori_bench_endpoint_verify(&endpoint, &shape, 1, wrong, sizeof(wrong));
 		snprintf(where, sizeof(where), "byte %llu ", (unsigned long long)flips[i]);
 		assert_contains(wrong, where);
 		bytes[flips[i]] ^= 0xff;
 	}
-	mori_bench_side_close(&side);
+	mori_bench_endpoint_close(&endpoint);
 }
 
 int main(void)

@@ -45,7 +45,7 @@ TEST(a_wrong_shifted_or_missing_word_is_found)
 
 	assert_int_equal(mori_memory_prepare(&memory, 7), 0);
 	assert_null(mori_memory_compare(&memory, 0, MORI_RING_BYTES, 7));
-	wrong[0] = mori_memory_compare(&memory, MORI_LANDING, 64, 7);
+	wrong[0] = mori_memory_compare(&memory, MORI_RECV_BUFFER, 64, 7);
 	wrong[1] = mori_memory_compare(&memory, 8, 64, 7);
 	wrong[2] = mori_memory_compare(&memory, 0, 64, 99);
 	memory.bytes[4099] ^= 4;

@@ -14,7 +14,7 @@
 static struct mori_shmem *join(struct mori_shmem_id id, int rank)
 {
 	struct mori_shmem_config config = {
-		sizeof(config), id, rank, 2, MORI_DEVICE_CPU, 0, MORI_EXERCISE_HEAP_BYTES, SECONDS
+		sizeof(config), id, rank, 2, MORI_DEVICE_CPU, 0, MORI_SELFTEST_HEAP_BYTES, SECONDS
 	};
 	struct mori_shmem *shmem = NULL;
 
@@ -38,7 +38,7 @@ static void *flag_without_data(void *id)
 
 TEST(a_flag_before_its_data_is_caught)
 {
-	struct mori_exercise exercise = { .ranks_per_node = 2, .seconds = SECONDS };
+	struct mori_selftest selftest = { .ranks_per_node = 2, .seconds = SECONDS };
 	struct mori_rendezvous rendezvous;
 	struct mori_shmem_id id;
 	pthread_t other;
@@ -46,13 +46,13 @@ TEST(a_flag_before_its_data_is_caught)
 	assert_int_equal(mori_rendezvous_create(true, &rendezvous), 0);
 	id = mori_shmem_id_of(&rendezvous);
 	assert_int_equal(pthread_create(&other, NULL, flag_without_data, &id), 0);
-	exercise.shmem = join(id, 0);
-	assert_non_null(exercise.shmem);
-	assert_int_equal(mori_gpu_open(MORI_DEVICE_CPU, 0, &exercise.gpu), 0);
-	assert_int_equal(mori_exercise_ordering(&exercise), -EILSEQ);
+	selftest.shmem = join(id, 0);
+	assert_non_null(selftest.shmem);
+	assert_int_equal(mori_gpu_open(MORI_DEVICE_CPU, 0, &selftest.gpu), 0);
+	assert_int_equal(mori_selftest_ordering(&selftest), -EILSEQ);
 	assert_contains(mori_last_error(), "102400 words from rank 1 were not there");
-	mori_shmem_finalize(exercise.shmem);
-	mori_gpu_close(exercise.gpu);
+	mori_shmem_finalize(selftest.shmem);
+	mori_gpu_close(selftest.gpu);
 	pthread_join(other, NULL);
 }
 

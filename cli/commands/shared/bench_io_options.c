@@ -162,29 +162,30 @@ static bool parse_work(int key, const char *value, struct argp_state *state)
 static bool parse_memory(int key, const char *value, struct argp_state *state)
 {
 	struct mori_bench_io_options *options = state->input;
-	struct mori_bench_io_end *here = &options->plan.initiator, *there = &options->plan.target;
+	struct mori_bench_io_settings *initiator = &options->plan.initiator,
+				      *target = &options->plan.target;
 
 	if (key == MEM_TYPE)
 		options->memory = memory_option(state, "--mem-type", value);
 	else if (key == INITIATOR_MEM_TYPE)
-		here->memory = memory_option(state, "--initiator-mem-type", value);
+		initiator->memory = memory_option(state, "--initiator-mem-type", value);
 	else if (key == TARGET_MEM_TYPE)
-		there->memory = memory_option(state, "--target-mem-type", value);
+		target->memory = memory_option(state, "--target-mem-type", value);
 	else if (key == OWN_MEMORY)
-		here->own_memory = there->own_memory = true;
+		initiator->own_memory = target->own_memory = true;
 	else if (key == SRC_GPU)
-		here->first_gpu = mori_option_long(state, "--src-gpu", value, 0, MAX_GPU);
+		initiator->first_gpu = mori_option_long(state, "--src-gpu", value, 0, MAX_GPU);
 	else if (key == DST_GPU)
-		there->first_gpu = mori_option_long(state, "--dst-gpu", value, 0, MAX_GPU);
+		target->first_gpu = mori_option_long(state, "--dst-gpu", value, 0, MAX_GPU);
 	else if (key == TARGET_OFFSET)
 		options->target_offset =
 			mori_option_long(state, "--target-dev-offset", value, 0, MAX_GPU);
 	else if (key == INITIATOR_DEVICES)
-		here->pairs = mori_option_long(state, "--num-initiator-dev", value, 1,
-					       MORI_BENCH_IO_MAX_PAIRS);
+		initiator->pairs = mori_option_long(state, "--num-initiator-dev", value, 1,
+						    MORI_BENCH_IO_MAX_PAIRS);
 	else if (key == TARGET_DEVICES)
-		there->pairs = mori_option_long(state, "--num-target-dev", value, 1,
-						MORI_BENCH_IO_MAX_PAIRS);
+		target->pairs = mori_option_long(state, "--num-target-dev", value, 1,
+						 MORI_BENCH_IO_MAX_PAIRS);
 	else
 		return false;
 	return true;
@@ -196,11 +197,12 @@ static bool parse_path(int key, const char *value, struct argp_state *state)
 	static const unsigned int backends[] = { 0, MORI_IO_RDMA, MORI_IO_LOCAL, MORI_IO_TCP };
 	static const char *const modes[] = { "polling", "event", NULL };
 	struct mori_bench_io_options *options = state->input;
-	struct mori_bench_io_end *here = &options->plan.initiator;
-	struct mori_io_tuning *tuning = &here->tuning;
+	struct mori_bench_io_settings *initiator = &options->plan.initiator;
+	struct mori_io_tuning *tuning = &initiator->tuning;
 
 	if (key == BACKEND)
-		here->backends = backends[mori_option_choice(state, "--backend", value, names)];
+		initiator->backends =
+			backends[mori_option_choice(state, "--backend", value, names)];
 	else if (key == DEVICES && !value[strspn(value, ",^ \t")])
 		mori_usage_error(state, "--devices names no NIC");
 	else if (key == DEVICES)
@@ -220,11 +222,12 @@ static bool parse_path(int key, const char *value, struct argp_state *state)
 	else if (key == POLL_MODE)
 		tuning->never_spin = mori_option_choice(state, "--poll_cq_mode", value, modes);
 	else if (key == HOST)
-		here->host = value;
+		initiator->host = value;
 	else if (key == TARGET_HOST)
 		options->plan.target.host = value;
 	else if (key == TIMEOUT)
-		here->timeout_ms = 1000 * mori_option_double(state, "--timeout", value, 0.1, 86400);
+		initiator->timeout_ms =
+			1000 * mori_option_double(state, "--timeout", value, 0.1, 86400);
 	else
 		return false;
 	return true;
@@ -259,28 +262,29 @@ static void plan_shapes(struct argp_state *state)
 	}
 }
 
-static void plan_ends(struct argp_state *state)
+static void plan_settings(struct argp_state *state)
 {
 	struct mori_bench_io_options *options = state->input;
-	struct mori_bench_io_end *here = &options->plan.initiator, *there = &options->plan.target;
+	struct mori_bench_io_settings *initiator = &options->plan.initiator,
+				      *target = &options->plan.target;
 
-	if (here->pairs && there->pairs && here->pairs != there->pairs)
+	if (initiator->pairs && target->pairs && initiator->pairs != target->pairs)
 		mori_usage_error(state, "--num-initiator-dev and --num-target-dev must be equal");
-	here->pairs = there->pairs = MAX(1, MAX(here->pairs, there->pairs));
-	here->memory = here->memory ?: options->memory;
-	there->memory = there->memory ?: options->memory;
-	there->backends = here->backends;
-	there->timeout_ms = here->timeout_ms;
-	there->tuning = here->tuning;
-	if (options->target_offset >= 0 && there->first_gpu >= 0)
+	initiator->pairs = target->pairs = MAX(1, MAX(initiator->pairs, target->pairs));
+	initiator->memory = initiator->memory ?: options->memory;
+	target->memory = target->memory ?: options->memory;
+	target->backends = initiator->backends;
+	target->timeout_ms = initiator->timeout_ms;
+	target->tuning = initiator->tuning;
+	if (options->target_offset >= 0 && target->first_gpu >= 0)
 		mori_usage_error(state, "give --dst-gpu or --target-dev-offset, not both");
 	if (options->target_offset >= 0)
-		there->first_gpu = here->first_gpu + options->target_offset;
+		target->first_gpu = initiator->first_gpu + options->target_offset;
 	if (options->peer || options->launched) {
-		there->first_gpu = MAX(there->first_gpu, 0);
+		target->first_gpu = MAX(target->first_gpu, 0);
 	} else {
-		here->host = here->host ?: "127.0.0.1";
-		there->host = there->host ?: here->host;
+		initiator->host = initiator->host ?: "127.0.0.1";
+		target->host = target->host ?: initiator->host;
 	}
 }
 
@@ -332,7 +336,7 @@ static error_t parse(int key, char *value, struct argp_state *state)
 		return 0;
 	case ARGP_KEY_END:
 		choose_peer(state);
-		plan_ends(state);
+		plan_settings(state);
 		plan_shapes(state);
 		return 0;
 	default:

@@ -141,7 +141,7 @@ static void check(const struct mori_engine *engine, int destinations)
 	mori_gather_ports(&gathering, &survey, count);
 	mori_survey_run(&survey);
 	mori_survey_incast(&survey);
-	mori_survey_exercise(&survey);
+	mori_survey_selftest(&survey);
 	mori_gather_end(&survey, count);
 	GOAL(run.mesh.probe_count && run.mesh.probes[0].figure > 0);
 	GOAL(mori_json(mori_run_node(&run, 0), "exercise.ranks"));

@@ -14,7 +14,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	char *earlier;
 
 	mori_run_load(&run, path);
-	GOAL(run.mesh.side_count > 2);
+	GOAL(run.mesh.agent_count > 2);
 	if (!run.facts)
 		return 0;
 	if (mori_json(run.facts, "fuzz_twice"))
