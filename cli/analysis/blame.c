@@ -55,7 +55,7 @@ static struct edge weigh(const struct graph *graph, const struct mori_probe *pro
 	else if (graph->inquiry.question > MORI_ASK_LOAD && probe->outcome == MORI_BROKE)
 		edge.badness = -1;
 	else if (graph->inquiry.question > MORI_ASK_LOAD)
-		edge.badness = mori_speed_badness(&graph->blame->yardstick, graph->mesh, probe);
+		edge.badness = mori_speed_badness(&graph->blame->thresholds, graph->mesh, probe);
 	else if (graph->inquiry.question == MORI_ASK_DATA)
 		edge.badness = probe->outcome == MORI_CORRUPT	? 1
 			       : probe->outcome == MORI_ARRIVED ? 0
@@ -68,7 +68,7 @@ static struct edge weigh(const struct graph *graph, const struct mori_probe *pro
 
 static bool has_floor(const struct graph *graph, const struct mori_probe *probe)
 {
-	struct mori_yardstick alone = { .min_gbps = graph->blame->yardstick.min_gbps };
+	struct mori_thresholds alone = { .min_gbps = graph->blame->thresholds.min_gbps };
 
 	return mori_speed_limit(&alone, graph->mesh, probe).value > 0;
 }
@@ -136,7 +136,7 @@ static void add_fault(struct graph *graph, enum mori_culprit culprit, int port,
 		(struct mori_fabric_fault){ culprit, port, worst, size };
 }
 
-static bool is_dark(const struct graph *graph, int port)
+static bool has_only_bad_pairs(const struct graph *graph, int port)
 {
 	return graph->blame->tallies[port].bad && !graph->blame->tallies[port].good;
 }
@@ -148,7 +148,7 @@ static void blame_port(struct graph *graph, enum mori_culprit culprit, int port,
 }
 
 /* Notes for each port what kind of ports its bad edges lead to. */
-static void look_across(struct graph *graph)
+static void mark_partners(struct graph *graph)
 {
 	for (int port = 0; port < graph->mesh->port_count; port++)
 		graph->points[port].fails_unexplained = false;
@@ -170,16 +170,16 @@ static void blame_nodes(struct graph *graph)
 {
 	for (int s = 0; s < graph->mesh->agent_count; s++) {
 		const struct mori_mesh_agent *agent = &graph->mesh->agents[s];
-		int dark = 0, cleared = 0, guilty = -1;
+		int failing = 0, cleared = 0, guilty = -1;
 
 		for (int port = agent->first_port; port < agent->first_port + agent->port_count;
 		     port++) {
-			dark += is_dark(graph, port);
+			failing += has_only_bad_pairs(graph, port);
 			cleared += graph->blame->tallies[port].good > 0;
 			if (guilty < 0 && graph->points[port].fails_cleared)
 				guilty = port;
 		}
-		if (dark < 2 || cleared || guilty < 0)
+		if (failing < 2 || cleared || guilty < 0)
 			continue;
 		blame_port(graph, MORI_CULPRIT_NODE, guilty, 1);
 		for (int i = 0; i < agent->port_count; i++)
@@ -189,7 +189,7 @@ static void blame_nodes(struct graph *graph)
 
 static void blame_rail(struct graph *graph, int position)
 {
-	int dark = 0, probed = 0, first = -1;
+	int failing = 0, probed = 0, first = -1;
 
 	for (int pass = 0; pass < 2; pass++) {
 		for (int s = 0; s < graph->mesh->agent_count; s++) {
@@ -199,17 +199,18 @@ static void blame_rail(struct graph *graph, int position)
 			    graph->points[port].explained)
 				continue;
 			if (pass) {
-				graph->points[port].explained = is_dark(graph, port);
+				graph->points[port].explained = has_only_bad_pairs(graph, port);
 				continue;
 			}
-			dark += is_dark(graph, port);
-			probed += is_dark(graph, port) || graph->blame->tallies[port].good;
-			first = first < 0 && is_dark(graph, port) ? port : first;
+			failing += has_only_bad_pairs(graph, port);
+			probed +=
+				has_only_bad_pairs(graph, port) || graph->blame->tallies[port].good;
+			first = first < 0 && has_only_bad_pairs(graph, port) ? port : first;
 		}
-		if (dark < FEWEST_ON_A_RAIL || 2 * dark <= probed)
+		if (failing < FEWEST_ON_A_RAIL || 2 * failing <= probed)
 			return;
 	}
-	blame_port(graph, MORI_CULPRIT_RAIL, first, dark);
+	blame_port(graph, MORI_CULPRIT_RAIL, first, failing);
 }
 
 static void blame_nics(struct graph *graph)
@@ -218,13 +219,13 @@ static void blame_nics(struct graph *graph)
 	int count = graph->mesh->port_count;
 
 	for (int port = 0; port < count; port++)
-		if (!graph->points[port].explained && is_dark(graph, port) &&
+		if (!graph->points[port].explained && has_only_bad_pairs(graph, port) &&
 		    graph->points[port].fails_cleared)
 			blame_port(graph, MORI_CULPRIT_NIC, port, 1);
-	look_across(graph);
+	mark_partners(graph);
 	/* One that met only guilty ports is neither blamed nor cleared. */
 	for (int port = 0; port < count; port++)
-		if (!graph->points[port].explained && is_dark(graph, port) &&
+		if (!graph->points[port].explained && has_only_bad_pairs(graph, port) &&
 		    graph->points[port].fails_unexplained)
 			add_fault(graph, MORI_CULPRIT_EITHER_END, port,
 				  graph->points[port].worst.probe, 1);
@@ -313,7 +314,7 @@ static void find_faults(struct graph *graph)
 		add_fault(graph, MORI_CULPRIT_ALL, worst->probe->from, worst->probe, 0);
 		return;
 	}
-	look_across(graph);
+	mark_partners(graph);
 	if (fleet)
 		blame_nodes(graph);
 	for (int position = 0; fleet && position < MORI_MAX_PORTS; position++)
@@ -331,7 +332,7 @@ static void find_faults(struct graph *graph)
  * Of two NICs that fail each other, the one that fails other nodes' NICs too is the guilty one. A
  * whole node's or rail's fault has been named already.
  */
-static void recall_guilt(const struct mori_run *run, struct graph *graph)
+static void import_fabric_blame(const struct mori_run *run, struct graph *graph)
 {
 	struct mori_blame between =
 		mori_blame(run, (struct mori_inquiry){ graph->inquiry.question });
@@ -352,7 +353,7 @@ static void recall_guilt(const struct mori_run *run, struct graph *graph)
 struct mori_blame mori_blame(const struct mori_run *run, struct mori_inquiry inquiry)
 {
 	const struct mori_mesh *mesh = &run->mesh;
-	struct mori_blame blame = { mori_yardstick_of(run),
+	struct mori_blame blame = { mori_thresholds_of(run),
 				    mori_alloc(mesh->port_count, sizeof(struct mori_tally)) };
 	struct graph graph = { mesh, inquiry, .blame = &blame,
 			       .points = mori_alloc(mesh->port_count, sizeof(struct point)) };
@@ -361,14 +362,14 @@ struct mori_blame mori_blame(const struct mori_run *run, struct mori_inquiry inq
 		graph.rail_only = inquiry.local ? mori_fabric_read(mesh).design != MORI_SHAPE_FULL
 						: mori_fabric_read(mesh).only_rails;
 	if (inquiry.question == MORI_ASK_BANDWIDTH && !inquiry.local)
-		blame.yardstick.usual_share = mori_usual_share(mesh, inquiry.gpu);
+		blame.thresholds.fleet_share = mori_fleet_share(mesh, inquiry.gpu);
 	for (int port = 0; port < mesh->port_count; port++)
 		graph.points[port].group = port;
 	for (int i = 0; i < mesh->pair_test_count; i++)
 		if (mori_pair_test_is_local(&mesh->pair_tests[i]) == inquiry.local)
 			add_pair_test(&graph, &mesh->pair_tests[i]);
 	if (graph.bad_count && inquiry.local)
-		recall_guilt(run, &graph);
+		import_fabric_blame(run, &graph);
 	if (graph.bad_count)
 		find_faults(&graph);
 	free(graph.points);

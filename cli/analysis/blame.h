@@ -45,7 +45,7 @@ struct mori_tally {
 };
 
 struct mori_blame {
-	struct mori_yardstick yardstick;
+	struct mori_thresholds thresholds;
 	struct mori_tally *tallies;	  /* for each port */
 	struct mori_fabric_fault *faults; /* ALL and RAIL first, then by port */
 	int fault_count;

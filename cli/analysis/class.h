@@ -7,8 +7,8 @@
 
 /* The two low bits of a traffic class are ECN's. */
 #define MORI_DSCP_SHIFT 2
-#define MORI_USUAL_DSCP 26
-#define MORI_USUAL_PRIORITY 3
+#define MORI_DEFAULT_DSCP 26
+#define MORI_DEFAULT_PRIORITY 3
 
 struct mori_class {
 	int service_level, traffic_class;

@@ -56,9 +56,9 @@ static long merit_of(const struct support *own, int share, struct mori_roce_clas
 	points = 2 * points + !own->set_aside;
 	points = 2 * points + own->moved;
 	points = 128 * points + (share == MORI_SHARE_VENDOR ? 100 : MAX(share, 0));
-	points = 2 * points + (roce.priority == MORI_USUAL_PRIORITY);
+	points = 2 * points + (roce.priority == MORI_DEFAULT_PRIORITY);
 	points = 2 * points + (roce.priority != 0);
-	points = 2 * points + (roce.dscp == MORI_USUAL_DSCP);
+	points = 2 * points + (roce.dscp == MORI_DEFAULT_DSCP);
 	return 2 * points + (roce.dscp / DSCPS_PER_PRIORITY == roce.priority);
 }
 
@@ -150,9 +150,9 @@ static bool outranks(const struct tally *tally, const struct named *named, struc
 		mori_roce_class_equal(a, named->record) - mori_roce_class_equal(b, named->record),
 		/* Before carriers: a DSCP that one NIC has lost keeps the others' votes. */
 		left->voters - right->voters,
-		(a.dscp == MORI_USUAL_DSCP) - (b.dscp == MORI_USUAL_DSCP),
+		(a.dscp == MORI_DEFAULT_DSCP) - (b.dscp == MORI_DEFAULT_DSCP),
 		left->carriers - right->carriers,
-		(a.priority == MORI_USUAL_PRIORITY) - (b.priority == MORI_USUAL_PRIORITY),
+		(a.priority == MORI_DEFAULT_PRIORITY) - (b.priority == MORI_DEFAULT_PRIORITY),
 		left->merit - right->merit,
 	};
 

@@ -113,13 +113,12 @@ static bool selects_fabric(const struct mori_run *run, const char *value)
 static void export_hcas(const struct mori_run *run, json_t *env)
 {
 	const char *own = mori_node_env(mori_run_node(run, 0), "NCCL_IB_HCA", NULL);
-	struct mori_text list = { 0 };
+	MORI_AUTO_TEXT struct mori_text list = { 0 };
 
 	if (own && selects_fabric(run, own))
 		mori_json_set_text(env, "NCCL_IB_HCA", own);
 	else if (list_hcas(run, &list))
 		mori_json_set_format(env, "NCCL_IB_HCA", "=%s", list.data);
-	mori_text_free(&list);
 }
 
 void mori_class_exports(const struct mori_run *run, json_t *env)

@@ -7,14 +7,14 @@
 /* A software device's speed is that of a CPU which has other work. */
 #define SOFTWARE_FLOOR 0.25
 #define DEFAULT_MAX_USEC 10
-/* What PCIe's packet headers leave of a link, at the usual payload sizes. */
+/* What PCIe's packet headers leave of a link, at common payload sizes. */
 #define PCIE_EFFICIENCY 0.9
 #define MAX_PCIE_DEPTH 32
 
-struct mori_yardstick mori_yardstick_of(const struct mori_run *run)
+struct mori_thresholds mori_thresholds_of(const struct mori_run *run)
 {
-	return (struct mori_yardstick){ MAX(mori_fact_real(run->facts, RUN_MIN_GBPS, -1), 0),
-					MAX(mori_fact_real(run->facts, RUN_MAX_USEC, -1), 0) };
+	return (struct mori_thresholds){ MAX(mori_fact_real(run->facts, RUN_MIN_GBPS, -1), 0),
+					 MAX(mori_fact_real(run->facts, RUN_MAX_USEC, -1), 0) };
 }
 
 double mori_link_gbps(double gigatransfers, double lanes)
@@ -57,7 +57,7 @@ double mori_speed_share(const struct mori_mesh *mesh, const struct mori_probe *p
 	return probe->kind == MORI_BANDWIDTH ? probe->figure / rate_of(mesh, probe) : 0;
 }
 
-double mori_usual_share(const struct mori_mesh *mesh, bool gpu)
+double mori_fleet_share(const struct mori_mesh *mesh, bool gpu)
 {
 	double *shares = NULL, median;
 	size_t count = 0;
@@ -75,28 +75,28 @@ double mori_usual_share(const struct mori_mesh *mesh, bool gpu)
 	return median;
 }
 
-struct mori_limit mori_speed_limit(const struct mori_yardstick *yardstick,
+struct mori_limit mori_speed_limit(const struct mori_thresholds *thresholds,
 				   const struct mori_mesh *mesh, const struct mori_probe *probe)
 {
 	const struct mori_port *from = &mesh->ports[probe->from], *to = &mesh->ports[probe->to];
 	bool software = from->software || to->software;
 	struct mori_limit floor = { FLOOR * MIN(from->allowed_gbps, to->allowed_gbps),
 				    "75% of what the ports and PCIe links allow" };
-	struct mori_limit fleet = {
-		(software ? SOFTWARE_FLOOR : FLOOR) * yardstick->usual_share * rate_of(mesh, probe),
-		software ? "25% of the fleet's median" : "75% of the fleet's median"
-	};
+	struct mori_limit fleet = { (software ? SOFTWARE_FLOOR : FLOOR) * thresholds->fleet_share *
+					    rate_of(mesh, probe),
+				    software ? "25% of the fleet's median"
+					     : "75% of the fleet's median" };
 
-	if (probe->kind == MORI_LATENCY && yardstick->max_usec > 0)
-		return (struct mori_limit){ yardstick->max_usec, "--max-lat" };
+	if (probe->kind == MORI_LATENCY && thresholds->max_usec > 0)
+		return (struct mori_limit){ thresholds->max_usec, "--max-lat" };
 	if (probe->kind == MORI_LATENCY)
 		return (struct mori_limit){ software ? 0 : DEFAULT_MAX_USEC, "the default" };
-	if (yardstick->min_gbps > 0)
-		floor = (struct mori_limit){ yardstick->min_gbps, "--min-bw" };
+	if (thresholds->min_gbps > 0)
+		floor = (struct mori_limit){ thresholds->min_gbps, "--min-bw" };
 	return fleet.value > floor.value ? fleet : floor;
 }
 
-double mori_speed_badness(const struct mori_yardstick *yardstick, const struct mori_mesh *mesh,
+double mori_speed_badness(const struct mori_thresholds *thresholds, const struct mori_mesh *mesh,
 			  const struct mori_probe *probe)
 {
 	double limit;
@@ -105,7 +105,7 @@ double mori_speed_badness(const struct mori_yardstick *yardstick, const struct m
 		return INFINITY;
 	if (probe->figure <= 0)
 		return -1;
-	limit = mori_speed_limit(yardstick, mesh, probe).value;
+	limit = mori_speed_limit(thresholds, mesh, probe).value;
 	if (probe->kind == MORI_LATENCY)
 		return limit > 0 ? MAX(probe->figure / limit - 1, 0) : 0;
 	return MAX(limit / probe->figure - 1, 0);

@@ -4,9 +4,9 @@
 
 #include "cli/model/run.h"
 
-struct mori_yardstick {
+struct mori_thresholds {
 	double min_gbps, max_usec; /* as the user gave them, or 0 */
-	double usual_share;	   /* see mori_speed_share(); 0 where there is no fleet */
+	double fleet_share;	   /* see mori_speed_share(); 0 where there is no fleet */
 };
 
 struct mori_limit {
@@ -14,8 +14,8 @@ struct mori_limit {
 	const char *basis;
 };
 
-/** mori_yardstick_of() - the user's limits, without a fleet to compare with */
-struct mori_yardstick mori_yardstick_of(const struct mori_run *run);
+/** mori_thresholds_of() - the user's limits, without a fleet to compare with */
+struct mori_thresholds mori_thresholds_of(const struct mori_run *run);
 
 /** mori_link_gbps() - what a PCIe link carries each way, less its line coding; 0 if unknown */
 double mori_link_gbps(double gigatransfers, double lanes);
@@ -28,15 +28,15 @@ double mori_allowed_gbps(const json_t *node, const json_t *nic);
  */
 double mori_speed_share(const struct mori_mesh *mesh, const struct mori_probe *probe);
 
-/** mori_usual_share() - the median share of a fleet's rails; 0 if the mesh is no fleet */
-double mori_usual_share(const struct mori_mesh *mesh, bool gpu);
+/** mori_fleet_share() - the median share of a fleet's rails; 0 if the mesh is no fleet */
+double mori_fleet_share(const struct mori_mesh *mesh, bool gpu);
 
 /** mori_speed_limit() - the least Gb/s or the most microseconds for @probe */
-struct mori_limit mori_speed_limit(const struct mori_yardstick *yardstick,
+struct mori_limit mori_speed_limit(const struct mori_thresholds *thresholds,
 				   const struct mori_mesh *mesh, const struct mori_probe *probe);
 
 /** mori_speed_badness() - below 0 if it was not timed, 0 if it is good, and more the worse it is */
-double mori_speed_badness(const struct mori_yardstick *yardstick, const struct mori_mesh *mesh,
+double mori_speed_badness(const struct mori_thresholds *thresholds, const struct mori_mesh *mesh,
 			  const struct mori_probe *probe);
 
 #endif

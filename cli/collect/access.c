@@ -12,22 +12,20 @@
 
 static bool status_lists(const char *root, const char *key, unsigned int id)
 {
-	char *line = mori_find_line(root, "/proc/self/status", key), *text = mori_format("%u", id);
+	MORI_AUTO_FREE char *line = mori_find_line(root, "/proc/self/status", key),
+			    *text = mori_format("%u", id);
 	bool listed = line && mori_list_has(line, text);
 
-	free(line);
-	free(text);
 	return listed;
 }
 
 /* Under a root the user is the one in its proc/self, so the kernel cannot be asked. */
 static bool mode_allows(const char *root, const struct stat *status)
 {
-	char *capabilities = mori_find_line(root, "/proc/self/status", "CapEff:");
+	MORI_AUTO_FREE char *capabilities = mori_find_line(root, "/proc/self/status", "CapEff:");
 	bool overrides = capabilities && strtoull(capabilities, NULL, 16) >> CAP_DAC_OVERRIDE & 1;
 	int shift = 0;
 
-	free(capabilities);
 	if (status_lists(root, "Uid:", status->st_uid))
 		shift = 6;
 	else if (status_lists(root, "Gid:", status->st_gid) ||

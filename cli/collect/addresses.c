@@ -53,7 +53,7 @@ static void read_addresses(const char *root, const struct mori_nic *nic, json_t 
 	}
 }
 
-/* IPv6 asks the link before it takes an address, so it knows of holders outside the run. */
+/* IPv6 asks the link before it takes an address, so it knows of owners outside the run. */
 static void mark_refused(const struct mori_collection *node)
 {
 	FILE *file = mori_root_stream(node->root, "/proc/net/if_inet6");
@@ -120,7 +120,7 @@ static bool read_files(const char *root, json_t *by_name)
 	for (size_t i = 0; i < names.count; i++) {
 		const char *name = names.names[i];
 		char *prefix = mori_format("%s\t", name), state[32];
-		char *route = mori_find_line(root, "/proc/net/route", prefix);
+		MORI_AUTO_FREE char *route = mori_find_line(root, "/proc/net/route", prefix);
 		json_t *interface = interface_named(by_name, name);
 
 		if (!mori_root_read(root, state, sizeof(state), "/sys/class/net/%s/operstate",
@@ -130,7 +130,6 @@ static bool read_files(const char *root, json_t *by_name)
 		if (route || !strcmp(name, "lo"))
 			mori_fact_set_bool(interface, INTERFACE_IPV4, true);
 		mori_fact_read(interface, INTERFACE_INDEX, root, "/sys/class/net/%s/ifindex", name);
-		free(route);
 		free(prefix);
 	}
 	mori_names_free(&names);

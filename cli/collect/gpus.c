@@ -20,14 +20,13 @@ static unsigned long long property(const char *text, const char *key)
 
 static void describe_render_node(const char *root, unsigned long minor, json_t *gpu)
 {
-	char *path = mori_format("/dev/dri/renderD%lu", minor);
+	MORI_AUTO_FREE char *path = mori_format("/dev/dri/renderD%lu", minor);
 
 	/* One usable partition makes the GPU usable. */
 	if (!mori_fact_is(gpu, DEVICE_ACCESS, "ok")) {
 		mori_fact_set_text(gpu, DEVICE_NODE, path);
 		mori_fact_set_text(gpu, DEVICE_ACCESS, mori_device_access(root, path));
 	}
-	free(path);
 }
 
 static void find_render_node(const char *root, const struct mori_pci *function, json_t *gpu)
@@ -71,8 +70,9 @@ static void describe_gpu(const struct mori_collection *node, size_t index, json_
 static json_t *gpu_of_kfd_node(json_t *gpus, const char *properties)
 {
 	unsigned long long location = property(properties, "location_id");
-	char *slot = mori_format("%04llx:%02llx:%02llx.", property(properties, "domain"),
-				 location >> 8, location >> 3 & 0x1f);
+	MORI_AUTO_FREE char *slot =
+		mori_format("%04llx:%02llx:%02llx.", property(properties, "domain"), location >> 8,
+			    location >> 3 & 0x1f);
 	json_t *found = NULL;
 
 	/* A partition's number takes the function's place, so an exact match only breaks a tie. */
@@ -83,7 +83,6 @@ static json_t *gpu_of_kfd_node(json_t *gpus, const char *properties)
 		    (!found || address[strlen(slot)] == '0' + (int)(location & 7)))
 			found = gpu;
 	}
-	free(slot);
 	return found;
 }
 
@@ -101,13 +100,13 @@ static void add_partition(const char *root, const char *properties, json_t *gpu)
 /* ROCm counts the partitions whose render nodes open, in KFD's order. */
 static void add_device(const char *root, const char *properties, json_t *devices)
 {
-	char *path = mori_format("/dev/dri/renderD%llu", property(properties, "drm_render_minor"));
+	MORI_AUTO_FREE char *path =
+		mori_format("/dev/dri/renderD%llu", property(properties, "drm_render_minor"));
 	unsigned long long id = property(properties, "unique_id");
 
 	if (!strcmp(mori_device_access(root, path), "ok"))
 		json_array_append_new(devices,
 				      id ? json_sprintf("GPU-%016llx", id) : json_string(""));
-	free(path);
 }
 
 /* @owners maps KFD's node numbers to GPUs. */

@@ -33,7 +33,7 @@ static const char *find_container(const char *root)
 
 static void read_memlock(const char *root, json_t *facts)
 {
-	char *limit = mori_find_line(root, "/proc/self/limits", "Max locked memory");
+	MORI_AUTO_FREE char *limit = mori_find_line(root, "/proc/self/limits", "Max locked memory");
 	char *end = limit;
 	long bytes = limit ? strtol(limit, &end, 10) : 0;
 
@@ -43,7 +43,6 @@ static void read_memlock(const char *root, json_t *facts)
 		mori_fact_set_int(facts, HOST_MEMLOCK, bytes);
 	else
 		mori_fact_set_unread(facts, HOST_MEMLOCK, "/proc/self/limits does not give it");
-	free(limit);
 }
 
 /* Returns bytes, or -1 for no limit. A tmpfs shows no size while it has the default, half the RAM.
@@ -82,8 +81,8 @@ static void read_shared_memory(const char *root, json_t *facts)
 
 static void read_privileges(const char *root, json_t *facts)
 {
-	char *users = mori_find_line(root, "/proc/self/status", "Uid:");
-	char *capabilities = mori_find_line(root, "/proc/self/status", "CapEff:");
+	MORI_AUTO_FREE char *users = mori_find_line(root, "/proc/self/status", "Uid:");
+	MORI_AUTO_FREE char *capabilities = mori_find_line(root, "/proc/self/status", "CapEff:");
 	char map[256], *second;
 
 	/* A capability held inside a user namespace does not lift the limit. */
@@ -96,8 +95,6 @@ static void read_privileges(const char *root, json_t *facts)
 	if (capabilities)
 		mori_fact_set_bool(facts, HOST_IPC_LOCK,
 				   strtoull(capabilities, NULL, 16) >> CAP_IPC_LOCK & 1);
-	free(users);
-	free(capabilities);
 }
 
 static void read_recorded_class(const char *root, json_t *facts)
@@ -114,8 +111,9 @@ static void read_recorded_class(const char *root, json_t *facts)
 void mori_collect_host(const struct mori_collection *node)
 {
 	json_t *facts = node->facts;
-	char *flags = mori_find_line(node->root, "/proc/cpuinfo", "flags");
-	char *system = mori_find_line(node->root, "/etc/os-release", "PRETTY_NAME=\"");
+	MORI_AUTO_FREE char *flags = mori_find_line(node->root, "/proc/cpuinfo", "flags");
+	MORI_AUTO_FREE char *system =
+		mori_find_line(node->root, "/etc/os-release", "PRETTY_NAME=\"");
 	char namespace[64];
 
 	mori_fact_read(facts, HOST_KERNEL, node->root, "/proc/sys/kernel/osrelease");
@@ -131,6 +129,4 @@ void mori_collect_host(const struct mori_collection *node)
 	read_shared_memory(node->root, facts);
 	read_privileges(node->root, facts);
 	read_recorded_class(node->root, facts);
-	free(flags);
-	free(system);
 }

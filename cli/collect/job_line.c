@@ -257,7 +257,7 @@ static void read_host(const char *line, const char *until, char *host)
 {
 	for (const char *colon = line; (colon = memchr(colon, ':', until - colon)); colon++) {
 		const char *start = colon, *at = skip_digits(colon + 1);
-		bool has_letter = false;
+		bool has_alpha = false;
 
 		if (at == colon + 1 || *(at += strspn(at, " ")) != ':')
 			continue;
@@ -265,9 +265,9 @@ static void read_host(const char *line, const char *until, char *host)
 		while (start > line && colon - start < MORI_JOB_NAME_SIZE - 1 &&
 		       (is_word_byte(start[-1]) || start[-1] == '.')) {
 			start--;
-			has_letter |= isalpha((unsigned char)*start) && *start != 'T';
+			has_alpha |= isalpha((unsigned char)*start) && *start != 'T';
 		}
-		if (has_letter &&
+		if (has_alpha &&
 		    ((mori_starts_with(at, " [") && isdigit((unsigned char)at[2])) ||
 		     ((*at == ']' || *at == ':') && start > line && start[-1] == '['))) {
 			copy(host, start, colon - start);

@@ -23,7 +23,7 @@ struct mori_job_line {
 	/* Where */
 	const struct mori_job_library *library; /* or NULL */
 	const char *message; /* where the library's words start, after any prefix */
-	long size;	     /* of a region; 0 if not given */
+	long size;	     /* of an MR; 0 if not given */
 	char host[MORI_JOB_NAME_SIZE], nic[MORI_JOB_NAME_SIZE], peer[MORI_JOB_NAME_SIZE];
 	char gid[MORI_JOB_NAME_SIZE], peer_gid[MORI_JOB_NAME_SIZE];
 };

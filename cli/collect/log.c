@@ -65,7 +65,7 @@ static bool read_file(const char *path, json_t *log)
 
 json_t *mori_log_read_files(char *const *paths, size_t count)
 {
-	struct mori_text names = { 0 };
+	MORI_AUTO_TEXT struct mori_text names = { 0 };
 	json_t *log = json_object();
 	bool read = true;
 
@@ -76,7 +76,6 @@ json_t *mori_log_read_files(char *const *paths, size_t count)
 	}
 	mori_fact_set_text(log, LOG_SOURCE, mori_text_get(&names));
 	mori_fact_set_bool(log, LOG_GIVEN, true);
-	mori_text_free(&names);
 	if (read)
 		return log;
 	json_decref(log);

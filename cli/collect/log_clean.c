@@ -64,21 +64,22 @@ static size_t colour_length(const char *bracket, const char *end)
 /* The length of the ESC that ends the first @length bytes of @text, however it is spelt, or 0. */
 static size_t escape_length(const char *text, size_t length)
 {
-#define FORM(text)                                                                                 \
+#define SPELLING(text)                                                                             \
 	{                                                                                          \
 		text, sizeof(text) - 1                                                             \
 	}
 	static const struct {
 		const char *text;
 		size_t size;
-	} forms[] = { FORM("\033"),  FORM("^["),      FORM("#033"),	   FORM("\\033"),
-		      FORM("\\x1b"), FORM("\\u001b"), FORM("\xef\xbf\xbd") };
+	} spellings[] = { SPELLING("\033"),	   SPELLING("^["),    SPELLING("#033"),
+			  SPELLING("\\033"),	   SPELLING("\\x1b"), SPELLING("\\u001b"),
+			  SPELLING("\xef\xbf\xbd") };
 
-	for (size_t i = 0; length && i < ARRAY_SIZE(forms); i++) {
-		size_t size = forms[i].size;
+	for (size_t i = 0; length && i < ARRAY_SIZE(spellings); i++) {
+		size_t size = spellings[i].size;
 
-		if (text[length - 1] == forms[i].text[size - 1] && size <= length &&
-		    (size == 1 || !memcmp(text + length - size, forms[i].text, size)))
+		if (text[length - 1] == spellings[i].text[size - 1] && size <= length &&
+		    (size == 1 || !memcmp(text + length - size, spellings[i].text, size)))
 			return size;
 	}
 	return 0;

@@ -13,13 +13,13 @@
 #include "cli/util/text.h"
 
 #define ROW_SIZE 8192
-/* The pieces of a longer row overlap, so that every match has this margin on both sides. */
+/* The chunks of a longer row overlap, so that every match has this margin on both sides. */
 #define MARGIN ((size_t)256)
 #define WINDOW_ROWS 64
 #define WINDOW_SIZE ((size_t)4 * ROW_SIZE)
 #define NARROWEST 40
 #define WIDEST 400
-#define USUAL_WIDTH 80
+#define COMMON_WIDTH 80
 /* With so many wrapped rows, their widths show where lines were cut. With fewer, words help. */
 #define SURE 8
 #define CLEAR_LEAD 0.5
@@ -46,7 +46,7 @@ struct mori_log_lines {
 	struct row rows[WINDOW_ROWS];
 	size_t count, line_start; /* the last row that starts a line */
 	size_t used, length;	  /* of the window by the rows, and of the unfinished row */
-	size_t from;		  /* in the unfinished row, if a piece of it has been passed on */
+	size_t from;		  /* in the unfinished row, if a chunk of it has been passed on */
 	unsigned int odd;	  /* what the unfinished row may have to be cleaned of */
 	bool after_blank;
 	long number; /* of rows with text */
@@ -134,7 +134,7 @@ static bool start_alike(const char *a, const char *b)
 	return true;
 }
 
-/* containerd and CRI-O mark each piece of a line but the last: "TIME stdout P text". */
+/* containerd and CRI-O mark each chunk of a line but the last: "TIME stdout P text". */
 static size_t cri_prefix(const struct row *row, char tag)
 {
 	const char *blank =
@@ -203,7 +203,7 @@ static struct wrapping find_wrapping(struct row *rows, size_t count)
 		return (struct wrapping){ widest, .at_words = true, .unsure = ragged < SURE };
 	if (width + 1 == widest && widest <= WIDEST && votes[widest])
 		width = widest;
-	if (width == widest || width == USUAL_WIDTH || votes[width] > 1)
+	if (width == widest || width == COMMON_WIDTH || votes[width] > 1)
 		return (struct wrapping){ width, .among_wider = width < widest,
 					  .unsure = votes[width] < SURE };
 	return (struct wrapping){ 0 };
@@ -314,7 +314,7 @@ static void pass_window(struct mori_log_lines *lines, bool all)
 	}
 }
 
-static void pass_piece(struct mori_log_lines *lines, bool last)
+static void pass_chunk(struct mori_log_lines *lines, bool last)
 {
 	struct mori_log_line line = { lines->window, .from = lines->from };
 
@@ -337,7 +337,7 @@ static void end_row(struct mori_log_lines *lines)
 	struct row *row = &lines->rows[lines->count];
 
 	if (lines->from) {
-		pass_piece(lines, true);
+		pass_chunk(lines, true);
 		return;
 	}
 	row->text = lines->window + lines->used;
@@ -380,7 +380,7 @@ void mori_log_lines_feed(struct mori_log_lines *lines, const char *bytes, size_t
 		if (end)
 			end_row(lines);
 		else if (lines->length == ROW_SIZE)
-			pass_piece(lines, false);
+			pass_chunk(lines, false);
 	}
 }
 

@@ -9,7 +9,7 @@
 /* So many bytes can be read from a line's start, whatever its length. */
 #define MORI_LOG_STAMP_SIZE 128
 
-/* Lasts until the callback returns. A very long line comes in pieces, which overlap. */
+/* Lasts until the callback returns. A very long line comes in chunks, which overlap. */
 struct mori_log_line {
 	char *text;
 	size_t length, from, to; /* as in struct mori_haystack */

@@ -8,7 +8,7 @@
 #include "vendors/vendor.h"
 
 #define SHORTEST_NEEDLE 7
-#define NAME_LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-"
+#define NAME_BYTES "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-"
 
 /* Needles are numbered through the kernel's patterns and then the jobs' wordings. */
 struct mori_log_matcher {
@@ -137,7 +137,7 @@ static bool find_name(const char *line, char *device)
 
 	for (size_t i = 0; i < ARRAY_SIZE(leads); i++) {
 		const char *name = strstr(line, leads[i]);
-		size_t length = name ? strspn(name += strlen(leads[i]), NAME_LETTERS) : 0;
+		size_t length = name ? strspn(name += strlen(leads[i]), NAME_BYTES) : 0;
 
 		if (length && length < MORI_LOG_DEVICE_SIZE) {
 			*(char *)mempcpy(device, name, length) = '\0';

@@ -95,7 +95,7 @@ static void end_faults(struct mori_log_scan *scan, const char *line,
 	const struct mori_log_pattern *pattern = match->pattern;
 
 	cancel(find_device(scan, match->device, false), pattern, line);
-	if (pattern->flags & MORI_LINE_ENDS_NAMELESS)
+	if (pattern->flags & MORI_LINE_CANCELS_NAMELESS)
 		cancel(&scan->nameless, pattern, line);
 	/* The port above a device announces its recovery, right after the error. */
 	if (!strcmp(pattern->id, "pcie-recovered"))
@@ -161,7 +161,7 @@ static void record_kernel_line(struct mori_log_scan *scan, const char *line,
 		note_boot(scan, line, match->at);
 	if (pattern->cancels)
 		end_faults(scan, line, match);
-	if (pattern->level == MORI_LINE_IGNORED && !(pattern->flags & MORI_LINE_ENDS_EVERYWHERE))
+	if (pattern->level == MORI_LINE_IGNORED && !(pattern->flags & MORI_LINE_CANCELS_EVERYWHERE))
 		return;
 	event = find_event(
 		scan,
@@ -192,18 +192,18 @@ static void record(struct mori_log_scan *scan, const struct mori_haystack *text,
 }
 
 /* Whether the bytes from @start until @end have an event, as a line of their own. */
-static bool match_stretch(struct mori_log_scan *scan, const struct mori_log_line *line,
+static bool match_segment(struct mori_log_scan *scan, const struct mori_log_line *line,
 			  size_t start, size_t end, bool recording)
 {
-	struct mori_haystack stretch = { line->text + start, end - start, 0, end - start };
+	struct mori_haystack segment = { line->text + start, end - start, 0, end - start };
 	struct mori_log_match match;
 	char after = line->text[end];
 	bool found;
 
 	line->text[end] = '\0';
-	found = mori_log_match(scan->matcher, &stretch, &match);
+	found = mori_log_match(scan->matcher, &segment, &match);
 	if (found && recording)
-		record(scan, &stretch, &match);
+		record(scan, &segment, &match);
 	line->text[end] = after;
 	return found && (match.pattern || match.job.wording->detail != MORI_JOB_OPENING);
 }
@@ -217,16 +217,16 @@ static void record_joined_rows(struct mori_log_scan *scan, const struct mori_log
 	for (size_t i = 0; i <= line->seam_count; i++) {
 		size_t row = i ? line->seams[i - 1] : 0;
 
-		if (!match_stretch(scan, line, row,
+		if (!match_segment(scan, line, row,
 				   i < line->seam_count ? line->seams[i] : line->length, false))
 			continue;
 		if (has_event) {
-			match_stretch(scan, line, start, row, true);
+			match_segment(scan, line, start, row, true);
 			start = row;
 		}
 		has_event = true;
 	}
-	match_stretch(scan, line, start, line->length, true);
+	match_segment(scan, line, start, line->length, true);
 }
 
 static void take_line(void *context, const struct mori_log_line *line)
@@ -309,7 +309,7 @@ void mori_log_scan_finish(struct mori_log_scan *scan, double uptime, json_t *log
 	if (!events)
 		events = mori_fact_set(log, LOG_EVENTS, json_array());
 	for (const struct event *event = scan->nameless.events; event; event = event->next)
-		if (event->pattern->flags & MORI_LINE_ENDS_EVERYWHERE)
+		if (event->pattern->flags & MORI_LINE_CANCELS_EVERYWHERE)
 			end_faults_before(scan, event);
 	for (size_t i = 0; i < scan->event_count; i++) {
 		if (scan->events[i]->count && scan->events[i]->pattern->level != MORI_LINE_IGNORED)

@@ -4,7 +4,7 @@
 
 #include <stddef.h>
 
-/* A stretch of a line. The line ends with its only NUL, and matches start from @from until @to. */
+/* A segment of a line. The line ends with its only NUL, and matches start from @from until @to. */
 struct mori_haystack {
 	const char *text;
 	size_t length, from, to;
@@ -22,7 +22,7 @@ typedef enum mori_needle_wish mori_needle_found(void *context, int number, const
 
 /**
  * mori_needles_new() - an empty set
- * @shortest: every needle has a plain stretch of this many bytes, 4 or more; more is faster
+ * @shortest: every needle has a plain segment of this many bytes, 4 or more; more is faster
  */
 struct mori_needles *mori_needles_new(size_t shortest);
 void mori_needles_free(struct mori_needles *needles);

@@ -70,12 +70,10 @@ static bool has_source_rule(struct nl_cache *rules, in_addr_t address)
 
 bool mori_netdev_is_in_vrf(const char *root, const char *netdev)
 {
-	char *path = mori_format("/sys/class/net/%s/master/uevent", netdev);
-	char *master = mori_find_line(root, path, "DEVTYPE=");
+	MORI_AUTO_FREE char *path = mori_format("/sys/class/net/%s/master/uevent", netdev);
+	MORI_AUTO_FREE char *master = mori_find_line(root, path, "DEVTYPE=");
 	bool is = mori_same(master, "vrf");
 
-	free(master);
-	free(path);
 	return is;
 }
 

@@ -171,13 +171,12 @@ static void describe_device(const char *root, const struct mori_nic *nic, json_t
 	mori_fact_read(facts, NIC_GUID, root, "/sys/class/infiniband/%s/node_guid", nic->name);
 	derive_mtu(root, nic, facts);
 	if (nic->uverbs[0]) {
-		char *path = mori_format("/dev/infiniband/%s", nic->uverbs);
+		MORI_AUTO_FREE char *path = mori_format("/dev/infiniband/%s", nic->uverbs);
 
 		mori_fact_set_text(facts, DEVICE_NODE, path);
 		mori_fact_set_text(facts, DEVICE_ACCESS, mori_device_access(root, path));
 		mori_fact_read(facts, NIC_KERNEL_ABI, root,
 			       "/sys/class/infiniband_verbs/%s/abi_version", nic->uverbs);
-		free(path);
 	}
 }
 

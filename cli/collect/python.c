@@ -111,11 +111,10 @@ static void read_environment(struct search *search)
 	if (readlink("/proc/self/exe", own, sizeof(own) - 1) > 0)
 		read_around(search, own);
 	mori_each_word(item, path ? path : "", ":") {
-		char *program = mori_format("%s/python3", item);
+		MORI_AUTO_FREE char *program = mori_format("%s/python3", item);
 
 		if (*item == '/' && !access(program, X_OK))
 			read_around(search, program);
-		free(program);
 	}
 }
 

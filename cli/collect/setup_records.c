@@ -46,10 +46,9 @@ json_t *mori_flaps_load(const char *root)
 
 json_t *mori_flaps_of(const char *root, const char *pci)
 {
-	json_t *record = mori_flaps_load(root);
+	MORI_AUTO_JSON json_t *record = mori_flaps_load(root);
 	json_t *flaps = json_incref(json_object_get(mori_json(record, "nics"), pci));
 
-	json_decref(record);
 	return flaps;
 }
 
@@ -63,9 +62,10 @@ long mori_read_uptime(const char *root)
 
 void mori_collect_setup_records(const struct mori_collection *node)
 {
-	char *origin = mori_find_line(node->root, MORI_CLASS_FILE, MORI_CLASS_ORIGIN);
+	MORI_AUTO_FREE char *origin =
+		mori_find_line(node->root, MORI_CLASS_FILE, MORI_CLASS_ORIGIN);
 	json_t *class = mori_fact(node->facts, HOST_RECORDED_CLASS);
-	json_t *record = mori_flaps_load(node->root);
+	MORI_AUTO_JSON json_t *record = mori_flaps_load(node->root);
 
 	if (class && origin)
 		mori_fact_set_text(class, CLASS_ORIGIN, origin);
@@ -79,6 +79,4 @@ void mori_collect_setup_records(const struct mori_collection *node)
 							mori_fact_int(flaps, FLAPS_FIRST, -1),
 							mori_fact_int(flaps, FLAPS_LAST, -1)));
 	}
-	json_decref(record);
-	free(origin);
 }

@@ -13,7 +13,7 @@ static void read_boot_options(const char *root, json_t *facts)
 {
 	static const char *const kept[] = { "iommu", "amd_iommu=", "intel_iommu=",   "pci=",
 					    "pcie_", "amdgpu.",	   "numa_balancing=" };
-	struct mori_text options = { 0 };
+	MORI_AUTO_TEXT struct mori_text options = { 0 };
 	char line[4096];
 	int err = mori_root_read(root, line, sizeof(line), "/proc/cmdline");
 
@@ -26,23 +26,19 @@ static void read_boot_options(const char *root, json_t *facts)
 				     strerror(-err));
 	else
 		mori_fact_set_text(facts, SOFTWARE_BOOT_OPTIONS, mori_text_get(&options));
-	mori_text_free(&options);
 }
 
 static bool read_build_file(const char *root, char *path, json_t *facts)
 {
-	char *any = mori_find_line(root, path, "CONFIG_");
+	MORI_AUTO_FREE char *any = mori_find_line(root, path, "CONFIG_");
 	bool readable = any;
 
 	for (size_t i = 0; readable && i < ARRAY_SIZE(build_options); i++) {
-		char *prefix = mori_format("%s=", mori_fact_key(build_options[i]));
-		char *value = mori_find_line(root, path, prefix);
+		MORI_AUTO_FREE char *prefix = mori_format("%s=", mori_fact_key(build_options[i]));
+		MORI_AUTO_FREE char *value = mori_find_line(root, path, prefix);
 
 		mori_fact_set_bool(facts, build_options[i], mori_same(value, "y"));
-		free(value);
-		free(prefix);
 	}
-	free(any);
 	free(path);
 	return readable;
 }

@@ -134,14 +134,14 @@ json_t *mori_variables_unknown(void)
 	json_t *names = json_array();
 
 	for (char **entry = environ; *entry; entry++) {
-		char *name = mori_format("%.*s", (int)MIN(strcspn(*entry, "="), 80), *entry);
+		MORI_AUTO_FREE char *name =
+			mori_format("%.*s", (int)MIN(strcspn(*entry, "="), 80), *entry);
 		const struct mori_variable *known = mori_variables;
 
 		while (known->name && strcmp(known->name, name))
 			known++;
 		if (!known->name && !strncasecmp(name, "MORI_", strlen("MORI_")))
 			json_array_append_new(names, mori_json_new_text(name));
-		free(name);
 	}
 	return names;
 }

@@ -1,4 +1,4 @@
-/* What the vendor plugins say of each fabric NIC. */
+/* What the vendor plugins read from each fabric NIC. */
 #include "cli/collect/vendors.h"
 
 #include <ctype.h>

@@ -75,20 +75,18 @@ static void add_providers(const char *root, const char *folder, const char *pref
 
 static json_t *find_providers(const char *root, const char *library, const char *provider)
 {
-	char *prefix = mori_format("lib%s-rdmav", provider);
-	char *beside = mori_format("%.*slibibverbs", (int)(basename(library) - library), library);
+	MORI_AUTO_FREE char *prefix = mori_format("lib%s-rdmav", provider);
+	MORI_AUTO_FREE char *beside =
+		mori_format("%.*slibibverbs", (int)(basename(library) - library), library);
 	json_t *found = json_array();
 
 	add_providers(root, beside, prefix, found);
 	for (size_t i = 0; i < ARRAY_SIZE(library_folders); i++) {
-		char *folder = mori_format("%s/libibverbs", library_folders[i]);
+		MORI_AUTO_FREE char *folder = mori_format("%s/libibverbs", library_folders[i]);
 
 		add_providers(root, folder, prefix, found);
 		add_providers(root, library_folders[i], prefix, found);
-		free(folder);
 	}
-	free(prefix);
-	free(beside);
 	return found;
 }
 

@@ -13,7 +13,7 @@
 
 #define DEFAULT_SECONDS 300
 #define LOGINS_PER_SECOND 4.0
-#define PATIENT_SECONDS 3600
+#define LONG_RUN_SECONDS 3600
 #define WATCHDOG_GRACE_SECONDS 20
 #define WEEK (7 * 24 * 3600)
 
@@ -269,7 +269,7 @@ static int run_check(int argc, char **argv)
 	if (options.timeout <= 0)
 		options.timeout =
 			options.perftest || options.full || reach->listen
-				? PATIENT_SECONDS
+				? LONG_RUN_SECONDS
 				: DEFAULT_SECONDS + options.targets.hosts.count / LOGINS_PER_SECOND;
 	reach->service = &mori_probe_service;
 	reach->deadline = mori_deadline_in(options.timeout);

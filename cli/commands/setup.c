@@ -4,7 +4,7 @@
 
 #include "cli/commands/shared/judging.h"
 #include "cli/model/profile.h"
-#include "cli/setup/setup.h"
+#include "cli/report/setup.h"
 #include "runtime/base/env.h"
 
 #define SCHEMA 1
@@ -123,7 +123,8 @@ static int run_as_root(const struct mori_setup *setup, bool undo, int argc, char
 		return MORI_EXIT_USAGE;
 	}
 	words = mori_alloc(argc + 8 + ARRAY_SIZE(job_variables), sizeof(*words));
-	if (mori_tool_find(&setup->reading.machine, "sudo", sudo) && mori_own_path(program)) {
+	if (mori_tool_find(&setup->reading.machine, "sudo", sudo) &&
+	    mori_own_path(setup, program)) {
 		words[count++] = sudo;
 		words[count++] = "-n";
 		words[count++] = program;
@@ -142,8 +143,9 @@ static int run_as_root(const struct mori_setup *setup, bool undo, int argc, char
 					mori_format("--variable=%s=%s", job_variables[i],
 						    mori_env_text(job_variables[i]));
 		memcpy(words + count, argv + 1, (argc - 1) * sizeof(*words));
-		mori_complain("setup needs root, and goes on through 'sudo -n'; if that wants a "
-			      "password, run 'sudo -v' first");
+		mori_setup_warn(setup,
+				"setup needs root, and goes on through 'sudo -n'; if that wants a "
+				"password, run 'sudo -v' first");
 		execv(sudo, (char **)words);
 	}
 	for (size_t i = 0; i < ARRAY_SIZE(passed); i++)
@@ -193,7 +195,7 @@ static int run_setup(int argc, char **argv)
 		"  eval \"$(mori setup --env)\"      only export them\n",
 		children
 	};
-	struct arguments given = { 0 };
+	struct arguments given = { .setup.printer = &mori_setup_printer };
 	struct mori_setup *setup = &given.setup;
 	int status;
 
@@ -204,12 +206,12 @@ static int run_setup(int argc, char **argv)
 		json_pack("{sisssns{}s[]s[]s[]s[]s[]}", "schema", SCHEMA, "result", "refused",
 			  "profile", "env", "steps", "remarks", "errors", "resets", "findings");
 	status = act(&given, argc, argv);
+	if (setup->finished)
+		status = mori_print_setup_verdict(setup, status);
 	if (!status && (given.env || given.path))
 		mori_json_set_text(setup->out, "result", "unchanged");
-	if (setup->json) {
-		json_dumpf(setup->out, stdout, JSON_INDENT(2));
-		putchar('\n');
-	}
+	if (setup->json)
+		mori_print_setup_json(setup);
 	mori_setup_free(setup);
 	return status;
 }

@@ -9,17 +9,16 @@ static void add_node(struct mori_run *run, json_t *node, const char *path)
 {
 	const char *name = mori_fact_text(node, NODE_NAME, "?"), *slash = strrchr(path, '/');
 	json_t *namesake = mori_fact_find(run->facts, RUN_NODES, NODE_NAME, name);
-	char *alias = mori_format("%s@%s", name, slash ? slash + 1 : path);
+	MORI_AUTO_FREE char *alias = mori_format("%s@%s", name, slash ? slash + 1 : path);
 
 	if (mori_nodes_are_one(namesake, node))
 		mori_fact_set_text(node, NODE_TWIN, name);
 	mori_run_add_node(run, json_incref(node), alias);
-	free(alias);
 }
 
 static void add_mesh(struct mori_mesh *mesh, const struct mori_mesh *other, int first_node)
 {
-	json_t *described = mori_mesh_to_json(other);
+	MORI_AUTO_JSON json_t *described = mori_mesh_to_json(other);
 	int first_port = mesh->port_count;
 
 	mesh->tcp = other->tcp;
@@ -35,7 +34,6 @@ static void add_mesh(struct mori_mesh *mesh, const struct mori_mesh *other, int 
 		probe.detail = probe.detail ? mori_format("%s", probe.detail) : NULL;
 		mori_mesh_add_probe(mesh, &probe);
 	}
-	json_decref(described);
 }
 
 bool mori_run_merge(struct mori_run *run, const char *path)

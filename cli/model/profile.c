@@ -18,8 +18,8 @@
 
 struct key {
 	const char *name;
-	long min, max, usual; /* of a number */
-	const char *words;    /* or the words that it takes; "" is any text */
+	long min, max, fallback; /* of a number */
+	const char *words;	 /* or the words that it takes; "" is any text */
 };
 
 enum {
@@ -111,7 +111,7 @@ static long value_of(const json_t *profile, const char *vendor, size_t key)
 			     ? mori_json_int(mori_json(profile, "values"), name, -1)
 			     : -1;
 
-	return value >= keys[key].min && value <= keys[key].max ? value : keys[key].usual;
+	return value >= keys[key].min && value <= keys[key].max ? value : keys[key].fallback;
 }
 
 bool mori_profile_policy(const json_t *profile, const char *vendor, struct mori_policy *policy)
@@ -151,7 +151,7 @@ void mori_profile_state(json_t *profile, const char *vendor, const struct mori_p
 	memcpy(values + TUNABLE, policy->tunables, sizeof(policy->tunables));
 	/* The other vendors keep their own tuning unless a key says otherwise. */
 	for (size_t key = 0; key < (prefixed ? POLICY_KEYS : CNP_RATE_LIMIT); key++)
-		if (key != ROCE_BW || values[key] != keys[key].usual)
+		if (key != ROCE_BW || values[key] != keys[key].fallback)
 			mori_json_set_int(mori_json(profile, "values"), spell(key, prefixed, name),
 					  values[key]);
 }
@@ -263,7 +263,7 @@ static int parse(const char *path, char *rest, json_t *profile)
 static int read_profile(const char *path, json_t *profile)
 {
 	struct mori_input *input = mori_input_open(fopen(path, "re"), MAX_PROFILE_SIZE);
-	struct mori_text text = { 0 };
+	MORI_AUTO_TEXT struct mori_text text = { 0 };
 	int status = MORI_EXIT_USAGE;
 
 	if (!mori_input_text(input, &text)) {
@@ -275,15 +275,14 @@ static int read_profile(const char *path, json_t *profile)
 		status = parse(path, text.data, profile);
 	}
 	mori_input_close(input);
-	mori_text_free(&text);
 	return status;
 }
 
 static char *find_profile(const char *root)
 {
 	const char *given = mori_env_text("MORI_QOS_CONFIG"), *home = mori_env_text("HOME");
-	const char *caller = mori_env_text("SUDO_USER");
-	const struct passwd *account = caller ? getpwnam(caller) : NULL;
+	const char *sudo_user = mori_env_text("SUDO_USER");
+	const struct passwd *account = sudo_user ? getpwnam(sudo_user) : NULL;
 
 	if (given)
 		return mori_format("%s", given);
@@ -300,12 +299,11 @@ static char *find_profile(const char *root)
 
 int mori_profile_load(const char *path, const char *root, json_t **out)
 {
-	char *found = path ? mori_format("%s", path) : find_profile(root);
+	MORI_AUTO_FREE char *found = path ? mori_format("%s", path) : find_profile(root);
 	json_t *profile = json_pack("{s{}s{}}", "values", "lines");
 	int status = found ? read_profile(found, profile) : MORI_EXIT_OK;
 
 	mori_json_set_text(profile, "path", found);
-	free(found);
 	if (status)
 		json_decref(profile);
 	else

@@ -72,8 +72,8 @@ void mori_run_add_problem(struct mori_run *run, const char *node, const char *me
 
 bool mori_run_save(const struct mori_run *run, const char *path)
 {
-	json_t *snapshot = json_copy(run->facts);
-	struct mori_text text = { 0 };
+	MORI_AUTO_JSON json_t *snapshot = json_copy(run->facts);
+	MORI_AUTO_TEXT struct mori_text text = { 0 };
 	char *dump;
 	bool saved;
 
@@ -82,9 +82,7 @@ bool mori_run_save(const struct mori_run *run, const char *path)
 	dump = json_dumps(snapshot, JSON_INDENT(1));
 	mori_text_add(&text, "%s\n", dump);
 	saved = mori_write_file(path, text.data, text.length);
-	mori_text_free(&text);
 	free(dump);
-	json_decref(snapshot);
 	return saved;
 }
 

@@ -27,7 +27,7 @@ struct table {
 	struct mori_session session;
 	int rows, columns, size;
 	struct mori_pair *layers[LAYER_COUNT]; /* each by row and column */
-	struct mori_yardstick yardstick;
+	struct mori_thresholds yardstick;
 };
 
 void mori_probe_settle(struct mori_probe *probe, enum mori_outcome outcome, const char *detail)
@@ -200,7 +200,7 @@ static void time_layer(struct table *table, enum layer layer)
 	struct mori_pair *pairs = table->layers[layer];
 	const struct mori_mesh *mesh = table->session.mesh;
 
-	table->yardstick.usual_share = 0;
+	table->yardstick.fleet_share = 0;
 	for (int i = 0; i < table->size; i++) {
 		pairs[i].out.rail = pairs[i].back.rail = table->layers[HOST][i].out.rail;
 		if (is_local(table) || pairs[i].out.rail)
@@ -210,7 +210,7 @@ static void time_layer(struct table *table, enum layer layer)
 		 * in.
 		 */
 		if (mori_mesh_is_fleet(mesh) && !is_local(table))
-			table->yardstick.usual_share = MAX(table->yardstick.usual_share,
+			table->yardstick.fleet_share = MAX(table->yardstick.fleet_share,
 							   mori_speed_share(mesh, &pairs[i].out));
 	}
 	for (int i = 0; i < table->size; i++)
@@ -284,7 +284,7 @@ void mori_session_run(struct mori_survey *survey, int a, int b)
 				 &survey->run->mesh,
 				 { first, second },
 				 { &survey->members[first], &survey->members[second] } },
-			       .yardstick = mori_yardstick_of(survey->run) };
+			       .yardstick = mori_thresholds_of(survey->run) };
 	bool has_gpus = false;
 
 	lay_out(&table);

@@ -62,7 +62,7 @@ static struct mori_text list_sound_nics(const json_t *failures, const json_t *no
 
 static void print_workaround(struct mori_page *page, const json_t *failures, const json_t *node)
 {
-	struct mori_text sound = list_sound_nics(failures, node), word = { 0 };
+	MORI_AUTO_TEXT struct mori_text sound = list_sound_nics(failures, node), word = { 0 };
 
 	if (!sound.length)
 		return;
@@ -70,14 +70,12 @@ static void print_workaround(struct mori_page *page, const json_t *failures, con
 	mori_page_heading(page, "To run on %s without the NICs that failed",
 			  mori_fact_text(node, NODE_NAME, "?"));
 	fprintf(page->out, "  export MORI_RDMA_DEVICES=%s\n", word.data);
-	mori_text_free(&sound);
-	mori_text_free(&word);
 }
 
 static void print_what_root_adds(struct mori_page *page, const struct mori_report *report)
 {
 	const struct mori_rule *previous = NULL;
-	struct mori_text rules = { 0 };
+	MORI_AUTO_TEXT struct mori_text rules = { 0 };
 
 	if (mori_fact_int(mori_run_node(report->run, 0), HOST_UID, -1) <= 0)
 		return;
@@ -93,29 +91,26 @@ static void print_what_root_adds(struct mori_page *page, const struct mori_repor
 	if (rules.length)
 		mori_page_wrap(page, fprintf(page->out, "  - "),
 			       "root would add %s: sudo -E mori diagnose", rules.data);
-	mori_text_free(&rules);
 }
 
 void mori_print_diagnosis(struct mori_page *page, const struct mori_report *report)
 {
 	json_t *nodes = mori_fact(report->run->facts, RUN_NODES),
 	       *failures = index_failures(report);
-	struct mori_text names = { 0 };
+	MORI_AUTO_TEXT struct mori_text names = { 0 };
 
 	mori_each(node, nodes)
 		mori_text_item(&names, ", ", "%s", mori_fact_text(node, NODE_NAME, "?"));
 	mori_page_wrap(page, 0, "mori diagnose: %s", mori_text_get(&names));
-	mori_text_free(&names);
 	mori_print_causes(page, report);
 	mori_each(node, nodes)
 		print_workaround(page, failures, node);
 	json_decref(failures);
 	print_notes(page, report);
 	mori_each(node, nodes) {
-		json_t *inventory = mori_inventory_make(node);
+		MORI_AUTO_JSON json_t *inventory = mori_inventory_make(node);
 
 		mori_inventory_print(page, inventory);
-		json_decref(inventory);
 	}
 	mori_print_exports(page, report);
 	mori_print_unchecked(page, report);

@@ -6,11 +6,10 @@
 
 static void add_bind_mount(struct mori_text *flags, const char *from, const char *to)
 {
-	char *mount = mori_format("%s:%s:ro", from, to);
+	MORI_AUTO_FREE char *mount = mori_format("%s:%s:ro", from, to);
 
 	mori_text_add(flags, " -v ");
 	mori_text_quote(flags, mount);
-	free(mount);
 }
 
 /* An image's own provider takes only the upstream kernel ABI, which is 1 for every vendor. */

@@ -54,17 +54,15 @@ json_t *mori_fold_fixes(const struct mori_fold *folds, int count)
 void mori_print_fixes(struct mori_page *page, const char *label, const struct mori_fold *folds,
 		      int count)
 {
-	json_t *fixes = mori_fold_fixes(folds, count);
+	MORI_AUTO_JSON json_t *fixes = mori_fold_fixes(folds, count);
 
 	mori_each(fix, fixes) {
-		struct mori_text others = { 0 };
+		MORI_AUTO_TEXT struct mori_text others = { 0 };
 
 		fprintf(page->out, "%s%s\n", label, mori_json_text(fix, "text", ""));
 		mori_json_join(&others, ", ", mori_json(fix, "others"));
 		if (others.length)
 			mori_page_wrap(page, fprintf(page->out, "%*s", (int)strlen(label), ""),
 				       "likewise for %s", others.data);
-		mori_text_free(&others);
 	}
-	json_decref(fixes);
 }

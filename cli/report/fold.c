@@ -11,15 +11,14 @@
 /* The number of the fold that says the same as @finding, or else of the next one. */
 static int fold_number(json_t *numbers, const struct mori_finding *finding)
 {
-	char *key = mori_format("%s %d %d %s", finding->rule->id, finding->status, !finding->device,
-				finding->message);
+	MORI_AUTO_FREE char *key = mori_format("%s %d %d %s", finding->rule->id, finding->status,
+					       !finding->device, finding->message);
 	int number;
 
 	if (!json_object_get(numbers, key))
 		json_object_set_new_nocheck(numbers, key,
 					    json_integer((long)json_object_size(numbers)));
 	number = (int)json_integer_value(json_object_get(numbers, key));
-	free(key);
 	return number;
 }
 
@@ -44,7 +43,7 @@ static const char *plural_noun(const struct mori_report *report, const struct mo
 
 static void add_names(struct mori_text *text, json_t *names)
 {
-	struct mori_text list = { 0 };
+	MORI_AUTO_TEXT struct mori_text list = { 0 };
 
 	if (json_array_size(names) > MAX_SPELT_OUT)
 		mori_hosts_compress(names, &list);
@@ -54,7 +53,6 @@ static void add_names(struct mori_text *text, json_t *names)
 		mori_json_join(&list, ", ", names);
 	}
 	mori_text_add(text, "%s", mori_text_get(&list));
-	mori_text_free(&list);
 }
 
 /* Returns the nodes for each list of devices, since a fault often hits the same ones on many. */
@@ -64,8 +62,8 @@ static json_t *group_nodes(const struct mori_fold *fold)
 
 	for (int i = 0; i < fold->count;) {
 		const char *node = fold->members[i]->node;
-		json_t *devices = json_array();
-		struct mori_text list = { 0 };
+		MORI_AUTO_JSON json_t *devices = json_array();
+		MORI_AUTO_TEXT struct mori_text list = { 0 };
 
 		for (; i < fold->count &&
 		       (fold->members[i]->node == node || mori_same(fold->members[i]->node, node));
@@ -78,8 +76,6 @@ static json_t *group_nodes(const struct mori_fold *fold)
 			json_object_set_new(groups, list.data, json_array());
 		json_array_append_new(json_object_get(groups, list.data),
 				      mori_json_new_text(node ? node : "?"));
-		mori_text_free(&list);
-		json_decref(devices);
 	}
 	return groups;
 }
@@ -109,12 +105,12 @@ static char *describe_subject(const struct mori_report *report, const struct mor
 {
 	const struct mori_finding *first = fold->members[0];
 	size_t nodes = json_array_size(mori_fact(report->run->facts, RUN_NODES));
-	struct mori_text text = { 0 };
+	MORI_AUTO_TEXT struct mori_text text = { 0 };
 	char *subject;
 
 	if (first->names_itself)
 		return mori_format("%s", "");
-	/* Counting is enough for what is well; trouble is named. */
+	/* Counting is enough for the devices that pass; those with a fault are named. */
 	if (first->device && fold->count > 2 &&
 	    (first->status <= MORI_PASS ||
 	     (first->status <= MORI_UNKNOWN && fold->count == count_with_rule(report, first))))
@@ -123,7 +119,6 @@ static char *describe_subject(const struct mori_report *report, const struct mor
 				   (fold->count < (int)nodes || first->status > MORI_PASS)))
 		name_members(fold, nodes > 1 || first->rule->scope == MORI_PER_RUN, &text);
 	subject = mori_format("%s%s", mori_text_get(&text), text.length ? ": " : "");
-	mori_text_free(&text);
 	return subject;
 }
 

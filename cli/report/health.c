@@ -23,7 +23,7 @@ static void mark(json_t *healths, const char *name, enum mori_health health)
 static void mark_untested(const struct mori_run *run, json_t *healths)
 {
 	struct mori_port_figures *figures = mori_port_figures(&run->mesh);
-	json_t *probed = json_object();
+	MORI_AUTO_JSON json_t *probed = json_object();
 
 	for (int port = 0; port < run->mesh.port_count; port++) {
 		mori_json_set_bool(probed, mori_port_node(run, port), true);
@@ -33,7 +33,6 @@ static void mark_untested(const struct mori_run *run, json_t *healths)
 	mori_each_node(node, run)
 		if (!json_object_get(probed, mori_fact_text(node, NODE_NAME, "?")))
 			mark(healths, mori_fact_text(node, NODE_NAME, "?"), MORI_UNTESTED);
-	json_decref(probed);
 	free(figures);
 }
 
@@ -99,16 +98,14 @@ json_t *mori_nodes_in_health(const struct mori_report *report, enum mori_health 
 static void print_nodes(struct mori_page *page, const struct mori_report *report,
 			enum mori_health health, const char *title)
 {
-	json_t *names = mori_nodes_in_health(report, health);
-	struct mori_text list = { 0 };
+	MORI_AUTO_JSON json_t *names = mori_nodes_in_health(report, health);
+	MORI_AUTO_TEXT struct mori_text list = { 0 };
 
 	mori_hosts_compress(names, &list);
 	if (list.length || health == MORI_HEALTHY)
 		mori_page_heading(page, "%s: %zu", title, json_array_size(names));
 	if (list.length)
 		fprintf(page->out, "  %s\n", list.data);
-	mori_text_free(&list);
-	json_decref(names);
 }
 
 void mori_print_healthy(struct mori_page *page, const struct mori_report *report)

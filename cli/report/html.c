@@ -61,11 +61,11 @@ static bool is_of_kind(const struct mori_finding *finding, const void *argument)
 
 static void put_fixes(struct mori_page *page, const struct mori_fold *fold)
 {
-	json_t *fixes = mori_fold_fixes(fold, 1);
+	MORI_AUTO_JSON json_t *fixes = mori_fold_fixes(fold, 1);
 
 	for (size_t i = 0; i < MIN(json_array_size(fixes), MAX_FIXES); i++) {
 		const json_t *fix = json_array_get(fixes, i);
-		struct mori_text others = { 0 };
+		MORI_AUTO_TEXT struct mori_text others = { 0 };
 
 		fputs("<div class=\"quiet\">Fix: ", page->out);
 		put(page, mori_json_text(fix, "text", ""));
@@ -74,9 +74,7 @@ static void put_fixes(struct mori_page *page, const struct mori_fold *fold)
 			fputs("<br>Likewise for ", page->out);
 		put(page, others.data);
 		fputs("</div>", page->out);
-		mori_text_free(&others);
 	}
-	json_decref(fixes);
 }
 
 static void put_findings(struct mori_page *page, const struct mori_report *report,
@@ -124,10 +122,9 @@ static json_t *find_failed(const struct mori_report *report)
 
 static bool has_failed(const json_t *failed, const char *node, const char *device)
 {
-	char *key = mori_format("%s/%s", node, device);
+	MORI_AUTO_FREE char *key = mori_format("%s/%s", node, device);
 	bool found = json_object_get(failed, key);
 
-	free(key);
 	return found;
 }
 
@@ -220,8 +217,8 @@ static void put_maps(struct mori_page *page, const struct mori_report *report)
 static void put_nodes_in_health(struct mori_page *page, const struct mori_report *report,
 				enum mori_health health, const char *title)
 {
-	json_t *names = mori_nodes_in_health(report, health);
-	struct mori_text list = { 0 };
+	MORI_AUTO_JSON json_t *names = mori_nodes_in_health(report, health);
+	MORI_AUTO_TEXT struct mori_text list = { 0 };
 
 	mori_hosts_compress(names, &list);
 	if (list.length || health == MORI_HEALTHY) {
@@ -229,8 +226,6 @@ static void put_nodes_in_health(struct mori_page *page, const struct mori_report
 		put(page, list.length ? list.data : "none");
 		fputs("</code></p>\n", page->out);
 	}
-	mori_text_free(&list);
-	json_decref(names);
 }
 
 static void put_for_jobs(struct mori_page *page, const struct mori_report *report)
@@ -242,25 +237,23 @@ static void put_for_jobs(struct mori_page *page, const struct mori_report *repor
 	put_nodes_in_health(page, report, MORI_HEALTHY, "Healthy nodes");
 	put_nodes_in_health(page, report, MORI_UNTESTED, "Without a fault, but not fully tested");
 	json_object_foreach(report->env, name, value) {
-		struct mori_text word = { 0 };
+		MORI_AUTO_TEXT struct mori_text word = { 0 };
 
 		mori_text_quote(&word, mori_json_text(value, "", ""));
 		fprintf(page->out, "<div><code>export %s=", name);
 		put(page, word.data);
 		fputs("</code></div>\n", page->out);
-		mori_text_free(&word);
 	}
 }
 
 static void put_row(struct mori_page *page, const json_t *row, const char *const *columns)
 {
 	for (; *columns; columns += 2) {
-		char *text = row ? mori_table_cell(row, columns[0]) : NULL;
+		MORI_AUTO_FREE char *text = row ? mori_table_cell(row, columns[0]) : NULL;
 
 		fputs(row ? "<td>" : "<th>", page->out);
 		put(page, row ? text : columns[1]);
 		fputs(row ? "</td>" : "</th>", page->out);
-		free(text);
 	}
 }
 
@@ -299,7 +292,7 @@ static void put_inventories(struct mori_page *page, const struct mori_report *re
 					       "kernel",    "Linux",  "rdma_core", "rdma-core",
 					       "amdgpu",    "amdgpu", "rocm",	   "ROCm",
 					       NULL };
-	json_t *rows = json_array(), *worst = find_worst(report);
+	MORI_AUTO_JSON json_t *rows = json_array(), *worst = find_worst(report);
 
 	mori_each_node(node, report->run) {
 		json_t *row = mori_inventory_make(node);
@@ -326,8 +319,6 @@ static void put_inventories(struct mori_page *page, const struct mori_report *re
 		put_table(page, mori_json(row, "gpus"), mori_gpu_columns);
 	}
 	fputs("</details>\n", page->out);
-	json_decref(worst);
-	json_decref(rows);
 }
 
 void mori_print_html(struct mori_page *page, const struct mori_report *report)

@@ -107,7 +107,7 @@ static void describe_rates(const json_t *nic, json_t *row)
 json_t *mori_inventory_make(const json_t *node)
 {
 	json_t *out = json_object(), *nics, *gpus, *watch;
-	char *flags = mori_docker_flags(node);
+	MORI_AUTO_FREE char *flags = mori_docker_flags(node);
 
 	copy(out, "name", node, NODE_NAME);
 	copy(out, "system", node, HOST_SYSTEM);
@@ -129,7 +129,6 @@ json_t *mori_inventory_make(const json_t *node)
 	}
 	mori_each_fact(gpu, node, NODE_GPUS)
 		describe_gpu(node, gpu, mori_json_append_object(gpus));
-	free(flags);
 	return out;
 }
 
@@ -155,7 +154,7 @@ static void print_software(struct mori_page *page, const json_t *inventory)
 						{ "rdma_core", "rdma-core " },
 						{ "amdgpu", "amdgpu " },
 						{ "rocm", "ROCm " } };
-	struct mori_text line = { 0 };
+	MORI_AUTO_TEXT struct mori_text line = { 0 };
 
 	for (size_t i = 0; i < ARRAY_SIZE(items); i++)
 		if (mori_json(inventory, items[i][0]))
@@ -164,7 +163,6 @@ static void print_software(struct mori_page *page, const json_t *inventory)
 	if (mori_json_true(inventory, "virtual_machine"))
 		mori_text_item(&line, ", ", "a virtual machine");
 	mori_page_wrap(page, fprintf(page->out, "  "), "%s", mori_text_get(&line));
-	mori_text_free(&line);
 }
 
 static void print_rows(struct mori_page *page, json_t *rows, const char *title,

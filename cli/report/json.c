@@ -74,9 +74,8 @@ json_t *mori_report_to_json(const struct mori_report *report)
 
 void mori_print_json(struct mori_page *page, const struct mori_report *report)
 {
-	json_t *out = mori_report_to_json(report);
+	MORI_AUTO_JSON json_t *out = mori_report_to_json(report);
 
 	json_dumpf(out, page->out, JSON_INDENT(2) | JSON_REAL_PRECISION(6));
 	fputc('\n', page->out);
-	json_decref(out);
 }

@@ -44,7 +44,7 @@ static void print_key(struct mori_page *page, const struct mori_run *run, int ag
 		      unsigned int seen)
 {
 	const struct mori_mesh_agent *columns = &run->mesh.agents[agent];
-	struct mori_text text = { 0 };
+	MORI_AUTO_TEXT struct mori_text text = { 0 };
 
 	for (int i = 0; agent && i < columns->port_count; i++)
 		mori_text_item(&text, ", ", "%d %s", i,
@@ -57,7 +57,6 @@ static void print_key(struct mori_page *page, const struct mori_run *run, int ag
 			mori_text_item(&text, ", ", "%s = %s", marks[i].text, marks[i].meaning);
 	if (text.length)
 		mori_page_wrap(page, fprintf(page->out, "  "), "%s", text.data);
-	mori_text_free(&text);
 }
 
 void mori_print_matrix(struct mori_page *page, const struct mori_run *run, int agent)

@@ -22,10 +22,9 @@ void mori_page_fit_terminal(struct mori_page *page)
 
 void mori_page_heading(struct mori_page *page, const char *format, ...)
 {
-	char *text = MORI_FORMAT_ARGUMENTS(format);
+	MORI_AUTO_FREE char *text = MORI_FORMAT_ARGUMENTS(format);
 
 	fprintf(page->out, page->colour ? "\n\033[1m%s" RESET "\n" : "\n%s\n", text);
-	free(text);
 }
 
 void mori_page_paint(struct mori_page *page, enum mori_severity status, int width, const char *text)

@@ -1,4 +1,4 @@
-/* What the probes say of each NIC by itself, for reports on many nodes. */
+/* What the probes measured for each NIC by itself, for reports on many nodes. */
 #ifndef MORI_REPORT_RAILS_H
 #define MORI_REPORT_RAILS_H
 

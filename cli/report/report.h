@@ -1,4 +1,4 @@
-/* Findings, summed up and printed. A new format is one file and one row of mori_output_formats. */
+/* Findings, summed up and printed. A new format is one file and a row of mori_output_formats. */
 #ifndef MORI_REPORT_REPORT_H
 #define MORI_REPORT_REPORT_H
 

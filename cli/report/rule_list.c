@@ -18,7 +18,7 @@ static json_t *list_rules(const struct mori_rule_filter *filter)
 
 void mori_print_rules(struct mori_page *page, const struct mori_report *report)
 {
-	json_t *rules = list_rules(report->filter);
+	MORI_AUTO_JSON json_t *rules = list_rules(report->filter);
 
 	mori_each(rule, rules) {
 		int column =
@@ -26,14 +26,13 @@ void mori_print_rules(struct mori_page *page, const struct mori_report *report)
 
 		mori_page_wrap(page, column, "%s", mori_json_text(rule, "why", ""));
 	}
-	json_decref(rules);
 }
 
 void mori_print_rules_json(struct mori_page *page, const struct mori_report *report)
 {
-	json_t *out = json_pack("{siso}", "schema", 1, "rules", list_rules(report->filter));
+	MORI_AUTO_JSON json_t *out =
+		json_pack("{siso}", "schema", 1, "rules", list_rules(report->filter));
 
 	json_dumpf(out, page->out, JSON_INDENT(2));
 	fputc('\n', page->out);
-	json_decref(out);
 }

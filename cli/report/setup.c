@@ -1,70 +1,67 @@
 /* What setup tells its user. Text goes out as the run goes on; JSON is gathered for the end. */
+#include "cli/report/setup.h"
+
 #include <stdlib.h>
 
 #include "cli/report/fold.h"
 #include "cli/report/report.h"
-#include "cli/setup/setup.h"
 
 static const char *const remark_names[] = { "note", "gap", "obstacle" };
 
-void mori_setup_say(const struct mori_setup *setup, const char *format, ...)
+static void print_message(const struct mori_setup *setup, enum mori_setup_message kind, char *text)
 {
-	char *text = MORI_FORMAT_ARGUMENTS(format);
-
-	if (!setup->json) {
+	if (kind == MORI_SETUP_ERROR)
+		json_array_append_new(json_object_get(setup->out, "errors"),
+				      mori_json_new_text(text));
+	if (kind >= MORI_SETUP_WARNING)
+		mori_complain("%s", text);
+	else if (kind == MORI_SETUP_PROGRESS)
+		fprintf(stderr, "%s\n", mori_make_printable(text));
+	else if (!setup->json && kind == MORI_SETUP_INFO)
 		puts(mori_make_printable(text));
-		fflush(stdout);
-	}
-	free(text);
+	else if (!setup->json)
+		fputs(text, stdout);
+	fflush(stdout);
 }
 
-void mori_setup_fail(const struct mori_setup *setup, const char *format, ...)
-{
-	char *text = MORI_FORMAT_ARGUMENTS(format);
-
-	mori_complain("%s", text);
-	json_array_append_new(json_object_get(setup->out, "errors"), mori_json_new_text(text));
-	free(text);
-}
-
-static void show_source(const struct mori_setup *setup, const struct mori_aim *aim)
+static void print_source(const struct mori_setup *setup, const struct mori_desired *desired)
 {
 	const char *path = mori_json_text(setup->profile, "path", NULL);
-	struct mori_text line = { 0 };
+	MORI_AUTO_TEXT struct mori_text line = { 0 };
 
 	mori_text_add(&line, "Profile: %s", path ? path : "none");
-	if (path && aim->source != MORI_AIM_PROFILE)
+	if (path && desired->source != MORI_DESIRED_PROFILE)
 		mori_text_add(&line, " states no QoS for these NICs");
-	if (aim->source == MORI_AIM_SITE)
+	if (desired->source == MORI_DESIRED_SITE)
 		mori_text_add(&line, "; the NICs' own lossless class is kept (%s)",
-			      mori_choice_reason(&aim->choice));
-	else if (aim->source == MORI_AIM_DEFAULTS)
+			      mori_choice_reason(&desired->choice));
+	else if (desired->source == MORI_DESIRED_DEFAULTS)
 		mori_text_add(&line, "; %sthe defaults apply",
-			      aim->choice.found ? "the NICs agree on no usable class, so " : "");
-	mori_setup_say(setup, "%s", line.data);
-	mori_text_free(&line);
+			      desired->choice.found ? "the NICs agree on no usable class, so "
+						    : "");
+	mori_setup_info(setup, "%s", line.data);
 }
 
-void mori_setup_show_aim(const struct mori_setup *setup, const struct mori_aim *aim)
+static void print_desired(const struct mori_setup *setup, const struct mori_desired *desired)
 {
 	static const char *const sources[] = { "profile", "site", "defaults" };
-	const struct mori_policy *policy = &aim->policy;
+	const struct mori_policy *policy = &desired->policy;
 
 	json_object_set_new(setup->out, "class",
-			    json_pack("{sssisisisi}", "source", sources[aim->source], "roce_dscp",
-				      policy->roce_dscp, "roce_priority", policy->roce_priority,
-				      "cnp_dscp", policy->cnp_dscp, "cnp_priority",
-				      policy->cnp_priority));
+			    json_pack("{sssisisisi}", "source", sources[desired->source],
+				      "roce_dscp", policy->roce_dscp, "roce_priority",
+				      policy->roce_priority, "cnp_dscp", policy->cnp_dscp,
+				      "cnp_priority", policy->cnp_priority));
 	mori_json_set_bool(mori_json(setup->out, "class"), "guess",
-			   aim->source == MORI_AIM_SITE && aim->choice.guess);
-	show_source(setup, aim);
-	mori_setup_say(setup, "%s", "");
-	mori_setup_say(setup,
-		       "PFC is hop by hop, so every switch port on the way must trust DSCP, with:");
-	mori_setup_say(setup, "  RoCE  DSCP %d on priority %d, with PFC and ECN marking",
-		       policy->roce_dscp, policy->roce_priority);
-	mori_setup_say(setup, "  CNPs  DSCP %d on priority %d, strict", policy->cnp_dscp,
-		       policy->cnp_priority);
+			   desired->source == MORI_DESIRED_SITE && desired->choice.guess);
+	print_source(setup, desired);
+	mori_setup_info(setup, "%s", "");
+	mori_setup_info(
+		setup, "PFC is hop by hop, so every switch port on the way must trust DSCP, with:");
+	mori_setup_info(setup, "  RoCE  DSCP %d on priority %d, with PFC and ECN marking",
+			policy->roce_dscp, policy->roce_priority);
+	mori_setup_info(setup, "  CNPs  DSCP %d on priority %d, strict", policy->cnp_dscp,
+			policy->cnp_priority);
 }
 
 static size_t count_steps_of_nic(const struct mori_plan *plan, size_t first)
@@ -90,10 +87,10 @@ static bool have_same_steps(const struct mori_plan *plan, size_t a, size_t b)
 }
 
 /* Shows the steps that start at @first for all the NICs that have them, unless an earlier did. */
-static void show_steps_of_nic(const struct mori_setup *setup, const struct mori_plan *plan,
-			      size_t first)
+static void print_steps_of_nic(const struct mori_setup *setup, const struct mori_plan *plan,
+			       size_t first)
 {
-	struct mori_text names = { 0 };
+	MORI_AUTO_TEXT struct mori_text names = { 0 };
 
 	for (size_t i = 0; i < plan->step_count; i += count_steps_of_nic(plan, i)) {
 		if (!have_same_steps(plan, i, first))
@@ -102,20 +99,19 @@ static void show_steps_of_nic(const struct mori_setup *setup, const struct mori_
 			return;
 		mori_text_item(&names, ", ", "%s", plan->steps[i].nic->name);
 	}
-	mori_setup_say(setup, "  %s", mori_text_get(&names));
+	mori_setup_info(setup, "  %s", mori_text_get(&names));
 	for (size_t i = first; i < first + count_steps_of_nic(plan, first); i++)
-		mori_setup_say(setup, "    %s%s%s", plan->steps[i].text,
-			       plan->steps[i].flags & MORI_STEP_FLAPS ? "  [flaps the link]" : "",
-			       plan->steps[i].flags & MORI_STEP_NEEDS_RESET
-				       ? "  [needs a firmware reset]"
-				       : "");
-	mori_text_free(&names);
+		mori_setup_info(setup, "    %s%s%s", plan->steps[i].text,
+				plan->steps[i].flags & MORI_STEP_FLAPS ? "  [flaps the link]" : "",
+				plan->steps[i].flags & MORI_STEP_NEEDS_RESET
+					? "  [needs a firmware reset]"
+					: "");
 }
 
-static void show_remark(const struct mori_setup *setup, const struct mori_plan *plan, size_t first)
+static void print_remark(const struct mori_setup *setup, const struct mori_plan *plan, size_t first)
 {
 	const struct mori_remark *remark = &plan->remarks[first];
-	struct mori_text names = { 0 };
+	MORI_AUTO_TEXT struct mori_text names = { 0 };
 
 	for (size_t i = 0; i < plan->remark_count; i++) {
 		const struct mori_remark *other = &plan->remarks[i];
@@ -130,10 +126,9 @@ static void show_remark(const struct mori_setup *setup, const struct mori_plan *
 	if (names.length)
 		mori_text_add(&names, ": ");
 	if (remark->kind == MORI_REMARK_NOTE)
-		mori_setup_say(setup, "Note: %s%s", mori_text_get(&names), remark->text);
+		mori_setup_info(setup, "Note: %s%s", mori_text_get(&names), remark->text);
 	else
 		mori_complain("%s%s", mori_text_get(&names), remark->text);
-	mori_text_free(&names);
 }
 
 static void add_plan_to_json(const struct mori_plan *plan, json_t *out)
@@ -157,25 +152,25 @@ static void add_plan_to_json(const struct mori_plan *plan, json_t *out)
 	}
 }
 
-void mori_setup_show_plan(const struct mori_setup *setup, const struct mori_plan *plan)
+static void print_plan(const struct mori_setup *setup, const struct mori_plan *plan)
 {
 	add_plan_to_json(plan, setup->out);
-	mori_setup_say(setup, "%s", "");
+	mori_setup_info(setup, "%s", "");
 	if (plan->step_count)
-		mori_setup_say(setup, "Plan: %zu step%s", plan->step_count,
-			       plan->step_count == 1 ? "" : "s");
+		mori_setup_info(setup, "Plan: %zu step%s", plan->step_count,
+				plan->step_count == 1 ? "" : "s");
 	else
-		mori_setup_say(setup, "Plan: nothing to change%s",
-			       mori_plan_has_remark(plan, MORI_REMARK_GAP)
-				       ? " in what could be read"
-				       : "");
+		mori_setup_info(setup, "Plan: nothing to change%s",
+				mori_plan_has_remark(plan, MORI_REMARK_GAP)
+					? " in what could be read"
+					: "");
 	for (size_t i = 0; i < plan->step_count; i += count_steps_of_nic(plan, i))
-		show_steps_of_nic(setup, plan, i);
+		print_steps_of_nic(setup, plan, i);
 	for (size_t i = 0; i < plan->remark_count; i++)
-		show_remark(setup, plan, i);
+		print_remark(setup, plan, i);
 }
 
-void mori_setup_show_resets(const struct mori_setup *setup, const struct mori_plan *plan)
+static void print_resets(const struct mori_setup *setup, const struct mori_plan *plan)
 {
 	const struct mori_vendor_nic *last = NULL;
 
@@ -186,53 +181,22 @@ void mori_setup_show_resets(const struct mori_setup *setup, const struct mori_pl
 		if (!(step->flags & MORI_STEP_NEEDS_RESET) || step->nic == last)
 			continue;
 		if (!last)
-			mori_setup_say(setup,
-				       "The firmware options take effect after a reboot, or after "
-				       "this, which takes the NIC down:");
+			mori_setup_info(setup,
+					"The firmware options take effect after a reboot, or after "
+					"this, which takes the NIC down:");
 		last = step->nic;
 		command = mori_format(last->vendor->reset_command, last->pci);
-		mori_setup_say(setup, "  %s", command);
+		mori_setup_info(setup, "  %s", command);
 		json_array_append_new(json_object_get(setup->out, "resets"),
 				      mori_json_new_text(command));
 		free(command);
 	}
 }
 
-static void start_run(const struct mori_setup *setup, struct mori_run *run)
-{
-	mori_run_start(run);
-	mori_fact_set(run->facts, RUN_PROFILE, json_incref(setup->profile));
-	mori_run_add_node(run, json_incref(setup->node), "localhost");
-}
+const struct mori_setup_printer mori_setup_printer = { print_message, print_desired, print_plan,
+						       print_resets };
 
-json_t *mori_setup_exports(const struct mori_setup *setup)
-{
-	json_t *env = json_object();
-	struct mori_run run;
-
-	start_run(setup, &run);
-	mori_class_exports(&run, env);
-	mori_run_free(&run);
-	return env;
-}
-
-/* Jobs are judged as they will run after the exports, so the variables that those replace go. */
-static void drop_replaced_variables(const struct mori_setup *setup)
-{
-	json_t *env = mori_fact(setup->node, NODE_ENV), *exports, *value;
-	const char *name;
-	void *next;
-
-	json_object_del(env, "MORI_RDMA_SL");
-	json_object_del(env, "MORI_RDMA_TC");
-	exports = mori_setup_exports(setup);
-	json_object_foreach_safe(env, next, name, value)
-		if (!json_equal(value, json_object_get(exports, name)))
-			json_object_del(env, name);
-	json_decref(exports);
-}
-
-bool mori_setup_judge(const struct mori_setup *setup, bool incomplete, bool failed)
+int mori_print_setup_verdict(const struct mori_setup *setup, int status)
 {
 	struct mori_rule_filter filter = { .only = "qos,dcqcn" };
 	struct mori_page page = { .out = stdout };
@@ -241,16 +205,15 @@ bool mori_setup_judge(const struct mori_setup *setup, bool incomplete, bool fail
 	json_t *judged;
 	bool passed;
 
-	drop_replaced_variables(setup);
-	start_run(setup, &run);
+	mori_setup_final_run(setup, &run);
 	mori_report_make(&report, &run, &filter, NULL);
 	judged = mori_report_to_json(&report);
 	json_object_set(setup->out, "findings", json_object_get(judged, "findings"));
 	json_object_set(setup->out, "env", report.env);
 	passed = report.verdict != MORI_FAIL;
-	if (failed)
+	if (status == MORI_EXIT_FAILED)
 		report.verdict = MORI_FAIL;
-	else if (passed && incomplete)
+	else if (passed && status)
 		report.verdict = MORI_UNKNOWN;
 	if (!setup->json) {
 		mori_page_fit_terminal(&page);
@@ -264,5 +227,11 @@ bool mori_setup_judge(const struct mori_setup *setup, bool incomplete, bool fail
 	json_decref(judged);
 	mori_report_free(&report);
 	mori_run_free(&run);
-	return passed && !failed;
+	return passed ? status : MORI_EXIT_FAILED;
+}
+
+void mori_print_setup_json(const struct mori_setup *setup)
+{
+	json_dumpf(setup->out, stdout, JSON_INDENT(2));
+	putchar('\n');
 }

@@ -120,8 +120,8 @@ void mori_print_steps(struct mori_page *page, const struct mori_report *report)
 	bool many = mori_run_size(report->run) +
 			    json_array_size(mori_fact(report->run->facts, RUN_PROBLEMS)) >
 		    2;
-	struct mori_text names = { 0 };
-	json_t *all = json_array();
+	MORI_AUTO_TEXT struct mori_text names = { 0 };
+	MORI_AUTO_JSON json_t *all = json_array();
 
 	mori_each_node(node, report->run)
 		json_array_append(all, mori_fact(node, NODE_NAME));
@@ -129,12 +129,10 @@ void mori_print_steps(struct mori_page *page, const struct mori_report *report)
 		mori_hosts_compress(all, &names);
 	else
 		mori_json_join(&names, ", ", all);
-	json_decref(all);
 	if (mesh->agent_count)
 		mori_text_add(&names, ", over %s%s", mesh->tcp ? "TCP" : "RDMA",
 			      mesh->perftest ? " with perftest" : "");
 	mori_page_wrap(page, 0, "mori check: %s", mori_text_get(&names));
-	mori_text_free(&names);
 	for (int section = 0; section < MORI_SECTION_COUNT; section++)
 		mori_print_section(page, report, section);
 	mori_print_verdict(page, report);

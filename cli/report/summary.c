@@ -28,11 +28,10 @@ void mori_print_exports(struct mori_page *page, const struct mori_report *report
 	if (json_object_size(report->env))
 		mori_page_heading(page, "For jobs");
 	json_object_foreach(report->env, name, value) {
-		struct mori_text word = { 0 };
+		MORI_AUTO_TEXT struct mori_text word = { 0 };
 
 		mori_text_quote(&word, mori_json_text(value, "", ""));
 		fprintf(page->out, "  export %s=%s\n", name, mori_text_get(&word));
-		mori_text_free(&word);
 	}
 }
 
@@ -45,7 +44,7 @@ static bool is_unchecked(const struct mori_finding *finding, const void *unused 
 static void print_reason(struct mori_page *page, const struct mori_folds *folds, int first)
 {
 	const struct mori_finding *finding = folds->items[first].members[0];
-	struct mori_text rules = { 0 };
+	MORI_AUTO_TEXT struct mori_text rules = { 0 };
 
 	for (int i = 0; i < folds->count; i++) {
 		const struct mori_finding *other = folds->items[i].members[0];
@@ -63,7 +62,6 @@ static void print_reason(struct mori_page *page, const struct mori_folds *folds,
 			       finding->message, rules.data, finding->fix ? ". To check it: " : "",
 			       finding->fix ? finding->fix : "");
 	}
-	mori_text_free(&rules);
 }
 
 void mori_print_unchecked(struct mori_page *page, const struct mori_report *report)
@@ -113,7 +111,7 @@ static void print_symptoms(struct mori_page *page, const struct mori_report *rep
 }
 
 /* What kept the job from being done, such as a peer that was not reached. */
-static bool is_obstacle(const struct mori_finding *finding, const void *report)
+static bool blocks_the_run(const struct mori_finding *finding, const void *report)
 {
 	return finding->status == MORI_UNKNOWN && finding->fix &&
 	       mori_report_needs(report, finding);
@@ -163,7 +161,7 @@ void mori_print_remedies(struct mori_page *page, const struct mori_report *repor
 
 	mori_page_heading(page, "What to do");
 	print_remedies(page, report, mori_fold(report, is_cause, &fail), &number);
-	print_remedies(page, report, mori_fold(report, is_obstacle, report), &number);
+	print_remedies(page, report, mori_fold(report, blocks_the_run, report), &number);
 	print_remedies(page, report, mori_fold(report, is_cause, &warn), &number);
 	if (number)
 		return;

@@ -19,11 +19,10 @@ static void print_row(struct mori_page *page, const json_t *row, const char *con
 		      const int *widths)
 {
 	for (size_t i = 0; columns[2 * i]; i++) {
-		char *text = row ? mori_table_cell(row, columns[2 * i]) : NULL;
+		MORI_AUTO_FREE char *text = row ? mori_table_cell(row, columns[2 * i]) : NULL;
 
 		fprintf(page->out, "  %-*s", columns[2 * i + 2] ? widths[i] : 0,
 			text ? text : columns[2 * i + 1]);
-		free(text);
 	}
 	fputc('\n', page->out);
 }
@@ -35,10 +34,9 @@ void mori_print_table(struct mori_page *page, json_t *rows, const char *const *c
 	for (size_t i = 0; columns[2 * i]; i++) {
 		widths[i] = strlen(columns[2 * i + 1]);
 		mori_each(row, rows) {
-			char *text = mori_table_cell(row, columns[2 * i]);
+			MORI_AUTO_FREE char *text = mori_table_cell(row, columns[2 * i]);
 
 			widths[i] = MAX(widths[i], (int)strlen(text));
-			free(text);
 		}
 	}
 	print_row(page, NULL, columns, widths);

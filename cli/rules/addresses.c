@@ -43,58 +43,56 @@ static bool clash(const json_t *a, const json_t *b)
 	return !mori_fact_same(node, other, NODE_HOSTNAME) || differ(nic, other_nic, NIC_GUID);
 }
 
-/* Adds the holder to its address's entry, unless it is one that is named there already. */
-static void add_holder(json_t *all, json_t *node, json_t *nic, json_t *entry)
+/* Adds the owner to its address's entry, unless it is one that is named there already. */
+static void add_owner(json_t *all, json_t *node, json_t *nic, json_t *entry)
 {
 	const char *address = mori_fact_text(entry, ADDRESS_IP, "");
-	json_t *holder = json_pack("{sOsOsO}", "node", node, "nic", nic, "entry", entry), *holders;
+	json_t *owner = json_pack("{sOsOsO}", "node", node, "nic", nic, "entry", entry), *owners;
 	bool distinct = true;
 
 	if (!json_object_get(all, address))
 		mori_json_add_array(all, address);
-	holders = json_object_get(all, address);
-	for (size_t i = 0; i < MIN(json_array_size(holders), MOST_NAMED); i++)
-		distinct &= clash(json_array_get(holders, i), holder);
+	owners = json_object_get(all, address);
+	for (size_t i = 0; i < MIN(json_array_size(owners), MOST_NAMED); i++)
+		distinct &= clash(json_array_get(owners, i), owner);
 	if (distinct)
-		json_array_append(holders, holder);
-	json_decref(holder);
+		json_array_append(owners, owner);
+	json_decref(owner);
 }
 
-static void name_holders(json_t *holders, const char *address, json_t *duplicates)
+static void name_owners(json_t *owners, const char *address, json_t *duplicates)
 {
-	size_t count = json_array_size(holders);
-	struct mori_text text = { 0 };
+	size_t count = json_array_size(owners);
+	MORI_AUTO_TEXT struct mori_text text = { 0 };
 
 	for (size_t i = 0; i < MIN(count, MOST_NAMED); i++)
-		mori_text_item(&text, i + 1 == count ? " and " : ", ", "%s %s",
-			       mori_fact_text(mori_json(json_array_get(holders, i), "node"),
-					      NODE_NAME, "?"),
-			       mori_fact_text(mori_json(json_array_get(holders, i), "nic"),
-					      NIC_NAME, "?"));
+		mori_text_item(
+			&text, i + 1 == count ? " and " : ", ", "%s %s",
+			mori_fact_text(mori_json(json_array_get(owners, i), "node"), NODE_NAME,
+				       "?"),
+			mori_fact_text(mori_json(json_array_get(owners, i), "nic"), NIC_NAME, "?"));
 	if (count > MOST_NAMED)
 		mori_text_add(&text, " and %zu more", count - MOST_NAMED);
 	mori_json_set_format(duplicates, address, "%s %s have %s", text.data,
 			     count == 2 ? "both" : "all", address);
-	mori_text_free(&text);
 }
 
 json_t *mori_duplicate_addresses(const struct mori_run *run)
 {
-	json_t *all = json_object(), *duplicates = json_object(), *holders;
+	json_t *all = json_object(), *duplicates = json_object(), *owners;
 	const char *address;
 
 	mori_each_node(node, run) {
 		mori_each_fact(nic, node, NODE_NICS) {
-			json_t *addresses = addresses_of(nic);
+			MORI_AUTO_JSON json_t *addresses = addresses_of(nic);
 
 			mori_each(entry, addresses)
-				add_holder(all, node, nic, entry);
-			json_decref(addresses);
+				add_owner(all, node, nic, entry);
 		}
 	}
-	json_object_foreach(all, address, holders)
-		if (*address && json_array_size(holders) > 1)
-			name_holders(holders, address, duplicates);
+	json_object_foreach(all, address, owners)
+		if (*address && json_array_size(owners) > 1)
+			name_owners(owners, address, duplicates);
 	json_decref(all);
 	return duplicates;
 }
@@ -122,18 +120,17 @@ static void judge_address(struct mori_case *c, const json_t *entry)
 
 static void addresses_are_its_own(struct mori_case *c)
 {
-	json_t *addresses = addresses_of(c->nic);
+	MORI_AUTO_JSON json_t *addresses = addresses_of(c->nic);
 
 	if (!mori_json(c->memo, "duplicates"))
 		json_object_set_new(c->memo, "duplicates", mori_duplicate_addresses(c->run));
 	mori_each(entry, addresses)
 		judge_address(c, entry);
-	json_decref(addresses);
 }
 
 const struct mori_rule mori_address_rules[] = {
 	{ MORI_ADDRESS_RULE, MORI_PER_NIC, addresses_are_its_own,
-	  "whichever holder answers ARP last gets the packets, and the other looks like a dead cable",
+	  "whichever owner answers ARP last gets the packets, and the other looks like a dead cable",
 	  "give each of them an address of its own, also in the network configuration that is applied at boot" },
 	{ 0 },
 };

@@ -46,7 +46,8 @@ static bool is_unread(const json_t *value)
 
 static void add_value(struct mori_text *text, const json_t *value)
 {
-	char *dump = json_dumps(value, JSON_ENCODE_ANY | JSON_COMPACT | JSON_REAL_PRECISION(6));
+	MORI_AUTO_FREE char *dump =
+		json_dumps(value, JSON_ENCODE_ANY | JSON_COMPACT | JSON_REAL_PRECISION(6));
 
 	if (!dump || json_is_null(value))
 		mori_text_add(text, "none");
@@ -54,7 +55,6 @@ static void add_value(struct mori_text *text, const json_t *value)
 		mori_text_add(text, "%g", json_real_value(value));
 	else
 		mori_text_add(text, "%.*s", MAX_VALUE_LENGTH, mori_json_text(value, "", dump));
-	free(dump);
 }
 
 static void compare(struct changes *changes, const char *name, json_t *old, json_t *new);

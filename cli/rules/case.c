@@ -80,11 +80,10 @@ void mori_fix(struct mori_case *c, const char *format, ...)
 
 const char *mori_shell_word(struct mori_case *c, const char *text)
 {
-	struct mori_text word = { 0 };
+	MORI_AUTO_TEXT struct mori_text word = { 0 };
 
 	mori_text_quote(&word, text);
 	json_array_append_new(c->words, mori_json_new_text(mori_text_get(&word)));
-	mori_text_free(&word);
 	return json_string_value(json_array_get(c->words, json_array_size(c->words) - 1));
 }
 

@@ -27,7 +27,7 @@ struct counter {
 		RESENDS, /* one lost packet can cost thousands, so only their share of the traffic
 			    tells */
 		DAMAGE,	 /* on the NIC's own link, so no setting explains it */
-		FAILURE, /* of that link itself, which no amount of traffic excuses */
+		FAILURE, /* of that link itself, which no amount of traffic makes up for */
 	} kind;
 };
 
@@ -72,14 +72,14 @@ static bool stands_out(const struct mori_case *c, mori_nic_figure *figure,
 		       const struct counter *counter)
 {
 	double value = figure(c->nic, counter->key);
-	double usual = mori_median_of_others(c, figure, counter->key);
+	double median = mori_median_of_others(c, figure, counter->key);
 
 	/* The only NIC in use is the only one with anything to count. */
 	if (counter->kind == RESENDS ||
 	    figure(c->nic, COUNTER_TX_BYTES) >
 		    OUTLIER_FACTOR * MAX(mori_median_of_others(c, figure, COUNTER_TX_BYTES), 0))
 		return false;
-	return usual >= 0 && value > OUTLIER_FACTOR * usual;
+	return median >= 0 && value > OUTLIER_FACTOR * median;
 }
 
 static bool is_many_for_the_traffic(const struct mori_case *c, mori_nic_figure *figure,
@@ -96,7 +96,7 @@ static void judge_counters(struct mori_case *c, mori_nic_figure *figure,
 			   const struct counter *counters, bool errors, const char *what)
 {
 	const char *period = figure != rate_of ? "since its driver was loaded" : "a second";
-	struct mori_text high = { 0 }, low = { 0 };
+	MORI_AUTO_TEXT struct mori_text high = { 0 }, low = { 0 };
 	bool any = false, cable = false;
 
 	for (const struct counter *counter = counters; counter->key; counter++) {
@@ -128,8 +128,6 @@ static void judge_counters(struct mori_case *c, mori_nic_figure *figure,
 		mori_fix(c, CHECK_CABLE);
 		mori_limit_causes(c, "nic.flaps,kernel.link");
 	}
-	mori_text_free(&high);
-	mori_text_free(&low);
 }
 
 /* A software device loses packets whenever the CPU is busy, so its past says nothing. */
@@ -162,12 +160,12 @@ static bool fell_with_all_others(const struct mori_case *c, double downs)
 static void link_is_steady(struct mori_case *c)
 {
 	double downs = downs_of(c->nic, COUNTER_LINK_DOWNS);
-	double usual = mori_median_of_others(c, downs_of, COUNTER_LINK_DOWNS);
+	double median = mori_median_of_others(c, downs_of, COUNTER_LINK_DOWNS);
 
 	if (!has_history(c) || !mori_known(c, mori_fact(c->nic, NIC_COUNTERS), COUNTER_LINK_DOWNS,
 					   "how often its link fell"))
 		return;
-	if ((usual >= 0 && downs >= usual + EXTRA_FLAPS) ||
+	if ((median >= 0 && downs >= median + EXTRA_FLAPS) ||
 	    (downs >= MANY_FLAPS && !fell_with_all_others(c, downs))) {
 		mori_warn(c, "its link went down %.0f times since its driver was loaded%s", downs,
 			  mori_fact(c->nic, NIC_SETUP_FLAPS) ? ", apart from mori setup's flaps"
@@ -193,7 +191,7 @@ static void errors_are_few(struct mori_case *c)
 
 static void counters_count(struct mori_case *c)
 {
-	struct mori_text stopped = { 0 };
+	MORI_AUTO_TEXT struct mori_text stopped = { 0 };
 
 	if (!has_history(c))
 		return;
@@ -219,7 +217,6 @@ static void counters_count(struct mori_case *c)
 	} else {
 		mori_pass(c, "none of its error counters has stopped at its limit");
 	}
-	mori_text_free(&stopped);
 }
 
 static void pauses_are_even(struct mori_case *c)
@@ -256,16 +253,16 @@ static double rate_if_busy(const json_t *nic, enum mori_fact counter)
 static bool lags(struct mori_case *c, enum mori_fact key, const char *verb)
 {
 	double own = rate_of(c->nic, key);
-	double usual = mori_median_of_others(
+	double median = mori_median_of_others(
 		c, own >= BUSY_BYTES_PER_SECOND ? rate_if_busy : rate_of, key);
 	/* A slower port is expected to carry less. */
 	double share = MIN(mori_fact_real(c->nic, NIC_GBPS, 1) /
 				   MAX(mori_median_of_others(c, own_fact, NIC_GBPS), 1),
 			   1);
 
-	if (usual < BUSY_BYTES_PER_SECOND || own >= SLOW_SHARE * share * usual)
+	if (median < BUSY_BYTES_PER_SECOND || own >= SLOW_SHARE * share * median)
 		return false;
-	mori_warn(c, "it %s %.3g Gb/s, and the other NICs %.3g", verb, own * 8e-9, usual * 8e-9);
+	mori_warn(c, "it %s %.3g Gb/s, and the other NICs %.3g", verb, own * 8e-9, median * 8e-9);
 	return true;
 }
 

@@ -10,7 +10,7 @@ static bool read_dcqcn(struct mori_case *c, struct mori_dcqcn *dcqcn)
 	return mori_setting_known(c, NIC_DCQCN, "DCQCN", mori_dcqcn_of(c->nic, dcqcn));
 }
 
-/* Returns false if it is only the usual priority, for want of a better one. */
+/* Returns false if it is only the default priority, for want of a better one. */
 static bool find_priority(const struct mori_case *c, int *priority)
 {
 	struct mori_class class = mori_class_of_job(c->node, "MORI_RDMA");
@@ -21,7 +21,7 @@ static bool find_priority(const struct mori_case *c, int *priority)
 		return true;
 	}
 	*priority =
-		class.service_level ? class.service_level % MORI_PRIORITIES : MORI_USUAL_PRIORITY;
+		class.service_level ? class.service_level % MORI_PRIORITIES : MORI_DEFAULT_PRIORITY;
 	return class.service_level;
 }
 
@@ -111,19 +111,18 @@ static void class_is_the_lossless_one(struct mori_case *c)
 		mori_fix(c, "reload bnxt_re, which takes the priority from the QoS");
 }
 
-static long usual_cnp_dscp(const json_t *node)
+static long majority_cnp_dscp(const json_t *node)
 {
-	json_t *values = json_array();
+	MORI_AUTO_JSON json_t *values = json_array();
 	struct mori_dcqcn dcqcn;
 	size_t count;
-	long usual;
+	long majority;
 
 	mori_each_fabric_nic(nic, node)
 		if (mori_dcqcn_of(nic, &dcqcn) && dcqcn.enabled && dcqcn.cnp_dscp != MORI_UNSET)
 			json_array_append_new(values, json_integer(dcqcn.cnp_dscp));
-	usual = mori_json_int(mori_most_common(values, &count), "", MORI_UNSET);
-	json_decref(values);
-	return usual;
+	majority = mori_json_int(mori_most_common(values, &count), "", MORI_UNSET);
+	return majority;
 }
 
 static void cnps_are_marked_alike(struct mori_case *c)
@@ -132,7 +131,7 @@ static void cnps_are_marked_alike(struct mori_case *c)
 	struct mori_dcqcn dcqcn;
 	struct mori_roce_class roce;
 	struct mori_qos qos;
-	long usual = usual_cnp_dscp(c->node);
+	long majority = majority_cnp_dscp(c->node);
 
 	if (!read_dcqcn(c, &dcqcn) || !dcqcn.enabled)
 		return;
@@ -141,9 +140,9 @@ static void cnps_are_marked_alike(struct mori_case *c)
 		return;
 	}
 	mori_pass(c, "its CNPs carry DSCP %d", dcqcn.cnp_dscp);
-	if (dcqcn.cnp_dscp != usual)
+	if (dcqcn.cnp_dscp != majority)
 		mori_fail(c, "its CNPs carry DSCP %d, where the node's other NICs use %ld",
-			  dcqcn.cnp_dscp, usual);
+			  dcqcn.cnp_dscp, majority);
 	if (mori_profile_policy(mori_fact(c->run->facts, RUN_PROFILE),
 				mori_fact_text(c->nic, NIC_VENDOR, ""), &policy) &&
 	    dcqcn.cnp_dscp != policy.cnp_dscp)

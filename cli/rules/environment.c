@@ -1,4 +1,4 @@
-/* The caller's MORI_ variables: misspelt, out of range, or at odds with the node. */
+/* The user's MORI_ variables: misspelt, out of range, or at odds with the node. */
 #include <ctype.h>
 #include <stdlib.h>
 
@@ -11,7 +11,7 @@
 
 static const char *likely_meant(const char *name)
 {
-	char *upper = mori_change_case(mori_format("%s", name), toupper);
+	MORI_AUTO_FREE char *upper = mori_change_case(mori_format("%s", name), toupper);
 	const char *best = NULL;
 	int least = MOST_SLIPS + 1;
 
@@ -23,7 +23,6 @@ static const char *likely_meant(const char *name)
 			best = known->name;
 		}
 	}
-	free(upper);
 	return best;
 }
 
@@ -117,11 +116,10 @@ static void contradict(struct mori_case *c, enum mori_severity status, const cha
 static void contradict(struct mori_case *c, enum mori_severity status, const char *name,
 		       const char *format, ...)
 {
-	char *but = MORI_FORMAT_ARGUMENTS(format);
+	MORI_AUTO_FREE char *but = MORI_FORMAT_ARGUMENTS(format);
 
 	mori_find(c, status, "%s is %.80s, but %s", name, value_of(c, name), but);
 	mori_fix(c, "unset %s", name);
-	free(but);
 }
 
 static void judge_against_nics(struct mori_case *c)

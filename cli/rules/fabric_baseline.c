@@ -35,10 +35,9 @@ static char *key_of(const struct mori_run *run, const struct mori_probe *probe, 
 static double old_figure(const struct mori_run *run, const struct comparison *comparison,
 			 const struct mori_probe *probe)
 {
-	char *key = key_of(run, probe, !mori_both_have_one_node(run));
+	MORI_AUTO_FREE char *key = key_of(run, probe, !mori_both_have_one_node(run));
 	double figure = json_real_value(json_object_get(comparison->figures, key));
 
-	free(key);
 	return figure;
 }
 
@@ -54,11 +53,11 @@ static struct comparison compare(const struct mori_run *run)
 					 mori_alloc(mesh->port_count, sizeof(struct record)) };
 
 	for (int i = 0; i < old->probe_count; i++) {
-		char *key = key_of(run->baseline, &old->probes[i], !mori_both_have_one_node(run));
+		MORI_AUTO_FREE char *key =
+			key_of(run->baseline, &old->probes[i], !mori_both_have_one_node(run));
 
 		if (is_timed(&old->probes[i]))
 			mori_json_set_real(comparison.figures, key, old->probes[i].figure);
-		free(key);
 	}
 	for (int i = 0; i < mesh->probe_count; i++) {
 		const struct mori_probe *probe = &mesh->probes[i];

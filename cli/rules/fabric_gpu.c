@@ -67,14 +67,14 @@ static void reaches_from_gpu(struct mori_case *c, const struct mori_blame *blame
 
 static void gpu_paths_exist(struct mori_case *c)
 {
-	mori_report_faults(c, &(struct mori_verdicts){
+	mori_report_faults(c, &(struct mori_fault_rule){
 				      { MORI_ASK_PATH, true }, NULL, reaches_from_gpu, GPUDIRECT });
 }
 
 static void gpu_bytes_are_right(struct mori_case *c)
 {
-	mori_report_faults(c,
-			   &(struct mori_verdicts){ { MORI_ASK_DATA, true }, .prefix = GPUDIRECT });
+	mori_report_faults(
+		c, &(struct mori_fault_rule){ { MORI_ASK_DATA, true }, .prefix = GPUDIRECT });
 }
 
 static void is_fast_from_gpu(struct mori_case *c, const struct mori_blame *blame, int port)
@@ -85,14 +85,14 @@ static void is_fast_from_gpu(struct mori_case *c, const struct mori_blame *blame
 
 static void gpu_transfers_hold(struct mori_case *c)
 {
-	mori_report_faults(c,
-			   &(struct mori_verdicts){ { MORI_ASK_LOAD, true }, .prefix = GPUDIRECT });
+	mori_report_faults(
+		c, &(struct mori_fault_rule){ { MORI_ASK_LOAD, true }, .prefix = GPUDIRECT });
 }
 
 static void gpu_rails_are_fast(struct mori_case *c)
 {
 	mori_report_faults(
-		c, &(struct mori_verdicts){
+		c, &(struct mori_fault_rule){
 			   { MORI_ASK_BANDWIDTH, true }, NULL, is_fast_from_gpu, GPUDIRECT });
 }
 

@@ -1,4 +1,4 @@
-/* What the counters say after many NICs have sent to one. */
+/* What the counters show after many NICs have sent to one. */
 #include "cli/rules/faults.h"
 
 #define PRIORITIES 8
@@ -60,7 +60,7 @@ static void judge_loss(struct mori_case *c, const struct mori_port *port)
 			      at_target(port, COUNTER_ECN_MARKS) >
 		      0;
 	long senders = mori_json_int(port->incast, "senders", 0);
-	struct mori_text losses = { 0 };
+	MORI_AUTO_TEXT struct mori_text losses = { 0 };
 
 	list_losses(port, &losses);
 	if (losses.length)
@@ -85,7 +85,6 @@ static void judge_loss(struct mori_case *c, const struct mori_port *port)
 			  paused && marked ? "pause frames and ECN"
 			  : paused	   ? "pause frames"
 					   : "ECN");
-	mori_text_free(&losses);
 }
 
 static void judge_priority(struct mori_case *c, const struct mori_port *port)

@@ -47,9 +47,9 @@ static void count_local_pairs(const struct mori_mesh *mesh, int *probed, int *mi
 
 static void local_paths_exist(struct mori_case *c)
 {
-	static const struct mori_verdicts verdicts = { { MORI_ASK_PATH, .local = true },
-						       .otherwise = reaches_siblings,
-						       .prefix = "within its node, " };
+	static const struct mori_fault_rule fault_rule = { { MORI_ASK_PATH, .local = true },
+							   .otherwise = reaches_siblings,
+							   .prefix = "within its node, " };
 	enum mori_shape design = mori_fabric_read(&c->run->mesh).design;
 	int probed = 0, missing = 0;
 
@@ -69,28 +69,28 @@ static void local_paths_exist(struct mori_case *c)
 			missing, probed);
 		mori_fix(c, "a working peer tells which kind this is: mori check PEER");
 	}
-	mori_report_faults(c, &verdicts);
+	mori_report_faults(c, &fault_rule);
 }
 
 static void local_bytes_are_right(struct mori_case *c)
 {
-	static const struct mori_verdicts verdicts = { { MORI_ASK_DATA, .local = true },
-						       .prefix = "within its node, " };
+	static const struct mori_fault_rule fault_rule = { { MORI_ASK_DATA, .local = true },
+							   .prefix = "within its node, " };
 
-	mori_report_faults(c, &verdicts);
+	mori_report_faults(c, &fault_rule);
 }
 
 static void local_transfers_hold(struct mori_case *c)
 {
-	mori_report_faults(c, &(struct mori_verdicts){ { MORI_ASK_LOAD, .local = true },
-						       .prefix = "within its node, " });
+	mori_report_faults(c, &(struct mori_fault_rule){ { MORI_ASK_LOAD, .local = true },
+							 .prefix = "within its node, " });
 }
 
 /* Jobs reach a node's other GPUs without its NICs, so by default only the rails can fail it. */
 static enum mori_severity weigh_local_speed(const struct mori_case *c,
 					    const struct mori_fabric_fault *fault MORI_UNUSED)
 {
-	return mori_yardstick_of(c->run).min_gbps > 0 ? MORI_FAIL : MORI_WARN;
+	return mori_thresholds_of(c->run).min_gbps > 0 ? MORI_FAIL : MORI_WARN;
 }
 
 static void is_fast_within_node(struct mori_case *c, const struct mori_blame *blame, int port)
@@ -101,12 +101,12 @@ static void is_fast_within_node(struct mori_case *c, const struct mori_blame *bl
 
 static void local_paths_are_fast(struct mori_case *c)
 {
-	static const struct mori_verdicts verdicts = { { MORI_ASK_BANDWIDTH, .local = true },
-						       weigh_local_speed,
-						       is_fast_within_node,
-						       "within its node, " };
+	static const struct mori_fault_rule fault_rule = { { MORI_ASK_BANDWIDTH, .local = true },
+							   weigh_local_speed,
+							   is_fast_within_node,
+							   "within its node, " };
 
-	mori_report_faults(c, &verdicts);
+	mori_report_faults(c, &fault_rule);
 }
 
 const struct mori_rule mori_local_rules[] = {

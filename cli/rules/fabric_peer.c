@@ -118,10 +118,12 @@ static void has_paths(struct mori_case *c, const struct mori_blame *blame, int p
 
 static void nics_reach_peers(struct mori_case *c)
 {
-	static const struct mori_verdicts verdicts = { { MORI_ASK_PATH }, if_no_path, has_paths };
+	static const struct mori_fault_rule fault_rule = { { MORI_ASK_PATH },
+							   if_no_path,
+							   has_paths };
 
 	if (!mori_skip_unprobed(c, true))
-		mori_report_faults(c, &verdicts);
+		mori_report_faults(c, &fault_rule);
 }
 
 static enum mori_severity if_size_limit(const struct mori_case *c MORI_UNUSED,
@@ -132,7 +134,7 @@ static enum mori_severity if_size_limit(const struct mori_case *c MORI_UNUSED,
 
 static void large_packets_arrive(struct mori_case *c)
 {
-	mori_report_faults(c, &(struct mori_verdicts){ { MORI_ASK_PATH }, if_size_limit });
+	mori_report_faults(c, &(struct mori_fault_rule){ { MORI_ASK_PATH }, if_size_limit });
 }
 
 static void sends_true_bytes(struct mori_case *c, const struct mori_blame *blame, int port)
@@ -146,8 +148,8 @@ static void bytes_are_right(struct mori_case *c)
 	if (c->run->mesh.perftest)
 		mori_skip(c, "perftest does not compare the bytes that arrive");
 	else
-		mori_report_faults(c, &(struct mori_verdicts){ { MORI_ASK_DATA },
-							       .otherwise = sends_true_bytes });
+		mori_report_faults(c, &(struct mori_fault_rule){ { MORI_ASK_DATA },
+								 .otherwise = sends_true_bytes });
 }
 
 /* Whatever is slow from GPU memory then fails by that rule. */
@@ -164,9 +166,9 @@ static bool was_timed_from_gpu(const struct mori_case *c, const struct mori_fabr
 
 static bool is_slow(const struct mori_case *c, const struct mori_probe *probe)
 {
-	struct mori_yardstick yardstick = mori_yardstick_of(c->run);
+	struct mori_thresholds thresholds = mori_thresholds_of(c->run);
 
-	return mori_speed_badness(&yardstick, &c->run->mesh, probe) > 0;
+	return mori_speed_badness(&thresholds, &c->run->mesh, probe) > 0;
 }
 
 /* Returns whether the port was timed, and says so if it was only reached. */
@@ -180,14 +182,14 @@ static bool was_timed(struct mori_case *c, const struct mori_blame *blame, int p
 
 static void transfers_hold(struct mori_case *c)
 {
-	mori_report_faults(c, &(struct mori_verdicts){ { MORI_ASK_LOAD } });
+	mori_report_faults(c, &(struct mori_fault_rule){ { MORI_ASK_LOAD } });
 }
 
 static enum mori_severity weigh_bandwidth(const struct mori_case *c,
 					  const struct mori_fabric_fault *fault)
 {
 	/* Between software devices, one slow pair is more likely a busy CPU than a fault. */
-	if (c->run->mesh.ports[fault->port].software && mori_yardstick_of(c->run).min_gbps <= 0 &&
+	if (c->run->mesh.ports[fault->port].software && mori_thresholds_of(c->run).min_gbps <= 0 &&
 	    fault->culprit != MORI_CULPRIT_NIC && fault->culprit != MORI_CULPRIT_NODE)
 		return MORI_INFO;
 	/* Jobs send from GPU memory, so where that was timed it carries the threshold. */
@@ -203,8 +205,8 @@ static void has_bandwidth(struct mori_case *c, const struct mori_blame *blame, i
 
 	if (!was_timed(c, blame, port, "bandwidth"))
 		return;
-	if (blame->yardstick.min_gbps > 0)
-		mori_pass(c, "its rail carries at least %g Gb/s", blame->yardstick.min_gbps);
+	if (blame->thresholds.min_gbps > 0)
+		mori_pass(c, "its rail carries at least %g Gb/s", blame->thresholds.min_gbps);
 	else if (own->software)
 		mori_info(c, "a software device's bandwidth is judged only with --min-bw");
 	else if (!blame->tallies[port].measured)
@@ -218,12 +220,12 @@ static void has_bandwidth(struct mori_case *c, const struct mori_blame *blame, i
 
 static void rails_are_fast(struct mori_case *c)
 {
-	static const struct mori_verdicts verdicts = { { MORI_ASK_BANDWIDTH },
-						       weigh_bandwidth,
-						       has_bandwidth };
+	static const struct mori_fault_rule fault_rule = { { MORI_ASK_BANDWIDTH },
+							   weigh_bandwidth,
+							   has_bandwidth };
 
 	if (!mori_skip_unprobed(c, true))
-		mori_report_faults(c, &verdicts);
+		mori_report_faults(c, &fault_rule);
 }
 
 /* Whether the port's best rail carried, one way or the other, under half of another of its node's.
@@ -276,7 +278,7 @@ static void judge_counters(struct mori_case *c, int index)
 	};
 	const struct mori_port *port = &c->run->mesh.ports[index];
 	enum mori_severity status = MORI_INFO;
-	struct mori_text moved = { 0 };
+	MORI_AUTO_TEXT struct mori_text moved = { 0 };
 	bool any_read = false, slow;
 
 	for (size_t i = 0; i < ARRAY_SIZE(kinds); i++) {
@@ -307,7 +309,6 @@ static void judge_counters(struct mori_case *c, int index)
 		mori_fix(c, "clean and reseat, or replace, its cable and optics");
 		mori_limit_causes(c, "kernel.link");
 	}
-	mori_text_free(&moved);
 }
 
 static void counters_stayed(struct mori_case *c)
@@ -359,15 +360,15 @@ const struct mori_rule mori_bandwidth_rules[] = {
 static enum mori_severity weigh_latency(const struct mori_case *c,
 					const struct mori_fabric_fault *fault MORI_UNUSED)
 {
-	return mori_yardstick_of(c->run).max_usec > 0 ? MORI_FAIL : MORI_WARN;
+	return mori_thresholds_of(c->run).max_usec > 0 ? MORI_FAIL : MORI_WARN;
 }
 
 static void has_low_latency(struct mori_case *c, const struct mori_blame *blame, int port)
 {
 	if (!was_timed(c, blame, port, "latency"))
 		return;
-	if (blame->yardstick.max_usec > 0)
-		mori_pass(c, "its rail's latency is at most %g us", blame->yardstick.max_usec);
+	if (blame->thresholds.max_usec > 0)
+		mori_pass(c, "its rail's latency is at most %g us", blame->thresholds.max_usec);
 	else if (c->run->mesh.ports[port].software)
 		mori_info(c, "a software device's latency is judged only with --max-lat");
 	else
@@ -376,12 +377,12 @@ static void has_low_latency(struct mori_case *c, const struct mori_blame *blame,
 
 static void rails_are_quick(struct mori_case *c)
 {
-	static const struct mori_verdicts verdicts = { { MORI_ASK_LATENCY },
-						       weigh_latency,
-						       has_low_latency };
+	static const struct mori_fault_rule fault_rule = { { MORI_ASK_LATENCY },
+							   weigh_latency,
+							   has_low_latency };
 
 	if (!mori_skip_unprobed(c, true))
-		mori_report_faults(c, &verdicts);
+		mori_report_faults(c, &fault_rule);
 }
 
 const struct mori_rule mori_latency_rules[] = {

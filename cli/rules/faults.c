@@ -36,7 +36,7 @@ static const char *without_device(const struct mori_mesh *mesh, const struct mor
 static char *describe_symptom(const struct mori_case *c, const struct mori_blame *blame,
 			      const struct mori_probe *probe)
 {
-	struct mori_limit limit = mori_speed_limit(&blame->yardstick, &c->run->mesh, probe);
+	struct mori_limit limit = mori_speed_limit(&blame->thresholds, &c->run->mesh, probe);
 	const char *detail = without_device(&c->run->mesh, probe);
 
 	switch (probe->outcome) {
@@ -123,13 +123,13 @@ static bool is_sound_from_host(const struct mori_case *c, const struct mori_blam
 	const struct mori_probe *host = probe->gpu ? mori_mesh_twin(&c->run->mesh, probe) : NULL;
 
 	return host && host->outcome == MORI_ARRIVED &&
-	       mori_speed_badness(&blame->yardstick, &c->run->mesh, host) <= 0;
+	       mori_speed_badness(&blame->thresholds, &c->run->mesh, host) <= 0;
 }
 
-static void report(struct mori_case *c, const struct mori_verdicts *verdicts,
+static void report(struct mori_case *c, const struct mori_fault_rule *fault_rule,
 		   const struct mori_blame *blame, const struct mori_fabric_fault *fault)
 {
-	enum mori_severity status = verdicts->weigh ? verdicts->weigh(c, fault) : MORI_FAIL;
+	enum mori_severity status = fault_rule->weigh ? fault_rule->weigh(c, fault) : MORI_FAIL;
 	char *symptom, *place;
 
 	if (status == MORI_SKIP)
@@ -144,21 +144,21 @@ static void report(struct mori_case *c, const struct mori_verdicts *verdicts,
 		  is_sound_from_host(c, blame, fault->worst)
 			  ? "a GPUDirect fault, since host memory works: "
 			  : "",
-		  verdicts->prefix ? verdicts->prefix : "", symptom, place);
+		  fault_rule->prefix ? fault_rule->prefix : "", symptom, place);
 	mori_name_culprit(c, mori_culprit_names[fault->culprit]);
 	advise(c, fault);
 	free(symptom);
 	free(place);
 }
 
-void mori_report_faults(struct mori_case *c, const struct mori_verdicts *verdicts)
+void mori_report_faults(struct mori_case *c, const struct mori_fault_rule *fault_rule)
 {
-	struct mori_blame blame = mori_blame(c->run, verdicts->inquiry);
+	struct mori_blame blame = mori_blame(c->run, fault_rule->inquiry);
 	const struct mori_mesh *mesh = &c->run->mesh;
 	int next = 0;
 
 	while (next < blame.fault_count && blame.faults[next].culprit <= MORI_CULPRIT_RAIL)
-		report(c, verdicts, &blame, &blame.faults[next++]);
+		report(c, fault_rule, &blame, &blame.faults[next++]);
 	for (int port = 0; port < mesh->port_count; port++) {
 		const struct mori_mesh_agent *agent = &mesh->agents[mesh->ports[port].agent];
 		bool blamed = blame.tallies[port].bad && !blame.tallies[port].good;
@@ -167,12 +167,12 @@ void mori_report_faults(struct mori_case *c, const struct mori_verdicts *verdict
 		if (port == agent->first_port && (!port || agent->node))
 			mori_case_next(c);
 		for (; next < blame.fault_count && blame.faults[next].port == port; next++) {
-			report(c, verdicts, &blame, &blame.faults[next]);
+			report(c, fault_rule, &blame, &blame.faults[next]);
 			blamed |= blame.faults[next].culprit != MORI_CULPRIT_PAIR;
 		}
 		mori_case_at_port(c, port);
-		if (!blamed && !mesh->ports[port].error && verdicts->otherwise)
-			verdicts->otherwise(c, &blame, port);
+		if (!blamed && !mesh->ports[port].error && fault_rule->otherwise)
+			fault_rule->otherwise(c, &blame, port);
 	}
 	mori_blame_free(&blame);
 }

@@ -5,7 +5,7 @@
 #include "cli/analysis/blame.h"
 #include "cli/rules/rules.h"
 
-struct mori_verdicts {
+struct mori_fault_rule {
 	struct mori_inquiry inquiry;
 	/* How serious a fault is; MORI_SKIP leaves it to another rule. With NULL, all fail. */
 	enum mori_severity (*weigh)(const struct mori_case *c,
@@ -16,9 +16,9 @@ struct mori_verdicts {
 };
 
 /** mori_report_faults() - one finding for each fault, and for each other port */
-void mori_report_faults(struct mori_case *c, const struct mori_verdicts *verdicts);
+void mori_report_faults(struct mori_case *c, const struct mori_fault_rule *fault_rule);
 
-/** mori_skip_unprobed() - if there are no probes (with @peers: between nodes), say why */
+/** mori_skip_unprobed() - if there are no probes (with @peers: between nodes), report why */
 bool mori_skip_unprobed(struct mori_case *c, bool peers);
 
 #endif

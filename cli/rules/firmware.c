@@ -16,7 +16,7 @@ static bool profile_vouches_for(const struct mori_case *c, const char *version)
 
 static void advise_update(struct mori_case *c, const struct mori_vendor_ops *vendor)
 {
-	struct mori_text good = { 0 };
+	MORI_AUTO_TEXT struct mori_text good = { 0 };
 
 	for (const struct mori_firmware_row *row = vendor->firmware; row->branch; row++)
 		if (row->verdict == MORI_FIRMWARE_GOOD)
@@ -25,7 +25,6 @@ static void advise_update(struct mori_case *c, const struct mori_vendor_ops *ven
 		 "for IBGDA, update the firmware to %s, or later on that branch; FIRMWARE_GOOD in "
 		 "the profile accepts a version that you have tested",
 		 mori_text_get(&good));
-	mori_text_free(&good);
 }
 
 static void firmware_is_good(struct mori_case *c)
@@ -58,7 +57,7 @@ static void firmware_is_good(struct mori_case *c)
 static void firmware_matches_siblings(struct mori_case *c)
 {
 	const char *model = mori_fact_text(c->nic, DEVICE_MODEL, NULL);
-	json_t *versions, *own = mori_fact(c->nic, NIC_FIRMWARE), *usual;
+	json_t *versions, *own = mori_fact(c->nic, NIC_FIRMWARE), *majority;
 	size_t count;
 
 	if (!own || !model)
@@ -67,13 +66,13 @@ static void firmware_matches_siblings(struct mori_case *c)
 	mori_each_fabric_nic(nic, c->node)
 		if (mori_fact_is(nic, DEVICE_MODEL, model) && mori_fact(nic, NIC_FIRMWARE))
 			json_array_append(versions, mori_fact(nic, NIC_FIRMWARE));
-	usual = mori_most_common(versions, &count);
-	if (!json_equal(own, usual))
+	majority = mori_most_common(versions, &count);
+	if (!json_equal(own, majority))
 		mori_warn(c, "it runs firmware %s, where %zu of its model on this node run%s %s",
 			  mori_json_text(own, "", "?"), count, count == 1 ? "s" : "",
-			  mori_json_text(usual, "", "?"));
+			  mori_json_text(majority, "", "?"));
 	else if (json_array_size(versions) > 1)
-		mori_pass(c, "its firmware is the usual one for its model on this node");
+		mori_pass(c, "its firmware is the one that most of its model on this node run");
 	json_decref(versions);
 }
 

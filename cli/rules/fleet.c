@@ -34,27 +34,26 @@ static char *value_of(json_t *node, enum mori_fact fact)
 	return mori_format("%ld", count);
 }
 
-/* Returns how many nodes have each value, and sets @usual to the commonest. */
-static json_t *count_values(json_t *nodes, enum mori_fact fact, const char **usual)
+/* Returns how many nodes have each value, and sets @majority to the commonest. */
+static json_t *count_values(json_t *nodes, enum mori_fact fact, const char **majority)
 {
 	json_t *counts = json_object(), *count;
 	const char *value;
 	json_int_t most = 0;
 
 	mori_each(node, nodes) {
-		char *text = value_of(node, fact);
+		MORI_AUTO_FREE char *text = value_of(node, fact);
 
 		if (text)
 			json_object_set_new(
 				counts, text,
 				json_integer(json_integer_value(json_object_get(counts, text)) +
 					     1));
-		free(text);
 	}
 	json_object_foreach(counts, value, count) {
 		if (json_integer_value(count) > most) {
 			most = json_integer_value(count);
-			*usual = value;
+			*majority = value;
 		}
 	}
 	return counts;
@@ -63,23 +62,21 @@ static json_t *count_values(json_t *nodes, enum mori_fact fact, const char **usu
 /* Returns whether the trait could be compared. */
 static bool name_odd_ones(struct mori_case *c, const struct trait *trait)
 {
-	const char *usual = "";
-	json_t *counts = count_values(all_nodes(c), trait->fact, &usual);
-	long others = json_integer_value(json_object_get(counts, usual));
+	const char *majority = "";
+	MORI_AUTO_JSON json_t *counts = count_values(all_nodes(c), trait->fact, &majority);
+	long others = json_integer_value(json_object_get(counts, majority));
 	bool compared = others > 1 || json_object_size(counts) > 1;
 
 	mori_each(node, all_nodes(c)) {
-		char *value = value_of(node, trait->fact);
+		MORI_AUTO_FREE char *value = value_of(node, trait->fact);
 
-		if (value && strcmp(value, usual)) {
+		if (value && strcmp(value, majority)) {
 			mori_case_at_nic(c, node, NULL);
 			mori_find(c, trait->status, "%s is %s where %ld other node%s %s",
 				  trait->words, value, others, others == 1 ? " has" : "s have",
-				  usual);
+				  majority);
 		}
-		free(value);
 	}
-	json_decref(counts);
 	return compared;
 }
 
@@ -162,7 +159,7 @@ static json_t *find_twin(json_t *seen, json_t *node, enum mori_fact fact)
 
 static void nodes_are_distinct(struct mori_case *c)
 {
-	json_t *ids = json_object(), *hostnames = json_object();
+	MORI_AUTO_JSON json_t *ids = json_object(), *hostnames = json_object();
 
 	if (c->run->mesh.agent_count == 2 && !all_nodes(c))
 		mori_info(c, "the peer is this same node, so no other machine was reached");
@@ -179,8 +176,6 @@ static void nodes_are_distinct(struct mori_case *c)
 			mori_warn(c, "its host name is %s, as is another machine's",
 				  mori_fact_text(node, NODE_HOSTNAME, "?"));
 	}
-	json_decref(ids);
-	json_decref(hostnames);
 }
 
 static void state_coverage(struct mori_case *c)

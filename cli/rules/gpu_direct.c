@@ -119,7 +119,7 @@ static void gpu_memory_can_be_registered(struct mori_case *c)
 static void kernel_is_built_for_peers(struct mori_case *c)
 {
 	static const enum mori_fact options[] = { SOFTWARE_P2PDMA, SOFTWARE_MOVE_NOTIFY };
-	struct mori_text missing = { 0 };
+	MORI_AUTO_TEXT struct mori_text missing = { 0 };
 
 	if (!mori_has_amd_gpu(c))
 		return;
@@ -136,7 +136,6 @@ static void kernel_is_built_for_peers(struct mori_case *c)
 		mori_warn(c, "the kernel lacks %s; a host can be fine without", missing.data);
 	else
 		mori_pass(c, "the kernel has CONFIG_PCI_P2PDMA and CONFIG_DMABUF_MOVE_NOTIFY");
-	mori_text_free(&missing);
 }
 
 static void nic_has_atomics(struct mori_case *c)
@@ -163,6 +162,6 @@ const struct mori_rule mori_gpu_direct_rules[] = {
 	  "measure with 'mori bench-ep'; if it is slow, install a kernel that has both options and "
 	  "reboot " MORI_ENDS_JOBS },
 	{ "nic.atomics", MORI_PER_NIC, nic_has_atomics,
-	  "some libraries signal with RDMA atomics, or ask for them on every region" },
+	  "some libraries signal with RDMA atomics, or ask for them on every MR" },
 	{ 0 },
 };

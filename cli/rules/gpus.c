@@ -214,7 +214,7 @@ static void xgmi_is_whole(struct mori_case *c)
 		missing[gpu_index] = count_missing_links(c, gpu);
 	mori_each_amd_gpu(gpu, c) {
 		int own = missing[gpu_index], peers = 0;
-		struct mori_text lost = { 0 };
+		MORI_AUTO_TEXT struct mori_text lost = { 0 };
 
 		mori_case_at_gpu(c, gpu);
 		mori_each_amd_gpu(other, c) {
@@ -229,7 +229,6 @@ static void xgmi_is_whole(struct mori_case *c)
 		else if (peers)
 			mori_pass(c, "xGMI links it to %d other GPU%s", peers - own,
 				  peers - own == 1 ? "" : "s");
-		mori_text_free(&lost);
 	}
 	free(missing);
 }

@@ -16,7 +16,7 @@ static int count_fabric(const json_t *node)
 
 static void report_none(struct mori_case *c)
 {
-	struct mori_text present = { 0 };
+	MORI_AUTO_TEXT struct mori_text present = { 0 };
 
 	mori_each_fact(nic, c->node, NODE_NICS)
 		mori_text_item(&present, ", ", "%s", mori_fact_text(nic, NIC_NAME, "?"));
@@ -29,7 +29,6 @@ static void report_none(struct mori_case *c)
 	} else {
 		mori_fail(c, "no RDMA NIC was found on the PCI bus or in /sys/class/infiniband");
 	}
-	mori_text_free(&present);
 }
 
 static void fabric_nics_exist(struct mori_case *c)
@@ -40,7 +39,7 @@ static void fabric_nics_exist(struct mori_case *c)
 		{ "largest", "the largest group of one model" },
 	};
 	int count = count_fabric(c->node);
-	struct mori_text names = { 0 };
+	MORI_AUTO_TEXT struct mori_text names = { 0 };
 
 	if (!mori_known(c, c->node, NODE_NICS, "the list of NICs"))
 		return;
@@ -61,7 +60,6 @@ static void fabric_nics_exist(struct mori_case *c)
 			"it is a tie which NICs form the fabric, so all %d candidates are checked "
 			"(choose with --devices): %s",
 			count, mori_text_get(&names));
-	mori_text_free(&names);
 }
 
 static void named_nics_exist(struct mori_case *c)
@@ -114,25 +112,25 @@ static void every_gpu_has_its_nic(struct mori_case *c)
 {
 	json_t *gpus = mori_fact(c->node, NODE_GPUS), *counts = json_array();
 	size_t agreeing, total = json_array_size(gpus);
-	long usual;
+	long majority;
 
 	mori_each(gpu, gpus)
 		json_array_append_new(counts, json_integer(count_nics_near(c->node, gpu)));
-	usual = json_integer_value(mori_most_common(counts, &agreeing));
+	majority = json_integer_value(mori_most_common(counts, &agreeing));
 	/* Half the switches without a NIC is a design; one or two is a loss. */
-	if (usual && 2 * agreeing > total) {
+	if (majority && 2 * agreeing > total) {
 		mori_each(gpu, gpus) {
 			long own = json_integer_value(json_array_get(counts, gpu_index));
 
 			c->device = mori_fact_text(gpu, DEVICE_PCI, NULL);
-			if (own >= usual)
+			if (own >= majority)
 				mori_pass(c, "a fabric NIC shares its PCIe switch");
 			else
 				mori_fail(
 					c,
 					"a NIC is missing from the PCI bus: this GPU's switch has %ld "
 					"fabric NICs, and those of %zu other GPUs have %ld",
-					own, agreeing, usual);
+					own, agreeing, majority);
 		}
 	}
 	json_decref(counts);

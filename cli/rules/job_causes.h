@@ -28,7 +28,7 @@ enum mori_job_sign {
 	MORI_JOB_LINK_LOCAL = 1 << 19,	    /* a GID */
 	MORI_JOB_LOCAL_ADDRESS = 1 << 20,   /* the peer's is link-local, or Docker's bridge's */
 	MORI_JOB_OTHER_SUBNET = 1 << 21,    /* the two GIDs' */
-	MORI_JOB_LARGE = 1 << 22,	    /* a region */
+	MORI_JOB_LARGE = 1 << 22,	    /* an MR */
 	MORI_JOB_RETRIED = 1 << 23,	    /* a call */
 	MORI_JOB_FLAPPED = 1 << 24,	    /* a port fell again after it came back */
 	MORI_JOB_RECOVERED = 1 << 25,	    /* every port that fell came back */

@@ -230,7 +230,7 @@ const struct mori_job_cause mori_job_host_causes[] = {
 	{ "job-mixed-calls", CAUSE, FAIL, "the ranks made different collective calls",
 	  "their order, sizes or types differ, as when a rank skips a step or has another model",
 	  "make the same calls in the same order on every rank; the network is not at fault" },
-	{ "job-absent", EFFECT, FAIL, "some ranks never came to the meeting",
+	{ "job-absent", EFFECT, FAIL, "some ranks never reached the rendezvous",
 	  "they ended early or were not started, or they cannot reach rank 0",
 	  "read the missing ranks' logs, check the job's size and MASTER_ADDR, and " CHOOSE_INTERFACE,
 	  .brief = "ranks that never came" },

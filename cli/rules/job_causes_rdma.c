@@ -67,7 +67,7 @@ const struct mori_job_cause mori_job_rdma_causes[] = {
 	  ACS, "pcie.acs,pcie.iommu,gpu.bar", .codes = { IBV_WC_LOC_PROT_ERR } },
 	{ "job-completion", EFFECT, FAIL, "the peer's NIC refused access to its memory",
 	  "the peer freed the buffer or restarted, so the key is stale, or the transfer ran past "
-	  "the region's end",
+	  "the MR's end",
 	  "look at the peer's log, and check that both ends agree on the buffers' sizes and lifetimes",
 	  .brief = "refused accesses", .codes = { IBV_WC_REM_ACCESS_ERR, IBV_WC_LOC_ACCESS_ERR } },
 	{ "job-completion", EFFECT, FAIL, "the peer's NIC could not complete the operation",
@@ -141,12 +141,12 @@ const struct mori_job_cause mori_job_rdma_causes[] = {
 	  GPU_MEMORY_RULES ",gpu.kernel_config", .calls = REGISTER,
 	  .codes = { EOPNOTSUPP, EPROTONOSUPPORT, ENOSYS } },
 	{ "job-call", CAUSE, FAIL, REFUSED,
-	  "the region is too large for the NIC or asks for remote atomic access, or it is GPU "
+	  "the MR is too large for the NIC or asks for remote atomic access, or it is GPU "
 	  "memory and neither peer memory nor dma-buf was used",
 	  "register at most 2 GiB at once, without atomic access; for GPU memory, " PEER_MEMORY,
 	  GPU_MEMORY_RULES, .calls = REGISTER, .codes = { EINVAL, EIO }, .when = SIGN(LARGE) },
 	{ "job-call", CAUSE, FAIL, REFUSED,
-	  "GPU memory needs peer memory or dma-buf; less often, the region is too large for the NIC",
+	  "GPU memory needs peer memory or dma-buf; less often, the MR is too large for the NIC",
 	  PEER_MEMORY, GPU_MEMORY_RULES, .calls = REGISTER, .codes = { EINVAL, EFAULT } },
 	{ "job-call", CAUSE, FAIL, "the NIC refused to register more memory",
 	  "its translation tables are full, or its firmware failed",
@@ -321,7 +321,7 @@ const struct mori_job_cause mori_job_rdma_causes[] = {
 	  "; on separate rails, keep each NIC on its own ({rails}); otherwise " CHOOSE_GID,
 	  PATH_RULES, "unreachable peers" },
 	{ "job-unregistered", EFFECT, FAIL, "a transfer named memory that is not registered",
-	  "its registration failed or was cut to the NIC's largest region, or the peer has restarted",
+	  "its registration failed or was cut to the NIC's largest MR, or the peer has restarted",
 	  "look for the failed registration in the log of the memory's owner, and run one version of "
 	  "the engine at both ends",
 	  .brief = "transfers of unregistered memory" },

@@ -145,7 +145,7 @@ static struct group *fold_groups(const struct groups *groups)
 }
 
 /* The snapshot of the log's own host, if the run has it; otherwise the node that has the log. */
-static const json_t *find_witness(const struct mori_case *c, const char *host)
+static const json_t *find_host_node(const struct mori_case *c, const char *host)
 {
 	mori_each_node(node, c->run)
 		if (mori_job_log_is_of(node, host))
@@ -155,7 +155,7 @@ static const json_t *find_witness(const struct mori_case *c, const char *host)
 
 /* An alarm of the node that is one of the cause's reasons, or NULL. */
 static const struct mori_finding *find_evidence(const struct mori_case *c,
-						const struct group *group, const json_t *witness)
+						const struct group *group, const json_t *host_node)
 {
 	const char *host = mori_fact_text(group->first, EVENT_HOST, NULL);
 	const char *device = mori_fact_text(group->first, EVENT_DEVICE, NULL);
@@ -166,13 +166,13 @@ static const struct mori_finding *find_evidence(const struct mori_case *c,
 		bool same_nic = mori_same(finding->device, device);
 
 		if (finding->status < MORI_WARN ||
-		    !mori_fact_is(witness, NODE_NAME, finding->node) ||
+		    !mori_fact_is(host_node, NODE_NAME, finding->node) ||
 		    !mori_rule_matches(finding->rule->id, group->cause->rules) ||
 		    (device && finding->device && !same_nic &&
-		     mori_log_find_nic(witness, finding->device)))
+		     mori_log_find_nic(host_node, finding->device)))
 			continue;
 		if (mori_rule_matches(finding->rule->id, OWN_STATE) &&
-		    !(host ? mori_job_log_is_of(witness, host) : same_nic))
+		    !(host ? mori_job_log_is_of(host_node, host) : same_nic))
 			continue;
 		if (!best || finding->status > best->status)
 			best = finding;
@@ -207,7 +207,7 @@ static void add_particulars(struct mori_text *text, const struct group *group)
 {
 	const char *id = group->cause->event, *name;
 	long code = mori_fact_int(group->first, EVENT_CODE, MORI_JOB_NO_CODE);
-	struct mori_text list = { 0 };
+	MORI_AUTO_TEXT struct mori_text list = { 0 };
 	json_t *value;
 
 	if (!strcmp(id, "job-call"))
@@ -232,7 +232,6 @@ static void add_particulars(struct mori_text *text, const struct group *group)
 		 (json_object_size(group->peers) > 1 || group->count >= MANY))
 		mori_text_add(&list, ", always on this NIC");
 	mori_text_add(text, " (%s)", list.data);
-	mori_text_free(&list);
 }
 
 static void add_followers(struct mori_text *text, const struct groups *groups)
@@ -269,9 +268,9 @@ static char *add_reason(struct mori_text *message, const struct mori_case *c,
 			const struct group *group)
 {
 	const char *host = mori_fact_text(group->first, EVENT_HOST, NULL), *fix;
-	const json_t *witness = find_witness(c, host);
-	const struct mori_finding *evidence = find_evidence(c, group, witness);
-	bool elsewhere = host && !mori_job_log_is_of(witness, host);
+	const json_t *host_node = find_host_node(c, host);
+	const struct mori_finding *evidence = find_evidence(c, group, host_node);
+	bool elsewhere = host && !mori_job_log_is_of(host_node, host);
 
 	if (!evidence) {
 		if (group->cause->reasons)
@@ -283,7 +282,7 @@ static char *add_reason(struct mori_text *message, const struct mori_case *c,
 	}
 	mori_text_add(message, "; the likely reason%s is on %s (%s): %s%s%s",
 		      elsewhere ? ", if that host is set up alike," : "",
-		      mori_fact_text(witness, NODE_NAME, "?"), evidence->rule->id,
+		      mori_fact_text(host_node, NODE_NAME, "?"), evidence->rule->id,
 		      evidence->device ? evidence->device : "", evidence->device ? ": " : "",
 		      evidence->message);
 	fix = evidence->fix ? evidence->fix : evidence->rule->fix;
@@ -362,7 +361,7 @@ static void report_group(struct reports *reports, const struct mori_case *c,
 {
 	/* A suspect leads only beside an echo, which shows that the job failed. */
 	bool guess = leads && groups->echo && is_suspect(groups, group);
-	struct mori_text message = { 0 };
+	MORI_AUTO_TEXT struct mori_text message = { 0 };
 	char *fix;
 
 	add_place(&message, group);
@@ -372,10 +371,9 @@ static void report_group(struct reports *reports, const struct mori_case *c,
 	add_particulars(&message, group);
 	fix = add_reason(&message, c, group);
 	if (guess) {
-		char *own = fix;
+		MORI_AUTO_FREE char *own = fix;
 
 		fix = mori_format("%s; otherwise, %s", own, groups->echo->fix);
-		free(own);
 	}
 	mori_text_add(&message, ": \"%s\"", mori_fact_text(group->first, EVENT_LINE, ""));
 	if (leads && group->cause->role == MORI_JOB_ECHO)
@@ -384,7 +382,6 @@ static void report_group(struct reports *reports, const struct mori_case *c,
 		add_followers(&message, groups);
 	report_on_devices(reports, group, leads ? MORI_FAIL : group->cause->status, message.data,
 			  fix);
-	mori_text_free(&message);
 	free(fix);
 }
 

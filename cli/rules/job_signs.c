@@ -9,7 +9,7 @@
 #include "cli/rules/job_causes.h"
 #include "cli/rules/log.h"
 
-#define LARGE_REGION (2L << 30)
+#define LARGE_MR (2L << 30)
 
 static const struct {
 	const char *events;
@@ -179,7 +179,7 @@ unsigned int mori_job_event_signs(const json_t *node, const json_t *event)
 
 	if (names_only_unused_nics(node, event))
 		signs |= MORI_JOB_UNUSED_HERE;
-	if (mori_fact_int(event, EVENT_SIZE, -1) > LARGE_REGION)
+	if (mori_fact_int(event, EVENT_SIZE, -1) > LARGE_MR)
 		signs |= MORI_JOB_LARGE;
 	if (mori_fact_true(event, EVENT_RETRIED))
 		signs |= MORI_JOB_RETRIED;

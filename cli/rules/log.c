@@ -211,14 +211,13 @@ static void report_event(struct mori_case *c, const json_t *event,
 {
 	const char *place = "", *state = "";
 	enum mori_severity worst = locate(c, event, &place), own = weigh(c, event, pattern, &state);
-	struct mori_text when = { 0 };
+	MORI_AUTO_TEXT struct mori_text when = { 0 };
 
 	add_count_and_age(&when, event);
 	mori_find(c, MIN(own, worst), "%s (%s%s%s): \"%s\"", pattern->meaning, when.data, state,
 		  place, mori_fact_text(event, EVENT_LINE, ""));
 	if (MIN(own, worst) >= MORI_WARN)
 		mori_fix(c, "%s", pattern->remedy);
-	mori_text_free(&when);
 }
 
 /* Every rule but the first is this function: the patterns say which rule they belong to. */

@@ -84,10 +84,12 @@ static void report_degraded(struct mori_case *c, const struct mori_path *path, i
 	enum mori_severity status = gbps < needed || (instinct && gbps <= CRIPPLED_SHARE * full)
 					    ? MORI_FAIL
 					    : MORI_WARN;
-	char *state = mori_format("runs at %g GT/s x%g, and could at %g GT/s x%g", link->speed,
-				  link->width, link->max_speed, link->max_width);
-	char *place = at ? mori_format("the PCIe link above the bridge %s", path->addresses[at])
-			 : mori_format("its PCIe link");
+	MORI_AUTO_FREE char *state =
+		mori_format("runs at %g GT/s x%g, and could at %g GT/s x%g", link->speed,
+			    link->width, link->max_speed, link->max_width);
+	MORI_AUTO_FREE char *place =
+		at ? mori_format("the PCIe link above the bridge %s", path->addresses[at])
+		   : mori_format("its PCIe link");
 	const char *device = c->device;
 	bool shared = is_shared(c, path, at);
 
@@ -105,8 +107,6 @@ static void report_degraded(struct mori_case *c, const struct mori_path *path, i
 		mori_find(c, status, "%s %s", place, state);
 	if (shared && !another)
 		c->findings->items[c->latest].follows = path->addresses[at];
-	free(place);
-	free(state);
 }
 
 static void judge_links(struct mori_case *c, const json_t *device, const struct mori_path *path)

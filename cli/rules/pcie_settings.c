@@ -272,7 +272,7 @@ const struct mori_rule mori_pcie_setting_rules[] = {
 	  "small payloads waste the link, and one above a bridge's limit is a fatal error",
 	  "set the maximum payload to auto in the BIOS, and reboot " MORI_ENDS_JOBS },
 	{ "pcie.read_request", MORI_PER_NODE, read_request_is_full,
-	  "a NIC that reads in small pieces cannot fill its port",
+	  "a NIC that makes small read requests cannot fill its port",
 	  "raise the maximum read request in the BIOS" },
 	{ "pcie.ordering", MORI_PER_NODE, ordering_is_relaxed,
 	  "strictly ordered writes into a GPU's memory are slower",

@@ -137,7 +137,7 @@ static void forced_gid_is_routable(struct mori_case *c)
 static void bond_is_whole(struct mori_case *c)
 {
 	size_t members = json_array_size(mori_fact(c->nic, NIC_PORTS));
-	struct mori_text down = { 0 };
+	MORI_AUTO_TEXT struct mori_text down = { 0 };
 
 	if (members < 2 ||
 	    !mori_known(c, c->nic, NIC_PORTS_DOWN, "the state of its bond's members"))
@@ -147,7 +147,6 @@ static void bond_is_whole(struct mori_case *c)
 		mori_warn(c, "its bond has lost %s", down.data);
 	else
 		mori_pass(c, "all %zu members of its bond are up", members);
-	mori_text_free(&down);
 }
 
 static void gid_is_routable(struct mori_case *c)

@@ -73,7 +73,7 @@ static bool has_hidden_dscps(const struct mori_qos *qos)
 	return false;
 }
 
-static void judge_without_lane(struct mori_case *c, const struct mori_qos *qos)
+static void judge_without_class(struct mori_case *c, const struct mori_qos *qos)
 {
 	char list[MORI_RANGES_SIZE];
 
@@ -95,7 +95,7 @@ static void report_drift(struct mori_case *c, const struct mori_qos *qos,
 			 const struct mori_choice *node, const struct mori_choice *own)
 {
 	int priority = mori_class_lands_on(qos, mori_class_of_roce(node->roce));
-	struct mori_text text = { 0 };
+	MORI_AUTO_TEXT struct mori_text text = { 0 };
 
 	if (priority == MORI_UNSET)
 		mori_text_add(&text, "DSCP %d is not mapped", node->roce.dscp);
@@ -116,13 +116,12 @@ static void report_drift(struct mori_case *c, const struct mori_qos *qos,
 			      own->roce.dscp, own->roce.priority, node->roce.dscp,
 			      node->roce.priority);
 	mori_fail(c, "%s", text.data);
-	mori_text_free(&text);
 }
 
 static void class_is_lossless(struct mori_case *c)
 {
 	struct mori_choice node = mori_class_of_case(c), own;
-	struct mori_roce_class usual = node.roce;
+	struct mori_roce_class roce = node.roce;
 	struct mori_qos qos;
 
 	if (!read_qos(c, &qos))
@@ -131,19 +130,19 @@ static void class_is_lossless(struct mori_case *c)
 		mori_fail(c, "its bond's member %s has another QoS than the first", qos.odd_member);
 	own = mori_class_of_nic(c->nic);
 	if (!own.found)
-		judge_without_lane(c, &qos);
-	else if (!mori_roce_class_is_carried(&qos, usual))
+		judge_without_class(c, &qos);
+	else if (!mori_roce_class_is_carried(&qos, roce))
 		report_drift(c, &qos, &node, &own);
-	else if (mori_bit(qos.ambiguous, usual.dscp))
-		mori_fail(c, "DSCP %d is mapped to two priorities", usual.dscp);
+	else if (mori_bit(qos.ambiguous, roce.dscp))
+		mori_fail(c, "DSCP %d is mapped to two priorities", roce.dscp);
 	else if (!qos.trusts_dscp)
-		mori_pass(c, "priority %d is lossless (SL %d)", usual.priority, usual.priority);
-	else if (mori_bit(qos.acks, usual.dscp))
+		mori_pass(c, "priority %d is lossless (SL %d)", roce.priority, roce.priority);
+	else if (mori_bit(qos.acks, roce.dscp))
 		mori_warn(c, "DSCP %d is lossless, but is set aside for acknowledgements",
-			  usual.dscp);
+			  roce.dscp);
 	else
-		mori_pass(c, "DSCP %d is on the lossless priority %d (SL %d, TC %d)", usual.dscp,
-			  usual.priority, usual.priority, usual.dscp << MORI_DSCP_SHIFT);
+		mori_pass(c, "DSCP %d is on the lossless priority %d (SL %d, TC %d)", roce.dscp,
+			  roce.priority, roce.priority, roce.dscp << MORI_DSCP_SHIFT);
 }
 
 static void class_is_certain(struct mori_case *c)

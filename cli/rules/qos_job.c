@@ -2,17 +2,17 @@
 #include "cli/rules/class.h"
 
 /* Where a class lands on the NICs that carry the node's own. The others have their own findings. */
-struct landing {
+struct outcome {
 	int lossy_priority; /* or MORI_UNSET */
 	int priority;
 	bool hidden, by_tag;
 	bool chosen_by_job; /* on some NIC, no class that the driver forces replaces the job's */
 };
 
-static struct landing follow(const json_t *node, struct mori_roce_class roce,
+static struct outcome follow(const json_t *node, struct mori_roce_class roce,
 			     struct mori_class class)
 {
-	struct landing landing = { MORI_UNSET, MORI_UNSET };
+	struct outcome outcome = { MORI_UNSET, MORI_UNSET };
 	struct mori_qos qos;
 
 	mori_each_fabric_nic(nic, node) {
@@ -22,15 +22,15 @@ static struct landing follow(const json_t *node, struct mori_roce_class roce,
 		if (!mori_qos_of(nic, &qos) || !mori_roce_class_is_carried(&qos, roce) ||
 		    (mori_fact(nic, NIC_FORCED_CLASS) && qos.trusts_dscp))
 			continue;
-		landing.chosen_by_job = true;
+		outcome.chosen_by_job = true;
 		priority = mori_class_lands_on(&qos, class);
-		landing.by_tag |= !qos.trusts_dscp;
-		landing.hidden |= priority == MORI_UNSET;
-		landing.priority = MAX(landing.priority, priority);
+		outcome.by_tag |= !qos.trusts_dscp;
+		outcome.hidden |= priority == MORI_UNSET;
+		outcome.priority = MAX(outcome.priority, priority);
 		if (priority != MORI_UNSET && !mori_bit(qos.pfc, priority))
-			landing.lossy_priority = priority;
+			outcome.lossy_priority = priority;
 	}
-	return landing;
+	return outcome;
 }
 
 static bool is_valid(struct mori_case *c, const char *prefix, const char *suffix, long highest)
@@ -59,36 +59,36 @@ static void judge_variables(struct mori_case *c, const char *prefix,
 {
 	struct mori_roce_class roce = choice->roce;
 	struct mori_class class = mori_class_of_job(c->node, prefix);
-	struct landing landing = follow(c->node, roce, class);
-	const char *suffix = landing.by_tag ? "SL" : "TC";
+	struct outcome outcome = follow(c->node, roce, class);
+	const char *suffix = outcome.by_tag ? "SL" : "TC";
 	const char *set = mori_class_variable(c->node, prefix, suffix);
 
 	if (!set && strcmp(prefix, "MORI_RDMA"))
 		return;
-	if (!landing.chosen_by_job)
+	if (!outcome.chosen_by_job)
 		mori_pass(c, "the driver forces a class, so a job's own TC does not count");
-	else if (landing.lossy_priority != MORI_UNSET && set)
+	else if (outcome.lossy_priority != MORI_UNSET && set)
 		mori_fail(c, "%s_%s=%s puts the job on the lossy priority %d%s", prefix, suffix,
-			  set, landing.lossy_priority,
-			  !landing.by_tag && class.traffic_class == roce.dscp
+			  set, outcome.lossy_priority,
+			  !outcome.by_tag && class.traffic_class == roce.dscp
 				  ? "; that is the DSCP, and a TC is 4 times its DSCP"
 				  : "");
-	else if (landing.lossy_priority != MORI_UNSET)
+	else if (outcome.lossy_priority != MORI_UNSET)
 		mori_warn(c,
 			  "%s_%s is unset, so a job would take TC %d%s, on the lossy priority %d",
 			  prefix, suffix, class.traffic_class,
 			  mori_fact(c->node, HOST_RECORDED_CLASS) ? " from the last setup" : "",
-			  landing.lossy_priority);
-	else if (landing.hidden)
+			  outcome.lossy_priority);
+	else if (outcome.hidden)
 		mori_warn(
 			c,
 			"a job would use TC %d, and the driver does not show that DSCP's priority",
 			class.traffic_class);
 	else if (mori_class_variable(c->node, prefix, "SL") &&
-		 class.service_level % MORI_PRIORITIES != landing.priority)
+		 class.service_level % MORI_PRIORITIES != outcome.priority)
 		mori_warn(c, "%s_SL is %d, but TC %d is on priority %d", prefix,
-			  class.service_level, class.traffic_class, landing.priority);
-	else if (!landing.by_tag && class.traffic_class >> MORI_DSCP_SHIFT != roce.dscp &&
+			  class.service_level, class.traffic_class, outcome.priority);
+	else if (!outcome.by_tag && class.traffic_class >> MORI_DSCP_SHIFT != roce.dscp &&
 		 !choice->guess)
 		mori_find(c, set ? MORI_INFO : MORI_WARN,
 			  "%s_TC is %s, so a job would use DSCP %d. That is lossless on the NICs, "
@@ -98,7 +98,7 @@ static void judge_variables(struct mori_case *c, const char *prefix,
 	else
 		mori_pass(c, "%s would use TC %d, on the lossless priority %d",
 			  strcmp(prefix, "MORI_RDMA") ? "the IO engine" : "a job",
-			  class.traffic_class, landing.priority);
+			  class.traffic_class, outcome.priority);
 	if (c->latest >= 0 && c->findings->items[c->latest].status >= MORI_WARN)
 		advise(c, prefix, roce);
 }

@@ -45,20 +45,20 @@ static bool is_foreign(const json_t *node, const json_t *nic)
 static void find_strays(const json_t *node, const char *list, struct mori_text *strays)
 {
 	mori_each_word(entry, *list == '^' ? "" : list + (*list == '='), ",") {
-		char *alone = mori_format("%s%s", *list == '=' ? "=" : "", entry);
+		MORI_AUTO_FREE char *alone = mori_format("%s%s", *list == '=' ? "=" : "", entry);
 		bool found = !*entry;
 
 		mori_each_fact(nic, node, NODE_NICS)
 			found |= is_picked(alone, nic);
 		if (!found)
 			mori_text_item(strays, ", ", "'%.40s'", entry);
-		free(alone);
 	}
 }
 
 static void judge_hca_list(struct mori_case *c, const char *list)
 {
-	struct mori_text fabric = { 0 }, foreign = { 0 }, unused = { 0 }, strays = { 0 };
+	MORI_AUTO_TEXT struct mori_text fabric = { 0 }, foreign = { 0 }, unused = { 0 },
+					strays = { 0 };
 	bool any = false;
 
 	mori_each_fact(nic, c->node, NODE_NICS) {
@@ -89,10 +89,6 @@ static void judge_hca_list(struct mori_case *c, const char *list)
 		mori_info(c, "NCCL_IB_HCA leaves out %s", unused.data);
 	if (fabric.length && (!any || foreign.length || unused.length))
 		mori_fix(c, "export NCCL_IB_HCA=%s", mori_shell_word(c, fabric.data));
-	mori_text_free(&fabric);
-	mori_text_free(&foreign);
-	mori_text_free(&unused);
-	mori_text_free(&strays);
 }
 
 static bool has_xgmi(const struct mori_case *c)

@@ -103,7 +103,7 @@ void mori_find(struct mori_case *c, enum mori_severity status, const char *forma
 #define mori_warn(c, ...) mori_find(c, MORI_WARN, __VA_ARGS__)
 #define mori_fail(c, ...) mori_find(c, MORI_FAIL, __VA_ARGS__)
 
-/** mori_fix() - say what to do about the latest report */
+/** mori_fix() - give the remedy for the latest report */
 void mori_fix(struct mori_case *c, const char *format, ...) MORI_PRINTF(2, 3);
 
 /** mori_shell_word() - @text quoted for a command in a fix; lasts until the rule returns */
@@ -126,7 +126,7 @@ void mori_case_at_port(struct mori_case *c, int port);
 /** mori_case_next() - promise not to report again on what was reported, which saves searching */
 void mori_case_next(struct mori_case *c);
 
-/** mori_name_culprit() - say what kind of part the latest report blames; @culprit is static */
+/** mori_name_culprit() - name the kind of part that the latest report blames; @culprit is static */
 void mori_name_culprit(struct mori_case *c, const char *culprit);
 
 /** mori_limit_causes() - only these rules can explain the latest report; @patterns is static */

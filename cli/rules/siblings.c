@@ -12,9 +12,9 @@ static bool is_same_model(const json_t *a, const json_t *b)
 double mori_best_of_siblings(const struct mori_case *c, enum mori_fact fact, bool same_model)
 {
 	const json_t *like = same_model ? c->nic : NULL;
-	char *key = mori_format("best %d %d %s %s", fact, same_model,
-				mori_fact_text(like, DEVICE_MODEL, ""),
-				mori_fact_text(like, NIC_SUBSYSTEM, ""));
+	MORI_AUTO_FREE char *key = mori_format("best %d %d %s %s", fact, same_model,
+					       mori_fact_text(like, DEVICE_MODEL, ""),
+					       mori_fact_text(like, NIC_SUBSYSTEM, ""));
 	json_t *known = json_object_get(c->memo, key);
 	double best = json_real_value(known);
 
@@ -26,7 +26,6 @@ double mori_best_of_siblings(const struct mori_case *c, enum mori_fact fact, boo
 		}
 	}
 	mori_json_set_real(c->memo, key, best);
-	free(key);
 	return best;
 }
 

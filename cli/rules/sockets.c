@@ -16,11 +16,10 @@ static const char *list_of(const struct mori_case *c, const char *variable)
 static void advise(struct mori_case *c, const char *variable, const char *prefix)
 {
 	const char *routed = mori_fact_text(c->node, CONTROL_INTERFACE, NULL);
-	char *value = mori_format("%s%s", prefix, routed ? routed : "INTERFACE");
+	MORI_AUTO_FREE char *value = mori_format("%s%s", prefix, routed ? routed : "INTERFACE");
 
 	mori_fix(c, "export %s=%s%s", variable, mori_shell_word(c, value),
 		 routed ? "" : ", naming one that every node can reach");
-	free(value);
 }
 
 static bool is_private(const char *name)

@@ -79,8 +79,8 @@ static char *share_value(const struct comparison *comparison,
 static char *switch_value(const struct comparison *comparison,
 			  const struct aspect *aspect MORI_UNUSED, const json_t *nic)
 {
-	int priority =
-		comparison->choice->found ? comparison->choice->roce.priority : MORI_USUAL_PRIORITY;
+	int priority = comparison->choice->found ? comparison->choice->roce.priority
+						 : MORI_DEFAULT_PRIORITY;
 	struct mori_dcqcn dcqcn;
 
 	if (!mori_dcqcn_of(nic, &dcqcn))
@@ -131,12 +131,11 @@ static void poll_node(const struct comparison *comparison, const struct aspect *
 	const char *group;
 
 	mori_each_fabric_nic(nic, node) {
-		char *value = aspect->value(comparison, aspect, nic);
+		MORI_AUTO_FREE char *value = aspect->value(comparison, aspect, nic);
 
 		if (value)
 			vote(own, aspect->by_model ? mori_fact_text(nic, DEVICE_MODEL, "") : "",
 			     value, nic);
-		free(value);
 	}
 	json_object_foreach(own, group, values)
 		vote(ballot, group, winner(values), node);
@@ -148,8 +147,8 @@ static void poll_node(const struct comparison *comparison, const struct aspect *
 
 static void report_odd_nodes(struct mori_case *c, const struct aspect *aspect, json_t *values)
 {
-	const char *usual = winner(values), *value;
-	json_t *majority = json_object_get(values, usual), *nodes;
+	const char *commonest = winner(values), *value;
+	json_t *majority = json_object_get(values, commonest), *nodes;
 	size_t count = json_array_size(majority);
 	char *others = count == 1
 			       ? mori_format("%s has", mori_fact_text(json_array_get(majority, 0),
@@ -164,7 +163,7 @@ static void report_odd_nodes(struct mori_case *c, const struct aspect *aspect, j
 		mori_each(node, nodes == majority ? NULL : nodes) {
 			mori_case_at_nic(c, node, NULL);
 			mori_find(c, aspect->status, "it has %s %s where %s %s", aspect->name,
-				  value, others, usual);
+				  value, others, commonest);
 			if (aspect->fix)
 				mori_fix(c, "%s", aspect->fix);
 		}

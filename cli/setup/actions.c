@@ -5,16 +5,16 @@
 #include "cli/setup/boot.h"
 #include "runtime/base/root.h"
 
-static bool choose_aim(const struct mori_setup *setup, struct mori_aim *aim)
+static bool choose_desired(const struct mori_setup *setup, struct mori_desired *desired)
 {
 	const struct mori_vendor_nic *nics = setup->reading.nics;
 
-	*aim = mori_setup_aim(setup, nics[0].vendor);
+	*desired = mori_setup_desired(setup, nics[0].vendor);
 	for (size_t i = 1; i < setup->reading.count; i++) {
-		struct mori_policy other = mori_setup_aim(setup, nics[i].vendor).policy;
+		struct mori_policy other = mori_setup_desired(setup, nics[i].vendor).policy;
 
-		if (other.roce_dscp == aim->policy.roce_dscp &&
-		    other.roce_priority == aim->policy.roce_priority)
+		if (other.roce_dscp == desired->policy.roce_dscp &&
+		    other.roce_priority == desired->policy.roce_priority)
 			continue;
 		mori_setup_fail(
 			setup,
@@ -24,12 +24,12 @@ static bool choose_aim(const struct mori_setup *setup, struct mori_aim *aim)
 			nics[i].vendor->name);
 		return false;
 	}
-	mori_setup_show_aim(setup, aim);
+	setup->printer->desired(setup, desired);
 	return true;
 }
 
 struct change {
-	struct mori_aim aim;
+	struct mori_desired desired;
 	struct mori_plan plan;
 	json_t *wanted, *before;
 	bool class_was_there; /* before this run, on most NICs */
@@ -51,16 +51,16 @@ static const char *origin_of(const struct mori_setup *setup, const struct change
 {
 	const char *earlier =
 		mori_fact_text(mori_fact(setup->node, HOST_RECORDED_CLASS), CLASS_ORIGIN, NULL);
-	const struct mori_aim *aim = &change->aim;
-	bool confirmed = aim->source == MORI_AIM_PROFILE
+	const struct mori_desired *desired = &change->desired;
+	bool confirmed = desired->source == MORI_DESIRED_PROFILE
 				 ? !setup->at_boot
-				 : aim->source == MORI_AIM_SITE && !aim->choice.guess;
+				 : desired->source == MORI_DESIRED_SITE && !desired->choice.guess;
 	struct mori_roce_class recorded;
 
 	if (mori_roce_class_recorded(setup->node, &recorded) &&
 	    mori_roce_class_equal(recorded, roce))
 		return confirmed && earlier ? "site" : earlier;
-	if (aim->source == MORI_AIM_SITE)
+	if (desired->source == MORI_DESIRED_SITE)
 		return confirmed ? "site" : "guess";
 	return change->class_was_there ? "site" : NULL;
 }
@@ -69,8 +69,9 @@ static const char *origin_of(const struct mori_setup *setup, const struct change
 static bool record_class(const struct mori_setup *setup, const struct change *change)
 {
 	struct mori_choice now = mori_class_choose(setup->profile, setup->node);
-	struct mori_roce_class roce =
-		now.evidence == MORI_EVIDENCE_FORCED ? now.roce : mori_aim_class(&change->aim);
+	struct mori_roce_class roce = now.evidence == MORI_EVIDENCE_FORCED
+					      ? now.roce
+					      : mori_desired_class(&change->desired);
 	struct mori_class class = mori_class_of_roce(roce);
 	const char *origin = origin_of(setup, change, roce);
 	json_t *record;
@@ -80,7 +81,7 @@ static bool record_class(const struct mori_setup *setup, const struct change *ch
 	record = mori_class_record(class.service_level, class.traffic_class);
 	if (origin)
 		mori_fact_set_text(record, CLASS_ORIGIN, origin);
-	return mori_state_record_class(setup,
+	return mori_store_record_class(setup,
 				       mori_fact_set(setup->node, HOST_RECORDED_CLASS, record));
 }
 
@@ -97,9 +98,9 @@ static void roll_back(struct mori_setup *setup, const struct change *change, con
 }
 
 /* The boot unit only repeats an earlier run, whose journal must stay the one to undo. */
-static bool carry_out(struct mori_setup *setup, const struct change *change)
+static bool execute(struct mori_setup *setup, const struct change *change)
 {
-	json_t *class = json_incref(mori_fact(setup->node, HOST_RECORDED_CLASS));
+	MORI_AUTO_JSON json_t *class = json_incref(mori_fact(setup->node, HOST_RECORDED_CLASS));
 	bool begun, done;
 
 	mori_setup_defer_signals();
@@ -109,20 +110,20 @@ static bool carry_out(struct mori_setup *setup, const struct change *change)
 	       (setup->at_boot ? mori_journal_close(setup, NULL) : mori_journal_commit(setup));
 	if (begun && !done)
 		roll_back(setup, change, class);
-	json_decref(class);
 	if (!done)
 		return false;
 	mori_setup_set_result(setup, "applied");
-	mori_setup_say(setup, "Applied and read back%s.",
-		       setup->at_boot ? "" : "; 'mori setup --undo' takes it back");
-	mori_setup_show_resets(setup, &change->plan);
+	mori_setup_info(setup, "Applied and read back%s.",
+			setup->at_boot ? "" : "; 'mori setup --undo' takes it back");
+	setup->printer->applied(setup, &change->plan);
 	return true;
 }
 
 /* With no step on a NIC, the run counts for --undo only if it changes the boot files. */
 static bool only_persist(struct mori_setup *setup, const struct change *change)
 {
-	json_t *before = mori_boot_files(setup), *after, *no_states = json_array();
+	MORI_AUTO_JSON json_t *before = mori_boot_files(setup), *no_states = json_array();
+	json_t *after;
 	bool begun = mori_journal_begin(setup, no_states);
 	bool done = begun && record_class(setup, change) && mori_setup_persist(setup);
 
@@ -130,8 +131,6 @@ static bool only_persist(struct mori_setup *setup, const struct change *change)
 	if (begun)
 		done &= json_equal(before, after) ? mori_journal_close(setup, NULL)
 						  : mori_journal_commit(setup);
-	json_decref(no_states);
-	json_decref(before);
 	json_decref(after);
 	return done;
 }
@@ -139,7 +138,7 @@ static bool only_persist(struct mori_setup *setup, const struct change *change)
 static void remind_of_boot(const struct mori_setup *setup)
 {
 	if (!setup->at_boot)
-		mori_setup_say(
+		mori_setup_info(
 			setup,
 			mori_root_exists(setup->target.node.root, MORI_UNIT)
 				? "The boot unit still has its earlier profile; --persist renews it."
@@ -153,7 +152,7 @@ static int finish(struct mori_setup *setup, const struct change *change)
 
 	if (setup->dry_run) {
 		mori_setup_set_result(setup, "planned");
-		mori_setup_say(setup, "This was a dry run; nothing was changed.");
+		mori_setup_info(setup, "This was a dry run; nothing was changed.");
 		return setup->persist && !mori_setup_persist(setup) ? MORI_EXIT_FAILED : status;
 	}
 	if (!change->plan.step_count) {
@@ -163,7 +162,7 @@ static int finish(struct mori_setup *setup, const struct change *change)
 		else
 			done = setup->persist ? mori_setup_persist(setup)
 					      : record_class(setup, change);
-	} else if (!carry_out(setup, change)) {
+	} else if (!execute(setup, change)) {
 		return MORI_EXIT_FAILED;
 	} else if (setup->persist) {
 		done = mori_setup_persist(setup);
@@ -171,7 +170,8 @@ static int finish(struct mori_setup *setup, const struct change *change)
 		remind_of_boot(setup);
 	}
 	done &= mori_links_await(setup);
-	return mori_setup_judge(setup, has_gap, !done) ? status : MORI_EXIT_FAILED;
+	setup->finished = true;
+	return done ? status : MORI_EXIT_FAILED;
 }
 
 static bool fabric_is_certain(const struct mori_setup *setup)
@@ -187,19 +187,20 @@ static bool fabric_is_certain(const struct mori_setup *setup)
 
 static void remark_on_class(const struct mori_setup *setup, struct change *change)
 {
-	const struct mori_aim *aim = &change->aim;
+	const struct mori_desired *desired = &change->desired;
 	struct mori_roce_class recorded;
 	char *doubt;
 
-	if (aim->source == MORI_AIM_DEFAULTS && mori_roce_class_recorded(setup->node, &recorded) &&
-	    mori_roce_class_equal(recorded, mori_aim_class(aim)))
+	if (desired->source == MORI_DESIRED_DEFAULTS &&
+	    mori_roce_class_recorded(setup->node, &recorded) &&
+	    mori_roce_class_equal(recorded, mori_desired_class(desired)))
 		mori_plan_remark(&change->plan, MORI_REMARK_NOTE, NULL,
 				 "the last setup here ended with DSCP %d on priority %d, so that "
 				 "class is used again; a profile can state another",
 				 recorded.dscp, recorded.priority);
-	if (aim->source != MORI_AIM_SITE || !aim->choice.guess)
+	if (desired->source != MORI_DESIRED_SITE || !desired->choice.guess)
 		return;
-	doubt = mori_choice_doubt(&aim->choice);
+	doubt = mori_choice_doubt(&desired->choice);
 	mori_plan_remark(&change->plan, MORI_REMARK_NOTE, NULL, "%s; " MORI_SETTLE_GUESS, doubt);
 	free(doubt);
 }
@@ -210,7 +211,7 @@ static int plan_and_apply(struct mori_setup *setup)
 	int status = fabric_is_certain(setup) ? MORI_EXIT_OK : MORI_EXIT_FAILED;
 
 	if (!status && setup->reading.count && !setup->dry_run)
-		status = mori_state_lock(setup);
+		status = mori_store_lock(setup);
 	if (!status && setup->reading.count)
 		status = mori_setup_recover(setup);
 	/* The users and the recorded class may have changed while we waited for the lock. */
@@ -222,21 +223,20 @@ static int plan_and_apply(struct mori_setup *setup)
 	setup->reading.for_setup = true;
 	mori_setup_read(setup);
 	mori_setup_read_site(setup);
-	if (setup->reading.count && !choose_aim(setup, &change.aim))
+	if (setup->reading.count && !choose_desired(setup, &change.desired))
 		return MORI_EXIT_USAGE;
 	mori_setup_remark_on_nics(setup, &change.plan);
 	remark_on_class(setup, &change);
 	mori_setup_guard_unit(setup, &change.plan);
-	change.class_was_there =
-		2 * count_carriers(setup, mori_aim_class(&change.aim)) > setup->reading.count;
+	change.class_was_there = 2 * count_carriers(setup, mori_desired_class(&change.desired)) >
+				 setup->reading.count;
 	mori_setup_want(setup, &change.plan, &change.wanted, &change.before);
 	mori_setup_plan(setup, change.wanted, &change.plan);
-	if (change.plan.step_count && mori_state_is_fleeting(setup))
+	if (change.plan.step_count && mori_store_is_ephemeral(setup))
 		mori_plan_remark(
 			&change.plan, MORI_REMARK_NOTE, NULL,
 			"the journal will not outlive this container, and --undo needs it; "
-			"mount the host's " MORI_STATE_FOLDER " (-v " MORI_STATE_FOLDER
-			":" MORI_STATE_FOLDER ")");
+			"mount the host's " MORI_STORE " (-v " MORI_STORE ":" MORI_STORE ")");
 	status =
 		mori_setup_propose(setup, &change.plan) ? finish(setup, &change) : MORI_EXIT_FAILED;
 	mori_plan_free(&change.plan);

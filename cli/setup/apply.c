@@ -105,12 +105,10 @@ static int run_step(struct mori_setup *setup, const struct mori_plan *plan, size
 		    const char *verb, struct mori_vendor_error *error)
 {
 	const struct mori_step *step = &plan->steps[index];
-	char *line = mori_format("%s %zu/%zu  %s: %s", verb, index + 1, plan->step_count,
-				 step->nic->name, step->text);
 	int err;
 
-	fprintf(stderr, "%s\n", mori_make_printable(line));
-	free(line);
+	mori_setup_print(setup, MORI_SETUP_PROGRESS, "%s %zu/%zu  %s: %s", verb, index + 1,
+			 plan->step_count, step->nic->name, step->text);
 	mori_links_before_step(setup, step);
 	/* The step's tool inherits this lock, and holds it even if we are killed. */
 	fcntl(setup->tool_lock, F_SETFD, 0);
@@ -198,7 +196,7 @@ static void run_all_steps(struct mori_setup *setup, const struct mori_plan *plan
 		int err = *given_up ? 0 : run_step(setup, plan, i, "restore", &error);
 
 		if (err)
-			mori_complain("%s", error.why);
+			mori_setup_warn(setup, "%s", error.why);
 		*given_up |= err == -ETIMEDOUT || err == -EINPROGRESS;
 	}
 }

@@ -22,12 +22,11 @@ json_t *mori_boot_files(const struct mori_setup *setup)
 	char name[64];
 
 	for (size_t i = 0; i < ARRAY_SIZE(boot_files); i++) {
-		struct mori_text text = { 0 };
+		MORI_AUTO_TEXT struct mori_text text = { 0 };
 
-		if (mori_state_read(setup, boot_files[i].path, &text))
+		if (mori_store_read(setup, boot_files[i].path, &text))
 			json_object_set_new(files, boot_files[i].key,
 					    mori_json_new_hex(mori_text_get(&text), text.length));
-		mori_text_free(&text);
 	}
 	if (!mori_root_link_name(setup->target.node.root, name, sizeof(name), MORI_UNIT_LINK))
 		mori_json_set_bool(files, "enabled", true);
@@ -52,10 +51,9 @@ bool mori_boot_files_are_whole(const json_t *files)
 
 	for (size_t i = 0; i < ARRAY_SIZE(boot_files); i++) {
 		const json_t *hex = json_object_get(files, boot_files[i].key);
-		char *text = decode(hex);
+		MORI_AUTO_FREE char *text = decode(hex);
 
 		whole &= text || !hex;
-		free(text);
 	}
 	return whole;
 }
@@ -63,27 +61,25 @@ bool mori_boot_files_are_whole(const json_t *files)
 /* This link is all that `systemctl enable` would make. */
 bool mori_boot_enable(const struct mori_setup *setup)
 {
-	char *link = mori_format("%s" MORI_UNIT_LINK, setup->target.node.root);
-	bool enabled = mori_state_make_folders(setup, MORI_UNIT_LINK);
+	MORI_AUTO_FREE char *link = mori_format("%s" MORI_UNIT_LINK, setup->target.node.root);
+	bool enabled = mori_store_make_folders(setup, MORI_UNIT_LINK);
 
 	if (enabled && symlink("../" MORI_UNIT_NAME, link) && errno != EEXIST) {
 		mori_setup_fail(setup, "cannot make %s: %s", link, strerror(errno));
 		enabled = false;
 	}
-	free(link);
 	return enabled;
 }
 
 static bool write_files(const struct mori_setup *setup, const json_t *files)
 {
-	bool done = mori_json_true(files, "enabled") || mori_state_remove(setup, MORI_UNIT_LINK);
+	bool done = mori_json_true(files, "enabled") || mori_store_remove(setup, MORI_UNIT_LINK);
 
 	for (size_t i = 0; done && i < ARRAY_SIZE(boot_files); i++) {
-		char *text = decode(json_object_get(files, boot_files[i].key));
+		MORI_AUTO_FREE char *text = decode(json_object_get(files, boot_files[i].key));
 
-		done = text ? mori_state_update(setup, boot_files[i].path, text)
-			    : mori_state_remove(setup, boot_files[i].path);
-		free(text);
+		done = text ? mori_store_update(setup, boot_files[i].path, text)
+			    : mori_store_remove(setup, boot_files[i].path);
 	}
 	return done && (!mori_json_true(files, "enabled") || mori_boot_enable(setup));
 }
@@ -91,20 +87,19 @@ static bool write_files(const struct mori_setup *setup, const json_t *files)
 bool mori_boot_restore_files(const struct mori_setup *setup, const json_t *files)
 {
 	const char *root = setup->target.node.root;
-	json_t *now = mori_boot_files(setup);
+	MORI_AUTO_JSON json_t *now = mori_boot_files(setup);
 	bool same = json_equal(now, files), had_unit = json_object_get(now, "unit");
 
-	json_decref(now);
 	if (same)
 		return true;
 	if (!setup->dry_run && !write_files(setup, files))
 		return false;
 	if (json_object_get(files, "unit"))
-		mori_setup_say(setup, "%s the earlier %s" MORI_UNIT " and its profile.",
-			       setup->dry_run ? "It would restore" : "Restored", root);
+		mori_setup_info(setup, "%s the earlier %s" MORI_UNIT " and its profile.",
+				setup->dry_run ? "It would restore" : "Restored", root);
 	else if (had_unit)
-		mori_setup_say(setup, "%s %s" MORI_UNIT ".",
-			       setup->dry_run ? "It would remove" : "Removed", root);
+		mori_setup_info(setup, "%s %s" MORI_UNIT ".",
+				setup->dry_run ? "It would remove" : "Removed", root);
 	return true;
 }
 
@@ -120,12 +115,12 @@ static uint64_t lossless_dscps(const struct mori_qos *qos)
 static void add_qos(const struct mori_setup *setup, const struct mori_vendor_nic *nic,
 		    json_t *states)
 {
-	struct mori_aim aim = mori_setup_aim(setup, nic->vendor);
+	struct mori_desired desired = mori_setup_desired(setup, nic->vendor);
 	json_t *settings, *state, *value;
 	char list[MORI_RANGES_SIZE];
 	const char *name;
 
-	if (!mori_nic_is_sound(nic, mori_aim_class(&aim)))
+	if (!mori_nic_is_sound(nic, mori_desired_class(&desired)))
 		return;
 	settings = json_object();
 	/* What the firmware negotiates with the switch is not ours to repeat. */
@@ -137,29 +132,29 @@ static void add_qos(const struct mori_setup *setup, const struct mori_vendor_nic
 	mori_json_set_text(state, "pfc", mori_ranges(nic->qos.pfc, list));
 	mori_json_set_text(state, "lossless_dscps", mori_ranges(lossless_dscps(&nic->qos), list));
 	mori_json_set_text(state, "ack_dscps", mori_ranges(nic->qos.acks, list));
-	mori_json_set_bool(state, "keep_dcqcn", aim.policy.keep_dcqcn);
+	mori_json_set_bool(state, "keep_dcqcn", desired.policy.keep_dcqcn);
 }
 
 bool mori_boot_save_qos(const struct mori_setup *setup, const json_t *profile)
 {
-	json_t *file = json_pack("{sssisOs[]}", "format", QOS_FORMAT, "version", QOS_VERSION,
-				 "profile", mori_json(profile, "values"), "nics");
+	MORI_AUTO_JSON json_t *file =
+		json_pack("{sssisOs[]}", "format", QOS_FORMAT, "version", QOS_VERSION, "profile",
+			  mori_json(profile, "values"), "nics");
 	bool saved;
 	char *text;
 
 	for (size_t i = 0; i < setup->reading.count; i++)
 		add_qos(setup, &setup->reading.nics[i], mori_json(file, "nics"));
 	text = json_dumps(file, JSON_COMPACT | JSON_SORT_KEYS);
-	saved = text && mori_state_update(setup, MORI_BOOT_QOS, text);
+	saved = text && mori_store_update(setup, MORI_BOOT_QOS, text);
 	free(text);
-	json_decref(file);
 	return saved;
 }
 
 void mori_boot_recognise(struct mori_setup *setup)
 {
 	const char *root = setup->target.node.root;
-	struct mori_text text = { 0 };
+	MORI_AUTO_TEXT struct mori_text text = { 0 };
 	struct stat given, boot;
 	json_t *file;
 
@@ -167,23 +162,24 @@ void mori_boot_recognise(struct mori_setup *setup)
 			 !stat(mori_json_text(setup->profile, "path", ""), &given) &&
 			 !mori_root_stat(root, &boot, MORI_BOOT_PROFILE) &&
 			 given.st_dev == boot.st_dev && given.st_ino == boot.st_ino;
-	if (!setup->at_boot || !mori_state_read(setup, MORI_BOOT_QOS, &text))
+	if (!setup->at_boot || !mori_store_read(setup, MORI_BOOT_QOS, &text))
 		return;
 	file = json_loads(mori_text_get(&text), 0, NULL);
 	mori_json_clean(file);
 	if (!mori_json_is(file, "format", QOS_FORMAT) ||
 	    mori_json_int(file, "version", 0) != QOS_VERSION)
-		mori_complain("%s" MORI_BOOT_QOS " is damaged, or from a newer mori; only the "
-			      "profile is applied",
-			      root);
+		mori_setup_warn(setup,
+				"%s" MORI_BOOT_QOS " is damaged, or from a newer mori; only the "
+				"profile is applied",
+				root);
 	else if (!json_equal(mori_json(file, "profile"), mori_json(setup->profile, "values")))
-		mori_complain("%s" MORI_BOOT_PROFILE " has been edited, so it is applied without "
-			      "the QoS that was saved with it",
-			      root);
+		mori_setup_warn(setup,
+				"%s" MORI_BOOT_PROFILE " has been edited, so it is applied without "
+				"the QoS that was saved with it",
+				root);
 	else
 		setup->saved = json_incref(mori_json(file, "nics"));
 	json_decref(file);
-	mori_text_free(&text);
 }
 
 static bool is_within(uint64_t mask, const json_t *state, const char *key)
@@ -194,15 +190,15 @@ static bool is_within(uint64_t mask, const json_t *state, const char *key)
 	       !(mask & ~saved);
 }
 
-bool mori_boot_replay(json_t *saved, const struct mori_vendor_nic *nic, struct mori_aim *aim,
-		      json_t *settings)
+bool mori_boot_replay(json_t *saved, const struct mori_vendor_nic *nic,
+		      struct mori_desired *desired, json_t *settings)
 {
 	json_t *state = mori_json_find(saved, "pci", nic->pci);
 
 	if (!mori_json_is(state, "vendor", nic->vendor->name))
 		return false;
-	aim->policy.keep_dcqcn =
-		mori_json_true(state, "keep_dcqcn") && mori_nic_is_sound(nic, mori_aim_class(aim));
+	desired->policy.keep_dcqcn = mori_json_true(state, "keep_dcqcn") &&
+				     mori_nic_is_sound(nic, mori_desired_class(desired));
 	if (!json_object_size(mori_json(state, "settings")))
 		return nic->qos.firmware_dcbx;
 	return is_within(nic->qos.pfc, state, "pfc") &&

@@ -8,9 +8,9 @@
 #define MORI_UNIT "/etc/systemd/system/" MORI_UNIT_NAME
 #define MORI_UNIT_LINK "/etc/systemd/system/multi-user.target.wants/" MORI_UNIT_NAME
 /* A copy, since a home folder may not be mounted at boot, and a site's class may have no file. */
-#define MORI_BOOT_PROFILE MORI_STATE_FOLDER "/boot.conf"
+#define MORI_BOOT_PROFILE MORI_STORE "/boot.conf"
 /* Each NIC's whole QoS, for what a profile cannot say, such as a second lossless priority. */
-#define MORI_BOOT_QOS MORI_STATE_FOLDER "/boot.json"
+#define MORI_BOOT_QOS MORI_STORE "/boot.json"
 
 /** mori_boot_files() - new JSON: the files as they are now, for a journal */
 json_t *mori_boot_files(const struct mori_setup *setup);
@@ -28,10 +28,10 @@ void mori_boot_recognise(struct mori_setup *setup);
 
 /**
  * mori_boot_replay() - put @nic's QoS from @saved, which may be NULL, into @settings
- * @aim: is told to keep a DCQCN that the site has tuned
+ * @desired: is told to keep a DCQCN that the site has tuned
  * Return: false if there is none, or it would remove something that the NIC has gained since.
  */
-bool mori_boot_replay(json_t *saved, const struct mori_vendor_nic *nic, struct mori_aim *aim,
-		      json_t *settings);
+bool mori_boot_replay(json_t *saved, const struct mori_vendor_nic *nic,
+		      struct mori_desired *desired, json_t *settings);
 
 #endif

@@ -75,7 +75,7 @@ static bool has_own_priority(const struct mori_qos *qos, int dscp, const struct 
 static int site_cnp_dscp(const struct mori_setup *setup, const struct mori_qos *qos,
 			 const struct mori_policy *policy)
 {
-	json_t *values = json_array();
+	MORI_AUTO_JSON json_t *values = json_array();
 	size_t count;
 	int dscp;
 
@@ -84,7 +84,6 @@ static int site_cnp_dscp(const struct mori_setup *setup, const struct mori_qos *
 		    nic->dcqcn.cnp_dscp < MORI_DSCPS && nic->dcqcn.cnp_dscp != policy->roce_dscp)
 			json_array_append_new(values, json_integer(nic->dcqcn.cnp_dscp));
 	dscp = mori_json_int(mori_most_common(values, &count), "", MORI_UNSET);
-	json_decref(values);
 	if (dscp != MORI_UNSET || has_own_priority(qos, policy->cnp_dscp, policy))
 		return dscp != MORI_UNSET ? dscp : policy->cnp_dscp;
 	for (dscp = 0; dscp < MORI_DSCPS; dscp++)
@@ -139,24 +138,25 @@ static void recall_class(const json_t *node, struct mori_policy *policy)
 	policy->cnp_dscp += policy->cnp_dscp == policy->roce_dscp;
 }
 
-struct mori_aim mori_setup_aim(const struct mori_setup *setup, const struct mori_vendor_ops *vendor)
+struct mori_desired mori_setup_desired(const struct mori_setup *setup,
+				       const struct mori_vendor_ops *vendor)
 {
-	struct mori_aim aim = { .source = MORI_AIM_PROFILE };
+	struct mori_desired desired = { .source = MORI_DESIRED_PROFILE };
 	const struct mori_vendor_nic *example;
 
-	if (mori_profile_policy(setup->profile, vendor->name, &aim.policy))
-		return aim;
+	if (mori_profile_policy(setup->profile, vendor->name, &desired.policy))
+		return desired;
 	if (setup->site)
 		setup = setup->site;
-	aim.choice = mori_class_choose(NULL, setup->node);
-	example = find_example(setup, &aim.choice);
-	aim.source = example ? MORI_AIM_SITE : MORI_AIM_DEFAULTS;
+	desired.choice = mori_class_choose(NULL, setup->node);
+	example = find_example(setup, &desired.choice);
+	desired.source = example ? MORI_DESIRED_SITE : MORI_DESIRED_DEFAULTS;
 	if (example)
-		adopt_class(setup, &example->qos, aim.choice.roce, &aim.policy);
+		adopt_class(setup, &example->qos, desired.choice.roce, &desired.policy);
 	else
-		recall_class(setup->node, &aim.policy);
-	adopt_tuning(setup, vendor, &aim.policy);
-	return aim;
+		recall_class(setup->node, &desired.policy);
+	adopt_tuning(setup, vendor, &desired.policy);
+	return desired;
 }
 
 /* Whether a copy of @model would remove more than a lossless class that has moved. */
@@ -168,36 +168,38 @@ static bool has_more_than(const struct mori_qos *qos, const struct mori_qos *mod
 
 static const struct mori_vendor_nic *find_model(const struct mori_setup *setup,
 						const struct mori_vendor_nic *nic,
-						const struct mori_aim *aim)
+						const struct mori_desired *desired)
 {
 	const struct mori_vendor_nic *model;
 
-	if (aim->source != MORI_AIM_SITE)
+	if (desired->source != MORI_DESIRED_SITE)
 		return NULL;
-	if (mori_nic_is_sound(nic, mori_aim_class(aim)))
+	if (mori_nic_is_sound(nic, mori_desired_class(desired)))
 		return nic;
-	model = find_typical(setup->site ? setup->site : setup, nic->vendor, mori_aim_class(aim));
+	model = find_typical(setup->site ? setup->site : setup, nic->vendor,
+			     mori_desired_class(desired));
 	return model && !has_more_than(&nic->qos, &model->qos) ? model : NULL;
 }
 
 /* A profile moves the class that an earlier setup made. One that the site made stays beside it. */
 static void note_former_class(const struct mori_setup *setup, const struct mori_vendor_nic *nic,
-			      struct mori_aim *aim)
+			      struct mori_desired *desired)
 {
 	struct mori_roce_class former;
 
-	if (aim->source != MORI_AIM_PROFILE || !mori_roce_class_recorded(setup->node, &former) ||
+	if (desired->source != MORI_DESIRED_PROFILE ||
+	    !mori_roce_class_recorded(setup->node, &former) ||
 	    mori_fact(mori_fact(setup->node, HOST_RECORDED_CLASS), CLASS_ORIGIN) ||
-	    !carries(nic, former) || carries(nic, mori_aim_class(aim)))
+	    !carries(nic, former) || carries(nic, mori_desired_class(desired)))
 		return;
-	aim->policy.former_priority = former.priority;
-	aim->policy.former_dscp = former.dscp;
+	desired->policy.former_priority = former.priority;
+	desired->policy.former_dscp = former.dscp;
 }
 
 /* DCQCN that is on may be set for a class that we cannot see, so our defaults would break it. */
-static bool may_be_the_sites(const struct mori_vendor_nic *nic, const struct mori_aim *aim)
+static bool may_be_the_sites(const struct mori_vendor_nic *nic, const struct mori_desired *desired)
 {
-	return aim->source == MORI_AIM_DEFAULTS && !nic->has_qos && !nic->qos_never_set &&
+	return desired->source == MORI_DESIRED_DEFAULTS && !nic->has_qos && !nic->qos_never_set &&
 	       nic->has_dcqcn && nic->dcqcn.enabled;
 }
 
@@ -215,14 +217,14 @@ json_t *mori_states_add(json_t *states, const struct mori_vendor_nic *nic, json_
 static void want_nic(const struct mori_setup *setup, const struct mori_vendor_nic *nic,
 		     struct mori_plan *plan, json_t *settings)
 {
-	struct mori_aim aim = mori_setup_aim(setup, nic->vendor);
-	const struct mori_vendor_nic *model = find_model(setup, nic, &aim);
+	struct mori_desired desired = mori_setup_desired(setup, nic->vendor);
+	const struct mori_vendor_nic *model = find_model(setup, nic, &desired);
 
-	note_former_class(setup, nic, &aim);
-	if (mori_boot_replay(setup->saved, nic, &aim, settings))
+	note_former_class(setup, nic, &desired);
+	if (mori_boot_replay(setup->saved, nic, &desired, settings))
 		model = nic;
-	if (!may_be_the_sites(nic, &aim))
-		nic->vendor->want(plan, nic, &aim.policy, model, settings);
+	if (!may_be_the_sites(nic, &desired))
+		nic->vendor->want(plan, nic, &desired.policy, model, settings);
 	mori_link_want(plan, &setup->reading.machine, nic, settings);
 }
 
@@ -232,8 +234,9 @@ void mori_setup_want(const struct mori_setup *setup, struct mori_plan *plan, jso
 	*wanted = json_array();
 	*before = json_array();
 	mori_each_read_nic(nic, setup) {
-		json_t *settings = json_deep_copy(nic->settings), *old = json_object(), *value,
-		       *state;
+		MORI_AUTO_JSON json_t *settings = json_deep_copy(nic->settings),
+				      *old = json_object();
+		json_t *value, *state;
 		const char *name;
 		void *next;
 
@@ -254,7 +257,5 @@ void mori_setup_want(const struct mori_setup *setup, struct mori_plan *plan, jso
 			if (json_object_size(old) < json_object_size(settings))
 				mori_json_set_bool(state, "qos_unread", true);
 		}
-		json_decref(settings);
-		json_decref(old);
 	}
 }

@@ -1,5 +1,5 @@
 /*
- * What setup keeps on disk. Every function here prints its own failure.
+ * The journal: the settings from before a run. Every function here reports its own failure.
  *
  * A run writes the state before it to the pending journal ahead of its first change, and renames
  * that once all is read back. So a pending journal is a run that did not end, and a run that was
@@ -8,33 +8,10 @@
 #ifndef MORI_SETUP_JOURNAL_H
 #define MORI_SETUP_JOURNAL_H
 
-#include "cli/setup/setup.h"
+#include "cli/setup/store.h"
 
-#define MORI_STATE_FOLDER "/var/lib/mori"
-#define MORI_JOURNAL MORI_STATE_FOLDER "/journal.json"
-#define MORI_PENDING_JOURNAL MORI_STATE_FOLDER "/pending.json"
-
-/* Files under the run's root. Saving is atomic and durable, and makes the folders it needs. */
-bool mori_state_save(const struct mori_setup *setup, const char *path, const char *text);
-/** mori_state_update() - save, unless the file has @text already */
-bool mori_state_update(const struct mori_setup *setup, const char *path, const char *text);
-/** mori_state_read() - add the file's bytes to @text; false, and silent, if it cannot be opened */
-bool mori_state_read(const struct mori_setup *setup, const char *path, struct mori_text *text);
-bool mori_state_remove(const struct mori_setup *setup, const char *path);
-bool mori_state_make_folders(const struct mori_setup *setup, const char *path);
-
-/**
- * mori_state_lock() - keep other runs out, and wait for a tool that a killed run has left behind
- * Return: an exit status.
- */
-int mori_state_lock(struct mori_setup *setup);
-void mori_state_unlock(const struct mori_setup *setup);
-
-/** mori_state_is_fleeting() - whether the folder ends with the container that we are in */
-bool mori_state_is_fleeting(const struct mori_setup *setup);
-
-/** mori_state_record_class() - record {"sl", "tc", "origin"} for jobs; NULL removes the record */
-bool mori_state_record_class(const struct mori_setup *setup, const json_t *class);
+#define MORI_JOURNAL MORI_STORE "/journal.json"
+#define MORI_PENDING_JOURNAL MORI_STORE "/pending.json"
 
 /**
  * mori_journal_begin() - write the pending journal, with the states @before

@@ -12,7 +12,7 @@
 #include "runtime/base/root.h"
 #include "runtime/base/socket.h"
 
-#define USUAL_WAIT_SECONDS 60
+#define DEFAULT_WAIT_SECONDS 60
 /* The kernel learns of a fall from a firmware event, some time after the step has returned. */
 #define FALL_SECONDS 0.5
 #define LOOK_AGAIN_MS 50
@@ -42,10 +42,10 @@ json_t *mori_link_describe(const json_t *facts)
 /* Returns -1 if the NIC does not count them. */
 static long count_downs(const struct mori_setup *setup, const json_t *link)
 {
-	json_t *counters = mori_counters_read(&setup->target.node, mori_json(link, "nic"));
+	MORI_AUTO_JSON json_t *counters =
+		mori_counters_read(&setup->target.node, mori_json(link, "nic"));
 	long downs = mori_fact_int(counters, COUNTER_LINK_DOWNS, -1);
 
-	json_decref(counters);
 	return downs;
 }
 
@@ -127,9 +127,9 @@ static void record_flaps(const struct mori_setup *setup, bool back)
 	}
 	text = any && json_object_size(nics) ? json_dumps(record, JSON_COMPACT) : NULL;
 	if (text)
-		mori_state_save(setup, MORI_FLAPS_FILE, text);
+		mori_store_save(setup, MORI_FLAPS_FILE, text);
 	else if (any)
-		mori_state_remove(setup, MORI_FLAPS_FILE);
+		mori_store_remove(setup, MORI_FLAPS_FILE);
 	free(text);
 	json_decref(record);
 }
@@ -138,7 +138,7 @@ void mori_links_before_step(struct mori_setup *setup, const struct mori_step *st
 {
 	json_t *link = find_link(setup, step->nic->pci);
 
-	mori_json_set_bool(link, "touched", true);
+	mori_json_set_bool(link, "changed", true);
 	if (step->flags & (MORI_STEP_FLAPS | MORI_STEP_LINK_DOWN)) {
 		mori_json_set_int(link, "flaps", mori_json_int(link, "flaps", 0) + 1);
 		record_flaps(setup, false);
@@ -171,14 +171,14 @@ static bool has_gid(const char *root, const json_t *nic, const char *kind)
 }
 
 /* New text: what @link still lacks; or NULL. */
-static char *find_lack(const struct mori_setup *setup, const json_t *link)
+static char *find_missing(const struct mori_setup *setup, const json_t *link)
 {
 	const char *root = setup->target.node.root,
 		   *kind = mori_json_text(link, "expected.gid", NULL);
 	const json_t *nic = mori_json(link, "nic");
 	char state[32];
 
-	if (!mori_json_true(link, "touched") || !mori_json(link, "expected"))
+	if (!mori_json_true(link, "changed") || !mori_json(link, "expected"))
 		return NULL;
 	mori_root_read(root, state, sizeof(state), "/sys/class/infiniband/%s/ports/%ld/state",
 		       mori_fact_text(nic, NIC_NAME, ""), mori_fact_int(nic, NIC_PORT, 1));
@@ -203,7 +203,7 @@ static bool may_yet_fall(const struct mori_setup *setup, const json_t *link)
 		       mori_json_int(link, "flaps", 0);
 }
 
-static int count_lacking(const struct mori_setup *setup, bool *settled)
+static int count_not_ready(const struct mori_setup *setup, bool *settled)
 {
 	const char *pci;
 	json_t *link;
@@ -211,52 +211,54 @@ static int count_lacking(const struct mori_setup *setup, bool *settled)
 
 	*settled = true;
 	json_object_foreach(setup->links, pci, link) {
-		char *lack;
+		char *missing;
 
 		*settled &= !may_yet_fall(setup, link);
-		lack = find_lack(setup, link);
-		count += lack != NULL;
-		free(lack);
+		missing = find_missing(setup, link);
+		count += missing != NULL;
+		free(missing);
 	}
 	return count;
 }
 
 bool mori_links_await(struct mori_setup *setup)
 {
-	double seconds = setup->wait_given ? setup->wait_seconds : USUAL_WAIT_SECONDS;
+	double seconds = setup->wait_given ? setup->wait_seconds : DEFAULT_WAIT_SECONDS;
 	int64_t deadline = mori_deadline_in(seconds);
-	int signals = mori_setup_signals(), lacking;
+	int signals = mori_setup_signals(), not_ready;
 	bool settled, announced = false, whole = true;
 	const char *pci;
 	json_t *link;
 
 	if (!setup->links)
 		return true;
-	while (((lacking = count_lacking(setup, &settled)) && !mori_deadline_passed(deadline)) ||
+	while (((not_ready = count_not_ready(setup, &settled)) &&
+		!mori_deadline_passed(deadline)) ||
 	       !settled) {
 		if (signals != mori_setup_signals())
 			break;
-		if (lacking && !announced)
-			fprintf(stderr, "waiting up to %g s for %d link%s\n", seconds, lacking,
-				lacking == 1 ? "" : "s");
-		announced |= lacking;
+		if (not_ready && !announced)
+			mori_setup_print(setup, MORI_SETUP_PROGRESS,
+					 "waiting up to %g s for %d link%s", seconds, not_ready,
+					 not_ready == 1 ? "" : "s");
+		announced |= not_ready;
 		poll(NULL, 0, LOOK_AGAIN_MS);
 	}
 	record_flaps(setup, true);
 	json_object_foreach(setup->links, pci, link) {
 		const char *name = mori_fact_text(mori_json(link, "nic"), NIC_NAME, pci);
-		char *lack = find_lack(setup, link);
+		MORI_AUTO_FREE char *missing = find_missing(setup, link);
 
-		if (lack && signals != mori_setup_signals())
-			mori_setup_fail(setup, "%s: the wait was interrupted, and %s", name, lack);
-		else if (lack)
+		if (missing && signals != mori_setup_signals())
+			mori_setup_fail(setup, "%s: the wait was interrupted, and %s", name,
+					missing);
+		else if (missing)
 			mori_setup_fail(
 				setup,
 				"%s: after %g s %s; check its switch port and its addresses, "
 				"or allow more time with --wait",
-				name, seconds, lack);
-		whole &= !lack;
-		free(lack);
+				name, seconds, missing);
+		whole &= !missing;
 	}
 	json_decref(setup->links);
 	setup->links = NULL;

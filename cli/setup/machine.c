@@ -1,4 +1,4 @@
-/* Finding and reading the NICs that setup may touch. */
+/* Finding and reading the NICs that setup may change. */
 #include <mori/base.h>
 #include <poll.h>
 #include <stdlib.h>
@@ -23,7 +23,7 @@ static json_t *list_choices(const struct mori_topo *topo)
 
 	for (int choice = 1; topo->basis == MORI_FABRIC_TIE && choice <= (int)topo->nic_count;
 	     choice++) {
-		struct mori_text names = { 0 }, word = { 0 };
+		MORI_AUTO_TEXT struct mori_text names = { 0 }, word = { 0 };
 		bool exists = false;
 
 		for (const struct mori_nic *nic = topo->nics; nic < topo->nics + topo->nic_count;
@@ -36,8 +36,6 @@ static json_t *list_choices(const struct mori_topo *topo)
 		mori_text_quote(&word, mori_text_get(&names));
 		if (exists)
 			json_array_append_new(choices, mori_json_new_text(mori_text_get(&word)));
-		mori_text_free(&names);
-		mori_text_free(&word);
 	}
 	return choices;
 }
@@ -149,7 +147,7 @@ void mori_setup_free(struct mori_setup *setup)
 	json_decref(setup->unrestored);
 	json_decref(setup->saved);
 	json_decref(setup->links);
-	mori_state_unlock(setup);
+	mori_store_unlock(setup);
 }
 
 /* Lists the fabric's NICs of @named's vendor; false unless @named is among them. */
@@ -169,17 +167,18 @@ static bool find_siblings(struct mori_setup *site, const struct mori_vendor_nic 
 void mori_setup_read_site(struct mori_setup *setup)
 {
 	const struct mori_vendor_nic *named = setup->reading.nics;
-	struct mori_setup site = { .target = setup->target, .out = json_incref(setup->out) };
-	struct mori_aim aim;
+	struct mori_setup site = { setup->printer, .target = setup->target,
+				   .out = json_incref(setup->out) };
+	struct mori_desired desired;
 
 	if (setup->reading.count && mori_setup_device_list(setup) &&
-	    mori_setup_aim(setup, named->vendor).source != MORI_AIM_PROFILE &&
+	    mori_setup_desired(setup, named->vendor).source != MORI_DESIRED_PROFILE &&
 	    find_siblings(&site, named) && site.reading.count > setup->reading.count) {
 		mori_setup_read(&site);
-		aim = mori_setup_aim(&site, named->vendor);
-		if (aim.source == MORI_AIM_SITE &&
-		    (2 * aim.choice.carriers > aim.choice.lossless_nics ||
-		     aim.choice.evidence >= MORI_EVIDENCE_RECORD)) {
+		desired = mori_setup_desired(&site, named->vendor);
+		if (desired.source == MORI_DESIRED_SITE &&
+		    (2 * desired.choice.carriers > desired.choice.lossless_nics ||
+		     desired.choice.evidence >= MORI_EVIDENCE_RECORD)) {
 			setup->site = memcpy(mori_alloc(1, sizeof(site)), &site, sizeof(site));
 			return;
 		}

@@ -53,10 +53,10 @@ static bool is_in_run(const struct mori_setup *setup, const char *pci)
 /* There is one unit, so persisting some NICs would leave the others without QoS after a boot. */
 void mori_setup_guard_unit(const struct mori_setup *setup, struct mori_plan *plan)
 {
-	struct mori_text unit = { 0 }, dropped = { 0 };
+	MORI_AUTO_TEXT struct mori_text unit = { 0 }, dropped = { 0 };
 
 	if (setup->persist && setup->reading.count)
-		mori_state_read(setup, MORI_UNIT, &unit);
+		mori_store_read(setup, MORI_UNIT, &unit);
 	mori_each_fact(nic, setup->node, NODE_NICS) {
 		const char *pci = mori_fact_text(nic, DEVICE_PCI, NULL);
 
@@ -70,32 +70,28 @@ void mori_setup_guard_unit(const struct mori_setup *setup, struct mori_plan *pla
 			setup->force || setup->dry_run ? MORI_REMARK_NOTE : MORI_REMARK_BLOCKER,
 			NULL, "the boot unit would no longer set up %.400s%s", dropped.data,
 			setup->force ? "" : "; include them in this run, or pass --force");
-	mori_text_free(&dropped);
-	mori_text_free(&unit);
 }
 
 static bool save_profile(const struct mori_setup *setup)
 {
-	json_t *profile = json_deep_copy(setup->profile);
-	struct mori_text text = { 0 };
+	MORI_AUTO_JSON json_t *profile = json_deep_copy(setup->profile);
+	MORI_AUTO_TEXT struct mori_text text = { 0 };
 	bool saved;
 
 	for (size_t i = 0; i < setup->reading.count; i++) {
 		const struct mori_vendor_ops *vendor = setup->reading.nics[i].vendor;
-		struct mori_aim aim = mori_setup_aim(setup, vendor);
+		struct mori_desired desired = mori_setup_desired(setup, vendor);
 
 		/* Saved defaults would replace, at boot, a class that could not be read today. */
-		if (aim.source == MORI_AIM_SITE ||
-		    (aim.source == MORI_AIM_DEFAULTS && setup->reading.nics[i].has_qos))
-			mori_profile_state(profile, vendor->name, &aim.policy);
+		if (desired.source == MORI_DESIRED_SITE ||
+		    (desired.source == MORI_DESIRED_DEFAULTS && setup->reading.nics[i].has_qos))
+			mori_profile_state(profile, vendor->name, &desired.policy);
 	}
 	mori_text_add(&text,
 		      "# What " MORI_UNIT_NAME " applies; 'mori setup --persist' renews it.\n");
 	mori_profile_write(profile, &text);
-	saved = mori_state_update(setup, MORI_BOOT_PROFILE, text.data) &&
+	saved = mori_store_update(setup, MORI_BOOT_PROFILE, text.data) &&
 		mori_boot_save_qos(setup, profile);
-	mori_text_free(&text);
-	json_decref(profile);
 	return saved;
 }
 
@@ -104,48 +100,47 @@ static bool install(const struct mori_setup *setup, struct mori_text *unit, bool
 	const char *root = setup->target.node.root;
 
 	if (setup->dry_run) {
-		mori_setup_say(setup, "--persist would install this as %s" MORI_UNIT ":", root);
+		mori_setup_info(setup, "--persist would install this as %s" MORI_UNIT ":", root);
 		return true;
 	}
 	if (!save_profile(setup))
 		return false;
 	if (!mori_root_exists(root, "/run/systemd/system")) {
-		mori_setup_say(setup,
-			       "systemd is not running here, so nothing was installed. This unit "
-			       "would apply the profile, saved as %s" MORI_BOOT_PROFILE
-			       ", at boot:",
-			       root);
+		mori_setup_info(setup,
+				"systemd is not running here, so nothing was installed. This unit "
+				"would apply the profile, saved as %s" MORI_BOOT_PROFILE
+				", at boot:",
+				root);
 		return true;
 	}
-	*installed = mori_state_update(setup, MORI_UNIT, unit->data) && mori_boot_enable(setup);
+	*installed = mori_store_update(setup, MORI_UNIT, unit->data) && mori_boot_enable(setup);
 	if (*installed)
-		mori_setup_say(setup,
-			       "Installed and enabled %s" MORI_UNIT
-			       ", which applies %s" MORI_BOOT_PROFILE " to %zu NIC%s at each boot.",
-			       root, root, setup->reading.count,
-			       setup->reading.count == 1 ? "" : "s");
+		mori_setup_info(
+			setup,
+			"Installed and enabled %s" MORI_UNIT ", which applies %s" MORI_BOOT_PROFILE
+			" to %zu NIC%s at each boot.",
+			root, root, setup->reading.count, setup->reading.count == 1 ? "" : "s");
 	return *installed;
 }
 
 bool mori_setup_persist(const struct mori_setup *setup)
 {
-	struct mori_text unit = { 0 };
+	MORI_AUTO_TEXT struct mori_text unit = { 0 };
 	bool installed = false, done;
 	char program[PATH_MAX];
 
 	if (!setup->reading.count) {
-		mori_setup_say(setup, "No NIC here can be set up, so nothing was installed.");
+		mori_setup_info(setup, "No NIC here can be set up, so nothing was installed.");
 		return true;
 	}
-	if (!mori_own_path(program))
+	if (!mori_own_path(setup, program))
 		return false;
 	write_unit(setup, program, &unit);
 	done = install(setup, &unit, &installed);
-	if (done && !installed && !setup->json)
-		printf("\n%s", mori_text_get(&unit));
+	if (done && !installed)
+		mori_setup_print(setup, MORI_SETUP_VERBATIM, "\n%s", mori_text_get(&unit));
 	json_object_set_new(
 		setup->out, "unit",
 		json_pack("{sbso?}", "installed", installed, "text", json_string(unit.data)));
-	mori_text_free(&unit);
 	return done;
 }

@@ -117,7 +117,7 @@ static bool is_function_of(const char *root, const json_t *other, const struct m
 static void guard_users(const struct mori_setup *setup, const struct mori_vendor_nic *nic,
 			struct mori_plan *plan, enum mori_remark_kind kind)
 {
-	struct mori_text users = { 0 };
+	MORI_AUTO_TEXT struct mori_text users = { 0 };
 
 	mori_each_fact(other, setup->node, NODE_NICS) {
 		bool own = mori_fact_is(other, NIC_NAME, nic->name);
@@ -133,10 +133,9 @@ static void guard_users(const struct mori_setup *setup, const struct mori_vendor
 	if (users.length)
 		mori_plan_remark(plan, kind, nic->name, "it is in use by %.400s%s", users.data,
 				 setup->force ? "" : "; end that first, or pass --force");
-	mori_text_free(&users);
 }
 
-/* Adds an obstacle for each process that @plan's steps would disturb. */
+/* Adds a blocker for each process that @plan's steps would disturb. */
 static void guard(const struct mori_setup *setup, struct mori_plan *plan)
 {
 	enum mori_remark_kind kind =
@@ -164,7 +163,7 @@ bool mori_setup_propose(const struct mori_setup *setup, struct mori_plan *plan)
 	if (plan->out_of_memory)
 		mori_plan_remark(plan, MORI_REMARK_BLOCKER, NULL,
 				 "there is no memory for the plan");
-	mori_setup_show_plan(setup, plan);
+	setup->printer->plan(setup, plan);
 	if (!plan->out_of_memory && !mori_plan_has_remark(plan, MORI_REMARK_BLOCKER))
 		return true;
 	mori_setup_fail(setup, "refused; nothing was changed");

@@ -7,7 +7,27 @@
 #include "cli/util/command.h"
 #include "vendors/plan.h"
 
+struct mori_desired;
+struct mori_setup;
+
+enum mori_setup_message {
+	MORI_SETUP_INFO,
+	MORI_SETUP_VERBATIM, /* a path or a file's text, with its own line ends */
+	MORI_SETUP_PROGRESS,
+	MORI_SETUP_WARNING,
+	MORI_SETUP_ERROR,
+};
+
+/* Setup prints nothing itself, but a run takes minutes, so it reports as it goes. */
+struct mori_setup_printer {
+	void (*message)(const struct mori_setup *setup, enum mori_setup_message kind, char *text);
+	void (*desired)(const struct mori_setup *setup, const struct mori_desired *desired);
+	void (*plan)(const struct mori_setup *setup, const struct mori_plan *plan);
+	void (*applied)(const struct mori_setup *setup, const struct mori_plan *plan);
+};
+
 struct mori_setup {
+	const struct mori_setup_printer *printer;
 	struct mori_target target;
 	bool dry_run, force, persist, json;
 	double wait_seconds;
@@ -22,9 +42,10 @@ struct mori_setup {
 	json_t *unrestored;	 /* the states of an unfinished run that --force went past */
 	struct mori_setup *site; /* the whole fabric, if a device list names only a part of it */
 	json_t *saved;		 /* at boot, the states that --persist saved; or NULL */
-	json_t *links;		 /* by PCI address, the links of the NICs that steps have touched */
+	json_t *links;		 /* by PCI address, the links of the NICs that steps have changed */
 	int64_t fall_deadline;	 /* until then, a link that was flapped may still read as up */
 	int tool_lock;		 /* a descriptor, or 0 */
+	bool finished;		 /* the NICs are as the run leaves them, and can be judged */
 	bool tool_was_left;	 /* a tool that was changing a NIC could not be ended */
 };
 
@@ -51,7 +72,7 @@ void mori_setup_read(struct mori_setup *setup);
 void mori_setup_read_site(struct mori_setup *setup);
 void mori_setup_free(struct mori_setup *setup);
 
-/* obstacles.c */
+/* preflight.c */
 
 /* What niccli has set is hidden from netlink. Only a driver without a RoCE DSCP rules that out. */
 static inline bool mori_nic_may_hide_qos(const struct mori_vendor_nic *nic)
@@ -59,26 +80,26 @@ static inline bool mori_nic_may_hide_qos(const struct mori_vendor_nic *nic)
 	return nic->qos_never_set && (!nic->has_dcqcn || nic->dcqcn.roce_dscp);
 }
 
-/** mori_setup_remark_on_nics() - say which fabric NICs, or parts of them, are out of reach */
+/** mori_setup_remark_on_nics() - remark on the fabric NICs and settings that are out of reach */
 void mori_setup_remark_on_nics(const struct mori_setup *setup, struct mori_plan *plan);
 /** mori_setup_propose() - guard and show @plan, and return whether it may run */
 bool mori_setup_propose(const struct mori_setup *setup, struct mori_plan *plan);
 
-/* aim.c */
+/* desired.c */
 
-struct mori_aim {
+struct mori_desired {
 	struct mori_policy policy;
 	enum {
-		MORI_AIM_PROFILE,
-		MORI_AIM_SITE,
-		MORI_AIM_DEFAULTS
+		MORI_DESIRED_PROFILE,
+		MORI_DESIRED_SITE,
+		MORI_DESIRED_DEFAULTS
 	} source;
-	struct mori_choice choice; /* with MORI_AIM_SITE, the site's class */
+	struct mori_choice choice; /* with MORI_DESIRED_SITE, the site's class */
 };
 
-static inline struct mori_roce_class mori_aim_class(const struct mori_aim *aim)
+static inline struct mori_roce_class mori_desired_class(const struct mori_desired *desired)
 {
-	return (struct mori_roce_class){ aim->policy.roce_priority, aim->policy.roce_dscp };
+	return (struct mori_roce_class){ desired->policy.roce_priority, desired->policy.roce_dscp };
 }
 
 /** mori_nic_is_sound() - whether @nic's QoS carries @roce well enough to stay, and to be copied */
@@ -87,11 +108,13 @@ bool mori_nic_is_sound(const struct mori_vendor_nic *nic, struct mori_roce_class
 /** mori_states_add() - add @nic's state with @settings to @states, and return it */
 json_t *mori_states_add(json_t *states, const struct mori_vendor_nic *nic, json_t *settings);
 
-/** mori_setup_aim() - what @vendor's NICs should have: the profile's class, the site's, or ours */
-struct mori_aim mori_setup_aim(const struct mori_setup *setup,
-			       const struct mori_vendor_ops *vendor);
+/** mori_setup_desired() - what @vendor's NICs should have: the profile's class, the site's, or ours
+ */
+struct mori_desired mori_setup_desired(const struct mori_setup *setup,
+				       const struct mori_vendor_ops *vendor);
 
-/** mori_setup_want() - new states @wanted and @before, of the NICs that depart from their aim */
+/** mori_setup_want() - new states @wanted and @before, of the NICs that depart from their desired
+ * state */
 void mori_setup_want(const struct mori_setup *setup, struct mori_plan *plan, json_t **wanted,
 		     json_t **before);
 
@@ -123,32 +146,29 @@ void mori_links_after_step(struct mori_setup *setup, const struct mori_step *ste
 /** mori_links_await() - wait for the links and record their flaps; false if one stays down */
 bool mori_links_await(struct mori_setup *setup);
 
-/* show.c: each prints text, or with --json adds to setup->out. */
+/* setup.c: messages go through @setup->printer. */
 
-void mori_setup_say(const struct mori_setup *setup, const char *format, ...) MORI_PRINTF(2, 3);
-/** mori_setup_fail() - print on stderr, and add to the "errors" of the JSON */
-void mori_setup_fail(const struct mori_setup *setup, const char *format, ...) MORI_PRINTF(2, 3);
+void mori_setup_print(const struct mori_setup *setup, enum mori_setup_message kind,
+		      const char *format, ...) MORI_PRINTF(3, 4);
+#define mori_setup_info(setup, ...) mori_setup_print(setup, MORI_SETUP_INFO, __VA_ARGS__)
+#define mori_setup_warn(setup, ...) mori_setup_print(setup, MORI_SETUP_WARNING, __VA_ARGS__)
+#define mori_setup_fail(setup, ...) mori_setup_print(setup, MORI_SETUP_ERROR, __VA_ARGS__)
+
 static inline void mori_setup_set_result(const struct mori_setup *setup, const char *result)
 {
 	mori_json_set_text(setup->out, "result", result);
 }
 
-void mori_setup_show_aim(const struct mori_setup *setup, const struct mori_aim *aim);
-void mori_setup_show_plan(const struct mori_setup *setup, const struct mori_plan *plan);
-void mori_setup_show_resets(const struct mori_setup *setup, const struct mori_plan *plan);
-/**
- * mori_setup_judge() - show what check's rules make of the NICs now; false if the verdict is FAIL
- * @incomplete: a NIC or a part of its settings was left out
- * @failed: the run has failed in a way that these rules do not see
- */
-bool mori_setup_judge(const struct mori_setup *setup, bool incomplete, bool failed);
 /** mori_setup_exports() - new object: the variables for jobs */
 json_t *mori_setup_exports(const struct mori_setup *setup);
+
+/** mori_setup_final_run() - start @run with the node as a job will see it after the exports */
+void mori_setup_final_run(const struct mori_setup *setup, struct mori_run *run);
 
 /* persist.c: false after a printed failure. */
 
 bool mori_setup_persist(const struct mori_setup *setup);
-/** mori_setup_guard_unit() - add an obstacle if --persist would drop NICs from the boot unit */
+/** mori_setup_guard_unit() - add a blocker if --persist would drop NICs from the boot unit */
 void mori_setup_guard_unit(const struct mori_setup *setup, struct mori_plan *plan);
 
 /* undo.c */
@@ -168,6 +188,6 @@ int mori_setup_change(struct mori_setup *setup);
 int mori_setup_undo(struct mori_setup *setup);
 
 /** mori_own_path() - where this binary is; false after a printed failure */
-bool mori_own_path(char path[PATH_MAX]);
+bool mori_own_path(const struct mori_setup *setup, char path[PATH_MAX]);
 
 #endif

@@ -1,4 +1,4 @@
-/* --env and --path: getting the class into the caller's shell. */
+/* --env and --path: getting the class into the user's shell. */
 #include <errno.h>
 #include <stdlib.h>
 #include <sys/stat.h>
@@ -7,11 +7,11 @@
 #include "cli/setup/journal.h"
 #include "cli/util/output.h"
 
-bool mori_own_path(char path[PATH_MAX])
+bool mori_own_path(const struct mori_setup *setup, char path[PATH_MAX])
 {
 	if (realpath("/proc/self/exe", path))
 		return true;
-	mori_complain("cannot tell where this program is: %m");
+	mori_setup_warn(setup, "cannot tell where this program is: %m");
 	return false;
 }
 
@@ -56,17 +56,15 @@ int mori_setup_print_env(struct mori_setup *setup)
 		json_object_clear(env);
 	json_object_set_new(setup->out, "env", env);
 	if (choice.guess) {
-		char *doubt = mori_choice_doubt(&choice);
+		MORI_AUTO_FREE char *doubt = mori_choice_doubt(&choice);
 
-		mori_complain("%s; " MORI_SETTLE_GUESS, doubt);
-		free(doubt);
+		mori_setup_warn(setup, "%s; " MORI_SETTLE_GUESS, doubt);
 	}
 	json_object_foreach(env, name, value) {
-		struct mori_text word = { 0 };
+		MORI_AUTO_TEXT struct mori_text word = { 0 };
 
 		mori_text_quote(&word, json_string_value(value));
-		mori_setup_say(setup, "export %s=%s", name, word.data);
-		mori_text_free(&word);
+		mori_setup_info(setup, "export %s=%s", name, word.data);
 	}
 	return status;
 }
@@ -117,7 +115,7 @@ static void write_script(const struct mori_setup *setup, const char *program,
 	mori_text_free(&waiting);
 }
 
-/* The script runs in the caller's shell, so nobody else may be able to write where it lies. */
+/* The script runs in the user's shell, so nobody else may be able to write where it lies. */
 static char *make_private_folder(const struct mori_setup *setup)
 {
 	const char *root = setup->target.node.root, *runtime = getenv("XDG_RUNTIME_DIR");
@@ -126,7 +124,7 @@ static char *make_private_folder(const struct mori_setup *setup)
 	char *folder = mori_format("%s%s/mori-%u", root, has_runtime ? runtime : "/tmp", geteuid());
 	struct stat status;
 
-	if (*root && !mori_state_make_folders(setup, "/tmp/"))
+	if (*root && !mori_store_make_folders(setup, "/tmp/"))
 		errno = EACCES;
 	else if ((!mkdir(folder, 0700) || errno == EEXIST) && !lstat(folder, &status))
 		errno = S_ISDIR(status.st_mode) && status.st_uid == geteuid() &&
@@ -143,21 +141,20 @@ static char *make_private_folder(const struct mori_setup *setup)
 
 int mori_setup_print_path(struct mori_setup *setup)
 {
-	struct mori_text script = { 0 };
+	MORI_AUTO_TEXT struct mori_text script = { 0 };
 	char program[PATH_MAX], *folder, *path;
 	bool written;
 
-	if (!mori_own_path(program) || !(folder = make_private_folder(setup)))
+	if (!mori_own_path(setup, program) || !(folder = make_private_folder(setup)))
 		return MORI_EXIT_INCOMPLETE;
 	write_script(setup, program, &script);
 	/* Scripts with different options must not replace each other. */
 	path = mori_format("%s/setup-%016llx.sh", folder,
 			   (unsigned long long)mori_hash(script.data, script.length));
 	written = mori_write_file(path, script.data, script.length);
-	if (written && !setup->json)
-		puts(path);
+	if (written)
+		mori_setup_print(setup, MORI_SETUP_VERBATIM, "%s\n", path);
 	mori_json_set_text(setup->out, "path", written ? path : NULL);
-	mori_text_free(&script);
 	free(folder);
 	free(path);
 	return written ? MORI_EXIT_OK : MORI_EXIT_INCOMPLETE;

@@ -18,7 +18,7 @@ bool mori_setup_go_back(struct mori_setup *setup, json_t *states, const json_t *
 {
 	bool whole = mori_setup_restore(setup, states);
 
-	if (mori_state_record_class(setup, class) && whole)
+	if (mori_store_record_class(setup, class) && whole)
 		return true;
 	mori_setup_set_result(setup, "not-restored");
 	mori_setup_fail(setup,
@@ -29,7 +29,7 @@ bool mori_setup_go_back(struct mori_setup *setup, json_t *states, const json_t *
 
 bool mori_setup_report_unread(const struct mori_setup *setup, json_t *states)
 {
-	struct mori_text names = { 0 };
+	MORI_AUTO_TEXT struct mori_text names = { 0 };
 
 	mori_each(state, states)
 		if (mori_json_true(state, "qos_unread"))
@@ -41,7 +41,6 @@ bool mori_setup_report_unread(const struct mori_setup *setup, json_t *states)
 		"%s: the QoS from before that run could not be read, so it is not restored; "
 		"run the site's own script again, or reboot",
 		names.data);
-	mori_text_free(&names);
 	return true;
 }
 
@@ -49,7 +48,7 @@ bool mori_setup_report_unread(const struct mori_setup *setup, json_t *states)
 static void turn_to_nics_of(struct mori_setup *setup, const json_t *journal)
 {
 	struct mori_reading *reading = &setup->reading;
-	json_t *node = json_deep_copy(setup->node);
+	MORI_AUTO_JSON json_t *node = json_deep_copy(setup->node);
 
 	mori_each_fact(nic, node, NODE_NICS)
 		mori_fact_set_bool(nic, NIC_FABRIC,
@@ -58,10 +57,9 @@ static void turn_to_nics_of(struct mori_setup *setup, const json_t *journal)
 	mori_reading_free(reading);
 	mori_reading_start(&setup->target.node, node, reading);
 	reading->for_setup = true;
-	json_decref(node);
 }
 
-static bool carry_out(struct mori_setup *setup, const char *path, const json_t *journal)
+static bool execute(struct mori_setup *setup, const char *path, const json_t *journal)
 {
 	json_t *states = mori_json(journal, "nics"), *boot = mori_json(journal, "boot");
 	bool has_boot_files;
@@ -89,7 +87,7 @@ static int revert(struct mori_setup *setup, const char *path, const json_t *jour
 	turn_to_nics_of(setup, journal);
 	mori_setup_read(setup);
 	mori_setup_plan(setup, mori_json(journal, "nics"), &plan);
-	done = mori_setup_propose(setup, &plan) && carry_out(setup, path, journal);
+	done = mori_setup_propose(setup, &plan) && execute(setup, path, journal);
 	mori_plan_free(&plan);
 	return done ? MORI_EXIT_OK : MORI_EXIT_FAILED;
 }
@@ -99,8 +97,8 @@ static int undo_run(struct mori_setup *setup, const char *path, json_t *journal)
 	char when[32];
 	int status;
 
-	mori_setup_say(setup, "Undoing the %srun of %s",
-		       strcmp(path, MORI_JOURNAL) ? "unfinished " : "", time_of(journal, when));
+	mori_setup_info(setup, "Undoing the %srun of %s",
+			strcmp(path, MORI_JOURNAL) ? "unfinished " : "", time_of(journal, when));
 	mori_journal_infer_boot_files(setup, path, journal);
 	status = revert(setup, path, journal);
 	if (!status)
@@ -111,28 +109,27 @@ static int undo_run(struct mori_setup *setup, const char *path, json_t *journal)
 		return MORI_EXIT_FAILED;
 	if (status || setup->dry_run)
 		return status;
-	mori_setup_say(setup, "The NICs are as they were before that run.");
+	mori_setup_info(setup, "The NICs are as they were before that run.");
 	if (mori_root_exists(setup->target.node.root, MORI_UNIT))
-		mori_setup_say(setup, "The boot unit of an earlier run stays; with no run left to "
-				      "undo, --undo removes it.");
+		mori_setup_info(setup, "The boot unit of an earlier run stays; with no run left to "
+				       "undo, --undo removes it.");
 	return status;
 }
 
 static int remove_boot_files(const struct mori_setup *setup)
 {
-	json_t *none = json_object();
+	MORI_AUTO_JSON json_t *none = json_object();
 	bool removed;
 
-	mori_setup_say(setup, "There is no change to undo.");
+	mori_setup_info(setup, "There is no change to undo.");
 	mori_setup_set_result(setup, setup->dry_run ? "planned" : "unchanged");
 	removed = mori_boot_restore_files(setup, none);
-	json_decref(none);
 	return removed ? MORI_EXIT_OK : MORI_EXIT_FAILED;
 }
 
 int mori_setup_undo(struct mori_setup *setup)
 {
-	int status = setup->dry_run ? MORI_EXIT_OK : mori_state_lock(setup);
+	int status = setup->dry_run ? MORI_EXIT_OK : mori_store_lock(setup);
 	const char *path;
 	json_t *journal;
 
@@ -160,8 +157,9 @@ int mori_setup_recover(struct mori_setup *setup)
 	if (!journal)
 		return MORI_EXIT_OK;
 	mori_json_set_bool(setup->out, "unfinished_run", true);
-	mori_complain("the run of %s, or its undo, did not finish; %s", time_of(journal, when),
-		      setup->dry_run ? "a real run would first undo it" : "undoing it first");
+	mori_setup_warn(setup, "the run of %s, or its undo, did not finish; %s",
+			time_of(journal, when),
+			setup->dry_run ? "a real run would first undo it" : "undoing it first");
 	if (setup->dry_run) {
 		json_decref(journal);
 		return MORI_EXIT_OK;
@@ -182,7 +180,7 @@ int mori_setup_recover(struct mori_setup *setup)
 	if (status && !(setup->force && mori_journal_commit(setup)))
 		return status;
 	mori_setup_set_result(setup, "refused");
-	mori_setup_say(setup, "%s", "");
+	mori_setup_info(setup, "%s", "");
 	json_array_clear(json_object_get(setup->out, "steps"));
 	return MORI_EXIT_OK;
 }

@@ -38,50 +38,46 @@ void mori_input_close(struct mori_input *input)
 {
 	if (input->file && input->file != stdin)
 		fclose(input->file);
+	if (input->utf16)
+		iconv_close(input->utf16);
 	free(input);
 }
 
 /* Returns the length of the byte order mark. Without one, UTF-16 shows by its zeros. */
 static size_t find_encoding(struct mori_input *input, size_t size)
 {
-	const char *raw = input->raw;
+	const char *raw = input->raw, *encoding = NULL;
 	bool little = size >= 2 && !memcmp(raw, "\xff\xfe", 2);
 	bool big = size >= 2 && !memcmp(raw, "\xfe\xff", 2);
 
 	if (size >= 4 && (!memcmp(raw, "\xff\xfe\0\0", 4) || !memcmp(raw, "\0\0\xfe\xff", 4)))
 		MORI_COPY_TEXT(input->problem, "it is UTF-32; save it as UTF-8");
 	else if (little || (size >= 4 && raw[0] && !raw[1] && raw[2] && !raw[3]))
-		input->encoding = MORI_INPUT_UTF16_LITTLE;
+		encoding = "UTF-16LE";
 	else if (big || (size >= 4 && !raw[0] && raw[1] && !raw[2] && raw[3]))
-		input->encoding = MORI_INPUT_UTF16_BIG;
+		encoding = "UTF-16BE";
+	if (encoding)
+		input->utf16 = iconv_open("UTF-8", encoding);
+	if ((intptr_t)input->utf16 == -1) {
+		snprintf(input->problem, sizeof(input->problem),
+			 "iconv_open from %s: %m; save it as UTF-8", encoding);
+		input->utf16 = NULL;
+	}
 	return little || big ? 2 : size >= 3 && !memcmp(raw, "\xef\xbb\xbf", 3) ? 3 : 0;
 }
 
-static char *put_utf8(char *out, uint32_t code)
+/* A lone surrogate is dropped, and a character that the block cuts is carried to the next. */
+static size_t decode_utf16(struct mori_input *input, char *bytes, size_t size)
 {
-	int more = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
-
-	*out++ = (char)((more ? 0xff80 >> more : 0) | code >> 6 * more);
-	while (more--)
-		*out++ = (char)(0x80 | (code >> 6 * more & 0x3f));
-	return out;
-}
-
-static size_t decode_utf16(struct mori_input *input, const uint8_t *bytes, size_t size)
-{
-	bool big = input->encoding == MORI_INPUT_UTF16_BIG;
+	size_t room = sizeof(input->decoded);
 	char *out = input->decoded;
 
-	for (size_t at = 0; at + 1 < size; at += 2) {
-		uint32_t unit = bytes[at + big] | bytes[at + !big] << 8;
-		uint32_t high = input->high_surrogate;
-
-		input->high_surrogate = (unit & 0xfc00) == 0xd800 ? unit : 0;
-		if (high && (unit & 0xfc00) == 0xdc00)
-			out = put_utf8(out, 0x10000 + ((high & 0x3ff) << 10 | (unit & 0x3ff)));
-		else if (!input->high_surrogate)
-			out = put_utf8(out, unit);
+	while (iconv(input->utf16, &bytes, &size, &out, &room) == (size_t)-1 && errno == EILSEQ) {
+		bytes += 2;
+		size -= 2;
 	}
+	memmove(input->raw, bytes, size);
+	input->carried = size;
 	return out - input->decoded;
 }
 
@@ -109,7 +105,7 @@ const char *mori_input_next(struct mori_input *input, size_t *size)
 
 	if (*input->problem)
 		return NULL;
-	got = fread(text, 1, sizeof(input->raw), input->file);
+	got = fread(text + input->carried, 1, MORI_INPUT_BLOCK - input->carried, input->file);
 	mark = input->taken ? 0 : find_encoding(input, got);
 	input->taken += got;
 	if (ferror(input->file))
@@ -120,8 +116,8 @@ const char *mori_input_next(struct mori_input *input, size_t *size)
 		return NULL;
 	text += mark;
 	got -= mark;
-	if (input->encoding != MORI_INPUT_BYTES) {
-		got = decode_utf16(input, (const uint8_t *)text, got);
+	if (input->utf16) {
+		got = decode_utf16(input, text, input->carried + got);
 		text = input->decoded;
 	}
 	*size = unify_line_ends(input, text, got);

@@ -2,6 +2,8 @@
 #ifndef MORI_UTIL_INPUT_H
 #define MORI_UTIL_INPUT_H
 
+#include <iconv.h>
+
 #include <jansson.h>
 #include <stdint.h>
 
@@ -15,12 +17,8 @@ struct mori_input {
 
 	FILE *file;
 	uint64_t limit, taken;
-	enum {
-		MORI_INPUT_BYTES,
-		MORI_INPUT_UTF16_LITTLE,
-		MORI_INPUT_UTF16_BIG
-	} encoding;
-	uint32_t high_surrogate;
+	iconv_t utf16;	/* NULL for UTF-8 */
+	size_t carried; /* bytes at the start of @raw that the last block left undecoded */
 	bool after_return;
 	char raw[MORI_INPUT_BLOCK], decoded[2 * MORI_INPUT_BLOCK];
 };

@@ -20,10 +20,9 @@ json_t *mori_json_new_text(const char *text)
 
 json_t *mori_json_new_hex(const void *bytes, size_t size)
 {
-	char *text = mori_alloc(2 * size + 1, 1);
+	MORI_AUTO_FREE char *text = mori_alloc(2 * size + 1, 1);
 	json_t *value = json_string(mori_to_hex(bytes, size, text));
 
-	free(text);
 	return value;
 }
 
@@ -173,20 +172,20 @@ void mori_json_clean(json_t *value)
 	void *next;
 
 	if (json_is_string(value) && !is_plain(json_string_value(value))) {
-		char *text = mori_make_printable(mori_format("%s", json_string_value(value)));
+		MORI_AUTO_FREE char *text =
+			mori_make_printable(mori_format("%s", json_string_value(value)));
 
 		json_string_set(value, text);
-		free(text);
 	}
 	mori_each(item, value)
 		mori_json_clean(item);
 	json_object_foreach_safe(value, next, key, member) {
-		char *clean = is_plain(key) ? NULL : mori_make_printable(mori_format("%s", key));
+		MORI_AUTO_FREE char *clean =
+			is_plain(key) ? NULL : mori_make_printable(mori_format("%s", key));
 
 		if (clean && strcmp(clean, key))
 			json_object_del(value, key);
 		else
 			mori_json_clean(member);
-		free(clean);
 	}
 }

@@ -24,7 +24,7 @@ char *mori_find_line(const char *root, const char *path, const char *prefix)
 char *mori_last_lines(const char *output)
 {
 	char *copy = mori_format("%s", output), *rest = copy, *line, *last[LAST_LINES];
-	struct mori_text joined = { 0 };
+	MORI_AUTO_TEXT struct mori_text joined = { 0 };
 	int count = 0;
 
 	while ((line = strsep(&rest, "\r\n"))) {
@@ -36,7 +36,6 @@ char *mori_last_lines(const char *output)
 	for (int i = MAX(count - LAST_LINES, 0); i < count; i++)
 		mori_text_item(&joined, "; ", "%.200s", last[i % LAST_LINES]);
 	line = mori_make_printable(mori_format("%s", mori_text_get(&joined)));
-	mori_text_free(&joined);
 	free(copy);
 	return line;
 }

@@ -72,7 +72,7 @@ static int overwrite_file(const char *path, off_t old_size, const void *data, si
 
 bool mori_write_file(const char *path, const void *data, size_t size)
 {
-	char *target = realpath(path, NULL);
+	MORI_AUTO_FREE char *target = realpath(path, NULL);
 	struct stat old;
 	bool exists = !stat(path, &old);
 	int err;
@@ -87,6 +87,5 @@ bool mori_write_file(const char *path, const void *data, size_t size)
 		err = overwrite_file(path, old.st_size, data, size);
 	if (err)
 		mori_complain("cannot write %s: %s", path, strerror(err));
-	free(target);
 	return !err;
 }

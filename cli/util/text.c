@@ -85,22 +85,22 @@ void mori_text_append(struct mori_text *text, const void *bytes, size_t size)
 	text->data[text->length] = '\0';
 }
 
-static void take_piece(struct mori_text *text, char *piece)
+static void append_and_free(struct mori_text *text, char *more)
 {
-	mori_text_append(text, piece, strlen(piece));
-	free(piece);
+	mori_text_append(text, more, strlen(more));
+	free(more);
 }
 
 void mori_text_add(struct mori_text *text, const char *format, ...)
 {
-	take_piece(text, MORI_FORMAT_ARGUMENTS(format));
+	append_and_free(text, MORI_FORMAT_ARGUMENTS(format));
 }
 
 void mori_text_item(struct mori_text *text, const char *separator, const char *format, ...)
 {
 	if (text->length)
 		mori_text_append(text, separator, strlen(separator));
-	take_piece(text, MORI_FORMAT_ARGUMENTS(format));
+	append_and_free(text, MORI_FORMAT_ARGUMENTS(format));
 }
 
 void mori_text_quote(struct mori_text *text, const char *word)

@@ -81,6 +81,15 @@ refused() {
 	assert_contains "$output" "nœud😀"
 }
 
+@test "UTF-16 with a character across two blocks, or a lone surrogate, is read to its end" {
+	python3 -c 'import sys
+text = "x" * 32766 + "\U0001f600\n\ud800 \udc00\nKernel panic - not syncing: \U0001f600\n"
+sys.stdout.buffer.write(text.encode("utf-16", "surrogatepass"))' >log
+	run --separate-stderr "$MORI" diagnose --from node.json --log log --json --only kernel
+	assert_finding kernel.log pass "" "read 3 lines"
+	assert_finding kernel.host fail "" "not syncing: 😀"
+}
+
 @test "UTF-32 is refused, and not taken for a clean log" {
 	python3 -c 'open("log", "w", encoding="utf-32").write("GPU reset begin!\n")'
 	refused 2 "it is UTF-32; save it as UTF-8" diagnose --from node.json --log log

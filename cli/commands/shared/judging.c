@@ -58,12 +58,11 @@ int mori_judging_begin(const struct mori_judging *options, struct mori_run *run)
 
 static bool has_folder(const char *path)
 {
-	char *copy = mori_format("%s", path ? path : ".");
+	MORI_AUTO_FREE char *copy = mori_format("%s", path ? path : ".");
 	bool has = !access(dirname(copy), F_OK);
 
 	if (!has)
 		mori_complain("cannot write %s: %m", path);
-	free(copy);
 	return has;
 }
 

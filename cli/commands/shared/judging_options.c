@@ -115,11 +115,15 @@ static void add_patterns(struct argp_state *state, const char *option, const cha
 
 static const struct mori_output_format *find_format(struct argp_state *state, const char *name)
 {
-	const char *names[8] = { 0 };
+	MORI_AUTO_TEXT struct mori_text names = { 0 };
 
-	for (int i = 0; mori_output_formats[i].name; i++)
-		names[i] = mori_output_formats[i].name;
-	return &mori_output_formats[mori_option_choice(state, "--format", name, names)];
+	for (const struct mori_output_format *format = mori_output_formats; format->name;
+	     format++) {
+		if (!strcmp(name, format->name))
+			return format;
+		mori_text_item(&names, ", ", "%s", format->name);
+	}
+	mori_usage_error(state, "--format is '%s'; expected one of %s", name, names.data);
 }
 
 static void take_format_from_name(struct mori_judging *options)

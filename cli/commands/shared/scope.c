@@ -7,7 +7,7 @@
 #define BRIEF_TOOL_SECONDS 3
 #define BRIEF_OWN_SECONDS 1.2
 
-/* The caller's limits and variables, and counts since boot, which would drain a node for good. */
+/* One user's limits and variables, and counts since boot, which would drain a node for good. */
 static const char out_of_scope[] =
 	"host.memlock,host.shm,host.env_*,qos.env,host.network,kernel.gpu_jobs,"
 	"nic.flaps,nic.errors,nic.counters,nic.pauses,nic.congestion,pcie.errors";

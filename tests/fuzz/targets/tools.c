@@ -7,6 +7,7 @@
 
 #include "cli/collect/vendors.h"
 #include "cli/probe/perftest_output.h"
+#include "cli/report/setup.h"
 #include "cli/setup/journal.h"
 #include "common/subprocess.h"
 #include "tests/fuzz/fuzz.h"
@@ -64,6 +65,7 @@ int LLVMFuzzerInitialize(int *argc MORI_UNUSED, char ***argv MORI_UNUSED)
 	for (struct machine *at = machines; at < machines + ARRAY_SIZE(machines); at++) {
 		struct mori_setup *setup = &at->setup;
 
+		setup->printer = &mori_setup_printer;
 		setup->json = true;
 		setup->profile = json_pack("{s{sisi}}", "values", "ROCE_PRIO", 4, "CNP_DSCP", 40);
 		setup->target.node.root =
@@ -77,7 +79,7 @@ int LLVMFuzzerInitialize(int *argc MORI_UNUSED, char ***argv MORI_UNUSED)
 
 static void plan_undo(const struct mori_setup *setup, struct mori_plan *plan)
 {
-	struct mori_setup unrooted = { .target.node.root = "" };
+	struct mori_setup unrooted = { &mori_setup_printer, .target.node.root = "" };
 	struct fuzz_bytes text = output_of("journal");
 	json_t *journal;
 
