@@ -87,7 +87,7 @@ rules that root would add.
 
 *--save* _file_
 	Also save the facts as a snapshot. It has addresses, host names and the log lines that matched.
-	Of the environment, it has the values of known *MORI\_* and *NCCL\_IB\_* settings only.
+	Of the environment, it has only the values of known settings, and never *MORI\_TOKEN*.
 
 # EXIT STATUS
 

@@ -21,15 +21,12 @@ The previous state is written to a journal before the first change. A refusal, a
 not read back, Ctrl-C or a lost terminal rolls back. After a *kill -9*, the next run first undoes
 the unfinished one. Firmware is never reset; where that is needed, the command is printed.
 
-It returns only when each port that it flapped or brought up is ACTIVE and has its GID again, after a
+Setup returns only when each port that it flapped or brought up is ACTIVE and has its GID again, after a
 rollback or an undo too.
 
-Without a profile (*mori.conf*(5)), a lossless class that the NICs already have is kept. With one,
+Without a profile (*mori.conf*(5)), a lossless class that the NICs already have is kept. With a profile,
 the site's other lossless priorities and ACK purposes stay, or the run is refused. A user other
-than root is taken through *sudo -n*.
-
-No physical NIC has been tried yet: only the kernel's DCB netlink with a test driver, and stand-ins
-for the vendors' tools. Look at *--dry-run* first.
+than root is switched to root through *sudo -n*.
 
 # OPTIONS
 
@@ -47,7 +44,7 @@ for the vendors' tools. Look at *--dry-run* first.
 
 *--env*
 	Only print the exports for jobs: *MORI_RDMA_SL*, *MORI_RDMA_TC*, *NCCL_IB_TC* and *NCCL_IB_HCA*.
-	A lossless *NCCL_IB_TC* stays. If the class is a guess, that is said on stderr.
+	A lossless *NCCL_IB_TC* stays. If the class is a guess, a note goes to stderr.
 
 *--path*
 	Print the path of a script for *source*, in bash or zsh, that applies and then exports. The
@@ -60,8 +57,8 @@ for the vendors' tools. Look at *--dry-run* first.
 	have and that cannot be read without *niccli*, and let *--persist* drop NICs from the boot unit.
 
 *--wait* _seconds_
-	Wait this long for the NICs to come up, then set up those that are there. Also wait this long,
-	not 60 seconds, for flapped links to return, and not 5 for another run to end.
+	Wait this long for the NICs to come up, then set up those that are there. This also replaces
+	the 60 seconds for flapped links to return, and the 5 seconds for another run to end.
 
 *--config* _file_
 	The profile.
@@ -90,7 +87,7 @@ for the vendors' tools. Look at *--dry-run* first.
 # FILES
 
 _/var/lib/mori/journal.json_, _pending.json_
-	The state before the last run that changed something, and before an unfinished one. In a
+	The state before the last run that changed something, and before an unfinished run. In a
 	container, mount the host's _/var/lib/mori_.
 
 _/var/lib/mori/class_

@@ -7,7 +7,7 @@ mori.conf - a site's profile for mori setup, check and diagnose
 # DESCRIPTION
 
 The profile is the first of: *--config*, *MORI_QOS_CONFIG*, _~/.mori/mori.conf_ (under sudo, the
-caller's before root's) and _/etc/mori/mori.conf_.
+invoking user's before root's) and _/etc/mori/mori.conf_.
 
 It has one _KEY_=_value_ a line, and is parsed, never run. CRLF, a byte order mark, *export*, quotes,
 blanks, lower case, hex (*0x1a*) and comments after *#* are all accepted. An unknown key, a value
@@ -19,7 +19,7 @@ Each of these keys also exists with the prefix *IONIC\_*, which applies to ionic
 outranks the plain key there.
 
 If the profile has at least one of them for a vendor, the others take their defaults, *mori setup*
-applies the result, and *mori check* fails a NIC that lacks the class. If it has none, *mori setup*
+applies the result, and *mori check* fails a NIC that lacks the class. If the profile has none, *mori setup*
 keeps the class that the NICs have.
 
 *ROCE_DSCP*, *ROCE_PRIO*
@@ -36,7 +36,7 @@ keeps the class that the NICs have.
 	The most that congestion notices may take, 1 to 1600 Gb/s (10). ionic only.
 
 *DCQCN_INDEX*
-	The DCQCN profile to set and to give new queue pairs, 1 to 8 (1). ionic only.
+	The DCQCN profile to set and to give new QPs, 1 to 8 (1). ionic only.
 
 The following are *nicctl update dcqcn*'s options of the same names. On mlx5, a key that is stated is
 written to the file shown, in that driver's units; the defaults are not. bnxt keeps its own tuning.
@@ -78,7 +78,7 @@ written to the file shown, in that driver's units; the defaults are not. bnxt ke
 # EXPECTATIONS
 
 *EXPECT_NICS*, *EXPECT_GPUS*
-	How many fabric NICs and GPUs a node has. One that departs from it fails.
+	How many fabric NICs and GPUs a node has. A node with another number fails.
 
 *FABRIC*
 	*full* or *rail-only*. A fabric of the other shape fails.

@@ -33,7 +33,7 @@ static const enum mori_fact fact_of[MORI_COUNTER_COUNT] = {
 	[MORI_RX_BY_PRIORITY] = COUNTER_RX_PRIORITY_0,
 };
 
-static mori_counter_names soft_roce_counters = {
+static const char *const soft_roce_counters[MORI_COUNTER_COUNT] = {
 	[MORI_SEQUENCE_NAKS] = "rcvd_seq_err",
 	[MORI_ACK_TIMEOUTS] = "completer_retry_err",
 	[MORI_RETRIES_EXHAUSTED] = "retry_exceeded_err",

@@ -7,7 +7,7 @@
 /**
  * mori_counters_read() - new object: the totals of the NIC with the facts @nic
  *
- * docs/snapshots.md lists the keys. One that the driver does not have is missing.
+ * It is a record of the COUNTER_ facts. A counter that the driver lacks is absent.
  */
 json_t *mori_counters_read(const struct mori_node_options *options, const json_t *nic);
 

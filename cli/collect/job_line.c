@@ -73,7 +73,8 @@ void mori_job_teach_fields(struct mori_needles *needles)
 	for (size_t i = 0; i < ARRAY_SIZE(leads); i++)
 		mori_needles_learn(needles, leads[i]);
 	mori_each_vendor(vendor)
-		mori_needles_learn(needles, vendor->device_prefix);
+		if (vendor->device_prefix)
+			mori_needles_learn(needles, vendor->device_prefix);
 }
 
 struct mori_job_reader *mori_job_reader_new(void)
@@ -94,7 +95,8 @@ struct mori_job_reader *mori_job_reader_new(void)
 	for (size_t i = 0; i < ARRAY_SIZE(leads); i++)
 		mori_needles_add(reader->fields, leads[i], i);
 	mori_each_vendor(vendor)
-		mori_needles_add(reader->fields, vendor->device_prefix, NIC_PREFIX);
+		if (vendor->device_prefix)
+			mori_needles_add(reader->fields, vendor->device_prefix, NIC_PREFIX);
 	for (int i = 0; mori_job_libraries[i].name; i++)
 		mori_needles_add(reader->fields, mori_job_libraries[i].marks, LIBRARY + i);
 	return reader;

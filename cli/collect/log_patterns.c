@@ -295,7 +295,7 @@ const struct mori_log_pattern *mori_log_table(size_t index)
 	if (!index--)
 		return before_vendors;
 	mori_each_vendor(vendor)
-		if (!index--)
+		if (vendor->log_patterns && !index--)
 			return vendor->log_patterns;
 	return index ? NULL : after_vendors;
 }

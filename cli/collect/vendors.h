@@ -1,4 +1,4 @@
-/* Between a node's facts and the vendor plugins. docs/vendors.md lists the facts. */
+/* Between a node's facts and the vendor plugins. */
 #ifndef MORI_COLLECT_VENDORS_H
 #define MORI_COLLECT_VENDORS_H
 

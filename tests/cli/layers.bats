@@ -73,6 +73,14 @@ setup() {
 	assert_contains "$output" 'cli/extra is no layer'
 }
 
+@test "a call that points up fails, even without an include" {
+	write cli/helper.c 'int helper(void) { return 1; }' 'int mori_high(void) { return 2; }'
+	write cli/rules/rule.c 'int mori_high(void);' 'int rule(void) { return mori_high() + 1; }'
+	lint
+	assert_status 1
+	assert_contains "$output" "cli/rules may not call mori_high in cli/helper.c"
+}
+
 @test "a rule that does I/O fails, also through another file's static function" {
 	write cli/helper.c '#include <stdio.h>' \
 		'__attribute__((noinline)) static int peek(void) { return !fopen("/sys", "r"); }' \

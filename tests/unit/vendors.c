@@ -136,6 +136,18 @@ TEST(probes_use_the_sites_class_unless_a_variable_is_set)
 	json_decref(node);
 }
 
+TEST(each_vendor_has_the_fields_that_may_not_be_left_out)
+{
+	mori_each_vendor(vendor) {
+		assert_ptr_equal(mori_vendor_named(vendor->name), vendor);
+		assert_ptr_equal(mori_vendor_of_pci(vendor->pci_vendor), vendor);
+		assert_true(vendor->ethernet_module && vendor->rdma_module && vendor->firmware);
+		assert_true(vendor->provider && vendor->provider_source);
+		assert_true(vendor->ask && vendor->read && vendor->want && vendor->plan);
+		assert_true(!vendor->device_prefix || strlen(vendor->device_prefix) >= 4);
+	}
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -145,6 +157,7 @@ int main(void)
 		cmocka_unit_test(niccli_qos_needs_all_its_parts),
 		cmocka_unit_test(mlxconfig_columns_follow_the_header),
 		cmocka_unit_test(probes_use_the_sites_class_unless_a_variable_is_set),
+		cmocka_unit_test(each_vendor_has_the_fields_that_may_not_be_left_out),
 		cmocka_unit_test(ranges_come_back_as_they_went),
 	};
 
