@@ -117,8 +117,7 @@ static void *run_reaper(void *argument)
 	child->err = err;
 	pthread_cond_broadcast(&child->changed);
 	pthread_mutex_unlock(&child->lock);
-	/* The zombie stays until destroy(), so that its pid cannot be reused while we may signal.
-	 */
+	/* The zombie stays until destroy(), so that we never signal a reused pid. */
 	while (pid > 0 && waitid(P_PID, pid, &end, WEXITED | WNOWAIT) && errno == EINTR)
 		;
 	pthread_mutex_lock(&child->lock);

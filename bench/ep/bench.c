@@ -62,13 +62,13 @@ static int compare_devices(struct mori_ep_bench *bench, struct mori_ep_outcome *
 	int processes = bench->plan.ranks / bench->local_ranks;
 	struct device_report mine = { 0 }, all[MORI_MAX_RANKS];
 	struct mori_bootstrap *bootstrap;
-	struct mori_rendezvous meeting;
+	struct mori_rendezvous rendezvous;
 	double seconds = bench->shmem.timeout_seconds;
 	int err = mori_read_seconds("MORI_BOOTSTRAP_TIMEOUT", &seconds);
 
-	memcpy(&meeting, bench->shmem.id.bytes, sizeof(meeting));
+	memcpy(&rendezvous, bench->shmem.id.bytes, sizeof(rendezvous));
 	if (!err)
-		err = mori_bootstrap_open(&meeting, bench->shmem.rank, processes, seconds,
+		err = mori_bootstrap_open(&rendezvous, bench->shmem.rank, processes, seconds,
 					  &bootstrap);
 	if (err)
 		return err;

@@ -61,8 +61,7 @@ struct mori_ep_overlap_times {
 /* The share of the call that the delay hid. Noise can put it a little outside 0 to 1. */
 static inline double mori_ep_hidden_fraction(const struct mori_ep_overlap_times *overlap_times)
 {
-	/* Proxies that a delay has let fall asleep slow the call after it, which is nothing hidden.
-	 */
+	/* After a delay, sleeping proxies slow the call. That time is not hidden work. */
 	double in_turn = MIN(overlap_times->after, 2 * overlap_times->alone);
 
 	return overlap_times->alone > 0 ? (in_turn - overlap_times->between) / overlap_times->alone

@@ -248,7 +248,7 @@ static int time_rounds(struct meter *meter, const struct mori_ep_truth *truth, b
 	return err;
 }
 
-/* The floor: every token that is sent is touched once, and so is every row that is received. */
+/* The floor reads or writes each token that is sent once, and likewise each row received. */
 static void count_bytes(const struct meter *meter, const struct mori_ep_truth *truth,
 			double copy_rate, struct mori_ep_figures *figures)
 {
@@ -279,7 +279,7 @@ static int measure_size(struct meter *meter, int tokens, struct mori_ep_outcome 
 	if (!truth)
 		return -ENOMEM;
 	err = mori_ep_team_round(meter->team, truth, true, meter->bench->verify);
-	if (!err && mori_ep_spans_nodes(truth->plan))
+	if (!err && mori_ep_is_multi_node(truth->plan))
 		err = mori_ep_count_traffic(meter->team, truth, figures);
 	if (!err)
 		err = time_rounds(meter, truth, true, times);

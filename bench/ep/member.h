@@ -35,7 +35,7 @@ size_t mori_ep_member_bytes(const struct mori_ep_plan *plan);
 int mori_ep_member_init(struct mori_ep_member *member, const struct mori_ep_plan *plan);
 void mori_ep_member_release(struct mori_ep_member *member);
 
-/** mori_ep_member_call() - put a phase on @stream, in two halves if the plan says so */
+/** mori_ep_member_call() - put a phase on @stream, in two halves if the plan splits calls */
 int mori_ep_member_call(struct mori_ep_member *member, enum mori_ep_phase phase, void *stream);
 
 /* The same in two steps. The second has nothing to do unless the plan splits calls. */
@@ -47,7 +47,7 @@ typedef int mori_ep_step(struct mori_ep_member *member, const struct mori_ep_tru
 
 /** mori_ep_member_load() - give the rank its tokens */
 mori_ep_step mori_ep_member_load;
-/** mori_ep_member_poison() - fill all that the calls write with what is no result */
+/** mori_ep_member_poison() - fill the outputs with a value that is never a result */
 mori_ep_step mori_ep_member_poison;
 mori_ep_step mori_ep_member_check_dispatch;
 /** mori_ep_member_run_experts() - play the experts, and fill combine's input */

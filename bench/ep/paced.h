@@ -7,8 +7,8 @@
 
 enum mori_ep_pace {
 	MORI_EP_NO_DELAY,
-	MORI_EP_DELAY_AFTER,   /* both halves */
-	MORI_EP_DELAY_BETWEEN, /* them */
+	MORI_EP_DELAY_AFTER,   /* after both halves */
+	MORI_EP_DELAY_BETWEEN, /* between the halves */
 	MORI_EP_PACES
 };
 

@@ -31,7 +31,7 @@ static inline int mori_ep_node_ranks(const struct mori_ep_plan *plan)
 	return plan->node_ranks ? plan->node_ranks : plan->ranks;
 }
 
-static inline bool mori_ep_spans_nodes(const struct mori_ep_plan *plan)
+static inline bool mori_ep_is_multi_node(const struct mori_ep_plan *plan)
 {
 	return mori_ep_node_ranks(plan) < plan->ranks;
 }

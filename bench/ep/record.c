@@ -1,5 +1,4 @@
-/* The workload of mori trace: rounds of dispatch and combine with tracing on, checked afterwards.
- */
+/* The workload of mori trace: traced rounds of dispatch and combine, checked afterwards. */
 #include <mori/trace.h>
 
 #include "bench/ep/paced.h"

@@ -233,7 +233,7 @@ static void sum_block(const struct mori_ep_truth *truth, int32_t origin, const u
 {
 	const struct mori_ep_plan *plan = truth->plan;
 	int size =
-		mori_ep_spans_nodes(plan) && !plan->config.mask_late_ranks ? plan->node_ranks : 1;
+		mori_ep_is_multi_node(plan) && !plan->config.mask_late_ranks ? plan->node_ranks : 1;
 	float values[BLOCK];
 
 	memset(sums, 0, count * sizeof(*sums));

@@ -15,8 +15,7 @@ struct mori_ep_truth {
 	int tokens[MORI_MAX_RANKS];
 	int32_t *ids;		/* [origin][top_k] */
 	uint64_t *destinations; /* [origin]: a bit for each rank */
-	/* A rank's experts turn each byte of a row into an element, by a table of that rank's own.
-	 */
+	/* A rank's experts turn each byte of a row into an element, by that rank's table. */
 	uint32_t codes[MORI_MAX_RANKS][256];
 	float values[MORI_MAX_RANKS][256];
 };
@@ -36,8 +35,7 @@ enum mori_ep_field {
 struct mori_ep_truth *mori_ep_truth_create(const struct mori_ep_plan *plan, int tokens, int round);
 void mori_ep_truth_free(struct mori_ep_truth *truth);
 
-/** mori_ep_truth_arrivals() - count the tokens that reach @rank, and list them if there is a list
- */
+/** mori_ep_truth_arrivals() - count the tokens that reach @rank; @origins, if set, lists them */
 size_t mori_ep_truth_arrivals(const struct mori_ep_truth *truth, int rank, int32_t *origins);
 
 size_t mori_ep_field_bytes(const struct mori_ep_plan *plan, enum mori_ep_field field);
@@ -50,7 +48,7 @@ size_t mori_ep_field_bytes(const struct mori_ep_plan *plan, enum mori_ep_field f
 void mori_ep_truth_field(const struct mori_ep_truth *truth, enum mori_ep_field field,
 			 int32_t origin, int rank, void *out, uint8_t *scratch);
 
-/** mori_ep_mix() - a well-stirred function of both */
+/** mori_ep_mix() - a hash of @seed and @value */
 uint64_t mori_ep_mix(uint64_t seed, uint64_t value);
 
 #endif

@@ -9,14 +9,14 @@ struct mori_ep_team {
 	struct mori_ep_member members[MORI_MAX_RANKS];
 	struct mori_gpu *gpu;
 	void *stream, *fork;
-	char error[1024]; /* why the first rank that failed did */
+	char error[1024]; /* the error of the first rank that failed */
 };
 
 /** mori_ep_team_open() - start @count ranks, from @config->rank on; close it even if this fails */
 int mori_ep_team_open(struct mori_ep_team *team, const struct mori_shmem_config *config, int count);
 void mori_ep_team_close(struct mori_ep_team *team);
 
-/** mori_ep_team_init() - drop any earlier plan's arrays, and make those of @plan */
+/** mori_ep_team_init() - create each rank's handle and arrays for @plan, releasing earlier ones */
 int mori_ep_team_init(struct mori_ep_team *team, const struct mori_ep_plan *plan);
 
 /** mori_ep_team_each() - run @work for every rank at once, each on a thread */
@@ -45,8 +45,8 @@ int mori_ep_team_round(struct mori_ep_team *team, const struct mori_ep_truth *tr
 		       bool verify);
 
 /**
- * mori_ep_team_stress() - checked rounds with new data each, in which no rank waits for another's
- * host, and @slow_rank dawdles before it reads or writes each buffer
+ * mori_ep_team_stress() - checked rounds, each with new data and with no barrier
+ * @slow_rank: sleeps at random before it reads or writes each buffer
  */
 int mori_ep_team_stress(struct mori_ep_team *team, int rounds, int slow_rank);
 

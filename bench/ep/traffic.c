@@ -1,4 +1,4 @@
-/* What crosses between nodes and within them: as the proxies count it, and as the routing says. */
+/* Traffic between and within nodes: as the proxies count it, and as the routing predicts. */
 #include "bench/ep/bench.h"
 
 /* The mean over all ranks of the bytes that their proxies have sent so far. */

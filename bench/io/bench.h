@@ -1,6 +1,6 @@
 /*
- * The workload of `mori bench-io`. The initiator sends requests as JSON, by a way that its caller
- * provides, and the target replies. Calls return 0 or -errno, with mori_last_error().
+ * The workload of `mori bench-io`. The initiator sends JSON requests through a mori_bench_io_rpc,
+ * and the target replies. Calls return 0 or -errno, with mori_last_error().
  */
 #ifndef MORI_BENCH_IO_BENCH_H
 #define MORI_BENCH_IO_BENCH_H
@@ -16,7 +16,7 @@ enum mori_bench_io_memory {
 	MORI_BENCH_IO_GPU,
 };
 
-/* What one end sets up. */
+/* What the initiator or the target sets up. */
 struct mori_bench_io_settings {
 	const char *host; /* NULL for the engine's choice */
 	unsigned int backends;
@@ -28,7 +28,7 @@ struct mori_bench_io_settings {
 	struct mori_io_tuning tuning;
 };
 
-/* One row's ranges: each begins `stride` after the one before, at both ends. */
+/* One row's ranges: each begins `stride` after the one before, in both buffers. */
 struct mori_bench_io_shape {
 	uint64_t size, batch, stride;
 };

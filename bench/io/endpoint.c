@@ -8,7 +8,7 @@
 
 #define BLOCK (1 << 20)
 #define MARGIN 64
-/* The caller's memory begins inside its allocation, as a pooled KV cache does. */
+/* An application's memory begins inside its allocation, as a pooled KV cache does. */
 #define LEAD 4096
 
 uint64_t mori_bench_endpoint_extent(const struct mori_bench_io_shape *shape)

@@ -1,4 +1,4 @@
-/* One end's engine and buffers. */
+/* The engine and buffers of the initiator or of the target. */
 #ifndef MORI_BENCH_IO_ENDPOINT_H
 #define MORI_BENCH_IO_ENDPOINT_H
 
@@ -19,7 +19,7 @@ struct mori_bench_endpoint {
 	uint8_t *stage; /* two blocks: bytes as they are, and as they should be */
 };
 
-/* The bytes that a shape covers, and a margin after them that no transfer may touch. */
+/* The bytes that a shape covers, and a margin after them that no transfer may change. */
 uint64_t mori_bench_endpoint_extent(const struct mori_bench_io_shape *shape);
 
 int mori_bench_endpoint_open(struct mori_bench_endpoint *endpoint, const char *key,

@@ -1,4 +1,4 @@
-/* The end that starts the transfers and times them. */
+/* The process that starts the transfers and times them. */
 #include <stdlib.h>
 
 #include "bench/io/target.h"

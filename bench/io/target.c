@@ -24,14 +24,14 @@ static int read_settings(json_t *object, struct mori_bench_io_settings *settings
 {
 	struct mori_io_tuning *t = &settings->tuning;
 	int backends, memory, own_memory;
-	json_int_t chunk, window, region;
+	json_int_t chunk, window, mr_bytes;
 
 	if (json_unpack(object, "{s?s" SETTINGS_FORMAT "}", "host", &settings->host, "backends",
 			&backends, "memory", &memory, "own_memory", &own_memory, "first_gpu",
 			&settings->first_gpu, "pairs", &settings->pairs, "timeout_ms",
 			&settings->timeout_ms, "tuning", "queues", &t->queues, "nics", &t->nics,
 			"post_batch", &t->post_batch, "gather", &t->gather, "chunk_bytes", &chunk,
-			"window_bytes", &window, "region_bytes", &region, "queue_depth",
+			"window_bytes", &window, "region_bytes", &mr_bytes, "queue_depth",
 			&t->queue_depth, "never_spin", &t->never_spin) ||
 	    settings->pairs < 1 || settings->pairs > MORI_BENCH_IO_MAX_PAIRS)
 		return mori_log_error(EPROTO, "the initiator's settings cannot be read");
@@ -40,7 +40,7 @@ static int read_settings(json_t *object, struct mori_bench_io_settings *settings
 	settings->own_memory = own_memory;
 	t->chunk_bytes = chunk;
 	t->window_bytes = window;
-	t->region_bytes = region;
+	t->region_bytes = mr_bytes;
 	return 0;
 }
 

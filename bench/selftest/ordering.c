@@ -67,8 +67,7 @@ int mori_selftest_ordering(const struct mori_selftest *selftest)
 	    nodes = mori_shmem_ranks(selftest->shmem) / per_node;
 	int node = mori_shmem_rank(selftest->shmem) / per_node,
 	    local_rank = mori_shmem_rank(selftest->shmem) % per_node;
-	/* In the node, then along the rail, where the first round of pairs leaves a third node out.
-	 */
+	/* Within the node, then twice along the rail, so that a third node gets a turn. */
 	int peers[] = { node * per_node + partner_of(local_rank, per_node),
 			partner_of(node, nodes) * per_node + local_rank,
 			(nodes - 1 - partner_of(nodes - 1 - node, nodes)) * per_node + local_rank };

@@ -1,5 +1,4 @@
-/* A job in miniature, for one rank: what check runs to prove the runtime on a node's own hardware.
- */
+/* One rank of check's small job, which proves the runtime on a node's own hardware. */
 #ifndef MORI_BENCH_SELFTEST_SELFTEST_H
 #define MORI_BENCH_SELFTEST_SELFTEST_H
 

@@ -114,7 +114,7 @@ int mori_selftest_transfer(const struct mori_selftest *selftest)
 	transfer->selftest = selftest;
 	err = start(transfer, rank);
 	own = transfer->all[rank];
-	/* A rank that has failed still meets the others, so that they do not wait for it. */
+	/* A rank that has failed still joins the gather, so that the others do not wait. */
 	collective_err = mori_shmem_host_gather(selftest->shmem, &own, sizeof(own), transfer->all);
 	if (!err && !collective_err && !transfer->all[target].memory.size)
 		err = mori_log_error(ENOTCONN, "rank %d has no engine to write to", target);

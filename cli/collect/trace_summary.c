@@ -12,8 +12,7 @@
 #define LARGEST_COUNT 1e15
 /* Spans that have begun and not ended, and the tracks that have such spans. */
 #define MOST_OPEN 200000
-/* A rank is slow if the others spend this share of the trace waiting for it, beyond its own waits.
- */
+/* A rank is slow if others wait this share of the trace for it, beyond its own waits. */
 #define SLOW_SHARE 0.2
 #define SLOW_FACTOR 2
 

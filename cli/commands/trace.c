@@ -47,7 +47,7 @@ static const struct argp argp = {
 		{ "json", KEY_JSON, NULL, 0, "Print the summary as JSON" },
 		{ 0 } },
 	parse, "[BENCH-EP'S OPTIONS] [PEER...]\n--summary FILE",
-	"Trace dispatch and combine on every rank, write one file for Perfetto, and say where the "
+	"Trace dispatch and combine on every rank, write one file for Perfetto, and show where the "
 	"time went and who waited for whom. The workload takes the options of mori bench-ep.\v"
 	"Examples:\n"
 	"  mori trace\n"

@@ -6,7 +6,7 @@
 
 #define MORI_MAX_PORTS 64 /* on one agent */
 
-/* One end of the measurements. Agent 0 is this node; with the peer localhost, so is agent 1. */
+/* An agent's NICs. Agent 0 is on this node; with the peer localhost, so is agent 1. */
 struct mori_mesh_agent {
 	int node; /* index among the run's nodes */
 	int first_port, port_count;
@@ -43,23 +43,23 @@ enum mori_outcome {
 	MORI_CORRUPT,	 /* the sender was told that the bytes arrived, and they are wrong */
 };
 
-/* There is at most one of each kind and memory for an ordered pair of ports. */
+/* An ordered pair of ports has at most one probe of each kind and memory. */
 struct mori_probe {
 	int from, to;
 	enum mori_probe_kind kind;
 	enum mori_outcome outcome;
 	bool gpu;	  /* from GPU memory to GPU memory */
-	bool rail;	  /* the two are each other's partners */
+	bool rail;	  /* the two ports form a rail */
 	double figure;	  /* Gb/s or microseconds; 0 if it was not timed */
 	int largest_size; /* with MORI_SIZE_LIMIT: the most bytes that arrived */
 	char *detail;	  /* what went wrong, or NULL */
 };
 
-/* The probes between two agents, or within one, which stand together. No two agents meet twice. */
+/* The adjacent probes between two agents, or within one. A pair of agents has one at most. */
 struct mori_pair_test {
 	int agents[2]; /* the lower one first */
 	int first_probe, probe_count;
-	int earlier[2]; /* each agent's pair test before this one, or -1 */
+	int earlier[2]; /* each agent's previous pair test, or -1 */
 };
 
 struct mori_mesh {
@@ -110,7 +110,7 @@ static inline bool mori_pair_test_is_local(const struct mori_pair_test *pair_tes
 	return pair_test->agents[0] == pair_test->agents[1];
 }
 
-/* With this many agents, they can be compared with each other. */
+/* With three agents or more, nodes can be compared with each other. */
 static inline bool mori_mesh_is_fleet(const struct mori_mesh *mesh)
 {
 	return mesh->agent_count > 2;

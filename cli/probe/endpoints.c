@@ -1,4 +1,4 @@
-/* Making and connecting an agent's endpoints of the connections between ports. */
+/* Creating and connecting an agent's endpoints: a CQ and its QPs for each connection. */
 #include <stdlib.h>
 
 #include "cli/probe/prober.h"
@@ -133,8 +133,7 @@ static void connect_endpoint(void *context, int index)
 	endpoint->connected = !endpoint->error;
 }
 
-/* remotes: what the other endpoints' agent described, in our endpoints' order -> endpoints:
- * [{error}] */
+/* remotes: the other agent's endpoints, in the order of ours -> endpoints: [{error}] */
 const char *mori_prober_connect(struct mori_prober *prober, const json_t *request, json_t *reply)
 {
 	struct connecting all = { prober->endpoints, mori_json(request, "remotes") };

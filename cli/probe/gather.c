@@ -44,7 +44,7 @@ static void request_facts(void *context, int index)
 	if (json_object_get(mori_json(reply, "node"), "nics"))
 		candidate->facts = json_incref(mori_json(reply, "node"));
 	else if (!candidate->peer->is_thread)
-		mori_peer_lose(candidate->peer, "install the same version of mori on both sides",
+		mori_peer_lose(candidate->peer, "install the same version of mori on both nodes",
 			       "it sent no facts");
 	json_decref(reply);
 }
@@ -71,7 +71,7 @@ static bool is_named_here(const struct candidates *all)
 	return false;
 }
 
-/* A login node, which lacks the NICs or the GPUs of those that it checks, is not judged. */
+/* A login node, which lacks the NICs or the GPUs of the nodes that it checks, is not judged. */
 static bool is_judged(const struct candidates *all)
 {
 	const struct mori_gathering *gathering = all->gathering;
@@ -98,7 +98,7 @@ static json_t *find_same_node(const struct mori_run *run, const struct candidate
 	return NULL;
 }
 
-/* Returns the node's index, or -1 if the candidate has no part in the run. */
+/* Returns the node's index, or -1 if the candidate is left out of the run. */
 static int admit(const struct candidates *all, struct mori_run *run, int index)
 {
 	const struct mori_gathering *gathering = all->gathering;
@@ -112,10 +112,7 @@ static int admit(const struct candidates *all, struct mori_run *run, int index)
 	}
 	if (!index && !is_judged(all))
 		return -1;
-	/*
-	 * In a list, a second name for a node adds nothing. A lone peer may be this node on
-	 * purpose.
-	 */
+	/* In a list, a second name for a node is dropped. A lone peer may be this node. */
 	if (same && (gathering->only_listed || gathering->destination_count > 1)) {
 		if (!mori_json(same, "reached_as") && !candidate->peer->is_thread)
 			mori_json_set_text(same, "reached_as", candidate->peer->name);
@@ -185,7 +182,7 @@ void mori_gather_end(struct mori_survey *survey, int count)
 		else if (unable)
 			mori_run_add_problem(
 				survey->run, name, unable,
-				"install perftest on both sides and let them reach each other's TCP ports, or drop --engine perftest");
+				"install perftest on both nodes and let them reach each other's TCP ports, or drop --engine perftest");
 		free(unable);
 	}
 	mori_parallel(count, AT_ONCE, close_member, survey->members);

@@ -1,4 +1,4 @@
-/* Bringing the nodes of a check together: their agents, their facts, and their ports. */
+/* Starting the agents of a check, reading their facts, and opening their ports. */
 #ifndef MORI_PROBE_GATHER_H
 #define MORI_PROBE_GATHER_H
 
@@ -6,9 +6,9 @@
 
 struct mori_gathering {
 	const char *const *destinations;
-	struct mori_peer **joined; /* a launcher's other ranks, in place of those; or NULL */
+	struct mori_peer **joined; /* a launcher's other ranks, in place of destinations; or NULL */
 	int destination_count;
-	bool only_listed; /* this node takes part only if it is among them */
+	bool only_listed; /* this node is checked only if it is a destination */
 	struct mori_reach reach;
 	const char *devices;
 	bool tcp, force, no_gpu_memory;
@@ -18,11 +18,11 @@ struct mori_gathering {
 /** mori_gather_facts() - start the agents; returns how many members @survey has got */
 int mori_gather_facts(const struct mori_gathering *gathering, struct mori_survey *survey);
 
-/** mori_gather_ports() - open every member's ports, and make them the agents of the mesh */
+/** mori_gather_ports() - open every member's ports, and add them to the mesh */
 void mori_gather_ports(const struct mori_gathering *gathering, struct mori_survey *survey,
 		       int count);
 
-/** mori_gather_end() - note in the run who was lost, and endpoint the agents */
+/** mori_gather_end() - note the lost nodes in the run, and close the agents */
 void mori_gather_end(struct mori_survey *survey, int count);
 
 #endif

@@ -1,6 +1,4 @@
-/*
- * Many NICs sending to one, which is the only way for hosts to see what a full switch queue does.
- */
+/* Many NICs sending to one: the only way for hosts to see what a full switch queue does. */
 #include <poll.h>
 #include <stdlib.h>
 
@@ -28,10 +26,7 @@ struct group {
 	int size;
 };
 
-/*
- * Each member's endpoints: the target has one for every sender, and the others one for each of
- * theirs.
- */
+/* The target has an endpoint for every sender, and each sending NIC has one for the target. */
 struct burst {
 	const struct group *group;
 	int target, target_member;
@@ -51,7 +46,7 @@ static void append(struct burst *burst, int member, const char *key, json_t *ite
 			      item ? item : json_null());
 }
 
-/* Asks the members that have a request, all at once. Returns false if one is lost. */
+/* Sends the pending requests at once. Returns false if a member is lost. */
 static bool call_members(struct burst *burst, const char *operation)
 {
 	const struct group *group = burst->group;
@@ -78,7 +73,7 @@ static json_t *reply_for(const struct burst *burst, int member, const char *key,
 	return json_array_get(mori_json(burst->replies[member], key), index);
 }
 
-/* Where the two nodes have met, the probes say; elsewhere, the kind of fabric does. */
+/* For two nodes that had a pair test, its probes decide; otherwise the kind of fabric does. */
 static bool should_reach(const struct group *group, int from, int to)
 {
 	const struct mori_mesh *mesh = group->mesh;
@@ -150,7 +145,7 @@ static bool connect_senders(struct burst *burst)
 	return true;
 }
 
-/* A sender that has no path at all is another rule's matter, and would pass for lost packets. */
+/* A sender with no path at all would look like packet loss, and another rule reports it. */
 static bool drop_pathless(struct burst *burst)
 {
 	for (struct sender *s = burst->senders; s < burst->senders + burst->sender_count; s++)

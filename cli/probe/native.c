@@ -4,16 +4,14 @@
 #include "cli/probe/prober.h"
 #include "cli/probe/survey.h"
 
-/* A batch of pairs, connected. direction 0 is out and direction 1 is back; each starts at its own
- * agent. */
+/* A batch of connected pairs. Direction 0 is out and 1 is back; each starts at its own agent. */
 struct connections {
 	struct mori_session *session;
 	struct mori_pair **pairs;
 	int count;
-	bool one_agent; /* it holds both endpoints: first all of direction 0's, then direction 1's
-			 */
+	bool one_agent;	   /* it has all of direction 0's endpoints, then direction 1's */
 	const char **down; /* for each pair, why it is not connected; or NULL */
-	json_t *kept;	   /* the replies that those point into */
+	json_t *kept;	   /* the replies that down points into */
 };
 
 static struct mori_probe *probe_of(const struct connections *connections, int pair, int direction)

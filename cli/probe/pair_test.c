@@ -1,7 +1,4 @@
-/*
- * One pair test: every pair for reachability, then each rail alone, then a closer look at slow
- * ones.
- */
+/* One pair test: reachability of all NIC pairs, then each rail alone, then slow rails again. */
 #include <stdlib.h>
 
 #include "cli/analysis/speed.h"
@@ -13,7 +10,7 @@
 #define RAIL_SECONDS 0.05
 #define SOFTWARE_RAIL_SECONDS 0.25
 #define LATENCY_SECONDS 0.05
-/* Noise only ever slows a probe, so a slow one is timed again and the best figure counts. */
+/* Noise only slows a probe, so a slow probe is timed again and the best figure counts. */
 #define RETIMINGS 2
 
 enum layer {
@@ -113,7 +110,7 @@ static void show(const struct table *table, const char *what, const struct mori_
 			      pair ? " <-> " : "", pair ? mesh->ports[pair->out.to].name : "");
 }
 
-/* A first contact can be lost to ARP or a port that is still waking, so a failure gets another. */
+/* The first packets can be lost to ARP or a port that is waking, so a failure is retried. */
 static void try_paths(struct table *table, enum layer layer)
 {
 	struct mori_pair **batch = mori_alloc(table->size, sizeof(struct mori_pair *));
@@ -172,8 +169,7 @@ static void time_again_if_slow(struct table *table, enum layer layer, int index)
 		time_pair(table, layer, index);
 }
 
-/* Timing each endpoint of a bad rail with the far endpoint of a good one tells which endpoint it
- * is. */
+/* Timing each NIC of a bad rail with the far NIC of a good rail tells which NIC is at fault. */
 static void cross_with_good_rail(struct table *table, enum layer layer, int bad)
 {
 	int row = bad / table->columns, column = bad % table->columns;
@@ -205,10 +201,7 @@ static void time_layer(struct table *table, enum layer layer)
 		pairs[i].out.rail = pairs[i].back.rail = table->layers[HOST][i].out.rail;
 		if (is_local(table) || pairs[i].out.rail)
 			time_pair(table, layer, i);
-		/*
-		 * The fleet's median is not known yet; until it is, this pair test's best stands
-		 * in.
-		 */
+		/* The fleet's median is not known yet, so use this pair test's best. */
 		if (mori_mesh_is_fleet(mesh) && !is_local(table))
 			table->yardstick.fleet_share = MAX(table->yardstick.fleet_share,
 							   mori_speed_share(mesh, &pairs[i].out));

@@ -1,10 +1,10 @@
-/* What probes send: words that depend on their sender and their place, in host or GPU memory. */
+/* What probes send: words that depend on their sender and offset, in host or GPU memory. */
 #include <stdlib.h>
 
 #include "cli/probe/prober.h"
 #include "runtime/gpu/gpu.h"
 
-/* Never 0, which is what a landing place holds beforehand. */
+/* Never 0, which is what the receive buffer holds beforehand. */
 static uint64_t pattern_word(uint64_t seed, size_t index)
 {
 	return (seed + index) * UINT64_C(0x9e3779b97f4a7c15) | 1;

@@ -39,8 +39,7 @@ static void note_unable(struct mori_session *session, int member, int port, bool
 	}
 }
 
-/* Runs @probes, which start on member @direction, at the same time. Returns a new array of results.
- */
+/* Runs @probes at once, from member @direction. Returns a new array of results. */
 static json_t *run(struct mori_session *session, int direction, struct mori_probe **probes,
 		   int count, const struct test *test)
 {
@@ -64,7 +63,7 @@ static json_t *run(struct mori_session *session, int direction, struct mori_prob
 	}
 	ran = mori_peer_call(client->peer, "perftest-run",
 			     json_pack("{soss}", "tests", tests, "server", address));
-	/* This ends the servers, and shows whether their node is still there. */
+	/* An empty request stops the servers, and shows whether their node is still there. */
 	json_decref(mori_peer_call(server->peer, "perftest-serve", NULL));
 	results = mori_session_is_lost(session) ? NULL : json_incref(mori_json(ran, "tests"));
 	for (int i = 0; i < count; i++)

@@ -1,6 +1,4 @@
-/*
- * Opening the members' ports with the class that a job would use, and describing them in the mesh.
- */
+/* Opening each agent's ports with a job's traffic class, and describing them in the mesh. */
 #include <stdlib.h>
 
 #include "cli/analysis/class.h"
@@ -38,7 +36,7 @@ static json_t *describe_path(const struct mori_run *run, const json_t *node, con
 	return path;
 }
 
-/* This process talks to the others by the interface that leads to them, or else by loopback. */
+/* This process uses the interface that leads to the other nodes, or else loopback. */
 static const char *address_of_others(const struct opening *opening)
 {
 	for (int i = 0; i < opening->count; i++)
@@ -110,7 +108,7 @@ static char *describe_users(json_t *node)
 	return NULL;
 }
 
-/* Probes to such an address reach either holder, and their failures would be put down to cables. */
+/* Probes to such an address reach either NIC, and their failures would be blamed on cables. */
 static void withhold_if_duplicate(const struct opening *opening, const json_t *nic, json_t *port)
 {
 	const char *address =

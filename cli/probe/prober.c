@@ -152,7 +152,8 @@ static void open_interfaces(struct mori_prober *prober, const json_t *wanted,
 		open_interface(prober, wanted, fallback->name, fallback, ports);
 }
 
-/* nics: [{name, sl, tc, gid_index, pkey_index, mtu}] or tcp: {names, tc}; toward -> ports, address
+/* nics: [{name, sl, tc, gid_index, pkey_index, mtu}] or tcp: {names, tc}; toward
+ * -> ports, address
  */
 static const char *open_ports(struct mori_prober *prober, const json_t *request, json_t *reply)
 {
@@ -206,7 +207,7 @@ static json_t *rise_between(const json_t *before, json_t *after)
 	return risen;
 }
 
-/* -> ports: how far each one's counters rose since the request before, or null */
+/* -> ports: how far each port's counters rose since the last count, or null */
 static const char *count_ports(struct mori_prober *prober, const json_t *request MORI_UNUSED,
 			       json_t *reply)
 {

@@ -14,7 +14,7 @@
 #define MORI_PROBE_DEPTH 16
 #define MORI_MESSAGE_BYTES ((size_t)64 << 10)
 
-/* A port's memory: the pattern that it sends, where others' land, and the latency mailboxes. */
+/* A port's memory: the pattern that it sends, a receive buffer, and a byte each way for pings. */
 #define MORI_RING_BYTES ((size_t)1 << 20)
 #define MORI_RECV_BUFFER MORI_RING_BYTES
 #define MORI_PING_RECV (2 * MORI_RING_BYTES)
@@ -62,7 +62,7 @@ struct mori_probe_endpoint {
 struct mori_prober {
 	int control; /* readable when a request is waiting */
 	cpu_set_t cpus;
-	json_t *choice; /* the request for facts, which says how to choose the NICs */
+	json_t *choice; /* the request for facts, which chooses the NICs */
 	struct mori_topo topo;
 	bool has_topo;
 	struct mori_prober_port ports[MORI_MAX_PORTS];
@@ -82,7 +82,7 @@ mori_worker_main mori_selftest_worker;
 /** mori_prober_idle() - answer pings and take in TCP's bytes, until a request is waiting */
 void mori_prober_idle(void *state, int64_t deadline);
 
-/* Fills @reply. Returns NULL, or why the request makes no sense. Each has its keys above it. */
+/* Fills @reply. Returns NULL, or why the request is refused. Each has its keys above it. */
 typedef const char *mori_operation(struct mori_prober *prober, const json_t *request,
 				   json_t *reply);
 
@@ -94,8 +94,7 @@ mori_operation mori_prober_open_gpus, mori_prober_prepare, mori_prober_connect, 
 struct mori_prober_port *mori_prober_port(struct mori_prober *prober, const json_t *request,
 					  const char *key);
 
-/** mori_prober_endpoint() - the connected endpoint whose number is "endpoint" in @request, or NULL
- */
+/** mori_prober_endpoint() - the connected endpoint that @request names, or NULL */
 struct mori_probe_endpoint *mori_prober_endpoint(struct mori_prober *prober, const json_t *request);
 void mori_prober_release_endpoints(struct mori_prober *prober);
 void mori_prober_stop_servers(struct mori_prober *prober);

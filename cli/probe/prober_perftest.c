@@ -15,17 +15,17 @@
 
 #define START_SECONDS 40
 #define RUN_SECONDS 60
-#define MAX_WORDS 24
+#define MAX_ARGUMENTS 24
 #define TCP_LISTEN_STATE " 0A "
 
 struct command {
-	char *words[MAX_WORDS + 1];
+	char *argv[MAX_ARGUMENTS + 1];
 	int count;
 };
 
 static void MORI_PRINTF(2, 3) add(struct command *command, const char *format, ...)
 {
-	command->words[command->count++] = MORI_FORMAT_ARGUMENTS(format);
+	command->argv[command->count++] = MORI_FORMAT_ARGUMENTS(format);
 }
 
 /* Distributions build perftest without GPU memory, so people keep a build of their own. */
@@ -94,14 +94,14 @@ static struct mori_child *start(struct mori_prober *prober, const json_t *test, 
 		add(&command, "--");
 		add(&command, "%s", server);
 	}
-	err = mori_child_start((const char *const *)command.words,
+	err = mori_child_start((const char *const *)command.argv,
 			       &(struct mori_child_options){ .dies_with_mori = true }, &child);
 	if (err)
 		mori_json_set_format(result, "unable",
 				     "%s: it is not installed, or cannot be run: %s",
-				     command.words[0], strerror(-err));
+				     command.argv[0], strerror(-err));
 	while (command.count)
-		free(command.words[--command.count]);
+		free(command.argv[--command.count]);
 	return child;
 }
 
@@ -134,28 +134,26 @@ static long find_free_socket(void)
 	return ntohs(anywhere.port_be);
 }
 
-/*
- * A program that is absent, or that was never given the chance to send, says nothing of the path.
- */
+/* A perftest that never got as far as sending is no evidence about the path. */
 static void describe_failure(struct mori_child *child, bool could_send, json_t *result)
 {
 	static const char *const signs[] = { "remote address", "Unable to Connect the HCA",
 					     "Failed to exchange", "Completion with error" };
 	char *output = mori_child_output(child, mori_alloc(MORI_CHILD_OUTPUT_SIZE, 1)),
-	     *words = mori_last_lines(output);
+	     *lines = mori_last_lines(output);
 	bool tried = could_send && mori_child_wait(child, 0) < 0;
 
 	for (size_t i = 0; i < ARRAY_SIZE(signs); i++)
 		tried |= could_send && strstr(output, signs[i]);
-	/* It then prints its whole help, whose end says nothing. */
+	/* Such a perftest prints its whole help, so its last lines do not have the error. */
 	if (strstr(output, "'--ipv6-addr'"))
 		mori_json_set_text(result, "unable",
 				   "it is too old for a peer on IPv6, since it lacks --ipv6-addr");
 	else
 		mori_json_set_text(result, tried ? "error" : "unable",
-				   *words ? words : "perftest did not end");
+				   *lines ? lines : "perftest did not end");
 	free(output);
-	free(words);
+	free(lines);
 }
 
 void mori_prober_stop_servers(struct mori_prober *prober)

@@ -1,4 +1,4 @@
-/* Rounds of pair tests in which no agent is twice, so that no NIC is in two timed probes. */
+/* Rounds of pair tests. An agent is in one test a round, so no NIC is in two timed probes. */
 #include "cli/probe/survey.h"
 
 #include <stdlib.h>
@@ -8,7 +8,7 @@
 #include "cli/util/progress.h"
 
 #define MAX_AT_ONCE 1024
-/* Up to here, pair test every agent takes no more rounds than the default. */
+/* Up to this many agents, testing all pairs takes no more rounds than the default. */
 #define ALWAYS_FULL 4
 
 struct round {
@@ -16,7 +16,7 @@ struct round {
 	int (*pairs)[2];
 	int count;
 	bool *taken;
-	int *agents, agent_count; /* those that are still there */
+	int *agents, agent_count; /* the agents that are not lost */
 };
 
 static struct round begin_round(struct mori_survey *survey)
@@ -73,7 +73,7 @@ static void end_round(struct round *round)
 	free(round->agents);
 }
 
-/* The circle method: one seat stays and the others turn. With an odd count, that seat is empty. */
+/* A round-robin tournament: one seat stays and the others turn. An odd count leaves it empty. */
 static void pair_all(struct round *round)
 {
 	int turning = (round->agent_count - 1) | 1, *agents = round->agents;

@@ -1,12 +1,11 @@
-/* Measuring a fabric: which agents meet when (survey.c), and what one pair test does (session.c).
- */
+/* Measuring a fabric: the schedule (survey.c), and one pair test (pair_test.c). */
 #ifndef MORI_PROBE_SURVEY_H
 #define MORI_PROBE_SURVEY_H
 
 #include "cli/model/run.h"
 #include "cli/remote/peer.h"
 
-/* Who works for an agent of the mesh. */
+/* The connection to an agent of the mesh. */
 struct mori_member {
 	struct mori_peer *peer;
 	int node;
@@ -18,16 +17,16 @@ struct mori_survey {
 	struct mori_run *run;
 	const struct mori_engine *engine;
 	struct mori_member *members; /* one for each agent */
-	bool full;		     /* every pair of agents meets */
+	bool full;		     /* test every pair of agents */
 	pthread_mutex_t lock;	     /* over the mesh's probes */
 };
 
-/* Two ports, and what was found each way. Latency has only the way out. */
+/* Two ports, and the probe in each direction. Latency has only the outward one. */
 struct mori_pair {
 	struct mori_probe out, back;
 };
 
-/* A pair test under way. Its agents are in no other at the time. */
+/* A running pair test. Its agents are in no other test at the time. */
 struct mori_session {
 	struct mori_survey *survey;
 	struct mori_mesh *mesh;
@@ -36,8 +35,8 @@ struct mori_session {
 };
 
 /*
- * What sends the probes. A pair's way out starts on the session's first agent. What happens while a
- * peer is lost says nothing of the NICs, and leaves the probes as they were.
+ * What sends the probes. A pair's outward probe starts on the session's first agent. Results from
+ * while a peer is lost are no evidence about the NICs, and are dropped.
  */
 struct mori_engine {
 	/* Tries @pairs, which are of one memory, at the same time. */
@@ -53,13 +52,13 @@ extern const struct mori_engine mori_native_engine, mori_perftest_engine;
 /** mori_survey_run() - fill the run's mesh, whose agents and ports are there, with probes */
 void mori_survey_run(struct mori_survey *survey);
 
-/** mori_survey_incast() - after that, send many to one, and note at each port what was counted */
+/** mori_survey_incast() - send from many NICs to one, and note the counters at each port */
 void mori_survey_incast(struct mori_survey *survey);
 
 /** mori_survey_selftest() - last, run a small job, and give each node the fact "exercise" */
 void mori_survey_selftest(struct mori_survey *survey);
 
-/** mori_session_run() - hold the pair test of agents @a and @b, and add its probes to the mesh */
+/** mori_session_run() - run the pair test of agents @a and @b, and add its probes to the mesh */
 void mori_session_run(struct mori_survey *survey, int a, int b);
 
 /* For engines. */
@@ -73,7 +72,7 @@ static inline bool mori_session_is_lost(const struct mori_session *session)
 	return session->members[0]->peer->error || session->members[1]->peer->error;
 }
 
-/** mori_port_number() - what the agent of a mesh port calls it */
+/** mori_port_number() - the index of a mesh port among its agent's ports */
 static inline int mori_port_number(const struct mori_mesh *mesh, int port)
 {
 	return port - mesh->agents[mesh->ports[port].agent].first_port;

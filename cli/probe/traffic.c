@@ -1,4 +1,4 @@
-/* The probes themselves: trying a path, filling it, and timing a round trip over it. */
+/* The probes themselves: reachability, bandwidth and latency. */
 #include <poll.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -119,8 +119,7 @@ const char *mori_prober_reach(struct mori_prober *prober, const json_t *request,
 			arrived[i] += poll_cq(endpoint, NULL);
 			if (endpoint->error || arrived[i] == MORI_REACH_SIZES)
 				continue;
-			/* One size at a time, or a lost packet could hold back an earlier one's
-			 * ack. */
+			/* One size at a time: a lost packet could hold back an earlier ack. */
 			if (!step || arrived[i] > before) {
 				for (int size = 0; size < arrived[i]; size++)
 					offset += mori_reach_sizes[size];
@@ -153,8 +152,7 @@ struct stream {
 	int64_t stalled_at, last_arrival;
 };
 
-/* Returns whether it is still running. The window opens as bytes arrive, so a slow path ends soon.
- */
+/* Returns whether it still runs. The window opens as bytes arrive, so a slow path stops soon. */
 static bool advance(struct stream *stream, int64_t stop_posting, bool *moved)
 {
 	struct mori_probe_endpoint *endpoint = stream->endpoint;
@@ -199,8 +197,7 @@ static void run_streams(struct mori_prober *prober, struct stream *streams, int 
 			running |= advance(&streams[i], stop_posting, &moved);
 		if (!running || !first->port->device->software)
 			continue;
-		/* The CPU moves a software device's bytes, so sleep; poll once more after arming.
-		 */
+		/* The CPU moves a software device's bytes: sleep, but poll again after arming. */
 		if (!first->port->device->rdma)
 			wait_for_progress(prober, sending, -1, moved ? 0 : 100);
 		else if (!moved && armed)
@@ -268,7 +265,7 @@ const char *mori_prober_verify(struct mori_prober *prober, const json_t *request
 	return NULL;
 }
 
-/* One byte cannot arrive in part, whatever the device's ordering. */
+/* One byte cannot arrive torn, whatever the device's ordering. */
 static _Atomic uint8_t *ping_byte(const struct mori_probe_endpoint *endpoint, size_t which)
 {
 	return (_Atomic uint8_t *)(endpoint->memory->bytes + which);
@@ -315,7 +312,7 @@ static struct mori_probe_endpoint *choose_for_latency(struct mori_prober *prober
 	return endpoint;
 }
 
-/* endpoint -> nothing. It returns pings from the reply on, until the next request. */
+/* endpoint -> nothing. The agent echoes pings from its reply until the next request. */
 const char *mori_prober_echo(struct mori_prober *prober, const json_t *request,
 			     json_t *reply MORI_UNUSED)
 {

@@ -9,7 +9,7 @@
 #include "cli/util/command.h"
 #include "runtime/base/clock.h"
 
-#define FIRST_REQUEST_SECONDS 600
+#define IDLE_SECONDS 600
 #define GRACE_SECONDS 10
 #define KEEPALIVE_MS 2000
 
@@ -58,6 +58,9 @@ static int reply_to(struct mori_agent *agent, const json_t *request,
 	else if (service)
 		refusal = service->handle(state, request, reply);
 	set_working(agent, false);
+	/* A benchmark has no deadline of its own, and its coordinator may vanish without a FIN. */
+	if (strstr(mori_json_text(request, "do", ""), "-workers"))
+		agent->deadline = MIN(agent->deadline, mori_deadline_in(IDLE_SECONDS));
 	mori_json_set_text(reply, "refused", refusal);
 	err = mori_channel_send(&agent->channel, reply, agent->deadline);
 	json_decref(reply);
@@ -91,8 +94,7 @@ int mori_agent_serve(int in, int out, enum mori_agent_kind kind,
 		     const struct mori_agent_service *service)
 {
 	struct mori_agent agent = { mori_channel_open(in, out), kind,
-				    mori_deadline_in(FIRST_REQUEST_SECONDS),
-				    PTHREAD_MUTEX_INITIALIZER };
+				    mori_deadline_in(IDLE_SECONDS), PTHREAD_MUTEX_INITIALIZER };
 	pthread_t watchdog;
 	int status;
 

@@ -42,7 +42,7 @@ static struct mori_hosts nodes_of(const struct mori_launch *launch)
 	return nodes;
 }
 
-/* An invitation has the token, the port, and the hosts at which rank 0 may be found. */
+/* A rendezvous has the token, the port, and the hosts at which rank 0 may be found. */
 static json_t *derive_rendezvous(const struct mori_launch *launch, const struct mori_reach *reach)
 {
 	struct mori_rendezvous derived = { 0 };
@@ -187,7 +187,7 @@ int mori_launch_lead(const struct mori_launch *launch, const struct mori_reach *
 		     struct mori_peer ***peers)
 {
 	struct mori_token_listener listener;
-	/* Those that came need time too, however short the deadline. */
+	/* The ranks that did join need time too, however short the deadline. */
 	int64_t deadline = MIN((mori_now() + reach->deadline) / 2, mori_deadline_in(JOIN_SECONDS));
 	bool pmix = mori_pmix_start(deadline);
 	json_t *rendezvous = pmix ? make_rendezvous() : derive_rendezvous(launch, reach);

@@ -58,7 +58,7 @@ void mori_peer_by_token(struct mori_peer *peer, const struct mori_reach *reach)
 		mori_peer_lose(peer, "use the token that its --listen printed",
 			       "it refused the token");
 	else if (err)
-		mori_peer_lose_to(peer, err, "before it greeted");
+		mori_peer_lose_to(peer, err, "before its banner");
 	else
 		mori_peer_check_banner(peer, line);
 	free(line);

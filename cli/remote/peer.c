@@ -5,66 +5,16 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "cli/util/command.h"
 #include "cli/util/hosts.h"
 #include "cli/util/invoker.h"
 #include "cli/util/lines.h"
 #include "runtime/base/clock.h"
-#include "runtime/base/env.h"
 
-/* A working agent gives a sign of life far more often than this. */
+/* A working agent sends keepalives far more often than this. */
 #define KEEPALIVE_TIMEOUT 20
 /* No request takes this long unless a driver has hung. */
 #define REQUEST_SECONDS 120
 #define CLOSE_SECONDS 5
-
-enum {
-	OPTION_REMOTE_EXEC = 0x200,
-	OPTION_TOKEN,
-	OPTION_LISTEN,
-};
-
-static const struct argp_option reach_options[] = {
-	{ "remote-exec", OPTION_REMOTE_EXEC, "CMD", 0,
-	  "Put CMD before the remote command, such as 'docker exec -i NAME'", MORI_HELP_PEER },
-	{ "listen", OPTION_LISTEN, "[ADDRESS][:PORT]", OPTION_ARG_OPTIONAL,
-	  "Where there is no ssh: wait for the other side, and print what to run there" },
-	{ "token", OPTION_TOKEN, "TOKEN", 0,
-	  "Reach the peer at its --listen, not by ssh (default: MORI_TOKEN)" },
-	{ 0 },
-};
-
-static error_t parse_reach(int key, char *value, struct argp_state *state)
-{
-	struct mori_reach *reach = state->input;
-
-	switch (key) {
-	case OPTION_REMOTE_EXEC:
-		reach->remote_exec = value;
-		break;
-	case OPTION_TOKEN:
-		if (!*value)
-			mori_usage_error(state, "--token is empty");
-		reach->token = value;
-		break;
-	case OPTION_LISTEN:
-		reach->listen = value ? value : "";
-		break;
-	case ARGP_KEY_END:
-		if (reach->remote_exec && (reach->token || reach->listen))
-			mori_usage_error(state,
-					 "--remote-exec is for ssh, which --listen and --token "
-					 "do without");
-		if (!reach->token && !reach->remote_exec)
-			reach->token = mori_env_text("MORI_TOKEN");
-		break;
-	default:
-		return ARGP_ERR_UNKNOWN;
-	}
-	return 0;
-}
-
-const struct argp mori_reach_argp = { reach_options, parse_reach };
 
 void mori_peer_lose(struct mori_peer *peer, const char *fix, const char *format, ...)
 {
@@ -119,9 +69,9 @@ static struct mori_peer *make_peer(const char *name, int64_t deadline)
 void mori_peer_check_banner(struct mori_peer *peer, const char *line)
 {
 	if (!mori_starts_with(line, MORI_BANNER))
-		mori_peer_lose_to(peer, -EBADMSG, "before it greeted");
+		mori_peer_lose_to(peer, -EBADMSG, "before its banner");
 	else if (strcmp(line + strlen(MORI_BANNER), mori_build_id))
-		mori_peer_lose(peer, "run the same build of mori on both sides",
+		mori_peer_lose(peer, "run the same build of mori on both nodes",
 			       "its mori is another build (%.16s, and this one is %s)",
 			       line + strlen(MORI_BANNER), mori_build_id);
 }
@@ -133,7 +83,7 @@ static void expect_banner(struct mori_peer *peer)
 					 MIN(peer->deadline, mori_deadline_in(KEEPALIVE_TIMEOUT)));
 
 	if (err)
-		mori_peer_lose_to(peer, err, "before it greeted");
+		mori_peer_lose_to(peer, err, "before its banner");
 	else
 		mori_peer_check_banner(peer, line);
 	free(line);
@@ -295,7 +245,7 @@ void mori_peer_request(struct mori_peer *peer, const char *operation, json_t *ar
 void mori_peer_check_refusal(struct mori_peer *peer, const json_t *reply)
 {
 	if (mori_json(reply, "refused"))
-		mori_peer_lose(peer, "install the same version of mori on both sides",
+		mori_peer_lose(peer, "install the same version of mori on both nodes",
 			       "it refused a request: %s", mori_json_text(reply, "refused", "?"));
 }
 

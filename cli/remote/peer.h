@@ -1,8 +1,7 @@
-/* Reaching mori on another node, and asking things of it. agent.h is the other end. */
+/* The coordinator's connection to an agent (agent.h), on another node or in this process. */
 #ifndef MORI_REMOTE_PEER_H
 #define MORI_REMOTE_PEER_H
 
-#include <argp.h>
 #include <pthread.h>
 
 #include "cli/remote/agent.h"
@@ -16,13 +15,10 @@
 struct mori_reach {
 	const char *remote_exec; /* goes before the remote command; or NULL */
 	const char *token;	 /* if set, peers are at their --listen and ssh is not used */
-	const char *listen;	 /* where to wait for the other side, "" for the default; or NULL */
+	const char *listen;	 /* the address of --listen, "" for the default; or NULL */
 	int64_t deadline;	 /* of the whole job; the command sets it */
 	const struct mori_agent_service *service; /* of an agent in this process; or NULL */
 };
-
-/* A child parser for --remote-exec, --token and --listen. Its input is the struct above. */
-extern const struct argp mori_reach_argp;
 
 struct mori_peer {
 	char *name;
@@ -41,8 +37,9 @@ struct mori_peer {
 struct mori_peer *mori_peer_open(const char *destination, const struct mori_reach *reach);
 
 /**
- * mori_peer_adopt() - a peer whose agent is about to greet on the socket @fd, which it takes; with
- * -1, one for the caller to lose
+ * mori_peer_adopt() - a peer whose agent is about to send its banner on @fd, a socket that it takes
+ *
+ * With an @fd of -1, the peer is only good for mori_peer_lose().
  */
 struct mori_peer *mori_peer_adopt(const char *name, int fd, int64_t deadline);
 
@@ -52,20 +49,20 @@ void mori_peer_request(struct mori_peer *peer, const char *operation, json_t *ar
 /** mori_peer_reply() - the reply to the request before, as a new object; NULL if it is lost */
 json_t *mori_peer_reply(struct mori_peer *peer);
 
-/** mori_peer_call() - ask, and wait for the reply */
+/** mori_peer_call() - send a request, and wait for the reply */
 json_t *mori_peer_call(struct mori_peer *peer, const char *operation, json_t *arguments);
 
-/** mori_peer_lose() - give up on it; the first reason stays */
+/** mori_peer_lose() - give up on the peer; the first reason stays */
 void mori_peer_lose(struct mori_peer *peer, const char *fix, const char *format, ...)
 	MORI_PRINTF(3, 4);
 
-/** mori_peer_lose_to() - give up after @err from its channel, with what ssh had to say */
+/** mori_peer_lose_to() - give up after @err from its channel, quoting ssh's last lines */
 void mori_peer_lose_to(struct mori_peer *peer, int err, const char *when);
 
-/** mori_peer_hang_up() - let it start ending, so that many can end at the same time */
+/** mori_peer_hang_up() - tell the agent to exit, so that many can exit at the same time */
 void mori_peer_hang_up(struct mori_peer *peer);
 
-/** mori_peer_close() - wait briefly for it to end, and free it; takes NULL */
+/** mori_peer_close() - wait briefly for the agent to exit, and free the peer; takes NULL */
 void mori_peer_close(struct mori_peer *peer);
 
 /** mori_peer_check_banner() - lose the peer unless its first @line shows this build */

@@ -1,6 +1,4 @@
-/*
- * Passing one text from rank 0 to the other ranks through the launcher's PMIx, opened at run time.
- */
+/* Passing a string from rank 0 to the others through the launcher's PMIx, opened at run time. */
 #ifndef MORI_REMOTE_PMIX_H
 #define MORI_REMOTE_PMIX_H
 

@@ -26,8 +26,8 @@
  * The caller sets $build before it.
  */
 static const char script[] =
-	"{ say() { printf '\\n" MORI_MARK "%s\\n' \"$*\"; }\n"
-	"fits() { said=$(\"$1\" agent --protocol 2>&1 </dev/null); [ \"$said\" = \"$build\" ]; }\n"
+	"{ report() { printf '\\n" MORI_MARK "%s\\n' \"$*\"; }\n"
+	"fits() { output=$(\"$1\" agent --protocol 2>&1 </dev/null); [ \"$output\" = \"$build\" ]; }\n"
 	"for mori in mori /usr/local/bin/mori; do fits $mori && exec $mori agent; done\n"
 	"folder=\n"
 	"trap '[ -z \"$folder\" ] || rm -rf \"$folder\"' EXIT; trap 'exit 2' HUP INT PIPE TERM\n"
@@ -36,15 +36,15 @@ static const char script[] =
 	"  echo : >\"$folder/try\" && chmod 700 \"$folder/try\" && \"$folder/try\" 2>/dev/null && break\n"
 	"  rm -rf \"$folder\"; folder=\n"
 	"done\n"
-	"[ -n \"$folder\" ] || { say stuck it has no temporary folder that can hold a program; exit 2; }\n"
+	"[ -n \"$folder\" ] || { report stuck it has no temporary folder that can hold a program; exit 2; }\n"
 	"export LD_LIBRARY_PATH=\"$folder${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}\"\n"
-	"say absent \"$(uname -m)\"\n"
+	"report absent \"$(uname -m)\"\n"
 	"while read -r name size; do\n"
-	"  say ready\n"
-	"  head -c \"$size\" >\"$folder/$name\" || { say stuck \"$folder\" is full; exit 2; }\n"
+	"  report ready\n"
+	"  head -c \"$size\" >\"$folder/$name\" || { report stuck \"$folder\" is full; exit 2; }\n"
 	"  chmod 700 \"$folder/$name\"\n"
 	"  if fits \"$folder/mori\"; then \"$folder/mori\" agent; exit; fi\n"
-	"  say failed \"$(printf %s \"$said\" | tr '\\n' ' ')\"\n"
+	"  report failed \"$(printf %s \"$output\" | tr '\\n' ' ')\"\n"
 	"done; exit 2; }\n";
 
 static bool has_terminal(void)
@@ -91,7 +91,7 @@ static void explain_login(struct mori_peer *peer, const struct mori_reach *reach
 	free(fix);
 }
 
-/* Sets @status_line to the script's or the agent's next remark, as new text. */
+/* Sets @status_line to the script's or the agent's next marked line, as new text. */
 static int read_status(struct mori_peer *peer, char **status_line, double seconds)
 {
 	int64_t deadline = MIN(peer->deadline, mori_deadline_in(seconds));

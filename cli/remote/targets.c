@@ -4,8 +4,56 @@
 #include <unistd.h>
 
 #include "cli/util/command.h"
+#include "runtime/base/env.h"
 
-#define OPTION_HOSTS 0x280
+enum {
+	OPTION_REMOTE_EXEC = 0x200,
+	OPTION_TOKEN,
+	OPTION_LISTEN,
+	OPTION_HOSTS = 0x280,
+};
+
+static const struct argp_option reach_options[] = {
+	{ "remote-exec", OPTION_REMOTE_EXEC, "CMD", 0,
+	  "Put CMD before the remote command, such as 'docker exec -i NAME'", MORI_HELP_PEER },
+	{ "listen", OPTION_LISTEN, "[ADDRESS][:PORT]", OPTION_ARG_OPTIONAL,
+	  "Where there is no ssh: wait for the other node, and print what to run there" },
+	{ "token", OPTION_TOKEN, "TOKEN", 0,
+	  "Reach the peer at its --listen, not by ssh (default: MORI_TOKEN)" },
+	{ 0 },
+};
+
+static error_t parse_reach(int key, char *value, struct argp_state *state)
+{
+	struct mori_reach *reach = state->input;
+
+	switch (key) {
+	case OPTION_REMOTE_EXEC:
+		reach->remote_exec = value;
+		break;
+	case OPTION_TOKEN:
+		if (!*value)
+			mori_usage_error(state, "--token is empty");
+		reach->token = value;
+		break;
+	case OPTION_LISTEN:
+		reach->listen = value ? value : "";
+		break;
+	case ARGP_KEY_END:
+		if (reach->remote_exec && (reach->token || reach->listen))
+			mori_usage_error(state,
+					 "--remote-exec is for ssh, which --listen and --token "
+					 "do without");
+		if (!reach->token && !reach->remote_exec)
+			reach->token = mori_env_text("MORI_TOKEN");
+		break;
+	default:
+		return ARGP_ERR_UNKNOWN;
+	}
+	return 0;
+}
+
+static const struct argp reach_argp = { reach_options, parse_reach };
 
 static const struct argp_option options[] = {
 	{ 0, 0, 0, 0, "Peers:", MORI_HELP_PEER },
@@ -14,7 +62,7 @@ static const struct argp_option options[] = {
 	{ 0 },
 };
 
-/* Slips that ssh would take for a host: it reads 8 as the address 0.0.0.8. */
+/* Mistakes that ssh would take for a host: it reads 8 as the address 0.0.0.8. */
 static void refuse_mistyped_peer(struct argp_state *state, const char *peer)
 {
 	const char *suffix = strrchr(peer, '.');
@@ -52,7 +100,7 @@ static void read_arguments(struct argp_state *state, struct mori_targets *target
 	if (targets->reach.listen && targets->hosts.count)
 		mori_usage_error(
 			state,
-			"--listen waits for the other side and takes no peer; an address goes after '=', as in --listen=:18520");
+			"--listen waits for the other node and takes no peer; an address goes after '=', as in --listen=:18520");
 	if (targets->reach.remote_exec && !targets->hosts.count)
 		mori_usage_error(state, "--remote-exec needs a peer");
 }
@@ -83,5 +131,5 @@ static error_t parse(int key, char *value, struct argp_state *state)
 	return 0;
 }
 
-static const struct argp_child children[] = { { &mori_reach_argp }, { 0 } };
+static const struct argp_child children[] = { { &reach_argp }, { 0 } };
 const struct argp mori_targets_argp = { options, parse, .children = children };

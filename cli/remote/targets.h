@@ -2,6 +2,8 @@
 #ifndef MORI_REMOTE_TARGETS_H
 #define MORI_REMOTE_TARGETS_H
 
+#include <argp.h>
+
 #include "cli/remote/peer.h"
 #include "cli/util/hosts.h"
 
@@ -12,11 +14,11 @@ struct mori_targets {
 	struct mori_target_argument {
 		const char *text;
 		bool is_file;
-	} * arguments; /* until the options are known that say how to read them */
+	} * arguments; /* kept until all options are known */
 	int argument_count;
 };
 
-/* A child parser for PEER... and --hosts, with mori_reach_argp. Its input is the struct above. */
+/* A child parser for PEER..., --hosts, --remote-exec, --token and --listen, into the struct. */
 extern const struct argp mori_targets_argp;
 
 #endif

@@ -13,7 +13,7 @@ const char *const mori_ep_mode_names[] = { "auto", "throughput", "latency", NULL
 static const char *bound_by(const struct mori_ep_bench *bench,
 			    const struct mori_ep_outcome *outcome)
 {
-	if (mori_ep_spans_nodes(&bench->plan))
+	if (mori_ep_is_multi_node(&bench->plan))
 		return "network";
 	if (outcome->device.kind == MORI_DEVICE_CPU || bench->local_ranks == bench->plan.ranks)
 		return "memory";

@@ -27,8 +27,7 @@ char *mori_hosts_add(struct mori_hosts *hosts, const char *list);
 /** mori_hosts_parse() - add those in the @size bytes of a host file; the problem names the line */
 char *mori_hosts_parse(struct mori_hosts *hosts, const char *bytes, size_t size);
 
-/** mori_hosts_load() - the same from @path or "-"; returns an exit status, after printing any error
- */
+/** mori_hosts_load() - the same from @path or "-"; prints any error, and returns an exit status */
 int mori_hosts_load(struct mori_hosts *hosts, const char *path);
 
 void mori_hosts_free(struct mori_hosts *hosts);

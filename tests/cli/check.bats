@@ -260,7 +260,7 @@ other_build() {
 	assert_status 2
 }
 
-@test "MORI_TOKEN serves on both sides" {
+@test "MORI_TOKEN serves on both nodes" {
 	export MORI_TOKEN=agreed-beforehand
 	listen
 	tcp "$address" --save "$BATS_TEST_TMPDIR/run.json"

@@ -9,7 +9,7 @@ with_stand_in_gpus() {
 	[[ -d $ROCM_PATH ]] || skip 'the HIP headers are not installed'
 }
 
-# usage: rejudge JQ_EDIT -- a healthy run, after an edit of what its ranks said
+# usage: rejudge JQ_EDIT -- a healthy run, after an edit of what its ranks reported
 rejudge() {
 	job --save "$BATS_TEST_TMPDIR/run.json"
 	jq ".nodes[0].exercise.ranks |= ($1)" "$BATS_TEST_TMPDIR/run.json" >"$BATS_TEST_TMPDIR/edited.json"
@@ -60,7 +60,7 @@ statuses() { assert_json '[.findings[] | select(.rule != "runtime.log") | .statu
 	statuses skip
 }
 
-@test "a full GPU excuses the other ranks of its own job, and of no other" {
+@test "a full GPU skips its own job on every node, and no other job" {
 	job --save "$BATS_TEST_TMPDIR/run.json"
 	for team in 0 2; do
 		jq --argjson team $team '.nodes |= [

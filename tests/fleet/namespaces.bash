@@ -54,5 +54,5 @@ fleet_stop() {
 # usage: inside NODE COMMAND...
 inside() { nsenter --net --uts --mount --target "$(<"$FLEET_DIR/$1.pid")" --wd="$PWD" "${@:2}"; }
 
-# usage: fleet_fault NODE dead|hung -- ssh to it fails, or its agent stops after it has greeted
+# usage: fleet_fault NODE dead|hung -- ssh to it fails, or its agent stops after its banner
 fleet_fault() { echo "$2" >"$FLEET_DIR/$1.fault"; }

@@ -47,7 +47,7 @@ static bool names(const struct mori_finding *finding, const struct fault *fault)
 	       (fault->place != NIC || mori_same(finding->device, text));
 }
 
-/* A lost node met nobody, so only its own step 4 shows its NIC on a faulty rail. */
+/* A lost node had no pair test, so only its own step 4 shows its NIC on a faulty rail. */
 static bool is_on_rail(const struct mori_finding *finding, const struct fault *fault)
 {
 	return fault->place == RAIL && mori_starts_with(finding->rule->id, "fabric.local") &&

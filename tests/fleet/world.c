@@ -3,8 +3,8 @@
 #include <math.h>
 #include <stdlib.h>
 
-#define USUAL_GBPS 385
-#define USUAL_USEC 3
+#define HEALTHY_GBPS 385
+#define HEALTHY_USEC 3
 #define NOISE 0.05
 
 struct world world;
@@ -91,7 +91,7 @@ static bool lies_on(const struct fault *fault, int a, int b)
 	}
 }
 
-/* Returns the outcome between two ports, and sets @share to what is left of the usual speed. */
+/* Returns the outcome between two ports, and sets @share to what is left of the healthy speed. */
 static enum mori_outcome cross(const struct mori_probe *probe, bool timed, double *share)
 {
 	enum mori_outcome outcome = MORI_ARRIVED;
@@ -150,7 +150,7 @@ static void time_probe(struct mori_probe *probe)
 
 	cross(probe, probe->kind == MORI_BANDWIDTH, &share);
 	mori_probe_offer_figure(
-		probe, noise * (probe->kind == MORI_LATENCY ? USUAL_USEC : USUAL_GBPS * share));
+		probe, noise * (probe->kind == MORI_LATENCY ? HEALTHY_USEC : HEALTHY_GBPS * share));
 }
 
 static void time_pair(struct mori_session *session MORI_UNUSED, struct mori_pair *pair,

@@ -22,7 +22,7 @@ struct fault {
 	int node, size; /* the nodes from node on; a pair is of the first two */
 	int rail;
 	enum mori_outcome outcome; /* MORI_ARRIVED means slow */
-	double share;		   /* of the usual speed, if slow */
+	double share;		   /* of the healthy speed, if slow */
 	_Atomic bool crossed;
 };
 

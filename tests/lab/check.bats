@@ -56,7 +56,7 @@ finish_check() {
 	assert_json .fabric partial
 }
 
-@test "a duplicate address is named with both holders, and no cable is blamed" {
+@test "a duplicate address is named with both NICs, and no cable is blamed" {
 	on node2 sh -ec "ip -4 address flush dev r1; ip address add $(lab_address node1 0)/24 dev r1" </dev/null
 	check node2 --devices $FEW
 	on node2 ip -4 address flush dev r1 </dev/null
@@ -210,7 +210,7 @@ finish_check() {
 	assert_blamed node2/rxe1
 }
 
-@test "perftest is taken from its prefix, and both ends get the P_Key index and the address family" {
+@test "perftest is taken from its prefix, and both programs get the P_Key index and the address family" {
 	only_in_full
 	local prefix=$LAB_SHARE/perftest node
 	mkdir -p "$prefix/bin"
@@ -318,7 +318,7 @@ check_with_gpus() {
 	assert_finding fabric.reach pass node2/rxe0
 }
 
-@test "the report says when only one side is a container" {
+@test "the report says when only one node is a container" {
 	on node2 touch /.dockerenv
 	check node2 --devices rxe0 --passive
 	on node2 rm /.dockerenv

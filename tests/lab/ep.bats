@@ -68,7 +68,7 @@ sent_by() { on "$1" cat /sys/class/net/r{0,1}/statistics/tx_bytes </dev/null | p
 @test "a node that is killed mid-run is named by every survivor within the deadline" {
 	before=$(($(sent_by node3)))
 	on node1 mori bench-ep node2 node3 --cmd stress --iters 1000000 --max-tokens 16 \
-		--hidden-dim 256 --timeout 15 </dev/null >/dev/null 2>"$LAB_SHARE/said" 3>&- &
+		--hidden-dim 256 --timeout 15 </dev/null >/dev/null 2>"$LAB_SHARE/errors" 3>&- &
 	job=$!
 	until (($(sent_by node3) > before + 200000)); do
 		kill -0 "$job"
@@ -77,9 +77,9 @@ sent_by() { on "$1" cat /sys/class/net/r{0,1}/statistics/tx_bytes </dev/null | p
 	on node3 pkill -KILL -f 'agent --[w]orker bench-ep' </dev/null
 	killed=$SECONDS ended=0
 	wait "$job" || ended=$?
-	cat "$LAB_SHARE/said"
+	cat "$LAB_SHARE/errors"
 	((ended == 2 && SECONDS - killed <= 2 * 15))
 	for rank in 0 1 2 3; do
-		grep -E "rank $rank: (dispatch|combine) .*\(rank [45] is on node3\)" "$LAB_SHARE/said"
+		grep -E "rank $rank: (dispatch|combine) .*\(rank [45] is on node3\)" "$LAB_SHARE/errors"
 	done
 }

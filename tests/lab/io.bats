@@ -30,7 +30,7 @@ figure() { awk -v name="$1" '$1 == name { value = $2 } END { print value }' "$PL
 
 bench() { run --separate-stderr on node1 mori bench-io --json --timeout 200 "$@"; }
 
-@test "regions are split, and host memory is striped over both rails" {
+@test "MRs are split, and host memory is striped over both rails" {
 	SETTINGS=MORI_IO_MAX_REGION_BYTES=700000 engine node2 b own=8M publish=b hear=1 check=1 fill=2 \
 		mark=filled hear=2
 	target=$!
@@ -156,7 +156,7 @@ delay_rails() {
 	assert_json '[.verified, .backend, .target]' '[true,"tcp","node2"]'
 }
 
-@test "both ends run on one node over RDMA" {
+@test "initiator and target run on one node over RDMA" {
 	bench --backend rdma --iters 2 --transfer-batch-size 8
 	assert_status 0
 	assert_json '[.verified, .backend]' '[true,"rdma"]'
