@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "cli/util/command.h"
-#include "cli/util/text.h"
+#include "common/text.h"
 
 #define MANY_DESCRIPTORS 65536
 

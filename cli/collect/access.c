@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "cli/util/lines.h"
-#include "cli/util/text.h"
+#include "common/text.h"
 #include "runtime/base/root.h"
 
 static bool status_lists(const char *root, const char *key, unsigned int id)

@@ -1,6 +1,6 @@
 #include "cli/collect/job_libraries.h"
 
-#include "cli/util/text.h"
+#include "common/text.h"
 
 const struct mori_job_library mori_job_libraries[] = {
 	{ "gloo", "gloo/|Gloo ", { [MORI_JOB_INTERFACE] = "GLOO_SOCKET_IFNAME" } },

@@ -5,7 +5,7 @@
 #include <limits.h>
 #include <stdlib.h>
 
-#include "cli/util/text.h"
+#include "common/text.h"
 #include "vendors/vendor.h"
 
 #define MAX_ERRNO 133

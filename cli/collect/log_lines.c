@@ -10,7 +10,7 @@
 #include <stdlib.h>
 
 #include "cli/collect/log_clean.h"
-#include "cli/util/text.h"
+#include "common/text.h"
 
 #define ROW_SIZE 8192
 /* The chunks of a longer row overlap, so that every match has this margin on both sides. */

@@ -4,7 +4,7 @@
 #include <limits.h>
 #include <stdlib.h>
 
-#include "cli/util/text.h"
+#include "common/text.h"
 #include "vendors/vendor.h"
 
 #define SHORTEST_NEEDLE 7

@@ -8,7 +8,7 @@
 #include <stdint.h>
 #include <stdlib.h>
 
-#include "cli/util/text.h"
+#include "common/text.h"
 
 #define GRAM 4
 #define HASH_BITS 16

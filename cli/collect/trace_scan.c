@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 #include "cli/util/command.h"
-#include "cli/util/text.h"
+#include "common/text.h"
 
 #define LARGEST_VALUE ((size_t)1 << 20)
 #define WINDOW (4 * LARGEST_VALUE)

@@ -6,7 +6,7 @@
 
 #include "cli/collect/trace_scan.h"
 #include "cli/util/command.h"
-#include "cli/util/text.h"
+#include "common/text.h"
 
 #define LATEST_TIME 1e16
 #define LARGEST_COUNT 1e15

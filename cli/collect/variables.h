@@ -2,7 +2,7 @@
 #ifndef MORI_COLLECT_VARIABLES_H
 #define MORI_COLLECT_VARIABLES_H
 
-#include "cli/util/json.h"
+#include "common/json.h"
 
 enum mori_variable_kind {
 	MORI_VARIABLE_TEXT,

@@ -6,7 +6,7 @@
 #include "bench/ep/bench.h"
 #include "cli/report/trace.h"
 #include "cli/util/command.h"
-#include "cli/util/text.h"
+#include "common/text.h"
 #include "runtime/bootstrap/bootstrap.h"
 
 extern const struct mori_subcommand mori_bench_ep_command;

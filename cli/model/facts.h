@@ -9,7 +9,7 @@
 #ifndef MORI_MODEL_FACTS_H
 #define MORI_MODEL_FACTS_H
 
-#include "cli/util/json.h"
+#include "common/json.h"
 
 enum mori_fact {
 	NO_FACT, /* ends a list */

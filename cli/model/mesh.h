@@ -2,7 +2,7 @@
 #ifndef MORI_MODEL_MESH_H
 #define MORI_MODEL_MESH_H
 
-#include "cli/util/json.h"
+#include "common/json.h"
 
 #define MORI_MAX_PORTS 64 /* on one agent */
 

@@ -3,7 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "cli/util/text.h"
+#include "common/text.h"
 
 /* perftest's MB is 2 to the 20th bytes, whichever way it is spelt. */
 #define GBPS_PER_MIB (8 * 1048576 / 1e9)

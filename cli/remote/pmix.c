@@ -5,7 +5,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-#include "cli/util/text.h"
+#include "common/text.h"
 #include "runtime/base/clock.h"
 #include "runtime/base/env.h"
 

@@ -3,7 +3,7 @@
 #define MORI_REPORT_BENCH_EP_H
 
 #include "bench/ep/bench.h"
-#include "cli/util/json.h"
+#include "common/json.h"
 
 /** mori_ep_report() - a new object: what --json prints, and under "text" what only the text has */
 json_t *mori_ep_report(const struct mori_ep_bench *bench, const struct mori_ep_outcome *outcome);

@@ -2,7 +2,7 @@
 
 #include <jansson.h>
 
-#include "cli/util/text.h"
+#include "common/text.h"
 
 static const char *const columns[] = { "MsgSize (B)",	"BatchSize",	 "TotalSize (MB)",
 				       "Max BW (GB/s)", "Avg BW (GB/s)", "Min Lat (us)",

@@ -1,6 +1,6 @@
 #include "cli/report/listen.h"
 
-#include "cli/util/json.h"
+#include "common/json.h"
 
 void mori_print_listen_notice(const char *command, const char *token, const char *address,
 			      bool json)

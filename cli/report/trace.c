@@ -5,7 +5,7 @@
 #include <jansson.h>
 #include <stdlib.h>
 
-#include "cli/util/text.h"
+#include "common/text.h"
 
 /* A wider matrix is shown for the ranks that were waited for longest. */
 #define MOST_COLUMNS 8

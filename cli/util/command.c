@@ -4,7 +4,7 @@
 #include <stdarg.h>
 #include <stdlib.h>
 
-#include "cli/util/text.h"
+#include "common/text.h"
 
 static void print_message(const char *prefix, char *message)
 {

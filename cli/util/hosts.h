@@ -2,7 +2,7 @@
 #ifndef MORI_UTIL_HOSTS_H
 #define MORI_UTIL_HOSTS_H
 
-#include "cli/util/json.h"
+#include "common/json.h"
 
 #define MORI_MAX_HOSTS 16384
 #define MORI_MAX_HOST_FILE (16 << 20)

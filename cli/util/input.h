@@ -7,7 +7,7 @@
 #include <jansson.h>
 #include <stdint.h>
 
-#include "cli/util/text.h"
+#include "common/text.h"
 
 #define MORI_INPUT_BLOCK 65536
 

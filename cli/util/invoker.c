@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "cli/util/lines.h"
-#include "cli/util/text.h"
+#include "common/text.h"
 #include "runtime/base/env.h"
 
 #define AGENT_VARIABLE "SSH_AUTH_SOCK="

@@ -5,7 +5,7 @@
 #include <stdint.h>
 
 #include "bench/build_id.h"
-#include "cli/util/json.h"
+#include "common/json.h"
 
 /* Marks our lines among whatever a login shell prints. */
 #define MORI_MARK "@mori "

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "cli/util/text.h"
+#include "common/text.h"
 #include "runtime/base/root.h"
 
 #define LAST_LINES 3

@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "cli/util/command.h"
-#include "cli/util/text.h"
+#include "common/text.h"
 
 /* These return 0 or an errno. */
 static int write_and_close(int fd, const char *data, size_t size, bool durable)

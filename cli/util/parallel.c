@@ -4,7 +4,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
-#include "cli/util/text.h"
+#include "common/text.h"
 
 struct job {
 	atomic_int next;

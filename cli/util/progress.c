@@ -4,7 +4,7 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-#include "cli/util/text.h"
+#include "common/text.h"
 
 #define ERASE_LINE "\r\033[K"
 

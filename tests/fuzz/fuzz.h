@@ -5,7 +5,7 @@
 #include <stdint.h>
 #include <stdlib.h>
 
-#include "cli/util/json.h"
+#include "common/json.h"
 
 struct mori_run;
 

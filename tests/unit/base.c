@@ -1,7 +1,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "cli/util/text.h"
+#include "common/text.h"
 #include "runtime/base/env.h"
 #include "runtime/base/log.h"
 #include "runtime/base/root.h"

@@ -3,7 +3,7 @@
 #include <unistd.h>
 
 #include "cli/remote/interfaces.h"
-#include "cli/util/text.h"
+#include "common/text.h"
 #include "runtime/base/socket.h"
 
 #define MAX_SIZE (1L << 40)

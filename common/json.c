@@ -1,4 +1,4 @@
-#include "cli/util/json.h"
+#include "common/json.h"
 
 #include <stdlib.h>
 

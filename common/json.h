@@ -4,12 +4,12 @@
  * Getters take a dotted path and any JSON at all, NULL included: a value that is missing, of the
  * wrong type or marked {"unread": "why"} is absent.
  */
-#ifndef MORI_UTIL_JSON_H
-#define MORI_UTIL_JSON_H
+#ifndef MORI_COMMON_JSON_H
+#define MORI_COMMON_JSON_H
 
 #include <jansson.h>
 
-#include "cli/util/text.h"
+#include "common/text.h"
 
 #define MORI_UNREAD "unread"
 #define MORI_AUTO_JSON __attribute__((cleanup(json_decrefp)))

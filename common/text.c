@@ -1,16 +1,16 @@
-#include "cli/util/text.h"
+#include "common/text.h"
 
 #include <stdint.h>
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "cli/util/command.h"
+#define EXIT_INCOMPLETE 2
 
 static void *checked(void *memory)
 {
 	if (!memory) {
 		fputs("mori: out of memory\n", stderr);
-		_exit(MORI_EXIT_INCOMPLETE);
+		_exit(EXIT_INCOMPLETE);
 	}
 	return memory;
 }

@@ -1,6 +1,6 @@
 /* Memory and text for the binary, which, unlike the library, ends when memory runs out. */
-#ifndef MORI_UTIL_TEXT_H
-#define MORI_UTIL_TEXT_H
+#ifndef MORI_COMMON_TEXT_H
+#define MORI_COMMON_TEXT_H
 
 #include <stdarg.h>
 #include <stdlib.h>
