@@ -2,7 +2,6 @@
 #include <jansson.h>
 #include <mori/base.h>
 #include <signal.h>
-#include <stdlib.h>
 #include <sys/resource.h>
 #include <unistd.h>
 

@@ -16,6 +16,14 @@ static inline void mori_free_variable(void *variable)
 }
 #define MORI_AUTO_FREE __attribute__((cleanup(mori_free_variable)))
 
+static inline void mori_close_variable(FILE **file)
+{
+	if (*file)
+		fclose(*file);
+}
+#define MORI_AUTO_CLOSE __attribute__((cleanup(mori_close_variable)))
+#define MORI_AUTO_NAMES __attribute__((cleanup(mori_names_free)))
+
 /** mori_alloc() - @count zeroed items; release with free() */
 void *mori_alloc(size_t count, size_t size) __attribute__((malloc, returns_nonnull));
 

@@ -4,8 +4,6 @@
  */
 #include "cli/analysis/blame.h"
 
-#include <stdlib.h>
-
 #include "cli/analysis/shape.h"
 
 /* A NIC that works with a few partners is still to blame if it fails with this many times more. */
@@ -273,7 +271,7 @@ static void blame_splits(struct graph *graph)
 
 static void blame_pairs(struct graph *graph)
 {
-	int *open = mori_alloc(graph->mesh->port_count, sizeof(*open));
+	MORI_AUTO_FREE int *open = mori_alloc(graph->mesh->port_count, sizeof(*open));
 
 	for (int i = 0; i < graph->bad_count; i++) {
 		open[graph->bad[i].probe->from] += is_open(graph, graph->bad[i].probe);
@@ -288,7 +286,6 @@ static void blame_pairs(struct graph *graph)
 		if (is_open(graph, probe))
 			add_fault(graph, MORI_CULPRIT_PAIR, MIN(probe->from, probe->to), probe, 2);
 	}
-	free(open);
 }
 
 static int compare_faults(const void *first, const void *second)

@@ -1,7 +1,6 @@
 #include "cli/analysis/shape.h"
 
 #include <stdint.h>
-#include <stdlib.h>
 
 const char *const mori_shape_names[] = { "full", "rail-only", "unknown", "partial", "dead" };
 

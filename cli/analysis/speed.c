@@ -1,7 +1,6 @@
 #include "cli/analysis/speed.h"
 
 #include <math.h>
-#include <stdlib.h>
 
 #define FLOOR 0.75
 /* A software device's speed is that of a CPU which has other work. */

@@ -3,7 +3,6 @@
 #include <ifaddrs.h>
 #include <linux/if_addr.h>
 #include <netpacket/packet.h>
-#include <stdlib.h>
 
 #include "cli/collect/node.h"
 #include "cli/util/lines.h"
@@ -56,7 +55,7 @@ static void read_addresses(const char *root, const struct mori_nic *nic, json_t 
 /* IPv6 asks the link before it takes an address, so it knows of owners outside the run. */
 static void mark_refused(const struct mori_collection *node)
 {
-	FILE *file = mori_root_stream(node->root, "/proc/net/if_inet6");
+	MORI_AUTO_CLOSE FILE *file = mori_root_stream(node->root, "/proc/net/if_inet6");
 	char line[128], hex[33], name[IF_NAMESIZE + 1], text[INET6_ADDRSTRLEN];
 	unsigned int flags;
 	uint8_t bytes[16];
@@ -73,8 +72,6 @@ static void mark_refused(const struct mori_collection *node)
 				mori_fact_set_bool(entry, ADDRESS_DAD_FAILED, true);
 		}
 	}
-	if (file)
-		fclose(file);
 }
 
 static json_t *interface_named(json_t *by_name, const char *name)
@@ -114,7 +111,7 @@ static bool ask_kernel(json_t *by_name)
  */
 static bool read_files(const char *root, json_t *by_name)
 {
-	struct mori_names names;
+	MORI_AUTO_NAMES struct mori_names names = { 0 };
 	int err = mori_root_list(root, &names, "/sys/class/net");
 
 	for (size_t i = 0; i < names.count; i++) {
@@ -132,7 +129,6 @@ static bool read_files(const char *root, json_t *by_name)
 		mori_fact_read(interface, INTERFACE_INDEX, root, "/sys/class/net/%s/ifindex", name);
 		free(prefix);
 	}
-	mori_names_free(&names);
 	return !err;
 }
 

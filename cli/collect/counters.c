@@ -3,7 +3,6 @@
 #include <fnmatch.h>
 #include <linux/ethtool.h>
 #include <linux/sockios.h>
-#include <stdlib.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -179,9 +178,10 @@ static void add_statistic(json_t *totals, const uint8_t *padded_name, long value
  */
 static void read_statistics(const char *netdev, json_t *totals)
 {
-	struct ethtool_gstrings *names =
+	MORI_AUTO_FREE struct ethtool_gstrings *names =
 		mori_alloc(sizeof(*names) + MAX_STATISTICS * ETH_GSTRING_LEN, 1);
-	struct ethtool_stats *values = mori_alloc(sizeof(*values) + MAX_STATISTICS * 8, 1);
+	MORI_AUTO_FREE struct ethtool_stats *values =
+		mori_alloc(sizeof(*values) + MAX_STATISTICS * 8, 1);
 	int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
 
 	names->cmd = ETHTOOL_GSTRINGS;
@@ -194,8 +194,6 @@ static void read_statistics(const char *netdev, json_t *totals)
 				      (long)values->data[i]);
 	if (fd >= 0)
 		close(fd);
-	free(names);
-	free(values);
 }
 
 static void read_netdev(const char *root, const char *netdev, bool software, json_t *totals)

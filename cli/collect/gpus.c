@@ -1,6 +1,4 @@
 /* The GPUs on the PCI bus, and what KFD, the compute driver, makes of them. */
-#include <stdlib.h>
-
 #include "cli/collect/access.h"
 #include "cli/collect/node.h"
 #include "runtime/base/root.h"
@@ -31,14 +29,13 @@ static void describe_render_node(const char *root, unsigned long minor, json_t *
 
 static void find_render_node(const char *root, const struct mori_pci *function, json_t *gpu)
 {
-	struct mori_names names;
+	MORI_AUTO_NAMES struct mori_names names = { 0 };
 
 	mori_root_list(root, &names, "%s/drm", function->path);
 	for (size_t i = 0; i < names.count; i++)
 		if (mori_starts_with(names.names[i], "renderD"))
 			describe_render_node(
 				root, strtoul(names.names[i] + strlen("renderD"), NULL, 10), gpu);
-	mori_names_free(&names);
 }
 
 static void describe_gpu(const struct mori_collection *node, size_t index, json_t *gpu)
@@ -113,7 +110,7 @@ static void add_device(const char *root, const char *properties, json_t *devices
 static void read_links(const char *root, const char *number, json_t *owners)
 {
 	json_t *gpu = json_object_get(owners, number), *peers = mori_fact(gpu, GPU_XGMI);
-	struct mori_names links;
+	MORI_AUTO_NAMES struct mori_names links = { 0 };
 	char text[1024], other[32];
 
 	mori_root_list(root, &links, KFD_NODES "/%s/io_links", number);
@@ -128,14 +125,13 @@ static void read_links(const char *root, const char *number, json_t *owners)
 		    !mori_json_find(peers, "", mori_fact_text(peer, DEVICE_PCI, "")))
 			json_array_append(peers, mori_fact(peer, DEVICE_PCI));
 	}
-	mori_names_free(&links);
 }
 
 static void read_kfd(const char *root, json_t *gpus, json_t *facts)
 {
 	json_t *owners = json_object(), *devices = mori_fact_set(facts, KFD_DEVICES, json_array()),
 	       *gpu;
-	struct mori_names nodes;
+	MORI_AUTO_NAMES struct mori_names nodes = { 0 };
 	int err = mori_root_list(root, &nodes, KFD_NODES), hidden = 0;
 	const char *number;
 	char text[4096];
@@ -159,7 +155,6 @@ static void read_kfd(const char *root, json_t *gpus, json_t *facts)
 		mori_fact_set_int(facts, KFD_HIDDEN, hidden);
 	mori_fact_set_bool(facts, KFD_LOADED, mori_root_exists(root, "/sys/module/amdgpu"));
 	mori_fact_set_text(facts, KFD_ACCESS, mori_device_access(root, "/dev/kfd"));
-	mori_names_free(&nodes);
 	json_decref(owners);
 }
 

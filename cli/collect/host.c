@@ -1,7 +1,6 @@
 /* The kernel, the container or virtual machine around us, and what this process may do. */
 #include <linux/capability.h>
 #include <mntent.h>
-#include <stdlib.h>
 
 #include "cli/collect/node.h"
 #include "cli/collect/setup_records.h"
@@ -64,7 +63,7 @@ static long size_of_mount(const struct mntent *mount)
 /* The last mount hides the earlier ones. Without one of its own, /dev/shm is a folder of /dev. */
 static void read_shared_memory(const char *root, json_t *facts)
 {
-	FILE *file = mori_root_stream(root, "/proc/self/mounts");
+	MORI_AUTO_CLOSE FILE *file = mori_root_stream(root, "/proc/self/mounts");
 	char line[4096];
 	struct mntent mount;
 	bool own = false;
@@ -75,8 +74,6 @@ static void read_shared_memory(const char *root, json_t *facts)
 		if (!strcmp(mount.mnt_dir, own ? "/dev/shm" : "/dev"))
 			mori_fact_set_int(facts, HOST_SHM, size_of_mount(&mount));
 	}
-	if (file)
-		fclose(file);
 }
 
 static void read_privileges(const char *root, json_t *facts)

@@ -2,7 +2,6 @@
 
 #include <infiniband/verbs.h>
 #include <stdint.h>
-#include <stdlib.h>
 
 /* Past these, the events of a wording are counted together, and ports are not followed. */
 #define MAX_EVENTS 256

@@ -3,7 +3,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <stdlib.h>
 #include <sys/klog.h>
 #include <unistd.h>
 
@@ -109,7 +108,7 @@ static int read_kmsg(const char *root, struct mori_log_scan *scan)
 static int read_syslog(struct mori_log_scan *scan)
 {
 	int size = klogctl(SYSLOG_SIZE, NULL, 0), err;
-	char *text;
+	MORI_AUTO_FREE char *text = NULL;
 
 	if (size < 0)
 		return -errno;
@@ -117,7 +116,6 @@ static int read_syslog(struct mori_log_scan *scan)
 	size = klogctl(SYSLOG_READ_ALL, text, size);
 	err = size < 0 ? -errno : 0;
 	mori_log_scan_feed(scan, text, MAX(size, 0));
-	free(text);
 	return err;
 }
 

@@ -2,7 +2,6 @@
 
 #include <ctype.h>
 #include <limits.h>
-#include <stdlib.h>
 
 #include "common/text.h"
 #include "vendors/vendor.h"

@@ -1,7 +1,6 @@
 #include "cli/collect/log_scan.h"
 
 #include <stdint.h>
-#include <stdlib.h>
 
 #include "cli/collect/job_events.h"
 #include "cli/collect/log_lines.h"

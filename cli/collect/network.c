@@ -1,7 +1,6 @@
 /* How IP treats the fabric NICs: their subnets, ARP settings and routing rules. */
 #include <arpa/inet.h>
 #include <netlink/route/rule.h>
-#include <stdlib.h>
 
 #include "cli/collect/node.h"
 #include "cli/util/lines.h"
@@ -12,7 +11,7 @@
 /* Where netlink may not be asked, the interface's own route gives its subnet. */
 static void read_subnet(const char *root, const char *netdev, in_addr_t address, json_t *gid)
 {
-	FILE *file = mori_root_stream(root, "/proc/net/route");
+	MORI_AUTO_CLOSE FILE *file = mori_root_stream(root, "/proc/net/route");
 	char line[256], name[IF_NAMESIZE + 1], text[INET_ADDRSTRLEN];
 	unsigned int network, gateway, mask;
 
@@ -23,8 +22,6 @@ static void read_subnet(const char *root, const char *netdev, in_addr_t address,
 			mori_fact_set_format(gid, GID_SUBNET, "%s/%d",
 					     inet_ntop(AF_INET, &network, text, sizeof(text)),
 					     __builtin_popcount(mask));
-	if (file)
-		fclose(file);
 }
 
 /* The kernel uses the higher of an interface's setting and that of "all". */
@@ -120,7 +117,7 @@ static void describe_control_interface(const struct mori_collection *node)
 {
 	const char *named = mori_node_env(node->facts, "MORI_SOCKET_IFNAME", NULL);
 	struct mori_netdevs routed;
-	struct mori_names all;
+	MORI_AUTO_NAMES struct mori_names all = { 0 };
 
 	if (!named) {
 		mori_netdevs_of_default_route(node->root, &routed);
@@ -137,7 +134,6 @@ static void describe_control_interface(const struct mori_collection *node)
 		mori_fact_read(node->facts, CONTROL_STATE, node->root,
 			       "/sys/class/net/%s/operstate", all.names[i]);
 	}
-	mori_names_free(&all);
 }
 
 void mori_collect_network(const struct mori_collection *node)

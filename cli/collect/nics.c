@@ -1,7 +1,6 @@
 /* What sysfs says of each NIC. */
 #include <errno.h>
 #include <ifaddrs.h>
-#include <stdlib.h>
 
 #include "cli/collect/access.h"
 #include "cli/collect/node.h"

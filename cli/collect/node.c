@@ -1,7 +1,6 @@
 #include "cli/collect/node.h"
 
 #include <mori/base.h>
-#include <stdlib.h>
 
 #include "cli/collect/variables.h"
 #include "runtime/base/env.h"

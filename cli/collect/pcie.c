@@ -1,7 +1,6 @@
 /* The PCIe functions on the path of each GPU and fabric NIC: their links, settings and errors. */
 #include <pci/pci.h>
 #include <setjmp.h>
-#include <stdlib.h>
 
 #include "cli/collect/node.h"
 #include "cli/util/lines.h"

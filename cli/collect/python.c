@@ -1,7 +1,6 @@
 /*
  * The Python distributions that own the import name mori. Folders are read, and no Python is run.
  */
-#include <stdlib.h>
 #include <strings.h>
 #include <unistd.h>
 
@@ -34,7 +33,7 @@ static const char *distribution_of(const char *entry)
 static void read_folder(struct search *search, const char *folder, const char *environment,
 			const char *python)
 {
-	struct mori_names entries;
+	MORI_AUTO_NAMES struct mori_names entries = { 0 };
 	char real[PATH_MAX];
 
 	if (mori_root_resolve(search->root, real, "%s", folder) ||
@@ -55,7 +54,6 @@ static void read_folder(struct search *search, const char *folder, const char *e
 		if (python)
 			mori_fact_set_text(package, PACKAGE_PYTHON, python);
 	}
-	mori_names_free(&entries);
 }
 
 static void read_prefix(struct search *search, const char *prefix, const char *environment)
@@ -68,7 +66,7 @@ static void read_prefix(struct search *search, const char *prefix, const char *e
 		mori_root_list(search->root, &pythons, "%s/%s", prefix, libraries[i]);
 		for (size_t j = 0; j < pythons.count * ARRAY_SIZE(kinds); j++) {
 			const char *python = pythons.names[j / ARRAY_SIZE(kinds)];
-			char *folder;
+			MORI_AUTO_FREE char *folder = NULL;
 
 			if (!mori_starts_with(python, "python3"))
 				continue;
@@ -76,7 +74,6 @@ static void read_prefix(struct search *search, const char *prefix, const char *e
 					     kinds[j % ARRAY_SIZE(kinds)]);
 			read_folder(search, folder, environment,
 				    strchr(python, '.') ? python : NULL);
-			free(folder);
 		}
 		mori_names_free(&pythons);
 	}

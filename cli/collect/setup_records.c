@@ -1,7 +1,5 @@
 #include "cli/collect/setup_records.h"
 
-#include <stdlib.h>
-
 #include "cli/util/input.h"
 #include "cli/util/lines.h"
 #include "runtime/base/root.h"

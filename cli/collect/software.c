@@ -1,6 +1,4 @@
 /* How the kernel was built and started, and the GPU software on top of it. */
-#include <stdlib.h>
-
 #include "cli/collect/node.h"
 #include "cli/util/lines.h"
 #include "runtime/base/env.h"
@@ -56,7 +54,7 @@ static bool read_build_options(const char *root, const char *release, json_t *fa
 /* The kernel takes about 0.1 s to list its symbols, so this is the last resort. */
 static void read_symbols(const char *root, bool for_build, json_t *facts)
 {
-	FILE *file = mori_root_stream(root, "/proc/kallsyms");
+	MORI_AUTO_CLOSE FILE *file = mori_root_stream(root, "/proc/kallsyms");
 	bool any = false, peer = false, p2p = false, notify = false;
 	char line[512];
 
@@ -67,8 +65,6 @@ static void read_symbols(const char *root, bool for_build, json_t *facts)
 		notify |= strstr(line, " dma_buf_move_notify") ||
 			  strstr(line, " dma_buf_invalidate_mappings");
 	}
-	if (file)
-		fclose(file);
 	if (!any)
 		return;
 	/* The symbol is only the RDMA half, and the in-tree amdgpu does not call it. */
@@ -122,12 +118,11 @@ static void read_versions(const char *root, json_t *facts)
 
 static bool has_entries(const char *root, const char *folder)
 {
-	struct mori_names names;
+	MORI_AUTO_NAMES struct mori_names names = { 0 };
 	int err = mori_root_list(root, &names, "%s", folder);
 	/* Only a mounted debugfs refuses to be listed. */
 	bool any = names.count || (err && mori_root_exists(root, "%s", folder));
 
-	mori_names_free(&names);
 	return any;
 }
 

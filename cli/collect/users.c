@@ -3,7 +3,6 @@
 #include <netlink/msg.h>
 #include <netlink/netlink.h>
 #include <rdma/rdma_netlink.h>
-#include <stdlib.h>
 #include <unistd.h>
 
 #include "cli/collect/node.h"
@@ -34,7 +33,7 @@ static void add_user(const char *root, json_t *users, long pid)
 
 static void scan_process(const struct mori_collection *node, long pid)
 {
-	struct mori_names descriptors;
+	MORI_AUTO_NAMES struct mori_names descriptors = { 0 };
 	char target[32];
 
 	mori_root_list(node->root, &descriptors, "/proc/%ld/fd", pid);
@@ -47,12 +46,11 @@ static void scan_process(const struct mori_collection *node, long pid)
 				add_user(node->root,
 					 mori_fact(mori_collection_nic(node, n), NIC_USERS), pid);
 	}
-	mori_names_free(&descriptors);
 }
 
 static void scan_processes(const struct mori_collection *node)
 {
-	struct mori_names processes;
+	MORI_AUTO_NAMES struct mori_names processes = { 0 };
 	char self[32];
 	long pid;
 
@@ -62,7 +60,6 @@ static void scan_processes(const struct mori_collection *node)
 		if (!mori_parse_long(processes.names[i], 1, INT_MAX, &pid) &&
 		    strcmp(processes.names[i], self))
 			scan_process(node, pid);
-	mori_names_free(&processes);
 }
 
 struct query {
@@ -148,7 +145,7 @@ static void ask_netlink(const struct mori_collection *node)
 
 static bool holds_gpu_memory(const char *root, long pid)
 {
-	struct mori_names files;
+	MORI_AUTO_NAMES struct mori_names files = { 0 };
 	bool holds = false;
 	long bytes;
 
@@ -158,14 +155,13 @@ static bool holds_gpu_memory(const char *root, long pid)
 			 !mori_root_read_long(root, &bytes, KFD_PROCESSES "/%ld/%s", pid,
 					      files.names[i]) &&
 			 bytes >= JOB_VRAM_BYTES;
-	mori_names_free(&files);
 	return holds;
 }
 
 static void scan_gpu_processes(const struct mori_collection *node)
 {
 	json_t *users = mori_fact_set(node->facts, NODE_GPU_USERS, json_array());
-	struct mori_names processes;
+	MORI_AUTO_NAMES struct mori_names processes = { 0 };
 	long pid;
 
 	mori_root_list(node->root, &processes, KFD_PROCESSES);
@@ -173,7 +169,6 @@ static void scan_gpu_processes(const struct mori_collection *node)
 		if (!mori_parse_long(processes.names[i], 1, INT_MAX, &pid) &&
 		    holds_gpu_memory(node->root, pid))
 			add_user(node->root, users, pid);
-	mori_names_free(&processes);
 }
 
 void mori_collect_users(const struct mori_collection *node)

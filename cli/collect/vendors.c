@@ -3,7 +3,6 @@
 
 #include <ctype.h>
 #include <errno.h>
-#include <stdlib.h>
 
 #include "cli/collect/setup_records.h"
 #include "runtime/base/env.h"

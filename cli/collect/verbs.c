@@ -1,7 +1,6 @@
 /* rdma-core: its version, each NIC's provider library, and what it makes of the devices. */
 #include <dlfcn.h>
 #include <infiniband/verbs.h>
-#include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -49,7 +48,7 @@ static void describe_library(const char *path, json_t *facts)
 
 static void add_providers(const char *root, const char *folder, const char *prefix, json_t *found)
 {
-	struct mori_names files;
+	MORI_AUTO_NAMES struct mori_names files = { 0 };
 	char target[PATH_MAX];
 
 	mori_root_list(root, &files, "%s", folder);
@@ -70,7 +69,6 @@ static void add_providers(const char *root, const char *folder, const char *pref
 		mori_fact_set_text(provider, PROVIDER_FILE, target);
 		mori_fact_set_int(provider, PROVIDER_INTERFACE, interface);
 	}
-	mori_names_free(&files);
 }
 
 static json_t *find_providers(const char *root, const char *library, const char *provider)

@@ -1,5 +1,3 @@
-#include <stdlib.h>
-
 #include "cli/commands/shared/judging.h"
 #include "cli/commands/shared/listen.h"
 #include "cli/commands/shared/scope.h"

@@ -1,5 +1,3 @@
-#include <stdlib.h>
-
 #include "cli/collect/counters.h"
 #include "cli/collect/log.h"
 #include "cli/commands/shared/judging.h"

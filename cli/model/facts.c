@@ -1,7 +1,6 @@
 #include "cli/model/facts.h"
 
 #include <assert.h>
-#include <stdlib.h>
 
 #include "runtime/base/root.h"
 
@@ -164,6 +163,15 @@ int mori_count_fabric_nics(const json_t *node)
 
 	mori_each_fabric_nic(nic, node)
 		count++;
+	return count;
+}
+
+int mori_count_fabric_functions(const json_t *node)
+{
+	int count = 0;
+
+	mori_each_fact(nic, node, NODE_NICS)
+		count += mori_fact_true(nic, NIC_FABRIC);
 	return count;
 }
 

@@ -110,7 +110,9 @@ void mori_fact_read(json_t *record, enum mori_fact fact, const char *root, const
 	mori_each_fact(nic, node, NODE_NICS)                                                       \
 		if (mori_fact_true(nic, NIC_FABRIC) && mori_fact_true(nic, NIC_HAS_DEVICE))
 
+/* The second also counts fabric NICs without an RDMA device. */
 int mori_count_fabric_nics(const json_t *node);
+int mori_count_fabric_functions(const json_t *node);
 
 static inline json_t *mori_node_nic(const json_t *node, const char *name)
 {

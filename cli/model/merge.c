@@ -1,6 +1,4 @@
 /* Several snapshots as one run. A node that is in two stands twice, so that nothing is lost. */
-#include <stdlib.h>
-
 #include "cli/model/run.h"
 #include "cli/util/command.h"
 #include "runtime/base/root.h"
@@ -69,25 +67,23 @@ static bool add_file(struct mori_run *run, const char *path)
 
 static bool add_folder(struct mori_run *run, const char *folder)
 {
-	struct mori_names files;
+	MORI_AUTO_NAMES struct mori_names files = { 0 };
 	int err = mori_root_list("", &files, "%s", folder), count = 0;
 	bool added = true;
 
 	for (size_t i = 0; i < files.count && added; i++) {
-		char *path;
+		MORI_AUTO_FREE char *path = NULL;
 
 		if (!mori_same(strrchr(files.names[i], '.'), ".json"))
 			continue;
 		path = mori_format("%s/%s", folder, files.names[i]);
 		added = add_file(run, path);
 		count++;
-		free(path);
 	}
 	if (err)
 		mori_complain("cannot read %s: %s", folder, strerror(-err));
 	else if (!count)
 		mori_complain("the folder %s has no snapshot named *.json", folder);
-	mori_names_free(&files);
 	return added && count;
 }
 

@@ -3,7 +3,6 @@
 #include <ctype.h>
 #include <errno.h>
 #include <pwd.h>
-#include <stdlib.h>
 
 #include "cli/util/command.h"
 #include "cli/util/input.h"

@@ -1,6 +1,4 @@
 /* QoS and DCQCN as facts, and back. A snapshot may hold anything, so reading checks every range. */
-#include <stdlib.h>
-
 #include "cli/model/qos.h"
 
 static const char *const pause_names[] = { "pfc", "link", "pfc and link", "off" };

@@ -1,6 +1,5 @@
 #include "cli/model/run.h"
 
-#include <stdlib.h>
 #include <time.h>
 
 #include "cli/util/command.h"
@@ -74,16 +73,13 @@ bool mori_run_save(const struct mori_run *run, const char *path)
 {
 	MORI_AUTO_JSON json_t *snapshot = json_copy(run->facts);
 	MORI_AUTO_TEXT struct mori_text text = { 0 };
-	char *dump;
-	bool saved;
+	MORI_AUTO_FREE char *dump = NULL;
 
 	if (run->mesh.agent_count)
 		json_object_set_new(snapshot, "mesh", mori_mesh_to_json(&run->mesh));
 	dump = json_dumps(snapshot, JSON_INDENT(1));
 	mori_text_add(&text, "%s\n", dump);
-	saved = mori_write_file(path, text.data, text.length);
-	free(dump);
-	return saved;
+	return mori_write_file(path, text.data, text.length);
 }
 
 static json_t *read_json(const char *path)

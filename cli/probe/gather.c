@@ -56,8 +56,8 @@ static void request_destination_facts(void *context, int index)
 
 static bool has_fabric(json_t *facts)
 {
-	mori_each(nic, mori_json(facts, "nics"))
-		if (mori_json_true(nic, "fabric"))
+	mori_each_fact(nic, facts, NODE_NICS)
+		if (mori_fact_true(nic, NIC_FABRIC))
 			return true;
 	return false;
 }
@@ -84,7 +84,7 @@ static bool is_judged(const struct candidates *all)
 		return false;
 	for (int i = 1; i <= gathering->destination_count; i++)
 		if (json_array_size(mori_json(all->candidates[i].facts, "gpus")))
-			return json_array_size(mori_json(own, "gpus"));
+			return json_array_size(mori_fact(own, NODE_GPUS));
 	return true;
 }
 
@@ -92,7 +92,7 @@ static json_t *find_same_node(const struct mori_run *run, const struct candidate
 {
 	if (candidate->peer->is_thread)
 		return mori_run_node(run, 0);
-	mori_each(node, mori_json(run->facts, "nodes"))
+	mori_each_node(node, run)
 		if (mori_nodes_are_one(node, candidate->facts))
 			return node;
 	return NULL;
@@ -114,14 +114,14 @@ static int admit(const struct candidates *all, struct mori_run *run, int index)
 		return -1;
 	/* In a list, a second name for a node is dropped. A lone peer may be this node. */
 	if (same && (gathering->only_listed || gathering->destination_count > 1)) {
-		if (!mori_json(same, "reached_as") && !candidate->peer->is_thread)
-			mori_json_set_text(same, "reached_as", candidate->peer->name);
+		if (!mori_fact(same, NODE_REACHED_AS) && !candidate->peer->is_thread)
+			mori_fact_set_text(same, NODE_REACHED_AS, candidate->peer->name);
 		return -1;
 	}
 	if (!candidate->facts)
 		return same ? 0 : -1;
 	if (index)
-		mori_json_set_text(candidate->facts, "reached_as", candidate->peer->name);
+		mori_fact_set_text(candidate->facts, NODE_REACHED_AS, candidate->peer->name);
 	return mori_run_add_node(run, json_incref(candidate->facts), candidate->peer->name);
 }
 
@@ -171,7 +171,7 @@ void mori_gather_end(struct mori_survey *survey, int count)
 	for (int i = 0; i < count; i++) {
 		const struct mori_member *member = &survey->members[i];
 		const char *name =
-			mori_json_text(mori_run_node(survey->run, member->node), "name", "?");
+			mori_fact_text(mori_run_node(survey->run, member->node), NODE_NAME, "?");
 		char *unable = member->unable
 				       ? mori_format("perftest could not run: %s", member->unable)
 				       : NULL;

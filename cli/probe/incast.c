@@ -220,7 +220,7 @@ static void flood(const struct group *group, int member, int target)
 	json_t *result = json_pack("{si}", "priority",
 				   mori_class_for_probes(group->survey->run, node).service_level);
 
-	mori_progress("Incast: %s %s", mori_json_text(node, "name", "?"),
+	mori_progress("Incast: %s %s", mori_fact_text(node, NODE_NAME, "?"),
 		      group->mesh->ports[target].name);
 	choose_senders(&burst);
 	if (connect_senders(&burst) && drop_pathless(&burst) && count(&burst) &&

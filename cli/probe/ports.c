@@ -17,9 +17,9 @@ struct opening {
 	json_t **replies;
 };
 
-static long variable(const json_t *node, const char *path, long fallback)
+static long variable(const json_t *node, const char *name, long fallback)
 {
-	mori_parse_long(mori_json_text(node, path, ""), 0, INT_MAX, &fallback);
+	mori_parse_long(mori_node_env(node, name, ""), 0, INT_MAX, &fallback);
 	return fallback;
 }
 
@@ -28,11 +28,10 @@ static json_t *describe_path(const struct mori_run *run, const json_t *node, con
 	struct mori_class class = mori_class_for_probes(run, node);
 	json_t *path = json_pack("{sisi}", "sl", class.service_level, "tc", class.traffic_class);
 
-	mori_json_set_text(path, "name", mori_json_text(nic, "name", NULL));
-	mori_json_set_int(path, "gid_index",
-			  variable(node, "env.MORI_IB_GID_INDEX", MORI_GID_BEST));
-	mori_json_set_int(path, "pkey_index", variable(node, "env.MORI_IB_PKEY_INDEX", 0));
-	mori_json_set_int(path, "mtu", variable(node, "env.MORI_IB_PATH_MTU", 0));
+	mori_json_set_text(path, "name", mori_fact_text(nic, NIC_NAME, NULL));
+	mori_json_set_int(path, "gid_index", variable(node, "MORI_IB_GID_INDEX", MORI_GID_BEST));
+	mori_json_set_int(path, "pkey_index", variable(node, "MORI_IB_PKEY_INDEX", 0));
+	mori_json_set_int(path, "mtu", variable(node, "MORI_IB_PATH_MTU", 0));
 	return path;
 }
 
@@ -48,12 +47,12 @@ static const char *address_of_others(const struct opening *opening)
 
 static char *describe_gpu_user(const struct opening *opening, const json_t *node)
 {
-	json_t *user = json_array_get(mori_json(node, "gpu_users"), 0);
+	json_t *user = json_array_get(mori_fact(node, NODE_GPU_USERS), 0);
 
 	if (!user || opening->gathering->force)
 		return NULL;
-	return mori_format("a GPU is in use by %s (pid %ld)", mori_json_text(user, "name", "?"),
-			   mori_json_int(user, "pid", 0));
+	return mori_format("a GPU is in use by %s (pid %ld)", mori_fact_text(user, USER_NAME, "?"),
+			   mori_fact_int(user, USER_PID, -1));
 }
 
 static void open_member(const struct opening *opening, int index)
@@ -98,12 +97,13 @@ static void open_if_remote(void *context, int index)
 static char *describe_users(json_t *node)
 {
 	mori_each_fabric_nic(nic, node) {
-		json_t *user = json_array_get(mori_json(nic, "users"), 0);
+		json_t *user = json_array_get(mori_fact(nic, NIC_USERS), 0);
 
 		if (user)
-			return mori_format(
-				"%s is in use by %s (pid %ld)", mori_json_text(nic, "name", "?"),
-				mori_json_text(user, "name", "?"), mori_json_int(user, "pid", 0));
+			return mori_format("%s is in use by %s (pid %ld)",
+					   mori_fact_text(nic, NIC_NAME, "?"),
+					   mori_fact_text(user, USER_NAME, "?"),
+					   mori_fact_int(user, USER_PID, -1));
 	}
 	return NULL;
 }
@@ -112,7 +112,8 @@ static char *describe_users(json_t *node)
 static void withhold_if_duplicate(const struct opening *opening, const json_t *nic, json_t *port)
 {
 	const char *address =
-		mori_json_text(nic, "forced_gid.address", mori_json_text(nic, "gid.address", ""));
+		mori_fact_text(mori_fact(nic, NIC_FORCED_GID), GID_ADDRESS,
+			       mori_fact_text(mori_fact(nic, NIC_GID), GID_ADDRESS, ""));
 	json_t *duplicate = json_object_get(opening->gathering->duplicates, address);
 
 	if (duplicate && !mori_json(port, "error"))
@@ -130,16 +131,15 @@ static void add_agent(const struct opening *opening, int index)
 	if (!tcp && !opening->gathering->force)
 		run->mesh.agents[index].untimed = describe_users(node);
 	mori_each(port, mori_json(opening->replies[index], "ports")) {
-		json_t *nic = tcp ? NULL
-				  : mori_json_find(mori_json(node, "nics"), "name",
-						   mori_json_text(port, "name", ""));
-		bool software = tcp || mori_json_true(nic, "software");
+		json_t *nic = tcp ? NULL : mori_node_nic(node, mori_json_text(port, "name", ""));
+		bool software = tcp || mori_fact_true(nic, NIC_SOFTWARE);
 
 		withhold_if_duplicate(opening, nic, port);
 		mori_json_set_bool(port, "software", software);
-		mori_json_set_text(port, "subnet", mori_json_text(nic, "gid.subnet", NULL));
+		mori_json_set_text(port, "subnet",
+				   mori_fact_text(mori_fact(nic, NIC_GID), GID_SUBNET, NULL));
 		mori_json_set_real(port, "rate_gbps",
-				   software ? 0 : mori_json_real(nic, "gbps", 0));
+				   software ? 0 : MAX(mori_fact_real(nic, NIC_GBPS, -1), 0));
 		mori_json_set_real(port, "allowed_gbps",
 				   software ? 0 : mori_allowed_gbps(node, nic));
 		if (port_index < MORI_MAX_PORTS)

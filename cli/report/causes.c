@@ -48,8 +48,8 @@ static void print_folds(struct mori_page *page, const struct mori_folds *folds, 
 static void print_cause(struct mori_page *page, const struct mori_report *report, int number,
 			const struct cause *cause)
 {
-	struct mori_folds evidence = mori_fold(report, is_evidence, cause);
-	struct mori_folds symptoms = mori_fold(report, is_symptom, cause);
+	MORI_AUTO_FOLDS struct mori_folds evidence = mori_fold(report, is_evidence, cause);
+	MORI_AUTO_FOLDS struct mori_folds symptoms = mori_fold(report, is_symptom, cause);
 
 	fprintf(page->out, "%s%*d. ", number > 1 ? "\n" : "", INDENT - 2, number);
 	mori_page_paint(page, cause->first->status, -6,
@@ -59,8 +59,6 @@ static void print_cause(struct mori_page *page, const struct mori_report *report
 	print_folds(page, &symptoms, true);
 	mori_page_wrap(page, print_label(page, "why"), "%s", cause->first->rule->why);
 	mori_print_fixes(page, "     fix   ", evidence.items, evidence.count);
-	mori_folds_free(&evidence);
-	mori_folds_free(&symptoms);
 }
 
 void mori_print_causes(struct mori_page *page, const struct mori_report *report)

@@ -9,7 +9,7 @@ static bool is_note(const struct mori_finding *finding, const void *unused MORI_
 
 static void print_notes(struct mori_page *page, const struct mori_report *report)
 {
-	struct mori_folds folds = mori_fold(report, is_note, NULL);
+	MORI_AUTO_FOLDS struct mori_folds folds = mori_fold(report, is_note, NULL);
 
 	if (folds.count)
 		mori_page_heading(page, "Notes");
@@ -20,7 +20,6 @@ static void print_notes(struct mori_page *page, const struct mori_report *report
 			       folds.items[i].subject, first->message, first->rule->id,
 			       first->fix ? ": " : "", first->fix ? first->fix : "");
 	}
-	mori_folds_free(&folds);
 }
 
 /* For each node's name, an object whose keys are its devices that failed. */

@@ -1,6 +1,4 @@
 /* The flags that a container needs to use a node's GPUs and fabric NICs. */
-#include <stdlib.h>
-
 #include "cli/report/diagnosis.h"
 #include "vendors/vendor.h"
 
@@ -19,7 +17,7 @@ static void add_provider_mounts(const json_t *node, const char *vendor, struct m
 		json_array_get(json_object_get(mori_fact(node, VERBS_PROVIDERS), vendor), 0);
 	const char *library = mori_fact_text(node, VERBS_LIBRARY, "");
 	const char *release = strstr(library, ".so.1.");
-	char *soname;
+	MORI_AUTO_FREE char *soname = NULL;
 
 	if (!provider || !release)
 		return;
@@ -30,7 +28,6 @@ static void add_provider_mounts(const json_t *node, const char *vendor, struct m
 	}
 	add_bind_mount(flags, mori_fact_text(provider, PROVIDER_FILE, ""),
 		       mori_fact_text(provider, PROVIDER_PATH, ""));
-	free(soname);
 }
 
 char *mori_docker_flags(const json_t *node)

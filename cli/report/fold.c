@@ -1,7 +1,5 @@
 #include "cli/report/fold.h"
 
-#include <stdlib.h>
-
 #include "cli/util/hosts.h"
 
 #define MAX_NAMED 8
@@ -13,13 +11,11 @@ static int fold_number(json_t *numbers, const struct mori_finding *finding)
 {
 	MORI_AUTO_FREE char *key = mori_format("%s %d %d %s", finding->rule->id, finding->status,
 					       !finding->device, finding->message);
-	int number;
 
 	if (!json_object_get(numbers, key))
 		json_object_set_new_nocheck(numbers, key,
 					    json_integer((long)json_object_size(numbers)));
-	number = (int)json_integer_value(json_object_get(numbers, key));
-	return number;
+	return (int)json_integer_value(json_object_get(numbers, key));
 }
 
 static int count_with_rule(const struct mori_report *report, const struct mori_finding *like)
@@ -106,7 +102,6 @@ static char *describe_subject(const struct mori_report *report, const struct mor
 	const struct mori_finding *first = fold->members[0];
 	size_t nodes = json_array_size(mori_fact(report->run->facts, RUN_NODES));
 	MORI_AUTO_TEXT struct mori_text text = { 0 };
-	char *subject;
 
 	if (first->names_itself)
 		return mori_format("%s", "");
@@ -118,8 +113,7 @@ static char *describe_subject(const struct mori_report *report, const struct mor
 	else if (first->device || (first->node && !first->everywhere &&
 				   (fold->count < (int)nodes || first->status > MORI_PASS)))
 		name_members(fold, nodes > 1 || first->rule->scope == MORI_PER_RUN, &text);
-	subject = mori_format("%s%s", mori_text_get(&text), text.length ? ": " : "");
-	return subject;
+	return mori_format("%s%s", mori_text_get(&text), text.length ? ": " : "");
 }
 
 struct mori_folds mori_fold(const struct mori_report *report,

@@ -21,5 +21,6 @@ struct mori_folds mori_fold(const struct mori_report *report,
 					   const void *argument),
 			    const void *argument);
 void mori_folds_free(struct mori_folds *folds);
+#define MORI_AUTO_FOLDS __attribute__((cleanup(mori_folds_free)))
 
 #endif

@@ -1,7 +1,5 @@
 #include "cli/report/health.h"
 
-#include <stdlib.h>
-
 #include "cli/report/rails.h"
 #include "cli/util/hosts.h"
 
@@ -22,7 +20,7 @@ static void mark(json_t *healths, const char *name, enum mori_health health)
 
 static void mark_untested(const struct mori_run *run, json_t *healths)
 {
-	struct mori_port_figures *figures = mori_port_figures(&run->mesh);
+	MORI_AUTO_FREE struct mori_port_figures *figures = mori_port_figures(&run->mesh);
 	MORI_AUTO_JSON json_t *probed = json_object();
 
 	for (int port = 0; port < run->mesh.port_count; port++) {
@@ -33,7 +31,6 @@ static void mark_untested(const struct mori_run *run, json_t *healths)
 	mori_each_node(node, run)
 		if (!json_object_get(probed, mori_fact_text(node, NODE_NAME, "?")))
 			mark(healths, mori_fact_text(node, NODE_NAME, "?"), MORI_UNTESTED);
-	free(figures);
 }
 
 static enum mori_health weigh(const struct mori_report *report, const struct mori_finding *finding)

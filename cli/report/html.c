@@ -1,6 +1,5 @@
 /* The report as one page that needs no other file and runs no script. */
 #include <ctype.h>
-#include <stdlib.h>
 #include <time.h>
 
 #include "cli/report/diagnosis.h"
@@ -80,7 +79,8 @@ static void put_fixes(struct mori_page *page, const struct mori_fold *fold)
 static void put_findings(struct mori_page *page, const struct mori_report *report,
 			 enum mori_severity status, bool symptoms)
 {
-	struct mori_folds folds = mori_fold(report, is_of_kind, &(struct kind){ status, symptoms });
+	MORI_AUTO_FOLDS struct mori_folds folds =
+		mori_fold(report, is_of_kind, &(struct kind){ status, symptoms });
 
 	for (const struct mori_fold *fold = folds.items; fold < folds.items + folds.count; fold++) {
 		const struct mori_finding *first = fold->members[0];
@@ -98,7 +98,6 @@ static void put_findings(struct mori_page *page, const struct mori_report *repor
 			put_fixes(page, fold);
 		fputs("</td></tr>\n", page->out);
 	}
-	mori_folds_free(&folds);
 }
 
 /* Returns a set of "node" and "node/device" with a failure. */
@@ -108,14 +107,13 @@ static json_t *find_failed(const struct mori_report *report)
 
 	for (int i = 0; i < report->findings.count; i++) {
 		const struct mori_finding *finding = &report->findings.items[i];
-		char *key;
+		MORI_AUTO_FREE char *key = NULL;
 
 		if (finding->status != MORI_FAIL ||
 		    (!finding->device && !mori_same(finding->culprit, "node")))
 			continue;
 		key = mori_format("%s/%s", finding->node, finding->device ? finding->device : "");
 		json_object_set_new(failed, key, json_true());
-		free(key);
 	}
 	return failed;
 }

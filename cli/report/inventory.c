@@ -1,6 +1,4 @@
 /* What a node is: its software, its NICs, and which NIC serves which GPU. */
-#include <stdlib.h>
-
 #include "cli/report/diagnosis.h"
 #include "cli/rules/devices.h"
 

@@ -1,6 +1,4 @@
 /* The probes' figures as tables. Columns are numbered, so that long names do not widen them. */
-#include <stdlib.h>
-
 #include "cli/report/report.h"
 
 #define CELL_WIDTH 6

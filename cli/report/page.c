@@ -1,6 +1,5 @@
 #include "cli/report/page.h"
 
-#include <stdlib.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 

@@ -1,6 +1,4 @@
 /* The report as metrics for the node exporter's textfile collector. */
-#include <stdlib.h>
-
 #include "cli/report/rails.h"
 
 static void add_label(struct mori_text *labels, const char *name, const char *value)
@@ -117,7 +115,7 @@ static void print_counters(struct mori_page *page, const struct mori_run *run,
 
 void mori_print_prometheus(struct mori_page *page, const struct mori_report *report)
 {
-	struct mori_port_figures *figures = mori_port_figures(&report->run->mesh);
+	MORI_AUTO_FREE struct mori_port_figures *figures = mori_port_figures(&report->run->mesh);
 	json_t *bandwidth = json_object(), *latency = json_object();
 
 	for (int port = 0; port < report->run->mesh.port_count; port++) {
@@ -125,7 +123,6 @@ void mori_print_prometheus(struct mori_page *page, const struct mori_report *rep
 		sample_port(bandwidth, report->run, port, "gpu", figures[port].gpu_gbps * 1e9 / 8);
 		sample_port(latency, report->run, port, "host", figures[port].usec / 1e6);
 	}
-	free(figures);
 	print_metric(page, "mori_verdict", "The run's verdict: 0 pass, 1 unknown, 2 warn, 3 fail.",
 		     json_pack("{sf}", "", level_of(report->verdict)));
 	print_metric(page, "mori_last_run_timestamp_seconds", "When the facts were collected.",

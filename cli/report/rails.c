@@ -1,7 +1,5 @@
 #include "cli/report/rails.h"
 
-#include <stdlib.h>
-
 struct mori_port_figures *mori_port_figures(const struct mori_mesh *mesh)
 {
 	struct mori_port_figures *figures = mori_alloc(mesh->port_count, sizeof(*figures));
@@ -61,7 +59,7 @@ struct mori_rail_summary mori_rail_summary(const struct mori_mesh *mesh,
 void mori_print_fleet_rails(struct mori_page *page, const struct mori_report *report)
 {
 	const struct mori_mesh *mesh = &report->run->mesh;
-	struct mori_port_figures *figures = mori_port_figures(mesh);
+	MORI_AUTO_FREE struct mori_port_figures *figures = mori_port_figures(mesh);
 	struct mori_rail_summary rail;
 
 	fprintf(page->out, "  %4s %-14s %6s %12s %10s %13s\n", "rail", "", "timed", "median Gb/s",
@@ -79,5 +77,4 @@ void mori_print_fleet_rails(struct mori_page *page, const struct mori_report *re
 				mori_port_node(report->run, rail.slowest));
 		fputc('\n', page->out);
 	}
-	free(figures);
 }

@@ -1,8 +1,6 @@
 /* What setup tells its user. Text goes out as the run goes on; JSON is gathered for the end. */
 #include "cli/report/setup.h"
 
-#include <stdlib.h>
-
 #include "cli/report/fold.h"
 #include "cli/report/report.h"
 
@@ -176,7 +174,7 @@ static void print_resets(const struct mori_setup *setup, const struct mori_plan 
 
 	for (const struct mori_step *step = plan->steps; step < plan->steps + plan->step_count;
 	     step++) {
-		char *command;
+		MORI_AUTO_FREE char *command = NULL;
 
 		if (!(step->flags & MORI_STEP_NEEDS_RESET) || step->nic == last)
 			continue;
@@ -189,7 +187,6 @@ static void print_resets(const struct mori_setup *setup, const struct mori_plan 
 		mori_setup_info(setup, "  %s", command);
 		json_array_append_new(json_object_get(setup->out, "resets"),
 				      mori_json_new_text(command));
-		free(command);
 	}
 }
 
@@ -202,7 +199,7 @@ int mori_print_setup_verdict(const struct mori_setup *setup, int status)
 	struct mori_page page = { .out = stdout };
 	struct mori_report report;
 	struct mori_run run;
-	json_t *judged;
+	MORI_AUTO_JSON json_t *judged = NULL;
 	bool passed;
 
 	mori_setup_final_run(setup, &run);
@@ -224,7 +221,6 @@ int mori_print_setup_verdict(const struct mori_setup *setup, int status)
 		if (!passed || report.counts[MORI_WARN])
 			mori_print_remedies(&page, &report);
 	}
-	json_decref(judged);
 	mori_report_free(&report);
 	mori_run_free(&run);
 	return passed ? status : MORI_EXIT_FAILED;

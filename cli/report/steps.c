@@ -89,7 +89,7 @@ static int count_on_line(const struct mori_folds *folds, int first)
 void mori_print_section(struct mori_page *page, const struct mori_report *report,
 			enum mori_section section)
 {
-	struct mori_folds folds = mori_fold(report, is_in_section, &section);
+	MORI_AUTO_FOLDS struct mori_folds folds = mori_fold(report, is_in_section, &section);
 
 	if (folds.count) {
 		mori_page_heading(page, "%s", titles[section]);
@@ -111,7 +111,6 @@ void mori_print_section(struct mori_page *page, const struct mori_report *report
 				  count > 1 ? several : first->rule->id);
 		mori_page_wrap(page, column, "%s%s", folds.items[i].subject, first->message);
 	}
-	mori_folds_free(&folds);
 }
 
 void mori_print_steps(struct mori_page *page, const struct mori_report *report)

@@ -1,6 +1,4 @@
 /* How a text report ends: the verdict, the exports, what was not checked, and what to do. */
-#include <stdlib.h>
-
 #include "cli/report/fixes.h"
 
 #define INDENT 5
@@ -66,7 +64,7 @@ static void print_reason(struct mori_page *page, const struct mori_folds *folds,
 
 void mori_print_unchecked(struct mori_page *page, const struct mori_report *report)
 {
-	struct mori_folds folds = mori_fold(report, is_unchecked, NULL);
+	MORI_AUTO_FOLDS struct mori_folds folds = mori_fold(report, is_unchecked, NULL);
 
 	mori_page_heading(page, "Not checked");
 	for (int i = 0; i < folds.count; i++)
@@ -75,7 +73,6 @@ void mori_print_unchecked(struct mori_page *page, const struct mori_report *repo
 		fprintf(page->out, "  - the rules that --only leaves out\n");
 	fputs("  - ", page->out);
 	mori_page_wrap(page, 4, "%s", mori_never_exercised(report));
-	mori_folds_free(&folds);
 }
 
 static bool is_cause(const struct mori_finding *finding, const void *status)
@@ -102,12 +99,11 @@ static void print_symptoms(struct mori_page *page, const struct mori_report *rep
 			   const struct mori_fold *cause)
 {
 	struct explanation explanation = { &report->findings, cause };
-	struct mori_folds folds = mori_fold(report, is_symptom, &explanation);
+	MORI_AUTO_FOLDS struct mori_folds folds = mori_fold(report, is_symptom, &explanation);
 
 	for (int i = 0; i < folds.count; i++)
 		mori_page_wrap(page, fprintf(page->out, "%*sso   ", INDENT, ""), "%s%s",
 			       folds.items[i].subject, folds.items[i].members[0]->message);
-	mori_folds_free(&folds);
 }
 
 /* What kept the job from being done, such as a peer that was not reached. */

@@ -1,5 +1,3 @@
-#include <stdlib.h>
-
 #include "cli/report/diagnosis.h"
 
 #define MAX_COLUMNS 16

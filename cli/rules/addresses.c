@@ -1,8 +1,6 @@
 /* IP addresses that more than one NIC has, within a node or across nodes. Linear in the NICs. */
 #include "cli/rules/addresses.h"
 
-#include <stdlib.h>
-
 #include "cli/model/run.h"
 
 #define MOST_NAMED 4

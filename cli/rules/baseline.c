@@ -1,6 +1,4 @@
 /* What differs from the snapshot given with --baseline. */
-#include <stdlib.h>
-
 #include "cli/rules/devices.h"
 
 #define MAX_VALUE_LENGTH 80

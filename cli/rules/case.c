@@ -1,6 +1,5 @@
 /* What a rule calls: pointing its case at a device, and reporting on it. */
 #include <limits.h>
-#include <stdlib.h>
 
 #include "cli/rules/rules.h"
 

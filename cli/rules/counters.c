@@ -1,6 +1,4 @@
 /* What the NICs have counted: since their drivers were loaded, and during --watch. */
-#include <stdlib.h>
-
 #include "cli/rules/siblings.h"
 
 /* Starting a NIC and setting its MTU and PFC each take the link down once. */

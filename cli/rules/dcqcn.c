@@ -116,13 +116,11 @@ static long majority_cnp_dscp(const json_t *node)
 	MORI_AUTO_JSON json_t *values = json_array();
 	struct mori_dcqcn dcqcn;
 	size_t count;
-	long majority;
 
 	mori_each_fabric_nic(nic, node)
 		if (mori_dcqcn_of(nic, &dcqcn) && dcqcn.enabled && dcqcn.cnp_dscp != MORI_UNSET)
 			json_array_append_new(values, json_integer(dcqcn.cnp_dscp));
-	majority = mori_json_int(mori_most_common(values, &count), "", MORI_UNSET);
-	return majority;
+	return mori_json_int(mori_most_common(values, &count), "", MORI_UNSET);
 }
 
 static void cnps_are_marked_alike(struct mori_case *c)

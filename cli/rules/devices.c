@@ -73,13 +73,14 @@ bool mori_has_amd_gpu(const struct mori_case *c)
 	return false;
 }
 
-const char *mori_advice_for(const struct mori_case *c, struct mori_advice advice)
+const char *mori_advice_for(const struct mori_case *c, const char *host, const char *container,
+			    const char *pod)
 {
-	const char *container = mori_fact_text(c->node, HOST_CONTAINER, NULL);
+	const char *kind = mori_fact_text(c->node, HOST_CONTAINER, NULL);
 
-	if (!container || mori_same(container, "apptainer"))
-		return advice.host;
-	return mori_same(container, "kubernetes") ? advice.pod : advice.container;
+	if (!kind || mori_same(kind, "apptainer"))
+		return host;
+	return mori_same(kind, "kubernetes") ? pod : container;
 }
 
 void mori_case_at_gpu(struct mori_case *c, const json_t *gpu)

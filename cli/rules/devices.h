@@ -39,13 +39,12 @@ bool mori_has_amd_gpu(const struct mori_case *c);
 	mori_each_fact(gpu, (c)->node, NODE_GPUS)                                                  \
 		if (mori_gpu_is_amd(gpu) && mori_gpu_serves_jobs((c)->run, (c)->node, gpu))
 
-/* A limit or a device is given in another way for each place that a job runs in. */
-struct mori_advice {
-	const char *host, *container, *pod;
-};
-
-/** mori_advice_for() - the one that fits the case's node; Apptainer passes on what the host has */
-const char *mori_advice_for(const struct mori_case *c, struct mori_advice advice);
+/**
+ * mori_advice_for() - the advice that fits where the case's node runs its jobs
+ * @host: also for Apptainer, which passes on the host's limits and devices
+ */
+const char *mori_advice_for(const struct mori_case *c, const char *host, const char *container,
+			    const char *pod);
 
 void mori_case_at_gpu(struct mori_case *c, const json_t *gpu);
 

@@ -1,6 +1,5 @@
 /* The user's MORI_ variables: misspelt, out of range, or at odds with the node. */
 #include <ctype.h>
-#include <stdlib.h>
 
 #include "cli/collect/variables.h"
 #include "cli/rules/devices.h"

@@ -1,6 +1,4 @@
 /* Rails that are slower than in the snapshot given with --baseline, and which end is the cause. */
-#include <stdlib.h>
-
 #include "cli/rules/rules.h"
 
 #define TOLERATED_LOSS 0.10

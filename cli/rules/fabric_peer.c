@@ -1,6 +1,4 @@
 /* Steps 5 and 6: between nodes. */
-#include <stdlib.h>
-
 #include "cli/analysis/shape.h"
 #include "cli/rules/faults.h"
 

@@ -1,7 +1,5 @@
 #include "cli/rules/faults.h"
 
-#include <stdlib.h>
-
 #include "cli/probe/survey.h"
 
 bool mori_skip_unprobed(struct mori_case *c, bool peers)
@@ -130,7 +128,7 @@ static void report(struct mori_case *c, const struct mori_fault_rule *fault_rule
 		   const struct mori_blame *blame, const struct mori_fabric_fault *fault)
 {
 	enum mori_severity status = fault_rule->weigh ? fault_rule->weigh(c, fault) : MORI_FAIL;
-	char *symptom, *place;
+	MORI_AUTO_FREE char *symptom = NULL, *place = NULL;
 
 	if (status == MORI_SKIP)
 		return;
@@ -147,8 +145,6 @@ static void report(struct mori_case *c, const struct mori_fault_rule *fault_rule
 		  fault_rule->prefix ? fault_rule->prefix : "", symptom, place);
 	mori_name_culprit(c, mori_culprit_names[fault->culprit]);
 	advise(c, fault);
-	free(symptom);
-	free(place);
 }
 
 void mori_report_faults(struct mori_case *c, const struct mori_fault_rule *fault_rule)

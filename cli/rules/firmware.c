@@ -1,6 +1,4 @@
 /* Step 1: the versions of each NIC's firmware, driver and user library. */
-#include <stdlib.h>
-
 #include "cli/model/qos.h"
 #include "cli/rules/siblings.h"
 

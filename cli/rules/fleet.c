@@ -1,6 +1,4 @@
 /* Whether the nodes of a run are alike, and how much of the fabric between them was seen. */
-#include <stdlib.h>
-
 #include "cli/rules/rules.h"
 
 struct trait {

@@ -1,6 +1,4 @@
 /* The software between a NIC and a GPU's memory: ROCm, amdgpu, and the kernel's build. */
-#include <stdlib.h>
-
 #include "cli/rules/devices.h"
 #include "runtime/base/env.h"
 

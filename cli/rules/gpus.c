@@ -1,6 +1,4 @@
 /* Whether every GPU is there, may be used, and reaches the others. */
-#include <stdlib.h>
-
 #include "cli/rules/devices.h"
 
 /*
@@ -111,20 +109,17 @@ static void kfd_has_them_all(struct mori_case *c)
 
 static void advise_access(struct mori_case *c, const char *access)
 {
-	static const struct mori_advice group = {
-		.host = "sudo usermod -a -G render,video \"$USER\"  # then log in again",
-		.container = "start the container with --group-add \"$(stat -c %g /dev/kfd)\"",
-		.pod = "add the group of the host's /dev/kfd to the pod's supplementalGroups",
-	};
-	struct mori_advice device = {
-		.host = mori_same(access, "blocked")
-				? "ask the scheduler for GPUs, as with: srun --gpus-per-node=8"
-				: c->rule->fix,
-		.container = "start the container with --device /dev/kfd --device /dev/dri",
-		.pod = "ask for amd.com/gpu in the pod's limits",
-	};
+	const char *scheduler = "ask the scheduler for GPUs, as with: srun --gpus-per-node=8";
+	const char *group = mori_advice_for(
+		c, "sudo usermod -a -G render,video \"$USER\"  # then log in again",
+		"start the container with --group-add \"$(stat -c %g /dev/kfd)\"",
+		"add the group of the host's /dev/kfd to the pod's supplementalGroups");
+	const char *device =
+		mori_advice_for(c, mori_same(access, "blocked") ? scheduler : c->rule->fix,
+				"start the container with --device /dev/kfd --device /dev/dri",
+				"ask for amd.com/gpu in the pod's limits");
 
-	mori_fix(c, "%s", mori_advice_for(c, mori_same(access, "forbidden") ? group : device));
+	mori_fix(c, "%s", mori_same(access, "forbidden") ? group : device);
 }
 
 static void nodes_open(struct mori_case *c)
@@ -205,7 +200,7 @@ static bool report_no_xgmi(struct mori_case *c)
 
 static void xgmi_is_whole(struct mori_case *c)
 {
-	int *missing;
+	MORI_AUTO_FREE int *missing = NULL;
 
 	if (report_no_xgmi(c))
 		return;
@@ -230,7 +225,6 @@ static void xgmi_is_whole(struct mori_case *c)
 			mori_pass(c, "xGMI links it to %d other GPU%s", peers - own,
 				  peers - own == 1 ? "" : "s");
 	}
-	free(missing);
 }
 
 static void memory_is_reachable(struct mori_case *c)

@@ -35,11 +35,9 @@ static void shm_is_ample(struct mori_case *c)
 		c, "%s",
 		mori_advice_for(
 			c,
-			(struct mori_advice){
-				.host = "sudo mount -o remount,size=50% /dev/shm, and raise it in /etc/fstab; in a container, use --shm-size 16g",
-				.container =
-					"start the container with --ipc host, or --shm-size 16g",
-				.pod = "mount an emptyDir with 'medium: Memory' on /dev/shm" }));
+			"sudo mount -o remount,size=50% /dev/shm, and raise it in /etc/fstab; in a container, use --shm-size 16g",
+			"start the container with --ipc host, or --shm-size 16g",
+			"mount an emptyDir with 'medium: Memory' on /dev/shm"));
 }
 
 static bool shares_subnet(const struct mori_case *c)

@@ -1,18 +1,7 @@
 /* Step 1: which NICs there are, and whether any is missing. */
-#include <stdlib.h>
-
 #include "cli/model/qos.h"
 #include "cli/rules/devices.h"
 #include "cli/rules/siblings.h"
-
-static int count_fabric(const json_t *node)
-{
-	int count = 0;
-
-	mori_each_fact(nic, node, NODE_NICS)
-		count += mori_fact_true(nic, NIC_FABRIC);
-	return count;
-}
 
 static void report_none(struct mori_case *c)
 {
@@ -38,7 +27,7 @@ static void fabric_nics_exist(struct mori_case *c)
 		{ "nearest", "those nearest to the GPUs" },
 		{ "largest", "the largest group of one model" },
 	};
-	int count = count_fabric(c->node);
+	int count = mori_count_fabric_functions(c->node);
 	MORI_AUTO_TEXT struct mori_text names = { 0 };
 
 	if (!mori_known(c, c->node, NODE_NICS, "the list of NICs"))
@@ -67,7 +56,7 @@ static void named_nics_exist(struct mori_case *c)
 	const char *list = mori_fact_text(c->node, CHOICE_LIST, "");
 	json_t *absent = mori_fact(c->node, CHOICE_ABSENT);
 
-	if (!*list || !count_fabric(c->node))
+	if (!*list || !mori_count_fabric_functions(c->node))
 		return;
 	if (!json_array_size(absent))
 		mori_pass(c, "every NIC in the device list is present");
@@ -139,7 +128,7 @@ static void every_gpu_has_its_nic(struct mori_case *c)
 static void count_is_as_expected(struct mori_case *c)
 {
 	long expected = mori_fact_int(c->run->facts, RUN_EXPECT_NICS, -1);
-	int count = count_fabric(c->node), present = 0;
+	int count = mori_count_fabric_functions(c->node), present = 0;
 
 	/* A device list narrows what is checked, and not what the node has. */
 	mori_each(nic, mori_fact_is(c->node, CHOICE_BASIS, "named") ? mori_fact(c->node, NODE_NICS)

@@ -1,6 +1,4 @@
 /* Explaining a job's log: which of its errors came first, and which only follow from that. */
-#include <stdlib.h>
-
 #include "cli/collect/job_events.h"
 #include "cli/collect/job_libraries.h"
 #include "cli/rules/job_causes.h"

@@ -2,7 +2,6 @@
 #include "cli/rules/log.h"
 
 #include <math.h>
-#include <stdlib.h>
 
 #include "cli/collect/log_patterns.h"
 #include "cli/rules/devices.h"

@@ -1,8 +1,6 @@
 /*
  * The PCIe links on the path of each NIC and GPU: whether they answer, their speed, their errors.
  */
-#include <stdlib.h>
-
 #include "cli/analysis/speed.h"
 #include "cli/rules/devices.h"
 #include "cli/rules/log.h"

@@ -1,6 +1,4 @@
 /* Step 1: each NIC's port and address. */
-#include <stdlib.h>
-
 #include "cli/rules/devices.h"
 #include "cli/rules/rccl.h"
 #include "cli/rules/siblings.h"
@@ -169,10 +167,9 @@ static void gid_is_routable(struct mori_case *c)
 		mori_fail(c, "it has no GID, so it cannot send");
 	if (!mori_fact(c->nic, NIC_NETDEV) && mori_fact(c->node, HOST_CONTAINER))
 		mori_fix(c, "its interface is outside this container: %s",
-			 mori_advice_for(c, (struct mori_advice){
-						    .host = "start it without --net",
-						    .container = "start it with --network host",
-						    .pod = "set hostNetwork: true in the pod" }));
+			 mori_advice_for(c, "start it without --net",
+					 "start it with --network host",
+					 "set hostNetwork: true in the pod"));
 	else
 		mori_fix(c, "give it an address: sudo ip address add ADDRESS/PREFIX dev %s",
 			 netdev_word(c));

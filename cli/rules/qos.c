@@ -1,6 +1,4 @@
 /* Step 2: whether each NIC has a lossless class, and the same one as the node's other NICs. */
-#include <stdlib.h>
-
 #include "cli/model/profile.h"
 #include "cli/rules/class.h"
 
@@ -148,13 +146,12 @@ static void class_is_lossless(struct mori_case *c)
 static void class_is_certain(struct mori_case *c)
 {
 	struct mori_choice choice = mori_class_of_case(c);
-	char *doubt;
+	MORI_AUTO_FREE char *doubt = NULL;
 
 	if (!choice.guess)
 		return;
 	doubt = mori_choice_doubt(&choice);
 	mori_info(c, "%s; " MORI_SETTLE_GUESS, doubt);
-	free(doubt);
 }
 
 static bool others_have_shares(const struct mori_qos *qos)
@@ -201,7 +198,7 @@ static void share_is_ample(struct mori_case *c)
 		mori_warn(c, "priority %d has only %d%% of a busy link", roce.priority, share);
 	if (limit && limit < mori_fact_real(c->nic, NIC_GBPS, INT_MAX))
 		mori_warn(c, "priority %d is limited to %d Gb/s", roce.priority, limit);
-	if (c->latest >= 0 && c->findings->items[c->latest].status == MORI_WARN)
+	if (mori_latest_status(c) == MORI_WARN)
 		mori_fix(c,
 			 "state ROCE_BW in the profile, and run sudo mori setup; on mlx5, change "
 			 "it with dcb ets or dcb maxrate");
@@ -234,7 +231,7 @@ static void forced_class_is_lossless(struct mori_case *c)
 			"the driver forces TC %ld on every job, and that is on the lossy priority %d",
 			forced, priority);
 	}
-	if (c->findings->items[c->latest].status >= MORI_WARN)
+	if (mori_latest_status(c) >= MORI_WARN)
 		mori_fix(c, "echo -1 | sudo tee /sys/class/infiniband/%s/tc/1/traffic_class",
 			 mori_shell_word(c, c->device));
 }

@@ -99,7 +99,7 @@ static void judge_variables(struct mori_case *c, const char *prefix,
 		mori_pass(c, "%s would use TC %d, on the lossless priority %d",
 			  strcmp(prefix, "MORI_RDMA") ? "the IO engine" : "a job",
 			  class.traffic_class, outcome.priority);
-	if (c->latest >= 0 && c->findings->items[c->latest].status >= MORI_WARN)
+	if (mori_latest_status(c) >= MORI_WARN)
 		advise(c, prefix, roce);
 }
 

@@ -1,7 +1,6 @@
 /* RCCL's variables for the NICs and xGMI, against the node. */
 #include "cli/rules/rccl.h"
 
-#include <stdlib.h>
 #include <strings.h>
 
 #include "cli/rules/devices.h"

@@ -2,7 +2,6 @@
 #include "cli/rules/rules.h"
 
 #include <fnmatch.h>
-#include <stdlib.h>
 
 bool mori_rule_matches(const char *id, const char *patterns)
 {

@@ -103,6 +103,11 @@ void mori_find(struct mori_case *c, enum mori_severity status, const char *forma
 #define mori_warn(c, ...) mori_find(c, MORI_WARN, __VA_ARGS__)
 #define mori_fail(c, ...) mori_find(c, MORI_FAIL, __VA_ARGS__)
 
+static inline enum mori_severity mori_latest_status(const struct mori_case *c)
+{
+	return c->latest < 0 ? MORI_SKIP : c->findings->items[c->latest].status;
+}
+
 /** mori_fix() - give the remedy for the latest report */
 void mori_fix(struct mori_case *c, const char *format, ...) MORI_PRINTF(2, 3);
 

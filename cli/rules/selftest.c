@@ -1,6 +1,4 @@
 /* The runtime step: what the ranks of the small job said. */
-#include <stdlib.h>
-
 #include "cli/rules/faults.h"
 
 #define TEAM_NAME_SIZE 24

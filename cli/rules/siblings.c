@@ -1,7 +1,5 @@
 #include "cli/rules/siblings.h"
 
-#include <stdlib.h>
-
 /* Pensando's generations share a device id, and differ only in their subsystem. */
 static bool is_same_model(const json_t *a, const json_t *b)
 {

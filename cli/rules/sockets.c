@@ -1,6 +1,4 @@
 /* The interfaces on which RCCL's and Gloo's ranks meet. */
-#include <stdlib.h>
-
 #include "cli/rules/rccl.h"
 
 #define MOST_RCCL_INTERFACES 16

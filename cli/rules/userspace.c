@@ -1,6 +1,4 @@
 /* Step 1: whether a process here can use the NICs: libraries, device nodes and locked memory. */
-#include <stdlib.h>
-
 #include "cli/model/qos.h"
 #include "cli/rules/devices.h"
 
@@ -53,13 +51,11 @@ static void device_node_opens(struct mori_case *c)
 			c, "%s, or name the NICs that jobs are meant to have with --devices",
 			mori_advice_for(
 				c,
-				(struct mori_advice){
-					.host = mori_fact_is(c->nic, DEVICE_ACCESS, "blocked")
-							? "allow /dev/infiniband in the device cgroup of this job or service"
-							: "on the host: sudo udevadm trigger --subsystem-match=infiniband_verbs",
-					.container =
-						"start the container with --device /dev/infiniband",
-					.pod = "ask for the RDMA device plugin's resource in the pod's limits" }));
+				mori_fact_is(c->nic, DEVICE_ACCESS, "blocked")
+					? "allow /dev/infiniband in the device cgroup of this job or service"
+					: "on the host: sudo udevadm trigger --subsystem-match=infiniband_verbs",
+				"start the container with --device /dev/infiniband",
+				"ask for the RDMA device plugin's resource in the pod's limits"));
 	}
 }
 
@@ -169,10 +165,9 @@ static void advise_memlock(struct mori_case *c)
 		c, "%s",
 		mori_advice_for(
 			c,
-			(struct mori_advice){
-				.host = "add '* - memlock unlimited' to /etc/security/limits.conf and log in again; for slurmd or another service, set LimitMEMLOCK=infinity",
-				.container = "start the container with --ulimit memlock=-1",
-				.pod = "set LimitMEMLOCK=infinity for containerd on the host, or run the pod as root with the capability IPC_LOCK" }));
+			"add '* - memlock unlimited' to /etc/security/limits.conf and log in again; for slurmd or another service, set LimitMEMLOCK=infinity",
+			"start the container with --ulimit memlock=-1",
+			"set LimitMEMLOCK=infinity for containerd on the host, or run the pod as root with the capability IPC_LOCK"));
 }
 
 static void memlock_is_ample(struct mori_case *c)
@@ -195,7 +190,7 @@ static void memlock_is_ample(struct mori_case *c)
 	else
 		mori_fail(c, "locked memory is limited to %ld KiB; jobs register gigabytes",
 			  limit / 1024);
-	if (limit >= 0 && c->findings->items[c->latest].status >= MORI_WARN)
+	if (mori_latest_status(c) >= MORI_WARN)
 		advise_memlock(c);
 }
 

@@ -1,6 +1,4 @@
 /* Whether the nodes of a run agree in firmware, driver, QoS and DCQCN. Linear in the nodes. */
-#include <stdlib.h>
-
 #include "cli/rules/class.h"
 
 struct comparison {

@@ -1,5 +1,4 @@
 /* The variables that hide GPUs: ROCr filters KFD's devices, and HIP filters what is left. */
-#include <stdlib.h>
 #include <strings.h>
 
 #include "cli/rules/devices.h"
@@ -103,7 +102,7 @@ static void gpus_are_visible(struct mori_case *c)
 	const char *variable = mori_node_env(c->node, "HIP_VISIBLE_DEVICES", NULL)
 				       ? "HIP_VISIBLE_DEVICES"
 				       : "CUDA_VISIBLE_DEVICES";
-	json_t *of_rocr, *of_hip;
+	MORI_AUTO_JSON json_t *of_rocr = NULL, *of_hip = NULL;
 
 	if (!mori_has_amd_gpu(c) || !mori_known(c, c->node, KFD_DEVICES, "which GPUs HIP shows") ||
 	    !json_array_size(devices))
@@ -112,8 +111,6 @@ static void gpus_are_visible(struct mori_case *c)
 	of_hip = filter(c, of_rocr, variable, find_as_hip);
 	mori_pass(c, "HIP shows %zu of the %zu GPUs that may be used", json_array_size(of_hip),
 		  json_array_size(devices));
-	json_decref(of_hip);
-	json_decref(of_rocr);
 }
 
 const struct mori_rule mori_visible_gpu_rules[] = {

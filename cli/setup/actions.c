@@ -1,6 +1,4 @@
 /* Applying, from the lock to the exit status. */
-#include <stdlib.h>
-
 #include "cli/collect/setup_records.h"
 #include "cli/setup/boot.h"
 #include "runtime/base/root.h"
@@ -123,7 +121,7 @@ static bool execute(struct mori_setup *setup, const struct change *change)
 static bool only_persist(struct mori_setup *setup, const struct change *change)
 {
 	MORI_AUTO_JSON json_t *before = mori_boot_files(setup), *no_states = json_array();
-	json_t *after;
+	MORI_AUTO_JSON json_t *after = NULL;
 	bool begun = mori_journal_begin(setup, no_states);
 	bool done = begun && record_class(setup, change) && mori_setup_persist(setup);
 
@@ -131,7 +129,6 @@ static bool only_persist(struct mori_setup *setup, const struct change *change)
 	if (begun)
 		done &= json_equal(before, after) ? mori_journal_close(setup, NULL)
 						  : mori_journal_commit(setup);
-	json_decref(after);
 	return done;
 }
 
@@ -189,7 +186,7 @@ static void remark_on_class(const struct mori_setup *setup, struct change *chang
 {
 	const struct mori_desired *desired = &change->desired;
 	struct mori_roce_class recorded;
-	char *doubt;
+	MORI_AUTO_FREE char *doubt = NULL;
 
 	if (desired->source == MORI_DESIRED_DEFAULTS &&
 	    mori_roce_class_recorded(setup->node, &recorded) &&
@@ -202,7 +199,6 @@ static void remark_on_class(const struct mori_setup *setup, struct change *chang
 		return;
 	doubt = mori_choice_doubt(&desired->choice);
 	mori_plan_remark(&change->plan, MORI_REMARK_NOTE, NULL, "%s; " MORI_SETTLE_GUESS, doubt);
-	free(doubt);
 }
 
 static int plan_and_apply(struct mori_setup *setup)

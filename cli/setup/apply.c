@@ -6,7 +6,6 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
-#include <stdlib.h>
 #include <unistd.h>
 
 #include "cli/setup/setup.h"
@@ -154,7 +153,7 @@ static bool has_remark(const struct mori_plan *plan, const struct mori_remark *r
 static size_t report_rest(const struct mori_setup *setup, const struct mori_plan *rest,
 			  const struct mori_plan *foreseen, const char *what)
 {
-	size_t count = rest->step_count + rest->out_of_memory;
+	size_t count = rest->step_count;
 
 	for (size_t i = 0; i < rest->step_count; i++)
 		mori_setup_fail(setup, "%s: %s: %s", what, rest->steps[i].nic->name,

@@ -1,7 +1,6 @@
 #include "cli/setup/boot.h"
 
 #include <errno.h>
-#include <stdlib.h>
 #include <unistd.h>
 
 #include "runtime/base/root.h"
@@ -140,15 +139,12 @@ bool mori_boot_save_qos(const struct mori_setup *setup, const json_t *profile)
 	MORI_AUTO_JSON json_t *file =
 		json_pack("{sssisOs[]}", "format", QOS_FORMAT, "version", QOS_VERSION, "profile",
 			  mori_json(profile, "values"), "nics");
-	bool saved;
-	char *text;
+	MORI_AUTO_FREE char *text = NULL;
 
 	for (size_t i = 0; i < setup->reading.count; i++)
 		add_qos(setup, &setup->reading.nics[i], mori_json(file, "nics"));
 	text = json_dumps(file, JSON_COMPACT | JSON_SORT_KEYS);
-	saved = text && mori_store_update(setup, MORI_BOOT_QOS, text);
-	free(text);
-	return saved;
+	return text && mori_store_update(setup, MORI_BOOT_QOS, text);
 }
 
 void mori_boot_recognise(struct mori_setup *setup)
@@ -156,7 +152,7 @@ void mori_boot_recognise(struct mori_setup *setup)
 	const char *root = setup->target.node.root;
 	MORI_AUTO_TEXT struct mori_text text = { 0 };
 	struct stat given, boot;
-	json_t *file;
+	MORI_AUTO_JSON json_t *file = NULL;
 
 	setup->at_boot = !setup->persist &&
 			 !stat(mori_json_text(setup->profile, "path", ""), &given) &&
@@ -179,7 +175,6 @@ void mori_boot_recognise(struct mori_setup *setup)
 				root);
 	else
 		setup->saved = json_incref(mori_json(file, "nics"));
-	json_decref(file);
 }
 
 static bool is_within(uint64_t mask, const json_t *state, const char *key)

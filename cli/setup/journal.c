@@ -1,7 +1,6 @@
 #include "cli/setup/journal.h"
 
 #include <errno.h>
-#include <stdlib.h>
 #include <time.h>
 
 #include "cli/setup/boot.h"

@@ -3,7 +3,6 @@
  * after setup, such as slurmd's health check, would find the port down.
  */
 #include <poll.h>
-#include <stdlib.h>
 
 #include "cli/collect/counters.h"
 #include "cli/collect/setup_records.h"
@@ -101,7 +100,7 @@ static void record_flaps(const struct mori_setup *setup, bool back)
 	json_t *nics = mori_json(record, "nics");
 	bool any = false;
 	const char *pci;
-	char *text;
+	MORI_AUTO_FREE char *text = NULL;
 
 	json_object_foreach(setup->links, pci, link) {
 		long count = mori_json_int(link, "flaps", 0),
@@ -130,7 +129,6 @@ static void record_flaps(const struct mori_setup *setup, bool back)
 		mori_store_save(setup, MORI_FLAPS_FILE, text);
 	else if (any)
 		mori_store_remove(setup, MORI_FLAPS_FILE);
-	free(text);
 	json_decref(record);
 }
 
@@ -211,12 +209,11 @@ static int count_not_ready(const struct mori_setup *setup, bool *settled)
 
 	*settled = true;
 	json_object_foreach(setup->links, pci, link) {
-		char *missing;
+		MORI_AUTO_FREE char *missing = NULL;
 
 		*settled &= !may_yet_fall(setup, link);
 		missing = find_missing(setup, link);
 		count += missing != NULL;
-		free(missing);
 	}
 	return count;
 }

@@ -1,7 +1,6 @@
 /* Finding and reading the NICs that setup may change. */
 #include <mori/base.h>
 #include <poll.h>
-#include <stdlib.h>
 
 #include "cli/collect/setup_records.h"
 #include "cli/setup/journal.h"
@@ -83,14 +82,6 @@ static int count_nics_that_are_ready(const struct mori_setup *setup)
 	return json_array_size(mori_fact(node, CHOICE_ABSENT)) ? -1 : count;
 }
 
-static bool has_fabric(const json_t *node)
-{
-	mori_each_fact(nic, node, NODE_NICS)
-		if (mori_fact_true(nic, NIC_FABRIC))
-			return true;
-	return false;
-}
-
 int mori_setup_find_any_nics(struct mori_setup *setup)
 {
 	/* Only the first look waits. */
@@ -122,7 +113,7 @@ int mori_setup_find_nics(struct mori_setup *setup)
 				mori_json_text(absent, "", ""));
 		return MORI_EXIT_USAGE;
 	}
-	if (has_fabric(setup->node))
+	if (mori_count_fabric_functions(setup->node))
 		return MORI_EXIT_OK;
 	mori_setup_fail(setup, "this node has no fabric NIC; 'mori diagnose' may tell why");
 	return MORI_EXIT_INCOMPLETE;

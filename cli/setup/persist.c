@@ -76,7 +76,6 @@ static bool save_profile(const struct mori_setup *setup)
 {
 	MORI_AUTO_JSON json_t *profile = json_deep_copy(setup->profile);
 	MORI_AUTO_TEXT struct mori_text text = { 0 };
-	bool saved;
 
 	for (size_t i = 0; i < setup->reading.count; i++) {
 		const struct mori_vendor_ops *vendor = setup->reading.nics[i].vendor;
@@ -90,9 +89,8 @@ static bool save_profile(const struct mori_setup *setup)
 	mori_text_add(&text,
 		      "# What " MORI_UNIT_NAME " applies; 'mori setup --persist' renews it.\n");
 	mori_profile_write(profile, &text);
-	saved = mori_store_update(setup, MORI_BOOT_PROFILE, text.data) &&
-		mori_boot_save_qos(setup, profile);
-	return saved;
+	return mori_store_update(setup, MORI_BOOT_PROFILE, text.data) &&
+	       mori_boot_save_qos(setup, profile);
 }
 
 static bool install(const struct mori_setup *setup, struct mori_text *unit, bool *installed)

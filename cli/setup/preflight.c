@@ -86,7 +86,7 @@ void mori_setup_remark_on_nics(const struct mori_setup *setup, struct mori_plan 
 
 static long find_process(const char *root, const char *wanted)
 {
-	struct mori_names processes;
+	MORI_AUTO_NAMES struct mori_names processes = { 0 };
 	long pid = 0;
 	char name[32];
 
@@ -96,7 +96,6 @@ static long find_process(const char *root, const char *wanted)
 				    processes.names[i]) &&
 		    !strcmp(name, wanted))
 			mori_parse_long(processes.names[i], 1, INT_MAX, &pid);
-	mori_names_free(&processes);
 	return pid;
 }
 
@@ -160,11 +159,8 @@ static void guard(const struct mori_setup *setup, struct mori_plan *plan)
 bool mori_setup_propose(const struct mori_setup *setup, struct mori_plan *plan)
 {
 	guard(setup, plan);
-	if (plan->out_of_memory)
-		mori_plan_remark(plan, MORI_REMARK_BLOCKER, NULL,
-				 "there is no memory for the plan");
 	setup->printer->plan(setup, plan);
-	if (!plan->out_of_memory && !mori_plan_has_remark(plan, MORI_REMARK_BLOCKER))
+	if (!mori_plan_has_remark(plan, MORI_REMARK_BLOCKER))
 		return true;
 	mori_setup_fail(setup, "refused; nothing was changed");
 	return false;

@@ -1,6 +1,5 @@
 /* --env and --path: getting the class into the user's shell. */
 #include <errno.h>
-#include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -83,7 +82,7 @@ static void write_script(const struct mori_setup *setup, const char *program,
 			 struct mori_text *script)
 {
 	const struct mori_node_options *node = &setup->target.node;
-	struct mori_text command = { 0 }, waiting = { 0 };
+	MORI_AUTO_TEXT struct mori_text command = { 0 }, waiting = { 0 };
 	char config[PATH_MAX];
 
 	mori_text_quote(&command, program);
@@ -111,8 +110,6 @@ static void write_script(const struct mori_setup *setup, const char *program,
 		      "_mori_setup\n",
 		      command.data, setup->force ? " --force" : "",
 		      setup->persist ? " --persist" : "", mori_text_get(&waiting), command.data);
-	mori_text_free(&command);
-	mori_text_free(&waiting);
 }
 
 /* The script runs in the user's shell, so nobody else may be able to write where it lies. */

@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
-#include <stdlib.h>
 #include <sys/file.h>
 #include <unistd.h>
 
@@ -79,7 +78,7 @@ static int take_lock(const struct mori_setup *setup, const char *name, double se
 		     const char *owner, int *fd)
 {
 	int64_t deadline = mori_deadline_in(MAX(setup->wait_seconds, seconds));
-	char *path;
+	MORI_AUTO_FREE char *path = NULL;
 	int err;
 
 	if (!mori_store_make_folders(setup, name))
@@ -100,7 +99,6 @@ static int take_lock(const struct mori_setup *setup, const char *name, double se
 	else if (err)
 		mori_setup_fail(setup, "cannot lock %s: %s; nothing was changed", path,
 				strerror(err));
-	free(path);
 	return err == EWOULDBLOCK ? MORI_EXIT_FAILED : err ? MORI_EXIT_INCOMPLETE : MORI_EXIT_OK;
 }
 
@@ -125,16 +123,15 @@ bool mori_store_is_ephemeral(const struct mori_setup *setup)
 {
 	char *line = NULL, point[PATH_MAX];
 	bool ephemeral = mori_fact(setup->node, HOST_CONTAINER);
-	FILE *mounts = ephemeral ? mori_root_stream(setup->target.node.root, "/proc/self/mountinfo")
-				 : NULL;
+	MORI_AUTO_CLOSE FILE *mounts =
+		ephemeral ? mori_root_stream(setup->target.node.root, "/proc/self/mountinfo")
+			  : NULL;
 	size_t size = 0;
 
 	while (mounts && getline(&line, &size, mounts) > 0)
 		if (sscanf(line, "%*s %*s %*s %*s %4095s", point) == 1 &&
 		    mori_list_has("/var,/var/lib," MORI_STORE, point))
 			ephemeral = strstr(line, " - tmpfs ") || strstr(line, " - overlay ");
-	if (mounts)
-		fclose(mounts);
 	free(line);
 	return ephemeral;
 }
@@ -164,7 +161,6 @@ bool mori_store_update(const struct mori_setup *setup, const char *path, const c
 bool mori_store_record_class(const struct mori_setup *setup, const json_t *class)
 {
 	MORI_AUTO_TEXT struct mori_text text = { 0 };
-	bool saved;
 
 	if (!class)
 		return mori_store_remove(setup, MORI_CLASS_FILE);
@@ -173,8 +169,7 @@ bool mori_store_record_class(const struct mori_setup *setup, const json_t *class
 	if (mori_fact_text(class, CLASS_ORIGIN, NULL))
 		mori_text_add(&text, MORI_CLASS_ORIGIN "%s\n",
 			      mori_fact_text(class, CLASS_ORIGIN, ""));
-	saved = mori_store_update(setup, MORI_CLASS_FILE, text.data);
-	return saved;
+	return mori_store_update(setup, MORI_CLASS_FILE, text.data);
 }
 
 bool mori_store_rename(const struct mori_setup *setup, const char *from, const char *to)

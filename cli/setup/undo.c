@@ -131,7 +131,7 @@ int mori_setup_undo(struct mori_setup *setup)
 {
 	int status = setup->dry_run ? MORI_EXIT_OK : mori_store_lock(setup);
 	const char *path;
-	json_t *journal;
+	MORI_AUTO_JSON json_t *journal = NULL;
 
 	if (status)
 		return status;
@@ -141,14 +141,13 @@ int mori_setup_undo(struct mori_setup *setup)
 	if (!mori_journal_load(setup, path, &journal))
 		return MORI_EXIT_INCOMPLETE;
 	status = journal ? undo_run(setup, path, journal) : remove_boot_files(setup);
-	json_decref(journal);
 	return status;
 }
 
 /* A half-applied class must not pass for the site's own, so an unfinished run is undone first. */
 int mori_setup_recover(struct mori_setup *setup)
 {
-	json_t *journal;
+	MORI_AUTO_JSON json_t *journal = NULL;
 	char when[32];
 	int status;
 
@@ -160,16 +159,13 @@ int mori_setup_recover(struct mori_setup *setup)
 	mori_setup_warn(setup, "the run of %s, or its undo, did not finish; %s",
 			time_of(journal, when),
 			setup->dry_run ? "a real run would first undo it" : "undoing it first");
-	if (setup->dry_run) {
-		json_decref(journal);
+	if (setup->dry_run)
 		return MORI_EXIT_OK;
-	}
 	status = revert(setup, MORI_PENDING_JOURNAL, journal);
 	if (status)
 		setup->unrestored = json_incref(mori_json(journal, "nics"));
 	else
 		mori_setup_report_unread(setup, mori_json(journal, "nics"));
-	json_decref(journal);
 	/*
 	 * A NIC that has been replaced can never be restored, and must not block every later run.
 	 */

@@ -1,7 +1,6 @@
 #include "cli/util/input.h"
 
 #include <errno.h>
-#include <stdlib.h>
 #include <sys/stat.h>
 
 FILE *mori_input_stream(const char *path)

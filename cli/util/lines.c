@@ -1,7 +1,5 @@
 #include "cli/util/lines.h"
 
-#include <stdlib.h>
-
 #include "common/text.h"
 #include "runtime/base/root.h"
 

@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <stdlib.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -33,7 +32,7 @@ static int write_and_close(int fd, const char *data, size_t size, bool durable)
 static int replace_file(const char *path, const struct stat *old, const void *data, size_t size)
 {
 	unsigned int luck = 0; /* a pid would be the same in every container */
-	char *temporary;
+	MORI_AUTO_FREE char *temporary = NULL;
 	int fd, err;
 
 	mori_random(&luck, sizeof(luck));
@@ -46,7 +45,6 @@ static int replace_file(const char *path, const struct stat *old, const void *da
 		err = errno;
 	if (err && fd >= 0)
 		unlink(temporary);
-	free(temporary);
 	return err;
 }
 

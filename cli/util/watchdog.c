@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "cli/util/command.h"
+#include "common/text.h"
 #include "runtime/base/clock.h"
 #include "runtime/base/root.h"
 
@@ -15,7 +16,7 @@ static atomic_bool stopped;
 /* A thread that runs, or waits for a CPU, is late and not stuck. */
 static bool is_another_thread_running(void)
 {
-	struct mori_names threads;
+	MORI_AUTO_NAMES struct mori_names threads = { 0 };
 	bool running = false;
 	char text[128];
 	long id;
@@ -27,7 +28,6 @@ static bool is_another_thread_running(void)
 			id != syscall(SYS_gettid) &&
 			!mori_root_read("", text, sizeof(text), "/proc/self/task/%ld/stat", id) &&
 			strstr(text, ") R ");
-	mori_names_free(&threads);
 	return running;
 }
 

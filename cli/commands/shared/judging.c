@@ -1,7 +1,6 @@
 #include "cli/commands/shared/judging.h"
 
 #include <libgen.h>
-#include <stdlib.h>
 #include <unistd.h>
 
 #include "cli/model/profile.h"

@@ -1,5 +1,4 @@
 /* The options that check and diagnose share; setup takes those that choose the node. */
-#include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
 

@@ -2,7 +2,6 @@
 
 #include <arpa/inet.h>
 #include <errno.h>
-#include <stdlib.h>
 
 #include "cli/probe/prober.h"
 #include "cli/remote/interfaces.h"
@@ -31,7 +30,7 @@ int mori_listen(const struct mori_reach *reach, const char *command, bool json)
 	const char *token = reach->token ? reach->token : mori_token_make(made);
 	struct mori_endpoint at;
 	const char *problem = mori_listen_resolve(reach->listen, 0, reach->deadline, &at);
-	char *address;
+	MORI_AUTO_FREE char *address = NULL;
 	int err, fd;
 
 	if (problem) {
@@ -50,7 +49,6 @@ int mori_listen(const struct mori_reach *reach, const char *command, bool json)
 	}
 	address = reachable_address(&at);
 	mori_print_listen_notice(command, token, address, json);
-	free(address);
 	if (fflush(stdout)) {
 		mori_listener_close(&listener.listener);
 		return MORI_EXIT_INCOMPLETE;

@@ -1,7 +1,5 @@
 #include "cli/commands/shared/scope.h"
 
-#include <stdlib.h>
-
 #include "cli/collect/vendors.h"
 
 #define BRIEF_TOOL_SECONDS 3
