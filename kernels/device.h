@@ -7,7 +7,7 @@
  * mori_block_sync()       a barrier for the block; mori_wave_sync() is one for the wave
  * mori_lane_xor()         the value of the lane whose number differs by a mask; all lanes call it
  * mori_shared_add(), _or  atomics on the block's shared memory
- * mori_flag_load()        one look at a flag; mori_acquire() follows the look that succeeds
+ * mori_flag_load()        one poll of a flag; mori_acquire() follows the poll that succeeds
  * mori_flag_store()       sets a flag that vouches for none of this kernel's stores
  * mori_flag_publish()     sets a flag after this thread's stores, and those released to it
  * mori_wave_release()     every wave that wrote calls it, before the barrier before a publish
@@ -15,7 +15,7 @@
  * mori_arrive()           adds to a counter, releasing to and acquiring from this device's blocks
  * mori_claim()            sets a word to 1; true for the one caller that found 0
  * mori_atomic_*()         relaxed 64-bit atomics for the whole system; they give the old value
- * mori_clock()            a counter with a constant rate; mori_pause() rests between looks
+ * mori_clock()            a counter with a constant rate; mori_pause() pauses between polls
  * mori_prefetch()         a hint that a line will be read soon
  * mori_store_streaming()  stores a pack that this processor will not read soon
  */
@@ -38,7 +38,7 @@
 	typedef type name __attribute__((vector_size(MORI_PACK_BYTES / 4 * sizeof(type))))
 #endif
 
-/* For what is long and slow anyway. A GPU has no cheap calls, and the CPU does. */
+/* For long, slow functions: inlined on a GPU, where calls are costly, and not on the CPU. */
 #ifndef MORI_APART
 #define MORI_APART MORI_INLINE
 #endif

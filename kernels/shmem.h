@@ -52,9 +52,9 @@ MORI_INLINE bool mori_dev_put(const struct mori_shmem_view *view, MORI_GLOBAL vo
 {
 	MORI_GLOBAL char *remote;
 
-	if (mori_dev_is_far(view, to, bytes, peer))
-		return mori_far_copy(view, MORI_RING_PUT, to, from, bytes, peer, false, scope,
-				     self);
+	if (mori_dev_is_proxied(view, to, bytes, peer))
+		return mori_proxied_copy(view, MORI_RING_PUT, to, from, bytes, peer, false, scope,
+					 self);
 	remote = mori_dev_reach(view, to, bytes, peer);
 	if (remote)
 		mori_copy(remote, (MORI_GLOBAL const char *)from, bytes,
@@ -69,9 +69,9 @@ MORI_INLINE bool mori_dev_get(const struct mori_shmem_view *view, MORI_GLOBAL vo
 {
 	MORI_GLOBAL char *remote;
 
-	if (mori_dev_is_far(view, from, bytes, peer))
-		return mori_far_copy(view, MORI_RING_GET, from, to, bytes, peer, false, scope,
-				     self);
+	if (mori_dev_is_proxied(view, from, bytes, peer))
+		return mori_proxied_copy(view, MORI_RING_GET, from, to, bytes, peer, false, scope,
+					 self);
 	remote = mori_dev_reach(view, from, bytes, peer);
 	if (remote)
 		mori_copy((MORI_GLOBAL char *)to, remote, bytes, mori_scope_index(scope, self),
@@ -92,7 +92,7 @@ MORI_INLINE void mori_dev_quiet(const struct mori_shmem_view *view)
 {
 	mori_fence();
 	if (view->link.port)
-		mori_far_quiet(&view->link);
+		mori_proxied_quiet(&view->link);
 }
 
 /** mori_dev_atomic() - change a word on @peer, and give its old value; it orders nothing else */
@@ -102,42 +102,42 @@ MORI_INLINE uint64_t mori_dev_atomic(const struct mori_shmem_view *view, MORI_GL
 {
 	MORI_GLOBAL uint64_t *remote;
 
-	if (mori_dev_is_far(view, word, sizeof(*word), peer))
-		return mori_far_atomic(&view->link, word, op, value, expected, peer);
+	if (mori_dev_is_proxied(view, word, sizeof(*word), peer))
+		return mori_proxied_atomic(&view->link, word, op, value, expected, peer);
 	remote = (MORI_GLOBAL uint64_t *)mori_dev_reach(view, word, sizeof(*word), peer);
 	if (!remote)
 		return 0;
 	return mori_atomic_as(remote, op, value, expected);
 }
 
-/** mori_dev_put_signal() - put, and then set or add to @signal: who sees that, sees the data */
+/** mori_dev_put_signal() - put, then set or add to @signal; a peer that sees it sees the data */
 MORI_INLINE void mori_dev_put_signal(const struct mori_shmem_view *view, MORI_GLOBAL void *to,
 				     MORI_GLOBAL const void *from, uint64_t bytes,
 				     MORI_GLOBAL uint64_t *signal, enum mori_op op, uint64_t value,
 				     uint32_t peer, enum mori_scope scope, struct mori_thread self)
 {
-	bool far = mori_dev_is_far(view, to, bytes, peer) &&
-		   mori_dev_in_heap(view, signal, sizeof(*signal));
-	bool sent =
-		far ? mori_far_copy(view, MORI_RING_PUT, to, from, bytes, peer, true, scope, self)
-		    : mori_dev_put(view, to, from, bytes, peer, scope, self);
+	bool proxied = mori_dev_is_proxied(view, to, bytes, peer) &&
+		       mori_dev_in_heap(view, signal, sizeof(*signal));
+	bool sent = proxied ? mori_proxied_copy(view, MORI_RING_PUT, to, from, bytes, peer, true,
+						scope, self)
+			    : mori_dev_put(view, to, from, bytes, peer, scope, self);
 
 	mori_wave_release();
 	mori_scope_sync(scope);
-	/* After a failed wait, what was sent may be stale, and must not look good. */
+	/* After a failed wait, what was sent may be stale, and must not poll good. */
 	if (sent && mori_scope_index(scope, self) == 0 &&
 	    !mori_word_load(&mori_sync_of(&view->link)->failed)) {
 		mori_dev_fence(view);
-		if (far)
-			mori_far_signal(&view->link, signal, op, value, peer);
+		if (proxied)
+			mori_proxied_signal(&view->link, signal, op, value, peer);
 		else
 			mori_dev_atomic(view, signal, op, value, 0, peer);
 	}
-	if (far && mori_scope_index(scope, self) == 0 &&
+	if (proxied && mori_scope_index(scope, self) == 0 &&
 	    mori_word_load(&mori_sync_of(&view->link)->failed))
-		mori_far_settle(&view->link, peer);
+		mori_proxied_settle(&view->link, peer);
 	/* The source is free only when the signal has arrived. */
-	if (far)
+	if (proxied)
 		mori_scope_sync(scope);
 }
 
@@ -160,19 +160,19 @@ MORI_INLINE bool mori_compares(uint64_t seen, enum mori_compare compare, uint64_
 MORI_INLINE bool mori_dev_wait(const struct mori_shmem_view *view, MORI_GLOBAL uint64_t *word,
 			       enum mori_compare compare, uint64_t value)
 {
-	enum mori_patience patience = MORI_KEEP_WAITING;
+	enum mori_wait_state state = MORI_KEEP_WAITING;
 	uint64_t start = 0, seen = 0;
 
-	for (uint32_t looks = 1; patience == MORI_KEEP_WAITING; looks++) {
+	for (uint32_t polls = 1; state == MORI_KEEP_WAITING; polls++) {
 		seen = mori_flag_load(word);
 		if (mori_compares(seen, compare, value)) {
 			mori_acquire();
 			return true;
 		}
-		mori_tasks_help(&view->link, looks);
-		patience = mori_rest(&view->link, looks, &start);
+		mori_tasks_help(&view->link, polls);
+		state = mori_backoff(&view->link, polls, &start);
 	}
-	/* It does not know whom it waited for, so it has nothing to tell the peers. */
+	/* The awaited writer is unknown, so the peers are not notified. */
 	mori_fail(&view->link,
 		  (struct mori_fault){ MORI_FAULT_TIMEOUT, MORI_PHASE_WAIT, view->link.rank, -1, 0,
 				       value, seen },
@@ -180,30 +180,33 @@ MORI_INLINE bool mori_dev_wait(const struct mori_shmem_view *view, MORI_GLOBAL u
 	return false;
 }
 
-/**
- * mori_dev_barrier() - one block of each rank meets the others, after its puts are visible
- * @crew: in the block's shared memory
- */
-MORI_INLINE bool mori_dev_barrier(const struct mori_shmem_view *view, struct mori_crew *crew,
+/* What mori_dev_barrier() needs of the block's shared memory. */
+struct mori_crew {
+	struct mori_block_ctx ctx;
+};
+
+/** mori_dev_barrier() - a barrier for one block of each rank, after its puts are visible */
+MORI_INLINE bool mori_dev_barrier(const struct mori_shmem_view *view, struct mori_crew *shared,
 				  struct mori_thread self)
 {
+	struct mori_block_ctx *ctx = &shared->ctx;
 	const struct mori_link *link = &view->link;
 	MORI_GLOBAL struct mori_shmem_control *control =
 		(MORI_GLOBAL struct mori_shmem_control *)link->heap;
 	uint64_t flag;
 
-	mori_crew_start(crew, link, &control->barriers, self);
+	mori_block_start(ctx, link, &control->barriers, self);
 	mori_wave_release();
-	if (!mori_crew_ok(crew))
+	if (!mori_block_ok(ctx))
 		return false;
-	flag = mori_flag(crew->epoch, 0);
+	flag = mori_flag(ctx->epoch, 0);
 	if (self.index == 0)
-		control->barriers = crew->epoch;
+		control->barriers = ctx->epoch;
 	if (link->port)
-		return mori_far_barrier(link, crew, MORI_SHMEM_AT(at_barrier), flag, self);
-	mori_crew_signal(crew, link, MORI_SHMEM_AT(at_barrier), flag, true, self);
-	return mori_crew_wait(crew, link, MORI_SHMEM_AT(at_barrier), flag, MORI_PHASE_BARRIER,
-			      self);
+		return mori_proxied_barrier(link, ctx, MORI_SHMEM_AT(at_barrier), flag, self);
+	mori_block_signal(ctx, link, MORI_SHMEM_AT(at_barrier), flag, true, self);
+	return mori_block_wait(ctx, link, MORI_SHMEM_AT(at_barrier), flag, MORI_PHASE_BARRIER,
+			       self);
 }
 
 #endif

@@ -1,9 +1,9 @@
 /*
- * Events in kernels. Each wave has a ring of its own, so an event is a look at the clock and two
- * stores that nothing waits for. With tracing off, it is one look at shared memory.
+ * Events in kernels. Each wave has its own ring, so an event costs a clock read and two stores that
+ * nothing waits for. With tracing off, it costs one load from shared memory.
  *
- * mori_trace_load(), a barrier, mori_trace_enter(), any other calls, mori_trace_leave().
- * Lane 0 of a wave records, so it must be among the lanes that make a call.
+ * The order of calls is mori_trace_load(), a barrier, mori_trace_enter(), any others, and
+ * mori_trace_leave(). Lane 0 of a wave records, so it must be among the lanes that make a call.
  */
 #ifndef MORI_KERNELS_TRACE_H
 #define MORI_KERNELS_TRACE_H
@@ -19,8 +19,8 @@
 #define MORI_TRACE_BUILT 1
 #endif
 
-struct mori_trace_pen {
-	MORI_GLOBAL struct mori_trace_event *ring; /* NULL for a wave that has none */
+struct mori_trace_cursor {
+	MORI_GLOBAL struct mori_trace_event *ring; /* NULL if the wave has no ring */
 	MORI_GLOBAL uint64_t *counter;
 	uint64_t count;
 	uint32_t room, step;
@@ -29,7 +29,7 @@ struct mori_trace_pen {
 /* In the block's shared memory. */
 struct mori_tracer {
 	MORI_GLOBAL struct mori_trace_buffer *buffer; /* NULL if tracing is off */
-	struct mori_trace_pen pens[MORI_TRACE_BLOCK_WAVES];
+	struct mori_trace_cursor cursors[MORI_TRACE_BLOCK_WAVES];
 };
 
 /* For one thread of the block. The switch is in memory, so it reaches a captured graph too. */
@@ -60,13 +60,13 @@ MORI_INLINE void mori_trace_store(MORI_GLOBAL struct mori_trace_event *event, ui
 MORI_INLINE void mori_trace_put(struct mori_tracer *tracer, struct mori_thread self, uint64_t time,
 				uint32_t slot, enum mori_mark mark)
 {
-	struct mori_trace_pen *pen = &tracer->pens[mori_wave(self)];
+	struct mori_trace_cursor *cursor = &tracer->cursors[mori_wave(self)];
 
-	if (!pen->ring || slot == MORI_TRACE_NO_STEP)
+	if (!cursor->ring || slot == MORI_TRACE_NO_STEP)
 		return;
-	mori_trace_store(&pen->ring[pen->count & (pen->room - 1)], time, mori_trace_track(self),
-			 slot, mark);
-	*pen->counter = ++pen->count;
+	mori_trace_store(&cursor->ring[cursor->count & (cursor->room - 1)], time,
+			 mori_trace_track(self), slot, mark);
+	*cursor->counter = ++cursor->count;
 }
 
 MORI_INLINE bool mori_trace_records(const struct mori_tracer *tracer, struct mori_thread self)
@@ -79,24 +79,24 @@ MORI_INLINE void mori_trace_enter(struct mori_tracer *tracer, struct mori_thread
 				  uint32_t slot)
 {
 	MORI_GLOBAL struct mori_trace_buffer *buffer = tracer->buffer;
-	struct mori_trace_pen *pen = &tracer->pens[mori_wave(self)];
+	struct mori_trace_cursor *cursor = &tracer->cursors[mori_wave(self)];
 	uint32_t track = mori_trace_track(self), waves = self.blocks * mori_waves(self);
 	uint64_t now;
 
 	if (!mori_trace_records(tracer, self))
 		return;
 	now = mori_clock();
-	pen->step = MORI_TRACE_NO_STEP;
-	pen->ring = 0;
+	cursor->step = MORI_TRACE_NO_STEP;
+	cursor->ring = 0;
 	if (track >= buffer->waves) {
 		if (track == waves - 1)
 			buffer->waves_wanted = waves;
 		return;
 	}
-	pen->room = buffer->room;
-	pen->ring = buffer->events + (uint64_t)track * pen->room;
-	pen->counter = buffer->counts + track;
-	pen->count = *pen->counter;
+	cursor->room = buffer->room;
+	cursor->ring = buffer->events + (uint64_t)track * cursor->room;
+	cursor->counter = buffer->counts + track;
+	cursor->count = *cursor->counter;
 	mori_trace_put(tracer, self, now, slot, MORI_MARK_BEGIN);
 }
 
@@ -107,18 +107,18 @@ MORI_INLINE void mori_trace_mark(struct mori_tracer *tracer, struct mori_thread 
 		mori_trace_put(tracer, self, mori_clock(), slot, mark);
 }
 
-/* One look at the clock ends the step before, if there is one, and begins this one. */
+/* Ends the previous step, if any, and begins this one, with one clock read. */
 MORI_INLINE void mori_trace_step(struct mori_tracer *tracer, struct mori_thread self, uint32_t slot)
 {
-	struct mori_trace_pen *pen = &tracer->pens[mori_wave(self)];
+	struct mori_trace_cursor *cursor = &tracer->cursors[mori_wave(self)];
 	uint64_t now;
 
 	if (!mori_trace_records(tracer, self))
 		return;
 	now = mori_clock();
-	mori_trace_put(tracer, self, now, pen->step, MORI_MARK_END);
+	mori_trace_put(tracer, self, now, cursor->step, MORI_MARK_END);
 	mori_trace_put(tracer, self, now, slot, MORI_MARK_BEGIN);
-	pen->step = slot;
+	cursor->step = slot;
 }
 
 MORI_INLINE void mori_trace_leave(struct mori_tracer *tracer, struct mori_thread self,
@@ -129,11 +129,11 @@ MORI_INLINE void mori_trace_leave(struct mori_tracer *tracer, struct mori_thread
 	if (!mori_trace_records(tracer, self))
 		return;
 	now = mori_clock();
-	mori_trace_put(tracer, self, now, tracer->pens[mori_wave(self)].step, MORI_MARK_END);
+	mori_trace_put(tracer, self, now, tracer->cursors[mori_wave(self)].step, MORI_MARK_END);
 	mori_trace_put(tracer, self, now, slot, MORI_MARK_END);
 }
 
-/* For any thread: @count places in a row in the ring of @peer, of which this gives the first. */
+/* For any thread: reserves @count consecutive entries in @peer's ring, and returns the first. */
 MORI_INLINE uint64_t mori_trace_reserve(MORI_GLOBAL struct mori_trace_buffer *buffer, uint32_t peer,
 					uint32_t count)
 {

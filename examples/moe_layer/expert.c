@@ -64,7 +64,9 @@ MORI_INLINE void project(float sums[CELLS], const struct expert_launch *launch, 
 	}
 }
 
-/* Tile number @index of all the experts' outputs; past the last, its expert is not one of them. */
+/*
+ * Tile number @index of all the experts' outputs. Past the last tile, the expert is out of range.
+ */
 MORI_INLINE struct tile tile_at(const struct expert_launch *launch, uint32_t columns,
 				uint32_t index)
 {

@@ -32,7 +32,7 @@ struct arrays {
 	uint16_t out[ALL_TOKENS][HIDDEN], tokens[TOKENS][HIDDEN];
 	uint16_t gate[EXPERTS][INNER][HIDDEN], up[EXPERTS][INNER][HIDDEN];
 	uint16_t down[EXPERTS][HIDDEN][INNER];
-	uint16_t grouped[EXPERTS][ALL_TOKENS][HIDDEN], answers[EXPERTS][ALL_TOKENS][HIDDEN];
+	uint16_t grouped[EXPERTS][ALL_TOKENS][HIDDEN], outputs[EXPERTS][ALL_TOKENS][HIDDEN];
 	uint16_t middle[EXPERTS][ALL_TOKENS][INNER];
 	float logits[TOKENS][ALL_EXPERTS], weights[TOKENS][TOP_K];
 	int32_t ids[TOKENS][TOP_K], counts[EXPERTS];
@@ -59,7 +59,7 @@ static void run_experts(struct rank *rank)
 					      **arrays->up,
 					      **arrays->down,
 					      **arrays->middle,
-					      **arrays->answers,
+					      **arrays->outputs,
 					      EXPERTS,
 					      ALL_TOKENS,
 					      HIDDEN,
@@ -87,7 +87,7 @@ static void run_layer(struct rank *rank)
 							.weights = *arrays->weights };
 	const struct mori_ep_groups inputs = { sizeof(inputs), .rows = arrays->grouped,
 					       .counts = arrays->counts };
-	const struct mori_ep_groups answers = { sizeof(answers), .rows = arrays->answers };
+	const struct mori_ep_groups outputs = { sizeof(outputs), .rows = arrays->outputs };
 	const struct mori_ep_combine_args combine = {
 		sizeof(combine), TOKENS, .flags = MORI_EP_ZERO_COPY,
 		.out = arrays->out[rank->config.rank * TOKENS]
@@ -99,7 +99,7 @@ static void run_layer(struct rank *rank)
 	TRY(mori_ep_dispatch(rank->ep, &dispatch, rank->stream));
 	TRY(mori_ep_group(rank->ep, &inputs, rank->stream));
 	run_experts(rank);
-	TRY(mori_ep_ungroup(rank->ep, &answers, buffers.results, rank->stream));
+	TRY(mori_ep_ungroup(rank->ep, &outputs, buffers.results, rank->stream));
 	TRY(mori_ep_combine(rank->ep, &combine, rank->stream));
 	TRY(mori_shmem_all_reduce(rank->shmem, arrays->out, arrays->out, ALL_TOKENS * HIDDEN,
 				  MORI_DTYPE_BF16, rank->stream));

@@ -46,7 +46,7 @@ static bool is_chosen(const float *logits, int expert)
 	return better < TOP_K;
 }
 
-static void answer(struct model *model, int token)
+static void compute_expected(struct model *model, int token)
 {
 	const float *logits = model->logits[token];
 	double total = 0;
@@ -71,7 +71,7 @@ void model_make(struct model *model)
 	for (int token = 0; token < ALL_TOKENS; token++) {
 		for (int expert = 0; expert < ALL_EXPERTS; expert++)
 			model->logits[token][expert] = 4 * erand48(seed);
-		answer(model, token);
+		compute_expected(model, token);
 	}
 }
 

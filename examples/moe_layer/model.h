@@ -1,4 +1,4 @@
-/* The example's made-up model, and what the layer must make of it, worked out naively. */
+/* The example's random model, and the layer's expected output, computed naively. */
 #ifndef MORI_EXAMPLES_MOE_LAYER_MODEL_H
 #define MORI_EXAMPLES_MOE_LAYER_MODEL_H
 

@@ -65,9 +65,9 @@ MORI_INLINE uint64_t applied(enum mori_op op, uint64_t old, uint64_t value, uint
 }
 
 /* The proxy knows only words of 64 bits, so 1 to 4 @bytes are swapped with the word around them. */
-MORI_INLINE uint64_t far_narrow_atomic(const struct mori_shmem_view *view, uint64_t address,
-				       uint64_t bytes, enum mori_op op, uint64_t value,
-				       uint64_t expected, uint32_t peer)
+MORI_INLINE uint64_t proxied_narrow_atomic(const struct mori_shmem_view *view, uint64_t address,
+					   uint64_t bytes, enum mori_op op, uint64_t value,
+					   uint64_t expected, uint32_t peer)
 {
 	MORI_GLOBAL uint64_t *word = (MORI_GLOBAL uint64_t *)(address - address % 8);
 	uint64_t shift = address % 8 * 8, mask = (UINT64_C(1) << bytes * 8) - 1;
@@ -81,8 +81,8 @@ MORI_INLINE uint64_t far_narrow_atomic(const struct mori_shmem_view *view, uint6
 		guess = seen;
 		old = guess >> shift & mask;
 		changed = (applied(op, old, value, expected & mask) ^ old) & mask;
-		seen = mori_far_atomic(&view->link, word, MORI_OP_COMPARE_SWAP,
-				       guess ^ changed << shift, guess, peer);
+		seen = mori_proxied_atomic(&view->link, word, MORI_OP_COMPARE_SWAP,
+					   guess ^ changed << shift, guess, peer);
 	} while (seen != guess && !mori_word_load(&mori_sync_of(&view->link)->failed));
 	return old;
 }
@@ -97,8 +97,8 @@ MORI_INLINE uint64_t sized_atomic(const struct mori_shmem_view *view, uint64_t a
 	if (bytes == 8)
 		return mori_dev_atomic(view, (MORI_GLOBAL uint64_t *)address, op, value, expected,
 				       peer);
-	if (mori_dev_is_far(view, (MORI_GLOBAL void *)address, bytes, peer))
-		return far_narrow_atomic(view, address, bytes, op, value, expected, peer);
+	if (mori_dev_is_proxied(view, (MORI_GLOBAL void *)address, bytes, peer))
+		return proxied_narrow_atomic(view, address, bytes, op, value, expected, peer);
 	remote = (MORI_GLOBAL uint32_t *)mori_dev_reach(view, (MORI_GLOBAL void *)address, 4, peer);
 	if (!remote)
 		return 0;

@@ -1,5 +1,6 @@
-/* The bodies of table.h's rows: the calls of kernels/shmem.h, for a caller with no arguments of
- * ours. */
+/*
+ * The bodies of table.h's rows: the calls of kernels/shmem.h, for kernels that are given no view.
+ */
 #ifndef MORI_KERNELS_BITCODE_CALLS_H
 #define MORI_KERNELS_BITCODE_CALLS_H
 
@@ -67,8 +68,9 @@ MORI_INLINE struct mori_thread this_thread(void)
 	}                                                                                          \
 	MORI_INLINE result name##_with(const struct mori_shmem_view *view, BARE parameters)
 
-/* An argument that cannot be right is reported as a bad address is. */
-MORI_INLINE int refuse(const struct mori_shmem_view *view, uint64_t address, uint64_t bytes, int pe)
+/* An invalid argument is reported like a bad address. */
+MORI_INLINE int fail_argument(const struct mori_shmem_view *view, uint64_t address, uint64_t bytes,
+			      int pe)
 {
 	mori_fail(&view->link,
 		  (struct mori_fault){ MORI_FAULT_ARGUMENT, MORI_PHASE_ACCESS, view->link.rank, pe,
@@ -100,8 +102,8 @@ MORI_INLINE int call_fence(void)
 }
 
 /*
- * A Triton program cannot tell which of its threads holds which element, so a scope meets before it
- * reads what any of them stored, and again before one of them may signal.
+ * A Triton program cannot tell which thread holds which element. So a scope synchronizes before it
+ * reads what its threads stored, and again before one of them may signal.
  */
 CALL(int, put, (uint64_t dest, uint64_t src, uint64_t bytes, int pe, enum mori_scope scope),
      (dest, src, bytes, pe, scope))
@@ -130,7 +132,7 @@ CALL(int, put_signal,
 	bool add = op == SIGNAL_ADD || op == AMO_ADD;
 
 	if ((!add && op != SIGNAL_SET && op != AMO_SET) || signal % sizeof(value))
-		return refuse(view, signal, sizeof(value), pe);
+		return fail_argument(view, signal, sizeof(value), pe);
 	mori_scope_sync(scope);
 	mori_dev_put_signal(view, AT(dest), AT(src), bytes, AT(signal),
 			    add ? MORI_OP_ADD : MORI_OP_SET, value, pe, scope, this_thread());
@@ -155,9 +157,9 @@ CALL(int, put_bytes, (uint64_t dest, uint64_t source, uint64_t bytes, int pe),
 	const uint8_t *value = (const uint8_t *)source;
 	MORI_GLOBAL char *remote;
 
-	if (mori_dev_is_far(view, AT(dest), bytes, pe)) {
+	if (mori_dev_is_proxied(view, AT(dest), bytes, pe)) {
 		for (uint64_t i = 0; i < bytes; i++)
-			far_narrow_atomic(view, dest + i, 1, MORI_OP_SET, value[i], 0, pe);
+			proxied_narrow_atomic(view, dest + i, 1, MORI_OP_SET, value[i], 0, pe);
 		return 0;
 	}
 	remote = mori_dev_reach(view, AT(dest), bytes, pe);
@@ -166,7 +168,7 @@ CALL(int, put_bytes, (uint64_t dest, uint64_t source, uint64_t bytes, int pe),
 	return 0;
 }
 
-/* -1 if it is none. */
+/* -1 for an unknown op. */
 MORI_INLINE int our_op(int op)
 {
 	switch (op) {
@@ -203,7 +205,7 @@ CALL(uint64_t, atomic,
      (dest, bytes, op, value, compare, pe))
 {
 	if (our_op(op) < 0 || (bytes != 4 && bytes != 8) || dest % bytes)
-		return refuse(view, dest, bytes, pe);
+		return fail_argument(view, dest, bytes, pe);
 	if (op == AMO_INC || op == AMO_FETCH_INC)
 		value = 1;
 	return sized_atomic(view, dest, bytes, our_op(op), value, compare, pe);
@@ -218,29 +220,29 @@ MORI_INLINE int call_put_value(uint64_t dest, const void *value, uint64_t bytes,
 	return 0;
 }
 
-/* mori_dev_wait() for every width and sign. It gives the value that it saw last. */
+/* mori_dev_wait() for every width and sign. Returns the last value that it read. */
 MORI_INLINE uint64_t call_wait(uint64_t address, uint64_t bytes, bool is_signed,
 			       enum mori_compare compare, uint64_t value)
 {
 	struct mori_shmem_view view = bound_view();
-	enum mori_patience patience = MORI_KEEP_WAITING;
+	enum mori_wait_state state = MORI_KEEP_WAITING;
 	uint64_t sign = (uint64_t)is_signed << 63, start = 0, seen = 0;
 
 	if (address % bytes)
-		return refuse(&view, address, bytes, view.link.rank);
-	for (uint32_t looks = 1; patience == MORI_KEEP_WAITING; looks++) {
+		return fail_argument(&view, address, bytes, view.link.rank);
+	for (uint32_t polls = 1; state == MORI_KEEP_WAITING; polls++) {
 		seen = bytes == 8 ? mori_flag_load(AT(address)) : mori_word_load(AT(address));
 		if (bytes == 4 && is_signed)
 			seen = (int64_t)(int32_t)seen;
 		if (mori_compares(seen ^ sign, compare, value ^ sign)) {
-			/* Only a flag's load is made to be followed by mori_acquire(). */
+			/* mori_acquire() pairs only with mori_flag_load(). */
 			if (bytes == 8)
 				mori_acquire();
 			else
 				mori_fence();
 			return seen;
 		}
-		patience = mori_rest(&view.link, looks, &start);
+		state = mori_backoff(&view.link, polls, &start);
 	}
 	mori_fail(&view.link,
 		  (struct mori_fault){ MORI_FAULT_TIMEOUT, MORI_PHASE_WAIT, view.link.rank, -1, 0,
@@ -249,16 +251,16 @@ MORI_INLINE uint64_t call_wait(uint64_t address, uint64_t bytes, bool is_signed,
 	return seen;
 }
 
-/* One thread signals the ranks of a circle, and waits for them. */
-MORI_INLINE bool meet_circle(const struct mori_link *link, enum mori_circle circle, uint32_t epoch)
+/* One thread signals the ranks of a team, and waits for them. */
+MORI_INLINE bool team_barrier(const struct mori_link *link, enum mori_team team, uint32_t epoch)
 {
 	uint64_t flags = MORI_SHMEM_AT(at_barrier), flag = mori_flag(epoch, 0), seen;
 	MORI_GLOBAL uint64_t *own = AT(link->heap + flags);
 	bool ok = true;
 
-	mori_circle_signal(link, circle, flags, flag, (struct mori_thread){ 0, 1, 0, 1 });
-	for (uint32_t i = 0; i < mori_circle_size(link, circle) && ok; i++) {
-		uint32_t peer = mori_circle_peer(link, circle, i);
+	mori_team_signal(link, team, flags, flag, (struct mori_thread){ 0, 1, 0, 1 });
+	for (uint32_t i = 0; i < mori_team_size(link, team) && ok; i++) {
+		uint32_t peer = mori_team_peer(link, team, i);
 		struct mori_awaited awaited = { &own[peer], flag, peer, MORI_PHASE_BARRIER, 0, 0 };
 
 		ok = link->port
@@ -276,9 +278,9 @@ CALL(int, barrier, (enum mori_scope scope), (scope))
 	quiet_with(view, scope);
 	if (mori_scope_index(scope, this_thread()) == 0) {
 		uint32_t epoch = ++control->barriers;
-		bool ok = meet_circle(&view->link, MORI_OWN_NODE, epoch);
+		bool ok = team_barrier(&view->link, MORI_OWN_NODE, epoch);
 
-		if (view->link.port && !(ok && meet_circle(&view->link, MORI_OWN_RAIL, epoch)))
+		if (view->link.port && !(ok && team_barrier(&view->link, MORI_OWN_RAIL, epoch)))
 			mori_net_spread_fault(&view->link);
 	}
 	mori_scope_sync(scope);

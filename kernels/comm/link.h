@@ -1,4 +1,4 @@
-/* What host and kernels share about a rank: how it reaches its peers, and how it reports faults. */
+/* Shared by host and kernels: how a rank reaches its peers, and how it reports faults. */
 #ifndef MORI_KERNELS_COMM_LINK_H
 #define MORI_KERNELS_COMM_LINK_H
 
@@ -7,7 +7,7 @@
 
 #include "kernels/device/program.h"
 
-/* Saying that a pointer is to device memory gives faster instructions than a generic one. */
+/* A pointer that is declared global compiles to faster instructions than a generic pointer. */
 #if (defined(__AMDGCN__) || defined(__NVPTX__)) && !defined(__CUDACC__)
 #define MORI_GLOBAL __attribute__((address_space(1)))
 #else
@@ -18,7 +18,7 @@
 #define MORI_MAX_RANKS 64
 
 /* How the elements of a row are stored. */
-enum mori_format {
+enum mori_row_format {
 	MORI_FORMAT_F32,
 	MORI_FORMAT_BF16,
 	MORI_FORMAT_F16,
@@ -63,27 +63,27 @@ enum mori_phase {
 
 struct mori_fault {
 	uint32_t code, phase;
-	int32_t finder; /* the rank that found it: this one, or a peer that sent word */
+	int32_t finder; /* the rank that found the fault: this rank, or a peer that sent a notice */
 	int32_t peer;	/* the rank (or expert) that it is about, or -1 */
 	uint64_t missing;
 	uint64_t expected, seen;
 };
 
 /* In pinned host memory, so that the host reads it without waiting for the device. */
-struct mori_report {
+struct mori_fault_report {
 	uint64_t filled; /* set last */
 	struct mori_fault fault;
 	uint64_t bad_ids;
-	uint64_t masked; /* a bit for each rank that this one carries on without */
+	uint64_t masked; /* a bit for each rank that this rank has masked */
 	uint64_t hosts;	 /* for the host: where the name of each rank's node is, or 0 on one node */
 	uint64_t dead;	 /* from the host: a bit for each mapped peer whose process has ended */
 };
 
-/* The start of every collective object's part of the heap. */
+/* The start of every collective object's area of the heap. */
 struct mori_sync {
-	uint32_t failed;	 /* sticky; it also makes every other wait of this rank give up */
+	uint32_t failed;	 /* sticky; it also aborts every other wait of this rank */
 	uint32_t sent, finished; /* blocks of the running kernel that are past each point */
-	uint64_t notice;	 /* from a peer that gave up: see mori_fail() */
+	uint64_t notice;	 /* a peer's fault: see mori_fail() */
 	MORI_GLOBAL struct mori_trace_buffer *trace; /* NULL while tracing is off */
 	uint64_t unused[12];
 };
@@ -95,7 +95,7 @@ struct mori_sync {
 struct mori_link {
 	MORI_GLOBAL char *heap;
 	MORI_GLOBAL char *MORI_GLOBAL *peers;
-	MORI_GLOBAL struct mori_report *report;
+	MORI_GLOBAL struct mori_fault_report *report;
 	uint64_t sync;	  /* offset of the struct mori_sync */
 	uint64_t timeout; /* in ticks of mori_clock() */
 	uint64_t port;	  /* offset of the struct mori_ring_port; 0 if all ranks are on one node */

@@ -1,4 +1,4 @@
-/* Handing commands to the proxy. Any thread may; commands to a peer start in ticket order. */
+/* Posting commands to the proxy, from any thread. Commands to a peer start in ticket order. */
 #ifndef MORI_KERNELS_COMM_RING_H
 #define MORI_KERNELS_COMM_RING_H
 
@@ -27,8 +27,8 @@ MORI_INLINE uint32_t mori_rail_peer(const struct mori_link *link, uint32_t node)
 }
 
 /*
- * Take @count tickets, and wait until their slots are free. The proxy cannot pass a slot that is
- * never filled, so this does not give up for another's failure, as other waits do.
+ * Takes @count tickets, and waits until their slots are free. The proxy cannot skip an unfilled
+ * slot, so this wait, unlike others, continues after the rank has failed.
  */
 MORI_INLINE bool mori_ring_reserve(const struct mori_link *link, uint32_t count, uint64_t *first)
 {
@@ -40,15 +40,15 @@ MORI_INLINE bool mori_ring_reserve(const struct mori_link *link, uint32_t count,
 	if (end <= mori_flag_load(&port->known_taken) + MORI_RING_SLOTS)
 		return true;
 	start = mori_clock();
-	for (uint32_t looks = 1; mori_clock() - start <= port->patience; looks++) {
+	for (uint32_t polls = 1; mori_clock() - start <= port->full_timeout; polls++) {
 		uint64_t taken = mori_flag_load(&port->ring->taken);
 
 		if (end <= taken + MORI_RING_SLOTS) {
 			mori_flag_store(&port->known_taken, taken);
 			return true;
 		}
-		mori_tasks_help_as(link, looks, true);
-		mori_pause(looks);
+		mori_tasks_help_as(link, polls, true);
+		mori_pause(polls);
 	}
 	mori_fail(link,
 		  (struct mori_fault){ MORI_FAULT_TIMEOUT, MORI_PHASE_PROXY, (int32_t)link->rank,
@@ -76,7 +76,7 @@ MORI_INLINE uint64_t mori_ring_tag(uint64_t ticket, uint32_t op, uint32_t peer, 
 	return (ticket + 1) << 32 | cell << 16 | peer << 8 | op;
 }
 
-/* One command. Gives what the ring's done will be after it, or 0 if the rank has failed. */
+/* Posts one command. Returns the ring's done value after it, or 0 if the rank has failed. */
 MORI_APART uint64_t mori_ring_post(const struct mori_link *link, uint32_t op, uint32_t peer,
 				   uint32_t cell, uint64_t remote, uint64_t local, uint64_t bytes)
 {
@@ -95,15 +95,15 @@ MORI_APART uint64_t mori_ring_post(const struct mori_link *link, uint32_t op, ui
 MORI_APART void mori_ring_put_rows(const struct mori_link *link, uint32_t peer, uint64_t remote,
 				   uint64_t local, uint64_t stride, uint32_t rows)
 {
-	uint32_t starts = rows & ~(rows << 1), ends = rows & ~(rows >> 1);
+	uint32_t starts = rows & ~(rows << 1), lasts = rows & ~(rows >> 1);
 	uint32_t runs = __builtin_popcount(starts);
 	uint64_t ticket;
 
 	if (!runs || !mori_ring_reserve(link, runs, &ticket))
 		return;
 	MORI_NO_UNROLL
-	for (uint32_t i = 0; i < runs; i++, starts &= starts - 1, ends &= ends - 1) {
-		uint32_t first = __builtin_ctzll(starts), last = __builtin_ctzll(ends);
+	for (uint32_t i = 0; i < runs; i++, starts &= starts - 1, lasts &= lasts - 1) {
+		uint32_t first = __builtin_ctzll(starts), last = __builtin_ctzll(lasts);
 
 		mori_ring_fill(mori_ring_slot(link, ticket + i), remote + first * stride,
 			       local + first * stride, (last + 1 - first) * stride);
@@ -133,8 +133,8 @@ MORI_INLINE void mori_net_signal(const struct mori_link *link, uint32_t peer, ui
 }
 
 /* The same for a keepalive or a fault, which does not wait behind data. */
-MORI_INLINE void mori_net_alert(const struct mori_link *link, uint32_t peer, uint64_t flag,
-				uint64_t value)
+MORI_INLINE void mori_net_signal_urgent(const struct mori_link *link, uint32_t peer, uint64_t flag,
+					uint64_t value)
 {
 	mori_net_store(link, MORI_RING_SIGNAL | MORI_RING_URGENT, peer, flag, value);
 }

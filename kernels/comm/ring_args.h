@@ -5,14 +5,14 @@
 #include "kernels/comm/tasks_args.h"
 
 #define MORI_RING_SLOTS 32768
-/* A cell is a lock, a place for an atomic's old value, and a stretch of registered memory. */
+/* A cell is a lock, a slot for an atomic's old value, and a registered bounce buffer. */
 #define MORI_RING_CELLS 128
 #define MORI_CELL_BYTES 65536
 #define MORI_REDUCE_SCRATCH_BYTES (8 << 20)
 /* For one node's sums in one call of all-reduce. They take up to twice the bytes of the input. */
 #define MORI_REDUCE_ROOM(nodes) (MORI_REDUCE_SCRATCH_BYTES / 2 / (nodes) / 512 * 512)
 
-/* Those from MORI_RING_FLUSH on are done by the peer's proxy, once the puts before are visible. */
+/* From MORI_RING_FLUSH on, the peer's proxy applies the op once earlier puts are visible. */
 enum mori_ring_op {
 	MORI_RING_PUT,
 	MORI_RING_GET,
@@ -20,14 +20,17 @@ enum mori_ring_op {
 	MORI_RING_SIGNAL,
 	MORI_RING_ATOMIC, /* plus an enum mori_op */
 	/*
-	 * Nobody waits for the peer's commands so far, and they have no deadline, until it is given
-	 * another. They keep their place, so that a peer that was only slow can be taken back.
+	 * Until the peer gets another command, its queued commands have no deadline and no wait
+	 * covers them. They stay queued, so that a peer that was only slow can rejoin.
 	 */
 	MORI_RING_SUSPEND = 15,
 	MORI_RING_OP_MASK = 15,
-	/* With a signal: it vouches for no data, and passes whatever waits. */
+	/* For a signal: it orders no data, and overtakes queued commands. */
 	MORI_RING_URGENT = 64,
-	/* If it has not taken effect by the job's timeout, it never does, and the peer is lost. */
+	/*
+	 * If the command has not taken effect by the job's timeout, it never does: the peer is
+	 * lost.
+	 */
 	MORI_RING_TIMED = 128,
 };
 
@@ -52,31 +55,31 @@ struct mori_ring {
 	uint64_t done;
 	uint64_t slowest; /* the peer that done waits for */
 	uint64_t lost;	  /* a bit for each peer whose connection has failed */
-	uint64_t late;	  /* those among them that missed a deadline */
-	uint64_t dropped; /* those among them whose timed commands did not all take effect */
+	uint64_t late;	  /* lost peers that missed a deadline */
+	uint64_t dropped; /* lost peers with a timed command that did not take effect */
 	uint64_t more_padding[11];
-	uint64_t abandoned[MORI_MAX_RANKS]; /* set by a kernel: the peer is to be lost */
-	uint64_t peer_done[MORI_MAX_RANKS]; /* as done, for one peer; it stops once that is lost */
+	uint64_t abandoned[MORI_MAX_RANKS]; /* set by a kernel, to have the proxy drop the peer */
+	uint64_t peer_done[MORI_MAX_RANKS]; /* like done, for one peer; stops if the peer is lost */
 	uint64_t replies[MORI_RING_CELLS];
 	struct mori_ring_command commands[MORI_RING_SLOTS];
 };
 
-/* The kernels' end. It follows the heap in device memory, so that no atomic crosses the bus. */
+/* The ring's state for kernels. It follows the heap in device memory, so no atomic crosses PCIe. */
 struct mori_ring_port {
 	MORI_GLOBAL struct mori_ring *ring;
 	MORI_GLOBAL struct mori_tasks *tasks; /* NULL on the CPU */
 	uint64_t connected;		      /* a bit for each peer that the proxy can reach */
-	uint64_t patience;		      /* with a full ring, in ticks of mori_clock() */
-	uint64_t expiry; /* likewise: a timed command cannot land this long after it was taken */
+	uint64_t full_timeout;		      /* for a full ring, in ticks of mori_clock() */
+	uint64_t expiry;	 /* ticks after which a timed command that was taken cannot land */
 	uint64_t cells, scratch; /* heap offsets */
 	uint64_t tickets;
-	uint64_t known_taken; /* a recent copy of the ring's */
-	uint64_t next_task;   /* that a waiting kernel tries to claim */
-	uint64_t last_excuse;
+	uint64_t known_taken; /* a recent copy of the ring's taken */
+	uint64_t next_task;   /* the next task for a waiting kernel to claim */
+	uint64_t last_keepalive;
 	uint64_t locks[MORI_RING_CELLS];
-	uint64_t task_claims[MORI_TASK_SLOTS]; /* n + 1, once task n is somebody's */
-	/* Indexed by its writer, and changed when that rank is itself kept waiting. */
-	uint64_t excuses[MORI_MAX_RANKS];
+	uint64_t task_claims[MORI_TASK_SLOTS]; /* n + 1, once task n is claimed */
+	/* Indexed by the sender, which changes its entry while it is blocked. */
+	uint64_t keepalives[MORI_MAX_RANKS];
 };
 
 #endif

@@ -1,4 +1,4 @@
-/* Doing the proxy's tasks. See tasks_args.h. */
+/* Running the proxy's tasks on the GPU. See tasks_args.h. */
 #ifndef MORI_KERNELS_COMM_TASKS_H
 #define MORI_KERNELS_COMM_TASKS_H
 
@@ -33,7 +33,7 @@ MORI_INLINE uint64_t mori_atomic_as(MORI_GLOBAL uint64_t *word, enum mori_op op,
 	}
 }
 
-/* Whether task @number, which has been listed, is now the caller's to do. */
+/* Claims task @number, which the proxy has listed. False if another thread has claimed it. */
 MORI_INLINE bool mori_task_claim(MORI_GLOBAL struct mori_ring_port *port, uint64_t number)
 {
 	MORI_GLOBAL uint64_t *claim = &port->task_claims[number % MORI_TASK_SLOTS];
@@ -61,7 +61,7 @@ MORI_INLINE uint64_t mori_task_claim_urgent(MORI_GLOBAL struct mori_ring_port *p
 			return number + 1;
 		next = seen == next ? number + 1 : seen;
 	}
-	/* So that the next look ends early. */
+	/* So that the next poll returns early. */
 	if (next < end)
 		mori_atomic_compare_swap(&port->next_task, next, end);
 	return 0;
@@ -94,12 +94,12 @@ MORI_INLINE void mori_task_end(MORI_GLOBAL struct mori_tasks *tasks, uint64_t cl
 }
 
 /* @narrow: copy slowly, where there are no registers to spare. */
-MORI_INLINE void mori_tasks_help_as(const struct mori_link *link, uint32_t looks, bool narrow)
+MORI_INLINE void mori_tasks_help_as(const struct mori_link *link, uint32_t polls, bool narrow)
 {
 	MORI_GLOBAL struct mori_ring_port *port = mori_port_of(link);
 	uint64_t claim;
 
-	if (looks % MORI_LOOKS_PER_CHECK || !link->port || !port->tasks)
+	if (polls % MORI_POLLS_PER_CHECK || !link->port || !port->tasks)
 		return;
 	MORI_NO_UNROLL
 	while ((claim = mori_task_claim_urgent(port))) {
@@ -108,10 +108,10 @@ MORI_INLINE void mori_tasks_help_as(const struct mori_link *link, uint32_t looks
 	}
 }
 
-/* Every wait of a job across nodes calls it after each look, with the number of that look. */
-MORI_INLINE void mori_tasks_help(const struct mori_link *link, uint32_t looks)
+/* Every wait of a job across nodes calls this after each poll, with the count of polls. */
+MORI_INLINE void mori_tasks_help(const struct mori_link *link, uint32_t polls)
 {
-	mori_tasks_help_as(link, looks, false);
+	mori_tasks_help_as(link, polls, false);
 }
 
 #endif

@@ -54,7 +54,7 @@ enum mori_mark {
 #define MORI_TRACE_PEER_TRACK 0xff00u
 
 struct mori_trace_event {
-	uint64_t time; /* of mori_clock(); 0 if the place is unused */
+	uint64_t time; /* of mori_clock(); 0 if the entry is unused */
 	uint64_t what; /* track << 16 | slot << 2 | mark */
 };
 
@@ -64,12 +64,12 @@ struct mori_trace_buffer {
 	MORI_GLOBAL uint64_t *counts; /* of all events that each ring was ever given */
 	uint32_t waves;
 	uint32_t room;	       /* in a ring: a power of two */
-	uint32_t waves_wanted; /* by a launch that had more */
+	uint32_t waves_wanted; /* by a launch that had more waves than rings */
 	uint32_t unused;
 };
 
 struct mori_timer_launch {
-	MORI_GLOBAL uint64_t *shown; /* where to keep showing the clock, or NULL */
+	MORI_GLOBAL uint64_t *shown; /* where to keep storing the clock, or NULL */
 	uint64_t ticks;
 };
 

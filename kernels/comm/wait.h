@@ -1,24 +1,24 @@
 /*
  * Waiting for peers, with a deadline, and failing so that the host and the peers learn why.
  *
- * A flag has one writer and is never cleared. Its high half counts that writer's calls, and its
- * low half carries a number that comes with the news.
+ * A flag has one writer and is never cleared. Its high half counts that writer's calls, and its low
+ * half carries a payload.
  */
 #ifndef MORI_KERNELS_COMM_WAIT_H
 #define MORI_KERNELS_COMM_WAIT_H
 
 #include "kernels/trace.h"
 
-/* The clock and the signs of failure are read once in this many looks. */
-#define MORI_LOOKS_PER_CHECK 128
+/* The clock and the failure flags are read once in this many polls. */
+#define MORI_POLLS_PER_CHECK 128
 
-/* What the threads of a block share while they work with other blocks and ranks. */
-struct mori_crew {
+/* A block's state in shared memory during a collective call. */
+struct mori_block_ctx {
 	MORI_GLOBAL char *peers[MORI_MAX_RANKS];
 	uint32_t epoch;	 /* the number of this call, from 1 */
-	uint32_t failed; /* read it through mori_crew_ok() */
+	uint32_t failed; /* read it through mori_block_ok() */
 	uint32_t last;
-	uint32_t speaks; /* this block's waits go in the trace, as those of its rank */
+	uint32_t traces_waits; /* this block traces its waits on behalf of the rank */
 	struct mori_tracer tracer;
 };
 
@@ -45,12 +45,12 @@ MORI_INLINE uint64_t mori_notice_of(struct mori_fault fault)
 }
 
 /*
- * Record this rank's first fault. With @tell_peers, they fail too, at once and naming the same
- * cause, and not later and naming this rank.
+ * Records this rank's first fault. With @notify_peers, the peers fail at once and name the same
+ * cause. Otherwise they would time out later and name this rank.
  */
-MORI_INLINE void mori_fail(const struct mori_link *link, struct mori_fault fault, bool tell_peers)
+MORI_INLINE void mori_fail(const struct mori_link *link, struct mori_fault fault, bool notify_peers)
 {
-	MORI_GLOBAL struct mori_report *report = link->report;
+	MORI_GLOBAL struct mori_fault_report *report = link->report;
 	uint64_t notice = mori_notice_of(fault);
 
 	if (!mori_claim(&mori_sync_of(link)->failed))
@@ -64,7 +64,7 @@ MORI_INLINE void mori_fail(const struct mori_link *link, struct mori_fault fault
 	report->fault.seen = fault.seen;
 	mori_flag_publish(&report->filled, 1);
 	MORI_NO_UNROLL
-	for (uint32_t peer = 0; tell_peers && peer < link->ranks; peer++)
+	for (uint32_t peer = 0; notify_peers && peer < link->ranks; peer++)
 		if (link->peers[peer])
 			mori_flag_store(
 				&((MORI_GLOBAL struct mori_sync *)(link->peers[peer] + link->sync))
@@ -72,8 +72,8 @@ MORI_INLINE void mori_fail(const struct mori_link *link, struct mori_fault fault
 				notice);
 }
 
-/* Make a peer's failure this rank's own. True if there is one. */
-MORI_INLINE bool mori_heed_notice(const struct mori_link *link)
+/* Adopts a peer's fault as this rank's own. Returns whether there was one. */
+MORI_INLINE bool mori_check_notice(const struct mori_link *link)
 {
 	uint64_t notice = mori_flag_load(&mori_sync_of(link)->notice);
 
@@ -87,60 +87,60 @@ MORI_INLINE bool mori_heed_notice(const struct mori_link *link)
 	return notice;
 }
 
-enum mori_patience {
+enum mori_wait_state {
 	MORI_KEEP_WAITING,
 	MORI_ALREADY_FAILED,
-	MORI_TIME_IS_UP
+	MORI_TIMED_OUT
 };
 
-/* Rest after look number @looks, from 1. @start begins as 0. */
-MORI_INLINE enum mori_patience mori_rest(const struct mori_link *link, uint32_t looks,
-					 uint64_t *start)
+/* Pauses after poll number @polls, counted from 1, and checks the timeout. @start begins as 0. */
+MORI_INLINE enum mori_wait_state mori_backoff(const struct mori_link *link, uint32_t polls,
+					      uint64_t *start)
 {
 	uint64_t now;
 
-	mori_pause(looks);
-	if (looks % MORI_LOOKS_PER_CHECK)
+	mori_pause(polls);
+	if (polls % MORI_POLLS_PER_CHECK)
 		return MORI_KEEP_WAITING;
-	mori_heed_notice(link);
+	mori_check_notice(link);
 	if (mori_word_load(&mori_sync_of(link)->failed))
 		return MORI_ALREADY_FAILED;
 	now = mori_clock();
 	if (!*start)
 		*start = now;
-	return now - *start > link->timeout ? MORI_TIME_IS_UP : MORI_KEEP_WAITING;
+	return now - *start > link->timeout ? MORI_TIMED_OUT : MORI_KEEP_WAITING;
 }
 
 /*
- * With @timed, @missed becomes the time of the last look that failed. A clock read after the loop
- * would tell of the slowest lane's peer, since a wave leaves it together.
+ * With @timed, @missed becomes the time of the last failed poll. A clock read after the loop would
+ * time the slowest lane's peer, since a wave leaves the loop together.
  */
 MORI_INLINE bool mori_wait_timed(const struct mori_link *link, MORI_GLOBAL uint64_t *flags,
 				 uint32_t stride, uint32_t peer, uint32_t epoch,
 				 enum mori_phase phase, uint64_t *seen, bool timed,
 				 uint64_t *missed)
 {
-	enum mori_patience patience = MORI_KEEP_WAITING;
+	enum mori_wait_state state = MORI_KEEP_WAITING;
 	uint64_t start = 0, missing = UINT64_C(1) << peer;
 	bool dead = false;
 
-	for (uint32_t looks = 1; patience == MORI_KEEP_WAITING; looks++) {
+	for (uint32_t polls = 1; state == MORI_KEEP_WAITING; polls++) {
 		*seen = mori_flag_load(&flags[peer * stride]);
 		if (mori_flag_reached(*seen, epoch)) {
 			mori_acquire();
 			return true;
 		}
-		patience = mori_rest(link, looks, &start);
+		state = mori_backoff(link, polls, &start);
 		if (timed)
 			*missed = mori_clock();
-		if (looks % MORI_LOOKS_PER_CHECK)
+		if (polls % MORI_POLLS_PER_CHECK)
 			continue;
-		/* Seen at the check before, so that the peer's last flags have been read since. */
+		/* Set at the previous check, so the peer's last flags have been read since. */
 		if (dead)
 			break;
 		dead = mori_flag_load(&link->report->dead) >> peer & 1;
 	}
-	if (patience == MORI_ALREADY_FAILED)
+	if (state == MORI_ALREADY_FAILED)
 		return false;
 	MORI_NO_UNROLL
 	for (uint32_t rank = 0; rank < link->ranks; rank++)
@@ -163,66 +163,67 @@ MORI_INLINE bool mori_wait_peer(const struct mori_link *link, MORI_GLOBAL uint64
 }
 
 /* When this block's waits begin, or 0 if they do not go in a trace. */
-MORI_INLINE uint64_t mori_crew_waits_from(const struct mori_crew *crew)
+MORI_INLINE uint64_t mori_block_waits_from(const struct mori_block_ctx *ctx)
 {
-	return mori_trace_is_on(&crew->tracer) && crew->speaks ? mori_clock() : 0;
+	return mori_trace_is_on(&ctx->tracer) && ctx->traces_waits ? mori_clock() : 0;
 }
 
 /* The same as mori_wait_peer(), and a peer that is late is traced, unless @since is 0. */
-MORI_INLINE bool mori_crew_wait_peer(const struct mori_crew *crew, const struct mori_link *link,
-				     MORI_GLOBAL uint64_t *flags, uint32_t stride, uint32_t peer,
-				     uint32_t epoch, enum mori_phase phase, uint64_t *seen,
-				     uint64_t since)
+MORI_INLINE bool mori_block_wait_peer(const struct mori_block_ctx *ctx,
+				      const struct mori_link *link, MORI_GLOBAL uint64_t *flags,
+				      uint32_t stride, uint32_t peer, uint32_t epoch,
+				      enum mori_phase phase, uint64_t *seen, uint64_t since)
 {
 	uint64_t missed = 0;
-	bool came = mori_wait_timed(link, flags, stride, peer, epoch, phase, seen, since, &missed);
+	bool arrived =
+		mori_wait_timed(link, flags, stride, peer, epoch, phase, seen, since, &missed);
 
 	if (missed && peer != link->rank)
-		mori_trace_wait(&crew->tracer, phase, peer, since, missed);
-	return came;
+		mori_trace_wait(&ctx->tracer, phase, peer, since, missed);
+	return arrived;
 }
 
 /* @calls counts the finished calls of this kind. A barrier must follow. */
-MORI_INLINE void mori_crew_start(struct mori_crew *crew, const struct mori_link *link,
-				 MORI_GLOBAL const uint32_t *calls, struct mori_thread self)
+MORI_INLINE void mori_block_start(struct mori_block_ctx *ctx, const struct mori_link *link,
+				  MORI_GLOBAL const uint32_t *calls, struct mori_thread self)
 {
 	/* The last thread's loads go out beside the first wave's, not after them. */
 	if (self.index == self.threads - 1) {
 		uint32_t done = *calls, failed = mori_word_load(&mori_sync_of(link)->failed);
 
-		mori_trace_load(&crew->tracer, link);
-		crew->failed = failed;
-		crew->epoch = done + 1;
-		crew->speaks = self.block == 0;
+		mori_trace_load(&ctx->tracer, link);
+		ctx->failed = failed;
+		ctx->epoch = done + 1;
+		ctx->traces_waits = self.block == 0;
 	}
 	for (uint32_t peer = self.index; peer < link->ranks; peer += self.threads)
-		crew->peers[peer] = link->peers[peer];
+		ctx->peers[peer] = link->peers[peer];
 }
 
-MORI_INLINE void mori_crew_fail(struct mori_crew *crew)
+MORI_INLINE void mori_block_fail(struct mori_block_ctx *ctx)
 {
-	mori_shared_or(&crew->failed, 1);
+	mori_shared_or(&ctx->failed, 1);
 }
 
 /* A barrier that gives every thread of the block the same answer. */
-MORI_INLINE bool mori_crew_ok(struct mori_crew *crew)
+MORI_INLINE bool mori_block_ok(struct mori_block_ctx *ctx)
 {
 	bool ok;
 
 	mori_block_sync();
-	ok = !crew->failed;
+	ok = !ctx->failed;
 	mori_block_sync();
 	return ok;
 }
 
 /* Set this rank's entry of the array of flags at heap offset @flags, on every rank. */
-MORI_INLINE void mori_crew_signal(const struct mori_crew *crew, const struct mori_link *link,
-				  uint64_t flags, uint64_t value, bool publish,
-				  struct mori_thread self)
+MORI_INLINE void mori_block_signal(const struct mori_block_ctx *ctx, const struct mori_link *link,
+				   uint64_t flags, uint64_t value, bool publish,
+				   struct mori_thread self)
 {
 	for (uint32_t peer = self.index; peer < link->ranks; peer += self.threads) {
 		MORI_GLOBAL uint64_t *flag =
-			(MORI_GLOBAL uint64_t *)(crew->peers[peer] + flags) + link->rank;
+			(MORI_GLOBAL uint64_t *)(ctx->peers[peer] + flags) + link->rank;
 
 		if (publish)
 			mori_flag_publish(flag, value);
@@ -232,51 +233,51 @@ MORI_INLINE void mori_crew_signal(const struct mori_crew *crew, const struct mor
 }
 
 /*
- * Wait until every rank's entry reaches the epoch of @value. One that is at that epoch must carry
- * the same number, unless that is 0. Ends in a barrier.
+ * Waits until every rank's entry reaches the epoch of @value. An entry at that epoch must carry the
+ * same payload, unless the payload is 0. Ends in a barrier.
  */
-MORI_INLINE bool mori_crew_wait(struct mori_crew *crew, const struct mori_link *link,
-				uint64_t flags, uint64_t value, enum mori_phase phase,
-				struct mori_thread self)
+MORI_INLINE bool mori_block_wait(struct mori_block_ctx *ctx, const struct mori_link *link,
+				 uint64_t flags, uint64_t value, enum mori_phase phase,
+				 struct mori_thread self)
 {
-	uint64_t since = mori_crew_waits_from(crew);
+	uint64_t since = mori_block_waits_from(ctx);
 
 	for (uint32_t peer = self.index; peer < link->ranks; peer += self.threads) {
 		uint64_t seen;
 
-		if (!mori_crew_wait_peer(crew, link, (MORI_GLOBAL uint64_t *)(link->heap + flags),
-					 1, peer, value >> 32, phase, &seen, since)) {
-			mori_crew_fail(crew);
+		if (!mori_block_wait_peer(ctx, link, (MORI_GLOBAL uint64_t *)(link->heap + flags),
+					  1, peer, value >> 32, phase, &seen, since)) {
+			mori_block_fail(ctx);
 		} else if ((uint32_t)value && seen >> 32 == value >> 32 && seen != value) {
 			mori_fail(link,
 				  (struct mori_fault){ MORI_FAULT_MISMATCH, phase, link->rank, peer,
 						       0, (uint32_t)value, (uint32_t)seen },
 				  true);
-			mori_crew_fail(crew);
+			mori_block_fail(ctx);
 		}
 	}
-	return mori_crew_ok(crew);
+	return mori_block_ok(ctx);
 }
 
 /*
- * True in the one block of this rank that gets here last, which then sees what all have stored
- * and whether any has failed. The counter's high half counts the blocks that have.
+ * True in the last block of this rank to arrive, which then sees all blocks' stores and failures.
+ * The counter's high half counts the failed blocks.
  */
-MORI_INLINE bool mori_crew_arrive(struct mori_crew *crew, MORI_GLOBAL uint32_t *arrived,
-				  struct mori_thread self)
+MORI_INLINE bool mori_block_arrive(struct mori_block_ctx *ctx, MORI_GLOBAL uint32_t *arrived,
+				   struct mori_thread self)
 {
 	mori_wave_release();
 	mori_block_sync();
 	if (self.index == 0) {
-		uint32_t before = mori_arrive(arrived, crew->failed << 16 | 1);
+		uint32_t before = mori_arrive(arrived, ctx->failed << 16 | 1);
 
-		crew->speaks = crew->last = (before & 0xffff) == self.blocks - 1;
-		crew->failed |= before >> 16 != 0;
-		if (crew->last)
+		ctx->traces_waits = ctx->last = (before & 0xffff) == self.blocks - 1;
+		ctx->failed |= before >> 16 != 0;
+		if (ctx->last)
 			*arrived = 0;
 	}
 	mori_block_sync();
-	return crew->last;
+	return ctx->last;
 }
 
 #endif

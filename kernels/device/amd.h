@@ -112,10 +112,10 @@ MORI_INLINE uint64_t mori_clock(void)
 	return __builtin_amdgcn_s_memrealtime();
 }
 
-/* A wave that spins without rest can starve the store that it waits for. */
-MORI_INLINE void mori_pause(uint32_t looks)
+/* A wave that spins without a pause can starve the store that it waits for. */
+MORI_INLINE void mori_pause(uint32_t polls)
 {
-	if (looks > 64)
+	if (polls > 64)
 		__builtin_amdgcn_s_sleep(8);
 	else
 		__builtin_amdgcn_s_sleep(1);

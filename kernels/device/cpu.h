@@ -61,11 +61,11 @@ MORI_INLINE void mori_shared_or(uint32_t *word, uint32_t value)
 }
 
 /* Ranks may outnumber cores, so a wait soon gives way, and then sleeps. */
-MORI_INLINE void mori_pause(uint32_t looks)
+MORI_INLINE void mori_pause(uint32_t polls)
 {
-	if (looks > 4096)
+	if (polls > 4096)
 		nanosleep(&(struct timespec){ .tv_nsec = 50000 }, NULL);
-	else if (looks > 256)
+	else if (polls > 256)
 		sched_yield();
 #ifdef __x86_64__
 	else

@@ -1,6 +1,6 @@
 /*
- * device_gpu.h for nvcc, which builds the NVIDIA kernels where there is no clang, as in most CUDA
- * images. It reads them as C++ and has no vector types, so a struct stands in for those.
+ * gpu.h for nvcc, which builds the NVIDIA kernels where there is no clang, as in most CUDA images.
+ * It reads them as C++ and has no vector types, so a struct stands in for those.
  */
 #ifndef MORI_KERNELS_DEVICE_NVCC_H
 #define MORI_KERNELS_DEVICE_NVCC_H
@@ -13,7 +13,7 @@
 #define MORI_PACK_BYTES 16
 #define MORI_PACK_ALIGNMENT 16
 
-/* It has no MORI_GLOBAL, and loses track of a pointer that has been in shared memory. */
+/* nvcc has no MORI_GLOBAL, and loses track of a pointer that has been in shared memory. */
 #define MORI_ASSUME_GLOBAL(pointer) __builtin_assume(__isGlobal(pointer))
 
 #define __builtin_popcount __popc

@@ -155,9 +155,9 @@ MORI_INLINE uint64_t mori_clock(void)
 	return now;
 }
 
-MORI_INLINE void mori_pause(uint32_t looks)
+MORI_INLINE void mori_pause(uint32_t polls)
 {
-	if (looks > 64)
+	if (polls > 64)
 		__asm__ volatile("nanosleep.u32 200;");
 }
 

@@ -81,7 +81,7 @@ MORI_INLINE void mori_store_some(MORI_GLOBAL char *to, mori_pack pack, uint64_t 
 #endif
 }
 
-/* A block asks for the start of a range. */
+/* A block prefetches the start of a range. */
 MORI_INLINE void mori_prefetch_range(MORI_GLOBAL const void *start, uint64_t bytes,
 				     struct mori_thread self)
 {

@@ -1,4 +1,4 @@
-/* A set of kernels in every form that the build made of it. */
+/* A set of kernels, compiled for every target of the build. */
 #ifndef MORI_KERNELS_DEVICE_PROGRAM_H
 #define MORI_KERNELS_DEVICE_PROGRAM_H
 

@@ -28,10 +28,10 @@ struct mori_ep_control {
 	uint64_t bad_ids;
 	uint64_t padding[13];
 	/* Flags, indexed by their writer. */
-	uint64_t delivered[MORI_MAX_RANKS]; /* its dispatched rows are here */
-	uint64_t ready[MORI_MAX_RANKS];	    /* its rows for combine may be read */
-	uint64_t drained[MORI_MAX_RANKS];   /* it has read all that combine gave it */
-	/* For each rank, the rows that it sends to each rank, and then what a row is like. */
+	uint64_t delivered[MORI_MAX_RANKS]; /* the writer's dispatched rows have arrived */
+	uint64_t ready[MORI_MAX_RANKS];	    /* the writer's rows for combine may be read */
+	uint64_t drained[MORI_MAX_RANKS];   /* the writer has read all its combine input */
+	/* For each rank, the rows that it sends to each rank, and then its signature. */
 	uint64_t counts[MORI_MAX_RANKS * (MORI_MAX_RANKS + 1)];
 };
 
@@ -56,7 +56,7 @@ struct mori_ep_routes {
 		*sizes; /* rows received, tokens sent, and the number of the dispatch */
 	MORI_GLOBAL uint32_t
 		*places; /* [tokens][fanout], by ascending rank, then MORI_EP_NOWHERE */
-	MORI_GLOBAL uint32_t *returns; /* [rows received]: the staged row that each one answers */
+	MORI_GLOBAL uint32_t *returns; /* [rows received]: the staged row that each goes back to */
 	MORI_GLOBAL int32_t *ids;      /* [tokens][top_k]; only a handle keeps them */
 };
 
@@ -105,11 +105,11 @@ struct mori_ep_experts_launch {
 	struct mori_ep_shape shape;
 	struct mori_link link;
 	MORI_GLOBAL const uint32_t *sizes;
-	MORI_GLOBAL int32_t *positions; /* [received][top_k]: its row in that expert's group */
+	MORI_GLOBAL int32_t *positions; /* [received][top_k]: the row in that expert's group */
 	MORI_GLOBAL int32_t *counts, *origins;
 	MORI_GLOBAL char *grouped, *scales, *out;
 	uint32_t expert_rows, row_bytes;
-	enum mori_format format;
+	enum mori_row_format format;
 	bool fnuz;
 };
 

@@ -15,14 +15,14 @@
 #define COMBINE_SOURCES 4096
 
 struct combine_shared {
-	struct mori_crew crew;
-	uint32_t agreement; /* as combine_agreement() gives it */
+	struct mori_block_ctx ctx;
+	uint32_t agreement; /* from combine_agreement() */
 	/* For each token of a tile, the rows to add. */
 	MORI_GLOBAL const char *sources[COMBINE_SOURCES];
 };
 
 struct combine {
-	enum mori_format format;
+	enum mori_row_format format;
 	const struct mori_ep_combine_launch *launch;
 	const struct mori_ep_shape *shape;
 	const struct mori_ep_combine_rank *mine;
@@ -39,7 +39,7 @@ struct combine_share {
 	uint32_t first_span, end_span;
 };
 
-/* A digest of the call's signature and of the dispatch that it answers; never 0. */
+/* A digest of the call's signature and of the matching dispatch's number; never 0. */
 MORI_INLINE uint32_t combine_agreement(const struct mori_ep_combine_launch *launch,
 				       const struct mori_ep_combine_rank *mine)
 {
@@ -85,7 +85,7 @@ MORI_INLINE bool combine_check_tokens(const struct combine *op, uint32_t dispatc
 					       link->rank, link->rank, 0, op->mine->routes.sizes[0],
 					       held },
 			  true);
-		mori_crew_fail(&op->shared->crew);
+		mori_block_fail(&op->shared->ctx);
 	}
 	if (dispatched != op->mine->tokens) {
 		mori_fail(link,
@@ -93,9 +93,9 @@ MORI_INLINE bool combine_check_tokens(const struct combine *op, uint32_t dispatc
 					       link->rank, link->rank, 0, dispatched,
 					       op->mine->tokens },
 			  true);
-		mori_crew_fail(&op->shared->crew);
+		mori_block_fail(&op->shared->ctx);
 	}
-	return mori_crew_ok(&op->shared->crew);
+	return mori_block_ok(&op->shared->ctx);
 }
 
 MORI_INLINE bool combine_start(const struct combine *op)
@@ -104,12 +104,12 @@ MORI_INLINE bool combine_start(const struct combine *op)
 	uint32_t dispatched = op->self.index ? op->mine->tokens : op->mine->routes.sizes[1];
 
 	combine_prefetch_routing(op);
-	mori_crew_start(&op->shared->crew, link, &ep_control(link)->combines, op->self);
+	mori_block_start(&op->shared->ctx, link, &ep_control(link)->combines, op->self);
 	if (op->self.index == 0)
 		op->shared->agreement = combine_agreement(op->launch, op->mine);
 	mori_block_sync();
 	combine_prefetch_results(op);
-	mori_trace_enter(&op->shared->crew.tracer, op->self, MORI_TRACE_COMBINE);
+	mori_trace_enter(&op->shared->ctx.tracer, op->self, MORI_TRACE_COMBINE);
 	return combine_check_tokens(op, dispatched);
 }
 
@@ -131,7 +131,7 @@ MORI_INLINE void combine_push_rows(const struct combine *op, uint32_t rows)
 		if (row >= rows)
 			continue;
 		from = op->mine->rows + (uint64_t)row * launch->row_bytes;
-		to = ep_row_at(&op->shared->crew, op->mine->routes.returns[row],
+		to = ep_row_at(&op->shared->ctx, op->mine->routes.returns[row],
 			       op->shape->staged_rows, launch->staged_bytes);
 		if (mori_is_wire(op->format))
 			mori_wire_pack(op->format, launch->fnuz, to, from, launch->row_bytes, begin,
@@ -149,7 +149,7 @@ MORI_INLINE void combine_push_weights(const struct combine *op, uint32_t rows)
 	for (uint32_t i = op->self.block * op->self.threads + op->self.index; i < rows * top_k;
 	     i += op->self.blocks * op->self.threads) {
 		MORI_GLOBAL char *to =
-			ep_row_at(&op->shared->crew, op->mine->routes.returns[i / top_k],
+			ep_row_at(&op->shared->ctx, op->mine->routes.returns[i / top_k],
 				  op->shape->staged_weights, top_k * sizeof(float));
 
 		((MORI_GLOBAL float *)to)[i % top_k] = op->mine->weights[i];
@@ -158,27 +158,27 @@ MORI_INLINE void combine_push_weights(const struct combine *op, uint32_t rows)
 
 MORI_INLINE void combine_send(const struct combine *op, bool ok)
 {
-	struct mori_crew *crew = &op->shared->crew;
+	struct mori_block_ctx *ctx = &op->shared->ctx;
 	const struct mori_link *link = op->link;
 	bool signals = op->self.block == 0;
 
-	mori_trace_step(&crew->tracer, op->self, MORI_TRACE_COMBINE_PUSH);
+	mori_trace_step(&ctx->tracer, op->self, MORI_TRACE_COMBINE_PUSH);
 	if (combine_pushes_rows(op) || op->launch->with_weights) {
 		uint32_t rows = op->mine->routes.sizes[0];
 
-		ok = ok && mori_crew_wait(crew, link, MORI_EP_AT(link, drained),
-					  mori_flag(crew->epoch - 1, 0), MORI_PHASE_COMBINE_ROOM,
-					  op->self);
+		ok = ok && mori_block_wait(ctx, link, MORI_EP_AT(link, drained),
+					   mori_flag(ctx->epoch - 1, 0), MORI_PHASE_COMBINE_ROOM,
+					   op->self);
 		if (ok && combine_pushes_rows(op))
 			combine_push_rows(op, rows);
 		if (ok && op->launch->with_weights)
 			combine_push_weights(op, rows);
-		signals = mori_crew_arrive(crew, &ep_control(link)->sync.sent, op->self);
-		ok = mori_crew_ok(crew);
+		signals = mori_block_arrive(ctx, &ep_control(link)->sync.sent, op->self);
+		ok = mori_block_ok(ctx);
 	}
 	if (ok && signals)
-		mori_crew_signal(crew, link, MORI_EP_AT(link, ready),
-				 mori_flag(crew->epoch, op->shared->agreement), true, op->self);
+		mori_block_signal(ctx, link, MORI_EP_AT(link, ready),
+				  mori_flag(ctx->epoch, op->shared->agreement), true, op->self);
 }
 
 MORI_INLINE struct combine_share combine_share_of(const struct combine *op)
@@ -214,7 +214,7 @@ MORI_INLINE void combine_find_sources(const struct combine *op, const struct com
 			row = op->link->heap + shape->staged_rows +
 			      (uint64_t)index * op->launch->staged_bytes;
 		else if (place != MORI_EP_NOWHERE)
-			row = ep_row_at(&op->shared->crew, place, shape->results,
+			row = ep_row_at(&op->shared->ctx, place, shape->results,
 					op->launch->row_bytes);
 		op->shared->sources[i] = row;
 	}
@@ -274,16 +274,16 @@ MORI_INLINE void combine_sum_weights(const struct combine *op)
 
 MORI_INLINE void combine_reduce(const struct combine *op)
 {
-	struct mori_crew *crew = &op->shared->crew;
+	struct mori_block_ctx *ctx = &op->shared->ctx;
 	struct combine_share share = combine_share_of(op);
 
-	mori_trace_step(&crew->tracer, op->self, MORI_TRACE_COMBINE_RECEIVE);
+	mori_trace_step(&ctx->tracer, op->self, MORI_TRACE_COMBINE_RECEIVE);
 	combine_find_sources(op, &share, share.first);
-	if (!mori_crew_wait(crew, op->link, MORI_EP_AT(op->link, ready),
-			    mori_flag(crew->epoch, op->shared->agreement), MORI_PHASE_COMBINE_ROWS,
-			    op->self))
+	if (!mori_block_wait(ctx, op->link, MORI_EP_AT(op->link, ready),
+			     mori_flag(ctx->epoch, op->shared->agreement), MORI_PHASE_COMBINE_ROWS,
+			     op->self))
 		return;
-	mori_trace_step(&crew->tracer, op->self, MORI_TRACE_COMBINE_SUM);
+	mori_trace_step(&ctx->tracer, op->self, MORI_TRACE_COMBINE_SUM);
 	for (uint32_t first = share.first; first < share.end; first += share.tile) {
 		if (first != share.first) {
 			mori_block_sync();
@@ -297,7 +297,7 @@ MORI_INLINE void combine_reduce(const struct combine *op)
 }
 
 /* A replayed graph cannot return an error, so the output must not pass for a result. */
-MORI_INLINE void combine_spoil(const struct combine *op)
+MORI_INLINE void combine_poison(const struct combine *op)
 {
 	uint64_t tokens = op->mine->tokens;
 
@@ -311,29 +311,30 @@ MORI_INLINE void combine_spoil(const struct combine *op)
 
 MORI_INLINE void combine_finish(const struct combine *op)
 {
-	struct mori_crew *crew = &op->shared->crew;
+	struct mori_block_ctx *ctx = &op->shared->ctx;
 	const struct mori_link *link = op->link;
-	uint64_t drained = mori_flag(crew->epoch, 0);
-	bool ok = mori_crew_ok(crew);
+	uint64_t drained = mori_flag(ctx->epoch, 0);
+	bool ok = mori_block_ok(ctx);
 
-	/* This flag vouches for loads, whose values have all arrived, and for no store. */
+	/* This flag orders only loads, whose values have all arrived, so it needs no release. */
 	if (ok)
-		mori_crew_signal(crew, link, MORI_EP_AT(link, drained), drained, false, op->self);
-	/* A peer that gave up waiting for this rank may have rewritten the rows that it read. */
+		mori_block_signal(ctx, link, MORI_EP_AT(link, drained), drained, false, op->self);
+	/* A peer that timed out on this rank may have overwritten the rows read here. */
 	if (ok && !combine_pushes_rows(op) && op->self.index == op->self.threads - 1 &&
-	    mori_heed_notice(link))
-		mori_crew_fail(crew);
+	    mori_check_notice(link))
+		mori_block_fail(ctx);
 	if (ok && !combine_pushes_rows(op))
-		ok = mori_crew_wait(crew, link, MORI_EP_AT(link, drained), drained,
-				    MORI_PHASE_COMBINE_READERS, op->self);
+		ok = mori_block_wait(ctx, link, MORI_EP_AT(link, drained), drained,
+				     MORI_PHASE_COMBINE_READERS, op->self);
 	if (!ok)
-		combine_spoil(op);
+		combine_poison(op);
 	if (op->self.index == 0)
-		ep_control(link)->combines = crew->epoch;
+		ep_control(link)->combines = ctx->epoch;
 }
 
-MORI_INLINE void ep_combine(enum mori_format format, const struct mori_ep_combine_launch *launch,
-			    struct mori_thread self, struct combine_shared *shared)
+MORI_INLINE void ep_combine(enum mori_row_format format,
+			    const struct mori_ep_combine_launch *launch, struct mori_thread self,
+			    struct combine_shared *shared)
 {
 	const struct mori_ep_combine_rank *mine =
 		&launch->ranks[ep_split_launch(&self, launch->blocks)];
@@ -345,13 +346,13 @@ MORI_INLINE void ep_combine(enum mori_format format, const struct mori_ep_combin
 	if (launch->halves & MORI_EP_SEND)
 		combine_send(&op, ok);
 	if (launch->halves & MORI_EP_RECEIVE) {
-		if (mori_crew_ok(&shared->crew))
+		if (mori_block_ok(&shared->ctx))
 			combine_reduce(&op);
-		mori_trace_step(&shared->crew.tracer, self, MORI_TRACE_COMBINE_FINISH);
-		if (mori_crew_arrive(&shared->crew, &ep_control(op.link)->sync.finished, self))
+		mori_trace_step(&shared->ctx.tracer, self, MORI_TRACE_COMBINE_FINISH);
+		if (mori_block_arrive(&shared->ctx, &ep_control(op.link)->sync.finished, self))
 			combine_finish(&op);
 	}
-	mori_trace_leave(&shared->crew.tracer, self, MORI_TRACE_COMBINE);
+	mori_trace_leave(&shared->ctx.tracer, self, MORI_TRACE_COMBINE);
 }
 
 /* A kernel for each format, so that each has its registers to itself. */

@@ -16,7 +16,7 @@
 #define DISPATCH_PLACES 4096
 /* Ids, weights and scales. */
 #define DISPATCH_FIELDS 3
-/* In dispatch_form(), above the bytes in a row. */
+/* Fields of dispatch_signature(), above the bytes in a row. */
 #define DISPATCH_DTYPE_SHIFT 26
 #define DISPATCH_PARTS_SHIFT 29
 
@@ -28,7 +28,7 @@ struct dispatch_field {
 };
 
 struct dispatch_shared {
-	struct mori_crew crew;
+	struct mori_block_ctx ctx;
 	struct dispatch_field fields[DISPATCH_FIELDS];
 	uint32_t bad_ids;
 	/* For each destination: */
@@ -55,7 +55,7 @@ struct dispatch {
 
 MORI_INLINE void dispatch_step(const struct dispatch *op, enum mori_trace_slot step)
 {
-	mori_trace_step(&op->shared->crew.tracer, op->self, step);
+	mori_trace_step(&op->shared->ctx.tracer, op->self, step);
 }
 
 /* The rank that has an expert, as a bit. -1 is an empty slot; any other id out of range is counted.
@@ -90,7 +90,7 @@ MORI_INLINE uint64_t dispatch_destinations(const struct dispatch *op, uint32_t t
 	return ranks;
 }
 
-/* What the exchange of counts will wait for. */
+/* Prefetches what the count exchange reads. */
 MORI_INLINE void dispatch_prefetch_routing(const struct dispatch *op, uint32_t end)
 {
 	uint32_t ranks = op->link->ranks;
@@ -189,8 +189,8 @@ MORI_INLINE void dispatch_report_bad_ids(const struct dispatch *op)
 	}
 }
 
-/* What this rank sends, in the word that follows its counts. */
-MORI_INLINE uint32_t dispatch_form(const struct dispatch *op)
+/* The row size, type and optional arrays of this rank's dispatch. It follows the counts. */
+MORI_INLINE uint32_t dispatch_signature(const struct dispatch *op)
 {
 	const struct mori_ep_dispatch_rank *mine = op->mine;
 	uint32_t parts = 1 + !!mine->weights + 2 * (mine->scales && op->shape->scale_bytes);
@@ -200,42 +200,43 @@ MORI_INLINE uint32_t dispatch_form(const struct dispatch *op)
 }
 
 /* A rank with no tokens has no arrays, and so agrees with any. */
-MORI_INLINE bool dispatch_forms_agree(uint32_t a, uint32_t b)
+MORI_INLINE bool dispatch_signatures_agree(uint32_t a, uint32_t b)
 {
 	return a == b || (!((a ^ b) << (32 - DISPATCH_PARTS_SHIFT)) &&
 			  !(a >> DISPATCH_PARTS_SHIFT && b >> DISPATCH_PARTS_SHIFT));
 }
 
-MORI_INLINE void dispatch_announce(const struct dispatch *op)
+MORI_INLINE void dispatch_send_counts(const struct dispatch *op)
 {
 	const struct mori_link *link = op->link;
 	const struct dispatch_shared *shared = op->shared;
-	uint32_t columns = link->ranks + 1, form = dispatch_form(op);
+	uint32_t columns = link->ranks + 1, signature = dispatch_signature(op);
 
 	for (uint32_t i = op->self.index; i < link->ranks * columns; i += op->self.threads) {
 		uint32_t column = i % columns;
 		MORI_GLOBAL uint64_t *counts =
-			(MORI_GLOBAL uint64_t *)(shared->crew.peers[i / columns] +
+			(MORI_GLOBAL uint64_t *)(shared->ctx.peers[i / columns] +
 						 MORI_EP_AT(link, counts));
 
 		mori_flag_store(&counts[link->rank * columns + column],
-				mori_flag(shared->crew.epoch,
-					  column < link->ranks ? shared->sending[column] : form));
+				mori_flag(shared->ctx.epoch, column < link->ranks
+								     ? shared->sending[column]
+								     : signature));
 	}
 	dispatch_report_bad_ids(op);
 }
 
-MORI_INLINE void dispatch_refuse(const struct dispatch *op, enum mori_fault_code code,
-				 uint32_t peer, uint32_t expected, uint32_t seen)
+MORI_INLINE void dispatch_fail(const struct dispatch *op, enum mori_fault_code code, uint32_t peer,
+			       uint32_t expected, uint32_t seen)
 {
-	/* Each rank finds it for itself, but for an idle one where only the arrays differ. */
+	/* Every rank detects this itself, except an idle rank when only the arrays differ. */
 	mori_fail(op->link,
 		  (struct mori_fault){ code, MORI_PHASE_DISPATCH_COUNTS, op->link->rank, peer, 0,
 				       expected, seen },
 		  code == MORI_FAULT_MISMATCH && expected == seen);
 }
 
-/* Only once all counts are in: block 0 would not announce for a rank that had already failed. */
+/* Call only after all counts arrived: block 0 sends no counts for a rank that has failed. */
 MORI_INLINE void dispatch_name_mismatch(const struct dispatch *op)
 {
 	uint32_t ranks = op->link->ranks;
@@ -245,9 +246,9 @@ MORI_INLINE void dispatch_name_mismatch(const struct dispatch *op)
 		uint64_t flag =
 			mori_flag_load(&ep_control(op->link)->counts[source * (ranks + 1) + ranks]);
 
-		if (!dispatch_forms_agree(flag, dispatch_form(op)))
-			dispatch_refuse(op, MORI_FAULT_MISMATCH, source, op->launch->row_bytes,
-					flag % (1u << DISPATCH_DTYPE_SHIFT));
+		if (!dispatch_signatures_agree(flag, dispatch_signature(op)))
+			dispatch_fail(op, MORI_FAULT_MISMATCH, source, op->launch->row_bytes,
+				      flag % (1u << DISPATCH_DTYPE_SHIFT));
 	}
 }
 
@@ -256,28 +257,28 @@ MORI_INLINE bool dispatch_gather_counts(const struct dispatch *op)
 	const struct mori_link *link = op->link;
 	struct dispatch_shared *shared = op->shared;
 	uint32_t columns = link->ranks + 1;
-	uint64_t since = mori_crew_waits_from(&shared->crew);
+	uint64_t since = mori_block_waits_from(&shared->ctx);
 
 	for (uint32_t i = op->self.index; i < link->ranks * columns; i += op->self.threads) {
 		uint32_t source = i / columns, column = i % columns;
 		uint64_t flag;
 
-		if (!mori_crew_wait_peer(&shared->crew, link, &ep_control(link)->counts[column],
-					 columns, source, shared->crew.epoch,
-					 MORI_PHASE_DISPATCH_COUNTS, &flag, column ? 0 : since)) {
-			mori_crew_fail(&shared->crew);
+		if (!mori_block_wait_peer(&shared->ctx, link, &ep_control(link)->counts[column],
+					  columns, source, shared->ctx.epoch,
+					  MORI_PHASE_DISPATCH_COUNTS, &flag, column ? 0 : since)) {
+			mori_block_fail(&shared->ctx);
 			break;
 		}
 		if (column < link->ranks) {
 			mori_shared_add(&shared->incoming[column], flag);
 			if (source < link->rank)
 				mori_shared_add(&shared->next_row[column], flag);
-		} else if (!dispatch_forms_agree(flag, dispatch_form(op))) {
-			mori_crew_fail(&shared->crew);
+		} else if (!dispatch_signatures_agree(flag, dispatch_signature(op))) {
+			mori_block_fail(&shared->ctx);
 		}
 	}
-	if (!mori_crew_ok(&shared->crew)) {
-		/* After a wait that failed, the rank has its first fault, and this adds none. */
+	if (!mori_block_ok(&shared->ctx)) {
+		/* If a wait failed, the rank already has its first fault, which stays. */
 		if (op->self.index == 0)
 			dispatch_name_mismatch(op);
 		return false;
@@ -288,9 +289,9 @@ MORI_INLINE bool dispatch_gather_counts(const struct dispatch *op)
 	for (uint32_t rank = 0; rank < link->ranks; rank++) {
 		if (shared->incoming[rank] > op->shape->capacity) {
 			if (op->self.index == 0) {
-				dispatch_refuse(op, MORI_FAULT_OVERFLOW, rank, op->shape->capacity,
-						shared->incoming[rank]);
-				mori_crew_fail(&shared->crew);
+				dispatch_fail(op, MORI_FAULT_OVERFLOW, rank, op->shape->capacity,
+					      shared->incoming[rank]);
+				mori_block_fail(&shared->ctx);
 			}
 			return false;
 		}
@@ -345,9 +346,9 @@ MORI_INLINE void dispatch_assign(const struct dispatch *op, uint32_t first, uint
 		place = ep_place(rank, shared->next_row[rank] +
 					       dispatch_members_before(op, rank, member));
 		dispatch_note_place(op, first, member * shape->fanout + order, place);
-		*(MORI_GLOBAL uint32_t *)ep_row_at(&shared->crew, place, shape->origins, 4) =
+		*(MORI_GLOBAL uint32_t *)ep_row_at(&shared->ctx, place, shape->origins, 4) =
 			me * shape->max_tokens + token;
-		*(MORI_GLOBAL uint32_t *)ep_row_at(&shared->crew, place, shape->returns, 4) =
+		*(MORI_GLOBAL uint32_t *)ep_row_at(&shared->ctx, place, shape->returns, 4) =
 			ep_place(me, token * shape->fanout + order);
 	}
 }
@@ -381,7 +382,7 @@ MORI_INLINE void dispatch_copy_packs(const struct dispatch *op, const struct dis
 						       : mori_splat(0);
 		MORI_NO_UNROLL
 		for (uint32_t left = piece->count; left; left--) {
-			MORI_GLOBAL char *to = ep_row_at(&op->shared->crew, piece->places[turn],
+			MORI_GLOBAL char *to = ep_row_at(&op->shared->ctx, piece->places[turn],
 							 piece->to + at, piece->row_bytes);
 
 			MORI_UNROLL
@@ -403,7 +404,7 @@ MORI_INLINE void dispatch_copy_piece(const struct dispatch *op, const struct dis
 	}
 	MORI_NO_UNROLL
 	for (uint32_t i = 0; packed < piece->end && i < piece->count; i++)
-		mori_copy_narrow(ep_row_at(&op->shared->crew, piece->places[i], piece->to + packed,
+		mori_copy_narrow(ep_row_at(&op->shared->ctx, piece->places[i], piece->to + packed,
 					   piece->row_bytes),
 				 piece->from + packed, piece->end - packed, piece->lane,
 				 piece->lanes);
@@ -487,10 +488,10 @@ MORI_INLINE void dispatch_send(const struct dispatch *op)
 	bool ok;
 
 	dispatch_prefetch_routing(op, end);
-	mori_crew_start(&op->shared->crew, op->link, &ep_control(op->link)->dispatches, op->self);
+	mori_block_start(&op->shared->ctx, op->link, &ep_control(op->link)->dispatches, op->self);
 	dispatch_prepare(op);
-	ok = mori_crew_ok(&op->shared->crew);
-	mori_trace_enter(&op->shared->crew.tracer, op->self, MORI_TRACE_DISPATCH);
+	ok = mori_block_ok(&op->shared->ctx);
+	mori_trace_enter(&op->shared->ctx.tracer, op->self, MORI_TRACE_DISPATCH);
 	if (!ok)
 		return;
 	dispatch_step(op, MORI_TRACE_DISPATCH_COUNT);
@@ -498,7 +499,7 @@ MORI_INLINE void dispatch_send(const struct dispatch *op)
 	mori_block_sync();
 	dispatch_step(op, MORI_TRACE_DISPATCH_EXCHANGE);
 	if (op->self.block == 0)
-		dispatch_announce(op);
+		dispatch_send_counts(op);
 	dispatch_prefetch_payload(op, first, end - first);
 	if (!dispatch_gather_counts(op))
 		return;
@@ -537,20 +538,20 @@ MORI_INLINE void dispatch_count_experts(const struct dispatch *op, uint32_t rows
 		op->mine->expert_counts[expert] = counts[expert];
 }
 
-/* For one block, once @rows are here. */
-MORI_INLINE void dispatch_conclude(const struct dispatch *op, uint32_t rows)
+/* For one block, once @rows rows have arrived. */
+MORI_INLINE void dispatch_finish(const struct dispatch *op, uint32_t rows)
 {
 	const struct mori_ep_dispatch_rank *mine = op->mine;
 
 	if (op->self.index == 0) {
-		ep_control(op->link)->dispatches = op->shared->crew.epoch;
+		ep_control(op->link)->dispatches = op->shared->ctx.epoch;
 		mine->routes.sizes[0] = rows;
 		mine->routes.sizes[1] = mine->tokens;
-		mine->routes.sizes[2] = op->shared->crew.epoch;
+		mine->routes.sizes[2] = op->shared->ctx.epoch;
 		if (mine->kept.sizes) {
 			mine->kept.sizes[0] = rows;
 			mine->kept.sizes[1] = mine->tokens;
-			mine->kept.sizes[2] = op->shared->crew.epoch;
+			mine->kept.sizes[2] = op->shared->ctx.epoch;
 		}
 	}
 	if (mine->kept.returns)
@@ -564,12 +565,12 @@ MORI_INLINE void dispatch_conclude(const struct dispatch *op, uint32_t rows)
 /* One block waits for the rows. A call that failed leaves a count of 0. */
 MORI_INLINE void dispatch_receive(const struct dispatch *op, uint32_t incoming)
 {
-	struct mori_crew *crew = &op->shared->crew;
-	bool ok = mori_crew_ok(crew) &&
-		  mori_crew_wait(crew, op->link, MORI_EP_AT(op->link, delivered),
-				 mori_flag(crew->epoch, 0), MORI_PHASE_DISPATCH_ROWS, op->self);
+	struct mori_block_ctx *ctx = &op->shared->ctx;
+	bool ok = mori_block_ok(ctx) &&
+		  mori_block_wait(ctx, op->link, MORI_EP_AT(op->link, delivered),
+				  mori_flag(ctx->epoch, 0), MORI_PHASE_DISPATCH_ROWS, op->self);
 
-	dispatch_conclude(op, ok ? incoming : 0);
+	dispatch_finish(op, ok ? incoming : 0);
 }
 
 MORI_INLINE void ep_dispatch(const struct mori_ep_dispatch_launch *launch, struct mori_thread self,
@@ -583,19 +584,19 @@ MORI_INLINE void ep_dispatch(const struct mori_ep_dispatch_launch *launch, struc
 	if (launch->halves & MORI_EP_SEND) {
 		dispatch_send(&op);
 		dispatch_step(&op, MORI_TRACE_DISPATCH_ARRIVE);
-		if (!mori_crew_arrive(&shared->crew, &ep_control(op.link)->sync.sent, self)) {
-			mori_trace_leave(&shared->crew.tracer, self, MORI_TRACE_DISPATCH);
+		if (!mori_block_arrive(&shared->ctx, &ep_control(op.link)->sync.sent, self)) {
+			mori_trace_leave(&shared->ctx.tracer, self, MORI_TRACE_DISPATCH);
 			return;
 		}
-		if (!shared->crew.failed)
-			mori_crew_signal(&shared->crew, op.link, MORI_EP_AT(op.link, delivered),
-					 mori_flag(shared->crew.epoch, 0), true, self);
+		if (!shared->ctx.failed)
+			mori_block_signal(&shared->ctx, op.link, MORI_EP_AT(op.link, delivered),
+					  mori_flag(shared->ctx.epoch, 0), true, self);
 		incoming = shared->incoming[op.link->rank];
 	} else {
-		mori_crew_start(&shared->crew, op.link, &ep_control(op.link)->dispatches, self);
+		mori_block_start(&shared->ctx, op.link, &ep_control(op.link)->dispatches, self);
 		incoming = ep_control(op.link)->incoming;
 		mori_block_sync();
-		mori_trace_enter(&shared->crew.tracer, self, MORI_TRACE_DISPATCH);
+		mori_trace_enter(&shared->ctx.tracer, self, MORI_TRACE_DISPATCH);
 	}
 	if (launch->halves & MORI_EP_RECEIVE) {
 		dispatch_step(&op, MORI_TRACE_DISPATCH_RECEIVE);
@@ -603,7 +604,7 @@ MORI_INLINE void ep_dispatch(const struct mori_ep_dispatch_launch *launch, struc
 	} else if (self.index == 0) {
 		ep_control(op.link)->incoming = incoming;
 	}
-	mori_trace_leave(&shared->crew.tracer, self, MORI_TRACE_DISPATCH);
+	mori_trace_leave(&shared->ctx.tracer, self, MORI_TRACE_DISPATCH);
 }
 
 #endif

@@ -20,10 +20,10 @@ MORI_INLINE uint32_t ep_place(uint32_t rank, uint32_t row)
 }
 
 /* The address of @place in the array of @row_bytes rows at heap offset @array. */
-MORI_INLINE MORI_GLOBAL char *ep_row_at(const struct mori_crew *crew, uint32_t place,
+MORI_INLINE MORI_GLOBAL char *ep_row_at(const struct mori_block_ctx *ctx, uint32_t place,
 					uint64_t array, uint32_t row_bytes)
 {
-	return crew->peers[place >> MORI_EP_ROW_BITS] + array +
+	return ctx->peers[place >> MORI_EP_ROW_BITS] + array +
 	       (uint64_t)(place & MORI_EP_ROW_MASK) * row_bytes;
 }
 

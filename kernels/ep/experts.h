@@ -110,7 +110,7 @@ MORI_INLINE void ep_experts_scatter(const struct mori_ep_experts_launch *launch,
 		for (uint32_t i = self.index; self.block == 0 && i < shape->local_experts;
 		     i += self.threads)
 			launch->counts[i] = 0;
-		/* The host may launch no combine now, so other nodes must hear of it here. */
+		/* The host may launch no combine now, so other nodes must be told here. */
 		if (shape->net.words && self.block == 0 && self.index == 0)
 			mori_net_spread_fault(&launch->link);
 		return;

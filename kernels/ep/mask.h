@@ -1,13 +1,13 @@
 /*
- * Dispatch and combine that carry on without a rank that misses its deadline.
+ * Dispatch and combine that continue without a rank that misses its deadline.
  *
- * Such a rank may have reached some peers and not others, and may wake at any time and write on.
- * So nothing here rests on ranks agreeing: each writes only to parcels that are its own, and a
- * receiver takes those whose flag came. A call is three kernels: send, await, and take. The second
- * is one block, which decides on the mask for all the blocks of the third.
+ * Such a rank may have reached some peers and not others, and may wake at any time and keep
+ * writing. So nothing here needs the ranks to agree: each sender writes only to its own staging
+ * slots, and a receiver reads the slots whose flag arrived. A call is three kernels: send, await
+ * and take. Await is one block, which decides the mask for all the blocks of take.
  *
- * A rank ends a call only with the flags of all that it writes to, which they set after they have
- * ended the call before. So two parcels for each pair are enough.
+ * A rank ends a call only after it has the flags of all ranks that it writes to, which they set
+ * after ending the previous call. So two staging slots for each pair are enough.
  */
 #ifndef MORI_KERNELS_EP_MASK_H
 #define MORI_KERNELS_EP_MASK_H
@@ -19,7 +19,7 @@
 struct mask {
 	const struct mori_mask_shape *shape;
 	const struct mori_link *link;
-	struct mori_crew *crew;
+	struct mori_block_ctx *ctx;
 	enum mori_mask_call call;
 	struct mori_thread self;
 };
@@ -36,75 +36,75 @@ MORI_INLINE enum mori_phase mask_phase(const struct mask *op)
 	return op->call == MORI_MASK_DISPATCH ? MORI_PHASE_DISPATCH_ROWS : MORI_PHASE_COMBINE_ROWS;
 }
 
-MORI_INLINE uint32_t mask_slot(const struct mask *op)
+MORI_INLINE uint32_t mask_trace_slot(const struct mask *op)
 {
 	return op->call == MORI_MASK_DISPATCH ? MORI_TRACE_DISPATCH : MORI_TRACE_COMBINE;
 }
 
-/* For the kernels that send and take, during which the mask stands still. */
+/* For the send and take kernels, during which the mask does not change. */
 MORI_INLINE uint64_t mask_of(const struct mask *op)
 {
 	return mask_control(op)->masked;
 }
 
-/* For the kernel that awaits, whose threads add to it. */
-MORI_INLINE uint64_t mask_so_far(const struct mask *op)
+/* For the await kernel, whose threads add to the mask. */
+MORI_INLINE uint64_t mask_so_proxied(const struct mask *op)
 {
 	return mori_flag_load(&mask_control(op)->masked);
 }
 
-/* Every kernel begins so. False if the rank has failed. */
+/* The start of every kernel. False if the rank has failed. */
 MORI_INLINE bool mask_start(const struct mask *op, enum mori_trace_slot step)
 {
 	MORI_GLOBAL struct mori_ep_control *control = ep_control(op->link);
 	bool ok;
 
-	mori_crew_start(op->crew, op->link,
-			op->call == MORI_MASK_DISPATCH ? &control->dispatches : &control->combines,
-			op->self);
-	ok = mori_crew_ok(op->crew);
-	mori_trace_enter(&op->crew->tracer, op->self, mask_slot(op));
-	mori_trace_step(&op->crew->tracer, op->self, step);
+	mori_block_start(op->ctx, op->link,
+			 op->call == MORI_MASK_DISPATCH ? &control->dispatches : &control->combines,
+			 op->self);
+	ok = mori_block_ok(op->ctx);
+	mori_trace_enter(&op->ctx->tracer, op->self, mask_trace_slot(op));
+	mori_trace_step(&op->ctx->tracer, op->self, step);
 	return ok;
 }
 
 MORI_INLINE void mask_end(const struct mask *op)
 {
-	mori_trace_leave(&op->crew->tracer, op->self, mask_slot(op));
+	mori_trace_leave(&op->ctx->tracer, op->self, mask_trace_slot(op));
 }
 
-/* The heap offset of this call's parcel from @rank or, if it is @outgoing, of that for @rank. */
-MORI_INLINE uint64_t mask_parcel(const struct mask *op, uint32_t rank, bool outgoing)
+/* The heap offset of this call's staging slot from @rank or, if @outgoing, for @rank. */
+MORI_INLINE uint64_t mask_staging_slot(const struct mask *op, uint32_t rank, bool outgoing)
 {
-	uint32_t index = (2 * outgoing + op->crew->epoch % 2) * op->link->ranks + rank;
+	uint32_t index = (2 * outgoing + op->ctx->epoch % 2) * op->link->ranks + rank;
 
-	return op->shape->parcels[op->call] + index * op->shape->parcel_bytes[op->call];
+	return op->shape->staging[op->call] + index * op->shape->staging_bytes[op->call];
 }
 
-/* From here on, the crew's peers are where this rank writes its parcel for each. */
-MORI_INLINE void mask_aim_at_parcels(const struct mask *op)
+/* Points the block's peer table at the staging slots that this rank writes. */
+MORI_INLINE void mask_redirect_peers(const struct mask *op)
 {
 	for (uint32_t peer = op->self.index; peer < op->link->ranks; peer += op->self.threads)
-		op->crew->peers[peer] =
-			op->crew->peers[peer]
-				? op->crew->peers[peer] + mask_parcel(op, op->link->rank, false)
-				: op->link->heap + mask_parcel(op, peer, true);
+		op->ctx->peers[peer] =
+			op->ctx->peers[peer] ? op->ctx->peers[peer] +
+						       mask_staging_slot(op, op->link->rank, false)
+					     : op->link->heap + mask_staging_slot(op, peer, true);
 	mori_block_sync();
 }
 
-/* Part of a parcel for a peer on another node; a mapped peer has it already. */
-MORI_INLINE void mask_ship(const struct mask *op, uint32_t peer, uint64_t at, uint64_t bytes)
+/* Puts a range of a staging slot to a peer on another node. A mapped peer has it already. */
+MORI_INLINE void mask_put(const struct mask *op, uint32_t peer, uint64_t at, uint64_t bytes)
 {
 	if (bytes && !op->link->peers[peer])
 		mori_ring_post(op->link, MORI_RING_PUT, peer, 0,
-			       mask_parcel(op, op->link->rank, false) + at,
-			       mask_parcel(op, peer, true) + at, bytes);
+			       mask_staging_slot(op, op->link->rank, false) + at,
+			       mask_staging_slot(op, peer, true) + at, bytes);
 }
 
 MORI_INLINE uint64_t mask_flag_at(const struct mask *op, uint32_t writer)
 {
 	return MASK_AT(op, sent) +
-	       ((2 * op->call + op->crew->epoch % 2) * MORI_MAX_RANKS + writer) * sizeof(uint64_t);
+	       ((2 * op->call + op->ctx->epoch % 2) * MORI_MAX_RANKS + writer) * sizeof(uint64_t);
 }
 
 MORI_INLINE MORI_GLOBAL uint64_t *mask_flag(const struct mask *op, uint32_t writer)
@@ -115,10 +115,10 @@ MORI_INLINE MORI_GLOBAL uint64_t *mask_flag(const struct mask *op, uint32_t writ
 MORI_INLINE void mask_signal(const struct mask *op, uint32_t peer, uint32_t number)
 {
 	mori_net_signal(op->link, peer, mask_flag_at(op, op->link->rank),
-			mori_flag(op->crew->epoch, number));
+			mori_flag(op->ctx->epoch, number));
 }
 
-/* Peers are not told: to them, a rank that has failed is one more that is late. */
+/* Peers are not notified: they mask a failed rank like any late rank. */
 MORI_INLINE void mask_fail(const struct mask *op, enum mori_fault_code code, uint32_t peer,
 			   uint32_t expected, uint32_t seen)
 {
@@ -131,89 +131,91 @@ MORI_INLINE void mask_fail(const struct mask *op, enum mori_fault_code code, uin
 		  false);
 }
 
-MORI_INLINE void mask_excuse(const struct mask *op, uint64_t now)
+MORI_INLINE void mask_send_keepalive(const struct mask *op, uint64_t now)
 {
-	uint64_t masked = mask_so_far(op);
+	uint64_t masked = mask_so_proxied(op);
 
 	MORI_NO_UNROLL
 	for (uint32_t peer = 0; peer < op->link->ranks; peer++)
 		if (!(masked >> peer & 1))
-			mori_net_alert(op->link, peer,
-				       MASK_AT(op, excuses) + op->link->rank * sizeof(uint64_t),
-				       now);
+			mori_net_signal_urgent(
+				op->link, peer,
+				MASK_AT(op, keepalives) + op->link->rank * sizeof(uint64_t), now);
 }
 
 struct mask_awaited {
 	uint64_t deadline, missed;
-	uint64_t excuse; /* as it was when the deadline was set */
+	uint64_t keepalive; /* the peer's counter when the deadline was set */
 	uint32_t extensions, pending;
 };
 
-/* The block's, in shared memory. Thread i watches the peers i, i + threads ... and owns their
- * entries. */
+/* In shared memory. Thread i polls the peers i, i + threads ... and owns their entries. */
 struct mask_watch {
-	struct mori_crew crew;
+	struct mori_block_ctx ctx;
 	struct mask_awaited peers[MORI_MAX_RANKS];
-	uint32_t forms[MORI_MAX_RANKS], rows[MORI_MAX_RANKS]; /* of a dispatch's parcels */
+	uint32_t signatures[MORI_MAX_RANKS],
+		rows[MORI_MAX_RANKS]; /* from a dispatch's staging slots */
 };
 
-MORI_INLINE void mask_expel(const struct mask *op, uint32_t peer, uint64_t now)
+MORI_INLINE void mask_evict(const struct mask *op, uint32_t peer, uint64_t now)
 {
-	MORI_GLOBAL struct mori_trace_buffer *trace = op->crew->tracer.buffer;
+	MORI_GLOBAL struct mori_trace_buffer *trace = op->ctx->tracer.buffer;
 
 	mori_atomic_or(&mask_control(op)->masked, UINT64_C(1) << peer);
-	mori_net_alert(op->link, peer, MASK_AT(op, expels) + op->link->rank * sizeof(uint64_t), 1);
+	mori_net_signal_urgent(op->link, peer,
+			       MASK_AT(op, evictions) + op->link->rank * sizeof(uint64_t), 1);
 	if (!op->link->peers[peer])
 		mori_ring_post(op->link, MORI_RING_SUSPEND, peer, 0, 0, 0, 0);
-	if (mori_trace_is_on(&op->crew->tracer))
+	if (mori_trace_is_on(&op->ctx->tracer))
 		mori_trace_about(trace, peer, mori_trace_reserve(trace, peer, 1), now,
 				 MORI_TRACE_PEER_MASKED, MORI_MARK_INSTANT);
 }
 
 /*
- * One look at @peer; true if it is still awaited. @now is read before the flag, so a rank that was
- * itself held up cannot blame a peer that came meanwhile.
+ * Polls @peer once; true if it is still awaited. @now is read before the flag, so a rank that was
+ * itself delayed cannot evict a peer that arrived meanwhile.
  */
-MORI_INLINE bool mask_look(const struct mask *op, uint32_t peer, struct mask_awaited *awaited,
-			   uint64_t now, uint32_t looks)
+MORI_INLINE bool mask_poll_peer(const struct mask *op, uint32_t peer, struct mask_awaited *awaited,
+				uint64_t now, uint32_t polls)
 {
 	MORI_GLOBAL struct mori_mask_control *control = mask_control(op);
-	bool lost = looks % MORI_LOOKS_PER_CHECK == 0 && mori_net_is_lost(op->link, peer);
-	uint64_t excuse;
+	bool lost = polls % MORI_POLLS_PER_CHECK == 0 && mori_net_is_lost(op->link, peer);
+	uint64_t keepalive;
 
 	if (lost)
 		mori_acquire();
-	if (mori_flag_load(&control->expels[peer]))
+	if (mori_flag_load(&control->evictions[peer]))
 		mask_fail(op, MORI_FAULT_MASKED, peer, 0, 0);
-	if (mori_flag_reached(mori_flag_load(mask_flag(op, peer)), op->crew->epoch) ||
+	if (mori_flag_reached(mori_flag_load(mask_flag(op, peer)), op->ctx->epoch) ||
 	    mori_word_load(&mori_sync_of(op->link)->failed))
 		return false;
 	awaited->missed = now;
 	if (now <= awaited->deadline && !lost)
 		return true;
-	excuse = mori_flag_load(&control->excuses[peer]);
-	if (lost || excuse == awaited->excuse || awaited->extensions++ == MORI_MASK_EXTENSIONS) {
-		mask_expel(op, peer, now);
+	keepalive = mori_flag_load(&control->keepalives[peer]);
+	if (lost || keepalive == awaited->keepalive ||
+	    awaited->extensions++ == MORI_MASK_EXTENSIONS) {
+		mask_evict(op, peer, now);
 		return false;
 	}
-	awaited->excuse = excuse;
+	awaited->keepalive = keepalive;
 	awaited->deadline = now + op->link->timeout;
 	return true;
 }
 
-/* Peers are watched in turn, and not one after the other, so that all have the same deadline. */
+/* Peers are polled round robin, so that all have the same deadline. */
 MORI_INLINE void mask_watch_peers(const struct mask *op, struct mask_watch *watch)
 {
 	const struct mori_link *link = op->link;
-	uint64_t start = mori_clock(), excused = start, masked = mask_so_far(op);
+	uint64_t start = mori_clock(), keepalive_at = start, masked = mask_so_proxied(op);
 	bool pending = op->self.index < link->ranks;
 
 	for (uint32_t peer = op->self.index; peer < link->ranks; peer += op->self.threads)
 		watch->peers[peer] =
 			(struct mask_awaited){ start + link->timeout, 0,
-					       mori_flag_load(&mask_control(op)->excuses[peer]), 0,
-					       !(masked >> peer & 1) };
-	for (uint32_t looks = 1; pending; looks++) {
+					       mori_flag_load(&mask_control(op)->keepalives[peer]),
+					       0, !(masked >> peer & 1) };
+	for (uint32_t polls = 1; pending; polls++) {
 		uint64_t now = mori_clock();
 
 		pending = false;
@@ -221,21 +223,21 @@ MORI_INLINE void mask_watch_peers(const struct mask *op, struct mask_watch *watc
 			struct mask_awaited *awaited = &watch->peers[peer];
 
 			awaited->pending =
-				awaited->pending && mask_look(op, peer, awaited, now, looks);
+				awaited->pending && mask_poll_peer(op, peer, awaited, now, polls);
 			pending |= awaited->pending;
 		}
-		/* This rank will be late for its next call, through no fault of its own. */
-		if (pending && now - excused > link->timeout / 4)
-			mask_excuse(op, excused = now);
+		/* This rank is blocked, and so will be late for its next call. */
+		if (pending && now - keepalive_at > link->timeout / 4)
+			mask_send_keepalive(op, keepalive_at = now);
 		if (pending) {
-			mori_tasks_help(link, looks);
-			mori_pause(looks);
+			mori_tasks_help(link, polls);
+			mori_pause(polls);
 		}
 	}
 	mori_acquire();
 	for (uint32_t peer = op->self.index; peer < link->ranks; peer += op->self.threads)
-		if (watch->peers[peer].missed && mori_trace_is_on(&op->crew->tracer))
-			mori_trace_wait(&op->crew->tracer, mask_phase(op), peer, start,
+		if (watch->peers[peer].missed && mori_trace_is_on(&op->ctx->tracer))
+			mori_trace_wait(&op->ctx->tracer, mask_phase(op), peer, start,
 					watch->peers[peer].missed);
 }
 
@@ -246,11 +248,11 @@ MORI_INLINE uint64_t mask_await(const struct mask *op, struct mask_watch *watch)
 
 	mask_watch_peers(op, watch);
 	mori_block_sync();
-	masked = mask_so_far(op);
+	masked = mask_so_proxied(op);
 	if (op->self.index == 0 && masked)
 		mori_flag_store(&op->link->report->masked, masked);
 	if (mori_word_load(&mori_sync_of(op->link)->failed))
-		mori_crew_fail(op->crew);
+		mori_block_fail(op->ctx);
 	mori_block_sync();
 	return masked;
 }

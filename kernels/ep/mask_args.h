@@ -4,7 +4,7 @@
 
 #include "kernels/ep/args.h"
 
-/* The deadlines that a peer is granted beyond the first, while it says that it is kept waiting. */
+/* How often a peer's timeout is extended while it sends keepalives. */
 #define MORI_MASK_EXTENSIONS 3
 
 enum mori_mask_call {
@@ -19,24 +19,24 @@ struct mori_mask_control {
 	uint32_t sending[MORI_MAX_RANKS]; /* rows, in the running dispatch */
 	/* Flags, indexed by their writer. */
 	uint64_t sent[MORI_MASK_CALLS][2][MORI_MAX_RANKS]; /* for even and odd calls */
-	uint64_t excuses[MORI_MAX_RANKS]; /* changes while it is itself kept waiting */
-	uint64_t expels[MORI_MAX_RANKS];  /* not 0 once it has masked this rank */
+	uint64_t keepalives[MORI_MAX_RANKS];		   /* changes while the writer is blocked */
+	uint64_t evictions[MORI_MAX_RANKS]; /* not 0 once the writer has masked this rank */
 };
 
-/* The start of a dispatch's parcel. */
-struct mori_parcel_label {
-	uint32_t form;	 /* as dispatch_form() gives it */
-	uint32_t fields; /* a bit for each of ids, weights and scales that was sent */
+/* The start of a dispatch's staging slot. */
+struct mori_staging_header {
+	uint32_t signature; /* from dispatch_signature() */
+	uint32_t fields;    /* a bit for each of ids, weights and scales that was sent */
 };
 
 /*
- * A parcel holds all that one rank gives another in one call. They lie as [2][ranks], by sender,
- * and then likewise by receiver, for those that wait for the proxy.
+ * A staging slot holds all that one rank sends another in one call. Slots lie as [2][ranks] by
+ * sender, and then as [2][ranks] by receiver, for data that waits for the proxy.
  */
 struct mori_mask_shape {
 	uint64_t control;
-	uint64_t parcels[MORI_MASK_CALLS], parcel_bytes[MORI_MASK_CALLS];
-	struct mori_ep_shape parcel; /* the handle's, with offsets from a parcel's start */
+	uint64_t staging[MORI_MASK_CALLS], staging_bytes[MORI_MASK_CALLS];
+	struct mori_ep_shape staged; /* the handle's shape, with offsets within a staging slot */
 };
 
 struct mori_mask_dispatch_launch {

@@ -1,4 +1,6 @@
-/* Combine with a mask. Row i of a parcel answers row i of the dispatch's parcel. See ep_mask.h. */
+/*
+ * Combine with a mask. Row i of a staging slot is the result for row i of dispatch's. See mask.h.
+ */
 #ifndef MORI_KERNELS_EP_MASK_COMBINE_H
 #define MORI_KERNELS_EP_MASK_COMBINE_H
 
@@ -6,15 +8,15 @@
 #include "kernels/ep/mask.h"
 
 struct mask_push {
-	struct mori_crew crew;
+	struct mori_block_ctx ctx;
 	uint32_t rows[MORI_MAX_RANKS]; /* for each origin */
 };
 
 /* NOLINTBEGIN(bugprone-macro-parentheses): it makes declarations */
-#define MASK_COMBINE_START(crew)                                                                   \
+#define MASK_COMBINE_START(ctx)                                                                    \
 	const struct mori_ep_combine_rank *mine =                                                  \
 		&launch->call.ranks[ep_split_launch(&self, launch->call.blocks)];                  \
-	const struct mask mask = { &launch->mask, &mine->link, crew, MORI_MASK_COMBINE, self }
+	const struct mask mask = { &launch->mask, &mine->link, ctx, MORI_MASK_COMBINE, self }
 /* NOLINTEND(bugprone-macro-parentheses) */
 
 /* A wave takes a row at a time. */
@@ -23,13 +25,13 @@ MORI_INLINE void mask_combine_push(const struct mask *mask,
 				   const struct mori_ep_combine_rank *mine)
 {
 	const struct mori_ep_combine_launch *call = &launch->call;
-	const struct mori_ep_shape *parcel = &launch->mask.parcel;
-	enum mori_format format = (enum mori_format)launch->format;
+	const struct mori_ep_shape *staged = &launch->mask.staged;
+	enum mori_row_format format = (enum mori_row_format)launch->format;
 	MORI_GLOBAL const char *rows =
 		call->push ? mine->rows
 			   : (MORI_GLOBAL const char *)mine->link.heap + call->shape.results;
 	uint32_t waves = mori_waves(mask->self), lane = mori_lane(mask->self);
-	uint32_t weight_bytes = parcel->top_k * sizeof(float);
+	uint32_t weight_bytes = staged->top_k * sizeof(float);
 	uint64_t masked = mask_of(mask);
 
 	MORI_NO_UNROLL
@@ -37,7 +39,7 @@ MORI_INLINE void mask_combine_push(const struct mask *mask,
 	     row < mine->routes.sizes[0]; row += mask->self.blocks * waves) {
 		uint32_t place = mine->routes.returns[row];
 		MORI_GLOBAL char *to =
-			ep_row_at(mask->crew, place, parcel->staged_rows, call->staged_bytes);
+			ep_row_at(mask->ctx, place, staged->staged_rows, call->staged_bytes);
 
 		if (masked >> (place >> MORI_EP_ROW_BITS) & 1)
 			continue;
@@ -49,18 +51,18 @@ MORI_INLINE void mask_combine_push(const struct mask *mask,
 				  MORI_LANES, false);
 		if (call->with_weights)
 			mori_copy_narrow(
-				ep_row_at(mask->crew, place, parcel->staged_weights, weight_bytes),
+				ep_row_at(mask->ctx, place, staged->staged_weights, weight_bytes),
 				(MORI_GLOBAL const char *)mine->weights + row * weight_bytes,
 				weight_bytes, lane, MORI_LANES);
 	}
 }
 
-MORI_INLINE void mask_combine_seal(const struct mask *mask,
-				   const struct mori_ep_combine_launch *call,
-				   const struct mori_ep_combine_rank *mine, uint32_t *rows)
+MORI_INLINE void mask_combine_flush(const struct mask *mask,
+				    const struct mori_ep_combine_launch *call,
+				    const struct mori_ep_combine_rank *mine, uint32_t *rows)
 {
 	const struct mori_ep_routes *routes = &mine->routes;
-	const struct mori_ep_shape *parcel = &mask->shape->parcel;
+	const struct mori_ep_shape *staged = &mask->shape->staged;
 	struct mori_thread self = mask->self;
 	uint32_t received = mask->link->port ? routes->sizes[0] : 0;
 
@@ -75,9 +77,9 @@ MORI_INLINE void mask_combine_seal(const struct mask *mask,
 
 		if (mask_of(mask) >> peer & 1)
 			continue;
-		mask_ship(mask, peer, parcel->staged_rows, count * call->staged_bytes);
-		mask_ship(mask, peer, parcel->staged_weights,
-			  call->with_weights ? count * parcel->top_k * sizeof(float) : 0);
+		mask_put(mask, peer, staged->staged_rows, count * call->staged_bytes);
+		mask_put(mask, peer, staged->staged_weights,
+			 call->with_weights ? count * staged->top_k * sizeof(float) : 0);
 		mask_signal(mask, peer, combine_agreement(call, mine));
 	}
 }
@@ -85,32 +87,32 @@ MORI_INLINE void mask_combine_seal(const struct mask *mask,
 MORI_INLINE void ep_mask_combine_send(const struct mori_mask_combine_launch *launch,
 				      struct mori_thread self, struct mask_push *shared)
 {
-	MASK_COMBINE_START(&shared->crew);
+	MASK_COMBINE_START(&shared->ctx);
 	bool ok = mask_start(&mask, MORI_TRACE_COMBINE_PUSH);
 	uint32_t dispatched = mine->routes.sizes[1], received = mine->routes.sizes[0];
 	uint32_t held = launch->call.shape.capacity - mine->rows_lacking;
 
 	if (received > held && self.index == 0) {
 		mask_fail(&mask, MORI_FAULT_SHORT_INPUT, mine->link.rank, received, held);
-		mori_crew_fail(mask.crew);
+		mori_block_fail(mask.ctx);
 	}
 	if (dispatched != mine->tokens && self.index == 0) {
 		mask_fail(&mask, MORI_FAULT_TOKENS, mine->link.rank, dispatched, mine->tokens);
-		mori_crew_fail(mask.crew);
+		mori_block_fail(mask.ctx);
 	}
-	mask_aim_at_parcels(&mask);
+	mask_redirect_peers(&mask);
 	if (ok && received <= held)
 		mask_combine_push(&mask, launch, mine);
-	if (mori_crew_arrive(mask.crew, &ep_control(mask.link)->sync.sent, self) &&
-	    !mask.crew->failed)
-		mask_combine_seal(&mask, &launch->call, mine, shared->rows);
+	if (mori_block_arrive(mask.ctx, &ep_control(mask.link)->sync.sent, self) &&
+	    !mask.ctx->failed)
+		mask_combine_flush(&mask, &launch->call, mine, shared->rows);
 	mask_end(&mask);
 }
 
 MORI_INLINE void ep_mask_combine_await(const struct mori_mask_combine_launch *launch,
 				       struct mori_thread self, struct mask_watch *watch)
 {
-	MASK_COMBINE_START(&watch->crew);
+	MASK_COMBINE_START(&watch->ctx);
 
 	if (mask_start(&mask, MORI_TRACE_COMBINE_RECEIVE)) {
 		uint64_t masked = mask_await(&mask, watch);
@@ -119,15 +121,15 @@ MORI_INLINE void ep_mask_combine_await(const struct mori_mask_combine_launch *la
 		for (uint32_t peer = self.index; peer < mask.link->ranks; peer += self.threads) {
 			uint32_t seen = mori_flag_load(mask_flag(&mask, peer));
 
-			if (!mask.crew->failed && !(masked >> peer & 1) && seen != agreement)
+			if (!mask.ctx->failed && !(masked >> peer & 1) && seen != agreement)
 				mask_fail(&mask, MORI_FAULT_MISMATCH, peer, agreement, seen);
 		}
 	}
 	mask_end(&mask);
 }
 
-/* The answer to entry @index of the routing's places, in the array at @array, or NULL. */
-MORI_INLINE MORI_GLOBAL const char *mask_answer(const struct mask *mask, const struct combine *op,
+/* The result for entry @index of the routing's places, in the array at @array, or NULL. */
+MORI_INLINE MORI_GLOBAL const char *mask_result(const struct mask *mask, const struct combine *op,
 						uint64_t masked, uint32_t index, uint64_t array,
 						uint32_t bytes)
 {
@@ -135,11 +137,11 @@ MORI_INLINE MORI_GLOBAL const char *mask_answer(const struct mask *mask, const s
 
 	if (place == MORI_EP_NOWHERE || masked >> rank & 1)
 		return 0;
-	return op->link->heap + mask_parcel(mask, rank, false) + array +
+	return op->link->heap + mask_staging_slot(mask, rank, false) + array +
 	       (uint64_t)(place & MORI_EP_ROW_MASK) * bytes;
 }
 
-/* A sum ends at the first source that is NULL, so the masked ranks' leave no gaps. */
+/* A sum ends at the first NULL source, so masked ranks must leave no gaps. */
 MORI_INLINE void mask_find_sources(const struct mask *mask, const struct combine *op,
 				   const struct combine_share *share, uint32_t first)
 {
@@ -153,7 +155,7 @@ MORI_INLINE void mask_find_sources(const struct mask *mask, const struct combine
 		MORI_NO_UNROLL
 		for (uint32_t order = 0; order < fanout; order++) {
 			sources[found] =
-				mask_answer(mask, op, masked, (first + member) * fanout + order,
+				mask_result(mask, op, masked, (first + member) * fanout + order,
 					    op->shape->staged_rows, op->launch->staged_bytes);
 			found += sources[found] != 0;
 		}
@@ -175,7 +177,7 @@ MORI_INLINE void mask_sum_weights(const struct mask *mask, const struct combine 
 		MORI_NO_UNROLL
 		for (uint32_t order = 0; order < fanout; order++) {
 			MORI_GLOBAL const char *row =
-				mask_answer(mask, op, masked, i / top_k * fanout + order,
+				mask_result(mask, op, masked, i / top_k * fanout + order,
 					    op->shape->staged_weights, top_k * sizeof(float));
 
 			total += row ? ((MORI_GLOBAL const float *)row)[i % top_k] : 0;
@@ -184,12 +186,12 @@ MORI_INLINE void mask_sum_weights(const struct mask *mask, const struct combine 
 	}
 }
 
-MORI_INLINE void mask_combine_take(enum mori_format format,
+MORI_INLINE void mask_combine_take(enum mori_row_format format,
 				   const struct mori_mask_combine_launch *launch,
 				   struct mori_thread self, struct combine_shared *shared)
 {
-	MASK_COMBINE_START(&shared->crew);
-	const struct combine op = { format, &launch->call, &launch->mask.parcel, mine, &mine->link,
+	MASK_COMBINE_START(&shared->ctx);
+	const struct combine op = { format, &launch->call, &launch->mask.staged, mine, &mine->link,
 				    shared, self };
 	struct combine_share share = combine_share_of(&op);
 	bool ok = mask_start(&mask, MORI_TRACE_COMBINE_SUM);
@@ -202,11 +204,11 @@ MORI_INLINE void mask_combine_take(enum mori_format format,
 	}
 	if (ok && launch->call.with_weights)
 		mask_sum_weights(&mask, &op);
-	if (mori_crew_arrive(mask.crew, &ep_control(op.link)->sync.finished, self)) {
-		if (mask.crew->failed)
-			combine_spoil(&op);
+	if (mori_block_arrive(mask.ctx, &ep_control(op.link)->sync.finished, self)) {
+		if (mask.ctx->failed)
+			combine_poison(&op);
 		if (self.index == 0)
-			ep_control(op.link)->combines = mask.crew->epoch;
+			ep_control(op.link)->combines = mask.ctx->epoch;
 	}
 	mask_end(&mask);
 }
@@ -221,7 +223,7 @@ MORI_INLINE void ep_mask_combine_bf16(const struct mori_mask_combine_launch *lau
 MORI_INLINE void ep_mask_combine_any(const struct mori_mask_combine_launch *launch,
 				     struct mori_thread self, struct combine_shared *shared)
 {
-	mask_combine_take((enum mori_format)launch->format, launch, self, shared);
+	mask_combine_take((enum mori_row_format)launch->format, launch, self, shared);
 }
 
 #endif

@@ -1,9 +1,9 @@
 /*
  * What dispatch and combine share when the job spans nodes. docs/ep-network.md has the picture.
  *
- * No call waits for room. A rank ends a call only with the flags of all that write to it or read
- * from it, which they set after they have ended the call before. So it is never two calls ahead,
- * and two sets of buffers are enough.
+ * No call waits for room. A rank ends a call only after it has the flags of all ranks that write to
+ * it or read from it, which they set after ending the previous call. So a rank is never two calls
+ * ahead, and two sets of buffers are enough.
  */
 #ifndef MORI_KERNELS_EP_NET_H
 #define MORI_KERNELS_EP_NET_H
@@ -11,16 +11,16 @@
 #include "kernels/comm/net_wait.h"
 #include "kernels/ep/ep.h"
 
-#define NET_LEAST_LEG 128
+#define NET_MIN_CHUNK_TOKENS 128
 
 /* What combine needs to know of a dispatch. */
 struct net_routes {
 	MORI_GLOBAL uint64_t *destinations; /* [tokens]: a bit for each rank */
-	MORI_GLOBAL uint64_t *tokens;	    /* [source]: how many it had */
+	MORI_GLOBAL uint64_t *tokens;	    /* [source]: its token count */
 	/* [source][words]: the tokens that came here, and in the high half the first one's row. */
 	MORI_GLOBAL uint64_t *arrivals;
 	/* The same shape, for the sources of this rail: the tokens that came to this node. */
-	MORI_GLOBAL uint64_t *owed;
+	MORI_GLOBAL uint64_t *node_tokens;
 };
 
 MORI_INLINE struct net_routes net_routes_of(const struct mori_ep_shape *shape,
@@ -40,34 +40,34 @@ MORI_INLINE MORI_GLOBAL struct mori_ep_net_control *net_control(const struct mor
 	return (MORI_GLOBAL struct mori_ep_net_control *)(link->heap + shape->net.control);
 }
 
-/* The tokens in each leg of a batch: whole words, and never none. */
-MORI_INLINE uint32_t net_leg_tokens(const struct mori_ep_shape *shape, uint32_t tokens)
+/* The tokens in each chunk of a batch: whole bitmap words, and never 0. */
+MORI_INLINE uint32_t net_chunk_tokens(const struct mori_ep_shape *shape, uint32_t tokens)
 {
-	uint32_t leg = tokens <= shape->net.latency_tokens
-			       ? tokens
-			       : mori_divide_up(tokens, MORI_EP_MOST_LEGS);
+	uint32_t chunk = tokens <= shape->net.latency_tokens
+				 ? tokens
+				 : mori_divide_up(tokens, MORI_EP_MAX_CHUNKS);
 
-	return leg < NET_LEAST_LEG ? NET_LEAST_LEG
-				   : mori_divide_up(leg, MORI_EP_WORD) * MORI_EP_WORD;
+	return chunk < NET_MIN_CHUNK_TOKENS ? NET_MIN_CHUNK_TOKENS
+					    : mori_divide_up(chunk, MORI_EP_WORD) * MORI_EP_WORD;
 }
 
-/* An empty batch has one too, for its flag. */
-MORI_INLINE uint32_t net_legs(const struct mori_ep_shape *shape, uint32_t tokens)
+/* An empty batch has one chunk, for its flag. */
+MORI_INLINE uint32_t net_chunks(const struct mori_ep_shape *shape, uint32_t tokens)
 {
-	return tokens ? mori_divide_up(tokens, net_leg_tokens(shape, tokens)) : 1;
+	return tokens ? mori_divide_up(tokens, net_chunk_tokens(shape, tokens)) : 1;
 }
 
 struct net_range {
 	uint32_t begin, end;
 };
 
-MORI_INLINE struct net_range net_leg(const struct mori_ep_shape *shape, uint32_t tokens,
-				     uint32_t leg)
+MORI_INLINE struct net_range net_chunk(const struct mori_ep_shape *shape, uint32_t tokens,
+				       uint32_t chunk)
 {
-	uint32_t size = net_leg_tokens(shape, tokens);
+	uint32_t size = net_chunk_tokens(shape, tokens);
 
-	return (struct net_range){ MORI_MIN(leg * size, tokens),
-				   MORI_MIN((leg + 1) * size, tokens) };
+	return (struct net_range){ MORI_MIN(chunk * size, tokens),
+				   MORI_MIN((chunk + 1) * size, tokens) };
 }
 
 /* Neighbouring items go to different blocks, so that few items still use every processor. */

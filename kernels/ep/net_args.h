@@ -4,34 +4,34 @@
 
 #include "kernels/comm/link.h"
 
-/* A batch travels in legs, each followed by a flag, so that the next hop can start on it. */
-#define MORI_EP_MOST_LEGS 16
+/* A batch travels in chunks, each followed by a flag, so that the next hop can start on it. */
+#define MORI_EP_MAX_CHUNKS 16
 #define MORI_EP_RECORD_ALIGNMENT 64
 /* Sets of tokens are bitmaps, in words of this many. */
 #define MORI_EP_WORD 32
 
 struct mori_ep_net_control {
 	/* Blocks of the running kernel that are past each point. */
-	uint32_t routed, past_leg[MORI_EP_MOST_LEGS];
+	uint32_t routed, past_chunk[MORI_EP_MAX_CHUNKS];
 	uint32_t padding[15];
 	uint64_t returned[MORI_MAX_RANKS]; /* flags, indexed by their writer */
 };
 
-/* What a rank tells a node of a dispatch. [words][node_ranks] words follow: who gets what. */
+/* A rank's header for one node in a dispatch. Bitmaps of [words][node_ranks] tokens follow. */
 struct mori_ep_manifest {
 	uint32_t tokens;
-	uint32_t form;	 /* as dispatch_form() gives it */
-	uint32_t fields; /* a bit for each that the records hold */
+	uint32_t signature; /* from dispatch_signature() */
+	uint32_t fields;    /* a bit for each field that the records hold */
 	uint32_t unused;
 };
 
-/* All 0 on one node. What crosses is kept twice, for odd and for even calls. */
+/* All 0 on one node. Data between nodes is double-buffered, for odd and even calls. */
 struct mori_ep_net_shape {
 	uint32_t words;		 /* for max_tokens */
-	uint32_t latency_tokens; /* a batch of no more goes in one leg, with its manifest */
+	uint32_t latency_tokens; /* a batch up to this size is one chunk, sent with its manifest */
 	uint64_t control;
 	uint64_t manifests, manifest_bytes; /* [2][from each node, then for each] */
-	uint64_t parcels, parcel_bytes;	    /* [2][from each node][max_tokens] records */
+	uint64_t staging, staging_bytes;    /* [2][from each node][max_tokens] records */
 	uint64_t maps; /* [nodes][words][node_ranks]: where the node has the rows of this rail */
 	uint64_t sums, sums_bytes; /* [2][from each node, then for each other][max_tokens] */
 };

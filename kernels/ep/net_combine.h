@@ -1,8 +1,8 @@
 /*
- * Combine across nodes. The rank that held a token's parcel adds its node's rows for that token,
- * and sends the one sum back on its rail. The origin adds the nodes' sums.
+ * Combine across nodes. The rank that relayed a token adds its node's rows for that token, and
+ * sends one sum back on its rail. The origin adds the nodes' sums.
  *
- * "ready" and "drained" are as on one node. A "returned" flag's number is the legs that have been
+ * "ready" and "drained" are as on one node. A "returned" flag's payload is the count of chunks
  * sent, above a digest of what the ranks must agree on.
  */
 #ifndef MORI_KERNELS_EP_NET_COMBINE_H
@@ -38,7 +38,7 @@ MORI_INLINE uint64_t net_sum_at(const struct combine *op, uint32_t slot, uint32_
 	const struct mori_ep_net_shape *net = &op->shape->net;
 
 	return net->sums +
-	       (op->shared->crew.epoch % 2 * (2 * mori_nodes(op->link) - 1) + slot) *
+	       (op->shared->ctx.epoch % 2 * (2 * mori_nodes(op->link) - 1) + slot) *
 		       net->sums_bytes +
 	       (uint64_t)token * net_sum_bytes(op);
 }
@@ -52,10 +52,10 @@ MORI_INLINE uint64_t net_sum_for(const struct combine *op, uint32_t node, uint32
 			  token);
 }
 
-MORI_INLINE uint64_t net_returned_flag(const struct combine *op, uint32_t legs)
+MORI_INLINE uint64_t net_returned_flag(const struct combine *op, uint32_t chunks)
 {
-	return mori_flag(op->shared->crew.epoch,
-			 legs << NET_DIGEST_BITS | op->shared->agreement % NET_DIGEST_MASK);
+	return mori_flag(op->shared->ctx.epoch,
+			 chunks << NET_DIGEST_BITS | op->shared->agreement % NET_DIGEST_MASK);
 }
 
 MORI_INLINE struct net_routes net_combine_routes(const struct combine *op)
@@ -68,10 +68,10 @@ MORI_INLINE uint32_t net_tokens_of(const struct combine *op, uint32_t node)
 	return net_combine_routes(op).tokens[mori_rail_peer(op->link, node)];
 }
 
-MORI_INLINE uint32_t net_owed(const struct combine *op, uint32_t node, uint32_t word)
+MORI_INLINE uint32_t net_node_tokens(const struct combine *op, uint32_t node, uint32_t word)
 {
 	return net_combine_routes(op)
-		.owed[mori_rail_peer(op->link, node) * op->shape->net.words + word];
+		.node_tokens[mori_rail_peer(op->link, node) * op->shape->net.words + word];
 }
 
 MORI_INLINE MORI_GLOBAL uint64_t *net_map(const struct combine *op, MORI_GLOBAL char *heap,
@@ -81,8 +81,8 @@ MORI_INLINE MORI_GLOBAL uint64_t *net_map(const struct combine *op, MORI_GLOBAL 
 	       ((uint64_t)node * op->shape->net.words + word) * op->link->node_ranks;
 }
 
-/* Put this rank's rows where its node can read them, and tell each holder which they are. */
-MORI_APART void net_offer(const struct combine *op)
+/* Puts this rank's rows where its node can read them, and tells each relay which they are. */
+MORI_APART void net_publish_rows(const struct combine *op)
 {
 	const struct mori_link *link = op->link;
 	struct net_routes routes = net_combine_routes(op);
@@ -99,15 +99,15 @@ MORI_APART void net_offer(const struct combine *op)
 				 rows * op->shape->top_k * sizeof(float), index, threads);
 	for (uint32_t i = index; i < link->ranks * words; i += threads) {
 		uint32_t source = i / words,
-			 holder = mori_node_peer(link, source % link->node_ranks);
+			 relay = mori_node_peer(link, source % link->node_ranks);
 
-		net_map(op, op->shared->crew.peers[holder], source / link->node_ranks,
+		net_map(op, op->shared->ctx.peers[relay], source / link->node_ranks,
 			i % words)[link->rank % link->node_ranks] =
 			i % words * MORI_EP_WORD < routes.tokens[source] ? routes.arrivals[i] : 0;
 	}
 }
 
-/* Where rank @local of this node has a token from @node in an @array; NULL if it has not. */
+/* The row of a token from @node in @array on local rank @local; NULL if that rank has none. */
 MORI_INLINE MORI_GLOBAL const char *net_row_on(const struct combine *op, uint32_t local,
 					       uint32_t node, uint32_t token, uint64_t array,
 					       uint32_t row_bytes)
@@ -117,7 +117,7 @@ MORI_INLINE MORI_GLOBAL const char *net_row_on(const struct combine *op, uint32_
 
 	if (!(arrivals & bit))
 		return 0;
-	return op->shared->crew.peers[mori_node_peer(op->link, local)] + array +
+	return op->shared->ctx.peers[mori_node_peer(op->link, local)] + array +
 	       ((arrivals >> 32) + __builtin_popcount((uint32_t)arrivals & (bit - 1))) * row_bytes;
 }
 
@@ -143,7 +143,7 @@ MORI_INLINE uint32_t net_row_parts(const struct combine *op, uint32_t tokens)
 	return net_parts(tokens, mori_divide_up(op->launch->row_bytes, NET_SUM_UNIT), op->self);
 }
 
-MORI_INLINE struct net_piece net_piece_of(const struct combine *op, enum mori_format format,
+MORI_INLINE struct net_piece net_piece_of(const struct combine *op, enum mori_row_format format,
 					  uint32_t token, uint32_t part, uint32_t parts,
 					  uint32_t sources)
 {
@@ -235,22 +235,23 @@ MORI_APART void net_store_weights(const struct combine *op, uint32_t node, uint3
 	}
 }
 
-MORI_INLINE void net_sum_leg(const struct combine *op, uint32_t leg, uint32_t widest)
+MORI_INLINE void net_sum_chunk(const struct combine *op, uint32_t chunk, uint32_t widest)
 {
-	enum mori_format format = mori_is_wire(op->format) ? MORI_FORMAT_BF16 : op->format;
+	enum mori_row_format format = mori_is_wire(op->format) ? MORI_FORMAT_BF16 : op->format;
 	uint32_t nodes = mori_nodes(op->link), parts = net_row_parts(op, widest * nodes);
 
 	for (uint32_t item = net_wave(op->self); item < widest * nodes * parts;
 	     item += net_waves(op->self)) {
 		uint32_t node = item / parts % nodes;
-		struct net_range range = net_leg(op->shape, net_tokens_of(op, node), leg);
+		struct net_range range = net_chunk(op->shape, net_tokens_of(op, node), chunk);
 		struct net_piece piece =
 			net_piece_of(op, format, range.begin + item / parts / nodes, item % parts,
 				     parts, op->link->node_ranks);
 		MORI_GLOBAL char *record = op->link->heap + net_sum_for(op, node, piece.token);
 
 		if (piece.token >= range.end ||
-		    !(net_owed(op, node, piece.token / MORI_EP_WORD) >> piece.token % MORI_EP_WORD &
+		    !(net_node_tokens(op, node, piece.token / MORI_EP_WORD) >>
+			      piece.token % MORI_EP_WORD &
 		      1))
 			continue;
 		net_find_sources(op, &piece, node);
@@ -261,8 +262,8 @@ MORI_INLINE void net_sum_leg(const struct combine *op, uint32_t leg, uint32_t wi
 	}
 }
 
-/* One block sends what all have added. */
-MORI_APART void net_return_leg(const struct combine *op, uint32_t leg, uint32_t widest)
+/* One block sends the sums of all blocks. */
+MORI_APART void net_return_chunk(const struct combine *op, uint32_t chunk, uint32_t widest)
 {
 	const struct mori_link *link = op->link;
 	uint32_t others = mori_nodes(link) - 1;
@@ -270,23 +271,23 @@ MORI_APART void net_return_leg(const struct combine *op, uint32_t leg, uint32_t 
 	for (uint32_t i = op->self.index; i < mori_divide_up(widest, MORI_EP_WORD) * others;
 	     i += op->self.threads) {
 		uint32_t node = net_node_in_turn(link, i % others);
-		struct net_range range = net_leg(op->shape, net_tokens_of(op, node), leg);
+		struct net_range range = net_chunk(op->shape, net_tokens_of(op, node), chunk);
 		uint32_t first = range.begin + i / others * MORI_EP_WORD;
 
 		if (first < range.end)
 			mori_ring_put_rows(link, mori_rail_peer(link, node),
 					   net_sum_at(op, mori_own_node(link), first),
 					   net_sum_for(op, node, first), net_sum_bytes(op),
-					   net_owed(op, node, first / MORI_EP_WORD));
+					   net_node_tokens(op, node, first / MORI_EP_WORD));
 	}
 	mori_block_sync();
 	for (uint32_t node = op->self.index; node <= others; node += op->self.threads)
-		if (leg < net_legs(op->shape, net_tokens_of(op, node)))
+		if (chunk < net_chunks(op->shape, net_tokens_of(op, node)))
 			mori_net_signal(link, mori_rail_peer(link, node),
 					op->shape->net.control +
 						offsetof(struct mori_ep_net_control, returned) +
 						link->rank * sizeof(uint64_t),
-					net_returned_flag(op, leg + 1));
+					net_returned_flag(op, chunk + 1));
 }
 
 /* A rank of this node that gave up waiting may have rewritten its results before they were read. */
@@ -294,52 +295,55 @@ MORI_APART bool net_rows_were_good(const struct combine *op)
 {
 	if (op->launch->push)
 		return true;
-	if (op->self.index == 0 && mori_heed_notice(op->link))
-		mori_crew_fail(&op->shared->crew);
-	return mori_crew_ok(&op->shared->crew);
+	if (op->self.index == 0 && mori_check_notice(op->link))
+		mori_block_fail(&op->shared->ctx);
+	return mori_block_ok(&op->shared->ctx);
 }
 
 MORI_INLINE void net_combine_send(const struct combine *op)
 {
-	struct mori_crew *crew = &op->shared->crew;
+	struct mori_block_ctx *ctx = &op->shared->ctx;
 	const struct mori_link *link = op->link;
-	uint64_t ready = mori_flag(crew->epoch, op->shared->agreement);
-	uint32_t legs = 1, widest = 0;
+	uint64_t ready = mori_flag(ctx->epoch, op->shared->agreement);
+	uint32_t chunks = 1, widest = 0;
 
-	mori_trace_step(&crew->tracer, op->self, MORI_TRACE_COMBINE_PUSH);
-	net_offer(op);
-	if (mori_crew_arrive(crew, &ep_control(link)->sync.sent, op->self))
-		mori_circle_signal(link, MORI_OWN_NODE, MORI_EP_AT(link, ready), ready, op->self);
+	mori_trace_step(&ctx->tracer, op->self, MORI_TRACE_COMBINE_PUSH);
+	net_publish_rows(op);
+	if (mori_block_arrive(ctx, &ep_control(link)->sync.sent, op->self))
+		mori_team_signal(link, MORI_OWN_NODE, MORI_EP_AT(link, ready), ready, op->self);
 	MORI_NO_UNROLL
 	for (uint32_t node = 0; node < mori_nodes(link); node++) {
-		uint32_t tokens = net_tokens_of(op, node), size = net_leg(op->shape, tokens, 0).end;
+		uint32_t tokens = net_tokens_of(op, node),
+			 size = net_chunk(op->shape, tokens, 0).end;
 
-		legs = legs > net_legs(op->shape, tokens) ? legs : net_legs(op->shape, tokens);
+		chunks = chunks > net_chunks(op->shape, tokens) ? chunks
+								: net_chunks(op->shape, tokens);
 		widest = widest > size ? widest : size;
 	}
-	if (!mori_circle_wait(crew, link, MORI_OWN_NODE, MORI_EP_AT(link, ready), ready,
-			      MORI_PHASE_COMBINE_ROWS, op->self))
+	if (!mori_team_wait(ctx, link, MORI_OWN_NODE, MORI_EP_AT(link, ready), ready,
+			    MORI_PHASE_COMBINE_ROWS, op->self))
 		return;
-	mori_trace_step(&crew->tracer, op->self, MORI_TRACE_COMBINE_NODE_SUM);
+	mori_trace_step(&ctx->tracer, op->self, MORI_TRACE_COMBINE_NODE_SUM);
 	MORI_NO_UNROLL
-	for (uint32_t leg = 0; leg < legs; leg++) {
-		net_sum_leg(op, leg, widest);
-		if (!mori_crew_arrive(crew, &net_control(op->shape, link)->past_leg[leg], op->self))
+	for (uint32_t chunk = 0; chunk < chunks; chunk++) {
+		net_sum_chunk(op, chunk, widest);
+		if (!mori_block_arrive(ctx, &net_control(op->shape, link)->past_chunk[chunk],
+				       op->self))
 			continue;
 		if (!net_rows_were_good(op))
 			return;
-		net_return_leg(op, leg, widest);
-		if (leg == legs - 1)
-			mori_circle_signal(link, MORI_OWN_NODE, MORI_EP_AT(link, drained),
-					   mori_flag(crew->epoch, 0), op->self);
+		net_return_chunk(op, chunk, widest);
+		if (chunk == chunks - 1)
+			mori_team_signal(link, MORI_OWN_NODE, MORI_EP_AT(link, drained),
+					 mori_flag(ctx->epoch, 0), op->self);
 	}
 }
 
-MORI_APART bool net_await_leg(const struct combine *op, uint32_t leg)
+MORI_APART bool net_await_chunk(const struct combine *op, uint32_t chunk)
 {
 	const struct mori_link *link = op->link;
-	uint64_t flag = net_returned_flag(op, leg + 1), seen;
-	uint64_t since = mori_crew_waits_from(&op->shared->crew);
+	uint64_t flag = net_returned_flag(op, chunk + 1), seen;
+	uint64_t since = mori_block_waits_from(&op->shared->ctx);
 
 	for (uint32_t i = op->self.index; i < mori_nodes(link); i += op->self.threads) {
 		uint32_t peer = mori_rail_peer(link, net_node_in_turn(link, i));
@@ -347,14 +351,14 @@ MORI_APART bool net_await_leg(const struct combine *op, uint32_t leg)
 						flag & ~(uint64_t)NET_DIGEST_MASK,
 						peer,
 						MORI_PHASE_COMBINE_SUMS,
-						&op->shared->crew,
+						&op->shared->ctx,
 						since };
 
 		if (!mori_net_wait(link, awaited, &seen) ||
 		    !mori_net_agrees(link, peer, flag, seen, NET_DIGEST_MASK, awaited.phase))
-			mori_crew_fail(&op->shared->crew);
+			mori_block_fail(&op->shared->ctx);
 	}
-	return mori_crew_ok(&op->shared->crew);
+	return mori_block_ok(&op->shared->ctx);
 }
 
 MORI_APART void net_total_weights(const struct combine *op, const struct net_piece *piece)
@@ -372,13 +376,13 @@ MORI_APART void net_total_weights(const struct combine *op, const struct net_pie
 	}
 }
 
-MORI_INLINE void net_total_leg(const struct combine *op, struct net_range leg)
+MORI_INLINE void net_total_chunk(const struct combine *op, struct net_range chunk)
 {
-	uint32_t bytes = op->launch->row_bytes, parts = net_row_parts(op, leg.end - leg.begin);
+	uint32_t bytes = op->launch->row_bytes, parts = net_row_parts(op, chunk.end - chunk.begin);
 
-	for (uint32_t item = net_wave(op->self); item < (leg.end - leg.begin) * parts;
+	for (uint32_t item = net_wave(op->self); item < (chunk.end - chunk.begin) * parts;
 	     item += net_waves(op->self)) {
-		struct net_piece piece = net_piece_of(op, op->format, leg.begin + item / parts,
+		struct net_piece piece = net_piece_of(op, op->format, chunk.begin + item / parts,
 						      item % parts, parts, mori_nodes(op->link));
 		MORI_GLOBAL char *out = op->mine->out + (uint64_t)piece.token * bytes;
 
@@ -395,40 +399,40 @@ MORI_INLINE void net_total_leg(const struct combine *op, struct net_range leg)
 /* The last block. Once its node has drained, the caller may write the rows again. */
 MORI_APART void net_combine_finish(const struct combine *op)
 {
-	struct mori_crew *crew = &op->shared->crew;
+	struct mori_block_ctx *ctx = &op->shared->ctx;
 	const struct mori_link *link = op->link;
-	bool ok = mori_crew_ok(crew) &&
-		  mori_circle_wait(crew, link, MORI_OWN_NODE, MORI_EP_AT(link, drained),
-				   mori_flag(crew->epoch, 0), MORI_PHASE_COMBINE_READERS, op->self);
+	bool ok = mori_block_ok(ctx) &&
+		  mori_team_wait(ctx, link, MORI_OWN_NODE, MORI_EP_AT(link, drained),
+				 mori_flag(ctx->epoch, 0), MORI_PHASE_COMBINE_READERS, op->self);
 
 	if (!ok)
-		combine_spoil(op);
+		combine_poison(op);
 	if (op->self.index)
 		return;
-	ep_control(link)->combines = crew->epoch;
+	ep_control(link)->combines = ctx->epoch;
 	if (!ok)
 		mori_net_spread_fault(link);
 }
 
 MORI_INLINE void net_combine_receive(const struct combine *op)
 {
-	struct mori_crew *crew = &op->shared->crew;
-	bool ok = mori_crew_ok(crew);
+	struct mori_block_ctx *ctx = &op->shared->ctx;
+	bool ok = mori_block_ok(ctx);
 
 	MORI_NO_UNROLL
-	for (uint32_t leg = 0; ok && leg < net_legs(op->shape, op->mine->tokens); leg++) {
-		mori_trace_step(&crew->tracer, op->self, MORI_TRACE_COMBINE_RECEIVE);
-		ok = net_await_leg(op, leg);
-		mori_trace_step(&crew->tracer, op->self, MORI_TRACE_COMBINE_SUM);
+	for (uint32_t chunk = 0; ok && chunk < net_chunks(op->shape, op->mine->tokens); chunk++) {
+		mori_trace_step(&ctx->tracer, op->self, MORI_TRACE_COMBINE_RECEIVE);
+		ok = net_await_chunk(op, chunk);
+		mori_trace_step(&ctx->tracer, op->self, MORI_TRACE_COMBINE_SUM);
 		if (ok)
-			net_total_leg(op, net_leg(op->shape, op->mine->tokens, leg));
+			net_total_chunk(op, net_chunk(op->shape, op->mine->tokens, chunk));
 	}
-	mori_trace_step(&crew->tracer, op->self, MORI_TRACE_COMBINE_FINISH);
-	if (mori_crew_arrive(crew, &ep_control(op->link)->sync.finished, op->self))
+	mori_trace_step(&ctx->tracer, op->self, MORI_TRACE_COMBINE_FINISH);
+	if (mori_block_arrive(ctx, &ep_control(op->link)->sync.finished, op->self))
 		net_combine_finish(op);
 }
 
-MORI_INLINE void ep_net_combine(enum mori_format format,
+MORI_INLINE void ep_net_combine(enum mori_row_format format,
 				const struct mori_ep_combine_launch *launch,
 				struct mori_thread self, struct combine_shared *shared)
 {
@@ -437,20 +441,20 @@ MORI_INLINE void ep_net_combine(enum mori_format format,
 	const struct combine op = {
 		format, launch, &launch->shape, mine, &mine->link, shared, self
 	};
-	struct mori_crew *crew = &shared->crew;
+	struct mori_block_ctx *ctx = &shared->ctx;
 	bool ok;
 
-	mori_crew_start(crew, op.link, &ep_control(op.link)->combines, self);
+	mori_block_start(ctx, op.link, &ep_control(op.link)->combines, self);
 	if (self.index == 0)
 		shared->agreement = combine_agreement(launch, mine);
 	mori_block_sync();
-	mori_trace_enter(&crew->tracer, self, MORI_TRACE_COMBINE);
+	mori_trace_enter(&ctx->tracer, self, MORI_TRACE_COMBINE);
 	ok = combine_check_tokens(&op, self.index ? mine->tokens : mine->routes.sizes[1]);
 	if (ok && launch->halves & MORI_EP_SEND)
 		net_combine_send(&op);
 	if (launch->halves & MORI_EP_RECEIVE)
 		net_combine_receive(&op);
-	mori_trace_leave(&crew->tracer, self, MORI_TRACE_COMBINE);
+	mori_trace_leave(&ctx->tracer, self, MORI_TRACE_COMBINE);
 }
 
 #define NET_COMBINE_FOR(name, format)                                                              \

@@ -1,11 +1,11 @@
 /*
- * Dispatch across nodes. A rank packs each token once into its own parcel. Its proxy copies the
- * records that a node needs into the parcel at that node's rank of the same rail, and each
- * destination takes its rows from the parcels of its node.
+ * Dispatch across nodes. A rank packs each token once, as a record in its own staging slot. Its
+ * proxy copies the records that a node needs to the relay: that node's rank on the same rail. Each
+ * destination reads its rows from the staging slots of its node.
  *
- * A manifest says which tokens each rank of the node gets, and so where every row belongs. A large
- * batch sends it ahead, and its rows are taken leg by leg. A small one has one flag for all.
- * The flag's number is how many tokens have been sent.
+ * A manifest lists the tokens that each rank of the node gets, which fixes every row's place. A
+ * large batch sends the manifest first, and its rows are read chunk by chunk. A small batch has one
+ * flag for everything. The flag's payload is the count of tokens sent.
  */
 #ifndef MORI_KERNELS_EP_NET_DISPATCH_H
 #define MORI_KERNELS_EP_NET_DISPATCH_H
@@ -15,8 +15,8 @@
 
 /* The row, then ids, weights and scales. */
 #define NET_FIELDS 4
-/* Each source's rows are counted in this many stretches. */
-#define NET_STRETCHES 16
+/* Each source's rows are counted in this many segments. */
+#define NET_SEGMENTS 16
 
 struct net_field {
 	MORI_GLOBAL const char *from;
@@ -30,8 +30,8 @@ struct net_dispatch_shared {
 	uint32_t record_bytes, rows, most_tokens;
 	/* For each source: */
 	uint32_t tokens[MORI_MAX_RANKS], present[MORI_MAX_RANKS], counts[MORI_MAX_RANKS];
-	uint32_t forms[MORI_MAX_RANKS];
-	uint32_t first_rows[MORI_MAX_RANKS][NET_STRETCHES];
+	uint32_t signatures[MORI_MAX_RANKS];
+	uint32_t first_rows[MORI_MAX_RANKS][NET_SEGMENTS];
 };
 
 MORI_INLINE struct net_dispatch_shared *net_shared(const struct dispatch *op)
@@ -45,7 +45,7 @@ MORI_INLINE uint64_t net_manifest_at(const struct dispatch *op, uint32_t slot)
 	const struct mori_ep_net_shape *net = &op->shape->net;
 
 	return net->manifests +
-	       (op->shared->crew.epoch % 2 * 2 * mori_nodes(op->link) + slot) * net->manifest_bytes;
+	       (op->shared->ctx.epoch % 2 * 2 * mori_nodes(op->link) + slot) * net->manifest_bytes;
 }
 
 MORI_INLINE uint64_t net_manifest_for(const struct dispatch *op, uint32_t node)
@@ -74,8 +74,8 @@ MORI_INLINE uint64_t net_record_at(const struct dispatch *op, uint32_t node, uin
 {
 	const struct mori_ep_net_shape *net = &op->shape->net;
 
-	return net->parcels +
-	       (op->shared->crew.epoch % 2 * mori_nodes(op->link) + node) * net->parcel_bytes +
+	return net->staging +
+	       (op->shared->ctx.epoch % 2 * mori_nodes(op->link) + node) * net->staging_bytes +
 	       (uint64_t)token * net_shared(op)->record_bytes;
 }
 
@@ -105,7 +105,7 @@ MORI_INLINE void net_head_manifests(const struct dispatch *op)
 								net_manifest_for(op, node));
 
 		manifest->tokens = op->mine->tokens;
-		manifest->form = dispatch_form(op);
+		manifest->signature = dispatch_signature(op);
 		manifest->fields = 3 | (op->mine->weights ? 4 : 0) | (op->mine->scales ? 8 : 0);
 	}
 }
@@ -165,13 +165,13 @@ MORI_INLINE void net_route(const struct dispatch *op)
 }
 
 /* Part 0 of a token is its small fields, and the others are spans of its row. */
-MORI_INLINE void net_pack(const struct dispatch *op, struct net_range leg)
+MORI_INLINE void net_pack(const struct dispatch *op, struct net_range chunk)
 {
 	uint32_t parts = 1 + mori_divide_up(op->launch->row_bytes, MORI_COPY_SPAN);
 
-	for (uint32_t item = net_wave(op->self); item < (leg.end - leg.begin) * parts;
+	for (uint32_t item = net_wave(op->self); item < (chunk.end - chunk.begin) * parts;
 	     item += net_waves(op->self)) {
-		uint32_t token = leg.begin + item / parts, part = item % parts;
+		uint32_t token = chunk.begin + item / parts, part = item % parts;
 		uint32_t skip = part ? (part - 1) * MORI_COPY_SPAN : 0;
 		MORI_GLOBAL char *record =
 			op->link->heap + net_record_at(op, mori_own_node(op->link), token);
@@ -190,12 +190,13 @@ MORI_INLINE void net_pack(const struct dispatch *op, struct net_range leg)
 	}
 }
 
-/* One block sends what all have packed, and says how far the batch has got. */
-MORI_INLINE void net_ship(const struct dispatch *op, bool with_manifest, struct net_range leg)
+/* One block sends the chunk that all blocks have packed, and then the flag. */
+MORI_INLINE void net_send_chunk(const struct dispatch *op, bool with_manifest,
+				struct net_range chunk)
 {
 	const struct mori_link *link = op->link;
 	uint32_t others = mori_nodes(link) - 1, own = mori_own_node(link);
-	uint32_t words = mori_divide_up(leg.end - leg.begin, MORI_EP_WORD);
+	uint32_t words = mori_divide_up(chunk.end - chunk.begin, MORI_EP_WORD);
 	uint32_t listed = mori_divide_up(op->mine->tokens, MORI_EP_WORD) * link->node_ranks;
 
 	for (uint32_t i = op->self.index; with_manifest && i < others; i += op->self.threads)
@@ -205,7 +206,7 @@ MORI_INLINE void net_ship(const struct dispatch *op, bool with_manifest, struct 
 			       sizeof(struct mori_ep_manifest) + listed * sizeof(uint32_t));
 	for (uint32_t i = op->self.index; i < words * others; i += op->self.threads) {
 		uint32_t node = net_node_in_turn(link, i % others),
-			 word = leg.begin / MORI_EP_WORD + i / others;
+			 word = chunk.begin / MORI_EP_WORD + i / others;
 		uint64_t records = net_record_at(op, own, word * MORI_EP_WORD);
 
 		mori_ring_put_rows(link, mori_rail_peer(link, node), records, records,
@@ -213,14 +214,14 @@ MORI_INLINE void net_ship(const struct dispatch *op, bool with_manifest, struct 
 				   net_for_node(op, link->heap + net_manifest_for(op, node), word));
 	}
 	mori_block_sync();
-	mori_circle_signal(link, MORI_OWN_RAIL, MORI_EP_AT(link, delivered),
-			   mori_flag(op->shared->crew.epoch, leg.end), op->self);
+	mori_team_signal(link, MORI_OWN_RAIL, MORI_EP_AT(link, delivered),
+			 mori_flag(op->shared->ctx.epoch, chunk.end), op->self);
 }
 
 MORI_INLINE void net_dispatch_send(const struct dispatch *op)
 {
 	MORI_GLOBAL struct mori_ep_net_control *control = net_control(op->shape, op->link);
-	struct mori_crew *crew = &op->shared->crew;
+	struct mori_block_ctx *ctx = &op->shared->ctx;
 	uint32_t tokens = op->mine->tokens;
 	bool ahead = tokens > op->shape->net.latency_tokens;
 
@@ -229,52 +230,52 @@ MORI_INLINE void net_dispatch_send(const struct dispatch *op)
 	dispatch_step(op, MORI_TRACE_DISPATCH_SEND);
 	/* Step 0 is the manifest alone. */
 	MORI_NO_UNROLL
-	for (uint32_t step = !ahead; step <= net_legs(op->shape, tokens); step++) {
-		struct net_range leg = { 0, 0 };
+	for (uint32_t step = !ahead; step <= net_chunks(op->shape, tokens); step++) {
+		struct net_range chunk = { 0, 0 };
 
 		if (step)
-			leg = net_leg(op->shape, tokens, step - 1);
-		net_pack(op, leg);
-		if (mori_crew_arrive(crew, step ? &control->past_leg[step - 1] : &control->routed,
-				     op->self))
-			net_ship(op, step == !ahead, leg);
+			chunk = net_chunk(op->shape, tokens, step - 1);
+		net_pack(op, chunk);
+		if (mori_block_arrive(ctx, step ? &control->past_chunk[step - 1] : &control->routed,
+				      op->self))
+			net_send_chunk(op, step == !ahead, chunk);
 	}
 }
 
-/* The rank of this node that has the parcel of @source. */
-MORI_INLINE uint32_t net_holder(const struct dispatch *op, uint32_t source)
+/* The rank of this node that relays for @source. */
+MORI_INLINE uint32_t net_relay(const struct dispatch *op, uint32_t source)
 {
 	return mori_node_peer(op->link, source % op->link->node_ranks);
 }
 
 MORI_INLINE MORI_GLOBAL char *net_manifest_from(const struct dispatch *op, uint32_t source)
 {
-	return op->shared->crew.peers[net_holder(op, source)] +
+	return op->shared->ctx.peers[net_relay(op, source)] +
 	       net_manifest_at(op, source / op->link->node_ranks);
 }
 
-/* A holder answers for the sources of its rail. */
+/* A timeout names the relay, which in turn names the late source on its rail. */
 MORI_INLINE bool net_await_tokens(const struct dispatch *op, uint32_t source, uint32_t tokens,
 				  enum mori_phase phase, uint64_t since)
 {
-	uint32_t holder = net_holder(op, source);
-	MORI_GLOBAL uint64_t *flags = (MORI_GLOBAL uint64_t *)(op->shared->crew.peers[holder] +
+	uint32_t relay = net_relay(op, source);
+	MORI_GLOBAL uint64_t *flags = (MORI_GLOBAL uint64_t *)(op->shared->ctx.peers[relay] +
 							       MORI_EP_AT(op->link, delivered));
 	struct mori_awaited awaited = { &flags[source],
-					mori_flag(op->shared->crew.epoch, tokens),
-					holder == op->link->rank ? source : holder,
+					mori_flag(op->shared->ctx.epoch, tokens),
+					relay == op->link->rank ? source : relay,
 					phase,
-					&op->shared->crew,
+					&op->shared->ctx,
 					since };
 	uint64_t seen;
 
 	if (mori_net_wait_via(op->link, awaited, source, &seen))
 		return true;
-	mori_crew_fail(&op->shared->crew);
+	mori_block_fail(&op->shared->ctx);
 	return false;
 }
 
-/* This rank's own rail comes first, since nobody else can name a culprit there. */
+/* This rank's own rail comes first, since no other rank can name a late source there. */
 MORI_INLINE uint32_t net_source_in_turn(const struct mori_link *link, uint32_t turn)
 {
 	return net_node_in_turn(link, turn) * link->node_ranks +
@@ -282,12 +283,12 @@ MORI_INLINE uint32_t net_source_in_turn(const struct mori_link *link, uint32_t t
 }
 
 /*
- * This rank's own manifest comes before any is judged. A block that started late would otherwise
- * find the rank failed, and the manifest would never be sent.
+ * This rank's own manifest is awaited before any is compared. Otherwise a late block would find the
+ * rank failed, and never send the manifest.
  */
 MORI_INLINE bool net_read_manifests(const struct dispatch *op)
 {
-	uint64_t since = mori_crew_waits_from(&op->shared->crew);
+	uint64_t since = mori_block_waits_from(&op->shared->ctx);
 	struct net_dispatch_shared *shared = net_shared(op);
 
 	for (uint32_t i = op->self.index; i < op->link->ranks; i += op->self.threads) {
@@ -300,12 +301,12 @@ MORI_INLINE bool net_read_manifests(const struct dispatch *op)
 			continue;
 		shared->tokens[source] = MORI_MIN(manifest->tokens, op->shape->max_tokens);
 		shared->present[source] = manifest->fields;
-		shared->forms[source] = manifest->form;
+		shared->signatures[source] = manifest->signature;
 	}
-	if (!mori_crew_ok(&op->shared->crew))
+	if (!mori_block_ok(&op->shared->ctx))
 		return false;
-	ep_compare_forms(&op->shared->crew, op->link, shared->forms, op->self);
-	return mori_crew_ok(&op->shared->crew);
+	ep_compare_signatures(&op->shared->ctx, op->link, shared->signatures, op->self);
+	return mori_block_ok(&op->shared->ctx);
 }
 
 MORI_INLINE uint32_t net_own_tokens(const struct dispatch *op, uint32_t source, uint32_t word)
@@ -329,9 +330,9 @@ MORI_INLINE uint32_t net_words(const struct dispatch *op, uint32_t source)
 	return mori_divide_up(net_shared(op)->tokens[source], MORI_EP_WORD);
 }
 
-MORI_INLINE uint32_t net_stretch(const struct dispatch *op, uint32_t source)
+MORI_INLINE uint32_t net_segment(const struct dispatch *op, uint32_t source)
 {
-	return mori_divide_up(net_words(op, source), NET_STRETCHES);
+	return mori_divide_up(net_words(op, source), NET_SEGMENTS);
 }
 
 /* Rows lie in order of source and then token. Each block works that out for itself. */
@@ -340,17 +341,17 @@ MORI_INLINE void net_place_rows(const struct dispatch *op)
 	struct net_dispatch_shared *shared = net_shared(op);
 	uint32_t ranks = op->link->ranks;
 
-	for (uint32_t i = op->self.index; i < ranks * NET_STRETCHES; i += op->self.threads) {
-		uint32_t source = i / NET_STRETCHES, stretch = net_stretch(op, source);
-		uint32_t begin = i % NET_STRETCHES * stretch;
+	for (uint32_t i = op->self.index; i < ranks * NET_SEGMENTS; i += op->self.threads) {
+		uint32_t source = i / NET_SEGMENTS, segment = net_segment(op, source);
+		uint32_t begin = i % NET_SEGMENTS * segment;
 
-		shared->first_rows[source][i % NET_STRETCHES] = net_count_own(
-			op, source, begin, MORI_MIN(begin + stretch, net_words(op, source)));
+		shared->first_rows[source][i % NET_SEGMENTS] = net_count_own(
+			op, source, begin, MORI_MIN(begin + segment, net_words(op, source)));
 	}
 	mori_block_sync();
 	for (uint32_t source = op->self.index; source < ranks; source += op->self.threads) {
 		shared->counts[source] = 0;
-		for (uint32_t i = 0; i < NET_STRETCHES; i++)
+		for (uint32_t i = 0; i < NET_SEGMENTS; i++)
 			shared->counts[source] += shared->first_rows[source][i];
 	}
 	mori_block_sync();
@@ -361,7 +362,7 @@ MORI_INLINE void net_place_rows(const struct dispatch *op)
 			row += shared->counts[before];
 			most = most > shared->tokens[before] ? most : shared->tokens[before];
 		}
-		for (uint32_t i = 0; i < NET_STRETCHES; i++) {
+		for (uint32_t i = 0; i < NET_SEGMENTS; i++) {
 			uint32_t count = shared->first_rows[source][i];
 
 			shared->first_rows[source][i] = row;
@@ -382,14 +383,14 @@ MORI_INLINE void net_note_word(const struct dispatch *op, const struct mori_ep_r
 	uint32_t at = source * op->shape->net.words + word;
 
 	routes.arrivals[at] = arrivals;
-	if (net_holder(op, source) == op->link->rank)
-		routes.owed[at] = net_for_node(op, net_manifest_from(op, source), word);
+	if (net_relay(op, source) == op->link->rank)
+		routes.node_tokens[at] = net_for_node(op, net_manifest_from(op, source), word);
 }
 
 MORI_INLINE void net_take_row(const struct dispatch *op, uint32_t source, uint32_t token,
 			      uint32_t row)
 {
-	MORI_GLOBAL const char *record = op->shared->crew.peers[net_holder(op, source)] +
+	MORI_GLOBAL const char *record = op->shared->ctx.peers[net_relay(op, source)] +
 					 net_record_at(op, source / op->link->node_ranks, token);
 
 	MORI_NO_UNROLL
@@ -410,9 +411,9 @@ MORI_INLINE void net_take_row(const struct dispatch *op, uint32_t source, uint32
 MORI_INLINE void net_take_word(const struct dispatch *op, uint32_t source, uint32_t word,
 			       uint32_t part, uint32_t parts)
 {
-	uint32_t stretch = net_stretch(op, source), tokens = net_own_tokens(op, source, word);
-	uint32_t row = net_shared(op)->first_rows[source][word / stretch] +
-		       net_count_own(op, source, word - word % stretch, word);
+	uint32_t segment = net_segment(op, source), tokens = net_own_tokens(op, source, word);
+	uint32_t row = net_shared(op)->first_rows[source][word / segment] +
+		       net_count_own(op, source, word - word % segment, word);
 	bool leads = mori_lane(op->self) == 0;
 
 	if (leads && part == 0)
@@ -424,7 +425,7 @@ MORI_INLINE void net_take_word(const struct dispatch *op, uint32_t source, uint3
 			op, source,
 			MORI_MIN((word + 1) * MORI_EP_WORD, net_shared(op)->tokens[source]),
 			MORI_PHASE_DISPATCH_ROWS,
-			mori_wave(op->self) ? 0 : mori_crew_waits_from(&op->shared->crew));
+			mori_wave(op->self) ? 0 : mori_block_waits_from(&op->shared->ctx));
 	mori_wave_sync();
 	MORI_NO_UNROLL
 	for (uint32_t i = 0; tokens; i++, tokens &= tokens - 1)
@@ -445,9 +446,9 @@ MORI_INLINE void net_dispatch_receive(const struct dispatch *op)
 	net_place_rows(op);
 	if (shared->rows > op->shape->capacity) {
 		if (op->self.index == 0) {
-			dispatch_refuse(op, MORI_FAULT_OVERFLOW, op->link->rank,
-					op->shape->capacity, shared->rows);
-			mori_crew_fail(&op->shared->crew);
+			dispatch_fail(op, MORI_FAULT_OVERFLOW, op->link->rank, op->shape->capacity,
+				      shared->rows);
+			mori_block_fail(&op->shared->ctx);
 		}
 		return;
 	}
@@ -471,7 +472,7 @@ MORI_INLINE void net_note_sizes(const struct dispatch *op, const struct mori_ep_
 	if (op->self.index == 0) {
 		routes->sizes[0] = rows;
 		routes->sizes[1] = op->mine->tokens;
-		routes->sizes[2] = op->shared->crew.epoch;
+		routes->sizes[2] = op->shared->ctx.epoch;
 	}
 }
 
@@ -479,14 +480,14 @@ MORI_INLINE void net_note_sizes(const struct dispatch *op, const struct mori_ep_
 MORI_INLINE void net_dispatch_finish(const struct dispatch *op)
 {
 	MORI_GLOBAL struct mori_ep_control *control = ep_control(op->link);
-	bool ok = mori_crew_ok(&op->shared->crew);
+	bool ok = mori_block_ok(&op->shared->ctx);
 	uint32_t rows = ok ? net_shared(op)->rows : 0;
 
 	net_note_sizes(op, &op->mine->routes, rows, ok);
 	if (op->mine->kept.sizes)
 		net_note_sizes(op, &op->mine->kept, rows, ok);
 	if (op->self.index == 0) {
-		control->dispatches = op->shared->crew.epoch;
+		control->dispatches = op->shared->ctx.epoch;
 		if (control->bad_ids)
 			mori_flag_store(&op->link->report->bad_ids, control->bad_ids);
 		if (!ok)
@@ -503,22 +504,22 @@ MORI_INLINE void ep_net_dispatch(const struct mori_ep_dispatch_launch *launch,
 		&launch->ranks[ep_split_launch(&self, launch->blocks)];
 	const struct dispatch op = { launch,	  &launch->shape,  mine,
 				     &mine->link, &shared->common, self };
-	struct mori_crew *crew = &shared->common.crew;
+	struct mori_block_ctx *ctx = &shared->common.ctx;
 	bool ok;
 
-	mori_crew_start(crew, op.link, &ep_control(op.link)->dispatches, self);
+	mori_block_start(ctx, op.link, &ep_control(op.link)->dispatches, self);
 	if (self.index == 0)
 		net_dispatch_prepare(&op);
-	ok = mori_crew_ok(crew);
-	mori_trace_enter(&crew->tracer, self, MORI_TRACE_DISPATCH);
+	ok = mori_block_ok(ctx);
+	mori_trace_enter(&ctx->tracer, self, MORI_TRACE_DISPATCH);
 	if (ok && launch->halves & MORI_EP_SEND)
 		net_dispatch_send(&op);
 	if (ok && launch->halves & MORI_EP_RECEIVE)
 		net_dispatch_receive(&op);
 	if (launch->halves & MORI_EP_RECEIVE &&
-	    mori_crew_arrive(crew, &ep_control(op.link)->sync.finished, self))
+	    mori_block_arrive(ctx, &ep_control(op.link)->sync.finished, self))
 		net_dispatch_finish(&op);
-	mori_trace_leave(&crew->tracer, self, MORI_TRACE_DISPATCH);
+	mori_trace_leave(&ctx->tracer, self, MORI_TRACE_DISPATCH);
 }
 
 #endif

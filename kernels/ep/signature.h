@@ -1,31 +1,31 @@
-/* Comparing what the ranks dispatch, once each one's dispatch_form() has come. */
+/* Comparing the ranks' dispatch signatures, once all have arrived. */
 #ifndef MORI_KERNELS_EP_SIGNATURE_H
 #define MORI_KERNELS_EP_SIGNATURE_H
 
 #include "kernels/ep/dispatch.h"
 
 /*
- * @forms is in shared memory, and a barrier has followed its filling. Every rank finds a difference
- * for itself: one with no tokens holds the others to the first that has some.
+ * @signatures is in shared memory, filled before a barrier. Every rank detects a mismatch itself. A
+ * rank with no tokens compares the others with the first rank that has some.
  */
-MORI_INLINE void ep_compare_forms(struct mori_crew *crew, const struct mori_link *link,
-				  const uint32_t *forms, struct mori_thread self)
+MORI_INLINE void ep_compare_signatures(struct mori_block_ctx *ctx, const struct mori_link *link,
+				       const uint32_t *signatures, struct mori_thread self)
 {
-	uint32_t own = forms[link->rank], sizes = (1u << DISPATCH_DTYPE_SHIFT) - 1;
+	uint32_t own = signatures[link->rank], sizes = (1u << DISPATCH_DTYPE_SHIFT) - 1;
 
 	MORI_NO_UNROLL
 	for (uint32_t source = 0; !(own >> DISPATCH_PARTS_SHIFT) && source < link->ranks; source++)
-		if (dispatch_forms_agree(own, forms[source]))
-			own = forms[source];
+		if (dispatch_signatures_agree(own, signatures[source]))
+			own = signatures[source];
 	for (uint32_t source = self.index; source < link->ranks; source += self.threads) {
-		if (dispatch_forms_agree(own, forms[source]))
+		if (dispatch_signatures_agree(own, signatures[source]))
 			continue;
 		mori_fail(link,
 			  (struct mori_fault){ MORI_FAULT_MISMATCH, MORI_PHASE_DISPATCH_COUNTS,
 					       (int32_t)link->rank, (int32_t)source, 0, own & sizes,
-					       forms[source] & sizes },
+					       signatures[source] & sizes },
 			  false);
-		mori_crew_fail(crew);
+		mori_block_fail(ctx);
 	}
 }
 

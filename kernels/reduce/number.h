@@ -19,7 +19,7 @@ struct mori_values {
 	mori_floats part[4];
 };
 
-MORI_INLINE unsigned mori_format_parts(enum mori_format format)
+MORI_INLINE unsigned mori_format_parts(enum mori_row_format format)
 {
 	return format == MORI_FORMAT_F32 ? 1 : format == MORI_FORMAT_FP8 ? 4 : 2;
 }
@@ -128,7 +128,7 @@ MORI_INLINE mori_pack mori_to_fp8(mori_floats values, bool fnuz)
 }
 
 /* On the wire formats, each word of @pack holds two fp8 codes in its low half. */
-MORI_INLINE mori_floats mori_decode(enum mori_format format, bool fnuz, mori_pack pack,
+MORI_INLINE mori_floats mori_decode(enum mori_row_format format, bool fnuz, mori_pack pack,
 				    unsigned part)
 {
 	switch (format) {
@@ -144,7 +144,7 @@ MORI_INLINE mori_floats mori_decode(enum mori_format format, bool fnuz, mori_pac
 }
 
 /* The wire formats come out as the bf16 that they stand for. */
-MORI_INLINE mori_pack mori_encode(enum mori_format format, bool fnuz,
+MORI_INLINE mori_pack mori_encode(enum mori_row_format format, bool fnuz,
 				  const struct mori_values *values)
 {
 	const mori_floats *part = values->part;
@@ -163,7 +163,7 @@ MORI_INLINE mori_pack mori_encode(enum mori_format format, bool fnuz,
 }
 
 /* A byte that makes NaN when it fills a row. */
-MORI_INLINE uint8_t mori_nan_byte(enum mori_format format, bool fnuz)
+MORI_INLINE uint8_t mori_nan_byte(enum mori_row_format format, bool fnuz)
 {
 	return format == MORI_FORMAT_FP8 && fnuz ? 0x80 : 0xff;
 }

@@ -9,13 +9,13 @@
 
 /* @sources ends at @room entries, a multiple of MORI_SUM_DEPTH, or at the first NULL. */
 struct mori_sum {
-	enum mori_format format;
+	enum mori_row_format format;
 	bool fnuz;
 	MORI_GLOBAL const char *const *sources;
 	unsigned room;
 };
 
-MORI_INLINE void mori_accumulate(struct mori_values *total, enum mori_format format, bool fnuz,
+MORI_INLINE void mori_accumulate(struct mori_values *total, enum mori_row_format format, bool fnuz,
 				 mori_pack pack, bool scaled, float scale)
 {
 	MORI_UNROLL

@@ -17,7 +17,7 @@
 
 MORI_VECTOR(uint16_t, mori_half_pack);
 
-MORI_INLINE bool mori_is_wire(enum mori_format format)
+MORI_INLINE bool mori_is_wire(enum mori_row_format format)
 {
 	return format == MORI_FORMAT_WIRE_DIRECT || format == MORI_FORMAT_WIRE_BLOCKS;
 }
@@ -66,7 +66,7 @@ MORI_INLINE float mori_block_peak(const mori_pack *packs)
 }
 
 /* A whole wave stores each lane's @packs, which are the row's from @at on. */
-MORI_INLINE void mori_wire_store(enum mori_format format, bool fnuz, MORI_GLOBAL char *wire,
+MORI_INLINE void mori_wire_store(enum mori_row_format format, bool fnuz, MORI_GLOBAL char *wire,
 				 const mori_pack *packs, uint32_t row_bytes, uint32_t at,
 				 uint32_t end)
 {
@@ -90,7 +90,7 @@ MORI_INLINE void mori_wire_store(enum mori_format format, bool fnuz, MORI_GLOBAL
 }
 
 /* A whole wave turns bytes @begin to @end of a row into the wire format. */
-MORI_INLINE void mori_wire_pack(enum mori_format format, bool fnuz, MORI_GLOBAL char *wire,
+MORI_INLINE void mori_wire_pack(enum mori_row_format format, bool fnuz, MORI_GLOBAL char *wire,
 				MORI_GLOBAL const char *row, uint32_t row_bytes, uint32_t begin,
 				uint32_t end, unsigned lane)
 {

@@ -7,7 +7,7 @@
 #define SHMEM_CALL(name)                                                                           \
 	MORI_INLINE void name(const struct mori_shmem_launch *launch,                              \
 			      struct mori_thread self __attribute__((unused)),                     \
-			      struct mori_crew *crew __attribute__((unused)))
+			      struct mori_crew *shared __attribute__((unused)))
 
 SHMEM_CALL(shmem_put)
 {
@@ -60,10 +60,10 @@ SHMEM_CALL(shmem_quiet)
 
 SHMEM_CALL(shmem_barrier)
 {
-	mori_dev_barrier(&launch->view, crew, self);
+	mori_dev_barrier(&launch->view, shared, self);
 }
 
-/* All threads of a block do the task that its first has claimed, if it has. */
+/* The whole block runs the task that thread 0 has claimed, if any. */
 MORI_INLINE bool shmem_do_claimed(MORI_GLOBAL struct mori_tasks *tasks, struct mori_thread self,
 				  const uint64_t *shared, bool waiting)
 {
@@ -81,7 +81,7 @@ MORI_INLINE bool shmem_do_claimed(MORI_GLOBAL struct mori_tasks *tasks, struct m
 	return claim;
 }
 
-/* Tasks value to expected - 1, but for those that waiting kernels have taken. */
+/* Runs tasks value to expected - 1, except those that waiting kernels have claimed. */
 MORI_INLINE void shmem_tasks(const struct mori_shmem_launch *launch, struct mori_thread self,
 			     uint64_t *shared)
 {
@@ -107,13 +107,13 @@ MORI_INLINE void shmem_serve_proxy(const struct mori_shmem_launch *launch, struc
 	do {
 		uint64_t worked = mori_clock();
 
-		for (uint32_t looks = 1; !self.index; looks++) {
+		for (uint32_t polls = 1; !self.index; polls++) {
 			*shared = mori_task_claim_urgent(port);
 			if (*shared || mori_flag_load(&port->ring->done) >= tickets ||
 			    mori_clock() - worked > launch->value ||
 			    mori_clock() - start > launch->expected)
 				break;
-			mori_pause(looks);
+			mori_pause(polls);
 		}
 	} while (shmem_do_claimed(port->tasks, self, shared, true));
 }

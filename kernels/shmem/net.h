@@ -10,13 +10,13 @@
 #include "kernels/device/scope.h"
 #include "kernels/shmem/args.h"
 
-struct mori_far_range {
+struct mori_proxied_range {
 	enum mori_ring_op op;
 	uint64_t remote;
 	MORI_GLOBAL char *local;
 	uint64_t bytes;
 	uint32_t peer;
-	bool signalled; /* the caller follows it with a signal, and waits for that */
+	bool signalled; /* a signal follows, and the wait is for that signal */
 };
 
 MORI_INLINE uint64_t mori_heap_offset(const struct mori_link *link, MORI_GLOBAL const void *pointer)
@@ -32,16 +32,16 @@ MORI_INLINE bool mori_dev_in_heap(const struct mori_shmem_view *view,
 	return offset <= view->heap_size && bytes <= view->heap_size - offset;
 }
 
-/* Whether a range is good, and its @peer is reached through the proxy. */
-MORI_INLINE bool mori_dev_is_far(const struct mori_shmem_view *view,
-				 MORI_GLOBAL const void *pointer, uint64_t bytes, uint32_t peer)
+/* Whether a range is valid, and @peer is reached through the proxy. */
+MORI_INLINE bool mori_dev_is_proxied(const struct mori_shmem_view *view,
+				     MORI_GLOBAL const void *pointer, uint64_t bytes, uint32_t peer)
 {
 	return view->link.port && peer < view->link.ranks &&
 	       mori_port_of(&view->link)->connected >> peer & 1 &&
 	       mori_dev_in_heap(view, pointer, bytes);
 }
 
-MORI_INLINE bool mori_cell_try(const struct mori_link *link, uint32_t cell)
+MORI_INLINE bool mori_cell_trylock(const struct mori_link *link, uint32_t cell)
 {
 	bool taken = !mori_atomic_swap(&mori_port_of(link)->locks[cell], 1);
 
@@ -49,32 +49,34 @@ MORI_INLINE bool mori_cell_try(const struct mori_link *link, uint32_t cell)
 	return taken;
 }
 
-MORI_INLINE void mori_cell_leave(const struct mori_link *link, uint32_t cell)
+MORI_INLINE void mori_cell_unlock(const struct mori_link *link, uint32_t cell)
 {
 	mori_flag_publish(&mori_port_of(link)->locks[cell], 0);
 }
 
-/* Its holder has a deadline, and fails the whole rank when that passes. */
-MORI_INLINE bool mori_cell_rest(const struct mori_link *link, uint32_t looks)
+/* No timeout here: the cell's owner has one, and fails the whole rank when it passes. */
+MORI_INLINE bool mori_cell_backoff(const struct mori_link *link, uint32_t polls)
 {
 	uint64_t never = 0;
 
-	return mori_rest(link, looks, &never) != MORI_ALREADY_FAILED;
+	return mori_backoff(link, polls, &never) != MORI_ALREADY_FAILED;
 }
 
 /* As mori_ring_post(). A rank that has failed starts nothing, so only one wait runs out of time. */
-MORI_INLINE uint64_t mori_far_post(const struct mori_link *link, uint32_t op, uint32_t peer,
-				   uint32_t cell, uint64_t remote, uint64_t local, uint64_t bytes)
+MORI_INLINE uint64_t mori_proxied_post(const struct mori_link *link, uint32_t op, uint32_t peer,
+				       uint32_t cell, uint64_t remote, uint64_t local,
+				       uint64_t bytes)
 {
 	if (mori_word_load(&mori_sync_of(link)->failed))
 		return 0;
 	return mori_ring_post(link, op | MORI_RING_TIMED, peer, cell, remote, local, bytes);
 }
 
-MORI_INLINE bool mori_far_move(const struct mori_link *link, const struct mori_far_range *copy,
-			       uint64_t remote, uint64_t local, uint64_t bytes, bool wait)
+MORI_INLINE bool mori_proxied_move(const struct mori_link *link,
+				   const struct mori_proxied_range *copy, uint64_t remote,
+				   uint64_t local, uint64_t bytes, bool wait)
 {
-	uint64_t done = mori_far_post(link, copy->op, copy->peer, 0, remote, local, bytes);
+	uint64_t done = mori_proxied_post(link, copy->op, copy->peer, 0, remote, local, bytes);
 
 	if (!wait)
 		return done;
@@ -84,10 +86,11 @@ MORI_INLINE bool mori_far_move(const struct mori_link *link, const struct mori_f
 	return mori_ring_finish(link, done, copy->peer);
 }
 
-/* The scope holds @cell, and moves @bytes from @at on through it. */
-MORI_INLINE void mori_far_bounce(const struct mori_link *link, const struct mori_far_range *copy,
-				 uint32_t cell, uint64_t at, uint64_t bytes, enum mori_scope scope,
-				 struct mori_thread self)
+/* The scope holds @cell, and bounces @bytes from offset @at through it. */
+MORI_INLINE void mori_proxied_bounce(const struct mori_link *link,
+				     const struct mori_proxied_range *copy, uint32_t cell,
+				     uint64_t at, uint64_t bytes, enum mori_scope scope,
+				     struct mori_thread self)
 {
 	uint64_t offset = mori_port_of(link)->cells + (uint64_t)cell * MORI_CELL_BYTES;
 	uint32_t index = mori_scope_index(scope, self), count = mori_scope_size(scope, self);
@@ -97,7 +100,7 @@ MORI_INLINE void mori_far_bounce(const struct mori_link *link, const struct mori
 	mori_wave_release();
 	mori_scope_sync(scope);
 	if (index == 0)
-		mori_far_move(link, copy, copy->remote + at, offset, bytes, true);
+		mori_proxied_move(link, copy, copy->remote + at, offset, bytes, true);
 	mori_scope_sync(scope);
 	if (copy->op == MORI_RING_GET)
 		mori_copy(copy->local + at, link->heap + offset, bytes, index, count, false);
@@ -105,43 +108,43 @@ MORI_INLINE void mori_far_bounce(const struct mori_link *link, const struct mori
 }
 
 /*
- * The NIC knows only the heap, so other memory goes through a cell. On AMD a wave's lanes leave a
- * loop together, so a lone thread must use and free its cell inside the loop that tries for it.
+ * Only the heap is registered, so other memory is bounced through a cell. On AMD a wave's lanes
+ * leave a loop together, so a lone thread must use and unlock its cell inside the locking loop.
  */
-MORI_INLINE void mori_far_copy_outside(const struct mori_link *link,
-				       const struct mori_far_range *copy, enum mori_scope scope,
-				       struct mori_thread self)
+MORI_INLINE void mori_proxied_copy_outside(const struct mori_link *link,
+					   const struct mori_proxied_range *copy,
+					   enum mori_scope scope, struct mori_thread self)
 {
 	uint32_t cell =
 		mori_scope_index(MORI_GRID, self) / mori_scope_size(scope, self) % MORI_RING_CELLS;
 	bool leads = mori_scope_index(scope, self) == 0;
 	uint64_t at = 0;
 
-	for (uint32_t looks = 1; at < copy->bytes; looks++) {
+	for (uint32_t polls = 1; at < copy->bytes; polls++) {
 		uint64_t bytes = MORI_MIN(copy->bytes - at, MORI_CELL_BYTES);
-		bool held = !leads || mori_cell_try(link, cell);
+		bool held = !leads || mori_cell_trylock(link, cell);
 
-		while (scope != MORI_THREAD && !held && mori_cell_rest(link, looks++))
-			held = mori_cell_try(link, cell);
+		while (scope != MORI_THREAD && !held && mori_cell_backoff(link, polls++))
+			held = mori_cell_trylock(link, cell);
 		mori_scope_sync(scope);
 		if (held || scope != MORI_THREAD)
-			mori_far_bounce(link, copy, cell, at, bytes, scope, self);
+			mori_proxied_bounce(link, copy, cell, at, bytes, scope, self);
 		else
-			bytes = mori_cell_rest(link, looks) ? 0 : copy->bytes - at;
+			bytes = mori_cell_backoff(link, polls) ? 0 : copy->bytes - at;
 		if (held && leads)
-			mori_cell_leave(link, cell);
+			mori_cell_unlock(link, cell);
 		at += bytes;
 	}
 }
 
 /* False if the rank has failed. */
-MORI_APART bool mori_far_copy(const struct mori_shmem_view *view, enum mori_ring_op op,
-			      MORI_GLOBAL const void *remote, MORI_GLOBAL const void *local,
-			      uint64_t bytes, uint32_t peer, bool signalled, enum mori_scope scope,
-			      struct mori_thread self)
+MORI_APART bool mori_proxied_copy(const struct mori_shmem_view *view, enum mori_ring_op op,
+				  MORI_GLOBAL const void *remote, MORI_GLOBAL const void *local,
+				  uint64_t bytes, uint32_t peer, bool signalled,
+				  enum mori_scope scope, struct mori_thread self)
 {
 	const struct mori_link *link = &view->link;
-	struct mori_far_range copy = {
+	struct mori_proxied_range copy = {
 		op,	  mori_heap_offset(link, remote), (MORI_GLOBAL char *)local, bytes, peer,
 		signalled
 	};
@@ -156,67 +159,67 @@ MORI_APART bool mori_far_copy(const struct mori_shmem_view *view, enum mori_ring
 		scope = MORI_BLOCK;
 	}
 	if (!mori_dev_in_heap(view, copy.local, copy.bytes)) {
-		mori_far_copy_outside(link, &copy, scope, self);
+		mori_proxied_copy_outside(link, &copy, scope, self);
 	} else if (copy.bytes) {
 		mori_wave_release();
 		mori_scope_sync(scope);
 		if (mori_scope_index(scope, self) == 0)
-			mori_far_move(link, &copy, copy.remote, copy.local - link->heap, copy.bytes,
-				      !copy.signalled);
+			mori_proxied_move(link, &copy, copy.remote, copy.local - link->heap,
+					  copy.bytes, !copy.signalled);
 		mori_scope_sync(scope);
 	}
 	return !mori_word_load(&mori_sync_of(link)->failed);
 }
 
-/* The peer's proxy has the peer's own device do it, so it is atomic with those of mapped ranks. */
-MORI_APART uint64_t mori_far_atomic(const struct mori_link *link, MORI_GLOBAL uint64_t *word,
-				    enum mori_op op, uint64_t value, uint64_t expected,
-				    uint32_t peer)
+/* The peer's own GPU applies the atomic, so it is atomic with those of mapped ranks. */
+MORI_APART uint64_t mori_proxied_atomic(const struct mori_link *link, MORI_GLOBAL uint64_t *word,
+					enum mori_op op, uint64_t value, uint64_t expected,
+					uint32_t peer)
 {
 	uint32_t cell = (uint64_t)word / sizeof(uint64_t) + peer;
 	uint64_t old = 0;
 	bool pending = true;
 
-	for (uint32_t looks = 1; pending; looks++) {
+	for (uint32_t polls = 1; pending; polls++) {
 		cell = (cell + 1) % MORI_RING_CELLS;
-		if (mori_cell_try(link, cell)) {
+		if (mori_cell_trylock(link, cell)) {
 			uint64_t done =
-				mori_far_post(link, MORI_RING_ATOMIC + (uint32_t)op, peer, cell,
-					      mori_heap_offset(link, word), value, expected);
+				mori_proxied_post(link, MORI_RING_ATOMIC + (uint32_t)op, peer, cell,
+						  mori_heap_offset(link, word), value, expected);
 
 			if (mori_ring_finish(link, done, peer))
 				old = mori_flag_load(&mori_port_of(link)->ring->replies[cell]);
-			mori_cell_leave(link, cell);
+			mori_cell_unlock(link, cell);
 			pending = false;
 		}
 		/* Both ways lead here, which keeps the work above inside the loop. */
-		pending &= mori_cell_rest(link, looks);
+		pending &= mori_cell_backoff(link, polls);
 	}
 	return old;
 }
 
-MORI_INLINE void mori_far_signal(const struct mori_link *link, MORI_GLOBAL uint64_t *word,
-				 enum mori_op op, uint64_t value, uint32_t peer)
+MORI_INLINE void mori_proxied_signal(const struct mori_link *link, MORI_GLOBAL uint64_t *word,
+				     enum mori_op op, uint64_t value, uint32_t peer)
 {
 	if (op == MORI_OP_SET)
 		mori_ring_finish(link,
-				 mori_far_post(link, MORI_RING_SIGNAL, peer, 0,
-					       mori_heap_offset(link, word), value, 0),
+				 mori_proxied_post(link, MORI_RING_SIGNAL, peer, 0,
+						   mori_heap_offset(link, word), value, 0),
 				 peer);
 	else
-		mori_far_atomic(link, word, op, value, 0, peer);
+		mori_proxied_atomic(link, word, op, value, 0, peer);
 }
 
 /* For a put whose signal was not sent, or was not waited for. */
-MORI_INLINE void mori_far_settle(const struct mori_link *link, uint32_t peer)
+MORI_INLINE void mori_proxied_settle(const struct mori_link *link, uint32_t peer)
 {
 	mori_ring_finish(link,
 			 mori_ring_post(link, MORI_RING_FLUSH | MORI_RING_TIMED, peer, 0, 0, 0, 0),
 			 peer);
 }
 
-/* Wait for every command so far, those of dispatch and combine too, but to a masked rank. */
-MORI_INLINE void mori_far_quiet(const struct mori_link *link)
+/* Waits for every command so far, including dispatch's and combine's, except to masked ranks. */
+MORI_INLINE void mori_proxied_quiet(const struct mori_link *link)
 {
 	MORI_GLOBAL struct mori_ring_port *port = mori_port_of(link);
 	struct mori_awaited awaited = { &port->ring->done,
@@ -226,33 +229,33 @@ MORI_INLINE void mori_far_quiet(const struct mori_link *link)
 					0,
 					0 };
 	uint64_t seen, missed;
-	enum mori_arrival arrival = mori_net_watch(link, &awaited, &seen, &missed);
+	enum mori_arrival arrival = mori_net_poll_flag(link, &awaited, &seen, &missed);
 	uint64_t dropped = mori_flag_load(&port->ring->dropped);
 
 	if (arrival == MORI_GAVE_UP || (arrival == MORI_ARRIVED && !dropped))
 		return;
-	/* Unless its own proxy has not even taken them. */
+	/* Blame a peer only if this rank's proxy has taken the commands. */
 	if (mori_flag_load(&port->ring->taken) >= awaited.value) {
 		awaited.peer = dropped ? 0 : mori_flag_load(&port->ring->slowest);
 		for (; dropped && !(dropped & 1); dropped >>= 1)
 			awaited.peer++;
 		awaited.phase = MORI_PHASE_NETWORK;
 	}
-	mori_net_blame(link, &awaited, seen);
+	mori_net_fail_wait(link, &awaited, seen);
 	mori_net_spread_fault(link);
 }
 
-/* A rank's flag on its rail says that its whole node has come. */
-MORI_INLINE bool mori_far_barrier(const struct mori_link *link, struct mori_crew *crew,
-				  uint64_t flags, uint64_t flag, struct mori_thread self)
+/* A rank's flag on its rail means that its whole node has arrived. */
+MORI_INLINE bool mori_proxied_barrier(const struct mori_link *link, struct mori_block_ctx *ctx,
+				      uint64_t flags, uint64_t flag, struct mori_thread self)
 {
 	bool ok = true;
 
 	MORI_NO_UNROLL
-	for (uint32_t circle = MORI_OWN_NODE; circle <= MORI_OWN_RAIL && ok; circle++) {
-		mori_circle_signal(link, (enum mori_circle)circle, flags, flag, self);
-		ok = mori_circle_wait(crew, link, (enum mori_circle)circle, flags, flag,
-				      MORI_PHASE_BARRIER, self);
+	for (uint32_t team = MORI_OWN_NODE; team <= MORI_OWN_RAIL && ok; team++) {
+		mori_team_signal(link, (enum mori_team)team, flags, flag, self);
+		ok = mori_team_wait(ctx, link, (enum mori_team)team, flags, flag,
+				    MORI_PHASE_BARRIER, self);
 	}
 	if (!ok && self.index == 0)
 		mori_net_spread_fault(link);

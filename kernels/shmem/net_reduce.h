@@ -2,8 +2,8 @@
  * All-reduce across nodes. Each rank adds one slice of its node's inputs, swaps that sum with its
  * rail in fp32, adds the nodes' sums in order, and stores the total in its node's outputs.
  *
- * Calls use the halves of the scratch memory in turn. A rank gets two calls ahead of none, since
- * it needs every sum of its rail to end a call.
+ * Calls use the halves of the scratch memory in turn. No rank gets two calls ahead of another,
+ * since it needs every sum of its rail to end a call.
  */
 #ifndef MORI_KERNELS_SHMEM_NET_REDUCE_H
 #define MORI_KERNELS_SHMEM_NET_REDUCE_H
@@ -11,10 +11,10 @@
 #include "kernels/shmem/reduce.h"
 
 struct net_reduce {
-	enum mori_format format;
+	enum mori_row_format format;
 	const struct mori_shmem_launch *launch;
 	const struct mori_link *link;
-	struct mori_crew *crew;
+	struct mori_block_ctx *ctx;
 	struct mori_thread self;
 	uint32_t begin, end; /* this rank's slice */
 };
@@ -24,7 +24,7 @@ MORI_INLINE uint64_t net_reduce_sums(const struct net_reduce *op, uint32_t node)
 	uint32_t nodes = mori_nodes(op->link);
 
 	return mori_port_of(op->link)->scratch +
-	       (uint64_t)(op->crew->epoch % 2 * nodes + node) * MORI_REDUCE_ROOM(nodes);
+	       (uint64_t)(op->ctx->epoch % 2 * nodes + node) * MORI_REDUCE_ROOM(nodes);
 }
 
 /* Nodes may differ in the size of their packs, so the sums lie in an order that does not. */
@@ -35,7 +35,7 @@ MORI_INLINE MORI_GLOBAL char *net_reduce_part(const struct net_reduce *op, uint3
 	       part * (MORI_REDUCE_ROOM(mori_nodes(op->link)) / 2) + (at - op->begin);
 }
 
-MORI_INLINE void net_reduce_own_node(enum mori_format format, const struct net_reduce *op)
+MORI_INLINE void net_reduce_own_node(enum mori_row_format format, const struct net_reduce *op)
 {
 	const struct mori_link *link = op->link;
 	uint64_t in = op->launch->from - link->heap;
@@ -48,7 +48,7 @@ MORI_INLINE void net_reduce_own_node(enum mori_format format, const struct net_r
 		for (uint32_t i = 0; i < link->node_ranks; i++)
 			mori_accumulate(
 				&total, format, false,
-				mori_load_some(op->crew->peers[mori_node_peer(link, i)] + in + at,
+				mori_load_some(op->ctx->peers[mori_node_peer(link, i)] + in + at,
 					       op->end - at),
 				false, 0);
 		MORI_UNROLL
@@ -59,7 +59,7 @@ MORI_INLINE void net_reduce_own_node(enum mori_format format, const struct net_r
 	}
 }
 
-MORI_INLINE void net_reduce_all_nodes(enum mori_format format, const struct net_reduce *op)
+MORI_INLINE void net_reduce_all_nodes(enum mori_row_format format, const struct net_reduce *op)
 {
 	const struct mori_link *link = op->link;
 	uint64_t out = op->launch->to - link->heap;
@@ -80,7 +80,7 @@ MORI_INLINE void net_reduce_all_nodes(enum mori_format format, const struct net_
 		pack = mori_encode(format, false, &total);
 		MORI_NO_UNROLL
 		for (uint32_t i = 0; i < link->node_ranks; i++)
-			mori_store_some(op->crew->peers[mori_node_peer(link, i)] + out + at, pack,
+			mori_store_some(op->ctx->peers[mori_node_peer(link, i)] + out + at, pack,
 					op->end - at);
 	}
 }
@@ -105,21 +105,20 @@ MORI_INLINE void net_reduce_swap(const struct net_reduce *op, uint64_t flag)
 				       sums, bytes);
 		}
 	}
-	mori_circle_signal(link, MORI_OWN_RAIL, MORI_SHMEM_AT(reduce_swapped), flag, op->self);
+	mori_team_signal(link, MORI_OWN_RAIL, MORI_SHMEM_AT(reduce_swapped), flag, op->self);
 }
 
 MORI_INLINE void net_reduce_finish(const struct net_reduce *op, uint64_t flag)
 {
 	const struct mori_link *link = op->link;
 
-	if (mori_crew_ok(op->crew)) {
+	if (mori_block_ok(op->ctx)) {
 		if (op->self.index == 0)
 			((MORI_GLOBAL struct mori_shmem_control *)link->heap)->reductions =
-				op->crew->epoch;
-		mori_circle_signal(link, MORI_OWN_NODE, MORI_SHMEM_AT(reduce_ended), flag,
-				   op->self);
-		if (mori_circle_wait(op->crew, link, MORI_OWN_NODE, MORI_SHMEM_AT(reduce_ended),
-				     flag, MORI_PHASE_REDUCE_END, op->self))
+				op->ctx->epoch;
+		mori_team_signal(link, MORI_OWN_NODE, MORI_SHMEM_AT(reduce_ended), flag, op->self);
+		if (mori_team_wait(op->ctx, link, MORI_OWN_NODE, MORI_SHMEM_AT(reduce_ended), flag,
+				   MORI_PHASE_REDUCE_END, op->self))
 			return;
 	}
 	if (op->self.index == 0)
@@ -129,7 +128,7 @@ MORI_INLINE void net_reduce_finish(const struct net_reduce *op, uint64_t flag)
 }
 
 MORI_INLINE void shmem_net_all_reduce(const struct mori_shmem_launch *launch,
-				      struct mori_thread self, struct mori_crew *crew)
+				      struct mori_thread self, struct mori_block_ctx *ctx)
 {
 	const struct mori_link *link = &launch->view.link;
 	MORI_GLOBAL struct mori_shmem_control *control =
@@ -140,29 +139,29 @@ MORI_INLINE void shmem_net_all_reduce(const struct mori_shmem_launch *launch,
 	uint32_t end =
 		MORI_MIN(mori_share(units, local + 1, link->node_ranks) * REDUCE_UNIT, bytes);
 	const struct net_reduce op = {
-		(enum mori_format)launch->how, launch, link, crew, self, begin, end
+		(enum mori_row_format)launch->how, launch, link, ctx, self, begin, end
 	};
 	uint64_t flag;
 	bool ok;
 
-	mori_crew_start(crew, link, &control->reductions, self);
-	ok = mori_crew_ok(crew);
-	mori_trace_enter(&crew->tracer, self, MORI_TRACE_REDUCE);
-	flag = mori_flag(crew->epoch, launch->value);
+	mori_block_start(ctx, link, &control->reductions, self);
+	ok = mori_block_ok(ctx);
+	mori_trace_enter(&ctx->tracer, self, MORI_TRACE_REDUCE);
+	flag = mori_flag(ctx->epoch, launch->value);
 	if (ok && self.block == 0)
-		mori_circle_signal(link, MORI_OWN_NODE, MORI_SHMEM_AT(reduce_started), flag, self);
-	if (ok && mori_circle_wait(crew, link, MORI_OWN_NODE, MORI_SHMEM_AT(reduce_started), flag,
-				   MORI_PHASE_REDUCE_START, self))
+		mori_team_signal(link, MORI_OWN_NODE, MORI_SHMEM_AT(reduce_started), flag, self);
+	if (ok && mori_team_wait(ctx, link, MORI_OWN_NODE, MORI_SHMEM_AT(reduce_started), flag,
+				 MORI_PHASE_REDUCE_START, self))
 		NET_REDUCE_AS_FORMAT(net_reduce_own_node, &op);
-	if (mori_crew_arrive(crew, &control->sync.sent, self) && !crew->failed)
+	if (mori_block_arrive(ctx, &control->sync.sent, self) && !ctx->failed)
 		net_reduce_swap(&op, flag);
-	if (mori_crew_ok(crew) &&
-	    mori_circle_wait(crew, link, MORI_OWN_RAIL, MORI_SHMEM_AT(reduce_swapped), flag,
-			     MORI_PHASE_REDUCE_START, self))
+	if (mori_block_ok(ctx) &&
+	    mori_team_wait(ctx, link, MORI_OWN_RAIL, MORI_SHMEM_AT(reduce_swapped), flag,
+			   MORI_PHASE_REDUCE_START, self))
 		NET_REDUCE_AS_FORMAT(net_reduce_all_nodes, &op);
-	if (mori_crew_arrive(crew, &control->sync.finished, self))
+	if (mori_block_arrive(ctx, &control->sync.finished, self))
 		net_reduce_finish(&op, flag);
-	mori_trace_leave(&crew->tracer, self, MORI_TRACE_REDUCE);
+	mori_trace_leave(&ctx->tracer, self, MORI_TRACE_REDUCE);
 }
 
 #endif

@@ -12,11 +12,11 @@
 #define REDUCE_UNIT 256
 
 struct reduce_shared {
-	struct mori_crew crew;
+	struct mori_block_ctx ctx;
 	MORI_GLOBAL const char *sources[MORI_MAX_RANKS];
 };
 
-MORI_INLINE void reduce_slice(enum mori_format format, const struct mori_shmem_launch *launch,
+MORI_INLINE void reduce_slice(enum mori_row_format format, const struct mori_shmem_launch *launch,
 			      struct mori_thread self, const struct reduce_shared *shared)
 {
 	const struct mori_link *link = &launch->view.link;
@@ -35,22 +35,22 @@ MORI_INLINE void reduce_slice(enum mori_format format, const struct mori_shmem_l
 
 		MORI_NO_UNROLL
 		for (uint32_t peer = 0; peer < link->ranks; peer++)
-			mori_store_some(shared->crew.peers[peer] + out + at, total, end - at);
+			mori_store_some(shared->ctx.peers[peer] + out + at, total, end - at);
 	}
 }
 
 MORI_INLINE void reduce_finish(const struct mori_shmem_launch *launch, uint64_t flag,
-			       struct mori_thread self, struct mori_crew *crew)
+			       struct mori_thread self, struct mori_block_ctx *ctx)
 {
 	const struct mori_link *link = &launch->view.link;
 
-	if (mori_crew_ok(crew)) {
+	if (mori_block_ok(ctx)) {
 		if (self.index == 0)
 			((MORI_GLOBAL struct mori_shmem_control *)link->heap)->reductions =
-				crew->epoch;
-		mori_crew_signal(crew, link, MORI_SHMEM_AT(reduce_ended), flag, true, self);
-		if (mori_crew_wait(crew, link, MORI_SHMEM_AT(reduce_ended), flag,
-				   MORI_PHASE_REDUCE_END, self))
+				ctx->epoch;
+		mori_block_signal(ctx, link, MORI_SHMEM_AT(reduce_ended), flag, true, self);
+		if (mori_block_wait(ctx, link, MORI_SHMEM_AT(reduce_ended), flag,
+				    MORI_PHASE_REDUCE_END, self))
 			return;
 	}
 	mori_fill(launch->to, mori_nan_byte(MORI_FORMAT_F32, false), launch->bytes, self);
@@ -63,21 +63,21 @@ MORI_INLINE void shmem_all_reduce(const struct mori_shmem_launch *launch, struct
 	const struct mori_link *link = &launch->view.link;
 	MORI_GLOBAL struct mori_shmem_control *control =
 		(MORI_GLOBAL struct mori_shmem_control *)link->heap;
-	struct mori_crew *crew = &shared->crew;
+	struct mori_block_ctx *ctx = &shared->ctx;
 	uint64_t flag;
 	bool ok;
 
-	mori_crew_start(crew, link, &control->reductions, self);
+	mori_block_start(ctx, link, &control->reductions, self);
 	for (uint32_t peer = self.index; peer < MORI_MAX_RANKS; peer += self.threads)
 		shared->sources[peer] =
 			peer < link->ranks ? link->peers[peer] + (launch->from - link->heap) : 0;
-	ok = mori_crew_ok(crew);
-	mori_trace_enter(&crew->tracer, self, MORI_TRACE_REDUCE);
-	flag = mori_flag(crew->epoch, launch->value);
+	ok = mori_block_ok(ctx);
+	mori_trace_enter(&ctx->tracer, self, MORI_TRACE_REDUCE);
+	flag = mori_flag(ctx->epoch, launch->value);
 	if (ok && self.block == 0)
-		mori_crew_signal(crew, link, MORI_SHMEM_AT(reduce_started), flag, true, self);
-	if (ok && mori_crew_wait(crew, link, MORI_SHMEM_AT(reduce_started), flag,
-				 MORI_PHASE_REDUCE_START, self)) {
+		mori_block_signal(ctx, link, MORI_SHMEM_AT(reduce_started), flag, true, self);
+	if (ok && mori_block_wait(ctx, link, MORI_SHMEM_AT(reduce_started), flag,
+				  MORI_PHASE_REDUCE_START, self)) {
 		if (launch->how == MORI_FORMAT_F32)
 			reduce_slice(MORI_FORMAT_F32, launch, self, shared);
 		else if (launch->how == MORI_FORMAT_BF16)
@@ -85,9 +85,9 @@ MORI_INLINE void shmem_all_reduce(const struct mori_shmem_launch *launch, struct
 		else
 			reduce_slice(MORI_FORMAT_F16, launch, self, shared);
 	}
-	if (mori_crew_arrive(crew, &control->sync.finished, self))
-		reduce_finish(launch, flag, self, crew);
-	mori_trace_leave(&crew->tracer, self, MORI_TRACE_REDUCE);
+	if (mori_block_arrive(ctx, &control->sync.finished, self))
+		reduce_finish(launch, flag, self, ctx);
+	mori_trace_leave(&ctx->tracer, self, MORI_TRACE_REDUCE);
 }
 
 #endif

@@ -15,7 +15,7 @@
 	X(mori_k_tasks, shmem_tasks, struct mori_shmem_launch, uint64_t) \
 	X(mori_k_serve_proxy, shmem_serve_proxy, struct mori_shmem_launch, uint64_t) \
 	X(mori_k_all_reduce, shmem_all_reduce, struct mori_shmem_launch, struct reduce_shared) \
-	X(mori_k_net_all_reduce, shmem_net_all_reduce, struct mori_shmem_launch, struct mori_crew)
+	X(mori_k_net_all_reduce, shmem_net_all_reduce, struct mori_shmem_launch, struct mori_block_ctx)
 /* clang-format on */
 
 MORI_PROGRAM(KERNELS)

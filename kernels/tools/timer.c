@@ -3,7 +3,7 @@
 #include "kernels/device.h"
 
 /* A CPU sleeps through most of a delay, since the work that it stands for would be a GPU's. */
-MORI_INLINE uint32_t timer_rest(uint64_t ticks_left)
+MORI_INLINE uint32_t timer_pause(uint64_t ticks_left)
 {
 	return MORI_LANES == 1 && ticks_left > 200000 ? UINT32_MAX : 1;
 }
@@ -17,7 +17,7 @@ MORI_INLINE void timer_run(const struct mori_timer_launch *launch, struct mori_t
 	     now = mori_clock()) {
 		if (launch->shown)
 			mori_flag_store(launch->shown, now);
-		mori_pause(timer_rest(launch->ticks - (now - start)));
+		mori_pause(timer_pause(launch->ticks - (now - start)));
 	}
 }
 

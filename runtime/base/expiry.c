@@ -2,7 +2,7 @@
  * A thread may be stopped between reading the clock and making its call, and wake minutes later.
  * Restartable sequences close that gap: the kernel clears rseq_cs when it takes the CPU from a
  * thread outside the section that rseq_cs names, and restarts a thread that is inside it. The
- * section is a look at rseq_cs and the call itself.
+ * section is a check of rseq_cs and the call itself.
  */
 #include "runtime/base/expiry.h"
 

@@ -9,8 +9,8 @@
 void mori_fork_block(void);
 
 /**
- * mori_fork_unblock() - end that, and have every child close @fd at once
- * @fd: the new socket, or -1 with errno set. It is closed with close() as usual.
+ * mori_fork_unblock() - allow fork() again, and have every child close @fd at once
+ * @fd: the new socket, or -1 with errno set. Close it with close().
  * Return: @fd or -errno.
  */
 int mori_fork_unblock(int fd);

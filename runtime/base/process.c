@@ -48,7 +48,7 @@ int mori_process_read(int pid, int *parent, int64_t *started_ms)
 	char text[1024], *rest;
 	int err = mori_root_read("", text, sizeof(text), "/proc/%d/stat", pid);
 
-	/* The second field is its name, in brackets, and may hold anything. */
+	/* The second field is the process's name, in brackets, and may hold anything. */
 	rest = err ? NULL : strrchr(text, ')');
 	for (int field = 2; rest; field++) {
 		const char *value = strsep(&rest, " ");

@@ -1,4 +1,4 @@
-/* Other processes of this machine. A pid is reused, so one that is kept is held by a pidfd. */
+/* Other processes of this machine. Pids are reused, so a process is watched through a pidfd. */
 #ifndef MORI_BASE_PROCESS_H
 #define MORI_BASE_PROCESS_H
 
@@ -8,7 +8,7 @@
 
 /* Safe to send as bytes. */
 struct mori_process {
-	uint64_t pid_namespace; /* a hash of it and of the boot; 0 if unknown */
+	uint64_t pid_namespace; /* a hash of the namespace and the boot id; 0 if unknown */
 	uint64_t pid;
 };
 
@@ -22,12 +22,14 @@ int mori_process_open(struct mori_process process);
 
 bool mori_process_has_ended(int pidfd);
 
-/** mori_process_read() - its parent, and when it started, in ms since the boot; 0 or -errno */
+/**
+ * mori_process_read() - a process's parent, and its start time in ms since the boot; 0 or -errno
+ */
 int mori_process_read(int pid, int *parent, int64_t *started_ms);
 
 /**
- * mori_process_find_text() - look through /proc/PID/@file, which is texts that each end in a NUL
- * @next: if not NULL, receives the text after the one that was found
+ * mori_process_find_text() - search /proc/PID/@file, a list of NUL-terminated strings
+ * @next: if not NULL, receives the string after the match
  */
 bool mori_process_find_text(int pid, const char *file, const char *text, char *next, size_t size);
 

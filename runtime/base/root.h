@@ -38,7 +38,7 @@ bool mori_root_exists(const char *root, const char *format, ...) MORI_PRINTF(2, 
 int mori_root_resolve(const char *root, char path[PATH_MAX], const char *format, ...)
 	MORI_PRINTF(3, 4);
 
-/** mori_root_link_name() - the last part of a link's target, such as a device's driver */
+/** mori_root_link_name() - the last component of a link's target, such as a device's driver */
 int mori_root_link_name(const char *root, char *name, size_t size, const char *format, ...)
 	MORI_PRINTF(4, 5);
 

@@ -6,7 +6,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/** mori_thread_start() - one that takes none of the application's signals; 0 or a logged -errno */
+/** mori_thread_start() - start a thread with all signals blocked; 0 or a logged -errno */
 int mori_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *argument);
 
 /** mori_condition_init() - a condition whose deadlines are on mori_now()'s clock */

@@ -1,4 +1,4 @@
-/* How the ranks of a job find each other and agree on things: TCP, through rank 0. */
+/* The bootstrap: how a job's ranks find each other and exchange data, over TCP through rank 0. */
 #ifndef MORI_BOOTSTRAP_BOOTSTRAP_H
 #define MORI_BOOTSTRAP_BOOTSTRAP_H
 
@@ -14,7 +14,7 @@
 enum mori_binding {
 	MORI_BIND_ROOT,
 	MORI_BIND_ROOT_IF_OWN, /* a service's or a NAT's address is not rank 0's own */
-	MORI_BIND_ANY,	       /* its name means loopback to rank 0, and not to others */
+	MORI_BIND_ANY,	       /* the host name resolves to loopback on rank 0 only */
 };
 
 /* Where rank 0 listens. Safe to send as bytes. */
@@ -22,13 +22,13 @@ struct mori_rendezvous {
 	char magic[8];
 	uint8_t secret[16];
 	struct mori_endpoint root;
-	uint16_t spare_port_be; /* where it listens if that port is taken; 0 for nowhere */
+	uint16_t spare_port_be; /* used if that port is taken; 0 if there is none */
 	uint8_t binding;	/* an enum mori_binding */
 	uint8_t unused[3];
 	/*
-	 * Under a launcher that starts no rank before all its nodes have met: when this rank and
-	 * its launcher started, in ms since the boot. A rank that is older than another's launcher
-	 * is left over from an earlier job. Otherwise both are 0.
+	 * When this rank and its launcher started, in ms since the boot. A rank that is older than
+	 * another node's launcher is left over from an earlier job. Both are 0 unless the launchers
+	 * connect to each other before they start any rank.
 	 */
 	int64_t started_ms, launcher_started_ms;
 };
@@ -42,8 +42,9 @@ struct mori_launcher {
 
 struct mori_bootstrap;
 
-/** mori_rendezvous_create() - a free port on loopback, or else on MORI_SOCKET_IFNAME or the first
- * link
+/**
+ * mori_rendezvous_create() - reserve a free port, and make a random secret
+ * @loopback: otherwise the address is that of MORI_SOCKET_IFNAME, or of the first interface
  */
 int mori_rendezvous_create(bool loopback, struct mori_rendezvous *out);
 
@@ -59,38 +60,38 @@ int mori_rendezvous_derive(const struct mori_launcher_kind *launcher, bool has_j
 void mori_rendezvous_text(const struct mori_rendezvous *rendezvous,
 			  char text[MORI_RENDEZVOUS_TEXT_SIZE]);
 
-/** mori_launcher_read() - 0, -ENOENT (not logged) if no launcher's variables are set, or an error
+/**
+ * mori_launcher_read() - read the rank, the world size and the rendezvous from the environment
+ * Return: 0, -ENOENT (not logged) if no launcher's variables are set, or a logged error.
  */
 int mori_launcher_read(struct mori_launcher *out);
 
 /**
- * mori_bootstrap_open() - wait until all have come; a failure names those that have not
- * @seconds: for this wait and for each later one
+ * mori_bootstrap_open() - wait until every rank has connected; a failure names the missing ranks
+ * @seconds: the timeout of this wait, and of each later step
  */
 int mori_bootstrap_open(const struct mori_rendezvous *rendezvous, int rank, int ranks,
 			double seconds, struct mori_bootstrap **out);
 void mori_bootstrap_close(struct mori_bootstrap *bootstrap);
 
 /**
- * mori_bootstrap_gather() - give every rank each rank's @size bytes; with none, it is a barrier
+ * mori_bootstrap_gather() - all-gather @size bytes from each rank; with 0 bytes, a barrier
  * @step: names the step in messages, and must be the same on all ranks
- * @failure: if not 0, this rank has failed: all get that error, with its mori_last_error()
+ * @failure: if not 0, every rank gets this error, with this rank's mori_last_error()
  *
- * Once a rank has gone or missed the deadline, this and every later call fails.
+ * Once a rank has ended or timed out, this and every later call fails.
  */
 int mori_bootstrap_gather(struct mori_bootstrap *bootstrap, const char *step, int failure,
 			  const void *mine, size_t size, void *all);
 
-/** mori_bootstrap_fetch() - a step like a gather, in which only rank @from's @data goes to rank 0's
- */
+/** mori_bootstrap_fetch() - a collective step that copies rank @from's @data to rank 0's */
 int mori_bootstrap_fetch(struct mori_bootstrap *bootstrap, const char *step, int failure, int from,
 			 void *data, size_t size);
 
-/** mori_bootstrap_ended() - whether a rank has gone or missed a deadline */
+/** mori_bootstrap_ended() - whether a rank has ended or timed out */
 bool mori_bootstrap_ended(const struct mori_bootstrap *bootstrap);
 
-/** mori_bootstrap_socket() - the connection to @rank, or -1; rank 0 has one to each, and they to it
- */
+/** mori_bootstrap_socket() - the connection to @rank, or -1; ranks connect only to rank 0 */
 int mori_bootstrap_socket(const struct mori_bootstrap *bootstrap, int rank);
 
 /** mori_ranks_text() - such as "rank 2" or "ranks 1, 4-7", for the @count entries that are set */

@@ -67,8 +67,7 @@ const char *mori_launcher_text(const char *variable)
 	return text ? text : "";
 }
 
-/* The tasks of an srun that was typed in such a shell inherit the variable, but have no terminal.
- */
+/* The tasks of an srun typed in that shell inherit the variable, but have no terminal. */
 bool mori_launcher_is_shell(const struct mori_launcher_kind *kind)
 {
 	int terminal =
@@ -99,7 +98,7 @@ bool mori_launcher_is_local(const struct mori_launcher_kind *kind)
 	return mori_same(mori_env_text(kind->local_ranks), mori_env_text(kind->ranks));
 }
 
-/* As a wrapper script is. A pod may give torchrun a RANK too, but not all of these. */
+/* True of a wrapper script. A pod may give torchrun a RANK too, but not all these variables. */
 static bool was_started_as_this_rank(int pid, const struct mori_launcher_kind *kind)
 {
 	const char *const names[] = { kind->rank, kind->ranks, kind->local_rank, kind->job[0] };
@@ -115,7 +114,7 @@ static bool was_started_as_this_rank(int pid, const struct mori_launcher_kind *k
 	return true;
 }
 
-/* The nearest ancestor that was not; 0 if there is none. */
+/* The nearest ancestor that was not started as this rank; 0 if there is none. */
 static int find_launcher(const struct mori_launcher_kind *kind, struct mori_job *job)
 {
 	int pid = 0, parent = 0;

@@ -1,4 +1,4 @@
-/* Connecting the ranks: each greets rank 0, which welcomes those of its own job. */
+/* Connecting the ranks: each sends rank 0 a hello, and rank 0 accepts the ranks of its own job. */
 #include <arpa/inet.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -11,13 +11,13 @@
 #define CONNECT_SECONDS 2
 #define AGE_SLACK_MS 100
 #define WELCOME "welcome"
-#define APART_ADVICE "; ranks that different processes start need the same MORI_JOB_ID"
+#define JOB_ID_ADVICE "; ranks that different processes start need the same MORI_JOB_ID"
 #define HELLO_SIZE 56
 #define CREDENTIALS_SIZE offsetof(struct mori_rendezvous, root)
 
 /* On the wire, it follows the rendezvous's magic and secret. */
 struct hello {
-	int32_t rank, ranks, patience_ms;
+	int32_t rank, ranks, timeout_ms;
 	int64_t age_ms, launcher_age_ms; /* 0 unless they tell jobs apart */
 };
 
@@ -29,7 +29,7 @@ static void encode_hello(const struct mori_rendezvous *rendezvous, const struct 
 	mori_put_bytes(&out, rendezvous, CREDENTIALS_SIZE);
 	mori_put32(&out, hello->rank);
 	mori_put32(&out, hello->ranks);
-	mori_put(&out, hello->patience_ms);
+	mori_put(&out, hello->timeout_ms);
 	mori_put(&out, hello->age_ms);
 	mori_put(&out, hello->launcher_age_ms);
 }
@@ -41,7 +41,7 @@ static struct hello decode_hello(uint8_t bytes[HELLO_SIZE])
 
 	hello.rank = (int32_t)mori_get32(&in);
 	hello.ranks = (int32_t)mori_get32(&in);
-	hello.patience_ms = (int32_t)mori_get(&in);
+	hello.timeout_ms = (int32_t)mori_get(&in);
 	hello.age_ms = (int64_t)mori_get(&in);
 	hello.launcher_age_ms = (int64_t)mori_get(&in);
 	return hello;
@@ -64,19 +64,19 @@ static bool is_of_this_job(const struct hello *hello, const struct mori_rendezvo
 
 /* Takes over @fd. Returns whether the rank has joined. */
 static bool admit(struct mori_bootstrap *bootstrap, int fd, const struct hello *hello,
-		  struct mori_verdict *verdict)
+		  struct mori_bootstrap_outcome *outcome)
 {
-	mori_bootstrap_answer(fd, WELCOME, &(struct mori_verdict){ 0 }, NULL, 0,
-			      mori_now() + MORI_BOOTSTRAP_GRACE);
+	mori_bootstrap_reply(fd, WELCOME, &(struct mori_bootstrap_outcome){ 0 }, NULL, 0,
+			     mori_now() + MORI_BOOTSTRAP_GRACE);
 	if (hello->ranks != bootstrap->ranks)
-		mori_bootstrap_refuse(verdict, EINVAL, true,
-				      "rank %d expects %d ranks, and rank 0 expects %d",
-				      hello->rank, hello->ranks, bootstrap->ranks);
+		mori_bootstrap_fail(outcome, EINVAL, true,
+				    "rank %d expects %d ranks, and rank 0 expects %d", hello->rank,
+				    hello->ranks, bootstrap->ranks);
 	else if (hello->rank < 1 || hello->rank >= hello->ranks || !bootstrap->missing[hello->rank])
-		mori_bootstrap_refuse(verdict, EINVAL, true, "two processes claim to be rank %d",
-				      hello->rank);
-	if (verdict->error) {
-		mori_bootstrap_answer(fd, "", verdict, NULL, 0, mori_now() + MORI_BOOTSTRAP_GRACE);
+		mori_bootstrap_fail(outcome, EINVAL, true, "two processes claim to be rank %d",
+				    hello->rank);
+	if (outcome->error) {
+		mori_bootstrap_reply(fd, "", outcome, NULL, 0, mori_now() + MORI_BOOTSTRAP_GRACE);
 		close(fd);
 		return false;
 	}
@@ -87,28 +87,28 @@ static bool admit(struct mori_bootstrap *bootstrap, int fd, const struct hello *
 
 static void admit_all(struct mori_bootstrap *bootstrap, const struct mori_rendezvous *rendezvous,
 		      struct mori_listener *listener, bool *saw_other_job,
-		      struct mori_verdict *verdict)
+		      struct mori_bootstrap_outcome *outcome)
 {
 	int64_t deadline = mori_deadline_in(bootstrap->seconds);
 	int left = mori_bootstrap_expect_all(bootstrap);
 
-	while (left && !verdict->error) {
+	while (left && !outcome->error) {
 		uint8_t bytes[HELLO_SIZE] = { 0 };
 		int fd = mori_listener_wait(listener, bytes, deadline);
 		struct hello hello = decode_hello(bytes);
 
 		if (fd == -ETIMEDOUT) {
-			mori_bootstrap_refuse_missing(bootstrap, verdict);
+			mori_bootstrap_fail_missing(bootstrap, outcome);
 		} else if (fd == -EMFILE || fd == -ENFILE) {
-			mori_bootstrap_refuse(verdict, fd, true,
-					      "rank 0 has too many open files; raise ulimit -n");
+			mori_bootstrap_fail(outcome, fd, true,
+					    "rank 0 has too many open files; raise ulimit -n");
 		} else if (fd < 0) {
-			mori_bootstrap_refuse(verdict, fd, true, "accept: %s", strerror(-fd));
+			mori_bootstrap_fail(outcome, fd, true, "accept: %s", strerror(-fd));
 		} else if (!is_of_this_job(&hello, rendezvous)) {
 			*saw_other_job = true;
 			close(fd);
-		} else if (admit(bootstrap, fd, &hello, verdict)) {
-			mori_bootstrap_heed_patience(&deadline, hello.patience_ms);
+		} else if (admit(bootstrap, fd, &hello, outcome)) {
+			mori_bootstrap_limit_deadline(&deadline, hello.timeout_ms);
 			left--;
 		}
 	}
@@ -131,8 +131,8 @@ static int listen_at(const struct mori_rendezvous *rendezvous, struct mori_endpo
 	return mori_listener_open(listener, at, config);
 }
 
-static void host_rendezvous(struct mori_bootstrap *bootstrap,
-			    const struct mori_rendezvous *rendezvous, struct mori_verdict *verdict)
+static void accept_ranks(struct mori_bootstrap *bootstrap, const struct mori_rendezvous *rendezvous,
+			 struct mori_bootstrap_outcome *outcome)
 {
 	bool saw_other_job = false;
 	struct mori_listener_config config = {
@@ -153,21 +153,21 @@ static void host_rendezvous(struct mori_bootstrap *bootstrap,
 		err = listen_at(rendezvous, &at, &config, &listener);
 	}
 	if (err) {
-		mori_bootstrap_refuse(
-			verdict, err, true,
+		mori_bootstrap_fail(
+			outcome, err, true,
 			"cannot listen on %s port %d: %s; under a launcher, MORI_BOOTSTRAP_PORT chooses another",
 			mori_address_text(at.address, address), ntohs(at.port_be), strerror(-err));
 		return;
 	}
-	admit_all(bootstrap, rendezvous, &listener, &saw_other_job, verdict);
+	admit_all(bootstrap, rendezvous, &listener, &saw_other_job, outcome);
 	mori_listener_close(&listener);
-	if (verdict->error == -ETIMEDOUT && saw_other_job && rendezvous->spare_port_be)
-		strncat(verdict->text, ", but a rank of another job did" APART_ADVICE,
-			sizeof(verdict->text) - strlen(verdict->text) - 1);
-	mori_bootstrap_answer_all(bootstrap, "", verdict, NULL, 0);
+	if (outcome->error == -ETIMEDOUT && saw_other_job && rendezvous->spare_port_be)
+		strncat(outcome->text, ", but a rank of another job did" JOB_ID_ADVICE,
+			sizeof(outcome->text) - strlen(outcome->text) - 1);
+	mori_bootstrap_reply_all(bootstrap, "", outcome, NULL, 0);
 }
 
-/* Dialling a local port that nobody listens on can end with the socket talking to itself. */
+/* Connecting to a local port with no listener can connect the socket to itself. */
 static int dial(const struct mori_endpoint *root, int64_t deadline)
 {
 	struct sockaddr_storage address;
@@ -184,7 +184,7 @@ static int dial(const struct mori_endpoint *root, int64_t deadline)
 	return -ECONNREFUSED;
 }
 
-/* One of the ports at which rank 0 may be. Another program may be there, and never answer. */
+/* One of the ports where rank 0 may listen. Another program may be there, and never reply. */
 struct attempt {
 	struct mori_endpoint root;
 	int fd, err;
@@ -193,8 +193,9 @@ struct attempt {
 	char frame[MORI_BOOTSTRAP_FRAME_SIZE]; /* begins with the name of its step */
 };
 
-static void greet(const struct mori_bootstrap *bootstrap, const struct mori_rendezvous *rendezvous,
-		  struct attempt *attempt, int64_t deadline)
+static void send_hello(const struct mori_bootstrap *bootstrap,
+		       const struct mori_rendezvous *rendezvous, struct attempt *attempt,
+		       int64_t deadline)
 {
 	struct hello hello = { .rank = bootstrap->rank, .ranks = bootstrap->ranks };
 	int fd = dial(&attempt->root, MIN(deadline, mori_deadline_in(CONNECT_SECONDS)));
@@ -208,14 +209,14 @@ static void greet(const struct mori_bootstrap *bootstrap, const struct mori_rend
 	attempt->fd = fd;
 	attempt->received = 0;
 	attempt->err = -ETIMEDOUT;
-	hello.patience_ms = mori_deadline_ms(deadline);
+	hello.timeout_ms = mori_deadline_ms(deadline);
 	hello.age_ms = age_ms(rendezvous->started_ms);
 	hello.launcher_age_ms = age_ms(rendezvous->launcher_started_ms);
 	encode_hello(rendezvous, &hello, bytes);
 	mori_socket_send(fd, bytes, sizeof(bytes), deadline);
 }
 
-static bool is_welcomed(struct attempt *attempt)
+static bool is_accepted(struct attempt *attempt)
 {
 	int err = mori_socket_receive_some(attempt->fd, attempt->frame, sizeof(attempt->frame),
 					   &attempt->received);
@@ -231,7 +232,7 @@ static bool is_welcomed(struct attempt *attempt)
 	return false;
 }
 
-/* Returns the connection, or why there is none at the first port. */
+/* Returns the connection, or the error at the first port. */
 static int find_rank_0(const struct mori_bootstrap *bootstrap,
 		       const struct mori_rendezvous *rendezvous, int64_t deadline)
 {
@@ -245,14 +246,14 @@ static int find_rank_0(const struct mori_bootstrap *bootstrap,
 
 		for (int i = 0; i < count; i++) {
 			if (attempts[i].fd < 0 && mori_deadline_passed(attempts[i].redial_at))
-				greet(bootstrap, rendezvous, &attempts[i], deadline);
+				send_hello(bootstrap, rendezvous, &attempts[i], deadline);
 			polled[i] = (struct pollfd){ attempts[i].fd, POLLIN };
 		}
 		poll(polled, count, REDIAL / MORI_MILLISECOND);
 		for (int i = 0; i < count && fd < 0; i++)
-			if (polled[i].revents && is_welcomed(&attempts[i]))
+			if (polled[i].revents && is_accepted(&attempts[i]))
 				fd = attempts[i].fd;
-		/* With nowhere else to look, a refusal is final. */
+		/* Without a spare port, a rejection is final. */
 	} while (fd < 0 && !mori_deadline_passed(deadline) &&
 		 (count > 1 || attempts[0].err != -EADDRINUSE));
 	for (int i = 0; i < count; i++)
@@ -261,35 +262,36 @@ static int find_rank_0(const struct mori_bootstrap *bootstrap,
 	return fd >= 0 ? fd : attempts[0].err;
 }
 
-static void join_rendezvous(struct mori_bootstrap *bootstrap,
-			    const struct mori_rendezvous *rendezvous, struct mori_verdict *verdict)
+static void connect_to_rank_0(struct mori_bootstrap *bootstrap,
+			      const struct mori_rendezvous *rendezvous,
+			      struct mori_bootstrap_outcome *outcome)
 {
 	int64_t deadline = mori_deadline_in(bootstrap->seconds);
 	int fd = find_rank_0(bootstrap, rendezvous, deadline),
 	    port = ntohs(rendezvous->root.port_be);
-	const char *advice = rendezvous->spare_port_be ? APART_ADVICE : "";
+	const char *advice = rendezvous->spare_port_be ? JOB_ID_ADVICE : "";
 	char address[INET6_ADDRSTRLEN];
 
 	mori_address_text(rendezvous->root.address, address);
 	if (fd == -EADDRINUSE) {
-		mori_bootstrap_refuse(
-			verdict, fd, true,
+		mori_bootstrap_fail(
+			outcome, fd, true,
 			"rank 0 has ended, or its port belongs to another job: %s port %d%s",
 			address, port, advice);
 	} else if (fd < 0) {
-		mori_bootstrap_refuse(verdict, ETIMEDOUT, true,
-				      "rank 0 did not answer at %s port %d within %g s: %s%s",
-				      address, port, bootstrap->seconds, strerror(-fd), advice);
+		mori_bootstrap_fail(outcome, ETIMEDOUT, true,
+				    "rank 0 did not answer at %s port %d within %g s: %s%s",
+				    address, port, bootstrap->seconds, strerror(-fd), advice);
 	} else {
 		bootstrap->fds[0] = fd;
-		mori_bootstrap_hear_answer(bootstrap, NULL, 0, deadline, verdict);
+		mori_bootstrap_recv_reply(bootstrap, NULL, 0, deadline, outcome);
 	}
 }
 
 int mori_bootstrap_open(const struct mori_rendezvous *rendezvous, int rank, int ranks,
 			double seconds, struct mori_bootstrap **out)
 {
-	struct mori_verdict verdict = { 0 };
+	struct mori_bootstrap_outcome outcome = { 0 };
 	struct mori_bootstrap *bootstrap;
 
 	if (ranks < 1 || ranks > MORI_BOOTSTRAP_MAX_RANKS || rank < 0 || rank >= ranks)
@@ -300,20 +302,20 @@ int mori_bootstrap_open(const struct mori_rendezvous *rendezvous, int rank, int 
 			EINVAL, "rank %d: the id is not one from mori_shmem_create_id()", rank);
 	bootstrap = calloc(1, sizeof(*bootstrap) + ranks * sizeof(bootstrap->fds[0]));
 	if (!bootstrap)
-		return mori_log_errno(ENOMEM, "rank %d: meet the other ranks", rank);
+		return mori_log_errno(ENOMEM, "rank %d: allocate the bootstrap", rank);
 	*bootstrap = (struct mori_bootstrap){ rank, ranks, seconds };
 	memset(bootstrap->fds, -1, ranks * sizeof(bootstrap->fds[0]));
 	bootstrap->missing = calloc(ranks, sizeof(*bootstrap->missing));
 	bootstrap->polled = calloc(ranks, sizeof(*bootstrap->polled));
 	if (!bootstrap->missing || !bootstrap->polled)
-		mori_bootstrap_refuse(&verdict, ENOMEM, true, "out of memory");
+		mori_bootstrap_fail(&outcome, ENOMEM, true, "out of memory");
 	else if (rank)
-		join_rendezvous(bootstrap, rendezvous, &verdict);
+		connect_to_rank_0(bootstrap, rendezvous, &outcome);
 	else if (ranks > 1)
-		host_rendezvous(bootstrap, rendezvous, &verdict);
-	if (verdict.error) {
+		accept_ranks(bootstrap, rendezvous, &outcome);
+	if (outcome.error) {
 		mori_bootstrap_close(bootstrap);
-		return mori_log_error(verdict.error, "rank %d: bootstrap: %s", rank, verdict.text);
+		return mori_log_error(outcome.error, "rank %d: bootstrap: %s", rank, outcome.text);
 	}
 	*out = bootstrap;
 	return 0;

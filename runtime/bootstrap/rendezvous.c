@@ -1,4 +1,4 @@
-/* Where the ranks meet: a place that we choose, or one that follows from a launcher's variables. */
+/* The rendezvous: rank 0's address and secret, made here or derived from a launcher's variables. */
 #include <arpa/inet.h>
 #include <ifaddrs.h>
 #include <net/if.h>
@@ -23,8 +23,8 @@
 
 static const struct mori_endpoint loopback_v4 = { { [10] = 0xff, 0xff, 127, 0, 0, 1 } };
 
-/* How well an address suits: 0 is not at all. */
-static int merit_of(const struct ifaddrs *entry, const char *wanted)
+/* Higher is better, and 0 is unusable. */
+static int score_address(const struct ifaddrs *entry, const char *wanted)
 {
 	const struct sockaddr_in6 *v6 = (const void *)entry->ifa_addr;
 
@@ -46,8 +46,8 @@ static int choose_address(struct mori_endpoint *out)
 	if (getifaddrs(&list))
 		return mori_log_errno(errno, "list the network interfaces");
 	for (const struct ifaddrs *entry = list; entry; entry = entry->ifa_next) {
-		if (merit_of(entry, wanted) > best) {
-			best = merit_of(entry, wanted);
+		if (score_address(entry, wanted) > best) {
+			best = score_address(entry, wanted);
 			mori_endpoint_from_sockaddr(entry->ifa_addr, out);
 		}
 	}
@@ -67,20 +67,20 @@ static int choose_address(struct mori_endpoint *out)
 static int reserve_port(struct mori_endpoint *at)
 {
 	int64_t deadline = mori_deadline_in(SECONDS);
-	int listener = mori_socket_listen(at), caller, callee;
+	int listener = mori_socket_listen(at), client, server;
 
 	if (listener < 0)
 		return listener;
-	callee = caller = mori_socket_connect(at, deadline);
-	if (caller >= 0) {
+	server = client = mori_socket_connect(at, deadline);
+	if (client >= 0) {
 		mori_fd_wait(listener, POLLIN, deadline);
-		callee = mori_socket_accept(listener);
-		if (callee >= 0)
-			close(callee);
-		close(caller);
+		server = mori_socket_accept(listener);
+		if (server >= 0)
+			close(server);
+		close(client);
 	}
 	close(listener);
-	return MIN(callee, 0);
+	return MIN(server, 0);
 }
 
 int mori_rendezvous_create(bool loopback, struct mori_rendezvous *out)
@@ -96,7 +96,7 @@ int mori_rendezvous_create(bool loopback, struct mori_rendezvous *out)
 	if (!err)
 		err = reserve_port(&rendezvous.root);
 	if (err)
-		return mori_log_errno(err, "make a place to meet on %s",
+		return mori_log_errno(err, "reserve a rendezvous port on %s",
 				      mori_address_text(rendezvous.root.address, address));
 	*out = rendezvous;
 	return 0;
@@ -185,9 +185,9 @@ static int identify_job(const struct mori_launcher_kind *launcher, bool has_job_
 	bool one_machine = is_loopback(&rendezvous->root) && rendezvous->binding == MORI_BIND_ROOT;
 	bool one_launcher = mori_launcher_is_local(launcher) ||
 			    (one_machine && !mori_env_text(launcher->local_ranks));
-	char place[MORI_NODE_ID_SIZE] = "";
+	char boot_id[MORI_NODE_ID_SIZE] = "";
 	struct mori_job job;
-	bool told_apart;
+	bool is_distinct;
 
 	mori_launcher_read_job(launcher, &job);
 	*hash = mix_text(1, job.id);
@@ -197,17 +197,18 @@ static int identify_job(const struct mori_launcher_kind *launcher, bool has_job_
 		*hash = mix_text(*hash, job.launcher);
 		return 0;
 	}
-	told_apart = *job.id || has_job_token;
+	is_distinct = *job.id || has_job_token;
 	if (launcher->reuses_ids && mori_env_text(launcher->job[0]) && *job.launcher) {
 		rendezvous->started_ms = MAX(job.started_ms, 1);
 		rendezvous->launcher_started_ms = MAX(job.launcher_started_ms, 1);
-		/* That keeps jobs apart, but the secret needs more than the launcher's defaults. */
+		/* Ages keep jobs apart, but the secret needs more than the launcher's defaults. */
 		if (one_machine)
-			mori_root_read("", place, sizeof(place), "/proc/sys/kernel/random/boot_id");
-		*hash = mix_text(*hash, place);
-		told_apart |= *place || mori_env_text("MORI_TOKEN");
+			mori_root_read("", boot_id, sizeof(boot_id),
+				       "/proc/sys/kernel/random/boot_id");
+		*hash = mix_text(*hash, boot_id);
+		is_distinct |= *boot_id || mori_env_text("MORI_TOKEN");
 	}
-	return told_apart
+	return is_distinct
 		       ? 0
 		       : mori_log_error(
 				 EINVAL,

@@ -1,8 +1,8 @@
-/* What the calls check alike, and the one place where a launch's size is settled. */
+/* Checks that the calls share, and the choice of a launch's grid. */
 #include "runtime/ep/ep.h"
 
 /* The blocks of a rank count their arrivals in 16 bits. */
-#define MOST_BLOCKS 4096
+#define MAX_BLOCKS 4096
 /* More than a core's own cache holds. */
 #define STREAMING_BYTES (2 << 20)
 
@@ -57,7 +57,7 @@ int mori_ep_check_array(const char *call, const char *name, const void *pointer,
 	return 0;
 }
 
-int mori_ep_check_company(struct mori_ep *const *eps, const void *args, int count)
+int mori_ep_check_launch_group(struct mori_ep *const *eps, const void *args, int count)
 {
 	uint64_t ranks = 0;
 	int err = mori_ep_check_range("the number of ranks in a launch", count, 1,
@@ -91,7 +91,7 @@ int mori_ep_plan_run(struct mori_ep *ep, enum mori_ep_kernel kernel, struct mori
 	bool on_cpu = info->kind == MORI_DEVICE_CPU;
 	int blocks = grid.blocks ? grid.blocks : ep->config.grid.blocks;
 	int waves = grid.waves ? grid.waves : ep->config.grid.waves;
-	int err = mori_ep_check_range("the grid's blocks", blocks, 0, MOST_BLOCKS), threads;
+	int err = mori_ep_check_range("the grid's blocks", blocks, 0, MAX_BLOCKS), threads;
 
 	if (!err)
 		err = mori_ep_check_range("the grid's waves", waves, 0,
@@ -100,7 +100,7 @@ int mori_ep_plan_run(struct mori_ep *ep, enum mori_ep_kernel kernel, struct mori
 		return err;
 	threads = waves && !on_cpu ? waves * info->lanes : info->max_threads;
 	if (!blocks)
-		blocks = mori_shmem_usual_blocks(ep->shmem);
+		blocks = mori_shmem_default_blocks(ep->shmem);
 	if (ep->resident[kernel].threads != threads) {
 		err = mori_gpu_kernel_capacity(ep->shmem->gpu, &ep->kernels[kernel], threads,
 					       &ep->resident[kernel].blocks);
@@ -108,7 +108,7 @@ int mori_ep_plan_run(struct mori_ep *ep, enum mori_ep_kernel kernel, struct mori
 			return err;
 		ep->resident[kernel].threads = threads;
 	}
-	/* Blocks wait for each other, so one that could not start would hang the rest. */
+	/* Blocks wait for each other, so a block that could not start would hang the rest. */
 	if (!on_cpu && blocks * ep->shmem->sharers > ep->resident[kernel].blocks)
 		return mori_log_error(
 			EINVAL,

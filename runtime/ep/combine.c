@@ -8,7 +8,7 @@ static int check_mode(const struct mori_ep *ep, struct mori_ep_combine_args *arg
 		args->wire_dtype = MORI_DTYPE_FP8_E4M3;
 	if (args->flags & ~(MORI_EP_ZERO_COPY | MORI_EP_SUM_WEIGHTS))
 		return mori_log_error(EINVAL, "combine: unknown flags in %#x", args->flags);
-	if (mori_format_of(args->dtype) == MORI_FORMATS)
+	if (mori_row_format_of(args->dtype) == MORI_FORMATS)
 		return mori_log_error(EINVAL, "combine: %s rows cannot be added",
 				      mori_dtype_name(args->dtype));
 	if (zero_copy ? !ep->shape.results : !ep->shape.staged_rows)
@@ -18,7 +18,7 @@ static int check_mode(const struct mori_ep *ep, struct mori_ep_combine_args *arg
 		return mori_log_error(
 			EINVAL, "combine: with zero-copy, rows is NULL or the buffers' results");
 	if ((unsigned)args->wire > MORI_EP_WIRE_FP8_BLOCKWISE ||
-	    mori_format_of(args->wire_dtype) != MORI_FORMAT_FP8)
+	    mori_row_format_of(args->wire_dtype) != MORI_FORMAT_FP8)
 		return mori_log_error(
 			EINVAL,
 			"combine: wire is not an enum mori_ep_wire, or wire_dtype no kind of fp8");
@@ -39,8 +39,8 @@ static int check_order(const struct mori_ep *ep, const struct mori_ep_combine_ar
 		return mori_log_error(EINVAL, "combine: the routing belongs to another handle");
 	if (routing ? routing->tokens < 0 : !ep->latest.made)
 		return mori_log_error(EINVAL, "combine: there is no dispatch to answer");
-	/* A rank that was masked then has no rows to answer with. */
-	if (routing && routing->clearings != ep->clearings)
+	/* A rank that was masked at that dispatch has no rows to return. */
+	if (routing && routing->mask_clears != ep->mask_clears)
 		return mori_log_error(EINVAL,
 				      "combine: the routing is from before the mask was cleared");
 	if (ep->dispatching &&
@@ -54,7 +54,7 @@ static int check_order(const struct mori_ep *ep, const struct mori_ep_combine_ar
 	return mori_ep_check_range("combine: tokens", args->tokens, 0, ep->config.max_tokens);
 }
 
-/* Only the device knows how many rows came, so inputs are needed even where there may be none. */
+/* Only the device knows how many rows arrived, so inputs are needed even if there may be none. */
 static int read_args(const struct mori_ep *ep, const struct mori_ep_combine_args *given,
 		     struct mori_ep_combine_args *args)
 {
@@ -82,10 +82,10 @@ static int read_args(const struct mori_ep *ep, const struct mori_ep_combine_args
 	return err;
 }
 
-static enum mori_format format_of(const struct mori_ep_combine_args *args)
+static enum mori_row_format format_of(const struct mori_ep_combine_args *args)
 {
 	if (!args->wire)
-		return mori_format_of(args->dtype);
+		return mori_row_format_of(args->dtype);
 	return args->wire == MORI_EP_WIRE_FP8_DIRECT ? MORI_FORMAT_WIRE_DIRECT
 						     : MORI_FORMAT_WIRE_BLOCKS;
 }
@@ -121,7 +121,7 @@ static int combine(struct mori_ep *const *eps, const struct mori_ep_combine_args
 	struct mori_ep_combine_launch *launch;
 	struct mori_ep_run run;
 	struct mori_ep *first;
-	int err = mori_ep_check_company(eps, given, count);
+	int err = mori_ep_check_launch_group(eps, given, count);
 
 	for (int i = 0; i < count && !err; i++) {
 		err = read_args(eps[i], given[i], &args[i]);
@@ -160,7 +160,8 @@ static int combine(struct mori_ep *const *eps, const struct mori_ep_combine_args
 	err = mori_ep_launch(first, run, count, launch, stream);
 	first->combining = !err && halves == MORI_EP_SEND;
 	err = mori_ep_end_call(first, err, halves, stream);
-	/* Not sooner, since a caller that left the round here would be out of step with its peers.
+	/*
+	 * Not sooner: an application that left the round there would be out of step with its peers.
 	 */
 	for (int i = 0; i < count && !err && halves & MORI_EP_RECEIVE; i++)
 		err = mori_ep_report_bad_ids(eps[i]);

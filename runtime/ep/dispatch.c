@@ -54,7 +54,7 @@ static int read_args(const struct mori_ep *ep, const struct mori_ep_dispatch_arg
 	return err ? err : check_routing(ep, args);
 }
 
-/* Peers write these while this rank still reads its input. */
+/* Peers write the receive buffers while this rank still reads its input. */
 static int check_not_received(const struct mori_ep *ep, const struct mori_ep_dispatch_args *args)
 {
 	const void *const inputs[] = { args->rows, args->ids, args->weights, args->scales };
@@ -94,7 +94,7 @@ static struct mori_ep_dispatch_rank rank_args(const struct mori_ep *ep,
 	return rank;
 }
 
-static void remember(struct mori_ep *ep, const struct mori_ep_dispatch_args *args)
+static void record_dispatch(struct mori_ep *ep, const struct mori_ep_dispatch_args *args)
 {
 	ep->latest.made = true;
 	ep->latest.weighted = args->weights || !args->tokens;
@@ -103,7 +103,7 @@ static void remember(struct mori_ep *ep, const struct mori_ep_dispatch_args *arg
 	ep->latest.group_rows = 0;
 	if (args->routing && !(args->flags & MORI_EP_REPLAY)) {
 		args->routing->tokens = args->tokens;
-		args->routing->clearings = ep->clearings;
+		args->routing->mask_clears = ep->mask_clears;
 	}
 }
 
@@ -113,7 +113,7 @@ static int dispatch(struct mori_ep *const *eps, const struct mori_ep_dispatch_ar
 	struct mori_ep_dispatch_args args[MORI_EP_LAUNCH_RANKS];
 	struct mori_ep_dispatch_launch *launch;
 	struct mori_ep *first;
-	int most_tokens = 1, err = mori_ep_check_company(eps, given, count);
+	int largest_batch = 1, err = mori_ep_check_launch_group(eps, given, count);
 
 	for (int i = 0; i < count && !err; i++) {
 		err = read_args(eps[i], given[i], &args[i]);
@@ -133,20 +133,20 @@ static int dispatch(struct mori_ep *const *eps, const struct mori_ep_dispatch_ar
 		return err;
 	for (int i = 0; i < count; i++) {
 		launch->ranks[i] = rank_args(eps[i], &args[i]);
-		most_tokens = MAX(most_tokens, args[i].tokens);
+		largest_batch = MAX(largest_batch, args[i].tokens);
 	}
 	/* On one node, a block takes whole tokens. */
 	if (!first->shape.net.words)
-		first->dispatch_run.blocks = MIN(first->dispatch_run.blocks, most_tokens);
+		first->dispatch_run.blocks = MIN(first->dispatch_run.blocks, largest_batch);
 	launch->shape = first->shape;
 	launch->blocks = first->dispatch_run.blocks;
 	launch->halves = halves;
 	launch->row_bytes = mori_dtype_bytes(args[0].dtype, args[0].hidden);
 	launch->dtype = args[0].dtype;
-	launch->streaming = mori_ep_streams(first, most_tokens, launch->row_bytes);
+	launch->streaming = mori_ep_streams(first, largest_batch, launch->row_bytes);
 	err = mori_ep_launch(first, first->dispatch_run, count, launch, stream);
 	for (int i = 0; i < count && !err; i++)
-		remember(eps[i], &args[i]);
+		record_dispatch(eps[i], &args[i]);
 	first->dispatching = !err && halves == MORI_EP_SEND;
 	return mori_ep_end_call(first, err, halves, stream);
 }

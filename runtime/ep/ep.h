@@ -1,4 +1,4 @@
-/* An expert-parallel handle, as the files here share it. */
+/* An expert-parallel handle's state, shared by the files of this folder. */
 #ifndef MORI_EP_EP_H
 #define MORI_EP_EP_H
 
@@ -9,7 +9,7 @@
 #include "runtime/shmem/sized.h"
 
 enum mori_ep_kernel {
-	MORI_K_COMBINE, /* plus an enum mori_format */
+	MORI_K_COMBINE, /* plus an enum mori_row_format */
 	MORI_K_DISPATCH = MORI_K_COMBINE + MORI_FORMATS,
 	MORI_K_EXPERTS_INDEX,
 	MORI_K_EXPERTS_SCATTER,
@@ -22,14 +22,14 @@ struct mori_ep_routing {
 	struct mori_ep *ep;
 	struct mori_ep_routes routes; /* one allocation, from its sizes on */
 	int tokens;		      /* -1 until a dispatch has been stored */
-	unsigned clearings;	      /* the handle's, when it was */
+	unsigned mask_clears;	      /* the handle's count when the dispatch was stored */
 };
 
-/* A launch, as it was checked. */
+/* A validated launch. */
 struct mori_ep_run {
 	enum mori_ep_kernel kernel;
 	int blocks, threads;
-	int asked_blocks; /* before a call with little to do took fewer */
+	int asked_blocks; /* before a small call reduced them */
 };
 
 struct mori_ep {
@@ -44,18 +44,18 @@ struct mori_ep {
 	struct mori_gpu_kernel kernels[MORI_EP_KERNELS];
 	struct {
 		int threads, blocks;
-	} resident[MORI_EP_KERNELS]; /* the last answer to how many blocks run at once */
+	} resident[MORI_EP_KERNELS]; /* cached: how many blocks can run at once */
 	uint64_t bad_ids_reported;
-	struct mori_ep_mask *mask; /* NULL unless it masks late ranks */
-	unsigned clearings;	   /* of the mask, so far */
+	struct mori_ep_mask *mask; /* NULL unless mask_late_ranks is set */
+	unsigned mask_clears;	   /* how often the mask has been cleared */
 
 	struct {
 		bool made, weighted;
 		int hidden;
 		enum mori_dtype dtype;
-		int group_rows; /* 0 until its rows have been grouped */
+		int group_rows; /* 0 until the rows have been grouped */
 	} latest;		/* dispatch */
-	/* First halves that await their second. */
+	/* Send halves that await their receive half. */
 	bool dispatching, combining;
 	struct mori_ep_run dispatch_run, combine_run;
 	struct mori_ep_dispatch_launch dispatch;
@@ -84,12 +84,12 @@ int mori_ep_mask_open(struct mori_ep *ep);
 int mori_ep_mask_launch(struct mori_ep *ep, struct mori_ep_run run, int ranks, void *stream);
 
 /** mori_ep_staged_bytes() - the room that a pushed row takes at its origin */
-uint32_t mori_ep_staged_bytes(enum mori_format format, uint32_t row_bytes);
+uint32_t mori_ep_staged_bytes(enum mori_row_format format, uint32_t row_bytes);
 
-/** mori_ep_check_health() - what every call starts with: the handle is there and has not failed */
+/** mori_ep_check_health() - the first check of every call: the handle exists and has not failed */
 int mori_ep_check_health(struct mori_ep *ep);
 
-/** mori_ep_report_bad_ids() - -ERANGE once, if kernels have skipped ids since it last gave that */
+/** mori_ep_report_bad_ids() - -ERANGE if kernels have skipped ids since the last such report */
 int mori_ep_report_bad_ids(struct mori_ep *ep);
 
 /** mori_ep_check_row() - fill in the defaults of a call's row, which must fit the config's @widest
@@ -101,19 +101,19 @@ int mori_ep_check_row(const struct mori_ep *ep, const char *call, enum mori_dtyp
 int mori_ep_check_array(const char *call, const char *name, const void *pointer, bool needed,
 			size_t alignment);
 
-int mori_ep_check_range(const char *name, long value, long least, long most);
+int mori_ep_check_range(const char *name, long value, long min, long max);
 
-/** mori_ep_check_company() - @eps can run in one launch */
-int mori_ep_check_company(struct mori_ep *const *eps, const void *args, int count);
+/** mori_ep_check_launch_group() - check that @eps can run in one launch */
+int mori_ep_check_launch_group(struct mori_ep *const *eps, const void *args, int count);
 
-/** mori_ep_plan_run() - settle a grid, whose blocks must all run at once with the sharers' */
+/** mori_ep_plan_run() - choose a grid that can run at once with the device's other ranks' grids */
 int mori_ep_plan_run(struct mori_ep *ep, enum mori_ep_kernel kernel, struct mori_ep_grid grid,
 		     struct mori_ep_run *run);
 
-/** mori_ep_streams() - whether @tokens are so many that stores do better to go round the cache */
+/** mori_ep_streams() - whether a batch is so large that stores should bypass the cache */
 bool mori_ep_streams(const struct mori_ep *ep, size_t tokens, size_t row_bytes);
 
-/** mori_ep_longest_wait() - the seconds that one of its kernels may wait for a peer */
+/** mori_ep_longest_wait() - the seconds that one of the handle's kernels may wait for a peer */
 double mori_ep_longest_wait(const struct mori_ep *ep);
 
 static inline int mori_ep_launch(struct mori_ep *ep, struct mori_ep_run run, int ranks,
@@ -125,7 +125,7 @@ static inline int mori_ep_launch(struct mori_ep *ep, struct mori_ep_run run, int
 			       run.threads, args, stream);
 }
 
-/* Last in a dispatch or a combine: if this fails, the kernel has been launched all the same. */
+/* The last step of dispatch and combine. If it fails, the kernel has still been launched. */
 static inline int mori_ep_end_call(struct mori_ep *ep, int err, unsigned halves, void *stream)
 {
 	if (err || !(halves & MORI_EP_RECEIVE))

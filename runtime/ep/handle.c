@@ -1,4 +1,4 @@
-/* Making and ending handles and routings. */
+/* Creating and destroying handles and routings. */
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -96,7 +96,7 @@ static int load_kernels(struct mori_ep *ep)
 	return err ? err : mori_ep_plan_run(ep, MORI_K_DISPATCH, ep->config.grid, &run);
 }
 
-static int furnish(struct mori_ep *ep)
+static int init_handle(struct mori_ep *ep)
 {
 	struct mori_shmem *shmem = ep->shmem;
 	uint32_t *rest;
@@ -160,15 +160,15 @@ int mori_ep_create(struct mori_shmem *shmem, const struct mori_ep_config *given,
 	ep->shmem = shmem;
 	ep->config = config;
 	err = mori_shmem_malloc(shmem, bytes, 0, (void **)&ep->symmetric);
-	/* Nobody may start before all have cleared their flags. */
+	/* No rank may start before all have cleared their flags. */
 	if (!err)
-		err = mori_bootstrap_gather(shmem->bootstrap, "clear the flags", furnish(ep), NULL,
-					    0, NULL);
+		err = mori_bootstrap_gather(shmem->bootstrap, "clear the flags", init_handle(ep),
+					    NULL, 0, NULL);
 	if (err) {
 		mori_ep_destroy(ep);
 		return err;
 	}
-	/* Its kernels are to judge a late peer first. */
+	/* The kernels must time out on a late peer before the proxy does. */
 	mori_proxy_allow_stall(shmem->network.proxy, mori_ep_longest_wait(ep) + shmem->timeout);
 	*out = ep;
 	return 0;
@@ -178,7 +178,7 @@ void mori_ep_destroy(struct mori_ep *ep)
 {
 	if (!ep || ep->shmem->owner != getpid())
 		return;
-	/* Peers may still wait for what it has sent, and the process may end next. */
+	/* Peers may still wait for this handle's sends, and the process may exit next. */
 	if (ep->symmetric)
 		mori_proxy_linger(ep->shmem->network.proxy);
 	mori_monitor_remove(ep->shmem->monitor, ep->link.report);

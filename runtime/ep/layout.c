@@ -2,18 +2,18 @@
 #include "runtime/ep/ep.h"
 
 /* Ranks compare the bytes of a row in 26 bits. */
-#define MOST_HIDDEN (1 << 23)
-#define MOST_SCALE_BYTES (1 << 20)
+#define MAX_HIDDEN (1 << 23)
+#define MAX_SCALE_BYTES (1 << 20)
 /* Kernels number rows in MORI_EP_ROW_BITS, and slots in 31 bits. */
-#define MOST_ROWS (1 << 25)
+#define MAX_ROWS (1 << 25)
 #define WIRE_ALIGNMENT 128
 #define AUTO_LATENCY_TOKENS 256
 
-int mori_ep_check_range(const char *name, long value, long least, long most)
+int mori_ep_check_range(const char *name, long value, long min, long max)
 {
-	if (value < least || value > most)
-		return mori_log_error(EINVAL, "%s is %ld; expected %ld to %ld", name, value, least,
-				      most);
+	if (value < min || value > max)
+		return mori_log_error(EINVAL, "%s is %ld; expected %ld to %ld", name, value, min,
+				      max);
 	return 0;
 }
 
@@ -21,17 +21,17 @@ static int check_config(const struct mori_ep_config *config, int ranks)
 {
 	const struct {
 		const char *name;
-		long value, least, most;
+		long value, min, max;
 	} limits[] = {
 		{ "the number of ranks", ranks, 1, MORI_MAX_RANKS },
-		{ "max_tokens", config->max_tokens, 1, MOST_ROWS / MAX(ranks, 1) },
-		{ "hidden", config->hidden, 1, MOST_HIDDEN },
+		{ "max_tokens", config->max_tokens, 1, MAX_ROWS / MAX(ranks, 1) },
+		{ "hidden", config->hidden, 1, MAX_HIDDEN },
 		{ "local_experts", config->local_experts, 1, MORI_EP_MAX_LOCAL_EXPERTS },
 		{ "top_k", config->top_k, 1, MORI_EP_MAX_TOP_K },
 		{ "dispatch_dtype", config->dispatch_dtype, MORI_DTYPE_F32, MORI_DTYPE_FP4 },
 		{ "combine_dtype", config->combine_dtype, MORI_DTYPE_F32,
 		  MORI_DTYPE_FP8_E4M3_FNUZ },
-		{ "scale_bytes", config->scale_bytes, 0, MOST_SCALE_BYTES },
+		{ "scale_bytes", config->scale_bytes, 0, MAX_SCALE_BYTES },
 		{ "max_received", config->max_received, 0, INT32_MAX },
 		{ "combine_modes", config->combine_modes, 0, MORI_EP_EXTERNAL_ONLY },
 		{ "mode", config->mode, 0, MORI_EP_MODE_LATENCY },
@@ -41,8 +41,8 @@ static int check_config(const struct mori_ep_config *config, int ranks)
 	int err = 0;
 
 	for (size_t i = 0; i < ARRAY_SIZE(limits) && !err; i++)
-		err = mori_ep_check_range(limits[i].name, limits[i].value, limits[i].least,
-					  limits[i].most);
+		err = mori_ep_check_range(limits[i].name, limits[i].value, limits[i].min,
+					  limits[i].max);
 	if (!err &&
 	    !(config->timeout_seconds >= 0 && config->timeout_seconds <= MORI_LONGEST_TIMEOUT))
 		return mori_log_error(EINVAL, "timeout_seconds is %g; expected 0 to %g",
@@ -50,7 +50,7 @@ static int check_config(const struct mori_ep_config *config, int ranks)
 	return err;
 }
 
-uint32_t mori_ep_staged_bytes(enum mori_format format, uint32_t row_bytes)
+uint32_t mori_ep_staged_bytes(enum mori_row_format format, uint32_t row_bytes)
 {
 	uint32_t blocks = howmany(row_bytes / 2, MORI_SCALE_BLOCK);
 
@@ -91,7 +91,7 @@ static void lay_out_network(const struct mori_ep_config *config, size_t ranks, s
 								     : 0;
 	net->manifest_bytes = MORI_EP_RECORD_ROOM(sizeof(struct mori_ep_manifest) +
 						  net->words * node_ranks * sizeof(uint32_t));
-	net->parcel_bytes =
+	net->staging_bytes =
 		shape->max_tokens * MORI_EP_RECORD_ROOM(MORI_EP_RECORD_ROOM(row_bytes) +
 							2 * slot_bytes + shape->scale_bytes);
 	net->sums_bytes = shape->max_tokens *
@@ -99,7 +99,7 @@ static void lay_out_network(const struct mori_ep_config *config, size_t ranks, s
 	net->control = mori_ep_place(end, 1, sizeof(struct mori_ep_net_control));
 	net->manifests = mori_ep_place(end, 4 * nodes, net->manifest_bytes);
 	net->maps = mori_ep_place(end, ranks * net->words, sizeof(uint64_t));
-	net->parcels = mori_ep_place(end, 2 * nodes, net->parcel_bytes);
+	net->staging = mori_ep_place(end, 2 * nodes, net->staging_bytes);
 	net->sums = mori_ep_place(end, 2 * (2 * nodes - 1), net->sums_bytes);
 }
 
@@ -136,7 +136,7 @@ int mori_ep_lay_out(struct mori_ep_config *config, int ranks, int node_ranks, si
 		mori_ep_mask_lay_out(config, ranks, node_ranks < ranks, shape, end);
 		staged = 0;
 	} else if (node_ranks < ranks) {
-		/* Across nodes, rows wait where they were made, and not at their origin. */
+		/* Across nodes, rows are staged at the experts' rank, and not at their origin. */
 		lay_out_network(config, ranks, node_ranks, staged_bytes, shape, end);
 		staged = capacity;
 		staged_bytes = result_bytes;

@@ -47,7 +47,7 @@ static int launch_groups(struct mori_ep *ep, enum mori_ep_kernel kernel,
 		.out = out,
 		.expert_rows = groups->group_rows,
 		.row_bytes = mori_dtype_bytes(groups->dtype, groups->hidden),
-		.format = mori_format_of(groups->dtype),
+		.format = mori_row_format_of(groups->dtype),
 		.fnuz = groups->dtype == MORI_DTYPE_FP8_E4M3_FNUZ,
 	};
 	struct mori_ep_run run;
@@ -92,7 +92,7 @@ int mori_ep_ungroup(struct mori_ep *ep, const struct mori_ep_groups *given, void
 			groups.group_rows);
 	if (!ep->latest.weighted)
 		return mori_log_error(EINVAL, "ungroup: the latest dispatch sent no weights");
-	if (mori_format_of(groups.dtype) == MORI_FORMATS)
+	if (mori_row_format_of(groups.dtype) == MORI_FORMATS)
 		return mori_log_error(EINVAL, "ungroup: %s rows cannot be added",
 				      mori_dtype_name(groups.dtype));
 	err = mori_ep_check_row(ep, "ungroup", ep->config.combine_dtype, &groups.dtype,
@@ -111,7 +111,7 @@ static int read_router_args(struct mori_ep *ep, const struct mori_ep_router_args
 		err = MORI_SIZED_READ(mori_ep_router_args, weights, args, given);
 	if (err)
 		return err;
-	if (mori_format_of(args->dtype) >= MORI_FORMAT_FP8)
+	if (mori_row_format_of(args->dtype) >= MORI_FORMAT_FP8)
 		return mori_log_error(EINVAL, "route: logits are f32, bf16 or fp16, not %s",
 				      mori_dtype_name(args->dtype));
 	err = mori_ep_check_range("route: tokens", args->tokens, 0, INT32_MAX);
@@ -147,7 +147,7 @@ int mori_ep_route(struct mori_ep *ep, const struct mori_ep_router_args *given, v
 		.tokens = args.tokens,
 		.experts = ep->link.ranks * ep->shape.local_experts,
 		.top_k = ep->shape.top_k,
-		.format = mori_format_of(args.dtype),
+		.format = mori_row_format_of(args.dtype),
 		.scoring = args.scoring,
 		.renormalize = args.renormalize,
 	};

@@ -1,4 +1,4 @@
-/* Handles that mask late ranks: their parcels, their launches, and the mask. */
+/* Handles that mask late ranks: their staging slots, their launches, and the mask. */
 #include <stdlib.h>
 
 #include "kernels/ep/mask_args.h"
@@ -33,26 +33,26 @@ static struct mori_mask_shape lay_out(const struct mori_ep_config *config, size_
 				      size_t *end)
 {
 	struct mori_mask_shape mask = { mori_ep_place(end, 1, sizeof(struct mori_mask_control)),
-					.parcel = *shape };
-	struct mori_ep_shape *parcel = &mask.parcel;
+					.staged = *shape };
+	struct mori_ep_shape *staged = &mask.staged;
 	size_t rows = shape->max_tokens, slot_bytes = shape->top_k * sizeof(int32_t);
-	size_t sizes[MORI_MASK_CALLS] = { sizeof(struct mori_parcel_label) };
+	size_t sizes[MORI_MASK_CALLS] = { sizeof(struct mori_staging_header) };
 	size_t *sent = &sizes[MORI_MASK_DISPATCH], *returned = &sizes[MORI_MASK_COMBINE];
 
-	/* The origins come first, so that they travel with the label. */
-	parcel->origins = mori_ep_place(sent, rows, sizeof(int32_t));
-	parcel->returns = mori_ep_place(sent, rows, sizeof(uint32_t));
-	parcel->ids = mori_ep_place(sent, rows, slot_bytes);
-	parcel->weights = mori_ep_place(sent, rows, slot_bytes);
-	parcel->scales = mori_ep_place(sent, rows, shape->scale_bytes);
-	parcel->rows =
+	/* The origins come first, so that they travel with the header. */
+	staged->origins = mori_ep_place(sent, rows, sizeof(int32_t));
+	staged->returns = mori_ep_place(sent, rows, sizeof(uint32_t));
+	staged->ids = mori_ep_place(sent, rows, slot_bytes);
+	staged->weights = mori_ep_place(sent, rows, slot_bytes);
+	staged->scales = mori_ep_place(sent, rows, shape->scale_bytes);
+	staged->rows =
 		mori_ep_place(sent, rows, mori_dtype_bytes(config->dispatch_dtype, config->hidden));
-	parcel->staged_weights = mori_ep_place(returned, rows, slot_bytes);
-	parcel->staged_rows = mori_ep_place(returned, rows, mori_ep_widest_staged(config));
+	staged->staged_weights = mori_ep_place(returned, rows, slot_bytes);
+	staged->staged_rows = mori_ep_place(returned, rows, mori_ep_widest_staged(config));
 	for (int call = 0; call < MORI_MASK_CALLS; call++) {
-		mask.parcel_bytes[call] = roundup(sizes[call], MORI_HEAP_ALIGNMENT);
-		mask.parcels[call] =
-			mori_ep_place(end, (spans_nodes ? 4 : 2) * ranks, mask.parcel_bytes[call]);
+		mask.staging_bytes[call] = roundup(sizes[call], MORI_HEAP_ALIGNMENT);
+		mask.staging[call] =
+			mori_ep_place(end, (spans_nodes ? 4 : 2) * ranks, mask.staging_bytes[call]);
 	}
 	return mask;
 }
@@ -94,7 +94,7 @@ int mori_ep_mask_open(struct mori_ep *ep)
 	return err ? err : clear_control(ep);
 }
 
-/* Sending and taking have as much to do as a whole call, however few tokens this rank has. */
+/* Send and take have as much work as a whole call, however few tokens this rank has. */
 static int run_kernels(struct mori_ep *ep, const enum kernel steps[3], unsigned halves,
 		       struct mori_ep_run run, int ranks, const void *args, uint32_t *blocks,
 		       void *stream)
@@ -147,8 +147,8 @@ int mori_ep_get_mask(const struct mori_ep *ep, uint8_t *masked, size_t room)
 	return __builtin_popcountll(mask);
 }
 
-/* The trace's switch, which follows the failure in the heap, stays as it is. */
-static int start_afresh(struct mori_ep *ep)
+/* The trace pointer, which follows the failure flags in the heap, is kept. */
+static int reset_handle(struct mori_ep *ep)
 {
 	struct mori_gpu *gpu = ep->shmem->gpu;
 	int err = mori_gpu_fill(gpu, ep->symmetric, 0, offsetof(struct mori_sync, trace));
@@ -163,7 +163,7 @@ static int start_afresh(struct mori_ep *ep)
 		return err;
 	ep->link.report->filled = ep->link.report->masked = 0;
 	ep->dispatching = ep->combining = ep->latest.made = false;
-	ep->clearings++;
+	ep->mask_clears++;
 	return 0;
 }
 
@@ -180,6 +180,6 @@ int mori_ep_clear_mask(struct mori_ep *ep)
 	err = mori_bootstrap_gather(shmem->bootstrap, "clear the mask", mori_shmem_drain(shmem),
 				    NULL, 0, NULL);
 	return err ? err
-		   : mori_bootstrap_gather(shmem->bootstrap, "start afresh", start_afresh(ep), NULL,
+		   : mori_bootstrap_gather(shmem->bootstrap, "start afresh", reset_handle(ep), NULL,
 					   0, NULL);
 }

@@ -83,7 +83,7 @@ struct mori_gpu_backend {
 				    uint64_t *offset);
 	gpu_result (*copy)(struct mori_gpu *gpu, void *to, const void *from, size_t size,
 			   gpu_stream stream);
-	/* On failure, @why says more than the result does. */
+	/* On failure, @why has the details. */
 	gpu_result (*module_load)(struct mori_gpu *gpu, const struct mori_program *program,
 				  gpu_module *module, char *why, size_t why_size);
 };
@@ -100,7 +100,7 @@ int mori_gpu_check(struct mori_gpu *gpu, gpu_result result, const char *format, 
 
 /*
  * Evaluates @call with the device current, and gives its gpu_result. Unless the thread's capture
- * mode is relaxed, even a query of our own stream would spoil a graph that another is capturing.
+ * mode is relaxed, even a query of our own stream would invalidate another thread's graph capture.
  */
 #define MORI_ON_DEVICE(gpu, call)                                                                  \
 	__extension__({                                                                            \

@@ -27,7 +27,7 @@ struct mori_cpu_mapping {
 
 struct handle {
 	int32_t pid, fd;
-	uint64_t device, inode; /* tell it from what another namespace has under those numbers */
+	uint64_t device, inode; /* identify the file, since pid and fd may be another namespace's */
 };
 static_assert(sizeof(struct handle) <= sizeof(gpu_ipc_handle), "the handle must fit");
 
@@ -239,7 +239,7 @@ static gpu_result cpu_ipc_open(struct mori_gpu *gpu, const gpu_ipc_handle *given
 	fd = open(path, O_RDWR | O_CLOEXEC);
 	if (fd < 0)
 		return CPU_ERRNO + errno;
-	/* Only a memfd has seals; a handle from a peer must not open some ordinary file. */
+	/* F_GET_SEALS works only on a memfd; a peer's handle must not open an ordinary file. */
 	if (fstat(fd, &file) || !is_file_of(&file, &handle) || file.st_nlink ||
 	    fcntl(fd, F_GET_SEALS) < 0) {
 		close(fd);

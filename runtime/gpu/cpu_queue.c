@@ -5,7 +5,7 @@
 #include "runtime/base/clock.h"
 #include "runtime/gpu/cpu.h"
 
-/* Blocks are threads, which the system shares out, so this only keeps their number sane. */
+/* Blocks are threads, which the kernel schedules, so this only bounds their number. */
 #define BLOCKS_PER_CORE 64
 
 struct event {
@@ -104,7 +104,7 @@ static void task_free(struct task *task)
 	free(task);
 }
 
-/* What a follower waits for was queued before it, and every kernel's own waits have deadlines. */
+/* No deadline: the awaited record was queued earlier, and every kernel's waits have deadlines. */
 static void run_event_task(const struct task *task)
 {
 	struct event *event = task->event;

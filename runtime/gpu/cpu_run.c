@@ -35,7 +35,7 @@ gpu_result mori_cpu_run(const struct mori_cpu_kernel *kernel, const void *args, 
 		err = pthread_create(&all[started].thread, NULL, run_block, &all[started]);
 		started += !err;
 	}
-	/* If some could not start, the others still end, at their deadline. */
+	/* If some blocks could not start, the others still end at their deadline. */
 	run_block(&all[0]);
 	for (unsigned i = 1; i < started; i++)
 		pthread_join(all[i].thread, NULL);

@@ -200,7 +200,7 @@ int mori_gpu_open(enum mori_device_kind kind, int index, struct mori_gpu **out)
 		return err;
 	}
 	pthread_mutex_init(&gpu->lock, NULL);
-	/* The CPU's default stream already works at once. */
+	/* The CPU's default stream is synchronous. */
 	err = kind == MORI_DEVICE_CPU ? 0 : mori_gpu_own_stream_create(gpu);
 	if (err) {
 		mori_gpu_close(gpu);

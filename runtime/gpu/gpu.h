@@ -99,23 +99,21 @@ int mori_gpu_copy_async(struct mori_gpu *gpu, void *to, const void *from, size_t
 			void *stream);
 int mori_gpu_fill_async(struct mori_gpu *gpu, void *to, int byte, size_t size, void *stream);
 
-/** mori_gpu_own_stream() - that of mori_gpu_copy(); only for short work that waits for nothing */
+/** mori_gpu_own_stream() - the stream of mori_gpu_copy(); only for short work that never waits */
 void *mori_gpu_own_stream(const struct mori_gpu *gpu);
 int mori_gpu_own_wait(struct mori_gpu *gpu);
 
 /**
  * mori_gpu_stream_create() - a stream that does not wait for the default stream
  *
- * Make those whose kernels wait for each other from one thread: two that are made at once may get
- * the same hardware queue.
+ * If streams' kernels wait for each other, create the streams from one thread: two that are created
+ * at once may get the same hardware queue.
  */
 int mori_gpu_stream_create(struct mori_gpu *gpu, void **stream);
 void mori_gpu_stream_destroy(struct mori_gpu *gpu, void *stream);
 /** mori_gpu_stream_query() - 0 if idle, -EAGAIN (not logged) if busy, or a logged error */
 int mori_gpu_stream_query(struct mori_gpu *gpu, void *stream);
-/**
- * mori_gpu_stream_wait() - wait on the host until it is idle; @deadline is on mori_now()'s clock
- */
+/** mori_gpu_stream_wait() - wait until @stream is idle; @deadline is on mori_now()'s clock */
 int mori_gpu_stream_wait(struct mori_gpu *gpu, void *stream, int64_t deadline);
 /** mori_gpu_stream_follow() - make later work on @stream wait for @event's latest record */
 int mori_gpu_stream_follow(struct mori_gpu *gpu, void *stream, void *event);

@@ -3,7 +3,7 @@
 
 #include "runtime/gpu/driver.h"
 
-#define USUAL_CLOCK_KHZ 100000
+#define DEFAULT_CLOCK_KHZ 100000
 
 enum {
 	MORI_HIP_VALUES(MORI_VALUE) MORI_HIP_6_VALUES(MORI_VALUE)
@@ -31,7 +31,7 @@ static int hip_open(struct mori_gpu *gpu)
 		return err;
 	if (gpu->driver.device_attribute(&khz, HIP_CLOCK_KHZ, gpu->device))
 		gpu->hip.clear_error();
-	gpu->info.clock_hz = (khz > 0 ? khz : USUAL_CLOCK_KHZ) * INT64_C(1000);
+	gpu->info.clock_hz = (khz > 0 ? khz : DEFAULT_CLOCK_KHZ) * INT64_C(1000);
 	return 0;
 }
 
@@ -49,7 +49,7 @@ static gpu_result hip_enter(struct mori_gpu *gpu, int *previous)
 	return gpu->hip.set_device(gpu->info.index);
 }
 
-/* HIP remembers a thread's last error, and the application would take ours for its own. */
+/* HIP keeps a thread's last error, which the application would take for its own. */
 static void hip_leave(struct mori_gpu *gpu, int previous, gpu_result result)
 {
 	if (result)
@@ -113,7 +113,7 @@ static gpu_result hip_copy(struct mori_gpu *gpu, void *to, const void *from, siz
 	return gpu->hip.copy(to, from, size, HIP_COPY_ANY, stream);
 }
 
-/* Only a struct that changes between versions names the chip, so the loader is left to choose. */
+/* The chip's name is only in a struct that changes between versions, so each image is tried. */
 static gpu_result hip_module_load(struct mori_gpu *gpu, const struct mori_program *program,
 				  gpu_module *module, char *why, size_t why_size)
 {

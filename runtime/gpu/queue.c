@@ -4,10 +4,10 @@
 #include "runtime/base/clock.h"
 #include "runtime/gpu/backend.h"
 
-/* A host wait yields for this long, and sleeps between looks after that. */
+/* A host wait yields for this long, and then sleeps between polls. */
 #define EAGER_WAIT (200 * MORI_MICROSECOND)
-#define LONGEST_NAP MORI_MILLISECOND
-#define USUAL_PRIORITY 0
+#define LONGEST_SLEEP MORI_MILLISECOND
+#define DEFAULT_PRIORITY 0
 #define HIGH_PRIORITY (-1)
 
 static int use_once(struct mori_gpu *gpu, void *stream)
@@ -40,10 +40,10 @@ static int create_stream(struct mori_gpu *gpu, int priority, void **stream)
 
 int mori_gpu_stream_create(struct mori_gpu *gpu, void **stream)
 {
-	return create_stream(gpu, USUAL_PRIORITY, stream);
+	return create_stream(gpu, DEFAULT_PRIORITY, stream);
 }
 
-/* HIP deals streams of each priority to their own hardware queues, four unless told otherwise. */
+/* HIP gives each priority its own hardware queues, four by default. */
 int mori_gpu_own_stream_create(struct mori_gpu *gpu)
 {
 	return create_stream(gpu, HIGH_PRIORITY, &gpu->own_stream);
@@ -73,7 +73,7 @@ int mori_gpu_stream_wait(struct mori_gpu *gpu, void *stream, int64_t deadline)
 
 	while ((err = mori_gpu_stream_query(gpu, stream)) == -EAGAIN) {
 		int64_t waited = mori_now() - start;
-		struct timespec nap = { .tv_nsec = MIN(waited / 8, LONGEST_NAP) };
+		struct timespec nap = { .tv_nsec = MIN(waited / 8, LONGEST_SLEEP) };
 
 		if (mori_deadline_passed(deadline))
 			return mori_log_error(
@@ -208,7 +208,10 @@ int mori_gpu_kernel_find(struct mori_gpu *gpu, void *module, const char *name,
 	int blocks, err = MORI_GPU_CALL(gpu, gpu->queue.kernel_find(&kernel.function, module, name),
 					"find the kernel %s", name);
 
-	/* Asking about it makes a lazy driver load it now, and not behind a kernel that spins. */
+	/*
+	 * An occupancy query makes a lazy driver load the kernel now, and not behind a spinning
+	 * kernel.
+	 */
 	if (!err)
 		err = mori_gpu_kernel_capacity(gpu, &kernel, gpu->info.lanes, &blocks);
 	if (!err)

@@ -10,68 +10,67 @@
 #define REMOVED "it has removed this engine as a peer"
 #define NO_DESCRIPTORS "it has too many open files; raise its ulimit -n"
 
-/* The passive end of a caller's path. */
+/* The passive end of a client's path. */
 struct mori_io_served_path {
 	LIST_ENTRY(mori_io_served_path) link;
 	uint64_t local, remote;
-	struct mori_net_qp *queues[MORI_IO_MAX_QUEUES];
+	struct mori_net_qp *qps[MORI_IO_MAX_QPS];
 };
 
-static void free_path(struct mori_io_caller *caller, struct mori_io_served_path *path)
+static void free_path(struct mori_io_client *client, struct mori_io_served_path *path)
 {
-	caller->engine->tcp_paths_served -= path->local == MORI_IO_TCP_RAIL;
-	for (int i = 0; i < MORI_IO_MAX_QUEUES; i++)
-		mori_net_qp_destroy(path->queues[i]);
+	client->engine->tcp_paths_served -= path->local == MORI_IO_TCP_RAIL;
+	for (int i = 0; i < MORI_IO_MAX_QPS; i++)
+		mori_net_qp_destroy(path->qps[i]);
 	LIST_REMOVE(path, link);
 	free(path);
 }
 
-static void close_path(struct mori_io_caller *caller, uint64_t local, uint64_t remote)
+static void close_path(struct mori_io_client *client, uint64_t local, uint64_t remote)
 {
-	LIST_FOREACH_SAFE(path, &caller->paths, link)
+	LIST_FOREACH_SAFE(path, &client->paths, link)
 		if (path->local == local && path->remote == remote)
-			free_path(caller, path);
+			free_path(client, path);
 }
 
-uint32_t mori_io_caller_rails(const struct mori_io_caller *caller)
+uint32_t mori_io_client_rails(const struct mori_io_client *client)
 {
 	const struct mori_io_served_path *path;
 	uint32_t rails = 0;
 
-	LIST_FOREACH(path, &caller->paths, link)
+	LIST_FOREACH(path, &client->paths, link)
 		rails |= 1u << path->local;
 	return rails;
 }
 
-/* The initiator takes a refusal or the connection's end to mean that nothing more of its can land.
- */
-static void end_rights(struct mori_io_caller *caller)
+/* The initiator takes a refusal or a disconnect to mean that none of its writes can still land. */
+static void revoke_access(struct mori_io_client *client)
 {
-	if (caller->ended)
+	if (client->ended)
 		return;
-	LIST_FOREACH_SAFE(path, &caller->paths, link)
-		free_path(caller, path);
-	mori_io_grants_end(caller);
-	caller->ended = true;
+	LIST_FOREACH_SAFE(path, &client->paths, link)
+		free_path(client, path);
+	mori_io_grants_end(client);
+	client->ended = true;
 }
 
-static void free_caller(struct mori_io_caller *caller)
+static void free_client(struct mori_io_client *client)
 {
-	struct mori_io_engine *engine = caller->engine;
+	struct mori_io_engine *engine = client->engine;
 
-	engine->unacknowledged -= caller->notifications - caller->acknowledged;
-	mori_io_channel_close(&caller->channel);
-	mori_gpu_free(engine->cpu, MORI_GPU_MEMORY_SHARED, caller->gate);
-	if (caller->pidfd >= 0)
-		close(caller->pidfd);
-	TAILQ_REMOVE(&engine->callers, caller, link);
-	free(caller);
+	engine->unacked -= client->notifications - client->acked;
+	mori_io_channel_close(&client->channel);
+	mori_gpu_free(engine->cpu, MORI_GPU_MEMORY_SHARED, client->gate);
+	if (client->pidfd >= 0)
+		close(client->pidfd);
+	TAILQ_REMOVE(&engine->clients, client, link);
+	free(client);
 	pthread_cond_broadcast(&engine->changed);
 }
 
 static int dup_of_any(const struct mori_io_engine *engine)
 {
-	return fcntl(engine->control_alarm.fd, F_DUPFD_CLOEXEC, 0);
+	return fcntl(engine->control_wakeup.fd, F_DUPFD_CLOEXEC, 0);
 }
 
 static void keep_spare_fd(struct mori_io_engine *engine)
@@ -140,11 +139,11 @@ int mori_io_listen(struct mori_io_engine *engine, struct mori_endpoint *at)
 	return mori_listener_open(&engine->listener, at, &config);
 }
 
-void mori_io_caller_accept(struct mori_io_engine *engine)
+void mori_io_client_accept(struct mori_io_engine *engine)
 {
 	uint8_t hello[HELLO_HEAD_SIZE];
 	int fd = mori_listener_accept(&engine->listener, hello);
-	struct mori_io_caller *caller;
+	struct mori_io_client *client;
 
 	if ((fd == -EMFILE || fd == -ENFILE) && engine->spare_fd >= 0) {
 		close(engine->spare_fd);
@@ -153,115 +152,115 @@ void mori_io_caller_accept(struct mori_io_engine *engine)
 	}
 	if (fd < 0)
 		return;
-	caller = malloc(sizeof(*caller));
-	if (!caller) {
+	client = malloc(sizeof(*client));
+	if (!client) {
 		close(fd);
 		return;
 	}
 	keep_spare_fd(engine);
-	*caller = (struct mori_io_caller){ .engine = engine,
-					   .unwanted = engine->spare_fd < 0,
+	*client = (struct mori_io_client){ .engine = engine,
+					   .out_of_fds = engine->spare_fd < 0,
 					   .pidfd = -1 };
-	mori_io_channel_open(&caller->channel, fd);
-	mori_io_channel_preload(&caller->channel, hello, sizeof(hello));
-	TAILQ_INSERT_HEAD(&engine->callers, caller, link);
+	mori_io_channel_open(&client->channel, fd);
+	mori_io_channel_preload(&client->channel, hello, sizeof(hello));
+	TAILQ_INSERT_HEAD(&engine->clients, client, link);
 }
 
 /* An initiator keeps its connection until its copies have ended. */
-static bool is_gone(const struct mori_io_caller *caller, bool tick)
+static bool is_gone(const struct mori_io_client *client, bool tick)
 {
-	if (caller->engine->stopping || caller->channel.err == -ECONNRESET)
+	if (client->engine->stopping || client->channel.err == -ECONNRESET)
 		return true;
-	if (caller->channel.err && (caller->pidfd < 0 || !caller->gate || !caller->gate->in_use))
+	if (client->channel.err && (client->pidfd < 0 || !client->gate || !client->gate->in_use))
 		return true;
-	return tick && caller->pidfd >= 0 && mori_process_has_ended(caller->pidfd);
+	return tick && client->pidfd >= 0 && mori_process_has_ended(client->pidfd);
 }
 
-static void tend(struct mori_io_caller *caller, bool tick)
+static void service(struct mori_io_client *client, bool tick)
 {
-	bool gone = is_gone(caller, tick);
+	bool gone = is_gone(client, tick);
 
-	if (caller->identity && caller->identity->removed)
-		mori_io_caller_refuse(caller, EACCES, REMOVED);
-	if (gone || caller->channel.err) {
-		end_rights(caller);
-		shutdown(caller->channel.fd, SHUT_RDWR);
+	if (client->identity && client->identity->removed)
+		mori_io_client_refuse(client, EACCES, REMOVED);
+	if (gone || client->channel.err) {
+		revoke_access(client);
+		shutdown(client->channel.fd, SHUT_RDWR);
 	}
 	if (gone || tick)
-		mori_io_grants_tend(caller, gone);
-	mori_io_notifications_acknowledge(caller);
-	if (caller->ended && LIST_EMPTY(&caller->grants))
-		free_caller(caller);
+		mori_io_grants_service(client, gone);
+	mori_io_notifications_ack(client);
+	if (client->ended && LIST_EMPTY(&client->grants))
+		free_client(client);
 }
 
-void mori_io_callers_tend(struct mori_io_engine *engine, bool tick)
+void mori_io_clients_service(struct mori_io_engine *engine, bool tick)
 {
-	TAILQ_FOREACH_SAFE(caller, &engine->callers, link)
-		tend(caller, tick);
+	TAILQ_FOREACH_SAFE(client, &engine->clients, link)
+		service(client, tick);
 	keep_spare_fd(engine);
 	/* A new engine may need the port, although this one waits for a stopped process. */
 	if (engine->closing)
 		mori_listener_close(&engine->listener);
 }
 
-void mori_io_caller_deny(struct mori_io_caller *caller, enum mori_io_message kind, uint64_t subject,
+void mori_io_client_deny(struct mori_io_client *client, enum mori_io_message kind, uint64_t subject,
 			 int err, const char *why)
 {
 	struct mori_codec out =
-		mori_io_channel_begin(&caller->channel, kind, MORI_IO_SMALL_MESSAGE);
+		mori_io_channel_begin(&client->channel, kind, MORI_IO_SMALL_MESSAGE);
 
 	mori_put(&out, subject);
-	put_error(&caller->channel, &out, err, why);
+	put_error(&client->channel, &out, err, why);
 }
 
-void mori_io_caller_refuse(struct mori_io_caller *caller, int err, const char *why)
+void mori_io_client_refuse(struct mori_io_client *client, int err, const char *why)
 {
-	if (caller->ended)
+	if (client->ended)
 		return;
-	mori_io_notifications_acknowledge(caller);
-	end_rights(caller);
-	send_refusal(&caller->channel, err, why);
+	mori_io_notifications_ack(client);
+	revoke_access(client);
+	send_refusal(&client->channel, err, why);
 }
 
-/* An engine dials again only when it has lost its connection, which may still seem alive here. */
-static void close_earlier_paths(const struct mori_io_caller *caller)
+/* An engine reconnects only after losing its connection, which may still seem alive here. */
+static void close_earlier_paths(const struct mori_io_client *client)
 {
-	struct mori_io_caller *earlier;
+	struct mori_io_client *earlier;
 
-	TAILQ_FOREACH(earlier, &caller->engine->callers, link)
-		if (earlier->identity == caller->identity)
+	TAILQ_FOREACH(earlier, &client->engine->clients, link)
+		if (earlier->identity == client->identity)
 			LIST_FOREACH_SAFE(path, &earlier->paths, link)
 				free_path(earlier, path);
 }
 
-static void on_hello(struct mori_io_caller *caller, struct mori_codec *in)
+static void on_hello(struct mori_io_client *client, struct mori_codec *in)
 {
 	struct mori_io_identity *known;
 	uint64_t sender, own_instance;
 	char key[MORI_IO_KEY_SIZE];
 	const char *why = NULL;
-	int err = check_target(caller->engine, in, &why);
+	int err = check_target(client->engine, in, &why);
 
 	/* The listener has checked the secret. */
-	mori_codec_advance(in, sizeof(caller->engine->desc.secret));
+	mori_codec_advance(in, sizeof(client->engine->desc.secret));
 	mori_get_text(in, key, sizeof(key));
 	sender = mori_hash(key, strlen(key));
 	own_instance = mori_get(in);
-	known = mori_io_identity_find(caller->engine, sender, own_instance);
+	known = mori_io_identity_find(client->engine, sender, own_instance);
 	if (err)
-		mori_io_caller_refuse(caller, err, why);
+		mori_io_client_refuse(client, err, why);
 	else if (known && known->removed)
-		mori_io_caller_refuse(caller, EACCES, REMOVED);
-	else if (caller->unwanted)
-		mori_io_caller_refuse(caller, EMFILE, NO_DESCRIPTORS);
+		mori_io_client_refuse(client, EACCES, REMOVED);
+	else if (client->out_of_fds)
+		mori_io_client_refuse(client, EMFILE, NO_DESCRIPTORS);
 	else if (!in->bad)
-		caller->identity =
+		client->identity =
 			known ? known
-			      : mori_io_identity_admit(caller->engine, sender, own_instance);
-	if (caller->identity)
-		close_earlier_paths(caller);
+			      : mori_io_identity_admit(client->engine, sender, own_instance);
+	if (client->identity)
+		close_earlier_paths(client);
 	else
-		in->bad |= !caller->ended;
+		in->bad |= !client->ended;
 }
 
 static int serve_path(struct mori_io_engine *engine, struct mori_io_served_path *path,
@@ -272,9 +271,9 @@ static int serve_path(struct mori_io_engine *engine, struct mori_io_served_path 
 	int err = 0;
 
 	for (int i = 0; i < count && !err; i++)
-		err = mori_net_qp_create_with(rail->cq, &config, &path->queues[i]);
+		err = mori_net_qp_create_with(rail->cq, &config, &path->qps[i]);
 	return err ? err
-		   : mori_io_rail_connect(engine, (int)path->local, path->queues, addresses, count);
+		   : mori_io_rail_connect(engine, (int)path->local, path->qps, addresses, count);
 }
 
 static bool has_free_descriptor(const struct mori_io_engine *engine)
@@ -284,101 +283,103 @@ static bool has_free_descriptor(const struct mori_io_engine *engine)
 	return fd >= 0 && !close(fd);
 }
 
-static void on_open(struct mori_io_caller *caller, struct mori_codec *in)
+static void on_open(struct mori_io_client *client, struct mori_codec *in)
 {
-	struct mori_io_engine *engine = caller->engine;
+	struct mori_io_engine *engine = client->engine;
 	uint64_t serial = mori_get(in), remote = mori_get_below(in, MORI_IO_MAX_RAILS);
 	uint64_t local = mori_get_below(in, engine->rail_count);
-	int count = (int)mori_get_below(in, MORI_IO_MAX_QUEUES + 1), err;
-	struct mori_net_address addresses[MORI_IO_MAX_QUEUES];
+	int count = (int)mori_get_below(in, MORI_IO_MAX_QPS + 1), err;
+	struct mori_net_address addresses[MORI_IO_MAX_QPS];
 	struct mori_io_rail *rail = &engine->rails[local];
 	struct mori_io_served_path *path;
 	struct mori_codec out;
 
 	mori_get_bytes(in, addresses, count * sizeof(*addresses));
-	in->bad |= !caller->trusted;
+	in->bad |= !client->trusted;
 	if (in->bad)
 		return;
-	/* What its forerunner still holds must not land after what the new one brings. */
-	close_path(caller, local, remote);
+	/* Writes on the previous path must not land after those on the new path. */
+	close_path(client, local, remote);
 	if (local == MORI_IO_TCP_RAIL && !has_free_descriptor(engine)) {
-		mori_io_caller_refuse(caller, EMFILE, NO_DESCRIPTORS);
+		mori_io_client_refuse(client, EMFILE, NO_DESCRIPTORS);
 		return;
 	}
 	if (!rail->device || rail->err) {
-		mori_io_caller_deny(caller, MORI_IO_OPENED, serial, ENETDOWN,
+		mori_io_client_deny(client, MORI_IO_OPENED, serial, ENETDOWN,
 				    "the peer's NIC is down");
 		return;
 	}
 	path = calloc(1, sizeof(*path));
 	if (!path) {
-		mori_io_caller_deny(caller, MORI_IO_OPENED, serial, ENOMEM,
+		mori_io_client_deny(client, MORI_IO_OPENED, serial, ENOMEM,
 				    "the peer is out of memory");
 		return;
 	}
 	*path = (struct mori_io_served_path){ .local = local, .remote = remote };
-	LIST_INSERT_HEAD(&caller->paths, path, link);
+	LIST_INSERT_HEAD(&client->paths, path, link);
 	engine->tcp_paths_served += local == MORI_IO_TCP_RAIL;
 	mori_io_wake_poller(engine);
 	err = serve_path(engine, path, addresses, count);
 	if (err) {
-		free_path(caller, path);
-		mori_io_caller_deny(caller, MORI_IO_OPENED, serial, err, mori_last_error());
+		free_path(client, path);
+		mori_io_client_deny(client, MORI_IO_OPENED, serial, err, mori_last_error());
 		return;
 	}
-	out = mori_io_channel_begin(&caller->channel, MORI_IO_OPENED, MORI_IO_SMALL_MESSAGE);
+	out = mori_io_channel_begin(&client->channel, MORI_IO_OPENED, MORI_IO_SMALL_MESSAGE);
 	mori_put(&out, serial);
 	mori_put(&out, 0);
 	mori_put(&out, (uintptr_t)&rail->scratch[1]);
 	mori_put(&out, rail->scratch_mr->rkey);
 	for (int i = 0; i < count; i++)
-		mori_put_bytes(&out, &path->queues[i]->address, sizeof(*addresses));
-	mori_io_channel_end(&caller->channel, &out);
+		mori_put_bytes(&out, &path->qps[i]->address, sizeof(*addresses));
+	mori_io_channel_end(&client->channel, &out);
 }
 
-static void on_close(struct mori_io_caller *caller, struct mori_codec *in)
+static void on_close(struct mori_io_client *client, struct mori_codec *in)
 {
 	uint64_t remote = mori_get(in), local = mori_get(in), serial = mori_get(in);
 	struct mori_codec out;
 
 	if (in->bad)
 		return;
-	close_path(caller, local, remote);
-	out = mori_io_channel_begin(&caller->channel, MORI_IO_CLOSED, sizeof(serial));
+	close_path(client, local, remote);
+	out = mori_io_channel_begin(&client->channel, MORI_IO_CLOSED, sizeof(serial));
 	mori_put(&out, serial);
-	mori_io_channel_end(&caller->channel, &out);
+	mori_io_channel_end(&client->channel, &out);
 }
 
-void mori_io_caller_receive(struct mori_io_caller *caller)
+void mori_io_client_receive(struct mori_io_client *client)
 {
 	uint32_t flushed[MORI_IO_MAX_GPUS] = { 0 };
 	struct mori_codec in;
 	uint64_t kind;
 
-	mori_io_channel_fill(&caller->channel);
-	while ((kind = mori_io_channel_take(&caller->channel, MORI_IO_SMALL_MESSAGE, &in))) {
-		if (caller->ended)
+	mori_io_channel_fill(&client->channel);
+	while ((kind = mori_io_channel_take(&client->channel, MORI_IO_SMALL_MESSAGE, &in))) {
+		if (client->ended)
 			continue;
-		if (!caller->identity != (kind == MORI_IO_HELLO))
+		if (!client->identity != (kind == MORI_IO_HELLO))
 			in.bad = true;
 		else if (kind == MORI_IO_HELLO)
-			on_hello(caller, &in);
+			on_hello(client, &in);
 		else if (kind == MORI_IO_LOOKUP)
-			mori_io_on_lookup(caller, &in);
+			mori_io_on_lookup(client, &in);
 		else if (kind == MORI_IO_RELEASE)
-			mori_io_on_release(caller, &in);
+			mori_io_on_release(client, &in);
 		else if (kind == MORI_IO_BY_WIRE)
-			mori_io_on_by_wire(caller, &in);
+			mori_io_on_by_wire(client, &in);
 		else if (kind == MORI_IO_OPEN)
-			on_open(caller, &in);
+			on_open(client, &in);
 		else if (kind == MORI_IO_CLOSE)
-			on_close(caller, &in);
+			on_close(client, &in);
 		else if (kind == MORI_IO_NOTIFY)
-			mori_io_on_notify(caller, &in, flushed);
+			mori_io_on_notify(client, &in, flushed);
 		if (in.bad)
-			caller->channel.err = -EPROTO;
+			client->channel.err = -EPROTO;
 	}
-	/* Before anything lets go of the lock: whoever takes a notification may end the engine
-	 * next. */
-	mori_io_notifications_acknowledge(caller);
+	/*
+	 * Ack before the lock is released: the thread that takes a notification may destroy the
+	 * engine.
+	 */
+	mori_io_notifications_ack(client);
 }

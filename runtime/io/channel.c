@@ -10,7 +10,7 @@
 
 #define FIELD_SIZE sizeof(uint64_t)
 #define READ_SIZE 16384
-/* An end that leaves this much unread is as good as gone. */
+/* A peer that leaves this much unread is treated as lost. */
 #define MAX_BUFFER (64 << 20)
 
 static void set_option(int fd, int level, int name, int value)
@@ -30,7 +30,7 @@ void mori_io_channel_open(struct mori_io_channel *channel, int fd)
 
 void mori_io_channel_close(struct mori_io_channel *channel)
 {
-	/* A child that is about to exec() may hold it too, which would leave it watched. */
+	/* close() would leave it watched while a child that is about to exec() holds it too. */
 	if (channel->watched)
 		epoll_ctl(channel->epoll, EPOLL_CTL_DEL, channel->fd, NULL);
 	if (channel->fd >= 0) {
@@ -122,7 +122,7 @@ void mori_io_channel_flush(struct mori_io_channel *channel)
 	sent = send(channel->fd, out->bytes + out->start, out->end - out->start, MSG_NOSIGNAL);
 	if (sent >= 0)
 		out->start += sent;
-	/* The other end's last messages are still to be read, and then the end of the stream. */
+	/* The peer's last messages must still be read, up to the end of the stream. */
 	else if (errno == EPIPE || errno == ECONNRESET)
 		out->start = out->end;
 	else if (errno != EAGAIN && errno != EINTR)

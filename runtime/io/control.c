@@ -6,10 +6,10 @@
 #include "runtime/io/peer.h"
 
 #define EVENTS_PER_ROUND 64
-/* An event's tag is a pointer to a peer, or with this bit to a caller. */
-#define CALLER_TAG 1
+/* An event's tag is a pointer to a peer, or with this bit to a client. */
+#define CLIENT_TAG 1
 
-/* Places among the polled descriptors. The first is the alarm's. */
+/* Indexes of the polled descriptors. Index 0 is the wakeup's. */
 enum {
 	LISTENER = 1,
 	CHANNELS,
@@ -28,13 +28,13 @@ void mori_io_send(struct mori_io_engine *engine, struct mori_io_channel *channel
 {
 	mori_io_channel_end(channel, message);
 	if (channel->err || mori_io_channel_has_output(channel))
-		mori_io_wake(&engine->control_alarm);
+		mori_io_wake(&engine->control_wakeup);
 }
 
 static void watch_all(struct control *control)
 {
 	struct mori_io_engine *engine = control->engine;
-	struct mori_io_caller *caller;
+	struct mori_io_client *client;
 	struct mori_io_peer *peer;
 
 	control->fds[LISTENER] =
@@ -50,9 +50,9 @@ static void watch_all(struct control *control)
 	}
 	LIST_FOREACH(peer, &engine->peers, link)
 		mori_io_channel_watch(&peer->channel, engine->channels, (uintptr_t)peer);
-	TAILQ_FOREACH(caller, &engine->callers, link)
-		mori_io_channel_watch(&caller->channel, engine->channels,
-				      (uintptr_t)caller | CALLER_TAG);
+	TAILQ_FOREACH(client, &engine->clients, link)
+		mori_io_channel_watch(&client->channel, engine->channels,
+				      (uintptr_t)client | CLIENT_TAG);
 }
 
 static void take_messages(struct mori_io_engine *engine)
@@ -61,13 +61,13 @@ static void take_messages(struct mori_io_engine *engine)
 	int count = epoll_wait(engine->channels, events, EVENTS_PER_ROUND, 0);
 
 	for (int i = 0; i < count; i++) {
-		void *owner = (void *)(uintptr_t)(events[i].data.u64 & ~(uint64_t)CALLER_TAG);
-		struct mori_io_caller *caller = owner;
+		void *owner = (void *)(uintptr_t)(events[i].data.u64 & ~(uint64_t)CLIENT_TAG);
+		struct mori_io_client *client = owner;
 		struct mori_io_peer *peer = owner;
 
-		if (events[i].data.u64 & CALLER_TAG) {
-			mori_io_caller_receive(caller);
-			mori_io_channel_flush(&caller->channel);
+		if (events[i].data.u64 & CLIENT_TAG) {
+			mori_io_client_receive(client);
+			mori_io_channel_flush(&client->channel);
 		} else {
 			mori_io_peer_receive(peer);
 			mori_io_channel_flush(&peer->channel);
@@ -80,7 +80,7 @@ static void take_events(struct control *control)
 	struct mori_io_engine *engine = control->engine;
 
 	if (control->fds[LISTENER].revents)
-		mori_io_caller_accept(engine);
+		mori_io_client_accept(engine);
 	for (int r = 0; r < control->rail_count; r++) {
 		short events = control->fds[FIRST_RAIL + r].revents;
 
@@ -93,7 +93,7 @@ static void take_events(struct control *control)
 		take_messages(engine);
 }
 
-static void tend(struct control *control)
+static void service(struct control *control)
 {
 	struct mori_io_engine *engine = control->engine;
 	bool tick = mori_deadline_passed(control->next_tick);
@@ -102,33 +102,33 @@ static void tend(struct control *control)
 		mori_io_transfers_expire(engine);
 		/* Evicts silent connections, and retries after descriptors ran out. */
 		if (engine->listener.pending_count || engine->listener.stalled)
-			mori_io_caller_accept(engine);
+			mori_io_client_accept(engine);
 		control->next_tick = mori_now() + MORI_IO_TICK;
 	}
 	mori_io_transfers_flush(engine);
-	mori_io_callers_tend(engine, tick);
-	mori_io_lanes_pump(engine);
+	mori_io_clients_service(engine, tick);
+	mori_io_path_sets_pump(engine);
 	LIST_FOREACH_SAFE(peer, &engine->peers, link)
-		mori_io_peer_tend(peer, tick);
+		mori_io_peer_service(peer, tick);
 }
 
 void *mori_io_control_main(void *argument)
 {
 	struct control control = { .engine = argument };
 	struct mori_io_engine *engine = argument;
-	struct mori_io_alarm *alarm = &engine->control_alarm;
+	struct mori_io_wakeup *wakeup = &engine->control_wakeup;
 
 	mori_io_lock(engine);
 	while (!engine->stopping) {
 		watch_all(&control);
-		/* It may have rung while this thread was busy without the lock. */
-		mori_io_sleep(engine, alarm, control.fds, FIRST_RAIL + control.rail_count,
-			      alarm->rung ? 0 : control.next_tick);
+		/* A wakeup may have come while this thread was working without the lock. */
+		mori_io_sleep(engine, wakeup, control.fds, FIRST_RAIL + control.rail_count,
+			      wakeup->signaled ? 0 : control.next_tick);
 		take_events(&control);
-		alarm->rung = false;
-		tend(&control);
+		wakeup->signaled = false;
+		service(&control);
 	}
-	tend(&control);
+	service(&control);
 	mori_io_unlock(engine);
 	return NULL;
 }

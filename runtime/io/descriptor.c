@@ -1,6 +1,6 @@
 /*
- * Packed descriptors: a mark, a version, the fields and a checksum. Fields may be added before the
- * checksum without a new version, since readers skip what they do not know.
+ * Packed descriptors: a magic string, a version, the fields and a checksum. Fields may be added
+ * before the checksum without a new version, since readers skip what they do not know.
  */
 #include <mori/io.h>
 
@@ -8,16 +8,16 @@
 #include "runtime/base/log.h"
 
 #define VERSION 1
-#define MARK_SIZE 8
-#define ENGINE_MARK "mori-eng"
-#define MEMORY_MARK "mori-mem"
+#define MAGIC_SIZE 8
+#define ENGINE_MAGIC "mori-eng"
+#define MEMORY_MAGIC "mori-mem"
 #define CHECKSUM_SIZE sizeof(uint64_t)
 
-static struct mori_codec begin_packing(uint8_t *bytes, const char *mark)
+static struct mori_codec begin_packing(uint8_t *bytes, const char *magic)
 {
-	struct mori_codec out = { bytes + MARK_SIZE, bytes + MORI_IO_PACKED_SIZE };
+	struct mori_codec out = { bytes + MAGIC_SIZE, bytes + MORI_IO_PACKED_SIZE };
 
-	memcpy(bytes, mark, MARK_SIZE);
+	memcpy(bytes, magic, MAGIC_SIZE);
 	mori_put(&out, VERSION);
 	return out;
 }
@@ -30,18 +30,18 @@ static size_t end_packing(struct mori_codec *out, const uint8_t *bytes)
 	return size + CHECKSUM_SIZE;
 }
 
-static int begin_unpacking(const void *bytes, size_t size, const char *mark, const char *what,
+static int begin_unpacking(const void *bytes, size_t size, const char *magic, const char *what,
 			   struct mori_codec *in)
 {
 	uint8_t *start = (uint8_t *)bytes;
 	struct mori_codec checksum;
 	uint64_t version;
 
-	if (!bytes || size < MARK_SIZE + sizeof(version) + CHECKSUM_SIZE ||
-	    memcmp(bytes, mark, MARK_SIZE))
+	if (!bytes || size < MAGIC_SIZE + sizeof(version) + CHECKSUM_SIZE ||
+	    memcmp(bytes, magic, MAGIC_SIZE))
 		return mori_log_error(EINVAL, "these %zu bytes are not a packed %s descriptor",
 				      size, what);
-	*in = (struct mori_codec){ start + MARK_SIZE, start + size - CHECKSUM_SIZE };
+	*in = (struct mori_codec){ start + MAGIC_SIZE, start + size - CHECKSUM_SIZE };
 	checksum = (struct mori_codec){ in->end, start + size };
 	version = mori_get(in);
 	if (version != VERSION)
@@ -56,7 +56,7 @@ static int begin_unpacking(const void *bytes, size_t size, const char *mark, con
 size_t mori_io_engine_desc_pack(const struct mori_io_engine_desc *desc,
 				uint8_t bytes[MORI_IO_PACKED_SIZE])
 {
-	struct mori_codec out = begin_packing(bytes, ENGINE_MARK);
+	struct mori_codec out = begin_packing(bytes, ENGINE_MAGIC);
 
 	mori_put_text(&out, desc->key, sizeof(desc->key));
 	mori_put_text(&out, desc->node_id, sizeof(desc->node_id));
@@ -73,7 +73,7 @@ int mori_io_engine_desc_unpack(const void *bytes, size_t size, struct mori_io_en
 {
 	struct mori_io_engine_desc desc = { 0 };
 	struct mori_codec in;
-	int err = begin_unpacking(bytes, size, ENGINE_MARK, "engine", &in);
+	int err = begin_unpacking(bytes, size, ENGINE_MAGIC, "engine", &in);
 
 	if (err)
 		return err;
@@ -94,7 +94,7 @@ int mori_io_engine_desc_unpack(const void *bytes, size_t size, struct mori_io_en
 size_t mori_io_memory_desc_pack(const struct mori_io_memory_desc *desc,
 				uint8_t bytes[MORI_IO_PACKED_SIZE])
 {
-	struct mori_codec out = begin_packing(bytes, MEMORY_MARK);
+	struct mori_codec out = begin_packing(bytes, MEMORY_MAGIC);
 
 	mori_put_text(&out, desc->engine_key, sizeof(desc->engine_key));
 	mori_put_text(&out, desc->bus_id, sizeof(desc->bus_id));
@@ -112,7 +112,7 @@ int mori_io_memory_desc_unpack(const void *bytes, size_t size, struct mori_io_me
 {
 	struct mori_io_memory_desc desc = { 0 };
 	struct mori_codec in;
-	int err = begin_unpacking(bytes, size, MEMORY_MARK, "memory", &in);
+	int err = begin_unpacking(bytes, size, MEMORY_MAGIC, "memory", &in);
 
 	if (err)
 		return err;

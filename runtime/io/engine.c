@@ -1,4 +1,4 @@
-/* Making and ending an engine. */
+/* Creating and destroying an engine. */
 #include <stdlib.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
@@ -46,7 +46,7 @@ static int take_config(struct mori_io_engine *engine, const struct mori_io_confi
 	desc->pid = getpid();
 	err = mori_node_id("", desc->node_id);
 	if (err)
-		return mori_log_errno(err, "tell this node from others");
+		return mori_log_errno(err, "read this node's id");
 	err = mori_random(&desc->instance, sizeof(desc->instance));
 	return err ? err : mori_random(desc->secret, sizeof(desc->secret));
 }
@@ -54,7 +54,7 @@ static int take_config(struct mori_io_engine *engine, const struct mori_io_confi
 static int listen_at(struct mori_io_engine *engine, const struct mori_io_config *config)
 {
 	struct mori_endpoint at;
-	int err = mori_io_settle_address(config->host, config->port, &at);
+	int err = mori_io_resolve_address(config->host, config->port, &at);
 
 	if (err)
 		return err;
@@ -69,10 +69,10 @@ static int listen_at(struct mori_io_engine *engine, const struct mori_io_config 
 	return mori_io_rail_open_tcp(engine, at.address);
 }
 
-static int open_alarm(struct mori_io_alarm *alarm)
+static int open_wakeup(struct mori_io_wakeup *wakeup)
 {
-	alarm->fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-	return alarm->fd < 0 ? mori_log_errno(errno, "make an eventfd") : 0;
+	wakeup->fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+	return wakeup->fd < 0 ? mori_log_errno(errno, "eventfd") : 0;
 }
 
 static int start_thread(struct mori_io_engine *engine, void *(*run)(void *), const char *name)
@@ -92,17 +92,17 @@ static struct mori_io_engine *allocate_engine(void)
 	pthread_mutex_init(&engine->lock, NULL);
 	pthread_mutex_init(&engine->setup, NULL);
 	mori_condition_init(&engine->changed);
-	TAILQ_INIT(&engine->busy_lanes);
+	TAILQ_INIT(&engine->busy_path_sets);
 	TAILQ_INIT(&engine->active);
 	TAILQ_INIT(&engine->ended);
 	TAILQ_INIT(&engine->spare);
 	TAILQ_INIT(&engine->host_copies);
 	TAILQ_INIT(&engine->unflushed);
-	TAILQ_INIT(&engine->callers);
+	TAILQ_INIT(&engine->clients);
 	engine->process = mori_process_self();
 	engine->flushes = true;
 	engine->channels = engine->spare_fd = -1;
-	engine->control_alarm.fd = engine->progress_alarm.fd = engine->driver_alarm.fd = -1;
+	engine->control_wakeup.fd = engine->progress_wakeup.fd = engine->driver_wakeup.fd = -1;
 	return engine;
 }
 
@@ -118,9 +118,9 @@ int mori_io_engine_create(const struct mori_io_config *config, struct mori_io_en
 	if (!engine)
 		return mori_log_errno(ENOMEM, "allocate an engine");
 	err = take_config(engine, config);
-	err = err ? err : open_alarm(&engine->control_alarm);
-	err = err ? err : open_alarm(&engine->progress_alarm);
-	err = err ? err : open_alarm(&engine->driver_alarm);
+	err = err ? err : open_wakeup(&engine->control_wakeup);
+	err = err ? err : open_wakeup(&engine->progress_wakeup);
+	err = err ? err : open_wakeup(&engine->driver_wakeup);
 	err = err ? err : mori_gpu_open(MORI_DEVICE_CPU, 0, &engine->cpu);
 	err = err ? err : listen_at(engine, config);
 	err = err ? err : mori_io_engine_set_backends(engine, config->backends, &config->tuning);
@@ -142,15 +142,15 @@ static int stop(struct mori_io_engine *engine)
 
 	mori_io_lock(engine);
 	engine->closing = true;
-	mori_io_wake(&engine->control_alarm);
+	mori_io_wake(&engine->control_wakeup);
 	err = mori_io_memories_close(engine);
 	LIST_FOREACH(peer, &engine->peers, link)
 		mori_io_peer_retire(peer, "the engine is ending");
 	if (!err)
 		err = mori_io_results_await(engine);
 	engine->stopping = !err;
-	mori_io_wake(&engine->control_alarm);
-	mori_io_wake(&engine->progress_alarm);
+	mori_io_wake(&engine->control_wakeup);
+	mori_io_wake(&engine->progress_wakeup);
 	mori_io_unlock(engine);
 	for (int i = 0; i < engine->thread_count && !err; i++)
 		pthread_join(engine->threads[i], NULL);
@@ -204,9 +204,9 @@ int mori_io_engine_destroy(struct mori_io_engine *engine)
 	mori_listener_close(&engine->listener);
 	close_if_open(engine->channels);
 	close_if_open(engine->spare_fd);
-	close_if_open(engine->control_alarm.fd);
-	close_if_open(engine->progress_alarm.fd);
-	close_if_open(engine->driver_alarm.fd);
+	close_if_open(engine->control_wakeup.fd);
+	close_if_open(engine->progress_wakeup.fd);
+	close_if_open(engine->driver_wakeup.fd);
 	pthread_cond_destroy(&engine->changed);
 	pthread_mutex_destroy(&engine->setup);
 	pthread_mutex_destroy(&engine->lock);
@@ -244,18 +244,18 @@ static int set_backends(struct mori_io_engine *engine, unsigned int backends,
 int mori_io_engine_set_backends(struct mori_io_engine *engine, unsigned int backends,
 				const struct mori_io_tuning *tuning)
 {
-	struct mori_io_tuning settled;
+	struct mori_io_tuning resolved;
 	int err;
 
 	if (!engine)
 		return mori_log_error(EINVAL, "the engine is NULL");
 	if (backends & ~ALL_BACKENDS && backends != MORI_IO_NO_BACKEND)
 		return mori_log_error(EINVAL, "%#x is not a set of backends", backends);
-	err = tuning ? mori_io_settle_tuning(tuning, &settled) : 0;
+	err = tuning ? mori_io_resolve_tuning(tuning, &resolved) : 0;
 	if (err)
 		return err;
 	pthread_mutex_lock(&engine->setup);
-	err = set_backends(engine, backends, tuning ? &settled : NULL);
+	err = set_backends(engine, backends, tuning ? &resolved : NULL);
 	pthread_mutex_unlock(&engine->setup);
 	return err;
 }

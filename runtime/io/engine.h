@@ -1,11 +1,11 @@
 /*
- * The engine's own state: its NICs, GPUs, memory and threads. What it knows of other engines is in
- * peer.h, and its transfers are in transfer.h.
+ * An engine's own state: its NICs, GPUs, memory and threads. peer.h has its view of other engines,
+ * and transfer.h has its transfers.
  *
- * One lock guards it all, and is let go for whatever is slow. The control thread talks to other
- * engines, and it alone frees peers, routes in use, paths and callers. Bytes are moved by whoever
- * submits or waits, and by the progress thread when nobody does.
- * Unless they say otherwise, functions in these headers are called with the lock held.
+ * One lock guards everything, and is released around slow calls. The control thread exchanges
+ * messages with other engines, and is the only thread that frees peers, routes in use, paths and
+ * clients. Threads that submit or wait move the bytes; the progress thread does when none do.
+ * Unless noted, functions in these headers are called with the lock held.
  */
 #ifndef MORI_IO_ENGINE_H
 #define MORI_IO_ENGINE_H
@@ -30,11 +30,11 @@
 #define MORI_IO_TCP_RAIL 0
 #define MORI_IO_FIRST_NIC 1
 #define MORI_IO_MAX_RAILS (MORI_IO_FIRST_NIC + 16)
-#define MORI_IO_MAX_QUEUES 32
+#define MORI_IO_MAX_QPS 32
 #define MORI_IO_MAX_GPUS 64
 #define MORI_IO_ROUTE_BUCKETS 4096
 #define MORI_IO_TEXT_SIZE 256
-/* How often the control thread looks at deadlines. */
+/* How often the control thread checks deadlines. */
 #define MORI_IO_TICK (50 * MORI_MILLISECOND)
 
 TAILQ_HEAD(mori_io_transfers, mori_io_status);
@@ -44,10 +44,10 @@ struct mori_io_rail {
 	struct mori_net_device *device;
 	const struct mori_nic *nic;
 	struct mori_net_cq *cq;
-	uint64_t *scratch; /* what probes are written from and to */
+	uint64_t *scratch; /* the source and target of probes */
 	struct mori_net_mr *scratch_mr;
 	struct mori_loopback *loopback; /* made at the first flush */
-	int err;			/* why it is down */
+	int err;			/* why the rail is down, or 0 */
 	uint32_t requests, max_requests;
 	uint64_t bytes; /* in flight, like requests */
 	uint64_t bytes_done;
@@ -56,18 +56,21 @@ struct mori_io_rail {
 struct mori_io_gpu {
 	struct mori_gpu *gpu;
 	struct mori_io_copier *copier;
-	/* What flushes write and read; made at the first, by the control thread. */
+	/*
+	 * The memory that flushes write and read. The control thread allocates it at the first
+	 * flush.
+	 */
 	void *scratch;
-	struct mori_net_mr_set scratch_spans[MORI_IO_MAX_RAILS];
+	struct mori_net_mr_set scratch_mrs[MORI_IO_MAX_RAILS];
 };
 
-/* A peer's right to one memory, from its lookup until it lets go. */
+/* A client's access to one memory, from its lookup until its release. */
 struct mori_io_grant {
-	LIST_ENTRY(mori_io_grant) of_memory, of_caller;
-	struct mori_io_caller *caller;
+	LIST_ENTRY(mori_io_grant) of_memory, of_client;
+	struct mori_io_client *client;
 	uint64_t route;
-	bool direct;	    /* it may copy by itself, so that no device can shut it out */
-	int64_t revoked_at; /* 0 until then */
+	bool direct;	    /* the client copies by itself, so no NIC can revoke its access */
+	int64_t revoked_at; /* 0 until revoked */
 };
 
 struct mori_io_memory {
@@ -76,30 +79,31 @@ struct mori_io_memory {
 	struct mori_io_memory_desc desc;
 	char *start;
 	struct mori_io_gpu *gpu;    /* NULL for host memory */
-	struct mori_gpu *allocator; /* NULL for the caller's own */
-	struct mori_net_mr_set spans[MORI_IO_MAX_RAILS];
-	uint32_t rails; /* a bit for each span that is registered */
+	struct mori_gpu *allocator; /* NULL if the application allocated the memory */
+	struct mori_net_mr_set mr_sets[MORI_IO_MAX_RAILS];
+	uint32_t rails; /* a bit for each rail that has the memory registered */
 	int near_rail;
 	LIST_HEAD(, mori_io_grant) grants;
 	int users; /* transfers, and the control thread */
 	bool closing;
 };
 
-/* Something that a thread sleeps on, with the lock let go. */
-struct mori_io_alarm {
+/* An eventfd that a thread sleeps on, with the lock released. */
+struct mori_io_wakeup {
 	int fd;
-	bool asleep, rung;
+	bool asleep, signaled;
 };
 
 struct mori_io_engine {
 	pthread_mutex_t lock;
-	atomic_int contenders;	/* threads that wait for the lock */
-	pthread_cond_t changed; /* a notification came, or a memory, peer or caller has let go */
-	pthread_mutex_t setup;	/* taken first, to open devices and to register */
+	atomic_int contenders; /* threads that wait for the lock */
+	/* A notification arrived, or a memory, peer or client was released. */
+	pthread_cond_t changed;
+	pthread_mutex_t setup; /* taken first, to open devices and to register */
 
 	struct mori_io_engine_desc desc;
 	struct mori_process process;
-	uint64_t address_space; /* the same for engines that share one */
+	uint64_t address_space; /* equal for engines in one process */
 	unsigned int backends;
 	struct mori_io_tuning tuning;
 	bool rail_only, flushes;
@@ -116,29 +120,29 @@ struct mori_io_engine {
 
 	LIST_HEAD(, mori_io_peer) peers;
 	LIST_HEAD(mori_io_routes, mori_io_route) routes[MORI_IO_ROUTE_BUCKETS], orphans;
-	TAILQ_HEAD(, mori_io_lane) busy_lanes;
-	struct mori_io_path **paths; /* the open ones, by the slot that completions name */
+	TAILQ_HEAD(, mori_io_path_set) busy_path_sets;
+	struct mori_io_path **paths; /* open paths, by the slot in a completion's id */
 	size_t path_slots;
-	LIST_HEAD(, mori_io_copier) copiers; /* those with work */
+	LIST_HEAD(, mori_io_copier) copiers; /* copiers that have work */
 	/* An ended transfer may still wait for its result. */
 	struct mori_io_transfers active, ended, spare, host_copies;
 	struct mori_io_transfers unflushed; /* reads into GPU memory that have completed */
 
 	struct mori_listener listener;
 	int channels; /* an epoll set of the control connections */
-	int spare_fd; /* given up when descriptors run out, to tell a new caller so */
-	TAILQ_HEAD(, mori_io_caller) callers;
+	int spare_fd; /* closed when descriptors run out, to accept and refuse a client */
+	TAILQ_HEAD(, mori_io_client) clients;
 	LIST_HEAD(, mori_io_identity) identities;
 	int tcp_paths_served;
 	struct mori_io_inbox inbox;
-	size_t unacknowledged; /* notifications in it, for which it had no room */
+	size_t unacked; /* notifications beyond the inbox's capacity */
 
 	pthread_t threads[2];
 	int thread_count;
-	bool closing; /* it is being destroyed, and takes no new callers */
+	bool closing; /* being destroyed, and accepts no new clients */
 	bool stopping;
-	struct mori_io_alarm control_alarm, progress_alarm, driver_alarm;
-	const struct mori_io_status *driven; /* what the waiter that polls is waiting for */
+	struct mori_io_wakeup control_wakeup, progress_wakeup, driver_wakeup;
+	const struct mori_io_status *driven; /* the status that the polling waiter waits for */
 	int64_t driven_at;
 	bool parked, parked_long; /* the progress thread leaves the polling to waiters */
 	LIST_HEAD(, mori_io_follower) followers;
@@ -147,7 +151,7 @@ struct mori_io_engine {
 	atomic_uint_fast64_t next_id;
 	struct mori_io_stats stats;
 	struct mori_trace *trace; /* or NULL */
-	bool trace_is_own;	  /* MORI_TRACE_FILE asked for it */
+	bool trace_is_own;	  /* opened because of MORI_TRACE_FILE */
 };
 
 static inline void mori_io_lock(struct mori_io_engine *engine)
@@ -182,9 +186,9 @@ static inline bool mori_io_await(struct mori_io_engine *engine, pthread_cond_t *
 /* NOLINTEND(bugprone-macro-parentheses) */
 
 /* settings.c; these need no lock. */
-int mori_io_settle_tuning(const struct mori_io_tuning *given, struct mori_io_tuning *out);
-int mori_io_settle_path(struct mori_net_path *out);
-int mori_io_settle_address(const char *host, int port, struct mori_endpoint *out);
+int mori_io_resolve_tuning(const struct mori_io_tuning *given, struct mori_io_tuning *out);
+int mori_io_resolve_path(struct mori_net_path *out);
+int mori_io_resolve_address(const char *host, int port, struct mori_endpoint *out);
 
 /* rail.c; opening and closing take the lock as they need it. */
 int mori_io_rail_open_tcp(struct mori_io_engine *engine, const uint8_t address[16]);
@@ -193,34 +197,33 @@ int mori_io_rails_open_nics(struct mori_io_engine *engine, bool required);
 void mori_io_rails_close(struct mori_io_engine *engine);
 int mori_io_rail_near_gpu(const struct mori_io_engine *engine, const struct mori_gpu_info *gpu);
 int mori_io_rail_near_node(const struct mori_io_engine *engine, int numa, uint64_t turn);
-/* Lets go of the lock on RDMA, where it may wait for ARP. For the control thread. */
-int mori_io_rail_connect(struct mori_io_engine *engine, int rail, struct mori_net_qp *const *queues,
+/* For the control thread. Releases the lock on RDMA, where connecting may wait for ARP. */
+int mori_io_rail_connect(struct mori_io_engine *engine, int rail, struct mori_net_qp *const *qps,
 			 const struct mori_net_address *addresses, int count);
 
-/* Makes what @rail has written to @gpu visible there. Lets go of the lock; for the control thread.
- */
+/* Makes @rail's writes to @gpu visible there. For the control thread; releases the lock. */
 int mori_io_rail_flush(struct mori_io_engine *engine, int rail, struct mori_io_gpu *gpu);
 
 /* memory.c */
 void mori_io_memory_put(struct mori_io_memory *memory);
-/* The two halves of deregistering it all. The second, without the lock, closes the GPUs too. */
+/* The two halves of deregistering all memory. The second runs unlocked, and closes the GPUs too. */
 int mori_io_memories_close(struct mori_io_engine *engine);
 void mori_io_memories_free(struct mori_io_engine *engine);
 
 /* progress.c */
-void mori_io_wake(struct mori_io_alarm *alarm);
-/* There is new work in flight for whoever polls. */
+void mori_io_wake(struct mori_io_wakeup *wakeup);
+/* Wakes the thread that polls, since new work is in flight. */
 void mori_io_wake_poller(struct mori_io_engine *engine);
 void mori_io_wake_waiters(struct mori_io_engine *engine, const struct mori_io_status *ended);
 struct pollfd;
-/* @fds[0] is filled in here, for the alarm. */
-void mori_io_sleep(struct mori_io_engine *engine, struct mori_io_alarm *alarm, struct pollfd *fds,
+/* @fds[0] is filled in here, for the wakeup. */
+void mori_io_sleep(struct mori_io_engine *engine, struct mori_io_wakeup *wakeup, struct pollfd *fds,
 		   size_t count, int64_t deadline);
 void *mori_io_progress_main(void *argument);
 
 /* control.c */
 void *mori_io_control_main(void *argument);
-/* mori_io_channel_end() for any thread: what is left over goes to the control thread. */
+/* mori_io_channel_end() for any thread: the control thread sends what the socket did not take. */
 void mori_io_send(struct mori_io_engine *engine, struct mori_io_channel *channel,
 		  const struct mori_codec *message);
 

@@ -6,12 +6,14 @@
 
 #define SLOTS 16
 #define SLOT_PIECES 8192
-/* An idle GPU gets this many first, to copy while the rest are listed. */
+/* An idle GPU gets this many pieces first, to copy while the rest are listed. */
 #define FIRST_PIECES 1024
-/* Launches take turns on them, so that one fills the compute units that another leaves. */
+/* Launches alternate between streams, so that one fills the compute units that the other leaves. */
 #define STREAMS 2
 #define THREADS 256
-/* The driver's copy is worth its call for this much, and takes no compute units from the job. */
+/*
+ * From this size the driver's copy is worth its call, and it takes no compute units from the job.
+ */
 #define LARGE_RANGE (4 << 20)
 
 extern const struct mori_program mori_copy_program;

@@ -1,25 +1,25 @@
-/* A caller's right to one memory: giving it, and taking it back. */
+/* Granting a client access to one memory, and revoking it. */
 #include <stdlib.h>
 
 #include "runtime/io/caller.h"
 #include "runtime/io/peer.h"
 
-/* A caller that runs gets this long to unmap the memory, before the gate speaks for it. */
+/* A running client gets this long to unmap the memory. After that, an idle gate is enough. */
 #define MAX_UNMAP_TIME MORI_SECOND
 
 struct lookup {
 	uint64_t route, id, address, size;
 	uint8_t secret[16];
-	bool same_node; /* and it has the local backend */
+	bool same_node; /* and the client has the local backend */
 	uint64_t address_space;
 	struct mori_process process;
 };
 
 static void free_grant(struct mori_io_grant *grant)
 {
-	pthread_cond_broadcast(&grant->caller->engine->changed);
+	pthread_cond_broadcast(&grant->client->engine->changed);
 	LIST_REMOVE(grant, of_memory);
-	LIST_REMOVE(grant, of_caller);
+	LIST_REMOVE(grant, of_client);
 	free(grant);
 }
 
@@ -34,61 +34,61 @@ static void revoke_grant(struct mori_io_grant *grant)
 void mori_io_grants_revoke(struct mori_io_memory *memory)
 {
 	LIST_FOREACH_SAFE(grant, &memory->grants, of_memory) {
-		struct mori_io_caller *caller = grant->caller;
+		struct mori_io_client *client = grant->client;
 		struct mori_codec out;
 
-		if (caller->ended)
+		if (client->ended)
 			continue;
-		caller->revocations++;
-		if (caller->gate)
-			caller->gate->revocations = caller->revocations;
-		out = mori_io_channel_begin(&caller->channel, MORI_IO_REVOKE,
+		client->revocations++;
+		if (client->gate)
+			client->gate->revocations = client->revocations;
+		out = mori_io_channel_begin(&client->channel, MORI_IO_REVOKE,
 					    MORI_IO_SMALL_MESSAGE);
 		mori_put(&out, grant->route);
-		mori_io_send(memory->engine, &caller->channel, &out);
+		mori_io_send(memory->engine, &client->channel, &out);
 		revoke_grant(grant);
 	}
 }
 
-void mori_io_grants_end(struct mori_io_caller *caller)
+void mori_io_grants_end(struct mori_io_client *client)
 {
-	if (caller->gate)
-		caller->gate->revocations = MORI_IO_GATE_SHUT;
-	LIST_FOREACH_SAFE(grant, &caller->grants, of_caller)
+	if (client->gate)
+		client->gate->revocations = MORI_IO_GATE_SHUT;
+	LIST_FOREACH_SAFE(grant, &client->grants, of_client)
 		revoke_grant(grant);
 }
 
-void mori_io_grants_tend(struct mori_io_caller *caller, bool gone)
+void mori_io_grants_service(struct mori_io_client *client, bool gone)
 {
 	int64_t unmapped_if_before;
 
 	if (!gone &&
-	    !((caller->revocations || caller->ended) && mori_io_gate_is_idle(caller->gate)))
+	    !((client->revocations || client->ended) && mori_io_gate_is_idle(client->gate)))
 		return;
-	unmapped_if_before = mori_now() - MIN(caller->engine->timeout / 4, MAX_UNMAP_TIME);
-	LIST_FOREACH_SAFE(grant, &caller->grants, of_caller)
+	unmapped_if_before = mori_now() - MIN(client->engine->timeout / 4, MAX_UNMAP_TIME);
+	LIST_FOREACH_SAFE(grant, &client->grants, of_client)
 		if (gone || (grant->revoked_at && grant->revoked_at < unmapped_if_before))
 			free_grant(grant);
 }
 
-/* Without the gate or the pidfd, only the caller's messages say that it has let go. */
-static void offer_gate(struct mori_io_caller *caller, const struct lookup *lookup,
+/* Without the gate or the pidfd, only the client's messages tell that it has released memory. */
+static void offer_gate(struct mori_io_client *client, const struct lookup *lookup,
 		       struct mori_gpu_ipc *ipc)
 {
-	struct mori_gpu *cpu = caller->engine->cpu;
+	struct mori_gpu *cpu = client->engine->cpu;
 
-	if (caller->pidfd < 0)
-		caller->pidfd = MAX(mori_process_open(lookup->process), -1);
+	if (client->pidfd < 0)
+		client->pidfd = MAX(mori_process_open(lookup->process), -1);
 	mori_log_expect_failure(true);
-	if (!caller->gate && !mori_gpu_alloc(cpu, MORI_GPU_MEMORY_SHARED, sizeof(*caller->gate),
-					     (void **)&caller->gate))
-		caller->gate->revocations = caller->revocations;
-	if (caller->gate)
-		mori_gpu_ipc_export(cpu, caller->gate, ipc);
+	if (!client->gate && !mori_gpu_alloc(cpu, MORI_GPU_MEMORY_SHARED, sizeof(*client->gate),
+					     (void **)&client->gate))
+		client->gate->revocations = client->revocations;
+	if (client->gate)
+		mori_gpu_ipc_export(cpu, client->gate, ipc);
 	mori_log_expect_failure(false);
 }
 
-/* May let go of the lock. */
+/* May release the lock. */
 static enum mori_io_sharing share(struct mori_io_memory *memory, const struct lookup *lookup,
 				  struct mori_gpu_ipc *ipc)
 {
@@ -108,31 +108,31 @@ static enum mori_io_sharing share(struct mori_io_memory *memory, const struct lo
 	return err ? MORI_IO_UNSHARED : MORI_IO_MAPPABLE;
 }
 
-static void put_offer(struct mori_io_caller *caller, const struct mori_io_memory *memory,
+static void put_offer(struct mori_io_client *client, const struct mori_io_memory *memory,
 		      const struct lookup *lookup, enum mori_io_sharing sharing,
 		      const struct mori_gpu_ipc *ipc)
 {
-	unsigned int backends = caller->engine->backends;
+	unsigned int backends = client->engine->backends;
 	size_t size = MORI_IO_SMALL_MESSAGE;
 	struct mori_gpu_ipc gate = { 0 };
 	struct mori_codec out;
 	uint32_t rails = 0;
 
 	if (sharing == MORI_IO_MAPPABLE || sharing == MORI_IO_BY_PID)
-		offer_gate(caller, lookup, &gate);
+		offer_gate(client, lookup, &gate);
 	if (backends & MORI_IO_RDMA)
 		rails = memory->rails & ~(1u << MORI_IO_TCP_RAIL);
 	if (backends & MORI_IO_TCP || (backends & MORI_IO_LOCAL && lookup->same_node))
 		rails |= 1u << MORI_IO_TCP_RAIL;
 	for (int r = 0; r < MORI_IO_MAX_RAILS; r++)
-		size += memory->spans[r].count * sizeof(uint64_t);
-	out = mori_io_channel_begin(&caller->channel, MORI_IO_FOUND, size);
+		size += memory->mr_sets[r].count * sizeof(uint64_t);
+	out = mori_io_channel_begin(&client->channel, MORI_IO_FOUND, size);
 	mori_put(&out, lookup->route);
 	mori_put(&out, 0);
 	mori_put(&out, memory->gpu != NULL);
 	mori_put(&out, sharing);
-	mori_put(&out, caller->engine->process.pid_namespace);
-	mori_put(&out, caller->engine->process.pid);
+	mori_put(&out, client->engine->process.pid_namespace);
+	mori_put(&out, client->engine->process.pid);
 	mori_put(&out, sharing ? (uintptr_t)memory->desc.secret : 0);
 	mori_put(&out, memory->gpu ? memory->desc.device : 0);
 	mori_put_bytes(&out, ipc->handle, sizeof(ipc->handle));
@@ -142,18 +142,18 @@ static void put_offer(struct mori_io_caller *caller, const struct mori_io_memory
 	mori_put(&out, memory->near_rail);
 	mori_put(&out, rails);
 	for (int r = 0; r < MORI_IO_MAX_RAILS; r++) {
-		const struct mori_net_mr_set *span = &memory->spans[r];
+		const struct mori_net_mr_set *mrs = &memory->mr_sets[r];
 
 		if (!(rails >> r & 1))
 			continue;
-		mori_put(&out, span->mr_size);
-		for (size_t i = 0; i < span->count; i++)
-			mori_put(&out, span->mrs[i]->rkey);
+		mori_put(&out, mrs->mr_size);
+		for (size_t i = 0; i < mrs->count; i++)
+			mori_put(&out, mrs->mrs[i]->rkey);
 	}
-	mori_io_channel_end(&caller->channel, &out);
+	mori_io_channel_end(&client->channel, &out);
 }
 
-static void grant_memory(struct mori_io_caller *caller, struct mori_io_memory *memory,
+static void grant_memory(struct mori_io_client *client, struct mori_io_memory *memory,
 			 const struct lookup *lookup)
 {
 	struct mori_gpu_ipc ipc = { 0 };
@@ -164,24 +164,24 @@ static void grant_memory(struct mori_io_caller *caller, struct mori_io_memory *m
 	sharing = share(memory, lookup, &ipc);
 	grant = memory->closing ? NULL : malloc(sizeof(*grant));
 	if (grant) {
-		*grant = (struct mori_io_grant){ .caller = caller,
+		*grant = (struct mori_io_grant){ .client = client,
 						 .route = lookup->route,
 						 .direct = sharing != MORI_IO_UNSHARED };
 		LIST_INSERT_HEAD(&memory->grants, grant, of_memory);
-		LIST_INSERT_HEAD(&caller->grants, grant, of_caller);
-		caller->trusted = true;
-		put_offer(caller, memory, lookup, sharing, &ipc);
+		LIST_INSERT_HEAD(&client->grants, grant, of_client);
+		client->trusted = true;
+		put_offer(client, memory, lookup, sharing, &ipc);
 	} else if (memory->closing) {
-		mori_io_caller_deny(caller, MORI_IO_FOUND, lookup->route, ESTALE,
+		mori_io_client_deny(client, MORI_IO_FOUND, lookup->route, ESTALE,
 				    "its memory was deregistered");
 	} else {
-		mori_io_caller_deny(caller, MORI_IO_FOUND, lookup->route, ENOMEM,
+		mori_io_client_deny(client, MORI_IO_FOUND, lookup->route, ENOMEM,
 				    "it is out of memory");
 	}
 	mori_io_memory_put(memory);
 }
 
-void mori_io_on_lookup(struct mori_io_caller *caller, struct mori_codec *in)
+void mori_io_on_lookup(struct mori_io_client *client, struct mori_codec *in)
 {
 	struct mori_io_memory *memory;
 	struct lookup lookup;
@@ -197,44 +197,44 @@ void mori_io_on_lookup(struct mori_io_caller *caller, struct mori_codec *in)
 	lookup.process.pid = mori_get(in);
 	if (in->bad)
 		return;
-	LIST_FOREACH(memory, &caller->engine->memories, link)
+	LIST_FOREACH(memory, &client->engine->memories, link)
 		if (memory->desc.id == lookup.id && !memory->closing)
 			break;
 	if (!memory)
-		mori_io_caller_deny(caller, MORI_IO_FOUND, lookup.route, ESTALE,
+		mori_io_client_deny(client, MORI_IO_FOUND, lookup.route, ESTALE,
 				    "its memory was deregistered");
 	else if (!mori_secret_equal(lookup.secret, memory->desc.secret, sizeof(lookup.secret)))
-		mori_io_caller_deny(caller, MORI_IO_FOUND, lookup.route, EACCES,
+		mori_io_client_deny(client, MORI_IO_FOUND, lookup.route, EACCES,
 				    "the memory's secret is wrong");
 	else if (lookup.address != memory->desc.address || lookup.size != memory->desc.size)
-		mori_io_caller_deny(caller, MORI_IO_FOUND, lookup.route, ERANGE,
+		mori_io_client_deny(client, MORI_IO_FOUND, lookup.route, ERANGE,
 				    "the descriptor's address or size is not that of the memory");
 	else
-		grant_memory(caller, memory, &lookup);
+		grant_memory(client, memory, &lookup);
 }
 
-static struct mori_io_grant *named_grant(struct mori_io_caller *caller, struct mori_codec *in)
+static struct mori_io_grant *named_grant(struct mori_io_client *client, struct mori_codec *in)
 {
 	uint64_t route = mori_get(in);
 	struct mori_io_grant *grant;
 
-	LIST_FOREACH(grant, &caller->grants, of_caller)
+	LIST_FOREACH(grant, &client->grants, of_client)
 		if (grant->route == route)
 			break;
 	return grant;
 }
 
-void mori_io_on_release(struct mori_io_caller *caller, struct mori_codec *in)
+void mori_io_on_release(struct mori_io_client *client, struct mori_codec *in)
 {
-	struct mori_io_grant *grant = named_grant(caller, in);
+	struct mori_io_grant *grant = named_grant(client, in);
 
 	if (grant)
 		free_grant(grant);
 }
 
-void mori_io_on_by_wire(struct mori_io_caller *caller, struct mori_codec *in)
+void mori_io_on_by_wire(struct mori_io_client *client, struct mori_codec *in)
 {
-	struct mori_io_grant *grant = named_grant(caller, in);
+	struct mori_io_grant *grant = named_grant(client, in);
 
 	if (!grant)
 		return;

@@ -5,18 +5,19 @@
 #include "runtime/base/expiry.h"
 #include "runtime/io/peer.h"
 
-/* Between slices it looks whether it should stop. Smaller ones would keep memcpy() in the cache. */
+/* The deadline is checked between slices. Smaller slices would keep memcpy() in the cache. */
 #define SLICE_BYTES (256 << 20)
 #define MAX_VECTORS 256
 /* The clock is read once in this many bytes. */
-#define BYTES_PER_LOOK (1 << 20)
-/* No pid is given to another process this soon after its pidfd said that it ran. */
+#define BYTES_PER_CHECK (1 << 20)
+/* A pid is not reused this soon after its pidfd showed the process alive. */
 #define PID_STAYS_VALID (10 * MORI_MILLISECOND)
 
 static ssize_t copy_with_process(const struct mori_io_peer *peer, bool read,
-				 const struct iovec *here, const struct iovec *there, int count)
+				 const struct iovec *local_iov, const struct iovec *remote_iov,
+				 int count)
 {
-	const long arguments[6] = { peer->pid, (long)here, count, (long)there, count };
+	const long arguments[6] = { peer->pid, (long)local_iov, count, (long)remote_iov, count };
 	ssize_t moved;
 
 	do {
@@ -34,13 +35,13 @@ bool mori_io_host_reaches(const struct mori_io_peer *peer, uint64_t address,
 			  const uint8_t secret[16])
 {
 	uint8_t found[16] = { 0 };
-	struct iovec here = { found, sizeof(found) };
-	struct iovec there = { (void *)(uintptr_t)address, sizeof(found) };
+	struct iovec local_iov = { found, sizeof(found) };
+	struct iovec remote_iov = { (void *)(uintptr_t)address, sizeof(found) };
 
-	/* A filter may deny either call alone. Writing nothing harms nobody. */
-	return copy_with_process(peer, true, &here, &there, 1) == sizeof(found) &&
+	/* A seccomp filter may deny either call alone, so an empty write is tried too. */
+	return copy_with_process(peer, true, &local_iov, &remote_iov, 1) == sizeof(found) &&
 	       mori_secret_equal(found, secret, sizeof(found)) &&
-	       !copy_with_process(peer, false, &here, &there, 0);
+	       !copy_with_process(peer, false, &local_iov, &remote_iov, 0);
 }
 
 /* Each returns the bytes that it copied, or -errno. */
@@ -58,22 +59,22 @@ static ssize_t copy_mapped(struct mori_io_status *transfer)
 static ssize_t copy_by_pid(struct mori_io_status *transfer)
 {
 	const struct mori_io_route *route = transfer->route;
-	struct iovec here[MAX_VECTORS], there[MAX_VECTORS];
+	struct iovec local_iov[MAX_VECTORS], remote_iov[MAX_VECTORS];
 	ssize_t bytes = 0, moved;
 	int count = 0;
 
 	while (count < MAX_VECTORS && bytes < SLICE_BYTES && !mori_io_all_sent(transfer)) {
 		struct mori_io_range range = mori_io_peek(transfer, SLICE_BYTES);
 
-		here[count] =
+		local_iov[count] =
 			(struct iovec){ route->local->start + range.local_offset, range.size };
-		there[count++] = (struct iovec){
+		remote_iov[count++] = (struct iovec){
 			(void *)(uintptr_t)(route->remote.address + range.remote_offset), range.size
 		};
 		bytes += (ssize_t)range.size;
 		mori_io_advance(transfer, range.size);
 	}
-	moved = copy_with_process(route->peer, transfer->read, here, there, count);
+	moved = copy_with_process(route->peer, transfer->read, local_iov, remote_iov, count);
 	return moved == bytes || moved < 0 ? moved : -EFAULT;
 }
 
@@ -81,9 +82,9 @@ static int copy(struct mori_io_status *transfer)
 {
 	for (ssize_t bytes = 0, moved; !transfer->err && !mori_io_all_sent(transfer);
 	     bytes += moved) {
-		if (bytes >= BYTES_PER_LOOK && mori_deadline_passed(transfer->deadline))
+		if (bytes >= BYTES_PER_CHECK && mori_deadline_passed(transfer->deadline))
 			return -ETIMEDOUT;
-		bytes = bytes >= BYTES_PER_LOOK ? 0 : bytes;
+		bytes = bytes >= BYTES_PER_CHECK ? 0 : bytes;
 		moved = transfer->route->mapped ? copy_mapped(transfer) : copy_by_pid(transfer);
 		if (moved < 0)
 			return (int)moved;

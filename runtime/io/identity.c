@@ -1,6 +1,6 @@
 /*
- * The engines that this one has met. A key outlasts a restart and an instance does not, so only a
- * key's latest instance may notify. A removed one has no rights at all.
+ * The engines known to this engine. A key survives a restart and an instance does not, so only a
+ * key's latest instance may notify. A removed instance has no access at all.
  */
 #include <stdlib.h>
 
@@ -44,15 +44,15 @@ void mori_io_identities_free(struct mori_io_engine *engine)
 		free(identity);
 }
 
-static bool has_removed_caller(const struct mori_io_engine *engine, uint64_t sender)
+static bool has_removed_client(const struct mori_io_engine *engine, uint64_t sender)
 {
-	const struct mori_io_caller *caller;
+	const struct mori_io_client *client;
 
-	TAILQ_FOREACH(caller, &engine->callers, link)
-		if (caller->identity && caller->identity->sender == sender &&
-		    caller->identity->removed)
+	TAILQ_FOREACH(client, &engine->clients, link)
+		if (client->identity && client->identity->sender == sender &&
+		    client->identity->removed)
 			break;
-	return caller;
+	return client;
 }
 
 static int remove_peer(struct mori_io_engine *engine, const char *key)
@@ -72,8 +72,8 @@ static int remove_peer(struct mori_io_engine *engine, const char *key)
 		return mori_log_error(ENOENT, "no peer has that key");
 	if (peer)
 		mori_io_peer_retire(peer, "it was removed");
-	mori_io_wake(&engine->control_alarm);
-	while (has_removed_caller(engine, sender))
+	mori_io_wake(&engine->control_wakeup);
+	while (has_removed_client(engine, sender))
 		if (!mori_io_await(engine, &engine->changed, deadline))
 			return mori_log_error(
 				EBUSY,

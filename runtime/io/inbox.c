@@ -6,7 +6,7 @@
 #define BUCKETS 16384
 
 struct mori_io_entry {
-	struct mori_io_news news;
+	struct mori_io_notification notification;
 	LIST_ENTRY(mori_io_entry) link;
 };
 
@@ -39,7 +39,7 @@ void mori_io_inbox_free(struct mori_io_inbox *inbox)
 	*inbox = (struct mori_io_inbox){ 0 };
 }
 
-int mori_io_inbox_put(struct mori_io_inbox *inbox, const struct mori_io_news *news)
+int mori_io_inbox_put(struct mori_io_inbox *inbox, const struct mori_io_notification *notification)
 {
 	struct mori_io_entry *entry = LIST_FIRST(&inbox->spare);
 
@@ -51,8 +51,8 @@ int mori_io_inbox_put(struct mori_io_inbox *inbox, const struct mori_io_news *ne
 		entry = malloc(sizeof(*entry));
 	if (!entry)
 		return -ENOMEM;
-	entry->news = *news;
-	LIST_INSERT_HEAD(bucket_of(inbox, news->sender, news->id), entry, link);
+	entry->notification = *notification;
+	LIST_INSERT_HEAD(bucket_of(inbox, notification->sender, notification->id), entry, link);
 	inbox->count++;
 	return 0;
 }
@@ -64,12 +64,12 @@ int mori_io_inbox_take(struct mori_io_inbox *inbox, uint64_t sender, uint64_t id
 	if (!inbox->count)
 		return -EINPROGRESS;
 	LIST_FOREACH(entry, bucket_of(inbox, sender, id), link)
-		if (entry->news.sender == sender && entry->news.id == id)
+		if (entry->notification.sender == sender && entry->notification.id == id)
 			oldest = entry;
 	if (!oldest)
 		return -EINPROGRESS;
 	discard(inbox, oldest);
-	return oldest->news.failed ? -EREMOTEIO : 0;
+	return oldest->notification.failed ? -EREMOTEIO : 0;
 }
 
 void mori_io_inbox_forget_others(struct mori_io_inbox *inbox, uint64_t sender, uint64_t instance)
@@ -79,7 +79,8 @@ void mori_io_inbox_forget_others(struct mori_io_inbox *inbox, uint64_t sender, u
 	for (size_t i = 0; inbox->count && i < BUCKETS; i++) {
 		for (entry = LIST_FIRST(&inbox->buckets[i]); entry; entry = next) {
 			next = LIST_NEXT(entry, link);
-			if (entry->news.sender == sender && entry->news.instance != instance)
+			if (entry->notification.sender == sender &&
+			    entry->notification.instance != instance)
 				discard(inbox, entry);
 		}
 	}

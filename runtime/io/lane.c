@@ -1,38 +1,38 @@
-/* Which paths carry a transfer, and whose turn it is. */
+/* Path sets: which paths carry a transfer, and in which order transfers are posted. */
 #include <stdlib.h>
 
 #include "runtime/io/peer.h"
 
-#define FIRST_REST (250 * MORI_MILLISECOND)
-/* A failed path rests for twice as long each time: up to a minute, or a second if none is left. */
+#define FIRST_BACKOFF (250 * MORI_MILLISECOND)
+/* A failed path's backoff doubles: up to a minute, or up to a second if no other path is left. */
 #define MAX_DOUBLINGS 8
 #define MAX_DOUBLINGS_IN_NEED 2
-/* One such part of a timeout is allowed for what is in flight, and one is kept to spare. */
-#define TIMEOUT_MRS 8
+/* One such fraction of a timeout is allowed for work in flight, and one is kept as a margin. */
+#define TIMEOUT_FRACTION 8
 #define RATE_MARGIN 1.25
 
-enum rank {
+enum preference {
 	NEAR_BOTH,
 	NEAR_FIRST,
 	NEAR_SECOND,
 	SAME_NODE,
 	SAME_RAIL,
 	ACROSS_RAILS, /* not every fabric connects these */
-	RANKS
+	PREFERENCES
 };
 
 struct choice {
-	uint8_t local, remote, rank;
+	uint8_t local, remote, preference;
 };
 
-struct mori_io_lane {
-	LIST_ENTRY(mori_io_lane) link;
-	TAILQ_ENTRY(mori_io_lane) in_busy;
+struct mori_io_path_set {
+	LIST_ENTRY(mori_io_path_set) link;
+	TAILQ_ENTRY(mori_io_path_set) in_busy;
 	struct mori_io_peer *peer;
-	struct mori_io_ends ends;
+	struct mori_io_placement placement;
 	struct mori_io_transfers queue;
 	struct mori_io_transfers
-		deferred; /* they have waited so long that they may not end in time */
+		deferred; /* transfers that have waited so long that they may time out */
 	int64_t timeout;  /* of the latest transfer */
 	bool busy;
 	unsigned int turn;
@@ -40,180 +40,186 @@ struct mori_io_lane {
 	struct choice choices[MORI_IO_MAX_RAILS * MORI_IO_MAX_RAILS];
 };
 
-static bool on_one_rail(const struct mori_io_ends *ends, int local, int remote)
+static bool on_one_rail(const struct mori_io_placement *placement, int local, int remote)
 {
-	int remote_nics = 32 - __builtin_clz(ends->remote_rails) - MORI_IO_FIRST_NIC;
+	int remote_nics = 32 - __builtin_clz(placement->remote_rails) - MORI_IO_FIRST_NIC;
 
 	return local == MORI_IO_TCP_RAIL ||
 	       (local - MORI_IO_FIRST_NIC) % remote_nics == remote - MORI_IO_FIRST_NIC;
 }
 
-static enum rank rank_of(const struct mori_io_engine *engine, const struct mori_io_ends *ends,
-			 int local, int remote)
+static enum preference preference_of(const struct mori_io_engine *engine,
+				     const struct mori_io_placement *placement, int local,
+				     int remote)
 {
-	const struct mori_net_device *near = engine->rails[ends->local_near].device;
-	bool near_local = local == ends->local_near, near_remote = remote == ends->remote_near;
-	bool same_rail = on_one_rail(ends, local, remote);
-	bool remote_first = ends->remote_gpu && !ends->local_gpu;
+	const struct mori_net_device *near = engine->rails[placement->local_near].device;
+	bool near_local = local == placement->local_near,
+	     near_remote = remote == placement->remote_near;
+	bool same_rail = on_one_rail(placement, local, remote);
+	bool remote_first = placement->remote_gpu && !placement->local_gpu;
 
 	if (!same_rail && engine->rail_only)
-		return RANKS;
-	if (near_local && near_remote && ends->local_gpu && ends->remote_gpu)
+		return PREFERENCES;
+	if (near_local && near_remote && placement->local_gpu && placement->remote_gpu)
 		return NEAR_BOTH;
 	if (!same_rail)
 		return ACROSS_RAILS;
 	if (remote_first ? near_remote : near_local)
 		return NEAR_FIRST;
-	if (near_remote && ends->remote_gpu)
+	if (near_remote && placement->remote_gpu)
 		return NEAR_SECOND;
 	return near && near->numa == engine->rails[local].device->numa ? SAME_NODE : SAME_RAIL;
 }
 
-static void rank_choices(struct mori_io_lane *lane)
+static void order_choices(struct mori_io_path_set *set)
 {
-	const struct mori_io_engine *engine = lane->peer->engine;
-	const struct mori_io_ends *ends = &lane->ends;
+	const struct mori_io_engine *engine = set->peer->engine;
+	const struct mori_io_placement *placement = &set->placement;
 	int on_node = 0;
 
-	for (enum rank rank = 0; rank < RANKS; rank++) {
+	for (enum preference preference = 0; preference < PREFERENCES; preference++) {
 		for (int i = 0; i < MORI_IO_MAX_RAILS; i++) {
-			/* Starting at the near one spreads the GPUs whose own NICs have failed. */
-			int local = (ends->local_near + i) % MORI_IO_MAX_RAILS;
+			/*
+			 * Starting at the nearest NIC spreads the GPUs whose own NICs have failed.
+			 */
+			int local = (placement->local_near + i) % MORI_IO_MAX_RAILS;
 
 			for (int remote = 0; remote < MORI_IO_MAX_RAILS; remote++)
-				if (ends->local_rails >> local & ends->remote_rails >> remote & 1 &&
-				    rank_of(engine, ends, local, remote) == rank)
-					lane->choices[lane->count++] =
-						(struct choice){ local, remote, rank };
+				if (placement->local_rails >> local &
+					    placement->remote_rails >> remote & 1 &&
+				    preference_of(engine, placement, local, remote) == preference)
+					set->choices[set->count++] =
+						(struct choice){ local, remote, preference };
 		}
-		if (rank == SAME_NODE)
-			on_node = lane->count;
+		if (preference == SAME_NODE)
+			on_node = set->count;
 	}
-	/* A GPU's link is no wider than one NIC's, and the others are further from it. */
-	lane->width = ends->local_gpu || ends->remote_gpu ? 1 : MAX(on_node, 1);
+	/* A GPU's PCIe link is no faster than one NIC, and the other NICs are further away. */
+	set->width = placement->local_gpu || placement->remote_gpu ? 1 : MAX(on_node, 1);
 	if (engine->tuning.nics)
-		lane->width = engine->tuning.nics;
+		set->width = engine->tuning.nics;
 }
 
-struct mori_io_lane *mori_io_lane_get(struct mori_io_peer *peer, const struct mori_io_ends *ends)
+struct mori_io_path_set *mori_io_path_set_get(struct mori_io_peer *peer,
+					      const struct mori_io_placement *placement)
 {
-	struct mori_io_lane *lane;
+	struct mori_io_path_set *set;
 
-	LIST_FOREACH(lane, &peer->lanes, link)
-		if (!memcmp(&lane->ends, ends, sizeof(*ends)))
-			return lane;
-	lane = calloc(1, sizeof(*lane));
-	if (!lane)
+	LIST_FOREACH(set, &peer->path_sets, link)
+		if (!memcmp(&set->placement, placement, sizeof(*placement)))
+			return set;
+	set = calloc(1, sizeof(*set));
+	if (!set)
 		return NULL;
-	lane->peer = peer;
-	lane->ends = *ends;
-	TAILQ_INIT(&lane->queue);
-	TAILQ_INIT(&lane->deferred);
-	rank_choices(lane);
-	LIST_INSERT_HEAD(&peer->lanes, lane, link);
-	return lane;
+	set->peer = peer;
+	set->placement = *placement;
+	TAILQ_INIT(&set->queue);
+	TAILQ_INIT(&set->deferred);
+	order_choices(set);
+	LIST_INSERT_HEAD(&peer->path_sets, set, link);
+	return set;
 }
 
-static void set_busy(struct mori_io_lane *lane, bool busy)
+static void set_busy(struct mori_io_path_set *set, bool busy)
 {
-	if (busy && !lane->busy)
-		TAILQ_INSERT_TAIL(&lane->peer->engine->busy_lanes, lane, in_busy);
-	else if (!busy && lane->busy)
-		TAILQ_REMOVE(&lane->peer->engine->busy_lanes, lane, in_busy);
-	lane->busy = busy;
+	if (busy && !set->busy)
+		TAILQ_INSERT_TAIL(&set->peer->engine->busy_path_sets, set, in_busy);
+	else if (!busy && set->busy)
+		TAILQ_REMOVE(&set->peer->engine->busy_path_sets, set, in_busy);
+	set->busy = busy;
 }
 
-void mori_io_lanes_free(struct mori_io_peer *peer)
+void mori_io_path_sets_free(struct mori_io_peer *peer)
 {
-	LIST_FOREACH_SAFE(lane, &peer->lanes, link) {
-		set_busy(lane, false);
-		free(lane);
+	LIST_FOREACH_SAFE(set, &peer->path_sets, link) {
+		set_busy(set, false);
+		free(set);
 	}
-	LIST_INIT(&peer->lanes);
+	LIST_INIT(&peer->path_sets);
 }
 
-void mori_io_lane_add(struct mori_io_lane *lane, struct mori_io_status *transfer, bool first)
+void mori_io_path_set_add(struct mori_io_path_set *set, struct mori_io_status *transfer, bool first)
 {
 	if (first)
-		TAILQ_INSERT_HEAD(&lane->queue, transfer, in_queue);
+		TAILQ_INSERT_HEAD(&set->queue, transfer, in_queue);
 	else
-		TAILQ_INSERT_TAIL(&lane->queue, transfer, in_queue);
-	transfer->queue = &lane->queue;
-	lane->timeout = transfer->deadline - transfer->started;
-	set_busy(lane, true);
+		TAILQ_INSERT_TAIL(&set->queue, transfer, in_queue);
+	transfer->queue = &set->queue;
+	set->timeout = transfer->deadline - transfer->started;
+	set_busy(set, true);
 }
 
-int64_t mori_io_lane_horizon(const struct mori_io_lane *lane)
+int64_t mori_io_path_set_horizon(const struct mori_io_path_set *set)
 {
-	return lane->timeout / TIMEOUT_MRS;
+	return set->timeout / TIMEOUT_FRACTION;
 }
 
-/* The time that it would need from now on, behind what is in flight. */
-static double time_needed(const struct mori_io_lane *lane, const struct mori_io_path *path,
+/* The time that @transfer would need from now, behind the work in flight. */
+static double time_needed(const struct mori_io_path_set *set, const struct mori_io_path *path,
 			  struct mori_io_status *transfer)
 {
 	double rate = path->rate.bytes_per_ns;
 
-	return rate ? ((double)path->bytes + (double)mori_io_bytes(transfer) / lane->width) / rate
+	return rate ? ((double)path->bytes + (double)mori_io_bytes(transfer) / set->width) / rate
 		    : 0;
 }
 
-/* One that has begun or has hardly waited always goes, since the rate is only an estimate. */
-static bool is_in_good_time(const struct mori_io_lane *lane, const struct mori_io_path *path,
-			    struct mori_io_status *transfer, int64_t now)
+/* A transfer that has begun or has hardly waited always goes, since the rate is an estimate. */
+static bool can_finish_in_time(const struct mori_io_path_set *set, const struct mori_io_path *path,
+			       struct mori_io_status *transfer, int64_t now)
 {
-	int64_t part = (transfer->deadline - transfer->started) / TIMEOUT_MRS;
+	int64_t margin = (transfer->deadline - transfer->started) / TIMEOUT_FRACTION;
 
-	return transfer->next.range || transfer->next.offset || now - transfer->started < part ||
-	       RATE_MARGIN * time_needed(lane, path, transfer) <=
-		       (double)(transfer->deadline - now - part);
+	return transfer->next.range || transfer->next.offset || now - transfer->started < margin ||
+	       RATE_MARGIN * time_needed(set, path, transfer) <=
+		       (double)(transfer->deadline - now - margin);
 }
 
-/* Of those that are short of time, the newest has the best chance. */
-static struct mori_io_status *best_deferred(struct mori_io_lane *lane,
+/* Of the deferred transfers, the newest has the best chance. */
+static struct mori_io_status *best_deferred(struct mori_io_path_set *set,
 					    const struct mori_io_path *path, int64_t now)
 {
-	struct mori_io_status *oldest = TAILQ_FIRST(&lane->deferred);
-	struct mori_io_status *newest = TAILQ_LAST(&lane->deferred, mori_io_transfers);
-	double drained_in_horizon = path->rate.bytes_per_ns * (double)mori_io_lane_horizon(lane);
+	struct mori_io_status *oldest = TAILQ_FIRST(&set->deferred);
+	struct mori_io_status *newest = TAILQ_LAST(&set->deferred, mori_io_transfers);
+	double drained_in_horizon = path->rate.bytes_per_ns * (double)mori_io_path_set_horizon(set);
 
-	if (!oldest || is_in_good_time(lane, path, oldest, now))
+	if (!oldest || can_finish_in_time(set, path, oldest, now))
 		return oldest;
 	if (now >= newest->deadline)
 		return NULL;
 	/* On a link that is nearly idle, a try costs nothing. */
-	return time_needed(lane, path, newest) <= (double)(newest->deadline - now) ||
+	return time_needed(set, path, newest) <= (double)(newest->deadline - now) ||
 			       (double)path->bytes < drained_in_horizon / 4
 		       ? newest
 		       : NULL;
 }
 
 /*
- * In order, unless the link is overloaded. A transfer that misses its deadline in flight has wasted
- * the link, and closes its path under the others. So those that may, go only if no other waits.
+ * In order, unless the link is overloaded. A transfer that times out in flight wastes the link, and
+ * closes its path for the others. So transfers at risk go only when no other is waiting.
  */
-struct mori_io_status *mori_io_lane_next(struct mori_io_lane *lane, const struct mori_io_path *path,
-					 int64_t now)
+struct mori_io_status *mori_io_path_set_next(struct mori_io_path_set *set,
+					     const struct mori_io_path *path, int64_t now)
 {
 	struct mori_io_status *transfer;
 
-	while ((transfer = TAILQ_FIRST(&lane->queue))) {
-		if (is_in_good_time(lane, path, transfer, now))
+	while ((transfer = TAILQ_FIRST(&set->queue))) {
+		if (can_finish_in_time(set, path, transfer, now))
 			return transfer;
 		mori_io_dequeue(transfer);
-		mori_io_enqueue(&lane->deferred, transfer);
+		mori_io_enqueue(&set->deferred, transfer);
 	}
-	transfer = best_deferred(lane, path, now);
+	transfer = best_deferred(set, path, now);
 	if (transfer) {
 		mori_io_dequeue(transfer);
-		mori_io_enqueue(&lane->queue, transfer);
+		mori_io_enqueue(&set->queue, transfer);
 	}
 	return transfer;
 }
 
-static bool has_work(const struct mori_io_lane *lane)
+static bool has_work(const struct mori_io_path_set *set)
 {
-	return !TAILQ_EMPTY(&lane->queue) || !TAILQ_EMPTY(&lane->deferred);
+	return !TAILQ_EMPTY(&set->queue) || !TAILQ_EMPTY(&set->deferred);
 }
 
 static struct mori_io_path *path_of(struct mori_io_peer *peer, const struct choice *choice)
@@ -232,75 +238,75 @@ static struct mori_io_path *path_of(struct mori_io_peer *peer, const struct choi
 	return *path;
 }
 
-static void ask_for(struct mori_io_path *path, int max_doublings)
+static void request_open(struct mori_io_path *path, int max_doublings)
 {
 	if (path->state != MORI_IO_PATH_CLOSED ||
 	    (path->suspect &&
-	     mori_now() - path->since < FIRST_REST << MIN(path->failures - 1, max_doublings)))
+	     mori_now() - path->since < FIRST_BACKOFF << MIN(path->failures - 1, max_doublings)))
 		return;
 	path->state = MORI_IO_PATH_WANTED;
-	mori_io_wake(&path->peer->engine->control_alarm);
+	mori_io_wake(&path->peer->engine->control_wakeup);
 }
 
 /*
- * Returns how many of the best paths are ready. One that is opening is waited for, unless it has
- * failed before: then the next best stands in until it has proved itself.
+ * Returns how many of the best paths are ready. A path that is opening is waited for, unless it has
+ * failed before: then the next best path is used until its probe succeeds.
  */
-static int choose_paths(struct mori_io_lane *lane, struct mori_io_path **ready)
+static int choose_paths(struct mori_io_path_set *set, struct mori_io_path **ready)
 {
-	struct mori_io_peer *peer = lane->peer;
+	struct mori_io_peer *peer = set->peer;
 	int chosen = 0, count = 0;
 
-	for (int i = 0; i < lane->count && chosen < lane->width; i++) {
+	for (int i = 0; i < set->count && chosen < set->width; i++) {
 		struct mori_io_path *path;
 
-		if (chosen && lane->choices[i].rank == ACROSS_RAILS)
+		if (chosen && set->choices[i].preference == ACROSS_RAILS)
 			break;
-		if (peer->engine->rails[lane->choices[i].local].err)
+		if (peer->engine->rails[set->choices[i].local].err)
 			continue;
-		path = path_of(peer, &lane->choices[i]);
+		path = path_of(peer, &set->choices[i]);
 		if (!path)
 			continue;
-		ask_for(path, MAX_DOUBLINGS);
+		request_open(path, MAX_DOUBLINGS);
 		chosen += !path->suspect;
 		if (path->state == MORI_IO_PATH_READY)
 			ready[count++] = path;
 	}
-	for (int i = 0; i < lane->count && !chosen; i++) {
-		const struct choice *choice = &lane->choices[i];
+	for (int i = 0; i < set->count && !chosen; i++) {
+		const struct choice *choice = &set->choices[i];
 		struct mori_io_path *path = peer->path_table[choice->local][choice->remote];
 
 		if (path && !peer->engine->rails[choice->local].err)
-			ask_for(path, MAX_DOUBLINGS_IN_NEED);
+			request_open(path, MAX_DOUBLINGS_IN_NEED);
 	}
 	return count;
 }
 
-static bool post_once(struct mori_io_lane *lane)
+static bool post_once(struct mori_io_path_set *set)
 {
 	struct mori_io_path *ready[MORI_IO_MAX_RAILS];
-	int count = choose_paths(lane, ready);
+	int count = choose_paths(set, ready);
 
 	for (int i = 0; i < count; i++)
-		if (mori_io_path_post(ready[lane->turn++ % count], lane))
+		if (mori_io_path_post(ready[set->turn++ % count], set))
 			return true;
 	return false;
 }
 
-/* A lane that has posted goes last, so that a NIC's window is shared out evenly. */
-void mori_io_lanes_pump(struct mori_io_engine *engine)
+/* A path set that has posted goes last, so that a NIC's window is shared evenly. */
+void mori_io_path_sets_pump(struct mori_io_engine *engine)
 {
-	struct mori_io_lane *lane = TAILQ_FIRST(&engine->busy_lanes), *next;
+	struct mori_io_path_set *set = TAILQ_FIRST(&engine->busy_path_sets), *next;
 
-	for (; lane; lane = next) {
-		bool posted = has_work(lane) && post_once(lane);
+	for (; set; set = next) {
+		bool posted = has_work(set) && post_once(set);
 
-		next = TAILQ_NEXT(lane, in_busy);
-		if (posted || !has_work(lane))
-			set_busy(lane, false);
-		if (posted && has_work(lane)) {
-			set_busy(lane, true);
-			next = next ? next : lane;
+		next = TAILQ_NEXT(set, in_busy);
+		if (posted || !has_work(set))
+			set_busy(set, false);
+		if (posted && has_work(set)) {
+			set_busy(set, true);
+			next = next ? next : set;
 		}
 		if (posted)
 			mori_io_wake_poller(engine);

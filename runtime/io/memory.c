@@ -1,4 +1,4 @@
-/* Registering memory on every rail, and taking it back from all who use it. */
+/* Registering memory on every rail, and revoking it from all its users. */
 #include <linux/mempolicy.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -61,7 +61,7 @@ static int allocate(struct mori_io_memory *memory)
 		       : 0;
 }
 
-/* Only the NICs would find a wrong pointer by themselves; a copy would crash on it. */
+/* A NIC would reject a bad pointer, but a local copy would crash on it. */
 static int check_pointer(const struct mori_io_memory *memory)
 {
 	size_t lead = (uintptr_t)memory->start % sysconf(_SC_PAGESIZE);
@@ -100,7 +100,7 @@ static void locate(struct mori_io_memory *memory)
 	}
 }
 
-/* On every NIC now, so that a refusal shows at once and a failover has nothing to wait for. */
+/* Registers on every NIC now, so that an error shows at once and a failover need not register. */
 static int register_on_rails(struct mori_io_memory *memory)
 {
 	const struct mori_io_engine *engine = memory->engine;
@@ -118,25 +118,25 @@ static int register_on_rails(struct mori_io_memory *memory)
 			continue;
 		err = mori_net_mr_set_register(device, &config,
 					       device->rdma ? engine->tuning.region_bytes : 0,
-					       &memory->spans[r]);
+					       &memory->mr_sets[r]);
 		if (err && !device->rdma)
 			return err;
 		refusal = err ? err : refusal;
 		memory->rails |= (uint32_t)!err << r;
 	}
-	/* With no NIC at all it would quietly take TCP, and a broken node would only seem slow. */
+	/* If every NIC failed, falling back to TCP would make a broken node look merely slow. */
 	return memory->rails >> MORI_IO_FIRST_NIC ? 0 : refusal;
 }
 
-static void leave_rails(struct mori_io_memory *memory)
+static void deregister_on_rails(struct mori_io_memory *memory)
 {
 	for (int r = 0; r < MORI_IO_MAX_RAILS; r++)
-		mori_net_mr_set_deregister(&memory->spans[r]);
+		mori_net_mr_set_deregister(&memory->mr_sets[r]);
 }
 
 static void free_memory(struct mori_io_memory *memory)
 {
-	leave_rails(memory);
+	deregister_on_rails(memory);
 	if (memory->allocator)
 		mori_gpu_free(memory->allocator, allocation_kind(memory->allocator), memory->start);
 	free(memory);
@@ -271,7 +271,7 @@ int mori_io_memory_deregister(struct mori_io_memory *memory)
 		LIST_REMOVE(memory, link);
 	mori_io_unlock(engine);
 	if (err)
-		leave_rails(memory);
+		deregister_on_rails(memory);
 	else
 		free_memory(memory);
 	return err;
@@ -299,7 +299,7 @@ void mori_io_memories_free(struct mori_io_engine *engine)
 		if (!engine->gpus[i])
 			continue;
 		for (int r = 0; r < MORI_IO_MAX_RAILS; r++)
-			mori_net_mr_set_deregister(&engine->gpus[i]->scratch_spans[r]);
+			mori_net_mr_set_deregister(&engine->gpus[i]->scratch_mrs[r]);
 		mori_gpu_free(engine->gpus[i]->gpu, MORI_GPU_MEMORY_DEVICE,
 			      engine->gpus[i]->scratch);
 		mori_io_copier_destroy(engine->gpus[i]->copier);

@@ -1,4 +1,4 @@
-/* The queues between two NICs: opening them, posting, completions, and failure. */
+/* A path, which is the QPs between two NICs: opening, posting, completions and failure. */
 #include <stdlib.h>
 
 #include "runtime/io/peer.h"
@@ -7,21 +7,21 @@
 #define SHORTEST_STALL (2 * MORI_SECOND)
 #define TCP_CHUNK (1 << 20)
 #define SMALLEST_CHUNK (16 << 10)
-/* A write expires this long after its deadline, so that an initiator that runs gives up first. */
+/* A write expires this long after its deadline, so that a running initiator times out first. */
 #define EXPIRY_GRACE (MORI_IO_TICK + 10 * MORI_MILLISECOND)
 #define MAX_PATHS (1 << 16)
 #define POLL_BATCH 32
-/* A transfer on which paths keep failing is the cause, and must not stop the others for ever. */
+/* A transfer that keeps failing paths is the cause, and must not block the others for ever. */
 #define MAX_BLAME 4
 
-/* A completion may outlive its queue, so it names a slot and the serial of the path there. */
+/* A completion may outlive its QP, so its id has a slot and the serial of the path in that slot. */
 #define SERIAL_MASK 0x7ff
-static_assert(MORI_IO_MAX_QUEUES <= 32, "a completion's id has 5 bits for the queue");
+static_assert(MORI_IO_MAX_QPS <= 32, "a completion's id has 5 bits for the queue");
 
-static uint64_t request_id(const struct mori_io_path *path, int link, uint32_t number)
+static uint64_t wr_id(const struct mori_io_path *path, int qp, uint32_t number)
 {
 	return (uint64_t)path->slot << 48 | (path->serial & SERIAL_MASK) << 37 |
-	       (uint64_t)link << 32 | number;
+	       (uint64_t)qp << 32 | number;
 }
 
 static struct mori_io_rail *rail_of(const struct mori_io_path *path)
@@ -29,49 +29,49 @@ static struct mori_io_rail *rail_of(const struct mori_io_path *path)
 	return &path->peer->engine->rails[path->local];
 }
 
-static struct mori_io_piece *piece_at(const struct mori_io_path *path, int link, uint32_t number)
+static struct mori_io_sent_wr *sent_at(const struct mori_io_path *path, int qp, uint32_t number)
 {
-	return &path->links[link].ring[number & path->mask];
+	return &path->send_qps[qp].ring[number & path->mask];
 }
 
-static void hold(struct mori_io_path *path, int link, struct mori_io_piece piece)
+static void track_wr(struct mori_io_path *path, int qp, struct mori_io_sent_wr sent)
 {
-	*piece_at(path, link, path->links[link].posted++) = piece;
-	path->bytes += piece.size;
-	rail_of(path)->bytes += piece.size;
+	*sent_at(path, qp, path->send_qps[qp].posted++) = sent;
+	path->bytes += sent.size;
+	rail_of(path)->bytes += sent.size;
 	rail_of(path)->requests++;
-	if (piece.transfer)
-		piece.transfer->in_flight++;
+	if (sent.transfer)
+		sent.transfer->in_flight++;
 }
 
-static const struct mori_io_piece *drop_oldest(struct mori_io_path *path, int link)
+static const struct mori_io_sent_wr *untrack_oldest(struct mori_io_path *path, int qp)
 {
-	const struct mori_io_piece *piece = piece_at(path, link, path->links[link].done++);
+	const struct mori_io_sent_wr *sent = sent_at(path, qp, path->send_qps[qp].done++);
 
-	path->bytes -= piece->size;
-	rail_of(path)->bytes -= piece->size;
+	path->bytes -= sent->size;
+	rail_of(path)->bytes -= sent->size;
 	rail_of(path)->requests--;
-	if (piece->transfer)
-		piece->transfer->in_flight--;
-	return piece;
+	if (sent->transfer)
+		sent->transfer->in_flight--;
+	return sent;
 }
 
-/* Everything after a lost piece is sent again too, which needs no list of what was lost. */
-static void rewind_to(const struct mori_io_piece *piece)
+/* Everything after a lost work request is sent again too, so no list of losses is needed. */
+static void rewind_to(const struct mori_io_sent_wr *sent)
 {
-	struct mori_io_status *transfer = piece->transfer;
+	struct mori_io_status *transfer = sent->transfer;
 
 	if (transfer->err)
 		return;
-	if (piece->at.range < transfer->next.range ||
-	    (piece->at.range == transfer->next.range && piece->at.offset < transfer->next.offset))
-		transfer->next = piece->at;
+	if (sent->at.range < transfer->next.range ||
+	    (sent->at.range == transfer->next.range && sent->at.offset < transfer->next.offset))
+		transfer->next = sent->at;
 	if (!transfer->queue)
-		mori_io_lane_add(transfer->route->lane, transfer, true);
+		mori_io_path_set_add(transfer->route->set, transfer, true);
 }
 
-/* What was sent may still be in a switch or a socket, until the target has closed its end too. */
-static void close_far_end(const struct mori_io_path *path)
+/* Sent data may still be in a switch or a socket, until the target has closed its QPs too. */
+static void send_close(const struct mori_io_path *path)
 {
 	struct mori_io_channel *channel = &path->peer->channel;
 	struct mori_codec out = mori_io_channel_begin(channel, MORI_IO_CLOSE, 3 * sizeof(uint64_t));
@@ -82,16 +82,16 @@ static void close_far_end(const struct mori_io_path *path)
 	mori_io_send(path->peer->engine, channel, &out);
 }
 
-static void give_up(const struct mori_io_path *path, const struct mori_io_piece *piece,
-		    int64_t raw_now)
+static void abandon_wr(const struct mori_io_path *path, const struct mori_io_sent_wr *sent,
+		       int64_t raw_now)
 {
-	struct mori_io_status *transfer = piece->transfer;
+	struct mori_io_status *transfer = sent->transfer;
 	int64_t fenced_at;
 
 	if (!transfer)
 		return;
-	rewind_to(piece);
-	/* A read lands here, and so not once its queue has gone. */
+	rewind_to(sent);
+	/* A read lands locally, and cannot once its QP is destroyed. */
 	if (transfer->read)
 		return;
 	fenced_at = path->local == MORI_IO_TCP_RAIL ? transfer->expiry + MORI_NET_EXPIRY_GRACE
@@ -100,7 +100,7 @@ static void give_up(const struct mori_io_path *path, const struct mori_io_piece 
 	transfer->fenced_at = MAX(transfer->fenced_at, fenced_at);
 }
 
-/* Only a path under load shows its limit. Otherwise it can carry at least what it did. */
+/* Only a loaded path shows its limit. Otherwise the measured rate is a lower bound. */
 static void end_timing(struct mori_io_rate *rate)
 {
 	int64_t time = MAX(mori_now() - rate->posted_at, 1);
@@ -118,16 +118,16 @@ void mori_io_path_close(struct mori_io_path *path)
 	int64_t raw_now;
 
 	for (int i = 0; i < path->count; i++)
-		mori_net_qp_destroy(path->queues[i]);
+		mori_net_qp_destroy(path->qps[i]);
 	if (path->count)
-		close_far_end(path);
+		send_close(path);
 	raw_now = mori_raw_now();
 	for (int i = 0; i < path->count; i++) {
-		while (path->links[i].done != path->links[i].posted)
-			give_up(path, drop_oldest(path, i), raw_now);
-		free(path->links[i].ring);
-		path->queues[i] = NULL;
-		path->links[i] = (struct mori_io_link){ 0 };
+		while (path->send_qps[i].done != path->send_qps[i].posted)
+			abandon_wr(path, untrack_oldest(path, i), raw_now);
+		free(path->send_qps[i].ring);
+		path->qps[i] = NULL;
+		path->send_qps[i] = (struct mori_io_send_queue){ 0 };
 	}
 	if (path->rate.posted_at && mori_now() - path->rate.posted_at > path->rate.slow_after)
 		end_timing(&path->rate);
@@ -136,7 +136,7 @@ void mori_io_path_close(struct mori_io_path *path)
 		engine->paths[path->slot] = NULL;
 	path->count = 0;
 	path->state = MORI_IO_PATH_CLOSED;
-	mori_io_wake(&engine->control_alarm);
+	mori_io_wake(&engine->control_wakeup);
 }
 
 static void fail_path(struct mori_io_path *path, const char *why)
@@ -144,18 +144,19 @@ static void fail_path(struct mori_io_path *path, const char *why)
 	struct mori_io_peer *peer = path->peer;
 
 	if (path->local == MORI_IO_TCP_RAIL)
-		snprintf(peer->trouble, sizeof(peer->trouble), "TCP: %s", why);
+		snprintf(peer->last_path_error, sizeof(peer->last_path_error), "TCP: %s", why);
 	else
-		snprintf(peer->trouble, sizeof(peer->trouble), "%s to its NIC %d: %s",
-			 rail_of(path)->device->name, path->remote - MORI_IO_FIRST_NIC, why);
+		snprintf(peer->last_path_error, sizeof(peer->last_path_error),
+			 "%s to its NIC %d: %s", rail_of(path)->device->name,
+			 path->remote - MORI_IO_FIRST_NIC, why);
 	mori_log(path->suspect ? MORI_LOG_DEBUG : MORI_LOG_WARN, "peer %s: %s", peer->name,
-		 peer->trouble);
+		 peer->last_path_error);
 	peer->engine->stats.path_failures++;
 	mori_trace_record(peer->engine->trace, MORI_TRACE_IO_PATH_FAILED, MORI_TRACE_INSTANT);
 	path->failures++;
 	path->suspect = true;
 	path->since = mori_now();
-	/* Such a NIC may fail a flush too, so what was read through it is read again. */
+	/* The NIC may fail a flush too, so unflushed reads through it are repeated. */
 	TAILQ_FOREACH_SAFE(transfer, &peer->engine->active, in_engine) {
 		if (transfer->route->peer != peer ||
 		    !(transfer->unflushed_rails >> path->local & 1))
@@ -163,7 +164,7 @@ static void fail_path(struct mori_io_path *path, const char *why)
 		transfer->unflushed_rails &= ~(1u << path->local);
 		transfer->flushing = false;
 		mori_io_dequeue(transfer);
-		rewind_to(&(struct mori_io_piece){ transfer });
+		rewind_to(&(struct mori_io_sent_wr){ transfer });
 	}
 	mori_io_path_close(path);
 }
@@ -171,8 +172,8 @@ static void fail_path(struct mori_io_path *path, const char *why)
 static bool carries(const struct mori_io_path *path, const struct mori_io_status *transfer)
 {
 	for (int i = 0; i < path->count; i++)
-		for (uint32_t n = path->links[i].done; n != path->links[i].posted; n++)
-			if (piece_at(path, i, n)->transfer == transfer)
+		for (uint32_t n = path->send_qps[i].done; n != path->send_qps[i].posted; n++)
+			if (sent_at(path, i, n)->transfer == transfer)
 				return true;
 	return false;
 }
@@ -207,7 +208,7 @@ static int take_slot(struct mori_io_engine *engine, struct mori_io_path *path)
 	return 0;
 }
 
-static int create_queues(struct mori_io_path *path)
+static int create_qps(struct mori_io_path *path)
 {
 	const struct mori_io_tuning *tuning = &path->peer->engine->tuning;
 	struct mori_io_rail *rail = rail_of(path);
@@ -216,16 +217,16 @@ static int create_queues(struct mori_io_path *path)
 	};
 	int err = take_slot(path->peer->engine, path);
 
-	/* One stream: the next one's opening then keeps late bytes out. */
+	/* TCP has one stream, so that opening the next path shuts out the old path's late bytes. */
 	path->count = rail->device->rdma ? tuning->queues : 1;
 	path->depth = config.depth;
 	for (path->mask = 0; path->mask < path->depth - 1;)
 		path->mask = 2 * path->mask + 1;
 	for (int i = 0; i < path->count && !err; i++) {
-		path->links[i].ring = calloc(path->mask + 1, sizeof(struct mori_io_piece));
-		err = path->links[i].ring
-			      ? mori_net_qp_create_with(rail->cq, &config, &path->queues[i])
-			      : mori_log_errno(ENOMEM, "allocate a queue");
+		path->send_qps[i].ring = calloc(path->mask + 1, sizeof(struct mori_io_sent_wr));
+		err = path->send_qps[i].ring
+			      ? mori_net_qp_create_with(rail->cq, &config, &path->qps[i])
+			      : mori_log_errno(ENOMEM, "allocate a QP");
 	}
 	return err;
 }
@@ -238,7 +239,7 @@ static void begin_opening(struct mori_io_path *path)
 	path->state = MORI_IO_PATH_OPENING;
 	path->since = mori_now();
 	path->serial = ++path->peer->engine->serial;
-	if (create_queues(path)) {
+	if (create_qps(path)) {
 		fail_path(path, mori_last_error());
 		return;
 	}
@@ -248,29 +249,28 @@ static void begin_opening(struct mori_io_path *path)
 	mori_put(&out, path->remote);
 	mori_put(&out, path->count);
 	for (int i = 0; i < path->count; i++)
-		mori_put_bytes(&out, &path->queues[i]->address, sizeof(struct mori_net_address));
+		mori_put_bytes(&out, &path->qps[i]->address, sizeof(struct mori_net_address));
 	mori_io_channel_end(channel, &out);
 }
 
-/* A NIC may neither complete nor fail its work. Giving up on it leaves time to try another. */
+/* A NIC may neither complete nor fail its work. Giving up early leaves time to try another NIC. */
 static bool has_stalled(struct mori_io_path *path)
 {
 	int64_t now = mori_now(), limit = MAX(path->peer->engine->timeout / 3, SHORTEST_STALL);
 	bool stalled = false;
 
 	for (int i = 0; i < path->count; i++) {
-		struct mori_io_link *link = &path->links[i];
+		struct mori_io_send_queue *sq = &path->send_qps[i];
 
-		if (link->done != link->done_before || link->done == link->posted ||
-		    !link->moved_at)
-			link->moved_at = now;
-		link->done_before = link->done;
-		stalled |= now - link->moved_at > limit;
+		if (sq->done != sq->done_before || sq->done == sq->posted || !sq->progress_at)
+			sq->progress_at = now;
+		sq->done_before = sq->done;
+		stalled |= now - sq->progress_at > limit;
 	}
 	return stalled;
 }
 
-void mori_io_path_tend(struct mori_io_path *path)
+void mori_io_path_service(struct mori_io_path *path)
 {
 	if (path->state == MORI_IO_PATH_CLOSED)
 		return;
@@ -284,7 +284,7 @@ void mori_io_path_tend(struct mori_io_path *path)
 		fail_path(path, "the NIC neither completes nor fails its work");
 }
 
-/* A path that connects may still carry nothing, so each queue first proves itself. */
+/* A path that connects may still drop packets, so each QP first writes a probe. */
 static int probe(struct mori_io_path *path, uint64_t address, uint64_t key)
 {
 	struct mori_io_rail *rail = rail_of(path);
@@ -294,24 +294,24 @@ static int probe(struct mori_io_path *path, uint64_t address, uint64_t key)
 
 	path->probes = path->count;
 	for (int i = 0; i < path->count && !err; i++) {
-		wr.id = request_id(path, i, path->links[i].posted);
-		hold(path, i, (struct mori_io_piece){ 0 });
-		err = mori_net_post_send(path->queues[i], &wr, 1);
+		wr.id = wr_id(path, i, path->send_qps[i].posted);
+		track_wr(path, i, (struct mori_io_sent_wr){ 0 });
+		err = mori_net_post_send(path->qps[i], &wr, 1);
 	}
 	mori_io_wake_poller(path->peer->engine);
 	return err;
 }
 
-void mori_io_path_answered(struct mori_io_peer *peer, struct mori_codec *in)
+void mori_io_path_on_opened(struct mori_io_peer *peer, struct mori_codec *in)
 {
-	struct mori_net_address addresses[MORI_IO_MAX_QUEUES];
+	struct mori_net_address addresses[MORI_IO_MAX_QPS];
 	uint64_t serial = mori_get(in), address, key;
 	char why[MORI_IO_TEXT_SIZE];
 	struct mori_io_path *path;
 
 	LIST_FOREACH(path, &peer->paths, link)
 		if (path->serial == serial && path->state == MORI_IO_PATH_OPENING &&
-		    !path->links[0].posted)
+		    !path->send_qps[0].posted)
 			break;
 	if (!path)
 		return;
@@ -324,41 +324,41 @@ void mori_io_path_answered(struct mori_io_peer *peer, struct mori_codec *in)
 	mori_get_bytes(in, addresses, path->count * sizeof(*addresses));
 	if (in->bad)
 		return;
-	if (mori_io_rail_connect(peer->engine, path->local, path->queues, addresses, path->count) ||
+	if (mori_io_rail_connect(peer->engine, path->local, path->qps, addresses, path->count) ||
 	    probe(path, address, key))
 		fail_path(path, mori_last_error());
 }
 
-/* The next request of @transfer: it stays within one region at each end. */
-static struct mori_net_wr next_request(const struct mori_io_path *path,
-				       const struct mori_io_status *transfer, uint64_t chunk)
+/* The next work request of @transfer. It crosses neither a local nor a remote MR. */
+static struct mori_net_wr next_wr(const struct mori_io_path *path,
+				  const struct mori_io_status *transfer, uint64_t chunk)
 {
 	const struct mori_io_route *route = transfer->route;
-	const struct mori_net_mr_set *span = &route->local->spans[path->local];
-	const struct mori_io_keys *keys = &route->keys[path->remote];
+	const struct mori_net_mr_set *mrs = &route->local->mr_sets[path->local];
+	const struct mori_io_rkeys *rkeys = &route->rkeys[path->remote];
 	struct mori_io_range range = mori_io_peek(transfer, chunk);
-	uint64_t local_part = range.local_offset / span->mr_size;
-	uint64_t remote_part = range.remote_offset / keys->mr_size;
+	uint64_t local_mr = range.local_offset / mrs->mr_size;
+	uint64_t remote_mr = range.remote_offset / rkeys->mr_size;
 
-	range.size = MIN(range.size, span->mr_size - range.local_offset % span->mr_size);
-	range.size = MIN(range.size, keys->mr_size - range.remote_offset % keys->mr_size);
+	range.size = MIN(range.size, mrs->mr_size - range.local_offset % mrs->mr_size);
+	range.size = MIN(range.size, rkeys->mr_size - range.remote_offset % rkeys->mr_size);
 	return (struct mori_net_wr){ .local = route->local->start + range.local_offset,
-				     .mr = span->mrs[local_part],
+				     .mr = mrs->mrs[local_mr],
 				     .remote_address = route->remote.address + range.remote_offset,
-				     .rkey = keys->keys[remote_part],
+				     .rkey = rkeys->rkeys[remote_mr],
 				     .size = range.size,
 				     .opcode = transfer->read ? MORI_NET_READ : MORI_NET_WRITE,
 				     .expiry = transfer->expiry };
 }
 
 /* One doorbell and one completion, for up to @room requests of @chunk bytes together. */
-static bool post_chain(struct mori_io_path *path, int link, struct mori_io_lane *lane, int room,
+static bool post_chain(struct mori_io_path *path, int qp, struct mori_io_path_set *set, int room,
 		       uint64_t chunk)
 {
 	struct mori_io_stats *stats = &path->peer->engine->stats;
 	struct mori_net_wr wrs[MORI_NET_MAX_POST];
 	int64_t now = mori_now();
-	struct mori_io_status *transfer = mori_io_lane_next(lane, path, now);
+	struct mori_io_status *transfer = mori_io_path_set_next(set, path, now);
 	uint64_t bytes = 0;
 	int count = 0;
 
@@ -367,17 +367,17 @@ static bool post_chain(struct mori_io_path *path, int link, struct mori_io_lane 
 
 		if (path->local == MORI_IO_TCP_RAIL && !transfer->read && !transfer->expiry)
 			transfer->expiry = mori_raw_now() + transfer->deadline - now + EXPIRY_GRACE;
-		*wr = next_request(path, transfer, chunk);
+		*wr = next_wr(path, transfer, chunk);
 		if (count && bytes + wr->size > chunk)
 			break;
 		bytes += wr->size;
-		wr->id = request_id(path, link, path->links[link].posted);
-		hold(path, link, (struct mori_io_piece){ transfer, transfer->next, wr->size });
+		wr->id = wr_id(path, qp, path->send_qps[qp].posted);
+		track_wr(path, qp, (struct mori_io_sent_wr){ transfer, transfer->next, wr->size });
 		transfer->written_rails |= (uint32_t)!transfer->read << path->remote;
 		mori_io_advance(transfer, wr->size);
 		if (mori_io_all_sent(transfer)) {
 			mori_io_dequeue(transfer);
-			transfer = mori_io_lane_next(lane, path, now);
+			transfer = mori_io_path_set_next(set, path, now);
 		}
 	}
 	if (!count)
@@ -385,30 +385,30 @@ static bool post_chain(struct mori_io_path *path, int link, struct mori_io_lane 
 	if (!path->rate.posted_at)
 		path->rate = (struct mori_io_rate){ .bytes_per_ns = path->rate.bytes_per_ns,
 						    .posted_at = now,
-						    .slow_after = mori_io_lane_horizon(lane) / 4,
-						    .link = link,
-						    .number = path->links[link].posted - 1,
+						    .slow_after = mori_io_path_set_horizon(set) / 4,
+						    .qp = qp,
+						    .number = path->send_qps[qp].posted - 1,
 						    .bytes = bytes,
 						    .backlog = transfer };
 	wrs[count - 1].signaled = true;
 	stats->requests += count;
 	stats->posts++;
 	stats->most_bytes_in_flight = MAX(stats->most_bytes_in_flight, rail_of(path)->bytes);
-	if (mori_net_post_send(path->queues[link], wrs, count))
+	if (mori_net_post_send(path->qps[qp], wrs, count))
 		fail_path(path, mori_last_error());
 	return true;
 }
 
-/* What is in flight cannot be put behind more urgent work, so a slow path gets little of it. */
-static uint64_t most_in_flight(const struct mori_io_path *path, const struct mori_io_lane *lane)
+/* Work in flight cannot be overtaken by more urgent work, so a slow path gets a small window. */
+static uint64_t max_in_flight(const struct mori_io_path *path, const struct mori_io_path_set *set)
 {
-	double bytes = path->rate.bytes_per_ns * (double)mori_io_lane_horizon(lane);
+	double bytes = path->rate.bytes_per_ns * (double)mori_io_path_set_horizon(set);
 
 	return bytes && bytes < (double)INT64_MAX ? MAX((uint64_t)bytes, 2 * SMALLEST_CHUNK)
 						  : UINT64_MAX;
 }
 
-bool mori_io_path_post(struct mori_io_path *path, struct mori_io_lane *lane)
+bool mori_io_path_post(struct mori_io_path *path, struct mori_io_path_set *set)
 {
 	const struct mori_io_tuning *tuning = &path->peer->engine->tuning;
 	const struct mori_io_rail *rail = rail_of(path);
@@ -418,21 +418,23 @@ bool mori_io_path_post(struct mori_io_path *path, struct mori_io_lane *lane)
 		rdma && tuning->window_bytes ? tuning->window_bytes : limits->window_bytes;
 	uint64_t chunk = MIN(rdma ? tuning->chunk_bytes : TCP_CHUNK, limits->max_msg_size);
 	uint32_t room = rdma ? tuning->post_batch : MORI_NET_MAX_POST;
-	uint64_t most = (uint64_t)rail->max_requests + (path->bytes ? 0 : rail->max_requests / 2);
-	uint64_t own_window = most_in_flight(path, lane);
+	uint64_t max_requests =
+		(uint64_t)rail->max_requests + (path->bytes ? 0 : rail->max_requests / 2);
+	uint64_t own_window = max_in_flight(path, set);
 
 	chunk = MIN(chunk, MIN(window, own_window / 2));
 	/* An idle path may always send one chunk, so dead peers cannot hold the whole NIC. */
 	if ((path->bytes && (rdma ? rail->bytes : path->bytes) + chunk > window) ||
-	    path->bytes + chunk > own_window || rail->requests >= most)
+	    path->bytes + chunk > own_window || rail->requests >= max_requests)
 		return false;
-	room = MIN(room, most - rail->requests);
+	room = MIN(room, max_requests - rail->requests);
 	for (int i = 0; i < path->count; i++) {
-		int link = path->turn = (path->turn + 1) % path->count;
-		uint32_t vacant = path->depth - (path->links[link].posted - path->links[link].done);
+		int qp = path->turn = (path->turn + 1) % path->count;
+		uint32_t vacant =
+			path->depth - (path->send_qps[qp].posted - path->send_qps[qp].done);
 
 		if (vacant)
-			return post_chain(path, link, lane, (int)MIN(room, vacant), chunk);
+			return post_chain(path, qp, set, (int)MIN(room, vacant), chunk);
 	}
 	return false;
 }
@@ -443,26 +445,26 @@ static bool needs_flush(const struct mori_io_path *path, const struct mori_io_st
 	       transfer->engine->flushes;
 }
 
-static void complete_through(struct mori_io_path *path, int link, uint32_t number)
+static void complete_through(struct mori_io_path *path, int qp, uint32_t number)
 {
-	while (path->links[link].done != number + 1) {
-		const struct mori_io_piece *piece = drop_oldest(path, link);
+	while (path->send_qps[qp].done != number + 1) {
+		const struct mori_io_sent_wr *sent = untrack_oldest(path, qp);
 
-		rail_of(path)->bytes_done += piece->size;
-		path->rate.completed += piece->size;
-		if (piece->transfer) {
+		rail_of(path)->bytes_done += sent->size;
+		path->rate.completed += sent->size;
+		if (sent->transfer) {
 			path->failures = 0;
-			if (needs_flush(path, piece->transfer))
-				piece->transfer->unflushed_rails |= 1u << path->local;
-			mori_io_transfer_settle(piece->transfer);
+			if (needs_flush(path, sent->transfer))
+				sent->transfer->unflushed_rails |= 1u << path->local;
+			mori_io_transfer_settle(sent->transfer);
 		} else if (!--path->probes) {
 			path->state = MORI_IO_PATH_READY;
 			if (path->suspect)
-				path->peer->trouble[0] = '\0';
+				path->peer->last_path_error[0] = '\0';
 			path->suspect = false;
 		}
 	}
-	if (path->rate.posted_at && path->rate.link == link && path->rate.number == number)
+	if (path->rate.posted_at && path->rate.qp == qp && path->rate.number == number)
 		end_timing(&path->rate);
 }
 
@@ -470,21 +472,21 @@ static void complete(struct mori_io_engine *engine, const struct mori_net_comple
 {
 	size_t slot = completion->id >> 48;
 	struct mori_io_path *path = slot < engine->path_slots ? engine->paths[slot] : NULL;
-	int link = (int)(completion->id >> 32 & 31);
+	int qp = (int)(completion->id >> 32 & 31);
 	uint32_t number = (uint32_t)completion->id;
 	struct mori_io_status *transfer;
 
-	if (!path || link >= path->count || completion->id != request_id(path, link, number) ||
-	    number - path->links[link].done >= path->links[link].posted - path->links[link].done)
+	if (!path || qp >= path->count || completion->id != wr_id(path, qp, number) ||
+	    number - path->send_qps[qp].done >= path->send_qps[qp].posted - path->send_qps[qp].done)
 		return;
 	if (!completion->err) {
-		complete_through(path, link, number);
+		complete_through(path, qp, number);
 		return;
 	}
-	transfer = piece_at(path, link, number)->transfer;
+	transfer = sent_at(path, qp, number)->transfer;
 	fail_path(path, completion->reason);
 	if (transfer && completion->err != -EHOSTUNREACH && ++transfer->blamed == MAX_BLAME)
-		mori_io_transfer_fail(transfer, completion->err, "%s", path->peer->trouble);
+		mori_io_transfer_fail(transfer, completion->err, "%s", path->peer->last_path_error);
 }
 
 bool mori_io_rail_poll(struct mori_io_engine *engine, struct mori_io_rail *rail)
@@ -502,7 +504,7 @@ bool mori_io_rail_poll(struct mori_io_engine *engine, struct mori_io_rail *rail)
 	} while (count == POLL_BATCH);
 	if (count < 0 && !rail->err) {
 		rail->err = count;
-		mori_io_wake(&engine->control_alarm);
+		mori_io_wake(&engine->control_wakeup);
 	}
 	return any || activity != rail->cq->activity;
 }

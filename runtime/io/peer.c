@@ -34,7 +34,7 @@ struct mori_io_peer *mori_io_peer_find(struct mori_io_engine *engine, const char
 void mori_io_peer_mark(struct mori_io_peer *peer)
 {
 	peer->dirty = true;
-	mori_io_wake(&peer->engine->control_alarm);
+	mori_io_wake(&peer->engine->control_wakeup);
 }
 
 void mori_io_peer_retire(struct mori_io_peer *peer, const char *why)
@@ -105,7 +105,7 @@ int mori_io_peer_add(struct mori_io_engine *engine, const struct mori_io_engine_
 	return err;
 }
 
-/* @by_target: it has ended, or has ended the connection. */
+/* @by_target: the target has exited, or has closed the connection. */
 static void disconnect(struct mori_io_peer *peer, int err, const char *cause, bool by_target)
 {
 	char why[MORI_IO_TEXT_SIZE + 128];
@@ -126,8 +126,8 @@ static void disconnect(struct mori_io_peer *peer, int err, const char *cause, bo
 	mori_io_results_fail_unnotified(peer, err, why);
 	mori_io_results_disconnect(peer, by_target);
 	memset(peer->path_table, 0, sizeof(peer->path_table));
-	peer->trouble[0] = '\0';
-	mori_io_lanes_free(peer);
+	peer->last_path_error[0] = '\0';
+	mori_io_path_sets_free(peer);
 	TAILQ_INIT(&peer->asking);
 	LIST_FOREACH(route, &peer->routes, in_peer)
 		if (route->state != MORI_IO_ROUTE_IDLE)
@@ -142,7 +142,7 @@ static void on_found(struct mori_io_peer *peer, struct mori_codec *in)
 	if (in->bad)
 		return;
 	TAILQ_REMOVE(&peer->asking, route, in_asking);
-	mori_io_route_answered(route, in);
+	mori_io_route_on_found(route, in);
 }
 
 static void on_revoke(struct mori_io_peer *peer, struct mori_codec *in)
@@ -178,7 +178,7 @@ void mori_io_peer_receive(struct mori_io_peer *peer)
 		else if (kind == MORI_IO_REVOKE)
 			on_revoke(peer, &in);
 		else if (kind == MORI_IO_OPENED)
-			mori_io_path_answered(peer, &in);
+			mori_io_path_on_opened(peer, &in);
 		else if (kind == MORI_IO_REFUSED)
 			on_refused(peer, &in);
 		else if (kind == MORI_IO_CLOSED)
@@ -232,7 +232,7 @@ static void close_routes(struct mori_io_peer *peer)
 			mori_io_route_close(route);
 		copying |= route->state == MORI_IO_ROUTE_CLOSING;
 	}
-	/* The target takes the end of the connection to mean that its memory is left alone. */
+	/* The target takes a disconnect to mean that its memory is no longer accessed. */
 	if (peer->closing && !copying)
 		end_connection(peer);
 }
@@ -247,7 +247,7 @@ static void open_routes(struct mori_io_peer *peer)
 		} else if (!TAILQ_EMPTY(&route->waiting) && !peer->channel.err) {
 			if (peer->channel.fd < 0)
 				dial(peer);
-			mori_io_route_ask(route);
+			mori_io_route_send_lookup(route);
 		}
 	}
 }
@@ -259,14 +259,14 @@ static bool must_disconnect(const struct mori_io_peer *peer)
 							TAILQ_EMPTY(&peer->unfenced)));
 }
 
-void mori_io_peer_tend(struct mori_io_peer *peer, bool tick)
+void mori_io_peer_service(struct mori_io_peer *peer, bool tick)
 {
 	struct mori_io_path *path;
 	char scratch[96];
 
 	if (tick)
 		mori_io_results_expire(peer);
-	/* A child that was made without fork() may hold its socket. */
+	/* A child that was made without fork() may hold the peer's socket open. */
 	if (tick && !peer->closing && peer->pidfd >= 0 && mori_process_has_ended(peer->pidfd)) {
 		mori_io_peer_receive(peer);
 		if (!peer->closing)
@@ -283,7 +283,7 @@ void mori_io_peer_tend(struct mori_io_peer *peer, bool tick)
 		open_routes(peer);
 	}
 	LIST_FOREACH(path, &peer->paths, link)
-		mori_io_path_tend(path);
+		mori_io_path_service(path);
 	if (peer->removed && peer->channel.fd < 0 && LIST_EMPTY(&peer->routes) &&
 	    TAILQ_EMPTY(&peer->unfenced)) {
 		pthread_cond_broadcast(&peer->engine->changed);

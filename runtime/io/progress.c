@@ -1,7 +1,7 @@
 /*
- * Who polls. The first thread to wait drives the engine, so that it learns of its completion
- * without a wake-up; later ones follow, asleep. The progress thread drives when nobody else has
- * for a while.
+ * Polling. The first thread that waits drives the engine, so that it sees its completion without a
+ * wakeup. Later waiters sleep as followers. The progress thread drives when no waiter has for a
+ * while.
  */
 #include <poll.h>
 #include <sched.h>
@@ -11,10 +11,10 @@
 
 #define PARK_TIME MORI_MILLISECOND
 #define DEVICE_SPIN (2 * MORI_MILLISECOND)
-/* Until then a wait for a device keeps its core: yielding costs more than a short copy. */
-#define DEVICE_HURRY (200 * MORI_MICROSECOND)
+/* A wait for a device spins this long before yielding, which costs more than a short copy. */
+#define DEVICE_NO_YIELD (200 * MORI_MICROSECOND)
 #define TCP_SPIN (100 * MORI_MICROSECOND)
-#define GPU_NAP (50 * MORI_MICROSECOND)
+#define GPU_SLEEP (50 * MORI_MICROSECOND)
 #define OVERDUE_COPY_WAIT MORI_SECOND
 #define YIELDS_FOR_CONTENDERS 16
 
@@ -24,20 +24,20 @@ struct mori_io_follower {
 	pthread_cond_t wake;
 };
 
-void mori_io_wake(struct mori_io_alarm *alarm)
+void mori_io_wake(struct mori_io_wakeup *wakeup)
 {
-	if (alarm->asleep)
-		eventfd_write(alarm->fd, 1);
-	alarm->asleep = false;
-	alarm->rung = true;
+	if (wakeup->asleep)
+		eventfd_write(wakeup->fd, 1);
+	wakeup->asleep = false;
+	wakeup->signaled = true;
 }
 
 void mori_io_wake_poller(struct mori_io_engine *engine)
 {
 	if (engine->driven)
-		mori_io_wake(&engine->driver_alarm);
+		mori_io_wake(&engine->driver_wakeup);
 	else if (!engine->parked)
-		mori_io_wake(&engine->progress_alarm);
+		mori_io_wake(&engine->progress_wakeup);
 }
 
 void mori_io_wake_waiters(struct mori_io_engine *engine, const struct mori_io_status *ended)
@@ -45,30 +45,30 @@ void mori_io_wake_waiters(struct mori_io_engine *engine, const struct mori_io_st
 	struct mori_io_follower *follower;
 
 	if (engine->driven == ended)
-		mori_io_wake(&engine->driver_alarm);
+		mori_io_wake(&engine->driver_wakeup);
 	LIST_FOREACH(follower, &engine->followers, link)
 		if (follower->status == ended)
 			pthread_cond_signal(&follower->wake);
 }
 
-void mori_io_sleep(struct mori_io_engine *engine, struct mori_io_alarm *alarm, struct pollfd *fds,
+void mori_io_sleep(struct mori_io_engine *engine, struct mori_io_wakeup *wakeup, struct pollfd *fds,
 		   size_t count, int64_t deadline)
 {
 	int64_t left = deadline - mori_now();
 	struct timespec timeout = mori_timespec(MAX(left, 0));
-	eventfd_t rings;
+	eventfd_t count_read;
 
-	fds[0] = (struct pollfd){ alarm->fd, POLLIN };
-	alarm->asleep = true;
+	fds[0] = (struct pollfd){ wakeup->fd, POLLIN };
+	wakeup->asleep = true;
 	mori_io_unlock(engine);
 	ppoll(fds, count, &timeout, NULL);
 	if (fds[0].revents)
-		eventfd_read(alarm->fd, &rings);
+		eventfd_read(wakeup->fd, &count_read);
 	mori_io_lock(engine);
-	alarm->asleep = false;
+	wakeup->asleep = false;
 }
 
-/* Only TCP needs polling on the target's behalf, and only once somebody has dialled. */
+/* Only TCP needs polling at the target, and only once a client has opened a path. */
 static bool needs_polling(const struct mori_io_engine *engine, int rail)
 {
 	return engine->rails[rail].requests ||
@@ -83,11 +83,11 @@ static bool poll_once(struct mori_io_engine *engine)
 		if (needs_polling(engine, r))
 			any |= mori_io_rail_poll(engine, &engine->rails[r]);
 	if (any)
-		mori_io_lanes_pump(engine);
+		mori_io_path_sets_pump(engine);
 	return any;
 }
 
-/* How long to keep looking after the last news. A software NIC needs the CPU for itself. */
+/* How long to spin after the last activity. A software NIC needs the CPU for itself. */
 static int64_t spin_time(const struct mori_io_engine *engine)
 {
 	if (engine->tuning.never_spin)
@@ -100,8 +100,8 @@ static int64_t spin_time(const struct mori_io_engine *engine)
 	return needs_polling(engine, MORI_IO_TCP_RAIL) ? TCP_SPIN : 0;
 }
 
-/* A mutex is not fair: without this, the thread that polls would take it straight back. */
-static void make_way(struct mori_io_engine *engine, bool yield)
+/* A mutex is not fair: without this, the polling thread would take it straight back. */
+static void yield_lock(struct mori_io_engine *engine, bool yield)
 {
 	mori_io_unlock(engine);
 	if (yield)
@@ -111,8 +111,8 @@ static void make_way(struct mori_io_engine *engine, bool yield)
 	pthread_mutex_lock(&engine->lock);
 }
 
-static void sleep_until_news(struct mori_io_engine *engine, struct mori_io_alarm *alarm,
-			     int64_t deadline)
+static void sleep_until_activity(struct mori_io_engine *engine, struct mori_io_wakeup *wakeup,
+				 int64_t deadline)
 {
 	struct pollfd fds[1 + MORI_IO_MAX_RAILS];
 	size_t count = 1;
@@ -126,29 +126,30 @@ static void sleep_until_news(struct mori_io_engine *engine, struct mori_io_alarm
 	if (poll_once(engine))
 		return;
 	if (!LIST_EMPTY(&engine->copiers))
-		deadline = MIN(deadline, mori_now() + GPU_NAP);
-	mori_io_sleep(engine, alarm, fds, count, deadline);
+		deadline = MIN(deadline, mori_now() + GPU_SLEEP);
+	mori_io_sleep(engine, wakeup, fds, count, deadline);
 }
 
-/* Follows a poll that found @news or did not. */
-static void pause_polling(struct mori_io_engine *engine, struct mori_io_alarm *alarm, bool news,
-			  int64_t *news_at, int64_t deadline)
+/* Follows a poll that found @activity or did not. */
+static void pause_polling(struct mori_io_engine *engine, struct mori_io_wakeup *wakeup,
+			  bool activity, int64_t *activity_at, int64_t deadline)
 {
 	int64_t now = mori_now(), spin = spin_time(engine);
 
-	if (news)
-		*news_at = now;
-	if (news || now - *news_at < spin)
-		make_way(engine, !news && (spin != DEVICE_SPIN || now - *news_at > DEVICE_HURRY));
+	if (activity)
+		*activity_at = now;
+	if (activity || now - *activity_at < spin)
+		yield_lock(engine, !activity && (spin != DEVICE_SPIN ||
+						 now - *activity_at > DEVICE_NO_YIELD));
 	else
-		sleep_until_news(engine, alarm, deadline);
+		sleep_until_activity(engine, wakeup, deadline);
 }
 
 void *mori_io_progress_main(void *argument)
 {
 	struct mori_io_engine *engine = argument;
-	int64_t news_at = 0;
-	struct pollfd alarm;
+	int64_t activity_at = 0;
+	struct pollfd wakeup;
 
 	mori_io_lock(engine);
 	while (!engine->stopping) {
@@ -160,20 +161,20 @@ void *mori_io_progress_main(void *argument)
 			mori_io_dequeue(copy);
 			mori_io_host_copy(copy);
 		} else if (engine->parked) {
-			/* A driver that stays long says when it goes. */
+			/* A waiter that drives for long wakes this thread when it stops. */
 			engine->parked_long = now - engine->driven_at > PARK_TIME;
-			mori_io_sleep(engine, &engine->progress_alarm, &alarm, 1,
+			mori_io_sleep(engine, &engine->progress_wakeup, &wakeup, 1,
 				      now + (engine->parked_long ? MORI_SECOND : PARK_TIME));
 		} else {
-			pause_polling(engine, &engine->progress_alarm, poll_once(engine), &news_at,
-				      now + MORI_SECOND);
+			pause_polling(engine, &engine->progress_wakeup, poll_once(engine),
+				      &activity_at, now + MORI_SECOND);
 		}
 	}
 	mori_io_unlock(engine);
 	return NULL;
 }
 
-static bool goes_on(const struct mori_io_status *status)
+static bool in_progress(const struct mori_io_status *status)
 {
 	return atomic_load_explicit(&status->result, memory_order_acquire) == -EINPROGRESS;
 }
@@ -181,21 +182,22 @@ static bool goes_on(const struct mori_io_status *status)
 static void drive(struct mori_io_engine *engine, const struct mori_io_status *status,
 		  int64_t deadline)
 {
-	int64_t news_at = engine->driven_at = mori_now();
+	int64_t activity_at = engine->driven_at = mori_now();
 
 	/* Two sleepers would take each other's events. */
 	mori_io_wake_poller(engine);
 	engine->driven = status;
-	while (goes_on(status) && !mori_deadline_passed(deadline)) {
-		bool news = poll_once(engine);
+	while (in_progress(status) && !mori_deadline_passed(deadline)) {
+		bool activity = poll_once(engine);
 
-		if (goes_on(status))
-			pause_polling(engine, &engine->driver_alarm, news, &news_at, deadline);
+		if (in_progress(status))
+			pause_polling(engine, &engine->driver_wakeup, activity, &activity_at,
+				      deadline);
 	}
 	engine->driven = NULL;
 	engine->driven_at = mori_now();
 	if (engine->parked_long)
-		mori_io_wake(&engine->progress_alarm);
+		mori_io_wake(&engine->progress_wakeup);
 }
 
 static void follow(struct mori_io_engine *engine, const struct mori_io_status *status,
@@ -205,7 +207,7 @@ static void follow(struct mori_io_engine *engine, const struct mori_io_status *s
 
 	mori_condition_init(&self.wake);
 	LIST_INSERT_HEAD(&engine->followers, &self, link);
-	while (engine->driven && goes_on(status) && mori_io_await(engine, &self.wake, deadline))
+	while (engine->driven && in_progress(status) && mori_io_await(engine, &self.wake, deadline))
 		;
 	LIST_REMOVE(&self, link);
 	pthread_cond_destroy(&self.wake);
@@ -215,7 +217,7 @@ static int wait_until(struct mori_io_status *status, int64_t deadline)
 {
 	struct mori_io_engine *engine = status->engine;
 
-	if (!goes_on(status))
+	if (!in_progress(status))
 		return status->result;
 	mori_io_lock(engine);
 	if (mori_deadline_passed(deadline)) {
@@ -224,7 +226,7 @@ static int wait_until(struct mori_io_status *status, int64_t deadline)
 	} else {
 		if (engine->driven)
 			follow(engine, status, deadline);
-		if (!engine->driven && goes_on(status))
+		if (!engine->driven && in_progress(status))
 			drive(engine, status, deadline);
 		if (!engine->driven && !LIST_EMPTY(&engine->followers))
 			pthread_cond_signal(&LIST_FIRST(&engine->followers)->wake);
@@ -233,7 +235,7 @@ static int wait_until(struct mori_io_status *status, int64_t deadline)
 	return status->result;
 }
 
-/* A copy that a hung GPU has begun has not failed for good, and yet the wait must end. */
+/* A copy on a hung GPU cannot be failed for good, and yet the wait must end. */
 static int wait_to_the_end(struct mori_io_status *status)
 {
 	int result = status->result;

@@ -19,12 +19,12 @@ static void close_rail(struct mori_io_rail *rail)
 }
 
 /* Closes the device if it fails. */
-static int equip(struct mori_io_rail *rail)
+static int init_rail(struct mori_io_rail *rail)
 {
 	int depth = MIN(CQ_DEPTH, rail->device->limits.max_cqe);
 	int err = mori_net_cq_create_waitable(rail->device, depth, &rail->cq);
 
-	/* The other half is for idle paths, probes, and what closed queues leave behind. */
+	/* The other half is for idle paths, probes, and completions of destroyed QPs. */
 	rail->max_requests = rail->device->rdma ? MAX(depth / 2, 1) : UINT32_MAX;
 	rail->scratch = aligned_alloc(SCRATCH_SIZE, SCRATCH_SIZE);
 	if (rail->scratch)
@@ -45,7 +45,7 @@ int mori_io_rail_open_tcp(struct mori_io_engine *engine, const uint8_t address[1
 	int err = mori_net_open_tcp("TCP", address, &(struct mori_net_path){ 0 }, &rail->device);
 
 	engine->rail_count = MORI_IO_FIRST_NIC;
-	return err ? err : equip(rail);
+	return err ? err : init_rail(rail);
 }
 
 int mori_io_rails_open_nics(struct mori_io_engine *engine, bool required)
@@ -55,7 +55,7 @@ int mori_io_rails_open_nics(struct mori_io_engine *engine, bool required)
 	int count = MORI_IO_FIRST_NIC, opened = 0;
 	char why[MORI_IO_TEXT_SIZE];
 	struct mori_net_path path;
-	int err = mori_io_settle_path(&path);
+	int err = mori_io_resolve_path(&path);
 
 	if (!err)
 		err = mori_topo_read(&config, &engine->topo);
@@ -71,7 +71,7 @@ int mori_io_rails_open_nics(struct mori_io_engine *engine, bool required)
 			continue;
 		count++;
 		rail->nic = nic;
-		if (mori_net_open_verbs(nic, &path, &rail->device) || equip(rail))
+		if (mori_net_open_verbs(nic, &path, &rail->device) || init_rail(rail))
 			MORI_COPY_TEXT(why, mori_last_error());
 		else
 			opened++;
@@ -127,7 +127,7 @@ int mori_io_rail_near_node(const struct mori_io_engine *engine, int numa, uint64
 	return open_count ? open[turn % open_count] : MORI_IO_TCP_RAIL;
 }
 
-int mori_io_rail_connect(struct mori_io_engine *engine, int rail, struct mori_net_qp *const *queues,
+int mori_io_rail_connect(struct mori_io_engine *engine, int rail, struct mori_net_qp *const *qps,
 			 const struct mori_net_address *addresses, int count)
 {
 	int err = 0;
@@ -135,13 +135,13 @@ int mori_io_rail_connect(struct mori_io_engine *engine, int rail, struct mori_ne
 	if (rail != MORI_IO_TCP_RAIL)
 		mori_io_unlock(engine);
 	for (int i = 0; i < count && !err; i++)
-		err = mori_net_qp_connect(queues[i], &addresses[i]);
+		err = mori_net_qp_connect(qps[i], &addresses[i]);
 	if (rail != MORI_IO_TCP_RAIL)
 		mori_io_lock(engine);
 	return err;
 }
 
-static int flush(struct mori_io_rail *rail, struct mori_io_gpu *gpu, struct mori_net_mr_set *span)
+static int flush(struct mori_io_rail *rail, struct mori_io_gpu *gpu, struct mori_net_mr_set *mrs)
 {
 	struct mori_net_mr_config config = {
 		.size = SCRATCH_SIZE, .readable = true, .strict_order = true, .gpu = gpu->gpu
@@ -152,12 +152,12 @@ static int flush(struct mori_io_rail *rail, struct mori_io_gpu *gpu, struct mori
 						&gpu->scratch);
 
 	config.start = (char *)gpu->scratch + -(uintptr_t)gpu->scratch % SCRATCH_SIZE;
-	if (!err && !span->count)
-		err = mori_net_mr_set_register(rail->device, &config, 0, span);
+	if (!err && !mrs->count)
+		err = mori_net_mr_set_register(rail->device, &config, 0, mrs);
 	if (!err && !rail->loopback)
 		err = mori_loopback_open(rail->device, FLUSH_TIME, &rail->loopback);
 	if (!err)
-		err = mori_loopback_flush(rail->loopback, span->mrs[0], config.start);
+		err = mori_loopback_flush(rail->loopback, mrs->mrs[0], config.start);
 	if (err) {
 		mori_loopback_close(rail->loopback);
 		rail->loopback = NULL;
@@ -170,7 +170,7 @@ int mori_io_rail_flush(struct mori_io_engine *engine, int rail, struct mori_io_g
 	int err;
 
 	mori_io_unlock(engine);
-	err = flush(&engine->rails[rail], gpu, &gpu->scratch_spans[rail]);
+	err = flush(&engine->rails[rail], gpu, &gpu->scratch_mrs[rail]);
 	mori_io_lock(engine);
 	return err;
 }

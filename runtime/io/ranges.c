@@ -73,12 +73,12 @@ static bool fits(uint64_t offset, uint64_t size, uint64_t limit)
 	return offset <= limit && size <= limit - offset;
 }
 
-static int out_of_range(size_t index, const char *side, uint64_t offset, uint64_t size,
+static int out_of_range(size_t index, const char *which, uint64_t offset, uint64_t size,
 			uint64_t limit)
 {
 	return mori_log_error(
 		ERANGE, "range %zu: %llu bytes at offset %llu do not fit the %s memory of %llu",
-		index, (unsigned long long)size, (unsigned long long)offset, side,
+		index, (unsigned long long)size, (unsigned long long)offset, which,
 		(unsigned long long)limit);
 }
 

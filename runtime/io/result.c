@@ -1,6 +1,6 @@
 /*
- * When a transfer's waiter may learn how it ended. A result is final: none of the transfer's bytes
- * lands after it. And success waits for the ack of the notification, which is then never lost.
+ * Publishing a transfer's result. A result is final: none of the transfer's bytes lands after it.
+ * Success also waits for the ack of the notification, which is therefore never lost.
  */
 #include "runtime/io/peer.h"
 
@@ -44,7 +44,7 @@ static void publish_when_fenced(struct mori_io_status *transfer, struct mori_io_
 	}
 }
 
-/* It follows any CLOSE, so the target has shut late bytes out by the time it hears. */
+/* The notification follows any CLOSE, so the target has shut out late bytes when it arrives. */
 static void notify(struct mori_io_status *transfer, const struct mori_io_route *route)
 {
 	struct mori_io_peer *peer = route->peer;
@@ -60,8 +60,8 @@ static void notify(struct mori_io_status *transfer, const struct mori_io_route *
 	transfer->notification = peer->notifications;
 	mori_io_send(transfer->engine, &peer->channel, &out);
 	if (out.bad)
-		mori_io_transfer_blame(transfer, peer, peer->channel.err,
-				       "the bytes landed, but it could not be notified");
+		mori_io_transfer_set_error(transfer, peer, peer->channel.err,
+					   "the bytes landed, but it could not be notified");
 }
 
 void mori_io_result_begin(struct mori_io_status *transfer, struct mori_io_route *route)
@@ -108,7 +108,7 @@ void mori_io_on_notified(struct mori_io_peer *peer, struct mori_codec *in)
 void mori_io_results_fail_unnotified(struct mori_io_peer *peer, int err, const char *why)
 {
 	TAILQ_FOREACH_SAFE(transfer, &peer->unnotified, in_queue) {
-		mori_io_transfer_blame(transfer, peer, err, why);
+		mori_io_transfer_set_error(transfer, peer, err, why);
 		publish_when_fenced(transfer, peer);
 	}
 }
@@ -133,7 +133,7 @@ void mori_io_results_expire(struct mori_io_peer *peer)
 	TAILQ_FOREACH_SAFE(transfer, &peer->unnotified, in_queue) {
 		if (now < transfer->deadline)
 			continue;
-		mori_io_transfer_blame(
+		mori_io_transfer_set_error(
 			transfer, peer, -ETIMEDOUT,
 			"the bytes landed, but the notification was not acknowledged in time: it is stopped or cut off, or its inbox is full");
 		publish_when_fenced(transfer, peer);

@@ -125,7 +125,7 @@ static bool may_be_local(const struct mori_io_route *route)
 	       !strcmp(route->engine->desc.node_id, route->peer->desc.node_id);
 }
 
-void mori_io_route_ask(struct mori_io_route *route)
+void mori_io_route_send_lookup(struct mori_io_route *route)
 {
 	struct mori_io_channel *channel = &route->peer->channel;
 	struct mori_codec out =
@@ -151,7 +151,7 @@ static struct mori_gpu *mapper_of(const struct mori_io_route *route)
 	return route->gpu ? route->gpu->gpu : route->engine->cpu;
 }
 
-static void tell_of_route(const struct mori_io_route *route, enum mori_io_message kind)
+static void send_route_message(const struct mori_io_route *route, enum mori_io_message kind)
 {
 	struct mori_io_channel *channel = &route->peer->channel;
 	struct mori_codec out = mori_io_channel_begin(channel, kind, sizeof(route->serial));
@@ -168,25 +168,25 @@ void mori_io_route_close(struct mori_io_route *route)
 		mori_io_lock(route->engine);
 	}
 	for (int r = 0; r < MORI_IO_MAX_RAILS; r++)
-		free(route->keys[r].keys);
-	memset(route->keys, 0, sizeof(route->keys));
+		free(route->rkeys[r].rkeys);
+	memset(route->rkeys, 0, sizeof(route->rkeys));
 	route->mapping = route->mapped = NULL;
-	route->lane = NULL;
+	route->set = NULL;
 	route->state = MORI_IO_ROUTE_IDLE;
-	tell_of_route(route, MORI_IO_RELEASE);
+	send_route_message(route, MORI_IO_RELEASE);
 }
 
-static void get_keys(struct mori_codec *in, uint64_t size, struct mori_io_keys *keys)
+static void get_rkeys(struct mori_codec *in, uint64_t size, struct mori_io_rkeys *rkeys)
 {
 	uint64_t count;
 
-	keys->mr_size = mori_get(in);
-	count = keys->mr_size ? (size - 1) / keys->mr_size + 1 : 0;
+	rkeys->mr_size = mori_get(in);
+	count = rkeys->mr_size ? (size - 1) / rkeys->mr_size + 1 : 0;
 	if (count && count <= MORI_NET_MAX_MRS)
-		keys->keys = calloc(count, sizeof(*keys->keys));
-	in->bad |= !keys->keys;
+		rkeys->rkeys = calloc(count, sizeof(*rkeys->rkeys));
+	in->bad |= !rkeys->rkeys;
 	for (uint64_t i = 0; i < count && !in->bad; i++)
-		keys->keys[i] = mori_get(in);
+		rkeys->rkeys[i] = mori_get(in);
 }
 
 static void get_offer(struct mori_codec *in, struct mori_io_route *route, struct offer *offer)
@@ -205,7 +205,7 @@ static void get_offer(struct mori_codec *in, struct mori_io_route *route, struct
 	offer->rails = mori_get_below(in, 1u << MORI_IO_MAX_RAILS);
 	for (int r = 0; r < MORI_IO_MAX_RAILS && !in->bad; r++)
 		if (offer->rails >> r & 1)
-			get_keys(in, route->remote.size, &route->keys[r]);
+			get_rkeys(in, route->remote.size, &route->rkeys[r]);
 }
 
 static bool map(struct mori_io_route *route, const struct mori_gpu_ipc *ipc)
@@ -218,7 +218,7 @@ static bool map(struct mori_io_route *route, const struct mori_gpu_ipc *ipc)
 }
 
 /* Only before the connection's first copy, since the gate must count them all. */
-static void meet_process(struct mori_io_peer *peer, const struct offer *offer)
+static void attach_process(struct mori_io_peer *peer, const struct offer *offer)
 {
 	if (peer->gate_tried || offer->sharing == MORI_IO_SAME_PROCESS)
 		return;
@@ -248,28 +248,28 @@ static const char *reach_directly(struct mori_io_route *route, const struct offe
 
 static const char *rdma_method(const struct mori_io_memory *local)
 {
-	const struct mori_net_mr_set *span = &local->spans[local->near_rail];
+	const struct mori_net_mr_set *mrs = &local->mr_sets[local->near_rail];
 
-	if (!local->gpu || !span->count)
+	if (!local->gpu || !mrs->count)
 		return "RDMA";
-	return span->method == MORI_NET_GPU_DMABUF ? "RDMA with dma-buf" : "RDMA with peer memory";
+	return mrs->method == MORI_NET_GPU_DMABUF ? "RDMA with dma-buf" : "RDMA with peer memory";
 }
 
 static void choose_network(struct mori_io_route *route, const struct offer *offer)
 {
 	unsigned int backends = route->engine->backends;
-	struct mori_io_ends ends = { route->local->rails & ~TCP_BIT,
-				     offer->rails & ~TCP_BIT,
-				     route->local->near_rail,
-				     offer->near_rail,
-				     route->gpu != NULL,
-				     offer->gpu };
+	struct mori_io_placement placement = { route->local->rails & ~TCP_BIT,
+					       offer->rails & ~TCP_BIT,
+					       route->local->near_rail,
+					       offer->near_rail,
+					       route->gpu != NULL,
+					       offer->gpu };
 
-	if (backends & MORI_IO_RDMA && ends.local_rails && ends.remote_rails) {
+	if (backends & MORI_IO_RDMA && placement.local_rails && placement.remote_rails) {
 		route->backend = MORI_IO_RDMA;
 		route->method = rdma_method(route->local);
 	} else if ((backends & MORI_IO_TCP || may_be_local(route)) && offer->rails & TCP_BIT) {
-		ends = (struct mori_io_ends){ TCP_BIT, TCP_BIT };
+		placement = (struct mori_io_placement){ TCP_BIT, TCP_BIT };
 		route->backend = MORI_IO_TCP;
 		route->method = "TCP";
 	} else {
@@ -277,12 +277,12 @@ static void choose_network(struct mori_io_route *route, const struct offer *offe
 				   "no backend of both engines fits this memory");
 		return;
 	}
-	route->lane = mori_io_lane_get(route->peer, &ends);
-	if (!route->lane)
+	route->set = mori_io_path_set_get(route->peer, &placement);
+	if (!route->set)
 		mori_io_route_kill(route, -ENOMEM, "there is no memory for a route to it");
 }
 
-void mori_io_route_answered(struct mori_io_route *route, struct mori_codec *in)
+void mori_io_route_on_found(struct mori_io_route *route, struct mori_codec *in)
 {
 	char why[MORI_IO_TEXT_SIZE];
 	int err = mori_io_get_error(in, why);
@@ -297,9 +297,9 @@ void mori_io_route_answered(struct mori_io_route *route, struct mori_codec *in)
 		return;
 	if (!route->err && offer.sharing && may_be_local(route) &&
 	    offer.gpu == (route->gpu != NULL)) {
-		/* Where it is denied, the network does as well. */
+		/* If direct access is denied, the network is used. */
 		mori_log_expect_failure(true);
-		meet_process(route->peer, &offer);
+		attach_process(route->peer, &offer);
 		mori_io_unlock(route->engine);
 		method = reach_directly(route, &offer);
 		mori_io_lock(route->engine);
@@ -311,7 +311,7 @@ void mori_io_route_answered(struct mori_io_route *route, struct mori_codec *in)
 		route->method = method;
 	} else if (!route->err) {
 		if (offer.sharing)
-			tell_of_route(route, MORI_IO_BY_WIRE);
+			send_route_message(route, MORI_IO_BY_WIRE);
 		choose_network(route, &offer);
 	}
 	if (route->err) {

@@ -15,7 +15,7 @@ static const struct setting {
 	{                                                                                          \
 #field, variable, offsetof(struct mori_io_tuning, field), __VA_ARGS__              \
 	}
-	SETTING(queues, "MORI_IO_QP_PER_TRANSFER", 4, 1, MORI_IO_MAX_QUEUES),
+	SETTING(queues, "MORI_IO_QP_PER_TRANSFER", 4, 1, MORI_IO_MAX_QPS),
 	SETTING(nics, "MORI_IO_NUM_NICS_PER_TRANSFER", 0, 1, MORI_IO_MAX_RAILS - MORI_IO_FIRST_NIC),
 	SETTING(post_batch, "MORI_IO_POST_BATCH_SIZE", MORI_NET_MAX_POST, -1, INT_MAX),
 	SETTING(gather, "MORI_IO_QP_MAX_MSG_SGE", 4, 1, MORI_NET_MAX_POST),
@@ -26,7 +26,7 @@ static const struct setting {
 	SETTING(never_spin, "MORI_IO_POLL_CQ_MODE", 0, 0, 1),
 };
 
-static int settle(const struct setting *setting, void *field)
+static int resolve_setting(const struct setting *setting, void *field)
 {
 	long value = setting->bytes ? (long)MIN(*(uint64_t *)field, LONG_MAX) : *(int *)field;
 	const char *source = mori_env_text(setting->variable) ? setting->variable : setting->field;
@@ -50,18 +50,18 @@ static int settle(const struct setting *setting, void *field)
 	return 0;
 }
 
-int mori_io_settle_tuning(const struct mori_io_tuning *given, struct mori_io_tuning *out)
+int mori_io_resolve_tuning(const struct mori_io_tuning *given, struct mori_io_tuning *out)
 {
 	int err = 0;
 
 	*out = *given;
 	for (size_t i = 0; i < ARRAY_SIZE(settings) && !err; i++)
-		err = settle(&settings[i], (char *)out + settings[i].offset);
+		err = resolve_setting(&settings[i], (char *)out + settings[i].offset);
 	out->post_batch = MIN(out->post_batch, MORI_NET_MAX_POST);
 	return err;
 }
 
-int mori_io_settle_path(struct mori_net_path *out)
+int mori_io_resolve_path(struct mori_net_path *out)
 {
 	if (mori_net_read_path(out) || mori_env_int("MORI_IO_SL", 0, 15, &out->service_level) ||
 	    mori_env_int("MORI_IO_TC", 0, 255, &out->traffic_class) ||
@@ -70,7 +70,7 @@ int mori_io_settle_path(struct mori_net_path *out)
 	return 0;
 }
 
-int mori_io_settle_address(const char *host, int port, struct mori_endpoint *out)
+int mori_io_resolve_address(const char *host, int port, struct mori_endpoint *out)
 {
 	int err;
 

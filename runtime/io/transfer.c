@@ -20,7 +20,7 @@ void mori_io_transfer_settle(struct mori_io_status *transfer)
 		return;
 	if (transfer->unflushed_rails && !transfer->err) {
 		mori_io_enqueue(&transfer->engine->unflushed, transfer);
-		mori_io_wake(&transfer->engine->control_alarm);
+		mori_io_wake(&transfer->engine->control_wakeup);
 		return;
 	}
 	if (transfer->copying) {
@@ -34,8 +34,8 @@ void mori_io_transfer_settle(struct mori_io_status *transfer)
 	mori_io_route_put(route);
 }
 
-void mori_io_transfer_blame(struct mori_io_status *transfer, const struct mori_io_peer *peer,
-			    int err, const char *why)
+void mori_io_transfer_set_error(struct mori_io_status *transfer, const struct mori_io_peer *peer,
+				int err, const char *why)
 {
 	if (transfer->err)
 		return;
@@ -52,14 +52,14 @@ void mori_io_transfer_fail(struct mori_io_status *transfer, int err, const char 
 	va_start(args, format);
 	vsnprintf(why, sizeof(why), format, args);
 	va_end(args);
-	mori_io_transfer_blame(transfer, transfer->route->peer, err, why);
+	mori_io_transfer_set_error(transfer, transfer->route->peer, err, why);
 	mori_io_dequeue(transfer);
 	if (!transfer->copying)
 		mori_io_paths_withdraw(transfer);
 	mori_io_transfer_settle(transfer);
 }
 
-static const char *obstacle(const struct mori_io_status *transfer)
+static const char *timeout_reason(const struct mori_io_status *transfer)
 {
 	const struct mori_io_route *route = transfer->route;
 
@@ -67,8 +67,8 @@ static const char *obstacle(const struct mori_io_status *transfer)
 		return "the copy has not ended";
 	if (route->state != MORI_IO_ROUTE_READY)
 		return "it does not answer";
-	if (route->peer->trouble[0])
-		return route->peer->trouble;
+	if (route->peer->last_path_error[0])
+		return route->peer->last_path_error;
 	if (transfer->in_flight || transfer->fenced_at)
 		return "what was sent is not acknowledged";
 	return "no path to it was open and had room";
@@ -80,10 +80,10 @@ void mori_io_transfer_time_out(struct mori_io_status *transfer)
 	mori_io_transfer_fail(
 		transfer, -ETIMEDOUT, "no end after %lld ms: %s",
 		(long long)((transfer->deadline - transfer->started) / MORI_MILLISECOND),
-		obstacle(transfer));
+		timeout_reason(transfer));
 }
 
-/* A completion goes to the host, and so says nothing of relaxed writes on their way to the GPU. */
+/* A completion goes to the host, and so does not order relaxed writes to the GPU. */
 void mori_io_transfers_flush(struct mori_io_engine *engine)
 {
 	struct mori_io_status *first = TAILQ_FIRST(&engine->unflushed);
@@ -112,7 +112,7 @@ void mori_io_transfers_flush(struct mori_io_engine *engine)
 			mori_io_transfer_settle(transfer);
 	}
 	if (!TAILQ_EMPTY(&engine->unflushed))
-		mori_io_wake(&engine->control_alarm);
+		mori_io_wake(&engine->control_wakeup);
 }
 
 void mori_io_transfers_expire(struct mori_io_engine *engine)
@@ -134,7 +134,7 @@ void mori_io_transfers_free(struct mori_io_engine *engine)
 	}
 }
 
-/* False if it has to wait for the target's revocation, which may be of this memory. */
+/* False if the copy must wait for a revocation from the target, which may be of this memory. */
 static bool begin_copy(struct mori_io_status *transfer)
 {
 	struct mori_io_route *route = transfer->route;
@@ -156,15 +156,15 @@ void mori_io_transfer_start(struct mori_io_status *transfer)
 	if (!transfer->count) {
 		mori_io_transfer_settle(transfer);
 	} else if (route->backend != MORI_IO_LOCAL) {
-		mori_io_lane_add(route->lane, transfer, false);
-		mori_io_lanes_pump(engine);
+		mori_io_path_set_add(route->set, transfer, false);
+		mori_io_path_sets_pump(engine);
 	} else if (!begin_copy(transfer)) {
 		return;
 	} else if (route->gpu) {
 		mori_io_copier_add(route->gpu->copier, transfer);
 	} else {
 		mori_io_enqueue(&engine->host_copies, transfer);
-		mori_io_wake(&engine->progress_alarm);
+		mori_io_wake(&engine->progress_wakeup);
 	}
 }
 
@@ -209,7 +209,7 @@ static enum mori_io_mover mover_of(const struct mori_io_route *route)
 	return route->gpu ? MORI_IO_BY_GPU : MORI_IO_BY_CPU;
 }
 
-/* Lets go of the lock for a while; the caller is a user of @route. */
+/* Releases the lock for a while. @route must have a user. */
 static int submit(struct mori_io_route *route, const struct mori_io_request *request,
 		  struct mori_io_status **out)
 {
@@ -253,7 +253,7 @@ static int submit(struct mori_io_route *route, const struct mori_io_request *req
 		mori_io_enqueue(&route->waiting, transfer);
 		mori_io_peer_mark(route->peer);
 	} else if (mover_of(route) == MORI_IO_BY_CPU) {
-		/* Handing it to another thread would take longer than most copies do. */
+		/* Handing the copy to another thread would take longer than most copies do. */
 		if (begin_copy(transfer))
 			mori_io_host_copy(transfer);
 	} else {

@@ -6,7 +6,7 @@
 
 struct mori_io_peer;
 
-/* A place in a transfer's ranges. */
+/* A position in a transfer's ranges. */
 struct mori_io_cursor {
 	size_t range;
 	uint64_t offset;
@@ -16,7 +16,7 @@ struct mori_io_status {
 	struct mori_io_engine *engine;
 	TAILQ_ENTRY(mori_io_status) in_engine; /* active, ended or spare */
 	TAILQ_ENTRY(mori_io_status) in_queue;
-	struct mori_io_transfers *queue; /* where it waits its turn, or NULL */
+	struct mori_io_transfers *queue; /* the queue that the transfer is in, or NULL */
 	struct mori_io_route *route;	 /* NULL once its bytes no longer move */
 
 	const struct mori_io_range *ranges;
@@ -26,10 +26,10 @@ struct mori_io_status {
 	uint64_t id;
 	int64_t started, deadline;
 	int64_t expiry; /* of its writes over TCP, on the raw clock; 0 until it is needed */
-	uint64_t bytes; /* 0 until they are needed */
+	uint64_t bytes; /* 0 until mori_io_bytes() adds them up */
 	bool traced;
 
-	struct mori_io_cursor next; /* what comes before it has been sent */
+	struct mori_io_cursor next; /* everything before this has been sent */
 	uint32_t in_flight;	    /* requests, or launches on a GPU */
 	int blamed;		    /* how often a path failed on one of its requests */
 	bool copying;		    /* through the local backend, which cannot be interrupted */
@@ -39,16 +39,16 @@ struct mori_io_status {
 	bool flushing;
 
 	/*
-	 * Writes that were on a path when it was closed may still land. They cannot once the target
-	 * has acknowledged CLOSE number fence, or once the raw clock has reached fenced_at.
+	 * Writes that were in flight when their path closed may still land. They cannot once the
+	 * target has acked CLOSE number fence, or once the raw clock has reached fenced_at.
 	 */
 	uint64_t fence;
 	int64_t fenced_at;     /* 0 if there were none */
-	uint64_t notification; /* its number on the connection */
+	uint64_t notification; /* the notification's number on the connection */
 
 	atomic_bool overdue; /* past its deadline, in a copy that cannot be stopped */
 	atomic_int err;	     /* the first failure */
-	atomic_int result;   /* -EINPROGRESS until the waiter may know */
+	atomic_int result;   /* -EINPROGRESS until the result is final */
 	char message[2 * MORI_IO_TEXT_SIZE];
 };
 
@@ -104,39 +104,39 @@ enum mori_io_mover {
 };
 
 /*
- * ranges.c: taking checks and merges a request's ranges, and needs no lock. For a GPU
- * they may stay the caller's, so that the copy starts sooner; keeping ends that.
+ * ranges.c. mori_io_ranges_take() checks and merges a request's ranges, and needs no lock. For a
+ * GPU it may borrow them, so that the copy starts sooner; mori_io_ranges_keep() then copies them.
  */
 int mori_io_ranges_take(struct mori_io_status *transfer, const struct mori_io_request *request,
 			uint64_t local_size, uint64_t remote_size, enum mori_io_mover mover);
 void mori_io_ranges_keep(struct mori_io_status *transfer);
 
 /* transfer.c */
-/* Hands it to the backend of its route, which is ready. */
+/* Hands the transfer to the backend of its route, which must be ready. */
 void mori_io_transfer_start(struct mori_io_status *transfer);
-/* Ends it if nothing of it is in flight or left to send. */
+/* Ends the transfer if nothing is in flight or left to send. */
 void mori_io_transfer_settle(struct mori_io_status *transfer);
 /* Keeps the first failure and its reason. */
-void mori_io_transfer_blame(struct mori_io_status *transfer, const struct mori_io_peer *peer,
-			    int err, const char *why);
-/* Takes it off the network and ends it; a copy that has begun ends it on returning. */
+void mori_io_transfer_set_error(struct mori_io_status *transfer, const struct mori_io_peer *peer,
+				int err, const char *why);
+/* Withdraws the transfer from the network and ends it. A copy that has begun ends it later. */
 void mori_io_transfer_fail(struct mori_io_status *transfer, int err, const char *format, ...)
 	MORI_PRINTF(3, 4);
 void mori_io_transfer_time_out(struct mori_io_status *transfer);
-/* For the control thread: one flush for the reads that wait for it. Lets go of the lock. */
+/* For the control thread: one flush for all waiting reads. Releases the lock. */
 void mori_io_transfers_flush(struct mori_io_engine *engine);
 void mori_io_transfers_expire(struct mori_io_engine *engine);
 void mori_io_transfers_free(struct mori_io_engine *engine);
 
-/* result.c: when the waiter may know. */
-/* Its bytes no longer move. The result follows once it is final, and the peer has been notified. */
+/* result.c */
+/* Called once no bytes move. The result is published when it is final and the peer is notified. */
 void mori_io_result_begin(struct mori_io_status *transfer, struct mori_io_route *route);
 /* Waits until no result is pending; 0 or a logged -EBUSY. */
 int mori_io_results_await(struct mori_io_engine *engine);
 
-/* host_copy.c: lets go of the lock while it copies. */
+/* host_copy.c. Releases the lock while it copies. */
 void mori_io_host_copy(struct mori_io_status *transfer);
-/* Whether @secret can be read at @address in @peer's process, which proves who that is. No lock. */
+/* Authenticates @peer's process by reading @secret at @address in it. Needs no lock. */
 bool mori_io_host_reaches(const struct mori_io_peer *peer, uint64_t address,
 			  const uint8_t secret[16]);
 

@@ -42,7 +42,7 @@ static int attempt(struct mori_net_device *device, struct mori_net_mr_config con
 		if (device->rdma)
 			call = config.dmabuf ? "ibv_reg_dmabuf_mr: " : "ibv_reg_mr: ";
 		if (config.dmabuf)
-			close(config.dmabuf_fd); /* the region holds the buffer */
+			close(config.dmabuf_fd); /* the MR holds the buffer */
 	}
 	if (err)
 		snprintf(why, REASON_SIZE, "%s %s (%s%s)", failure,

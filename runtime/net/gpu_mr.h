@@ -29,12 +29,12 @@ int mori_net_gpu_mr_try(struct mori_net_device *device, const struct mori_net_mr
 
 /* The one change that makes a failed registration work. */
 enum mori_net_cause {
-	MORI_NET_CAUSE_NONE, /* it works as it is */
+	MORI_NET_CAUSE_NONE, /* registration works unchanged */
 	MORI_NET_CAUSE_METHOD,
 	MORI_NET_CAUSE_ACCESS,
 	MORI_NET_CAUSE_SIZE,
-	MORI_NET_CAUSE_MEMORY, /* other memory, of the host, registers */
-	MORI_NET_CAUSE_DEVICE, /* nothing does */
+	MORI_NET_CAUSE_MEMORY, /* other host memory registers */
+	MORI_NET_CAUSE_DEVICE, /* no memory registers */
 };
 
 /**

@@ -12,15 +12,14 @@
 
 struct mori_loopback;
 
-/* Calls return 0 or a logged -errno. After a failure, it can only be closed. */
+/* Calls return 0 or a logged -errno. After a failure, a loopback can only be closed. */
 int mori_loopback_open(struct mori_net_device *device, int64_t timeout, struct mori_loopback **out);
 void mori_loopback_close(struct mori_loopback *loopback);
 
-/** mori_loopback_flush() - @word is scratch memory of the GPU, in @mr, which is strict */
+/** mori_loopback_flush() - flush through @word, scratch GPU memory in the strictly ordered @mr */
 int mori_loopback_flush(struct mori_loopback *loopback, const struct mori_net_mr *mr, void *word);
 
-/** mori_loopback_store() - set @word, in a strict @mr, at the latest in mori_loopback_finish()
- */
+/** mori_loopback_store() - set @word in a strictly ordered @mr, by mori_loopback_finish() */
 int mori_loopback_store(struct mori_loopback *loopback, const struct mori_net_mr *mr, void *word,
 			uint64_t value);
 int mori_loopback_finish(struct mori_loopback *loopback);

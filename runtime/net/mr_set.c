@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-/* A refusal at this size is not about the size of one region. */
+/* A refusal at this size is not about the size of one MR. */
 #define MIN_MR_SIZE (1 << 20)
 
 void mori_net_mr_set_deregister(struct mori_net_mr_set *set)

@@ -1,4 +1,4 @@
-/* Memory of any size on one device: as many equal regions as the device's limit calls for. */
+/* Memory of any size on one device, as equal MRs that each keep within the device's limit. */
 #ifndef MORI_NET_SET_H
 #define MORI_NET_SET_H
 
@@ -6,16 +6,16 @@
 
 #define MORI_NET_MAX_MRS 4096
 
-/* The byte at an offset is in parts[offset / mr_size], and no request may leave its part. */
+/* The byte at an offset is in mrs[offset / mr_size]. No work request may cross two MRs. */
 struct mori_net_mr_set {
 	struct mori_net_mr **mrs;
-	size_t count; /* 0 if it is not registered */
+	size_t count; /* 0 until registered */
 	uint64_t mr_size;
 	enum mori_net_gpu_method method;
 };
 
 /**
- * mori_net_mr_set_register() - register host or GPU memory, in smaller parts if large ones fail
+ * mori_net_mr_set_register() - register host or GPU memory, in smaller MRs if large ones fail
  * @max_mr_size: a limit below the device's, or 0
  * Return: 0, or -errno logged with the diagnosis.
  */
@@ -23,7 +23,7 @@ int mori_net_mr_set_register(struct mori_net_device *device,
 			     const struct mori_net_mr_config *config, uint64_t max_mr_size,
 			     struct mori_net_mr_set *set);
 
-/* Takes a zeroed span, and leaves one. */
+/* Accepts a zeroed set, and leaves the set zeroed. */
 void mori_net_mr_set_deregister(struct mori_net_mr_set *set);
 
 #endif

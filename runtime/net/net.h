@@ -1,13 +1,13 @@
 /*
- * One-sided transfers over any transport.
+ * One-sided transfers over any transport, in the terms of verbs.
  *
- * A device has regions and completion queues; a completion queue has queues; a queue connects to
- * one remote queue, whose address the caller carries across. Work on a queue completes in order,
- * but its bytes may land in any order, as they do under adaptive routing. The other end knows that
- * they have all landed when a later write's immediate arrives.
- * A completion queue and its queues belong to one thread at a time; different ones may be used
- * from different threads, and on an RDMA device another thread may create and connect a queue.
- * Calls return 0 or a logged -errno.
+ * A device has MRs and CQs, and a CQ has QPs. A QP connects to one remote QP, whose address is
+ * exchanged out of band. A QP's work requests complete in order, but their bytes may land in any
+ * order, as under adaptive routing. The receiver knows that all have landed when a later write's
+ * immediate arrives.
+ *
+ * A CQ and its QPs belong to one thread at a time. On an RDMA device, another thread may create and
+ * connect a QP. Calls return 0 or a logged -errno.
  */
 #ifndef MORI_NET_NET_H
 #define MORI_NET_NET_H
@@ -53,17 +53,17 @@ struct mori_net_device {
 	int numa;	     /* -1 if unknown */
 	bool software;	     /* the CPU moves its bytes, so a spinning thread slows it */
 	bool rdma;
-	int event_fd; /* readable when mori_net_check() has news; -1 if it never has */
+	int event_fd; /* readable when mori_net_check() has events; -1 if it never has */
 	struct mori_net_limits limits;
 };
 
 struct mori_net_mr_config {
 	void *start;
 	size_t size;
-	bool readable;	      /* by the other end, which may always write */
+	bool readable;	      /* allow remote reads; remote writes are always allowed */
 	bool strict_order;    /* no relaxed ordering: for memory in which a flag follows its data */
-	struct mori_gpu *gpu; /* whose memory it is, or NULL for the host's; outlives the region */
-	bool dmabuf;	      /* register through the descriptor, in which start is at the offset */
+	struct mori_gpu *gpu; /* NULL for host memory; must outlive the MR */
+	bool dmabuf;	      /* register dmabuf_fd, in which start is at dmabuf_offset */
 	int dmabuf_fd;
 	uint64_t dmabuf_offset;
 };
@@ -71,13 +71,13 @@ struct mori_net_mr_config {
 struct mori_net_mr {
 	struct mori_net_device *device;
 	uint64_t lkey;
-	uint64_t rkey;	      /* whoever has this may write to the region */
+	uint64_t rkey;	      /* gives write access to the MR */
 	struct mori_gpu *gpu; /* NULL for host memory */
 };
 
 #define MORI_NET_STAGE_SIZE (1 << 20)
 
-/* Host memory that GPU bytes pass through without RDMA, and how they get there and back. */
+/* A host buffer through which TCP copies GPU memory, and the calls that copy. */
 struct mori_net_stage {
 	char *bytes; /* MORI_NET_STAGE_SIZE of them, aligned like a page */
 	/* One of @to and @from is in the stage, and the two are aligned alike. */
@@ -91,8 +91,7 @@ struct mori_net_cq {
 	int progress_fd;
 	int wait_fd;	   /* see mori_net_arm() */
 	uint64_t activity; /* grows when a poll does incoming work, which makes no completion */
-	struct mori_net_stage
-		*stage; /* the owner may lend one; otherwise the GPU's driver copies */
+	struct mori_net_stage *stage; /* optional; without it, the GPU's driver copies */
 };
 
 /* Opaque, and the same in every byte order. */
@@ -102,13 +101,13 @@ struct mori_net_address {
 
 struct mori_net_qp_config {
 	int depth;
-	bool reads; /* either end may read; both must say so */
+	bool reads; /* allow RDMA reads; both QPs must set it */
 	/*
-	 * Above 1, up to this many unsignalled neighbours in a post that continue each other's
-	 * remote range travel as one request, if the device can gather.
+	 * If above 1, up to this many consecutive unsignaled work requests with adjacent remote
+	 * ranges are merged into one with several SGEs.
 	 */
 	int max_sge;
-	int receives; /* that may be posted at a time */
+	int receives; /* the depth of the receive QP */
 };
 
 struct mori_net_qp {
@@ -127,15 +126,15 @@ struct mori_net_wr {
 	const struct mori_net_mr *mr; /* contains @local */
 	uint64_t remote_address, rkey;
 	uint32_t size;
-	bool signaled; /* report its completion, which also frees the slots of those before it */
+	bool signaled; /* report a completion, which also frees the slots of earlier requests */
 	uint64_t id;
 	enum mori_net_opcode opcode;
-	/* If not 0, 24 bits that complete one of the other end's receives. */
+	/* If not 0, 24 bits of immediate data, which complete a receive at the peer. */
 	uint32_t immediate;
 	/*
-	 * If not 0, the time on mori_raw_now()'s clock after which none of its bytes may begin
-	 * to land. TCP enforces it where they land, and fails the queue. A NIC does not: destroy
-	 * the queue, and allow MORI_NET_TIMEWAIT for what is still in the fabric.
+	 * If not 0, the time on mori_raw_now()'s clock after which no byte may begin to land. TCP
+	 * enforces the expiry at the receiver, and fails the QP. A NIC does not: destroy the QP,
+	 * and allow MORI_NET_TIMEWAIT for packets in the fabric.
 	 */
 	int64_t expiry;
 };
@@ -147,7 +146,7 @@ static inline bool mori_net_is_read(const struct mori_net_wr *wr)
 
 struct mori_net_completion {
 	uint64_t id;
-	int err; /* after a failure the queue is dead, and the rest of its work fails too */
+	int err;	    /* a failure is fatal to the QP, and flushes its other work requests */
 	const char *reason; /* static text, when err is set */
 	uint32_t immediate; /* of a receive */
 };
@@ -187,10 +186,10 @@ static inline void mori_net_close(struct mori_net_device *device)
 }
 
 /**
- * mori_net_check() - take in the device's events, and choose its GID again if they call for it
+ * mori_net_check() - process asynchronous events, and select the GID again if the port changed
  *
- * Not to be called while a queue is being created.
- * Return: 0 if the device is usable, or why it is not (logged when that is news).
+ * Must not be called while a QP is being created.
+ * Return: 0 if the device is usable, or the error, which is logged when it first occurs.
  */
 static inline int mori_net_check(struct mori_net_device *device)
 {
@@ -221,7 +220,7 @@ static inline void mori_net_mr_deregister(struct mori_net_mr *mr)
 		mr->device->ops->mr_deregister(mr);
 }
 
-/* @depth must cover everything that its queues can hold. */
+/* @depth must cover all the work requests of the CQ's QPs. */
 static inline int mori_net_cq_create(struct mori_net_device *device, int depth,
 				     struct mori_net_cq **out)
 {
@@ -253,15 +252,15 @@ static inline int mori_net_qp_create(struct mori_net_cq *cq, int depth, struct m
 	return mori_net_qp_create_with(cq, &(struct mori_net_qp_config){ .depth = depth }, out);
 }
 
-/* Both ends connect before either posts. On RoCE this waits up to a second for ARP. */
+/* Both QPs must connect before either posts. On RoCE this waits up to a second for ARP. */
 static inline int mori_net_qp_connect(struct mori_net_qp *qp, const struct mori_net_address *remote)
 {
 	return qp->cq->device->ops->qp_connect(qp, remote);
 }
 
 /*
- * It sends no more and touches no memory of this end afterwards, but completions that it had made
- * may still come, and what it had sent may still land.
+ * Afterwards the QP sends nothing and accesses no local memory. Its earlier completions may still
+ * be polled, and bytes that it had sent may still land.
  */
 static inline void mori_net_qp_destroy(struct mori_net_qp *qp)
 {
@@ -269,14 +268,14 @@ static inline void mori_net_qp_destroy(struct mori_net_qp *qp)
 		qp->cq->device->ops->qp_destroy(qp);
 }
 
-/* Posts up to MORI_NET_MAX_POST writes with one doorbell. The caller keeps within the depth. */
+/* Posts up to MORI_NET_MAX_POST work requests with one doorbell. Keep within the QP's depth. */
 static inline int mori_net_post_send(struct mori_net_qp *qp, const struct mori_net_wr *wrs,
 				     int count)
 {
 	return qp->cq->device->ops->post_send(qp, wrs, count);
 }
 
-/* Each completes with an immediate from the other end, which must not send more than are posted. */
+/* Each receive completes with an immediate. The peer must not send more than are posted. */
 static inline int mori_net_post_recv(struct mori_net_qp *qp, uint64_t id, int count)
 {
 	return qp->cq->device->ops->post_recv(qp, id, count);
@@ -290,7 +289,7 @@ static inline int mori_net_poll(struct mori_net_cq *cq, struct mori_net_completi
 }
 
 /**
- * mori_net_arm() - prepare to sleep on a waitable completion queue
+ * mori_net_arm() - prepare to sleep on a waitable CQ
  *
  * Poll once more after this. If that finds nothing, wait_fd becomes readable when there is more.
  */

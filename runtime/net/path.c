@@ -19,8 +19,8 @@ int mori_net_read_path(struct mori_net_path *out)
 	return 0;
 }
 
-/* How good an address is to be reached at; 0 if it is of no use. */
-static int address_score(const struct ifaddrs *entry, const char *named,
+/* Higher is better, and 0 is unusable. */
+static int score_address(const struct ifaddrs *entry, const char *named,
 			 const struct mori_netdevs *routed)
 {
 	const struct sockaddr_in6 *v6 = (const void *)entry->ifa_addr;
@@ -44,9 +44,9 @@ int mori_net_own_address(struct mori_endpoint *out)
 		return mori_log_errno(errno, "list this node's addresses");
 	mori_netdevs_of_default_route("", &routed);
 	for (const struct ifaddrs *entry = list; entry; entry = entry->ifa_next) {
-		if (address_score(entry, named, &routed) <= best)
+		if (score_address(entry, named, &routed) <= best)
 			continue;
-		best = address_score(entry, named, &routed);
+		best = score_address(entry, named, &routed);
 		mori_endpoint_from_sockaddr(entry->ifa_addr, out);
 	}
 	freeifaddrs(list);

@@ -1,11 +1,11 @@
-/* What a job's environment says about its traffic. Calls return 0 or a logged -errno. */
+/* Traffic settings from a job's environment. Calls return 0 or a logged -errno. */
 #ifndef MORI_NET_PATH_H
 #define MORI_NET_PATH_H
 
 #include "runtime/base/socket.h"
 #include "runtime/net/net.h"
 
-/** mori_net_read_path() - the class that mori setup recorded, under the job's own variables */
+/** mori_net_read_path() - the traffic class from mori setup, overridden by the job's variables */
 int mori_net_read_path(struct mori_net_path *out);
 
 /** mori_net_own_address() - the best address to be reached at, within MORI_SOCKET_IFNAME */

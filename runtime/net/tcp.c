@@ -1,6 +1,6 @@
 /*
- * The TCP transport. Each completion queue listens. Of two queues that connect, the one with the
- * lower secret dials, and greets with the other's secret to say which queue it wants.
+ * The TCP transport. Each CQ has a listener. Of two QPs that connect, the one with the lower secret
+ * dials, and sends the other's secret as its hello.
  */
 #include "runtime/net/tcp.h"
 
@@ -103,7 +103,7 @@ static void tcp_cq_destroy(struct mori_net_cq *base)
 	free(cq);
 }
 
-/* The unconnected queue whose secret is @hello, or NULL. */
+/* The unconnected QP whose secret is @hello, or NULL. */
 static struct mori_tcp_qp *find_qp(struct cq *cq, const void *hello)
 {
 	for (struct mori_tcp_qp *qp = cq->qps; qp; qp = qp->next)
@@ -241,7 +241,7 @@ static int tcp_qp_connect(struct mori_net_qp *base, const struct mori_net_addres
 	memcpy(&remote, bytes, sizeof(remote));
 	if (memcmp(qp->secret, remote.secret, sizeof(remote.secret)) > 0)
 		return 0;
-	/* A second socket would leave the first one watched after the queue is gone. */
+	/* A second socket would leave the first one watched after the QP is gone. */
 	if (qp->fd >= 0)
 		return mori_log_error(EISCONN, "%s: the QP is connected already",
 				      base->cq->device->name);
@@ -317,7 +317,7 @@ static int report(struct mori_tcp_qp *qp, struct mori_net_completion *completion
 	return count;
 }
 
-/* Turns the list, so that busy queues cannot keep the later ones from being reported. */
+/* Rotates the list, so that busy QPs cannot keep the later ones from being reported. */
 static void put_last(struct cq *cq, struct mori_tcp_qp *qp)
 {
 	struct mori_tcp_qp *last = qp;

@@ -1,6 +1,6 @@
 /*
- * Shared by the parts of the TCP transport: tcp.c sets up, tcp_stream.c speaks the protocol, and
- * tcp_bytes.c moves bytes between the socket and memory.
+ * Shared by the TCP transport's files: tcp.c makes connections, tcp_stream.c implements the
+ * protocol, and tcp_bytes.c moves bytes between the socket and memory.
  */
 #ifndef MORI_NET_TCP_H
 #define MORI_NET_TCP_H
@@ -13,7 +13,7 @@
 
 #define MORI_TCP_SECRET_SIZE 16
 
-/* The most reads that the other end may leave unanswered. */
+/* The most reads that a peer may have outstanding. */
 #define MORI_TCP_MAX_READS 4096
 
 /* Requests are numbered from 0 in the order of the stream, and are answered in that order. */
@@ -22,7 +22,7 @@ enum mori_tcp_frame_kind {
 	MORI_TCP_READS,		 /* followed by count entries */
 	MORI_TCP_READ_RESPONSES, /* followed by the bytes of count reads, from number first on */
 	MORI_TCP_ACK,		 /* every request before number first has landed */
-	MORI_TCP_ASK_TIME,	 /* asks for an acknowledgement, which tells the time */
+	MORI_TCP_ASK_TIME,	 /* asks for an ack, which carries the peer's clock */
 };
 
 enum mori_tcp_entry_flags {
@@ -34,8 +34,10 @@ enum mori_tcp_entry_flags {
 struct mori_tcp_frame {
 	uint32_t kind, count;
 	uint64_t first;
-	/* For writes, their expiry on the receiver's raw clock, or 0. For replies, the sender's
-	 * clock. */
+	/*
+	 * For writes, the expiry on the receiver's raw clock, or 0. For replies, the sender's
+	 * clock.
+	 */
 	uint64_t time;
 };
 
@@ -46,13 +48,13 @@ struct mori_tcp_entry {
 static_assert(sizeof(struct mori_tcp_frame) == 24 && sizeof(struct mori_tcp_entry) == 24,
 	      "frames are sent as bytes");
 
-/* A frame on its way. The entries come before any bytes, so that one call can place them all. */
+/* A frame in transit. The entries precede the payload, so that one readv() places all of it. */
 struct mori_tcp_batch {
 	struct {
 		struct mori_tcp_frame frame;
 		struct mori_tcp_entry entries[MORI_NET_MAX_POST];
 	} head;
-	size_t head_size, size, done; /* size is that of the head and the bytes */
+	size_t head_size, size, done; /* size covers the head and the payload */
 };
 
 struct mori_tcp_read {
@@ -91,36 +93,36 @@ struct mori_tcp_qp {
 	struct mori_tcp_batch out, in;
 	uint64_t received;
 	bool owes_ack;
-	struct mori_tcp_read *reads; /* a ring of the other end's, made when the first comes */
+	struct mori_tcp_read *reads; /* a ring of the peer's reads, allocated at the first */
 	uint64_t reads_answered, reads_asked;
 
 	/* A ring of immediates. The counts only grow: taken <= arrived <= receives. */
 	uint32_t *immediates;
 	uint64_t receive_depth, receive_id, immediates_taken, immediates_arrived, receives;
 
-	/* At clock_read_at, the other end's raw clock was at least clock_offset ahead of this
-	 * one's. */
+	/*
+	 * At clock_read_at, the peer's raw clock was at least clock_offset ahead of the local one.
+	 */
 	int64_t clock_offset, clock_read_at;
 	bool clock_asked;
 
-	/* For GPU bytes; each is made when it is first needed. */
-	char *stage; /* unless one is lent */
+	/* Buffers for GPU memory, allocated on first use. */
+	char *stage; /* unless the CQ has one */
 	char *unsent;
 	size_t unsent_start, unsent_end;
 };
 
-/* What is left of a group: a head, which may be empty, and its bytes. */
+/* The SGEs that are left of a batch: its head, which may be empty, and its payload. */
 struct mori_tcp_sg_list {
 	struct iovec vectors[1 + MORI_NET_MAX_POST];
 	struct mori_gpu *gpus[1 + MORI_NET_MAX_POST];
 	int count;
-	bool on_gpu; /* some are */
+	bool on_gpu; /* at least one SGE is in GPU memory */
 };
 
-/* tcp_bytes.c. Each returns the bytes moved: 0 if the socket is not ready, or the queue has failed.
- */
+/* tcp_bytes.c. Each returns the bytes moved: 0 if the socket is not ready or the QP has failed. */
 size_t mori_tcp_send(struct mori_tcp_qp *qp, struct mori_tcp_sg_list *sg);
-/* @expiry is on this end's raw clock, or 0. */
+/* @expiry is on the local raw clock, or 0. */
 size_t mori_tcp_receive(struct mori_tcp_qp *qp, struct mori_tcp_sg_list *sg, int64_t expiry);
 
 /** mori_tcp_stream_hello() - make @secret the first thing to be sent */

@@ -36,8 +36,8 @@ static char *buffer(struct mori_tcp_qp *qp, char **bytes)
 }
 
 /*
- * Points the GPU's pieces at the stage, and drops what then does not fit in it.
- * @origins: receives where each was
+ * Points the GPU's SGEs at the stage, and drops what then does not fit in it.
+ * @origins: receives each SGE's original address
  */
 static void place_in_stage(struct mori_tcp_qp *qp, struct mori_tcp_sg_list *sg, char **origins)
 {
@@ -60,7 +60,7 @@ static void place_in_stage(struct mori_tcp_qp *qp, struct mori_tcp_sg_list *sg, 
 	sg->count = count;
 }
 
-/* Copies the GPU's share of the first @size bytes between the stage and their homes. */
+/* Copies the GPU's share of the first @size bytes between the stage and @origins. */
 static void copy_staged(struct mori_tcp_qp *qp, const struct mori_tcp_sg_list *sg,
 			char *const *origins, size_t size, bool to_stage)
 {
@@ -71,7 +71,8 @@ static void copy_staged(struct mori_tcp_qp *qp, const struct mori_tcp_sg_list *s
 	for (int i = 0; i < sg->count && size && !err; i++) {
 		size_t length = MIN(sg->vectors[i].iov_len, size);
 		void *staged = sg->vectors[i].iov_base;
-		/* NOLINTNEXTLINE(clang-analyzer-core.uninitialized.Assign): the caller set it */
+		/* NOLINTNEXTLINE(clang-analyzer-core.uninitialized.Assign): set by place_in_stage()
+		 */
 		void *to = to_stage ? staged : origins[i], *from = to_stage ? origins[i] : staged;
 		struct mori_gpu *gpu = sg->gpus[i];
 
@@ -82,7 +83,7 @@ static void copy_staged(struct mori_tcp_qp *qp, const struct mori_tcp_sg_list *s
 			err = lent->start_copy(lent, to, from, length);
 			continue;
 		}
-		/* One wait serves a run of pieces. */
+		/* One wait serves a run of SGEs. */
 		if (busy && busy != gpu)
 			err = mori_gpu_own_wait(busy);
 		busy = gpu;

@@ -5,9 +5,9 @@
 #include "runtime/net/tcp.h"
 
 #define FRAME_SIZE sizeof(struct mori_tcp_frame)
-/* A group ends here, since nothing else gets through and nothing completes until it does. */
+/* A batch ends here, since nothing else is sent or completed until it ends. */
 #define BATCH_BYTES (1 << 20)
-/* Bounds the time that one busy queue keeps from the others. */
+/* Bounds the time that one busy QP keeps from the others. */
 #define RECEIVES_PER_CALL 16
 /* Two machines' raw clocks drift apart by less than 1 part in this many. */
 #define DRIFT 4096
@@ -59,7 +59,7 @@ static size_t bytes_done(const struct mori_tcp_batch *batch)
 	return batch->done - MIN(batch->done, batch->head_size);
 }
 
-/* The memory of this end's own requests. */
+/* The local memory of this QP's own work requests. */
 static void add_local_sges(const struct mori_tcp_qp *qp, const struct mori_tcp_batch *batch,
 			   struct mori_tcp_sg_list *sg)
 {
@@ -73,7 +73,7 @@ static void add_local_sges(const struct mori_tcp_qp *qp, const struct mori_tcp_b
 	}
 }
 
-/* The memory that the other end names. Looked up for each call: a region may have gone since. */
+/* The memory that the peer names. Looked up on each call, since an MR may be deregistered. */
 static void add_remote_sges(struct mori_tcp_qp *qp, const struct mori_tcp_batch *batch,
 			    bool reading, struct mori_tcp_sg_list *sg)
 {
@@ -87,7 +87,7 @@ static void add_remote_sges(struct mori_tcp_qp *qp, const struct mori_tcp_batch 
 			for (mr = device_of(qp)->mrs; mr && !mr_contains(mr, entry);)
 				mr = mr->next;
 		if (!mr || (reading && !mr->readable)) {
-			mori_tcp_stream_fail(qp, -EACCES, "the other end went outside a region");
+			mori_tcp_stream_fail(qp, -EACCES, "the other end went outside an MR");
 			return;
 		}
 		add_sge(sg, &skip, mr->start + (le64toh(entry->address) - (uintptr_t)mr->start),
@@ -109,7 +109,7 @@ static void begin_batch(struct mori_tcp_batch *batch, uint32_t kind, uint32_t co
 
 void mori_tcp_stream_hello(struct mori_tcp_qp *qp, const uint8_t *secret)
 {
-	static_assert(MORI_TCP_SECRET_SIZE <= FRAME_SIZE, "the greeting takes a frame's place");
+	static_assert(MORI_TCP_SECRET_SIZE <= FRAME_SIZE, "the hello takes a frame's place");
 	memcpy(&qp->out.head.frame, secret, MORI_TCP_SECRET_SIZE);
 	qp->out.head_size = qp->out.size = MORI_TCP_SECRET_SIZE;
 }
@@ -131,7 +131,7 @@ static bool knows_clock(const struct mori_tcp_qp *qp)
 	return qp->clock_read_at && mori_raw_now() - qp->clock_read_at < CLOCK_STAYS_FRESH;
 }
 
-/* A time that the other end's clock has surely reached when this end's reaches @expiry. */
+/* A time that the peer's clock has surely reached when the local clock reaches @expiry. */
 static uint64_t on_other_clock(const struct mori_tcp_qp *qp, int64_t expiry)
 {
 	return MAX(expiry + qp->clock_offset - (expiry - qp->clock_read_at) / DRIFT, 1);
@@ -247,7 +247,7 @@ bool mori_tcp_stream_send(struct mori_tcp_qp *qp)
 /* Whether the requests from @first to @end have been sent, and are all reads or all writes. */
 static bool were_sent(const struct mori_tcp_qp *qp, uint64_t first, uint64_t end, bool reads)
 {
-	/* Those of a group that is still going out cannot have been answered. */
+	/* The requests of a batch that is still being sent cannot have been answered. */
 	bool sending =
 		qp->out.done < qp->out.size && le32toh(qp->out.head.frame.kind) <= MORI_TCP_READS;
 
@@ -259,7 +259,7 @@ static bool were_sent(const struct mori_tcp_qp *qp, uint64_t first, uint64_t end
 	return first == end;
 }
 
-/* The frame has come: work out how much follows it. */
+/* The frame has arrived: work out how much follows it. */
 static void take_frame(struct mori_tcp_qp *qp)
 {
 	struct mori_tcp_batch *batch = &qp->in;
@@ -387,7 +387,7 @@ void mori_tcp_stream_receive(struct mori_tcp_qp *qp)
 			return;
 		if (batch->done >= FRAME_SIZE && batch->done == batch->size) {
 			end_batch(qp);
-			/* The other end waits for the reply, so it goes before looking for more. */
+			/* The peer waits for the reply, so it goes before looking for more. */
 			if (qp->owes_ack || qp->reads_answered < qp->reads_asked)
 				mori_tcp_stream_send(qp);
 		}

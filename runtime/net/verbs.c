@@ -8,7 +8,7 @@
 #include "runtime/base/log.h"
 #include "runtime/base/socket.h"
 #include "runtime/net/net.h"
-#include "runtime/net/quirks.h"
+#include "runtime/topo/quirks.h"
 
 /* Some providers default to 1, which dies at the first router. */
 #define HOP_LIMIT 255
@@ -36,9 +36,9 @@ struct device {
 	enum ibv_mtu mtu;
 	bool infiniband;
 	int max_sge, max_sge_rd;
-	int max_rd_atomic, max_dest_rd_atomic; /* at a time, by one queue pair */
+	int max_rd_atomic, max_dest_rd_atomic; /* outstanding reads of one QP */
 	bool broken;
-	int state; /* what mori_net_check() says */
+	int state; /* the result of mori_net_check() */
 };
 
 struct mr {
@@ -292,7 +292,7 @@ static int verbs_qp_connect(struct mori_net_qp *base, const struct mori_net_addr
 				      device->base.name);
 	attr = (struct ibv_qp_attr){
 		.qp_state = IBV_QPS_RTR,
-		/* Both ends must cut packets alike. */
+		/* Both QPs must use the same MTU. */
 		.path_mtu = MIN(device->mtu, (enum ibv_mtu)remote.mtu),
 		.dest_qp_num = remote.qpn,
 		.rq_psn = remote.psn,
@@ -329,7 +329,7 @@ static int verbs_qp_connect(struct mori_net_qp *base, const struct mori_net_addr
 	return err ? mori_log_errno(err, "%s: ibv_modify_qp to RTS", device->base.name) : 0;
 }
 
-/* Whether @wr can be one more piece of @send_wr, which carries @size bytes so far. */
+/* Whether @wr can be another SGE of @send_wr, which carries @size bytes so far. */
 static bool continues(const struct qp *qp, const struct ibv_send_wr *send_wr, uint64_t size,
 		      const struct mori_net_wr *wr)
 {
@@ -421,8 +421,8 @@ static int verbs_poll(struct mori_net_cq *base, struct mori_net_completion *comp
 }
 
 /*
- * Before Linux 5.12, a fork() can part a process from the pages that its MRs pin, and the NIC then
- * uses the child's. libibverbs keeps such pages out of children, if it is told in time.
+ * Before Linux 5.12, a fork() can move a process off the pages that its MRs pin, and the NIC then
+ * uses the child's. libibverbs keeps such pages out of children, if ibv_fork_init() comes first.
  */
 static int make_fork_safe(const char *name)
 {
@@ -513,17 +513,17 @@ static int true_limit(int advertised, int quirk)
 static int read_limits(struct device *device, const struct mori_nic *nic)
 {
 	struct mori_net_limits *limits = &device->base.limits;
-	struct mori_net_quirks quirks = mori_net_quirks_of(nic->pci ? nic->pci->vendor : 0);
+	const struct mori_nic_quirks *quirks = mori_nic_quirks_of(nic);
 	struct ibv_device_attr attr;
 	int err = ibv_query_device(device->context, &attr);
 
 	if (err)
 		return mori_log_errno(err, "%s: ibv_query_device", nic->name);
-	limits->max_qp_wr = true_limit(attr.max_qp_wr, quirks.max_qp_wr);
+	limits->max_qp_wr = true_limit(attr.max_qp_wr, quirks->max_qp_wr);
 	limits->max_cqe = attr.max_cqe;
 	limits->max_mr_size = attr.max_mr_size;
-	limits->window_bytes = quirks.window_bytes ? quirks.window_bytes : DEFAULT_WINDOW;
-	device->max_sge = true_limit(attr.max_sge, quirks.max_sge);
+	limits->window_bytes = quirks->window_bytes ? quirks->window_bytes : DEFAULT_WINDOW;
+	device->max_sge = true_limit(attr.max_sge, quirks->max_sge);
 	device->max_sge_rd = attr.max_sge_rd;
 	device->max_rd_atomic = MIN(attr.max_qp_init_rd_atom, MAX_READS_IN_FLIGHT);
 	device->max_dest_rd_atomic = MIN(attr.max_qp_rd_atom, MAX_READS_IN_FLIGHT);

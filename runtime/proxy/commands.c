@@ -1,4 +1,4 @@
-/* From the kernels' ring to each peer's own queues, and how far those have got. */
+/* Moving commands from the kernels' ring to each peer's queues, and tracking their progress. */
 #include <stdlib.h>
 
 #include "kernels/shmem/args.h"
@@ -7,15 +7,15 @@
 #define TAKE_AT_ONCE 256
 #define PREFETCH_SLOTS 16
 #define FIRST_CAPACITY 64
-/* More than this gains nothing while the peer takes data as fast as it is posted. */
+/* A longer queue gains nothing while the peer takes data as fast as it is posted. */
 #define ENOUGH_QUEUED 256
-/* Kernels that wait for no peer are held back here, until the peer moves or is lost. */
-#define MOST_QUEUED (1 << 21)
+/* Back pressure for kernels that never wait, until the peer makes progress or is lost. */
+#define MAX_QUEUED (1 << 21)
 
 static bool grow(struct mori_flow *flow)
 {
 	uint64_t capacity = flow->capacity ? 2 * flow->capacity : FIRST_CAPACITY;
-	struct mori_command *commands = calloc(capacity, sizeof(*commands));
+	struct mori_proxy_command *commands = calloc(capacity, sizeof(*commands));
 
 	if (!commands)
 		return false;
@@ -27,7 +27,7 @@ static bool grow(struct mori_flow *flow)
 	return true;
 }
 
-static bool is_valid(const struct mori_proxy *proxy, const struct mori_command *command,
+static bool is_valid(const struct mori_proxy *proxy, const struct mori_proxy_command *command,
 		     bool urgent)
 {
 	if (urgent && command->op != MORI_RING_SIGNAL)
@@ -47,7 +47,7 @@ static bool take(struct mori_proxy *proxy, struct mori_proxy_peer *peer,
 	bool urgent = tag & MORI_RING_URGENT;
 	struct mori_flow *flow = &peer->flows[urgent ? MORI_URGENT : MORI_ORDERED];
 	uint64_t bit = UINT64_C(1) << peer->rank;
-	struct mori_command *command;
+	struct mori_proxy_command *command;
 
 	if ((tag & MORI_RING_OP_MASK) == MORI_RING_SUSPEND) {
 		proxy->suspended |= bit & proxy->busy;
@@ -55,21 +55,21 @@ static bool take(struct mori_proxy *proxy, struct mori_proxy_peer *peer,
 	}
 	if (!urgent && proxy->suspended & bit) {
 		proxy->suspended &= ~bit;
-		peer->moved = true;
+		peer->progressed = true;
 	}
-	if (flow->taken - flow->sent >= (peer->sending ? ENOUGH_QUEUED : MOST_QUEUED))
+	if (flow->taken - flow->sent >= (peer->sending ? ENOUGH_QUEUED : MAX_QUEUED))
 		return false;
 	if (flow->taken - flow->done == flow->capacity && !grow(flow)) {
 		mori_proxy_lose(proxy, bit, "there is no memory for its commands");
 		return true;
 	}
 	command = mori_command_at(flow, flow->taken);
-	*command = (struct mori_command){ .remote = slot->remote,
-					  .local = slot->local,
-					  .bytes = slot->bytes,
-					  .ticket = proxy->taken,
-					  .op = tag & MORI_RING_OP_MASK,
-					  .cell = tag >> 16 & 0xffff };
+	*command = (struct mori_proxy_command){ .remote = slot->remote,
+						.local = slot->local,
+						.bytes = slot->bytes,
+						.ticket = proxy->taken,
+						.op = tag & MORI_RING_OP_MASK,
+						.cell = tag >> 16 & 0xffff };
 	if (!is_valid(proxy, command, urgent)) {
 		mori_proxy_lose(
 			proxy, bit,
@@ -82,7 +82,7 @@ static bool take(struct mori_proxy *proxy, struct mori_proxy_peer *peer,
 			mori_raw_now() + (int64_t)(proxy->config.op_timeout * MORI_SECOND);
 		peer->timed_below = flow->taken;
 	}
-	peer->moved |= !(proxy->busy & bit);
+	peer->progressed |= !(proxy->busy & bit);
 	proxy->busy |= bit;
 	return true;
 }
@@ -114,12 +114,12 @@ int mori_proxy_take_commands(struct mori_proxy *proxy)
 	return taken;
 }
 
-static uint64_t oldest_in_flight(const struct mori_lane *lane)
+static uint64_t oldest_in_flight(const struct mori_proxy_qp *qp)
 {
 	uint64_t command = MORI_NO_COMMAND;
 
-	for (uint32_t at = lane->completed; at != lane->posted && command == MORI_NO_COMMAND; at++)
-		command = lane->chains[at % MORI_PROXY_DEPTH].command;
+	for (uint32_t at = qp->completed; at != qp->posted && command == MORI_NO_COMMAND; at++)
+		command = qp->chains[at % MORI_PROXY_DEPTH].command;
 	return command;
 }
 
@@ -127,16 +127,16 @@ uint64_t mori_proxy_oldest(const struct mori_proxy *proxy, struct mori_proxy_pee
 {
 	uint64_t ticket = MORI_NO_COMMAND;
 
-	for (int kind = 0; kind < MORI_CLASSES; kind++) {
+	for (int kind = 0; kind < MORI_FLOWS; kind++) {
 		struct mori_flow *flow = &peer->flows[kind];
 		uint64_t done = flow->sent;
 
 		if (flow->messages_acked < flow->messages_sent)
 			done = flow->message_commands[flow->messages_acked % MORI_PROXY_MESSAGES];
-		for (int i = 0; kind == MORI_ORDERED && i < proxy->config.lanes; i++) {
-			uint64_t flying = oldest_in_flight(&peer->lanes[i]);
+		for (int i = 0; kind == MORI_ORDERED && i < proxy->config.data_qps; i++) {
+			uint64_t in_flight = oldest_in_flight(&peer->qps[i]);
 
-			done = MIN(done, flying);
+			done = MIN(done, in_flight);
 		}
 		flow->done = done;
 		if (done < flow->taken)

@@ -1,74 +1,75 @@
-/* Control messages and their acks: flags and atomics, done by the peer's proxy after the data. */
+/* Control messages and their acks: flags and atomics, which the peer's proxy applies after data. */
 #include "kernels/shmem/args.h"
 #include "runtime/proxy/state.h"
 
 /* Messages that share a flush. */
 #define BATCH 32
 
-/* An immediate has the low bits of a count, the copies of a message (0 for an ack), and the class.
+/* An immediate has the low bits of a count, the copies of a message (0 for an ack), and the flow.
  */
 #define COUNT_MASK 0xffff
 #define COPIES_SHIFT 16
 #define COPIES_MASK 15
-#define CLASS_SHIFT 20
+#define FLOW_SHIFT 20
 #define NEVER_ZERO (1 << 21)
 
 struct delivery {
 	struct mori_proxy_peer *peer;
-	struct mori_message message;
+	struct mori_control_message message;
 };
 
-static uint32_t immediate_of(enum mori_class kind, uint64_t count, int copies)
+static uint32_t immediate_of(enum mori_flow_kind kind, uint64_t count, int copies)
 {
-	return NEVER_ZERO | kind << CLASS_SHIFT | copies << COPIES_SHIFT | (count & COUNT_MASK);
+	return NEVER_ZERO | kind << FLOW_SHIFT | copies << COPIES_SHIFT | (count & COUNT_MASK);
 }
 
-/* Sends one of the mailbox's outgoing slots to the peer's incoming one. */
-static bool post_slot(struct mori_proxy *proxy, struct mori_proxy_peer *peer, int lane,
+/* Writes an outgoing slot of the message buffer to the matching incoming slot at the peer. */
+static bool post_slot(struct mori_proxy *proxy, struct mori_proxy_peer *peer, int qp,
 		      const void *slot, uint32_t size, uint32_t immediate, int64_t expiry)
 {
 	struct mori_net_wr wr = {
 		.local = slot,
-		.mr = proxy->mail_mr,
-		.remote_address = peer->mailbox_address + offsetof(struct mori_mailbox, in) +
-				  ((const char *)slot - (const char *)&peer->mailbox->out),
-		.rkey = peer->mailbox_key,
+		.mr = proxy->msg_mr,
+		.remote_address = peer->msg_buffer_address +
+				  offsetof(struct mori_message_buffer, in) +
+				  ((const char *)slot - (const char *)&peer->msg_buffer->out),
+		.rkey = peer->msg_buffer_rkey,
 		.size = size,
 		.immediate = immediate,
 		.expiry = expiry,
 	};
 
-	return mori_proxy_post(proxy, peer, lane, &wr,
-			       (struct mori_chain){ MORI_NO_COMMAND, .requests = 1 });
+	return mori_proxy_post(proxy, peer, qp, &wr,
+			       (struct mori_wr_chain){ MORI_NO_COMMAND, .requests = 1 });
 }
 
 bool mori_proxy_send_message(struct mori_proxy *proxy, struct mori_proxy_peer *peer,
-			     enum mori_class kind)
+			     enum mori_flow_kind kind)
 {
 	struct mori_flow *flow = &peer->flows[kind];
-	const struct mori_command *command = mori_command_at(flow, flow->sent);
+	const struct mori_proxy_command *command = mori_command_at(flow, flow->sent);
 	uint64_t index = flow->messages_sent % MORI_PROXY_MESSAGES;
-	struct mori_message *message = &peer->mailbox->out.messages[kind][index];
-	uint32_t lanes = kind == MORI_URGENT ? 1u << proxy->config.lanes : MAX(peer->used_lanes, 1);
-	uint32_t immediate = immediate_of(kind, flow->messages_sent, __builtin_popcount(lanes));
+	struct mori_control_message *message = &peer->msg_buffer->out.messages[kind][index];
+	uint32_t qps = kind == MORI_URGENT ? 1u << proxy->config.data_qps : MAX(peer->used_qps, 1);
+	uint32_t immediate = immediate_of(kind, flow->messages_sent, __builtin_popcount(qps));
 
 	if (flow->messages_sent - flow->messages_acked == MORI_PROXY_MESSAGES ||
 	    (command->op >= MORI_RING_ATOMIC && peer->reply_cell >= 0))
 		return false;
-	mori_each_bit(lane, lanes) {
-		if (!peer->lanes[lane].room)
+	mori_each_bit(qp, qps) {
+		if (!peer->qps[qp].room)
 			return false;
 	}
-	*message = (struct mori_message){ command->remote, command->value, command->expected,
-					  command->op };
-	mori_each_bit(lane, lanes) {
-		if (!post_slot(proxy, peer, lane, message, sizeof(*message), immediate,
+	*message = (struct mori_control_message){ command->remote, command->value,
+						  command->expected, command->op };
+	mori_each_bit(qp, qps) {
+		if (!post_slot(proxy, peer, qp, message, sizeof(*message), immediate,
 			       command->expiry))
 			return false;
 	}
 	flow->message_commands[index] = flow->sent;
 	flow->messages_sent++;
-	peer->used_lanes &= ~lanes;
+	peer->used_qps &= ~qps;
 	if (command->op >= MORI_RING_ATOMIC) {
 		peer->reply_cell = command->cell;
 		peer->reply_message = flow->messages_sent;
@@ -76,8 +77,8 @@ bool mori_proxy_send_message(struct mori_proxy *proxy, struct mori_proxy_peer *p
 	return true;
 }
 
-static bool take_ack(struct mori_proxy *proxy, struct mori_proxy_peer *peer, enum mori_class kind,
-		     uint32_t count)
+static bool take_ack(struct mori_proxy *proxy, struct mori_proxy_peer *peer,
+		     enum mori_flow_kind kind, uint32_t count)
 {
 	struct mori_flow *flow = &peer->flows[kind];
 	uint64_t acked = flow->messages_acked + ((count - flow->messages_acked) & COUNT_MASK);
@@ -85,19 +86,19 @@ static bool take_ack(struct mori_proxy *proxy, struct mori_proxy_peer *peer, enu
 	if (acked > flow->messages_sent)
 		return false;
 	flow->messages_acked = acked;
-	peer->moved |= kind == MORI_ORDERED ||
-		       peer->flows[MORI_ORDERED].done == peer->flows[MORI_ORDERED].taken;
+	peer->progressed |= kind == MORI_ORDERED ||
+			    peer->flows[MORI_ORDERED].done == peer->flows[MORI_ORDERED].taken;
 	if (kind == MORI_ORDERED && peer->reply_cell >= 0 && acked >= peer->reply_message) {
 		__atomic_store_n(&proxy->ring->replies[peer->reply_cell],
-				 peer->mailbox->in.acks[kind][acked % MORI_PROXY_MESSAGES],
+				 peer->msg_buffer->in.acks[kind][acked % MORI_PROXY_MESSAGES],
 				 __ATOMIC_RELAXED);
 		peer->reply_cell = -1;
 	}
 	return true;
 }
 
-static bool take_copy(struct mori_proxy *proxy, struct mori_proxy_peer *peer, enum mori_class kind,
-		      uint32_t number, uint8_t copies)
+static bool take_copy(struct mori_proxy *proxy, struct mori_proxy_peer *peer,
+		      enum mori_flow_kind kind, uint32_t number, uint8_t copies)
 {
 	struct mori_flow *flow = &peer->flows[kind];
 
@@ -112,7 +113,7 @@ static bool take_copy(struct mori_proxy *proxy, struct mori_proxy_peer *peer, en
 void mori_proxy_take_immediate(struct mori_proxy *proxy, struct mori_proxy_peer *peer,
 			       uint32_t immediate)
 {
-	enum mori_class kind = immediate >> CLASS_SHIFT & 1;
+	enum mori_flow_kind kind = immediate >> FLOW_SHIFT & 1;
 	uint8_t copies = immediate >> COPIES_SHIFT & COPIES_MASK;
 
 	if (!(copies ? take_copy(proxy, peer, kind, immediate & COUNT_MASK, copies)
@@ -121,17 +122,17 @@ void mori_proxy_take_immediate(struct mori_proxy *proxy, struct mori_proxy_peer 
 				"it sent a message out of sequence");
 }
 
-/* The peer's next message whose every copy has come. */
-static bool collect(struct mori_proxy_peer *peer, struct mori_message *message)
+/* The peer's next message, once its copies on all QPs have arrived. */
+static bool collect(struct mori_proxy_peer *peer, struct mori_control_message *message)
 {
-	for (int kind = 0; kind < MORI_CLASSES; kind++) {
+	for (int kind = 0; kind < MORI_FLOWS; kind++) {
 		struct mori_flow *flow = &peer->flows[kind];
 		uint64_t index = flow->messages_read % MORI_PROXY_MESSAGES;
 
 		if (!flow->copies[index].arrived ||
 		    flow->copies[index].arrived < flow->copies[index].expected)
 			continue;
-		*message = peer->mailbox->in.messages[kind][index];
+		*message = peer->msg_buffer->in.messages[kind][index];
 		flow->copies[index].arrived = 0;
 		flow->messages_read++;
 		return true;
@@ -141,7 +142,7 @@ static bool collect(struct mori_proxy_peer *peer, struct mori_message *message)
 
 static int deliver(struct mori_proxy *proxy, const struct delivery *delivery)
 {
-	const struct mori_message *message = &delivery->message;
+	const struct mori_control_message *message = &delivery->message;
 
 	if (message->op < MORI_RING_FLUSH ||
 	    message->op > MORI_RING_ATOMIC + MORI_OP_COMPARE_SWAP ||
@@ -158,30 +159,30 @@ static int deliver(struct mori_proxy *proxy, const struct delivery *delivery)
 	return mori_own_heap_atomic(proxy, message, &delivery->peer->old_value);
 }
 
-/* Returns whether the peer has had all that it is owed. */
+/* Returns whether all pending acks were posted. */
 static bool send_acks(struct mori_proxy *proxy, struct mori_proxy_peer *peer)
 {
-	int lane = proxy->config.lanes;
+	int qp = proxy->config.data_qps;
 
-	for (int kind = 0; kind < MORI_CLASSES; kind++) {
+	for (int kind = 0; kind < MORI_FLOWS; kind++) {
 		struct mori_flow *flow = &peer->flows[kind];
-		uint64_t *slot =
-			&peer->mailbox->out.acks[kind][flow->messages_read % MORI_PROXY_MESSAGES];
+		uint64_t *slot = &peer->msg_buffer->out
+					  .acks[kind][flow->messages_read % MORI_PROXY_MESSAGES];
 
 		if (flow->acks_sent == flow->messages_read)
 			continue;
-		if (!peer->lanes[lane].room)
+		if (!peer->qps[qp].room)
 			return false;
 		*slot = peer->old_value;
 		flow->acks_sent = flow->messages_read;
-		if (!post_slot(proxy, peer, lane, slot, sizeof(*slot),
+		if (!post_slot(proxy, peer, qp, slot, sizeof(*slot),
 			       immediate_of(kind, flow->acks_sent, 0), 0))
 			return false;
 	}
 	return true;
 }
 
-/* One message of each peer in turn, so that a busy one delays none of the others. */
+/* One message from each peer in turn, so that a busy peer delays no other. */
 static int collect_batch(struct mori_proxy *proxy, struct delivery *batch)
 {
 	int count = 0;

@@ -10,7 +10,7 @@ static bool on_gpu(const struct mori_proxy *proxy)
 	return mori_gpu_info(proxy->config.gpu)->kind != MORI_DEVICE_CPU;
 }
 
-/* The heap again, with strict order. On the CPU, only the scratch page at its end needs that. */
+/* Registers the heap a second time, strictly ordered. The CPU needs that for the last page only. */
 static int register_strictly(struct mori_proxy *proxy)
 {
 	const struct mori_proxy_config *config = &proxy->config;
@@ -20,8 +20,8 @@ static int register_strictly(struct mori_proxy *proxy)
 					 .gpu = on_gpu(proxy) ? config->gpu : NULL };
 
 	proxy->strict_offset = offset;
-	return mori_net_mr_set_register(config->device, &mr, proxy->span.mr_size,
-					&proxy->strict_span);
+	return mori_net_mr_set_register(config->device, &mr, proxy->heap_mrs.mr_size,
+					&proxy->strict_mrs);
 }
 
 int mori_own_heap_open(struct mori_proxy *proxy)
@@ -40,17 +40,17 @@ int mori_own_heap_open(struct mori_proxy *proxy)
 void mori_own_heap_close(struct mori_proxy *proxy)
 {
 	mori_loopback_close(proxy->loopback);
-	mori_net_mr_set_deregister(&proxy->strict_span);
+	mori_net_mr_set_deregister(&proxy->strict_mrs);
 	mori_task_queue_close(proxy->tasks);
 }
 
 /* With no flush, the heap's only MRs are strict. */
 static const struct mori_net_mr *strict_mr(const struct mori_proxy *proxy, uint64_t offset)
 {
-	const struct mori_net_mr_set *span =
-		proxy->config.flush ? &proxy->strict_span : &proxy->span;
+	const struct mori_net_mr_set *set =
+		proxy->config.flush ? &proxy->strict_mrs : &proxy->heap_mrs;
 
-	return span->mrs[(offset - proxy->strict_offset) / span->mr_size];
+	return set->mrs[(offset - proxy->strict_offset) / set->mr_size];
 }
 
 int mori_own_heap_flush(struct mori_proxy *proxy)
@@ -58,7 +58,7 @@ int mori_own_heap_flush(struct mori_proxy *proxy)
 	uint64_t scratch = proxy->config.heap_bytes - sizeof(uint64_t);
 
 	proxy->unflushed_reads = false;
-	/* Without RDMA, this thread has itself seen the data into place. */
+	/* Without RDMA, this thread has copied the data itself. */
 	if (!proxy->config.flush || !proxy->loopback)
 		return 0;
 	return mori_loopback_flush(proxy->loopback, strict_mr(proxy, scratch),
@@ -106,7 +106,7 @@ static uint64_t atomic_on_host(uint64_t *word, enum mori_op op, uint64_t value, 
 	}
 }
 
-int mori_own_heap_atomic(struct mori_proxy *proxy, const struct mori_message *message,
+int mori_own_heap_atomic(struct mori_proxy *proxy, const struct mori_control_message *message,
 			 uint64_t *old)
 {
 	uint64_t *word = (uint64_t *)(proxy->config.heap + message->word);

@@ -7,11 +7,11 @@
 #include "runtime/base/thread.h"
 #include "runtime/proxy/state.h"
 
-/* Nothing wakes it for a command or a message, so it naps only when it has been idle a while. */
+/* No event wakes the thread for a command or a message, so it sleeps only after idling a while. */
 #define HARDWARE_SPIN (200 * MORI_MILLISECOND)
 #define SOFTWARE_SPIN (20 * MORI_MICROSECOND)
-#define SHORTEST_NAP (20 * MORI_MICROSECOND)
-#define LONGEST_NAP MORI_MILLISECOND
+#define SHORTEST_SLEEP (20 * MORI_MICROSECOND)
+#define LONGEST_SLEEP MORI_MILLISECOND
 #define TIMER_SLACK (5 * MORI_MICROSECOND)
 #define INSPECT_EVERY (20 * MORI_MILLISECOND)
 #define LINGER_SECONDS 2.0
@@ -35,13 +35,13 @@ void mori_proxy_lose(struct mori_proxy *proxy, uint64_t peers, const char *why)
 			 config->hosts[rank], config->device->name, why);
 		if (proxy->alive == config->peers)
 			MORI_COPY_TEXT(proxy->first_loss, text);
-		/* An ack may be all that is left when a peer ends in good order. */
+		/* A peer that exits cleanly may leave only an ack unsent, which is no error. */
 		mori_log(proxy->busy >> rank & 1 ? MORI_LOG_ERROR : MORI_LOG_DEBUG,
 			 "rank %d: lost %s", config->rank, text);
-		for (int i = 0; i <= config->lanes; i++) {
-			mori_net_qp_destroy(peer->lanes[i].queue);
-			peer->lanes[i].queue = NULL;
-			peer->lanes[i].room = 0;
+		for (int i = 0; i <= config->data_qps; i++) {
+			mori_net_qp_destroy(peer->qps[i].net_qp);
+			peer->qps[i].net_qp = NULL;
+			peer->qps[i].room = 0;
 		}
 		proxy->alive &= ~(UINT64_C(1) << rank);
 		if (peer->timed_below > peer->flows[MORI_ORDERED].done)
@@ -85,7 +85,7 @@ static void publish_done(struct mori_proxy *proxy)
 	publish(&proxy->drained, drained);
 }
 
-/* Whoever comes after the last to send goes first. */
+/* Round robin, starting after the last peer that sent. */
 static int serve_peers(struct mori_proxy *proxy)
 {
 	int work = 0, rank = proxy->send_turn;
@@ -102,11 +102,11 @@ static int serve_peers(struct mori_proxy *proxy)
 	return work;
 }
 
-/* A peer's last messages may have come on another QP than the one that failed first. */
+/* A peer's last messages may have arrived on another QP than the one that failed first. */
 static void lose_dying(struct mori_proxy *proxy)
 {
-	for (int i = 0; i < LAST_ROUNDS && mori_proxy_reap(proxy) + mori_proxy_read_messages(proxy);
-	     i++)
+	for (int i = 0;
+	     i < LAST_ROUNDS && mori_proxy_poll_cq(proxy) + mori_proxy_read_messages(proxy); i++)
 		;
 	publish_done(proxy);
 	mori_each_bit(rank, proxy->dying)
@@ -115,10 +115,10 @@ static void lose_dying(struct mori_proxy *proxy)
 }
 
 /* Returns whether anything happened. */
-static bool go_round(struct mori_proxy *proxy)
+static bool progress(struct mori_proxy *proxy)
 {
 	uint64_t activity = proxy->cq->activity;
-	int work = mori_proxy_reap(proxy);
+	int work = mori_proxy_poll_cq(proxy);
 
 	if (proxy->dying)
 		lose_dying(proxy);
@@ -129,18 +129,18 @@ static bool go_round(struct mori_proxy *proxy)
 	return work || activity != proxy->cq->activity;
 }
 
-/* Kernels learn of it only when the peer refuses what has not reached it, so their failure is
- * final. */
+/* A timeout reaches kernels only once the peer would refuse late data, so the failure is final. */
 static void check_deadlines(struct mori_proxy *proxy, struct mori_proxy_peer *peer, int64_t now)
 {
 	int64_t limit = __atomic_load_n(&proxy->stall_limit, __ATOMIC_RELAXED);
 	bool overdue = mori_proxy_is_overdue(proxy, peer);
 	char why[64];
 
-	if (peer->moved)
-		peer->moved_at = now;
-	peer->moved = false;
-	if ((!overdue && (proxy->suspended >> peer->rank & 1 || now - peer->moved_at <= limit)) ||
+	if (peer->progressed)
+		peer->progress_at = now;
+	peer->progressed = false;
+	if ((!overdue &&
+	     (proxy->suspended >> peer->rank & 1 || now - peer->progress_at <= limit)) ||
 	    mori_proxy_may_land(peer))
 		return;
 	snprintf(why, sizeof(why), "it has not answered in %g s",
@@ -162,11 +162,11 @@ static void inspect(struct mori_proxy *proxy, int64_t now)
 	publish(&proxy->ring->slowest, proxy->slowest);
 }
 
-/* Where the CPU moves the bytes, spinning would take its time. */
-static void rest(const struct mori_proxy *proxy, int64_t idle)
+/* On a software device, spinning would take the CPU that moves the bytes. */
+static void idle_wait(const struct mori_proxy *proxy, int64_t idle)
 {
 	struct pollfd incoming = { .fd = proxy->cq->progress_fd, .events = POLLIN };
-	struct timespec nap = { .tv_nsec = MIN(MAX(idle / 2, SHORTEST_NAP), LONGEST_NAP) };
+	struct timespec nap = { .tv_nsec = MIN(MAX(idle / 2, SHORTEST_SLEEP), LONGEST_SLEEP) };
 
 	if (idle > (proxy->config.device->software ? SOFTWARE_SPIN : HARDWARE_SPIN))
 		ppoll(&incoming, 1, &nap, NULL);
@@ -184,7 +184,7 @@ static void *run(void *argument)
 	if (!sched_getaffinity(0, sizeof(allowed), &allowed))
 		mori_numa_run_on(proxy->config.device->numa, &allowed);
 	while (!__atomic_load_n(&proxy->stop, __ATOMIC_RELAXED)) {
-		bool worked = go_round(proxy);
+		bool worked = progress(proxy);
 		int64_t now = mori_now();
 
 		if (now - inspected_at > INSPECT_EVERY)
@@ -192,7 +192,7 @@ static void *run(void *argument)
 		if (worked)
 			worked_at = now;
 		else
-			rest(proxy, now - worked_at);
+			idle_wait(proxy, now - worked_at);
 	}
 	return NULL;
 }
@@ -216,7 +216,7 @@ void mori_proxy_stop(struct mori_proxy *proxy)
 	proxy->running = false;
 }
 
-/* Whether @mark, a ticket that the thread moves, passes all that kernels have posted so far. */
+/* Waits until @mark, a ticket that the proxy advances, passes every command posted so far. */
 static bool await_commands(const struct mori_proxy *proxy, const uint64_t *mark, double seconds)
 {
 	int64_t deadline = mori_deadline_in(seconds);
@@ -233,7 +233,7 @@ static bool await_commands(const struct mori_proxy *proxy, const uint64_t *mark,
 			return true;
 		if (mori_deadline_passed(deadline))
 			return false;
-		nanosleep(&(struct timespec){ .tv_nsec = 10 * SHORTEST_NAP }, NULL);
+		nanosleep(&(struct timespec){ .tv_nsec = 10 * SHORTEST_SLEEP }, NULL);
 	}
 }
 
@@ -273,7 +273,7 @@ void mori_proxy_allow_stall(struct mori_proxy *proxy, double seconds)
 
 void mori_proxy_report_death(struct mori_proxy *proxy, int rank)
 {
-	/* TCP brings the news itself, after the peer's last bytes. */
+	/* TCP reports the death itself, after the peer's last bytes. */
 	if (proxy->config.device->rdma)
 		__atomic_fetch_or(&proxy->dead, UINT64_C(1) << rank, __ATOMIC_RELAXED);
 }

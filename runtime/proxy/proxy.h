@@ -1,4 +1,4 @@
-/* A rank's proxy: the thread that carries its kernels' commands to other nodes, and does theirs. */
+/* A rank's proxy: the thread that sends its kernels' commands to other nodes, and serves theirs. */
 #ifndef MORI_PROXY_PROXY_H
 #define MORI_PROXY_PROXY_H
 
@@ -7,7 +7,7 @@
 #include "runtime/gpu/gpu.h"
 #include "runtime/net/net.h"
 
-#define MORI_PROXY_MOST_LANES 8
+#define MORI_PROXY_MAX_DATA_QPS 8
 #define MORI_HOST_NAME_SIZE 64
 
 struct mori_proxy;
@@ -15,37 +15,37 @@ struct mori_trace;
 
 struct mori_proxy_config {
 	int rank, ranks;
-	uint64_t peers; /* a bit for each rank to connect to; each of them names this one */
+	uint64_t peers; /* a bit for each rank to connect to; must be symmetric */
 	const char (*hosts)[MORI_HOST_NAME_SIZE]; /* of every rank, for messages */
 	struct mori_bootstrap *bootstrap;
 	struct mori_net_device *device; /* outlives the proxy */
 	struct mori_gpu *gpu;
 	char *heap;
 	size_t heap_bytes;
-	double timeout;	   /* a peer whose work stands still for this long is lost */
-	int lanes;	   /* QPs for data to each peer; the same on all ranks */
+	double timeout;	   /* a peer that makes no progress for this long is lost */
+	int data_qps;	   /* QPs for data to each peer; the same on all ranks */
 	bool flush;	   /* use relaxed ordering, and flush before setting a flag */
 	bool rail_only;	   /* for the advice, when a peer cannot be reached */
 	double op_timeout; /* of each timed command */
-	/* For a GPU: launch a kernel for tasks @first to @end - 1. It may be held up for long. */
+	/* For a GPU: launches a kernel for tasks @first to @end - 1. May block for long. */
 	int (*launch_tasks)(void *context, uint64_t first, uint64_t end);
 	void *context;
 	struct mori_trace *const *trace; /* where the rank keeps its trace, once it has one */
 };
 
-/* What it has posted. */
+/* What the proxy has posted. */
 struct mori_proxy_counts {
 	uint64_t commands;
 	uint64_t put_bytes, got_bytes;
 };
 
-/** mori_proxy_open() - collective: register the heap, connect, and hear from every peer once */
+/** mori_proxy_open() - collective: register the heap, connect, and test every QP */
 int mori_proxy_open(const struct mori_proxy_config *config, struct mori_proxy **out);
 
 /** mori_proxy_close() - no kernel may still use the ring; accepts NULL */
 void mori_proxy_close(struct mori_proxy *proxy);
 
-/** mori_proxy_port() - the ring, the peers and the first ticket, for the kernels' end */
+/** mori_proxy_port() - the ring, the peers and the first ticket, for kernels */
 struct mori_ring_port mori_proxy_port(const struct mori_proxy *proxy);
 
 /** mori_proxy_linger() - wait briefly for the commands of kernels that have ended; accepts NULL */
@@ -53,11 +53,11 @@ void mori_proxy_linger(struct mori_proxy *proxy);
 
 /**
  * mori_proxy_drain() - wait until nothing that this rank has sent so far can land; accepts NULL
- * Return: 0, or a logged error that names the peer for which that cannot be said.
+ * Return: 0, or a logged error that names the peer that was not drained.
  */
 int mori_proxy_drain(struct mori_proxy *proxy, double seconds);
 
-/** mori_proxy_allow_stall() - lose no peer for standing still less than this long; accepts NULL */
+/** mori_proxy_allow_stall() - raise the no-progress timeout to at least @seconds; accepts NULL */
 void mori_proxy_allow_stall(struct mori_proxy *proxy, double seconds);
 
 /** mori_proxy_report_death() - @rank's process has ended; for any thread */

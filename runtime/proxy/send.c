@@ -1,8 +1,8 @@
-/* From a peer's queues to the wire, and completions. */
+/* Posting a peer's queued commands as work requests, and polling the CQ. */
 #include "runtime/proxy/state.h"
 
-#define REAP_AT_ONCE 32
-/* A chain ends once it has this part of the window, so that several are in flight. */
+#define POLL_BATCH 32
+/* A chain takes at most this fraction of the window, so that several are in flight. */
 #define CHAINS_IN_WINDOW 8
 #define SHORTEST_CHAIN (16 << 10)
 
@@ -11,57 +11,59 @@ static void count(uint64_t *counter, uint64_t more)
 	__atomic_store_n(counter, *counter + more, __ATOMIC_RELAXED);
 }
 
-static uint64_t id_of(const struct mori_proxy_peer *peer, int lane)
+static uint64_t id_of(const struct mori_proxy_peer *peer, int qp)
 {
-	return (uint64_t)peer->rank * MORI_PROXY_MOST_QPS + lane;
+	return (uint64_t)peer->rank * MORI_PROXY_MAX_QPS + qp;
 }
 
-int mori_proxy_post_receives(struct mori_proxy_peer *peer, int lane, int receives)
+int mori_proxy_post_recv(struct mori_proxy_peer *peer, int qp, int receives)
 {
-	return mori_net_post_recv(peer->lanes[lane].queue, id_of(peer, lane), receives);
+	return mori_net_post_recv(peer->qps[qp].net_qp, id_of(peer, qp), receives);
 }
 
 bool mori_proxy_post(struct mori_proxy *proxy, struct mori_proxy_peer *peer, int index,
-		     struct mori_net_wr *wrs, struct mori_chain chain)
+		     struct mori_net_wr *wrs, struct mori_wr_chain chain)
 {
-	struct mori_lane *lane = &peer->lanes[index];
+	struct mori_proxy_qp *qp = &peer->qps[index];
 	/* Nothing waits for a message's completion, which over TCP costs a reply. */
-	bool signal = chain.bytes || lane->unsignalled >= proxy->most_unsignalled;
+	bool signal = chain.bytes || qp->unsignaled >= proxy->max_unsignaled;
 
 	chain.posted_at = chain.bytes ? mori_proxy_stamp(proxy) : 0;
-	/* Any request reports its failure, signalled or not. */
+	/* Any request reports its failure, signaled or not. */
 	for (int i = 0; i < chain.requests; i++)
 		wrs[i].id = id_of(peer, index);
 	wrs[chain.requests - 1].signaled = signal;
-	if (mori_net_post_send(lane->queue, wrs, chain.requests)) {
+	if (mori_net_post_send(qp->net_qp, wrs, chain.requests)) {
 		mori_proxy_lose(proxy, UINT64_C(1) << peer->rank, mori_last_error());
 		return false;
 	}
 	mori_proxy_trace(proxy, MORI_TRACE_PROXY_POST, chain.posted_at, peer->rank, chain.requests);
-	lane->room -= chain.requests;
-	peer->flying_bytes += chain.bytes;
-	chain.requests += lane->unsignalled;
-	lane->unsignalled = signal ? 0 : chain.requests;
+	qp->room -= chain.requests;
+	peer->bytes_in_flight += chain.bytes;
+	chain.requests += qp->unsignaled;
+	qp->unsignaled = signal ? 0 : chain.requests;
 	if (signal)
-		lane->chains[lane->posted++ % MORI_PROXY_DEPTH] = chain;
+		qp->chains[qp->posted++ % MORI_PROXY_DEPTH] = chain;
 	return true;
 }
 
-/* The next request of a put or a get: it stays within one region at either end. */
-static void cut(const struct mori_proxy *proxy, const struct mori_proxy_peer *peer,
-		const struct mori_command *command, uint64_t most, struct mori_net_wr *wr)
+/* The next work request of a put or a get. It crosses neither a local nor a remote MR. */
+static void next_wr(const struct mori_proxy *proxy, const struct mori_proxy_peer *peer,
+		    const struct mori_proxy_command *command, uint64_t max_bytes,
+		    struct mori_net_wr *wr)
 {
 	uint64_t local = command->local + peer->begun, remote = command->remote + peer->begun;
-	uint64_t here = proxy->span.mr_size, there = peer->mr_size;
-	uint64_t local_part = local < here ? 0 : local / here;
-	uint64_t remote_part = remote < there ? 0 : remote / there;
-	uint64_t size = MIN(command->bytes - peer->begun, most);
+	uint64_t local_mr_size = proxy->heap_mrs.mr_size, remote_mr_size = peer->mr_size;
+	uint64_t local_mr = local < local_mr_size ? 0 : local / local_mr_size;
+	uint64_t remote_mr = remote < remote_mr_size ? 0 : remote / remote_mr_size;
+	uint64_t size = MIN(command->bytes - peer->begun, max_bytes);
 
-	size = MIN(size, MIN((local_part + 1) * here - local, (remote_part + 1) * there - remote));
+	size = MIN(size, MIN((local_mr + 1) * local_mr_size - local,
+			     (remote_mr + 1) * remote_mr_size - remote));
 	*wr = (struct mori_net_wr){ .local = proxy->config.heap + local,
-				    .mr = proxy->span.mrs[local_part],
+				    .mr = proxy->heap_mrs.mrs[local_mr],
 				    .remote_address = peer->heap + remote,
-				    .rkey = peer->keys[remote_part],
+				    .rkey = peer->rkeys[remote_mr],
 				    .size = size,
 				    .opcode = command->op == MORI_RING_GET ? MORI_NET_READ
 									   : MORI_NET_WRITE,
@@ -77,27 +79,27 @@ static uint64_t chain_bytes(const struct mori_proxy *proxy, const struct mori_pr
 		MIN(proxy->window_bytes / CHAINS_IN_WINDOW, MAX(share / 2, SHORTEST_CHAIN));
 
 	bytes = MIN(bytes, proxy->config.device->limits.max_msg_size);
-	return peer->flying_bytes && peer->flying_bytes + bytes > share ? 0 : bytes;
+	return peer->bytes_in_flight && peer->bytes_in_flight + bytes > share ? 0 : bytes;
 }
 
-/* One chain of the puts and gets at the head of the queue. Returns how many requests it has. */
+/* Posts one chain of the puts and gets at the head of the queue. Returns its length. */
 static int send_data(struct mori_proxy *proxy, struct mori_proxy_peer *peer)
 {
 	struct mori_flow *flow = &peer->flows[MORI_ORDERED];
-	int lane = peer->turn, room = MIN(peer->lanes[lane].room, MORI_NET_MAX_POST);
-	uint64_t most = chain_bytes(proxy, peer), sent = flow->sent, got = 0;
+	int qp = peer->turn, room = MIN(peer->qps[qp].room, MORI_NET_MAX_POST);
+	uint64_t max_bytes = chain_bytes(proxy, peer), sent = flow->sent, got = 0;
 	struct mori_net_wr wrs[MORI_NET_MAX_POST];
-	struct mori_chain chain = { .command = sent };
+	struct mori_wr_chain chain = { .command = sent };
 
-	while (chain.requests < room && chain.bytes < most && sent < flow->taken) {
-		const struct mori_command *command = mori_command_at(flow, sent);
+	while (chain.requests < room && chain.bytes < max_bytes && sent < flow->taken) {
+		const struct mori_proxy_command *command = mori_command_at(flow, sent);
 
 		if (command->op > MORI_RING_GET)
 			break;
 		if (peer->begun < command->bytes) {
 			struct mori_net_wr *wr = &wrs[chain.requests++];
 
-			cut(proxy, peer, command, most, wr);
+			next_wr(proxy, peer, command, max_bytes, wr);
 			chain.bytes += wr->size;
 			got += mori_net_is_read(wr) ? wr->size : 0;
 			peer->begun += wr->size;
@@ -112,15 +114,15 @@ static int send_data(struct mori_proxy *proxy, struct mori_proxy_peer *peer)
 	count(&proxy->counts.got_bytes, got);
 	flow->sent = sent;
 	chain.reads = got;
-	if (!chain.requests || !mori_proxy_post(proxy, peer, lane, wrs, chain))
+	if (!chain.requests || !mori_proxy_post(proxy, peer, qp, wrs, chain))
 		return 0;
-	peer->used_lanes |= 1u << lane;
-	peer->turn = (lane + 1) % proxy->config.lanes;
+	peer->used_qps |= 1u << qp;
+	peer->turn = (qp + 1) % proxy->config.data_qps;
 	return chain.requests;
 }
 
 static int send_messages(struct mori_proxy *proxy, struct mori_proxy_peer *peer,
-			 enum mori_class kind)
+			 enum mori_flow_kind kind)
 {
 	struct mori_flow *flow = &peer->flows[kind];
 	int sent = 0;
@@ -147,30 +149,30 @@ int mori_proxy_send(struct mori_proxy *proxy, struct mori_proxy_peer *peer)
 }
 
 static void end_chain(struct mori_proxy *proxy, struct mori_proxy_peer *peer,
-		      struct mori_lane *lane)
+		      struct mori_proxy_qp *qp)
 {
-	const struct mori_chain *chain = &lane->chains[lane->completed++ % MORI_PROXY_DEPTH];
+	const struct mori_wr_chain *chain = &qp->chains[qp->completed++ % MORI_PROXY_DEPTH];
 
 	mori_proxy_trace(proxy, MORI_TRACE_PROXY_FLIGHT, chain->posted_at, peer->rank,
 			 chain->bytes);
-	lane->room += chain->requests;
-	peer->flying_bytes -= chain->bytes;
+	qp->room += chain->requests;
+	peer->bytes_in_flight -= chain->bytes;
 	proxy->unflushed_reads |= chain->reads;
-	/* The control QP may work while those for data do not. */
-	peer->moved |= lane < peer->lanes + proxy->config.lanes;
+	/* The control QP may work while the data QPs do not. */
+	peer->progressed |= qp < peer->qps + proxy->config.data_qps;
 }
 
-int mori_proxy_reap(struct mori_proxy *proxy)
+int mori_proxy_poll_cq(struct mori_proxy *proxy)
 {
-	struct mori_net_completion completions[REAP_AT_ONCE];
-	int found = mori_net_poll(proxy->cq, completions, REAP_AT_ONCE);
+	struct mori_net_completion completions[POLL_BATCH];
+	int found = mori_net_poll(proxy->cq, completions, POLL_BATCH);
 
 	if (found < 0)
 		mori_proxy_lose(proxy, proxy->alive, mori_last_error());
 	for (int i = 0; i < found; i++) {
 		struct mori_proxy_peer *peer =
-			&proxy->peers[completions[i].id / MORI_PROXY_MOST_QPS];
-		int lane = (int)(completions[i].id % MORI_PROXY_MOST_QPS);
+			&proxy->peers[completions[i].id / MORI_PROXY_MAX_QPS];
+		int qp = (int)(completions[i].id % MORI_PROXY_MAX_QPS);
 		uint64_t bit = UINT64_C(1) << peer->rank;
 
 		if (!(proxy->alive & bit))
@@ -178,8 +180,8 @@ int mori_proxy_reap(struct mori_proxy *proxy)
 		if (completions[i].err)
 			mori_proxy_lose_soon(proxy, peer, completions[i].reason);
 		else if (!completions[i].immediate)
-			end_chain(proxy, peer, &peer->lanes[lane]);
-		else if (mori_proxy_post_receives(peer, lane, 1))
+			end_chain(proxy, peer, &peer->qps[qp]);
+		else if (mori_proxy_post_recv(peer, qp, 1))
 			mori_proxy_lose(proxy, bit, mori_last_error());
 		else
 			mori_proxy_take_immediate(proxy, peer, completions[i].immediate);

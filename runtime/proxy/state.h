@@ -1,12 +1,12 @@
 /*
- * The proxy, as the files here share it.
+ * The proxy's state, shared by the files of this folder.
  *
- * Each peer has its own queues of commands, window and count of completions, so none waits for
- * another. Puts and gets are RDMA writes and reads, dealt to the peer's lanes in turn. All else is
- * a control message: a write with an immediate into the peer's host memory, on every lane that has
- * carried data since the last. The immediate's completion says that the lane's data has landed,
- * which the order of placement would not. The peer's proxy does what the message says, and sends an
- * ack. Acks and urgent messages have a QP of their own. No RDMA atomic is needed.
+ * Each peer has its own command queues, window and completion count, so no peer blocks another.
+ * Puts and gets are RDMA writes and reads, spread over the peer's data QPs. Everything else is a
+ * control message: a write with immediate into the peer's host memory, on every QP that has carried
+ * data since the last message. The immediate's completion proves that the QP's data has landed,
+ * which placement order does not. The peer's proxy applies the message and sends an ack. Acks and
+ * urgent messages use a separate control QP. No RDMA atomic is needed.
  */
 #ifndef MORI_PROXY_STATE_H
 #define MORI_PROXY_STATE_H
@@ -20,32 +20,31 @@
 #include "runtime/proxy/tasks.h"
 #include "runtime/trace/trace.h"
 
-#define MORI_PROXY_MESSAGES 64 /* of one class, that a peer may leave without an ack */
-#define MORI_PROXY_DEPTH 512   /* of a lane */
-#define MORI_PROXY_MOST_QPS (MORI_PROXY_MOST_LANES + 1)
+#define MORI_PROXY_MESSAGES 64 /* unacked control messages of one flow */
+#define MORI_PROXY_DEPTH 512   /* of a QP */
+#define MORI_PROXY_MAX_QPS (MORI_PROXY_MAX_DATA_QPS + 1)
 #define MORI_NO_COMMAND UINT64_MAX
 
-enum mori_class {
+enum mori_flow_kind {
 	MORI_ORDERED,
 	MORI_URGENT,
-	MORI_CLASSES
+	MORI_FLOWS
 };
 
-struct mori_message {
+struct mori_control_message {
 	uint64_t word, value, expected, op;
 };
 
 /* For one peer, in registered memory. Message n, and the ack of n messages, have slot n % 64. */
-struct mori_mailbox {
-	struct mori_slots {
-		struct mori_message messages[MORI_CLASSES][MORI_PROXY_MESSAGES];
-		uint64_t acks[MORI_CLASSES]
-			     [MORI_PROXY_MESSAGES]; /* the latest atomic's old value */
+struct mori_message_buffer {
+	struct mori_message_slots {
+		struct mori_control_message messages[MORI_FLOWS][MORI_PROXY_MESSAGES];
+		uint64_t acks[MORI_FLOWS][MORI_PROXY_MESSAGES]; /* the latest atomic's old value */
 	} in, out;
 };
 
 /* A copy of a ring's command, which a kernel cannot change once it has been checked. */
-struct mori_command {
+struct mori_proxy_command {
 	uint64_t remote;
 	union {
 		uint64_t local, value;
@@ -58,22 +57,22 @@ struct mori_command {
 	uint32_t op, cell;
 };
 
-/* One class of a peer's traffic. The counts only grow. */
+/* A peer's ordered or urgent traffic. The counts only grow. */
 struct mori_flow {
 	/* A ring that doubles when it is full: done <= sent <= taken. */
-	struct mori_command *commands;
+	struct mori_proxy_command *commands;
 	uint64_t capacity, done, sent, taken;
 	uint64_t messages_sent, messages_acked;
 	uint64_t message_commands[MORI_PROXY_MESSAGES];
 
-	uint64_t messages_read, acks_sent; /* of the peer's */
+	uint64_t messages_read, acks_sent; /* of messages from the peer */
 	struct {
 		uint8_t arrived, expected;
 	} copies[MORI_PROXY_MESSAGES];
 };
 
-/* Requests that were posted together. Only the last reports its completion. */
-struct mori_chain {
+/* Work requests that were posted together. Only the last is signaled. */
+struct mori_wr_chain {
 	uint64_t command; /* the first, if it is a put or a get */
 	uint32_t bytes;
 	uint16_t requests;
@@ -81,35 +80,35 @@ struct mori_chain {
 	int64_t posted_at; /* 0 unless it is traced */
 };
 
-struct mori_lane {
-	struct mori_net_qp *queue;
+struct mori_proxy_qp {
+	struct mori_net_qp *net_qp;
 	int room;
-	int unsignalled; /* messages since the last chain; the next one frees their room */
+	int unsignaled; /* since the last chain; the next chain frees their slots */
 	uint32_t posted, completed;
-	struct mori_chain chains[MORI_PROXY_DEPTH];
+	struct mori_wr_chain chains[MORI_PROXY_DEPTH];
 };
 
 struct mori_proxy_peer {
 	int rank;
-	uint64_t heap, mr_size, *keys;
-	uint64_t mailbox_address, mailbox_key; /* of its mailbox for this rank */
-	struct mori_mailbox *mailbox;
-	struct mori_lane *lanes; /* those for data, and then the one for control */
+	uint64_t heap, mr_size, *rkeys;
+	uint64_t msg_buffer_address, msg_buffer_rkey; /* of the peer's buffer for this rank */
+	struct mori_message_buffer *msg_buffer;
+	struct mori_proxy_qp *qps; /* the data QPs, and then the control QP */
 	int turn;
-	uint32_t used_lanes; /* since the last ordered message */
+	uint32_t used_qps; /* since the last ordered message */
 
-	struct mori_flow flows[MORI_CLASSES];
+	struct mori_flow flows[MORI_FLOWS];
 	uint64_t begun; /* bytes of the next command that have been posted */
-	uint64_t flying_bytes;
+	uint64_t bytes_in_flight;
 	uint64_t timed_below; /* no later command is timed */
-	int reply_cell;	      /* of the one atomic under way, or -1 */
+	int reply_cell;	      /* of the outstanding atomic, or -1 */
 	uint64_t reply_message;
-	uint64_t old_value; /* of its latest atomic here */
+	uint64_t old_value; /* the result of the peer's latest atomic */
 
-	bool sending; /* it took data at its last turn */
-	bool moved;   /* since moved_at */
-	int64_t moved_at;
-	const char *cause; /* static text, while it is dying */
+	bool sending;	 /* data was posted at its last turn */
+	bool progressed; /* progress since progress_at */
+	int64_t progress_at;
+	const char *cause; /* static text, once the peer is marked as dying */
 };
 
 struct mori_proxy {
@@ -122,16 +121,16 @@ struct mori_proxy {
 	int send_turn, read_turn; /* the peers that were served last */
 	uint64_t slowest;
 	uint64_t window_bytes;
-	int most_unsignalled;
+	int max_unsignaled;
 	bool unflushed_reads;
 
-	struct mori_net_mr_set span;
+	struct mori_net_mr_set heap_mrs;
 	struct mori_net_cq *cq;
-	struct mori_mailbox *mailboxes;
-	size_t mailbox_bytes;
-	struct mori_net_mr *mail_mr;
-	/* How the proxy gets at its own heap; each is empty where it is not needed. */
-	struct mori_net_mr_set strict_span; /* of the heap from strict_offset on */
+	struct mori_message_buffer *msg_buffers;
+	size_t msg_buffer_bytes;
+	struct mori_net_mr *msg_mr;
+	/* How the proxy accesses its own heap. Each is empty where it is not needed. */
+	struct mori_net_mr_set strict_mrs; /* of the heap from strict_offset on */
 	uint64_t strict_offset;
 	struct mori_loopback *loopback;
 	struct mori_task_queue *tasks;
@@ -142,17 +141,18 @@ struct mori_proxy {
 	/* Other threads read or write these, with atomics. */
 	bool stop;
 	uint64_t dead;
-	int64_t stall_limit;	     /* a peer whose work stands still for this long is lost */
-	uint64_t drained, undrained; /* as the ring's done and slowest, but suspended peers count */
+	int64_t stall_limit; /* a peer that makes no progress for this long is lost */
+	/* Like the ring's done and slowest, but with suspended peers. */
+	uint64_t drained, undrained;
 	struct mori_proxy_counts counts;
-	char first_loss[256]; /* set before the ring's lost is */
+	char first_loss[256]; /* written before the ring's lost bits */
 };
 
 #define mori_each_bit(bit, mask)                                                                   \
 	for (uint64_t mori_left = (mask), bit;                                                     \
 	     mori_left && ((bit) = __builtin_ctzll(mori_left), true); mori_left &= mori_left - 1)
 
-/* The bit of @mask, which has some, that comes next after bit @last, going round. */
+/* The next set bit of @mask after bit @last, wrapping around. @mask is not 0. */
 static inline int mori_next_bit(uint64_t mask, int last)
 {
 	uint64_t later = mask & ~UINT64_C(1) << last;
@@ -163,41 +163,41 @@ static inline int mori_next_bit(uint64_t mask, int last)
 /* proxy.c: the thread. */
 int mori_proxy_start(struct mori_proxy *proxy);
 void mori_proxy_stop(struct mori_proxy *proxy);
-/** mori_proxy_lose() - drop all that is and will be asked of @peers, and let kernels see it */
+/** mori_proxy_lose() - drop all queued and future commands to @peers, and tell the kernels */
 void mori_proxy_lose(struct mori_proxy *proxy, uint64_t peers, const char *why);
-/** mori_proxy_lose_soon() - the same, once the messages that have come from it have been done */
+/** mori_proxy_lose_soon() - the same, after applying the messages that the peer has already sent */
 void mori_proxy_lose_soon(struct mori_proxy *proxy, struct mori_proxy_peer *peer, const char *why);
 
 /* commands.c */
 /** mori_proxy_take_commands() - from the ring to the peers' queues; returns how many */
 int mori_proxy_take_commands(struct mori_proxy *proxy);
-/** mori_proxy_oldest() - the ticket of the peer's first command that is not done, if there is one
- */
+/** mori_proxy_oldest() - the ticket of the peer's first unfinished command, or MORI_NO_COMMAND */
 uint64_t mori_proxy_oldest(const struct mori_proxy *proxy, struct mori_proxy_peer *peer);
-/** mori_proxy_is_overdue() - whether a timed command has missed its deadline; no more is sent then
+/**
+ * mori_proxy_is_overdue() - whether a timed command has missed its deadline, which stops sending
  */
 bool mori_proxy_is_overdue(const struct mori_proxy *proxy, const struct mori_proxy_peer *peer);
-/** mori_proxy_may_land() - whether a timed command has been sent, and the peer would still take it
- */
+/** mori_proxy_may_land() - whether a timed command is in flight and has not expired */
 bool mori_proxy_may_land(const struct mori_proxy_peer *peer);
 
-static inline struct mori_command *mori_command_at(const struct mori_flow *flow, uint64_t number)
+static inline struct mori_proxy_command *mori_command_at(const struct mori_flow *flow,
+							 uint64_t number)
 {
 	return &flow->commands[number & (flow->capacity - 1)];
 }
 
-/* send.c. Each returns how much it did. */
+/* send.c. Each returns how much work it did. */
 int mori_proxy_send(struct mori_proxy *proxy, struct mori_proxy_peer *peer);
-int mori_proxy_reap(struct mori_proxy *proxy);
-/** mori_proxy_post() - a chain on one of the peer's lanes, which has room; false if it is lost */
-bool mori_proxy_post(struct mori_proxy *proxy, struct mori_proxy_peer *peer, int lane,
-		     struct mori_net_wr *wrs, struct mori_chain chain);
-int mori_proxy_post_receives(struct mori_proxy_peer *peer, int lane, int count);
+int mori_proxy_poll_cq(struct mori_proxy *proxy);
+/** mori_proxy_post() - post a chain on a QP that has room; false if the peer is lost */
+bool mori_proxy_post(struct mori_proxy *proxy, struct mori_proxy_peer *peer, int qp,
+		     struct mori_net_wr *wrs, struct mori_wr_chain chain);
+int mori_proxy_post_recv(struct mori_proxy_peer *peer, int qp, int count);
 
 /* messages.c */
-/** mori_proxy_send_message() - the flow's next command; false if it must wait */
+/** mori_proxy_send_message() - send the flow's next command as a message; false if it must wait */
 bool mori_proxy_send_message(struct mori_proxy *proxy, struct mori_proxy_peer *peer,
-			     enum mori_class kind);
+			     enum mori_flow_kind kind);
 void mori_proxy_take_immediate(struct mori_proxy *proxy, struct mori_proxy_peer *peer,
 			       uint32_t immediate);
 int mori_proxy_read_messages(struct mori_proxy *proxy);
@@ -210,11 +210,11 @@ int mori_own_heap_flush(struct mori_proxy *proxy);
 /** mori_own_heap_store() - set a word, at the latest in mori_own_heap_finish() */
 int mori_own_heap_store(struct mori_proxy *proxy, uint64_t offset, uint64_t value);
 int mori_own_heap_finish(struct mori_proxy *proxy);
-/** mori_own_heap_atomic() - do a message's enum mori_op, after the stores so far */
-int mori_own_heap_atomic(struct mori_proxy *proxy, const struct mori_message *message,
+/** mori_own_heap_atomic() - apply a message's atomic, after the earlier stores */
+int mori_own_heap_atomic(struct mori_proxy *proxy, const struct mori_control_message *message,
 			 uint64_t *old);
 
-/* When something starts, for mori_proxy_trace(); 0 if tracing is off. */
+/* The start time for mori_proxy_trace(); 0 if tracing is off. */
 static inline int64_t mori_proxy_stamp(const struct mori_proxy *proxy)
 {
 	return mori_trace_active(proxy->config.trace) ? mori_now() : 0;

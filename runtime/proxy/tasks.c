@@ -9,7 +9,7 @@
 /* A waiting kernel copies with one thread, so it is asked only if the launch takes this long. */
 #define LAUNCH_TIME (200 * MORI_MICROSECOND)
 #define SPIN_TIME (2 * MORI_MILLISECOND)
-#define NAP (50 * MORI_MICROSECOND)
+#define SLEEP (50 * MORI_MICROSECOND)
 #define ALIGNMENT 16
 
 struct mori_task_queue {
@@ -18,7 +18,7 @@ struct mori_task_queue {
 	struct mori_tasks *shared;
 	uint64_t added, ended;
 	bool launch_is_slow; /* waiting kernels did all of the last batch */
-	int err; /* tasks that were given up may still be done, so no slot is used again */
+	int err;	     /* sticky: abandoned tasks may still run, so no slot is reused */
 
 	/* The thread that launches the kernel, and may be held up by the driver. */
 	pthread_t thread;
@@ -29,7 +29,7 @@ struct mori_task_queue {
 	bool stop;
 };
 
-/* Batches come in bursts, and waking a thread takes longer than doing one. */
+/* Batches come in bursts, and waking a thread takes longer than running a batch. */
 static void await_batch(struct mori_task_queue *queue, uint64_t launched)
 {
 	int64_t deadline = mori_now() + SPIN_TIME;
@@ -60,7 +60,7 @@ static void *launch_kernels(void *argument)
 	return NULL;
 }
 
-static void tell_thread(struct mori_task_queue *queue, bool stop)
+static void wake_launch_thread(struct mori_task_queue *queue, bool stop)
 {
 	pthread_mutex_lock(&queue->lock);
 	queue->first = queue->ended;
@@ -70,7 +70,7 @@ static void tell_thread(struct mori_task_queue *queue, bool stop)
 	pthread_mutex_unlock(&queue->lock);
 }
 
-/* Returns whether all have ended. */
+/* Returns whether all tasks have ended. */
 static bool take_ended(struct mori_task_queue *queue)
 {
 	for (; queue->ended < queue->added; queue->ended++) {
@@ -93,7 +93,7 @@ int mori_task_queue_finish(struct mori_task_queue *queue)
 	start = mori_now();
 	queue->launch_is_slow = true;
 	__atomic_store_n(&queue->shared->first, queue->ended, __ATOMIC_RELEASE);
-	tell_thread(queue, false);
+	wake_launch_thread(queue, false);
 	while (!take_ended(queue) && !queue->err) {
 		if (waited >= launch_time)
 			__atomic_store_n(&queue->shared->urgent, queue->added, __ATOMIC_RELEASE);
@@ -105,7 +105,7 @@ int mori_task_queue_finish(struct mori_task_queue *queue)
 		if (waited < SPIN_TIME)
 			sched_yield();
 		else
-			nanosleep(&(struct timespec){ .tv_nsec = NAP }, NULL);
+			nanosleep(&(struct timespec){ .tv_nsec = SLEEP }, NULL);
 		/* A stopped process launches nothing, so that time does not count. */
 		waited += MIN(mori_now() - start, MORI_SECOND);
 		start = mori_now();
@@ -149,7 +149,7 @@ int mori_task_queue_atomic(struct mori_task_queue *queue, uint64_t *word, uint32
 	return err;
 }
 
-/* Bytes before the first aligned one are a task of their own, so that the rest move as packs. */
+/* The unaligned head is a separate task, so that the rest is copied in packs. */
 static int start_copy(struct mori_net_stage *stage, void *to, const void *from, size_t size)
 {
 	size_t lead = -(uintptr_t)to % ALIGNMENT;
@@ -185,7 +185,7 @@ int mori_task_queue_open(const struct mori_proxy_config *config, struct mori_tas
 	int err;
 
 	if (!queue)
-		return mori_log_errno(ENOMEM, "rank %d: make a proxy", config->rank);
+		return mori_log_errno(ENOMEM, "rank %d: allocate the proxy", config->rank);
 	*queue = (struct mori_task_queue){ { NULL, start_copy, finish_copies },
 					   config,
 					   .lock = PTHREAD_MUTEX_INITIALIZER,
@@ -211,7 +211,7 @@ void mori_task_queue_close(struct mori_task_queue *queue)
 {
 	if (!queue)
 		return;
-	tell_thread(queue, true);
+	wake_launch_thread(queue, true);
 	if (queue->running)
 		pthread_join(queue->thread, NULL);
 	mori_gpu_free(queue->config->gpu, MORI_GPU_MEMORY_HOST, queue->shared);

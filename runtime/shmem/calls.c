@@ -5,8 +5,8 @@
 #include "runtime/shmem/shmem.h"
 
 #define AMD_DIES 8
-#define PROXY_PROCESSORS 4 /* left free for its copies, over TCP */
-#define MOST_USUAL_BLOCKS 128
+#define PROXY_PROCESSORS 4 /* left free for the proxy's copies, over TCP */
+#define MAX_DEFAULT_BLOCKS 128
 #define BYTES_PER_BLOCK 65536
 /* The kernel counts bytes in 32 bits. */
 #define REDUCE_PIECE ((size_t)1 << 30)
@@ -38,7 +38,7 @@ int mori_shmem_find_kernels(struct mori_shmem *shmem)
 	return err;
 }
 
-int mori_shmem_usual_blocks(const struct mori_shmem *shmem)
+int mori_shmem_default_blocks(const struct mori_shmem *shmem)
 {
 	const struct mori_gpu_info *info = mori_gpu_info(shmem->gpu);
 	bool stages = shmem->network.proxy && !shmem->network.device->rdma;
@@ -46,14 +46,16 @@ int mori_shmem_usual_blocks(const struct mori_shmem *shmem)
 
 	if (info->kind == MORI_DEVICE_CPU)
 		return 1;
-	/* AMD deals each launch's blocks to its dies in turn, so sharers that fill the chip
-	 * overfill a die. */
+	/*
+	 * AMD spreads each launch's blocks over its dies in turn, so ranks that share a GPU and
+	 * fill it would overfill one die.
+	 */
 	if (info->kind == MORI_DEVICE_HIP && shmem->sharers > 1)
 		share = share / 2 >= AMD_DIES ? share / 2 / AMD_DIES * AMD_DIES : share / 2;
-	return MAX(1, MIN(share, MOST_USUAL_BLOCKS));
+	return MAX(1, MIN(share, MAX_DEFAULT_BLOCKS));
 }
 
-enum mori_format mori_format_of(enum mori_dtype dtype)
+enum mori_row_format mori_row_format_of(enum mori_dtype dtype)
 {
 	switch (dtype) {
 	case MORI_DTYPE_F32:
@@ -75,7 +77,7 @@ static int launch(struct mori_shmem *shmem, enum mori_shmem_kernel kernel,
 {
 	const struct mori_gpu_info *info = mori_gpu_info(shmem->gpu);
 	size_t blocks =
-		MIN(args.bytes / BYTES_PER_BLOCK + 1, (size_t)mori_shmem_usual_blocks(shmem));
+		MIN(args.bytes / BYTES_PER_BLOCK + 1, (size_t)mori_shmem_default_blocks(shmem));
 	int err = mori_shmem_status(shmem, NULL);
 
 	if (err)
@@ -229,7 +231,7 @@ int mori_shmem_all_reduce(struct mori_shmem *shmem, void *out, const void *in, s
 	uintptr_t apart = MAX((uintptr_t)out, (uintptr_t)in) - MIN((uintptr_t)out, (uintptr_t)in);
 	int err;
 
-	if (mori_format_of(dtype) >= MORI_FORMAT_FP8)
+	if (mori_row_format_of(dtype) >= MORI_FORMAT_FP8)
 		return mori_log_error(EINVAL, "all-reduce adds f32, bf16 or fp16, not %s",
 				      mori_dtype_name(dtype));
 	err = check_range(shmem, "input", in, bytes, element, shmem->rank);
@@ -243,7 +245,7 @@ int mori_shmem_all_reduce(struct mori_shmem *shmem, void *out, const void *in, s
 						  .from = (const char *)in + done,
 						  .bytes = MIN(bytes - done,
 							       reduce_piece(&shmem->view.link)),
-						  .how = mori_format_of(dtype) };
+						  .how = mori_row_format_of(dtype) };
 
 		args.value = digest(shmem, &args);
 		err = launch(shmem,

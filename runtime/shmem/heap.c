@@ -10,7 +10,7 @@ struct mori_heap_range {
 	size_t offset, bytes;
 };
 
-int mori_heap_take(struct mori_heap *heap, size_t bytes, size_t alignment, size_t *offset)
+int mori_heap_alloc(struct mori_heap *heap, size_t bytes, size_t alignment, size_t *offset)
 {
 	struct mori_heap_range **link = &heap->used, *range;
 	size_t at = heap->start;
@@ -36,7 +36,7 @@ int mori_heap_take(struct mori_heap *heap, size_t bytes, size_t alignment, size_
 	return 0;
 }
 
-int mori_heap_give(struct mori_heap *heap, size_t offset)
+int mori_heap_free(struct mori_heap *heap, size_t offset)
 {
 	struct mori_heap_range **link = &heap->used, *range;
 
@@ -62,5 +62,5 @@ size_t mori_heap_used(const struct mori_heap *heap)
 void mori_heap_clear(struct mori_heap *heap)
 {
 	while (heap->used)
-		mori_heap_give(heap, heap->used->offset);
+		mori_heap_free(heap, heap->used->offset);
 }

@@ -6,17 +6,17 @@
 
 #define MORI_HEAP_ALIGNMENT 256
 
-/* Starts zeroed, but for the range that it hands out. */
+/* Starts zeroed, except for start and end. */
 struct mori_heap {
 	size_t start, end;
 	struct mori_heap_range *used; /* by offset */
 };
 
-/** mori_heap_take() - the first gap that fits; 0 or -ENOMEM (not logged) */
-int mori_heap_take(struct mori_heap *heap, size_t bytes, size_t alignment, size_t *offset);
+/** mori_heap_alloc() - the first gap that fits; 0 or -ENOMEM (not logged) */
+int mori_heap_alloc(struct mori_heap *heap, size_t bytes, size_t alignment, size_t *offset);
 
-/** mori_heap_give() - 0, or -EINVAL (not logged) if no range starts at @offset */
-int mori_heap_give(struct mori_heap *heap, size_t offset);
+/** mori_heap_free() - 0, or -EINVAL (not logged) if no range starts at @offset */
+int mori_heap_free(struct mori_heap *heap, size_t offset);
 
 size_t mori_heap_used(const struct mori_heap *heap);
 void mori_heap_clear(struct mori_heap *heap);

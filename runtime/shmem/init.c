@@ -1,4 +1,4 @@
-/* Starting and ending: the ranks meet, and map each other's heaps. */
+/* Init and finalize: the ranks connect, and map each other's heaps. */
 #include <assert.h>
 #include <stdlib.h>
 #include <sys/auxv.h>
@@ -10,15 +10,15 @@
 #include "runtime/shmem/sized.h"
 #include "runtime/trace/trace.h"
 
-#define USUAL_HEAP_BYTES ((size_t)4 << 30)
-#define USUAL_SECONDS 100
+#define DEFAULT_HEAP_BYTES ((size_t)4 << 30)
+#define DEFAULT_SECONDS 100
 #define LARGEST_HEAP ((size_t)1 << 46)
 
 static_assert(sizeof(struct mori_rendezvous) <= sizeof(struct mori_shmem_id), "an id holds one");
 static_assert(sizeof(struct mori_shmem_control) <= MORI_SHMEM_RESERVED, "it starts the heap");
 
 /* What a rank tells the others about itself. */
-struct card {
+struct rank_info {
 	char version[16];
 	char node[MORI_NODE_ID_SIZE];
 	char pci[16];
@@ -83,7 +83,7 @@ int mori_read_seconds(const char *variable, double *seconds)
 	return 0;
 }
 
-static int settle_config(struct mori_shmem_config *config, double *bootstrap_seconds)
+static int resolve_config(struct mori_shmem_config *config, double *bootstrap_seconds)
 {
 	int err = 0;
 
@@ -96,14 +96,14 @@ static int settle_config(struct mori_shmem_config *config, double *bootstrap_sec
 	if (config->reserved)
 		return mori_log_error(EINVAL, "reserved is %d; expected 0", config->reserved);
 	if (!config->timeout_seconds) {
-		config->timeout_seconds = USUAL_SECONDS;
+		config->timeout_seconds = DEFAULT_SECONDS;
 		err = mori_read_seconds("MORI_SHMEM_TIMEOUT", &config->timeout_seconds);
 	}
 	*bootstrap_seconds = config->timeout_seconds;
 	if (!err)
 		err = mori_read_seconds("MORI_BOOTSTRAP_TIMEOUT", bootstrap_seconds);
 	if (!err && !config->heap_bytes) {
-		config->heap_bytes = USUAL_HEAP_BYTES;
+		config->heap_bytes = DEFAULT_HEAP_BYTES;
 		err = mori_env_size("MORI_SHMEM_HEAP_SIZE", &config->heap_bytes);
 	}
 	if (!err && (config->heap_bytes < MORI_SHMEM_RESERVED || config->heap_bytes > LARGEST_HEAP))
@@ -114,18 +114,18 @@ static int settle_config(struct mori_shmem_config *config, double *bootstrap_sec
 }
 
 /* Containers repeat process ids, so the kernel's random bytes for this program are mixed in. */
-static uint64_t process_mark(void)
+static uint64_t process_token(void)
 {
 	uint64_t random[2];
 
 	/* NOLINTNEXTLINE(performance-no-int-to-ptr) */
 	memcpy(random, (const void *)getauxval(AT_RANDOM), sizeof(random));
-	/* They also guard the stack, so neither half may show through. */
+	/* These bytes also seed the stack canary, so neither half may be revealed. */
 	return (random[0] | 1) * (random[1] | 1) + getpid();
 }
 
 static int open_device(struct mori_shmem *shmem, const struct mori_shmem_config *config,
-		       struct card *card)
+		       struct rank_info *rank_info)
 {
 	struct mori_link *link = &shmem->view.link;
 	const struct mori_gpu_info *info;
@@ -144,9 +144,9 @@ static int open_device(struct mori_shmem *shmem, const struct mori_shmem_config 
 				     mori_network_heap_bytes(shmem, config->heap_bytes),
 				     (void **)&link->heap);
 	if (!err)
-		mori_node_id("", card->node);
+		mori_node_id("", rank_info->node);
 	if (!err && shmem->ranks > 1)
-		err = mori_gpu_ipc_export(shmem->gpu, link->heap, &card->ipc);
+		err = mori_gpu_ipc_export(shmem->gpu, link->heap, &rank_info->ipc);
 	if (err)
 		return err;
 	info = mori_gpu_info(shmem->gpu);
@@ -155,52 +155,52 @@ static int open_device(struct mori_shmem *shmem, const struct mori_shmem_config 
 	link->ranks = shmem->ranks;
 	shmem->view.heap_size = config->heap_bytes;
 	shmem->heap = (struct mori_heap){ MORI_SHMEM_RESERVED, config->heap_bytes };
-	MORI_COPY_TEXT(card->version, MORI_VERSION);
-	MORI_COPY_TEXT(card->pci, info->pci);
-	card->process = process_mark();
-	card->owner = mori_process_self();
-	card->heap = (uintptr_t)link->heap;
-	card->heap_bytes = config->heap_bytes;
-	card->kind = info->kind;
-	card->index = info->index;
+	MORI_COPY_TEXT(rank_info->version, MORI_VERSION);
+	MORI_COPY_TEXT(rank_info->pci, info->pci);
+	rank_info->process = process_token();
+	rank_info->owner = mori_process_self();
+	rank_info->heap = (uintptr_t)link->heap;
+	rank_info->heap_bytes = config->heap_bytes;
+	rank_info->kind = info->kind;
+	rank_info->index = info->index;
 	return 0;
 }
 
-static int map_peer(struct mori_shmem *shmem, int peer, const struct card *mine,
-		    const struct card *card)
+static int map_peer(struct mori_shmem *shmem, int peer, const struct rank_info *mine,
+		    const struct rank_info *rank_info)
 {
 	int err;
 
-	if (memcmp(card->version, mine->version, sizeof(card->version)))
+	if (memcmp(rank_info->version, mine->version, sizeof(rank_info->version)))
 		return mori_log_error(EPROTO, "rank %d runs libmori %.16s, and rank %d runs %s",
-				      peer, card->version, shmem->rank, mine->version);
-	if (card->heap_bytes != mine->heap_bytes)
+				      peer, rank_info->version, shmem->rank, mine->version);
+	if (rank_info->heap_bytes != mine->heap_bytes)
 		return mori_log_error(EINVAL, "rank %d has a heap of %zu bytes, and rank %d of %zu",
-				      peer, (size_t)card->heap_bytes, shmem->rank,
+				      peer, (size_t)rank_info->heap_bytes, shmem->rank,
 				      (size_t)mine->heap_bytes);
-	if (card->kind != mine->kind)
+	if (rank_info->kind != mine->kind)
 		return mori_log_error(EINVAL, "rank %d has a %s device, and rank %d a %s device",
-				      peer, mori_gpu_kind_name(card->kind), shmem->rank,
+				      peer, mori_gpu_kind_name(rank_info->kind), shmem->rank,
 				      mori_gpu_kind_name(mine->kind));
-	if (strncmp(card->node, mine->node, sizeof(card->node)))
+	if (strncmp(rank_info->node, mine->node, sizeof(rank_info->node)))
 		return 0;
-	shmem->sharers += !strncmp(card->pci, mine->pci, sizeof(card->pci));
-	if (card->process == mine->process)
-		shmem->own_process_heaps[peer] = (char *)(uintptr_t)card->heap;
+	shmem->sharers += !strncmp(rank_info->pci, mine->pci, sizeof(rank_info->pci));
+	if (rank_info->process == mine->process)
+		shmem->own_process_heaps[peer] = (char *)(uintptr_t)rank_info->heap;
 	if (peer / shmem->network.node_ranks != shmem->rank / shmem->network.node_ranks)
 		return 0;
-	if (card->process == mine->process) {
+	if (rank_info->process == mine->process) {
 		shmem->peers[peer] = shmem->own_process_heaps[peer];
-		return mori_gpu_enable_peer(shmem->gpu, card->index);
+		return mori_gpu_enable_peer(shmem->gpu, rank_info->index);
 	}
-	err = mori_gpu_ipc_open(shmem->gpu, &card->ipc, &shmem->mappings[peer]);
+	err = mori_gpu_ipc_open(shmem->gpu, &rank_info->ipc, &shmem->mappings[peer]);
 	if (!err)
-		shmem->peers[peer] = (char *)shmem->mappings[peer] + card->ipc.offset;
+		shmem->peers[peer] = (char *)shmem->mappings[peer] + rank_info->ipc.offset;
 	return err;
 }
 
 static int start_monitor(struct mori_shmem *shmem, const struct mori_rendezvous *rendezvous,
-			 const struct card *cards)
+			 const struct rank_info *infos)
 {
 	struct mori_process processes[MORI_MAX_RANKS] = { 0 };
 	struct mori_bootstrap *connections;
@@ -209,8 +209,8 @@ static int start_monitor(struct mori_shmem *shmem, const struct mori_rendezvous 
 	if (shmem->ranks == 1)
 		return 0;
 	for (int peer = 0; peer < shmem->ranks; peer++)
-		if (!strncmp(cards[peer].node, cards[shmem->rank].node, sizeof(cards->node)))
-			processes[peer] = cards[peer].owner;
+		if (!strncmp(infos[peer].node, infos[shmem->rank].node, sizeof(infos->node)))
+			processes[peer] = infos[peer].owner;
 	err = mori_bootstrap_open(rendezvous, shmem->rank, shmem->ranks, shmem->bootstrap_timeout,
 				  &connections);
 	if (!err)
@@ -221,21 +221,21 @@ static int start_monitor(struct mori_shmem *shmem, const struct mori_rendezvous 
 static int connect_peers(struct mori_shmem *shmem, const struct mori_shmem_config *config,
 			 const struct mori_rendezvous *rendezvous)
 {
-	struct card mine = { 0 }, cards[MORI_MAX_RANKS];
+	struct rank_info mine = { 0 }, infos[MORI_MAX_RANKS];
 	int err = open_device(shmem, config, &mine);
 
 	err = mori_bootstrap_gather(shmem->bootstrap, "open the device", err, &mine, sizeof(mine),
-				    cards);
+				    infos);
 	if (err)
 		return err;
 	for (int peer = 0; peer < shmem->ranks && !err; peer++)
-		err = map_peer(shmem, peer, &mine, &cards[peer]);
+		err = map_peer(shmem, peer, &mine, &infos[peer]);
 	err = mori_bootstrap_gather(shmem->bootstrap, "map the heaps", err, NULL, 0, NULL);
 	if (!err)
 		err = mori_network_open(shmem);
 	if (err)
 		return err;
-	err = start_monitor(shmem, rendezvous, cards);
+	err = start_monitor(shmem, rendezvous, infos);
 	if (!err)
 		err = mori_gpu_copy(shmem->gpu, shmem->device_view, &shmem->view,
 				    sizeof(shmem->view));
@@ -243,7 +243,7 @@ static int connect_peers(struct mori_shmem *shmem, const struct mori_shmem_confi
 		err = mori_gpu_copy(shmem->gpu, shmem->view.link.peers, shmem->peers,
 				    sizeof(shmem->peers));
 	if (!err)
-		err = mori_trace_meet_shmem(shmem);
+		err = mori_trace_attach_shmem(shmem);
 	err = mori_bootstrap_gather(shmem->bootstrap, "tell the devices", err, NULL, 0, NULL);
 	for (int peer = 0; peer < shmem->ranks && !err; peer++)
 		shmem->heap_is_lent |=
@@ -261,9 +261,9 @@ static void release(struct mori_shmem *shmem)
 {
 	mori_monitor_close(shmem->monitor);
 	mori_network_close(shmem);
-	mori_trace_forget_shmem(shmem);
+	mori_trace_detach_shmem(shmem);
 	if (shmem->gpu) {
-		/* A rank of this process that did not say it is done may still write there. */
+		/* Another rank of this process that has not finalized may still write there. */
 		if (!shmem->heap_is_lent)
 			mori_gpu_free(shmem->gpu, MORI_GPU_MEMORY_SHARED, shmem->view.link.heap);
 		mori_gpu_free(shmem->gpu, MORI_GPU_MEMORY_DEVICE, shmem->device_view);
@@ -289,7 +289,7 @@ int mori_shmem_init(const struct mori_shmem_config *given, struct mori_shmem **o
 	int err = MORI_SIZED_READ(mori_shmem_config, timeout_seconds, &config, given);
 
 	if (!err)
-		err = out ? settle_config(&config, &seconds)
+		err = out ? resolve_config(&config, &seconds)
 			  : mori_log_error(EINVAL, "out is NULL");
 	if (err)
 		return err;

@@ -1,4 +1,4 @@
-/* Allocating in the heap, and what else the hosts do together. */
+/* Allocating in the heap, and the other host collectives. */
 #include "runtime/base/log.h"
 #include "runtime/shmem/shmem.h"
 
@@ -13,7 +13,7 @@ static int take(struct mori_shmem *shmem, size_t bytes, size_t alignment, size_t
 			EINVAL,
 			"the alignment is %zu; expected 0, or a power of two within the heap",
 			alignment);
-	if (mori_heap_take(&shmem->heap, bytes, alignment, offset))
+	if (mori_heap_alloc(&shmem->heap, bytes, alignment, offset))
 		return mori_log_error(
 			ENOMEM,
 			"the heap has no room for %zu bytes: %zu of its %zu are in use; raise MORI_SHMEM_HEAP_SIZE",
@@ -27,8 +27,7 @@ int mori_shmem_drain(struct mori_shmem *shmem)
 				MIN(shmem->timeout, shmem->bootstrap_timeout) / 2);
 }
 
-/* All meet here with nothing in flight, so nothing that was meant for freed memory lands in the
- * new. */
+/* All ranks drain and then synchronize, so no write meant for freed memory lands in new memory. */
 int mori_shmem_malloc(struct mori_shmem *shmem, size_t bytes, size_t alignment, void **out)
 {
 	struct allocation all[MORI_MAX_RANKS];
@@ -51,7 +50,7 @@ int mori_shmem_malloc(struct mori_shmem *shmem, size_t bytes, size_t alignment, 
 					     shmem->rank, peer);
 	}
 	if (err)
-		mori_heap_give(&shmem->heap, offset);
+		mori_heap_free(&shmem->heap, offset);
 	else if (out)
 		*out = shmem->view.link.heap + offset;
 	return err;
@@ -60,7 +59,7 @@ int mori_shmem_malloc(struct mori_shmem *shmem, size_t bytes, size_t alignment, 
 int mori_shmem_free(struct mori_shmem *shmem, void *pointer)
 {
 	if (pointer &&
-	    mori_heap_give(&shmem->heap, (uintptr_t)pointer - (uintptr_t)shmem->view.link.heap))
+	    mori_heap_free(&shmem->heap, (uintptr_t)pointer - (uintptr_t)shmem->view.link.heap))
 		return mori_log_error(
 			EINVAL, "%p is not from mori_shmem_malloc(), or is already free", pointer);
 	return 0;

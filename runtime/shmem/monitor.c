@@ -11,7 +11,7 @@
 
 struct reader {
 	LIST_ENTRY(reader) link;
-	struct mori_report *report;
+	struct mori_fault_report *report;
 };
 
 struct mori_monitor {
@@ -27,7 +27,7 @@ struct mori_monitor {
 	LIST_HEAD(, reader) readers;
 };
 
-static void tell_kernels(struct mori_monitor *monitor, uint64_t bit)
+static void notify_kernels(struct mori_monitor *monitor, uint64_t bit)
 {
 	const struct reader *reader;
 
@@ -46,7 +46,7 @@ static void note_death(struct mori_monitor *monitor, uint8_t rank)
 		return;
 	monitor->dead |= UINT64_C(1) << rank;
 	if (shmem->peers[rank])
-		tell_kernels(monitor, UINT64_C(1) << rank);
+		notify_kernels(monitor, UINT64_C(1) << rank);
 	else if (shmem->network.proxy)
 		mori_proxy_report_death(shmem->network.proxy, rank);
 	for (int peer = 1; !shmem->rank && peer < shmem->ranks; peer++)
@@ -63,10 +63,10 @@ static bool has_dead_neighbour(const struct mori_monitor *monitor, int rank)
 }
 
 /*
- * A close is a death. A reset may be the work of a firewall, while the rank runs on. But a rank
- * that dies with its node, and has not read the news of that, resets the connection too.
+ * A closed connection means that the rank died. A reset may come from a firewall while the rank
+ * lives. But a rank that dies with its node, leaving a death notice unread, also causes a reset.
  */
-static void read_news(struct mori_monitor *monitor, int rank)
+static void recv_death_notice(struct mori_monitor *monitor, int rank)
 {
 	uint8_t dead;
 	ssize_t got = recv(monitor->sockets[rank], &dead, sizeof(dead), MSG_DONTWAIT);
@@ -97,14 +97,14 @@ static void *run(void *argument)
 			ranks[count] = i / 2;
 			polled[count++] = (struct pollfd){ fd, POLLIN };
 		}
-		/* It fails if the limit on descriptors was lowered, and must still see the stop. */
+		/* poll() fails if the descriptor limit was lowered; the stop must still be seen. */
 		if (poll(polled, count, -1) < 0)
 			poll(polled, 1, 1000);
 		for (int i = 1; i < count; i++) {
 			if (polled[i].revents && polled[i].fd == monitor->pidfds[ranks[i]])
 				note_death(monitor, ranks[i]);
 			else if (polled[i].revents)
-				read_news(monitor, ranks[i]);
+				recv_death_notice(monitor, ranks[i]);
 		}
 	}
 	return NULL;
@@ -122,7 +122,7 @@ int mori_monitor_open(struct mori_shmem *shmem, struct mori_bootstrap *connectio
 	}
 	*monitor = (struct mori_monitor){ shmem, connections, eventfd(0, EFD_CLOEXEC),
 					  .lock = PTHREAD_MUTEX_INITIALIZER };
-	err = monitor->stop_fd < 0 ? mori_log_errno(errno, "make an eventfd") : 0;
+	err = monitor->stop_fd < 0 ? mori_log_errno(errno, "eventfd") : 0;
 	for (int rank = 0; rank < shmem->ranks; rank++) {
 		monitor->sockets[rank] = mori_bootstrap_socket(connections, rank);
 		monitor->pidfds[rank] = rank == shmem->rank || shmem->own_process_heaps[rank]
@@ -160,7 +160,7 @@ void mori_monitor_close(struct mori_monitor *monitor)
 	free(monitor);
 }
 
-int mori_monitor_add(struct mori_monitor *monitor, struct mori_report *report)
+int mori_monitor_add(struct mori_monitor *monitor, struct mori_fault_report *report)
 {
 	struct reader *reader;
 
@@ -177,7 +177,7 @@ int mori_monitor_add(struct mori_monitor *monitor, struct mori_report *report)
 	return 0;
 }
 
-void mori_monitor_remove(struct mori_monitor *monitor, struct mori_report *report)
+void mori_monitor_remove(struct mori_monitor *monitor, struct mori_fault_report *report)
 {
 	struct reader *reader;
 

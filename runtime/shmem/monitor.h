@@ -2,7 +2,7 @@
  * A thread that learns at once when a rank's process ends, and tells the kernels and the proxy.
  *
  * It holds a pidfd for each rank of its machine. Every rank also has an idle connection to rank 0,
- * which passes on the news of those that close. Calls take NULL, which is a job of one rank.
+ * which broadcasts the ranks whose connections close. Calls accept NULL, for a job of one rank.
  */
 #ifndef MORI_SHMEM_MONITOR_H
 #define MORI_SHMEM_MONITOR_H
@@ -23,8 +23,8 @@ int mori_monitor_open(struct mori_shmem *shmem, struct mori_bootstrap *connectio
 		      const struct mori_process *processes, struct mori_monitor **out);
 void mori_monitor_close(struct mori_monitor *monitor);
 
-/** mori_monitor_add() - keep @report's dead up to date, until it is removed */
-int mori_monitor_add(struct mori_monitor *monitor, struct mori_report *report);
-void mori_monitor_remove(struct mori_monitor *monitor, struct mori_report *report);
+/** mori_monitor_add() - keep @report's mask of dead ranks up to date, until it is removed */
+int mori_monitor_add(struct mori_monitor *monitor, struct mori_fault_report *report);
+void mori_monitor_remove(struct mori_monitor *monitor, struct mori_fault_report *report);
 
 #endif

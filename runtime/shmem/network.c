@@ -8,31 +8,31 @@
 #include "runtime/shmem/sized.h"
 
 #define PAGE 4096
-/* One queue pair does not fill every NIC. */
-#define HARDWARE_LANES 2
-/* A short deadline is for kernels; a connection is kept for at least this long. */
-#define LEAST_PROXY_SECONDS 5.0
+/* One QP does not saturate every NIC. */
+#define HARDWARE_DATA_QPS 2
+/* Kernels may have a short timeout, but a connection is kept for at least this long. */
+#define MIN_PROXY_SECONDS 5.0
 #define EXPIRY_MARGIN_SECONDS 1.0
 #define SERVING_BLOCKS 8
 #define SENDS_IDLE_SECONDS 1.0
 
-struct place {
+struct location {
 	char machine[MORI_NODE_ID_SIZE];
 	char host[MORI_HOST_NAME_SIZE];
 	int32_t node_ranks;
 };
 
 struct settings {
-	int32_t lanes, rail_only;
+	int32_t data_qps, rail_only;
 };
 
-static bool same_machine(const struct place *a, const struct place *b)
+static bool same_machine(const struct location *a, const struct location *b)
 {
 	return !strncmp(a->machine, b->machine, sizeof(a->machine));
 }
 
-/* Unless the caller says, a node is a machine, and the first one tells how many ranks each has. */
-static int divide_into_nodes(struct mori_shmem *shmem, const struct place *places, int asked)
+/* Unless @asked is set, a node is a machine, and rank 0's machine gives the ranks per node. */
+static int divide_into_nodes(struct mori_shmem *shmem, const struct location *places, int asked)
 {
 	struct mori_network *network = &shmem->network;
 	int size = asked;
@@ -62,7 +62,7 @@ static int divide_into_nodes(struct mori_shmem *shmem, const struct place *place
 int mori_network_find_nodes(struct mori_shmem *shmem, int node_ranks)
 {
 	struct mori_network *network = &shmem->network;
-	struct place mine = { .node_ranks = node_ranks }, places[MORI_MAX_RANKS];
+	struct location mine = { .node_ranks = node_ranks }, places[MORI_MAX_RANKS];
 	int err = 0;
 
 	gethostname(mine.host, sizeof(mine.host) - 1);
@@ -110,7 +110,7 @@ size_t mori_network_heap_bytes(const struct mori_shmem *shmem, size_t bytes)
 		       : bytes;
 }
 
-/* On a thread of the proxy's. */
+/* Runs on the proxy's launch thread. */
 static int launch_tasks(void *context, uint64_t first, uint64_t end)
 {
 	struct mori_shmem *shmem = context;
@@ -123,9 +123,9 @@ static int launch_tasks(void *context, uint64_t first, uint64_t end)
 
 static int read_settings(const struct mori_shmem *shmem, struct settings *settings, bool *flush)
 {
-	long lanes = shmem->network.device->software ? 1 : HARDWARE_LANES;
+	long data_qps = shmem->network.device->software ? 1 : HARDWARE_DATA_QPS;
 	bool rail_only = false, proxy = true;
-	int err = mori_env_long("MORI_NUM_QP_PER_PE", 1, INT32_MAX, &lanes);
+	int err = mori_env_long("MORI_NUM_QP_PER_PE", 1, INT32_MAX, &data_qps);
 
 	if (!err)
 		err = mori_env_bool("MORI_ENABLE_RAIL_ONLY", &rail_only);
@@ -135,7 +135,7 @@ static int read_settings(const struct mori_shmem *shmem, struct settings *settin
 		err = mori_env_bool("MORI_ENABLE_HOST_PROXY", &proxy);
 	if (!proxy)
 		mori_log(MORI_LOG_INFO, "MORI_ENABLE_HOST_PROXY is off, but there is no other way");
-	*settings = (struct settings){ MIN(lanes, MORI_PROXY_MOST_LANES), rail_only };
+	*settings = (struct settings){ MIN(data_qps, MORI_PROXY_MAX_DATA_QPS), rail_only };
 	return err;
 }
 
@@ -146,14 +146,14 @@ static int agree_on_settings(struct mori_shmem *shmem, struct mori_proxy_config 
 
 	err = mori_bootstrap_gather(shmem->bootstrap, "read the network's settings", err, &mine,
 				    sizeof(mine), all);
-	config->lanes = mine.lanes;
+	config->data_qps = mine.data_qps;
 	config->rail_only = mine.rail_only;
 	for (int rank = 0; rank < shmem->ranks && !err; rank++) {
 		if (all[rank].rail_only != mine.rail_only)
 			return mori_log_error(
 				EINVAL, "MORI_ENABLE_RAIL_ONLY is %d on rank %d, and %d on rank %d",
 				mine.rail_only, shmem->rank, all[rank].rail_only, rank);
-		config->lanes = MAX(MIN(config->lanes, all[rank].lanes), 1);
+		config->data_qps = MAX(MIN(config->data_qps, all[rank].data_qps), 1);
 		if (rank / size != shmem->rank / size &&
 		    (!mine.rail_only || rank % size == shmem->rank % size))
 			config->peers |= UINT64_C(1) << rank;
@@ -182,7 +182,7 @@ int mori_network_open(struct mori_shmem *shmem)
 		.gpu = shmem->gpu,
 		.heap = link->heap,
 		.heap_bytes = mori_network_heap_bytes(shmem, shmem->view.heap_size),
-		.timeout = MAX(shmem->timeout, LEAST_PROXY_SECONDS),
+		.timeout = MAX(shmem->timeout, MIN_PROXY_SECONDS),
 		.flush = true,
 		.op_timeout = shmem->timeout,
 		.launch_tasks = launch_tasks,
@@ -214,7 +214,7 @@ int mori_network_open(struct mori_shmem *shmem)
 	port.scratch = places.scratch;
 	port.expiry =
 		(config.op_timeout + EXPIRY_MARGIN_SECONDS) * mori_gpu_info(shmem->gpu)->clock_hz;
-	port.patience = 2 * config.timeout * mori_gpu_info(shmem->gpu)->clock_hz;
+	port.full_timeout = 2 * config.timeout * mori_gpu_info(shmem->gpu)->clock_hz;
 	return mori_bootstrap_gather(
 		shmem->bootstrap, "start the proxies",
 		mori_gpu_copy(shmem->gpu, link->heap + link->port, &port, sizeof(port)), NULL, 0,
@@ -240,7 +240,7 @@ int mori_network_end_call(struct mori_shmem *shmem, double timeout, void *stream
 		.expected = timeout / 2 * info->clock_hz,
 	};
 	return mori_gpu_launch(shmem->gpu, &shmem->kernels[MORI_K_SERVE_PROXY],
-			       MIN(mori_shmem_usual_blocks(shmem), SERVING_BLOCKS), info->lanes,
+			       MIN(mori_shmem_default_blocks(shmem), SERVING_BLOCKS), info->lanes,
 			       &args, stream);
 }
 

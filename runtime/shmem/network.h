@@ -8,7 +8,7 @@ struct mori_shmem;
 
 struct mori_network {
 	int node_ranks;	   /* rank r is on node r / node_ranks */
-	int machine_index; /* among the ranks of its machine, which may pose as several nodes */
+	int machine_index; /* among the ranks of its machine, which may emulate several nodes */
 	bool one_machine;
 	char hosts[MORI_MAX_RANKS][MORI_HOST_NAME_SIZE];
 	/* The rest is 0 on one node. */
@@ -21,11 +21,11 @@ struct mori_network {
 
 /**
  * mori_network_find_nodes() - collective: learn which ranks share a node
- * @node_ranks: to pose as more nodes than there are, or 0
+ * @node_ranks: to emulate more nodes than there are, or 0
  */
 int mori_network_find_nodes(struct mori_shmem *shmem, int node_ranks);
 
-/** mori_network_heap_bytes() - the allocation for a heap of @bytes, with what follows it */
+/** mori_network_heap_bytes() - the size to allocate for a heap of @bytes and the proxy's areas */
 size_t mori_network_heap_bytes(const struct mori_shmem *shmem, size_t bytes);
 
 /** mori_network_open() - collective, once the heap is there; does nothing on one node */
@@ -33,12 +33,11 @@ int mori_network_open(struct mori_shmem *shmem);
 void mori_network_close(struct mori_shmem *shmem);
 
 /**
- * mori_network_end_call() - follows the launch of a kernel that may end before its sends have
+ * mori_network_end_call() - call after launching a kernel that may end before its sends do
  *
- * Without RDMA, only a running kernel can give the proxy a GPU's bytes. The caller's next kernel
- * may wait for the peers, as a collective of NCCL does, while the caller holds the driver. So
- * there, this launches one that serves the proxy until the sends are done, or have stood still for
- * a while.
+ * Without RDMA, only a running kernel can give the proxy a GPU's bytes. The application's next
+ * kernel may wait for the peers, as an NCCL collective does, while the application holds the
+ * driver. So this launches a kernel that serves the proxy until the sends finish or stall.
  */
 int mori_network_end_call(struct mori_shmem *shmem, double timeout, void *stream);
 

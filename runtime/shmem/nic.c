@@ -1,4 +1,4 @@
-/* Which network device a rank uses. A NIC that fails is an error, never a quiet turn to TCP. */
+/* Which network device a rank uses. A NIC that fails is an error, with no fallback to TCP. */
 #include "runtime/base/env.h"
 #include "runtime/net/path.h"
 #include "runtime/shmem/shmem.h"
@@ -8,7 +8,7 @@
 
 static const uint8_t loopback[16] = { [10] = 0xff, 0xff, 127, 0, 0, 1 };
 
-/* The one beside its GPU. Other ranks take the fabric's NICs in turn, alike on every node. */
+/* The NIC nearest to the rank's GPU. Ranks without one take the fabric's NICs in turn. */
 static const struct mori_nic *choose_nic(const struct mori_shmem *shmem,
 					 const struct mori_topo *topo)
 {

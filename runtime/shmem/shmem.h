@@ -33,7 +33,7 @@ enum mori_shmem_kernel {
 
 struct mori_shmem {
 	int rank, ranks;
-	int sharers; /* the ranks on this device, this one among them */
+	int sharers; /* ranks on this device, including this one */
 	double timeout;
 	double bootstrap_timeout;
 	pid_t owner; /* a forked child has none of its threads or sockets */
@@ -45,8 +45,8 @@ struct mori_shmem {
 	struct mori_heap heap;
 	char *peers[MORI_MAX_RANKS];
 	void *mappings[MORI_MAX_RANKS]; /* of other processes' allocations */
-	bool heap_is_lent;		/* to other ranks of this process */
-	char nic[64];			/* that it reaches other nodes through, or "" */
+	bool heap_is_lent;		/* mapped by other ranks of this process */
+	char nic[64];			/* the NIC to other nodes, or "" */
 	struct mori_trace *trace;	/* NULL until one is opened */
 	struct mori_trace_source *trace_sources;
 	char *own_process_heaps[MORI_MAX_RANKS]; /* mapped or not */
@@ -57,7 +57,7 @@ struct mori_shmem {
 
 extern const struct mori_program mori_shmem_program;
 
-/** mori_shmem_id_of() - the public form of a meeting */
+/** mori_shmem_id_of() - a rendezvous as the public API's id */
 struct mori_shmem_id mori_shmem_id_of(const struct mori_rendezvous *rendezvous);
 
 /** mori_read_seconds() - a timeout from the environment, as the calls in base/env.h read theirs */
@@ -66,30 +66,30 @@ int mori_read_seconds(const char *variable, double *seconds);
 /** mori_shmem_find_kernels() - load the kernels behind the stream-ordered calls */
 int mori_shmem_find_kernels(struct mori_shmem *shmem);
 
-/** mori_shmem_usual_blocks() - as many as keep memory busy, with room for the other sharers' */
-int mori_shmem_usual_blocks(const struct mori_shmem *shmem);
+/** mori_shmem_default_blocks() - enough blocks to saturate memory, within this rank's share */
+int mori_shmem_default_blocks(const struct mori_shmem *shmem);
 
 /**
  * mori_shmem_drain() - wait until nothing that this rank has sent can land in any heap
  *
- * It gives up while the other ranks still wait for this one in the collective step that follows.
+ * It times out before the other ranks do in the collective step that follows.
  */
 int mori_shmem_drain(struct mori_shmem *shmem);
 
-/** mori_link_open() - give @link a report of its own, and a deadline for its waits */
+/** mori_link_open() - give @link its own fault report, and a timeout for its waits */
 int mori_link_open(struct mori_link *link, struct mori_gpu *gpu, double timeout);
 void mori_link_close(struct mori_link *link, struct mori_gpu *gpu);
 
-/** mori_link_status() - what its kernels have reported, as mori_shmem_status() gives it */
+/** mori_link_status() - the faults that the link's kernels have reported, as a status */
 int mori_link_status(const struct mori_link *link, double timeout, struct mori_status *status);
 
-/** mori_wait_for_kernels() - for as long as kernels whose waits have @timeout can take */
+/** mori_wait_for_kernels() - synchronize @stream, whose kernels' waits have @timeout */
 int mori_wait_for_kernels(struct mori_gpu *gpu, double timeout, void *stream);
 
 /** mori_phase_name() - such as "dispatch counts" */
 const char *mori_phase_name(enum mori_phase phase);
 
-/** mori_format_of() - how kernels add @dtype, or MORI_FORMATS if they cannot */
-enum mori_format mori_format_of(enum mori_dtype dtype);
+/** mori_row_format_of() - how kernels add @dtype, or MORI_FORMATS if they cannot */
+enum mori_row_format mori_row_format_of(enum mori_dtype dtype);
 
 #endif

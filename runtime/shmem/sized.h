@@ -7,7 +7,9 @@
 /* Later versions of a struct are longer, and none will be this long. */
 #define MORI_SIZED_LIMIT 4096
 
-/** mori_sized_check() - whether @theirs is a struct at all; @least is its first version's size */
+/**
+ * mori_sized_check() - validate the size field; @least is the size of the struct's first version
+ */
 static inline int mori_sized_check(const void *theirs, size_t least, const char *name)
 {
 	size_t size = theirs ? *(const size_t *)theirs : 0;

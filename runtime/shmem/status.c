@@ -1,4 +1,4 @@
-/* What kernels report, as an error and a sentence. */
+/* Turning the faults that kernels report into an errno and a message. */
 #include <inttypes.h>
 
 #include "runtime/base/clock.h"
@@ -63,8 +63,8 @@ static int error_of(const struct mori_fault *fault)
 	}
 }
 
-/* All that a peer's notice carries is the kind of fault and whom it is about. */
-static const char *briefly(const struct mori_fault *fault)
+/* A peer's fault notice carries only the kind of fault and the rank that it is about. */
+static const char *describe_notice(const struct mori_fault *fault)
 {
 	switch (fault->code) {
 	case MORI_FAULT_TIMEOUT:
@@ -183,7 +183,7 @@ int mori_link_status(const struct mori_link *link, double timeout, struct mori_s
 	if (fault->finder == (int)link->rank)
 		explain(fault, timeout, text, sizeof(text));
 	else
-		snprintf(text, sizeof(text), "rank %d %s %d", fault->finder, briefly(fault),
+		snprintf(text, sizeof(text), "rank %d %s %d", fault->finder, describe_notice(fault),
 			 fault->peer);
 	name_node(link, found.peer, text, sizeof(text));
 	return mori_log_error(found.error, "rank %u: %s: %s", link->rank, found.phase, text);

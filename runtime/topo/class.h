@@ -1,4 +1,4 @@
-/* The service level and traffic class that `mori setup` ended with. */
+/* The service level and traffic class that `mori setup` recorded. */
 #ifndef MORI_TOPO_CLASS_H
 #define MORI_TOPO_CLASS_H
 

@@ -1,10 +1,10 @@
-/* Telling the fabric NICs from the incidental ones, by striking out candidates in turn. */
+/* Selecting the fabric NICs, by excluding the incidental NICs in turn. */
 #include "runtime/base/root.h"
 #include "runtime/topo/topo.h"
 
 #define MAX_CARDS_COUNTED 16
 
-#define mori_each(nic, topo)                                                                       \
+#define for_each_nic(nic, topo)                                                                    \
 	for (struct mori_nic * (nic) = (topo)->nics; (nic) < (topo)->nics + (topo)->nic_count;     \
 	     (nic)++)
 
@@ -55,30 +55,30 @@ static bool is_not_a_passed_in_vf(const char *root, const struct mori_nic *nic)
 	return !is_virtual_function(root, nic) || !is_passed_in(root, nic);
 }
 
-/* Strikes out the candidates that pass @test, unless that would leave none. */
-static void strike(const char *root, struct mori_topo *topo,
-		   bool (*test)(const char *root, const struct mori_nic *nic), const char *reason)
+/* Excludes the candidates that pass @test, unless that would leave none. */
+static void exclude(const char *root, struct mori_topo *topo,
+		    bool (*test)(const char *root, const struct mori_nic *nic), const char *reason)
 {
 	bool any_left = false;
 
-	mori_each(nic, topo)
+	for_each_nic(nic, topo)
 		any_left |= !nic->incidental && !test(root, nic);
-	mori_each(nic, topo)
+	for_each_nic(nic, topo)
 		if (any_left && !nic->incidental && test(root, nic))
 			nic->incidental = reason;
 }
 
 /* A pod sees every function in sysfs but can use only its VFs; a host uses its own functions. */
-static void strike_other_owners(const char *root, struct mori_topo *topo)
+static void exclude_other_owners(const char *root, struct mori_topo *topo)
 {
 	bool owns_physical = false;
 
-	mori_each(nic, topo)
+	for_each_nic(nic, topo)
 		owns_physical |= nic->pci && !nic->pci->virtual_function && is_passed_in(root, nic);
 	if (owns_physical)
-		strike(root, topo, is_virtual_function, "it is a virtual function of another NIC");
+		exclude(root, topo, is_virtual_function, "it is a virtual function of another NIC");
 	else
-		strike(root, topo, is_not_a_passed_in_vf, "it was not passed into this container");
+		exclude(root, topo, is_not_a_passed_in_vf, "it was not passed into this container");
 }
 
 static bool is_nearest(const struct mori_topo *topo, const struct mori_pci *gpu,
@@ -88,7 +88,7 @@ static bool is_nearest(const struct mori_topo *topo, const struct mori_pci *gpu,
 
 	if (!closeness)
 		return false;
-	mori_each(other, topo)
+	for_each_nic(other, topo)
 		if (other->pci && !other->incidental &&
 		    mori_pci_closeness(gpu, other->pci) > closeness)
 			return false;
@@ -102,7 +102,7 @@ static int gpus_served_by_kind(const struct mori_topo *topo, const struct mori_n
 	for (size_t g = 0; g < topo->gpu_count; g++) {
 		bool served = false;
 
-		mori_each(nic, topo)
+		for_each_nic(nic, topo)
 			served |= same_kind(nic, kind) && is_nearest(topo, topo->gpus[g], nic);
 		count += served;
 	}
@@ -119,7 +119,7 @@ static bool serves_a_gpu(struct mori_topo *topo, const struct mori_nic *nic)
 
 		if (!is_nearest(topo, topo->gpus[g], nic))
 			continue;
-		mori_each(rival, topo) {
+		for_each_nic(rival, topo) {
 			if (same_kind(rival, nic) || !is_nearest(topo, topo->gpus[g], rival))
 				continue;
 			beaten |= gpus_served_by_kind(topo, rival) > own;
@@ -138,12 +138,12 @@ static bool keep_nearest(struct mori_topo *topo)
 {
 	bool tree_tells = false;
 
-	mori_each(nic, topo)
+	for_each_nic(nic, topo)
 		tree_tells |= gpus_served_by_kind(topo, nic) > 0;
 	if (!tree_tells)
 		return false;
 	topo->basis = MORI_FABRIC_NEAREST;
-	mori_each(nic, topo)
+	for_each_nic(nic, topo)
 		if (!nic->incidental && !serves_a_gpu(topo, nic))
 			nic->incidental = "other NICs serve the GPUs on the PCI tree";
 	return true;
@@ -153,7 +153,7 @@ static int group_size(const struct mori_topo *topo, const struct mori_nic *kind)
 {
 	int count = 0;
 
-	mori_each(nic, topo)
+	for_each_nic(nic, topo)
 		count += !nic->incidental && same_kind(nic, kind);
 	return count;
 }
@@ -162,9 +162,9 @@ static void keep_largest(struct mori_topo *topo)
 {
 	int largest = 0, kept = 0;
 
-	mori_each(nic, topo)
+	for_each_nic(nic, topo)
 		largest = MAX(largest, group_size(topo, nic));
-	mori_each(nic, topo) {
+	for_each_nic(nic, topo) {
 		if (nic->incidental)
 			continue;
 		if (group_size(topo, nic) < largest)
@@ -175,16 +175,16 @@ static void keep_largest(struct mori_topo *topo)
 	topo->basis = kept > largest ? MORI_FABRIC_TIE : MORI_FABRIC_LARGEST;
 }
 
-/* A tie between models has one list for each. */
+/* A tie between models gets one list for each model. */
 static void number_kinds(struct mori_topo *topo)
 {
 	int count = 0;
 
-	mori_each(nic, topo) {
+	for_each_nic(nic, topo) {
 		if (nic->incidental || nic->tie_choice)
 			continue;
 		count++;
-		mori_each(other, topo)
+		for_each_nic(other, topo)
 			if (!other->incidental && !other->tie_choice && same_kind(nic, other))
 				other->tie_choice = count;
 	}
@@ -218,7 +218,7 @@ static int count_cards(const struct mori_topo *topo, const struct mori_pci *gpu,
 {
 	int count = 0;
 
-	mori_each(nic, topo)
+	for_each_nic(nic, topo)
 		count += is_beside(topo, gpu, nic) && is_first_of_card(topo, nic) &&
 			 (!like ||
 			  (same_kind(nic, like) && nic->pci->subsystem == like->pci->subsystem));
@@ -231,7 +231,7 @@ static const struct mori_nic *commonest_card(const struct mori_topo *topo,
 {
 	const struct mori_nic *best = NULL;
 
-	mori_each(nic, topo)
+	for_each_nic(nic, topo)
 		if (is_beside(topo, gpu, nic) &&
 		    (!best || count_cards(topo, NULL, nic) > count_cards(topo, NULL, best)))
 			best = nic;
@@ -239,9 +239,9 @@ static const struct mori_nic *commonest_card(const struct mori_topo *topo,
 }
 
 /* How many cards of one subsystem id most GPUs have beside them; of two numbers, the smaller. */
-static int usual_cards(const struct mori_topo *topo)
+static int typical_cards(const struct mori_topo *topo)
 {
-	int gpus_with[MAX_CARDS_COUNTED + 1] = { 0 }, usual = 1;
+	int gpus_with[MAX_CARDS_COUNTED + 1] = { 0 }, typical = 1;
 
 	for (size_t g = 0; g < topo->gpu_count; g++) {
 		int count = count_cards(topo, topo->gpus[g], commonest_card(topo, topo->gpus[g]));
@@ -249,9 +249,9 @@ static int usual_cards(const struct mori_topo *topo)
 		gpus_with[MIN(count, MAX_CARDS_COUNTED)]++;
 	}
 	for (int count = 2; count <= MAX_CARDS_COUNTED; count++)
-		if (gpus_with[count] > gpus_with[usual])
-			usual = count;
-	return usual;
+		if (gpus_with[count] > gpus_with[typical])
+			typical = count;
+	return typical;
 }
 
 static int count_gpus_sharing(const struct mori_topo *topo, const struct mori_nic *nic)
@@ -263,26 +263,26 @@ static int count_gpus_sharing(const struct mori_topo *topo, const struct mori_ni
 	return count;
 }
 
-static void strike_rarer_cards(struct mori_topo *topo, const struct mori_pci *gpu,
-			       const struct mori_nic *common)
+static void exclude_rarer_cards(struct mori_topo *topo, const struct mori_pci *gpu,
+				const struct mori_nic *common)
 {
-	mori_each(nic, topo)
+	for_each_nic(nic, topo)
 		if (is_beside(topo, gpu, nic) && same_kind(nic, common) &&
 		    count_cards(topo, NULL, nic) < count_cards(topo, NULL, common))
 			nic->incidental =
 				"it is a spare card of the fabric's model, with another subsystem id";
 }
 
-/* Deals the cards beside @gpu into lists of @size, in the order of subsystem id and address. */
+/* Splits the cards beside @gpu into lists of @size, in the order of subsystem id and address. */
 static void declare_tie(struct mori_topo *topo, const struct mori_pci *gpu, int size)
 {
 	topo->basis = MORI_FABRIC_TIE;
-	mori_each(nic, topo) {
+	for_each_nic(nic, topo) {
 		int place = 0;
 
 		if (!is_beside(topo, gpu, nic))
 			continue;
-		mori_each(other, topo)
+		for_each_nic(other, topo)
 			place += is_beside(topo, gpu, other) && is_first_of_card(topo, other) &&
 				 !same_card(nic, other) &&
 				 (other->pci->subsystem == nic->pci->subsystem
@@ -294,34 +294,34 @@ static void declare_tie(struct mori_topo *topo, const struct mori_pci *gpu, int 
 
 /*
  * One PCI id covers cards of several speeds and port counts, so a storage or front-end card can
- * have the fabric's. Only a switch with more cards than GPUs, and than is usual, is in doubt: a
- * replacement with another subsystem id is still a fabric NIC.
+ * have the fabric's. Only a switch with more cards than GPUs, and than most switches have, is in
+ * doubt: a replacement with another subsystem id is still a fabric NIC.
  */
-static void strike_spare_cards(struct mori_topo *topo)
+static void exclude_spare_cards(struct mori_topo *topo)
 {
-	int usual = usual_cards(topo);
+	int typical = typical_cards(topo);
 
 	for (size_t g = 0; g < topo->gpu_count; g++) {
 		const struct mori_pci *gpu = topo->gpus[g];
 		const struct mori_nic *common = commonest_card(topo, gpu);
-		int needed = common ? MAX(usual, count_gpus_sharing(topo, common)) : 0;
+		int needed = common ? MAX(typical, count_gpus_sharing(topo, common)) : 0;
 
 		if (!needed || count_cards(topo, gpu, NULL) <= needed)
 			continue;
 		if (count_cards(topo, gpu, common) >= needed)
-			strike_rarer_cards(topo, gpu, common);
+			exclude_rarer_cards(topo, gpu, common);
 		if (count_cards(topo, gpu, NULL) > needed)
 			declare_tie(topo, gpu, needed);
 	}
 }
 
 /* Without a tree, cards are spare if the commonest subsystem id has one for each GPU. */
-static void strike_spare_cards_of_vm(struct mori_topo *topo)
+static void exclude_spare_cards_of_vm(struct mori_topo *topo)
 {
 	const struct mori_nic *common = commonest_card(topo, NULL);
 
 	if (common && count_cards(topo, NULL, common) == (int)topo->gpu_count)
-		strike_rarer_cards(topo, NULL, common);
+		exclude_rarer_cards(topo, NULL, common);
 }
 
 void mori_topo_choose_fabric(const struct mori_topo_config *config, struct mori_topo *topo)
@@ -331,27 +331,27 @@ void mori_topo_choose_fabric(const struct mori_topo_config *config, struct mori_
 
 	if (*list && !excluding) {
 		topo->basis = MORI_FABRIC_NAMED;
-		mori_each(nic, topo)
+		for_each_nic(nic, topo)
 			if (!mori_nic_is_named(nic, list))
 				nic->incidental = "it is not in the device list";
 		return;
 	}
-	strike(config->root, topo, is_given_to_guest, "it is given to a virtual machine");
-	strike_other_owners(config->root, topo);
-	/* Excluded NICs leave last, so that leaving one out does not promote a management port. */
-	strike(config->root, topo, has_default_route, "it carries the default route");
-	strike(config->root, topo, is_software, "it is a software device");
+	exclude(config->root, topo, is_given_to_guest, "it is given to a virtual machine");
+	exclude_other_owners(config->root, topo);
+	/* User-excluded NICs go last, so that excluding one does not promote a management port. */
+	exclude(config->root, topo, has_default_route, "it carries the default route");
+	exclude(config->root, topo, is_software, "it is a software device");
 	if (!keep_nearest(topo))
 		keep_largest(topo);
 	if (topo->basis == MORI_FABRIC_TIE)
 		number_kinds(topo);
 	else if (topo->basis == MORI_FABRIC_NEAREST)
-		strike_spare_cards(topo);
+		exclude_spare_cards(topo);
 	else
-		strike_spare_cards_of_vm(topo);
+		exclude_spare_cards_of_vm(topo);
 	if (!excluding)
 		return;
-	mori_each(nic, topo)
+	for_each_nic(nic, topo)
 		if (mori_nic_is_named(nic, list + 1))
 			nic->incidental = "the device list leaves it out";
 	if (topo->basis == MORI_FABRIC_TIE)

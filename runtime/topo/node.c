@@ -5,15 +5,11 @@
 #include "runtime/base/log.h"
 #include "runtime/base/root.h"
 #include "runtime/gpu/gpu.h"
+#include "runtime/topo/quirks.h"
 #include "runtime/topo/topo.h"
 
 #define KFD_NODES "/sys/class/kfd/kfd/topology/nodes"
 #define VERSION_KEY "gfx_target_version "
-
-static const struct {
-	const char *name;
-	int vendor;
-} nic_types[] = { { "ionic", 0x1dd8 }, { "bnxt", 0x14e4 }, { "mlx5", 0x15b3 }, { "other" } };
 
 /* Such as 90402, or 0. In a container, the nodes of GPUs that it was not given cannot be read. */
 static long first_gfx_version(const char *root)
@@ -61,32 +57,38 @@ int mori_node_gpu_arch(const char *root, char arch[MORI_NODE_NAME_SIZE])
 	return err;
 }
 
-static size_t type_of(const struct mori_nic *nic)
+static int count_fabric_nics(const struct mori_topo *topo, const struct mori_nic_quirks *vendor)
 {
-	size_t type = 0;
+	int count = 0;
 
-	while (nic_types[type].vendor && (!nic->pci || nic->pci->vendor != nic_types[type].vendor))
-		type++;
-	return type;
+	for (size_t i = 0; i < topo->nic_count; i++)
+		count += !topo->nics[i].incidental && mori_nic_quirks_of(&topo->nics[i]) == vendor;
+	return count;
 }
 
 int mori_node_nic_type(const char *root, char type[MORI_NODE_NAME_SIZE])
 {
 	const struct mori_topo_config config = { root ? root : "",
 						 mori_env_text("MORI_RDMA_DEVICES") };
-	size_t counts[ARRAY_SIZE(nic_types)] = { 0 }, most = 0;
+	const struct mori_nic_quirks *commonest = NULL;
+	int most = 0;
 	struct mori_topo topo;
 	int err = type ? mori_topo_read(&config, &topo)
 		       : mori_log_error(EINVAL, "mori_node_nic_type: type is NULL");
 
 	if (err)
 		return err;
-	for (size_t i = 0; i < topo.nic_count; i++)
-		counts[type_of(&topo.nics[i])] += !topo.nics[i].incidental;
+	for (size_t i = 0; i < topo.nic_count; i++) {
+		const struct mori_nic_quirks *vendor = mori_nic_quirks_of(&topo.nics[i]);
+		int count = count_fabric_nics(&topo, vendor);
+
+		/* In a tie, the earlier row of the table wins. */
+		if (count > most || (count && count == most && vendor < commonest)) {
+			commonest = vendor;
+			most = count;
+		}
+	}
 	mori_topo_free(&topo);
-	for (size_t i = 0; i < ARRAY_SIZE(counts); i++)
-		if (counts[i] > counts[most])
-			most = i;
-	snprintf(type, MORI_NODE_NAME_SIZE, "%s", counts[most] ? nic_types[most].name : "none");
+	snprintf(type, MORI_NODE_NAME_SIZE, "%s", commonest ? commonest->name : "none");
 	return 0;
 }

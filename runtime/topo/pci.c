@@ -112,7 +112,7 @@ bool mori_pci_is_gpu(const struct mori_pci *function)
 		function->class_code >> 8 == CLASS_ACCELERATOR);
 }
 
-/* The lowest bridge above both; NULL if they meet only in the CPU. */
+/* The lowest bridge above both functions; NULL if only the CPU joins them. */
 static const struct mori_pci *common_bridge(const struct mori_pci *a, const struct mori_pci *b)
 {
 	for (const struct mori_pci *left = a->parent; left; left = left->parent)

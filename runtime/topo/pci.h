@@ -35,7 +35,7 @@ const struct mori_pci *mori_pci_owner(const struct mori_pci_tree *tree, const ch
 bool mori_pci_is_gpu(const struct mori_pci *function);
 
 /**
- * mori_pci_closeness() - how deep in the tree two functions meet: 0 in the CPU, more is nearer
+ * mori_pci_closeness() - the depth of two functions' common bridge: 0 if none, more is nearer
  *
  * Counting hops would penalise a card that has a switch of its own inside.
  */

@@ -24,7 +24,7 @@ struct mori_nic {
 	struct mori_netdevs ports; /* the physical interfaces under that */
 	bool default_route;
 	const char *incidental; /* why it is not a fabric NIC; NULL if it is one */
-	int tie_choice;		/* in a tie, the list of NICs that has it, from 1; 0 if all do */
+	int tie_choice;		/* in a tie, the NIC's list, from 1; 0 if it is in all */
 };
 
 enum mori_fabric_basis {
@@ -46,7 +46,9 @@ struct mori_topo {
 struct mori_topo_config {
 	const char *root;    /* "" for the running machine */
 	const char *devices; /* "a,b" or "^a,b", by RDMA name, interface or PCI address; or NULL */
-	/* Whether this model should have an RDMA device. With NULL, failed ones are not listed. */
+	/*
+	 * Whether a model should have an RDMA device. With NULL, NICs without one are not listed.
+	 */
 	bool (*is_rdma_model)(int vendor, int device);
 };
 
@@ -57,7 +59,7 @@ void mori_topo_free(struct mori_topo *topo);
 /** mori_topo_choose_fabric() - set @topo's basis and each NIC's incidental; part of reading */
 void mori_topo_choose_fabric(const struct mori_topo_config *config, struct mori_topo *topo);
 
-/** mori_nic_is_named() - whether the comma-separated @list names @nic in any of its ways */
+/** mori_nic_is_named() - whether @list has the NIC's RDMA name, interface or PCI address */
 bool mori_nic_is_named(const struct mori_nic *nic, const char *list);
 
 /**

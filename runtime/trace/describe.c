@@ -14,12 +14,12 @@
 
 /* Perfetto gives process 0 and thread 0 to the kernel's idle task. */
 #define FIRST_PROCESS 1
-/* It also takes a thread's number to be unique in the file, so each rank has a range of them. */
+/* Perfetto also needs thread ids to be unique in the file, so each rank has a range of them. */
 #define RANK_THREADS (1 << 24)
-/* Over less time than this, two readings tell less about a clock's rate than its maker does. */
-#define LEAST_BASELINE MORI_SECOND
+/* Over a shorter time, two readings give a clock's rate less exactly than its nominal value. */
+#define MIN_BASELINE MORI_SECOND
 
-struct author {
+struct writer {
 	struct mori_trace *trace;
 	FILE *out;
 	int process;
@@ -30,96 +30,96 @@ struct author {
 	uint32_t waves_left_out;
 };
 
-static const char *name_of(const struct author *author, unsigned slot)
+static const char *name_of(const struct writer *writer, unsigned slot)
 {
 	const char *name = mori_trace_slot_name(slot);
 	unsigned index = slot - MORI_TRACE_FIRST_NAMED;
 
-	pthread_mutex_lock(&author->trace->lock);
-	if (index < (unsigned)author->trace->name_count)
-		name = author->trace->names[index];
-	pthread_mutex_unlock(&author->trace->lock);
+	pthread_mutex_lock(&writer->trace->lock);
+	if (index < (unsigned)writer->trace->name_count)
+		name = writer->trace->names[index];
+	pthread_mutex_unlock(&writer->trace->lock);
 	return name ? name : "unnamed";
 }
 
-static void begin_metadata(const struct author *author, const char *name)
+static void begin_metadata(const struct writer *writer, const char *name)
 {
-	fprintf(author->out, ",\n{\"name\":\"%s\",\"ph\":\"M\",\"pid\":%d,\"tid\":%u,\"args\":{",
-		name, author->process, author->thread);
+	fprintf(writer->out, ",\n{\"name\":\"%s\",\"ph\":\"M\",\"pid\":%d,\"tid\":%u,\"args\":{",
+		name, writer->process, writer->thread);
 }
 
-static void begin_event(struct author *author, unsigned slot, const char *category, char type,
+static void begin_event(struct writer *writer, unsigned slot, const char *category, char type,
 			int64_t time)
 {
-	fputs(",\n", author->out);
-	mori_trace_print_event(author->out, name_of(author, slot), category, type, author->process,
-			       author->thread, time);
-	author->totals.events += type == 'X' ? 2 : 1;
+	fputs(",\n", writer->out);
+	mori_trace_print_event(writer->out, name_of(writer, slot), category, type, writer->process,
+			       writer->thread, time);
+	writer->totals.events += type == 'X' ? 2 : 1;
 }
 
-static void name_track(struct author *author, uint32_t track, const char *owner)
+static void name_track(struct writer *writer, uint32_t track, const char *owner)
 {
-	author->thread++;
-	begin_metadata(author, "thread_name");
+	writer->thread++;
+	begin_metadata(writer, "thread_name");
 	if (!owner)
-		fprintf(author->out, "\"name\":\"host thread %u\"}}", track);
+		fprintf(writer->out, "\"name\":\"host thread %u\"}}", track);
 	else if (track >= MORI_TRACE_PEER_TRACK)
-		fprintf(author->out, "\"name\":\"%s waits for rank %u\"}}", owner,
+		fprintf(writer->out, "\"name\":\"%s waits for rank %u\"}}", owner,
 			track - MORI_TRACE_PEER_TRACK);
 	else
-		fprintf(author->out, "\"name\":\"%s wave %u\"}}", owner, track);
+		fprintf(writer->out, "\"name\":\"%s wave %u\"}}", owner, track);
 }
 
 /* @owner names the kernels' handle, and is NULL for the host. */
-static void write_marks(struct author *author, struct mori_trace_mark *marks, size_t count,
+static void write_marks(struct writer *writer, struct mori_trace_mark *marks, size_t count,
 			const char *owner)
 {
-	author->totals.unpaired += mori_trace_pair(marks, count);
+	writer->totals.unpaired += mori_trace_pair(marks, count);
 	for (const struct mori_trace_mark *mark = marks; mark < marks + count; mark++) {
 		bool wait = owner && mark->track >= MORI_TRACE_PEER_TRACK;
 		const char *category = wait ? "wait" : owner ? "gpu_kernel" : "host";
 
 		if (mark == marks || mark->track != mark[-1].track)
-			name_track(author, mark->track, owner);
+			name_track(writer, mark->track, owner);
 		if (!mark->paired || mark->kind == MORI_MARK_END)
 			continue;
-		begin_event(author, mark->slot, category, mark->kind == MORI_MARK_BEGIN ? 'X' : 'i',
+		begin_event(writer, mark->slot, category, mark->kind == MORI_MARK_BEGIN ? 'X' : 'i',
 			    mark->time);
 		if (mark->kind == MORI_MARK_BEGIN)
-			mori_trace_print_usec(author->out, "dur",
+			mori_trace_print_usec(writer->out, "dur",
 					      MAX(marks[mark->end].time, 0) - MAX(mark->time, 0));
 		if (wait)
-			fprintf(author->out, ",\"args\":{\"peer\":%u}",
+			fprintf(writer->out, ",\"args\":{\"peer\":%u}",
 				mark->track - MORI_TRACE_PEER_TRACK);
-		fputc('}', author->out);
+		fputc('}', writer->out);
 	}
 }
 
-static void write_ring(struct author *author, const struct mori_trace_event *ring, uint64_t count,
+static void write_ring(struct writer *writer, const struct mori_trace_event *ring, uint64_t count,
 		       struct mori_trace_mark *marks, const char *owner)
 {
-	const struct mori_clock_reading *first = &author->trace->first_reading;
-	uint64_t room = author->trace->config.wave_events, kept = MIN(count, room), used = 0;
+	const struct mori_clock_reading *first = &writer->trace->first_reading;
+	uint64_t room = writer->trace->config.wave_events, kept = MIN(count, room), used = 0;
 
-	author->totals.overwritten += count - kept;
+	writer->totals.overwritten += count - kept;
 	for (uint64_t i = count - kept; i < count; i++) {
 		const struct mori_trace_event *event = &ring[i % room];
 
 		if (!event->time)
 			continue;
 		marks[used] = mori_trace_mark_of(event);
-		marks[used].time = first->host - author->origin +
-				   llround((int64_t)(event->time - first->device) * author->tick);
+		marks[used].time = first->host - writer->origin +
+				   llround((int64_t)(event->time - first->device) * writer->tick);
 		marks[used++].order = i;
 	}
-	write_marks(author, marks, used, owner);
+	write_marks(writer, marks, used, owner);
 }
 
-static int write_source(struct author *author, const struct mori_trace_source *source,
+static int write_source(struct writer *writer, const struct mori_trace_source *source,
 			const char *owner)
 {
-	struct mori_gpu *gpu = author->trace->shmem->gpu;
-	size_t rings = source->header.waves + author->trace->ranks, room = source->header.room;
+	struct mori_gpu *gpu = writer->trace->shmem->gpu;
+	size_t rings = source->header.waves + writer->trace->ranks, room = source->header.room;
 	struct mori_trace_mark *marks = calloc(room, sizeof(*marks));
 	struct mori_trace_event *ring = calloc(room, sizeof(*ring));
 	uint64_t *counts = calloc(rings, sizeof(*counts));
@@ -131,8 +131,8 @@ static int write_source(struct author *author, const struct mori_trace_source *s
 	if (!err)
 		err = mori_gpu_copy(gpu, counts, source->header.counts, rings * sizeof(*counts));
 	if (header.waves_wanted)
-		author->waves_left_out =
-			MAX(author->waves_left_out, header.waves_wanted - header.waves);
+		writer->waves_left_out =
+			MAX(writer->waves_left_out, header.waves_wanted - header.waves);
 	/* The peers' rings come last, and are shown first. */
 	for (size_t turn = 0; turn < rings && !err; turn++) {
 		size_t i = (turn + source->header.waves) % rings;
@@ -142,7 +142,7 @@ static int write_source(struct author *author, const struct mori_trace_source *s
 		err = mori_gpu_copy(gpu, ring, source->header.events + i * room,
 				    MIN(counts[i], room) * sizeof(*ring));
 		if (!err)
-			write_ring(author, ring, counts[i], marks, owner);
+			write_ring(writer, ring, counts[i], marks, owner);
 	}
 	free(counts);
 	free(ring);
@@ -150,17 +150,17 @@ static int write_source(struct author *author, const struct mori_trace_source *s
 	return err;
 }
 
-static int write_kernels(struct author *author)
+static int write_kernels(struct writer *writer)
 {
-	struct mori_trace *trace = author->trace;
+	struct mori_trace *trace = writer->trace;
 	const struct mori_clock_reading *first = &trace->first_reading;
 	struct mori_clock_reading last;
 	int number = 0, err = mori_timer_read(&trace->timer, &last);
 	char owner[32];
 
-	author->tick = 1e9 / mori_gpu_info(trace->shmem->gpu)->clock_hz;
-	if (!err && last.host - first->host > LEAST_BASELINE && last.device > first->device)
-		author->tick = (double)(last.host - first->host) / (last.device - first->device);
+	writer->tick = 1e9 / mori_gpu_info(trace->shmem->gpu)->clock_hz;
+	if (!err && last.host - first->host > MIN_BASELINE && last.device > first->device)
+		writer->tick = (double)(last.host - first->host) / (last.device - first->device);
 	for (const struct mori_trace_source *source = trace->shmem->trace_sources; source && !err;
 	     source = source->next, number++) {
 		snprintf(owner, sizeof(owner),
@@ -169,32 +169,32 @@ static int write_kernels(struct author *author)
 				    : "shmem",
 			 number);
 		if (source->buffer)
-			err = write_source(author, source, owner);
+			err = write_source(writer, source, owner);
 	}
 	return err;
 }
 
-/* Spans that may overlap are asynchronous events, which a viewer lays out in lanes. */
-static void write_span(struct author *author, const struct mori_trace_note *note, size_t id)
+/* Spans that may overlap are asynchronous events, which a viewer lays out on separate rows. */
+static void write_span(struct writer *writer, const struct mori_trace_note *note, size_t id)
 {
 	bool is_io = note->slot == MORI_TRACE_IO_WRITE || note->slot == MORI_TRACE_IO_READ;
 
 	for (int end = 0; end < 2; end++) {
-		begin_event(author, note->slot, is_io ? "io" : "proxy", end ? 'e' : 'b',
-			    note->time + end * note->duration - author->origin);
-		fprintf(author->out, ",\"id2\":{\"local\":\"%#zx\"}", id + 1);
+		begin_event(writer, note->slot, is_io ? "io" : "proxy", end ? 'e' : 'b',
+			    note->time + end * note->duration - writer->origin);
+		fprintf(writer->out, ",\"id2\":{\"local\":\"%#zx\"}", id + 1);
 		if (!end)
-			fprintf(author->out, ",\"args\":{\"%s\":%" PRIu64,
+			fprintf(writer->out, ",\"args\":{\"%s\":%" PRIu64,
 				is_io ? "bytes" : "amount", note->amount);
 		if (!end && note->peer >= 0)
-			fprintf(author->out, ",\"peer\":%d", note->peer);
-		fputs(end ? "}" : "}}", author->out);
+			fprintf(writer->out, ",\"peer\":%d", note->peer);
+		fputs(end ? "}" : "}}", writer->out);
 	}
 }
 
-static int write_notes(struct author *author)
+static int write_notes(struct writer *writer)
 {
-	struct mori_trace *trace = author->trace;
+	struct mori_trace *trace = writer->trace;
 	size_t room = trace->config.host_events, kept = 0, used = 0;
 	struct mori_trace_note *notes = calloc(room, sizeof(*notes));
 	struct mori_trace_mark *marks = calloc(room, sizeof(*marks));
@@ -202,21 +202,21 @@ static int write_notes(struct author *author)
 
 	pthread_mutex_lock(&trace->lock);
 	kept = err ? 0 : MIN(trace->note_count, room);
-	author->totals.overwritten += trace->note_count - kept;
+	writer->totals.overwritten += trace->note_count - kept;
 	for (size_t i = 0; i < kept; i++)
 		notes[i] = trace->notes[(trace->note_count - kept + i) % room];
 	pthread_mutex_unlock(&trace->lock);
 	for (size_t i = 0; i < kept; i++) {
 		if (notes[i].duration >= 0)
-			write_span(author, &notes[i], i);
+			write_span(writer, &notes[i], i);
 		else
-			marks[used++] = (struct mori_trace_mark){ notes[i].time - author->origin, i,
+			marks[used++] = (struct mori_trace_mark){ notes[i].time - writer->origin, i,
 								  .track = notes[i].thread,
 								  .slot = notes[i].slot,
 								  .kind = notes[i].mark };
 	}
 	if (used)
-		write_marks(author, marks, used, NULL);
+		write_marks(writer, marks, used, NULL);
 	free(marks);
 	free(notes);
 	return err;
@@ -241,9 +241,9 @@ static void find_nic(const struct mori_shmem *shmem, char name[MORI_NIC_NAME_SIZ
 	mori_topo_free(&topo);
 }
 
-static void write_identity(const struct author *author, int64_t error)
+static void write_identity(const struct writer *writer, int64_t error)
 {
-	const struct mori_trace *trace = author->trace;
+	const struct mori_trace *trace = writer->trace;
 	char node[HOST_NAME_MAX + 1] = "", gpu[160] = "", nic[MORI_NIC_NAME_SIZE] = "", title[128];
 	const char *const keys[] = { "node", "gpu", "nic" }, *values[] = { node, gpu, nic };
 
@@ -257,43 +257,43 @@ static void write_identity(const struct author *author, int64_t error)
 		find_nic(trace->shmem, nic);
 	}
 	snprintf(title, sizeof(title), "rank %d on %s", trace->rank, node);
-	begin_metadata(author, "process_name");
-	fputs("\"name\":", author->out);
-	mori_trace_print_text(author->out, title);
-	fputs("}}", author->out);
-	begin_metadata(author, "process_sort_index");
-	fprintf(author->out, "\"sort_index\":%d}}", trace->rank);
-	begin_metadata(author, "mori_rank");
-	fprintf(author->out, "\"schema\":1,\"rank\":%d,\"ranks\":%d", trace->rank, trace->ranks);
+	begin_metadata(writer, "process_name");
+	fputs("\"name\":", writer->out);
+	mori_trace_print_text(writer->out, title);
+	fputs("}}", writer->out);
+	begin_metadata(writer, "process_sort_index");
+	fprintf(writer->out, "\"sort_index\":%d}}", trace->rank);
+	begin_metadata(writer, "mori_rank");
+	fprintf(writer->out, "\"schema\":1,\"rank\":%d,\"ranks\":%d", trace->rank, trace->ranks);
 	for (size_t i = 0; i < ARRAY_SIZE(keys); i++) {
-		fprintf(author->out, ",\"%s\":", keys[i]);
-		mori_trace_print_text(author->out, values[i]);
+		fprintf(writer->out, ",\"%s\":", keys[i]);
+		mori_trace_print_text(writer->out, values[i]);
 	}
-	mori_trace_print_usec(author->out, "clock_error_usec", error);
-	fprintf(author->out,
+	mori_trace_print_usec(writer->out, "clock_error_usec", error);
+	fprintf(writer->out,
 		",\"unpaired\":%" PRIu64 ",\"overwritten\":%" PRIu64 ",\"waves_left_out\":%u}}",
-		author->totals.unpaired, author->totals.overwritten, author->waves_left_out);
+		writer->totals.unpaired, writer->totals.overwritten, writer->waves_left_out);
 }
 
 int mori_trace_describe(struct mori_trace *trace, int64_t origin, int64_t error,
 			struct mori_trace_part *part)
 {
-	struct author author = { trace, open_memstream(&part->text, &part->size),
+	struct writer writer = { trace, open_memstream(&part->text, &part->size),
 				 FIRST_PROCESS + trace->rank, (trace->rank + 1) * RANK_THREADS,
 				 origin };
-	bool spoiled;
+	bool failed;
 	int err;
 
-	if (!author.out)
+	if (!writer.out)
 		return mori_log_errno(ENOMEM, "describe the events");
-	err = write_notes(&author);
+	err = write_notes(&writer);
 	if (!err && trace->timer.gpu)
-		err = write_kernels(&author);
-	write_identity(&author, error);
-	spoiled = ferror(author.out);
-	spoiled |= fclose(author.out) != 0;
-	part->totals = author.totals;
-	return !err && spoiled ? mori_log_errno(ENOMEM, "describe the events") : err;
+		err = write_kernels(&writer);
+	write_identity(&writer, error);
+	failed = ferror(writer.out);
+	failed |= fclose(writer.out) != 0;
+	part->totals = writer.totals;
+	return !err && failed ? mori_log_errno(ENOMEM, "describe the events") : err;
 }
 
 int64_t mori_trace_earliest(struct mori_trace *trace)

@@ -10,7 +10,7 @@
 #include "runtime/shmem/sized.h"
 
 #define NONE SIZE_MAX
-/* An end looks this far down the open spans, so that no buffer can make pairing quadratic. */
+/* An end searches this many open spans, so that no buffer can make pairing quadratic. */
 #define DEEPEST 256
 
 static int by_track_and_time(const void *left, const void *right)
@@ -124,16 +124,16 @@ static int forget_file(struct mori_new_file *file, int result)
 int mori_new_file_open(struct mori_new_file *file, const char *path)
 {
 	struct stat old;
-	uint32_t luck = 0;
+	uint32_t suffix = 0;
 
 	*file = (struct mori_new_file){ .path = path };
 	if (!path || !*path)
 		return mori_log_error(EINVAL, "a trace needs a file name");
 	if (stat(path, &old) || (S_ISREG(old.st_mode) && !mori_starts_with(path, "/dev/std"))) {
 		file->target = realpath(path, NULL);
-		mori_random(&luck, sizeof(luck));
+		mori_random(&suffix, sizeof(suffix));
 		if (asprintf(&file->temporary, "%s.%08" PRIx32, file->target ? file->target : path,
-			     luck) < 0) {
+			     suffix) < 0) {
 			file->temporary = NULL;
 			return forget_file(file, mori_log_errno(ENOMEM, "write %s", path));
 		}
@@ -145,13 +145,13 @@ int mori_new_file_open(struct mori_new_file *file, const char *path)
 int mori_new_file_close(struct mori_new_file *file, int failure)
 {
 	const char *place = file->target ? file->target : file->path;
-	bool spoiled;
+	bool failed;
 
 	if (!file->stream)
 		return failure;
-	spoiled = ferror(file->stream);
-	spoiled |= fclose(file->stream) != 0;
-	if (!failure && (spoiled || (file->temporary && rename(file->temporary, place))))
+	failed = ferror(file->stream);
+	failed |= fclose(file->stream) != 0;
+	if (!failure && (failed || (file->temporary && rename(file->temporary, place))))
 		failure = mori_log_errno(errno, "write %s", file->path);
 	if (failure && file->temporary)
 		unlink(file->temporary);

@@ -40,16 +40,16 @@ void mori_trace_print_usec(FILE *out, const char *key, int64_t nanoseconds);
 void mori_trace_print_event(FILE *out, const char *name, const char *category, char type,
 			    int process, uint32_t thread, int64_t time);
 
-/* A file that takes the place of an old one only when it is whole. */
+/* A file that replaces the old file only when it is complete. */
 struct mori_new_file {
 	FILE *stream;
 	const char *path;
 	char *target;	 /* where a link leads, or NULL */
-	char *temporary; /* NULL if the path is no regular file, and so is written as it is */
+	char *temporary; /* NULL if the path is no regular file, and is written directly */
 };
 
 int mori_new_file_open(struct mori_new_file *file, const char *path);
-/** mori_new_file_close() - keep it unless there is a @failure, which is returned; accepts zeros */
+/** mori_new_file_close() - keep the file unless @failure is set, which is then returned */
 int mori_new_file_close(struct mori_new_file *file, int failure);
 
 /** mori_trace_give_totals() - fill the caller's struct, if there is one */

@@ -1,4 +1,6 @@
-/* The kernels' buffers, and the switches that lead to them. They last as long as the shmem. */
+/*
+ * The kernels' event buffers, and the pointers that switch them on. They last as long as the shmem.
+ */
 #include <stdlib.h>
 
 #include "runtime/ep/ep.h"
@@ -87,7 +89,7 @@ int mori_trace_clear_sources(struct mori_trace *trace)
 	return err;
 }
 
-/* A new handle carries on in the rings of one that has gone, whose events thus stay. */
+/* A new handle reuses the rings of a destroyed handle, whose events thus stay. */
 int mori_trace_add_link(struct mori_shmem *shmem, const struct mori_link *link)
 {
 	struct mori_trace_source *source = source_with(shmem, NULL), **end = &shmem->trace_sources;
@@ -111,7 +113,7 @@ void mori_trace_remove_link(struct mori_shmem *shmem, const struct mori_link *li
 		source->sync = NULL;
 }
 
-int mori_trace_meet_shmem(struct mori_shmem *shmem)
+int mori_trace_attach_shmem(struct mori_shmem *shmem)
 {
 	struct mori_trace *trace = NULL;
 	int err = mori_trace_add_link(shmem, &shmem->view.link);
@@ -122,7 +124,7 @@ int mori_trace_meet_shmem(struct mori_shmem *shmem)
 	return err;
 }
 
-void mori_trace_forget_shmem(struct mori_shmem *shmem)
+void mori_trace_detach_shmem(struct mori_shmem *shmem)
 {
 	while (shmem->trace_sources) {
 		struct mori_trace_source *source = shmem->trace_sources;

@@ -5,10 +5,10 @@
 #include "runtime/base/log.h"
 
 #define SHOW_SECONDS 300e-6
-#define PATIENCE_SECONDS 30
+#define TIMEOUT_SECONDS 30
 #define TRIES 3
-/* Looks at the clock that is shown, between looks at the stream. */
-#define LOOKS 256
+/* Reads of the device's clock between queries of the stream. */
+#define SAMPLES 256
 
 extern const struct mori_program mori_timer_program;
 
@@ -48,12 +48,12 @@ int mori_timer_delay(const struct mori_timer *timer, double seconds, void *strea
 	return run(timer, seconds, false, stream);
 }
 
-/* Of all that the host sees, the freshest is that in which its own clock is least ahead. */
-static void look(const struct mori_timer *timer, struct mori_clock_reading *best)
+/* The freshest reading is the one in which the host's clock is least ahead. */
+static void sample_clock(const struct mori_timer *timer, struct mori_clock_reading *best)
 {
 	double tick = 1e9 / mori_gpu_info(timer->gpu)->clock_hz;
 
-	for (int i = 0; i < LOOKS; i++) {
+	for (int i = 0; i < SAMPLES; i++) {
 		uint64_t device = __atomic_load_n(timer->shown, __ATOMIC_ACQUIRE);
 		int64_t host = mori_now();
 
@@ -65,7 +65,7 @@ static void look(const struct mori_timer *timer, struct mori_clock_reading *best
 
 static int watch(const struct mori_timer *timer, struct mori_clock_reading *best)
 {
-	int64_t deadline = mori_deadline_in(PATIENCE_SECONDS);
+	int64_t deadline = mori_deadline_in(TIMEOUT_SECONDS);
 	int err;
 
 	*timer->shown = 0;
@@ -74,11 +74,11 @@ static int watch(const struct mori_timer *timer, struct mori_clock_reading *best
 		return err;
 	do {
 		err = mori_gpu_stream_query(timer->gpu, timer->stream);
-		look(timer, best);
+		sample_clock(timer, best);
 	} while (err == -EAGAIN && !mori_deadline_passed(deadline));
 	return err != -EAGAIN ? err
 			      : mori_log_error(ETIMEDOUT, "%s did not show its clock within %d s",
-					       mori_gpu_info(timer->gpu)->name, PATIENCE_SECONDS);
+					       mori_gpu_info(timer->gpu)->name, TIMEOUT_SECONDS);
 }
 
 int mori_timer_read(struct mori_timer *timer, struct mori_clock_reading *reading)

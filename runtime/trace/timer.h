@@ -25,7 +25,7 @@ void mori_timer_close(struct mori_timer *timer);
 /** mori_timer_delay() - keep one wave of the device busy on @stream */
 int mori_timer_delay(const struct mori_timer *timer, double seconds, void *stream);
 
-/** mori_timer_read() - the host's time is late by what a store takes to reach it */
+/** mori_timer_read() - read both clocks; the host's time is late by one store's latency */
 int mori_timer_read(struct mori_timer *timer, struct mori_clock_reading *reading);
 
 #endif

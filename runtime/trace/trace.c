@@ -10,36 +10,36 @@
 #include "runtime/shmem/shmem.h"
 #include "runtime/shmem/sized.h"
 
-#define USUAL_WAVE_EVENTS 1024
-#define USUAL_HOST_EVENTS (1 << 18)
-#define MOST_EVENTS (1 << 24)
-#define LEAST_EVENTS 16
+#define DEFAULT_WAVE_EVENTS 1024
+#define DEFAULT_HOST_EVENTS (1 << 18)
+#define MAX_EVENTS (1 << 24)
+#define MIN_EVENTS 16
 /* A CPU's default grid is one block, and a larger one costs it next to no memory. */
-#define LEAST_USUAL_WAVES 16
+#define MIN_DEFAULT_WAVES 16
 #define LONGEST_NAME 200
 
 static_assert((int)MORI_TRACE_INSTANT == MORI_MARK_INSTANT, "the kernels take the public values");
 
-static int settle_size(const char *name, int *events, long usual)
+static int resolve_size(const char *name, int *events, long fallback)
 {
-	if (*events < 0 || *events > MOST_EVENTS)
+	if (*events < 0 || *events > MAX_EVENTS)
 		return mori_log_error(EINVAL, "%s is %d; expected 0 to %d", name, *events,
-				      MOST_EVENTS);
-	usual = *events ? *events : usual;
-	for (*events = LEAST_EVENTS; *events < usual;)
+				      MAX_EVENTS);
+	fallback = *events ? *events : fallback;
+	for (*events = MIN_EVENTS; *events < fallback;)
 		*events *= 2;
 	return 0;
 }
 
-static int settle_config(struct mori_trace_config *config, const struct mori_shmem *shmem)
+static int resolve_config(struct mori_trace_config *config, const struct mori_shmem *shmem)
 {
-	long usual = USUAL_WAVE_EVENTS;
-	int err = mori_env_long("MORI_TRACE_EVENTS", 1, MOST_EVENTS, &usual);
+	long fallback = DEFAULT_WAVE_EVENTS;
+	int err = mori_env_long("MORI_TRACE_EVENTS", 1, MAX_EVENTS, &fallback);
 
 	if (!err)
-		err = settle_size("wave_events", &config->wave_events, usual);
+		err = resolve_size("wave_events", &config->wave_events, fallback);
 	if (!err)
-		err = settle_size("host_events", &config->host_events, USUAL_HOST_EVENTS);
+		err = resolve_size("host_events", &config->host_events, DEFAULT_HOST_EVENTS);
 	if (!err && (config->waves < 0 || config->waves > (int)MORI_TRACE_PEER_TRACK))
 		err = mori_log_error(EINVAL, "waves is %d; expected 0 to %u", config->waves,
 				     MORI_TRACE_PEER_TRACK);
@@ -48,7 +48,7 @@ static int settle_config(struct mori_trace_config *config, const struct mori_shm
 	if (!err && !config->waves && shmem) {
 		const struct mori_gpu_info *info = mori_gpu_info(shmem->gpu);
 
-		config->waves = MAX(LEAST_USUAL_WAVES, mori_shmem_usual_blocks(shmem) *
+		config->waves = MAX(MIN_DEFAULT_WAVES, mori_shmem_default_blocks(shmem) *
 							       info->max_threads / info->lanes);
 	}
 	return err;
@@ -68,7 +68,7 @@ int mori_trace_open(struct mori_shmem *shmem, const struct mori_trace_config *gi
 	int err = given ? MORI_SIZED_READ(mori_trace_config, reserved, &config, given) : 0;
 
 	if (!err)
-		err = out ? settle_config(&config, shmem) : mori_log_error(EINVAL, "out is NULL");
+		err = out ? resolve_config(&config, shmem) : mori_log_error(EINVAL, "out is NULL");
 	if (err)
 		return err;
 	if (shmem && shmem->trace) {
@@ -143,9 +143,9 @@ static int find_or_add_name(struct mori_trace *trace, const char *name)
 	for (int i = 0; i < trace->name_count; i++)
 		if (mori_same(trace->names[i], name))
 			return i;
-	if (trace->name_count == MORI_TRACE_MOST_NAMES)
+	if (trace->name_count == MORI_TRACE_MAX_NAMES)
 		return mori_log_error(ENOSPC, "a trace has room for %d named phases",
-				      MORI_TRACE_MOST_NAMES);
+				      MORI_TRACE_MAX_NAMES);
 	trace->names[trace->name_count] = strdup(name);
 	return trace->names[trace->name_count] ? trace->name_count++
 					       : mori_log_errno(ENOMEM, "name a phase");
@@ -217,7 +217,7 @@ int mori_trace_from_environment(struct mori_shmem *shmem, struct mori_trace **ou
 
 void mori_trace_write_at_end(struct mori_trace *trace)
 {
-	uint32_t luck = 0;
+	uint32_t suffix = 0;
 	int length;
 	char *path;
 
@@ -227,10 +227,10 @@ void mori_trace_write_at_end(struct mori_trace *trace)
 	    (!mori_trace_write(trace, trace->path, NULL) ||
 	     !mori_bootstrap_ended(trace->shmem->bootstrap)))
 		return;
-	/* Ranks that can no longer meet, and engines, which never do, each write their own. */
-	mori_random(&luck, sizeof(luck));
+	/* Engines, and ranks whose bootstrap has ended, each write their own file. */
+	mori_random(&suffix, sizeof(suffix));
 	length = trace->shmem ? asprintf(&path, "%s.rank%d", trace->path, trace->rank)
-			      : asprintf(&path, "%s.io-%d-%08x", trace->path, getpid(), luck);
+			      : asprintf(&path, "%s.io-%d-%08x", trace->path, getpid(), suffix);
 	if (length < 0) {
 		mori_log_failure(ENOMEM, "write %s", trace->path);
 		return;

@@ -1,4 +1,4 @@
-/* Tracing, for the parts of the library that are traced, and as the files here share it. */
+/* Tracing's internal interface. */
 #ifndef MORI_TRACE_TRACE_H
 #define MORI_TRACE_TRACE_H
 
@@ -9,9 +9,9 @@
 #include "kernels/comm/trace_args.h"
 #include "runtime/trace/timer.h"
 
-#define MORI_TRACE_MOST_NAMES 1024
+#define MORI_TRACE_MAX_NAMES 1024
 
-/* What a thread of the host did. */
+/* An event of a host thread. */
 struct mori_trace_note {
 	int64_t time;	  /* on mori_now()'s clock */
 	int64_t duration; /* of a span; -1 for a mark */
@@ -23,7 +23,7 @@ struct mori_trace_note {
 /* The kernels of one link, which run one after the other, and so can share rings. */
 struct mori_trace_source {
 	struct mori_trace_source *next;
-	struct mori_sync *sync;			  /* has its switch; NULL once its handle is gone */
+	struct mori_sync *sync; /* holds the trace pointer; NULL once the handle is gone */
 	struct mori_trace_buffer *buffer, header; /* on the device, and a copy */
 };
 
@@ -38,10 +38,10 @@ struct mori_trace {
 	struct mori_clock_reading first_reading;
 	char *path; /* from MORI_TRACE_FILE: written when the shmem or the engine ends */
 
-	pthread_mutex_t lock; /* of the rest */
+	pthread_mutex_t lock; /* guards the fields below */
 	struct mori_trace_note *notes;
-	uint64_t note_count; /* ever given */
-	char *names[MORI_TRACE_MOST_NAMES];
+	uint64_t note_count; /* including overwritten notes */
+	char *names[MORI_TRACE_MAX_NAMES];
 	int name_count;
 };
 
@@ -68,15 +68,15 @@ struct mori_trace *mori_trace_hold(struct mori_trace *trace);
 /** mori_trace_from_environment() - a started trace if MORI_TRACE_FILE is set, else NULL */
 int mori_trace_from_environment(struct mori_shmem *shmem, struct mori_trace **out);
 
-/** mori_trace_write_at_end() - if MORI_TRACE_FILE asked for it; accepts NULL */
+/** mori_trace_write_at_end() - write the trace if MORI_TRACE_FILE is set; accepts NULL */
 void mori_trace_write_at_end(struct mori_trace *trace);
 
 /* sources.c: a shmem keeps a source for each link, whether or not it is traced yet. */
 int mori_trace_add_link(struct mori_shmem *shmem, const struct mori_link *link);
 void mori_trace_remove_link(struct mori_shmem *shmem, const struct mori_link *link);
-/** mori_trace_meet_shmem() - the last step of making one; it obeys MORI_TRACE_FILE */
-int mori_trace_meet_shmem(struct mori_shmem *shmem);
-void mori_trace_forget_shmem(struct mori_shmem *shmem);
+/** mori_trace_attach_shmem() - the last step of mori_shmem_init(); reads MORI_TRACE_FILE */
+int mori_trace_attach_shmem(struct mori_shmem *shmem);
+void mori_trace_detach_shmem(struct mori_shmem *shmem);
 int mori_trace_switch_sources(struct mori_trace *trace, bool on);
 int mori_trace_clear_sources(struct mori_trace *trace);
 

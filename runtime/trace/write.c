@@ -14,8 +14,8 @@ struct time_base {
 };
 
 /*
- * No rank leaves a barrier before every other has entered it. So each barrier bounds from both
- * sides how far rank 0's clock is ahead of this one's, and the tightest bounds are kept.
+ * No rank leaves a barrier before every rank has entered it. So each barrier gives a lower and an
+ * upper bound on how far rank 0's clock is ahead of this rank's. The tightest bounds are kept.
  */
 static int agree_on_time(struct mori_trace *trace, int failure, struct time_base *base)
 {
@@ -40,7 +40,7 @@ static int agree_on_time(struct mori_trace *trace, int failure, struct time_base
 		least = MAX(least, all[0][i].entered - mine[i].left);
 		most = MIN(most, all[0][i].left - mine[i].entered);
 	}
-	/* Clocks count from a boot, so two that cannot be told apart are one. */
+	/* Clocks count from a boot, so two that cannot be told apart are the same clock. */
 	ahead = least <= 0 && most >= 0 ? 0 : least + (most - least) / 2;
 	base->error = ahead ? llabs(most - least) / 2 : 0;
 	earliest = mori_trace_earliest(trace) + ahead;

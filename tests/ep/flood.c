@@ -4,7 +4,7 @@
 #include "kernels/comm/ring.h"
 
 MORI_INLINE void flood(const struct flood_launch *launch, struct mori_thread self,
-		       struct mori_crew *crew __attribute__((unused)))
+		       struct mori_block_ctx *ctx __attribute__((unused)))
 {
 	for (uint32_t word = self.block * self.threads + self.index; word < launch->words;
 	     word += self.blocks * self.threads)
@@ -12,5 +12,5 @@ MORI_INLINE void flood(const struct flood_launch *launch, struct mori_thread sel
 				   launch->rows, FLOOD_ROW_BYTES, FLOOD_ROWS);
 }
 
-#define KERNELS(X) X(test_k_flood, flood, struct flood_launch, struct mori_crew)
+#define KERNELS(X) X(test_k_flood, flood, struct flood_launch, struct mori_block_ctx)
 MORI_PROGRAM(KERNELS)

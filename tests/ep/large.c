@@ -87,7 +87,7 @@ static void use_a_large_heap(void)
 	plan = test_plan(RANKS);
 	test_node_ranks = 0;
 	/* The fourth holds what the proxy adds to the heap. */
-	EQUAL(team->members[0].shmem->network.proxy->span.count, 4);
+	EQUAL(team->members[0].shmem->network.proxy->heap_mrs.count, 4);
 	test_each(team, copy_across_edges);
 	plan.pattern = MORI_EP_SPREAD;
 	exchange_across_an_edge(team, &plan);

@@ -9,7 +9,7 @@ struct probe {
 
 #define PROBE(name)                                                                                \
 	MORI_INLINE void name(const struct probe *args, struct mori_thread self,                   \
-			      struct mori_crew *crew __attribute__((unused)))
+			      struct mori_block_ctx *ctx __attribute__((unused)))
 
 /* A load before the release is what made some versions of clang drop its wait. */
 PROBE(publish)
@@ -21,7 +21,7 @@ PROBE(publish)
 PROBE(arrive)
 {
 	args->data[self.index] = 1;
-	if (mori_crew_arrive(crew, args->counter, self))
+	if (mori_block_arrive(ctx, args->counter, self))
 		mori_flag_publish(args->flag, 1);
 }
 
@@ -39,8 +39,8 @@ PROBE(await)
 }
 
 #define KERNELS(X)                                                                                 \
-	X(k_publish, publish, struct probe, struct mori_crew)                                      \
-	X(k_arrive, arrive, struct probe, struct mori_crew)                                        \
-	X(k_look, look, struct probe, struct mori_crew)                                            \
-	X(k_await, await, struct probe, struct mori_crew)
+	X(k_publish, publish, struct probe, struct mori_block_ctx)                                 \
+	X(k_arrive, arrive, struct probe, struct mori_block_ctx)                                   \
+	X(k_look, look, struct probe, struct mori_block_ctx)                                       \
+	X(k_await, await, struct probe, struct mori_block_ctx)
 MORI_PROGRAM(KERNELS)

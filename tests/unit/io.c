@@ -378,8 +378,9 @@ TEST(the_inbox_forgets_only_what_a_restart_makes_stale)
 	struct mori_io_inbox inbox = { 0 };
 
 	for (uint64_t id = 0; id < 4; id++)
-		assert_int_equal(mori_io_inbox_put(&inbox, &(struct mori_io_news){ id % 2, 1, id }),
-				 0);
+		assert_int_equal(
+			mori_io_inbox_put(&inbox, &(struct mori_io_notification){ id % 2, 1, id }),
+			0);
 	assert_int_equal(mori_io_inbox_take(&inbox, 1, 1), 0);
 	mori_io_inbox_forget_others(&inbox, 0, 1);
 	mori_io_inbox_forget_others(&inbox, 1, 2);

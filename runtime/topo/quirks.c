@@ -1,0 +1,17 @@
+#include "runtime/topo/quirks.h"
+
+static const struct mori_nic_quirks quirks[] = {
+	{ "ionic", 0x1dd8, .window_bytes = 2 << 20, .max_sge = 2, .max_qp_wr = 32767 },
+	{ "bnxt", 0x14e4, .window_bytes = 3 << 19 },
+	{ "mlx5", 0x15b3 },
+	{ "other" },
+};
+
+const struct mori_nic_quirks *mori_nic_quirks_of(const struct mori_nic *nic)
+{
+	const struct mori_nic_quirks *row = quirks;
+
+	while (row->pci_vendor && (!nic->pci || nic->pci->vendor != row->pci_vendor))
+		row++;
+	return row;
+}
