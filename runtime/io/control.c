@@ -2,7 +2,7 @@
 #include <poll.h>
 #include <sys/epoll.h>
 
-#include "runtime/io/caller.h"
+#include "runtime/io/client.h"
 #include "runtime/io/peer.h"
 
 #define EVENTS_PER_ROUND 64

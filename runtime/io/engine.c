@@ -6,7 +6,7 @@
 
 #include "runtime/base/env.h"
 #include "runtime/base/identity.h"
-#include "runtime/io/caller.h"
+#include "runtime/io/client.h"
 #include "runtime/io/peer.h"
 
 #define DEFAULT_TIMEOUT_MS 30000

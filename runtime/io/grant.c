@@ -1,7 +1,7 @@
 /* Granting a client access to one memory, and revoking it. */
 #include <stdlib.h>
 
-#include "runtime/io/caller.h"
+#include "runtime/io/client.h"
 #include "runtime/io/peer.h"
 
 /* A running client gets this long to unmap the memory. After that, an idle gate is enough. */

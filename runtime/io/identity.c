@@ -4,7 +4,7 @@
  */
 #include <stdlib.h>
 
-#include "runtime/io/caller.h"
+#include "runtime/io/client.h"
 #include "runtime/io/peer.h"
 
 struct mori_io_identity *mori_io_identity_find(const struct mori_io_engine *engine, uint64_t sender,

@@ -5,7 +5,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "runtime/io/caller.h"
+#include "runtime/io/client.h"
 #include "runtime/io/peer.h"
 
 static int open_gpu(struct mori_io_engine *engine, int device, struct mori_io_gpu **out)

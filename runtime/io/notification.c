@@ -1,5 +1,5 @@
 /* The target's half of notifications. A sender reports success only after their ack. */
-#include "runtime/io/caller.h"
+#include "runtime/io/client.h"
 
 /* A sender stops at MORI_IO_INBOX_SIZE, plus the transfers that it had in flight. */
 #define MAX_UNACKNOWLEDGED (16 * (uint64_t)MORI_IO_INBOX_SIZE)

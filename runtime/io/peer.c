@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "runtime/base/text.h"
-#include "runtime/io/caller.h"
+#include "runtime/io/client.h"
 
 #define MAX_ERRNO 4096
 

@@ -171,7 +171,7 @@ void mori_io_route_resume(struct mori_io_route *route);
 void mori_io_route_close(struct mori_io_route *route);
 void mori_io_route_detach(struct mori_io_route *route);
 
-/* lane.c */
+/* path_set.c */
 struct mori_io_path_set *mori_io_path_set_get(struct mori_io_peer *peer,
 					      const struct mori_io_placement *placement);
 void mori_io_path_sets_free(struct mori_io_peer *peer);

@@ -1,4 +1,4 @@
-#include "runtime/io/caller.h"
+#include "runtime/io/client.h"
 
 #include <fcntl.h>
 #include <stdlib.h>
