@@ -1,9 +1,9 @@
 /*
  * Expert-parallel dispatch and combine. Expert e lives on rank e / local_experts.
  *
- * Errors, threads, growing structs and calls with a stream are as in <mori/shmem.h>. Those on one
- * handle must run in the order they were made. Every rank makes every dispatch and combine, with no
- * tokens if it has none. Pointers are to dense arrays in device memory.
+ * Errors, threads, growing structs and calls with a stream are as in <mori/shmem.h>. The calls on
+ * one handle must run in the order they were made. Every rank makes every dispatch and combine,
+ * with no tokens if it has none. Pointers are to dense arrays in device memory.
  */
 #ifndef MORI_EP_H
 #define MORI_EP_H
@@ -34,7 +34,7 @@ enum mori_ep_mode {
 /* A launch's size for each rank. 0 is the default; results never depend on it. */
 struct mori_ep_grid {
 	int blocks;
-	int waves; /* in a block; the CPU has no use for it */
+	int waves; /* in a block; unused on the CPU */
 };
 
 /* The same on every rank, but for the grid and the timeout. */
@@ -106,19 +106,19 @@ enum mori_ep_wire {
 /* Ranks must agree on all but the tokens, the pointers and the grid. */
 struct mori_ep_combine_args {
 	size_t size;
-	int tokens;	       /* as in the dispatch that it answers */
+	int tokens;	       /* as in the matching dispatch */
 	int hidden;	       /* default: the config's */
 	enum mori_dtype dtype; /* default: the config's */
 	unsigned flags;
 	enum mori_ep_wire wire;
 	enum mori_dtype wire_dtype;	       /* the kind of fp8; default: MORI_DTYPE_FP8_E4M3 */
-	const void *rows;		       /* [count][hidden]: row i answers received row i */
+	const void *rows;		       /* [count][hidden]: one for each received row */
 	const float *weights;		       /* [count][top_k] */
 	void *out;			       /* [tokens][hidden] */
 	float *out_weights;		       /* [tokens][top_k] */
 	const struct mori_ep_routing *routing; /* default: that of the latest dispatch */
 	struct mori_ep_grid grid;
-	/* The capacity less what rows and weights hold; the call fails if more rows came. */
+	/* The capacity minus the rows in `rows` and `weights`. The call fails if more arrived. */
 	size_t rows_lacking;
 };
 
@@ -152,103 +152,216 @@ struct mori_ep_router_args {
 	float *weights;	    /* [tokens][top_k] */
 };
 
-/** mori_ep_heap_bytes() - the size of a heap that holds one such handle and nothing else */
+/**
+ * mori_ep_heap_bytes() - get the heap size that one handle needs, for ranks on one node
+ *
+ * The size leaves no room for other allocations. Returns 0, or -EINVAL for a bad config.
+ */
 MORI_API int mori_ep_heap_bytes(const struct mori_ep_config *config, int ranks, size_t *bytes);
 
-/** mori_ep_heap_bytes_across() - the same for ranks that are on several nodes */
+/**
+ * mori_ep_heap_bytes_across() - get the heap size that one handle needs, for ranks on several nodes
+ *
+ * ranks is a multiple of ranks_per_node. Returns 0, or -EINVAL for a bad config.
+ */
 MORI_API int mori_ep_heap_bytes_across(const struct mori_ep_config *config, int ranks,
 				       int ranks_per_node, size_t *bytes);
 
 /**
- * mori_ep_create() - collective; @shmem must outlive the handle
- * Return: 0, -EINVAL, or as mori_shmem_malloc(). No earlier handle's data can land in a new one.
+ * mori_ep_create() - create a handle for dispatch and combine, with its buffers in the heap
+ *
+ * Collective. shmem must outlive the handle. No data of an earlier handle can land in the new one.
+ *
+ * Returns 0, -EINVAL if the config is bad or differs between ranks, or an error of
+ * mori_shmem_malloc().
  */
 MORI_API int mori_ep_create(struct mori_shmem *shmem, const struct mori_ep_config *config,
 			    struct mori_ep **out);
 
-/** mori_ep_destroy() - every rank calls it, once its own streams are idle; accepts NULL */
+/**
+ * mori_ep_destroy() - destroy a handle, and free its buffers
+ *
+ * Every rank calls it, once its own streams are idle. ep may be NULL.
+ */
 MORI_API void mori_ep_destroy(struct mori_ep *ep);
 
+/**
+ * mori_ep_get_buffers() - get the device addresses of a handle's arrays
+ *
+ * Set the size field of buffers first. The addresses never change. Returns 0 or -EINVAL.
+ */
 MORI_API int mori_ep_get_buffers(const struct mori_ep *ep, struct mori_ep_buffers *buffers);
 
 /**
- * mori_ep_status() - 0, or the first failure of this handle's kernels; it never waits
- * @status: may be NULL
+ * mori_ep_status() - get the first failure of a handle's kernels, without waiting
  *
- * After a failure the count is 0, combine's output is NaN, and every further call fails.
- * -ERANGE is no such failure. It says that dispatch has skipped ids that were neither -1 nor an
- * expert's. Of this call, mori_ep_synchronize() and the end of a combine, the first to find them
- * gives it. That combine has been made all the same, and the handle goes on.
+ * status receives the details, and may be NULL. After a failure the count is 0, combine's output is
+ * NaN, and every further call fails.
+ *
+ * -ERANGE is the exception. It means that dispatch skipped ids that were neither -1 nor an
+ * expert's. It is returned once, by this call, mori_ep_synchronize() or the end of a combine,
+ * whichever is first. That combine has still been enqueued, and the handle stays usable.
+ *
+ * Returns 0, or one of the errors listed at struct mori_status.
  */
 MORI_API int mori_ep_status(const struct mori_ep *ep, struct mori_status *status);
 
-/** mori_ep_synchronize() - wait until @stream is idle, and return the status */
+/**
+ * mori_ep_synchronize() - wait until a stream is idle, and get the handle's status
+ *
+ * Returns as mori_ep_status() does, or -ETIMEDOUT if the stream stays busy long after the kernels'
+ * own timeouts.
+ */
 MORI_API int mori_ep_synchronize(struct mori_ep *ep, void *stream);
 
 /**
- * mori_ep_get_mask() - the ranks that this one carries on without; it never waits
- * @masked: receives 1 or 0 for each rank, and has @room for that many; may be NULL
- * Return: how many are masked, or a negative errno.
+ * mori_ep_get_mask() - get the ranks that this rank has masked, without waiting
  *
- * Tokens for a masked rank's experts are not sent, and its rows are left out of combine's sums.
+ * masked receives 1 or 0 for each rank, and room is its length. masked may be NULL. Tokens for a
+ * masked rank's experts are not sent, and its rows are left out of combine's sums.
+ *
+ * Returns the number of masked ranks, or -EINVAL.
  */
 MORI_API int mori_ep_get_mask(const struct mori_ep *ep, uint8_t *masked, size_t room);
 
 /**
- * mori_ep_clear_mask() - collective, with the masked ranks too, once each one's streams are idle
+ * mori_ep_clear_mask() - let all masked ranks rejoin, and clear any failure
  *
- * Every rank starts afresh, with no mask and no failure. If one is dead, it fails and changes
- * nothing.
+ * Collective, including the masked ranks. Each rank's streams must be idle.
+ *
+ * Returns 0 or a negative errno. If a rank is dead, the call fails and changes nothing.
  */
 MORI_API int mori_ep_clear_mask(struct mori_ep *ep);
 
-/** mori_ep_dispatch() - send each token once to every rank that has one of its experts */
+/**
+ * mori_ep_dispatch() - enqueue sending each token to every rank that has one of its experts
+ *
+ * Every rank makes the call, with 0 tokens if it has none. The rows arrive in the arrays of
+ * mori_ep_get_buffers().
+ *
+ * Returns 0, -EINVAL for a bad argument, -EBUSY while a split call lacks its receive half, or the
+ * failure in the handle's status.
+ */
 MORI_API int mori_ep_dispatch(struct mori_ep *ep, const struct mori_ep_dispatch_args *args,
 			      void *stream);
 
 /**
- * mori_ep_combine() - add each token's rows in fp32, in order of rank; no weight is applied
+ * mori_ep_combine() - enqueue returning the experts' rows to their tokens' ranks, and adding them
  *
- * Across nodes, each node's sum is rounded to the call's type and wire, and those are added.
+ * Every rank makes the call. A token's rows are added in fp32, in order of rank, and no weight is
+ * applied. Across nodes, each node's sum is rounded to the call's type and wire, and those sums are
+ * added.
+ *
+ * Returns as mori_ep_dispatch() does, or -ERANGE as described at mori_ep_status().
  */
 MORI_API int mori_ep_combine(struct mori_ep *ep, const struct mori_ep_combine_args *args,
 			     void *stream);
 
-/* The same in halves. The results are there, and the arrays free again, after the second. */
+/**
+ * mori_ep_dispatch_send() - enqueue the first half of a dispatch
+ *
+ * Follow it with mori_ep_dispatch_receive(), and leave the input arrays unchanged until then. Other
+ * work may go between the halves. Returns as mori_ep_dispatch() does.
+ */
 MORI_API int mori_ep_dispatch_send(struct mori_ep *ep, const struct mori_ep_dispatch_args *args,
 				   void *stream);
-/** @flags: MORI_EP_COUNT_EXPERTS, if the first half did not ask for it, or 0 */
+
+/**
+ * mori_ep_dispatch_receive() - enqueue the second half of a dispatch, which waits for the rows
+ *
+ * flags is 0, or MORI_EP_COUNT_EXPERTS if the first half did not ask for the counts.
+ *
+ * Returns 0, -EINVAL if no first half is pending, or the failure in the handle's status.
+ */
 MORI_API int mori_ep_dispatch_receive(struct mori_ep *ep, unsigned flags, void *stream);
+
+/**
+ * mori_ep_combine_send() - enqueue the first half of a combine
+ *
+ * Follow it with mori_ep_combine_receive(), and leave the input arrays unchanged until then. Other
+ * work may go between the halves. Returns as mori_ep_dispatch() does.
+ */
 MORI_API int mori_ep_combine_send(struct mori_ep *ep, const struct mori_ep_combine_args *args,
 				  void *stream);
+
+/**
+ * mori_ep_combine_receive() - enqueue the second half of a combine, which writes the output
+ *
+ * Returns 0, -EINVAL if no first half is pending, or an error of mori_ep_status().
+ */
 MORI_API int mori_ep_combine_receive(struct mori_ep *ep, void *stream);
 
-/* The whole calls of up to 16 ranks of this process that share a device, in one launch. */
+/**
+ * mori_ep_dispatch_together() - enqueue the dispatches of several ranks in one launch
+ *
+ * eps and args have count entries, up to 16. The ranks are in this process and share a device.
+ * Returns as mori_ep_dispatch() does.
+ */
 MORI_API int mori_ep_dispatch_together(struct mori_ep *const *eps,
 				       const struct mori_ep_dispatch_args *const *args, int count,
 				       void *stream);
+
+/**
+ * mori_ep_combine_together() - enqueue the combines of several ranks in one launch
+ *
+ * eps and args have count entries, up to 16. The ranks are in this process and share a device.
+ * Returns as mori_ep_combine() does.
+ */
 MORI_API int mori_ep_combine_together(struct mori_ep *const *eps,
 				      const struct mori_ep_combine_args *const *args, int count,
 				      void *stream);
 
-/** mori_ep_routing_create() - it allocates, so call it outside a capture; @ep must outlive it */
+/**
+ * mori_ep_routing_create() - create an object that keeps one dispatch's routing
+ *
+ * Pass it to a dispatch, and then to a later combine or replay. The call allocates device memory,
+ * so make it outside a graph capture. ep must outlive the routing.
+ *
+ * Returns 0 or a negative errno.
+ */
 MORI_API int mori_ep_routing_create(struct mori_ep *ep, struct mori_ep_routing **out);
+
+/**
+ * mori_ep_routing_destroy() - destroy a routing
+ *
+ * No kernel may still use it. routing may be NULL.
+ */
 MORI_API void mori_ep_routing_destroy(struct mori_ep_routing *routing);
-/** mori_ep_routing_count() - where the device keeps the count of the routing's dispatch */
+
+/**
+ * mori_ep_routing_count() - get the device address of the count of rows that a routing's dispatch
+ * received
+ */
 MORI_API const int32_t *mori_ep_routing_count(const struct mori_ep_routing *routing);
 
-/** mori_ep_group() - copy each received row to the group of every local expert that it names */
+/**
+ * mori_ep_group() - enqueue copying each received row to the group of every local expert that it
+ * names
+ *
+ * It uses the latest dispatch, and involves no other rank. A group that overflows sets the handle's
+ * status to -EOVERFLOW.
+ *
+ * Returns 0, -EINVAL, or the failure in the handle's status.
+ */
 MORI_API int mori_ep_group(struct mori_ep *ep, const struct mori_ep_groups *groups, void *stream);
 
 /**
- * mori_ep_ungroup() - make combine's input from the experts' outputs, applying the weights sent
- * @groups: only its rows are read; group_rows is as in mori_ep_group()
- * @out: [count][hidden], such as the buffers' results
+ * mori_ep_ungroup() - enqueue making combine's input from the experts' grouped outputs
+ *
+ * Each received row becomes the sum of its local experts' rows, times the dispatched weights. Of
+ * the arrays in groups only rows is read, and group_rows is as in mori_ep_group(). out is
+ * [count][hidden], such as the buffers' results.
+ *
+ * Returns 0, -EINVAL, or the failure in the handle's status.
  */
 MORI_API int mori_ep_ungroup(struct mori_ep *ep, const struct mori_ep_groups *groups, void *out,
 			     void *stream);
 
-/** mori_ep_route() - choose each token's top_k experts, and their weights */
+/**
+ * mori_ep_route() - enqueue choosing each token's top_k experts and their weights from logits
+ *
+ * It involves no other rank. Returns 0, -EINVAL, or the failure in the handle's status.
+ */
 MORI_API int mori_ep_route(struct mori_ep *ep, const struct mori_ep_router_args *args,
 			   void *stream);
 

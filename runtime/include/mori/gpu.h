@@ -14,8 +14,7 @@ extern "C" {
  * NULL is the default stream; on the CPU, it does the work before the call returns.
  */
 enum mori_device_kind {
-	MORI_DEVICE_AUTO, /* a GPU; the CPU only if the machine has no GPU that we have kernels for
-			   */
+	MORI_DEVICE_AUTO, /* a GPU, or the CPU if there is no supported GPU */
 	MORI_DEVICE_CPU,
 	MORI_DEVICE_HIP,
 	MORI_DEVICE_CUDA,
@@ -31,16 +30,26 @@ enum mori_dtype {
 	MORI_DTYPE_FP4,		  /* two to a byte; moved, never added */
 };
 
-/** mori_dtype_bytes() - the bytes that @count elements take, or 0 if @dtype is no type */
+/**
+ * mori_dtype_bytes() - get the size in bytes of count elements of a type
+ *
+ * Returns 0 if dtype is not a type. An odd count of fp4 elements is rounded up to whole bytes.
+ */
 MORI_API size_t mori_dtype_bytes(enum mori_dtype dtype, size_t count);
 
-/** mori_dtype_name() - such as "bf16", or "unknown" */
+/**
+ * mori_dtype_name() - get the name of an element type
+ *
+ * Returns static text such as "bf16", or "unknown".
+ */
 MORI_API const char *mori_dtype_name(enum mori_dtype dtype);
 
 /**
- * mori_device_find() - settle which kind of device to use, and count them
- * @kind: MORI_DEVICE_AUTO is replaced by the kind that it stands for on this machine
- * Return: 0 with a @count of at least 1, or -ENODEV with the reason in mori_last_error().
+ * mori_device_find() - choose a kind of device, and count the devices of that kind
+ *
+ * If kind is MORI_DEVICE_AUTO, it is replaced by the kind that this machine has.
+ *
+ * Returns 0 with a count of at least 1, or -ENODEV.
  */
 MORI_API int mori_device_find(enum mori_device_kind *kind, int *count);
 

@@ -6,6 +6,9 @@
  * thread at a time. Every rank makes the calls marked collective, in the same order; ranks in one
  * process make them from a thread each.
  *
+ * Calls that take a stream enqueue work, and can be captured in a graph; of them, only
+ * mori_shmem_synchronize() waits on the host. They fail once the status holds a failure.
+ *
  * A struct that begins with `size` may grow. Set that to its sizeof; zero is every default.
  */
 #ifndef MORI_SHMEM_H
@@ -20,7 +23,7 @@ extern "C" {
 
 struct mori_shmem;
 
-/* Where the ranks meet, and their password. Safe to send as bytes. */
+/* Rank 0's address, and the job's secret. Safe to send as bytes. */
 struct mori_shmem_id {
 	uint8_t bytes[128];
 };
@@ -33,7 +36,7 @@ struct mori_shmem_config {
 	int device_index;
 	size_t heap_bytes;	/* default: MORI_SHMEM_HEAP_SIZE, else 4 GiB */
 	double timeout_seconds; /* of each wait; default: MORI_SHMEM_TIMEOUT, else 100 */
-	/* Default: those of one machine. Fewer make a machine pose as several nodes. */
+	/* Default: the ranks of one machine. A smaller value emulates several nodes on one host. */
 	int ranks_per_node;
 	int reserved;
 };
@@ -44,10 +47,10 @@ struct mori_shmem_network {
 	int nodes, ranks_per_node;
 	/* The rest is 0 on one node. */
 	int rdma;      /* 0 for TCP */
-	int rail_only; /* of other nodes, it reaches only the ranks in its own place there */
+	int rail_only; /* it reaches only its own rail on other nodes */
 	char nic[64];
-	uint64_t commands;	       /* that its proxy has sent on so far */
-	uint64_t put_bytes, got_bytes; /* of data that it has had cross the network */
+	uint64_t commands;	       /* that its proxy has posted */
+	uint64_t put_bytes, got_bytes; /* of its puts and gets between nodes */
 };
 
 /*
@@ -58,14 +61,14 @@ struct mori_shmem_network {
  * -EOVERFLOW	  more rows would arrive than there is room for
  * -EINVAL	  the ranks' calls disagree
  * -EFAULT	  a kernel named an address outside the heap, or a rank that it cannot reach
- * -ERANGE	  expert ids were out of range; this one is reported once, and does not stay
+ * -ERANGE	  expert ids were out of range; reported once, and not sticky
  */
 struct mori_status {
 	size_t size;
-	int error;	   /* 0, or one of those */
-	int rank;	   /* the rank that found it, or -1 */
-	int peer;	   /* the rank that it is about, or -1 */
-	int expert;	   /* the expert that it is about, or -1 */
+	int error;	   /* 0, or one of those errors */
+	int rank;	   /* the rank that found the error, or -1 */
+	int peer;	   /* the rank that the error is about, or -1 */
+	int expert;	   /* the expert that the error is about, or -1 */
 	const char *phase; /* such as "dispatch counts"; "" if there is no error */
 	uint64_t bad_ids;  /* expert ids, other than -1, that were out of range and so skipped */
 };
@@ -89,116 +92,246 @@ enum mori_shmem_compare {
 	MORI_SHMEM_LE,
 };
 
-/** mori_shmem_create_id() - make an id on the machine of rank 0, to hand to every rank */
+/**
+ * mori_shmem_create_id() - create the id with which a job's ranks find rank 0
+ *
+ * Call it on rank 0's machine, and give the id to every rank. The id holds an address of
+ * MORI_SOCKET_IFNAME or of the first interface that is up, a free port, and a random secret.
+ *
+ * Returns 0 or a negative errno.
+ */
 MORI_API int mori_shmem_create_id(struct mori_shmem_id *id);
 
 /**
- * mori_shmem_read_launcher() - set id, rank and ranks from torchrun's, mpirun's or srun's
- * variables, and device_index from the local rank and @config->device
- * Return: 0, -ENOENT (not logged) if no launcher started this process, or a logged error.
+ * mori_shmem_read_launcher() - fill a config from the variables of torchrun, mpirun or srun
+ *
+ * Sets id, rank and ranks. Sets device_index from the local rank and the config's device.
+ *
+ * Returns 0, -ENOENT (not logged) if no launcher started this process, or another negative errno.
  */
 MORI_API int mori_shmem_read_launcher(struct mori_shmem_config *config);
 
-/** mori_shmem_init() - collective: meet the other ranks, and map their heaps, which are zeros */
+/**
+ * mori_shmem_init() - connect to the other ranks, and create the symmetric heap
+ *
+ * Collective. The heap starts as zeros. Release the handle with mori_shmem_finalize().
+ *
+ * Returns 0, -ETIMEDOUT if a rank is missing, -EHOSTUNREACH if a peer cannot be reached through the
+ * network, or another negative errno. If one rank fails, the others get its error.
+ */
 MORI_API int mori_shmem_init(const struct mori_shmem_config *config, struct mori_shmem **out);
 
-/** mori_shmem_finalize() - collective, once this rank's streams are idle; accepts NULL */
+/**
+ * mori_shmem_finalize() - disconnect from the other ranks, and free the heap
+ *
+ * Collective. This rank's streams must be idle. Does nothing if shmem is NULL, or in a forked
+ * child.
+ */
 MORI_API void mori_shmem_finalize(struct mori_shmem *shmem);
 
+/**
+ * mori_shmem_rank() - get this rank's number
+ *
+ * Ranks count from 0.
+ */
 MORI_API int mori_shmem_rank(const struct mori_shmem *shmem);
+
+/** mori_shmem_ranks() - get the number of ranks in the job */
 MORI_API int mori_shmem_ranks(const struct mori_shmem *shmem);
+
+/**
+ * mori_shmem_device() - get the kind of device that holds the heap
+ *
+ * The result is never MORI_DEVICE_AUTO.
+ */
 MORI_API enum mori_device_kind mori_shmem_device(const struct mori_shmem *shmem);
+
+/** mori_shmem_device_index() - get the index of this rank's device */
 MORI_API int mori_shmem_device_index(const struct mori_shmem *shmem);
+
+/**
+ * mori_shmem_get_network() - get the job's nodes, this rank's NIC, and its traffic counters
+ *
+ * Set the size field of network first. Returns 0 or -EINVAL.
+ */
 MORI_API int mori_shmem_get_network(const struct mori_shmem *shmem,
 				    struct mori_shmem_network *network);
 
 /**
- * mori_shmem_malloc() - collective: @bytes at the same offset on every rank
- * @alignment: of that offset: a power of two, or 0; never less than 256
- * Return: 0; -ENOMEM; -EBUSY while earlier data is still on its way, and could land there;
- * -EHOSTUNREACH once a rank has lost a connection; -ETIMEDOUT or -ECONNRESET once a rank has
- * missed a collective call or has ended. Only after the first two can a later call succeed.
+ * mori_shmem_malloc() - allocate memory at the same heap offset on every rank
+ *
+ * Collective, with the same bytes and alignment on all ranks. alignment applies to the offset: it
+ * is a power of two or 0, and is raised to at least 256.
+ *
+ * Returns 0; -ENOMEM if the heap is full; -EBUSY while earlier data is in flight and could land in
+ * the new memory; -EHOSTUNREACH once a rank has lost a connection; or -ETIMEDOUT or -ECONNRESET
+ * once a rank has missed a collective call or has ended. A later call can succeed only after
+ * -ENOMEM or -EBUSY.
  */
 MORI_API int mori_shmem_malloc(struct mori_shmem *shmem, size_t bytes, size_t alignment,
 			       void **out);
 
-/** mori_shmem_free() - every rank frees it, when its own use has ended, before the next malloc */
+/**
+ * mori_shmem_free() - free memory from mori_shmem_malloc()
+ *
+ * It does not wait for other ranks. Each rank frees the memory when its own use has ended, and
+ * before the next allocation. pointer may be NULL.
+ *
+ * Returns 0, or -EINVAL if pointer is not an allocation.
+ */
 MORI_API int mori_shmem_free(struct mori_shmem *shmem, void *pointer);
 
-/** mori_shmem_peer_pointer() - @peer's copy, for this rank's device; NULL if it is not mapped */
+/**
+ * mori_shmem_peer_pointer() - get the address of a peer's copy of heap memory
+ *
+ * Returns an address for this rank's device. Returns NULL if the peer's heap is not mapped, as on
+ * another node, or if pointer is outside the heap.
+ */
 MORI_API void *mori_shmem_peer_pointer(const struct mori_shmem *shmem, const void *pointer,
 				       int peer);
 
-/** mori_shmem_device_view() - the `struct mori_shmem_view` for kernels, in device memory */
+/**
+ * mori_shmem_device_view() - get the view of the heap that kernels take
+ *
+ * Returns the device address of a struct mori_shmem_view, for the calls in kernels/shmem.h. It is
+ * valid until mori_shmem_finalize().
+ */
 MORI_API const void *mori_shmem_device_view(const struct mori_shmem *shmem);
 
 /**
- * mori_shmem_bind_module() - point a module that links the device bitcode at @shmem
- * @module: a hipModule_t or CUmodule of its device, none of whose kernels is running
- * Return: 0, -ENOENT (not logged) if the module does not use the bitcode, or a logged error.
+ * mori_shmem_bind_module() - give a module that links the device bitcode access to the heap
+ *
+ * module is a hipModule_t or CUmodule on this rank's device. None of its kernels may be running.
+ *
+ * Returns 0, -ENOENT (not logged) if the module does not use the bitcode, or another negative
+ * errno.
  */
 MORI_API int mori_shmem_bind_module(struct mori_shmem *shmem, void *module);
 
-/** mori_shmem_unbind_module() - its kernels then trap, and do not touch a heap that has gone */
+/**
+ * mori_shmem_unbind_module() - take a module's access to the heap away
+ *
+ * The module's kernels then trap, instead of accessing a heap that has been freed. Returns as
+ * mori_shmem_bind_module() does.
+ */
 MORI_API int mori_shmem_unbind_module(struct mori_shmem *shmem, void *module);
 
-/** mori_shmem_host_barrier() - collective: the hosts meet; it does not wait for any stream */
+/**
+ * mori_shmem_host_barrier() - wait on the host until every rank has made this call
+ *
+ * Collective. It does not wait for any stream.
+ *
+ * Returns 0, -ETIMEDOUT if a rank is late, -ECONNRESET if a rank has ended, or another negative
+ * errno.
+ */
 MORI_API int mori_shmem_host_barrier(struct mori_shmem *shmem);
 
-/** mori_shmem_host_gather() - collective: @all receives every rank's @bytes of host memory */
+/**
+ * mori_shmem_host_gather() - gather host memory from every rank to every rank
+ *
+ * Collective. Each rank gives the same number of bytes at mine, and all receives them in order of
+ * rank. Returns as mori_shmem_host_barrier() does.
+ */
 MORI_API int mori_shmem_host_gather(struct mori_shmem *shmem, const void *mine, size_t bytes,
 				    void *all);
 
 /**
- * mori_shmem_status() - 0, or the first failure of this rank's kernels; it never waits
- * @status: may be NULL
+ * mori_shmem_status() - get the first failure of this rank's kernels, without waiting
+ *
+ * status receives the details, and may be NULL.
+ *
+ * Returns 0, or one of the errors listed at struct mori_status.
  */
 MORI_API int mori_shmem_status(const struct mori_shmem *shmem, struct mori_status *status);
 
-/** mori_shmem_synchronize() - wait until @stream is idle, and return the status */
+/**
+ * mori_shmem_synchronize() - wait until a stream is idle, and get the kernels' status
+ *
+ * Returns as mori_shmem_status() does, or -ETIMEDOUT if the stream stays busy for twice the job's
+ * timeout plus 30 s.
+ */
 MORI_API int mori_shmem_synchronize(struct mori_shmem *shmem, void *stream);
 
-/*
- * The rest put work on a stream, never wait on the host, and can be captured in a graph. They fail
- * once the status has. Local pointers are any memory of the device.
+/**
+ * mori_shmem_put() - enqueue a copy from local memory to a peer's heap
+ *
+ * to is in the heap, and from is any memory of the device. The data is visible to the peer after a
+ * quiet or a barrier.
+ *
+ * Returns 0, -EFAULT for a range outside the heap, -EINVAL, or the failure in the status.
  */
-
 MORI_API int mori_shmem_put(struct mori_shmem *shmem, void *to, const void *from, size_t bytes,
 			    int peer, void *stream);
+
+/**
+ * mori_shmem_get() - enqueue a copy from a peer's heap to local memory
+ *
+ * from is in the heap, and to is any memory of the device. Later work on the stream sees the data.
+ * Returns as mori_shmem_put() does.
+ */
 MORI_API int mori_shmem_get(struct mori_shmem *shmem, void *to, const void *from, size_t bytes,
 			    int peer, void *stream);
 
-/** mori_shmem_put_signal() - put, then set or add to @signal: who sees that, sees the data */
+/**
+ * mori_shmem_put_signal() - enqueue a put, followed by an update of a signal word on the peer
+ *
+ * op is MORI_SHMEM_SET or MORI_SHMEM_ADD, and signal is an aligned word of the heap. A rank whose
+ * wait sees the signal also sees the data. Returns as mori_shmem_put() does.
+ */
 MORI_API int mori_shmem_put_signal(struct mori_shmem *shmem, void *to, const void *from,
 				   size_t bytes, uint64_t *signal, enum mori_shmem_op op,
 				   uint64_t value, int peer, void *stream);
 
 /**
- * mori_shmem_atomic() - change a word on @peer
- * @expected: for MORI_SHMEM_COMPARE_SWAP
- * @old: device memory for the value before, or NULL
+ * mori_shmem_atomic() - enqueue an atomic operation on a 64-bit word of a peer's heap
+ *
+ * expected is used only by MORI_SHMEM_COMPARE_SWAP. old is device memory that receives the previous
+ * value, or NULL. Returns as mori_shmem_put() does.
  */
 MORI_API int mori_shmem_atomic(struct mori_shmem *shmem, uint64_t *word, enum mori_shmem_op op,
 			       uint64_t value, uint64_t expected, uint64_t *old, int peer,
 			       void *stream);
 
-/** mori_shmem_wait() - hold @stream until a word of this rank's heap compares with @value */
+/**
+ * mori_shmem_wait() - make a stream wait until a word of this rank's heap compares with a value
+ *
+ * If the job's timeout passes first, the status becomes -ETIMEDOUT. Returns as mori_shmem_put()
+ * does.
+ */
 MORI_API int mori_shmem_wait(struct mori_shmem *shmem, uint64_t *word,
 			     enum mori_shmem_compare compare, uint64_t value, void *stream);
 
-/** mori_shmem_fence() - earlier puts and atomics reach each peer before later ones */
+/**
+ * mori_shmem_fence() - order a stream's earlier puts and atomics before its later ones, at each
+ * peer
+ *
+ * Returns 0, or the failure in the status.
+ */
 MORI_API int mori_shmem_fence(struct mori_shmem *shmem, void *stream);
 
-/** mori_shmem_quiet() - hold @stream until earlier puts and atomics are visible to all */
+/**
+ * mori_shmem_quiet() - make a stream wait until its earlier puts and atomics are visible to all
+ * ranks
+ *
+ * Returns 0, or the failure in the status.
+ */
 MORI_API int mori_shmem_quiet(struct mori_shmem *shmem, void *stream);
 
-/** mori_shmem_barrier() - collective: quiet, and hold @stream until every rank has got here */
+/**
+ * mori_shmem_barrier() - make a stream wait until every rank has reached the barrier
+ *
+ * Collective. It includes a quiet. Returns 0, or the failure in the status.
+ */
 MORI_API int mori_shmem_barrier(struct mori_shmem *shmem, void *stream);
 
 /**
- * mori_shmem_all_reduce() - collective: add f32, bf16 or fp16 in fp32, in order of rank, node by
- * node
- * @out: in the heap, like @in, which it may be; all NaN if the call fails on the device
+ * mori_shmem_all_reduce() - enqueue a sum of an array over all ranks
+ *
+ * Collective. dtype is f32, bf16 or fp16. The sum is in fp32, in order of rank and node by node, so
+ * every rank gets the same bits. in and out are in the heap, and are the same array or do not
+ * overlap. If the call fails on the device, out is filled with NaN.
+ *
+ * Returns as mori_shmem_put() does.
  */
 MORI_API int mori_shmem_all_reduce(struct mori_shmem *shmem, void *out, const void *in,
 				   size_t count, enum mori_dtype dtype, void *stream);

@@ -42,42 +42,88 @@ struct mori_trace_totals {
 };
 
 /**
- * mori_trace_open() - a trace that is not yet recording
- * @shmem: whose kernels, dispatch and combine handles and proxy to trace, or NULL for none.
- *         If it has a trace already, that is given again, and @config is not used.
- * @config: may be NULL
+ * mori_trace_open() - create a trace, which does not record until it is started
+ *
+ * The trace covers the kernels, EP handles and proxy of shmem, which may be NULL. If shmem already
+ * has a trace, that trace is returned and config is not used. config may be NULL. Release the trace
+ * with mori_trace_close().
+ *
+ * Returns 0 or a negative errno.
  */
 MORI_API int mori_trace_open(struct mori_shmem *shmem, const struct mori_trace_config *config,
 			     struct mori_trace **out);
 
-/** mori_trace_close() - before or after what it traces has ended; it does not stop; accepts NULL */
+/**
+ * mori_trace_close() - release a reference to a trace
+ *
+ * It does not stop recording, and may come before or after the end of the traced objects. trace may
+ * be NULL.
+ */
 MORI_API void mori_trace_close(struct mori_trace *trace);
 
-/** mori_trace_add_io() - trace an engine too; an engine takes one trace at a time */
+/**
+ * mori_trace_add_io() - add an IO engine to a trace
+ *
+ * An engine has one trace at a time, so this replaces any earlier trace. Returns 0 or -EINVAL.
+ */
 MORI_API int mori_trace_add_io(struct mori_trace *trace, struct mori_io_engine *engine);
 
-/** mori_trace_start() - record, from the next kernel on; it allocates, so not during a capture */
+/**
+ * mori_trace_start() - start recording, from the next kernel on
+ *
+ * The call allocates device memory, so make it outside a graph capture. Returns 0 or a negative
+ * errno.
+ */
 MORI_API int mori_trace_start(struct mori_trace *trace);
+
+/**
+ * mori_trace_stop() - stop recording, and keep the events so far
+ *
+ * Returns 0 or a negative errno.
+ */
 MORI_API int mori_trace_stop(struct mori_trace *trace);
 
-/** mori_trace_clear() - forget the events so far, once the traced streams are idle */
+/**
+ * mori_trace_clear() - discard the events so far
+ *
+ * The traced streams must be idle. Returns 0 or a negative errno.
+ */
 MORI_API int mori_trace_clear(struct mori_trace *trace);
 
-/** mori_trace_name_phase() - the number of the application's phase @name, for host and kernels */
+/**
+ * mori_trace_name_phase() - get the number of one of the application's phases, by name
+ *
+ * The number serves both host threads and kernels. A name has 1 to 200 bytes, and always gives the
+ * same number. Any thread may call it.
+ *
+ * Returns 0, -EINVAL, -ENOMEM, or -ENOSPC beyond 1024 names.
+ */
 MORI_API int mori_trace_name_phase(struct mori_trace *trace, const char *name, int *phase);
 
-/** mori_trace_record() - an event of the calling thread; nothing if @trace is NULL or stopped */
+/**
+ * mori_trace_record() - record an event of the calling thread
+ *
+ * Does nothing if trace is NULL or stopped. Any thread may call it.
+ */
 MORI_API void mori_trace_record(struct mori_trace *trace, int phase, enum mori_trace_kind kind);
 
 /**
- * mori_trace_write() - collective, once the traced streams are idle: one file for all ranks
- * @path: rank 0 writes it, and replaces an old file only with a whole one; the others' is not used
- * @totals: over all ranks; may be NULL
+ * mori_trace_write() - write the events of all ranks to one file
+ *
+ * Collective, with the traced streams idle. Only rank 0's path is used. An existing file is
+ * replaced only by a complete one. totals receives the counts over all ranks, and may be NULL.
+ *
+ * Returns 0 or a negative errno.
  */
 MORI_API int mori_trace_write(struct mori_trace *trace, const char *path,
 			      struct mori_trace_totals *totals);
 
-/** mori_trace_write_own() - the same for this rank alone, which works after others have died */
+/**
+ * mori_trace_write_own() - write this rank's events to a file
+ *
+ * It is not collective, so it works after other ranks have died. Otherwise it is like
+ * mori_trace_write().
+ */
 MORI_API int mori_trace_write_own(struct mori_trace *trace, const char *path,
 				  struct mori_trace_totals *totals);
 
@@ -93,13 +139,21 @@ struct mori_trace_rings {
 };
 
 /**
- * mori_trace_get_rings() - the buffer of a trace that has been started; it lasts as the shmem does
- * @ep: whose buffer is wanted; NULL for that of all-reduce, barriers and the application's kernels
+ * mori_trace_get_rings() - get the device buffer in which kernels record their events
+ *
+ * ep selects an EP handle's buffer. NULL selects that of all-reduce, barriers and the application's
+ * kernels. The buffer lasts until mori_shmem_finalize().
+ *
+ * Returns 0, -EINVAL, or -ENODATA if the trace has never been started.
  */
 MORI_API int mori_trace_get_rings(struct mori_trace *trace, const struct mori_ep *ep,
 				  struct mori_trace_rings *rings);
 
-/** mori_trace_clock_hz() - the rate of the clock in a device's events */
+/**
+ * mori_trace_clock_hz() - get the rate of the clock in a device's events
+ *
+ * Returns 0 or a negative errno.
+ */
 MORI_API int mori_trace_clock_hz(enum mori_device_kind kind, int index, double *hz);
 
 struct mori_trace_export_args {
@@ -112,7 +166,12 @@ struct mori_trace_export_args {
 	int keep_unpaired; /* if not 0, they are counted and written all the same */
 };
 
-/** mori_trace_export() - write such a buffer; with no events, there is no file and no error */
+/**
+ * mori_trace_export() - write a raw buffer of kernel events as a trace file
+ *
+ * With no events, it writes no file and succeeds. totals may be NULL. Returns 0 or a negative
+ * errno.
+ */
 MORI_API int mori_trace_export(const struct mori_trace_export_args *args, const char *path,
 			       struct mori_trace_totals *totals);
 
