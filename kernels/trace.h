@@ -13,8 +13,10 @@
 
 #define MORI_TRACE_BLOCK_WAVES (MORI_MAX_THREADS / 32)
 
-/* bench/scripts/trace-cost builds the kernels without events, to learn what they cost when they are
- * off. */
+/*
+ * bench/scripts/trace-cost builds the kernels without events, to learn what they cost when they are
+ * off.
+ */
 #ifndef MORI_TRACE_BUILT
 #define MORI_TRACE_BUILT 1
 #endif

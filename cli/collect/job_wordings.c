@@ -283,6 +283,7 @@ const struct mori_job_wording mori_job_wordings[] = {
 	  "have not freed or aligned alike|made the call with another size|"
 	  "made a call that differs|sends another type, or differs|bytes, and this rank of " },
 	{ "job-connect",
+	  "mori: error: *: connect to |"
 	  "onnect to * failed : |onnect * exceeded error retry|socketPollConnect*failed with|"
 	  "socketPollConnect: Connect to|Connect: exceeded retries|Connect: exceeded timeouts|"
 	  "Call to connect failed|Call to connect timeout|connectFullMesh failed|"

@@ -2,7 +2,7 @@
  * Combine. Either each origin reads its rows where the experts left them (zero-copy), or each
  * rank pushes its rows into staging at their origins, which add them there.
  *
- * "ready" says that a rank's rows may be read, and "drained" that it has finished reading. A
+ * "ready" means that a rank's rows may be read, and "drained" that it has finished reading. A
  * zero-copy call ends only when all have drained, so the caller may then reuse the buffer; a push
  * begins only when all have drained the call before, so staging needs no second buffer.
  */

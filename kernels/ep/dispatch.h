@@ -2,7 +2,7 @@
  * Dispatch. Ranks exchange counts, so every row's place is known before any is written: rows lie
  * in order of source rank and then token, and overflow is found by all ranks alike.
  *
- * A rank's counts also say that it has entered this call, and so is done with the last one's
+ * A rank's counts also show that it has entered this call, and so is done with the last call's
  * output. It cannot send the next counts until every peer has delivered, which a peer does only
  * after reading these. So nothing needs a second buffer.
  */
@@ -58,7 +58,8 @@ MORI_INLINE void dispatch_step(const struct dispatch *op, enum mori_trace_slot s
 	mori_trace_step(&op->shared->ctx.tracer, op->self, step);
 }
 
-/* The rank that has an expert, as a bit. -1 is an empty slot; any other id out of range is counted.
+/*
+ * The rank that has an expert, as a bit. -1 is an empty slot; any other id out of range is counted.
  */
 MORI_INLINE uint64_t dispatch_rank_bit(const struct dispatch *op, uint32_t id, uint32_t *bad)
 {
@@ -410,7 +411,8 @@ MORI_INLINE void dispatch_copy_piece(const struct dispatch *op, const struct dis
 				 piece->lanes);
 }
 
-/* Pieces of the tile's rows of @field are dealt to groups of @lanes threads, from group @start on.
+/*
+ * Pieces of the tile's rows of @field are dealt to groups of @lanes threads, from group @start on.
  */
 MORI_INLINE void dispatch_copy_field(const struct dispatch *op, struct dispatch_field field,
 				     uint32_t first, uint32_t count, uint32_t lanes, uint32_t start,

@@ -1,4 +1,4 @@
-/* Received rows, grouped by local expert and back. These kernels touch no other rank. */
+/* Received rows, grouped by local expert and back. These kernels involve no other rank. */
 #ifndef MORI_KERNELS_EP_EXPERTS_H
 #define MORI_KERNELS_EP_EXPERTS_H
 

@@ -1,4 +1,5 @@
-/* The test of ordering that check runs: whoever sees a flag must see the data that came before it.
+/*
+ * The test of ordering that check runs: whoever sees a flag must see the data that came before it.
  */
 #ifndef MORI_KERNELS_TOOLS_LITMUS_H
 #define MORI_KERNELS_TOOLS_LITMUS_H

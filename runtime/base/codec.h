@@ -1,5 +1,7 @@
-/* Fields in a buffer, little-endian by default. Going past its end sets `bad`, so callers check
- * once. */
+/*
+ * Fields in a buffer, little-endian by default. Going past its end sets `bad`, so callers check
+ * once.
+ */
 #ifndef MORI_BASE_CODEC_H
 #define MORI_BASE_CODEC_H
 

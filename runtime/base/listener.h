@@ -37,7 +37,7 @@ struct mori_listener {
 	bool is_open;
 	int socket;
 	int wait_fd;  /* readable when mori_listener_accept() has work */
-	bool stalled; /* accept() failed, and wait_fd will not say when to retry */
+	bool stalled; /* accept() failed, and wait_fd will not signal when to retry */
 	TAILQ_HEAD(, mori_pending_connection) pending; /* oldest first */
 	int pending_count;
 };

@@ -29,7 +29,7 @@ static inline int mori_negative_errno(int err)
 		mori_code;                                                                         \
 	})
 
-/** mori_log_error() - the same for a message that already says it all */
+/** mori_log_error() - the same for a message that needs no description of @err */
 #define mori_log_error(err, ...) (mori_log_failure(0, __VA_ARGS__), mori_negative_errno(err))
 
 #endif

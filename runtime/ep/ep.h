@@ -77,7 +77,7 @@ uint64_t mori_ep_place(size_t *end, size_t rows, size_t row_bytes);
 /** mori_ep_widest_staged() - the most that mori_ep_staged_bytes() can be for a handle */
 size_t mori_ep_widest_staged(const struct mori_ep_config *config);
 
-/* mask.c; the launch is of the handle's dispatch or combine, as @run says. */
+/* mask.c; the launch is of the handle's dispatch or combine, according to @run. */
 void mori_ep_mask_lay_out(const struct mori_ep_config *config, int ranks, bool spans_nodes,
 			  struct mori_ep_shape *shape, size_t *end);
 int mori_ep_mask_open(struct mori_ep *ep);
@@ -92,7 +92,8 @@ int mori_ep_check_health(struct mori_ep *ep);
 /** mori_ep_report_bad_ids() - -ERANGE if kernels have skipped ids since the last such report */
 int mori_ep_report_bad_ids(struct mori_ep *ep);
 
-/** mori_ep_check_row() - fill in the defaults of a call's row, which must fit the config's @widest
+/**
+ * mori_ep_check_row() - fill in the defaults of a call's row, which must fit the config's @widest
  */
 int mori_ep_check_row(const struct mori_ep *ep, const char *call, enum mori_dtype widest,
 		      enum mori_dtype *dtype, int *hidden);

@@ -77,7 +77,7 @@ static int remove_peer(struct mori_io_engine *engine, const char *key)
 		if (!mori_io_await(engine, &engine->changed, deadline))
 			return mori_log_error(
 				EBUSY,
-				"the peer may still touch this engine's memory: it is stopped in a copy");
+				"the peer may still access this engine's memory: it is stopped in a copy");
 	LIST_FOREACH(identity, &engine->identities, link)
 		identity->unconfirmed &= identity->sender != sender;
 	return 0;

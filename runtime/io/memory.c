@@ -248,11 +248,11 @@ static int await_closing(struct mori_io_memory *memory, int64_t deadline)
 
 	while (memory->users || !LIST_EMPTY(&memory->grants))
 		if (!mori_io_await(engine, &engine->changed, deadline))
-			return mori_log_error(EBUSY, "the memory at %p may still be touched: %s",
-					      (void *)memory->start,
-					      memory->users
-						      ? "a copy has not ended"
-						      : "a process of this node has not let go");
+			return mori_log_error(
+				EBUSY, "the memory at %p may still be accessed: %s",
+				(void *)memory->start,
+				memory->users ? "a copy has not ended"
+					      : "a process of this node has not released it");
 	return 0;
 }
 

@@ -31,12 +31,12 @@ static struct mori_io_rail *rail_of(const struct mori_io_path *path)
 
 static struct mori_io_sent_wr *sent_at(const struct mori_io_path *path, int qp, uint32_t number)
 {
-	return &path->send_qps[qp].ring[number & path->mask];
+	return &path->sqs[qp].ring[number & path->mask];
 }
 
 static void track_wr(struct mori_io_path *path, int qp, struct mori_io_sent_wr sent)
 {
-	*sent_at(path, qp, path->send_qps[qp].posted++) = sent;
+	*sent_at(path, qp, path->sqs[qp].posted++) = sent;
 	path->bytes += sent.size;
 	rail_of(path)->bytes += sent.size;
 	rail_of(path)->requests++;
@@ -46,7 +46,7 @@ static void track_wr(struct mori_io_path *path, int qp, struct mori_io_sent_wr s
 
 static const struct mori_io_sent_wr *untrack_oldest(struct mori_io_path *path, int qp)
 {
-	const struct mori_io_sent_wr *sent = sent_at(path, qp, path->send_qps[qp].done++);
+	const struct mori_io_sent_wr *sent = sent_at(path, qp, path->sqs[qp].done++);
 
 	path->bytes -= sent->size;
 	rail_of(path)->bytes -= sent->size;
@@ -123,11 +123,11 @@ void mori_io_path_close(struct mori_io_path *path)
 		send_close(path);
 	raw_now = mori_raw_now();
 	for (int i = 0; i < path->count; i++) {
-		while (path->send_qps[i].done != path->send_qps[i].posted)
+		while (path->sqs[i].done != path->sqs[i].posted)
 			abandon_wr(path, untrack_oldest(path, i), raw_now);
-		free(path->send_qps[i].ring);
+		free(path->sqs[i].ring);
 		path->qps[i] = NULL;
-		path->send_qps[i] = (struct mori_io_send_queue){ 0 };
+		path->sqs[i] = (struct mori_io_send_queue){ 0 };
 	}
 	if (path->rate.posted_at && mori_now() - path->rate.posted_at > path->rate.slow_after)
 		end_timing(&path->rate);
@@ -172,7 +172,7 @@ static void fail_path(struct mori_io_path *path, const char *why)
 static bool carries(const struct mori_io_path *path, const struct mori_io_status *transfer)
 {
 	for (int i = 0; i < path->count; i++)
-		for (uint32_t n = path->send_qps[i].done; n != path->send_qps[i].posted; n++)
+		for (uint32_t n = path->sqs[i].done; n != path->sqs[i].posted; n++)
 			if (sent_at(path, i, n)->transfer == transfer)
 				return true;
 	return false;
@@ -223,10 +223,9 @@ static int create_qps(struct mori_io_path *path)
 	for (path->mask = 0; path->mask < path->depth - 1;)
 		path->mask = 2 * path->mask + 1;
 	for (int i = 0; i < path->count && !err; i++) {
-		path->send_qps[i].ring = calloc(path->mask + 1, sizeof(struct mori_io_sent_wr));
-		err = path->send_qps[i].ring
-			      ? mori_net_qp_create_with(rail->cq, &config, &path->qps[i])
-			      : mori_log_errno(ENOMEM, "allocate a QP");
+		path->sqs[i].ring = calloc(path->mask + 1, sizeof(struct mori_io_sent_wr));
+		err = path->sqs[i].ring ? mori_net_qp_create_with(rail->cq, &config, &path->qps[i])
+					: mori_log_errno(ENOMEM, "allocate a QP");
 	}
 	return err;
 }
@@ -260,7 +259,7 @@ static bool has_stalled(struct mori_io_path *path)
 	bool stalled = false;
 
 	for (int i = 0; i < path->count; i++) {
-		struct mori_io_send_queue *sq = &path->send_qps[i];
+		struct mori_io_send_queue *sq = &path->sqs[i];
 
 		if (sq->done != sq->done_before || sq->done == sq->posted || !sq->progress_at)
 			sq->progress_at = now;
@@ -294,7 +293,7 @@ static int probe(struct mori_io_path *path, uint64_t address, uint64_t key)
 
 	path->probes = path->count;
 	for (int i = 0; i < path->count && !err; i++) {
-		wr.id = wr_id(path, i, path->send_qps[i].posted);
+		wr.id = wr_id(path, i, path->sqs[i].posted);
 		track_wr(path, i, (struct mori_io_sent_wr){ 0 });
 		err = mori_net_post_send(path->qps[i], &wr, 1);
 	}
@@ -311,7 +310,7 @@ void mori_io_path_on_opened(struct mori_io_peer *peer, struct mori_codec *in)
 
 	LIST_FOREACH(path, &peer->paths, link)
 		if (path->serial == serial && path->state == MORI_IO_PATH_OPENING &&
-		    !path->send_qps[0].posted)
+		    !path->sqs[0].posted)
 			break;
 	if (!path)
 		return;
@@ -371,7 +370,7 @@ static bool post_chain(struct mori_io_path *path, int qp, struct mori_io_path_se
 		if (count && bytes + wr->size > chunk)
 			break;
 		bytes += wr->size;
-		wr->id = wr_id(path, qp, path->send_qps[qp].posted);
+		wr->id = wr_id(path, qp, path->sqs[qp].posted);
 		track_wr(path, qp, (struct mori_io_sent_wr){ transfer, transfer->next, wr->size });
 		transfer->written_rails |= (uint32_t)!transfer->read << path->remote;
 		mori_io_advance(transfer, wr->size);
@@ -387,7 +386,7 @@ static bool post_chain(struct mori_io_path *path, int qp, struct mori_io_path_se
 						    .posted_at = now,
 						    .slow_after = mori_io_path_set_horizon(set) / 4,
 						    .qp = qp,
-						    .number = path->send_qps[qp].posted - 1,
+						    .number = path->sqs[qp].posted - 1,
 						    .bytes = bytes,
 						    .backlog = transfer };
 	wrs[count - 1].signaled = true;
@@ -430,8 +429,7 @@ bool mori_io_path_post(struct mori_io_path *path, struct mori_io_path_set *set)
 	room = MIN(room, max_requests - rail->requests);
 	for (int i = 0; i < path->count; i++) {
 		int qp = path->turn = (path->turn + 1) % path->count;
-		uint32_t vacant =
-			path->depth - (path->send_qps[qp].posted - path->send_qps[qp].done);
+		uint32_t vacant = path->depth - (path->sqs[qp].posted - path->sqs[qp].done);
 
 		if (vacant)
 			return post_chain(path, qp, set, (int)MIN(room, vacant), chunk);
@@ -447,7 +445,7 @@ static bool needs_flush(const struct mori_io_path *path, const struct mori_io_st
 
 static void complete_through(struct mori_io_path *path, int qp, uint32_t number)
 {
-	while (path->send_qps[qp].done != number + 1) {
+	while (path->sqs[qp].done != number + 1) {
 		const struct mori_io_sent_wr *sent = untrack_oldest(path, qp);
 
 		rail_of(path)->bytes_done += sent->size;
@@ -477,7 +475,7 @@ static void complete(struct mori_io_engine *engine, const struct mori_net_comple
 	struct mori_io_status *transfer;
 
 	if (!path || qp >= path->count || completion->id != wr_id(path, qp, number) ||
-	    number - path->send_qps[qp].done >= path->send_qps[qp].posted - path->send_qps[qp].done)
+	    number - path->sqs[qp].done >= path->sqs[qp].posted - path->sqs[qp].done)
 		return;
 	if (!completion->err) {
 		complete_through(path, qp, number);

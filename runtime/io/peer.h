@@ -101,7 +101,7 @@ struct mori_io_path {
 	uint64_t bytes; /* in flight */
 	struct mori_io_rate rate;
 	struct mori_net_qp *qps[MORI_IO_MAX_QPS];
-	struct mori_io_send_queue send_qps[MORI_IO_MAX_QPS];
+	struct mori_io_send_queue sqs[MORI_IO_MAX_QPS];
 };
 
 /* What decides a route's paths. It has no padding, and is compared as bytes. */

@@ -23,7 +23,7 @@ static enum mori_net_gpu_method other_method(enum mori_net_gpu_method method)
 	return method == MORI_NET_GPU_DMABUF ? MORI_NET_GPU_PEER_MEMORY : MORI_NET_GPU_DMABUF;
 }
 
-/* @why says which of the GPU and the NIC refused. */
+/* @why names the call that failed. */
 static int attempt(struct mori_net_device *device, struct mori_net_mr_config config,
 		   enum mori_net_gpu_method method, struct mori_net_mr **out, char why[REASON_SIZE])
 {

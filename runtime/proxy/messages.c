@@ -5,7 +5,8 @@
 /* Messages that share a flush. */
 #define BATCH 32
 
-/* An immediate has the low bits of a count, the copies of a message (0 for an ack), and the flow.
+/*
+ * An immediate has the low bits of a count, the copies of a message (0 for an ack), and the flow.
  */
 #define COUNT_MASK 0xffff
 #define COPIES_SHIFT 16

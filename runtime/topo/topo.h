@@ -11,8 +11,8 @@
 #define MORI_NIC_NAME_SIZE 64
 
 struct mori_nic {
-	char name[MORI_NIC_NAME_SIZE]; /* the RDMA name, or the PCI address without an RDMA device
-					*/
+	/* The RDMA name, or the PCI address without an RDMA device. */
+	char name[MORI_NIC_NAME_SIZE];
 	bool has_device;
 	const struct mori_pci *pci; /* NULL for a software device */
 	int port;

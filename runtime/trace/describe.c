@@ -1,4 +1,5 @@
-/* One rank's part of a file: a process, with a thread for each wave, peer and thread of the host.
+/*
+ * One rank's part of a file: a process, with a thread for each wave, peer and thread of the host.
  */
 #include <inttypes.h>
 #include <math.h>

@@ -1,4 +1,5 @@
-/* Ranks that disagree or give up, across nodes and with a mask. faults.c has the same on one node.
+/*
+ * Ranks that disagree or give up, across nodes and with a mask. faults.c has the same on one node.
  */
 #include <math.h>
 
@@ -50,7 +51,7 @@ static void expect_no_sums(struct mori_ep_member *member, int code, const char *
 }
 
 /* Rank 0 is idle, and must fail too. The odd rank comes last, with blocks that start far apart. */
-static void every_rank_fails_if_one_dispatches_another_form(void)
+static void every_rank_fails_if_one_dispatches_another_signature(void)
 {
 	for (const struct setting *setting = settings; setting < SETTINGS_END; setting++) {
 		for (int what = 0; what < 4; what++) {
@@ -139,36 +140,37 @@ static void a_combine_of_other_tokens_than_were_dispatched_fails(void)
 	}
 }
 
-/* Rank 0 adds its node's rows for rank 2 only after rank 1 has given up, and owns its rows again.
+/*
+ * Rank 0 adds its node's rows for rank 2 only after rank 1 has given up, and owns its rows again.
  */
-static void a_holder_that_was_given_up_sends_no_sum(void)
+static void a_relay_that_was_given_up_sends_no_sum(void)
 {
 	struct mori_ep_plan plan = test_plan(RANKS);
-	struct mori_ep_member *holder, *owner, *origin;
+	struct mori_ep_member *relay, *owner, *origin;
 	struct mori_ep_team *team;
 
 	plan.zero_copy = true;
-	/* A block that waited for another would hear of the failure meanwhile. */
+	/* A block that waited for another would learn of the failure meanwhile. */
 	plan.config.grid.blocks = 1;
 	team = start_after_a_round(&plan, settings[0]);
-	holder = team->members, owner = holder + 1, origin = holder + 2;
-	for (struct mori_ep_member *member = origin; member < holder + RANKS; member++)
+	relay = team->members, owner = relay + 1, origin = relay + 2;
+	for (struct mori_ep_member *member = origin; member < relay + RANKS; member++)
 		OK(mori_ep_combine_send(member->ep, &member->combine, member->stream));
-	for (struct mori_ep_member *member = origin; member < holder + RANKS; member++)
+	for (struct mori_ep_member *member = origin; member < relay + RANKS; member++)
 		OK(mori_ep_synchronize(member->ep, member->stream));
 	owner->ep->link.timeout = 0.1 * mori_gpu_info(team->gpu)->clock_hz;
 	OK(mori_ep_member_call(owner, MORI_EP_COMBINE, owner->stream));
 	expect_no_sums(owner, ETIMEDOUT, "waiting for rank 0");
-	OK(mori_ep_member_call(holder, MORI_EP_COMBINE, holder->stream));
-	expect_no_sums(holder, ETIMEDOUT, "waiting for rank 0");
-	OK(mori_shmem_quiet(holder->shmem, holder->stream));
-	OK(mori_shmem_synchronize(holder->shmem, holder->stream));
+	OK(mori_ep_member_call(relay, MORI_EP_COMBINE, relay->stream));
+	expect_no_sums(relay, ETIMEDOUT, "waiting for rank 0");
+	OK(mori_shmem_quiet(relay->shmem, relay->stream));
+	OK(mori_shmem_synchronize(relay->shmem, relay->stream));
 	OK(mori_ep_combine_receive(origin->ep, origin->stream));
 	expect_no_sums(origin, ETIMEDOUT, "waiting for rank 0");
 	test_stop(team);
 }
 
-static void other_nodes_hear_of_a_full_expert_group(void)
+static void other_nodes_learn_of_a_full_expert_group(void)
 {
 	struct mori_ep_plan plan = test_plan(2);
 	struct mori_ep_groups groups = { sizeof(groups), .group_rows = 1 };
@@ -188,11 +190,11 @@ static void other_nodes_hear_of_a_full_expert_group(void)
 }
 
 const struct test agreement_tests[] = {
-	TEST_ROW(every_rank_fails_if_one_dispatches_another_form),
+	TEST_ROW(every_rank_fails_if_one_dispatches_another_signature),
 	TEST_ROW(an_idle_rank_needs_no_arrays_to_agree),
 	TEST_ROW(every_rank_fails_if_some_answer_another_dispatch),
 	TEST_ROW(a_combine_of_other_tokens_than_were_dispatched_fails),
-	TEST_ROW(a_holder_that_was_given_up_sends_no_sum),
-	TEST_ROW(other_nodes_hear_of_a_full_expert_group),
+	TEST_ROW(a_relay_that_was_given_up_sends_no_sum),
+	TEST_ROW(other_nodes_learn_of_a_full_expert_group),
 	{ 0 },
 };

@@ -62,7 +62,8 @@ static void bad_ids_are_an_error_that_the_handle_survives(void)
 	OK(mori_ep_status(team->members[1].ep, &status));
 	EQUAL(status.bad_ids, 0);
 
-	/* A caller that never asks for the status hears from combine, which is made all the same.
+	/*
+	 * A caller that never asks for the status learns from combine, which is made all the same.
 	 */
 	OK(mori_ep_team_call(team, MORI_EP_DISPATCH, false));
 	OK(mori_gpu_stream_wait(team->gpu, team->stream, mori_deadline_in(100)));
@@ -120,7 +121,7 @@ static void overflow_in_a_replayed_graph_writes_nothing_and_gives_nan(void)
 	test_stop(team);
 }
 
-/* Until rank 0 has heard of @rank's second call: on a busy machine, it too could seem missing. */
+/* Until rank 0 has read it of @rank's second call: on a busy machine, it too could seem missing. */
 static void await_flag(struct mori_ep_team *team, enum mori_ep_phase phase, int rank)
 {
 	struct mori_ep_member *first = &team->members[0];
@@ -134,7 +135,7 @@ static void await_flag(struct mori_ep_team *team, enum mori_ep_phase phase, int 
 				   first->stream));
 }
 
-/* Rank 0 alone has a short deadline, and only once a round has worked. The rest hear from it. */
+/* Rank 0 alone has a short deadline, and only once a round has worked. The rest learn from it. */
 static void miss_a_rank(enum mori_ep_phase phase, bool zero_copy, const char *name)
 {
 	static const int present[] = { 3, 1, 0 };
@@ -184,7 +185,7 @@ static struct mori_ep_team *start_after_a_round(const struct mori_ep_plan *plan)
 	return team;
 }
 
-/* One at a time on the host, a rank could hear of the fault before it makes its own call. */
+/* One at a time on the host, a rank could learn of the fault before it makes its own call. */
 static void launch_as_a_graph(struct mori_ep_team *team, enum mori_ep_phase phase)
 {
 	void *graph;
@@ -237,9 +238,10 @@ static void ranks_that_disagree_fail(void)
 	test_stop(team);
 }
 
-/* Only block 0 announces, and on the CPU it starts last: the others must not fail the rank first.
+/*
+ * Only block 0 announces, and on the CPU it starts last: the others must not fail the rank first.
  */
-static void a_late_rank_that_disagrees_is_still_heard(void)
+static void a_late_rank_that_disagrees_is_still_reported(void)
 {
 	struct mori_ep_plan plan = test_plan(2);
 
@@ -415,7 +417,7 @@ const struct test fault_tests[] = {
 	TEST_ROW(overflow_in_a_replayed_graph_writes_nothing_and_gives_nan),
 	TEST_ROW(a_missing_rank_is_named_by_all),
 	TEST_ROW(ranks_that_disagree_fail),
-	TEST_ROW(a_late_rank_that_disagrees_is_still_heard),
+	TEST_ROW(a_late_rank_that_disagrees_is_still_reported),
 	TEST_ROW(ranks_that_answer_different_dispatches_fail),
 	TEST_ROW(a_reader_that_was_given_up_gets_no_sum),
 	TEST_ROW(a_full_expert_group_is_an_error),

@@ -36,7 +36,7 @@ extern uint64_t test_seed;
 extern bool test_together; /* random cases put all ranks in one launch */
 
 #define TEST_ANY_NODES (-1)
-extern int test_node_ranks; /* that new teams and plans pose as having on a node; 0 for all */
+extern int test_node_ranks; /* that new teams and plans emulate on a node; 0 for all */
 extern bool test_hostile;   /* new teams get hostile.c in place of TCP */
 extern size_t test_hostile_max_mr_size;
 extern uint64_t test_hostile_overtakings; /* of one of its queues by another */

@@ -1,6 +1,6 @@
 /*
  * A libamdhip64.so whose functions are defined against the real headers and do their work on the
- * CPU. It poses as gfx942s, and refuses what they would: other chips' code, and objects of one
+ * CPU. It imitates gfx942s, and refuses what they would: other chips' code, and objects of one
  * device while another is current.
  *
  * STAND_IN_DEVICES  how many (1)

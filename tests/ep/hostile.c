@@ -1,6 +1,6 @@
 /*
  * An RDMA NIC at its worst, within one process, in place of TCP while test_hostile is set. Requests
- * are late, queues pass each other and hold 4, and regions are small. It breaks every order that
+ * are late, queues pass each other and hold 4, and MRs are small. It breaks every order that
  * verbs does not promise:
  * - As under adaptive routing, a queue's requests are placed in any order, and small writes last
  *   word first. Only completions and immediates are in order.
@@ -128,7 +128,7 @@ static int hostile_register(struct mori_net_device *base, const struct mori_net_
 	return 0;
 }
 
-/* A device's queues have all gone before its first region does. */
+/* A device's queues have all gone before its first MR does. */
 static void hostile_deregister(struct mori_net_mr *mr)
 {
 	free(mr);

@@ -93,7 +93,7 @@ static void a_jammed_peer_holds_up_no_other_and_is_named(void)
 	REFUSED(mori_shmem_synchronize(member->shmem, member->stream), ETIMEDOUT, "rank 1");
 	EQUAL(mori_shmem_status(member->shmem, &status), -ETIMEDOUT);
 	EQUAL(status.peer, 1);
-	/* A bystander hears of it, and does not wait for rank 0 in its next collective. */
+	/* A bystander learns of it, and does not wait for rank 0 in its next collective. */
 	OK(mori_shmem_barrier(member[2].shmem, member[2].stream));
 	REFUSED(mori_shmem_synchronize(member[2].shmem, member[2].stream), ETIMEDOUT,
 		"rank 0 timed out waiting for rank 1");
@@ -101,7 +101,7 @@ static void a_jammed_peer_holds_up_no_other_and_is_named(void)
 	test_stop(team);
 }
 
-/* Rank 1 would wait for 100 s, if the news were queued behind rank 0's rows. */
+/* Rank 1 would wait for 100 s, if the fault were queued behind rank 0's rows. */
 static void a_fault_passes_jammed_data(void)
 {
 	struct mori_ep_team *team = start_nodes(2);

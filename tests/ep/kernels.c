@@ -17,7 +17,8 @@ MORI_INLINE void ring_check(const struct mori_shmem_view *view, MORI_GLOBAL stru
 			mori_dev_atomic(view, &ring->mistakes, MORI_OP_ADD, 1, 0, view->link.rank);
 }
 
-/* Each lap, a thread, a wave or the block sends to the next rank, which checks it after the signal.
+/*
+ * Each lap, a thread, a wave or the block sends to the next rank, which checks it after the signal.
  */
 MORI_INLINE void ring_laps(const struct ring_launch *launch, struct mori_thread self,
 			   struct mori_crew *crew)

@@ -1,4 +1,4 @@
-/* A heap of 6 GiB in regions of 2 GiB. Only the pages around their edges are touched. */
+/* A heap of 6 GiB in MRs of 2 GiB. Only the pages around their edges are touched. */
 #include <stdlib.h>
 
 #include "runtime/base/env.h"
@@ -7,10 +7,10 @@
 #include "tests/ep/harness.h"
 
 #define RANKS 4
-#define REGION_BYTES ((size_t)2 << 30)
-#define HEAP_BYTES (3 * REGION_BYTES)
+#define MR_BYTES ((size_t)2 << 30)
+#define HEAP_BYTES (3 * MR_BYTES)
 #define COPY_BYTES 200001
-/* Less than a parcel, so that an edge falls in each. */
+/* Less than a staging slot, so that an edge falls in each. */
 #define STEP 4096
 
 static size_t filler_bytes;
@@ -18,7 +18,7 @@ static size_t filler_bytes;
 /* Sources, targets and the heap's last bytes each lie across an edge in turn, at odd addresses. */
 static void copy_across_edges(struct mori_ep_member *member)
 {
-	static const size_t places[] = { REGION_BYTES - 1001, 2 * REGION_BYTES - 70003,
+	static const size_t places[] = { MR_BYTES - 1001, 2 * MR_BYTES - 70003,
 					 HEAP_BYTES - COPY_BYTES };
 	struct mori_shmem *shmem = member->shmem;
 	uint8_t *heap = (uint8_t *)shmem->view.link.heap, *seen;
@@ -68,10 +68,10 @@ static void exchange_across_an_edge(struct mori_ep_team *team, const struct mori
 
 	OK(mori_ep_plan_heap_bytes(plan, &bytes));
 	for (size_t before = 0; before < bytes; before += STEP) {
-		filler_bytes = 2 * REGION_BYTES - MORI_SHMEM_RESERVED - before;
+		filler_bytes = 2 * MR_BYTES - MORI_SHMEM_RESERVED - before;
 		test_each(team, move_filler);
 		OK(mori_ep_team_init(team, plan));
-		EQUAL(team->members[0].ep->link.sync, 2 * REGION_BYTES - before);
+		EQUAL(team->members[0].ep->link.sync, 2 * MR_BYTES - before);
 		for (size_t i = 0; i < ARRAY_SIZE(truths); i++)
 			OK(mori_ep_team_round(team, truths[i], true, true));
 	}
@@ -96,18 +96,18 @@ static void use_a_large_heap(void)
 	test_stop(team);
 }
 
-static void a_large_heap_works_on_a_nic_with_smaller_regions(void)
+static void a_large_heap_works_on_a_nic_with_smaller_mrs(void)
 {
-	size_t usual = test_hostile_max_mr_size;
+	size_t saved = test_hostile_max_mr_size;
 
 	test_hostile = true;
-	test_hostile_max_mr_size = REGION_BYTES;
+	test_hostile_max_mr_size = MR_BYTES;
 	use_a_large_heap();
-	test_hostile_max_mr_size = usual;
+	test_hostile_max_mr_size = saved;
 	test_hostile = false;
 }
 
-static void a_large_heap_works_over_tcp_with_a_limit_on_regions(void)
+static void a_large_heap_works_over_tcp_with_a_limit_on_mrs(void)
 {
 	setenv("MORI_IO_MAX_REGION_BYTES", "2G", 1);
 	use_a_large_heap();
@@ -126,7 +126,7 @@ const char *test_why_not_large(void)
 }
 
 const struct test large_tests[] = {
-	TEST_ROW(a_large_heap_works_on_a_nic_with_smaller_regions),
-	TEST_ROW(a_large_heap_works_over_tcp_with_a_limit_on_regions),
+	TEST_ROW(a_large_heap_works_on_a_nic_with_smaller_mrs),
+	TEST_ROW(a_large_heap_works_over_tcp_with_a_limit_on_mrs),
 	{ 0 },
 };

@@ -256,7 +256,7 @@ static void kill_a_rank(int node_ranks)
 	test_each(team, refuse_to_clear);
 	survivors_carry_on(team, &plan);
 #ifdef __SANITIZE_ADDRESS__
-	/* Without a last meeting, a heap that ranks of this process share is kept on purpose. */
+	/* Without a last barrier, a heap that ranks of this process share is kept on purpose. */
 	for (int i = 0; i < team->count; i++)
 		__lsan_ignore_object(team->members[i].gpu);
 #endif

@@ -1,4 +1,4 @@
-/* One machine posing as several nodes: through the real ring and proxy, over TCP or hostile.c. */
+/* One machine emulating several nodes: through the real ring and proxy, over TCP or hostile.c. */
 #include <stdlib.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -93,7 +93,7 @@ static void a_token_crosses_once_per_node(void)
 		commands[mode] = network.commands;
 		test_stop(team);
 	}
-	/* Each of two nodes is spared the flag of the counts, and one for a leg each way. */
+	/* Each of two nodes is spared the flag of the counts, and one for a chunk each way. */
 	EQUAL(commands[MORI_EP_MODE_THROUGHPUT] - commands[MORI_EP_MODE_LATENCY], 2 * 3);
 	unsetenv("MORI_ENABLE_RAIL_ONLY");
 }

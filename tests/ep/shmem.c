@@ -26,7 +26,7 @@ static void *symmetric(struct mori_ep_member *member, size_t bytes)
 	return pointer;
 }
 
-static void meet(struct mori_ep_member *member)
+static void synchronize_all(struct mori_ep_member *member)
 {
 	OK(mori_shmem_barrier(member->shmem, member->stream));
 	OK(mori_shmem_synchronize(member->shmem, member->stream));
@@ -98,7 +98,7 @@ static void exchange(struct mori_ep_member *member)
 		for (size_t at = 0; at < size; at++)
 			EQUAL(seen[at], (uint8_t)mori_ep_mix(previous, i + at));
 		CHECK(!memcmp(test_read(member->gpu, back, size), bytes, size));
-		meet(member);
+		synchronize_all(member);
 	}
 	REFUSED(mori_shmem_put(member->shmem, source, source, 8, next, NULL), EFAULT,
 		"not in the symmetric heap");
@@ -140,7 +140,7 @@ static void change_words(struct mori_ep_member *member)
 	for (size_t i = 0; i < ARRAY_SIZE(steps); i++)
 		OK(mori_shmem_atomic(member->shmem, word, steps[i].op, steps[i].value,
 				     steps[i].expected, &old[i], !member->rank, member->stream));
-	meet(member);
+	synchronize_all(member);
 	for (size_t i = 0; i < ARRAY_SIZE(passing); i++)
 		OK(mori_shmem_wait(member->shmem, word, i, passing[i], member->stream));
 	OK(mori_shmem_synchronize(member->shmem, member->stream));
@@ -216,7 +216,7 @@ static void run_ring(struct mori_ep_member *member)
 	OK(mori_shmem_host_barrier(member->shmem));
 	OK(mori_gpu_launch(member->gpu, &kernel, 1, threads, &launch, member->stream));
 	test_launched(member);
-	meet(member);
+	synchronize_all(member);
 	ring = test_read(member->gpu, launch.ring, sizeof(*ring));
 	EQUAL(ring->mistakes, 0);
 	EQUAL(ring->signal, launch.laps);

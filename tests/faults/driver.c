@@ -135,15 +135,15 @@ static void kill_and_restart(const struct fault *fault, bool healthy)
 static void limit_descriptors(const struct fault *fault)
 {
 	int other = (fault->worker + 1) % plan->workers;
-	struct rlimit usual, low;
+	struct rlimit saved, low;
 
-	STAGE(getrlimit(RLIMIT_NOFILE, &usual));
-	low = (struct rlimit){ fault->amount, usual.rlim_max };
+	STAGE(getrlimit(RLIMIT_NOFILE, &saved));
+	low = (struct rlimit){ fault->amount, saved.rlim_max };
 	STAGE(prlimit(pids[fault->worker], RLIMIT_NOFILE, &low, NULL));
 	kill_worker(other);
 	restart(other);
 	sleep_ms(fault->lasts_ms / 2);
-	STAGE(prlimit(pids[fault->worker], RLIMIT_NOFILE, &usual, NULL));
+	STAGE(prlimit(pids[fault->worker], RLIMIT_NOFILE, &saved, NULL));
 }
 
 static void remove_while_stopped(const struct fault *fault)

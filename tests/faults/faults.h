@@ -20,8 +20,8 @@
 #define MOST_WORKERS 4
 #define MOST_FAULTS 4
 #define MOST_SLOTS 128
-/* A patient job's deadline is so long that only a death can end a call in time. */
-#define PATIENT_SECONDS 300
+/* A deadline so long that only a death can end a call in time. */
+#define LONG_TIMEOUT_SECONDS 300
 #define AT_ONCE_SECONDS 10
 
 enum job {
@@ -62,7 +62,7 @@ struct plan {
 	enum size size;
 	int workers, per_node;
 	enum mori_ep_mode mode;
-	bool patient, one_link; /* the bootstrap shares the data's link */
+	bool long_timeout, one_link; /* the bootstrap shares the data's link */
 	double timeout;
 	int fault_count;
 	struct fault faults[MOST_FAULTS];

@@ -34,7 +34,7 @@ void plan_draw(uint64_t seed, struct plan *plan)
 	plan->per_node = layout[1];
 	plan->size = (enum size[]){ SMALL, MEDIUM, MEDIUM, LARGE }[draw(4)];
 	plan->mode = draw(3);
-	plan->patient = !draw(4);
+	plan->long_timeout = !draw(4);
 	plan->one_link = !draw(4);
 	plan->timeout = (0.3 + 0.1 * draw(8)) * (plan->size == LARGE ? 8 : 1);
 	/* A healthy rank that is masked is wrong, so a busy machine must not make one late. */
@@ -53,10 +53,10 @@ void plan_draw(uint64_t seed, struct plan *plan)
 		fault->lasts_ms += draw(fault->lasts_ms < 400 ? 400 : 1500);
 		fault->amount = fault->kind == THROTTLE ? 100 << draw(5) : 5 + draw(16);
 		fault->recovers = draw(3);
-		plan->patient &= plan->job != MASKING_EP || fault->kind != STOP;
+		plan->long_timeout &= plan->job != MASKING_EP || fault->kind != STOP;
 	}
-	if (plan->patient)
-		plan->timeout = PATIENT_SECONDS;
+	if (plan->long_timeout)
+		plan->timeout = LONG_TIMEOUT_SECONDS;
 }
 
 void fault_print(const struct fault *fault)

@@ -45,7 +45,7 @@ static int run_round(struct mori_shmem *shmem, int rank, struct heap *heap, uint
 				    round, next, NULL);
 	/* A plain wait does not know whom it waits for, and so cannot see a death. */
 	if (!err)
-		err = board->plan.patient
+		err = board->plan.long_timeout
 			      ? mori_shmem_barrier(shmem, NULL)
 			      : mori_shmem_wait(shmem, &heap->signal, MORI_SHMEM_GE, round, NULL);
 	if ((err = settle(shmem, err)))

@@ -11,7 +11,7 @@
 
 /* A listener is an eventfd, which is readable while a caller waits. */
 static struct listener {
-	int fd, caller;
+	int fd, client;
 } listeners[MOST_KNOWN];
 static int far_ends[MOST_ENDS], expected[MOST_KNOWN];
 static int listener_count, end_count, expected_count, expected_taken, dialled = -1;
@@ -53,8 +53,8 @@ int fuzz_call(int listener)
 {
 	int far = -1;
 
-	if (listener < listener_count && listeners[listener].caller < 0) {
-		listeners[listener].caller = make_pair(&far);
+	if (listener < listener_count && listeners[listener].client < 0) {
+		listeners[listener].client = make_pair(&far);
 		eventfd_write(listeners[listener].fd, far >= 0);
 	}
 	return far;
@@ -75,8 +75,8 @@ void fuzz_hang_up(void)
 	while (expected_taken < expected_count)
 		close(expected[expected_taken++]);
 	for (; listener_count; listener_count--)
-		if (listeners[listener_count - 1].caller >= 0)
-			close(listeners[listener_count - 1].caller);
+		if (listeners[listener_count - 1].client >= 0)
+			close(listeners[listener_count - 1].client);
 	expected_count = expected_taken = 0;
 	dialled = -1;
 }
@@ -97,11 +97,11 @@ WRAP(mori_socket_accept, int, int fd)
 	if (eventfd_read(fd, &(eventfd_t){ 0 }))
 		return -EAGAIN;
 	for (int i = 0; i < listener_count; i++) {
-		int caller = listeners[i].caller;
+		int client = listeners[i].client;
 
-		if (listeners[i].fd == fd && caller >= 0) {
-			listeners[i].caller = -1;
-			return caller;
+		if (listeners[i].fd == fd && client >= 0) {
+			listeners[i].client = -1;
+			return client;
 		}
 	}
 	return expected_taken < expected_count ? expected[expected_taken++] : -EAGAIN;

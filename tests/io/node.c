@@ -23,7 +23,7 @@
 #include "runtime/net/gpu_mr.h"
 #include "tests/io/node.h"
 
-#define PATIENCE_SECONDS 900
+#define TIMEOUT_SECONDS 900
 #define MAX_STATUSES 16
 
 static struct mori_io_engine *engine;
@@ -198,10 +198,10 @@ static void wait_for_all(const char *unused MORI_UNUSED)
 	status_count = 0;
 }
 
-static void hear(const char *id)
+static void await_notification(const char *id)
 {
 	require(!mori_io_notification_wait(engine, "a", number(id), mori_deadline_ms(deadline)),
-		"hear");
+		"notified");
 }
 
 static void await_bytes_on_first_nic(const char *bytes)
@@ -350,7 +350,7 @@ static const struct {
 	{ "write", start_write },
 	{ "read", start_read },
 	{ "wait", wait_for_all },
-	{ "hear", hear },
+	{ "notified", await_notification },
 	{ "moved", await_bytes_on_first_nic },
 	{ "stats", print_stats },
 	{ "method", print_method },
@@ -384,7 +384,7 @@ int main(int argc, char **argv)
 	if (argc < 4 || chdir(argv[1]))
 		return 64;
 	setvbuf(stdout, NULL, _IOLBF, 0);
-	deadline = mori_deadline_in(PATIENCE_SECONDS);
+	deadline = mori_deadline_in(TIMEOUT_SECONDS);
 	config.key = key = argv[2];
 	config.backends = mori_same(argv[3], "rdma")  ? MORI_IO_RDMA
 			  : mori_same(argv[3], "tcp") ? MORI_IO_TCP

@@ -22,7 +22,7 @@ engine() {
 
 # usage: there_and_back METHOD MEMORY [STEP]
 there_and_back() {
-	engine b local "$2=5M" publish=b hear=1 check=1 fill=2 mark=filled hear=2
+	engine b local "$2=5M" publish=b notified=1 check=1 fill=2 mark=filled notified=2
 	local target=$!
 	engine a local "${@:3}" "$2=5M" fill=1 use=b method write=1 wait await=filled read=2 wait check=2
 	finish $!
@@ -38,7 +38,7 @@ there_and_back() {
 
 @test "containers that share only a network use TCP, although their pids are the same" {
 	unshare -rpf --mount-proc true || skip "no user namespaces"
-	unshare -rpf --mount-proc --kill-child "$IO_NODE" "$PLACE" b local alloc=1M publish=b hear=1 \
+	unshare -rpf --mount-proc --kill-child "$IO_NODE" "$PLACE" b local alloc=1M publish=b notified=1 \
 		check=1 >"$PLACE/b.log" 2>&1 3>&- &
 	started+=($!)
 	run unshare -rpf --mount-proc "$IO_NODE" "$PLACE" a local alloc=1M fill=1 use=b method write=1 wait
@@ -49,7 +49,7 @@ there_and_back() {
 @test "a killed peer fails only its own transfers, and is used again after a restart" {
 	engine b tcp alloc=32M publish=b await=never
 	victim=$!
-	engine c tcp alloc=32M publish=c hear=3 check=1
+	engine c tcp alloc=32M publish=c notified=3 check=1
 	bystander=$!
 	engine a tcp alloc=32M fill=1 use=b write=1 wait mark=connected await=stopped write=2 \
 		use=c write=3 mark=sent wait mark=ended use=again write=4 wait
@@ -60,7 +60,7 @@ there_and_back() {
 	finish "$bystander"
 	kill -KILL "$victim"
 	await_mark ended
-	engine b tcp alloc=32M publish=again hear=4 check=1
+	engine b tcp alloc=32M publish=again notified=4 check=1
 	finish $!
 	finish "$initiator"
 	assert_log a "failed: peer b: the connection to 127.0.0.1"
@@ -68,7 +68,7 @@ there_and_back() {
 }
 
 @test "a stopped peer's transfer ends at its deadline, and the peer works once it runs again" {
-	engine b tcp alloc=1M publish=b hear=3 check=2
+	engine b tcp alloc=1M publish=b notified=3 check=2
 	target=$!
 	MORI_IO_TIMEOUT_MS=3000 engine a tcp alloc=1M fill=1 use=b write=1 wait mark=connected \
 		await=stopped write=2 wait mark=ended await=running fill=2 write=3 wait
@@ -107,8 +107,8 @@ there_and_back() {
 	target=$!
 	engine a local alloc=1M use=b write=1 wait trap write=2
 	await_mark refused
-	assert_log b "the peer may still touch this engine's memory"
-	assert_log b "may still be touched: a process of this node has not let go"
+	assert_log b "the peer may still access this engine's memory"
+	assert_log b "may still be accessed: a process of this node has not released it"
 	kill -KILL $!
 	touch "$PLACE/gone"
 	finish "$target"
@@ -119,7 +119,7 @@ there_and_back() {
 @test "a peer's death is seen although its helper lives, and its port is free" {
 	for backend in local tcp; do
 		rm -f "$PLACE"/*
-		engine b $backend alloc=1M port publish=b hear=1 fork=over mark=forked await=never
+		engine b $backend alloc=1M port publish=b notified=1 fork=over mark=forked await=never
 		victim=$!
 		MORI_IO_TIMEOUT_MS=600000 engine a $backend alloc=1M use=b write=1 wait await=killed \
 			write=2 wait mark=ended use=again write=3 wait
@@ -130,7 +130,7 @@ there_and_back() {
 		touch "$PLACE/killed"
 		await_mark ended
 		PORT=$(awk '$1 == "port" { print $2 }' "$PLACE/b.log") engine b $backend alloc=1M \
-			publish=again hear=3
+			publish=again notified=3
 		finish $!
 		finish "$initiator"
 		[[ $(cut -d : -f 2 "$PLACE/a.log" | xargs) == "done failed done" ]]
@@ -138,7 +138,7 @@ there_and_back() {
 }
 
 @test "an engine with no descriptor left says so to new peers, does not spin, and recovers" {
-	engine b tcp alloc=1M descriptors=6 publish=b await=full cpu await=idle cpu hear=9
+	engine b tcp alloc=1M descriptors=6 publish=b await=full cpu await=idle cpu notified=9
 	target=$!
 	for peer in 1 2 3 4 5; do
 		engine "p$peer" tcp alloc=1M use=b write=1 wait "mark=tried$peer" await=idle

@@ -57,14 +57,14 @@ static struct lagging *lagging;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct ibv_device devices[STANDIN_NICS];
 static struct ibv_context *contexts[MAX_OBJECTS];
-static struct region *regions[MAX_OBJECTS];
+static struct region *mrs[MAX_OBJECTS];
 static struct queue *queues[MAX_OBJECTS];
 static struct queue destroyed[MAX_DESTROYED];
 static unsigned int context_count, region_count, queue_count, destroyed_count;
 
 void standin_reset(void)
 {
-	standin = (struct standin){ .advertised_region = UINT64_MAX, .true_region = UINT64_MAX };
+	standin = (struct standin){ .advertised_mr_size = UINT64_MAX, .true_mr_size = UINT64_MAX };
 	standin.advertised_depth = STANDIN_DEPTH;
 	context_count = region_count = queue_count = destroyed_count = 0;
 }
@@ -85,7 +85,7 @@ void standin_break(int nic)
 static char *find_bytes(const struct queue *queue, uint32_t key, uint64_t address, uint64_t size,
 			int access)
 {
-	const struct region *region = key < region_count ? regions[key] : NULL;
+	const struct region *region = key < region_count ? mrs[key] : NULL;
 
 	if (!region || region->mr.pd != queue->qp.pd || (region->access & access) != access ||
 	    address < region->address || address + size > region->address + region->mr.length)
@@ -139,8 +139,7 @@ static enum ibv_wc_status carry_out(const struct queue *queue, const struct work
 			return local ? IBV_WC_REM_ACCESS_ERR : IBV_WC_LOC_PROT_ERR;
 		if (read)
 			push();
-		write_to(read ? here : there,
-			 regions[read ? piece->lkey : work->request.wr.rdma.rkey],
+		write_to(read ? here : there, mrs[read ? piece->lkey : work->request.wr.rdma.rkey],
 			 read ? local : far, read ? far : local, piece->length);
 		address += piece->length;
 	}
@@ -308,7 +307,7 @@ int ibv_query_port(struct ibv_context *context MORI_UNUSED, uint8_t number MORI_
 int ibv_query_device(struct ibv_context *context MORI_UNUSED, struct ibv_device_attr *attributes)
 {
 	*attributes =
-		(struct ibv_device_attr){ .max_mr_size = standin.advertised_region,
+		(struct ibv_device_attr){ .max_mr_size = standin.advertised_mr_size,
 					  .max_qp_wr = standin.advertised_depth,
 					  .max_cqe = STANDIN_CQ_DEPTH,
 					  .max_sge = 8, /* more than it takes, as ionic does */
@@ -337,16 +336,16 @@ static struct ibv_mr *add_region(struct ibv_pd *pd, char *bytes, size_t size, ui
 {
 	struct region *region;
 
-	if (refused || standin.nothing_registers || size > standin.true_region ||
-	    size > standin.advertised_region ||
+	if (refused || standin.nothing_registers || size > standin.true_mr_size ||
+	    size > standin.advertised_mr_size ||
 	    access & (standin.refused_access | IBV_ACCESS_REMOTE_ATOMIC)) {
 		errno = EINVAL;
 		return NULL;
 	}
 	region = malloc(sizeof(*region));
 	*region = (struct region){ { .pd = pd, .length = size }, address, bytes, access };
-	LOCKED(region->mr.lkey = region->mr.rkey = region_count; regions[region_count++] = region);
-	standin.regions++;
+	LOCKED(region->mr.lkey = region->mr.rkey = region_count; mrs[region_count++] = region);
+	standin.mrs++;
 	return &region->mr;
 }
 
@@ -367,14 +366,14 @@ struct ibv_mr *ibv_reg_dmabuf_mr(struct ibv_pd *pd, uint64_t offset, size_t size
 	struct ibv_mr *mr = add_region(pd, readable ? start + offset : NULL, size, address, access,
 				       !readable || standin.no_dmabuf);
 
-	standin.dmabuf_regions += mr != NULL;
+	standin.dmabuf_mrs += mr != NULL;
 	return mr;
 }
 
 int ibv_dereg_mr(struct ibv_mr *mr)
 {
-	LOCKED(regions[mr->lkey] = NULL);
-	standin.regions--;
+	LOCKED(mrs[mr->lkey] = NULL);
+	standin.mrs--;
 	free(mr);
 	return 0;
 }

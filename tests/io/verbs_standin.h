@@ -18,7 +18,7 @@
 
 /* Set by tests; zero is a healthy machine. */
 extern struct standin {
-	uint64_t advertised_region, true_region;
+	uint64_t advertised_mr_size, true_mr_size;
 	int refused_access, advertised_depth;
 	bool no_peer_memory, no_dmabuf, no_export, nothing_registers, rail_only;
 	char *gpu_start, *gpu_end; /* the allocation that counts as the GPU's */
@@ -29,7 +29,7 @@ extern struct standin {
 	atomic_uint mute_below;	       /* the work of the first so many queue pairs never ends */
 
 	/* Counted here. */
-	atomic_int violations, regions, dmabuf_regions, requests, signalled, doorbells;
+	atomic_int violations, mrs, dmabuf_mrs, requests, signalled, doorbells;
 	atomic_int queues_used, pkey_index;
 	atomic_uint queues_made;
 } standin;

@@ -31,8 +31,8 @@ figure() { awk -v name="$1" '$1 == name { value = $2 } END { print value }' "$PL
 bench() { run --separate-stderr on node1 mori bench-io --json --timeout 200 "$@"; }
 
 @test "MRs are split, and host memory is striped over both rails" {
-	SETTINGS=MORI_IO_MAX_REGION_BYTES=700000 engine node2 b own=8M publish=b hear=1 check=1 fill=2 \
-		mark=filled hear=2
+	SETTINGS=MORI_IO_MAX_REGION_BYTES=700000 engine node2 b own=8M publish=b notified=1 check=1 fill=2 \
+		mark=filled notified=2
 	target=$!
 	SETTINGS="MORI_IO_MAX_REGION_BYTES=1M MORI_IO_WINDOW_BYTES=512K" engine node1 a own=8M fill=1 \
 		use=b write=1 wait await=filled read=2 wait check=2 stats
@@ -44,7 +44,7 @@ bench() { run --separate-stderr on node1 mori bench-io --json --timeout 200 "$@"
 # usage: cut_mid_transfer COMMAND NODE
 cut_mid_transfer() {
 	lab_throttle node1 0 8mbit
-	engine node2 b alloc=12M publish=b hear=1 check=1
+	engine node2 b alloc=12M publish=b notified=1 check=1
 	target=$!
 	SETTINGS="MORI_IO_NUM_NICS_PER_TRANSFER=1 MORI_IO_WINDOW_BYTES=64K MORI_IO_CHUNK_BYTES=32K" \
 		engine node1 a alloc=12M fill=1 use=b write=1 moved=200K mark=moving wait stats
@@ -67,8 +67,8 @@ cut_mid_transfer() {
 
 # usage: fail_then_heal COMMAND... -- the write that the command makes fail must never land
 fail_then_heal() {
-	engine node2 b alloc=64K publish=b hear=1 await=failed fill=7 mark=refilled await=healed check=7 \
-		mark=checked hear=3 check=2
+	engine node2 b alloc=64K publish=b notified=1 await=failed fill=7 mark=refilled await=healed check=7 \
+		mark=checked notified=3 check=2
 	target=$!
 	engine node1 a alloc=64K fill=1 use=b write=1 wait mark=connected await=harmed fill=2 timeout=300 \
 		write=2 wait mark=failed await=checked timeout=0 write=3 wait
@@ -109,7 +109,7 @@ delay_rails() {
 @test "with 1% of packets lost, every byte arrives both ways" {
 	lab_loss node2 0 1
 	lab_loss node2 1 1
-	engine node2 b alloc=2M publish=b hear=1 check=1 fill=2 mark=filled hear=2
+	engine node2 b alloc=2M publish=b notified=1 check=1 fill=2 mark=filled notified=2
 	target=$!
 	engine node1 a alloc=2M fill=1 use=b write=1 wait await=filled read=2 wait check=2
 	finish $!
@@ -127,7 +127,7 @@ delay_rails() {
 	await_mark ended
 	assert_log a "failed: peer b: the connection to 198.51.100.2"
 	on node1 tc qdisc del dev r0 root
-	engine node2 b alloc=12M publish=again hear=2 check=1
+	engine node2 b alloc=12M publish=again notified=2 check=1
 	finish $!
 	finish "$initiator"
 }
@@ -183,7 +183,7 @@ delay_rails() {
 @test "a million transfers from 8 threads leave memory and descriptors flat" {
 	only_in_full
 	local count=1000000
-	LAB_TIMEOUT=900 engine node2 b alloc=1M publish=b await=warm stats mark=counted hear=1 stats mark=end
+	LAB_TIMEOUT=900 engine node2 b alloc=1M publish=b await=warm stats mark=counted notified=1 stats mark=end
 	target=$!
 	LAB_TIMEOUT=900 engine node1 a alloc=1M use=b soak=8000 mark=warm await=counted "soak=$count" \
 		write=1 wait await=end

@@ -1,4 +1,4 @@
-"""One machine that poses as two nodes, joined by TCP."""
+"""One machine that emulates two nodes, joined by TCP."""
 
 import contextlib
 import os

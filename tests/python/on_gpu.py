@@ -15,7 +15,7 @@ from mori.ir.triton import get_extern_libs, install_hook
 from mori.ops import dispatch_combine_v2 as v2
 from nodes import two_nodes
 from ranks import RANK, RANKS, gather, raises, same
-from symmetric import meet
+from symmetric import barrier_all
 from transfers import NEXT, PREVIOUS
 
 BLOCK = 1024
@@ -23,7 +23,7 @@ BLOCK = 1024
 
 def zeros(shape, dtype):
     tensor = shmem.mori_shmem_create_tensor(shape, dtype).zero_()
-    meet()
+    barrier_all()
     return tensor
 
 
@@ -91,7 +91,7 @@ def test_triton_writes_to_a_peer():
     install_hook()
     buffer = zeros((BLOCK,), torch.float32)
     kernels.write_to_next[(1,)](buffer, BLOCK, extern_libs=get_extern_libs())
-    meet()
+    barrier_all()
     same(buffer, torch.arange(BLOCK) + 1000.0 * PREVIOUS)
 
 
@@ -104,7 +104,7 @@ def test_triton_all_reduce():
     kernels.all_reduce_by_puts[(1,)](
         data, inbox, signal, out[1], BLOCK, extern_libs=get_extern_libs()
     )
-    meet()
+    barrier_all()
     torch.distributed.all_reduce(wanted)
     same(out, wanted.repeat(2, 1))
 
@@ -113,7 +113,7 @@ def test_triton_puts_and_gets():
     rows = zeros((7, BLOCK), torch.float32)
     all_rows = gather(rows[0].normal_().cpu())
     kernels.move[(1,)](rows, NEXT, BLOCK, extern_libs=get_extern_libs())
-    meet()
+    barrier_all()
     same(rows, torch.stack([all_rows[RANK]] + [all_rows[PREVIOUS]] * 3 + [all_rows[NEXT]] * 3))
 
 
@@ -122,7 +122,7 @@ def test_triton_atomics_and_waits():
     wide, narrow = zeros(4, torch.int64), zeros(6, torch.int32)
     out = torch.full((threads + 1,), -1, device="cuda")
     kernels.words[(1,)](wide, narrow, out, NEXT, threads, extern_libs=get_extern_libs())
-    meet()
+    barrier_all()
     assert wide.tolist() == [threads, 255, threads, -5], wide
     assert narrow.tolist() == [3 * threads, 77, 0, 0x3F800000, -7, 0], narrow
     assert sorted(out.tolist()) == [0, *range(threads)], out
@@ -211,11 +211,11 @@ def test_triton_across_nodes():
         kernels.all_reduce_by_puts[(1,)](
             data, inbox, signal, out, BLOCK, extern_libs=get_extern_libs()
         )
-        meet()
+        barrier_all()
         assert out.unique().tolist() == [sum(range(RANKS + 1))]
         wide, narrow = zeros(1, torch.int64), zeros(4, torch.int32)
         kernels.far_words[(1,)](wide, narrow, NEXT, num_warps=1, extern_libs=get_extern_libs())
         shmem.shmem_synchronize()
         lanes = triton.runtime.driver.active.get_current_target().warp_size
         assert (wide.item(), narrow.tolist()) == (lanes, [0, -7, 0, 0]), (wide, narrow)
-        meet()
+        barrier_all()

@@ -9,7 +9,7 @@ from mori import shmem
 from ranks import DEVICE, RANK, RANKS, all_to_all, gather, raises, same
 
 
-def meet():
+def barrier_all():
     shmem.shmem_barrier_on_stream()
     shmem.shmem_synchronize()
 
@@ -21,7 +21,7 @@ def test_stores_to_peers_match_all_to_all():
     for peer, copy in enumerate(copies):
         assert copy.device == rows.device
         copy[RANK] = rows[peer]
-    meet()
+    barrier_all()
     same(copies[RANK], torch.cat(all_to_all(rows.split(1))))
     shmem.mori_shmem_free_tensor(copies[RANK])
     with raises(ValueError, "not in the heap"):

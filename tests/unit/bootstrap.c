@@ -1,4 +1,4 @@
-/* Ranks as threads, meeting on loopback. */
+/* Ranks as threads, connecting on loopback. */
 #include "runtime/bootstrap/bootstrap.h"
 
 #include <arpa/inet.h>
@@ -11,7 +11,7 @@
 #include "runtime/base/log.h"
 #include "tests/unit/unit.h"
 
-#define PATIENT 60
+#define LONG_TIMEOUT 60
 #define MOST 4
 
 struct rank {
@@ -80,7 +80,7 @@ TEST(a_failure_reaches_all_and_later_steps_work)
 	struct rank ranks[3];
 
 	for (int i = 0; i < 3; i++)
-		ranks[i] = (struct rank){ 2 - i, 3, PATIENT, fail_then_gather };
+		ranks[i] = (struct rank){ 2 - i, 3, LONG_TIMEOUT, fail_then_gather };
 	run_all(ranks, 3);
 	for (int i = 0; i < 3; i++) {
 		assert_int_equal(ranks[i].err, 0);
@@ -89,10 +89,10 @@ TEST(a_failure_reaches_all_and_later_steps_work)
 	assert_string_equal(ranks[0].error, "rank 2: allocate: rank 1 failed: no room here");
 }
 
-TEST(every_rank_hears_who_is_missing_by_the_earliest_deadline)
+TEST(every_rank_learns_who_is_missing_by_the_earliest_deadline)
 {
-	struct rank ranks[] = { { 0, 7, PATIENT }, { 3, 7, 2 } };
-	int64_t limit = mori_deadline_in(PATIENT / 2.0);
+	struct rank ranks[] = { { 0, 7, LONG_TIMEOUT }, { 3, 7, 2 } };
+	int64_t limit = mori_deadline_in(LONG_TIMEOUT / 2.0);
 
 	run_all(ranks, 2);
 	assert_false(mori_deadline_passed(limit));
@@ -113,9 +113,9 @@ TEST(a_missing_rank_0_is_named)
 
 TEST(a_rank_that_ends_or_strays_is_named)
 {
-	struct rank ranks[] = { { 0, 3, PATIENT, gather },
-				{ 1, 3, PATIENT, gather },
-				{ 2, 3, PATIENT } };
+	struct rank ranks[] = { { 0, 3, LONG_TIMEOUT, gather },
+				{ 1, 3, LONG_TIMEOUT, gather },
+				{ 2, 3, LONG_TIMEOUT } };
 
 	run_all(ranks, 3);
 	assert_contains(ranks[0].error, "numbers: rank 2 has ended");
@@ -127,8 +127,10 @@ TEST(a_rank_that_ends_or_strays_is_named)
 
 TEST(ranks_that_do_not_add_up_are_refused)
 {
-	struct rank twice[] = { { 0, 3, PATIENT }, { 1, 3, PATIENT }, { 1, 3, PATIENT } };
-	struct rank sizes[] = { { 0, 2, PATIENT }, { 1, 3, PATIENT } };
+	struct rank twice[] = { { 0, 3, LONG_TIMEOUT },
+				{ 1, 3, LONG_TIMEOUT },
+				{ 1, 3, LONG_TIMEOUT } };
+	struct rank sizes[] = { { 0, 2, LONG_TIMEOUT }, { 1, 3, LONG_TIMEOUT } };
 
 	run_all(twice, 3);
 	for (int i = 0; i < 3; i++)
@@ -137,10 +139,10 @@ TEST(ranks_that_do_not_add_up_are_refused)
 	assert_contains(sizes[1].error, "rank 1 expects 3 ranks, and rank 0 expects 2");
 }
 
-TEST(strangers_do_not_disturb_a_rendezvous)
+TEST(other_connections_do_not_disturb_a_rendezvous)
 {
-	struct rank root = { 0, 2, PATIENT, gather }, peer = { 1, 2, PATIENT, gather },
-		    stranger = peer;
+	struct rank root = { 0, 2, LONG_TIMEOUT, gather }, peer = { 1, 2, LONG_TIMEOUT, gather },
+		    other_job = peer;
 	struct mori_rendezvous rendezvous, other;
 	int silent;
 
@@ -148,11 +150,11 @@ TEST(strangers_do_not_disturb_a_rendezvous)
 	other = rendezvous;
 	other.secret[3] ^= 1;
 	start(&root, &rendezvous);
-	start(&stranger, &other);
-	pthread_join(stranger.thread, NULL);
-	assert_contains(stranger.error, "its port belongs to another job");
-	silent = mori_socket_connect(&rendezvous.root, mori_deadline_in(PATIENT));
-	assert_int_equal(mori_socket_send(silent, "mori", 4, mori_deadline_in(PATIENT)), 0);
+	start(&other_job, &other);
+	pthread_join(other_job.thread, NULL);
+	assert_contains(other_job.error, "its port belongs to another job");
+	silent = mori_socket_connect(&rendezvous.root, mori_deadline_in(LONG_TIMEOUT));
+	assert_int_equal(mori_socket_send(silent, "mori", 4, mori_deadline_in(LONG_TIMEOUT)), 0);
 	start(&peer, &rendezvous);
 	pthread_join(peer.thread, NULL);
 	pthread_join(root.thread, NULL);
@@ -284,11 +286,11 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(a_failure_reaches_all_and_later_steps_work),
-		cmocka_unit_test(every_rank_hears_who_is_missing_by_the_earliest_deadline),
+		cmocka_unit_test(every_rank_learns_who_is_missing_by_the_earliest_deadline),
 		cmocka_unit_test(a_missing_rank_0_is_named),
 		cmocka_unit_test(a_rank_that_ends_or_strays_is_named),
 		cmocka_unit_test(ranks_that_do_not_add_up_are_refused),
-		cmocka_unit_test(strangers_do_not_disturb_a_rendezvous),
+		cmocka_unit_test(other_connections_do_not_disturb_a_rendezvous),
 		cmocka_unit_test(launchers_are_read),
 		cmocka_unit_test(a_job_is_known_through_copied_variables_and_restarts),
 		cmocka_unit_test(the_heap_has_the_size_that_the_environment_gives),

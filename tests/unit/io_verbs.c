@@ -29,7 +29,7 @@ static int tear_down(void **state MORI_UNUSED)
 {
 	unsetenv("MORI_ENABLE_DMABUF_REG");
 	free(pool);
-	return standin.violations || standin.regions;
+	return standin.violations || standin.mrs;
 }
 
 static uint64_t bytes_on(int nic)
@@ -59,18 +59,18 @@ static void open_gpu_ends(void)
 
 TEST(transfers_keep_to_every_limit_of_the_nic)
 {
-	standin.advertised_region = 1000000;
+	standin.advertised_mr_size = 1000000;
 	open_ends(&a, &b, rdma, MORI_IO_HOST);
 	scatter_both_ways(&a, &b);
 	assert_int_equal(stats_of(&a).path_failures, 0);
 	close_ends(&a, &b);
 }
 
-TEST(regions_shrink_until_the_nic_takes_them_and_the_ends_may_differ)
+TEST(mrs_shrink_until_the_nic_takes_them_and_the_ends_may_differ)
 {
-	standin.true_region = 1 << 20;
+	standin.true_mr_size = 1 << 20;
 	open_ends(&a, &b, rdma, MORI_IO_HOST);
-	standin.true_region = 3 << 20;
+	standin.true_mr_size = 3 << 20;
 	give_memory(&b, MORI_IO_HOST, 3);
 	scatter_both_ways(&a, &b);
 	close_ends(&a, &b);
@@ -111,17 +111,17 @@ TEST(gpu_memory_takes_peer_memory_and_the_nearest_nic)
 	assert_string_equal(method_of(&a, &b), "RDMA with peer memory");
 	move_and_compare(&a, &b, whole(MORI_IO_WRITE));
 	assert_int_equal(bytes_on(STANDIN_GPU_NIC), SIZE);
-	assert_int_equal(standin.dmabuf_regions, 0);
+	assert_int_equal(standin.dmabuf_mrs, 0);
 	close_ends(&a, &b);
 }
 
 TEST(without_peer_memory_each_part_is_a_dmabuf_at_its_own_offset)
 {
 	standin.no_peer_memory = true;
-	standin.advertised_region = 1 << 20;
+	standin.advertised_mr_size = 1 << 20;
 	open_gpu_ends();
 	assert_string_equal(method_of(&a, &b), "RDMA with dma-buf");
-	assert_int_equal(standin.dmabuf_regions, 2 * STANDIN_NICS * 4);
+	assert_int_equal(standin.dmabuf_mrs, 2 * STANDIN_NICS * 4);
 	scatter_both_ways(&a, &b);
 	close_ends(&a, &b);
 }
@@ -169,9 +169,9 @@ static void assert_diagnosis(enum mori_net_cause cause, const char *words)
 TEST(a_failed_registration_names_the_one_thing_that_matters)
 {
 	assert_diagnosis(MORI_NET_CAUSE_NONE, "registers");
-	standin.true_region = 3 << 19;
+	standin.true_mr_size = 3 << 19;
 	assert_diagnosis(MORI_NET_CAUSE_SIZE, "1048576 bytes register and 2097152 do not");
-	standin.true_region = UINT64_MAX;
+	standin.true_mr_size = UINT64_MAX;
 	standin.refused_access = IBV_ACCESS_RELAXED_ORDERING;
 	assert_diagnosis(MORI_NET_CAUSE_ACCESS, "without relaxed ordering");
 	standin.refused_access = IBV_ACCESS_REMOTE_READ;
@@ -234,16 +234,16 @@ TEST(a_nic_that_dies_without_completions_gives_up_its_work)
 
 TEST(a_nic_that_falls_silent_gives_up_its_work_before_the_deadline)
 {
-	struct mori_io_request patient = whole(MORI_IO_WRITE);
+	struct mori_io_request long_timeout = whole(MORI_IO_WRITE);
 	struct mori_io_config config = rdma;
 
 	config.timeout_ms = 3000;
-	patient.timeout_ms = 60000;
+	long_timeout.timeout_ms = 60000;
 	open_ends(&a, &b, config, 0);
-	move_and_compare(&a, &b, patient);
+	move_and_compare(&a, &b, long_timeout);
 	mori_pattern_fill(a.bytes, 0, SIZE, 9);
 	standin.mute = 1 << STANDIN_GPU_NIC;
-	move_and_compare(&a, &b, patient);
+	move_and_compare(&a, &b, long_timeout);
 	close_ends(&a, &b);
 }
 
@@ -251,18 +251,18 @@ TEST(a_transfer_past_its_deadline_is_stopped_and_its_neighbour_goes_on)
 {
 	struct mori_io_range first = { 0, 0, 4096 }, second = { 4096, 4096, 4096 };
 	struct mori_io_request brief = { MORI_IO_READ, &first, 1, .timeout_ms = 50 };
-	struct mori_io_status *late, *patient;
+	struct mori_io_status *late, *long_timeout;
 
 	open_gpu_ends();
 	move_and_compare(&a, &b, whole(MORI_IO_WRITE));
 	memset(a.bytes, 0, 8192);
 	standin.mute = 1 << STANDIN_GPU_NIC;
 	late = start(&a, &b, brief);
-	patient = start(&a, &b, (struct mori_io_request){ MORI_IO_READ, &second, 1 });
+	long_timeout = start(&a, &b, (struct mori_io_request){ MORI_IO_READ, &second, 1 });
 	assert_int_equal(finish(late), -ETIMEDOUT);
 	assert_contains(failure, "not acknowledged");
 	standin.mute = 0;
-	assert_int_equal(finish(patient), 0);
+	assert_int_equal(finish(long_timeout), 0);
 	assert_memory_equal(a.bytes, (char[4096]){ 0 }, 4096);
 	assert_memory_equal(a.bytes + 4096, b.bytes + 4096, 4096);
 	close_ends(&a, &b);
@@ -378,7 +378,7 @@ TEST(the_p_key_index_can_be_set)
 	close_ends(&a, &b);
 }
 
-/* Greets b in a's name on a connection of its own, and waits until b has heard. */
+/* Sends b a hello in a's name on a connection of its own, and waits until b has read it. */
 static void dial_again(struct mori_io_channel *channel)
 {
 	struct mori_endpoint target = { { [10] = 0xff, 0xff, 127, 0, 0, 1 }, htons(b.self.port) };
@@ -484,7 +484,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		WITH_NICS(transfers_keep_to_every_limit_of_the_nic),
-		WITH_NICS(regions_shrink_until_the_nic_takes_them_and_the_ends_may_differ),
+		WITH_NICS(mrs_shrink_until_the_nic_takes_them_and_the_ends_may_differ),
 		WITH_NICS(a_large_transfer_is_spread_over_nics_and_queues_within_the_window),
 		WITH_NICS(a_batch_is_chained_gathered_and_signalled_once),
 		WITH_NICS(gpu_memory_takes_peer_memory_and_the_nearest_nic),

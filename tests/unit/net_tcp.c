@@ -181,7 +181,7 @@ PAIR_TEST(reads_and_writes_mix_and_complete_in_order)
 	assert_memory_equal(a->memory, b->memory, SIZE);
 }
 
-PAIR_TEST(a_mr_is_not_readable_unless_it_says_so)
+PAIR_TEST(an_mr_is_not_readable_by_default)
 {
 	struct mori_net_wr read = write_of(b, a, 0, 64);
 
@@ -301,7 +301,7 @@ PAIR_TEST(hundreds_of_qps_share_a_completion_qp)
 	}
 }
 
-PAIR_TEST(strangers_on_the_port_cost_only_their_own_connections)
+PAIR_TEST(wrong_hellos_cost_only_their_own_connections)
 {
 	struct mori_endpoint ports[2];
 	int fds[200];
@@ -362,7 +362,7 @@ int main(void)
 		ON_A_PAIR(only_signalled_writes_complete_and_they_free_the_qp),
 		ON_A_PAIR(both_ends_write_at_once),
 		ON_A_PAIR(reads_and_writes_mix_and_complete_in_order),
-		ON_A_PAIR(a_mr_is_not_readable_unless_it_says_so),
+		ON_A_PAIR(an_mr_is_not_readable_by_default),
 		ON_A_PAIR(a_read_whose_end_wraps_round_is_refused),
 		ON_A_PAIR(a_mr_deregistered_in_the_middle_of_a_write_gets_no_more),
 		ON_A_PAIR(a_sleeper_is_woken_by_a_completion_and_not_before),
@@ -374,7 +374,7 @@ int main(void)
 		ON_A_PAIR(a_write_that_waits_in_the_socket_past_its_expiry_never_lands),
 		ON_A_PAIR(an_immediate_arrives_after_all_bytes_before_it),
 		ON_A_PAIR(hundreds_of_qps_share_a_completion_qp),
-		ON_A_PAIR(strangers_on_the_port_cost_only_their_own_connections),
+		ON_A_PAIR(wrong_hellos_cost_only_their_own_connections),
 	};
 
 	mori_log_set_level(MORI_LOG_OFF);

@@ -34,7 +34,7 @@ TEST(a_child_loses_the_sockets_and_keeps_other_files)
 {
 	struct mori_endpoint at = { { [10] = 0xff, 0xff, 127, 0, 0, 1 } };
 	int listener = mori_socket_listen(&at);
-	int caller = mori_socket_connect(&at, mori_deadline_in(20));
+	int client = mori_socket_connect(&at, mori_deadline_in(20));
 	int reused = mori_socket_dial(NULL, &at), pair[2];
 	pid_t child;
 
@@ -42,10 +42,10 @@ TEST(a_child_loses_the_sockets_and_keeps_other_files)
 	assert_int_equal(dup2(pair[0], reused), reused);
 	child = fork();
 	if (!child)
-		_exit((fcntl(listener, F_GETFD) >= 0) + 2 * (fcntl(caller, F_GETFD) >= 0) +
+		_exit((fcntl(listener, F_GETFD) >= 0) + 2 * (fcntl(client, F_GETFD) >= 0) +
 		      4 * (fcntl(reused, F_GETFD) < 0));
 	assert_int_equal(status_of(child), 0);
-	assert_int_equal(close(listener) | close(caller) | close(reused), 0);
+	assert_int_equal(close(listener) | close(client) | close(reused), 0);
 }
 
 TEST(a_pidfd_tells_of_the_end_and_only_in_its_own_namespace)

@@ -12,22 +12,22 @@
 #define BYTES 4096
 #define ok(call) assert_int_equal(call, 0)
 
-struct side {
+struct peer_engine {
 	struct mori_io_engine *engine;
 	struct mori_io_memory *memory;
 };
 
-static struct side open_side(const char *key)
+static struct peer_engine open_engine(const char *key)
 {
 	struct mori_io_config config = { key, "127.0.0.1", 0, MORI_IO_TCP, MORI_DEVICE_CPU };
-	struct side side = { 0 };
+	struct peer_engine peer_engine = { 0 };
 
-	ok(mori_io_engine_create(&config, &side.engine));
-	ok(mori_io_memory_alloc(side.engine, BYTES, MORI_IO_HOST, &side.memory));
-	return side;
+	ok(mori_io_engine_create(&config, &peer_engine.engine));
+	ok(mori_io_memory_alloc(peer_engine.engine, BYTES, MORI_IO_HOST, &peer_engine.memory));
+	return peer_engine;
 }
 
-static int move(struct side from, const struct mori_io_memory_desc *to, enum mori_io_op op,
+static int move(struct peer_engine from, const struct mori_io_memory_desc *to, enum mori_io_op op,
 		uint64_t bytes)
 {
 	struct mori_io_range range = { .size = bytes };
@@ -60,7 +60,7 @@ static void read_trace(struct mori_trace *trace, uint64_t events, char *text, si
 
 TEST(transfers_go_to_the_latest_trace_while_it_is_on)
 {
-	struct side own = open_side("own"), peer = open_side("peer");
+	struct peer_engine own = open_engine("own"), peer = open_engine("peer");
 	struct mori_io_engine_desc engine;
 	struct mori_io_memory_desc memory;
 	struct mori_trace *first, *second;

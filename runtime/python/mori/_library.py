@@ -73,5 +73,5 @@ def c_text(name: str, value: str) -> bytes:
 
 @functools.cache
 def has_no_effect(option: str, why: str) -> None:
-    """Say once that a tuning option, on which no result depends, tunes nothing here."""
+    """Warn once that a tuning option, on which no result depends, tunes nothing here."""
     logging.getLogger("mori").warning("mori: %s has no effect: %s", option, why)

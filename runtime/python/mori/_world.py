@@ -71,13 +71,13 @@ class World:
         failure = self.rank == 0 and lib.mori_shmem_create_id(config.id)
         why = text(lib.mori_last_error()) if failure else "see its log"
         in_use = [any(op.pointer for op in each.dependants) for each in self.annexes.values()]
-        news = self._gather(bytes(config.id) + bytes([bool(failure), *in_use]))
-        if news[0][_ID_BYTES]:
+        gathered = self._gather(bytes(config.id) + bytes([bool(failure), *in_use]))
+        if gathered[0][_ID_BYTES]:
             raise Error(f"rank 0 could not make an id: {why}")
         for at, number in enumerate(list(self.annexes), _ID_BYTES + 1):
-            if not any(each[at] for each in news):
+            if not any(each[at] for each in gathered):
                 self.annexes.pop(number).close()
-        config.id, number = _abi.mori_shmem_id.from_buffer_copy(news[0]), next(_annex_numbers)
+        config.id, number = _abi.mori_shmem_id.from_buffer_copy(gathered[0]), next(_annex_numbers)
         with _trace_file_numbered(number):
             self.annexes[number] = made = World(config)
         if self.tracing:

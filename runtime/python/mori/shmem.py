@@ -57,7 +57,7 @@ def _is_running(members: object) -> bool:
     return _world.running is not None
 
 
-def _meeting(
+def _make_config(
     unique_id: bytes, rank: int, ranks: int, device: Any, per_node: int
 ) -> _abi.mori_shmem_config:
     size = ctypes.sizeof(_abi.mori_shmem_id)
@@ -92,7 +92,7 @@ def shmem_init_attr(
         raise ValueError(f"flags is {flags!r}; expected MORI_SHMEM_INIT_WITH_UNIQUEID")
     if _is_running((rank, nranks, unique_id)):
         return 0
-    config = _meeting(unique_id, rank, nranks, device, ranks_per_node)
+    config = _make_config(unique_id, rank, nranks, device, ranks_per_node)
     _world.start(config, (rank, nranks, unique_id))
     return 0
 
@@ -113,16 +113,16 @@ def shmem_torch_process_group_init(
     if _is_running(members):
         return 0
     # Rank 0 sends its failure too, or the others would wait for an id.
-    news: list[bytes | str | None] = [None]
+    sent_id: list[bytes | str | None] = [None]
     if group.rank() == 0:
         try:
-            news[0] = shmem_get_unique_id()
+            sent_id[0] = shmem_get_unique_id()
         except Error as error:
-            news[0] = str(error)
-    dist.broadcast_object_list(news, src=members[0], group=group)
-    if not isinstance(news[0], bytes):
-        raise Error(f"rank 0 could not make an id: {news[0]}")
-    _world.start(_meeting(news[0], group.rank(), group.size(), device, ranks_per_node), members)
+            sent_id[0] = str(error)
+    dist.broadcast_object_list(sent_id, src=members[0], group=group)
+    if not isinstance(sent_id[0], bytes):
+        raise Error(f"rank 0 could not make an id: {sent_id[0]}")
+    _world.start(_make_config(sent_id[0], group.rank(), group.size(), device, ranks_per_node), members)
     return 0
 
 
@@ -223,7 +223,7 @@ def shmem_ptr_p2p(ptr: int, my_pe: int, dest_pe: int) -> int:
 
 
 def shmem_barrier_all() -> None:
-    """The hosts meet, without waiting for any stream. Raises what a finished kernel reported."""
+    """A host barrier, which waits for no stream. Raises what a finished kernel reported."""
     world = _world.current()
     check(lib.mori_shmem_host_barrier(world.pointer))
     check(lib.mori_shmem_status(world.pointer, None))

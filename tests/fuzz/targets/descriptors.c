@@ -30,14 +30,14 @@ static void unpack(const uint8_t *bytes, size_t size)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-	size_t sealed_size = size + sizeof(uint64_t);
-	uint8_t *sealed = mori_alloc(sealed_size, 1);
-	struct mori_codec out = { sealed, sealed + sealed_size };
+	size_t checksummed_size = size + sizeof(uint64_t);
+	uint8_t *checksummed = mori_alloc(checksummed_size, 1);
+	struct mori_codec out = { checksummed, checksummed + checksummed_size };
 
 	mori_put_bytes(&out, data, size);
 	mori_put(&out, mori_hash(data, size));
 	unpack(data, size);
-	unpack(sealed, sealed_size);
-	free(sealed);
+	unpack(checksummed, checksummed_size);
+	free(checksummed);
 	return 0;
 }

@@ -1,7 +1,7 @@
 /*
  * An engine that is both target and initiator, with its control loop in this thread. Each part of
  * an input arrives in a round of its own, on the connection that its first byte names:
- * c, a caller's control; p, a peer's control; a, data that is accepted; d, data that was dialled.
+ * c, a client's control; p, a peer's control; a, data that is accepted; d, data that was dialled.
  */
 #include <poll.h>
 #include <sys/mman.h>

@@ -38,7 +38,7 @@ class Communicator:
     ) -> Communicator:
         """`per_rank_vmm` is address space to reserve for ops, which need none reserved here."""
         unsigned("per_rank_vmm", per_rank_vmm)
-        config = shmem._meeting(unique_id, rank, nranks, device, ranks_per_node)
+        config = shmem._make_config(unique_id, rank, nranks, device, ranks_per_node)
         config.heap_bytes = _LEAST_HEAP_BYTES
         return cls(World(config))
 
@@ -48,7 +48,7 @@ class Communicator:
         return self._world
 
     def barrier(self) -> None:
-        """The hosts meet, without waiting for any stream."""
+        """A host barrier, which waits for no stream."""
         check(lib.mori_shmem_host_barrier(self._live().pointer))
 
     def create_dev_comm(self, requirements: DevCommRequirements | None = None) -> DevCommHandle:

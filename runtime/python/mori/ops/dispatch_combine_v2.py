@@ -184,7 +184,7 @@ class EpDispatchCombineOp:
         *,
         routing: Routing,
     ) -> tuple[Tensor, Tensor | None]:
-        """The routing alone says where rows go, so `indices` may be the sent or the received."""
+        """The routing alone decides where rows go, so `indices` may be the sent or the received."""
         op, kept, results = self._op, self._kept(routing), self.combine_in_view()
         width = self.cfg.hidden_dim
         if (
