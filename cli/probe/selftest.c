@@ -130,11 +130,11 @@ static void run_ranks(const struct mori_survey *survey, const int *agents,
 		mori_json_set_text(fact, "device", mori_json_text(plan, "device", "?"));
 		for (int i = 0; i < per_node; i++) {
 			json_t *rank = mori_json_append_object(ranks[node]);
+			json_t *gpu = json_array_get(mori_json(plan, "gpus"), i);
 
 			mori_json_set_int(rank, "rank", node * per_node + i);
-			mori_json_set_text(
-				rank, "gpu",
-				json_string_value(json_array_get(mori_json(plan, "gpus"), i)));
+			if (json_is_string(gpu))
+				json_object_set(rank, "gpu", gpu);
 		}
 	}
 	mori_workers_start(workers, MORI_WORKLOAD_SELFTEST, per_node, request);

@@ -61,7 +61,8 @@ static int reply_to(struct mori_agent *agent, const json_t *request,
 	/* A benchmark has no deadline of its own, and its coordinator may vanish without a FIN. */
 	if (strstr(mori_json_text(request, "do", ""), "-workers"))
 		agent->deadline = MIN(agent->deadline, mori_deadline_in(IDLE_SECONDS));
-	mori_json_set_text(reply, "refused", refusal);
+	if (refusal)
+		mori_json_set_text(reply, "refused", refusal);
 	err = mori_channel_send(&agent->channel, reply, agent->deadline);
 	json_decref(reply);
 	return err;
