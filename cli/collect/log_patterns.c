@@ -254,7 +254,7 @@ static const struct mori_log_pattern after_vendors[] = {
 	/* The host's processors and memory */
 	{ "host-page-retired", .text = "Memory failure: *recovery action for *: Recovered",
 	  .cancels = "host-uncorrected" },
-	/* A process can touch the page long after the kernel has retired it. */
+	/* A process can access the page long after the kernel has retired it. */
 	{ "host-page-touched", HOST, "MCE: Killing *due to hardware memory corruption fault", WARN,
 	  "a process was killed for touching a page that a memory error had retired",
 	  "plan to replace the part that the BMC's log names: sudo ipmitool sel list" },

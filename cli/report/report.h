@@ -48,8 +48,8 @@ mori_printer mori_print_json, mori_print_steps, mori_print_prometheus, mori_prin
 mori_printer mori_print_exports, mori_print_verdict, mori_print_unchecked, mori_print_remedies;
 void mori_print_section(struct mori_page *page, const struct mori_report *report,
 			enum mori_section section);
-void mori_print_matrix(struct mori_page *page, const struct mori_run *run, int side);
-void mori_print_rails(struct mori_page *page, const struct mori_run *run, int side,
+void mori_print_matrix(struct mori_page *page, const struct mori_run *run, int agent);
+void mori_print_rails(struct mori_page *page, const struct mori_run *run, int agent,
 		      enum mori_probe_kind kind);
 
 #endif

@@ -70,7 +70,7 @@ static void firmware_matches_siblings(struct mori_case *c)
 			  mori_json_text(own, "", "?"), count, count == 1 ? "s" : "",
 			  mori_json_text(majority, "", "?"));
 	else if (json_array_size(versions) > 1)
-		mori_pass(c, "its firmware is the one that most of its model on this node run");
+		mori_pass(c, "its firmware matches most NICs of its model on this node");
 	json_decref(versions);
 }
 

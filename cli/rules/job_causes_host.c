@@ -233,7 +233,7 @@ const struct mori_job_cause mori_job_host_causes[] = {
 	{ "job-absent", EFFECT, FAIL, "some ranks never reached the rendezvous",
 	  "they ended early or were not started, or they cannot reach rank 0",
 	  "read the missing ranks' logs, check the job's size and MASTER_ADDR, and " CHOOSE_INTERFACE,
-	  .brief = "ranks that never came" },
+	  .brief = "ranks that never reached the rendezvous" },
 
 	/* What other ranks say when one has failed */
 	{ "job-killed", EFFECT, FAIL,

@@ -107,7 +107,7 @@ explanation() { jq -r '[.findings[] | select(.rule == "runtime.log")][0] | .mess
 }
 
 @test "this runtime's own errors are known" {
-	local causes=("never came" "could not connect")
+	local causes=("never reached the rendezvous" "could not connect")
 	for rank in 0 1; do
 		MASTER_ADDR=127.0.0.1 MASTER_PORT=$((21000 + $$ % 5000)) WORLD_SIZE=2 RANK=$rank \
 			"$MORI" bench-ep --device cpu --max-tokens 4 --timeout 0.2 &>"$BATS_TEST_TMPDIR/log" || true
