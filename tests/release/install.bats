@@ -52,6 +52,17 @@ pack() { cpack --config "$BUILD/CPackConfig.cmake" -B "$PWD" -G "$1" >/dev/null;
 	LD_LIBRARY_PATH=$LIBRARIES ./old "$KEPT"/*.descriptor
 }
 
+@test "every exported function has a man page with its summary and prototype" {
+	for name in $(declared "$PREFIX/include"); do
+		grep -q "^$name \\\\- [a-z]" "$PREFIX/share/man/man3/$name.3"
+		grep -q "[ *]$name(" "$PREFIX/share/man/man3/$name.3"
+	done
+	[[ $name ]]
+	printf '/* A header. */\nMORI_API int mori_bare(void);\n' >bare.h
+	run -1 "$TESTS/../man/from-headers" pages bare.h
+	assert_contains "$output" 'mori_bare needs a comment'
+}
+
 @test "the static library's symbols cannot clash with a program's" {
 	run -0 nm -g --defined-only "$LIBRARIES/libmori.a"
 	[[ -z $(awk 'NF == 3 && $3 !~ /^mori_/' <<<"$output") ]]
