@@ -67,7 +67,7 @@ void mori_listener_close(struct mori_listener *listener)
 {
 	if (!listener->is_open)
 		return;
-	while (listener->pending_count)
+	while (!TAILQ_EMPTY(&listener->pending))
 		evict_oldest(listener);
 	if (listener->wait_fd >= 0)
 		close(listener->wait_fd);
@@ -79,7 +79,7 @@ static void evict_expired(struct mori_listener *listener)
 {
 	int64_t timeout = listener->stalled ? MORI_SECOND : MORI_LISTENER_TIMEOUT;
 
-	while (listener->pending_count &&
+	while (!TAILQ_EMPTY(&listener->pending) &&
 	       mori_deadline_passed(TAILQ_FIRST(&listener->pending)->accepted_at + timeout))
 		evict_oldest(listener);
 }
@@ -131,12 +131,11 @@ static int accept_one(struct mori_listener *listener, void *hello)
 		close(fd);
 		return -EAGAIN;
 	}
-	if (listener->pending_count == MORI_LISTENER_MAX_PENDING + listener->config.expected)
-		evict_oldest(listener);
 	pending->fd = fd;
 	pending->accepted_at = mori_now();
 	TAILQ_INSERT_TAIL(&listener->pending, pending, link);
-	listener->pending_count++;
+	if (++listener->pending_count > MORI_LISTENER_MAX_PENDING + listener->config.expected)
+		evict_oldest(listener);
 	return receive_hello(listener, pending, hello);
 }
 

@@ -71,8 +71,7 @@ static void copy_staged(struct mori_tcp_qp *qp, const struct mori_tcp_sg_list *s
 	for (int i = 0; i < sg->count && size && !err; i++) {
 		size_t length = MIN(sg->vectors[i].iov_len, size);
 		void *staged = sg->vectors[i].iov_base;
-		/* NOLINTNEXTLINE(clang-analyzer-core.uninitialized.Assign): set by place_in_stage()
-		 */
+		/* NOLINTNEXTLINE(clang-analyzer-core.uninitialized.Assign): set when staged */
 		void *to = to_stage ? staged : origins[i], *from = to_stage ? origins[i] : staged;
 		struct mori_gpu *gpu = sg->gpus[i];
 

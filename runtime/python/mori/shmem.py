@@ -122,7 +122,8 @@ def shmem_torch_process_group_init(
     dist.broadcast_object_list(sent_id, src=members[0], group=group)
     if not isinstance(sent_id[0], bytes):
         raise Error(f"rank 0 could not make an id: {sent_id[0]}")
-    _world.start(_make_config(sent_id[0], group.rank(), group.size(), device, ranks_per_node), members)
+    config = _make_config(sent_id[0], group.rank(), group.size(), device, ranks_per_node)
+    _world.start(config, members)
     return 0
 
 
