@@ -20,6 +20,7 @@
 struct mori_child {
 	const char *const *argv;
 	struct mori_child_options options;
+	char **environment;
 	int buffer; /* the default output, or -1 */
 	pthread_t reaper;
 	pthread_mutex_t lock; /* over the rest */
@@ -66,7 +67,7 @@ static void exec_child(const struct mori_child *child, pid_t parent)
 		return;
 	reset_signals(options->dies_with_mori);
 	/* execvpe() hands a file that is no program to sh, and a path does not need it. */
-	(strchr(argv[0], '/') ? execve : execvpe)(argv[0], argv, options->environment ?: environ);
+	(strchr(argv[0], '/') ? execve : execvpe)(argv[0], argv, child->environment);
 }
 
 /* Returns the pid or -1. @err receives the errno of fork() or exec(). */
@@ -100,6 +101,7 @@ static void destroy(struct mori_child *child)
 		close(child->buffer);
 	pthread_cond_destroy(&child->changed);
 	pthread_mutex_destroy(&child->lock);
+	free(child->environment);
 	free(child);
 }
 
@@ -142,6 +144,36 @@ static int open_buffer(struct mori_child *child)
 	return 0;
 }
 
+static size_t count_strings(char *const *strings)
+{
+	size_t count = 0;
+
+	while (strings && strings[count])
+		count++;
+	return count;
+}
+
+static int merge_environment(struct mori_child *child)
+{
+	size_t added = count_strings(child->options.variables), ours = count_strings(environ);
+	char **merged = child->environment = calloc(added + ours + 1, sizeof(*merged));
+
+	if (!merged)
+		return -ENOMEM;
+	for (size_t i = 0; i < added; i++)
+		*merged++ = child->options.variables[i];
+	for (size_t i = 0; i < ours; i++) {
+		bool replaced = false;
+
+		for (size_t j = 0; j < added; j++)
+			replaced |= !strncmp(environ[i], child->environment[j],
+					     strcspn(environ[i], "=") + 1);
+		if (!replaced)
+			*merged++ = environ[i];
+	}
+	return 0;
+}
+
 int mori_child_start(const char *const *argv, const struct mori_child_options *options,
 		     struct mori_child **out)
 {
@@ -155,7 +187,9 @@ int mori_child_start(const char *const *argv, const struct mori_child_options *o
 	mori_condition_init(&child->changed);
 	/* If our parent left it ignored, the status would be lost. */
 	signal(SIGCHLD, SIG_DFL);
-	err = options->output ? 0 : open_buffer(child);
+	err = merge_environment(child);
+	if (!err && !options->output)
+		err = open_buffer(child);
 	if (!err)
 		err = mori_thread_start(&child->reaper, "mori-reaper", run_reaper, child);
 	if (err) {

@@ -24,7 +24,7 @@ struct mori_credentials {
 struct mori_child_options {
 	int stream; /* its stdin and stdout; by default, /dev/null and the same as stderr */
 	int output; /* its stderr; by default, a buffer for mori_child_output() */
-	char *const *environment;	     /* NULL for ours */
+	char *const *variables; /* NAME=VALUE, set on top of our environment; ends with NULL */
 	const struct mori_credentials *user; /* NULL for ours */
 	/*
 	 * If set, the child gets SIGKILL when mori ends, however mori ends. If not, it has a

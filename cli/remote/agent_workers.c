@@ -18,6 +18,7 @@
 
 #define SEND_SECONDS 60
 #define KILL_SECONDS 10
+#define RANK_VARIABLES 4
 /* A worker's exit is also looked for this often, since its child may keep its socket open. */
 #define POLL_MS 100
 /* So many lines from one worker, and then the others and the deadline have their turn. */
@@ -105,41 +106,26 @@ const char *mori_agent_plan_workers(struct mori_agent *agent, const json_t *requ
 	return NULL;
 }
 
-/* Returns ours, with the request's MORI_* variables and the rank's. Its strings are in @owner. */
-static char **make_environment(const json_t *request, int index, json_t *owner)
+/* Returns the request's MORI_* variables and the rank's, as new strings in a new array. */
+static char **make_variables(const json_t *request, int index)
 {
-	json_t *added = json_object(), *value;
-	size_t count = 0, used = 0;
-	char **environment;
+	json_t *env = mori_json(request, "env"), *value;
+	char **variables = mori_alloc(json_object_size(env) + RANK_VARIABLES + 1, sizeof(char *));
+	char **next = variables;
 	const char *name;
 
-	json_object_update(added, mori_json(request, "env"));
 	if (mori_json(request, "id")) {
-		mori_json_set_text(added, "MORI_UNIQUE_ID", mori_json_text(request, "id", ""));
-		mori_json_set_format(added, "MORI_WORLD_SIZE", "%ld",
-				     mori_json_int(request, "world_size", 0));
-		mori_json_set_format(added, "MORI_RANK", "%ld",
-				     mori_json_int(request, "first_rank", 0) + index);
-		mori_json_set_format(added, "MORI_LOCAL_RANK", "%d", index);
+		*next++ = mori_format("MORI_UNIQUE_ID=%s", mori_json_text(request, "id", ""));
+		*next++ =
+			mori_format("MORI_WORLD_SIZE=%ld", mori_json_int(request, "world_size", 0));
+		*next++ = mori_format("MORI_RANK=%ld",
+				      mori_json_int(request, "first_rank", 0) + index);
+		*next++ = mori_format("MORI_LOCAL_RANK=%d", index);
 	}
-	while (environ[count])
-		count++;
-	environment = mori_alloc(count + json_object_size(added) + 1, sizeof(*environment));
-	json_object_foreach(added, name, value) {
-		if (!mori_starts_with(name, "MORI_") || !json_is_string(value))
-			continue;
-		mori_json_set_format(owner, name, "%s=%s", name, json_string_value(value));
-		environment[used++] = (char *)json_string_value(json_object_get(owner, name));
-	}
-	for (size_t i = 0; i < count; i++) {
-		char *own = mori_format("%.*s", (int)strcspn(environ[i], "="), environ[i]);
-
-		if (!json_object_get(owner, own))
-			environment[used++] = environ[i];
-		free(own);
-	}
-	json_decref(added);
-	return environment;
+	json_object_foreach(env, name, value)
+		if (mori_starts_with(name, "MORI_") && json_is_string(value))
+			*next++ = mori_format("%s=%s", name, json_string_value(value));
+	return variables;
 }
 
 static void close_channel(struct mori_channel *channel)
@@ -154,10 +140,9 @@ static int start_worker(struct worker *worker, const json_t *request, int index)
 {
 	const char *argv[] = { "/proc/self/exe", "agent", "--worker",
 			       mori_json_text(request, "workload", ""), NULL };
-	json_t *variables = json_object();
-	char **environment = make_environment(request, index, variables);
+	char **variables = make_variables(request, index);
 	struct mori_child_options options = { mori_channel_open_pair(&worker->events),
-					      STDERR_FILENO, environment, .dies_with_mori = true };
+					      STDERR_FILENO, variables, .dies_with_mori = true };
 	int err;
 
 	worker->log = (struct mori_channel){ -1, -1 };
@@ -173,8 +158,9 @@ static int start_worker(struct worker *worker, const json_t *request, int index)
 	/* If this fails, the worker's exit tells why. */
 	if (!err)
 		mori_channel_send(&worker->events, request, mori_deadline_in(SEND_SECONDS));
-	free(environment);
-	json_decref(variables);
+	for (char **variable = variables; *variable; variable++)
+		free(*variable);
+	free(variables);
 	return err;
 }
 

@@ -110,7 +110,7 @@ void mori_peer_spawn(struct mori_peer *peer, const char *const *argv, bool as_in
 	invoker = as_invoker ? mori_invoker_find() : NULL;
 	if (invoker) {
 		options.user = &invoker->user;
-		options.environment = invoker->environment;
+		options.variables = invoker->variables;
 	}
 	err = mori_child_start(argv, &options, &peer->child);
 	if (err)

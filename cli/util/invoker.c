@@ -13,7 +13,7 @@
 #define AGENT_VARIABLE "SSH_AUTH_SOCK="
 #define MAX_ANCESTORS 8
 
-static char *find_agent_in(long pid)
+static char *find_ssh_agent_in(long pid)
 {
 	char *path = mori_format("/proc/%ld/environ", pid), *entry = NULL;
 	FILE *file = fopen(path, "re");
@@ -32,12 +32,12 @@ static char *find_agent_in(long pid)
 }
 
 /* sudo drops the variable that leads to the user's ssh agent, but has it itself. */
-static char *find_agent(void)
+static char *find_ssh_agent(void)
 {
 	char *entry = NULL;
 	long pid = getpid();
 
-	for (int i = 0; i < MAX_ANCESTORS && pid > 1 && !(entry = find_agent_in(pid)); i++) {
+	for (int i = 0; i < MAX_ANCESTORS && pid > 1 && !(entry = find_ssh_agent_in(pid)); i++) {
 		char *path = mori_format("/proc/%ld/status", pid);
 		char *parent = mori_find_line("", path, "PPid:");
 
@@ -46,26 +46,6 @@ static char *find_agent(void)
 		free(path);
 	}
 	return entry;
-}
-
-static char **make_environment(const struct passwd *user)
-{
-	size_t count = 0, kept = 0;
-	char **environment;
-
-	while (environ[count])
-		count++;
-	environment = mori_alloc(count + 5, sizeof(*environment));
-	for (char **entry = environ; *entry; entry++)
-		if (!mori_starts_with(*entry, "HOME=") && !mori_starts_with(*entry, "USER=") &&
-		    !mori_starts_with(*entry, "LOGNAME=") &&
-		    !mori_starts_with(*entry, AGENT_VARIABLE))
-			environment[kept++] = mori_format("%s", *entry);
-	environment[kept++] = mori_format("HOME=%s", user->pw_dir);
-	environment[kept++] = mori_format("USER=%s", user->pw_name);
-	environment[kept++] = mori_format("LOGNAME=%s", user->pw_name);
-	environment[kept] = find_agent();
-	return environment;
 }
 
 struct mori_invoker *mori_invoker_find(void)
@@ -86,7 +66,10 @@ struct mori_invoker *mori_invoker_find(void)
 	if (getgrouplist(user.pw_name, user.pw_gid, invoker->user.groups,
 			 &invoker->user.group_count) < 0)
 		invoker->user.group_count = MORI_MAX_GROUPS;
-	invoker->environment = make_environment(&user);
+	invoker->variables[0] = mori_format("HOME=%s", user.pw_dir);
+	invoker->variables[1] = mori_format("USER=%s", user.pw_name);
+	invoker->variables[2] = mori_format("LOGNAME=%s", user.pw_name);
+	invoker->variables[3] = find_ssh_agent();
 	return invoker;
 }
 
@@ -94,8 +77,7 @@ void mori_invoker_free(struct mori_invoker *invoker)
 {
 	if (!invoker)
 		return;
-	for (char **entry = invoker->environment; *entry; entry++)
+	for (char **entry = invoker->variables; *entry; entry++)
 		free(*entry);
-	free(invoker->environment);
 	free(invoker);
 }

@@ -6,7 +6,7 @@
 
 struct mori_invoker {
 	struct mori_credentials user;
-	char **environment;
+	char *variables[5]; /* for struct mori_child_options */
 };
 
 /** mori_invoker_find() - NULL unless we are root through sudo */

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <signal.h>
+#include <stdlib.h>
 #include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
@@ -59,6 +60,22 @@ TEST(a_signal_is_told_from_an_exit_status)
 	assert_int_equal(wait_for("kill -9 $$", 60), MORI_CHILD_SIGNALED + SIGKILL);
 }
 
+TEST(a_variable_replaces_ours_of_that_name_and_no_other)
+{
+	struct mori_child_options options = { .variables = (char *[]){ "TEST_A=new", NULL } };
+	static char output[MORI_CHILD_OUTPUT_SIZE];
+	struct mori_child *child = NULL;
+
+	setenv("TEST_A", "old", 1);
+	setenv("TEST_AB", "kept", 1);
+	assert_int_equal(mori_child_start((const char *[]){ "printenv", "TEST_A", "TEST_AB", NULL },
+					  &options, &child),
+			 0);
+	assert_int_equal(mori_child_wait(child, mori_deadline_in(60)), 0);
+	assert_string_equal(mori_child_output(child, output), "new\nkept\n");
+	mori_child_free(child);
+}
+
 TEST(a_missing_program_is_an_error)
 {
 	struct mori_child *child = NULL;
@@ -86,6 +103,7 @@ int main(void)
 		cmocka_unit_test(a_step_of_the_wall_clock_does_not_stretch_a_wait),
 		cmocka_unit_test(a_step_of_the_wall_clock_does_not_shorten_a_wait),
 		cmocka_unit_test(a_signal_is_told_from_an_exit_status),
+		cmocka_unit_test(a_variable_replaces_ours_of_that_name_and_no_other),
 		cmocka_unit_test(a_missing_program_is_an_error),
 		cmocka_unit_test(only_a_child_that_may_outlive_mori_has_its_own_process_group),
 	};
