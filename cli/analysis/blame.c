@@ -1,5 +1,5 @@
 /*
- * Ports are the points of a graph, and probed pairs its good or bad edges. One good edge clears a
+ * Ports are the vertices of a graph, and probed pairs its good or bad edges. One good edge clears a
  * port. A port with only bad edges is guilty if one of them leads to a port that is cleared.
  */
 #include "cli/analysis/blame.h"
@@ -221,7 +221,7 @@ static void blame_nics(struct graph *graph)
 		    graph->points[port].fails_cleared)
 			blame_port(graph, MORI_CULPRIT_NIC, port, 1);
 	mark_partners(graph);
-	/* One that met only guilty ports is neither blamed nor cleared. */
+	/* A port whose only partners are guilty is neither blamed nor cleared. */
 	for (int port = 0; port < count; port++)
 		if (!graph->points[port].explained && has_only_bad_pairs(graph, port) &&
 		    graph->points[port].fails_unexplained)
@@ -326,7 +326,7 @@ static void find_faults(struct graph *graph)
 }
 
 /*
- * Of two NICs that fail each other, the one that fails other nodes' NICs too is the guilty one. A
+ * If two NICs of a node fail with each other, blame the NIC that also fails with other nodes. A
  * whole node's or rail's fault has been named already.
  */
 static void import_fabric_blame(const struct mori_run *run, struct graph *graph)

@@ -25,7 +25,7 @@ enum mori_culprit {
 	MORI_CULPRIT_RAIL, /* one position, on most nodes */
 	MORI_CULPRIT_NODE,
 	MORI_CULPRIT_NIC,
-	MORI_CULPRIT_EITHER_END, /* this NIC or its partner; nothing tells which */
+	MORI_CULPRIT_EITHER_END, /* this NIC or its partner; no probe shows which */
 	MORI_CULPRIT_SPLIT,	 /* the NIC is in a group that is cut off from the rest */
 	MORI_CULPRIT_PAIR,	 /* both ends work with others */
 };
@@ -41,7 +41,7 @@ struct mori_fabric_fault {
 
 struct mori_tally {
 	int good, bad; /* pairs that the port is in */
-	int measured;  /* the good ones that had a floor of their own to clear */
+	int measured;  /* the good pairs that had to exceed a fixed bandwidth */
 };
 
 struct mori_blame {

@@ -14,7 +14,7 @@ struct mori_class {
 	int service_level, traffic_class;
 };
 
-/** mori_class_for_probes() - what the probes from @node use */
+/** mori_class_for_probes() - the SL and TC of the probes from @node */
 struct mori_class mori_class_for_probes(const struct mori_run *run, const json_t *node);
 
 /** mori_class_exports() - add to @env the variables that put a job on the right class and NICs */
@@ -58,7 +58,7 @@ struct mori_choice {
 	bool found; /* false if no NIC whose QoS is known has a lossless class */
 	struct mori_roce_class roce;
 	enum mori_evidence evidence;
-	bool guess;	     /* nothing tells it from the other @candidates */
+	bool guess;	     /* no evidence prefers @roce to the other @candidates */
 	uint64_t candidates; /* the DSCPs that are lossless on most NICs */
 	int carriers,
 		lossless_nics; /* how many NICs carry @roce, and how many have any lossless class */

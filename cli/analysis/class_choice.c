@@ -7,7 +7,7 @@
 
 #define DSCPS_PER_PRIORITY (MORI_DSCPS / MORI_PRIORITIES)
 
-/* Each is a count of NICs, but for @merit, which is a sum over them. */
+/* For one class, each field counts NICs; @merit is a sum over those NICs. */
 struct support {
 	int carriers, voters, moved, in_dcqcn, set_aside;
 	long merit;
@@ -162,7 +162,7 @@ static bool outranks(const struct tally *tally, const struct named *named, struc
 	return false;
 }
 
-/* Lists the candidates, and says whether one of them had as good a claim as the chosen class. */
+/* Lists the candidates. Returns whether another has as much evidence as the chosen class. */
 static bool has_rival(const struct tally *tally, const struct named *named,
 		      struct mori_choice *choice)
 {

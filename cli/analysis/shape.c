@@ -53,7 +53,7 @@ static bool is_equal_groups(const struct paths *paths)
 	return groups * size <= MAX(paths->rows, paths->columns);
 }
 
-/* NICs that reach nothing are faults of their own, and are looked past. */
+/* A NIC that reaches nothing is a separate fault, and is ignored here. */
 static enum mori_shape classify(const struct paths *paths)
 {
 	int gaps = 0, unprobed = 0;

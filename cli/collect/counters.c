@@ -174,7 +174,7 @@ static void add_statistic(json_t *totals, const uint8_t *padded_name, long value
 }
 
 /*
- * The kernel writes as many as it has by now, so there is room for any number; few pages are used.
+ * The kernel ignores the buffers' sizes, so they have room for any count; few pages are used.
  */
 static void read_statistics(const char *netdev, json_t *totals)
 {

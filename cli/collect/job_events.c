@@ -3,7 +3,7 @@
 #include <infiniband/verbs.h>
 #include <stdint.h>
 
-/* Past these, the events of a wording are counted together, and ports are not followed. */
+/* Above these limits, a wording's events share one count, and new ports are not tracked. */
 #define MAX_EVENTS 256
 #define MAX_PORTS 4096
 #define QUOTE_SIZE 200
@@ -125,7 +125,7 @@ bool mori_job_events_repeat(struct mori_job_events *events, const struct mori_ha
 	return events->flooded;
 }
 
-/* Reading the same line again would add nothing but to its count. */
+/* A repeat of this line only raises the event's count, so it need not be parsed. */
 static void remember(struct mori_job_events *events, const struct mori_haystack *text,
 		     struct event *event)
 {

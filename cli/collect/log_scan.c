@@ -207,7 +207,7 @@ static bool match_segment(struct mori_log_scan *scan, const struct mori_log_line
 	return found && (match.pattern || match.job.wording->detail != MORI_JOB_OPENING);
 }
 
-/* Joining rows is a guess, so it must hide nothing: two that each have an event stay apart. */
+/* Joining rows is a guess, and must hide no event: rows that each have an event stay apart. */
 static void record_joined_rows(struct mori_log_scan *scan, const struct mori_log_line *line)
 {
 	bool has_event = false;

@@ -59,7 +59,7 @@ static void prefer_netdev_speed(const char *root, const struct mori_nic *nic, js
 				   MIN(sum, MAX(fastest, mori_fact_real(facts, NIC_GBPS, -1))));
 }
 
-/* Verbs, where it can be asked, replaces this with the port's own answer. */
+/* An estimate from the interface's MTU. ibv_query_port() replaces it where that can be called. */
 static void derive_mtu(const char *root, const struct mori_nic *nic, json_t *facts)
 {
 	long frame, mtu = 4096;

@@ -73,12 +73,12 @@ static void read_symbols(const char *root, bool for_build, json_t *facts)
 				   peer && !mori_fact_is(facts, SOFTWARE_AMDGPU, "in-tree"));
 	if (for_build)
 		mori_fact_set_bool(facts, SOFTWARE_P2PDMA, p2p);
-	/* Kernels without the option have this symbol too, so only its absence tells. */
+	/* Kernels without the option have this symbol too, so only a missing symbol is evidence. */
 	if (for_build && !notify)
 		mori_fact_set_bool(facts, SOFTWARE_MOVE_NOTIFY, false);
 }
 
-/* Linux 7.1 dropped the option, and always does what it chose. */
+/* Linux 7.1 removed CONFIG_DMABUF_MOVE_NOTIFY, and always notifies. */
 static bool always_notifies(const char *release)
 {
 	unsigned int major, minor;

@@ -1,4 +1,4 @@
-/* Who else is using the NICs and GPUs: /proc shows our own, RDMA netlink and KFD everyone's. */
+/* Who else is using the NICs and GPUs: /proc shows this user's, RDMA netlink and KFD all. */
 #include <netlink/attr.h>
 #include <netlink/msg.h>
 #include <netlink/netlink.h>
@@ -79,7 +79,7 @@ static int take_device(struct nl_msg *message, void *argument)
 	return NL_OK;
 }
 
-static int take_queue_pairs(struct nl_msg *message, void *argument)
+static int take_qps(struct nl_msg *message, void *argument)
 {
 	struct nlattr *table = nlmsg_find_attr(nlmsg_hdr(message), 0, RDMA_NLDEV_ATTR_RES_QP),
 		      *entry;
@@ -92,7 +92,7 @@ static int take_queue_pairs(struct nl_msg *message, void *argument)
 		struct nlattr *pid =
 			nla_find(nla_data(entry), nla_len(entry), RDMA_NLDEV_ATTR_RES_PID);
 
-		/* The kernel's own queue pairs are always there; a pid that we cannot see is 0. */
+		/* The kernel's own QPs are always there; a pid that we cannot see is 0. */
 		if (!nla_find(nla_data(entry), nla_len(entry), RDMA_NLDEV_ATTR_RES_KERN_NAME) &&
 		    (!pid || nla_get_u32(pid) != (uint32_t)getpid()))
 			add_user(query->node->root, mori_fact(query->nic, NIC_USERS),
@@ -136,8 +136,7 @@ static void ask_netlink(const struct mori_collection *node)
 
 		query.nic = mori_collection_nic(node, i);
 		if (index && !node->topo->nics[i].incidental)
-			err = dump(socket, RDMA_NLDEV_CMD_RES_QP_GET, index, take_queue_pairs,
-				   &query);
+			err = dump(socket, RDMA_NLDEV_CMD_RES_QP_GET, index, take_qps, &query);
 	}
 	nl_socket_free(socket);
 	json_decref(query.indexes);

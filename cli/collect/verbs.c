@@ -1,4 +1,4 @@
-/* rdma-core: its version, each NIC's provider library, and what it makes of the devices. */
+/* rdma-core: its version, each NIC's provider library, and which devices it can open. */
 #include <dlfcn.h>
 #include <infiniband/verbs.h>
 #include <sys/mman.h>
@@ -88,7 +88,7 @@ static json_t *find_providers(const char *root, const char *library, const char 
 	return found;
 }
 
-/* libibverbs says why it drops a device only on stderr, and only the first time. */
+/* ibv_get_device_list() explains a dropped device only on stderr, and only in its first call. */
 static struct ibv_device **list_devices(json_t *warnings)
 {
 	int capture = memfd_create("warnings", MFD_CLOEXEC), saved = dup(STDERR_FILENO);

@@ -24,8 +24,7 @@ static inline size_t mori_run_size(const struct mori_run *run)
 	return json_array_size(mori_fact(run->facts, RUN_NODES));
 }
 
-/* One node may be compared with another's baseline, such as a good one's; among several, names
- * decide. */
+/* A single node may be compared with any node's baseline. Several are matched by name. */
 static inline bool mori_both_have_one_node(const struct mori_run *run)
 {
 	return !mori_run_node(run, 1) && !mori_run_node(run->baseline, 1);
@@ -42,7 +41,7 @@ void mori_run_free(struct mori_run *run);
 
 /**
  * mori_run_add_node() - take over a node's @facts, and return its index
- * @alias: what to call it if its host name is taken
+ * @alias: the node's name if another node has its host name
  */
 int mori_run_add_node(struct mori_run *run, json_t *facts, const char *alias);
 

@@ -123,7 +123,5 @@ void mori_print_diagnosis_json(struct mori_page *page, const struct mori_report 
 
 	mori_each_node(node, report->run)
 		json_array_append_new(all, mori_inventory_make(node));
-	json_dumpf(out, page->out, JSON_INDENT(2) | JSON_REAL_PRECISION(6));
-	fputc('\n', page->out);
-	json_decref(out);
+	mori_page_json(page, out);
 }

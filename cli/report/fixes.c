@@ -13,7 +13,7 @@ static bool find_odd_word(const char *fix, const char *other, size_t *start, siz
 	return !strcmp(fix + *end, other + *start + strcspn(other + *start, WORD_ENDS));
 }
 
-/* A number or a setting that differs is no name, and its fix stays whole. */
+/* Fixes are joined only if they differ in a name, not in a number or a setting. */
 static bool join_last(json_t *fixes, const char *fix)
 {
 	json_t *last = json_array_get(fixes, json_array_size(fixes) - 1);

@@ -39,7 +39,7 @@ static enum mori_health weigh(const struct mori_report *report, const struct mor
 		return MORI_UNFIT;
 	if (report->filter->strict && finding->status >= MORI_UNKNOWN)
 		return finding->status == MORI_WARN ? MORI_UNFIT : MORI_UNTESTED;
-	/* What slows all nodes alike is no reason to prefer one. */
+	/* A warning about all nodes is no reason to prefer any node. */
 	if (finding->status == MORI_WARN && !finding->everywhere &&
 	    mori_rule_matches(finding->rule->id, SLOW_RULES))
 		return MORI_UNFIT;

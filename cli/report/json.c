@@ -74,8 +74,5 @@ json_t *mori_report_to_json(const struct mori_report *report)
 
 void mori_print_json(struct mori_page *page, const struct mori_report *report)
 {
-	MORI_AUTO_JSON json_t *out = mori_report_to_json(report);
-
-	json_dumpf(out, page->out, JSON_INDENT(2) | JSON_REAL_PRECISION(6));
-	fputc('\n', page->out);
+	mori_page_json(page, mori_report_to_json(report));
 }

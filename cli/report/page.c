@@ -19,6 +19,13 @@ void mori_page_fit_terminal(struct mori_page *page)
 	page->width = size.ws_col;
 }
 
+void mori_page_json(struct mori_page *page, json_t *value)
+{
+	json_dumpf(value, page->out, JSON_INDENT(2) | JSON_REAL_PRECISION(6));
+	fputc('\n', page->out);
+	json_decref(value);
+}
+
 void mori_page_heading(struct mori_page *page, const char *format, ...)
 {
 	MORI_AUTO_FREE char *text = MORI_FORMAT_ARGUMENTS(format);

@@ -13,6 +13,9 @@ struct mori_page {
 /** mori_page_fit_terminal() - take colour and width from the page's stream, if it is a terminal */
 void mori_page_fit_terminal(struct mori_page *page);
 
+/** mori_page_json() - print @value, and release it */
+void mori_page_json(struct mori_page *page, json_t *value);
+
 void mori_page_heading(struct mori_page *page, const char *format, ...) MORI_PRINTF(2, 3);
 
 /**

@@ -30,9 +30,5 @@ void mori_print_rules(struct mori_page *page, const struct mori_report *report)
 
 void mori_print_rules_json(struct mori_page *page, const struct mori_report *report)
 {
-	MORI_AUTO_JSON json_t *out =
-		json_pack("{siso}", "schema", 1, "rules", list_rules(report->filter));
-
-	json_dumpf(out, page->out, JSON_INDENT(2));
-	fputc('\n', page->out);
+	mori_page_json(page, json_pack("{siso}", "schema", 1, "rules", list_rules(report->filter)));
 }

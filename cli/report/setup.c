@@ -228,6 +228,5 @@ int mori_print_setup_verdict(const struct mori_setup *setup, int status)
 
 void mori_print_setup_json(const struct mori_setup *setup)
 {
-	json_dumpf(setup->out, stdout, JSON_INDENT(2));
-	putchar('\n');
+	mori_page_json(&(struct mori_page){ stdout }, json_incref(setup->out));
 }

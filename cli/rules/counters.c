@@ -24,7 +24,7 @@ struct counter {
 		LOSS,
 		RESENDS, /* one lost packet can cost thousands, so only their share of the traffic
 			    tells */
-		DAMAGE,	 /* on the NIC's own link, so no setting explains it */
+		DAMAGE,	 /* on the NIC's own link, so no setting is the cause */
 		FAILURE, /* of that link itself, which no amount of traffic makes up for */
 	} kind;
 };
@@ -72,7 +72,7 @@ static bool stands_out(const struct mori_case *c, mori_nic_figure *figure,
 	double value = figure(c->nic, counter->key);
 	double median = mori_median_of_others(c, figure, counter->key);
 
-	/* The only NIC in use is the only one with anything to count. */
+	/* A NIC that carries nearly all the traffic also has nearly all the counts. */
 	if (counter->kind == RESENDS ||
 	    figure(c->nic, COUNTER_TX_BYTES) >
 		    OUTLIER_FACTOR * MAX(mori_median_of_others(c, figure, COUNTER_TX_BYTES), 0))
@@ -128,7 +128,7 @@ static void judge_counters(struct mori_case *c, mori_nic_figure *figure,
 	}
 }
 
-/* A software device loses packets whenever the CPU is busy, so its past says nothing. */
+/* A software device loses packets whenever the CPU is busy, so its totals are not judged. */
 static bool has_history(const struct mori_case *c)
 {
 	return !mori_fact_true(c->nic, NIC_SOFTWARE);
@@ -264,7 +264,7 @@ static bool lags(struct mori_case *c, enum mori_fact key, const char *verb)
 	return true;
 }
 
-/* A flap stops the traffic and damages frames, so such a watch says nothing of the NIC. */
+/* A flap stops the traffic and damages frames, so such a watch is not judged. */
 static bool was_watched(struct mori_case *c)
 {
 	if (!mori_fact_true(c->nic, NIC_WATCH_FLAPPED))

@@ -10,7 +10,7 @@ static bool read_dcqcn(struct mori_case *c, struct mori_dcqcn *dcqcn)
 	return mori_setting_known(c, NIC_DCQCN, "DCQCN", mori_dcqcn_of(c->nic, dcqcn));
 }
 
-/* Returns false if it is only the default priority, for want of a better one. */
+/* Returns false if RoCE's priority is unknown, and @priority is only the default. */
 static bool find_priority(const struct mori_case *c, int *priority)
 {
 	struct mori_class class = mori_class_of_job(c->node, "MORI_RDMA");

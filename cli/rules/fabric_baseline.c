@@ -72,7 +72,7 @@ static struct comparison compare(const struct mori_run *run)
 	return comparison;
 }
 
-/* Below 0 if the port kept its speed with another partner, and above 0 if it lost it with all. */
+/* Negative if the port kept its speed with some partner; positive if it is slower with all. */
 static int suspicion_of(const struct comparison *comparison, const struct mori_probe *rail, int end)
 {
 	const struct record *record = &comparison->ports[end ? rail->to : rail->from];

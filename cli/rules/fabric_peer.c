@@ -150,7 +150,7 @@ static void bytes_are_right(struct mori_case *c)
 								 .otherwise = sends_true_bytes });
 }
 
-/* Whatever is slow from GPU memory then fails by that rule. */
+/* If so, fabric.gpu_bandwidth fails a rail that is slow from GPU memory. */
 static bool was_timed_from_gpu(const struct mori_case *c, const struct mori_fabric_fault *fault)
 {
 	const struct mori_mesh *mesh = &c->run->mesh;
@@ -169,7 +169,7 @@ static bool is_slow(const struct mori_case *c, const struct mori_probe *probe)
 	return mori_speed_badness(&thresholds, &c->run->mesh, probe) > 0;
 }
 
-/* Returns whether the port was timed, and says so if it was only reached. */
+/* Returns whether the port was timed. Reports a port that was reached but not timed. */
 static bool was_timed(struct mori_case *c, const struct mori_blame *blame, int port,
 		      const char *what)
 {

@@ -33,7 +33,7 @@ enum mori_job_sign {
 	MORI_JOB_FLAPPED = 1 << 24,	    /* a port fell again after it came back */
 	MORI_JOB_RECOVERED = 1 << 25,	    /* every port that fell came back */
 	MORI_JOB_FABRIC_PROVIDER = 1 << 26, /* the provider is of a vendor of fabric NICs */
-	MORI_JOB_NEEDED_HERE = 1 << 27,	    /* for all that this node can tell */
+	MORI_JOB_NEEDED_HERE = 1 << 27,	    /* as far as this node's facts show */
 	MORI_JOB_UNUSED_HERE = 1 << 28,	    /* the NICs are this node's, and no fabric NICs */
 	MORI_JOB_NO_RDMA_HERE = 1 << 29,
 	MORI_JOB_FAILED = 1 << 30, /* its launcher or its process says so */
@@ -55,7 +55,7 @@ struct mori_job_cause {
 	const char *meaning;	   /* what happened */
 	const char *reasons;	   /* why it can, if there are several; or NULL */
 	const char *fix;
-	const char *rules; /* those whose alarm on the node tells which reason it is */
+	const char *rules; /* rules whose warning on the node selects the reason */
 	const char *brief; /* for the list of what followed from another cause */
 
 	/* The row is for an event with one of these calls and codes, where the row has any. */

@@ -7,7 +7,7 @@
 /* Rules about one machine's state, which says nothing of another host. The rest are settings. */
 #define OWN_STATE                                                                                  \
 	"kernel,pcie.present,nic.port,nic.driver,nic.device,nic.gid,nic.address,nic.flaps,nic.errors"
-/* So many errors at one NIC or peer are no chance. */
+/* This many errors at one NIC or peer are no coincidence. */
 #define MANY 10
 #define MAX_JOINED 4
 
@@ -289,7 +289,7 @@ static char *add_reason(struct mori_text *message, const struct mori_case *c,
 			   fix ? fix : "mend that first");
 }
 
-/* A rule has one finding for each device, so what several groups say of one is joined. */
+/* A rule has one finding for each device, so several groups' reports on a device are joined. */
 struct report {
 	const char *device;
 	enum mori_severity status;

@@ -65,7 +65,7 @@ static enum mori_severity locate(struct mori_case *c, const json_t *event, const
 	if (!device || mori_fact_true(event, EVENT_CONCERNS_FABRIC) ||
 	    mori_node_pci(c->node, device))
 		return MORI_FAIL;
-	/* It has vanished, or the log is another machine's. */
+	/* The device has vanished, or the log is another machine's. */
 	*remark = "; this node does not list the device";
 	return mori_fact_true(event, EVENT_OUR_DRIVER) ? MORI_FAIL : MORI_WARN;
 }
@@ -100,7 +100,7 @@ static bool setup_explains(const struct mori_case *c, const json_t *event, bool 
 		       mori_fact_count(flaps, FLAPS_COUNT);
 }
 
-/* What shows that the fault is over, or NULL. A given log may be another machine's. */
+/* The evidence that the fault is over, or NULL. A given log may be another machine's. */
 static const char *why_over(const struct mori_case *c, const json_t *event, unsigned int flags,
 			    bool own_log)
 {
@@ -146,7 +146,7 @@ static enum mori_severity weigh(const struct mori_case *c, const json_t *event,
 	enum mori_severity status = pattern->level == MORI_LINE_FAIL   ? MORI_FAIL
 				    : pattern->level == MORI_LINE_WARN ? MORI_WARN
 								       : MORI_INFO;
-	/* Whoever gives a log is asking about what it holds, however old. */
+	/* A log from --log is judged whatever its age. */
 	bool own_log = !mori_fact_true(mori_fact(c->node, NODE_LOG), LOG_GIVEN);
 	const char *over = why_over(c, event, pattern->flags, own_log);
 

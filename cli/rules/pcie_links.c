@@ -157,7 +157,7 @@ static void links_are_full(struct mori_case *c)
 		mori_skip(c, "a virtual machine does not see the host's PCIe links and settings");
 }
 
-/* The counts are history. What has not recovered from a fatal error fails the rules for its state.
+/* The counts are history. A device that has not recovered fails pcie.present or nic.port.
  */
 static void judge_errors(struct mori_case *c, const json_t *device MORI_UNUSED,
 			 const struct mori_path *path)

@@ -8,14 +8,14 @@
 
 typedef void device_judge(struct mori_case *c, const json_t *device, const struct mori_path *path);
 
-/* In a guest these settings are the hypervisor's, as pcie.link says once for all. */
+/* In a guest these settings are the hypervisor's, which pcie.link reports for all these rules. */
 static void judge_on_bare_metal(struct mori_case *c, device_judge *judge)
 {
 	if (!mori_fact_true(c->node, HOST_VIRTUAL_MACHINE) && mori_has_hardware_nic(c->node))
 		mori_judge_pci_devices(c, judge);
 }
 
-/* It is the same for every device, so it is said once for the node. */
+/* The reason is the same for every device, so it is reported once for the node. */
 static bool config_known(struct mori_case *c, const json_t *function, enum mori_fact fact)
 {
 	const char *device = c->device;

@@ -36,7 +36,7 @@ struct mori_finding {
 	char *message, *fix;
 	bool everywhere;     /* it is about the run as a whole, and not its node */
 	const char *culprit; /* for a fault between nodes, what kind of part is to blame; or NULL */
-	const char *causes;  /* in place of its rule's; or NULL */
+	const char *causes;  /* replaces its rule's causes; or NULL */
 	const char *follows; /* the device whose finding of the same rule explains it; or NULL */
 	bool names_itself;   /* the message names its node and device */
 	bool needs_root;     /* it is unknown, and root could have read the fact */
@@ -48,7 +48,7 @@ struct mori_findings {
 	int count;
 };
 
-/* What a rule is looking at. One that looks further points the case there before it reports. */
+/* The node and device that a rule judges. A rule may point it at another device, then report. */
 struct mori_case {
 	const struct mori_run *run;
 	json_t *node, *nic;
@@ -57,10 +57,10 @@ struct mori_case {
 	const struct mori_rule *rule;
 	enum mori_section section;
 	struct mori_findings *findings;
-	int first, latest;
+	int first, latest; /* indexes: the first open finding, and the last reported or -1 */
 	bool everywhere;
-	json_t *words;
-	json_t *memo; /* an object for what a rule works out once for all its cases */
+	json_t *words; /* keeps the results of mori_shell_word() */
+	json_t *memo;  /* an object in which a rule caches results across its cases */
 };
 
 enum mori_rule_scope {
@@ -74,9 +74,9 @@ struct mori_rule {
 	enum mori_rule_scope scope;
 	void (*judge)(struct mori_case *c);
 	const char *why;    /* what goes wrong in a job when this does not hold */
-	const char *fix;    /* for a warning or failure that gives none of its own */
+	const char *fix;    /* for a warning or failure without mori_fix() */
 	const char *causes; /* patterns of the rules whose failure explains this one's; or NULL */
-	bool required;	    /* if it is unknown, the job was not done */
+	bool required;	    /* an unknown finding makes the run incomplete */
 };
 
 struct mori_rule_table {
@@ -90,9 +90,9 @@ extern const struct mori_rule_table mori_rule_tables[];
 extern const char *const mori_severity_names[];
 
 /*
- * Report on the case's node and device. Of several reports on one of them the most serious stays,
- * and equally serious ones are joined. A message leaves out the device's own name, so that the
- * text report can fold NICs that agree. Saying nothing means that the rule does not apply.
+ * Report on the case's node and device. Of several reports on one device the most serious stays,
+ * and equally serious reports are joined. A message leaves out the device's own name, so that the
+ * text report can fold NICs that agree. A rule that reports nothing does not apply.
  */
 void mori_find(struct mori_case *c, enum mori_severity status, const char *format, ...)
 	MORI_PRINTF(3, 4);
@@ -128,7 +128,7 @@ void mori_note_unread(struct mori_case *c, const json_t *record, enum mori_fact 
 void mori_case_at_nic(struct mori_case *c, json_t *node, json_t *nic);
 void mori_case_at_port(struct mori_case *c, int port);
 
-/** mori_case_next() - promise not to report again on what was reported, which saves searching */
+/** mori_case_next() - close the earlier findings, so that later reports need not search them */
 void mori_case_next(struct mori_case *c);
 
 /** mori_name_culprit() - name the kind of part that the latest report blames; @culprit is static */

@@ -105,7 +105,8 @@ static void provider_is_installed(struct mori_case *c)
 		mori_pass(c, "its provider is %s", mori_fact_text(fitting, PROVIDER_FILE, "?"));
 		return;
 	}
-	/* It may be somewhere that we do not look; a device that verbs lists has one. */
+	/* The provider may be in a folder that was not searched: verbs lists no device without it.
+	 */
 	if (mori_fact_true(c->nic, NIC_IN_VERBS)) {
 		mori_pass(c, "libibverbs found a provider for it");
 		return;

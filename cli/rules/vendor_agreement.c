@@ -3,7 +3,7 @@
 
 struct comparison {
 	struct mori_case *c;
-	const json_t *node;		  /* the one that is being polled */
+	const json_t *node;		  /* the node whose NICs are being counted */
 	struct mori_choice *choices;	  /* each node's class */
 	const struct mori_choice *choice; /* @node's */
 	json_t *compared; /* the names of the nodes that had something to compare, as keys */
@@ -33,7 +33,7 @@ static char *fact_value(const struct comparison *comparison MORI_UNUSED,
 	return json_is_string(fact) ? mori_format("%s", json_string_value(fact)) : NULL;
 }
 
-/* Each NIC answers with its node's class: the rules for each NIC name one that has drifted. */
+/* Each NIC answers with its node's class: the per-NIC rules name a NIC that has drifted. */
 static char *class_value(const struct comparison *comparison, const struct aspect *aspect,
 			 const json_t *nic)
 {
@@ -121,7 +121,7 @@ static const char *winner(json_t *values)
 	return best;
 }
 
-/* A node votes as most of its NICs do; the rules for each NIC find the odd one within it. */
+/* A node votes as most of its NICs do; the per-NIC rules find an outlier within the node. */
 static void poll_node(const struct comparison *comparison, const struct aspect *aspect,
 		      json_t *node, json_t *ballot)
 {

@@ -37,13 +37,12 @@ static size_t count_carriers(const struct mori_setup *setup, struct mori_roce_cl
 {
 	size_t count = 0;
 
-	for (size_t i = 0; i < setup->reading.count; i++)
-		count += setup->reading.nics[i].has_qos &&
-			 mori_roce_class_is_carried(&setup->reading.nics[i].qos, roce);
+	mori_each_read_nic(nic, setup)
+		count += nic->has_qos && mori_roce_class_is_carried(&nic->qos, roce);
 	return count;
 }
 
-/* A later profile may move a class without an origin, and any evidence outranks a guess. */
+/* The class's CLASS_ORIGIN. NULL means that setup made it, so a later profile may replace it. */
 static const char *origin_of(const struct mori_setup *setup, const struct change *change,
 			     struct mori_roce_class roce)
 {

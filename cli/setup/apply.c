@@ -11,7 +11,7 @@
 #include "cli/setup/setup.h"
 #include "vendors/link.h"
 
-/* A step can be refused once, or only because another had not been restored yet. */
+/* A step may fail once, or fail until another setting has been restored. */
 #define RESTORE_ROUNDS 3
 
 static volatile sig_atomic_t stop_signal, signal_count;
@@ -54,13 +54,10 @@ static const char *reason_to_stop(void)
 
 static const struct mori_vendor_nic *find_nic(const struct mori_setup *setup, const json_t *state)
 {
-	for (size_t i = 0; i < setup->reading.count; i++) {
-		const struct mori_vendor_nic *nic = &setup->reading.nics[i];
-
+	mori_each_read_nic(nic, setup)
 		if (mori_json_is(state, "pci", nic->pci) &&
 		    mori_json_is(state, "vendor", nic->vendor->name))
 			return nic;
-	}
 	return NULL;
 }
 
@@ -149,7 +146,7 @@ static bool has_remark(const struct mori_plan *plan, const struct mori_remark *r
 	return false;
 }
 
-/* Prints what separates the NICs from a state, less what @foreseen said; returns how much. */
+/* Reports the steps and remarks of @rest that @foreseen lacks, and returns their number. */
 static size_t report_rest(const struct mori_setup *setup, const struct mori_plan *rest,
 			  const struct mori_plan *foreseen, const char *what)
 {

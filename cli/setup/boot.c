@@ -141,8 +141,8 @@ bool mori_boot_save_qos(const struct mori_setup *setup, const json_t *profile)
 			  mori_json(profile, "values"), "nics");
 	MORI_AUTO_FREE char *text = NULL;
 
-	for (size_t i = 0; i < setup->reading.count; i++)
-		add_qos(setup, &setup->reading.nics[i], mori_json(file, "nics"));
+	mori_each_read_nic(nic, setup)
+		add_qos(setup, nic, mori_json(file, "nics"));
 	text = json_dumps(file, JSON_COMPACT | JSON_SORT_KEYS);
 	return text && mori_store_update(setup, MORI_BOOT_QOS, text);
 }

@@ -4,10 +4,6 @@
 #include "cli/setup/boot.h"
 #include "vendors/link.h"
 
-#define mori_each_read_nic(nic, setup)                                                             \
-	for (const struct mori_vendor_nic *(nic) = (setup)->reading.nics;                          \
-	     (nic) < (setup)->reading.nics + (setup)->reading.count; (nic)++)
-
 static bool carries(const struct mori_vendor_nic *nic, struct mori_roce_class roce)
 {
 	return nic->has_qos && (nic->qos.trusts_dscp || nic->qos.on_vlan) &&
@@ -27,7 +23,7 @@ static bool have_same_qos(const struct mori_qos *a, const struct mori_qos *b)
 	       !memcmp(a->share, b->share, sizeof(a->share));
 }
 
-/* Of @vendor's NICs, or with NULL of all, a sound one whose QoS the most others have. */
+/* Of @vendor's NICs, or with NULL of all, the sound NIC whose QoS is the commonest. */
 static const struct mori_vendor_nic *find_typical(const struct mori_setup *setup,
 						  const struct mori_vendor_ops *vendor,
 						  struct mori_roce_class roce)
@@ -181,7 +177,7 @@ static const struct mori_vendor_nic *find_model(const struct mori_setup *setup,
 	return model && !has_more_than(&nic->qos, &model->qos) ? model : NULL;
 }
 
-/* A profile moves the class that an earlier setup made. One that the site made stays beside it. */
+/* A profile replaces a class that an earlier setup made. A class that the site made stays. */
 static void note_former_class(const struct mori_setup *setup, const struct mori_vendor_nic *nic,
 			      struct mori_desired *desired)
 {

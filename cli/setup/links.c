@@ -91,8 +91,8 @@ void mori_links_expect(struct mori_setup *setup, json_t *states)
 }
 
 /*
- * A step can explain one fall at most. Its flap is recorded beforehand, for a diagnose that runs
- * meanwhile; once the links are @back, a flap that the NIC did not count is struck.
+ * A step explains at most one link loss. Its flap is recorded beforehand, for a diagnose that runs
+ * meanwhile; once the links are @back, a flap that the NIC did not count is removed.
  */
 static void record_flaps(const struct mori_setup *setup, bool back)
 {

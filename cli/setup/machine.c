@@ -65,7 +65,7 @@ static bool collect(struct mori_setup *setup)
 	return true;
 }
 
-/* Returns -1 while one may yet come up. An interface that is down waits for setup to raise it. */
+/* Returns -1 while a NIC may yet come up. An interface that is down waits for setup to raise it. */
 static int count_nics_that_are_ready(const struct mori_setup *setup)
 {
 	const struct mori_machine machine = { setup->target.node.root, setup->target.node.live };
@@ -106,7 +106,7 @@ int mori_setup_find_nics(struct mori_setup *setup)
 
 	if (status)
 		return status;
-	/* Without --wait it is a slip of the finger; with it, a NIC that did not come. */
+	/* Without --wait an unknown name is a typo; with --wait, the NIC did not appear in time. */
 	absent = json_array_get(mori_fact(setup->node, CHOICE_ABSENT), 0);
 	if (absent && !setup->wait_seconds) {
 		mori_setup_fail(setup, "there is no NIC named '%s'; nothing was changed",

@@ -44,8 +44,8 @@ static void write_unit(const struct mori_setup *setup, const char *program, stru
 
 static bool is_in_run(const struct mori_setup *setup, const char *pci)
 {
-	for (size_t i = 0; i < setup->reading.count; i++)
-		if (!strcmp(setup->reading.nics[i].pci, pci))
+	mori_each_read_nic(nic, setup)
+		if (!strcmp(nic->pci, pci))
 			return true;
 	return false;
 }

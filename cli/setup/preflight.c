@@ -80,8 +80,8 @@ void mori_setup_remark_on_nics(const struct mori_setup *setup, struct mori_plan 
 	mori_each_fact(nic, setup->node, NODE_NICS)
 		if (mori_fact_true(nic, NIC_FABRIC))
 			remark_on_kind(nic, plan);
-	for (size_t i = 0; i < setup->reading.count; i++)
-		remark_on_unread(setup, &setup->reading.nics[i], plan);
+	mori_each_read_nic(nic, setup)
+		remark_on_unread(setup, nic, plan);
 }
 
 static long find_process(const char *root, const char *wanted)

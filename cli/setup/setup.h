@@ -55,6 +55,10 @@ struct mori_setup {
  * state also has its "link" if that was up, and "qos_unread" if its QoS was overwritten unseen.
  */
 
+#define mori_each_read_nic(nic, setup)                                                             \
+	for (const struct mori_vendor_nic *(nic) = (setup)->reading.nics;                          \
+	     (nic) < (setup)->reading.nics + (setup)->reading.count; (nic)++)
+
 /* machine.c */
 
 /** mori_setup_device_list() - --devices or MORI_RDMA_DEVICES; or NULL */
@@ -62,7 +66,7 @@ const char *mori_setup_device_list(const struct mori_setup *setup);
 
 /*
  * Collect the node's facts, and list its NICs without reading them; these return an exit status.
- * The second also wants a fabric NIC, and all that were named.
+ * mori_setup_find_nics() also requires a fabric NIC, and every NIC that was named.
  */
 int mori_setup_find_any_nics(struct mori_setup *setup);
 int mori_setup_find_nics(struct mori_setup *setup);
@@ -74,7 +78,7 @@ void mori_setup_free(struct mori_setup *setup);
 
 /* preflight.c */
 
-/* What niccli has set is hidden from netlink. Only a driver without a RoCE DSCP rules that out. */
+/* Netlink does not show QoS that niccli has set. A RoCE DSCP of 0 proves that there is none. */
 static inline bool mori_nic_may_hide_qos(const struct mori_vendor_nic *nic)
 {
 	return nic->qos_never_set && (!nic->has_dcqcn || nic->dcqcn.roce_dscp);
@@ -82,7 +86,7 @@ static inline bool mori_nic_may_hide_qos(const struct mori_vendor_nic *nic)
 
 /** mori_setup_remark_on_nics() - remark on the fabric NICs and settings that are out of reach */
 void mori_setup_remark_on_nics(const struct mori_setup *setup, struct mori_plan *plan);
-/** mori_setup_propose() - guard and show @plan, and return whether it may run */
+/** mori_setup_propose() - check and print @plan, and return whether it may run */
 bool mori_setup_propose(const struct mori_setup *setup, struct mori_plan *plan);
 
 /* desired.c */
@@ -108,7 +112,7 @@ bool mori_nic_is_sound(const struct mori_vendor_nic *nic, struct mori_roce_class
 /** mori_states_add() - add @nic's state with @settings to @states, and return it */
 json_t *mori_states_add(json_t *states, const struct mori_vendor_nic *nic, json_t *settings);
 
-/** mori_setup_desired() - what @vendor's NICs should have: the profile's class, the site's, or ours
+/** mori_setup_desired() - what @vendor's NICs should have: from the profile, the site, or defaults
  */
 struct mori_desired mori_setup_desired(const struct mori_setup *setup,
 				       const struct mori_vendor_ops *vendor);

@@ -22,7 +22,7 @@ static char *under_root(const struct mori_setup *setup, const char *path)
 	return mori_format("%s%s", setup->target.node.root, path);
 }
 
-/* Those above the file at @path. Jobs of every user read what is in them. */
+/* Makes the folders above @path. Every user's jobs read the files in them. */
 bool mori_store_make_folders(const struct mori_setup *setup, const char *path)
 {
 	char *full = under_root(setup, path), *slash = full + strlen(setup->target.node.root);
@@ -84,7 +84,7 @@ static int take_lock(const struct mori_setup *setup, const char *name, double se
 	if (!mori_store_make_folders(setup, name))
 		return MORI_EXIT_INCOMPLETE;
 	path = under_root(setup, name);
-	/* Whoever can open it can hold it, so only its owner may. */
+	/* Any user who can open the lock can hold it, so only its owner may open it. */
 	*fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600);
 	do {
 		err = *fd < 0 || flock(*fd, LOCK_EX | LOCK_NB) ? errno : 0;

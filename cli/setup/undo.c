@@ -44,7 +44,7 @@ bool mori_setup_report_unread(const struct mori_setup *setup, json_t *states)
 	return true;
 }
 
-/* The journal names its NICs, whichever ones this run would have chosen. */
+/* An undo works on the journal's NICs, not on the NICs that this run would choose. */
 static void turn_to_nics_of(struct mori_setup *setup, const json_t *journal)
 {
 	struct mori_reading *reading = &setup->reading;

@@ -30,6 +30,7 @@ static void free_baseline(struct mori_run *run)
 
 int mori_judging_begin(const struct mori_judging *options, struct mori_run *run)
 {
+	MORI_AUTO_FREE const char **snapshots = options->snapshots;
 	json_t *profile = NULL;
 
 	/* A snapshot brings its own profile; the reader's is for another site. */
@@ -42,7 +43,7 @@ int mori_judging_begin(const struct mori_judging *options, struct mori_run *run)
 	}
 	if (!options->from) {
 		mori_run_start(run);
-	} else if (!mori_run_load_all(run, options->snapshots, options->snapshot_count)) {
+	} else if (!mori_run_load_all(run, snapshots, options->snapshot_count)) {
 		json_decref(profile);
 		return MORI_EXIT_INCOMPLETE;
 	}
@@ -103,7 +104,6 @@ int mori_judging_end(const struct mori_judging *options, struct mori_run *run,
 		options, options->format->print ? options->format->print : print_text, &report);
 	status = mori_report_status(&report);
 	mori_report_free(&report);
-	free(options->snapshots);
 	free_baseline(run);
 	mori_run_free(run);
 	return status == MORI_EXIT_OK && !written ? MORI_EXIT_INCOMPLETE : status;

@@ -23,7 +23,7 @@ extern const struct argp mori_target_argp, mori_judging_argp;
 /**
  * mori_judging_begin() - start @run with the profile, and with --from load it from the snapshot
  *
- * It loads --baseline too, which mori_judging_end() frees.
+ * It frees @options->snapshots. It loads --baseline too, which mori_judging_end() frees.
  * Return: MORI_EXIT_OK, or the status to exit with after an error that has been printed.
  */
 int mori_judging_begin(const struct mori_judging *options, struct mori_run *run);
