@@ -80,9 +80,7 @@ MORI_INLINE bool mori_dev_get(const struct mori_shmem_view *view, MORI_GLOBAL vo
 	return remote;
 }
 
-/**
- * mori_dev_fence() - this thread's earlier puts and atomics reach each peer before its later ones
- */
+/** mori_dev_fence() - order this thread's puts and atomics to each peer */
 MORI_INLINE void mori_dev_fence(const struct mori_shmem_view *view __attribute__((unused)))
 {
 	mori_fence();

@@ -13,10 +13,7 @@
 
 #define MORI_TRACE_BLOCK_WAVES (MORI_MAX_THREADS / 32)
 
-/*
- * bench/scripts/trace-cost builds the kernels without events, to learn what they cost when they are
- * off.
- */
+/* bench/scripts/trace-cost builds kernels without events, to measure their cost. */
 #ifndef MORI_TRACE_BUILT
 #define MORI_TRACE_BUILT 1
 #endif

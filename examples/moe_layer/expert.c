@@ -64,9 +64,7 @@ MORI_INLINE void project(float sums[CELLS], const struct expert_launch *launch, 
 	}
 }
 
-/*
- * Tile number @index of all the experts' outputs. Past the last tile, the expert is out of range.
- */
+/* Tile number @index of all experts' outputs. Past the last, the expert is out of range. */
 MORI_INLINE struct tile tile_at(const struct expert_launch *launch, uint32_t columns,
 				uint32_t index)
 {

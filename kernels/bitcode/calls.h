@@ -1,6 +1,4 @@
-/*
- * The bodies of table.h's rows: the calls of kernels/shmem.h, for kernels that are given no view.
- */
+/* The bodies of table.h's rows: kernels/shmem.h's calls, for kernels that get no view. */
 #ifndef MORI_KERNELS_BITCODE_CALLS_H
 #define MORI_KERNELS_BITCODE_CALLS_H
 

@@ -124,9 +124,7 @@ MORI_INLINE void mori_net_store(const struct mori_link *link, uint32_t op, uint3
 		mori_ring_post(link, op, peer, 0, flag, value, 0);
 }
 
-/*
- * Set the word at heap offset @flag on any @peer, after what this thread has stored or put there.
- */
+/* Sets the word at heap offset @flag on any @peer, after this thread's stores and puts to it. */
 MORI_INLINE void mori_net_signal(const struct mori_link *link, uint32_t peer, uint64_t flag,
 				 uint64_t value)
 {

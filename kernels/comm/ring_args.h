@@ -27,10 +27,7 @@ enum mori_ring_op {
 	MORI_RING_OP_MASK = 15,
 	/* For a signal: it orders no data, and overtakes queued commands. */
 	MORI_RING_URGENT = 64,
-	/*
-	 * If the command has not taken effect by the job's timeout, it never does: the peer is
-	 * lost.
-	 */
+	/* The command takes effect by the job's timeout or never; then the peer is lost. */
 	MORI_RING_TIMED = 128,
 };
 

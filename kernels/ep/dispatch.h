@@ -58,9 +58,7 @@ MORI_INLINE void dispatch_step(const struct dispatch *op, enum mori_trace_slot s
 	mori_trace_step(&op->shared->ctx.tracer, op->self, step);
 }
 
-/*
- * The rank that has an expert, as a bit. -1 is an empty slot; any other id out of range is counted.
- */
+/* An expert's rank, as a bit. -1 is an empty slot; other ids out of range are counted. */
 MORI_INLINE uint64_t dispatch_rank_bit(const struct dispatch *op, uint32_t id, uint32_t *bad)
 {
 	if (id < op->link->ranks * op->shape->local_experts)
@@ -411,9 +409,7 @@ MORI_INLINE void dispatch_copy_piece(const struct dispatch *op, const struct dis
 				 piece->lanes);
 }
 
-/*
- * Pieces of the tile's rows of @field are dealt to groups of @lanes threads, from group @start on.
- */
+/* Spreads the tile's rows of @field over groups of @lanes threads, from group @start on. */
 MORI_INLINE void dispatch_copy_field(const struct dispatch *op, struct dispatch_field field,
 				     uint32_t first, uint32_t count, uint32_t lanes, uint32_t start,
 				     bool streaming)

@@ -1,6 +1,4 @@
-/*
- * Combine with a mask. Row i of a staging slot is the result for row i of dispatch's. See mask.h.
- */
+/* Combine with a mask. Row i of a staging slot is the result for dispatch's row i. */
 #ifndef MORI_KERNELS_EP_MASK_COMBINE_H
 #define MORI_KERNELS_EP_MASK_COMBINE_H
 

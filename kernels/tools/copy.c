@@ -20,9 +20,7 @@ MORI_INLINE void copy_piece(const struct mori_copy_launch *args, uint32_t index,
 	to = args->to + (piece->to & ((UINT64_C(1) << MORI_COPY_OFFSET_BITS) - 1));
 	from = args->from + piece->from;
 	bytes = (piece->to >> MORI_COPY_OFFSET_BITS) + 1;
-	/*
-	 * A source and destination that are equally misaligned still move as packs, in whole lines.
-	 */
+	/* Equally misaligned addresses still move as packs, in whole lines. */
 	lead = MORI_MIN(-(uint64_t)to % LINE_BYTES, bytes);
 	body = (bytes - lead) / MORI_PACK_BYTES * MORI_PACK_BYTES;
 	MORI_NO_UNROLL

@@ -1,6 +1,4 @@
-/*
- * The test of ordering that check runs: whoever sees a flag must see the data that came before it.
- */
+/* check's test of ordering: a rank that sees a flag must see the data before it. */
 #ifndef MORI_KERNELS_TOOLS_LITMUS_H
 #define MORI_KERNELS_TOOLS_LITMUS_H
 

@@ -1,7 +1,4 @@
-/*
- * Fields in a buffer, little-endian by default. Going past its end sets `bad`, so callers check
- * once.
- */
+/* Fields in a buffer, little-endian by default. An overrun sets `bad`, so check once at the end. */
 #ifndef MORI_BASE_CODEC_H
 #define MORI_BASE_CODEC_H
 

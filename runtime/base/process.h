@@ -22,9 +22,7 @@ int mori_process_open(struct mori_process process);
 
 bool mori_process_has_ended(int pidfd);
 
-/**
- * mori_process_read() - a process's parent, and its start time in ms since the boot; 0 or -errno
- */
+/** mori_process_read() - a process's parent, and its start in ms since the boot; 0 or -errno */
 int mori_process_read(int pid, int *parent, int64_t *started_ms);
 
 /**

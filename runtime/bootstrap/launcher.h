@@ -24,9 +24,7 @@ struct mori_launcher_kind {
  */
 const struct mori_launcher_kind *mori_launcher_find(bool ambient);
 
-/**
- * mori_launcher_text() - the value of @variable; "" if the name is NULL or the variable is unset
- */
+/** mori_launcher_text() - the value of @variable; "" if the name is NULL or it is unset */
 const char *mori_launcher_text(const char *variable);
 
 /** mori_launcher_is_shell() - whether the rank is a shell from srun --pty, or was typed in one */

@@ -160,9 +160,7 @@ static int combine(struct mori_ep *const *eps, const struct mori_ep_combine_args
 	err = mori_ep_launch(first, run, count, launch, stream);
 	first->combining = !err && halves == MORI_EP_SEND;
 	err = mori_ep_end_call(first, err, halves, stream);
-	/*
-	 * Not sooner: an application that left the round there would be out of step with its peers.
-	 */
+	/* Not sooner: a rank that left the round there would be out of step with its peers. */
 	for (int i = 0; i < count && !err && halves & MORI_EP_RECEIVE; i++)
 		err = mori_ep_report_bad_ids(eps[i]);
 	return err;

@@ -92,9 +92,7 @@ int mori_ep_check_health(struct mori_ep *ep);
 /** mori_ep_report_bad_ids() - -ERANGE if kernels have skipped ids since the last such report */
 int mori_ep_report_bad_ids(struct mori_ep *ep);
 
-/**
- * mori_ep_check_row() - fill in the defaults of a call's row, which must fit the config's @widest
- */
+/** mori_ep_check_row() - fill in a call's row defaults, and check that it fits @widest */
 int mori_ep_check_row(const struct mori_ep *ep, const char *call, enum mori_dtype widest,
 		      enum mori_dtype *dtype, int *hidden);
 

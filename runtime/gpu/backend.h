@@ -92,10 +92,7 @@ extern const struct mori_gpu_backend mori_hip_backend, mori_cuda_backend, mori_c
 
 int mori_gpu_own_stream_create(struct mori_gpu *gpu);
 
-/**
- * mori_gpu_check() - turn a vendor's result into 0 or a logged errno; the format names the
- * operation
- */
+/** mori_gpu_check() - 0, or a logged errno for a vendor's result; the format names the operation */
 int mori_gpu_check(struct mori_gpu *gpu, gpu_result result, const char *format, ...)
 	MORI_PRINTF(3, 4);
 

@@ -208,10 +208,7 @@ int mori_gpu_kernel_find(struct mori_gpu *gpu, void *module, const char *name,
 	int blocks, err = MORI_GPU_CALL(gpu, gpu->queue.kernel_find(&kernel.function, module, name),
 					"find the kernel %s", name);
 
-	/*
-	 * An occupancy query makes a lazy driver load the kernel now, and not behind a spinning
-	 * kernel.
-	 */
+	/* This makes a lazy driver load the kernel now, and not behind a spinning kernel. */
 	if (!err)
 		err = mori_gpu_kernel_capacity(gpu, &kernel, gpu->info.lanes, &blocks);
 	if (!err)

@@ -377,9 +377,6 @@ void mori_io_client_receive(struct mori_io_client *client)
 		if (in.bad)
 			client->channel.err = -EPROTO;
 	}
-	/*
-	 * Ack before the lock is released: the thread that takes a notification may destroy the
-	 * engine.
-	 */
+	/* Ack under the lock: the thread that takes a notification may destroy the engine. */
 	mori_io_notifications_ack(client);
 }

@@ -56,10 +56,7 @@ struct mori_io_rail {
 struct mori_io_gpu {
 	struct mori_gpu *gpu;
 	struct mori_io_copier *copier;
-	/*
-	 * The memory that flushes write and read. The control thread allocates it at the first
-	 * flush.
-	 */
+	/* The target of flushes. The control thread allocates it at the first flush. */
 	void *scratch;
 	struct mori_net_mr_set scratch_mrs[MORI_IO_MAX_RAILS];
 };

@@ -11,9 +11,7 @@
 /* Launches alternate between streams, so that one fills the compute units that the other leaves. */
 #define STREAMS 2
 #define THREADS 256
-/*
- * From this size the driver's copy is worth its call, and it takes no compute units from the job.
- */
+/* From this size the driver's copy is worth its call, and it takes no compute units. */
 #define LARGE_RANGE (4 << 20)
 
 extern const struct mori_program mori_copy_program;

@@ -79,9 +79,7 @@ static void order_choices(struct mori_io_path_set *set)
 
 	for (enum preference preference = 0; preference < PREFERENCES; preference++) {
 		for (int i = 0; i < MORI_IO_MAX_RAILS; i++) {
-			/*
-			 * Starting at the nearest NIC spreads the GPUs whose own NICs have failed.
-			 */
+			/* This order spreads the GPUs whose own NICs have failed. */
 			int local = (placement->local_near + i) % MORI_IO_MAX_RAILS;
 
 			for (int remote = 0; remote < MORI_IO_MAX_RAILS; remote++)

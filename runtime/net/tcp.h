@@ -34,10 +34,7 @@ enum mori_tcp_entry_flags {
 struct mori_tcp_frame {
 	uint32_t kind, count;
 	uint64_t first;
-	/*
-	 * For writes, the expiry on the receiver's raw clock, or 0. For replies, the sender's
-	 * clock.
-	 */
+	/* A write's expiry on the receiver's raw clock, or 0. In a reply, the sender's clock. */
 	uint64_t time;
 };
 
@@ -100,9 +97,7 @@ struct mori_tcp_qp {
 	uint32_t *immediates;
 	uint64_t receive_depth, receive_id, immediates_taken, immediates_arrived, receives;
 
-	/*
-	 * At clock_read_at, the peer's raw clock was at least clock_offset ahead of the local one.
-	 */
+	/* At clock_read_at, the peer's raw clock was at least clock_offset ahead. */
 	int64_t clock_offset, clock_read_at;
 	bool clock_asked;
 

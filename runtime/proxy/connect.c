@@ -1,6 +1,4 @@
-/*
- * Opening and closing a proxy. Each step that can fail ends in a gather, so all ranks fail alike.
- */
+/* Opening and closing a proxy. Each step ends in a gather, so all ranks fail alike. */
 #include <stdlib.h>
 #include <sys/mman.h>
 

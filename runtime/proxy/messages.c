@@ -5,9 +5,7 @@
 /* Messages that share a flush. */
 #define BATCH 32
 
-/*
- * An immediate has the low bits of a count, the copies of a message (0 for an ack), and the flow.
- */
+/* An immediate has a count's low bits, a message's copies (0 for an ack), and the flow. */
 #define COUNT_MASK 0xffff
 #define COPIES_SHIFT 16
 #define COPIES_MASK 15

@@ -173,9 +173,7 @@ void mori_proxy_lose_soon(struct mori_proxy *proxy, struct mori_proxy_peer *peer
 int mori_proxy_take_commands(struct mori_proxy *proxy);
 /** mori_proxy_oldest() - the ticket of the peer's first unfinished command, or MORI_NO_COMMAND */
 uint64_t mori_proxy_oldest(const struct mori_proxy *proxy, struct mori_proxy_peer *peer);
-/**
- * mori_proxy_is_overdue() - whether a timed command has missed its deadline, which stops sending
- */
+/** mori_proxy_is_overdue() - whether a timed command is past its deadline; sending then stops */
 bool mori_proxy_is_overdue(const struct mori_proxy *proxy, const struct mori_proxy_peer *peer);
 /** mori_proxy_may_land() - whether a timed command is in flight and has not expired */
 bool mori_proxy_may_land(const struct mori_proxy_peer *peer);

@@ -1,7 +1,4 @@
-/*
- * The host's half of the proxy's GPU tasks; see kernels/comm/tasks_args.h. Calls return 0 or a
- * logged error.
- */
+/* The host's half of kernels/comm/tasks_args.h. Calls return 0 or a logged error. */
 #ifndef MORI_PROXY_TASKS_H
 #define MORI_PROXY_TASKS_H
 

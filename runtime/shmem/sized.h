@@ -7,9 +7,7 @@
 /* Later versions of a struct are longer, and none will be this long. */
 #define MORI_SIZED_LIMIT 4096
 
-/**
- * mori_sized_check() - validate the size field; @least is the size of the struct's first version
- */
+/** mori_sized_check() - validate the size field; @least is the first version's size */
 static inline int mori_sized_check(const void *theirs, size_t least, const char *name)
 {
 	size_t size = theirs ? *(const size_t *)theirs : 0;

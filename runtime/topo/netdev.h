@@ -14,9 +14,7 @@ struct mori_netdevs {
 
 bool mori_netdevs_has(const struct mori_netdevs *set, const char *name);
 
-/**
- * mori_netdevs_add_ports() - add the physical interfaces under a bond, VLAN or bridge, or itself
- */
+/** mori_netdevs_add_ports() - add @netdev, or the ports under it if it is a bond, VLAN or bridge */
 void mori_netdevs_add_ports(const char *root, const char *netdev, struct mori_netdevs *set);
 
 /** mori_netdevs_of_default_route() - the interfaces of the main table's best default route */

@@ -1,6 +1,4 @@
-/*
- * A node's NICs and GPUs, and which NICs form the fabric. Devices are known by id, never by name.
- */
+/* A node's NICs and GPUs, and which NICs form the fabric. Devices are known by id, not name. */
 #ifndef MORI_TOPO_TOPO_H
 #define MORI_TOPO_TOPO_H
 
@@ -46,9 +44,7 @@ struct mori_topo {
 struct mori_topo_config {
 	const char *root;    /* "" for the running machine */
 	const char *devices; /* "a,b" or "^a,b", by RDMA name, interface or PCI address; or NULL */
-	/*
-	 * Whether a model should have an RDMA device. With NULL, NICs without one are not listed.
-	 */
+	/* Whether a model has an RDMA device. With NULL, NICs that lack it are not listed. */
 	bool (*is_rdma_model)(int vendor, int device);
 };
 

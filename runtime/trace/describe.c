@@ -1,6 +1,4 @@
-/*
- * One rank's part of a file: a process, with a thread for each wave, peer and thread of the host.
- */
+/* One rank's part of a file: a process, with a thread for each wave, peer and host thread. */
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>

@@ -35,10 +35,7 @@ void mori_trace_print_text(FILE *out, const char *text);
 /** mori_trace_print_usec() - `,"key":` and @nanoseconds in microseconds, exactly */
 void mori_trace_print_usec(FILE *out, const char *key, int64_t nanoseconds);
 
-/**
- * mori_trace_print_event() - the start of an event, up to its time; the caller adds the rest and
- * "}"
- */
+/** mori_trace_print_event() - an event up to its time; the caller adds the rest and "}" */
 void mori_trace_print_event(FILE *out, const char *name, const char *category, char type,
 			    int process, uint32_t thread, int64_t time);
 

@@ -1,6 +1,4 @@
-/*
- * The kernels' event buffers, and the pointers that switch them on. They last as long as the shmem.
- */
+/* The kernels' event buffers, which last as long as the shmem, and their on/off pointers. */
 #include <stdlib.h>
 
 #include "runtime/ep/ep.h"
