@@ -63,14 +63,19 @@ int mori_loopback_finish(struct mori_loopback *loopback)
 	const struct mori_net_device *device = loopback->device;
 	struct mori_net_completion completion = { 0 };
 	int count = loopback->count, result;
+	struct mori_net_wr *read = &loopback->requests[count];
 	int64_t deadline;
 	bool late = false;
 
 	if (!count)
 		return 0;
 	loopback->count = 0;
-	loopback->requests[count - 1].signaled = true;
-	result = mori_net_post_send(loopback->qps[0], loopback->requests, count);
+	/* A write may complete before it has reached the GPU, but a read cannot pass it. */
+	*read = read[-1];
+	read->local = &loopback->values[count];
+	read->opcode = MORI_NET_READ;
+	read->signaled = true;
+	result = mori_net_post_send(loopback->qps[0], loopback->requests, count + 1);
 	deadline = mori_now() + loopback->timeout;
 	while (!result && !(result = mori_net_poll(loopback->cq, &completion, 1))) {
 		if (late)
@@ -87,39 +92,31 @@ int mori_loopback_finish(struct mori_loopback *loopback)
 	return MIN(result, 0);
 }
 
-static int add(struct mori_loopback *loopback, const struct mori_net_mr *mr, void *word,
-	       uint64_t value, enum mori_net_opcode opcode)
+int mori_loopback_store(struct mori_loopback *loopback, const struct mori_net_mr *mr, void *word,
+			uint64_t value)
 {
-	loopback->values[loopback->count] = value;
-	loopback->requests[loopback->count] = (struct mori_net_wr){
-		.local = &loopback->values[loopback->count],
+	int i = 0;
+
+	/* Requests may land in any order, so a word is stored once in a batch: its last value. */
+	while (i < loopback->count && loopback->requests[i].remote_address != (uintptr_t)word)
+		i++;
+	loopback->values[i] = value;
+	loopback->requests[i] = (struct mori_net_wr){
+		.local = &loopback->values[i],
 		.mr = loopback->mr,
 		.remote_address = (uintptr_t)word,
 		.rkey = mr->rkey,
 		.size = sizeof(value),
-		.opcode = opcode,
+		.opcode = MORI_NET_WRITE,
 	};
-	return ++loopback->count == loopback->depth ? mori_loopback_finish(loopback) : 0;
-}
-
-int mori_loopback_store(struct mori_loopback *loopback, const struct mori_net_mr *mr, void *word,
-			uint64_t value)
-{
-	/* Requests may land in any order, so a word is stored once in a batch: its last value. */
-	for (int i = 0; i < loopback->count; i++) {
-		if (loopback->requests[i].remote_address == (uintptr_t)word) {
-			loopback->values[i] = value;
-			return 0;
-		}
-	}
-	return add(loopback, mr, word, value, MORI_NET_WRITE);
+	loopback->count += i == loopback->count;
+	/* The last request is kept for the read. */
+	return loopback->count == loopback->depth - 1 ? mori_loopback_finish(loopback) : 0;
 }
 
 int mori_loopback_flush(struct mori_loopback *loopback, const struct mori_net_mr *mr, void *word)
 {
-	int err = add(loopback, mr, word, 0, MORI_NET_WRITE);
+	int err = mori_loopback_store(loopback, mr, word, 0);
 
-	if (!err)
-		err = add(loopback, mr, word, 0, MORI_NET_READ);
 	return err ? err : mori_loopback_finish(loopback);
 }

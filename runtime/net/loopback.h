@@ -22,6 +22,8 @@ int mori_loopback_flush(struct mori_loopback *loopback, const struct mori_net_mr
 /** mori_loopback_store() - set @word in a strictly ordered @mr, by mori_loopback_finish() */
 int mori_loopback_store(struct mori_loopback *loopback, const struct mori_net_mr *mr, void *word,
 			uint64_t value);
+
+/** mori_loopback_finish() - return once every store so far has landed */
 int mori_loopback_finish(struct mori_loopback *loopback);
 
 #endif

@@ -20,6 +20,7 @@
 #define RECEIVES 256
 #define SMALL 64
 #define LONGEST_DELAY (200 * MORI_MICROSECOND)
+#define LOOPBACK_DELAY (100 * MORI_MILLISECOND)
 
 struct held {
 	struct held *next;
@@ -234,7 +235,7 @@ static void place(const struct mr *mr, char *to, struct mori_gpu *from_gpu, cons
 	if (held->strict && !loopback)
 		push_held(device);
 	else if (held->strict && !device->push_at)
-		device->push_at = mori_now() + LONGEST_DELAY;
+		device->push_at = mori_now() + LOOPBACK_DELAY;
 }
 
 /* Returns whether all of it has gone. */

@@ -101,6 +101,24 @@ static void a_jammed_peer_holds_up_no_other_and_is_named(void)
 	test_stop(team);
 }
 
+/* On a GPU the signal is a loopback write, which hostile.c completes long before it lands. */
+static void a_quiet_waits_until_the_signal_has_landed(void)
+{
+	struct mori_ep_team *team = start_nodes(2);
+	struct mori_ep_member *member = team->members;
+
+	test_each(team, allocate);
+	for (uint64_t value = 1; value <= 5; value++) {
+		OK(mori_shmem_put_signal(member->shmem, buffers[0] + 8, buffers[0] + 8, 8,
+					 (uint64_t *)buffers[0], MORI_SHMEM_SET, value, 1,
+					 member->stream));
+		OK(mori_shmem_quiet(member->shmem, member->stream));
+		OK(mori_shmem_synchronize(member->shmem, member->stream));
+		EQUAL(*(uint64_t *)test_read(team->gpu, buffers[1], 8), value);
+	}
+	test_stop(team);
+}
+
 /* Rank 1 would wait for 100 s, if the fault were queued behind rank 0's rows. */
 static void a_fault_passes_jammed_data(void)
 {
@@ -125,6 +143,7 @@ static void a_fault_passes_jammed_data(void)
 const struct test jam_tests[] = {
 	TEST_ROW(a_new_handle_never_gets_an_old_ones_rows),
 	TEST_ROW(a_jammed_peer_holds_up_no_other_and_is_named),
+	TEST_ROW(a_quiet_waits_until_the_signal_has_landed),
 	TEST_ROW(a_fault_passes_jammed_data),
 	{ 0 },
 };
