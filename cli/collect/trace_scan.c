@@ -17,7 +17,7 @@
 #define LARGEST_FILE (UINT64_C(16) << 30)
 #define TOO_LARGE "the file is larger than 16 GiB"
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
-#define PATIENCE_SECONDS 30
+#define TIMEOUT_SECONDS 30
 
 struct scanner {
 	const char *path;
@@ -53,7 +53,7 @@ static void refill(struct scanner *scanner)
 	while (!scanner->drained && !scanner->failed && scanner->end < WINDOW) {
 		ssize_t got = 0;
 
-		if (poll(&(struct pollfd){ scanner->fd, POLLIN }, 1, PATIENCE_SECONDS * 1000))
+		if (poll(&(struct pollfd){ scanner->fd, POLLIN }, 1, TIMEOUT_SECONDS * 1000))
 			got = read(scanner->fd, scanner->window + scanner->end,
 				   WINDOW - scanner->end);
 		else
