@@ -52,6 +52,6 @@ def bnxt(machine, tree, port, path):
 
 
 def render_rdma(machine, tree, port, path):
-    if not port.physical or port.card.vendor.name == "ionic":
-        {"ionic": ionic, "mlx5": mlx5, "bnxt": bnxt}[port.card.vendor.name](
-            machine, tree, port, path)
+    render = {"ionic": ionic, "mlx5": mlx5, "bnxt": bnxt}.get(port.card.vendor.name)
+    if render and (not port.physical or render is ionic):
+        render(machine, tree, port, path)

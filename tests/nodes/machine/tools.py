@@ -28,9 +28,9 @@ def card_state(machine, card):
 
 
 def render(machine, tree):
-    state = {card.vendor.tool: [] for card in machine.fabric + machine.cards}
+    state = {card.vendor.tool: [] for card in machine.fabric + machine.cards if card.vendor.tool}
     for card in machine.cards:
-        if card.bound:
+        if card.bound and card.vendor.tool:
             state[card.vendor.tool].append(card_state(machine, card))
     tree.files("tools", {"state.json": json.dumps(state, sort_keys=True), "calls.log": b""}, 0o666)
     if machine.container != "kubernetes":
