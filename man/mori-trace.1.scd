@@ -18,7 +18,8 @@ who waited for whom, and the slow rank with its node, GPU and NIC, if one stands
 
 The nodes, the ranks, the device and the sizes are chosen as in *mori-bench-ep*(1), with the same
 options except *--cmd* and *--trace-file*. *--iters* is the number of traced rounds (5), and
-*--slow-rank* delays one rank before each round.
+*--slow-rank* delays one rank before each round. The first node writes the file, so a *--hosts* file
+must start with _localhost_.
 
 To trace an application, set *MORI_TRACE_FILE* on every rank, and give the file to *--summary*.
 

@@ -23,8 +23,7 @@ static int run_agent(int argc, char **argv)
 		mori_complain("'mori check PEER' starts the agent; see 'mori check --help'");
 		return MORI_EXIT_USAGE;
 	}
-	return mori_agent_serve(STDIN_FILENO, STDOUT_FILENO, MORI_AGENT_PROCESS,
-				&mori_probe_service);
+	return mori_agent_serve(STDIN_FILENO, STDOUT_FILENO, MORI_AGENT_LOGIN, &mori_probe_service);
 }
 
 const struct mori_subcommand mori_agent_command = { "agent", NULL, run_agent };

@@ -8,7 +8,7 @@
 #include "cli/util/command.h"
 #include "kernels/ep/args.h"
 #include "runtime/base/clock.h"
-#include "runtime/base/text.h"
+#include "runtime/base/env.h"
 #include "runtime/shmem/shmem.h"
 
 #define LISTEN_SECONDS 3600
@@ -264,7 +264,7 @@ static void publish(const struct options *options, const char *type, json_t *rep
 		mori_worker_emit(options->agent, type, json_pack("{so}", "report", report));
 		return;
 	}
-	mori_ep_print_event(type, report, options->json);
+	mori_ep_print_event(type, report, options->json, NULL);
 	json_decref(report);
 }
 
@@ -440,8 +440,6 @@ int mori_bench_ep_worker(struct mori_channel *agent, json_t *request)
 	const json_t *values = mori_json(request, "options");
 	struct options options = { .timeout = mori_json_real(values, "timeout", 0),
 				   .agent = agent };
-	const char *trace_hex = mori_json_text(request, "files.trace", "");
-	char trace_path[PATH_MAX] = "";
 
 	for (const struct setting *at = settings; at < settings + ARRAY_SIZE(settings); at++) {
 		long value = mori_json_int(values, at->name, at->initial);
@@ -452,9 +450,7 @@ int mori_bench_ep_worker(struct mori_channel *agent, json_t *request)
 		}
 		*field_of(&options, at) = (int)value;
 	}
-	/* A path comes in hex, since it need not be UTF-8. */
-	mori_from_hex(trace_hex, trace_path, MIN(strlen(trace_hex) / 2, sizeof(trace_path) - 1));
-	options.trace_path = *trace_path ? trace_path : NULL;
+	options.trace_path = mori_env_text(MORI_WORKER_TRACE_PATH);
 	options.ranks = (int)mori_json_int(request, "world_size", 1);
 	return run_on_this_node(&options);
 }

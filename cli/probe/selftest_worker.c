@@ -6,7 +6,8 @@
 #include "runtime/gpu/gpu.h"
 
 #define WAIT_SECONDS 30
-/* With less than this free, a job has the GPU, and our context alone could endpoint it. */
+/* With less than this free, a job has the GPU, and our context alone could make that job run out.
+ */
 #define LEAST_FREE_BYTES ((size_t)1 << 30)
 
 static const struct step {

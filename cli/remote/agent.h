@@ -8,8 +8,10 @@
 
 enum mori_agent_kind {
 	MORI_AGENT_THREAD,
-	MORI_AGENT_PROCESS, /* exits as soon as its coordinator is gone, even in mid-request */
-	MORI_AGENT_RANK,    /* the same, but with status 0, or the launcher would end rank 0 too */
+	MORI_AGENT_LOGIN,    /* exits as soon as its coordinator is gone, even in mid-request */
+	MORI_AGENT_LISTENER, /* the same, but its coordinator has only a token, and no shell here */
+	MORI_AGENT_RANK, /* like a listener, but exits with 0, or the launcher would end rank 0 too
+			  */
 };
 
 /* Further requests, which a higher layer implements. */
@@ -30,7 +32,7 @@ struct mori_agent {
 	pthread_mutex_t lock; /* over working, and writes to the channel */
 	bool working;
 	int stop[2];
-	int worker_status; /* the worst exit status of its workers */
+	int worker_status; /* the worst exit status of a benchmark's workers */
 };
 
 /**

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "cli/collect/variables.h"
 #include "cli/remote/agent.h"
 #include "cli/remote/interfaces.h"
 #include "cli/remote/workers.h"
@@ -32,7 +33,7 @@ struct worker {
 struct relay {
 	struct mori_agent *agent;
 	struct worker workers[MORI_MAX_RANKS];
-	int count, running;
+	int count, running, worst_status;
 	int64_t kill_at;
 	double grace;
 	bool killed;
@@ -99,6 +100,7 @@ const char *mori_agent_plan_workers(struct mori_agent *agent, const json_t *requ
 	gethostname(host, sizeof(host) - 1);
 	mori_json_set_text(reply, "machine", machine);
 	mori_json_set_text(reply, "host", host);
+	mori_json_set_bool(reply, "has_trace_path", mori_env_text(MORI_WORKER_TRACE_PATH));
 	if (describe_devices(kind, reply) ||
 	    (mori_json_true(request, "rendezvous") &&
 	     describe_rendezvous(chosen ? &interface : NULL, alone, reply)))
@@ -106,8 +108,22 @@ const char *mori_agent_plan_workers(struct mori_agent *agent, const json_t *requ
 	return NULL;
 }
 
+/* A token must not let its holder name a file here, and free text may be a path. */
+static bool may_set(const struct mori_agent *agent, const char *name)
+{
+	const struct mori_variable *known = mori_variables;
+
+	if (agent->kind == MORI_AGENT_THREAD || agent->kind == MORI_AGENT_LOGIN ||
+	    mori_same(name, "MORI_RDMA_DEVICES") || mori_same(name, "MORI_SOCKET_IFNAME"))
+		return true;
+	while (known->name && strcmp(known->name, name))
+		known++;
+	return known->name && known->kind != MORI_VARIABLE_TEXT &&
+	       known->kind != MORI_VARIABLE_PRIVATE;
+}
+
 /* Returns the request's MORI_* variables and the rank's, as new strings in a new array. */
-static char **make_variables(const json_t *request, int index)
+static char **make_variables(const struct mori_agent *agent, const json_t *request, int index)
 {
 	json_t *env = mori_json(request, "env"), *value;
 	char **variables = mori_alloc(json_object_size(env) + RANK_VARIABLES + 1, sizeof(char *));
@@ -123,7 +139,8 @@ static char **make_variables(const json_t *request, int index)
 		*next++ = mori_format("MORI_LOCAL_RANK=%d", index);
 	}
 	json_object_foreach(env, name, value)
-		if (mori_starts_with(name, "MORI_") && json_is_string(value))
+		if (mori_starts_with(name, "MORI_") && json_is_string(value) &&
+		    may_set(agent, name))
 			*next++ = mori_format("%s=%s", name, json_string_value(value));
 	return variables;
 }
@@ -136,11 +153,12 @@ static void close_channel(struct mori_channel *channel)
 	*channel = (struct mori_channel){ -1, -1 };
 }
 
-static int start_worker(struct worker *worker, const json_t *request, int index)
+static int start_worker(struct relay *relay, const json_t *request, int index)
 {
+	struct worker *worker = &relay->workers[index];
 	const char *argv[] = { "/proc/self/exe", "agent", "--worker",
 			       mori_json_text(request, "workload", ""), NULL };
-	char **variables = make_variables(request, index);
+	char **variables = make_variables(relay->agent, request, index);
 	struct mori_child_options options = { mori_channel_open_pair(&worker->events),
 					      STDERR_FILENO, variables, .dies_with_mori = true };
 	int err;
@@ -209,8 +227,8 @@ static void report_exit(struct relay *relay, struct worker *worker, int status)
 			     signaled ? MORI_EXIT_INCOMPLETE : status, "signal",
 			     signaled ? status - MORI_CHILD_SIGNALED : 0, "timed_out",
 			     signaled && relay->killed));
-	relay->agent->worker_status = mori_worst_status(relay->agent->worker_status,
-							signaled ? MORI_EXIT_INCOMPLETE : status);
+	relay->worst_status =
+		mori_worst_status(relay->worst_status, signaled ? MORI_EXIT_INCOMPLETE : status);
 	relay->kill_at = MIN(relay->kill_at, mori_deadline_in(relay->grace));
 	relay->running--;
 }
@@ -281,18 +299,16 @@ const char *mori_agent_run_workers(struct mori_agent *agent, const json_t *reque
 	struct relay relay = { agent,
 			       .kill_at = mori_deadline_in(mori_json_real(request, "timeout", 1e9)),
 			       .grace = mori_json_real(request, "grace", 1e9) };
-	int err = 0;
+	int workload = mori_workload_find(mori_json_text(request, "workload", NULL)), err = 0;
 
-	/* A token is good for these workloads, and not for setup or for naming files to write. */
-	if (mori_workload_find(mori_json_text(request, "workload", NULL)) < 0)
+	/* A token is good for these workloads, and not for setup. */
+	if (workload < 0)
 		return "that is not a workload";
-	if (json_object_get(request, "files") && agent->kind != MORI_AGENT_THREAD)
-		return "another node may not name a file";
 	if (world_size > MORI_MAX_RANKS || count < 1 || count > world_size || first < 0 ||
 	    first > world_size - count)
 		return "the first rank, the count or the world size is out of range";
 	for (; relay.count < count && !err; relay.count++)
-		err = start_worker(&relay.workers[relay.count], request, relay.count);
+		err = start_worker(&relay, request, relay.count);
 	relay.running = err ? 0 : relay.count;
 	run_relay(&relay);
 	for (int i = 0; i < relay.count; i++)
@@ -304,5 +320,8 @@ const char *mori_agent_run_workers(struct mori_agent *agent, const json_t *reque
 	}
 	if (relay.err)
 		agent->worker_status = MORI_EXIT_INCOMPLETE;
+	/* How check's ranks ended is a finding in the coordinator's report, like any other. */
+	else if (workload != MORI_WORKLOAD_SELFTEST)
+		agent->worker_status = mori_worst_status(agent->worker_status, relay.worst_status);
 	return err ? strerror(-err) : NULL;
 }

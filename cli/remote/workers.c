@@ -53,8 +53,6 @@ void mori_workers_start(struct mori_workers *workers, enum mori_workload workloa
 		if (id && mori_json(node->plan, "interface"))
 			json_object_set(env, "MORI_SOCKET_IFNAME",
 					mori_json(node->plan, "interface"));
-		if (!node->peer->is_thread)
-			json_object_del(own, "files");
 		mori_json_set_text(own, "workload", mori_workload_names[workload]);
 		mori_json_set_text(own, "id", id);
 		mori_json_set_text(own, "address", node->address);

@@ -14,6 +14,9 @@
 
 #include "cli/remote/peer.h"
 
+/* Workers can only inherit this variable, so no request can name a file on another node. */
+#define MORI_WORKER_TRACE_PATH "BENCH_EP_TRACE_FILE"
+
 enum mori_workload {
 	MORI_WORKLOAD_SELFTEST,
 	MORI_WORKLOAD_BENCH_EP,
@@ -34,8 +37,8 @@ struct mori_worker_node {
 	json_t *env;		/* borrowed: MORI_* variables for its workers; may be NULL */
 	/*
 	 * From mori_workers_plan(), and NULL for a lost node: machine, host, kind, device and gpus
-	 * (their PCI addresses); interface and address, unless MORI_SOCKET_IFNAME is set there; the
-	 * rendezvous id; or error.
+	 * (their PCI addresses); interface and address, unless MORI_SOCKET_IFNAME is set there;
+	 * has_trace_path; the rendezvous id; or error.
 	 */
 	json_t *plan;
 	bool running;
@@ -61,7 +64,6 @@ void mori_workers_plan(struct mori_workers *workers, enum mori_device_kind devic
  *   timeout       seconds after which workers are killed
  *   grace         likewise, counted from the first worker's exit
  *   forward_logs  send the workers' stderr as events, and not to the agent's stderr
- *   files         paths for the workload to write; only an agent in this process is given them
  *
  * Ranks get MORI_RANK and the other variables that mori_shmem_read_launcher() reads.
  */

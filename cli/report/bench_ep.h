@@ -8,9 +8,11 @@
 /** mori_ep_report() - a new object: what --json prints, and under "text" what only the text has */
 json_t *mori_ep_report(const struct mori_ep_bench *bench, const struct mori_ep_outcome *outcome);
 
-/** mori_ep_print_event() - print @report: as a "plan" before the run, or as its "result" */
-void mori_ep_print_event(const char *type, json_t *report, bool json);
-void mori_ep_print_json(FILE *out, json_t *report);
+/**
+ * mori_ep_print_event() - print @report: as a "plan" before the run, or as its "result"
+ * @host: the node that sent it, which goes before each line on stderr; or NULL
+ */
+void mori_ep_print_event(const char *type, json_t *report, bool json, const char *host);
 
 /* Each is in the order of its enum, and ends with NULL. */
 extern const char *const mori_ep_pattern_names[],

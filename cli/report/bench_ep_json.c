@@ -145,10 +145,3 @@ json_t *mori_ep_report(const struct mori_ep_bench *bench, const struct mori_ep_o
 				  overlap_json(&outcome->overlap_times[MORI_EP_COMBINE])));
 	return report;
 }
-
-void mori_ep_print_json(FILE *out, json_t *report)
-{
-	json_object_del(report, "text");
-	json_dumpf(report, out, JSON_INDENT(2) | JSON_REAL_PRECISION(10));
-	fputc('\n', out);
-}

@@ -20,29 +20,29 @@ static double real(const json_t *object, const char *path)
 	return mori_json_real(object, path, 0);
 }
 
-static void print_plan(FILE *out, const json_t *report)
+static void print_plan(FILE *out, const char *prefix, const json_t *report)
 {
 	const json_t *config = mori_json(report, "config");
 	bool quantised = !mori_json_is(config, "quant_type", "none");
 	long ranks = integer(config, "world_size");
 
-	fprintf(out, "Ranks     %ld on %s through %s, %s\n", ranks, text(report, "device_name"),
-		text(report, "device"),
+	fprintf(out, "%sRanks     %ld on %s through %s, %s\n", prefix, ranks,
+		text(report, "device_name"), text(report, "device"),
 		integer(report, "processes") < ranks ? "all in one process" : "a process each");
 	if (integer(report, "text.nodes") > 1)
-		fprintf(out, "Nodes     %ld with %ld ranks each%s, %s mode\n",
+		fprintf(out, "%sNodes     %ld with %ld ranks each%s, %s mode\n", prefix,
 			integer(report, "text.nodes"), ranks / integer(report, "text.nodes"),
 			mori_json_true(report, "text.emulated") ? ", emulated" : "",
 			text(report, "text.mode"));
-	fprintf(out, "Tokens    %ld a rank, hidden %ld, top-%ld of %ld, %s routing\n",
+	fprintf(out, "%sTokens    %ld a rank, hidden %ld, top-%ld of %ld, %s routing\n", prefix,
 		integer(config, "max_tokens"), integer(config, "hidden_dim"),
 		integer(config, "num_experts_per_token"), integer(report, "text.experts"),
 		text(config, "routing"));
-	fprintf(out, "Types     %s dispatch, %s %s combine%s%s\n", text(config, "dtype"),
+	fprintf(out, "%sTypes     %s dispatch, %s %s combine%s%s\n", prefix, text(config, "dtype"),
 		text(config, "combine_dtype"),
 		mori_json_true(config, "zero_copy") ? "zero-copy" : "external",
 		quantised ? ", sent as " : "", quantised ? text(config, "quant_type") : "");
-	fprintf(out, "Memory    %.1f MiB a rank, of which the heap is %.1f MiB",
+	fprintf(out, "%sMemory    %.1f MiB a rank, of which the heap is %.1f MiB", prefix,
 		real(report, "bytes_per_rank") / MIB, real(report, "heap_bytes") / MIB);
 	if (integer(report, "text.copy_bytes"))
 		fprintf(out, "; %.0f MiB a process to time a copy",
@@ -160,13 +160,18 @@ static void print_result(FILE *out, const json_t *report)
 		fputs("\nVerified: every row and every sum matches the reference.\n", out);
 }
 
-void mori_ep_print_event(const char *type, json_t *report, bool json)
+void mori_ep_print_event(const char *type, json_t *report, bool json, const char *host)
 {
-	if (mori_same(type, "plan"))
-		print_plan(json ? stderr : stdout, report);
-	else if (json)
-		mori_ep_print_json(stdout, report);
-	else
+	MORI_AUTO_FREE char *prefix = json && host ? mori_format("%s: ", host) : NULL;
+
+	if (mori_same(type, "plan")) {
+		print_plan(json ? stderr : stdout, prefix ? prefix : "", report);
+	} else if (json) {
+		json_object_del(report, "text");
+		json_dumpf(report, stdout, JSON_INDENT(2) | JSON_REAL_PRECISION(10));
+		putchar('\n');
+	} else {
 		print_result(stdout, report);
+	}
 	fflush(stdout);
 }

@@ -37,6 +37,25 @@ bench() {
 	done
 }
 
+@test "the first node writes the trace, if it has our environment" {
+	cd "$BATS_TEST_TMPDIR"
+	echo localhost >hosts
+	bench --hosts hosts --remote-exec "env PATH=${MORI%/*}:$PATH" --cmd trace --trace-file $'\xff.json'
+	assert_status 0
+	[[ -s $'\xff.json' ]]
+	bench --hosts hosts --remote-exec "env -i PATH=${MORI%/*}:$PATH" --cmd trace
+	assert_status 64
+	assert_contains "$stderr" 'the first node writes the trace'
+}
+
+@test "with --json, the plan goes to stderr, after its node's name if there are peers" {
+	bench localhost --json
+	assert_status 0
+	[[ $(grep -Ec "^$(uname -n): (Ranks|Nodes|Tokens|Types|Memory) " <<<"$stderr") == 5 ]]
+	bench --json
+	[[ $stderr == 'Ranks '* ]]
+}
+
 @test "ranks that make no whole nodes are refused" {
 	bench --world-size 4 --gpu-per-node 3
 	((status == 64))
@@ -48,8 +67,11 @@ bench() {
 
 @test "another node cannot have this one write a file" {
 	local request='"seconds_left":5,"workload":"bench-ep","first_rank":0,"count":1,"world_size":2'
-	run "$MORI" agent <<<"{\"do\":\"run-workers\",$request,\"files\":{\"trace\":\"7800\"}}"
-	assert_contains "$output" '"refused":"another node may not name a file"'
+	local file='"env":{"BENCH_EP_TRACE_FILE":"x"},"options":{"cmd":4},"forward_logs":true'
+	coproc "$MORI" agent 3>&-
+	echo "{\"do\":\"run-workers\",$request,$file}" >&"${COPROC[1]}"
+	output=$(sed '/^{}$/q' <&"${COPROC[0]}")
+	assert_contains "$output" "another node may not ask for '--cmd=trace'"
 	for option in cmd:4:trace cmd:5:5 max-tokens:0:0; do
 		IFS=: read -r name value shown <<<"$option"
 		run "$MORI" agent --worker bench-ep <<<"{$request,\"options\":{\"$name\":$value}}"

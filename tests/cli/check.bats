@@ -268,6 +268,37 @@ other_build() {
 	run ! grep -q "$MORI_TOKEN" "$BATS_TEST_TMPDIR/run.json"
 }
 
+@test "the token of --listen does not let its holder name a file there" {
+	cd "$BATS_TEST_TMPDIR"
+	listen
+	MORI_TRACE_FILE=$PWD/job run "$MORI" bench-io --backend tcp --mem-type cpu --iters 1 \
+		--transfer-batch-size 1 --token "$token" "$address"
+	assert_status 0
+	wait "$listener"
+	files=(job.io-*)
+	((${#files[@]} == 1)) # the initiator's
+}
+
+@test "ranks at a --listen run although only the coordinator has MORI_TRACE_FILE" {
+	listen
+	MORI_SHMEM_TRANSPORT=tcp MORI_TRACE_FILE=$BATS_TEST_TMPDIR/job run "$MORI" bench-ep --device cpu \
+		--max-tokens 4 --hidden-dim 64 --iters 1 --timeout 20 --token "$token" "$address"
+	assert_status 0
+	wait "$listener"
+}
+
+@test "a rank of check that crashes is the coordinator's finding, and --listen ends with 0" {
+	listen
+	exec {agent}<>"/dev/tcp/${address/://}"
+	{ printf %s "$token" && head -c $((257 - ${#token})) /dev/zero; } >&"$agent"
+	# With no time at all, the rank is killed at once.
+	echo '{"do":"run-workers","seconds_left":30,"workload":"selftest","first_rank":0,"count":1,"world_size":1,"timeout":0}' >&"$agent"
+	output=$(sed '/^{}$/q' <&"$agent")
+	exec {agent}>&-
+	assert_contains "$output" '"signal":9'
+	wait "$listener"
+}
+
 @test "--listen has a deadline" {
 	run "$MORI" check --listen=127.0.0.1:0 --timeout 0.2
 	assert_status 2

@@ -102,3 +102,14 @@ stay_apart() {
 	run -2 setsid -w "${rank[@]}" --timeout 0.2
 	assert_contains "$output" 'rank 1 of 2 did not come'
 }
+
+@test "rank 0 of bench-io cannot name a file on another node" {
+	export MORI_JOB_ID=no-files OMPI_COMM_WORLD_SIZE=2 MASTER_ADDR=127.0.0.1 MASTER_PORT=$((21000 + $$ % 5000))
+	small=("$MORI" bench-io --backend tcp --mem-type cpu --iters 1 --transfer-batch-size 1)
+	OMPI_COMM_WORLD_RANK=1 MORI_NODE_ID=other "${small[@]}" 3>&- &
+	started+=($!)
+	OMPI_COMM_WORLD_RANK=0 MORI_TRACE_FILE=job run -0 "${small[@]}"
+	wait $!
+	files=(job.io-*)
+	((${#files[@]} == 1)) # the initiator's
+}

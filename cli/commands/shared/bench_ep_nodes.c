@@ -99,7 +99,7 @@ static int choose_node_ranks(const struct mori_ep_job *job, const struct mori_wo
 	else if (ranks * nodes > MORI_MAX_RANKS)
 		mori_complain("%d nodes of %d ranks are more than %d; lower --gpu-per-node", nodes,
 			      ranks, MORI_MAX_RANKS);
-	else if (job->trace_path && !workers->nodes[0].peer->is_thread)
+	else if (job->trace_path && !mori_json_true(workers->nodes[0].plan, "has_trace_path"))
 		mori_complain("the first node writes the trace, so it must be localhost");
 	else
 		return ranks;
@@ -111,20 +111,20 @@ static int print_event(const struct mori_ep_job *job, const struct mori_worker_n
 		       long first_rank, const json_t *event)
 {
 	const char *type = mori_json_text(event, "event", "");
+	const char *host = mori_json_text(node->plan, "host", node->peer->name);
 
 	if (mori_same(type, "lost")) {
 		mori_complain("%s was lost: %s", node->peer->name, node->peer->error);
 		return MORI_EXIT_INCOMPLETE;
 	}
 	if (mori_same(type, "log"))
-		fprintf(stderr, "%s: %s\n", mori_json_text(node->plan, "host", node->peer->name),
-			mori_json_text(event, "text", ""));
+		fprintf(stderr, "%s: %s\n", host, mori_json_text(event, "text", ""));
 	else if (mori_json(event, "report") && !first_rank)
-		mori_ep_print_event(type, mori_json(event, "report"), job->json);
+		mori_ep_print_event(type, mori_json(event, "report"), job->json,
+				    job->targets->hosts.count ? host : NULL);
 	else if (mori_json_int(event, "signal", 0))
 		mori_complain("rank %ld on %s was ended by signal %ld",
-			      first_rank + (uint8_t)mori_json_int(event, "worker", 0),
-			      mori_json_text(node->plan, "host", node->peer->name),
+			      first_rank + (uint8_t)mori_json_int(event, "worker", 0), host,
 			      mori_json_int(event, "signal", 0));
 	return (uint8_t)mori_json_int(event, "status", MORI_EXIT_OK);
 }
@@ -143,10 +143,6 @@ static int run_ranks(const struct mori_ep_job *job, struct mori_workers *workers
 			    2 * job->timeout + SPARE_SECONDS, "forward_logs", across_nodes);
 	if (across_nodes)
 		mori_json_set_int(job->options, "gpu-per-node", per_node);
-	if (job->trace_path)
-		json_object_set_new(
-			mori_json_add_object(request, "files"), "trace",
-			mori_json_new_hex(job->trace_path, strlen(job->trace_path) + 1));
 	mori_workers_start(workers, MORI_WORKLOAD_BENCH_EP, per_node, request);
 	json_decref(request);
 	while ((event = mori_workers_next(workers, MORI_NO_DEADLINE, &node))) {
@@ -168,6 +164,8 @@ int mori_ep_job_run(const struct mori_ep_job *job)
 			      job->targets->hosts.count, MORI_MAX_RANKS);
 		return MORI_EXIT_USAGE;
 	}
+	if (job->trace_path)
+		setenv(MORI_WORKER_TRACE_PATH, job->trace_path, 1);
 	cluster.env = mori_node_job_env();
 	status = open_nodes(&cluster);
 	if (!status)

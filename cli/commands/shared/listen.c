@@ -60,5 +60,5 @@ int mori_listen(const struct mori_reach *reach, const char *command, bool json)
 		return MORI_EXIT_INCOMPLETE;
 	}
 	mori_complain("the other node has connected; the report is printed there");
-	return mori_agent_serve(fd, fd, MORI_AGENT_PROCESS, &mori_probe_service);
+	return mori_agent_serve(fd, fd, MORI_AGENT_LISTENER, &mori_probe_service);
 }
