@@ -1,7 +1,5 @@
 #include "common/json.h"
 
-#include <stdlib.h>
-
 /* Whatever a file or a peer says, a figure fits a long, and sums of them stay finite. */
 #define LARGEST_REAL 1e18
 
@@ -21,9 +19,8 @@ json_t *mori_json_new_text(const char *text)
 json_t *mori_json_new_hex(const void *bytes, size_t size)
 {
 	MORI_AUTO_FREE char *text = mori_alloc(2 * size + 1, 1);
-	json_t *value = json_string(mori_to_hex(bytes, size, text));
 
-	return value;
+	return json_string(mori_to_hex(bytes, size, text));
 }
 
 void mori_json_set_text(json_t *object, const char *key, const char *text)

@@ -4,18 +4,18 @@
 #include <fcntl.h>
 #include <grp.h>
 #include <signal.h>
-#include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "common/text.h"
 #include "runtime/base/clock.h"
 #include "runtime/base/thread.h"
-#include "runtime/base/util.h"
 
 #define KILL_SECONDS 2
 #define NOT_STARTED 127
+#define OUTPUT_SIZE (256 << 10)
 
 struct mori_child {
 	const char *const *argv;
@@ -138,7 +138,7 @@ static int open_buffer(struct mori_child *child)
 	child->buffer = memfd_create("output", MFD_CLOEXEC | MFD_ALLOW_SEALING);
 	if (child->buffer < 0)
 		return -errno;
-	if (!ftruncate(child->buffer, MORI_CHILD_OUTPUT_SIZE))
+	if (!ftruncate(child->buffer, OUTPUT_SIZE))
 		fcntl(child->buffer, F_ADD_SEALS, F_SEAL_GROW);
 	child->options.output = child->buffer;
 	return 0;
@@ -153,13 +153,11 @@ static size_t count_strings(char *const *strings)
 	return count;
 }
 
-static int merge_environment(struct mori_child *child)
+static void merge_environment(struct mori_child *child)
 {
 	size_t added = count_strings(child->options.variables), ours = count_strings(environ);
-	char **merged = child->environment = calloc(added + ours + 1, sizeof(*merged));
+	char **merged = child->environment = mori_alloc(added + ours + 1, sizeof(*merged));
 
-	if (!merged)
-		return -ENOMEM;
 	for (size_t i = 0; i < added; i++)
 		*merged++ = child->options.variables[i];
 	for (size_t i = 0; i < ours; i++) {
@@ -171,25 +169,21 @@ static int merge_environment(struct mori_child *child)
 		if (!replaced)
 			*merged++ = environ[i];
 	}
-	return 0;
 }
 
 int mori_child_start(const char *const *argv, const struct mori_child_options *options,
 		     struct mori_child **out)
 {
-	struct mori_child *child = malloc(sizeof(*child));
+	struct mori_child *child = mori_alloc(1, sizeof(*child));
 	int err;
 
-	if (!child)
-		return -ENOMEM;
 	*child = (struct mori_child){ argv, *options, .buffer = -1,
 				      .lock = PTHREAD_MUTEX_INITIALIZER, .status = -1 };
 	mori_condition_init(&child->changed);
 	/* If our parent left it ignored, the status would be lost. */
 	signal(SIGCHLD, SIG_DFL);
-	err = merge_environment(child);
-	if (!err && !options->output)
-		err = open_buffer(child);
+	merge_environment(child);
+	err = options->output ? 0 : open_buffer(child);
 	if (!err)
 		err = mori_thread_start(&child->reaper, "mori-reaper", run_reaper, child);
 	if (err) {
@@ -230,9 +224,10 @@ void mori_child_signal(const struct mori_child *child, int signal)
 		kill(child->options.dies_with_mori ? child->pid : -child->pid, signal);
 }
 
-char *mori_child_output(const struct mori_child *child, char text[MORI_CHILD_OUTPUT_SIZE])
+char *mori_child_output(const struct mori_child *child)
 {
-	ssize_t size = child ? pread(child->buffer, text, MORI_CHILD_OUTPUT_SIZE - 1, 0) : 0;
+	char *text = mori_alloc_bytes(OUTPUT_SIZE);
+	ssize_t size = child ? pread(child->buffer, text, OUTPUT_SIZE - 1, 0) : 0;
 
 	text[MAX(size, 0)] = '\0';
 	return text;

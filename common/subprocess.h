@@ -7,7 +7,6 @@
 #include <sys/types.h>
 
 #define MORI_MAX_GROUPS 1024
-#define MORI_CHILD_OUTPUT_SIZE (256 << 10)
 
 /* A status above this is that of a child that signal (status - MORI_CHILD_SIGNALED) ended. */
 #define MORI_CHILD_SIGNALED 256
@@ -47,8 +46,8 @@ int mori_child_wait(struct mori_child *child, int64_t deadline);
 /** mori_child_signal() - signal the child, and its process group if it has its own */
 void mori_child_signal(const struct mori_child *child, int signal);
 
-/** mori_child_output() - the start of what it has printed so far; returns @text */
-char *mori_child_output(const struct mori_child *child, char text[MORI_CHILD_OUTPUT_SIZE]);
+/** mori_child_output() - new text: the start of what it has printed so far */
+char *mori_child_output(const struct mori_child *child);
 
 /** mori_child_free() - reap it. If it still runs, it is killed only if it dies with mori. */
 void mori_child_free(struct mori_child *child);

@@ -8,8 +8,7 @@
 #include "runtime/base/text.h"
 #include "runtime/base/util.h"
 
-/* In front of a declaration, MORI_AUTO_FREE and its like release the variable at its scope's end.
- */
+/* Before a declaration, MORI_AUTO_FREE and its like release the variable at its scope's end. */
 static inline void mori_free_variable(void *variable)
 {
 	free(*(void **)variable);

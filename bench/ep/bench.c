@@ -1,8 +1,6 @@
 /* A run from start to end: finding a size that fits, the work, and the ranks' common verdict. */
 #include "bench/ep/bench.h"
 
-#include <stdlib.h>
-
 #include "bench/build_id.h"
 #include "runtime/base/identity.h"
 #include "runtime/base/log.h"
@@ -139,6 +137,28 @@ static int share_verdict(struct mori_ep_team *team, const struct mori_ep_bench *
 	return err;
 }
 
+static int run_with_delays(const struct mori_ep_bench *bench, struct mori_ep_team *team,
+			   struct mori_ep_outcome *outcome)
+{
+	struct mori_ep_truth *truth =
+		mori_ep_truth_create(&bench->plan, bench->plan.config.max_tokens, 0);
+	bool overlap = bench->command == MORI_EP_OVERLAP;
+	int err = truth ? 0 : -ENOMEM;
+
+	for (int i = 0; i < team->count && !err; i++)
+		err = mori_timer_open(&team->members[i].timer, team->members[i].gpu);
+	if (!err)
+		err = overlap ? mori_ep_bench_overlap(bench, team, truth, outcome)
+			      : mori_ep_bench_record(bench, team, truth);
+	if (!err && bench->verify)
+		err = mori_ep_team_check(team, truth);
+	outcome->has_overlap = overlap && !err;
+	for (int i = 0; i < team->count; i++)
+		mori_timer_close(&team->members[i].timer);
+	mori_ep_truth_free(truth);
+	return err;
+}
+
 static int work(const struct mori_ep_bench *bench, struct mori_ep_team *team,
 		struct mori_ep_outcome *outcome)
 {
@@ -151,10 +171,8 @@ static int work(const struct mori_ep_bench *bench, struct mori_ep_team *team,
 		err = mori_ep_team_init(team, &bench->plan);
 	if (!err && bench->command == MORI_EP_STRESS)
 		err = mori_ep_team_stress(team, bench->rounds, bench->slow_rank);
-	else if (!err && bench->command == MORI_EP_OVERLAP)
-		err = mori_ep_bench_overlap(bench, team, outcome);
-	else if (!err && bench->command == MORI_EP_TRACE)
-		err = mori_ep_bench_record(bench, team);
+	else if (!err && (bench->command == MORI_EP_OVERLAP || bench->command == MORI_EP_TRACE))
+		err = run_with_delays(bench, team, outcome);
 	else if (!err)
 		err = mori_ep_bench_measure(bench, team, outcome);
 	if (mori_ep_team_wrong(team))

@@ -92,10 +92,12 @@ int mori_ep_bench_run(struct mori_ep_bench *bench, struct mori_ep_outcome *outco
 int mori_ep_bench_measure(const struct mori_ep_bench *bench, struct mori_ep_team *team,
 			  struct mori_ep_outcome *outcome);
 
+/* These two need the ranks' timers, and leave the outputs of @truth to be checked. */
 int mori_ep_bench_overlap(const struct mori_ep_bench *bench, struct mori_ep_team *team,
-			  struct mori_ep_outcome *outcome);
+			  const struct mori_ep_truth *truth, struct mori_ep_outcome *outcome);
 /** mori_ep_bench_record() - trace some rounds, with the slow rank slowed unless it is -1 */
-int mori_ep_bench_record(const struct mori_ep_bench *bench, struct mori_ep_team *team);
+int mori_ep_bench_record(const struct mori_ep_bench *bench, struct mori_ep_team *team,
+			 const struct mori_ep_truth *truth);
 
 /** mori_ep_count_traffic() - make each call of @truth once more, and count what it moves */
 int mori_ep_count_traffic(struct mori_ep_team *team, const struct mori_ep_truth *truth,

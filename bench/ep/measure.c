@@ -39,18 +39,6 @@ size_t mori_ep_copy_bytes(const struct mori_ep_bench *bench)
 	return roundup(MIN(moved, 256 * MIB), MIB) * bench->local_ranks;
 }
 
-static bool has_other_processes(const struct meter *meter)
-{
-	return meter->team->count < meter->bench->plan.ranks;
-}
-
-static int barrier(const struct meter *meter)
-{
-	return has_other_processes(meter)
-		       ? mori_shmem_barrier(meter->team->members[0].shmem, meter->team->stream)
-		       : 0;
-}
-
 static int wait_for_all(const struct meter *meter)
 {
 	int err = mori_ep_team_wait(meter->team);
@@ -73,24 +61,12 @@ static int add_elapsed(const struct meter *meter, void *const events[2], double 
 	return err;
 }
 
-/* Replaces each value by its mean over the ranks, and sums them up. */
+/* Replaces each value by its mean over the ranks, and summarises them. */
 static int summarise(const struct meter *meter, double *values, int count,
 		     struct mori_ep_time *time)
 {
-	int ranks = meter->bench->plan.ranks, err = 0;
+	int err = mori_ep_team_average(meter->team, values, count);
 
-	if (has_other_processes(meter)) {
-		double *all = calloc((size_t)ranks * count, sizeof(*all));
-
-		if (!all)
-			return mori_log_errno(ENOMEM, "gather the times");
-		err = mori_shmem_host_gather(meter->team->members[0].shmem, values,
-					     count * sizeof(*values), all);
-		memset(values, 0, count * sizeof(*values));
-		for (int i = 0; i < ranks * count; i++)
-			values[i % count] += all[i] / ranks;
-		free(all);
-	}
 	time->median = mori_median(values, count);
 	time->least = values[0];
 	time->most = values[count - 1];
@@ -124,7 +100,7 @@ static int time_copy(struct meter *meter, double *usec)
 	int err = copy_halves(meter);
 
 	if (!err)
-		err = barrier(meter);
+		err = mori_ep_team_barrier(meter->team);
 	if (!err)
 		err = mark(meter, events[0]);
 	if (!err)
@@ -185,7 +161,7 @@ static int queue_timed(struct meter *meter, int kind, void *const events[2])
 		err = mori_gpu_fill_async(meter->team->gpu, meter->buffer, 0xa5,
 					  MIN(FLUSH_BYTES, 2 * meter->half), meter->team->stream);
 	if (!err)
-		err = barrier(meter);
+		err = mori_ep_team_barrier(meter->team);
 	if (!err)
 		err = mark(meter, events[0]);
 	if (!err)
@@ -241,11 +217,7 @@ static int time_rounds(struct meter *meter, const struct mori_ep_truth *truth, b
 		if (!err)
 			err = summarise(meter, meter->rounds[kind], bench->rounds, &times[kind]);
 	}
-	if (!err && bench->verify)
-		err = mori_ep_team_step(meter->team, mori_ep_member_check_dispatch, truth);
-	if (!err && bench->verify)
-		err = mori_ep_team_step(meter->team, mori_ep_member_check_combine, truth);
-	return err;
+	return err || !bench->verify ? err : mori_ep_team_check(meter->team, truth);
 }
 
 /* The floor reads or writes each token that is sent once, and likewise each row received. */

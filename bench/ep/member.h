@@ -3,7 +3,7 @@
 #define MORI_BENCH_EP_MEMBER_H
 
 #include "bench/ep/reference.h"
-#include "runtime/gpu/gpu.h"
+#include "runtime/trace/timer.h"
 
 enum mori_ep_phase {
 	MORI_EP_DISPATCH,
@@ -17,6 +17,7 @@ struct mori_ep_member {
 	struct mori_shmem *shmem;
 	struct mori_gpu *gpu;
 	void *stream, *event;
+	struct mori_timer timer; /* only for the workloads that have delays */
 
 	struct mori_ep *ep;
 	struct mori_ep_buffers buffers;

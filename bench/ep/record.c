@@ -1,9 +1,8 @@
 /* The workload of mori trace: traced rounds of dispatch and combine, checked afterwards. */
 #include <mori/trace.h>
 
-#include "bench/ep/paced.h"
+#include "bench/ep/bench.h"
 #include "runtime/base/clock.h"
-#include "runtime/base/log.h"
 
 /* A rank that is slowed is late by the time of some rounds, so that it shows at any size. */
 #define SLOW_ROUNDS 3
@@ -12,16 +11,9 @@
 struct recorder {
 	const struct mori_ep_bench *bench;
 	struct mori_ep_team *team;
-	struct mori_ep_pacer pacer;
 	struct mori_trace *traces[MORI_MAX_RANKS];
 	double slow_usec;
 };
-
-static struct mori_trace *trace_of(const struct recorder *recorder,
-				   const struct mori_ep_member *member)
-{
-	return recorder->traces[member - recorder->team->members];
-}
 
 static int queue_round(struct mori_ep_member *member, const void *context)
 {
@@ -29,17 +21,10 @@ static int queue_round(struct mori_ep_member *member, const void *context)
 	int err = 0;
 
 	if (member->rank == recorder->bench->slow_rank && recorder->slow_usec)
-		err = mori_ep_pacer_delay(&recorder->pacer, member, recorder->slow_usec);
+		err = mori_timer_delay(&member->timer, recorder->slow_usec * 1e-6, member->stream);
 	if (!err)
 		err = mori_ep_member_call(member, MORI_EP_DISPATCH, member->stream);
 	return err ? err : mori_ep_member_call(member, MORI_EP_COMBINE, member->stream);
-}
-
-static int start_trace(struct mori_ep_member *member, const void *context)
-{
-	int err = mori_trace_start(trace_of(context, member));
-
-	return err ? err : mori_trace_clear(trace_of(context, member));
 }
 
 static int barrier(struct mori_ep_member *member, const void *context MORI_UNUSED)
@@ -50,11 +35,10 @@ static int barrier(struct mori_ep_member *member, const void *context MORI_UNUSE
 static int write_trace(struct mori_ep_member *member, const void *context)
 {
 	const struct recorder *recorder = context;
-	int err = mori_trace_stop(trace_of(recorder, member));
+	struct mori_trace *trace = recorder->traces[member - recorder->team->members];
+	int err = mori_trace_stop(trace);
 
-	return err ? err
-		   : mori_trace_write(trace_of(recorder, member), recorder->bench->trace_path,
-				      NULL);
+	return err ? err : mori_trace_write(trace, recorder->bench->trace_path, NULL);
 }
 
 static int run_rounds(struct recorder *recorder, void *graph, int rounds)
@@ -90,28 +74,28 @@ static int record(struct recorder *recorder, const struct mori_ep_truth *truth)
 	if (!err && bench->slow_rank >= 0)
 		err = choose_delay(recorder);
 	if (!err && bench->graph)
-		err = mori_ep_capture(team, queue_round, recorder, &graph);
+		err = mori_ep_team_capture(team, queue_round, recorder, &graph);
 	if (!err)
 		err = run_rounds(recorder, graph, bench->warmup);
 	if (!err)
 		err = mori_ep_team_step(team, mori_ep_member_poison, truth);
 	/* One after the other, since each reads the device's clock with a kernel. */
-	for (int i = 0; i < team->count && !err; i++)
-		err = start_trace(&team->members[i], recorder);
+	for (int i = 0; i < team->count && !err; i++) {
+		err = mori_trace_start(recorder->traces[i]);
+		if (!err)
+			err = mori_trace_clear(recorder->traces[i]);
+	}
 	if (!err)
 		err = run_rounds(recorder, graph, bench->rounds);
 	mori_gpu_graph_destroy(team->gpu, graph);
-	if (!err)
-		err = mori_ep_team_each(team, write_trace, recorder);
-	return err ? err : mori_ep_check_outputs(bench, team, truth);
+	return err ? err : mori_ep_team_each(team, write_trace, recorder);
 }
 
-int mori_ep_bench_record(const struct mori_ep_bench *bench, struct mori_ep_team *team)
+int mori_ep_bench_record(const struct mori_ep_bench *bench, struct mori_ep_team *team,
+			 const struct mori_ep_truth *truth)
 {
-	struct mori_ep_truth *truth =
-		mori_ep_truth_create(&bench->plan, bench->plan.config.max_tokens, 0);
 	struct recorder recorder = { bench, team };
-	int err = truth ? mori_ep_pacer_open(&recorder.pacer, team) : -ENOMEM;
+	int err = 0;
 
 	for (int i = 0; i < team->count && !err; i++)
 		err = mori_trace_open(team->members[i].shmem, NULL, &recorder.traces[i]);
@@ -119,7 +103,5 @@ int mori_ep_bench_record(const struct mori_ep_bench *bench, struct mori_ep_team 
 		err = record(&recorder, truth);
 	for (int i = 0; i < team->count; i++)
 		mori_trace_close(recorder.traces[i]);
-	mori_ep_pacer_close(&recorder.pacer);
-	mori_ep_truth_free(truth);
 	return err;
 }

@@ -1,6 +1,7 @@
 #include "bench/ep/team.h"
 
 #include <pthread.h>
+#include <stdlib.h>
 
 #include "kernels/ep/args.h"
 #include "runtime/base/clock.h"
@@ -12,7 +13,7 @@
 
 struct job {
 	struct mori_ep_member *member;
-	int (*work)(struct mori_ep_member *member, const void *context);
+	mori_ep_work *work;
 	const void *context;
 	pthread_t thread;
 	bool started;
@@ -30,9 +31,7 @@ static void *run_job(void *argument)
 	return NULL;
 }
 
-int mori_ep_team_each(struct mori_ep_team *team,
-		      int (*work)(struct mori_ep_member *member, const void *context),
-		      const void *context)
+int mori_ep_team_each(struct mori_ep_team *team, mori_ep_work *work, const void *context)
 {
 	struct job jobs[MORI_MAX_RANKS];
 	int err = 0;
@@ -132,9 +131,7 @@ int mori_ep_team_init(struct mori_ep_team *team, const struct mori_ep_plan *plan
 	return mori_ep_team_each(team, init_member, plan);
 }
 
-int mori_ep_team_fan_out(struct mori_ep_team *team,
-			 int (*enqueue)(struct mori_ep_member *member, const void *context),
-			 const void *context)
+int mori_ep_team_fan_out(struct mori_ep_team *team, mori_ep_work *enqueue, const void *context)
 {
 	int err = mori_gpu_event_record(team->gpu, team->fork, team->stream);
 
@@ -150,6 +147,43 @@ int mori_ep_team_fan_out(struct mori_ep_team *team,
 			err = mori_gpu_stream_follow(team->gpu, team->stream,
 						     team->members[i].event);
 	}
+	return err;
+}
+
+int mori_ep_team_capture(struct mori_ep_team *team, mori_ep_work *enqueue, const void *context,
+			 void **graph)
+{
+	int ended, err = mori_gpu_capture_begin(team->gpu, team->stream);
+
+	if (err)
+		return err;
+	err = mori_ep_team_fan_out(team, enqueue, context);
+	ended = mori_gpu_capture_end(team->gpu, team->stream, graph);
+	return err ? err : ended;
+}
+
+int mori_ep_team_barrier(struct mori_ep_team *team)
+{
+	struct mori_shmem *shmem = team->members[0].shmem;
+
+	return team->count < mori_shmem_ranks(shmem) ? mori_shmem_barrier(shmem, team->stream) : 0;
+}
+
+int mori_ep_team_average(struct mori_ep_team *team, double *values, int count)
+{
+	int ranks = team->members[0].plan->ranks, err;
+	double *all;
+
+	if (team->count == ranks)
+		return 0;
+	all = calloc((size_t)ranks * count, sizeof(*all));
+	if (!all)
+		return mori_log_errno(ENOMEM, "gather the figures");
+	err = mori_shmem_host_gather(team->members[0].shmem, values, count * sizeof(*values), all);
+	memset(values, 0, count * sizeof(*values));
+	for (int i = 0; i < ranks * count; i++)
+		values[i % count] += all[i] / ranks;
+	free(all);
 	return err;
 }
 
@@ -208,11 +242,18 @@ int mori_ep_team_wait(struct mori_ep_team *team)
 	return err;
 }
 
-static int run_phase(struct mori_ep_team *team, enum mori_ep_phase phase, bool together)
+int mori_ep_team_run(struct mori_ep_team *team, enum mori_ep_phase phase, bool together)
 {
 	int err = mori_ep_team_call(team, phase, together);
 
 	return err ? err : mori_ep_team_wait(team);
+}
+
+int mori_ep_team_check(struct mori_ep_team *team, const struct mori_ep_truth *truth)
+{
+	int err = mori_ep_team_step(team, mori_ep_member_check_dispatch, truth);
+
+	return err ? err : mori_ep_team_step(team, mori_ep_member_check_combine, truth);
 }
 
 int mori_ep_team_round(struct mori_ep_team *team, const struct mori_ep_truth *truth, bool together,
@@ -221,13 +262,13 @@ int mori_ep_team_round(struct mori_ep_team *team, const struct mori_ep_truth *tr
 	int err = mori_ep_team_step(team, mori_ep_member_load, truth);
 
 	if (!err)
-		err = run_phase(team, MORI_EP_DISPATCH, together);
+		err = mori_ep_team_run(team, MORI_EP_DISPATCH, together);
 	if (!err && verify)
 		err = mori_ep_team_step(team, mori_ep_member_check_dispatch, truth);
 	if (!err)
 		err = mori_ep_team_step(team, mori_ep_member_run_experts, truth);
 	if (!err)
-		err = run_phase(team, MORI_EP_COMBINE, together);
+		err = mori_ep_team_run(team, MORI_EP_COMBINE, together);
 	if (!err && verify)
 		err = mori_ep_team_step(team, mori_ep_member_check_combine, truth);
 	return err;

@@ -4,6 +4,8 @@
 
 #include "bench/ep/member.h"
 
+typedef int mori_ep_work(struct mori_ep_member *member, const void *context);
+
 struct mori_ep_team {
 	int count;
 	struct mori_ep_member members[MORI_MAX_RANKS];
@@ -20,16 +22,22 @@ void mori_ep_team_close(struct mori_ep_team *team);
 int mori_ep_team_init(struct mori_ep_team *team, const struct mori_ep_plan *plan);
 
 /** mori_ep_team_each() - run @work for every rank at once, each on a thread */
-int mori_ep_team_each(struct mori_ep_team *team,
-		      int (*work)(struct mori_ep_member *member, const void *context),
-		      const void *context);
+int mori_ep_team_each(struct mori_ep_team *team, mori_ep_work *work, const void *context);
 int mori_ep_team_step(struct mori_ep_team *team, mori_ep_step *step,
 		      const struct mori_ep_truth *truth);
 
 /** mori_ep_team_fan_out() - have each rank put work on its own stream, within the team's */
-int mori_ep_team_fan_out(struct mori_ep_team *team,
-			 int (*enqueue)(struct mori_ep_member *member, const void *context),
-			 const void *context);
+int mori_ep_team_fan_out(struct mori_ep_team *team, mori_ep_work *enqueue, const void *context);
+
+/** mori_ep_team_capture() - make a graph of such a fan-out */
+int mori_ep_team_capture(struct mori_ep_team *team, mori_ep_work *enqueue, const void *context,
+			 void **graph);
+
+/** mori_ep_team_barrier() - put a barrier with the other processes, if any, on the team's stream */
+int mori_ep_team_barrier(struct mori_ep_team *team);
+
+/** mori_ep_team_average() - replace each of @count values by its mean over the processes */
+int mori_ep_team_average(struct mori_ep_team *team, double *values, int count);
 
 /** mori_ep_team_can_join() - whether all its ranks fit in one launch */
 bool mori_ep_team_can_join(const struct mori_ep_team *team);
@@ -39,6 +47,12 @@ int mori_ep_team_call(struct mori_ep_team *team, enum mori_ep_phase phase, bool 
 
 /** mori_ep_team_wait() - wait for the team's stream; fails if any rank's kernels have */
 int mori_ep_team_wait(struct mori_ep_team *team);
+
+/** mori_ep_team_run() - call a phase, and wait for it */
+int mori_ep_team_run(struct mori_ep_team *team, enum mori_ep_phase phase, bool together);
+
+/** mori_ep_team_check() - check what the latest dispatch and combine left */
+int mori_ep_team_check(struct mori_ep_team *team, const struct mori_ep_truth *truth);
 
 /** mori_ep_team_round() - dispatch and combine @truth once, checking both if @verify */
 int mori_ep_team_round(struct mori_ep_team *team, const struct mori_ep_truth *truth, bool together,

@@ -2,11 +2,11 @@
 #include "bench/ep/bench.h"
 
 /* The mean over all ranks of the bytes that their proxies have sent so far. */
-static int count_sent(struct mori_ep_team *team, int ranks, double *bytes)
+static int count_sent(struct mori_ep_team *team, double *bytes)
 {
-	uint64_t sent[MORI_MAX_RANKS] = { 0 }, mine;
 	int err = 0;
 
+	*bytes = 0;
 	for (int i = 0; i < team->count && !err; i++) {
 		struct mori_shmem_network network = { sizeof(network) };
 		struct mori_ep_member *member = &team->members[i];
@@ -16,15 +16,9 @@ static int count_sent(struct mori_ep_team *team, int ranks, double *bytes)
 			err = mori_shmem_synchronize(member->shmem, member->stream);
 		if (!err)
 			err = mori_shmem_get_network(member->shmem, &network);
-		sent[i] = network.put_bytes;
+		*bytes += (double)network.put_bytes / team->count;
 	}
-	mine = sent[0];
-	if (!err && team->count < ranks)
-		err = mori_shmem_host_gather(team->members[0].shmem, &mine, sizeof(mine), sent);
-	*bytes = 0;
-	for (int rank = 0; rank < ranks; rank++)
-		*bytes += (double)sent[rank] / ranks;
-	return err;
+	return err ? err : mori_ep_team_average(team, bytes, 1);
 }
 
 /* A row stays off a node's links if it is for the rank there on its own rail. */
@@ -55,15 +49,13 @@ int mori_ep_count_traffic(struct mori_ep_team *team, const struct mori_ep_truth 
 	const struct mori_ep_plan *plan = truth->plan;
 	const size_t row_bytes[] = { mori_ep_row_bytes(plan), mori_ep_result_bytes(plan) };
 	double before, after, between, within;
-	int err = count_sent(team, plan->ranks, &before);
+	int err = count_sent(team, &before);
 
 	count_rows(truth, &between, &within);
 	for (int phase = 0; phase < MORI_EP_PHASES && !err; phase++) {
-		err = mori_ep_team_call(team, phase, true);
+		err = mori_ep_team_run(team, phase, true);
 		if (!err)
-			err = mori_ep_team_wait(team);
-		if (!err)
-			err = count_sent(team, plan->ranks, &after);
+			err = count_sent(team, &after);
 		if (err)
 			break;
 		figures->phases[phase].network_bytes = after - before;

@@ -105,9 +105,7 @@ int mori_bench_io_open(const struct mori_bench_io_plan *plan, mori_bench_io_rpc 
 	*result = bench;
 	if (!bench)
 		return mori_log_errno(ENOMEM, "start the initiator");
-	bench->plan = plan;
-	bench->rpc = rpc;
-	bench->context = context;
+	*bench = (struct mori_bench_io){ plan, rpc, context };
 	return set_up(bench, path);
 }
 

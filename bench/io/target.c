@@ -3,44 +3,36 @@
 #include "runtime/base/log.h"
 #include "runtime/base/text.h"
 
-#define SETTINGS_FORMAT "s:i s:i s:b s:i s:i s:i s:{s:i s:i s:i s:i s:I s:I s:I s:i s:i}"
+#define SETTINGS_FORMAT "s:i s:i s:b s:i s:i s:i s:s"
 
 json_t *mori_bench_io_start_request(const struct mori_bench_io_settings *settings, uint64_t size)
 {
-	const struct mori_io_tuning *t = &settings->tuning;
+	/* Both ends are one build, so the engine's tuning goes as its bytes. */
+	char tuning[2 * sizeof(settings->tuning) + 1];
 
+	mori_to_hex(&settings->tuning, sizeof(settings->tuning), tuning);
 	return json_pack("{s:I s:s*" SETTINGS_FORMAT "}", "size", (json_int_t)size, "host",
 			 settings->host, "backends", settings->backends, "memory", settings->memory,
 			 "own_memory", settings->own_memory, "first_gpu", settings->first_gpu,
 			 "pairs", settings->pairs, "timeout_ms", settings->timeout_ms, "tuning",
-			 "queues", t->queues, "nics", t->nics, "post_batch", t->post_batch,
-			 "gather", t->gather, "chunk_bytes", (json_int_t)t->chunk_bytes,
-			 "window_bytes", (json_int_t)t->window_bytes, "region_bytes",
-			 (json_int_t)t->region_bytes, "queue_depth", t->queue_depth, "never_spin",
-			 t->never_spin);
+			 tuning);
 }
 
 static int read_settings(json_t *object, struct mori_bench_io_settings *settings)
 {
-	struct mori_io_tuning *t = &settings->tuning;
 	int backends, memory, own_memory;
-	json_int_t chunk, window, mr_bytes;
+	const char *tuning;
 
 	if (json_unpack(object, "{s?s" SETTINGS_FORMAT "}", "host", &settings->host, "backends",
 			&backends, "memory", &memory, "own_memory", &own_memory, "first_gpu",
 			&settings->first_gpu, "pairs", &settings->pairs, "timeout_ms",
-			&settings->timeout_ms, "tuning", "queues", &t->queues, "nics", &t->nics,
-			"post_batch", &t->post_batch, "gather", &t->gather, "chunk_bytes", &chunk,
-			"window_bytes", &window, "region_bytes", &mr_bytes, "queue_depth",
-			&t->queue_depth, "never_spin", &t->never_spin) ||
+			&settings->timeout_ms, "tuning", &tuning) ||
+	    !mori_from_hex(tuning, &settings->tuning, sizeof(settings->tuning)) ||
 	    settings->pairs < 1 || settings->pairs > MORI_BENCH_IO_MAX_PAIRS)
 		return mori_log_error(EPROTO, "the initiator's settings cannot be read");
 	settings->backends = backends;
 	settings->memory = memory;
 	settings->own_memory = own_memory;
-	t->chunk_bytes = chunk;
-	t->window_bytes = window;
-	t->region_bytes = mr_bytes;
 	return 0;
 }
 

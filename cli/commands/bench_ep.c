@@ -233,7 +233,7 @@ static struct mori_ep_plan plan_of(const struct options *options, enum mori_devi
 			.size = sizeof(struct mori_ep_config),
 			.max_tokens = given_or(options->tokens, kind == MORI_DEVICE_CPU ? 1024 : 4096),
 			.hidden = options->hidden,
-			.local_experts = given_or(options->local_experts, DEFAULT_EXPERTS / options->ranks),
+			.local_experts = given_or(options->local_experts, MAX(DEFAULT_EXPERTS / options->ranks, 1)),
 			.top_k = options->top_k,
 			.dispatch_dtype = DTYPE(options->dtype),
 			.combine_dtype = DTYPE(options->combine_dtype),
@@ -257,20 +257,21 @@ static struct mori_ep_plan plan_of(const struct options *options, enum mori_devi
 	};
 }
 
-/* Takes @report. */
-static void publish(const struct options *options, const char *type, json_t *report)
+static void publish(const char *type, const struct mori_ep_bench *bench,
+		    const struct mori_ep_outcome *outcome)
 {
-	if (options->agent) {
-		mori_worker_emit(options->agent, type, json_pack("{so}", "report", report));
-		return;
-	}
-	mori_ep_print_event(type, report, options->json, NULL);
-	json_decref(report);
+	const struct options *options = bench->context;
+	MORI_AUTO_JSON json_t *report = mori_ep_report(bench, outcome);
+
+	if (options->agent)
+		mori_worker_emit(options->agent, type, json_pack("{sO}", "report", report));
+	else
+		mori_ep_print_event(type, report, options->json, NULL);
 }
 
 static void report_plan(const struct mori_ep_bench *bench, const struct mori_ep_outcome *outcome)
 {
-	publish(bench->context, "plan", mori_ep_report(bench, outcome));
+	publish("plan", bench, outcome);
 }
 
 static int make_bench(const struct options *options, struct mori_ep_bench *bench)
@@ -330,13 +331,13 @@ static int find_device(const struct options *options, enum mori_device_kind *kin
 	return MORI_EXIT_INCOMPLETE;
 }
 
-static int run_here(const struct options *options, struct mori_ep_bench *bench)
+static int run_here(struct mori_ep_bench *bench)
 {
 	struct mori_ep_outcome outcome;
 	int err = mori_ep_bench_run(bench, &outcome);
 
 	if (bench->shmem.rank == 0)
-		publish(options, "result", mori_ep_report(bench, &outcome));
+		publish("result", bench, &outcome);
 	else if (err && *outcome.wrong)
 		mori_complain("%s", outcome.wrong);
 	return *outcome.wrong ? MORI_EXIT_FAILED : err ? MORI_EXIT_INCOMPLETE : MORI_EXIT_OK;
@@ -344,7 +345,7 @@ static int run_here(const struct options *options, struct mori_ep_bench *bench)
 
 static int run_as_workers(struct options *options)
 {
-	json_t *values = json_pack("{sf}", "timeout", options->timeout);
+	MORI_AUTO_JSON json_t *values = json_pack("{sf}", "timeout", options->timeout);
 	struct mori_ep_job job = { &options->targets,
 				   values,
 				   given_or(options->ranks, 0),
@@ -353,13 +354,10 @@ static int run_as_workers(struct options *options)
 				   options->json,
 				   options->timeout,
 				   options->command == MORI_EP_TRACE ? options->trace_path : NULL };
-	int status;
 
 	for (size_t i = 0; i < ARRAY_SIZE(settings); i++)
 		mori_json_set_int(values, settings[i].name, *field_of(options, &settings[i]));
-	status = mori_ep_job_run(&job);
-	json_decref(values);
-	return status;
+	return mori_ep_job_run(&job);
 }
 
 static int join_launcher(struct options *options, struct mori_ep_bench *bench)
@@ -374,11 +372,9 @@ static int join_launcher(struct options *options, struct mori_ep_bench *bench)
 		return MORI_EXIT_USAGE;
 	}
 	options->ranks = bench->shmem.ranks;
-	options->local_experts =
-		given_or(options->local_experts, MAX(DEFAULT_EXPERTS / options->ranks, 1));
 	bench->local_ranks = 1;
 	status = make_bench(options, bench);
-	return status ? status : run_here(options, bench);
+	return status ? status : run_here(bench);
 }
 
 static int start_ranks(struct options *options, struct mori_ep_bench *bench, int gpus)
@@ -403,7 +399,7 @@ static int start_ranks(struct options *options, struct mori_ep_bench *bench, int
 		bench->shmem.device,  .timeout_seconds = options->timeout
 	};
 	bench->local_ranks = options->ranks;
-	return run_here(options, bench);
+	return run_here(bench);
 }
 
 static int run_on_this_node(struct options *options)

@@ -57,7 +57,7 @@ int mori_bench_io_worker(struct mori_channel *agent, json_t *request)
 
 	set_log_level(mori_json_int(request, "log_level", -1));
 	while (!err && !done) {
-		json_t *message = NULL;
+		MORI_AUTO_JSON json_t *message = NULL;
 
 		err = mori_channel_receive(agent, &message, mori_deadline_in(seconds));
 		done = mori_json_is(message, "do", "end");
@@ -67,7 +67,6 @@ int mori_bench_io_worker(struct mori_channel *agent, json_t *request)
 
 			err = mori_worker_emit(agent, "reply", reply) || failed;
 		}
-		json_decref(message);
 	}
 	mori_bench_endpoint_close(&endpoint);
 	return err ? MORI_EXIT_INCOMPLETE : MORI_EXIT_OK;
@@ -149,7 +148,7 @@ static void choose_hosts(struct mori_bench_io_plan *plan, const json_t *target_p
 
 static void start_target(const struct mori_bench_io_options *options, struct target *target)
 {
-	json_t *request =
+	MORI_AUTO_JSON json_t *request =
 		json_pack("{sfsi}", "idle_timeout", TARGET_SPARE_SECONDS + 2 * target->timeout,
 			  "log_level", options->log_level);
 
@@ -158,7 +157,6 @@ static void start_target(const struct mori_bench_io_options *options, struct tar
 	target->node.peer->deadline = MORI_NO_DEADLINE;
 	mori_workers_start(&target->workers, MORI_WORKLOAD_BENCH_IO, 1, request);
 	json_decref(target->node.env);
-	json_decref(request);
 }
 
 static void stop_target(struct target *target)

@@ -108,7 +108,7 @@ static int run_as_root(const struct mori_setup *setup, bool undo, int argc, char
 	const char *profile = mori_json_text(setup->profile, "path", NULL);
 	const char *devices = mori_env_text("MORI_RDMA_DEVICES");
 	char sudo[PATH_MAX], program[PATH_MAX], *passed[ARRAY_SIZE(job_variables)] = { 0 };
-	const char **words;
+	MORI_AUTO_FREE const char **words = NULL;
 	struct stat file;
 	int count = 0;
 
@@ -149,7 +149,6 @@ static int run_as_root(const struct mori_setup *setup, bool undo, int argc, char
 	}
 	for (size_t i = 0; i < ARRAY_SIZE(passed); i++)
 		free(passed[i]);
-	free(words);
 	mori_setup_fail(setup, "setup needs root, and sudo cannot be run; nothing was changed");
 	return MORI_EXIT_FAILED;
 }

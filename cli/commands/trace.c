@@ -1,6 +1,5 @@
 /* bench-ep, which has the ranks and their options, records. The summary is read from the file. */
 #include <errno.h>
-#include <stdlib.h>
 #include <unistd.h>
 
 #include "bench/ep/bench.h"
@@ -86,7 +85,7 @@ static int own_words(const char *word)
 /* Returns the number of words in @workload, which begins with the command's name. */
 static int read_options(int argc, char **argv, struct options *options, char **workload)
 {
-	char **own = mori_alloc(argc + 1, sizeof(*own));
+	MORI_AUTO_FREE char **own = mori_alloc(argc + 1, sizeof(*own));
 	int owned = 1, left = 1;
 
 	own[0] = workload[0] = argv[0];
@@ -99,7 +98,6 @@ static int read_options(int argc, char **argv, struct options *options, char **w
 			own[owned++] = argv[i++];
 	}
 	mori_parse_options(&argp, owned, own, options);
-	free(own);
 	return left;
 }
 
@@ -135,7 +133,7 @@ static int record(const struct options *options, int count, char **words)
 	const char *path = options->output ? options->output : MORI_EP_TRACE_FILE;
 	struct mori_launcher launcher;
 	bool follower = !mori_launcher_read(&launcher) && launcher.rank;
-	char *file_option;
+	MORI_AUTO_FREE char *file_option = mori_format("--trace-file=%s", path);
 	int status;
 
 	for (int i = 1; i < count; i++) {
@@ -150,28 +148,23 @@ static int record(const struct options *options, int count, char **words)
 	}
 	memmove(words + 3, words + 1, (count - 1) * sizeof(*words));
 	words[1] = "--cmd=trace";
-	words[2] = file_option = mori_format("--trace-file=%s", path);
+	words[2] = file_option;
 	status = run_workload(count + 2, words);
-	free(file_option);
 	return status || follower ? status : summarise(path, options->json);
 }
 
 static int run_trace(int argc, char **argv)
 {
-	char **workload = mori_alloc(argc + 3, sizeof(*workload));
+	MORI_AUTO_FREE char **workload = mori_alloc(argc + 3, sizeof(*workload));
 	struct options options = { 0 };
-	int status, count = read_options(argc, argv, &options, workload);
+	int count = read_options(argc, argv, &options, workload);
 
-	if (!options.summary) {
-		status = record(&options, count, workload);
-	} else if (count > 1) {
-		mori_complain("--summary runs nothing, so leave out %s", workload[1]);
-		status = MORI_EXIT_USAGE;
-	} else {
-		status = summarise(options.summary, options.json);
-	}
-	free(workload);
-	return status;
+	if (!options.summary)
+		return record(&options, count, workload);
+	if (count == 1)
+		return summarise(options.summary, options.json);
+	mori_complain("--summary runs nothing, so leave out %s", workload[1]);
+	return MORI_EXIT_USAGE;
 }
 
 const struct mori_subcommand mori_trace_command = {

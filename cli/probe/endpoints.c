@@ -1,6 +1,4 @@
 /* Creating and connecting an agent's endpoints: a CQ and its QPs for each connection. */
-#include <stdlib.h>
-
 #include "cli/probe/prober.h"
 #include "cli/util/parallel.h"
 
@@ -83,7 +81,7 @@ const char *mori_prober_prepare(struct mori_prober *prober, const json_t *reques
 		return "there are too many endpoints or QPs";
 	prober->endpoints = mori_alloc(json_array_size(wanted), sizeof(*prober->endpoints));
 	mori_each(one, wanted) {
-		struct mori_prober_port *port = mori_prober_port(prober, one, "port");
+		struct mori_prober_port *port = mori_prober_port(prober, one);
 		struct mori_probe_endpoint *endpoint = &prober->endpoints[prober->endpoint_count];
 
 		if (!port || slots[port - prober->ports] == MORI_MAX_PORTS)

@@ -1,7 +1,5 @@
 #include "cli/probe/gather.h"
 
-#include <stdlib.h>
-
 #include "cli/collect/node.h"
 #include "cli/util/parallel.h"
 #include "cli/util/progress.h"
@@ -34,7 +32,8 @@ static void request_facts(void *context, int index)
 	const struct candidates *all = context;
 	const struct mori_gathering *gathering = all->gathering;
 	struct candidate *candidate = &all->candidates[index];
-	json_t *request = json_pack("{so}", "env", mori_node_job_env()), *reply;
+	json_t *request = json_pack("{so}", "env", mori_node_job_env());
+	MORI_AUTO_JSON json_t *reply = NULL;
 
 	mori_json_set_bool(request, "tcp", gathering->tcp);
 	mori_json_set_bool(request, "remote", !candidate->peer->is_thread);
@@ -46,7 +45,6 @@ static void request_facts(void *context, int index)
 	else if (!candidate->peer->is_thread)
 		mori_peer_lose(candidate->peer, "install the same version of mori on both nodes",
 			       "it sent no facts");
-	json_decref(reply);
 }
 
 static void request_destination_facts(void *context, int index)
@@ -129,7 +127,7 @@ int mori_gather_facts(const struct mori_gathering *gathering, struct mori_survey
 {
 	int total = gathering->destination_count + 1, count = 0;
 	struct candidates all = { gathering, mori_alloc(total, sizeof(struct candidate)) };
-	int *nodes = mori_alloc(total, sizeof(*nodes));
+	MORI_AUTO_FREE int *nodes = mori_alloc(total, sizeof(*nodes));
 
 	/* This node goes first: a peer on the same machine would look like a user of its NICs. */
 	mori_progress("Reading this node");
@@ -152,7 +150,6 @@ int mori_gather_facts(const struct mori_gathering *gathering, struct mori_survey
 			mori_peer_close(all.candidates[i].peer);
 		json_decref(all.candidates[i].facts);
 	}
-	free(nodes);
 	free(all.candidates);
 	return count;
 }
@@ -172,8 +169,8 @@ void mori_gather_end(struct mori_survey *survey, int count)
 		const struct mori_member *member = &survey->members[i];
 		const char *name =
 			mori_fact_text(mori_run_node(survey->run, member->node), NODE_NAME, "?");
-		char *unable = member->unable
-				       ? mori_format("perftest could not run: %s", member->unable)
+		MORI_AUTO_FREE char *unable =
+			member->unable ? mori_format("perftest could not run: %s", member->unable)
 				       : NULL;
 
 		if (member->peer->error)
@@ -183,7 +180,6 @@ void mori_gather_end(struct mori_survey *survey, int count)
 			mori_run_add_problem(
 				survey->run, name, unable,
 				"install perftest on both nodes and let them reach each other's TCP ports, or drop --engine perftest");
-		free(unable);
 	}
 	mori_parallel(count, AT_ONCE, close_member, survey->members);
 	free(survey->members);

@@ -1,6 +1,5 @@
 /* Many NICs sending to one: the only way for hosts to see what a full switch queue does. */
 #include <poll.h>
-#include <stdlib.h>
 
 #include "cli/analysis/class.h"
 #include "cli/analysis/shape.h"
@@ -38,6 +37,11 @@ struct burst {
 	json_t *requests[MAX_GROUP_NODES], *replies[MAX_GROUP_NODES];
 };
 
+static struct mori_peer *peer_of(const struct group *group, int member)
+{
+	return group->survey->members[group->agents[member]].peer;
+}
+
 static void append(struct burst *burst, int member, const char *key, json_t *item)
 {
 	if (!burst->requests[member])
@@ -54,14 +58,10 @@ static bool call_members(struct burst *burst, const char *operation)
 
 	for (int m = 0; m < group->size; m++)
 		if (burst->requests[m])
-			mori_peer_request(group->survey->members[group->agents[m]].peer, operation,
-					  burst->requests[m]);
+			mori_peer_request(peer_of(group, m), operation, burst->requests[m]);
 	for (int m = 0; m < group->size; m++) {
 		json_decref(burst->replies[m]);
-		burst->replies[m] =
-			burst->requests[m]
-				? mori_peer_reply(group->survey->members[group->agents[m]].peer)
-				: NULL;
+		burst->replies[m] = burst->requests[m] ? mori_peer_reply(peer_of(group, m)) : NULL;
 		all_there &= !burst->requests[m] || burst->replies[m];
 		burst->requests[m] = NULL;
 	}
@@ -103,8 +103,7 @@ static void choose_senders(struct burst *burst)
 			int port = agent->first_port + (rail + step) % agent->port_count;
 
 			if (m != burst->target_member && step < agent->port_count &&
-			    !group->survey->members[group->agents[m]].peer->error &&
-			    !group->mesh->ports[port].error &&
+			    !peer_of(group, m)->error && !group->mesh->ports[port].error &&
 			    should_reach(group, port, burst->target))
 				burst->senders[burst->sender_count++] =
 					(struct sender){ port, m, endpoints[m]++ };
@@ -217,8 +216,8 @@ static void flood(const struct group *group, int member, int target)
 	struct burst burst = { group, target, member };
 	json_t *node =
 		mori_run_node(group->survey->run, group->mesh->agents[group->agents[member]].node);
-	json_t *result = json_pack("{si}", "priority",
-				   mori_class_for_probes(group->survey->run, node).service_level);
+	MORI_AUTO_JSON json_t *result = json_pack(
+		"{si}", "priority", mori_class_for_probes(group->survey->run, node).service_level);
 
 	mori_progress("Incast: %s %s", mori_fact_text(node, NODE_NAME, "?"),
 		      group->mesh->ports[target].name);
@@ -230,7 +229,6 @@ static void flood(const struct group *group, int member, int target)
 	}
 	for (int m = 0; m < group->size; m++)
 		json_decref(burst.replies[m]);
-	json_decref(result);
 }
 
 static void flood_group(void *everyone, int index)
@@ -253,7 +251,7 @@ static void flood_group(void *everyone, int index)
 void mori_survey_incast(struct mori_survey *survey)
 {
 	const struct mori_mesh *mesh = &survey->run->mesh;
-	int *agents = mori_alloc(mesh->agent_count, sizeof(*agents));
+	MORI_AUTO_FREE int *agents = mori_alloc(mesh->agent_count, sizeof(*agents));
 	struct group everyone = { survey, mesh, mori_fabric_read(mesh).design == MORI_SHAPE_FULL,
 				  agents };
 
@@ -264,5 +262,4 @@ void mori_survey_incast(struct mori_survey *survey)
 	if (everyone.size > 1)
 		mori_parallel(MAX(everyone.size / GROUP_NODES, 1), mesh->agent_count, flood_group,
 			      &everyone);
-	free(agents);
 }

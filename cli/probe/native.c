@@ -1,6 +1,4 @@
 /* The engine that probes with the runtime's own transport, and compares what arrives. */
-#include <stdlib.h>
-
 #include "cli/probe/prober.h"
 #include "cli/probe/survey.h"
 
@@ -12,6 +10,7 @@ struct connections {
 	bool one_agent;	   /* it has all of direction 0's endpoints, then direction 1's */
 	const char **down; /* for each pair, why it is not connected; or NULL */
 	json_t *kept;	   /* the replies that down points into */
+	json_t *lists[2];  /* for the next request to both agents */
 };
 
 static struct mori_probe *probe_of(const struct connections *connections, int pair, int direction)
@@ -37,38 +36,41 @@ static json_t *keep(struct connections *connections, json_t *reply)
 	return reply;
 }
 
-/* Both agents work at once. Takes @lists, of which a single agent gets both as one. */
-static void call_both(struct connections *connections, const char *operation, const json_t *common,
-		      const char *key, json_t *lists[2], json_t *replies[2])
+static json_t *call(struct connections *connections, int direction, const char *operation,
+		    json_t *request)
 {
-	int agents = connections->one_agent ? 1 : 2;
+	return keep(connections, mori_peer_call(connections->session->members[direction]->peer,
+						operation, request));
+}
+
+/* Both agents work at once, each on its list, which is then emptied. A single agent gets both. */
+static void call_both(struct connections *connections, const char *operation, const json_t *common,
+		      const char *key, json_t *replies[2])
+{
+	struct mori_member *const *members = connections->session->members;
+	json_t *const *lists = connections->lists;
 
 	if (connections->one_agent)
 		json_array_extend(lists[0], lists[1]);
-	for (int direction = 0; direction < agents; direction++) {
+	for (int direction = 0; direction < (connections->one_agent ? 1 : 2); direction++) {
 		json_t *request = common ? json_deep_copy(common) : json_object();
 
 		json_object_set(request, key, lists[direction]);
-		mori_peer_request(connections->session->members[direction]->peer, operation,
-				  request);
+		mori_peer_request(members[direction]->peer, operation, request);
 	}
-	for (int direction = 0; direction < 2; direction++) {
-		replies[direction] =
-			direction < agents
-				? keep(connections,
-				       mori_peer_reply(
-					       connections->session->members[direction]->peer))
-				: replies[0];
-		json_decref(lists[direction]);
-		lists[direction] = NULL;
-	}
+	replies[0] = replies[1] = keep(connections, mori_peer_reply(members[0]->peer));
+	if (!connections->one_agent)
+		replies[1] = keep(connections, mori_peer_reply(members[1]->peer));
+	json_array_clear(lists[0]);
+	json_array_clear(lists[1]);
 }
 
-static void add_to(json_t **list, json_t *item)
+static void add_endpoint(struct connections *connections, int pair, int direction, int bytes)
 {
-	if (!*list)
-		*list = json_array();
-	json_array_append_new(*list, item);
+	json_array_append_new(connections->lists[direction],
+			      json_pack("{sisi}", "endpoint",
+					endpoint_number(connections, pair, direction), "bytes",
+					bytes));
 }
 
 /* A port that cannot make a QP is at fault by itself, whatever the path is like. */
@@ -89,29 +91,29 @@ static struct connections connect_pairs(struct mori_session *session, struct mor
 					   count,
 					   session->agents[0] == session->agents[1],
 					   mori_alloc(count, sizeof(const char *)),
-					   json_array() };
-	json_t *common =
-		keep(&connections, json_pack("{sisb}", "qps", qps, "gpu", pairs[0]->out.gpu));
-	json_t *lists[2] = { 0 }, *endpoints[2], *connected[2];
+					   json_array(),
+					   { json_array(), json_array() } };
+	MORI_AUTO_JSON json_t *common = json_pack("{sisb}", "qps", qps, "gpu", pairs[0]->out.gpu);
+	json_t *endpoints[2], *connected[2];
 
-	for (int direction = 0; direction < 2; direction++)
-		for (int i = 0; i < count; i++)
-			add_to(&lists[direction],
-			       json_pack("{si}", "port",
-					 mori_port_number(
-						 session->mesh,
-						 probe_of(&connections, i, direction)->from)));
-	call_both(&connections, "prepare", common, "endpoints", lists, endpoints);
+	for (int i = 0; i < count; i++) {
+		mori_json_set_int(mori_json_append_object(connections.lists[0]), "port",
+				  mori_port_number(session->mesh, pairs[i]->out.from));
+		mori_json_set_int(mori_json_append_object(connections.lists[1]), "port",
+				  mori_port_number(session->mesh, pairs[i]->back.from));
+	}
+	call_both(&connections, "prepare", common, "endpoints", endpoints);
 	for (int direction = 0; direction < 2; direction++) {
 		for (int i = 0; i < count; i++) {
 			json_t *remote = endpoint_result(&connections, endpoints, i, !direction);
 
 			retire_port(&connections, i, !direction,
 				    mori_json_text(remote, "error", NULL));
-			add_to(&lists[direction], remote ? json_incref(remote) : json_null());
+			json_array_append(connections.lists[direction],
+					  remote ? remote : json_null());
 		}
 	}
-	call_both(&connections, "connect", NULL, "remotes", lists, connected);
+	call_both(&connections, "connect", NULL, "remotes", connected);
 	for (int direction = 0; direction < 2; direction++)
 		for (int i = 0; i < count; i++)
 			connections.down[i] = mori_json_text(
@@ -123,6 +125,8 @@ static struct connections connect_pairs(struct mori_session *session, struct mor
 static void release(struct connections *connections)
 {
 	json_decref(connections->kept);
+	json_decref(connections->lists[0]);
+	json_decref(connections->lists[1]);
 	free(connections->down);
 }
 
@@ -157,15 +161,13 @@ static void settle_reach(struct mori_probe *probe, const json_t *reached, const 
 static void reach(struct mori_session *session, struct mori_pair **pairs, int count)
 {
 	struct connections connections = connect_pairs(session, pairs, count, 1);
-	json_t *lists[2] = { json_array(), json_array() }, *reached[2], *verified[2];
+	json_t *reached[2], *verified[2];
 
 	for (int direction = 0; direction < 2; direction++)
 		for (int i = 0; i < count; i++)
 			if (!connections.down[i])
-				add_to(&lists[direction],
-				       json_pack("{si}", "endpoint",
-						 endpoint_number(&connections, i, direction)));
-	call_both(&connections, "reach", NULL, "endpoints", lists, reached);
+				add_endpoint(&connections, i, direction, 0);
+	call_both(&connections, "reach", NULL, "endpoints", reached);
 	for (int direction = 0; direction < 2; direction++) {
 		for (int i = 0; i < count; i++) {
 			int bytes = 0;
@@ -174,13 +176,10 @@ static void reach(struct mori_session *session, struct mori_pair **pairs, int co
 				     endpoint_result(&connections, reached, i, !direction));
 			     size--;)
 				bytes += mori_reach_sizes[size];
-			add_to(&lists[direction],
-			       json_pack("{sisi}", "endpoint",
-					 endpoint_number(&connections, i, direction), "bytes",
-					 bytes));
+			add_endpoint(&connections, i, direction, bytes);
 		}
 	}
-	call_both(&connections, "verify", NULL, "endpoints", lists, verified);
+	call_both(&connections, "verify", NULL, "endpoints", verified);
 	for (int direction = 0; direction < 2; direction++) {
 		for (int i = 0; i < count; i++) {
 			if (!is_conclusive(&connections, i))
@@ -196,13 +195,6 @@ static void reach(struct mori_session *session, struct mori_pair **pairs, int co
 		}
 	}
 	release(&connections);
-}
-
-static json_t *call(struct connections *connections, int direction, const char *operation,
-		    json_t *request)
-{
-	return keep(connections, mori_peer_call(connections->session->members[direction]->peer,
-						operation, request));
 }
 
 static json_t *first_endpoint(const json_t *reply)

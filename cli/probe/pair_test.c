@@ -1,8 +1,6 @@
 /* One pair test: reachability of all NIC pairs, then each rail alone, then slow rails again. */
-#include <stdlib.h>
-
 #include "cli/analysis/speed.h"
-#include "cli/probe/rails.h"
+#include "cli/probe/survey.h"
 #include "cli/util/progress.h"
 
 /* At 400 Gb/s these move 0.5 and 2.5 GB, and keep 8 x 8 NICs to about two seconds of traffic. */
@@ -69,13 +67,13 @@ void mori_session_count(struct mori_session *session, bool after)
 {
 	for (int s = session->agents[0] == session->agents[1]; s < 2 && !session->mesh->tcp; s++) {
 		const struct mori_mesh_agent *agent = &session->mesh->agents[session->agents[s]];
-		json_t *reply = mori_peer_call(session->members[s]->peer, "count", NULL);
+		MORI_AUTO_JSON json_t *reply =
+			mori_peer_call(session->members[s]->peer, "count", NULL);
 
 		for (int i = 0; after && !mori_session_is_lost(session) && i < agent->port_count;
 		     i++)
 			add_counts(&session->mesh->ports[agent->first_port + i],
 				   json_array_get(mori_json(reply, "ports"), i));
-		json_decref(reply);
 	}
 }
 
@@ -113,7 +111,8 @@ static void show(const struct table *table, const char *what, const struct mori_
 /* The first packets can be lost to ARP or a port that is waking, so a failure is retried. */
 static void try_paths(struct table *table, enum layer layer)
 {
-	struct mori_pair **batch = mori_alloc(table->size, sizeof(struct mori_pair *));
+	MORI_AUTO_FREE struct mori_pair **batch =
+		mori_alloc(table->size, sizeof(struct mori_pair *));
 
 	show(table, layer == GPU ? "paths between GPUs" : "paths", NULL);
 	for (int attempt = 0; attempt < 2; attempt++) {
@@ -131,7 +130,6 @@ static void try_paths(struct table *table, enum layer layer)
 		if (count)
 			table->session.survey->engine->reach(&table->session, batch, count);
 	}
-	free(batch);
 }
 
 static bool can_time(const struct table *table, enum layer layer, int index)

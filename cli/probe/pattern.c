@@ -1,6 +1,4 @@
 /* What probes send: words that depend on their sender and offset, in host or GPU memory. */
-#include <stdlib.h>
-
 #include "cli/probe/prober.h"
 #include "runtime/gpu/gpu.h"
 
@@ -37,18 +35,15 @@ int mori_memory_prepare(struct mori_probe_memory *memory, uint64_t seed)
 char *mori_memory_compare(struct mori_probe_memory *memory, size_t offset, size_t size,
 			  uint64_t seed)
 {
-	uint64_t *copy = memory->gpu ? mori_alloc(size + 1, 1) : NULL;
+	MORI_AUTO_FREE uint64_t *copy = memory->gpu ? mori_alloc(size + 1, 1) : NULL;
 	const uint64_t *words = copy ? copy : (const void *)(memory->bytes + offset);
 	size_t count = size / sizeof(*words), wrong = 0, first = 0;
 
-	if (copy && mori_gpu_copy(memory->gpu, copy, memory->bytes + offset, size)) {
-		free(copy);
+	if (copy && mori_gpu_copy(memory->gpu, copy, memory->bytes + offset, size))
 		return mori_format("what arrived cannot be read back: %s", mori_last_error());
-	}
 	for (size_t i = 0; i < count; i++)
 		if (words[i] != pattern_word(seed, i) && !wrong++)
 			first = i;
-	free(copy);
 	if (!wrong)
 		return NULL;
 	return mori_format("%zu of %zu words are wrong, the first at byte %zu", wrong, count,

@@ -1,6 +1,4 @@
 /* The engine that probes with ib_write_bw and ib_write_lat, for a second opinion. */
-#include <stdlib.h>
-
 #include "cli/probe/prober.h"
 #include "cli/probe/survey.h"
 
@@ -46,7 +44,8 @@ static json_t *run(struct mori_session *session, int direction, struct mori_prob
 	struct mori_member *client = session->members[direction],
 			   *server = session->members[!direction];
 	const char *address = client == server ? "127.0.0.1" : server->address;
-	json_t *tests = json_array(), *served, *ran, *results;
+	json_t *tests = json_array(), *results;
+	MORI_AUTO_JSON json_t *served = NULL, *ran = NULL;
 
 	for (int i = 0; i < count; i++)
 		json_array_append_new(tests,
@@ -69,8 +68,6 @@ static json_t *run(struct mori_session *session, int direction, struct mori_prob
 	for (int i = 0; i < count; i++)
 		note_unable(session, direction, probes[i]->from, probes[i]->gpu,
 			    json_array_get(results, i));
-	json_decref(served);
-	json_decref(ran);
 	return results;
 }
 
@@ -135,14 +132,14 @@ static void time_pair(struct mori_session *session, struct mori_pair *pair,
 
 	for (int direction = 0; direction < (latency ? 1 : 2) && is_able(session); direction++) {
 		struct mori_probe *probe = direction ? &pair->back : &pair->out;
-		json_t *results = run(session, direction, &probe, 1, latency ? &pings : &bandwidth);
+		MORI_AUTO_JSON json_t *results =
+			run(session, direction, &probe, 1, latency ? &pings : &bandwidth);
 		json_t *result = json_array_get(results, 0);
 
 		if (mori_json(result, "error"))
 			mori_probe_settle(probe, MORI_BROKE, mori_json_text(result, "error", NULL));
 		else
 			mori_probe_offer_figure(probe, mori_json_real(result, "figure", 0));
-		json_decref(results);
 	}
 }
 

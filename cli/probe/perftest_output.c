@@ -1,9 +1,8 @@
-#include "cli/probe/perftest_output.h"
-
+/* Reading the figure from perftest's table. */
 #include <math.h>
 #include <stdlib.h>
 
-#include "common/text.h"
+#include "cli/probe/prober.h"
 
 /* perftest's MB is 2 to the 20th bytes, whichever way it is spelt. */
 #define GBPS_PER_MIB (8 * 1048576 / 1e9)
@@ -45,11 +44,10 @@ static double read_cell(const char *line, int column)
 
 double mori_perftest_figure(const char *output)
 {
-	char *copy = mori_format("%s", output), *rest = copy, *line;
 	double scale = 0, figure = 0;
 	int column = 0;
 
-	while ((line = strsep(&rest, "\n"))) {
+	mori_each_word(line, output, "\n") {
 		double cell = read_cell(line, column);
 
 		figure = cell > 0 ? cell * scale : figure;
@@ -62,6 +60,5 @@ double mori_perftest_figure(const char *output)
 			}
 		}
 	}
-	free(copy);
 	return figure;
 }

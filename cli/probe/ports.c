@@ -1,6 +1,4 @@
 /* Opening each agent's ports with a job's traffic class, and describing them in the mesh. */
-#include <stdlib.h>
-
 #include "cli/analysis/class.h"
 #include "cli/analysis/speed.h"
 #include "cli/probe/gather.h"
@@ -59,8 +57,9 @@ static void open_member(const struct opening *opening, int index)
 {
 	struct mori_member *member = &opening->survey->members[index];
 	json_t *node = mori_run_node(opening->survey->run, member->node);
-	json_t *request = json_object(), *nics = mori_json_add_array(request, "nics"), *gpus = NULL;
-	char *busy = describe_gpu_user(opening, node);
+	json_t *request = json_object(), *nics = mori_json_add_array(request, "nics");
+	MORI_AUTO_JSON json_t *gpus = NULL;
+	MORI_AUTO_FREE char *busy = describe_gpu_user(opening, node);
 
 	if (member->peer->is_thread)
 		mori_json_set_text(request, "toward", address_of_others(opening));
@@ -82,8 +81,6 @@ static void open_member(const struct opening *opening, int index)
 		if (busy)
 			mori_json_set_text(mori_json_add_object(port, "gpu"), "skipped", busy);
 	}
-	free(busy);
-	json_decref(gpus);
 }
 
 static void open_if_remote(void *context, int index)

@@ -1,7 +1,6 @@
 /* The probe service: its table of requests, and those that read the node and open its ports. */
 #include "cli/probe/prober.h"
 
-#include <stdlib.h>
 #include <sys/mman.h>
 
 #include "cli/collect/counters.h"
@@ -9,6 +8,8 @@
 #include "runtime/base/env.h"
 #include "runtime/base/numa.h"
 #include "runtime/base/socket.h"
+
+#define SEPARATORS ", \t"
 
 static void close_port(struct mori_prober_port *port)
 {
@@ -34,10 +35,9 @@ static const char *close_ports(struct mori_prober *prober, const json_t *request
 	return NULL;
 }
 
-struct mori_prober_port *mori_prober_port(struct mori_prober *prober, const json_t *request,
-					  const char *key)
+struct mori_prober_port *mori_prober_port(struct mori_prober *prober, const json_t *request)
 {
-	long index = mori_json_int(request, key, -1);
+	long index = mori_json_int(request, "port", -1);
 
 	if (index < 0 || index >= prober->port_count || !prober->ports[index].device)
 		return NULL;
@@ -127,27 +127,29 @@ static void open_interface(struct mori_prober *prober, const json_t *wanted, con
 		    ports);
 }
 
+static bool knows_any_interface(const char *names)
+{
+	struct mori_interface found;
+
+	mori_each_word(name, names, SEPARATORS)
+		if (mori_interface_by_name(name, &found))
+			return true;
+	return false;
+}
+
 static void open_interfaces(struct mori_prober *prober, const json_t *wanted,
 			    const struct mori_interface *fallback, json_t *ports)
 {
-	const char *list = mori_json_text(wanted, "names", mori_env_text("MORI_SOCKET_IFNAME"));
+	const char *names = mori_json_text(wanted, "names", mori_env_text("MORI_SOCKET_IFNAME"));
 	struct mori_interface found;
-	bool any_here = false;
 
-	for (int pass = 0; list && pass < 2; pass++) {
-		char *copy = mori_format("%s", list), *rest = copy, *name;
-
-		while ((name = strsep(&rest, ", \t")) && prober->port_count < MORI_MAX_PORTS) {
-			bool here = mori_interface_by_name(name, &found);
-
-			any_here |= here;
-			/* A peer that knows none of the names chooses its own. */
-			if (pass && *name &&
-			    (any_here || !mori_json_true(prober->choice, "remote")))
-				open_interface(prober, wanted, name, here ? &found : NULL, ports);
-		}
-		free(copy);
-	}
+	/* A peer that knows none of the names chooses its own. */
+	if (!names || (mori_json_true(prober->choice, "remote") && !knows_any_interface(names)))
+		names = "";
+	mori_each_word(name, names, SEPARATORS)
+		if (*name && prober->port_count < MORI_MAX_PORTS)
+			open_interface(prober, wanted, name,
+				       mori_interface_by_name(name, &found) ? &found : NULL, ports);
 	if (!prober->port_count)
 		open_interface(prober, wanted, fallback->name, fallback, ports);
 }
@@ -181,15 +183,13 @@ static const char *open_ports(struct mori_prober *prober, const json_t *request,
 
 static json_t *read_counters(const struct mori_nic *nic)
 {
-	json_t *facts = json_pack("{sssisb}", "name", nic->name, "port", nic->port, "infiniband",
-				  nic->infiniband);
-	json_t *netdevs = mori_json_add_array(facts, "ports"), *counters;
+	MORI_AUTO_JSON json_t *facts = json_pack("{sssisb}", "name", nic->name, "port", nic->port,
+						 "infiniband", nic->infiniband);
+	json_t *netdevs = mori_json_add_array(facts, "ports");
 
 	for (int i = 0; i < nic->ports.count; i++)
 		json_array_append_new(netdevs, mori_json_new_text(nic->ports.names[i]));
-	counters = mori_counters_read(&(struct mori_node_options){ "", .live = true }, facts);
-	json_decref(facts);
-	return counters;
+	return mori_counters_read(&(struct mori_node_options){ "", .live = true }, facts);
 }
 
 static json_t *rise_between(const json_t *before, json_t *after)

@@ -6,7 +6,6 @@
 
 #include "cli/collect/node.h"
 #include "cli/model/mesh.h"
-#include "cli/remote/interfaces.h"
 #include "cli/remote/workers.h"
 #include "runtime/net/net.h"
 
@@ -90,9 +89,8 @@ mori_operation mori_prober_open_gpus, mori_prober_prepare, mori_prober_connect, 
 	mori_prober_stream, mori_prober_verify, mori_prober_echo, mori_prober_ping,
 	mori_prober_perftest_serve, mori_prober_perftest_run;
 
-/** mori_prober_port() - the open port whose number is at @key in @request, or NULL */
-struct mori_prober_port *mori_prober_port(struct mori_prober *prober, const json_t *request,
-					  const char *key);
+/** mori_prober_port() - the open port whose number is "port" in @request, or NULL */
+struct mori_prober_port *mori_prober_port(struct mori_prober *prober, const json_t *request);
 
 /** mori_prober_endpoint() - the connected endpoint that @request names, or NULL */
 struct mori_probe_endpoint *mori_prober_endpoint(struct mori_prober *prober, const json_t *request);
@@ -110,5 +108,11 @@ int mori_memory_clear(struct mori_probe_memory *memory, size_t offset, size_t si
 /** mori_memory_compare() - new text on how @size bytes differ from a pattern, or NULL */
 char *mori_memory_compare(struct mori_probe_memory *memory, size_t offset, size_t size,
 			  uint64_t seed);
+
+/**
+ * mori_perftest_figure() - the last row's average Gb/s or typical microseconds
+ * Return: 0 if @output has no table that is recognised.
+ */
+double mori_perftest_figure(const char *output);
 
 #endif

@@ -1,6 +1,5 @@
 /* Giving each port memory on its nearest GPU, by whichever method really moves bytes. */
 #include <poll.h>
-#include <stdlib.h>
 
 #include "cli/probe/prober.h"
 #include "runtime/base/clock.h"
@@ -74,7 +73,7 @@ static int try_transfer(struct mori_prober_port *port)
 	struct mori_net_qp *qps[2] = { 0 };
 	struct mori_net_cq *cq = NULL;
 	int err = mori_net_cq_create(port->device, 2 * MORI_PROBE_DEPTH, &cq);
-	char *wrong = NULL;
+	MORI_AUTO_FREE char *wrong = NULL;
 
 	for (int i = 0; i < 2 && !err; i++)
 		err = mori_net_qp_create(cq, MORI_PROBE_DEPTH, &qps[i]);
@@ -87,7 +86,6 @@ static int try_transfer(struct mori_prober_port *port)
 	if (!err &&
 	    (wrong = mori_memory_compare(memory, MORI_RECV_BUFFER, TRIAL_BYTES, port->seed)))
 		err = mori_log_error(EIO, "after a write to it, %s", wrong);
-	free(wrong);
 	mori_net_qp_destroy(qps[0]);
 	mori_net_qp_destroy(qps[1]);
 	mori_net_cq_destroy(cq);
@@ -99,7 +97,7 @@ static void choose_method(struct mori_prober_port *port, bool dmabuf_first, json
 	struct mori_probe_memory *memory = &port->gpu;
 	struct mori_net_mr_config config = { memory->bytes, MORI_PORT_BYTES, .gpu = memory->gpu };
 	char diagnosis[MORI_NET_DIAGNOSIS_SIZE];
-	struct mori_text failures = { 0 };
+	MORI_AUTO_TEXT struct mori_text failures = { 0 };
 	bool registered = false;
 
 	for (int i = 0; i < 2 && !memory->mr; i++) {
@@ -128,7 +126,6 @@ static void choose_method(struct mori_prober_port *port, bool dmabuf_first, json
 	if (failures.length)
 		mori_json_set_text(description, memory->mr ? "passed_over" : "error",
 				   failures.data);
-	mori_text_free(&failures);
 }
 
 static void open_gpu(struct mori_prober_port *port, enum mori_device_kind kind, int index,
@@ -160,7 +157,7 @@ const char *mori_prober_open_gpus(struct mori_prober *prober, const json_t *requ
 	json_t *ports = mori_json_add_array(reply, "ports");
 	enum mori_device_kind kind = MORI_DEVICE_AUTO;
 	int count, err = mori_device_find(&kind, &count);
-	char *why = mori_format("%s", err ? mori_last_error() : "");
+	MORI_AUTO_FREE char *why = mori_format("%s", err ? mori_last_error() : "");
 	bool dmabuf_first = false;
 
 	mori_env_bool("MORI_ENABLE_DMABUF_REG", &dmabuf_first);
@@ -180,6 +177,5 @@ const char *mori_prober_open_gpus(struct mori_prober *prober, const json_t *requ
 			open_gpu(port, kind, nearest_gpu(prober, port, kind, count), dmabuf_first,
 				 description);
 	}
-	free(why);
 	return NULL;
 }

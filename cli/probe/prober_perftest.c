@@ -1,10 +1,8 @@
 /* Running ib_write_bw and ib_write_lat on an agent's ports. */
 #include <arpa/inet.h>
 #include <poll.h>
-#include <stdlib.h>
 #include <unistd.h>
 
-#include "cli/probe/perftest_output.h"
 #include "cli/probe/prober.h"
 #include "cli/util/lines.h"
 #include "common/subprocess.h"
@@ -32,11 +30,11 @@ static void MORI_PRINTF(2, 3) add(struct command *command, const char *format, .
 static void add_program(struct command *command, const char *name)
 {
 	const char *prefix = mori_env_text("MORI_PERFTEST_PREFIX"), *home = mori_env_text("HOME");
-	char *own = prefix ? mori_format("%s/bin/%s", prefix, name)
-			   : mori_format("%s/.local/mori-perftest/bin/%s", home ? home : "", name);
+	MORI_AUTO_FREE char *own =
+		prefix ? mori_format("%s/bin/%s", prefix, name)
+		       : mori_format("%s/.local/mori-perftest/bin/%s", home ? home : "", name);
 
 	add(command, "%s", access(own, X_OK) ? name : own);
-	free(own);
 }
 
 static void add_test(struct command *command, const struct mori_prober_port *port,
@@ -79,7 +77,7 @@ static void add_test(struct command *command, const struct mori_prober_port *por
 static struct mori_child *start(struct mori_prober *prober, const json_t *test, long socket,
 				const char *server, json_t *result)
 {
-	struct mori_prober_port *port = mori_prober_port(prober, test, "port");
+	struct mori_prober_port *port = mori_prober_port(prober, test);
 	struct command command = { 0 };
 	struct mori_child *child = NULL;
 	int err;
@@ -110,18 +108,16 @@ static bool is_listening(long socket)
 {
 	static const char *const tables[] = { "/proc/net/tcp", "/proc/net/tcp6" };
 	char line[256], wanted[16];
-	bool found = false;
 
 	snprintf(wanted, sizeof(wanted), ":%04lX ", socket);
-	for (size_t i = 0; i < ARRAY_SIZE(tables) && !found; i++) {
-		FILE *table = fopen(tables[i], "re");
+	for (size_t i = 0; i < ARRAY_SIZE(tables); i++) {
+		MORI_AUTO_CLOSE FILE *table = fopen(tables[i], "re");
 
-		while (table && !found && fgets(line, sizeof(line), table))
-			found = strstr(line, wanted) && strstr(line, TCP_LISTEN_STATE);
-		if (table)
-			fclose(table);
+		while (table && fgets(line, sizeof(line), table))
+			if (strstr(line, wanted) && strstr(line, TCP_LISTEN_STATE))
+				return true;
 	}
-	return found;
+	return false;
 }
 
 static long find_free_socket(void)
@@ -139,8 +135,7 @@ static void describe_failure(struct mori_child *child, bool could_send, json_t *
 {
 	static const char *const signs[] = { "remote address", "Unable to Connect the HCA",
 					     "Failed to exchange", "Completion with error" };
-	char *output = mori_child_output(child, mori_alloc(MORI_CHILD_OUTPUT_SIZE, 1)),
-	     *lines = mori_last_lines(output);
+	MORI_AUTO_FREE char *output = mori_child_output(child), *lines = mori_last_lines(output);
 	bool tried = could_send && mori_child_wait(child, 0) < 0;
 
 	for (size_t i = 0; i < ARRAY_SIZE(signs); i++)
@@ -152,8 +147,6 @@ static void describe_failure(struct mori_child *child, bool could_send, json_t *
 	else
 		mori_json_set_text(result, tried ? "error" : "unable",
 				   *lines ? lines : "perftest did not end");
-	free(output);
-	free(lines);
 }
 
 void mori_prober_stop_servers(struct mori_prober *prober)
@@ -215,19 +208,18 @@ const char *mori_prober_perftest_run(struct mori_prober *prober, const json_t *r
 	for (size_t i = 0; i < count; i++) {
 		json_t *result = json_array_get(results, i);
 		int status;
-		char *output;
+		MORI_AUTO_FREE char *output = NULL;
 
 		if (!clients[i])
 			continue;
 		status = mori_child_wait(clients[i], deadline);
-		output = mori_child_output(clients[i], mori_alloc(MORI_CHILD_OUTPUT_SIZE, 1));
+		output = mori_child_output(clients[i]);
 		if (status)
 			describe_failure(clients[i], true, result);
 		else if (strstr(output, "#bytes"))
 			mori_json_set_real(result, "figure", mori_perftest_figure(output));
 		else
 			mori_json_set_text(result, "unable", "perftest's output is not recognised");
-		free(output);
 		mori_child_free(clients[i]);
 	}
 	return NULL;

@@ -1,4 +1,4 @@
-#include "cli/probe/rails.h"
+#include "cli/probe/survey.h"
 
 #define BEST_LIKENESS 3
 

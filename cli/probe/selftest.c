@@ -1,6 +1,5 @@
 /* The runtime step: a small job on each pair of nodes, with the exports that the report prints. */
 #include <errno.h>
-#include <stdlib.h>
 
 #include "cli/analysis/blame.h"
 #include "cli/analysis/class.h"
@@ -36,7 +35,7 @@ static json_t *make_environment(const struct teams *teams, int agent)
 {
 	const struct mori_mesh *mesh = &teams->survey->run->mesh;
 	json_t *env = json_deep_copy(teams->exports);
-	struct mori_text devices = { 0 };
+	MORI_AUTO_TEXT struct mori_text devices = { 0 };
 
 	json_object_update_missing(env, mori_json(node_of(teams->survey, agent), "env"));
 	for (int i = 0; i < mesh->agents[agent].port_count && !mesh->tcp; i++)
@@ -44,7 +43,6 @@ static json_t *make_environment(const struct teams *teams, int agent)
 			       mesh->ports[mesh->agents[agent].first_port + i].name);
 	mori_json_set_text(env, "MORI_RDMA_DEVICES", devices.data);
 	mori_json_set_text(env, "MORI_SHMEM_TRANSPORT", mesh->tcp ? "tcp" : "rdma");
-	mori_text_free(&devices);
 	return env;
 }
 
@@ -71,7 +69,7 @@ static const char *check_plans(const struct mori_workers *workers, int *per_node
 static void record_exit(json_t *rank, const json_t *event, const struct mori_text *log)
 {
 	long signal = mori_json_int(event, "signal", 0), status = mori_json_int(event, "status", 0);
-	char *lines = mori_last_lines(mori_text_get(log));
+	MORI_AUTO_FREE char *lines = mori_last_lines(mori_text_get(log));
 
 	if (mori_json_true(event, "timed_out"))
 		mori_json_set_format(rank, "ended", "it hung for %d s", RANK_SECONDS);
@@ -79,7 +77,6 @@ static void record_exit(json_t *rank, const json_t *event, const struct mori_tex
 		mori_json_set_format(rank, "ended", "it ended with %s %ld%s%s",
 				     signal ? "signal" : "status", signal ? signal : status,
 				     *lines ? ": " : "", lines);
-	free(lines);
 }
 
 /* Adds each rank's steps and its exit to @ranks, which has an array for each node. */
@@ -116,8 +113,8 @@ static void record_events(struct mori_workers *workers, json_t *const *ranks)
 static void run_ranks(const struct mori_survey *survey, const int *agents,
 		      struct mori_workers *workers, int per_node)
 {
-	json_t *request = json_pack("{sbsisb}", "tcp", survey->run->mesh.tcp, "timeout",
-				    RANK_SECONDS, "forward_logs", true);
+	MORI_AUTO_JSON json_t *request = json_pack("{sbsisb}", "tcp", survey->run->mesh.tcp,
+						   "timeout", RANK_SECONDS, "forward_logs", true);
 	json_t *ranks[MAX_TEAM];
 
 	for (int node = 0; node < workers->count; node++) {
@@ -139,7 +136,6 @@ static void run_ranks(const struct mori_survey *survey, const int *agents,
 	}
 	mori_workers_start(workers, MORI_WORKLOAD_SELFTEST, per_node, request);
 	record_events(workers, ranks);
-	json_decref(request);
 }
 
 static bool is_any_lost(const struct mori_workers *workers)
@@ -210,18 +206,16 @@ void mori_survey_selftest(struct mori_survey *survey)
 	mori_class_exports(survey->run, teams.exports);
 	mori_fabric_exports(survey->run, teams.exports);
 	for (int agent = 0; agent < mesh->agent_count; agent++) {
-		char *skipped = reason_to_skip(survey, agent, &paths);
+		MORI_AUTO_FREE char *skipped = reason_to_skip(survey, agent, &paths);
 
 		/* With localhost, the second agent is the first one's node. */
-		if (!survey->members[agent].peer->error && (!agent || mesh->agents[agent].node)) {
-			if (skipped)
-				mori_json_set_text(
-					mori_json_add_object(node_of(survey, agent), "exercise"),
-					"skipped", skipped);
-			else
-				teams.agents[teams.count++] = agent;
-		}
-		free(skipped);
+		if (survey->members[agent].peer->error || (agent && !mesh->agents[agent].node))
+			continue;
+		if (skipped)
+			mori_json_set_text(mori_json_add_object(node_of(survey, agent), "exercise"),
+					   "skipped", skipped);
+		else
+			teams.agents[teams.count++] = agent;
 	}
 	if (teams.count)
 		mori_parallel(MAX(teams.count / 2, 1), teams.count, run_team, &teams);

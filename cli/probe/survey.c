@@ -1,8 +1,6 @@
 /* Rounds of pair tests. An agent is in one test a round, so no NIC is in two timed probes. */
 #include "cli/probe/survey.h"
 
-#include <stdlib.h>
-
 #include "cli/analysis/blame.h"
 #include "cli/util/parallel.h"
 #include "cli/util/progress.h"
@@ -139,7 +137,7 @@ static void pair_suspects(struct round *round, const enum mori_standing *standin
 static void retest(struct mori_survey *survey)
 {
 	for (int stage = 0; stage < 4; stage++) {
-		enum mori_standing *standings = mori_standings(survey->run);
+		MORI_AUTO_FREE enum mori_standing *standings = mori_standings(survey->run);
 		struct round round = begin_round(survey);
 
 		if (stage < 2)
@@ -150,7 +148,6 @@ static void retest(struct mori_survey *survey)
 			pair_suspects(&round, standings, stage - 2);
 		run_round(&round, "Retest", stage + 1);
 		end_round(&round);
-		free(standings);
 	}
 }
 

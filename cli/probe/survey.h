@@ -61,6 +61,16 @@ void mori_survey_selftest(struct mori_survey *survey);
 /** mori_session_run() - run the pair test of agents @a and @b, and add its probes to the mesh */
 void mori_session_run(struct mori_survey *survey, int a, int b);
 
+/**
+ * mori_rails_choose() - mark the pairs that are rails, by what is reachable and never by name
+ * @pairs: @rows times @columns, by row
+ *
+ * Every port that reaches anything is in a rail that works. Ports that reach nothing are paired
+ * with each other, as the rails that should be there.
+ */
+void mori_rails_choose(const struct mori_mesh *mesh, struct mori_pair *pairs, int rows,
+		       int columns);
+
 /* For engines. */
 void mori_session_count(struct mori_session *session, bool after);
 void mori_counts_add(json_t *totals, json_t *counts);

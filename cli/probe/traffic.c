@@ -1,7 +1,6 @@
 /* The probes themselves: reachability, bandwidth and latency. */
 #include <poll.h>
 #include <stdatomic.h>
-#include <stdlib.h>
 
 #include "cli/probe/prober.h"
 #include "runtime/base/clock.h"
@@ -60,8 +59,8 @@ static int poll_cq(struct mori_probe_endpoint *endpoint, int *in_flight)
 static bool wait_for_progress(struct mori_prober *prober, const bool *sending, int also,
 			      int milliseconds)
 {
-	struct pollfd *watched = mori_alloc(prober->endpoint_count + 1, sizeof(*watched));
-	bool ready;
+	MORI_AUTO_FREE struct pollfd *watched =
+		mori_alloc(prober->endpoint_count + 1, sizeof(*watched));
 
 	for (int i = 0; i < prober->endpoint_count; i++) {
 		const struct mori_probe_endpoint *endpoint = &prober->endpoints[i];
@@ -74,9 +73,7 @@ static bool wait_for_progress(struct mori_prober *prober, const bool *sending, i
 	for (int i = 0; i < prober->endpoint_count; i++)
 		if (watched[i].revents && !(sending && sending[i]))
 			poll_cq(&prober->endpoints[i], NULL);
-	ready = watched[prober->endpoint_count].revents;
-	free(watched);
-	return ready;
+	return watched[prober->endpoint_count].revents;
 }
 
 /* Marks the endpoints that a request lists. Returns new memory, or NULL if one is not connected. */
@@ -99,14 +96,13 @@ static bool *mark_senders(struct mori_prober *prober, const json_t *request)
 /* endpoints: [{endpoint}] -> endpoints, all of them: [{arrived: how many of the sizes, error}] */
 const char *mori_prober_reach(struct mori_prober *prober, const json_t *request, json_t *reply)
 {
-	bool *sending = mark_senders(prober, request);
+	MORI_AUTO_FREE bool *sending = mark_senders(prober, request);
 	json_t *results = mori_json_add_array(reply, "endpoints");
 	int64_t deadline = 0;
-	int *arrived;
+	MORI_AUTO_FREE int *arrived = mori_alloc(prober->endpoint_count, sizeof(*arrived));
 
 	if (!sending)
 		return "an endpoint is not connected";
-	arrived = mori_alloc(prober->endpoint_count + 1, sizeof(*arrived));
 	for (int waiting = 1, step = 0; waiting; step++) {
 		waiting = 0;
 		for (int i = 0; i < prober->endpoint_count; i++) {
@@ -140,8 +136,6 @@ const char *mori_prober_reach(struct mori_prober *prober, const json_t *request,
 		mori_json_set_int(result, "arrived", arrived[i]);
 		mori_json_set_text(result, "error", prober->endpoints[i].error);
 	}
-	free(arrived);
-	free(sending);
 	return NULL;
 }
 
@@ -211,7 +205,7 @@ static void run_streams(struct mori_prober *prober, struct stream *streams, int 
 /* endpoints: [{endpoint}], seconds -> endpoints: [{gbps, bytes, error}], sent at the same time */
 const char *mori_prober_stream(struct mori_prober *prober, const json_t *request, json_t *reply)
 {
-	bool *sending = mark_senders(prober, request);
+	MORI_AUTO_FREE bool *sending = mark_senders(prober, request);
 	json_t *results = mori_json_add_array(reply, "endpoints");
 	struct stream streams[MORI_MAX_PORTS] = { 0 };
 	int64_t start;
@@ -220,10 +214,8 @@ const char *mori_prober_stream(struct mori_prober *prober, const json_t *request
 	for (int i = 0; sending && i < prober->endpoint_count && count < MORI_MAX_PORTS; i++)
 		if (sending[i])
 			streams[count++].endpoint = &prober->endpoints[i];
-	if (!count) {
-		free(sending);
+	if (!count)
 		return "an endpoint is not connected";
-	}
 	mori_numa_run_on(streams[0].endpoint->port->device->numa, &prober->cpus);
 	start = mori_now();
 	run_streams(prober, streams, count, sending,
@@ -237,7 +229,6 @@ const char *mori_prober_stream(struct mori_prober *prober, const json_t *request
 				   8.0 * bytes / MAX(stream->last_arrival - start, 1));
 		mori_json_set_text(result, "error", stream->endpoint->error);
 	}
-	free(sending);
 	return NULL;
 }
 
@@ -249,7 +240,7 @@ const char *mori_prober_verify(struct mori_prober *prober, const json_t *request
 	mori_each(one, mori_json(request, "endpoints")) {
 		struct mori_probe_endpoint *endpoint = mori_prober_endpoint(prober, one);
 		size_t size = mori_json_int(one, "bytes", 0);
-		char *wrong = NULL;
+		MORI_AUTO_FREE char *wrong = NULL;
 
 		if (size && !endpoint)
 			return "an endpoint is not connected";
@@ -260,7 +251,6 @@ const char *mori_prober_verify(struct mori_prober *prober, const json_t *request
 						    endpoint->remote.seed);
 		}
 		mori_json_set_text(mori_json_append_object(results), "wrong", wrong);
-		free(wrong);
 	}
 	return NULL;
 }

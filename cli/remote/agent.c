@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
-#include <stdlib.h>
 #include <unistd.h>
 
 #include "cli/util/command.h"
@@ -45,8 +44,7 @@ static int reply_to(struct mori_agent *agent, const json_t *request,
 		    const struct mori_agent_service *service, void *state)
 {
 	const char *refusal = "it is not known here";
-	json_t *reply = json_object();
-	int err;
+	MORI_AUTO_JSON json_t *reply = json_object();
 
 	agent->deadline = mori_deadline_in(MAX(mori_json_real(request, "seconds_left", 0), 0) +
 					   GRACE_SECONDS);
@@ -63,20 +61,17 @@ static int reply_to(struct mori_agent *agent, const json_t *request,
 		agent->deadline = MIN(agent->deadline, mori_deadline_in(IDLE_SECONDS));
 	if (refusal)
 		mori_json_set_text(reply, "refused", refusal);
-	err = mori_channel_send(&agent->channel, reply, agent->deadline);
-	json_decref(reply);
-	return err;
+	return mori_channel_send(&agent->channel, reply, agent->deadline);
 }
 
 static int serve(struct mori_agent *agent, const struct mori_agent_service *service)
 {
 	void *state = service ? service->open(agent->channel.in) : NULL;
-	char *banner = mori_format(MORI_BANNER "%s\n", mori_build_id);
+	MORI_AUTO_FREE char *banner = mori_format(MORI_BANNER "%s\n", mori_build_id);
 	int err = mori_channel_write(&agent->channel, banner, strlen(banner), agent->deadline);
 
-	free(banner);
 	while (!err) {
-		json_t *request = NULL;
+		MORI_AUTO_JSON json_t *request = NULL;
 
 		if (service && !agent->channel.pending.length)
 			service->idle(state, agent->deadline);
@@ -84,7 +79,6 @@ static int serve(struct mori_agent *agent, const struct mori_agent_service *serv
 		/* A message for workers may cross the news that they have exited. */
 		if (!err && !mori_json_is(request, "do", "to-workers"))
 			err = reply_to(agent, request, service, state);
-		json_decref(request);
 	}
 	if (service)
 		service->close(state);

@@ -1,9 +1,7 @@
 /* The agent's end of workers.h: it starts the worker processes, and relays their events. */
 #include <errno.h>
-#include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
-#include <stdlib.h>
 #include <unistd.h>
 
 #include "cli/collect/variables.h"
@@ -145,14 +143,6 @@ static char **make_variables(const struct mori_agent *agent, const json_t *reque
 	return variables;
 }
 
-static void close_channel(struct mori_channel *channel)
-{
-	if (channel->in >= 0)
-		close(channel->in);
-	mori_channel_free(channel);
-	*channel = (struct mori_channel){ -1, -1 };
-}
-
 static int start_worker(struct relay *relay, const json_t *request, int index)
 {
 	struct worker *worker = &relay->workers[index];
@@ -201,34 +191,39 @@ static bool forward_output(struct relay *relay, struct worker *worker, struct mo
 
 	for (int lines = 0; lines < BURST && !err; lines++) {
 		json_t *event;
-		char *line;
+		MORI_AUTO_FREE char *line = NULL;
 
-		if (channel == &worker->events) {
+		if (channel == &worker->events)
 			err = mori_channel_receive(channel, &event, 0);
-		} else if (!(err = mori_channel_read_line(channel, &line, 0))) {
+		else if (!(err = mori_channel_read_line(channel, &line, 0)))
 			event = json_pack("{ssso}", "event", "log", "text",
 					  mori_json_new_text(line));
-			free(line);
-		}
 		if (!err)
 			send_event(relay, worker, event);
 	}
 	if (err && err != -ETIMEDOUT)
-		close_channel(channel);
+		mori_channel_close(channel);
 	return !err;
+}
+
+static void release_worker(struct worker *worker)
+{
+	mori_child_free(worker->child);
+	worker->child = NULL;
+	mori_channel_close(&worker->events);
+	mori_channel_close(&worker->log);
 }
 
 static void report_exit(struct relay *relay, struct worker *worker, int status)
 {
-	bool signaled = status > MORI_CHILD_SIGNALED;
+	int signal = MAX(status - MORI_CHILD_SIGNALED, 0);
 
+	if (signal)
+		status = MORI_EXIT_INCOMPLETE;
 	send_event(relay, worker,
-		   json_pack("{sssisisb}", "event", "exit", "status",
-			     signaled ? MORI_EXIT_INCOMPLETE : status, "signal",
-			     signaled ? status - MORI_CHILD_SIGNALED : 0, "timed_out",
-			     signaled && relay->killed));
-	relay->worst_status =
-		mori_worst_status(relay->worst_status, signaled ? MORI_EXIT_INCOMPLETE : status);
+		   json_pack("{sssisisb}", "event", "exit", "status", status, "signal", signal,
+			     "timed_out", signal && relay->killed));
+	relay->worst_status = mori_worst_status(relay->worst_status, status);
 	relay->kill_at = MIN(relay->kill_at, mori_deadline_in(relay->grace));
 	relay->running--;
 }
@@ -246,10 +241,7 @@ static bool service_worker(struct relay *relay, struct worker *worker)
 	if (status < 0 || (more && !relay->killed))
 		return more || worker->events.in < 0;
 	report_exit(relay, worker, status);
-	mori_child_free(worker->child);
-	worker->child = NULL;
-	close_channel(&worker->events);
-	close_channel(&worker->log);
+	release_worker(worker);
 	return false;
 }
 
@@ -313,11 +305,8 @@ const char *mori_agent_run_workers(struct mori_agent *agent, const json_t *reque
 	run_relay(&relay);
 	for (int i = 0; i < relay.count; i++)
 		mori_child_signal(relay.workers[i].child, SIGKILL);
-	for (int i = 0; i < relay.count; i++) {
-		mori_child_free(relay.workers[i].child);
-		close_channel(&relay.workers[i].events);
-		close_channel(&relay.workers[i].log);
-	}
+	for (int i = 0; i < relay.count; i++)
+		release_worker(&relay.workers[i]);
 	if (relay.err)
 		agent->worker_status = MORI_EXIT_INCOMPLETE;
 	/* How check's ranks ended is a finding in the coordinator's report, like any other. */

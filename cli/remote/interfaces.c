@@ -2,7 +2,6 @@
 
 #include <ifaddrs.h>
 #include <netdb.h>
-#include <stdlib.h>
 #include <unistd.h>
 
 #include "runtime/base/env.h"

@@ -2,11 +2,9 @@
 
 #include <arpa/inet.h>
 #include <poll.h>
-#include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "cli/remote/agent.h"
 #include "cli/remote/interfaces.h"
 #include "cli/remote/pmix.h"
 #include "cli/remote/token.h"
@@ -32,14 +30,6 @@ bool mori_launch_find(struct mori_launch *launch)
 	       !mori_parse_long(mori_launcher_text(kind->ranks), 2, MAX_RANKS, &launch->ranks) &&
 	       !mori_parse_long(mori_launcher_text(kind->rank), 0, launch->ranks - 1,
 				&launch->rank);
-}
-
-static struct mori_hosts nodes_of(const struct mori_launch *launch)
-{
-	struct mori_hosts nodes = { 0 };
-
-	free(mori_hosts_add(&nodes, mori_launcher_text(launch->kind->nodes)));
-	return nodes;
 }
 
 /* A rendezvous has the token, the port, and the hosts at which rank 0 may be found. */
@@ -77,21 +67,18 @@ static json_t *make_rendezvous(void)
 			 mori_address_text(own.address, address), mori_json_new_text(name));
 }
 
-/* Ranks with the same text here share their NICs. */
-static json_t *describe_place(void)
+/* Returns new text, which is the same for ranks that share their NICs. */
+static char *describe_place(void)
 {
-	char id[MORI_NODE_ID_SIZE] = "", boot[64] = "", *text;
+	char id[MORI_NODE_ID_SIZE] = "", boot[64] = "";
 	struct stat namespace = { 0 };
-	json_t *place;
 
 	mori_node_id("", id);
 	stat("/proc/self/ns/net", &namespace);
 	/* A launcher hands MORI_NODE_ID to every rank alike. */
 	mori_root_read("", boot, sizeof(boot), "/proc/sys/kernel/random/boot_id");
-	text = mori_format("%s %s %llu", id, boot, (unsigned long long)namespace.st_ino);
-	place = mori_json_new_text(text);
-	free(text);
-	return place;
+	return mori_make_printable(
+		mori_format("%s %s %llu", id, boot, (unsigned long long)namespace.st_ino));
 }
 
 struct joining {
@@ -105,7 +92,7 @@ struct joining {
 static void receive_hello(struct joining *joining, int fd, int64_t deadline)
 {
 	struct mori_channel channel = mori_channel_open(fd, fd);
-	json_t *hello = NULL;
+	MORI_AUTO_JSON json_t *hello = NULL;
 	long rank;
 
 	mori_channel_receive(&channel, &hello, mori_deadline_in(CONNECT_SECONDS));
@@ -126,28 +113,27 @@ static void receive_hello(struct joining *joining, int fd, int64_t deadline)
 	if (fd >= 0)
 		close(fd);
 	mori_channel_free(&channel);
-	json_decref(hello);
 }
 
 static int list_peers(struct joining *joining, int64_t deadline)
 {
-	struct mori_hosts nodes = nodes_of(joining->launch);
+	struct mori_hosts nodes = { 0 };
 	int count = 0;
 
+	free(mori_hosts_add(&nodes, mori_launcher_text(joining->launch->kind->nodes)));
 	for (long rank = 1; rank < joining->launch->ranks; rank++) {
 		struct mori_peer *peer = joining->peers[rank];
 
 		if (!joining->joined[rank]) {
-			char *name = nodes.count == joining->launch->ranks
-					     ? mori_format("%s", nodes.names[rank])
-					     : mori_format("rank%ld", rank);
+			MORI_AUTO_FREE char *name = nodes.count == joining->launch->ranks
+							    ? mori_format("%s", nodes.names[rank])
+							    : mori_format("rank%ld", rank);
 
 			peer = mori_peer_adopt(name, -1, deadline);
 			mori_peer_lose(
 				peer,
 				"see whether mori started there, and whether it can reach rank 0's node over TCP",
 				"rank %ld did not join", rank);
-			free(name);
 		}
 		if (peer)
 			joining->peers[count++] = peer;
@@ -161,7 +147,7 @@ static int open_listener(struct mori_token_listener *listener, long ranks, json_
 {
 	struct mori_endpoint at = { .port_be = htons(mori_json_int(rendezvous, "port", 0)) };
 	const char *host = json_string_value(json_array_get(mori_json(rendezvous, "hosts"), 0));
-	char *text;
+	MORI_AUTO_FREE char *text = NULL;
 	int err;
 
 	if (!publish && mori_same(host, "127.0.0.1"))
@@ -179,7 +165,6 @@ static int open_listener(struct mori_token_listener *listener, long ranks, json_
 		mori_listener_close(&listener->listener);
 		err = -1;
 	}
-	free(text);
 	return err;
 }
 
@@ -190,15 +175,16 @@ int mori_launch_lead(const struct mori_launch *launch, const struct mori_reach *
 	/* The ranks that did join need time too, however short the deadline. */
 	int64_t deadline = MIN((mori_now() + reach->deadline) / 2, mori_deadline_in(JOIN_SECONDS));
 	bool pmix = mori_pmix_start(deadline);
-	json_t *rendezvous = pmix ? make_rendezvous() : derive_rendezvous(launch, reach);
+	MORI_AUTO_JSON json_t *rendezvous =
+		pmix ? make_rendezvous() : derive_rendezvous(launch, reach);
 	struct joining joining = { launch, .count = 1 };
-	json_t *place = describe_place();
+	MORI_AUTO_FREE char *place = describe_place();
 	int count = -1, fd;
 
 	if (rendezvous && !open_listener(&listener, launch->ranks, rendezvous, pmix)) {
 		*peers = joining.peers = mori_alloc(launch->ranks, sizeof(struct mori_peer *));
 		joining.joined = mori_alloc(launch->ranks, sizeof(bool));
-		joining.places = json_pack("{sb}", json_string_value(place), true);
+		joining.places = json_pack("{sb}", place, true);
 		mori_progress("Waiting for %ld ranks", launch->ranks - 1);
 		while (joining.count < launch->ranks &&
 		       (fd = mori_token_accept(&listener, deadline)) >= 0)
@@ -209,8 +195,6 @@ int mori_launch_lead(const struct mori_launch *launch, const struct mori_reach *
 	mori_pmix_end();
 	free(joining.joined);
 	json_decref(joining.places);
-	json_decref(place);
-	json_decref(rendezvous);
 	return count;
 }
 
@@ -239,26 +223,24 @@ static int connect_to_root(json_t *rendezvous, int64_t deadline)
 static bool send_hello(const struct mori_launch *launch, int fd, int64_t deadline)
 {
 	struct mori_channel channel = mori_channel_open(fd, fd);
-	json_t *hello =
-		json_pack("{sIso}", "rank", (json_int_t)launch->rank, "place", describe_place());
+	MORI_AUTO_FREE char *place = describe_place();
+	MORI_AUTO_JSON json_t *hello =
+		json_pack("{siss}", "rank", (int)launch->rank, "place", place);
 	const char *slurm_name = mori_env_text("SLURMD_NODENAME");
 	char name[256] = "", reply[3];
-	bool wanted;
 
 	gethostname(name, sizeof(name) - 1);
 	mori_json_set_text(hello, "name", slurm_name && launch->kind->nodes ? slurm_name : name);
-	wanted = !mori_channel_send(&channel, hello, deadline) &&
-		 !mori_socket_receive(fd, reply, sizeof(reply), deadline);
-	json_decref(hello);
-	return wanted;
+	return !mori_channel_send(&channel, hello, deadline) &&
+	       !mori_socket_receive(fd, reply, sizeof(reply), deadline);
 }
 
 int mori_launch_follow(const struct mori_launch *launch, const struct mori_reach *reach)
 {
 	int64_t deadline = MIN(reach->deadline, mori_deadline_in(JOIN_SECONDS));
 	bool pmix = mori_pmix_start(deadline);
-	char *text = pmix ? mori_pmix_fetch(deadline) : NULL;
-	json_t *rendezvous =
+	MORI_AUTO_FREE char *text = pmix ? mori_pmix_fetch(deadline) : NULL;
+	MORI_AUTO_JSON json_t *rendezvous =
 		pmix ? json_loads(text ? text : "", 0, NULL) : derive_rendezvous(launch, reach);
 	int fd;
 
@@ -268,8 +250,6 @@ int mori_launch_follow(const struct mori_launch *launch, const struct mori_reach
 		mori_complain("rank %ld did not reach rank 0", launch->rank);
 	else if (send_hello(launch, fd, reach->deadline))
 		mori_agent_serve(fd, fd, MORI_AGENT_RANK, reach->service);
-	json_decref(rendezvous);
-	free(text);
 	/* A launcher ends the whole job when a rank fails, and then there would be no report. */
 	return MORI_EXIT_OK;
 }

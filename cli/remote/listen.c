@@ -1,7 +1,6 @@
 /* Connecting to a peer's --listen, where there is no ssh. */
 #include <arpa/inet.h>
 #include <errno.h>
-#include <stdlib.h>
 
 #include "cli/remote/peer.h"
 #include "cli/remote/token.h"
@@ -12,7 +11,8 @@
 const char *mori_listen_resolve(const char *text, long lowest_port, int64_t deadline,
 				struct mori_endpoint *out)
 {
-	char *copy = mori_format("%s", text), *host = copy, *port = strrchr(copy, ':');
+	MORI_AUTO_FREE char *copy = mori_format("%s", text);
+	char *host = copy, *port = strrchr(copy, ':');
 	char *bracket = *copy == '[' ? strchr(copy, ']') : NULL;
 	long number = MORI_LISTEN_PORT;
 	int err = 0;
@@ -30,7 +30,6 @@ const char *mori_listen_resolve(const char *text, long lowest_port, int64_t dead
 	*out = (struct mori_endpoint){ .port_be = htons(number) };
 	if (!err && *host)
 		err = mori_endpoint_resolve(host, (int)number, deadline, out);
-	free(copy);
 	if (err == -EINVAL)
 		return "its port is not a number up to 65535";
 	return err == -ENOENT ? "its name has no address" : err ? strerror(-err) : NULL;
@@ -42,7 +41,7 @@ void mori_peer_by_token(struct mori_peer *peer, const struct mori_reach *reach)
 	struct mori_endpoint at;
 	const char *problem = mori_listen_resolve(peer->name, 1, deadline, &at);
 	int err, fd = problem ? -1 : mori_token_connect(&at, reach->token, deadline);
-	char *line = NULL;
+	MORI_AUTO_FREE char *line = NULL;
 
 	if (fd < 0) {
 		mori_peer_lose(
@@ -61,5 +60,4 @@ void mori_peer_by_token(struct mori_peer *peer, const struct mori_reach *reach)
 		mori_peer_lose_to(peer, err, "before its banner");
 	else
 		mori_peer_check_banner(peer, line);
-	free(line);
 }

@@ -1,7 +1,6 @@
 #include "cli/remote/peer.h"
 
 #include <errno.h>
-#include <stdlib.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -27,16 +26,14 @@ void mori_peer_lose(struct mori_peer *peer, const char *fix, const char *format,
 
 char *mori_peer_last_lines(const struct mori_peer *peer)
 {
-	char *output = mori_child_output(peer->child, mori_alloc(MORI_CHILD_OUTPUT_SIZE, 1)),
-	     *lines = mori_last_lines(output);
+	MORI_AUTO_FREE char *output = mori_child_output(peer->child);
 
-	free(output);
-	return lines;
+	return mori_last_lines(output);
 }
 
 void mori_peer_lose_to(struct mori_peer *peer, int err, const char *when)
 {
-	char *lines;
+	MORI_AUTO_FREE char *lines = NULL;
 
 	if (err == -ETIMEDOUT && mori_deadline_passed(peer->deadline)) {
 		mori_peer_lose(peer, "raise --timeout", "the deadline passed %s", when);
@@ -53,7 +50,6 @@ void mori_peer_lose_to(struct mori_peer *peer, int err, const char *when)
 		mori_peer_lose(peer,
 			       "see whether it is up, and what ended mori there ('sudo dmesg')",
 			       "the connection was lost %s%s%s", when, *lines ? ": " : "", lines);
-		free(lines);
 	}
 }
 
@@ -78,7 +74,7 @@ void mori_peer_check_banner(struct mori_peer *peer, const char *line)
 
 static void expect_banner(struct mori_peer *peer)
 {
-	char *line = NULL;
+	MORI_AUTO_FREE char *line = NULL;
 	int err = mori_channel_read_line(&peer->channel, &line,
 					 MIN(peer->deadline, mori_deadline_in(KEEPALIVE_TIMEOUT)));
 
@@ -86,7 +82,6 @@ static void expect_banner(struct mori_peer *peer)
 		mori_peer_lose_to(peer, err, "before its banner");
 	else
 		mori_peer_check_banner(peer, line);
-	free(line);
 }
 
 /* Returns the agent's socket, or -errno. */
@@ -180,16 +175,8 @@ static void disconnect(struct mori_peer *peer)
 	else if (peer->is_thread && peer->channel.in >= 0)
 		pthread_detach(peer->thread);
 	mori_child_free(peer->child);
-	if (peer->channel.in >= 0)
-		close(peer->channel.in);
-	mori_channel_free(&peer->channel);
 	peer->child = NULL;
-	peer->channel = (struct mori_channel){ -1, -1 };
-}
-
-static bool is_here(const char *destination, const struct mori_reach *reach)
-{
-	return !destination || (!reach->token && !strcmp(destination, "localhost"));
+	mori_channel_close(&peer->channel);
 }
 
 struct mori_peer *mori_peer_open(const char *destination, const struct mori_reach *reach)
@@ -197,10 +184,11 @@ struct mori_peer *mori_peer_open(const char *destination, const struct mori_reac
 	struct mori_peer *peer =
 		make_peer(destination ? destination : "localhost", reach->deadline);
 	const char *problem = mori_host_name_problem(peer->name);
+	bool direct = !reach->token && !reach->remote_exec;
 
 	if (problem)
 		mori_peer_lose(peer, "give a host name or address", "that is no host: %s", problem);
-	else if (is_here(destination, reach) && !(destination && reach->remote_exec))
+	else if (!destination || (direct && !strcmp(destination, "localhost")))
 		start_thread(peer, reach->service);
 	else if (reach->token)
 		mori_peer_by_token(peer, reach);
@@ -225,21 +213,18 @@ struct mori_peer *mori_peer_adopt(const char *name, int fd, int64_t deadline)
 
 void mori_peer_request(struct mori_peer *peer, const char *operation, json_t *arguments)
 {
-	json_t *request = arguments ? arguments : json_object();
-	int err;
+	MORI_AUTO_JSON json_t *request = arguments ? arguments : json_object();
+	int err = -ETIMEDOUT;
 
+	if (peer->error)
+		return;
 	mori_json_set_text(request, "do", operation);
 	mori_json_set_real(request, "seconds_left", (peer->deadline - mori_now()) / 1e9);
-	if (peer->error)
-		err = 0;
-	else if (mori_deadline_passed(peer->deadline))
-		err = -ETIMEDOUT;
-	else
+	if (!mori_deadline_passed(peer->deadline))
 		err = mori_channel_send(&peer->channel, request,
 					MIN(peer->deadline, mori_deadline_in(KEEPALIVE_TIMEOUT)));
 	if (err)
 		mori_peer_lose_to(peer, err, "during the run");
-	json_decref(request);
 }
 
 void mori_peer_check_refusal(struct mori_peer *peer, const json_t *reply)
@@ -252,7 +237,7 @@ void mori_peer_check_refusal(struct mori_peer *peer, const json_t *reply)
 json_t *mori_peer_reply(struct mori_peer *peer)
 {
 	int64_t limit = MIN(peer->deadline, mori_deadline_in(REQUEST_SECONDS));
-	json_t *reply = NULL;
+	MORI_AUTO_JSON json_t *reply = NULL;
 	int err = -EAGAIN;
 
 	if (peer->error)
@@ -266,10 +251,7 @@ json_t *mori_peer_reply(struct mori_peer *peer)
 	if (err)
 		mori_peer_lose_to(peer, err, "during the run");
 	mori_peer_check_refusal(peer, reply);
-	if (!peer->error)
-		return reply;
-	json_decref(reply);
-	return NULL;
+	return peer->error ? NULL : json_incref(reply);
 }
 
 json_t *mori_peer_call(struct mori_peer *peer, const char *operation, json_t *arguments)

@@ -2,8 +2,6 @@
 #ifndef MORI_REMOTE_PEER_H
 #define MORI_REMOTE_PEER_H
 
-#include <pthread.h>
-
 #include "cli/remote/agent.h"
 #include "runtime/base/socket.h"
 

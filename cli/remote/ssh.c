@@ -1,12 +1,9 @@
 /* Starting an agent through one ssh connection, copying mori across if the peer lacks it. */
 #include <errno.h>
-#include <fcntl.h>
 #include <link.h>
-#include <stdlib.h>
 #include <sys/auxv.h>
 #include <sys/stat.h>
 #include <sys/utsname.h>
-#include <unistd.h>
 
 #include "cli/remote/peer.h"
 #include "cli/util/hosts.h"
@@ -47,15 +44,6 @@ static const char script[] =
 	"  report failed \"$(printf %s \"$output\" | tr '\\n' ' ')\"\n"
 	"done; exit 2; }\n";
 
-static bool has_terminal(void)
-{
-	int fd = open("/dev/tty", O_RDONLY | O_CLOEXEC);
-
-	if (fd >= 0)
-		close(fd);
-	return fd >= 0;
-}
-
 /* Returns new text. */
 static char *destination_of(const struct mori_peer *peer)
 {
@@ -67,8 +55,9 @@ static char *destination_of(const struct mori_peer *peer)
 static void explain_login(struct mori_peer *peer, const struct mori_reach *reach, int err)
 {
 	int status = mori_child_wait(peer->child, mori_deadline_in(err == -ETIMEDOUT ? 0 : 2));
-	char *lines = mori_peer_last_lines(peer), *destination = destination_of(peer);
-	char *fix =
+	MORI_AUTO_FREE char *lines = mori_peer_last_lines(peer),
+			    *destination = destination_of(peer);
+	MORI_AUTO_FREE char *fix =
 		mori_format("make 'ssh %s %s%strue' work without a prompt; or, without ssh, run "
 			    "'mori check --listen' there",
 			    destination, reach->remote_exec ? reach->remote_exec : "",
@@ -86,43 +75,36 @@ static void explain_login(struct mori_peer *peer, const struct mori_reach *reach
 	else
 		mori_peer_lose(peer, fix, "it was not reached: %s",
 			       *lines ? lines : "ssh ended without a word");
-	free(destination);
-	free(lines);
-	free(fix);
 }
 
-/* Sets @status_line to the script's or the agent's next marked line, as new text. */
-static int read_status(struct mori_peer *peer, char **status_line, double seconds)
+/* Replaces @line, which is allocated or NULL, by the script's or the agent's next marked line. */
+static int read_status(struct mori_peer *peer, char **line, double seconds)
 {
 	int64_t deadline = MIN(peer->deadline, mori_deadline_in(seconds));
-	char *line;
+	int err;
 
-	for (*status_line = NULL; !*status_line; free(line)) {
-		int err = mori_deadline_passed(deadline)
-				  ? -ETIMEDOUT
-				  : mori_channel_read_line(&peer->channel, &line, deadline);
-
-		if (err)
-			return err;
-		if (mori_starts_with(line, MORI_MARK))
-			*status_line = mori_format("%s", line + strlen(MORI_MARK));
-	}
-	return 0;
+	do {
+		if (mori_deadline_passed(deadline))
+			return -ETIMEDOUT;
+		free(*line);
+		err = mori_channel_read_line(&peer->channel, line, deadline);
+	} while (!err && !mori_starts_with(*line, MORI_MARK));
+	return err;
 }
 
 static int send_file(struct mori_peer *peer, const char *name, const char *path, off_t limit)
 {
 	int64_t deadline = MIN(peer->deadline, mori_deadline_in(COPY_SECONDS));
-	int fd = open(path, O_RDONLY | O_CLOEXEC), err;
-	char block[65536], *status_line = NULL;
+	MORI_AUTO_CLOSE FILE *file = fopen(path, "re");
+	MORI_AUTO_FREE char *status_line = NULL;
+	char block[65536];
 	struct stat status;
 	off_t left;
+	int err;
 
-	if (fd < 0 || fstat(fd, &status)) {
+	if (!file || fstat(fileno(file), &status)) {
 		mori_peer_lose(peer, "install mori there", "%s cannot be read to copy it: %m",
 			       path);
-		if (fd >= 0)
-			close(fd);
 		return -EIO;
 	}
 	left = limit ? limit : status.st_size;
@@ -131,13 +113,11 @@ static int send_file(struct mori_peer *peer, const char *name, const char *path,
 	if (!err)
 		err = read_status(peer, &status_line, LOGIN_SECONDS);
 	while (!err && left) {
-		ssize_t size = read(fd, block, MIN(left, (off_t)sizeof(block)));
+		ssize_t size = fread(block, 1, MIN(left, (off_t)sizeof(block)), file);
 
 		err = size > 0 ? mori_channel_write(&peer->channel, block, size, deadline) : -EIO;
 		left -= size;
 	}
-	free(status_line);
-	close(fd);
 	return err;
 }
 
@@ -214,9 +194,10 @@ static int handle_status(struct mori_peer *peer, const char *status_line)
 
 static void spawn_shell(struct mori_peer *peer, const struct mori_reach *reach, bool may_prompt)
 {
-	char *command = mori_format("%s%ssh", reach->remote_exec ? reach->remote_exec : "",
-				    reach->remote_exec ? " " : "");
-	char *destination = destination_of(peer);
+	MORI_AUTO_FREE char *command =
+		mori_format("%s%ssh", reach->remote_exec ? reach->remote_exec : "",
+			    reach->remote_exec ? " " : "");
+	MORI_AUTO_FREE char *destination = destination_of(peer);
 	const char *problem = mori_host_name_problem(destination);
 	const char *ssh[] = { "ssh",
 			      "-T",
@@ -236,39 +217,30 @@ static void spawn_shell(struct mori_peer *peer, const struct mori_reach *reach, 
 			       "with SSH_USER, %.80s is no destination: %s", destination, problem);
 	else
 		mori_peer_spawn(peer, ssh, true);
-	free(destination);
-	free(command);
 }
 
 void mori_peer_by_ssh(struct mori_peer *peer, const struct mori_reach *reach)
 {
-	const char *banner = &MORI_BANNER[strlen(MORI_MARK)];
-	bool may_prompt = has_terminal();
-	char *status_line = NULL, *text;
+	MORI_AUTO_FREE char *text = mori_format("build=%s; %s", mori_build_id, script),
+			    *line = NULL;
+	MORI_AUTO_CLOSE FILE *terminal = fopen("/dev/tty", "re");
 	int err;
 
-	spawn_shell(peer, reach, may_prompt);
+	spawn_shell(peer, reach, terminal);
 	if (peer->error)
 		return;
-	text = mori_format("build=%s; %s", mori_build_id, script);
 	err = mori_channel_write(&peer->channel, text, strlen(text), peer->deadline);
-	free(text);
 	if (!err)
-		err = read_status(peer, &status_line, may_prompt ? PROMPT_SECONDS : LOGIN_SECONDS);
+		err = read_status(peer, &line, terminal ? PROMPT_SECONDS : LOGIN_SECONDS);
 	if (err)
 		explain_login(peer, reach, err);
-	for (int files = 0; !err && !mori_starts_with(status_line, banner); files++) {
-		err = files < MAX_FILES ? handle_status(peer, status_line) : -EBADMSG;
-		free(status_line);
-		status_line = NULL;
+	for (int files = 0; !err && !mori_starts_with(line, MORI_BANNER); files++) {
+		err = files < MAX_FILES ? handle_status(peer, line + strlen(MORI_MARK)) : -EBADMSG;
 		if (!err)
-			err = read_status(peer, &status_line, COPY_SECONDS);
+			err = read_status(peer, &line, COPY_SECONDS);
 	}
-	text = mori_format(MORI_MARK "%s", err ? "" : status_line);
 	if (err)
 		mori_peer_lose_to(peer, err, "while mori was copied there");
 	else
-		mori_peer_check_banner(peer, text);
-	free(text);
-	free(status_line);
+		mori_peer_check_banner(peer, line);
 }

@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
-#include <stdlib.h>
 #include <unistd.h>
 
 #include "cli/util/command.h"
@@ -12,12 +11,13 @@
 #define CHANNEL_SECONDS 60
 #define POLL_MS 250
 
-const char *const mori_workload_names[] = { "selftest", "bench-ep", "bench-io" };
+static const char *const workload_names[MORI_WORKLOAD_COUNT] = { "selftest", "bench-ep",
+								 "bench-io" };
 
 int mori_workload_find(const char *name)
 {
 	for (int workload = 0; workload < MORI_WORKLOAD_COUNT; workload++)
-		if (mori_same(name, mori_workload_names[workload]))
+		if (mori_same(name, workload_names[workload]))
 			return workload;
 	return -1;
 }
@@ -53,7 +53,7 @@ void mori_workers_start(struct mori_workers *workers, enum mori_workload workloa
 		if (id && mori_json(node->plan, "interface"))
 			json_object_set(env, "MORI_SOCKET_IFNAME",
 					mori_json(node->plan, "interface"));
-		mori_json_set_text(own, "workload", mori_workload_names[workload]);
+		mori_json_set_text(own, "workload", workload_names[workload]);
 		mori_json_set_text(own, "id", id);
 		mori_json_set_text(own, "address", node->address);
 		mori_json_set_int(own, "first_rank", (long)i * per_node);
@@ -67,12 +67,11 @@ void mori_workers_start(struct mori_workers *workers, enum mori_workload workloa
 
 int mori_workers_send(struct mori_worker_node *node, json_t *message, int64_t deadline)
 {
-	json_t *request = json_pack("{ssso}", "do", "to-workers", "message", message);
-	int err = node->running ? mori_channel_send(&node->peer->channel, request, deadline)
-				: -ECONNRESET;
+	MORI_AUTO_JSON json_t *request =
+		json_pack("{ssso}", "do", "to-workers", "message", message);
 
-	json_decref(request);
-	return err;
+	return node->running ? mori_channel_send(&node->peer->channel, request, deadline)
+			     : -ECONNRESET;
 }
 
 /* An agent in this process is silent only while the whole process is stopped. */
@@ -110,7 +109,7 @@ static json_t *receive_event(const struct mori_workers *workers, struct mori_wor
 
 json_t *mori_workers_next(struct mori_workers *workers, int64_t deadline, int *from)
 {
-	struct pollfd *channels = mori_alloc(workers->count, sizeof(*channels));
+	MORI_AUTO_FREE struct pollfd *channels = mori_alloc(workers->count, sizeof(*channels));
 	json_t *event = NULL;
 	int running;
 
@@ -128,7 +127,6 @@ json_t *mori_workers_next(struct mori_workers *workers, int64_t deadline, int *f
 		if (running && !event)
 			poll(channels, running, MIN(POLL_MS, mori_deadline_ms(deadline)));
 	} while (running && !event && !mori_deadline_passed(deadline));
-	free(channels);
 	return event;
 }
 
@@ -143,14 +141,12 @@ int mori_worker_run(mori_worker_main *run)
 	struct mori_channel agent =
 		mori_channel_open(STDIN_FILENO, fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0));
 	int status = MORI_EXIT_INCOMPLETE;
-	json_t *request;
+	MORI_AUTO_JSON json_t *request = NULL;
 
 	/* What a library prints must not be taken for an event. */
 	dup2(STDERR_FILENO, STDOUT_FILENO);
-	if (!mori_channel_receive(&agent, &request, mori_deadline_in(CHANNEL_SECONDS))) {
+	if (!mori_channel_receive(&agent, &request, mori_deadline_in(CHANNEL_SECONDS)))
 		status = run(&agent, request);
-		json_decref(request);
-	}
 	mori_channel_free(&agent);
 	return status;
 }

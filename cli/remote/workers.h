@@ -24,8 +24,6 @@ enum mori_workload {
 	MORI_WORKLOAD_COUNT
 };
 
-extern const char *const mori_workload_names[MORI_WORKLOAD_COUNT];
-
 /** mori_workload_find() - the workload of that @name, or -1 */
 int mori_workload_find(const char *name);
 

@@ -1,8 +1,6 @@
 #include "cli/report/bench_io.h"
 
-#include <jansson.h>
-
-#include "common/text.h"
+#include "common/json.h"
 
 static const char *const columns[] = { "MsgSize (B)",	"BatchSize",	 "TotalSize (MB)",
 				       "Max BW (GB/s)", "Avg BW (GB/s)", "Min Lat (us)",
@@ -88,7 +86,7 @@ void mori_bench_io_print_row(const struct mori_bench_io_row *row)
 
 void mori_bench_io_print_foot(const struct mori_bench_io_result *result)
 {
-	struct mori_text nics = { 0 };
+	MORI_AUTO_TEXT struct mori_text nics = { 0 };
 	struct mori_io_nic_stats nic;
 	struct mori_io_stats stats;
 
@@ -98,7 +96,6 @@ void mori_bench_io_print_foot(const struct mori_bench_io_result *result)
 			mori_text_item(&nics, ", ", "%s %.1f MB", nic.name, nic.bytes / 1e6);
 	if (nics.length)
 		printf("NICs: %s\n", mori_make_printable(nics.data));
-	mori_text_free(&nics);
 	mori_io_engine_stats(result->engine, &stats);
 	if (stats.path_failures)
 		printf("A path failed %llu times, which the figures include; 'mori check' tells why.\n",
@@ -139,20 +136,15 @@ static json_t *path_json(const struct mori_bench_io_result *result)
 void mori_bench_io_print_json(const struct mori_bench_io_result *result)
 {
 	json_t *rows = json_array();
-	json_t *top = json_pack("{s:i s:b s:s* s:s s:i}", "schema", 1, "verified", verified(result),
-				"error", result->error, "op", op_name(result->plan), "iters",
-				result->plan->iterations);
+	MORI_AUTO_JSON json_t *top = json_pack(
+		"{s:i s:b s:s* s:s s:i}", "schema", 1, "verified", verified(result), "error",
+		result->error, "op", op_name(result->plan), "iters", result->plan->iterations);
+	MORI_AUTO_JSON json_t *path = result->engine ? path_json(result) : NULL;
 
-	if (result->engine) {
-		json_t *path = path_json(result);
-
-		json_object_update(top, path);
-		json_decref(path);
-	}
+	json_object_update(top, path);
 	for (size_t i = 0; i < result->count; i++)
 		json_array_append_new(rows, row_json(&result->rows[i]));
 	json_object_set_new(top, "rows", rows);
 	json_dumpf(top, stdout, JSON_INDENT(2) | JSON_REAL_PRECISION(6));
 	putchar('\n');
-	json_decref(top);
 }

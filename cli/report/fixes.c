@@ -31,7 +31,8 @@ static bool join_last(json_t *fixes, const char *fix)
 
 json_t *mori_fold_fixes(const struct mori_fold *folds, int count)
 {
-	json_t *fixes = json_array(), *seen = json_object();
+	json_t *fixes = json_array();
+	MORI_AUTO_JSON json_t *seen = json_object();
 
 	for (const struct mori_fold *fold = folds; fold < folds + count; fold++) {
 		for (int i = 0; i < fold->count; i++) {
@@ -46,7 +47,6 @@ json_t *mori_fold_fixes(const struct mori_fold *folds, int count)
 								mori_json_new_text(fix), "others"));
 		}
 	}
-	json_decref(seen);
 	return fixes;
 }
 

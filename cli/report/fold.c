@@ -122,7 +122,7 @@ struct mori_folds mori_fold(const struct mori_report *report,
 			    const void *argument)
 {
 	struct mori_folds folds = { 0 };
-	json_t *numbers = json_object();
+	MORI_AUTO_JSON json_t *numbers = json_object();
 
 	for (int i = 0; i < report->findings.count; i++) {
 		const struct mori_finding *finding = &report->findings.items[i];
@@ -140,7 +140,6 @@ struct mori_folds mori_fold(const struct mori_report *report,
 	}
 	for (int i = 0; i < folds.count; i++)
 		folds.items[i].subject = describe_subject(report, &folds.items[i]);
-	json_decref(numbers);
 	return folds;
 }
 

@@ -121,9 +121,8 @@ static json_t *find_failed(const struct mori_report *report)
 static bool has_failed(const json_t *failed, const char *node, const char *device)
 {
 	MORI_AUTO_FREE char *key = mori_format("%s/%s", node, device);
-	bool found = json_object_get(failed, key);
 
-	return found;
+	return json_object_get(failed, key);
 }
 
 /* The number that a node's name ends in, or else its place in the run. */
@@ -294,11 +293,8 @@ static void put_inventories(struct mori_page *page, const struct mori_report *re
 
 	mori_each_node(node, report->run) {
 		json_t *row = mori_inventory_make(node);
-		long count = 0;
 
-		mori_each_fabric_nic(nic, node)
-			count++;
-		mori_json_set_int(row, "nic_count", count);
+		mori_json_set_int(row, "nic_count", mori_count_fabric_nics(node));
 		mori_json_set_int(row, "gpu_count",
 				  (long)json_array_size(mori_fact(node, NODE_GPUS)));
 		mori_json_set_text(row, "worst",

@@ -3,7 +3,8 @@
 struct mori_port_figures *mori_port_figures(const struct mori_mesh *mesh)
 {
 	struct mori_port_figures *figures = mori_alloc(mesh->port_count, sizeof(*figures));
-	double(*best)[2][2] = mori_alloc(mesh->port_count, sizeof(*best)); /* by memory and end */
+	/* By memory, and by sending or receiving. */
+	MORI_AUTO_FREE double(*best)[2][2] = mori_alloc(mesh->port_count, sizeof(*best));
 
 	for (int i = 0; i < 2 * mesh->probe_count; i++) {
 		const struct mori_probe *probe = &mesh->probes[i / 2];
@@ -22,15 +23,14 @@ struct mori_port_figures *mori_port_figures(const struct mori_mesh *mesh)
 		figures[port].gbps = MIN(best[port][0][0], best[port][0][1]);
 		figures[port].gpu_gbps = MIN(best[port][1][0], best[port][1][1]);
 	}
-	free(best);
 	return figures;
 }
 
 struct mori_rail_summary mori_rail_summary(const struct mori_mesh *mesh,
 					   const struct mori_port_figures *figures, int position)
 {
-	double *gbps = mori_alloc(mesh->agent_count, sizeof(*gbps));
-	double *usec = mori_alloc(mesh->agent_count, sizeof(*usec));
+	MORI_AUTO_FREE double *gbps = mori_alloc(mesh->agent_count, sizeof(*gbps));
+	MORI_AUTO_FREE double *usec = mori_alloc(mesh->agent_count, sizeof(*usec));
 	struct mori_rail_summary rail = { .slowest = -1 };
 	int pinged = 0;
 
@@ -51,8 +51,6 @@ struct mori_rail_summary mori_rail_summary(const struct mori_mesh *mesh,
 	}
 	rail.median_gbps = rail.timed ? mori_median(gbps, rail.timed) : 0;
 	rail.median_usec = pinged ? mori_median(usec, pinged) : 0;
-	free(gbps);
-	free(usec);
 	return rail;
 }
 

@@ -1,7 +1,6 @@
 /* What setup tells its user. Text goes out as the run goes on; JSON is gathered for the end. */
 #include "cli/report/setup.h"
 
-#include "cli/report/fold.h"
 #include "cli/report/report.h"
 
 static const char *const remark_names[] = { "note", "gap", "obstacle" };

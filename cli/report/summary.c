@@ -54,12 +54,11 @@ static void print_reason(struct mori_page *page, const struct mori_folds *folds,
 			break;
 		mori_text_item(&rules, ", ", "%s", other->rule->id);
 	}
-	if (rules.length) {
-		fputs("  - ", page->out);
-		mori_page_wrap(page, 4, "%s%s (%s)%s%s", folds->items[first].subject,
-			       finding->message, rules.data, finding->fix ? ". To check it: " : "",
+	if (rules.length)
+		mori_page_wrap(page, fprintf(page->out, "  - "), "%s%s (%s)%s%s",
+			       folds->items[first].subject, finding->message, rules.data,
+			       finding->fix ? ". To check it: " : "",
 			       finding->fix ? finding->fix : "");
-	}
 }
 
 void mori_print_unchecked(struct mori_page *page, const struct mori_report *report)
@@ -71,8 +70,7 @@ void mori_print_unchecked(struct mori_page *page, const struct mori_report *repo
 		print_reason(page, &folds, i);
 	if (report->filter->only)
 		fprintf(page->out, "  - the rules that --only leaves out\n");
-	fputs("  - ", page->out);
-	mori_page_wrap(page, 4, "%s", mori_never_exercised(report));
+	mori_page_wrap(page, fprintf(page->out, "  - "), "%s", mori_never_exercised(report));
 }
 
 static bool is_cause(const struct mori_finding *finding, const void *status)
@@ -113,8 +111,7 @@ static bool blocks_the_run(const struct mori_finding *finding, const void *repor
 	       mori_report_needs(report, finding);
 }
 
-/* Findings that name their own devices never fold, but share a number and a fix, as a clone's do.
- */
+/* Findings that name their own devices never fold, but may share a number and a fix. */
 static bool continues(const struct mori_folds *folds, const struct mori_fold *fold)
 {
 	const struct mori_finding *own, *previous;

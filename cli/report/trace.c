@@ -2,10 +2,8 @@
 #include "cli/report/trace.h"
 
 #include <inttypes.h>
-#include <jansson.h>
-#include <stdlib.h>
 
-#include "common/text.h"
+#include "common/json.h"
 
 /* A wider matrix is shown for the ranks that were waited for longest. */
 #define MOST_COLUMNS 8
@@ -142,12 +140,11 @@ static double clock_error(const struct mori_summary *summary)
 
 void mori_summary_print_text(FILE *out, const struct mori_summary *summary, const char *path)
 {
-	char *name = mori_make_printable(mori_format("%s", path));
+	MORI_AUTO_FREE char *name = mori_make_printable(mori_format("%s", path));
 
 	fprintf(out, "Trace     %s: %" PRIu64 " events of %d rank%s over %.1f us\n", name,
 		summary->events, summary->rank_count, summary->rank_count == 1 ? "" : "s",
 		summary->last - summary->first);
-	free(name);
 	if (clock_error(summary))
 		fprintf(out, "Clocks    of other nodes are aligned to within %.1f us\n",
 			clock_error(summary));
@@ -192,10 +189,9 @@ static json_t *ranks_json(const struct mori_summary *summary)
 		if (!rank)
 			continue;
 		entry = identity_json(number, rank);
-		waited = json_array();
+		waited = mori_json_add_array(entry, "waited_usec");
 		for (int peer = 0; peer < summary->job_ranks; peer++)
 			json_array_append_new(waited, json_real(rank->waited[peer]));
-		json_object_set_new(entry, "waited_usec", waited);
 		json_array_append_new(ranks, entry);
 	}
 	return ranks;
@@ -228,8 +224,9 @@ static json_t *phases_json(const struct mori_summary *summary)
 void mori_summary_print_json(FILE *out, const struct mori_summary *summary, const char *path)
 {
 	struct mori_slow_rank slow = mori_summary_slow_rank(summary);
-	json_t *named = slow.rank < 0 ? NULL : identity_json(slow.rank, slow.known), *report;
-	char *name = mori_make_printable(mori_format("%s", path));
+	json_t *named = slow.rank < 0 ? NULL : identity_json(slow.rank, slow.known);
+	MORI_AUTO_JSON json_t *report = NULL;
+	MORI_AUTO_FREE char *name = mori_make_printable(mori_format("%s", path));
 
 	if (named)
 		json_object_set_new(named, "waited_for_usec", json_real(slow.waited_for));
@@ -242,6 +239,4 @@ void mori_summary_print_json(FILE *out, const struct mori_summary *summary, cons
 			   "ranks", ranks_json(summary), "slow_rank", named);
 	json_dumpf(report, out, JSON_INDENT(2) | JSON_REAL_PRECISION(12));
 	fputc('\n', out);
-	json_decref(report);
-	free(name);
 }

@@ -1,7 +1,6 @@
 #include "cli/util/command.h"
 
 #include <math.h>
-#include <stdarg.h>
 
 #include "common/text.h"
 
@@ -70,13 +69,13 @@ double mori_option_double(struct argp_state *state, const char *option, const ch
 int mori_option_choice(struct argp_state *state, const char *option, const char *text,
 		       const char *const *choices)
 {
-	struct mori_text valid = { 0 };
+	MORI_AUTO_TEXT struct mori_text valid = { 0 };
 
-	for (int i = 0; choices[i]; i++)
+	for (int i = 0; choices[i]; i++) {
 		if (mori_same(text, choices[i]))
 			return i;
-	for (int i = 0; choices[i]; i++)
 		mori_text_item(&valid, ", ", "%s", choices[i]);
+	}
 	mori_usage_error(state, "%s is '%s'; expected one of %s", option, text,
 			 mori_text_get(&valid));
 }

@@ -47,7 +47,7 @@ static void drop_decoration(const struct mori_hosts *hosts, char *name)
 static char *add_name(struct mori_hosts *hosts, char *name)
 {
 	const char *problem;
-	char *key;
+	MORI_AUTO_FREE char *key = NULL;
 
 	drop_decoration(hosts, name);
 	problem = mori_host_name_problem(name);
@@ -55,15 +55,12 @@ static char *add_name(struct mori_hosts *hosts, char *name)
 		return mori_format("'%.80s' cannot be a host: %s", name, problem);
 	if (!hosts->seen)
 		hosts->seen = json_object();
-	key = mori_format("%s", name);
-	for (char *at = key; *at; at++)
-		*at = (char)tolower(*at);
+	key = mori_change_case(mori_format("%s", name), tolower);
 	if (!json_object_get(hosts->seen, key)) {
 		json_object_set_new(hosts->seen, key, json_true());
 		hosts->names = mori_grow(hosts->names, hosts->count, sizeof(char *));
 		hosts->names[hosts->count++] = mori_format("%s", name);
 	}
-	free(key);
 	if (hosts->count > MORI_MAX_HOSTS || ++hosts->mentions > MAX_MENTIONS)
 		return mori_format("there are more than %d hosts", MORI_MAX_HOSTS);
 	return NULL;
@@ -117,30 +114,26 @@ static char *add_line(struct mori_hosts *hosts, char *line)
 
 char *mori_hosts_parse(struct mori_hosts *hosts, const char *bytes, size_t size)
 {
-	char *text, *rest, *line, *problem = NULL, *located;
-	long mentions = hosts->mentions, number = 0;
+	MORI_AUTO_FREE char *text = memcpy(mori_alloc(size + 1, 1), bytes, size);
+	long mentions = hosts->mentions, number = 1;
 
 	if (memchr(bytes, 0, size))
 		return mori_format("it is not text");
-	text = rest = memcpy(mori_alloc(size + 1, 1), bytes, size);
-	while (!problem && (line = strsep(&rest, "\n"))) {
-		problem = add_line(hosts, line);
-		number++;
+	for (char *rest = text; rest; number++) {
+		MORI_AUTO_FREE char *problem = add_line(hosts, strsep(&rest, "\n"));
+
+		if (problem)
+			return mori_format("line %ld: %s", number, problem);
 	}
-	free(text);
-	if (!problem)
-		return hosts->mentions > mentions ? NULL : mori_format("it names no host");
-	located = mori_format("line %ld: %s", number, problem);
-	free(problem);
-	return located;
+	return hosts->mentions > mentions ? NULL : mori_format("it names no host");
 }
 
 int mori_hosts_load(struct mori_hosts *hosts, const char *path)
 {
 	struct mori_input *input = mori_input_open(mori_input_stream(path), MORI_MAX_HOST_FILE);
-	struct mori_text text = { 0 };
+	MORI_AUTO_TEXT struct mori_text text = { 0 };
 	int status = MORI_EXIT_USAGE;
-	char *problem = NULL;
+	MORI_AUTO_FREE char *problem = NULL;
 
 	if (!mori_input_text(input, &text)) {
 		mori_complain("cannot read %s: %s", path, input->problem);
@@ -151,8 +144,6 @@ int mori_hosts_load(struct mori_hosts *hosts, const char *path)
 		status = MORI_EXIT_OK;
 	}
 	mori_input_close(input);
-	free(problem);
-	mori_text_free(&text);
 	return status;
 }
 

@@ -9,24 +9,20 @@
 #include "cli/util/lines.h"
 #include "common/text.h"
 #include "runtime/base/env.h"
+#include "runtime/base/root.h"
 
 #define AGENT_VARIABLE "SSH_AUTH_SOCK="
 #define MAX_ANCESTORS 8
 
 static char *find_ssh_agent_in(long pid)
 {
-	char *path = mori_format("/proc/%ld/environ", pid), *entry = NULL;
-	FILE *file = fopen(path, "re");
-	bool found = false;
+	MORI_AUTO_CLOSE FILE *file = mori_root_stream("", "/proc/%ld/environ", pid);
+	char *entry = NULL;
 	size_t size = 0;
 
-	while (file && !found && getdelim(&entry, &size, '\0', file) > 0)
-		found = mori_starts_with(entry, AGENT_VARIABLE);
-	if (file)
-		fclose(file);
-	free(path);
-	if (found)
-		return entry;
+	while (file && getdelim(&entry, &size, '\0', file) > 0)
+		if (mori_starts_with(entry, AGENT_VARIABLE))
+			return entry;
 	free(entry);
 	return NULL;
 }
@@ -38,12 +34,10 @@ static char *find_ssh_agent(void)
 	long pid = getpid();
 
 	for (int i = 0; i < MAX_ANCESTORS && pid > 1 && !(entry = find_ssh_agent_in(pid)); i++) {
-		char *path = mori_format("/proc/%ld/status", pid);
-		char *parent = mori_find_line("", path, "PPid:");
+		MORI_AUTO_FREE char *path = mori_format("/proc/%ld/status", pid);
+		MORI_AUTO_FREE char *parent = mori_find_line("", path, "PPid:");
 
 		pid = parent ? strtol(parent, NULL, 10) : 0;
-		free(parent);
-		free(path);
 	}
 	return entry;
 }

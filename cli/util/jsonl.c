@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
-#include <stdlib.h>
 #include <unistd.h>
 
 #include "runtime/base/clock.h"
@@ -30,6 +29,14 @@ int mori_channel_open_pair(struct mori_channel *channel)
 void mori_channel_free(struct mori_channel *channel)
 {
 	mori_text_free(&channel->pending);
+}
+
+void mori_channel_close(struct mori_channel *channel)
+{
+	if (channel->in >= 0)
+		close(channel->in);
+	mori_channel_free(channel);
+	*channel = (struct mori_channel){ -1, -1 };
 }
 
 int mori_channel_write(struct mori_channel *channel, const void *bytes, size_t size,
@@ -88,30 +95,23 @@ int mori_channel_read_line(struct mori_channel *channel, char **line, int64_t de
 
 int mori_channel_send(struct mori_channel *channel, const json_t *value, int64_t deadline)
 {
-	char *dump = json_dumps(value, JSON_COMPACT), *line = mori_format("%s\n", dump ? dump : "");
-	int err = dump ? mori_channel_write(channel, line, strlen(line), deadline) : -EINVAL;
+	MORI_AUTO_FREE char *dump = json_dumps(value, JSON_COMPACT);
+	MORI_AUTO_FREE char *line = dump ? mori_format("%s\n", dump) : NULL;
 
-	free(dump);
-	free(line);
-	return err;
+	return line ? mori_channel_write(channel, line, strlen(line), deadline) : -EINVAL;
 }
 
 int mori_channel_receive(struct mori_channel *channel, json_t **value, int64_t deadline)
 {
-	char *line;
+	MORI_AUTO_FREE char *line = NULL;
 	int err = mori_channel_read_line(channel, &line, deadline);
-	json_t *parsed;
+	MORI_AUTO_JSON json_t *parsed = err ? NULL : json_loads(line, 0, NULL);
 
 	if (err)
 		return err;
-	parsed = json_loads(line, 0, NULL);
-	err = !*line ? -EAGAIN : json_is_object(parsed) ? 0 : -EBADMSG;
-	free(line);
-	if (err) {
-		json_decref(parsed);
-		return err;
-	}
+	if (!json_is_object(parsed))
+		return *line ? -EBADMSG : -EAGAIN;
 	mori_json_clean(parsed);
-	*value = parsed;
+	*value = json_incref(parsed);
 	return 0;
 }

@@ -27,6 +27,9 @@ struct mori_channel mori_channel_open(int in, int out);
 int mori_channel_open_pair(struct mori_channel *channel);
 void mori_channel_free(struct mori_channel *channel);
 
+/** mori_channel_close() - free a channel that has one socket, and close that; may be repeated */
+void mori_channel_close(struct mori_channel *channel);
+
 int mori_channel_write(struct mori_channel *channel, const void *bytes, size_t size,
 		       int64_t deadline);
 

@@ -7,21 +7,19 @@
 
 char *mori_find_line(const char *root, const char *path, const char *prefix)
 {
-	FILE *file = mori_root_stream(root, "%s", path);
-	char line[8192], *rest = NULL;
+	MORI_AUTO_CLOSE FILE *file = mori_root_stream(root, "%s", path);
+	char line[8192];
 
-	if (!file)
-		return NULL;
-	while (!rest && fgets(line, sizeof(line), file))
+	while (file && fgets(line, sizeof(line), file))
 		if (mori_starts_with(line, prefix))
-			rest = mori_format("%s", mori_trim(line + strlen(prefix)));
-	fclose(file);
-	return rest;
+			return mori_format("%s", mori_trim(line + strlen(prefix)));
+	return NULL;
 }
 
 char *mori_last_lines(const char *output)
 {
-	char *copy = mori_format("%s", output), *rest = copy, *line, *last[LAST_LINES];
+	MORI_AUTO_FREE char *copy = mori_format("%s", output);
+	char *rest = copy, *line, *last[LAST_LINES];
 	MORI_AUTO_TEXT struct mori_text joined = { 0 };
 	int count = 0;
 
@@ -33,7 +31,5 @@ char *mori_last_lines(const char *output)
 	}
 	for (int i = MAX(count - LAST_LINES, 0); i < count; i++)
 		mori_text_item(&joined, "; ", "%.200s", last[i % LAST_LINES]);
-	line = mori_make_printable(mori_format("%s", mori_text_get(&joined)));
-	free(copy);
-	return line;
+	return mori_make_printable(mori_format("%s", mori_text_get(&joined)));
 }

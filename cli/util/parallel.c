@@ -2,7 +2,6 @@
 
 #include <pthread.h>
 #include <stdatomic.h>
-#include <stdlib.h>
 
 #include "common/text.h"
 
@@ -25,7 +24,7 @@ static void *take_turns(void *argument)
 void mori_parallel(int count, int width, void (*work)(void *context, int index), void *context)
 {
 	struct job job = { 0, count, work, context };
-	pthread_t *threads = mori_alloc(width, sizeof(*threads));
+	MORI_AUTO_FREE pthread_t *threads = mori_alloc(width, sizeof(*threads));
 	int started = 0;
 
 	/* Quick work is gone before most threads have started; with none, this one does it all. */
@@ -35,5 +34,4 @@ void mori_parallel(int count, int width, void (*work)(void *context, int index),
 	take_turns(&job);
 	while (started)
 		pthread_join(threads[--started], NULL);
-	free(threads);
 }

@@ -16,7 +16,7 @@ static bool is_shown(void)
 void mori_progress(const char *format, ...)
 {
 	struct winsize window = { 0 };
-	char *line;
+	MORI_AUTO_FREE char *line = NULL;
 
 	if (!is_shown())
 		return;
@@ -24,7 +24,6 @@ void mori_progress(const char *format, ...)
 	line = mori_make_printable(MORI_FORMAT_ARGUMENTS(format));
 	/* The cursor goes back, so that a prompt from ssh starts at the margin. */
 	fprintf(stderr, ERASE_LINE "%.*s\r", window.ws_col ? window.ws_col - 1 : 79, line);
-	free(line);
 }
 
 void mori_progress_end(void)

@@ -2,9 +2,8 @@
 
 #include "cli/analysis/speed.h"
 #include "cli/probe/gather.h"
-#include "cli/probe/perftest_output.h"
 #include "cli/probe/prober.h"
-#include "cli/probe/rails.h"
+#include "cli/probe/survey.h"
 #include "runtime/base/clock.h"
 #include "tests/unit/unit.h"
 

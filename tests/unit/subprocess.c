@@ -63,7 +63,7 @@ TEST(a_signal_is_told_from_an_exit_status)
 TEST(a_variable_replaces_ours_of_that_name_and_no_other)
 {
 	struct mori_child_options options = { .variables = (char *[]){ "TEST_A=new", NULL } };
-	static char output[MORI_CHILD_OUTPUT_SIZE];
+	char *output;
 	struct mori_child *child = NULL;
 
 	setenv("TEST_A", "old", 1);
@@ -72,7 +72,9 @@ TEST(a_variable_replaces_ours_of_that_name_and_no_other)
 					  &options, &child),
 			 0);
 	assert_int_equal(mori_child_wait(child, mori_deadline_in(60)), 0);
-	assert_string_equal(mori_child_output(child, output), "new\nkept\n");
+	output = mori_child_output(child);
+	assert_string_equal(output, "new\nkept\n");
+	free(output);
 	mori_child_free(child);
 }
 

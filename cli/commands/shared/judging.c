@@ -6,29 +6,7 @@
 #include "cli/model/profile.h"
 #include "cli/util/output.h"
 
-static bool load_baseline(const char *path, struct mori_run *run)
-{
-	struct mori_run *baseline = mori_alloc(1, sizeof(*baseline));
-
-	if (mori_run_load_all(baseline, &path, 1)) {
-		run->baseline = baseline;
-		return true;
-	}
-	free(baseline);
-	return false;
-}
-
-static void free_baseline(struct mori_run *run)
-{
-	struct mori_run *baseline = (struct mori_run *)run->baseline;
-
-	if (baseline)
-		mori_run_free(baseline);
-	free(baseline);
-	run->baseline = NULL;
-}
-
-int mori_judging_begin(const struct mori_judging *options, struct mori_run *run)
+int mori_judging_begin(struct mori_judging *options, struct mori_run *run)
 {
 	MORI_AUTO_FREE const char **snapshots = options->snapshots;
 	json_t *profile = NULL;
@@ -49,10 +27,13 @@ int mori_judging_begin(const struct mori_judging *options, struct mori_run *run)
 	}
 	if (profile)
 		mori_fact_set(run->facts, RUN_PROFILE, profile);
-	if (options->baseline && !load_baseline(options->baseline, run)) {
+	if (options->baseline &&
+	    !mori_run_load_all(&options->baseline_run, &options->baseline, 1)) {
 		mori_run_free(run);
 		return MORI_EXIT_INCOMPLETE;
 	}
+	if (options->baseline)
+		run->baseline = &options->baseline_run;
 	return MORI_EXIT_OK;
 }
 
@@ -75,9 +56,8 @@ bool mori_judging_print(const struct mori_judging *options, mori_printer *print,
 			const struct mori_report *report)
 {
 	struct mori_page page = { .out = stdout };
-	char *text = NULL;
+	MORI_AUTO_FREE char *text = NULL;
 	size_t size = 0;
-	bool written;
 
 	if (!options->output) {
 		mori_page_fit_terminal(&page);
@@ -87,13 +67,10 @@ bool mori_judging_print(const struct mori_judging *options, mori_printer *print,
 	page.out = open_memstream(&text, &size);
 	if (page.out)
 		print(&page, report);
-	written = page.out && !fclose(page.out) && mori_write_file(options->output, text, size);
-	free(text);
-	return written;
+	return page.out && !fclose(page.out) && mori_write_file(options->output, text, size);
 }
 
-int mori_judging_end(const struct mori_judging *options, struct mori_run *run,
-		     mori_printer *print_text)
+int mori_judging_end(struct mori_judging *options, struct mori_run *run, mori_printer *print_text)
 {
 	bool written = !options->save || mori_run_save(run, options->save);
 	struct mori_report report;
@@ -104,7 +81,8 @@ int mori_judging_end(const struct mori_judging *options, struct mori_run *run,
 		options, options->format->print ? options->format->print : print_text, &report);
 	status = mori_report_status(&report);
 	mori_report_free(&report);
-	free_baseline(run);
+	if (options->baseline)
+		mori_run_free(&options->baseline_run);
 	mori_run_free(run);
 	return status == MORI_EXIT_OK && !written ? MORI_EXIT_INCOMPLETE : status;
 }

@@ -15,6 +15,7 @@ struct mori_judging {
 	const char **snapshots; /* every --from; the first is also in @from */
 	int snapshot_count;
 	bool format_given;
+	struct mori_run baseline_run;
 };
 
 /* Child parsers. Each one's input is the struct above; mori_judging_argp includes the other. */
@@ -26,7 +27,7 @@ extern const struct argp mori_target_argp, mori_judging_argp;
  * It frees @options->snapshots. It loads --baseline too, which mori_judging_end() frees.
  * Return: MORI_EXIT_OK, or the status to exit with after an error that has been printed.
  */
-int mori_judging_begin(const struct mori_judging *options, struct mori_run *run);
+int mori_judging_begin(struct mori_judging *options, struct mori_run *run);
 
 /** mori_judging_has_folders() - whether those of -o and --save exist; prints an error if not */
 bool mori_judging_has_folders(const struct mori_judging *options);
@@ -40,7 +41,6 @@ bool mori_judging_print(const struct mori_judging *options, mori_printer *print,
  * @print_text: the command's own text report
  * Return: the exit status.
  */
-int mori_judging_end(const struct mori_judging *options, struct mori_run *run,
-		     mori_printer *print_text);
+int mori_judging_end(struct mori_judging *options, struct mori_run *run, mori_printer *print_text);
 
 #endif

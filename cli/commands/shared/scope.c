@@ -12,13 +12,13 @@ static const char out_of_scope[] =
 
 void mori_scope_drop_environment(void)
 {
-	json_t *variables = mori_node_job_env(), *value;
+	MORI_AUTO_JSON json_t *variables = mori_node_job_env();
+	json_t *value;
 	const char *name;
 
 	json_object_foreach(variables, name, value)
 		if (!mori_list_has("MORI_QOS_CONFIG,MORI_TOOL_TIMEOUT", name))
 			unsetenv(name);
-	json_decref(variables);
 }
 
 double mori_scope_make_brief(void)

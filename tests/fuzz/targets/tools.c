@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "cli/collect/vendors.h"
-#include "cli/probe/perftest_output.h"
+#include "cli/probe/prober.h"
 #include "cli/report/setup.h"
 #include "cli/setup/journal.h"
 #include "common/subprocess.h"
