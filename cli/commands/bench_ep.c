@@ -89,10 +89,10 @@ static const struct setting {
 	{ "scale-type-size", "N", AT(scale_size), 4, 1, 8, "Bytes in a scale (4)" },
 	{ "max-recv-total-tokens", "N", AT(max_received), 0, 0, INT32_MAX,
 	  "Room for received tokens (default: for all of every rank)" },
-	{ "local-expert-count", NULL, AT(count_experts), 0, 0, 0, "Count tokens by expert too" },
-	{ "combine-weights", NULL, AT(sum_weights), 0, 0, 0, "Combine the weights too" },
-	{ "split", NULL, AT(split), 0, 0, 0, "Make each call as a send and a receive" },
-	{ "mask-late-ranks", NULL, AT(mask), 0, 0, 0, "Use the kernels that can survive a dead rank" },
+	{ "local-expert-count", NULL, AT(count_experts), 0, 0, 1, "Count tokens by expert too" },
+	{ "combine-weights", NULL, AT(sum_weights), 0, 0, 1, "Combine the weights too" },
+	{ "split", NULL, AT(split), 0, 0, 1, "Make each call as a send and a receive" },
+	{ "mask-late-ranks", NULL, AT(mask), 0, 0, 1, "Use the kernels that can survive a dead rank" },
 	{ "dispatch-block-num", "N", AT(dispatch_blocks), 0, 0, 4096, "Blocks a rank in dispatch" },
 	{ "dispatch-warp-per-block", "N", AT(dispatch_waves), 0, 0, 32, "Waves a block in dispatch" },
 	{ "combine-block-num", "N", AT(combine_blocks), 0, 0, 4096, "Blocks a rank in combine" },
@@ -108,7 +108,7 @@ static const struct setting {
 	{ "slow-rank", "N", AT(slow_rank), UNSET, 0, MORI_MAX_RANKS - 1,
 	  "Inject a delay on this rank (default: the last in stress, none in trace)" },
 	{ "seed", "N", AT(seed), 123, 0, INT32_MAX, "Seed of the data and the routing (123)" },
-	{ "json", NULL, AT(json), 0, 0, 0, "Print the results as JSON" },
+	{ "json", NULL, AT(json), 0, 0, 1, "Print the results as JSON" },
 };
 /* clang-format on */
 
@@ -120,13 +120,6 @@ static const struct heading {
 	{ "max-tokens", "Tokens:" },
 	{ "local-expert-count", "The calls:" },
 	{ "warmup", "The run:" },
-};
-
-/* The keys of the settings follow. */
-enum {
-	KEY_TIMEOUT = 256,
-	KEY_TRACE_FILE,
-	KEY_SETTINGS
 };
 
 static int *field_of(struct options *options, const struct setting *setting)
@@ -154,42 +147,24 @@ static void check_together(struct argp_state *state, struct options *options)
 				 "--quant-type needs --zero-copy 0 and --combine-dtype bf16");
 }
 
-static error_t parse(int key, char *value, struct argp_state *state)
+static error_t parse(int key, char *value MORI_UNUSED, struct argp_state *state)
 {
 	struct options *options = state->input;
-	const struct setting *setting;
-	char name[40];
 
-	if (key == KEY_TIMEOUT)
-		options->timeout =
-			mori_option_double(state, "--timeout", value, 0.001, MORI_LONGEST_TIMEOUT);
-	else if (key == KEY_TRACE_FILE)
-		options->trace_path = value;
-	else if (key == ARGP_KEY_INIT)
+	if (key == ARGP_KEY_INIT)
 		state->child_inputs[0] = &options->targets;
 	else if (key == ARGP_KEY_END)
 		check_together(state, options);
-	if (key < KEY_SETTINGS || key >= KEY_SETTINGS + (int)ARRAY_SIZE(settings))
-		return key == KEY_TIMEOUT || key == KEY_TRACE_FILE ? 0 : ARGP_ERR_UNKNOWN;
-	setting = &settings[key - KEY_SETTINGS];
-	snprintf(name, sizeof(name), "--%s", setting->name);
-	if (setting->choices)
-		*field_of(options, setting) =
-			mori_option_choice(state, name, value, setting->choices);
-	else
-		*field_of(options, setting) =
-			value ? mori_option_long(state, name, value, setting->min, setting->max)
-			      : 1;
-	return 0;
+	return ARGP_ERR_UNKNOWN;
 }
 
 static void read_options(int argc, char **argv, struct options *options)
 {
-	struct argp_option list[ARRAY_SIZE(settings) + ARRAY_SIZE(headings) + 3] = { 0 },
-									      *next = list;
+	struct mori_option table[ARRAY_SIZE(settings) + ARRAY_SIZE(headings) + 3] = { 0 };
+	struct mori_option *next = table;
 	const struct argp_child children[] = { { &mori_targets_argp }, { 0 } };
 	const struct argp argp = {
-		list, parse, "[PEER...]",
+		NULL, parse, "[PEER...]",
 		"Run expert-parallel dispatch and combine, check every byte, and time them.\v"
 		"Examples:\n"
 		"  mori bench-ep\n"
@@ -206,19 +181,26 @@ static void read_options(int argc, char **argv, struct options *options)
 	if (mori_read_seconds("MORI_SHMEM_TIMEOUT", &options->timeout))
 		exit(MORI_EXIT_USAGE);
 	options->trace_path = MORI_EP_TRACE_FILE;
-	for (size_t i = 0; i < ARRAY_SIZE(settings); i++) {
+	for (const struct setting *at = settings; at < settings + ARRAY_SIZE(settings); at++) {
 		for (size_t h = 0; h < ARRAY_SIZE(headings); h++)
-			if (mori_same(headings[h].first, settings[i].name))
-				*next++ = (struct argp_option){ .doc = headings[h].text };
-		*next++ = (struct argp_option){ settings[i].name, KEY_SETTINGS + i,
-						settings[i].value, 0, settings[i].help };
-		*field_of(options, &settings[i]) = settings[i].initial;
+			if (mori_same(headings[h].first, at->name))
+				*next++ = (struct mori_option){ .help = headings[h].text };
+		*next++ = (struct mori_option){ at->name,   at->value,
+						at->help,   .integer = field_of(options, at),
+						at->min,    at->max,
+						at->choices };
+		*field_of(options, at) = at->initial;
 	}
-	*next++ = (struct argp_option){ "timeout", KEY_TIMEOUT, "SECONDS", 0,
-					"How long a rank waits for another (100)" };
-	*next = (struct argp_option){ "trace-file", KEY_TRACE_FILE, "FILE", 0,
-				      "What --cmd trace writes (" MORI_EP_TRACE_FILE ")" };
-	mori_parse_options(&argp, argc, argv, options);
+	*next++ = (struct mori_option){ "timeout",
+					"SECONDS",
+					"How long a rank waits for another (100)",
+					.real = &options->timeout,
+					.min = 0.001,
+					.max = MORI_LONGEST_TIMEOUT };
+	*next = (struct mori_option){ "trace-file", "FILE",
+				      "What --cmd trace writes (" MORI_EP_TRACE_FILE ")",
+				      .text = &options->trace_path };
+	mori_parse_options(&argp, table, argc, argv, options);
 }
 
 static struct mori_ep_plan plan_of(const struct options *options, enum mori_device_kind kind)
@@ -424,7 +406,7 @@ static int run_on_this_node(struct options *options)
 
 static bool is_valid(const struct setting *setting, long value)
 {
-	long max = setting->value ? setting->max : 1;
+	long max = setting->max;
 
 	while (setting->choices && setting->choices[max + 1])
 		max++;

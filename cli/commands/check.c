@@ -14,60 +14,23 @@
 #define LONG_RUN_SECONDS 3600
 #define WATCHDOG_GRACE_SECONDS 20
 #define WEEK (7 * 24 * 3600)
-
-enum {
-	OPTION_PASSIVE = 0x300,
-	OPTION_TRANSPORT,
-	OPTION_ENGINE,
-	OPTION_NO_GPU_MEMORY,
-	OPTION_MIN_BANDWIDTH,
-	OPTION_MAX_LATENCY,
-	OPTION_FORCE,
-	OPTION_TIMEOUT,
-	OPTION_FULL,
-	OPTION_INCAST,
-	OPTION_SCOPE,
-};
+#define TRANSPORT_TCP 2
 
 struct options {
 	struct mori_judging judging;
 	struct mori_gathering gathering;
 	struct mori_targets targets;
-	bool passive, perftest, full, incast, node_scope;
+	bool passive, full, incast;
+	int transport, perftest, node_scope; /* the index of the choice */
 	double min_gbps, max_usec, timeout;
 };
 
-static const struct argp_option own_options[] = {
-	{ 0, 0, 0, 0, "Probes:", 1 },
-	{ "passive", OPTION_PASSIVE, 0, 0, "Read the nodes, and send no probes" },
-	{ "full", OPTION_FULL, 0, 0, "Among many nodes, probe every pair and not a few for each" },
-	{ "incast", OPTION_INCAST, 0, 0,
-	  "Also send many to one, to see whether the switches drop packets" },
-	{ "transport", OPTION_TRANSPORT, "NAME", 0,
-	  "verbs, tcp, or auto (default), which is verbs and never falls back to TCP" },
-	{ "engine", OPTION_ENGINE, "NAME", 0,
-	  "native (default), or perftest for a second opinion" },
-	{ "no-gpu-mem", OPTION_NO_GPU_MEMORY, 0, 0, "Do not send from GPU memory" },
-	{ "force", OPTION_FORCE, 0, 0,
-	  "Time the probes and run the small job although the NICs or GPUs are in use" },
-	{ "timeout", OPTION_TIMEOUT, "SECONDS", 0,
-	  "Deadline for the whole run (default: about 300, or 3600 with perftest, --full or --listen)" },
-	{ "scope", OPTION_SCOPE, "SCOPE", 0,
-	  "job (default), or node: only what is the node's own fault, in one line, for a scheduler",
-	  MORI_HELP_VERDICT },
-	{ "min-bw", OPTION_MIN_BANDWIDTH, "GBPS", 0,
-	  "Fail a rail below this (default: 75% of what its port and PCIe link allow)",
-	  MORI_HELP_VERDICT },
-	{ "max-lat", OPTION_MAX_LATENCY, "US", 0, "Fail a rail above this (default: warn above 10)",
-	  MORI_HELP_VERDICT },
-	{ 0 },
-};
-
-static void check_combination(struct argp_state *state, const struct options *options)
+static void check_combination(struct argp_state *state, struct options *options)
 {
 	const struct mori_targets *targets = &options->targets;
 	bool offline = options->judging.from || *options->judging.target.node.root;
 
+	options->gathering.tcp = options->transport == TRANSPORT_TCP;
 	if (offline && (targets->hosts.count || targets->reach.listen))
 		mori_usage_error(state, "--root and --from send no traffic, so they take no peer");
 	if (options->incast && (offline || options->passive || options->gathering.tcp))
@@ -78,59 +41,74 @@ static void check_combination(struct argp_state *state, const struct options *op
 		mori_usage_error(state, "--engine perftest cannot use --transport tcp");
 }
 
-static error_t parse(int key, char *value, struct argp_state *state)
+static error_t parse(int key, char *value MORI_UNUSED, struct argp_state *state)
 {
-	static const char *const transports[] = { "auto", "verbs", "tcp", NULL };
-	static const char *const scopes[] = { "job", "node", NULL };
-	static const char *const engines[] = { "native", "perftest", NULL };
 	struct options *options = state->input;
 
-	switch (key) {
-	case ARGP_KEY_INIT:
+	if (key == ARGP_KEY_INIT) {
 		state->child_inputs[0] = &options->targets;
 		state->child_inputs[1] = &options->judging;
-		break;
-	case OPTION_PASSIVE:
-		options->passive = true;
-		break;
-	case OPTION_TRANSPORT:
-		options->gathering.tcp =
-			mori_option_choice(state, "--transport", value, transports) == 2;
-		break;
-	case OPTION_ENGINE:
-		options->perftest = mori_option_choice(state, "--engine", value, engines) == 1;
-		break;
-	case OPTION_NO_GPU_MEMORY:
-		options->gathering.no_gpu_memory = true;
-		break;
-	case OPTION_MIN_BANDWIDTH:
-		options->min_gbps = mori_option_double(state, "--min-bw", value, 1e-6, 1e6);
-		break;
-	case OPTION_MAX_LATENCY:
-		options->max_usec = mori_option_double(state, "--max-lat", value, 1e-3, 1e9);
-		break;
-	case OPTION_FORCE:
-		options->gathering.force = true;
-		break;
-	case OPTION_TIMEOUT:
-		options->timeout = mori_option_double(state, "--timeout", value, 0.01, WEEK);
-		break;
-	case OPTION_SCOPE:
-		options->node_scope = mori_option_choice(state, "--scope", value, scopes) == 1;
-		break;
-	case OPTION_FULL:
-		options->full = true;
-		break;
-	case OPTION_INCAST:
-		options->incast = true;
-		break;
-	case ARGP_KEY_END:
+	} else if (key == ARGP_KEY_END) {
 		check_combination(state, options);
-		break;
-	default:
-		return ARGP_ERR_UNKNOWN;
 	}
-	return 0;
+	return ARGP_ERR_UNKNOWN;
+}
+
+static void read_options(int argc, char **argv, struct options *options)
+{
+	static const char *const transports[] = { "auto", "verbs", [TRANSPORT_TCP] = "tcp", NULL };
+	static const char *const scopes[] = { "job", "node", NULL };
+	static const char *const engines[] = { "native", "perftest", NULL };
+	const struct mori_option table[] = {
+		{ .help = "Probes:", .group = 1 },
+		{ "passive", NULL, "Read the nodes, and send no probes",
+		  .flag = &options->passive },
+		{ "full", NULL, "Among many nodes, probe every pair and not a few for each",
+		  .flag = &options->full },
+		{ "incast", NULL, "Also send many to one, to see whether the switches drop packets",
+		  .flag = &options->incast },
+		{ "transport", "NAME",
+		  "verbs, tcp, or auto (default), which is verbs and never falls back to TCP",
+		  .integer = &options->transport, .choices = transports },
+		{ "engine", "NAME", "native (default), or perftest for a second opinion",
+		  .integer = &options->perftest, .choices = engines },
+		{ "no-gpu-mem", NULL, "Do not send from GPU memory",
+		  .flag = &options->gathering.no_gpu_memory },
+		{ "force", NULL,
+		  "Time the probes and run the small job although the NICs or GPUs are in use",
+		  .flag = &options->gathering.force },
+		{ "timeout", "SECONDS",
+		  "Deadline for the whole run (default: about 300, or 3600 with perftest, --full or --listen)",
+		  .real = &options->timeout, .min = 0.01, .max = WEEK },
+		{ "scope", "SCOPE",
+		  "job (default), or node: only what is the node's own fault, in one line, for a scheduler",
+		  .integer = &options->node_scope, .choices = scopes, .group = MORI_HELP_VERDICT },
+		{ "min-bw", "GBPS",
+		  "Fail a rail below this (default: 75% of what its port and PCIe link allow)",
+		  .real = &options->min_gbps, .min = 1e-6, .max = 1e6 },
+		{ "max-lat", "US", "Fail a rail above this (default: warn above 10)",
+		  .real = &options->max_usec, .min = 1e-3, .max = 1e9 },
+		{ 0 },
+	};
+	static const struct argp_child children[] = { { &mori_targets_argp },
+						      { &mori_judging_argp },
+						      { 0 } };
+	static const struct argp argp = {
+		NULL, parse, "[PEER...]",
+		"Tell whether RDMA traffic will work here and to each PEER, and if not, which NIC is at fault. Changes no setting."
+		"\vExamples:\n"
+		"  mori check 192.0.2.7                  both nodes and the fabric between them\n"
+		"  mori check 'node[01-64]'              a cluster, by ssh\n"
+		"  srun -N 64 mori check                 the same through Slurm, or mpirun\n"
+		"  mori check --passive --json           this node, without traffic\n"
+		"  mori check node2 --remote-exec 'docker exec -i vllm'\n"
+		"  mori check --listen                   on a peer that has no ssh\n"
+		"  mori check --transport tcp localhost  on a machine without RDMA\n\n"
+		"Exit status: 0 nothing failed, 1 a failure, 2 incomplete, 64 wrong usage.\n",
+		children
+	};
+
+	mori_parse_options(&argp, table, argc, argv, options);
 }
 
 /* Limits that are given outrank a snapshot's. */
@@ -235,29 +213,12 @@ static int check_or_follow(struct options *options)
 
 static int run_check(int argc, char **argv)
 {
-	static const struct argp_child children[] = { { &mori_targets_argp },
-						      { &mori_judging_argp },
-						      { 0 } };
-	static const struct argp argp = {
-		own_options, parse, "[PEER...]",
-		"Tell whether RDMA traffic will work here and to each PEER, and if not, which NIC is at fault. Changes no setting."
-		"\vExamples:\n"
-		"  mori check 192.0.2.7                  both nodes and the fabric between them\n"
-		"  mori check 'node[01-64]'              a cluster, by ssh\n"
-		"  srun -N 64 mori check                 the same through Slurm, or mpirun\n"
-		"  mori check --passive --json           this node, without traffic\n"
-		"  mori check node2 --remote-exec 'docker exec -i vllm'\n"
-		"  mori check --listen                   on a peer that has no ssh\n"
-		"  mori check --transport tcp localhost  on a machine without RDMA\n\n"
-		"Exit status: 0 nothing failed, 1 a failure, 2 incomplete, 64 wrong usage.\n",
-		children
-	};
 	struct options options = { 0 };
 	struct mori_reach *reach = &options.targets.reach;
 	bool brief;
 	int status;
 
-	mori_parse_options(&argp, argc, argv, &options);
+	read_options(argc, argv, &options);
 	brief = options.node_scope && options.passive && !options.targets.hosts.count &&
 		options.timeout <= 0;
 	if (options.node_scope)

@@ -6,13 +6,7 @@
 
 #define DEFAULT_TIMEOUT 120
 #define DAY 86400
-
-enum {
-	OPTION_LOG = 0x200,
-	OPTION_RULES,
-	OPTION_WATCH,
-	OPTION_TIMEOUT,
-};
+#define OPTION_LOG 0x200
 
 struct options {
 	struct mori_judging judging;
@@ -22,13 +16,9 @@ struct options {
 	double watch, timeout;
 };
 
-static const struct argp_option option_table[] = {
+static const struct argp_option log_option[] = {
 	{ "log", OPTION_LOG, "FILE", 0,
 	  "Read a job's or a kernel's log (- for standard input); may be repeated" },
-	{ "watch", OPTION_WATCH, "SECONDS", 0, "Sample the NICs' counters while a job runs" },
-	{ "rules", OPTION_RULES, 0, 0, "List every rule with its reason" },
-	{ "timeout", OPTION_TIMEOUT, "SECONDS", 0,
-	  "The deadline for reading the node (default: 120)" },
 	{ 0 },
 };
 
@@ -68,15 +58,6 @@ static error_t parse(int key, char *value, struct argp_state *state)
 		options->logs =
 			mori_grow(options->logs, options->log_count, sizeof(*options->logs));
 		options->logs[options->log_count++] = value;
-		break;
-	case OPTION_RULES:
-		options->rules = true;
-		break;
-	case OPTION_WATCH:
-		options->watch = mori_option_double(state, "--watch", value, 0.1, DAY);
-		break;
-	case OPTION_TIMEOUT:
-		options->timeout = mori_option_double(state, "--timeout", value, 0.1, DAY);
 		break;
 	case ARGP_KEY_ARG:
 		mori_usage_error(state,
@@ -137,12 +118,20 @@ static int diagnose(struct options *options)
 static int run_diagnose(int argc, char **argv)
 {
 	static const struct argp_child children[] = { { &mori_judging_argp }, { 0 } };
-	static const struct argp argp = { option_table, parse, NULL, help, children };
+	static const struct argp argp = { log_option, parse, NULL, help, children };
 	struct options options = { .timeout = DEFAULT_TIMEOUT };
+	const struct mori_option table[] = {
+		{ "watch", "SECONDS", "Sample the NICs' counters while a job runs",
+		  .real = &options.watch, .min = 0.1, .max = DAY },
+		{ "rules", NULL, "List every rule with its reason", .flag = &options.rules },
+		{ "timeout", "SECONDS", "The deadline for reading the node (default: 120)",
+		  .real = &options.timeout, .min = 0.1, .max = DAY },
+		{ 0 },
+	};
 	json_t **log = &options.judging.target.node.log;
 	int status;
 
-	mori_parse_options(&argp, argc, argv, &options);
+	mori_parse_options(&argp, table, argc, argv, &options);
 	if (options.rules)
 		status = list_rules(&options.judging);
 	else if (options.log_count &&

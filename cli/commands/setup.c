@@ -8,36 +8,14 @@
 
 #define SCHEMA 1
 #define MAX_WAIT_SECONDS 86400
-
-enum {
-	OPTION_DRY_RUN = 0x200,
-	OPTION_UNDO,
-	OPTION_PERSIST,
-	OPTION_ENV,
-	OPTION_PATH,
-	OPTION_FORCE,
-	OPTION_WAIT,
-	OPTION_JSON,
-	OPTION_VARIABLE,
-};
+#define OPTION_VARIABLE 0x200
 
 struct arguments {
 	struct mori_setup setup;
 	bool undo, env, path;
 };
 
-static const struct argp_option options[] = {
-	{ "dry-run", OPTION_DRY_RUN, 0, 0, "Print the plan, and change nothing" },
-	{ "undo", OPTION_UNDO, 0, 0,
-	  "Restore the state before the last run that changed something, boot unit included" },
-	{ "persist", OPTION_PERSIST, 0, 0, "Also install a systemd unit that does this at boot" },
-	{ "env", OPTION_ENV, 0, 0, "Only print the exports for jobs" },
-	{ "path", OPTION_PATH, 0, 0, "Print the path of a script that applies and exports" },
-	{ "force", OPTION_FORCE, 0, 0,
-	  "Go on although the NICs are in use, lldpad runs, mlx5 firmware owns the QoS, a bnxt may have QoS that cannot be read, --persist drops NICs from the boot unit, or an unfinished run cannot be undone" },
-	{ "wait", OPTION_WAIT, "SECONDS", 0,
-	  "Wait this long for the NICs to come up, for flapped links to return (60), and for another run to end" },
-	{ "json", OPTION_JSON, 0, 0, "Print one JSON object" },
+static const struct argp_option variable_option[] = {
 	{ "variable", OPTION_VARIABLE, "NAME=VALUE", OPTION_HIDDEN },
 	{ 0 },
 };
@@ -74,22 +52,11 @@ static void check_combination(struct argp_state *state, const struct arguments *
 static error_t parse(int key, char *value, struct argp_state *state)
 {
 	struct arguments *given = state->input;
-	struct mori_setup *setup = &given->setup;
-	bool *const flags[] = { &setup->dry_run, &given->undo, &setup->persist,
-				&given->env,	 &given->path, &setup->force };
 
-	setup->wait_given |= key == OPTION_WAIT;
-	if (key >= OPTION_DRY_RUN && key <= OPTION_FORCE)
-		*flags[key - OPTION_DRY_RUN] = true;
-	else if (key == OPTION_JSON)
-		setup->json = true;
-	else if (key == OPTION_WAIT)
-		setup->wait_seconds =
-			mori_option_double(state, "--wait", value, 0, MAX_WAIT_SECONDS);
-	else if (key == OPTION_VARIABLE)
+	if (key == OPTION_VARIABLE)
 		take_variable(state, value);
 	else if (key == ARGP_KEY_INIT)
-		state->child_inputs[0] = &setup->target;
+		state->child_inputs[0] = &given->setup.target;
 	else if (key == ARGP_KEY_ARG)
 		mori_usage_error(
 			state,
@@ -182,7 +149,7 @@ static int run_setup(int argc, char **argv)
 {
 	static const struct argp_child children[] = { { &mori_target_argp }, { 0 } };
 	static const struct argp argp = {
-		options, parse, NULL,
+		variable_option, parse, NULL,
 		"Give the fabric NICs a lossless class for RoCE, and turn DCQCN on. Only what differs "
 		"is changed; it is read back, and a failure is rolled back.\v"
 		"Examples:\n"
@@ -195,9 +162,31 @@ static int run_setup(int argc, char **argv)
 	};
 	struct arguments given = { .setup.printer = &mori_setup_printer };
 	struct mori_setup *setup = &given.setup;
+	double wait = -1;
+	const struct mori_option table[] = {
+		{ "dry-run", NULL, "Print the plan, and change nothing", .flag = &setup->dry_run },
+		{ "undo", NULL,
+		  "Restore the state before the last run that changed something, boot unit included",
+		  .flag = &given.undo },
+		{ "persist", NULL, "Also install a systemd unit that does this at boot",
+		  .flag = &setup->persist },
+		{ "env", NULL, "Only print the exports for jobs", .flag = &given.env },
+		{ "path", NULL, "Print the path of a script that applies and exports",
+		  .flag = &given.path },
+		{ "force", NULL,
+		  "Go on although the NICs are in use, lldpad runs, mlx5 firmware owns the QoS, a bnxt may have QoS that cannot be read, --persist drops NICs from the boot unit, or an unfinished run cannot be undone",
+		  .flag = &setup->force },
+		{ "wait", "SECONDS",
+		  "Wait this long for the NICs to come up, for flapped links to return (60), and for another run to end",
+		  .real = &wait, .max = MAX_WAIT_SECONDS },
+		{ "json", NULL, "Print one JSON object", .flag = &setup->json },
+		{ 0 },
+	};
 	int status;
 
-	mori_parse_options(&argp, argc, argv, &given);
+	mori_parse_options(&argp, table, argc, argv, &given);
+	setup->wait_given = wait >= 0;
+	setup->wait_seconds = MAX(wait, 0);
 	/* Jobs of every user read the class that is recorded, whatever root's umask. */
 	umask(022);
 	setup->out =

@@ -10,11 +10,6 @@
 
 extern const struct mori_subcommand mori_bench_ep_command;
 
-enum {
-	KEY_SUMMARY = 256,
-	KEY_JSON
-};
-
 struct options {
 	const char *output, *summary;
 	bool json;
@@ -26,10 +21,6 @@ static error_t parse(int key, char *value, struct argp_state *state)
 
 	if (key == 'o')
 		options->output = value;
-	else if (key == KEY_SUMMARY)
-		options->summary = value;
-	else if (key == KEY_JSON)
-		options->json = true;
 	else if (key != ARGP_KEY_END)
 		return ARGP_ERR_UNKNOWN;
 	else if (options->summary && options->output)
@@ -42,8 +33,6 @@ static error_t parse(int key, char *value, struct argp_state *state)
 static const struct argp argp = {
 	(const struct argp_option[]){
 		{ "output", 'o', "FILE", 0, "Where the trace goes (" MORI_EP_TRACE_FILE ")" },
-		{ "summary", KEY_SUMMARY, "FILE", 0, "Run nothing, and sum up this trace" },
-		{ "json", KEY_JSON, NULL, 0, "Print the summary as JSON" },
 		{ 0 } },
 	parse, "[BENCH-EP'S OPTIONS] [PEER...]\n--summary FILE",
 	"Trace dispatch and combine on every rank, write one file for Perfetto, and show where the "
@@ -86,6 +75,12 @@ static int own_words(const char *word)
 static int read_options(int argc, char **argv, struct options *options, char **workload)
 {
 	MORI_AUTO_FREE char **own = mori_alloc(argc + 1, sizeof(*own));
+	const struct mori_option table[] = {
+		{ "summary", "FILE", "Run nothing, and sum up this trace",
+		  .text = &options->summary },
+		{ "json", NULL, "Print the summary as JSON", .flag = &options->json },
+		{ 0 },
+	};
 	int owned = 1, left = 1;
 
 	own[0] = workload[0] = argv[0];
@@ -97,7 +92,7 @@ static int read_options(int argc, char **argv, struct options *options, char **w
 		for (; words && i < argc; words--)
 			own[owned++] = argv[i++];
 	}
-	mori_parse_options(&argp, owned, own, options);
+	mori_parse_options(&argp, table, owned, own, options);
 	return left;
 }
 

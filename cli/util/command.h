@@ -28,17 +28,31 @@ enum mori_help_group {
 	MORI_HELP_OUTPUT,
 };
 
-/** mori_parse_options() - argp_parse(), with -h for --help; wrong usage ends the program */
-void mori_parse_options(const struct argp *argp, int argc, char **argv, void *input);
+/* An option that is only stored. A row with just @help is a heading, and an empty row ends. */
+struct mori_option {
+	const char *name;
+	const char *value; /* what the help calls it; NULL if the option takes none */
+	const char *help;
+	/* One of these receives the value. */
+	bool *flag;
+	const char **text;
+	double *real;
+	size_t *size;
+	int *integer;
+	double min, max;
+	const char *const *choices; /* ends with NULL; @integer receives the index */
+	const char *implied;	    /* the value of an option that takes none; by default "1" */
+	int group;		    /* in the help; by default that of the row before */
+};
 
-/* These end the program with MORI_EXIT_USAGE and a message that gives the valid values. */
-long mori_option_long(struct argp_state *state, const char *option, const char *text, long min,
-		      long max);
-double mori_option_double(struct argp_state *state, const char *option, const char *text,
-			  double min, double max);
-/* @choices ends with NULL; returns the index of the one given. */
-int mori_option_choice(struct argp_state *state, const char *option, const char *text,
-		       const char *const *choices);
+/**
+ * mori_parse_options() - read the command line; wrong usage ends the program
+ * @argp: the help's text, the child parsers, and the options that need code. It gets @input.
+ * @table: the other options
+ */
+void mori_parse_options(const struct argp *argp, const struct mori_option *table, int argc,
+			char **argv, void *input);
+
 void mori_usage_error(struct argp_state *state, const char *format, ...) MORI_PRINTF(2, 3)
 	__attribute__((noreturn));
 

@@ -15,10 +15,6 @@ struct mori_bench_io_options {
 	bool launched;
 	bool json;
 	int log_level; /* -1 unless it was given */
-	bool sweep_sizes, sweep_batches, contiguous;
-	size_t size, batch, first_size, last_size, size_step;
-	enum mori_bench_io_memory memory;
-	int target_offset;
 };
 
 /* Ends the program on wrong usage. */
