@@ -55,7 +55,7 @@ char *mori_change_case(char *text, int (*change)(int byte))
 int mori_edit_distance(const char *a, const char *b)
 {
 	size_t width = strlen(b);
-	MORI_AUTO_FREE int *row = mori_alloc(width + 1, sizeof(*row));
+	int *row = mori_alloc(width + 1, sizeof(*row)), distance;
 
 	for (size_t j = 0; j <= width; j++)
 		row[j] = j;
@@ -69,7 +69,9 @@ int mori_edit_distance(const char *a, const char *b)
 			row[j] = MIN(replace, MIN(row[j], row[j - 1]) + 1);
 		}
 	}
-	return row[width];
+	distance = row[width];
+	free(row);
+	return distance;
 }
 
 void mori_text_append(struct mori_text *text, const void *bytes, size_t size)

@@ -89,6 +89,7 @@ static void finish_port(struct mori_prober_port *port, const char *name, int err
 	if (!err) {
 		mori_json_set_text(description, "address",
 				   mori_address_text(port->device->address, address));
+		/* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): the open call set it */
 		host->bytes = mori_numa_alloc(MORI_PORT_BYTES, port->device->numa);
 		err = host->bytes ? mori_random(&port->seed, sizeof(port->seed)) : -ENOMEM;
 	}
