@@ -61,7 +61,7 @@ rules that root would add.
 ## Rules
 
 *--rules*
-	List every rule with its reason, and exit.
+	List every rule with its reason, as text or with *--json*, and exit.
 
 *--only* _pattern_, *--skip* _pattern_
 	Judge only these rules, or leave them out. A pattern is a comma-separated list of rule names,
