@@ -59,8 +59,14 @@ struct mori_gpu {
 	enum mori_cpu_level cpu_level;
 };
 
+struct mori_driver_symbol {
+	const char *name;
+	size_t offset; /* of its pointer in struct mori_gpu */
+};
+
 /* Operations that return int have logged their failure. Those after leave() run inside enter(). */
 struct mori_gpu_backend {
+	const struct mori_driver_symbol *symbols; /* ends with a NULL name; NULL for the CPU */
 	/* Fills the call tables; returns the number of devices, or 0 with the reason in @why. */
 	int (*load)(struct mori_gpu *gpu, char *why, size_t why_size);
 	int (*open)(struct mori_gpu *gpu);
@@ -91,6 +97,25 @@ struct mori_gpu_backend {
 extern const struct mori_gpu_backend mori_hip_backend, mori_cuda_backend, mori_cpu_backend;
 
 int mori_gpu_own_stream_create(struct mori_gpu *gpu);
+
+/* The vendor's function that last failed on this thread, for mori_gpu_check() to name; or NULL. */
+extern _Thread_local const char *mori_gpu_failed_function;
+
+static inline gpu_result mori_gpu_note(const struct mori_gpu *gpu, size_t offset, gpu_result result)
+{
+	const struct mori_driver_symbol *symbol = gpu->backend->symbols;
+
+	if (!result || result == GPU_NOT_READY || !symbol)
+		return result;
+	while (symbol->offset != offset)
+		symbol++;
+	mori_gpu_failed_function = symbol->name;
+	return result;
+}
+
+/* Calls a @function of the call tables, such as queue.launch, and notes its name if it fails. */
+#define MORI_CALL(gpu, function, ...)                                                              \
+	mori_gpu_note((gpu), offsetof(struct mori_gpu, function), (gpu)->function(__VA_ARGS__))
 
 /** mori_gpu_check() - 0, or a logged errno for a vendor's result; the format names the operation */
 int mori_gpu_check(struct mori_gpu *gpu, gpu_result result, const char *format, ...)

@@ -23,7 +23,6 @@
 	X(event_query, hipEventQuery, cuEventQuery, (gpu_event)) \
 	X(event_elapsed, hipEventElapsedTime, cuEventElapsedTime, (float *, gpu_event, gpu_event)) \
 	X(capture_begin, hipStreamBeginCapture, cuStreamBeginCapture_v2, (gpu_stream, unsigned)) \
-	X(capture_status, hipStreamIsCapturing, cuStreamIsCapturing, (gpu_stream, unsigned *)) \
 	X(capture_mode_swap, hipThreadExchangeStreamCaptureMode, cuThreadExchangeStreamCaptureMode, \
 	  (unsigned *)) \
 	X(capture_end, hipStreamEndCapture, cuStreamEndCapture, (gpu_stream, gpu_capture *)) \
@@ -97,7 +96,6 @@
 	X(GPU_STREAM_NON_BLOCKING, 1, hipStreamNonBlocking, CU_STREAM_NON_BLOCKING) \
 	X(GPU_EVENT_UNTIMED, 2, hipEventDisableTiming, CU_EVENT_DISABLE_TIMING) \
 	X(GPU_CAPTURE_RELAXED, 2, hipStreamCaptureModeRelaxed, CU_STREAM_CAPTURE_MODE_RELAXED) \
-	X(GPU_NOT_CAPTURING, 0, hipStreamCaptureStatusNone, CU_STREAM_CAPTURE_STATUS_NONE) \
 	X(GPU_HOST_PORTABLE, 1, hipHostMallocPortable, CU_MEMHOSTALLOC_PORTABLE) \
 	X(GPU_HOST_MAPPED, 2, hipHostMallocMapped, CU_MEMHOSTALLOC_DEVICEMAP)
 

@@ -317,14 +317,6 @@ static gpu_result capture_begin(gpu_stream handle, unsigned mode MORI_UNUSED)
 	return 0;
 }
 
-static gpu_result capture_status(gpu_stream handle, unsigned *status)
-{
-	const struct stream *stream = handle;
-
-	*status = stream && stream->capture;
-	return 0;
-}
-
 static gpu_result capture_mode_swap(unsigned *mode MORI_UNUSED)
 {
 	return 0;
@@ -441,7 +433,6 @@ const struct mori_queue_calls mori_cpu_queue_calls = {
 	.event_query = event_query,
 	.event_elapsed = event_elapsed,
 	.capture_begin = capture_begin,
-	.capture_status = capture_status,
 	.capture_mode_swap = capture_mode_swap,
 	.capture_end = capture_end,
 	.capture_destroy = graph_destroy,

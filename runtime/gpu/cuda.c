@@ -15,13 +15,13 @@ enum {
 #define DRIVER(field, hip, symbol, ...) { #symbol, offsetof(struct mori_gpu, driver.field) },
 #define OWN(field, symbol, ...) { #symbol, offsetof(struct mori_gpu, cuda.field) },
 static const struct mori_driver_symbol symbols[] = { MORI_QUEUE_CALLS(QUEUE) MORI_DRIVER_CALLS(
-	DRIVER) MORI_CUDA_CALLS(OWN) };
+	DRIVER) MORI_CUDA_CALLS(OWN){ NULL } };
 
 static int cuda_load(struct mori_gpu *gpu, char *why, size_t why_size)
 {
 	gpu->library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
 	if (gpu->library)
-		return mori_driver_start(gpu, symbols, ARRAY_SIZE(symbols), why, why_size);
+		return mori_driver_start(gpu, why, why_size);
 	snprintf(why, why_size, "%s", dlerror());
 	return 0;
 }
@@ -33,7 +33,8 @@ static int cuda_open(struct mori_gpu *gpu)
 	if (err)
 		return err;
 	gpu->info.clock_hz = MORI_SECOND;
-	return mori_gpu_check(gpu, gpu->cuda.retain(&gpu->context, gpu->device), "make a context");
+	return mori_gpu_check(gpu, MORI_CALL(gpu, cuda.retain, &gpu->context, gpu->device),
+			      "make a context");
 }
 
 static void cuda_close(struct mori_gpu *gpu)
@@ -50,7 +51,7 @@ static const char *cuda_explain(struct mori_gpu *gpu, gpu_result result)
 
 static gpu_result cuda_enter(struct mori_gpu *gpu, int *previous MORI_UNUSED)
 {
-	return gpu->cuda.push(gpu->context);
+	return MORI_CALL(gpu, cuda.push, gpu->context);
 }
 
 static void cuda_leave(struct mori_gpu *gpu, int previous MORI_UNUSED,
@@ -65,26 +66,27 @@ static gpu_result cuda_alloc(struct mori_gpu *gpu, enum mori_gpu_memory memory, 
 			     void **out)
 {
 	if (memory == MORI_GPU_MEMORY_HOST)
-		return gpu->driver.host_alloc(out, size, GPU_HOST_PORTABLE | GPU_HOST_MAPPED);
-	return gpu->driver.device_alloc(out, size);
+		return MORI_CALL(gpu, driver.host_alloc, out, size,
+				 GPU_HOST_PORTABLE | GPU_HOST_MAPPED);
+	return MORI_CALL(gpu, driver.device_alloc, out, size);
 }
 
 static gpu_result cuda_ipc_open(struct mori_gpu *gpu, const gpu_ipc_handle *handle, void **base)
 {
-	return gpu->driver.ipc_open(base, *handle, CUDA_IPC_ENABLE_PEER);
+	return MORI_CALL(gpu, driver.ipc_open, base, *handle, CUDA_IPC_ENABLE_PEER);
 }
 
 static gpu_result cuda_enable_peer(struct mori_gpu *gpu, int index)
 {
 	gpu_context context;
 	int device;
-	gpu_result result = gpu->driver.device_get(&device, index);
+	gpu_result result = MORI_CALL(gpu, driver.device_get, &device, index);
 
 	if (!result)
-		result = gpu->cuda.retain(&context, device);
+		result = MORI_CALL(gpu, cuda.retain, &context, device);
 	if (result)
 		return result;
-	result = gpu->cuda.enable_peer(context, 0);
+	result = MORI_CALL(gpu, cuda.enable_peer, context, 0);
 	gpu->cuda.release(device);
 	return result;
 }
@@ -93,13 +95,15 @@ static gpu_result cuda_enable_peer(struct mori_gpu *gpu, int index)
 static gpu_result cuda_dmabuf_export(struct mori_gpu *gpu, const void *pointer, size_t size,
 				     int *fd, uint64_t *offset)
 {
+	const char *name = "cuMemGetHandleForAddressRange";
 	gpu_result (*export)(void *, const void *, size_t, unsigned, unsigned long long) =
-		dlsym(gpu->library, "cuMemGetHandleForAddressRange");
+		dlsym(gpu->library, name);
 	size_t page = sysconf(_SC_PAGESIZE), lead = (uintptr_t)pointer % page;
 
 	if (!export)
 		return GPU_NOT_FOUND;
 	*offset = lead;
+	mori_gpu_failed_function = name;
 	return export(fd, (const char *)pointer - lead, roundup(lead + size, page),
 		      CUDA_RANGE_DMABUF, 0);
 }
@@ -107,7 +111,7 @@ static gpu_result cuda_dmabuf_export(struct mori_gpu *gpu, const void *pointer, 
 static gpu_result cuda_copy(struct mori_gpu *gpu, void *to, const void *from, size_t size,
 			    gpu_stream stream)
 {
-	return gpu->cuda.copy(to, (void *)from, size, stream);
+	return MORI_CALL(gpu, cuda.copy, to, (void *)from, size, stream);
 }
 
 /* C cannot state a kernel's largest block, so the register limit that it implies is set here. */
@@ -120,13 +124,14 @@ static gpu_result cuda_module_load(struct mori_gpu *gpu, const struct mori_progr
 
 	for (const struct mori_program_image *image = program->images; image->target; image++)
 		if (mori_starts_with(image->target, "sm_"))
-			return gpu->cuda.module_load(module, image->bytes, ARRAY_SIZE(options),
-						     options, values);
+			return MORI_CALL(gpu, cuda.module_load, module, image->bytes,
+					 ARRAY_SIZE(options), options, values);
 	snprintf(why, why_size, "this build has none for NVIDIA; build with clang 19 or later");
 	return GPU_NOT_FOUND;
 }
 
 const struct mori_gpu_backend mori_cuda_backend = {
+	.symbols = symbols,
 	.load = cuda_load,
 	.open = cuda_open,
 	.close = cuda_close,

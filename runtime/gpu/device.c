@@ -7,6 +7,8 @@
 
 #define WHY_SIZE 256
 
+_Thread_local const char *mori_gpu_failed_function;
+
 static const struct {
 	const char *name;
 	const struct mori_gpu_backend *backend;
@@ -35,19 +37,22 @@ const char *mori_gpu_kind_name(enum mori_device_kind kind)
 
 int mori_gpu_check(struct mori_gpu *gpu, gpu_result result, const char *format, ...)
 {
+	const char *function;
 	char what[512];
 	va_list args;
 
 	if (!result)
 		return 0;
+	function = gpu->backend->symbols ? mori_gpu_failed_function : NULL;
 	va_start(args, format);
 	vsnprintf(what, sizeof(what), format, args);
 	va_end(args);
 	return mori_log_error(result == GPU_OUT_OF_MEMORY   ? ENOMEM
 			      : result == GPU_INVALID_VALUE ? EINVAL
 							    : EIO,
-			      "%s device %d: cannot %s: %s", mori_gpu_kind_name(gpu->info.kind),
-			      gpu->info.index, what, gpu->backend->explain(gpu, result));
+			      "%s device %d: cannot %s: %s%s%s", mori_gpu_kind_name(gpu->info.kind),
+			      gpu->info.index, what, function ? function : "", function ? ": " : "",
+			      gpu->backend->explain(gpu, result));
 }
 
 static int load(struct mori_gpu *gpu, enum mori_device_kind kind, char why[WHY_SIZE])
@@ -109,11 +114,11 @@ int mori_gpu_cuda_capability(int index, int *capability)
 
 	if (err)
 		return err;
-	result = gpu.driver.device_get(&gpu.device, index);
+	result = MORI_CALL(&gpu, driver.device_get, &gpu.device, index);
 	if (!result)
-		result = gpu.driver.device_attribute(&major, CUDA_MAJOR, gpu.device);
+		result = MORI_CALL(&gpu, driver.device_attribute, &major, CUDA_MAJOR, gpu.device);
 	if (!result)
-		result = gpu.driver.device_attribute(&minor, CUDA_MINOR, gpu.device);
+		result = MORI_CALL(&gpu, driver.device_attribute, &minor, CUDA_MINOR, gpu.device);
 	if (!result)
 		*capability = major * 10 + minor;
 	return mori_gpu_check(&gpu, result, "read the compute capability");

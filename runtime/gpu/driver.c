@@ -3,21 +3,21 @@
 #include <ctype.h>
 #include <dlfcn.h>
 
-int mori_driver_start(struct mori_gpu *gpu, const struct mori_driver_symbol *symbols, size_t count,
-		      char *why, size_t why_size)
+int mori_driver_start(struct mori_gpu *gpu, char *why, size_t why_size)
 {
 	gpu_result result;
 	int devices = 0;
 
-	for (size_t i = 0; i < count; i++) {
-		void *function = dlsym(gpu->library, symbols[i].name);
+	for (const struct mori_driver_symbol *symbol = gpu->backend->symbols; symbol->name;
+	     symbol++) {
+		void *function = dlsym(gpu->library, symbol->name);
 
 		if (!function) {
 			snprintf(why, why_size, "the library is too old: it lacks %s",
-				 symbols[i].name);
+				 symbol->name);
 			return 0;
 		}
-		memcpy((char *)gpu + symbols[i].offset, &function, sizeof(function));
+		memcpy((char *)gpu + symbol->offset, &function, sizeof(function));
 	}
 	result = gpu->driver.init(0);
 	if (!result)
@@ -34,10 +34,10 @@ int mori_driver_pci_address(struct mori_gpu *gpu, int index, char pci[16])
 {
 	char text[32] = "";
 	int device;
-	gpu_result result = gpu->driver.device_get(&device, index);
+	gpu_result result = MORI_CALL(gpu, driver.device_get, &device, index);
 
 	if (!result)
-		result = gpu->driver.device_pci(text, sizeof(text) - 1, device);
+		result = MORI_CALL(gpu, driver.device_pci, text, sizeof(text) - 1, device);
 	if (result)
 		return mori_gpu_check(gpu, result, "read the PCI address");
 	for (char *at = text; *at; at++)
@@ -49,14 +49,16 @@ int mori_driver_pci_address(struct mori_gpu *gpu, int index, char pci[16])
 int mori_driver_describe(struct mori_gpu *gpu, unsigned processors, unsigned lanes)
 {
 	struct mori_gpu_info *info = &gpu->info;
-	gpu_result result = gpu->driver.device_get(&gpu->device, info->index);
+	gpu_result result = MORI_CALL(gpu, driver.device_get, &gpu->device, info->index);
 
 	if (!result)
-		result = gpu->driver.device_name(info->name, sizeof(info->name) - 1, gpu->device);
+		result = MORI_CALL(gpu, driver.device_name, info->name, sizeof(info->name) - 1,
+				   gpu->device);
 	if (!result)
-		result = gpu->driver.device_attribute(&info->processors, processors, gpu->device);
+		result = MORI_CALL(gpu, driver.device_attribute, &info->processors, processors,
+				   gpu->device);
 	if (!result)
-		result = gpu->driver.device_attribute(&info->lanes, lanes, gpu->device);
+		result = MORI_CALL(gpu, driver.device_attribute, &info->lanes, lanes, gpu->device);
 	if (result)
 		return mori_gpu_check(gpu, result, "read the device's properties");
 	info->max_threads = MORI_MAX_THREADS;
@@ -67,27 +69,27 @@ gpu_result mori_driver_free_bytes(struct mori_gpu *gpu, size_t *bytes)
 {
 	size_t total;
 
-	return gpu->driver.memory_info(bytes, &total);
+	return MORI_CALL(gpu, driver.memory_info, bytes, &total);
 }
 
 gpu_result mori_driver_free(struct mori_gpu *gpu, enum mori_gpu_memory memory, void *pointer)
 {
 	if (memory == MORI_GPU_MEMORY_HOST)
-		return gpu->driver.host_free(pointer);
-	return gpu->driver.device_free(pointer);
+		return MORI_CALL(gpu, driver.host_free, pointer);
+	return MORI_CALL(gpu, driver.device_free, pointer);
 }
 
 gpu_result mori_driver_range(struct mori_gpu *gpu, const void *pointer, void **base, size_t *size)
 {
-	return gpu->driver.range(base, size, (void *)pointer);
+	return MORI_CALL(gpu, driver.range, base, size, (void *)pointer);
 }
 
 gpu_result mori_driver_ipc_export(struct mori_gpu *gpu, void *base, gpu_ipc_handle *handle)
 {
-	return gpu->driver.ipc_export(handle, base);
+	return MORI_CALL(gpu, driver.ipc_export, handle, base);
 }
 
 gpu_result mori_driver_ipc_close(struct mori_gpu *gpu, void *base)
 {
-	return gpu->driver.ipc_close(base);
+	return MORI_CALL(gpu, driver.ipc_close, base);
 }

@@ -4,17 +4,11 @@
 
 #include "runtime/gpu/backend.h"
 
-struct mori_driver_symbol {
-	const char *name;
-	size_t offset; /* of its pointer in struct mori_gpu */
-};
-
 /** mori_hip_library_open() - find and open the HIP runtime; NULL with the reason in @why */
 void *mori_hip_library_open(char *why, size_t why_size);
 
-/** mori_driver_start() - resolve @symbols in gpu->library and count devices, as load() does */
-int mori_driver_start(struct mori_gpu *gpu, const struct mori_driver_symbol *symbols, size_t count,
-		      char *why, size_t why_size);
+/** mori_driver_start() - resolve the symbols in gpu->library and count devices, as load() does */
+int mori_driver_start(struct mori_gpu *gpu, char *why, size_t why_size);
 
 int mori_driver_pci_address(struct mori_gpu *gpu, int index, char pci[16]);
 

@@ -127,7 +127,6 @@ int mori_gpu_event_elapsed(struct mori_gpu *gpu, void *start, void *end, double 
 
 /** mori_gpu_capture_begin() - record what is put on @stream, and do not run it */
 int mori_gpu_capture_begin(struct mori_gpu *gpu, void *stream);
-int mori_gpu_is_capturing(struct mori_gpu *gpu, void *stream, bool *capturing);
 int mori_gpu_capture_end(struct mori_gpu *gpu, void *stream, void **graph);
 int mori_gpu_graph_launch(struct mori_gpu *gpu, void *graph, void *stream);
 void mori_gpu_graph_destroy(struct mori_gpu *gpu, void *graph);

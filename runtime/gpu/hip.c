@@ -13,14 +13,12 @@ enum {
 #define DRIVER(field, symbol, ...) { #symbol, offsetof(struct mori_gpu, driver.field) },
 #define OWN(field, symbol, ...) { #symbol, offsetof(struct mori_gpu, hip.field) },
 static const struct mori_driver_symbol symbols[] = { MORI_QUEUE_CALLS(QUEUE) MORI_DRIVER_CALLS(
-	DRIVER) MORI_HIP_CALLS(OWN) };
+	DRIVER) MORI_HIP_CALLS(OWN){ NULL } };
 
 static int hip_load(struct mori_gpu *gpu, char *why, size_t why_size)
 {
 	gpu->library = mori_hip_library_open(why, why_size);
-	if (!gpu->library)
-		return 0;
-	return mori_driver_start(gpu, symbols, ARRAY_SIZE(symbols), why, why_size);
+	return gpu->library ? mori_driver_start(gpu, why, why_size) : 0;
 }
 
 static int hip_open(struct mori_gpu *gpu)
@@ -42,11 +40,11 @@ static const char *hip_explain(struct mori_gpu *gpu, gpu_result result)
 
 static gpu_result hip_enter(struct mori_gpu *gpu, int *previous)
 {
-	gpu_result result = gpu->hip.get_device(previous);
+	gpu_result result = MORI_CALL(gpu, hip.get_device, previous);
 
 	if (result || *previous == gpu->info.index)
 		return result;
-	return gpu->hip.set_device(gpu->info.index);
+	return MORI_CALL(gpu, hip.set_device, gpu->info.index);
 }
 
 /* HIP keeps a thread's last error, which the application would take for its own. */
@@ -64,53 +62,54 @@ static gpu_result hip_alloc(struct mori_gpu *gpu, enum mori_gpu_memory memory, s
 	gpu_result result;
 
 	if (memory == MORI_GPU_MEMORY_DEVICE)
-		return gpu->driver.device_alloc(out, size);
+		return MORI_CALL(gpu, driver.device_alloc, out, size);
 	if (memory == MORI_GPU_MEMORY_HOST)
-		return gpu->driver.host_alloc(
-			out, size, GPU_HOST_PORTABLE | GPU_HOST_MAPPED | HIP_HOST_COHERENT);
-	result = gpu->hip.alloc_with_flags(out, size, HIP_UNCACHED);
+		return MORI_CALL(gpu, driver.host_alloc, out, size,
+				 GPU_HOST_PORTABLE | GPU_HOST_MAPPED | HIP_HOST_COHERENT);
+	result = MORI_CALL(gpu, hip.alloc_with_flags, out, size, HIP_UNCACHED);
 	if (result != GPU_INVALID_VALUE)
 		return result;
 	gpu->hip.clear_error();
-	return gpu->hip.alloc_with_flags(out, size, HIP_FINE_GRAINED);
+	return MORI_CALL(gpu, hip.alloc_with_flags, out, size, HIP_FINE_GRAINED);
 }
 
 static gpu_result hip_ipc_open(struct mori_gpu *gpu, const gpu_ipc_handle *handle, void **base)
 {
-	gpu_result result = gpu->driver.ipc_open(base, *handle, HIP_IPC_ENABLE_PEER);
+	gpu_result result = MORI_CALL(gpu, driver.ipc_open, base, *handle, HIP_IPC_ENABLE_PEER);
 
 	/* HIP 5 defines the flag as 0, and refuses any other. */
 	if (result != GPU_INVALID_VALUE)
 		return result;
 	gpu->hip.clear_error();
-	return gpu->driver.ipc_open(base, *handle, 0);
+	return MORI_CALL(gpu, driver.ipc_open, base, *handle, 0);
 }
 
 static gpu_result hip_enable_peer(struct mori_gpu *gpu, int index)
 {
-	return gpu->hip.enable_peer(index, 0);
+	return MORI_CALL(gpu, hip.enable_peer, index, 0);
 }
 
 /* HSA, which HIP links, has had this call for longer than HIP, and it reports the true offset. */
 static gpu_result hip_dmabuf_export(struct mori_gpu *gpu, const void *pointer, size_t size, int *fd,
 				    uint64_t *offset)
 {
-	unsigned (*export)(const void *, size_t, int *, uint64_t *) =
-		dlsym(gpu->library, "hsa_amd_portable_export_dmabuf");
+	const char *name = "hsa_amd_portable_export_dmabuf";
+	unsigned (*export)(const void *, size_t, int *, uint64_t *) = dlsym(gpu->library, name);
 	unsigned status;
 
 	if (!export)
 		return GPU_NOT_FOUND;
+	mori_gpu_failed_function = name;
 	status = export(pointer, size, fd, offset);
 	if (status)
-		mori_log(MORI_LOG_DEBUG, "hsa_amd_portable_export_dmabuf gave status %#x", status);
+		mori_log(MORI_LOG_DEBUG, "%s gave status %#x", name, status);
 	return status ? GPU_INVALID_VALUE : 0;
 }
 
 static gpu_result hip_copy(struct mori_gpu *gpu, void *to, const void *from, size_t size,
 			   gpu_stream stream)
 {
-	return gpu->hip.copy(to, from, size, HIP_COPY_ANY, stream);
+	return MORI_CALL(gpu, hip.copy, to, from, size, HIP_COPY_ANY, stream);
 }
 
 /* The chip's name is only in a struct that changes between versions, so each image is tried. */
@@ -123,7 +122,7 @@ static gpu_result hip_module_load(struct mori_gpu *gpu, const struct mori_progra
 	for (const struct mori_program_image *image = program->images; image->target; image++) {
 		if (!mori_starts_with(image->target, "gfx"))
 			continue;
-		result = gpu->hip.module_load(module, image->bytes);
+		result = MORI_CALL(gpu, hip.module_load, module, image->bytes);
 		if (!result)
 			return 0;
 		gpu->hip.clear_error();
@@ -139,6 +138,7 @@ static gpu_result hip_module_load(struct mori_gpu *gpu, const struct mori_progra
 }
 
 const struct mori_gpu_backend mori_hip_backend = {
+	.symbols = symbols,
 	.load = hip_load,
 	.open = hip_open,
 	.explain = hip_explain,

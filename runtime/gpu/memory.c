@@ -33,19 +33,14 @@ void mori_gpu_free(struct mori_gpu *gpu, enum mori_gpu_memory memory, void *poin
 		MORI_GPU_CALL(gpu, gpu->backend->free(gpu, memory, pointer), "free %p", pointer);
 }
 
-/* The allocation that holds @pointer; on the CPU, only shared memory has one. */
-static int find_allocation(struct mori_gpu *gpu, const void *pointer, void **base, size_t *size)
-{
-	return MORI_GPU_CALL(gpu, gpu->backend->range(gpu, pointer, base, size),
-			     "find the allocation that holds %p", pointer);
-}
-
 int mori_gpu_ipc_export(struct mori_gpu *gpu, const void *pointer, struct mori_gpu_ipc *out)
 {
 	gpu_ipc_handle handle = { 0 };
 	void *base = NULL;
 	size_t size = 0;
-	int err = find_allocation(gpu, pointer, &base, &size);
+	/* On the CPU, only shared memory can be found. */
+	int err = MORI_GPU_CALL(gpu, gpu->backend->range(gpu, pointer, &base, &size),
+				"find the allocation that holds %p", pointer);
 
 	if (!err)
 		err = MORI_GPU_CALL(gpu, gpu->backend->ipc_export(gpu, base, &handle),
@@ -110,8 +105,8 @@ int mori_gpu_fill_async(struct mori_gpu *gpu, void *to, int byte, size_t size, v
 {
 	if (!size)
 		return 0;
-	return MORI_GPU_CALL(gpu, gpu->queue.fill(to, byte, size, stream), "fill %zu bytes at %p",
-			     size, to);
+	return MORI_GPU_CALL(gpu, MORI_CALL(gpu, queue.fill, to, byte, size, stream),
+			     "fill %zu bytes at %p", size, to);
 }
 
 void *mori_gpu_own_stream(const struct mori_gpu *gpu)

@@ -24,9 +24,9 @@ static int use_once(struct mori_gpu *gpu, void *stream)
 /* NVIDIA's driver gives a stream its hardware queue at its first use, which is therefore here. */
 static int create_stream(struct mori_gpu *gpu, int priority, void **stream)
 {
-	int err = MORI_GPU_CALL(gpu,
-				gpu->queue.stream_create(stream, GPU_STREAM_NON_BLOCKING, priority),
-				"create a stream");
+	int err = MORI_GPU_CALL(
+		gpu, MORI_CALL(gpu, queue.stream_create, stream, GPU_STREAM_NON_BLOCKING, priority),
+		"create a stream");
 
 	if (err || gpu->info.kind != MORI_DEVICE_CUDA)
 		return err;
@@ -52,7 +52,8 @@ int mori_gpu_own_stream_create(struct mori_gpu *gpu)
 void mori_gpu_stream_destroy(struct mori_gpu *gpu, void *stream)
 {
 	if (stream)
-		MORI_GPU_CALL(gpu, gpu->queue.stream_destroy(stream), "destroy a stream");
+		MORI_GPU_CALL(gpu, MORI_CALL(gpu, queue.stream_destroy, stream),
+			      "destroy a stream");
 }
 
 static int check_progress(struct mori_gpu *gpu, gpu_result result)
@@ -63,7 +64,7 @@ static int check_progress(struct mori_gpu *gpu, gpu_result result)
 
 int mori_gpu_stream_query(struct mori_gpu *gpu, void *stream)
 {
-	return check_progress(gpu, MORI_ON_DEVICE(gpu, gpu->queue.stream_query(stream)));
+	return check_progress(gpu, MORI_ON_DEVICE(gpu, MORI_CALL(gpu, queue.stream_query, stream)));
 }
 
 int mori_gpu_stream_wait(struct mori_gpu *gpu, void *stream, int64_t deadline)
@@ -89,36 +90,38 @@ int mori_gpu_stream_wait(struct mori_gpu *gpu, void *stream, int64_t deadline)
 
 int mori_gpu_stream_follow(struct mori_gpu *gpu, void *stream, void *event)
 {
-	return MORI_GPU_CALL(gpu, gpu->queue.stream_follow(stream, event, 0),
+	return MORI_GPU_CALL(gpu, MORI_CALL(gpu, queue.stream_follow, stream, event, 0),
 			     "make a stream wait for an event");
 }
 
 int mori_gpu_event_create(struct mori_gpu *gpu, bool timed, void **event)
 {
-	return MORI_GPU_CALL(gpu, gpu->queue.event_create(event, timed ? 0 : GPU_EVENT_UNTIMED),
-			     "create an event");
+	return MORI_GPU_CALL(
+		gpu, MORI_CALL(gpu, queue.event_create, event, timed ? 0 : GPU_EVENT_UNTIMED),
+		"create an event");
 }
 
 void mori_gpu_event_destroy(struct mori_gpu *gpu, void *event)
 {
 	if (event)
-		MORI_GPU_CALL(gpu, gpu->queue.event_destroy(event), "destroy an event");
+		MORI_GPU_CALL(gpu, MORI_CALL(gpu, queue.event_destroy, event), "destroy an event");
 }
 
 int mori_gpu_event_record(struct mori_gpu *gpu, void *event, void *stream)
 {
-	return MORI_GPU_CALL(gpu, gpu->queue.event_record(event, stream), "record an event");
+	return MORI_GPU_CALL(gpu, MORI_CALL(gpu, queue.event_record, event, stream),
+			     "record an event");
 }
 
 int mori_gpu_event_query(struct mori_gpu *gpu, void *event)
 {
-	return check_progress(gpu, MORI_ON_DEVICE(gpu, gpu->queue.event_query(event)));
+	return check_progress(gpu, MORI_ON_DEVICE(gpu, MORI_CALL(gpu, queue.event_query, event)));
 }
 
 int mori_gpu_event_elapsed(struct mori_gpu *gpu, void *start, void *end, double *seconds)
 {
 	float ms = 0;
-	int err = MORI_GPU_CALL(gpu, gpu->queue.event_elapsed(&ms, start, end),
+	int err = MORI_GPU_CALL(gpu, MORI_CALL(gpu, queue.event_elapsed, &ms, start, end),
 				"read the time between two events");
 
 	if (!err)
@@ -128,49 +131,44 @@ int mori_gpu_event_elapsed(struct mori_gpu *gpu, void *start, void *end, double 
 
 int mori_gpu_capture_begin(struct mori_gpu *gpu, void *stream)
 {
-	return MORI_GPU_CALL(gpu, gpu->queue.capture_begin(stream, GPU_CAPTURE_RELAXED),
+	return MORI_GPU_CALL(gpu, MORI_CALL(gpu, queue.capture_begin, stream, GPU_CAPTURE_RELAXED),
 			     "start capturing a graph");
-}
-
-int mori_gpu_is_capturing(struct mori_gpu *gpu, void *stream, bool *capturing)
-{
-	unsigned status = GPU_NOT_CAPTURING;
-	int err = MORI_GPU_CALL(gpu, gpu->queue.capture_status(stream, &status),
-				"ask whether a stream is capturing");
-
-	*capturing = status != GPU_NOT_CAPTURING;
-	return err;
 }
 
 int mori_gpu_capture_end(struct mori_gpu *gpu, void *stream, void **graph)
 {
 	gpu_capture capture = NULL;
-	int err = MORI_GPU_CALL(gpu, gpu->queue.capture_end(stream, &capture), "capture a graph");
+	int err = MORI_GPU_CALL(gpu, MORI_CALL(gpu, queue.capture_end, stream, &capture),
+				"capture a graph");
 
 	if (err)
 		return err;
-	err = MORI_GPU_CALL(gpu, gpu->queue.graph_create(graph, capture, 0), "instantiate a graph");
-	MORI_GPU_CALL(gpu, gpu->queue.capture_destroy(capture), "release a capture");
+	err = MORI_GPU_CALL(gpu, MORI_CALL(gpu, queue.graph_create, graph, capture, 0),
+			    "instantiate a graph");
+	MORI_GPU_CALL(gpu, MORI_CALL(gpu, queue.capture_destroy, capture), "release a capture");
 	return err;
 }
 
 int mori_gpu_graph_launch(struct mori_gpu *gpu, void *graph, void *stream)
 {
-	return MORI_GPU_CALL(gpu, gpu->queue.graph_launch(graph, stream), "launch a graph");
+	return MORI_GPU_CALL(gpu, MORI_CALL(gpu, queue.graph_launch, graph, stream),
+			     "launch a graph");
 }
 
 void mori_gpu_graph_destroy(struct mori_gpu *gpu, void *graph)
 {
 	if (graph)
-		MORI_GPU_CALL(gpu, gpu->queue.graph_destroy(graph), "destroy a graph");
+		MORI_GPU_CALL(gpu, MORI_CALL(gpu, queue.graph_destroy, graph), "destroy a graph");
 }
 
 int mori_gpu_module_load(struct mori_gpu *gpu, const struct mori_program *program, void **module)
 {
 	char why[384] = "";
-	gpu_result result = MORI_ON_DEVICE(
-		gpu, gpu->backend->module_load(gpu, program, module, why, sizeof(why)));
+	gpu_result result;
 
+	mori_gpu_failed_function = NULL; /* none is called if the build has no image to try */
+	result = MORI_ON_DEVICE(gpu,
+				gpu->backend->module_load(gpu, program, module, why, sizeof(why)));
 	return mori_gpu_check(gpu, result, "load kernels on %s%s%s%s", gpu->info.name,
 			      *why ? " (" : "", why, *why ? ")" : "");
 }
@@ -178,7 +176,7 @@ int mori_gpu_module_load(struct mori_gpu *gpu, const struct mori_program *progra
 void mori_gpu_module_unload(struct mori_gpu *gpu, void *module)
 {
 	if (module)
-		MORI_GPU_CALL(gpu, gpu->queue.module_unload(module), "unload kernels");
+		MORI_GPU_CALL(gpu, MORI_CALL(gpu, queue.module_unload, module), "unload kernels");
 }
 
 int mori_gpu_module_set(struct mori_gpu *gpu, void *module, const char *name, const void *value,
@@ -190,7 +188,8 @@ int mori_gpu_module_set(struct mori_gpu *gpu, void *module, const char *name, co
 
 	if (gpu->info.kind == MORI_DEVICE_CPU || !module)
 		return mori_log_error(EINVAL, "set %s: that needs a module on a GPU", name);
-	result = MORI_ON_DEVICE(gpu, gpu->driver.module_variable(&variable, &room, module, name));
+	result = MORI_ON_DEVICE(
+		gpu, MORI_CALL(gpu, driver.module_variable, &variable, &room, module, name));
 	if (result == GPU_NOT_FOUND)
 		return -ENOENT;
 	if (result)
@@ -205,8 +204,9 @@ int mori_gpu_kernel_find(struct mori_gpu *gpu, void *module, const char *name,
 			 struct mori_gpu_kernel *out)
 {
 	struct mori_gpu_kernel kernel = { .name = name };
-	int blocks, err = MORI_GPU_CALL(gpu, gpu->queue.kernel_find(&kernel.function, module, name),
-					"find the kernel %s", name);
+	int blocks, err = MORI_GPU_CALL(
+			    gpu, MORI_CALL(gpu, queue.kernel_find, &kernel.function, module, name),
+			    "find the kernel %s", name);
 
 	/* This makes a lazy driver load the kernel now, and not behind a spinning kernel. */
 	if (!err)
@@ -220,9 +220,9 @@ int mori_gpu_kernel_capacity(struct mori_gpu *gpu, const struct mori_gpu_kernel 
 			     int threads, int *blocks)
 {
 	int each = 0;
-	int err =
-		MORI_GPU_CALL(gpu, gpu->queue.kernel_occupancy(&each, kernel->function, threads, 0),
-			      "read the occupancy of %s", kernel->name);
+	int err = MORI_GPU_CALL(
+		gpu, MORI_CALL(gpu, queue.kernel_occupancy, &each, kernel->function, threads, 0),
+		"read the occupancy of %s", kernel->name);
 
 	if (!err)
 		*blocks = each * gpu->info.processors;
@@ -235,8 +235,8 @@ int mori_gpu_launch(struct mori_gpu *gpu, const struct mori_gpu_kernel *kernel, 
 	void *parameters[] = { (void *)args };
 
 	return MORI_GPU_CALL(gpu,
-			     gpu->queue.launch(kernel->function, blocks, 1, 1, threads, 1, 1, 0,
-					       stream, parameters, NULL),
+			     MORI_CALL(gpu, queue.launch, kernel->function, blocks, 1, 1, threads,
+				       1, 1, 0, stream, parameters, NULL),
 			     "launch %s with %d blocks of %d threads", kernel->name, blocks,
 			     threads);
 }

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "bench/ep/numbers.h"
+#include "runtime/shmem/shmem.h"
 #include "tests/ep/harness.h"
 
 #define RANKS 3
@@ -314,11 +315,30 @@ static void the_router_picks_the_best_experts(void)
 	test_stop(team);
 }
 
+static void an_error_names_the_vendors_function(void)
+{
+	static const char *const messages[] = {
+		[MORI_DEVICE_CPU] = "cannot find the kernel absent: not found",
+		[MORI_DEVICE_HIP] = "cannot find the kernel absent: hipModuleGetFunction: ",
+		[MORI_DEVICE_CUDA] = "cannot find the kernel absent: cuModuleGetFunction: ",
+	};
+	struct mori_gpu_kernel kernel;
+	struct mori_gpu *gpu;
+	void *module;
+
+	OK(mori_gpu_open(test_device, 0, &gpu));
+	OK(mori_gpu_module_load(gpu, &mori_shmem_program, &module));
+	REFUSED(mori_gpu_kernel_find(gpu, module, "absent", &kernel), EIO, messages[test_device]);
+	mori_gpu_module_unload(gpu, module);
+	mori_gpu_close(gpu);
+}
+
 const struct test call_tests[] = {
 	TEST_ROW(a_routing_outlasts_later_dispatches_and_replays),
 	TEST_ROW(a_graph_replays_with_new_data),
 	TEST_ROW(arrays_need_no_alignment),
 	TEST_ROW(rows_are_grouped_by_expert_and_weighted_back),
 	TEST_ROW(the_router_picks_the_best_experts),
+	TEST_ROW(an_error_names_the_vendors_function),
 	{ 0 },
 };

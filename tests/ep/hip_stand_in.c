@@ -271,8 +271,6 @@ CALL(hipEventElapsedTime, (float *ms, hipEvent_t first, hipEvent_t last),
      cpu->queue.event_elapsed(ms, first, last))
 CALL(hipStreamBeginCapture, (hipStream_t stream, hipStreamCaptureMode mode),
      cpu->queue.capture_begin(stream, mode))
-CALL(hipStreamIsCapturing, (hipStream_t stream, hipStreamCaptureStatus *status),
-     cpu->queue.capture_status(stream, status))
 CALL(hipStreamEndCapture, (hipStream_t stream, hipGraph_t *out),
      cpu->queue.capture_end(stream, (void **)out))
 CALL(hipGraphDestroy, (hipGraph_t graph), cpu->queue.capture_destroy(graph))
