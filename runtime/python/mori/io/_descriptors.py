@@ -2,18 +2,25 @@
 
 import ctypes
 import enum
-from typing import Any, ClassVar, TypeVar
+from collections.abc import Callable
+from typing import Any, ClassVar, TypeVar, cast
 
 from mori import _abi
 from mori._library import check, lib, text
 
 _Self = TypeVar("_Self", bound="_Descriptor")
+_Value = TypeVar("_Value")
 
 
 class MemoryLocationType(enum.IntEnum):
     Unknown = 0
     CPU = 1
     GPU = 2
+
+
+def _field(name: str, convert: Callable[[Any], _Value]) -> _Value:
+    """A read-only property for a field of the C struct."""
+    return cast(_Value, property(lambda self: convert(getattr(self._raw, name))))
 
 
 class _Descriptor:
@@ -46,29 +53,12 @@ class _Descriptor:
 class EngineDesc(_Descriptor):
     _struct = _abi.mori_io_engine_desc
 
-    @property
-    def key(self) -> str:
-        return text(self._raw.key)
-
-    @property
-    def node_id(self) -> str:
-        return text(self._raw.node_id)
-
-    @property
-    def hostname(self) -> str:
-        return text(self._raw.hostname)
-
-    @property
-    def host(self) -> str:
-        return text(self._raw.host)
-
-    @property
-    def port(self) -> int:
-        return int(self._raw.port)
-
-    @property
-    def pid(self) -> int:
-        return int(self._raw.pid)
+    key = _field("key", text)
+    node_id = _field("node_id", text)
+    hostname = _field("hostname", text)
+    host = _field("host", text)
+    port = _field("port", int)
+    pid = _field("pid", int)
 
     def __repr__(self) -> str:
         return f"EngineDesc(key={self.key!r}, host={self.host!r}, port={self.port})"
@@ -77,38 +67,18 @@ class EngineDesc(_Descriptor):
 class MemoryDesc(_Descriptor):
     _struct = _abi.mori_io_memory_desc
 
-    @property
-    def engine_key(self) -> str:
-        return text(self._raw.engine_key)
-
-    @property
-    def id(self) -> int:
-        return int(self._raw.id)
-
-    @property
-    def device_id(self) -> int:
-        return int(self._raw.device)
-
-    @property
-    def device_bus_id(self) -> str:
-        return text(self._raw.bus_id)
-
-    @property
-    def data(self) -> int:
-        return int(self._raw.address)
-
-    @property
-    def size(self) -> int:
-        return int(self._raw.size)
+    engine_key = _field("engine_key", text)
+    id = _field("id", int)
+    device_id = _field("device", int)
+    device_bus_id = _field("bus_id", text)
+    data = _field("address", int)
+    size = _field("size", int)
+    numa_node = _field("numa", int)
 
     @property
     def loc(self) -> MemoryLocationType:
         on_host = self.device_id == _abi.MORI_IO_HOST
         return MemoryLocationType.CPU if on_host else MemoryLocationType.GPU
-
-    @property
-    def numa_node(self) -> int:
-        return int(self._raw.numa)
 
     def __repr__(self) -> str:
         return f"MemoryDesc(engine_key={self.engine_key!r}, id={self.id}, size={self.size})"
