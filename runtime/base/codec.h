@@ -1,4 +1,4 @@
-/* Fields in a buffer, little-endian by default. An overrun sets `bad`, so check once at the end. */
+/* Fields in a buffer, little-endian. An overrun sets `bad`, so check once at the end. */
 #ifndef MORI_BASE_CODEC_H
 #define MORI_BASE_CODEC_H
 
@@ -70,21 +70,6 @@ static inline uint32_t mori_get32(struct mori_codec *codec)
 
 	mori_get_bytes(codec, &value, sizeof(value));
 	return le32toh(value);
-}
-
-/* Big-endian and @size bytes wide, as in InfiniBand's headers. */
-static inline void mori_put_be(struct mori_codec *codec, uint32_t value, size_t size)
-{
-	value = htobe32(value);
-	mori_put_bytes(codec, (uint8_t *)(&value + 1) - size, size);
-}
-
-static inline uint32_t mori_get_be(struct mori_codec *codec, size_t size)
-{
-	uint32_t value = 0;
-
-	mori_get_bytes(codec, (uint8_t *)(&value + 1) - size, size);
-	return be32toh(value);
 }
 
 static inline uint64_t mori_get_below(struct mori_codec *codec, uint64_t limit)

@@ -69,8 +69,7 @@ void mori_listener_close(struct mori_listener *listener)
 		return;
 	while (!TAILQ_EMPTY(&listener->pending))
 		evict_oldest(listener);
-	if (listener->wait_fd >= 0)
-		close(listener->wait_fd);
+	mori_fd_close(&listener->wait_fd);
 	close(listener->socket);
 	listener->is_open = listener->stalled = false;
 }
@@ -163,9 +162,9 @@ int mori_listener_wait(struct mori_listener *listener, void *hello, int64_t dead
 {
 	int fd;
 
-	while ((fd = mori_listener_accept(listener, hello)) == -EAGAIN) {
+	while ((fd = mori_listener_accept(listener, hello)) < 0 && fd != -EMFILE && fd != -ENFILE) {
 		if (mori_deadline_passed(deadline))
-			return -ETIMEDOUT;
+			return fd == -EAGAIN ? -ETIMEDOUT : fd;
 		mori_fd_wait(listener->wait_fd, POLLIN, MIN(deadline, mori_deadline_in(1)));
 	}
 	return fd;

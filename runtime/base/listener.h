@@ -60,7 +60,10 @@ void mori_listener_close(struct mori_listener *listener);
  */
 int mori_listener_accept(struct mori_listener *listener, void *hello);
 
-/** mori_listener_wait() - the same, but wait; -ETIMEDOUT takes the place of -EAGAIN */
+/**
+ * mori_listener_wait() - the same, but retry until @deadline, unless descriptors have run out
+ * Return: as mori_listener_accept(), with -ETIMEDOUT in the place of -EAGAIN.
+ */
 int mori_listener_wait(struct mori_listener *listener, void *hello, int64_t deadline);
 
 #endif

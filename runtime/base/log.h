@@ -32,4 +32,13 @@ static inline int mori_negative_errno(int err)
 /** mori_log_error() - the same for a message that needs no description of @err */
 #define mori_log_error(err, ...) (mori_log_failure(0, __VA_ARGS__), mori_negative_errno(err))
 
+/** mori_check_range() - 0, or a logged -EINVAL that names the argument */
+static inline int mori_check_range(const char *name, long value, long min, long max)
+{
+	if (value < min || value > max)
+		return mori_log_error(EINVAL, "%s is %ld; expected %ld to %ld", name, value, min,
+				      max);
+	return 0;
+}
+
 #endif

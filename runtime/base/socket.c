@@ -153,7 +153,7 @@ int mori_endpoint_resolve(const char *host, int port, int64_t deadline, struct m
 	return err;
 }
 
-static void set_option(int fd, int level, int name, int value)
+void mori_socket_set_option(int fd, int level, int name, int value)
 {
 	setsockopt(fd, level, name, &value, sizeof(value));
 }
@@ -165,7 +165,7 @@ static int open_socket(int family)
 	mori_fork_block();
 	fd = mori_fork_unblock(socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
 	if (fd >= 0)
-		set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
+		mori_socket_set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
 	return fd;
 }
 
@@ -190,9 +190,9 @@ int mori_socket_listen(struct mori_endpoint *at)
 	}
 	if (fd < 0)
 		return fd;
-	set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1);
+	mori_socket_set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1);
 	if (address.base.sa_family == AF_INET6)
-		set_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, 0);
+		mori_socket_set_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, 0);
 	if (bind(fd, &address.base, size) || listen(fd, SOMAXCONN) ||
 	    getsockname(fd, &address.base, &size))
 		return close_with_errno(fd);
@@ -207,7 +207,7 @@ int mori_socket_accept(int listener)
 	mori_fork_block();
 	fd = mori_fork_unblock(accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC));
 	if (fd >= 0)
-		set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
+		mori_socket_set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
 	return fd;
 }
 
@@ -240,6 +240,13 @@ int mori_socket_connect(const struct mori_endpoint *to, int64_t deadline)
 		return fd;
 	close(fd);
 	return -err;
+}
+
+void mori_fd_close(int *fd)
+{
+	if (*fd >= 0)
+		close(*fd);
+	*fd = -1;
 }
 
 int mori_fd_wait(int fd, short events, int64_t deadline)

@@ -38,6 +38,11 @@ int mori_socket_dial(const struct mori_endpoint *from, const struct mori_endpoin
 /** mori_socket_connect() - dial, and wait for the result */
 int mori_socket_connect(const struct mori_endpoint *to, int64_t deadline);
 
+void mori_socket_set_option(int fd, int level, int name, int value);
+
+/** mori_fd_close() - close *@fd unless it is negative, and set it to -1 */
+void mori_fd_close(int *fd);
+
 /** mori_fd_wait() - wait for poll() @events; returns 0 or -ETIMEDOUT */
 int mori_fd_wait(int fd, short events, int64_t deadline);
 

@@ -225,8 +225,7 @@ static bool is_accepted(struct attempt *attempt)
 		return false;
 	if (!err && !memcmp(attempt->frame, WELCOME, sizeof(WELCOME)))
 		return true;
-	close(attempt->fd);
-	attempt->fd = -1;
+	mori_fd_close(&attempt->fd);
 	attempt->err = -EADDRINUSE;
 	attempt->redial_at = mori_now() + REDIAL_AFTER_REFUSAL;
 	return false;
@@ -257,8 +256,8 @@ static int find_rank_0(const struct mori_bootstrap *bootstrap,
 	} while (fd < 0 && !mori_deadline_passed(deadline) &&
 		 (count > 1 || attempts[0].err != -EADDRINUSE));
 	for (int i = 0; i < count; i++)
-		if (attempts[i].fd >= 0 && attempts[i].fd != fd)
-			close(attempts[i].fd);
+		if (attempts[i].fd != fd)
+			mori_fd_close(&attempts[i].fd);
 	return fd >= 0 ? fd : attempts[0].err;
 }
 
@@ -326,8 +325,7 @@ void mori_bootstrap_close(struct mori_bootstrap *bootstrap)
 	if (!bootstrap)
 		return;
 	for (int rank = 0; rank < bootstrap->ranks; rank++)
-		if (bootstrap->fds[rank] >= 0)
-			close(bootstrap->fds[rank]);
+		mori_fd_close(&bootstrap->fds[rank]);
 	free(bootstrap->missing);
 	free(bootstrap->polled);
 	free(bootstrap);

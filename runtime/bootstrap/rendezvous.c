@@ -3,7 +3,6 @@
 #include <ifaddrs.h>
 #include <net/if.h>
 #include <poll.h>
-#include <stdlib.h>
 #include <unistd.h>
 
 #include "runtime/base/clock.h"

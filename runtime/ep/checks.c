@@ -60,8 +60,8 @@ int mori_ep_check_array(const char *call, const char *name, const void *pointer,
 int mori_ep_check_launch_group(struct mori_ep *const *eps, const void *args, int count)
 {
 	uint64_t ranks = 0;
-	int err = mori_ep_check_range("the number of ranks in a launch", count, 1,
-				      MORI_EP_LAUNCH_RANKS);
+	int err =
+		mori_check_range("the number of ranks in a launch", count, 1, MORI_EP_LAUNCH_RANKS);
 
 	if (!err && (!eps || !args))
 		return mori_log_error(EINVAL, "the list of handles or of arguments is NULL");
@@ -91,11 +91,11 @@ int mori_ep_plan_run(struct mori_ep *ep, enum mori_ep_kernel kernel, struct mori
 	bool on_cpu = info->kind == MORI_DEVICE_CPU;
 	int blocks = grid.blocks ? grid.blocks : ep->config.grid.blocks;
 	int waves = grid.waves ? grid.waves : ep->config.grid.waves;
-	int err = mori_ep_check_range("the grid's blocks", blocks, 0, MAX_BLOCKS), threads;
+	int err = mori_check_range("the grid's blocks", blocks, 0, MAX_BLOCKS), threads;
 
 	if (!err)
-		err = mori_ep_check_range("the grid's waves", waves, 0,
-					  MORI_MAX_THREADS / info->lanes);
+		err = mori_check_range("the grid's waves", waves, 0,
+				       MORI_MAX_THREADS / info->lanes);
 	if (err)
 		return err;
 	threads = waves && !on_cpu ? waves * info->lanes : info->max_threads;

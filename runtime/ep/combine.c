@@ -51,7 +51,7 @@ static int check_order(const struct mori_ep *ep, const struct mori_ep_combine_ar
 		return mori_log_error(EINVAL,
 				      "combine was given %d tokens, and its dispatch had %d",
 				      args->tokens, routing->tokens);
-	return mori_ep_check_range("combine: tokens", args->tokens, 0, ep->config.max_tokens);
+	return mori_check_range("combine: tokens", args->tokens, 0, ep->config.max_tokens);
 }
 
 /* Only the device knows how many rows arrived, so inputs are needed even if there may be none. */

@@ -42,7 +42,7 @@ static int read_args(const struct mori_ep *ep, const struct mori_ep_dispatch_arg
 	if (args->scales && !ep->shape.scale_bytes)
 		return mori_log_error(
 			EINVAL, "dispatch: there are scales, and the config's scale_bytes is 0");
-	err = mori_ep_check_range("dispatch: tokens", args->tokens, 0, ep->config.max_tokens);
+	err = mori_check_range("dispatch: tokens", args->tokens, 0, ep->config.max_tokens);
 	if (!err)
 		err = mori_ep_check_row(ep, "dispatch", ep->config.dispatch_dtype, &args->dtype,
 					&args->hidden);

@@ -100,8 +100,6 @@ int mori_ep_check_row(const struct mori_ep *ep, const char *call, enum mori_dtyp
 int mori_ep_check_array(const char *call, const char *name, const void *pointer, bool needed,
 			size_t alignment);
 
-int mori_ep_check_range(const char *name, long value, long min, long max);
-
 /** mori_ep_check_launch_group() - check that @eps can run in one launch */
 int mori_ep_check_launch_group(struct mori_ep *const *eps, const void *args, int count);
 
@@ -111,9 +109,6 @@ int mori_ep_plan_run(struct mori_ep *ep, enum mori_ep_kernel kernel, struct mori
 
 /** mori_ep_streams() - whether a batch is so large that stores should bypass the cache */
 bool mori_ep_streams(const struct mori_ep *ep, size_t tokens, size_t row_bytes);
-
-/** mori_ep_longest_wait() - the seconds that one of the handle's kernels may wait for a peer */
-double mori_ep_longest_wait(const struct mori_ep *ep);
 
 static inline int mori_ep_launch(struct mori_ep *ep, struct mori_ep_run run, int ranks,
 				 const void *args, void *stream)

@@ -135,6 +135,12 @@ static int init_handle(struct mori_ep *ep)
 	return err ? err : mori_trace_add_link(shmem, &ep->link);
 }
 
+/* The seconds that one of the handle's kernels may wait for a peer. */
+static double longest_wait(const struct mori_ep *ep)
+{
+	return ep->config.timeout_seconds * (ep->mask ? 1 + MORI_MASK_EXTENSIONS : 1);
+}
+
 int mori_ep_create(struct mori_shmem *shmem, const struct mori_ep_config *given,
 		   struct mori_ep **out)
 {
@@ -169,7 +175,7 @@ int mori_ep_create(struct mori_shmem *shmem, const struct mori_ep_config *given,
 		return err;
 	}
 	/* The kernels must time out on a late peer before the proxy does. */
-	mori_proxy_allow_stall(shmem->network.proxy, mori_ep_longest_wait(ep) + shmem->timeout);
+	mori_proxy_allow_stall(shmem->network.proxy, longest_wait(ep) + shmem->timeout);
 	*out = ep;
 	return 0;
 }
@@ -226,14 +232,9 @@ int mori_ep_status(const struct mori_ep *ep, struct mori_status *status)
 
 int mori_ep_synchronize(struct mori_ep *ep, void *stream)
 {
-	int err = mori_wait_for_kernels(ep->shmem->gpu, mori_ep_longest_wait(ep), stream);
+	int err = mori_wait_for_kernels(ep->shmem->gpu, longest_wait(ep), stream);
 
 	return err ? err : mori_ep_status(ep, NULL);
-}
-
-double mori_ep_longest_wait(const struct mori_ep *ep)
-{
-	return ep->config.timeout_seconds * (ep->mask ? 1 + MORI_MASK_EXTENSIONS : 1);
 }
 
 int mori_ep_routing_create(struct mori_ep *ep, struct mori_ep_routing **out)

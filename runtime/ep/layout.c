@@ -9,14 +9,6 @@
 #define WIRE_ALIGNMENT 128
 #define AUTO_LATENCY_TOKENS 256
 
-int mori_ep_check_range(const char *name, long value, long min, long max)
-{
-	if (value < min || value > max)
-		return mori_log_error(EINVAL, "%s is %ld; expected %ld to %ld", name, value, min,
-				      max);
-	return 0;
-}
-
 static int check_config(const struct mori_ep_config *config, int ranks)
 {
 	const struct {
@@ -41,8 +33,8 @@ static int check_config(const struct mori_ep_config *config, int ranks)
 	int err = 0;
 
 	for (size_t i = 0; i < ARRAY_SIZE(limits) && !err; i++)
-		err = mori_ep_check_range(limits[i].name, limits[i].value, limits[i].min,
-					  limits[i].max);
+		err = mori_check_range(limits[i].name, limits[i].value, limits[i].min,
+				       limits[i].max);
 	if (!err &&
 	    !(config->timeout_seconds >= 0 && config->timeout_seconds <= MORI_LONGEST_TIMEOUT))
 		return mori_log_error(EINVAL, "timeout_seconds is %g; expected 0 to %g",

@@ -26,9 +26,9 @@ static int read_groups(struct mori_ep *ep, const char *call, const struct mori_e
 		groups->hidden = ep->latest.hidden;
 	if (!groups->dtype)
 		groups->dtype = ep->latest.dtype;
-	err = mori_ep_check_range("group_rows", groups->group_rows, 1, INT32_MAX);
+	err = mori_check_range("group_rows", groups->group_rows, 1, INT32_MAX);
 	if (!err)
-		err = mori_ep_check_range("reserved", groups->reserved, 0, 0);
+		err = mori_check_range("reserved", groups->reserved, 0, 0);
 	return err ? err : mori_ep_check_array(call, "rows", groups->rows, true, 1);
 }
 
@@ -114,12 +114,12 @@ static int read_router_args(struct mori_ep *ep, const struct mori_ep_router_args
 	if (mori_row_format_of(args->dtype) >= MORI_FORMAT_FP8)
 		return mori_log_error(EINVAL, "route: logits are f32, bf16 or fp16, not %s",
 				      mori_dtype_name(args->dtype));
-	err = mori_ep_check_range("route: tokens", args->tokens, 0, INT32_MAX);
+	err = mori_check_range("route: tokens", args->tokens, 0, INT32_MAX);
 	if (!err)
-		err = mori_ep_check_range("route: scoring", args->scoring, 0, MORI_EP_LOGITS);
+		err = mori_check_range("route: scoring", args->scoring, 0, MORI_EP_LOGITS);
 	if (!err)
-		err = mori_ep_check_range("route: top_k", ep->shape.top_k, 1,
-					  ep->link.ranks * ep->shape.local_experts);
+		err = mori_check_range("route: top_k", ep->shape.top_k, 1,
+				       ep->link.ranks * ep->shape.local_experts);
 	if (!err)
 		err = mori_ep_check_array("route", "logits", args->logits, args->tokens,
 					  mori_dtype_bytes(args->dtype, 1));

@@ -1,31 +1,26 @@
 #include "runtime/io/channel.h"
 
 #include <errno.h>
-#include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
-#include <sys/socket.h>
 #include <unistd.h>
+
+#include "runtime/base/socket.h"
 
 #define FIELD_SIZE sizeof(uint64_t)
 #define READ_SIZE 16384
 /* A peer that leaves this much unread is treated as lost. */
 #define MAX_BUFFER (64 << 20)
 
-static void set_option(int fd, int level, int name, int value)
-{
-	setsockopt(fd, level, name, &value, sizeof(value));
-}
-
 void mori_io_channel_open(struct mori_io_channel *channel, int fd)
 {
 	*channel = (struct mori_io_channel){ .fd = fd };
 	/* A host that lost power closes nothing: notice within a minute. */
-	set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
-	set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, 20);
-	set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, 5);
-	set_option(fd, IPPROTO_TCP, TCP_USER_TIMEOUT, 60000);
+	mori_socket_set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
+	mori_socket_set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, 20);
+	mori_socket_set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, 5);
+	mori_socket_set_option(fd, IPPROTO_TCP, TCP_USER_TIMEOUT, 60000);
 }
 
 void mori_io_channel_close(struct mori_io_channel *channel)

@@ -61,8 +61,7 @@ static void free_client(struct mori_io_client *client)
 	engine->unacked -= client->notifications - client->acked;
 	mori_io_channel_close(&client->channel);
 	mori_gpu_free(engine->cpu, MORI_GPU_MEMORY_SHARED, client->gate);
-	if (client->pidfd >= 0)
-		close(client->pidfd);
+	mori_fd_close(&client->pidfd);
 	TAILQ_REMOVE(&engine->clients, client, link);
 	free(client);
 	pthread_cond_broadcast(&engine->changed);
@@ -146,8 +145,7 @@ void mori_io_client_accept(struct mori_io_engine *engine)
 	struct mori_io_client *client;
 
 	if ((fd == -EMFILE || fd == -ENFILE) && engine->spare_fd >= 0) {
-		close(engine->spare_fd);
-		engine->spare_fd = -1;
+		mori_fd_close(&engine->spare_fd);
 		fd = mori_listener_accept(&engine->listener, hello);
 	}
 	if (fd < 0)
@@ -338,14 +336,11 @@ static void on_open(struct mori_io_client *client, struct mori_codec *in)
 static void on_close(struct mori_io_client *client, struct mori_codec *in)
 {
 	uint64_t remote = mori_get(in), local = mori_get(in), serial = mori_get(in);
-	struct mori_codec out;
 
 	if (in->bad)
 		return;
 	close_path(client, local, remote);
-	out = mori_io_channel_begin(&client->channel, MORI_IO_CLOSED, sizeof(serial));
-	mori_put(&out, serial);
-	mori_io_channel_end(&client->channel, &out);
+	mori_io_send(client->engine, &client->channel, MORI_IO_CLOSED, &serial, 1);
 }
 
 void mori_io_client_receive(struct mori_io_client *client)

@@ -23,12 +23,17 @@ struct control {
 	int64_t next_tick;
 };
 
-void mori_io_send(struct mori_io_engine *engine, struct mori_io_channel *channel,
-		  const struct mori_codec *message)
+bool mori_io_send(struct mori_io_engine *engine, struct mori_io_channel *channel,
+		  enum mori_io_message kind, const uint64_t *fields, size_t count)
 {
-	mori_io_channel_end(channel, message);
+	struct mori_codec out = mori_io_channel_begin(channel, kind, count * sizeof(*fields));
+
+	for (size_t i = 0; i < count; i++)
+		mori_put(&out, fields[i]);
+	mori_io_channel_end(channel, &out);
 	if (channel->err || mori_io_channel_has_output(channel))
 		mori_io_wake(&engine->control_wakeup);
+	return !out.bad;
 }
 
 static void watch_all(struct control *control)

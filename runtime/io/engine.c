@@ -157,12 +157,6 @@ static int stop(struct mori_io_engine *engine)
 	return err;
 }
 
-static void close_if_open(int fd)
-{
-	if (fd >= 0)
-		close(fd);
-}
-
 int mori_trace_add_io(struct mori_trace *trace, struct mori_io_engine *engine)
 {
 	struct mori_trace *before;
@@ -202,11 +196,11 @@ int mori_io_engine_destroy(struct mori_io_engine *engine)
 	mori_gpu_close(engine->cpu);
 	mori_io_identities_free(engine);
 	mori_listener_close(&engine->listener);
-	close_if_open(engine->channels);
-	close_if_open(engine->spare_fd);
-	close_if_open(engine->control_wakeup.fd);
-	close_if_open(engine->progress_wakeup.fd);
-	close_if_open(engine->driver_wakeup.fd);
+	mori_fd_close(&engine->channels);
+	mori_fd_close(&engine->spare_fd);
+	mori_fd_close(&engine->control_wakeup.fd);
+	mori_fd_close(&engine->progress_wakeup.fd);
+	mori_fd_close(&engine->driver_wakeup.fd);
 	pthread_cond_destroy(&engine->changed);
 	pthread_mutex_destroy(&engine->setup);
 	pthread_mutex_destroy(&engine->lock);

@@ -198,8 +198,8 @@ int mori_io_rail_near_node(const struct mori_io_engine *engine, int numa, uint64
 int mori_io_rail_connect(struct mori_io_engine *engine, int rail, struct mori_net_qp *const *qps,
 			 const struct mori_net_address *addresses, int count);
 
-/* Makes @rail's writes to @gpu visible there. For the control thread; releases the lock. */
-int mori_io_rail_flush(struct mori_io_engine *engine, int rail, struct mori_io_gpu *gpu);
+/* Makes the writes of @rails to @gpu visible there. For the control thread; releases the lock. */
+int mori_io_rails_flush(struct mori_io_engine *engine, uint32_t rails, struct mori_io_gpu *gpu);
 
 /* memory.c */
 void mori_io_memory_put(struct mori_io_memory *memory);
@@ -220,8 +220,8 @@ void *mori_io_progress_main(void *argument);
 
 /* control.c */
 void *mori_io_control_main(void *argument);
-/* mori_io_channel_end() for any thread: the control thread sends what the socket did not take. */
-void mori_io_send(struct mori_io_engine *engine, struct mori_io_channel *channel,
-		  const struct mori_codec *message);
+/* For any thread: the control thread sends what the socket did not take. False if not queued. */
+bool mori_io_send(struct mori_io_engine *engine, struct mori_io_channel *channel,
+		  enum mori_io_message kind, const uint64_t *fields, size_t count);
 
 #endif

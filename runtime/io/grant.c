@@ -35,17 +35,13 @@ void mori_io_grants_revoke(struct mori_io_memory *memory)
 {
 	LIST_FOREACH_SAFE(grant, &memory->grants, of_memory) {
 		struct mori_io_client *client = grant->client;
-		struct mori_codec out;
 
 		if (client->ended)
 			continue;
 		client->revocations++;
 		if (client->gate)
 			client->gate->revocations = client->revocations;
-		out = mori_io_channel_begin(&client->channel, MORI_IO_REVOKE,
-					    MORI_IO_SMALL_MESSAGE);
-		mori_put(&out, grant->route);
-		mori_io_send(memory->engine, &client->channel, &out);
+		mori_io_send(memory->engine, &client->channel, MORI_IO_REVOKE, &grant->route, 1);
 		revoke_grant(grant);
 	}
 }

@@ -9,16 +9,12 @@ static int flush_rails(struct mori_io_client *client, uint64_t device, uint32_t 
 		       uint32_t *flushed)
 {
 	struct mori_io_engine *engine = client->engine;
-	int err = 0;
 
 	rails &= mori_io_client_rails(client) & ~*flushed;
 	if (!rails || !engine->flushes || !engine->gpus[device])
 		return 0;
-	for (int r = MORI_IO_FIRST_NIC; r < engine->rail_count && !err; r++)
-		if (rails >> r & 1)
-			err = mori_io_rail_flush(engine, r, engine->gpus[device]);
 	*flushed |= rails;
-	return err;
+	return mori_io_rails_flush(engine, rails, engine->gpus[device]);
 }
 
 void mori_io_on_notify(struct mori_io_client *client, struct mori_codec *in,
@@ -63,15 +59,12 @@ void mori_io_notifications_ack(struct mori_io_client *client)
 	size_t room = MORI_IO_INBOX_SIZE + engine->unacked;
 	uint64_t count =
 		MIN(client->notifications - client->acked, room - MIN(room, engine->inbox.count));
-	struct mori_codec out;
 
 	if (!count || client->ended)
 		return;
 	client->acked += count;
 	engine->unacked -= count;
-	out = mori_io_channel_begin(&client->channel, MORI_IO_NOTIFIED, sizeof(uint64_t));
-	mori_put(&out, client->acked);
-	mori_io_send(engine, &client->channel, &out);
+	mori_io_send(engine, &client->channel, MORI_IO_NOTIFIED, &client->acked, 1);
 }
 
 int mori_io_notification_wait(struct mori_io_engine *engine, const char *key, uint64_t id,

@@ -16,7 +16,7 @@
 
 /* A completion may outlive its QP, so its id has a slot and the serial of the path in that slot. */
 #define SERIAL_MASK 0x7ff
-static_assert(MORI_IO_MAX_QPS <= 32, "a completion's id has 5 bits for the queue");
+static_assert(MORI_IO_MAX_QPS <= 32, "a completion's id has 5 bits for the QP");
 
 static uint64_t wr_id(const struct mori_io_path *path, int qp, uint32_t number)
 {
@@ -73,13 +73,10 @@ static void rewind_to(const struct mori_io_sent_wr *sent)
 /* Sent data may still be in a switch or a socket, until the target has closed its QPs too. */
 static void send_close(const struct mori_io_path *path)
 {
-	struct mori_io_channel *channel = &path->peer->channel;
-	struct mori_codec out = mori_io_channel_begin(channel, MORI_IO_CLOSE, 3 * sizeof(uint64_t));
+	struct mori_io_peer *peer = path->peer;
+	const uint64_t fields[] = { path->local, path->remote, ++peer->closes };
 
-	mori_put(&out, path->local);
-	mori_put(&out, path->remote);
-	mori_put(&out, ++path->peer->closes);
-	mori_io_send(path->peer->engine, channel, &out);
+	mori_io_send(peer->engine, &peer->channel, MORI_IO_CLOSE, fields, ARRAY_SIZE(fields));
 }
 
 static void abandon_wr(const struct mori_io_path *path, const struct mori_io_sent_wr *sent,

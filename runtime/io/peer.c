@@ -3,7 +3,6 @@
 
 #include <arpa/inet.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "runtime/base/text.h"
 #include "runtime/io/client.h"
@@ -214,9 +213,7 @@ static void end_connection(struct mori_io_peer *peer)
 {
 	mori_io_channel_close(&peer->channel);
 	mori_gpu_ipc_close(peer->engine->cpu, peer->gate);
-	if (peer->pidfd >= 0)
-		close(peer->pidfd);
-	peer->pidfd = -1;
+	mori_fd_close(&peer->pidfd);
 	peer->gate = NULL;
 	peer->revocations = 0;
 	peer->closing = peer->gate_tried = false;

@@ -78,7 +78,6 @@ int mori_io_rails_open_nics(struct mori_io_engine *engine, bool required)
 	}
 	if (!opened) {
 		mori_topo_free(&engine->topo);
-		engine->topo = (struct mori_topo){ 0 };
 		return required ? mori_log_error(ENODEV, "no RDMA NIC is active: %s", why) : 0;
 	}
 	mori_io_lock(engine);
@@ -98,12 +97,8 @@ void mori_io_rails_close(struct mori_io_engine *engine)
 
 int mori_io_rail_near_gpu(const struct mori_io_engine *engine, const struct mori_gpu_info *gpu)
 {
-	const struct mori_topo *topo = &engine->topo;
-	const struct mori_nic *nic = NULL;
+	const struct mori_nic *nic = mori_topo_nic_of_pci(&engine->topo, gpu->pci);
 
-	for (size_t g = 0; g < topo->gpu_count; g++)
-		if (!strcmp(topo->gpus[g]->address, gpu->pci))
-			nic = mori_topo_nic_of_gpu(topo, g);
 	for (int r = MORI_IO_FIRST_NIC; nic && r < engine->rail_count; r++)
 		if (engine->rails[r].nic == nic)
 			return r;
@@ -165,13 +160,17 @@ static int flush(struct mori_io_rail *rail, struct mori_io_gpu *gpu, struct mori
 	return err;
 }
 
-int mori_io_rail_flush(struct mori_io_engine *engine, int rail, struct mori_io_gpu *gpu)
+int mori_io_rails_flush(struct mori_io_engine *engine, uint32_t rails, struct mori_io_gpu *gpu)
 {
-	int err;
+	int err = 0;
 
-	mori_io_unlock(engine);
-	err = flush(&engine->rails[rail], gpu, &gpu->scratch_mrs[rail]);
-	mori_io_lock(engine);
+	for (int r = MORI_IO_FIRST_NIC; r < engine->rail_count && !err; r++) {
+		if (!(rails >> r & 1))
+			continue;
+		mori_io_unlock(engine);
+		err = flush(&engine->rails[r], gpu, &gpu->scratch_mrs[r]);
+		mori_io_lock(engine);
+	}
 	return err;
 }
 

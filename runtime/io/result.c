@@ -48,18 +48,16 @@ static void publish_when_fenced(struct mori_io_status *transfer, struct mori_io_
 static void notify(struct mori_io_status *transfer, const struct mori_io_route *route)
 {
 	struct mori_io_peer *peer = route->peer;
-	struct mori_codec out =
-		mori_io_channel_begin(&peer->channel, MORI_IO_NOTIFY, 4 * sizeof(uint64_t));
 	bool flush = !transfer->err && route->remote_gpu >= 0;
+	const uint64_t fields[] = { transfer->id, transfer->err != 0,
+				    flush ? transfer->written_rails : 0,
+				    flush ? route->remote_gpu : 0 };
+	bool queued = mori_io_send(transfer->engine, &peer->channel, MORI_IO_NOTIFY, fields,
+				   ARRAY_SIZE(fields));
 
-	mori_put(&out, transfer->id);
-	mori_put(&out, transfer->err != 0);
-	mori_put(&out, flush ? transfer->written_rails : 0);
-	mori_put(&out, flush ? route->remote_gpu : 0);
-	peer->notifications += !out.bad;
+	peer->notifications += queued;
 	transfer->notification = peer->notifications;
-	mori_io_send(transfer->engine, &peer->channel, &out);
-	if (out.bad)
+	if (!queued)
 		mori_io_transfer_set_error(transfer, peer, peer->channel.err,
 					   "the bytes landed, but it could not be notified");
 }

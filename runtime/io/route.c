@@ -151,15 +151,6 @@ static struct mori_gpu *mapper_of(const struct mori_io_route *route)
 	return route->gpu ? route->gpu->gpu : route->engine->cpu;
 }
 
-static void send_route_message(const struct mori_io_route *route, enum mori_io_message kind)
-{
-	struct mori_io_channel *channel = &route->peer->channel;
-	struct mori_codec out = mori_io_channel_begin(channel, kind, sizeof(route->serial));
-
-	mori_put(&out, route->serial);
-	mori_io_channel_end(channel, &out);
-}
-
 void mori_io_route_close(struct mori_io_route *route)
 {
 	if (route->mapping) {
@@ -173,7 +164,7 @@ void mori_io_route_close(struct mori_io_route *route)
 	route->mapping = route->mapped = NULL;
 	route->set = NULL;
 	route->state = MORI_IO_ROUTE_IDLE;
-	send_route_message(route, MORI_IO_RELEASE);
+	mori_io_send(route->engine, &route->peer->channel, MORI_IO_RELEASE, &route->serial, 1);
 }
 
 static void get_rkeys(struct mori_codec *in, uint64_t size, struct mori_io_rkeys *rkeys)
@@ -311,7 +302,8 @@ void mori_io_route_on_found(struct mori_io_route *route, struct mori_codec *in)
 		route->method = method;
 	} else if (!route->err) {
 		if (offer.sharing)
-			send_route_message(route, MORI_IO_BY_WIRE);
+			mori_io_send(route->engine, &route->peer->channel, MORI_IO_BY_WIRE,
+				     &route->serial, 1);
 		choose_network(route, &offer);
 	}
 	if (route->err) {

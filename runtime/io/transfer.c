@@ -4,14 +4,6 @@
 
 #include "runtime/io/peer.h"
 
-/* The ranges may be gone by the end, so they are added up now. */
-static void trace_start(struct mori_io_status *transfer)
-{
-	transfer->traced = mori_trace_active(&transfer->engine->trace);
-	if (transfer->traced)
-		mori_io_bytes(transfer);
-}
-
 void mori_io_transfer_settle(struct mori_io_status *transfer)
 {
 	struct mori_io_route *route = transfer->route;
@@ -89,7 +81,7 @@ void mori_io_transfers_flush(struct mori_io_engine *engine)
 	struct mori_io_status *first = TAILQ_FIRST(&engine->unflushed);
 	uint32_t rails = 0;
 	struct mori_io_gpu *gpu;
-	int err = 0;
+	int err;
 
 	if (!first)
 		return;
@@ -98,9 +90,7 @@ void mori_io_transfers_flush(struct mori_io_engine *engine)
 		transfer->flushing = transfer->route->gpu == gpu;
 		rails |= transfer->flushing ? transfer->unflushed_rails : 0;
 	}
-	for (int rail = MORI_IO_FIRST_NIC; rail < engine->rail_count && !err; rail++)
-		if (rails >> rail & 1)
-			err = mori_io_rail_flush(engine, rail, gpu);
+	err = mori_io_rails_flush(engine, rails, gpu);
 	TAILQ_FOREACH_SAFE(transfer, &engine->unflushed, in_queue) {
 		if (!transfer->flushing)
 			continue;
@@ -245,7 +235,9 @@ static int submit(struct mori_io_route *route, const struct mori_io_request *req
 	}
 	TAILQ_INSERT_TAIL(&engine->active, transfer, in_engine);
 	engine->stats.transfers++;
-	trace_start(transfer);
+	transfer->traced = mori_trace_active(&engine->trace);
+	if (transfer->traced)
+		mori_io_bytes(transfer); /* the ranges may be gone by the end */
 	route->users++;
 	route->local->users++;
 	*out = transfer;

@@ -1,6 +1,6 @@
 /* Memory of any size on one device, as equal MRs that each keep within the device's limit. */
-#ifndef MORI_NET_SET_H
-#define MORI_NET_SET_H
+#ifndef MORI_NET_MR_SET_H
+#define MORI_NET_MR_SET_H
 
 #include "runtime/net/gpu_mr.h"
 

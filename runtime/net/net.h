@@ -107,7 +107,7 @@ struct mori_net_qp_config {
 	 * ranges are merged into one with several SGEs.
 	 */
 	int max_sge;
-	int receives; /* the depth of the receive QP */
+	int receives; /* the depth of the receive queue */
 };
 
 struct mori_net_qp {
@@ -151,6 +151,7 @@ struct mori_net_completion {
 	uint32_t immediate; /* of a receive */
 };
 
+/* check() and arm() are NULL where a transport has nothing to do. */
 struct mori_net_ops {
 	void (*close)(struct mori_net_device *device);
 	int (*check)(struct mori_net_device *device);
@@ -193,7 +194,7 @@ static inline void mori_net_close(struct mori_net_device *device)
  */
 static inline int mori_net_check(struct mori_net_device *device)
 {
-	return device->ops->check(device);
+	return device->ops->check ? device->ops->check(device) : 0;
 }
 
 /* Logs nothing, so that the caller can try another way. */
@@ -295,7 +296,7 @@ static inline int mori_net_poll(struct mori_net_cq *cq, struct mori_net_completi
  */
 static inline int mori_net_arm(struct mori_net_cq *cq)
 {
-	return cq->device->ops->arm(cq);
+	return cq->device->ops->arm ? cq->device->ops->arm(cq) : 0;
 }
 
 #endif

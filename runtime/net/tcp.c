@@ -36,11 +36,6 @@ static void tcp_close(struct mori_net_device *base)
 	free(base);
 }
 
-static int tcp_check(struct mori_net_device *base MORI_UNUSED)
-{
-	return 0;
-}
-
 static int tcp_mr_register(struct mori_net_device *base, const struct mori_net_mr_config *config,
 			   struct mori_net_mr **out)
 {
@@ -87,19 +82,12 @@ static int watch(struct cq *cq, int operation, int fd, uint32_t events, struct m
 	return epoll_ctl(cq->base.progress_fd, operation, fd, &event) ? -errno : 0;
 }
 
-static void close_if_open(int *fd)
-{
-	if (*fd >= 0)
-		close(*fd);
-	*fd = -1;
-}
-
 static void tcp_cq_destroy(struct mori_net_cq *base)
 {
 	struct cq *cq = (struct cq *)base;
 
 	mori_listener_close(&cq->listener);
-	close_if_open(&base->progress_fd);
+	mori_fd_close(&base->progress_fd);
 	free(cq);
 }
 
@@ -128,7 +116,7 @@ static int tcp_cq_create(struct mori_net_device *base, int depth MORI_UNUSED,
 					       .secret_size = MORI_TCP_SECRET_SIZE,
 					       .find_secret = find_secret,
 					       .owner = cq };
-	int err, seconds = DEFER_ACCEPT_SECONDS;
+	int err;
 
 	if (!cq)
 		return mori_log_errno(ENOMEM, "%s: allocate a CQ", base->name);
@@ -143,8 +131,9 @@ static int tcp_cq_create(struct mori_net_device *base, int depth MORI_UNUSED,
 		return mori_log_errno(err, "%s: listen for TCP", base->name);
 	}
 	/* A peer sends its hello only when it polls. Until then the kernel holds the connection. */
-	setsockopt(cq->listener.socket, IPPROTO_TCP, TCP_DEFER_ACCEPT, &seconds, sizeof(seconds));
-	cq->base.wait_fd = cq->base.progress_fd;
+	mori_socket_set_option(cq->listener.socket, IPPROTO_TCP, TCP_DEFER_ACCEPT,
+			       DEFER_ACCEPT_SECONDS);
+	cq->base.wait_fd = cq->base.progress_fd; /* an epoll set, which needs no arming */
 	*out = &cq->base;
 	return 0;
 }
@@ -187,7 +176,7 @@ static void disconnect(struct mori_tcp_qp *qp)
 	watch((struct cq *)qp->base.cq, EPOLL_CTL_DEL, qp->fd, 0, NULL);
 	/* After an orderly close, the kernel would go on sending work that was given up. */
 	setsockopt(qp->fd, SOL_SOCKET, SO_LINGER, &discard, sizeof(discard));
-	close_if_open(&qp->fd);
+	mori_fd_close(&qp->fd);
 }
 
 static void tcp_qp_destroy(struct mori_net_qp *base)
@@ -222,8 +211,8 @@ static void attach(struct mori_tcp_qp *qp, int fd)
 	int class = ((struct mori_tcp_device *)qp->base.cq->device)->traffic_class;
 
 	/* Whichever of the two fits the socket's family takes effect. */
-	setsockopt(fd, IPPROTO_IP, IP_TOS, &class, sizeof(class));
-	setsockopt(fd, IPPROTO_IPV6, IPV6_TCLASS, &class, sizeof(class));
+	mori_socket_set_option(fd, IPPROTO_IP, IP_TOS, class);
+	mori_socket_set_option(fd, IPPROTO_IPV6, IPV6_TCLASS, class);
 	qp->fd = fd;
 	if (watch((struct cq *)qp->base.cq, EPOLL_CTL_ADD, fd, EPOLLIN, qp))
 		mori_tcp_stream_fail(qp, -EIO, "the socket cannot be watched");
@@ -361,15 +350,8 @@ static int tcp_poll(struct mori_net_cq *base, struct mori_net_completion *comple
 	return count;
 }
 
-/* The descriptor is an epoll set, which needs no arming. */
-static int tcp_arm(struct mori_net_cq *base MORI_UNUSED)
-{
-	return 0;
-}
-
 static const struct mori_net_ops tcp_ops = {
 	.close = tcp_close,
-	.check = tcp_check,
 	.mr_register = tcp_mr_register,
 	.mr_deregister = tcp_mr_deregister,
 	.cq_create = tcp_cq_create,
@@ -380,7 +362,6 @@ static const struct mori_net_ops tcp_ops = {
 	.post_send = tcp_post_send,
 	.post_recv = tcp_post_recv,
 	.poll = tcp_poll,
-	.arm = tcp_arm,
 };
 
 int mori_net_open_tcp(const char *name, const uint8_t address[16], const struct mori_net_path *path,

@@ -83,7 +83,7 @@ struct mori_tcp_qp {
 	uint8_t secret[MORI_TCP_SECRET_SIZE];
 	bool wants_output; /* epoll is watching for room */
 
-	/* A ring of requests. The counts only grow: reported <= landed <= sent <= posted. */
+	/* A ring of requests. The counts only grow: reported <= acked <= sent <= posted. */
 	struct mori_net_wr *ring;
 	uint64_t depth, reported, acked, sent, posted;
 

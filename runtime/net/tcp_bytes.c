@@ -14,7 +14,7 @@ static size_t moved(struct mori_tcp_qp *qp, ssize_t result)
 	if (result > 0)
 		return result;
 	if (!result || errno == ECONNRESET || errno == EPIPE)
-		mori_tcp_stream_fail(qp, -ECONNRESET, "the other end closed the connection");
+		mori_tcp_stream_fail(qp, -ECONNRESET, "the peer closed the connection");
 	else if (errno == ECONNREFUSED)
 		mori_tcp_stream_fail(qp, -errno, "the connection was refused");
 	else if (errno == EFAULT)
@@ -22,7 +22,7 @@ static size_t moved(struct mori_tcp_qp *qp, ssize_t result)
 	else if (errno == ETIME)
 		mori_tcp_stream_fail(qp, -errno, "bytes came after their deadline");
 	else if (errno != EAGAIN && errno != EINTR)
-		mori_tcp_stream_fail(qp, -EHOSTUNREACH, "the other end cannot be reached");
+		mori_tcp_stream_fail(qp, -EHOSTUNREACH, "the peer cannot be reached");
 	return 0;
 }
 

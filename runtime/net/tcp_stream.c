@@ -87,7 +87,7 @@ static void add_remote_sges(struct mori_tcp_qp *qp, const struct mori_tcp_batch 
 			for (mr = device_of(qp)->mrs; mr && !mr_contains(mr, entry);)
 				mr = mr->next;
 		if (!mr || (reading && !mr->readable)) {
-			mori_tcp_stream_fail(qp, -EACCES, "the other end went outside an MR");
+			mori_tcp_stream_fail(qp, -EACCES, "the peer went outside an MR");
 			return;
 		}
 		add_sge(sg, &skip, mr->start + (le64toh(entry->address) - (uintptr_t)mr->start),
@@ -132,7 +132,7 @@ static bool knows_clock(const struct mori_tcp_qp *qp)
 }
 
 /* A time that the peer's clock has surely reached when the local clock reaches @expiry. */
-static uint64_t on_other_clock(const struct mori_tcp_qp *qp, int64_t expiry)
+static uint64_t on_peer_clock(const struct mori_tcp_qp *qp, int64_t expiry)
 {
 	return MAX(expiry + qp->clock_offset - (expiry - qp->clock_read_at) / DRIFT, 1);
 }
@@ -182,7 +182,7 @@ static void begin_requests(struct mori_tcp_qp *qp)
 	}
 	if (count) {
 		begin_batch(&qp->out, reading ? MORI_TCP_READS : MORI_TCP_WRITES, count, qp->sent,
-			    expiry ? on_other_clock(qp, expiry) : 0, bytes);
+			    expiry ? on_peer_clock(qp, expiry) : 0, bytes);
 		qp->sent += count;
 	} else if (!qp->clock_asked) {
 		qp->clock_asked = true;
@@ -203,7 +203,7 @@ static bool begin_next(struct mori_tcp_qp *qp)
 	return qp->out.done < qp->out.size;
 }
 
-/* Begins with what is left of the group's head, up to @end. */
+/* Begins with what is left of the batch's head, up to @end. */
 static void start_sg_list(struct mori_tcp_batch *batch, size_t end, struct mori_tcp_sg_list *sg)
 {
 	size_t skip = batch->done;
@@ -280,7 +280,7 @@ static void take_frame(struct mori_tcp_qp *qp)
 		valid = valid && count && (kind == MORI_TCP_WRITES || kind == MORI_TCP_READS);
 	}
 	if (!valid) {
-		mori_tcp_stream_fail(qp, -EPROTO, "the other end broke the protocol");
+		mori_tcp_stream_fail(qp, -EPROTO, "the peer broke the protocol");
 		return;
 	}
 	begin_batch(batch, kind, count, first, le64toh(batch->head.frame.time), bytes);
@@ -299,7 +299,7 @@ static void take_reads(struct mori_tcp_qp *qp, uint32_t count)
 	if (!qp->reads)
 		qp->reads = calloc(MORI_TCP_MAX_READS, sizeof(*qp->reads));
 	if (!qp->reads || qp->reads_asked + count - qp->reads_answered > MORI_TCP_MAX_READS) {
-		mori_tcp_stream_fail(qp, -ENOBUFS, "the other end asked for too many reads");
+		mori_tcp_stream_fail(qp, -ENOBUFS, "the peer asked for too many reads");
 		return;
 	}
 	for (uint32_t i = 0; i < count; i++)

@@ -4,8 +4,6 @@
 #include <infiniband/verbs.h>
 #include <stdlib.h>
 
-#include "runtime/base/codec.h"
-#include "runtime/base/log.h"
 #include "runtime/base/socket.h"
 #include "runtime/net/net.h"
 #include "runtime/topo/quirks.h"
@@ -62,38 +60,12 @@ struct qp {
 
 struct qp_address {
 	uint8_t gid[16];
-	uint32_t qpn, psn;
-	uint16_t lid;
-	uint8_t mtu, infiniband, max_dest_rd_atomic;
+	uint32_t qpn_be, psn_be;
+	uint16_t lid_be;
+	uint8_t mtu, infiniband, max_dest_rd_atomic, unused[3];
 };
-
-static void encode_address(const struct qp_address *address, struct mori_net_address *bytes)
-{
-	struct mori_codec out = mori_codec_of(bytes, sizeof(*bytes));
-
-	mori_put_bytes(&out, address->gid, sizeof(address->gid));
-	mori_put_be(&out, address->qpn, 4);
-	mori_put_be(&out, address->psn, 4);
-	mori_put_be(&out, address->lid, 2);
-	mori_put_be(&out, address->mtu, 1);
-	mori_put_be(&out, address->infiniband, 1);
-	mori_put_be(&out, address->max_dest_rd_atomic, 1);
-}
-
-static struct qp_address decode_address(struct mori_net_address bytes)
-{
-	struct mori_codec in = mori_codec_of(&bytes, sizeof(bytes));
-	struct qp_address address;
-
-	mori_get_bytes(&in, address.gid, sizeof(address.gid));
-	address.qpn = mori_get_be(&in, 4);
-	address.psn = mori_get_be(&in, 4);
-	address.lid = mori_get_be(&in, 2);
-	address.mtu = mori_get_be(&in, 1);
-	address.infiniband = mori_get_be(&in, 1);
-	address.max_dest_rd_atomic = mori_get_be(&in, 1);
-	return address;
-}
+static_assert(sizeof(struct qp_address) == 32, "the address is sent as bytes");
+static_assert(sizeof(struct qp_address) <= sizeof(struct mori_net_address), "and must fit");
 
 static void verbs_close(struct mori_net_device *base)
 {
@@ -264,15 +236,15 @@ static int verbs_qp_create(struct mori_net_cq *cq, const struct mori_net_qp_conf
 		return err;
 	}
 	qp->psn &= PSN_MASK;
-	address = (struct qp_address){ .qpn = qp->ibv->qp_num,
-				       .psn = qp->psn,
-				       .lid = device->lid,
+	address = (struct qp_address){ .qpn_be = htobe32(qp->ibv->qp_num),
+				       .psn_be = htobe32(qp->psn),
+				       .lid_be = htobe16(device->lid),
 				       .mtu = device->mtu,
 				       .infiniband = device->infiniband,
 				       .max_dest_rd_atomic =
 					       qp->reads ? device->max_dest_rd_atomic : 1 };
 	memcpy(address.gid, device->base.address, sizeof(address.gid));
-	encode_address(&address, &qp->base.address);
+	memcpy(&qp->base.address, &address, sizeof(address));
 	qp->base.cq = cq;
 	*out = &qp->base;
 	return 0;
@@ -283,10 +255,11 @@ static int verbs_qp_connect(struct mori_net_qp *base, const struct mori_net_addr
 	struct device *device = (struct device *)base->cq->device;
 	struct qp *qp = (struct qp *)base;
 	char text[INET6_ADDRSTRLEN];
-	struct qp_address remote = decode_address(*bytes);
+	struct qp_address remote;
 	struct ibv_qp_attr attr;
 	int err;
 
+	memcpy(&remote, bytes, sizeof(remote));
 	if (remote.infiniband != device->infiniband)
 		return mori_log_error(ENETUNREACH, "%s: one end is InfiniBand, the other Ethernet",
 				      device->base.name);
@@ -294,13 +267,13 @@ static int verbs_qp_connect(struct mori_net_qp *base, const struct mori_net_addr
 		.qp_state = IBV_QPS_RTR,
 		/* Both QPs must use the same MTU. */
 		.path_mtu = MIN(device->mtu, (enum ibv_mtu)remote.mtu),
-		.dest_qp_num = remote.qpn,
-		.rq_psn = remote.psn,
+		.dest_qp_num = be32toh(remote.qpn_be),
+		.rq_psn = be32toh(remote.psn_be),
 		.max_dest_rd_atomic = qp->reads ? device->max_dest_rd_atomic : 1,
 		.min_rnr_timer = RNR_TIMER,
 		.ah_attr = { .is_global = !device->infiniband ||
 					  memcmp(remote.gid, device->base.address, 8),
-			     .dlid = remote.lid,
+			     .dlid = be16toh(remote.lid_be),
 			     .sl = device->path.service_level,
 			     .port_num = device->port,
 			     .grh = { .sgid_index = qp->gid_index,

@@ -87,9 +87,8 @@ static int resolve_config(struct mori_shmem_config *config, double *bootstrap_se
 {
 	int err = 0;
 
-	if (config->ranks < 1 || config->ranks > MORI_MAX_RANKS)
-		return mori_log_error(EINVAL, "ranks is %d; expected 1 to %d", config->ranks,
-				      MORI_MAX_RANKS);
+	if (mori_check_range("ranks", config->ranks, 1, MORI_MAX_RANKS))
+		return -EINVAL;
 	if (!(config->timeout_seconds >= 0 && config->timeout_seconds <= MORI_LONGEST_TIMEOUT))
 		return mori_log_error(EINVAL, "timeout_seconds is %g; expected 0 to %g",
 				      config->timeout_seconds, MORI_LONGEST_TIMEOUT);

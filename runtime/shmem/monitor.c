@@ -148,10 +148,8 @@ void mori_monitor_close(struct mori_monitor *monitor)
 		pthread_join(monitor->thread, NULL);
 	}
 	for (int rank = 0; rank < monitor->shmem->ranks; rank++)
-		if (monitor->pidfds[rank] >= 0)
-			close(monitor->pidfds[rank]);
-	if (monitor->stop_fd >= 0)
-		close(monitor->stop_fd);
+		mori_fd_close(&monitor->pidfds[rank]);
+	mori_fd_close(&monitor->stop_fd);
 	for (struct reader *reader = LIST_FIRST(&monitor->readers), *next; reader; reader = next) {
 		next = LIST_NEXT(reader, link);
 		free(reader);

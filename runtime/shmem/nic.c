@@ -12,12 +12,11 @@ static const uint8_t loopback[16] = { [10] = 0xff, 0xff, 127, 0, 0, 1 };
 static const struct mori_nic *choose_nic(const struct mori_shmem *shmem,
 					 const struct mori_topo *topo)
 {
+	const struct mori_nic *nearest = mori_topo_nic_of_pci(topo, mori_gpu_info(shmem->gpu)->pci);
 	size_t count = 0, turn;
 
-	for (size_t i = 0; i < topo->gpu_count; i++)
-		if (!strcmp(topo->gpus[i]->address, mori_gpu_info(shmem->gpu)->pci) &&
-		    mori_topo_nic_of_gpu(topo, i))
-			return mori_topo_nic_of_gpu(topo, i);
+	if (nearest)
+		return nearest;
 	for (size_t i = 0; i < topo->nic_count; i++)
 		count += !topo->nics[i].incidental && topo->nics[i].has_device;
 	turn = count ? shmem->rank % shmem->network.node_ranks % count : 0;

@@ -153,14 +153,15 @@ int mori_topo_read(const struct mori_topo_config *config, struct mori_topo *topo
 		return err;
 	err = mori_root_list(config->root, &devices, RDMA);
 	if (err && err != -ENOENT) {
-		err = mori_log_errno(err, "list " RDMA);
-		goto free_topo;
+		mori_topo_free(topo);
+		return mori_log_errno(err, "list " RDMA);
 	}
 	topo->nics = calloc(devices.count + topo->pci.count + 1, sizeof(*topo->nics));
 	topo->gpus = calloc(topo->pci.count + 1, sizeof(*topo->gpus));
 	if (!topo->nics || !topo->gpus) {
-		err = mori_log_errno(ENOMEM, "list NICs and GPUs");
-		goto free_devices;
+		mori_names_free(&devices);
+		mori_topo_free(topo);
+		return mori_log_errno(ENOMEM, "list NICs and GPUs");
 	}
 	for (size_t i = 0; i < topo->pci.count; i++)
 		if (mori_pci_is_gpu(&topo->pci.functions[i]))
@@ -174,12 +175,6 @@ int mori_topo_read(const struct mori_topo_config *config, struct mori_topo *topo
 	mark_default_route(config->root, topo);
 	mori_topo_choose_fabric(config, topo);
 	return 0;
-
-free_devices:
-	mori_names_free(&devices);
-free_topo:
-	mori_topo_free(topo);
-	return err;
 }
 
 void mori_topo_free(struct mori_topo *topo)
@@ -217,4 +212,12 @@ const struct mori_nic *mori_topo_nic_of_gpu(const struct mori_topo *topo, size_t
 	}
 	free(takers);
 	return best;
+}
+
+const struct mori_nic *mori_topo_nic_of_pci(const struct mori_topo *topo, const char *address)
+{
+	for (size_t g = 0; g < topo->gpu_count; g++)
+		if (!strcmp(topo->gpus[g]->address, address))
+			return mori_topo_nic_of_gpu(topo, g);
+	return NULL;
 }

@@ -65,4 +65,7 @@ bool mori_nic_is_named(const struct mori_nic *nic, const char *list);
  */
 const struct mori_nic *mori_topo_nic_of_gpu(const struct mori_topo *topo, size_t gpu);
 
+/** mori_topo_nic_of_pci() - the same for the GPU at a PCI @address, if there is one */
+const struct mori_nic *mori_topo_nic_of_pci(const struct mori_topo *topo, const char *address);
+
 #endif

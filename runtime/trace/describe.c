@@ -226,17 +226,14 @@ static void find_nic(const struct mori_shmem *shmem, char name[MORI_NIC_NAME_SIZ
 {
 	const struct mori_topo_config config = { "", mori_env_text("MORI_RDMA_DEVICES") };
 	const char *pci = mori_gpu_info(shmem->gpu)->pci;
+	const struct mori_nic *nic;
 	struct mori_topo topo;
 
 	snprintf(name, MORI_NIC_NAME_SIZE, "%s", shmem->nic);
 	if (*name || !*pci || mori_topo_read(&config, &topo))
 		return;
-	for (size_t i = 0; i < topo.gpu_count; i++) {
-		const struct mori_nic *nic = mori_topo_nic_of_gpu(&topo, i);
-
-		if (nic && mori_same(topo.gpus[i]->address, pci))
-			snprintf(name, MORI_NIC_NAME_SIZE, "%s", nic->name);
-	}
+	nic = mori_topo_nic_of_pci(&topo, pci);
+	snprintf(name, MORI_NIC_NAME_SIZE, "%s", nic ? nic->name : "");
 	mori_topo_free(&topo);
 }
 

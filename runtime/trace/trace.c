@@ -22,9 +22,8 @@ static_assert((int)MORI_TRACE_INSTANT == MORI_MARK_INSTANT, "the kernels take th
 
 static int resolve_size(const char *name, int *events, long fallback)
 {
-	if (*events < 0 || *events > MAX_EVENTS)
-		return mori_log_error(EINVAL, "%s is %d; expected 0 to %d", name, *events,
-				      MAX_EVENTS);
+	if (mori_check_range(name, *events, 0, MAX_EVENTS))
+		return -EINVAL;
 	fallback = *events ? *events : fallback;
 	for (*events = MIN_EVENTS; *events < fallback;)
 		*events *= 2;
@@ -40,9 +39,8 @@ static int resolve_config(struct mori_trace_config *config, const struct mori_sh
 		err = resolve_size("wave_events", &config->wave_events, fallback);
 	if (!err)
 		err = resolve_size("host_events", &config->host_events, DEFAULT_HOST_EVENTS);
-	if (!err && (config->waves < 0 || config->waves > (int)MORI_TRACE_PEER_TRACK))
-		err = mori_log_error(EINVAL, "waves is %d; expected 0 to %u", config->waves,
-				     MORI_TRACE_PEER_TRACK);
+	if (!err)
+		err = mori_check_range("waves", config->waves, 0, MORI_TRACE_PEER_TRACK);
 	if (!err && config->reserved)
 		err = mori_log_error(EINVAL, "reserved is %d; expected 0", config->reserved);
 	if (!err && !config->waves && shmem) {

@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -19,7 +20,15 @@
 static struct mori_listener listener;
 static struct mori_endpoint at;
 static char hello[HELLO_SIZE];
-static int rejected;
+static int rejected, next_accept_error;
+
+/* Takes the place of the C library's, to fail once on request. */
+int accept4(int fd, __SOCKADDR_ARG address MORI_UNUSED, socklen_t *size MORI_UNUSED, int flags)
+{
+	errno = next_accept_error;
+	next_accept_error = 0;
+	return errno ? -1 : (int)syscall(SYS_accept4, fd, NULL, NULL, flags);
+}
 
 static void count_rejection(void *count, int fd MORI_UNUSED, const void *bytes MORI_UNUSED)
 {
@@ -146,6 +155,16 @@ TEST(without_descriptors_it_does_not_spin_and_evicts_sooner)
 	close(client);
 }
 
+TEST(a_passing_failure_of_accept_does_not_end_a_wait)
+{
+	int client = connect_and_send(GOOD);
+
+	next_accept_error = ENOBUFS;
+	close(accept_good());
+	assert_int_equal(next_accept_error, 0);
+	close(client);
+}
+
 TEST(a_forked_child_holds_neither_the_port_nor_a_pending_connection)
 {
 	int client = connect_pending(""), release[2], status;
@@ -173,6 +192,7 @@ int main(void)
 		WITH_LISTENER(a_wrong_secret_is_rejected_and_a_short_hello_is_dropped),
 		WITH_LISTENER(the_oldest_silent_connection_makes_room),
 		WITH_LISTENER(without_descriptors_it_does_not_spin_and_evicts_sooner),
+		WITH_LISTENER(a_passing_failure_of_accept_does_not_end_a_wait),
 		WITH_LISTENER(a_forked_child_holds_neither_the_port_nor_a_pending_connection),
 	};
 
