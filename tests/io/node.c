@@ -79,7 +79,7 @@ static void mark(const char *name)
 	save(name, "", 0);
 }
 
-struct card {
+struct descriptors {
 	size_t engine_size, memory_size;
 	uint8_t engine[MORI_IO_PACKED_SIZE], memory[MORI_IO_PACKED_SIZE];
 };
@@ -87,25 +87,25 @@ struct card {
 static void publish(const char *name)
 {
 	struct mori_io_engine_desc self;
-	struct card card = { 0 };
+	struct descriptors packed = { 0 };
 
 	mori_io_engine_describe(engine, &self);
-	card.engine_size = mori_io_engine_desc_pack(&self, card.engine);
-	card.memory_size = mori_io_memory_desc_pack(&own, card.memory);
-	save(name, &card, sizeof(card));
+	packed.engine_size = mori_io_engine_desc_pack(&self, packed.engine);
+	packed.memory_size = mori_io_memory_desc_pack(&own, packed.memory);
+	save(name, &packed, sizeof(packed));
 }
 
 static void use(const char *name)
 {
 	struct mori_io_engine_desc peer;
-	struct card card;
+	struct descriptors packed;
 	FILE *file;
 
 	await(name);
 	file = fopen(name, "r");
-	require(file && fread(&card, sizeof(card), 1, file) == 1 && !fclose(file) &&
-			!mori_io_engine_desc_unpack(card.engine, card.engine_size, &peer) &&
-			!mori_io_memory_desc_unpack(card.memory, card.memory_size, &remote) &&
+	require(file && fread(&packed, sizeof(packed), 1, file) == 1 && !fclose(file) &&
+			!mori_io_engine_desc_unpack(packed.engine, packed.engine_size, &peer) &&
+			!mori_io_memory_desc_unpack(packed.memory, packed.memory_size, &remote) &&
 			!mori_io_peer_add(engine, &peer),
 		name);
 }

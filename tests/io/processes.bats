@@ -137,7 +137,7 @@ there_and_back() {
 	done
 }
 
-@test "an engine with no descriptor left says so to new peers, does not spin, and recovers" {
+@test "an engine with no descriptor left refuses new peers, does not spin, and recovers" {
 	engine b tcp alloc=1M descriptors=6 publish=b await=full cpu await=idle cpu notified=9
 	target=$!
 	for peer in 1 2 3 4 5; do

@@ -1,4 +1,4 @@
-/* The IO engine's interface, with both ends in this process. */
+/* The IO engine's interface, with both engines in this process. */
 #include <poll.h>
 #include <pthread.h>
 #include <unistd.h>
@@ -8,20 +8,20 @@
 #include "runtime/base/codec.h"
 #include "runtime/base/socket.h"
 #include "runtime/io/inbox.h"
-#include "tests/io/ends.h"
+#include "tests/io/engines.h"
 
 #define THREADS 8
 
 static const struct mori_io_config tcp = { .backends = MORI_IO_TCP };
 static const struct mori_io_config local = { .backends = MORI_IO_LOCAL };
-static struct end a, b;
+static struct endpoint a, b;
 
 static void scatter_with(struct mori_io_config config, int device, const char *method)
 {
-	open_ends(&a, &b, config, device);
+	open_endpoints(&a, &b, config, device);
 	assert_string_equal(method_of(&a, &b), method);
 	scatter_both_ways(&a, &b);
-	close_ends(&a, &b);
+	close_endpoints(&a, &b);
 }
 
 TEST(every_backend_moves_scattered_ranges_and_nothing_else)
@@ -34,11 +34,11 @@ TEST(every_backend_moves_scattered_ranges_and_nothing_else)
 
 TEST(host_and_gpu_memory_of_one_node_meet_over_tcp)
 {
-	open_ends(&a, &b, local, MORI_IO_HOST);
+	open_endpoints(&a, &b, local, MORI_IO_HOST);
 	give_memory(&b, 0, 3);
 	assert_string_equal(method_of(&a, &b), "TCP");
 	move_and_compare(&a, &b, whole(MORI_IO_READ));
-	close_ends(&a, &b);
+	close_endpoints(&a, &b);
 }
 
 TEST(an_engine_may_be_its_own_peer)
@@ -56,14 +56,14 @@ TEST(neighbours_merge_in_whatever_order_they_come)
 {
 	struct mori_io_range ranges[256];
 
-	open_ends(&a, &b, tcp, MORI_IO_HOST);
+	open_endpoints(&a, &b, tcp, MORI_IO_HOST);
 	for (size_t i = 0; i < 256; i++)
 		ranges[i] =
 			(struct mori_io_range){ i * 37 % 256 * 64, 999 + i * 37 % 256 * 64, 64 };
 	move_and_compare(&a, &b, (struct mori_io_request){ MORI_IO_WRITE, ranges, 256 });
 	assert_int_equal(stats_of(&a).requests, 1);
 	move_and_compare(&a, &b, (struct mori_io_request){ MORI_IO_WRITE });
-	close_ends(&a, &b);
+	close_endpoints(&a, &b);
 }
 
 TEST(descriptors_survive_packing_and_any_damage_is_refused)
@@ -73,7 +73,7 @@ TEST(descriptors_survive_packing_and_any_damage_is_refused)
 	struct mori_io_memory_desc memory;
 	size_t engine_size, size;
 
-	open_ends(&a, &b, tcp, MORI_IO_HOST);
+	open_endpoints(&a, &b, tcp, MORI_IO_HOST);
 	engine_size = mori_io_engine_desc_pack(&b.self, engine_bytes);
 	size = mori_io_memory_desc_pack(&b.desc, bytes);
 	assert_int_equal(mori_io_engine_desc_unpack(engine_bytes, engine_size, &engine), 0);
@@ -90,7 +90,7 @@ TEST(descriptors_survive_packing_and_any_damage_is_refused)
 	bytes[8] = 2;
 	assert_int_equal(mori_io_memory_desc_unpack(bytes, size, &memory), -EPROTONOSUPPORT);
 	assert_contains(mori_last_error(), "version 2");
-	close_ends(&a, &b);
+	close_endpoints(&a, &b);
 }
 
 TEST(a_descriptor_with_a_field_from_a_later_release_is_read)
@@ -120,7 +120,7 @@ TEST(ranges_outside_either_memory_are_refused_without_wrapping)
 	};
 	struct mori_io_status *status;
 
-	open_ends(&a, &b, tcp, MORI_IO_HOST);
+	open_endpoints(&a, &b, tcp, MORI_IO_HOST);
 	for (size_t i = 0; i < ARRAY_SIZE(bad); i++) {
 		struct mori_io_range ranges[] = { { 0, 0, 8 }, bad[i] };
 		struct mori_io_request request = { MORI_IO_WRITE, ranges, 2 };
@@ -129,7 +129,7 @@ TEST(ranges_outside_either_memory_are_refused_without_wrapping)
 		assert_contains(mori_last_error(), "range 1");
 	}
 	assert_int_equal(stats_of(&a).transfers, 0);
-	close_ends(&a, &b);
+	close_endpoints(&a, &b);
 }
 
 TEST(one_bad_word_anywhere_among_even_blocks_is_refused)
@@ -139,7 +139,7 @@ TEST(one_bad_word_anywhere_among_even_blocks_is_refused)
 	struct mori_io_request request = { MORI_IO_WRITE, ranges, 5 };
 	struct mori_io_status *status;
 
-	open_ends(&a, &b, local, 0);
+	open_endpoints(&a, &b, local, 0);
 	for (size_t i = 0; i < 5; i++)
 		ranges[i] = (struct mori_io_range){ SIZE - 64 - 100 * i, SIZE - 464 + 100 * i, 64 };
 	move_and_compare(&a, &b, request);
@@ -150,7 +150,7 @@ TEST(one_bad_word_anywhere_among_even_blocks_is_refused)
 		assert_int_equal(mori_io_submit(a.memory, &b.desc, &request, &status), -ERANGE);
 		*word = good;
 	}
-	close_ends(&a, &b);
+	close_endpoints(&a, &b);
 }
 
 TEST(ranges_may_be_freed_once_submitted_although_a_gpu_has_no_room_yet)
@@ -159,7 +159,7 @@ TEST(ranges_may_be_freed_once_submitted_although_a_gpu_has_no_room_yet)
 	struct mori_io_range *ranges = calloc(request.count, sizeof(*ranges));
 	struct mori_io_status *status;
 
-	open_ends(&a, &b, local, 0);
+	open_endpoints(&a, &b, local, 0);
 	assert_non_null(method_of(&a, &b));
 	for (size_t i = 0; i < request.count; i++)
 		ranges[i] = (struct mori_io_range){ 16 * i, 16 * i, 16 };
@@ -168,23 +168,23 @@ TEST(ranges_may_be_freed_once_submitted_although_a_gpu_has_no_room_yet)
 	free(ranges);
 	assert_int_equal(finish(status), 0);
 	assert_int_equal(memcmp(a.bytes, b.bytes, SIZE), 0);
-	close_ends(&a, &b);
+	close_endpoints(&a, &b);
 }
 
-static void assert_untouched(const struct end *end, uint64_t seed)
+static void assert_untouched(const struct endpoint *endpoint, uint64_t seed)
 {
 	uint8_t *expected = malloc(SIZE);
 
 	mori_pattern_fill(expected, 0, SIZE, seed);
-	assert_int_equal(memcmp(end->bytes, expected, SIZE), 0);
+	assert_int_equal(memcmp(endpoint->bytes, expected, SIZE), 0);
 	free(expected);
 }
 
 static void refuse_altered_descriptors(struct mori_io_config config)
 {
-	struct end altered;
+	struct endpoint altered;
 
-	open_ends(&a, &b, config, MORI_IO_HOST);
+	open_endpoints(&a, &b, config, MORI_IO_HOST);
 	assert_non_null(method_of(&a, &b));
 	altered = b;
 	altered.desc.secret[15] ^= 1;
@@ -200,7 +200,7 @@ static void refuse_altered_descriptors(struct mori_io_config config)
 	assert_contains(failure, "the engine's secret is wrong");
 	assert_untouched(&a, 1);
 	assert_untouched(&b, 2);
-	close_ends(&a, &b);
+	close_endpoints(&a, &b);
 }
 
 TEST(the_target_refuses_a_wrong_secret_or_size)
@@ -209,9 +209,10 @@ TEST(the_target_refuses_a_wrong_secret_or_size)
 	refuse_altered_descriptors(local);
 }
 
-static int dial(const struct end *end)
+static int dial(const struct endpoint *endpoint)
 {
-	struct mori_endpoint at = { { [10] = 0xff, 0xff, 127, 0, 0, 1 }, htons(end->self.port) };
+	struct mori_endpoint at = { { [10] = 0xff, 0xff, 127, 0, 0, 1 },
+				    htons(endpoint->self.port) };
 	int fd = mori_socket_connect(&at, mori_deadline_in(20));
 
 	assert_true(fd >= 0);
@@ -223,7 +224,7 @@ TEST(garbage_and_silence_on_the_control_port_cost_only_their_connections)
 	uint8_t garbage[8192];
 	int silent[200];
 
-	open_ends(&a, &b, tcp, MORI_IO_HOST);
+	open_endpoints(&a, &b, tcp, MORI_IO_HOST);
 	for (size_t i = 0; i < ARRAY_SIZE(silent); i++)
 		silent[i] = dial(&b);
 	for (uint64_t kind = 0; kind < 12; kind++) {
@@ -243,18 +244,18 @@ TEST(garbage_and_silence_on_the_control_port_cost_only_their_connections)
 	}
 	for (size_t i = 0; i < ARRAY_SIZE(silent); i++)
 		close(silent[i]);
-	close_ends(&a, &b);
+	close_endpoints(&a, &b);
 }
 
 /* The memory is freed at once, so AddressSanitizer or a fault tells of any later touch. */
-static void deregister_in_flight(struct mori_io_config config, int device, struct end *owner)
+static void deregister_in_flight(struct mori_io_config config, int device, struct endpoint *owner)
 {
 	struct mori_io_status *statuses[64];
 	struct mori_io_session *session;
 	void *own = calloc(1, SIZE);
 	struct mori_io_status *late;
 
-	open_ends(&a, &b, config, device);
+	open_endpoints(&a, &b, config, device);
 	assert_int_equal(mori_io_memory_register(owner->engine, own, SIZE, device, &owner->memory),
 			 0);
 	mori_io_memory_describe(owner->memory, &owner->desc);
@@ -283,7 +284,7 @@ static void deregister_in_flight(struct mori_io_config config, int device, struc
 	mori_io_session_destroy(session);
 	give_memory(owner, device, 5);
 	move_and_compare(&a, &b, whole(MORI_IO_WRITE));
-	close_ends(&a, &b);
+	close_endpoints(&a, &b);
 }
 
 TEST(deregistered_memory_is_never_touched)
@@ -301,10 +302,11 @@ TEST(a_silent_peer_fails_at_the_deadline_and_delays_nobody)
 	struct mori_io_request brief = whole(MORI_IO_WRITE);
 	int listener = mori_socket_listen(&at);
 	struct mori_io_status *statuses[2];
-	struct end silent;
+	struct endpoint silent;
 
-	open_ends(&a, &b, (struct mori_io_config){ .backends = MORI_IO_TCP, .timeout_ms = 200000 },
-		  MORI_IO_HOST);
+	open_endpoints(&a, &b,
+		       (struct mori_io_config){ .backends = MORI_IO_TCP, .timeout_ms = 200000 },
+		       MORI_IO_HOST);
 	silent = b;
 	MORI_COPY_TEXT(silent.self.key, "silent");
 	MORI_COPY_TEXT(silent.desc.engine_key, "silent");
@@ -323,7 +325,7 @@ TEST(a_silent_peer_fails_at_the_deadline_and_delays_nobody)
 	assert_int_equal(mori_io_peer_remove(a.engine, "silent"), 0);
 	assert_int_equal(finish(statuses[0]), -ESTALE);
 	close(listener);
-	close_ends(&a, &b);
+	close_endpoints(&a, &b);
 }
 
 TEST(a_peer_that_ends_can_come_back_under_its_key)
@@ -331,10 +333,10 @@ TEST(a_peer_that_ends_can_come_back_under_its_key)
 	struct mori_io_request request = whole(MORI_IO_WRITE);
 	struct mori_io_config same_port = tcp;
 	struct mori_io_status *status;
-	struct end before;
+	struct endpoint before;
 	int err;
 
-	open_ends(&a, &b, tcp, MORI_IO_HOST);
+	open_endpoints(&a, &b, tcp, MORI_IO_HOST);
 	move_and_compare(&a, &b, request);
 	before = b;
 	assert_int_equal(mori_io_engine_destroy(b.engine), 0);
@@ -351,14 +353,14 @@ TEST(a_peer_that_ends_can_come_back_under_its_key)
 	assert_int_equal(mori_io_peer_add(a.engine, &b.self), 0);
 	assert_int_equal(mori_io_submit(a.memory, &before.desc, &request, &status), -ESTALE);
 	move_and_compare(&a, &b, request);
-	close_ends(&a, &b);
+	close_endpoints(&a, &b);
 }
 
-TEST(the_target_hears_once_of_each_transfer_after_its_bytes)
+TEST(the_target_is_notified_once_of_each_transfer_after_its_bytes)
 {
 	struct mori_io_request request = whole(MORI_IO_WRITE);
 
-	open_ends(&a, &b, tcp, MORI_IO_HOST);
+	open_endpoints(&a, &b, tcp, MORI_IO_HOST);
 	request.notify = true;
 	request.id = 41;
 	assert_int_equal(mori_io_notification_wait(b.engine, "a", 41, 0), -EINPROGRESS);
@@ -370,7 +372,7 @@ TEST(the_target_hears_once_of_each_transfer_after_its_bytes)
 	assert_int_equal(finish(start(&a, &b, request)), -EACCES);
 	assert_int_equal(mori_io_notification_wait(b.engine, "other", 41, 50), -EINPROGRESS);
 	assert_int_equal(mori_io_notification_wait(b.engine, "a", 41, -1), -EREMOTEIO);
-	close_ends(&a, &b);
+	close_endpoints(&a, &b);
 }
 
 TEST(the_inbox_forgets_only_what_a_restart_makes_stale)
@@ -394,7 +396,7 @@ TEST(a_full_inbox_holds_its_senders_back_and_loses_nothing_with_them)
 	struct mori_io_request request = { MORI_IO_WRITE, .notify = true, .timeout_ms = 600000 };
 	struct mori_io_status *last = NULL, *excess;
 
-	open_ends(&a, &b, local, MORI_IO_HOST);
+	open_endpoints(&a, &b, local, MORI_IO_HOST);
 	for (; request.id < MORI_IO_INBOX_SIZE; request.id++) {
 		mori_io_status_release(last);
 		last = start(&a, &b, request);
@@ -413,7 +415,7 @@ TEST(a_full_inbox_holds_its_senders_back_and_loses_nothing_with_them)
 TEST(a_removed_peer_has_no_rights_until_it_is_added)
 {
 	for (int round = 0; round < 2; round++) {
-		open_ends(&a, &b, round ? tcp : local, MORI_IO_HOST);
+		open_endpoints(&a, &b, round ? tcp : local, MORI_IO_HOST);
 		move_and_compare(&a, &b, whole(MORI_IO_WRITE));
 		assert_int_equal(mori_io_peer_remove(b.engine, "a"), 0);
 		mori_pattern_fill(a.bytes, 0, SIZE, 5);
@@ -424,7 +426,7 @@ TEST(a_removed_peer_has_no_rights_until_it_is_added)
 		assert_int_equal(mori_io_peer_remove(b.engine, "nobody"), -ENOENT);
 		assert_int_equal(mori_io_peer_add(b.engine, &a.self), 0);
 		move_and_compare(&a, &b, whole(MORI_IO_WRITE));
-		close_ends(&a, &b);
+		close_endpoints(&a, &b);
 	}
 }
 
@@ -434,9 +436,9 @@ TEST(an_engine_that_was_replaced_cannot_pass_for_the_new_one)
 
 	request.notify = true;
 	for (int removed = 0; removed < 2; removed++) {
-		struct end newer;
+		struct endpoint newer;
 
-		open_ends(&a, &b, tcp, MORI_IO_HOST);
+		open_endpoints(&a, &b, tcp, MORI_IO_HOST);
 		move_and_compare(&a, &b, whole(MORI_IO_WRITE));
 		open_engine(&newer, "a", tcp);
 		give_memory(&newer, MORI_IO_HOST, 6);
@@ -454,7 +456,7 @@ TEST(an_engine_that_was_replaced_cannot_pass_for_the_new_one)
 		if (removed)
 			assert_untouched(&b, 6);
 		assert_int_equal(mori_io_engine_destroy(newer.engine), 0);
-		close_ends(&a, &b);
+		close_endpoints(&a, &b);
 	}
 }
 
@@ -490,7 +492,7 @@ TEST(many_threads_share_an_engine)
 		void *problem;
 
 		config.tuning.never_spin = round == 1;
-		open_ends(&a, &b, config, round == 3 ? 0 : MORI_IO_HOST);
+		open_endpoints(&a, &b, config, round == 3 ? 0 : MORI_IO_HOST);
 		for (uintptr_t i = 0; i < THREADS; i++)
 			assert_int_equal(pthread_create(&threads[i], NULL, ping, (void *)i), 0);
 		for (int i = 0; i < THREADS; i++) {
@@ -498,30 +500,31 @@ TEST(many_threads_share_an_engine)
 			if (problem)
 				fail_msg("%s", (char *)problem);
 		}
-		close_ends(&a, &b);
+		close_endpoints(&a, &b);
 	}
 }
 
 TEST(an_engine_ends_with_transfers_in_flight)
 {
-	open_ends(&a, &b, tcp, MORI_IO_HOST);
+	open_endpoints(&a, &b, tcp, MORI_IO_HOST);
 	assert_non_null(method_of(&a, &b));
 	for (int i = 0; i < 50; i++)
 		start(&a, &b, whole(MORI_IO_WRITE));
-	close_ends(&a, &b);
+	close_endpoints(&a, &b);
 }
 
-TEST(engines_with_no_backend_in_common_say_so_until_they_have_one)
+TEST(engines_with_no_backend_in_common_fail_until_they_have_one)
 {
 	struct mori_io_session *session;
 
-	open_ends(&a, &b, (struct mori_io_config){ .backends = MORI_IO_NO_BACKEND }, MORI_IO_HOST);
+	open_endpoints(&a, &b, (struct mori_io_config){ .backends = MORI_IO_NO_BACKEND },
+		       MORI_IO_HOST);
 	assert_int_equal(mori_io_engine_set_backends(a.engine, MORI_IO_TCP, NULL), 0);
 	assert_int_equal(mori_io_session_create(a.memory, &b.desc, &session), -EOPNOTSUPP);
 	assert_int_equal(mori_io_engine_set_backends(b.engine, MORI_IO_RDMA, NULL), -EBUSY);
 	assert_int_equal(mori_io_engine_set_backends(b.engine, MORI_IO_TCP, NULL), 0);
 	assert_string_equal(method_of(&a, &b), "TCP");
-	close_ends(&a, &b);
+	close_endpoints(&a, &b);
 }
 
 TEST(bad_settings_and_pointers_are_named)
@@ -550,15 +553,15 @@ TEST(bad_settings_and_pointers_are_named)
 
 TEST(the_benchmark_notices_a_missing_byte_and_a_stray_one)
 {
-	struct mori_bench_io_settings end = { "127.0.0.1", MORI_IO_TCP, MORI_BENCH_IO_CPU,
-					      .pairs = 1 };
+	struct mori_bench_io_settings settings = { "127.0.0.1", MORI_IO_TCP, MORI_BENCH_IO_CPU,
+						   .pairs = 1 };
 	struct mori_bench_io_shape shape = { 300000, 9, 300001 };
 	static const uint64_t flips[] = { 0, 1 << 20, 1200003, 2700007, 2700008, 2700040 };
 	struct mori_bench_endpoint endpoint = { 0 };
 	char wrong[160], where[32];
 	uint8_t *bytes;
 
-	assert_int_equal(mori_bench_endpoint_open(&endpoint, "endpoint", &end, SIZE), 0);
+	assert_int_equal(mori_bench_endpoint_open(&endpoint, "endpoint", &settings, SIZE), 0);
 	bytes = mori_io_memory_start(endpoint.buffers[0].memory);
 	assert_int_equal(mori_bench_endpoint_fill(&endpoint, &shape, 1, false), 0);
 	for (uint64_t i = 0; i < shape.batch * shape.stride; i++)
@@ -593,14 +596,14 @@ int main(void)
 		cmocka_unit_test(deregistered_memory_is_never_touched),
 		cmocka_unit_test(a_silent_peer_fails_at_the_deadline_and_delays_nobody),
 		cmocka_unit_test(a_peer_that_ends_can_come_back_under_its_key),
-		cmocka_unit_test(the_target_hears_once_of_each_transfer_after_its_bytes),
+		cmocka_unit_test(the_target_is_notified_once_of_each_transfer_after_its_bytes),
 		cmocka_unit_test(the_inbox_forgets_only_what_a_restart_makes_stale),
 		cmocka_unit_test(a_full_inbox_holds_its_senders_back_and_loses_nothing_with_them),
 		cmocka_unit_test(a_removed_peer_has_no_rights_until_it_is_added),
 		cmocka_unit_test(an_engine_that_was_replaced_cannot_pass_for_the_new_one),
 		cmocka_unit_test(many_threads_share_an_engine),
 		cmocka_unit_test(an_engine_ends_with_transfers_in_flight),
-		cmocka_unit_test(engines_with_no_backend_in_common_say_so_until_they_have_one),
+		cmocka_unit_test(engines_with_no_backend_in_common_fail_until_they_have_one),
 		cmocka_unit_test(bad_settings_and_pointers_are_named),
 		cmocka_unit_test(the_benchmark_notices_a_missing_byte_and_a_stray_one),
 	};

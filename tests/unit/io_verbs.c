@@ -8,13 +8,13 @@
 #include "runtime/gpu/gpu.h"
 #include "runtime/io/channel.h"
 #include "runtime/net/gpu_mr.h"
-#include "tests/io/ends.h"
+#include "tests/io/engines.h"
 #include "tests/io/verbs_standin.h"
 
 #define POOL_SIZE (3 * SIZE)
 
 static const struct mori_io_config rdma = { .backends = MORI_IO_RDMA };
-static struct end a, b;
+static struct endpoint a, b;
 static char *pool;
 
 static int set_up(void **state MORI_UNUSED)
@@ -40,19 +40,20 @@ static uint64_t bytes_on(int nic)
 	return stats.bytes;
 }
 
-static void give_slice(struct end *end, size_t offset)
+static void give_slice(struct endpoint *endpoint, size_t offset)
 {
-	end->bytes = (uint8_t *)pool + offset;
-	mori_pattern_fill(end->bytes, 0, SIZE, offset);
-	assert_int_equal(mori_io_memory_register(end->engine, end->bytes, SIZE, 0, &end->memory),
+	endpoint->bytes = (uint8_t *)pool + offset;
+	mori_pattern_fill(endpoint->bytes, 0, SIZE, offset);
+	assert_int_equal(mori_io_memory_register(endpoint->engine, endpoint->bytes, SIZE, 0,
+						 &endpoint->memory),
 			 0);
-	mori_io_memory_describe(end->memory, &end->desc);
+	mori_io_memory_describe(endpoint->memory, &endpoint->desc);
 }
 
 /* Both memories lie at odd places inside one allocation of the GPU. */
 static void open_gpu_ends(void)
 {
-	open_ends(&a, &b, rdma, MORI_IO_HOST);
+	open_endpoints(&a, &b, rdma, MORI_IO_HOST);
 	give_slice(&a, 4096 + 256);
 	give_slice(&b, SIZE + 70001);
 }
@@ -60,20 +61,20 @@ static void open_gpu_ends(void)
 TEST(transfers_keep_to_every_limit_of_the_nic)
 {
 	standin.advertised_mr_size = 1000000;
-	open_ends(&a, &b, rdma, MORI_IO_HOST);
+	open_endpoints(&a, &b, rdma, MORI_IO_HOST);
 	scatter_both_ways(&a, &b);
 	assert_int_equal(stats_of(&a).path_failures, 0);
-	close_ends(&a, &b);
+	close_endpoints(&a, &b);
 }
 
 TEST(mrs_shrink_until_the_nic_takes_them_and_the_ends_may_differ)
 {
 	standin.true_mr_size = 1 << 20;
-	open_ends(&a, &b, rdma, MORI_IO_HOST);
+	open_endpoints(&a, &b, rdma, MORI_IO_HOST);
 	standin.true_mr_size = 3 << 20;
 	give_memory(&b, MORI_IO_HOST, 3);
 	scatter_both_ways(&a, &b);
-	close_ends(&a, &b);
+	close_endpoints(&a, &b);
 }
 
 TEST(a_large_transfer_is_spread_over_nics_and_queues_within_the_window)
@@ -81,12 +82,12 @@ TEST(a_large_transfer_is_spread_over_nics_and_queues_within_the_window)
 	struct mori_io_config config = rdma;
 
 	config.tuning.window_bytes = 200000;
-	open_ends(&a, &b, config, MORI_IO_HOST);
+	open_endpoints(&a, &b, config, MORI_IO_HOST);
 	for (int i = 0; i < 1000 && standin.queues_used < STANDIN_NICS * 4; i++)
 		assert_int_equal(finish(start(&a, &b, whole(MORI_IO_WRITE))), 0);
 	assert_int_equal(standin.queues_used, STANDIN_NICS * 4);
 	assert_in_range(stats_of(&a).most_bytes_in_flight, STANDIN_MESSAGE + 1, 200000);
-	close_ends(&a, &b);
+	close_endpoints(&a, &b);
 }
 
 TEST(a_batch_is_chained_gathered_and_signalled_once)
@@ -102,7 +103,7 @@ TEST(a_batch_is_chained_gathered_and_signalled_once)
 	assert_int_equal(standin.requests, STANDIN_DEPTH / STANDIN_PIECES);
 	assert_int_equal(standin.doorbells, 1);
 	assert_int_equal(standin.signalled, 1);
-	close_ends(&a, &b);
+	close_endpoints(&a, &b);
 }
 
 TEST(gpu_memory_takes_peer_memory_and_the_nearest_nic)
@@ -112,7 +113,7 @@ TEST(gpu_memory_takes_peer_memory_and_the_nearest_nic)
 	move_and_compare(&a, &b, whole(MORI_IO_WRITE));
 	assert_int_equal(bytes_on(STANDIN_GPU_NIC), SIZE);
 	assert_int_equal(standin.dmabuf_mrs, 0);
-	close_ends(&a, &b);
+	close_endpoints(&a, &b);
 }
 
 TEST(without_peer_memory_each_part_is_a_dmabuf_at_its_own_offset)
@@ -123,7 +124,7 @@ TEST(without_peer_memory_each_part_is_a_dmabuf_at_its_own_offset)
 	assert_string_equal(method_of(&a, &b), "RDMA with dma-buf");
 	assert_int_equal(standin.dmabuf_mrs, 2 * STANDIN_NICS * 4);
 	scatter_both_ways(&a, &b);
-	close_ends(&a, &b);
+	close_endpoints(&a, &b);
 }
 
 TEST(dmabuf_comes_first_on_request_and_peer_memory_if_it_then_fails)
@@ -134,7 +135,7 @@ TEST(dmabuf_comes_first_on_request_and_peer_memory_if_it_then_fails)
 	standin.no_dmabuf = true;
 	give_slice(&a, 512);
 	assert_string_equal(method_of(&a, &b), "RDMA with peer memory");
-	close_ends(&a, &b);
+	close_endpoints(&a, &b);
 }
 
 TEST(gpu_memory_that_no_nic_takes_is_an_error_with_both_reasons)
@@ -193,11 +194,11 @@ TEST(a_rail_cut_at_any_moment_loses_no_byte)
 		config.tuning.nics = moment % 2 ? 1 : 2;
 		standin_reset();
 		standin.cut_after = moment;
-		open_ends(&a, &b, config, MORI_IO_HOST);
+		open_endpoints(&a, &b, config, MORI_IO_HOST);
 		move_and_compare(&a, &b, whole(moment % 3 ? MORI_IO_WRITE : MORI_IO_READ));
 		assert_true(standin.cut);
 		assert_int_equal(standin.violations, 0);
-		close_ends(&a, &b);
+		close_endpoints(&a, &b);
 	}
 }
 
@@ -213,7 +214,7 @@ TEST(work_returns_to_the_nearest_nic_once_it_heals)
 	while (!bytes_on(STANDIN_GPU_NIC) && !mori_deadline_passed(deadline))
 		move_and_compare(&a, &b, whole(MORI_IO_WRITE));
 	assert_true(bytes_on(STANDIN_GPU_NIC) > 0);
-	close_ends(&a, &b);
+	close_endpoints(&a, &b);
 }
 
 TEST(a_nic_that_dies_without_completions_gives_up_its_work)
@@ -229,7 +230,7 @@ TEST(a_nic_that_dies_without_completions_gives_up_its_work)
 	standin_break(STANDIN_GPU_NIC);
 	assert_int_equal(finish(status), 0);
 	assert_int_equal(memcmp(a.bytes, b.bytes, SIZE), 0);
-	close_ends(&a, &b);
+	close_endpoints(&a, &b);
 }
 
 TEST(a_nic_that_falls_silent_gives_up_its_work_before_the_deadline)
@@ -239,12 +240,12 @@ TEST(a_nic_that_falls_silent_gives_up_its_work_before_the_deadline)
 
 	config.timeout_ms = 3000;
 	long_timeout.timeout_ms = 60000;
-	open_ends(&a, &b, config, 0);
+	open_endpoints(&a, &b, config, 0);
 	move_and_compare(&a, &b, long_timeout);
 	mori_pattern_fill(a.bytes, 0, SIZE, 9);
 	standin.mute = 1 << STANDIN_GPU_NIC;
 	move_and_compare(&a, &b, long_timeout);
-	close_ends(&a, &b);
+	close_endpoints(&a, &b);
 }
 
 TEST(a_transfer_past_its_deadline_is_stopped_and_its_neighbour_goes_on)
@@ -265,7 +266,7 @@ TEST(a_transfer_past_its_deadline_is_stopped_and_its_neighbour_goes_on)
 	assert_int_equal(finish(long_timeout), 0);
 	assert_memory_equal(a.bytes, (char[4096]){ 0 }, 4096);
 	assert_memory_equal(a.bytes + 4096, b.bytes + 4096, 4096);
-	close_ends(&a, &b);
+	close_endpoints(&a, &b);
 }
 
 /* Returns how a write to a silent NIC ended, once the target knows that too. */
@@ -299,7 +300,7 @@ TEST(nothing_lands_once_the_target_is_told_of_a_failure)
 	open_gpu_ends();
 	assert_int_equal(write_on_a_silent_nic(50, false), -ETIMEDOUT);
 	assert_late_writes_are_shut_out();
-	close_ends(&a, &b);
+	close_endpoints(&a, &b);
 }
 
 TEST(nothing_lands_from_a_dead_rail_once_the_target_is_told_of_success)
@@ -307,7 +308,7 @@ TEST(nothing_lands_from_a_dead_rail_once_the_target_is_told_of_success)
 	open_gpu_ends();
 	assert_int_equal(write_on_a_silent_nic(0, true), 0);
 	assert_late_writes_are_shut_out();
-	close_ends(&a, &b);
+	close_endpoints(&a, &b);
 }
 
 TEST(nothing_lands_once_the_initiator_is_told_of_a_failure)
@@ -323,7 +324,7 @@ TEST(nothing_lands_once_the_initiator_is_told_of_a_failure)
 		assert_int_equal(finish(start(&a, &b, brief)), -ETIMEDOUT);
 		assert_late_writes_are_shut_out();
 	}
-	close_ends(&a, &b);
+	close_endpoints(&a, &b);
 }
 
 TEST(a_notification_and_a_reads_result_follow_the_bytes_into_gpu_memory)
@@ -340,7 +341,7 @@ TEST(a_notification_and_a_reads_result_follow_the_bytes_into_gpu_memory)
 	assert_int_equal(memcmp(a.bytes, b.bytes, SIZE), 0);
 	mori_pattern_fill(b.bytes, 0, SIZE, 9);
 	move_and_compare(&a, &b, whole(MORI_IO_READ));
-	close_ends(&a, &b);
+	close_endpoints(&a, &b);
 }
 
 TEST(a_read_into_gpu_memory_outlasts_its_rail)
@@ -352,7 +353,7 @@ TEST(a_read_into_gpu_memory_outlasts_its_rail)
 	standin.cut_after = 30;
 	move_and_compare(&a, &b, whole(MORI_IO_READ));
 	assert_true(standin.cut);
-	close_ends(&a, &b);
+	close_endpoints(&a, &b);
 }
 
 TEST(an_old_kernel_gets_ibv_fork_init_or_no_rdma)
@@ -363,19 +364,19 @@ TEST(an_old_kernel_gets_ibv_fork_init_or_no_rdma)
 	assert_int_not_equal(mori_io_engine_create(&config, &a.engine), 0);
 	assert_contains(mori_last_error(), "set RDMAV_FORK_SAFE=1");
 	standin.fork_init_is_late = false;
-	open_ends(&a, &b, rdma, MORI_IO_HOST);
+	open_endpoints(&a, &b, rdma, MORI_IO_HOST);
 	assert_false(standin.fork_unsafe);
-	close_ends(&a, &b);
+	close_endpoints(&a, &b);
 }
 
 TEST(the_p_key_index_can_be_set)
 {
 	setenv("MORI_IB_PKEY_INDEX", "3", 1);
-	open_ends(&a, &b, rdma, MORI_IO_HOST);
+	open_endpoints(&a, &b, rdma, MORI_IO_HOST);
 	unsetenv("MORI_IB_PKEY_INDEX");
 	move_and_compare(&a, &b, whole(MORI_IO_WRITE));
 	assert_int_equal(standin.pkey_index, 3);
-	close_ends(&a, &b);
+	close_endpoints(&a, &b);
 }
 
 /* Sends b a hello in a's name on a connection of its own, and waits until b has read it. */
@@ -412,7 +413,7 @@ TEST(an_engine_that_dials_again_loses_the_paths_of_its_old_connection)
 	move_and_compare(&a, &b, whole(MORI_IO_WRITE));
 	assert_int_equal(stats_of(&a).path_failures, 1);
 	mori_io_channel_close(&channel);
-	close_ends(&a, &b);
+	close_endpoints(&a, &b);
 }
 
 TEST(a_silent_peer_cannot_take_all_of_a_nics_requests)
@@ -420,10 +421,10 @@ TEST(a_silent_peer_cannot_take_all_of_a_nics_requests)
 	struct mori_io_config config = { .backends = MORI_IO_RDMA, .timeout_ms = 600000 };
 	struct mori_io_range ranges[STANDIN_CQ_DEPTH];
 	struct mori_io_request request = whole(MORI_IO_WRITE);
-	struct end c;
+	struct endpoint c;
 
 	config.tuning.queues = STANDIN_CQ_DEPTH / STANDIN_DEPTH;
-	open_ends(&a, &b, config, 0);
+	open_endpoints(&a, &b, config, 0);
 	move_and_compare(&a, &b, request);
 	standin.mute_below = standin.queues_made;
 	for (size_t i = 0; i < ARRAY_SIZE(ranges); i++)
@@ -436,7 +437,7 @@ TEST(a_silent_peer_cannot_take_all_of_a_nics_requests)
 	assert_int_equal(mori_io_peer_add(a.engine, &c.self), 0);
 	request.timeout_ms = 20000;
 	move_and_compare(&a, &c, request);
-	close_ends(&a, &b);
+	close_endpoints(&a, &b);
 	assert_int_equal(mori_io_engine_destroy(c.engine), 0);
 }
 
@@ -464,18 +465,18 @@ TEST(with_every_rail_cut_the_deadline_names_a_path)
 	assert_contains(failure, "transport retry counter exceeded");
 	standin.cut = 0;
 	move_and_compare(&a, &b, whole(MORI_IO_READ));
-	close_ends(&a, &b);
+	close_endpoints(&a, &b);
 }
 
 TEST(host_memory_reaches_a_gpu_on_that_gpus_rail)
 {
 	standin.rail_only = true;
-	open_ends(&a, &b, rdma, MORI_IO_HOST);
+	open_endpoints(&a, &b, rdma, MORI_IO_HOST);
 	give_slice(&b, 4096);
 	move_and_compare(&a, &b, whole(MORI_IO_WRITE));
 	assert_int_equal(bytes_on(STANDIN_GPU_NIC), SIZE);
 	assert_int_equal(stats_of(&a).path_failures, 0);
-	close_ends(&a, &b);
+	close_endpoints(&a, &b);
 }
 
 #define WITH_NICS(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)

@@ -1,6 +1,6 @@
 /* For tests with two engines in one process: `a` starts transfers, and `b` is the target. */
-#ifndef MORI_TESTS_IO_ENDS_H
-#define MORI_TESTS_IO_ENDS_H
+#ifndef MORI_TESTS_IO_ENGINES_H
+#define MORI_TESTS_IO_ENGINES_H
 
 #include <errno.h>
 #include <mori/io.h>
@@ -12,7 +12,7 @@
 
 #define SIZE (4 << 20)
 
-struct end {
+struct endpoint {
 	struct mori_io_engine *engine;
 	struct mori_io_engine_desc self;
 	struct mori_io_memory *memory;
@@ -20,24 +20,27 @@ struct end {
 	uint8_t *bytes;
 };
 
-static inline void open_engine(struct end *end, const char *key, struct mori_io_config config)
+static inline void open_engine(struct endpoint *endpoint, const char *key,
+			       struct mori_io_config config)
 {
 	config.key = key;
 	config.host = "127.0.0.1";
 	config.device_kind = MORI_DEVICE_CPU;
-	assert_int_equal(mori_io_engine_create(&config, &end->engine), 0);
-	mori_io_engine_describe(end->engine, &end->self);
+	assert_int_equal(mori_io_engine_create(&config, &endpoint->engine), 0);
+	mori_io_engine_describe(endpoint->engine, &endpoint->self);
 }
 
-static inline void give_memory(struct end *end, int device, uint64_t seed)
+static inline void give_memory(struct endpoint *endpoint, int device, uint64_t seed)
 {
-	assert_int_equal(mori_io_memory_alloc(end->engine, SIZE, device, &end->memory), 0);
-	mori_io_memory_describe(end->memory, &end->desc);
-	end->bytes = mori_io_memory_start(end->memory);
-	mori_pattern_fill(end->bytes, 0, SIZE, seed);
+	assert_int_equal(mori_io_memory_alloc(endpoint->engine, SIZE, device, &endpoint->memory),
+			 0);
+	mori_io_memory_describe(endpoint->memory, &endpoint->desc);
+	endpoint->bytes = mori_io_memory_start(endpoint->memory);
+	mori_pattern_fill(endpoint->bytes, 0, SIZE, seed);
 }
 
-static inline void open_ends(struct end *a, struct end *b, struct mori_io_config config, int device)
+static inline void open_endpoints(struct endpoint *a, struct endpoint *b,
+				  struct mori_io_config config, int device)
 {
 	open_engine(a, "a", config);
 	open_engine(b, "b", config);
@@ -46,13 +49,13 @@ static inline void open_ends(struct end *a, struct end *b, struct mori_io_config
 	assert_int_equal(mori_io_peer_add(a->engine, &b->self), 0);
 }
 
-static inline void close_ends(struct end *a, struct end *b)
+static inline void close_endpoints(struct endpoint *a, struct endpoint *b)
 {
 	assert_int_equal(mori_io_engine_destroy(a->engine), 0);
 	assert_int_equal(mori_io_engine_destroy(b->engine), 0);
 }
 
-static inline struct mori_io_status *start(struct end *a, struct end *b,
+static inline struct mori_io_status *start(struct endpoint *a, struct endpoint *b,
 					   struct mori_io_request request)
 {
 	struct mori_io_status *status = NULL;
@@ -81,7 +84,8 @@ static inline struct mori_io_request whole(enum mori_io_op op)
 }
 
 /* Runs a request, and compares all of both memories with a plain copy of each range. */
-static inline void move_and_compare(struct end *a, struct end *b, struct mori_io_request request)
+static inline void move_and_compare(struct endpoint *a, struct endpoint *b,
+				    struct mori_io_request request)
 {
 	uint8_t *local = malloc(SIZE), *remote = malloc(SIZE);
 
@@ -103,8 +107,8 @@ static inline void move_and_compare(struct end *a, struct end *b, struct mori_io
 	free(remote);
 }
 
-/* Ranges of many sizes and alignments, in a different order at each end, both ways. */
-static inline void scatter_both_ways(struct end *a, struct end *b)
+/* Ranges of many sizes and alignments, in a different order in each memory, both ways. */
+static inline void scatter_both_ways(struct endpoint *a, struct endpoint *b)
 {
 	static const size_t counts[] = { 1, 2, 16, 512, 16384 };
 	struct mori_io_range *ranges = calloc(16384, sizeof(*ranges));
@@ -129,15 +133,15 @@ static inline void scatter_both_ways(struct end *a, struct end *b)
 	free(ranges);
 }
 
-static inline struct mori_io_stats stats_of(struct end *end)
+static inline struct mori_io_stats stats_of(struct endpoint *endpoint)
 {
 	struct mori_io_stats stats;
 
-	mori_io_engine_stats(end->engine, &stats);
+	mori_io_engine_stats(endpoint->engine, &stats);
 	return stats;
 }
 
-static inline const char *method_of(struct end *a, struct end *b)
+static inline const char *method_of(struct endpoint *a, struct endpoint *b)
 {
 	struct mori_io_session *session;
 	const char *method;
