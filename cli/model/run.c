@@ -141,6 +141,30 @@ static bool is_too_large(const char *path, json_t *nodes)
 	return what;
 }
 
+static void infer_needs_root(json_t *record, enum mori_fact fact)
+{
+	json_t *unread = mori_fact_stored(record, fact), *fix = json_object_get(unread, "fix");
+
+	if (strstr(mori_fact_why(record, fact), " root") ||
+	    strstr(mori_json_text(fix, "", ""), " root"))
+		mori_unread_needs_root(unread);
+}
+
+/* Release 0.1 said only in words that root could have read a fact. */
+static void migrate_node(json_t *node)
+{
+	const char *address;
+	json_t *function;
+
+	infer_needs_root(node, NODE_LOG);
+	json_object_foreach(mori_fact(node, NODE_PCI), address, function)
+		infer_needs_root(function, PCIE_CONFIG);
+	mori_each_fact(nic, node, NODE_NICS) {
+		infer_needs_root(nic, NIC_QOS);
+		infer_needs_root(nic, NIC_DCQCN);
+	}
+}
+
 bool mori_run_load(struct mori_run *run, const char *path)
 {
 	json_t *facts = read_json(path), *nodes;
@@ -151,6 +175,8 @@ bool mori_run_load(struct mori_run *run, const char *path)
 		return false;
 	mori_json_clean(facts);
 	nodes = mori_fact(facts, RUN_NODES);
+	mori_each(node, nodes)
+		migrate_node(node);
 	if (!mori_fact_is(facts, RUN_FORMAT, SNAPSHOT_FORMAT))
 		mori_complain("%s is not a snapshot; make one with --save", path);
 	else if (version > SNAPSHOT_VERSION)

@@ -104,6 +104,13 @@ with_rails() {
 		"--network host --ipc host --ulimit memlock=-1 --device /dev/infiniband"
 }
 
+@test "on a mixed fabric, the docker flags have ionic's mounts, then bnxt's, then mlx5's" {
+	machine bnxt
+	judge_edited '.nics[0] += { vendor: "mlx5", kernel_abi: 2 } | .nics[7].vendor = "ionic"
+		| .verbs.providers += { mlx5: [{ file: "/m.so", path: "/m.so" }], ionic: [{ file: "/i.so", path: "/i.so" }] }'
+	assert_json '.inventory[0].docker_flags | test("/i.so.*/sys/kernel/config.*/m.so")' true
+}
+
 @test "--skip and the profile leave a rule out, and say so" {
 	machine ionic
 	put proc/sys/kernel/numa_balancing 1

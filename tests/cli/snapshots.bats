@@ -126,3 +126,18 @@ assert_duplicates() { assert_json '[.findings[] | select(.rule == "nic.address" 
 	[[ $(grep 'rule="nic.port",node="gpu2"' <<<"$output" | cut -d, -f3) == $'device="mlx5_0"} 3\ndevice=""} 0' ]]
 	! command -v promtool >/dev/null || promtool check metrics <<<"$output"
 }
+
+@test "a user's snapshot without needs_root, as release 0.1 wrote it, still says what root would add" {
+	describe bnxt non-root
+	run "$MORI" diagnose --root "$NODE" --save new.json
+	jq 'del(.. | .needs_root?) | .nodes[0].log = { unread: "only root on the host may read it" }' new.json >old.json
+	run --separate-stderr "$MORI" diagnose --from old.json --json
+	assert_json '[.findings[] | select(.rule == "pcie.acs").fix] | unique[]' "run this as root on the host"
+	run --separate-stderr "$MORI" diagnose --from old.json
+	for rule in pcie.acs kernel.log; do
+		assert_contains "${output#*root would add}" "$rule"
+	done
+	jq '.nodes[0].nics[].dcqcn = { unread: "niccli failed", fix: "run this as root" }' old.json >tool.json
+	run --separate-stderr "$MORI" diagnose --from tool.json --only dcqcn
+	assert_contains "$output" "root would add dcqcn.enabled"
+}
