@@ -1,7 +1,5 @@
 #include "cli/analysis/shape.h"
 
-#include <stdint.h>
-
 const char *const mori_shape_names[] = { "full", "rail-only", "unknown", "partial", "dead" };
 
 /* One pair test. Each cell stands for both directions. */

@@ -58,7 +58,7 @@ double mori_speed_share(const struct mori_mesh *mesh, const struct mori_probe *p
 
 double mori_fleet_share(const struct mori_mesh *mesh, bool gpu)
 {
-	double *shares = NULL, median;
+	MORI_AUTO_FREE double *shares = NULL;
 	size_t count = 0;
 
 	for (int i = 0; i < mesh->probe_count && mori_mesh_is_fleet(mesh); i++) {
@@ -69,9 +69,7 @@ double mori_fleet_share(const struct mori_mesh *mesh, bool gpu)
 		shares = mori_grow(shares, count, sizeof(*shares));
 		shares[count++] = mori_speed_share(mesh, probe);
 	}
-	median = count ? mori_median(shares, count) : 0;
-	free(shares);
-	return median;
+	return count ? mori_median(shares, count) : 0;
 }
 
 struct mori_limit mori_speed_limit(const struct mori_thresholds *thresholds,

@@ -1,4 +1,4 @@
-#include "cli/collect/access.h"
+#include "cli/collect/node.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -6,16 +6,14 @@
 #include <unistd.h>
 
 #include "cli/util/lines.h"
-#include "common/text.h"
 #include "runtime/base/root.h"
 
 static bool status_lists(const char *root, const char *key, unsigned int id)
 {
 	MORI_AUTO_FREE char *line = mori_find_line(root, "/proc/self/status", key),
 			    *text = mori_format("%u", id);
-	bool listed = line && mori_list_has(line, text);
 
-	return listed;
+	return line && mori_list_has(line, text);
 }
 
 /* Under a root the user is the one in its proc/self, so the kernel cannot be asked. */

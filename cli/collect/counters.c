@@ -1,14 +1,13 @@
-#include "cli/collect/counters.h"
+/* A NIC's counters by what they mean, since every vendor names them differently. */
+#include "cli/collect/node.h"
 
 #include <fnmatch.h>
 #include <linux/ethtool.h>
 #include <linux/sockios.h>
-#include <sys/ioctl.h>
-#include <sys/socket.h>
-#include <unistd.h>
 
 #include "cli/model/qos.h"
 #include "runtime/base/root.h"
+#include "vendors/dcb.h"
 
 #define MAX_STATISTICS 65536
 
@@ -136,12 +135,9 @@ static void read_infiniband(const char *root, const json_t *nic, json_t *totals,
 	}
 }
 
-static bool ask_ethtool(int fd, const char *netdev, void *command)
+static bool ask_ethtool(const char *netdev, void *command)
 {
-	struct ifreq request = { .ifr_data = command };
-
-	MORI_COPY_TEXT(request.ifr_name, netdev);
-	return !ioctl(fd, SIOCETHTOOL, &request);
+	return !mori_netdev_ioctl(netdev, SIOCETHTOOL, &(struct ifreq){ .ifr_data = command });
 }
 
 static void add_matching(json_t *totals, const char *globs, enum mori_counter counter,
@@ -182,18 +178,15 @@ static void read_statistics(const char *netdev, json_t *totals)
 		mori_alloc(sizeof(*names) + MAX_STATISTICS * ETH_GSTRING_LEN, 1);
 	MORI_AUTO_FREE struct ethtool_stats *values =
 		mori_alloc(sizeof(*values) + MAX_STATISTICS * 8, 1);
-	int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
 
 	names->cmd = ETHTOOL_GSTRINGS;
 	names->string_set = ETH_SS_STATS;
 	values->cmd = ETHTOOL_GSTATS;
-	if (fd >= 0 && ask_ethtool(fd, netdev, names) && ask_ethtool(fd, netdev, values) &&
+	if (ask_ethtool(netdev, names) && ask_ethtool(netdev, values) &&
 	    names->len == values->n_stats)
 		for (size_t i = 0; i < MIN(names->len, MAX_STATISTICS); i++)
 			add_statistic(totals, names->data + i * ETH_GSTRING_LEN,
 				      (long)values->data[i]);
-	if (fd >= 0)
-		close(fd);
 }
 
 static void read_netdev(const char *root, const char *netdev, bool software, json_t *totals)

@@ -1,5 +1,4 @@
 /* The GPUs on the PCI bus, and how KFD, the compute driver, lists them. */
-#include "cli/collect/access.h"
 #include "cli/collect/node.h"
 #include "runtime/base/root.h"
 

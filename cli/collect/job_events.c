@@ -1,7 +1,6 @@
 #include "cli/collect/job_events.h"
 
 #include <infiniband/verbs.h>
-#include <stdint.h>
 
 /* Above these limits, a wording's events share one count, and new ports are not tracked. */
 #define MAX_EVENTS 256

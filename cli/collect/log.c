@@ -1,8 +1,6 @@
 /* Reading the kernel's log, or the files that take its place. */
-#include "cli/collect/log.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <sys/klog.h>
 #include <unistd.h>
 

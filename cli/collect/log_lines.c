@@ -6,7 +6,6 @@
 
 #include <limits.h>
 #include <math.h>
-#include <stdint.h>
 
 #include "cli/collect/log_clean.h"
 #include "common/text.h"

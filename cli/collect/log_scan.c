@@ -1,7 +1,5 @@
 #include "cli/collect/log_scan.h"
 
-#include <stdint.h>
-
 #include "cli/collect/job_events.h"
 #include "cli/collect/log_lines.h"
 #include "cli/collect/log_match.h"

@@ -1,7 +1,6 @@
 #include "cli/collect/log_stamp.h"
 
 #include <ctype.h>
-#include <stdlib.h>
 
 #include "runtime/base/util.h"
 

@@ -5,7 +5,6 @@
 #include "cli/collect/needles.h"
 
 #include <limits.h>
-#include <stdint.h>
 
 #include "common/text.h"
 
@@ -13,7 +12,7 @@
 #define HASH_BITS 16
 
 struct needle {
-	char *parts;	    /* the plain stretches, each ending with a NUL, then an empty one */
+	char *parts;	    /* the plain segments, each ending with a NUL, then an empty one */
 	const char *anchor; /* the longest of them */
 	size_t anchor_length;
 	int number;

@@ -69,9 +69,8 @@ bool mori_netdev_is_in_vrf(const char *root, const char *netdev)
 {
 	MORI_AUTO_FREE char *path = mori_format("/sys/class/net/%s/master/uevent", netdev);
 	MORI_AUTO_FREE char *master = mori_find_line(root, path, "DEVTYPE=");
-	bool is = mori_same(master, "vrf");
 
-	return is;
+	return mori_same(master, "vrf");
 }
 
 static void describe_ip(const char *root, struct nl_cache *rules, json_t *nic)
@@ -112,7 +111,7 @@ static void find_ports_down(const char *root, json_t *nic)
 	}
 }
 
-/* Jobs meet over TCP, on MORI_SOCKET_IFNAME or else where the default route goes. */
+/* Ranks rendezvous over TCP, on MORI_SOCKET_IFNAME or else where the default route goes. */
 static void describe_control_interface(const struct mori_collection *node)
 {
 	const char *named = mori_node_env(node->facts, "MORI_SOCKET_IFNAME", NULL);

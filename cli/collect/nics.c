@@ -1,8 +1,6 @@
 /* What sysfs says of each NIC. */
-#include <errno.h>
 #include <ifaddrs.h>
 
-#include "cli/collect/access.h"
 #include "cli/collect/node.h"
 #include "runtime/base/root.h"
 #include "runtime/base/socket.h"

@@ -26,7 +26,7 @@ json_t *mori_node_job_env(void)
 	return variables;
 }
 
-static const char *device_list(const struct mori_node_options *options)
+const char *mori_node_device_list(const struct mori_node_options *options)
 {
 	if (options->devices)
 		return options->devices;
@@ -44,7 +44,7 @@ static bool has_fabric(const struct mori_topo *topo)
 
 int mori_node_read_topo(const struct mori_node_options *options, struct mori_topo *topo)
 {
-	struct mori_topo_config config = { options->root, device_list(options),
+	struct mori_topo_config config = { options->root, mori_node_device_list(options),
 					   mori_vendor_is_rdma_model };
 	int err = mori_topo_read(&config, topo);
 
@@ -60,7 +60,7 @@ void mori_collect_choice(const struct mori_collection *node)
 {
 	static const char *const bases[] = { "named", "nearest", "largest", "tie" };
 	json_t *absent = mori_fact_set(node->facts, CHOICE_ABSENT, json_array());
-	const char *list = device_list(node->options);
+	const char *list = mori_node_device_list(node->options);
 
 	mori_fact_set_text(node->facts, CHOICE_BASIS, bases[node->topo->basis]);
 	mori_fact_set_text(node->facts, CHOICE_LIST, list);

@@ -25,11 +25,34 @@ struct mori_target {
 /** mori_node_collect() - returns new facts; what could not be read is marked in them */
 json_t *mori_node_collect(const struct mori_node_options *options);
 
+/** mori_node_device_list() - --devices or MORI_RDMA_DEVICES; or NULL */
+const char *mori_node_device_list(const struct mori_node_options *options);
+
 /** mori_node_read_topo() - the topology, with the fabric NICs chosen as for the facts */
 int mori_node_read_topo(const struct mori_node_options *options, struct mori_topo *topo);
 
 /** mori_node_job_env() - new object: this process's variables that a job's other nodes share */
 json_t *mori_node_job_env(void);
+
+/**
+ * mori_log_read_files() - the fact "log" from files that a user gives; "-" is standard input
+ * Return: new facts, or NULL after an error that has been printed.
+ */
+json_t *mori_log_read_files(char *const *paths, size_t count);
+
+/**
+ * mori_counters_read() - new object: the totals of the NIC with the facts @nic
+ *
+ * It is a record of the COUNTER_ facts. A counter that the driver lacks is absent.
+ */
+json_t *mori_counters_read(const struct mori_node_options *options, const json_t *nic);
+
+/**
+ * mori_counters_watch() - give each fabric NIC of @node the fact "watch": its counters' rates
+ *
+ * Returns after @seconds, or earlier on SIGINT.
+ */
+void mori_counters_watch(const struct mori_node_options *options, json_t *node, double seconds);
 
 /* What each collector gets. The facts of topo->nics[i] are element i of facts["nics"]. */
 struct mori_collection {
@@ -43,6 +66,12 @@ static inline json_t *mori_collection_nic(const struct mori_collection *node, si
 {
 	return json_array_get(mori_fact(node->facts, NODE_NICS), index);
 }
+
+/**
+ * mori_device_access() - whether the node's user can use a device node
+ * Return: "ok", "absent", "forbidden" (by its mode), or "blocked" (by a device cgroup or a driver).
+ */
+const char *mori_device_access(const char *root, const char *path);
 
 bool mori_netdev_is_in_vrf(const char *root, const char *netdev);
 

@@ -45,9 +45,8 @@ json_t *mori_flaps_load(const char *root)
 json_t *mori_flaps_of(const char *root, const char *pci)
 {
 	MORI_AUTO_JSON json_t *record = mori_flaps_load(root);
-	json_t *flaps = json_incref(json_object_get(mori_json(record, "nics"), pci));
 
-	return flaps;
+	return json_incref(json_object_get(mori_json(record, "nics"), pci));
 }
 
 long mori_read_uptime(const char *root)

@@ -120,10 +120,9 @@ static bool has_entries(const char *root, const char *folder)
 {
 	MORI_AUTO_NAMES struct mori_names names = { 0 };
 	int err = mori_root_list(root, &names, "%s", folder);
-	/* Only a mounted debugfs refuses to be listed. */
-	bool any = names.count || (err && mori_root_exists(root, "%s", folder));
 
-	return any;
+	/* Only a mounted debugfs refuses to be listed. */
+	return names.count || (err && mori_root_exists(root, "%s", folder));
 }
 
 void mori_collect_software(const struct mori_collection *node)

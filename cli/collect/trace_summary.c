@@ -2,7 +2,6 @@
 #include "cli/collect/trace_summary.h"
 
 #include <math.h>
-#include <stdlib.h>
 
 #include "cli/collect/trace_scan.h"
 #include "cli/util/command.h"
@@ -126,12 +125,10 @@ static void add_span(struct mori_summary *summary, const struct mori_summary_ran
 static char *track_of(const json_t *event, const struct mori_summary_rank *rank, bool async)
 {
 	const json_t *id = json_object_get(event, async ? "id2" : "tid");
-	char *text = json_dumps(id ? id : json_object_get(event, "id"), JSON_ENCODE_ANY);
-	char *track =
-		mori_format("%lld %d %.64s", (long long)rank->process, async, text ? text : "");
+	MORI_AUTO_FREE char *text =
+		json_dumps(id ? id : json_object_get(event, "id"), JSON_ENCODE_ANY);
 
-	free(text);
-	return track;
+	return mori_format("%lld %d %.64s", (long long)rank->process, async, text ? text : "");
 }
 
 static const char *begin_span(struct reader *reader, const char *track, int phase, double time)
@@ -175,15 +172,12 @@ static const char *take_half(struct reader *reader, const json_t *event,
 			     const struct mori_summary_rank *rank, char type, int phase,
 			     double time)
 {
-	char *track = track_of(event, rank, type == 'b' || type == 'e');
-	const char *wrong = NULL;
+	MORI_AUTO_FREE char *track = track_of(event, rank, type == 'b' || type == 'e');
 
 	if (type == 'B' || type == 'b')
-		wrong = begin_span(reader, track, phase, time);
-	else
-		end_span(reader, rank, track, json_object_get(event, "name") ? phase : -1, time);
-	free(track);
-	return wrong;
+		return begin_span(reader, track, phase, time);
+	end_span(reader, rank, track, json_object_get(event, "name") ? phase : -1, time);
+	return NULL;
 }
 
 static const char *take_timed(struct reader *reader, const json_t *event,

@@ -1,11 +1,8 @@
 #include "cli/collect/variables.h"
 
 #include <limits.h>
-#include <stdint.h>
 #include <strings.h>
 #include <unistd.h>
-
-#include "runtime/base/env.h"
 
 #define NUMBER(min, max) MORI_VARIABLE_NUMBER, min, max
 #define COUNT NUMBER(-1, INT_MAX)

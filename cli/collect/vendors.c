@@ -2,7 +2,6 @@
 #include "cli/collect/vendors.h"
 
 #include <ctype.h>
-#include <errno.h>
 
 #include "cli/collect/setup_records.h"
 #include "runtime/base/env.h"

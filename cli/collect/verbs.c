@@ -94,7 +94,7 @@ static struct ibv_device **list_devices(json_t *warnings)
 	int capture = memfd_create("warnings", MFD_CLOEXEC), saved = dup(STDERR_FILENO);
 	bool capturing = capture >= 0 && saved >= 0 && dup2(capture, STDERR_FILENO) >= 0;
 	struct ibv_device **list = ibv_get_device_list(NULL);
-	char text[16384] = "", *rest = text, *line;
+	char text[16384] = "";
 
 	if (capturing) {
 		dup2(saved, STDERR_FILENO);
@@ -105,7 +105,7 @@ static struct ibv_device **list_devices(json_t *warnings)
 		close(capture);
 	if (saved >= 0)
 		close(saved);
-	while ((line = strsep(&rest, "\n")))
+	mori_each_word(line, text, "\n")
 		if (*line)
 			json_array_append_new(warnings, mori_json_new_text(line));
 	return list;

@@ -3,7 +3,7 @@
 #include <poll.h>
 #include <signal.h>
 
-#include "cli/collect/counters.h"
+#include "cli/collect/node.h"
 #include "cli/collect/setup_records.h"
 #include "cli/util/command.h"
 #include "runtime/base/clock.h"

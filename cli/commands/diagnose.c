@@ -1,5 +1,4 @@
-#include "cli/collect/counters.h"
-#include "cli/collect/log.h"
+#include "cli/collect/node.h"
 #include "cli/commands/shared/judging.h"
 #include "cli/report/diagnosis.h"
 #include "cli/util/watchdog.h"

@@ -1,7 +1,5 @@
 #include "cli/model/mesh.h"
 
-#include <stdlib.h>
-
 const char *const mori_outcome_names[] = {
 	"not-run", "arrived", "no-path", "size-limit", "broke", "corrupt", NULL,
 };

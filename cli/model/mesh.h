@@ -105,6 +105,12 @@ const struct mori_pair_test *mori_mesh_find_pair_test(const struct mori_mesh *me
 const struct mori_probe *mori_mesh_twin(const struct mori_mesh *mesh,
 					const struct mori_probe *probe);
 
+/** mori_port_number() - the index of a mesh port among its agent's ports */
+static inline int mori_port_number(const struct mori_mesh *mesh, int port)
+{
+	return port - mesh->agents[mesh->ports[port].agent].first_port;
+}
+
 static inline bool mori_pair_test_is_local(const struct mori_pair_test *pair_test)
 {
 	return pair_test->agents[0] == pair_test->agents[1];

@@ -1,7 +1,6 @@
 #include "cli/model/profile.h"
 
 #include <ctype.h>
-#include <errno.h>
 #include <pwd.h>
 
 #include "cli/util/command.h"

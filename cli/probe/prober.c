@@ -3,7 +3,7 @@
 
 #include <sys/mman.h>
 
-#include "cli/collect/counters.h"
+#include "cli/collect/node.h"
 #include "cli/remote/interfaces.h"
 #include "runtime/base/env.h"
 #include "runtime/base/numa.h"

@@ -82,10 +82,4 @@ static inline bool mori_session_is_lost(const struct mori_session *session)
 	return session->members[0]->peer->error || session->members[1]->peer->error;
 }
 
-/** mori_port_number() - the index of a mesh port among its agent's ports */
-static inline int mori_port_number(const struct mori_mesh *mesh, int port)
-{
-	return port - mesh->agents[mesh->ports[port].agent].first_port;
-}
-
 #endif

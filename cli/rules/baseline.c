@@ -55,16 +55,11 @@ static void add_value(struct mori_text *text, const json_t *value)
 		mori_text_add(text, "%.*s", MAX_VALUE_LENGTH, mori_json_text(value, "", dump));
 }
 
-static void compare(struct changes *changes, const char *name, json_t *old, json_t *new);
-
-static void compare_below(struct changes *changes, char *name, json_t *old, json_t *new)
+/* @format gives the name of the setting. */
+static MORI_PRINTF(4, 5) void compare(struct changes *changes, json_t *old, json_t *new,
+				      const char *format, ...)
 {
-	compare(changes, name, old, new);
-	free(name);
-}
-
-static void compare(struct changes *changes, const char *name, json_t *old, json_t *new)
-{
+	MORI_AUTO_FREE char *name = MORI_FORMAT_ARGUMENTS(format);
 	const char *key;
 	json_t *value;
 
@@ -74,16 +69,14 @@ static void compare(struct changes *changes, const char *name, json_t *old, json
 		changes->unread++;
 	} else if (json_is_object(old) && json_is_object(new)) {
 		json_object_foreach(old, key, value)
-			compare_below(changes, mori_format("%s.%s", name, key), value,
-				      json_object_get(new, key));
+			compare(changes, value, json_object_get(new, key), "%s.%s", name, key);
 		json_object_foreach(new, key, value)
 			if (!json_object_get(old, key))
-				compare_below(changes, mori_format("%s.%s", name, key), NULL,
-					      value);
+				compare(changes, NULL, value, "%s.%s", name, key);
 	} else if (json_is_array(old) && json_array_size(old) == json_array_size(new)) {
 		mori_each(item, old)
-			compare_below(changes, mori_format("%s[%zu]", name, item_index), item,
-				      json_array_get(new, item_index));
+			compare(changes, item, json_array_get(new, item_index), "%s[%zu]", name,
+				item_index);
 	} else {
 		mori_text_item(&changes->text, "; ", "%s was ", name);
 		add_value(&changes->text, old);
@@ -96,8 +89,8 @@ static void compare_all(struct changes *changes, const enum mori_fact *facts, js
 			json_t *new)
 {
 	for (; *facts; facts++)
-		compare(changes, mori_schema[*facts].path, mori_fact_stored(old, *facts),
-			mori_fact_stored(new, *facts));
+		compare(changes, mori_fact_stored(old, *facts), mori_fact_stored(new, *facts), "%s",
+			mori_schema[*facts].path);
 }
 
 /* Returns whether anything changed. */

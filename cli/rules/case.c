@@ -113,6 +113,7 @@ void mori_case_at_nic(struct mori_case *c, json_t *node, json_t *nic)
 {
 	c->node = node;
 	c->nic = nic;
+	c->gpu = NULL;
 	c->everywhere = false;
 	c->device = mori_fact_text(nic, NIC_NAME, NULL);
 }

@@ -160,8 +160,8 @@ static void link_is_steady(struct mori_case *c)
 	double downs = downs_of(c->nic, COUNTER_LINK_DOWNS);
 	double median = mori_median_of_others(c, downs_of, COUNTER_LINK_DOWNS);
 
-	if (!has_history(c) || !mori_known(c, mori_fact(c->nic, NIC_COUNTERS), COUNTER_LINK_DOWNS,
-					   "how often its link fell"))
+	if (!has_history(c) || !mori_known(c, mori_fact_stored(c->nic, NIC_COUNTERS),
+					   COUNTER_LINK_DOWNS, "how often its link fell"))
 		return;
 	if ((median >= 0 && downs >= median + EXTRA_FLAPS) ||
 	    (downs >= MANY_FLAPS && !fell_with_all_others(c, downs))) {
@@ -200,7 +200,7 @@ static void counters_count(struct mori_case *c)
 			mori_unknown(c, "its CRC errors are unknown: no such counter was read");
 		return;
 	}
-	if (!mori_known(c, mori_fact(c->nic, NIC_COUNTERS), COUNTER_LINK_RECOVERIES,
+	if (!mori_known(c, mori_fact_stored(c->nic, NIC_COUNTERS), COUNTER_LINK_RECOVERIES,
 			"the state of its error counters"))
 		return;
 	mori_json_join(&stopped, ", ", mori_fact(c->nic, NIC_SATURATED));
@@ -280,8 +280,9 @@ static void throughput_is_even(struct mori_case *c)
 	double received = rate_of(c->nic, COUNTER_RX_BYTES);
 
 	if (!was_watched(c) ||
-	    !mori_known(c, mori_fact(c->nic, NIC_WATCH), COUNTER_TX_BYTES, "its throughput") ||
-	    !mori_known(c, mori_fact(c->nic, NIC_WATCH), COUNTER_RX_BYTES, "its throughput"))
+	    !mori_known(c, mori_fact_stored(c->nic, NIC_WATCH), COUNTER_TX_BYTES,
+			"its throughput") ||
+	    !mori_known(c, mori_fact_stored(c->nic, NIC_WATCH), COUNTER_RX_BYTES, "its throughput"))
 		return;
 	if (lags(c, COUNTER_TX_BYTES, "sent") || lags(c, COUNTER_RX_BYTES, "received"))
 		return;

@@ -87,7 +87,7 @@ static void dcqcn_is_on(struct mori_case *c)
 	}
 }
 
-/* bnxt keeps a RoCE class of its own beside the QoS, and stamps it on the packets. */
+/* A driver may keep a RoCE class of its own beside the QoS, and stamp it on the packets. */
 static void class_is_the_lossless_one(struct mori_case *c)
 {
 	struct mori_dcqcn dcqcn;
@@ -107,8 +107,9 @@ static void class_is_the_lossless_one(struct mori_case *c)
 	mori_find(c, dcqcn.priorities_fixed ? MORI_WARN : MORI_FAIL,
 		  "congestion control is set for priority %d, but the lossless one is %d",
 		  dcqcn.roce_priority, roce.priority);
-	if (dcqcn.priorities_fixed)
-		mori_fix(c, "reload bnxt_re, which takes the priority from the QoS");
+	if (dcqcn.priorities_fixed && mori_vendor_of(c->nic))
+		mori_fix(c, "reload %s, which takes the priority from the QoS",
+			 mori_vendor_of(c->nic)->rdma_module);
 }
 
 static long majority_cnp_dscp(const json_t *node)

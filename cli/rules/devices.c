@@ -86,25 +86,26 @@ const char *mori_advice_for(const struct mori_case *c, const char *host, const c
 void mori_case_at_gpu(struct mori_case *c, const json_t *gpu)
 {
 	c->nic = NULL;
+	c->gpu = gpu;
 	c->device = mori_fact_text(gpu, DEVICE_PCI, NULL);
 }
 
-void mori_judge_pci_devices(struct mori_case *c,
-			    void (*judge)(struct mori_case *c, const json_t *device,
-					  const struct mori_path *path))
+void mori_judge_pci_devices(struct mori_case *c, void (*judge)(struct mori_case *c))
 {
-	mori_each_fact(nic, c->node, NODE_NICS) {
-		struct mori_path path = mori_path_of(c->node, nic);
+	struct mori_path path;
 
+	c->path = &path;
+	mori_each_fact(nic, c->node, NODE_NICS) {
+		path = mori_path_of(c->node, nic);
 		mori_case_at_nic(c, c->node, nic);
 		if (path.length && mori_fact_true(nic, NIC_FABRIC))
-			judge(c, nic, &path);
+			judge(c);
 	}
 	mori_each_fact(gpu, c->node, NODE_GPUS) {
-		struct mori_path path = mori_path_of(c->node, gpu);
-
+		path = mori_path_of(c->node, gpu);
 		mori_case_at_gpu(c, gpu);
 		if (path.length && mori_gpu_serves_jobs(c->run, c->node, gpu))
-			judge(c, gpu, &path);
+			judge(c);
 	}
+	c->path = NULL;
 }

@@ -46,6 +46,9 @@ bool mori_has_amd_gpu(const struct mori_case *c);
 const char *mori_advice_for(const struct mori_case *c, const char *host, const char *container,
 			    const char *pod);
 
+/** mori_rccl_uses_nic() - whether RCCL would send through @nic, given @node's variables */
+bool mori_rccl_uses_nic(const json_t *node, const json_t *nic);
+
 void mori_case_at_gpu(struct mori_case *c, const json_t *gpu);
 
 /* For messages, so that the text report does not count NICs and GPUs together. */
@@ -54,13 +57,7 @@ static inline const char *mori_case_noun(const struct mori_case *c)
 	return c->nic ? "NIC" : "GPU";
 }
 
-/**
- * mori_judge_pci_devices() - point the case at each fabric NIC and GPU on the bus, and call @judge
- *
- * The case's nic is NULL for a GPU.
- */
-void mori_judge_pci_devices(struct mori_case *c,
-			    void (*judge)(struct mori_case *c, const json_t *device,
-					  const struct mori_path *path));
+/** mori_judge_pci_devices() - call @judge for each fabric NIC and GPU on the bus */
+void mori_judge_pci_devices(struct mori_case *c, void (*judge)(struct mori_case *c));
 
 #endif

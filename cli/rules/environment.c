@@ -51,27 +51,26 @@ static bool is_timeout(const char *value)
 /* Returns NULL, or new text that says what the variable takes. */
 static char *expectation(const struct mori_variable *variable, const char *value)
 {
-	char *lower = mori_change_case(mori_format("%s", value), tolower), *expected = NULL;
+	MORI_AUTO_FREE char *lower = mori_change_case(mori_format("%s", value), tolower);
 	size_t size;
 	long number;
 	bool flag;
 
 	if (variable->kind == MORI_VARIABLE_NUMBER &&
 	    mori_parse_long(value, variable->min, variable->max, &number))
-		expected = variable->min < 0 ? mori_format("a whole number")
-					     : mori_format("a number from %ld to %ld",
-							   variable->min, variable->max);
-	else if (variable->kind == MORI_VARIABLE_BOOL && mori_parse_bool(value, &flag))
-		expected = mori_format("1 or 0");
-	else if (variable->kind == MORI_VARIABLE_SIZE && mori_parse_size(value, &size))
-		expected = mori_format("a size such as 512M or 4G");
-	else if (variable->kind == MORI_VARIABLE_SECONDS && !is_timeout(value))
-		expected = mori_format("seconds above 0, and at most %g", LONGEST_TIMEOUT);
-	else if (variable->kind == MORI_VARIABLE_WORD &&
-		 !mori_list_has(variable->words, variable->exact ? value : lower))
-		expected = mori_format("one of %s", variable->words);
-	free(lower);
-	return expected;
+		return variable->min < 0 ? mori_format("a whole number")
+					 : mori_format("a number from %ld to %ld", variable->min,
+						       variable->max);
+	if (variable->kind == MORI_VARIABLE_BOOL && mori_parse_bool(value, &flag))
+		return mori_format("1 or 0");
+	if (variable->kind == MORI_VARIABLE_SIZE && mori_parse_size(value, &size))
+		return mori_format("a size such as 512M or 4G");
+	if (variable->kind == MORI_VARIABLE_SECONDS && !is_timeout(value))
+		return mori_format("seconds above 0, and at most %g", LONGEST_TIMEOUT);
+	if (variable->kind == MORI_VARIABLE_WORD &&
+	    !mori_list_has(variable->words, variable->exact ? value : lower))
+		return mori_format("one of %s", variable->words);
+	return NULL;
 }
 
 static const char *value_of(const struct mori_case *c, const char *name)
@@ -84,14 +83,13 @@ static void values_are_valid(struct mori_case *c)
 	mori_pass(c, "the MORI_ variables have valid values");
 	for (const struct mori_variable *variable = mori_variables; variable->name; variable++) {
 		const char *value = value_of(c, variable->name);
-		char *expected = value ? expectation(variable, value) : NULL;
+		MORI_AUTO_FREE char *expected = value ? expectation(variable, value) : NULL;
 
 		if (!expected)
 			continue;
 		mori_find(c, variable->lenient ? MORI_WARN : MORI_FAIL,
 			  "%s is '%.80s'; expected %s", variable->name, value, expected);
 		mori_fix(c, "correct it, or: unset %s", variable->name);
-		free(expected);
 	}
 }
 

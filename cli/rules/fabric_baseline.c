@@ -34,9 +34,8 @@ static double old_figure(const struct mori_run *run, const struct comparison *co
 			 const struct mori_probe *probe)
 {
 	MORI_AUTO_FREE char *key = key_of(run, probe, !mori_both_have_one_node(run));
-	double figure = json_real_value(json_object_get(comparison->figures, key));
 
-	return figure;
+	return json_real_value(json_object_get(comparison->figures, key));
 }
 
 static double tolerance_of(const struct mori_mesh *mesh, const struct mori_probe *probe)

@@ -1,7 +1,6 @@
 /* Step 5 again from GPU memory. It takes only paths that work from host memory. */
 #include "cli/rules/faults.h"
 
-#define GPUDIRECT "from GPU memory, "
 #define GPUDIRECT_FIX                                                                              \
 	"run 'sudo mori diagnose' on that node for ACS, IOMMU, peer memory and dma-buf"
 
@@ -65,52 +64,29 @@ static void reaches_from_gpu(struct mori_case *c, const struct mori_blame *blame
 		mori_unknown(c, "it has no path to a NIC that can use GPU memory");
 }
 
-static void gpu_paths_exist(struct mori_case *c)
-{
-	mori_report_faults(c, &(struct mori_fault_rule){
-				      { MORI_ASK_PATH, true }, NULL, reaches_from_gpu, GPUDIRECT });
-}
-
-static void gpu_bytes_are_right(struct mori_case *c)
-{
-	mori_report_faults(
-		c, &(struct mori_fault_rule){ { MORI_ASK_DATA, true }, .prefix = GPUDIRECT });
-}
-
 static void is_fast_from_gpu(struct mori_case *c, const struct mori_blame *blame, int port)
 {
 	if (blame->tallies[port].measured)
 		mori_pass(c, "its rail is fast enough from GPU memory");
 }
 
-static void gpu_transfers_hold(struct mori_case *c)
-{
-	mori_report_faults(
-		c, &(struct mori_fault_rule){ { MORI_ASK_LOAD, true }, .prefix = GPUDIRECT });
-}
-
-static void gpu_rails_are_fast(struct mori_case *c)
-{
-	mori_report_faults(
-		c, &(struct mori_fault_rule){
-			   { MORI_ASK_BANDWIDTH, true }, NULL, is_fast_from_gpu, GPUDIRECT });
-}
-
 const struct mori_rule mori_gpu_pass_rules[] = {
 	{ "fabric.gpu_memory", MORI_PER_RUN, gpu_memory_registers,
 	  "a server starts without it, and aborts on its first transfer", GPUDIRECT_FIX,
 	  "gpu,pcie" },
-	{ "fabric.gpu_reach", MORI_PER_RUN, gpu_paths_exist,
+	{ "fabric.gpu_reach", MORI_PER_RUN, mori_report_faults,
 	  "ACS or an IOMMU can stop a NIC from reaching a GPU's memory although it registers",
-	  GPUDIRECT_FIX, "gpu,pcie" },
-	{ "fabric.gpu_data", MORI_PER_RUN, gpu_bytes_are_right,
+	  GPUDIRECT_FIX, "gpu,pcie",
+	  MORI_FAULT_RULE({ MORI_ASK_PATH, .gpu = true }, NULL, reaches_from_gpu) },
+	{ "fabric.gpu_data", MORI_PER_RUN, mori_report_faults,
 	  "a wrong offset into a GPU's allocation moves the wrong bytes without an error",
-	  GPUDIRECT_FIX, "gpu,pcie" },
-	{ "fabric.gpu_load", MORI_PER_RUN, gpu_transfers_hold,
+	  GPUDIRECT_FIX, "gpu,pcie", MORI_FAULT_RULE({ MORI_ASK_DATA, .gpu = true }) },
+	{ "fabric.gpu_load", MORI_PER_RUN, mori_report_faults,
 	  "a path that breaks under load ends a job with 'retry exceeded'", GPUDIRECT_FIX,
-	  "fabric.load,gpu,pcie" },
-	{ "fabric.gpu_bandwidth", MORI_PER_RUN, gpu_rails_are_fast,
+	  "fabric.load,gpu,pcie", MORI_FAULT_RULE({ MORI_ASK_LOAD, .gpu = true }) },
+	{ "fabric.gpu_bandwidth", MORI_PER_RUN, mori_report_faults,
 	  "jobs send from GPU memory, which is slow if it travels through the CPU", GPUDIRECT_FIX,
-	  "fabric.bandwidth,gpu,pcie" },
+	  "fabric.bandwidth,gpu,pcie",
+	  MORI_FAULT_RULE({ MORI_ASK_BANDWIDTH, .gpu = true }, NULL, is_fast_from_gpu) },
 	{ 0 },
 };

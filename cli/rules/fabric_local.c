@@ -36,26 +36,20 @@ static void reaches_siblings(struct mori_case *c, const struct mori_blame *blame
 		mori_pass(c, "it reaches other NICs of its node");
 }
 
-static void count_local_pairs(const struct mori_mesh *mesh, int *probed, int *missing)
-{
-	for (int i = 0; i < mesh->probe_count; i++) {
-		*probed += mori_probe_is_local(mesh, &mesh->probes[i]);
-		*missing += mori_probe_is_local(mesh, &mesh->probes[i]) &&
-			    mesh->probes[i].outcome == MORI_NO_PATH;
-	}
-}
-
 static void local_paths_exist(struct mori_case *c)
 {
-	static const struct mori_fault_rule fault_rule = { { MORI_ASK_PATH, .local = true },
-							   .otherwise = reaches_siblings,
-							   .prefix = "within its node, " };
-	enum mori_shape design = mori_fabric_read(&c->run->mesh).design;
+	const struct mori_mesh *mesh = &c->run->mesh;
+	enum mori_shape design = mori_fabric_read(mesh).design;
 	int probed = 0, missing = 0;
 
 	if (mori_skip_unprobed(c, false))
 		return;
-	count_local_pairs(&c->run->mesh, &probed, &missing);
+	for (int i = 0; i < mesh->probe_count; i++) {
+		bool local = mori_probe_is_local(mesh, &mesh->probes[i]);
+
+		probed += local;
+		missing += local && mesh->probes[i].outcome == MORI_NO_PATH;
+	}
 	if (!probed)
 		mori_skip(c, "there are no two NICs on one node to send between");
 	if (missing && design == MORI_SHAPE_RAIL_ONLY)
@@ -69,21 +63,7 @@ static void local_paths_exist(struct mori_case *c)
 			missing, probed);
 		mori_fix(c, "a working peer tells which kind this is: mori check PEER");
 	}
-	mori_report_faults(c, &fault_rule);
-}
-
-static void local_bytes_are_right(struct mori_case *c)
-{
-	static const struct mori_fault_rule fault_rule = { { MORI_ASK_DATA, .local = true },
-							   .prefix = "within its node, " };
-
-	mori_report_faults(c, &fault_rule);
-}
-
-static void local_transfers_hold(struct mori_case *c)
-{
-	mori_report_faults(c, &(struct mori_fault_rule){ { MORI_ASK_LOAD, .local = true },
-							 .prefix = "within its node, " });
+	mori_report_faults(c);
 }
 
 /* Jobs reach a node's other GPUs without its NICs, so by default only the rails can fail it. */
@@ -99,16 +79,6 @@ static void is_fast_within_node(struct mori_case *c, const struct mori_blame *bl
 		mori_pass(c, "it is fast enough to its node's other NICs");
 }
 
-static void local_paths_are_fast(struct mori_case *c)
-{
-	static const struct mori_fault_rule fault_rule = { { MORI_ASK_BANDWIDTH, .local = true },
-							   weigh_local_speed,
-							   is_fast_within_node,
-							   "within its node, " };
-
-	mori_report_faults(c, &fault_rule);
-}
-
 const struct mori_rule mori_local_rules[] = {
 	{ "fabric.open", MORI_PER_RUN, ports_open,
 	  "a job cannot use a NIC on which it cannot register memory or make a queue pair",
@@ -118,18 +88,21 @@ const struct mori_rule mori_local_rules[] = {
 	{ "fabric.local", MORI_PER_RUN, local_paths_exist,
 	  "on a full fabric, a NIC that cannot reach its neighbours has a routing or cabling fault",
 	  "check its cable, its switch port's VLAN and MTU, and this node's routes and ARP settings",
-	  "fabric.reach,fabric.mtu,nic,host.arp" },
-	{ "fabric.local_data", MORI_PER_RUN, local_bytes_are_right,
+	  "fabric.reach,fabric.mtu,nic,host.arp",
+	  MORI_FAULT_RULE({ MORI_ASK_PATH, .local = true }, NULL, reaches_siblings) },
+	{ "fabric.local_data", MORI_PER_RUN, mori_report_faults,
 	  "bytes that change on the way corrupt a job without an error",
 	  "take the node out of service, and check the NIC's firmware and PCIe errors",
-	  "fabric.data" },
-	{ "fabric.local_load", MORI_PER_RUN, local_transfers_hold,
+	  "fabric.data", MORI_FAULT_RULE({ MORI_ASK_DATA, .local = true }) },
+	{ "fabric.local_load", MORI_PER_RUN, mori_report_faults,
 	  "a NIC that breaks under load ends a job with 'retry exceeded'",
 	  "check its cable and optic, and its switch port's error counters and PFC",
-	  "fabric.load,nic,qos" },
-	{ "fabric.local_bandwidth", MORI_PER_RUN, local_paths_are_fast,
+	  "fabric.load,nic,qos", MORI_FAULT_RULE({ MORI_ASK_LOAD, .local = true }) },
+	{ "fabric.local_bandwidth", MORI_PER_RUN, mori_report_faults,
 	  "a NIC that is slow to its neighbours is slow to everyone",
 	  "check its PCIe link ('mori diagnose'), cable and switch port",
-	  "fabric.bandwidth,pcie,nic" },
+	  "fabric.bandwidth,pcie,nic",
+	  MORI_FAULT_RULE({ MORI_ASK_BANDWIDTH, .local = true }, weigh_local_speed,
+			  is_fast_within_node) },
 	{ 0 },
 };

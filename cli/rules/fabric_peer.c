@@ -114,25 +114,10 @@ static void has_paths(struct mori_case *c, const struct mori_blame *blame, int p
 		mori_unknown(c, "no NIC that works is at the other end of its rail");
 }
 
-static void nics_reach_peers(struct mori_case *c)
-{
-	static const struct mori_fault_rule fault_rule = { { MORI_ASK_PATH },
-							   if_no_path,
-							   has_paths };
-
-	if (!mori_skip_unprobed(c, true))
-		mori_report_faults(c, &fault_rule);
-}
-
 static enum mori_severity if_size_limit(const struct mori_case *c MORI_UNUSED,
 					const struct mori_fabric_fault *fault)
 {
 	return fault->worst->outcome == MORI_SIZE_LIMIT ? MORI_FAIL : MORI_SKIP;
-}
-
-static void large_packets_arrive(struct mori_case *c)
-{
-	mori_report_faults(c, &(struct mori_fault_rule){ { MORI_ASK_PATH }, if_size_limit });
 }
 
 static void sends_true_bytes(struct mori_case *c, const struct mori_blame *blame, int port)
@@ -146,8 +131,7 @@ static void bytes_are_right(struct mori_case *c)
 	if (c->run->mesh.perftest)
 		mori_skip(c, "perftest does not compare the bytes that arrive");
 	else
-		mori_report_faults(c, &(struct mori_fault_rule){ { MORI_ASK_DATA },
-								 .otherwise = sends_true_bytes });
+		mori_report_faults(c);
 }
 
 /* If so, fabric.gpu_bandwidth fails a rail that is slow from GPU memory. */
@@ -176,11 +160,6 @@ static bool was_timed(struct mori_case *c, const struct mori_blame *blame, int p
 	if (!blame->tallies[port].good && !was_cut_short(c) && c->run->mesh.ports[port].reached)
 		mori_unknown(c, "its %s was not measured", what);
 	return blame->tallies[port].good;
-}
-
-static void transfers_hold(struct mori_case *c)
-{
-	mori_report_faults(c, &(struct mori_fault_rule){ { MORI_ASK_LOAD } });
 }
 
 static enum mori_severity weigh_bandwidth(const struct mori_case *c,
@@ -214,16 +193,6 @@ static void has_bandwidth(struct mori_case *c, const struct mori_blame *blame, i
 	else
 		mori_pass(c,
 			  "its rail carries at least 75%% of what the ports and PCIe links allow");
-}
-
-static void rails_are_fast(struct mori_case *c)
-{
-	static const struct mori_fault_rule fault_rule = { { MORI_ASK_BANDWIDTH },
-							   weigh_bandwidth,
-							   has_bandwidth };
-
-	if (!mori_skip_unprobed(c, true))
-		mori_report_faults(c, &fault_rule);
 }
 
 /* Whether the port's best rail carried, one way or the other, under half of another of its node's.
@@ -331,23 +300,28 @@ const struct mori_rule mori_bandwidth_rules[] = {
 	{ "fabric.rails", MORI_PER_RUN, rails_run_straight,
 	  "on a rail-only fabric, a job sends each NIC's traffic to the NIC in the same position",
 	  "plug its cable into the switch of its own rail" },
-	{ "fabric.reach", MORI_PER_RUN, nics_reach_peers,
+	{ "fabric.reach", MORI_PER_RUN, mori_report_faults,
 	  "one NIC without a path hangs a whole job",
 	  "check its cable, its switch port's VLAN, and its address, routes and ARP settings",
-	  "nic,qos,host.arp" },
-	{ "fabric.mtu", MORI_PER_RUN, large_packets_arrive,
+	  "nic,qos,host.arp",
+	  MORI_FAULT_RULE({ MORI_ASK_PATH }, if_no_path, has_paths, .needs_peer = true) },
+	{ "fabric.mtu", MORI_PER_RUN, mori_report_faults,
 	  "a path that drops large packets passes a ping and hangs a job",
-	  "raise the MTU of the switch ports on that path to the NICs' (at least 4200)",
-	  "nic.mtu" },
+	  "raise the MTU of the switch ports on that path to the NICs' (at least 4200)", "nic.mtu",
+	  MORI_FAULT_RULE({ MORI_ASK_PATH }, if_size_limit) },
 	{ "fabric.data", MORI_PER_RUN, bytes_are_right,
 	  "bytes that change on the way corrupt a job without an error",
-	  "take the node out of service, and check the NIC's firmware and PCIe errors" },
-	{ "fabric.load", MORI_PER_RUN, transfers_hold,
+	  "take the node out of service, and check the NIC's firmware and PCIe errors",
+	  MORI_FAULT_RULE({ MORI_ASK_DATA }, NULL, sends_true_bytes) },
+	{ "fabric.load", MORI_PER_RUN, mori_report_faults,
 	  "a path that breaks under load ends a job with 'retry exceeded'",
-	  "check its cable and optic, and its switch port's error counters and PFC", "nic,qos" },
-	{ "fabric.bandwidth", MORI_PER_RUN, rails_are_fast,
+	  "check its cable and optic, and its switch port's error counters and PFC", "nic,qos",
+	  MORI_FAULT_RULE({ MORI_ASK_LOAD }) },
+	{ "fabric.bandwidth", MORI_PER_RUN, mori_report_faults,
 	  "collectives run at the pace of the slowest rail",
-	  "check its PCIe link ('mori diagnose'), cable, optic and switch port", "pcie,nic,qos" },
+	  "check its PCIe link ('mori diagnose'), cable, optic and switch port", "pcie,nic,qos",
+	  MORI_FAULT_RULE({ MORI_ASK_BANDWIDTH }, weigh_bandwidth, has_bandwidth,
+			  .needs_peer = true) },
 	{ "fabric.counters", MORI_PER_RUN, counters_stayed,
 	  "packets that are lost on an idle fabric will be lost far more often in a job",
 	  "check its cable and optic, and its switch port's error counters and PFC",
@@ -373,20 +347,12 @@ static void has_low_latency(struct mori_case *c, const struct mori_blame *blame,
 		mori_pass(c, "its rail's latency is at most 10 us");
 }
 
-static void rails_are_quick(struct mori_case *c)
-{
-	static const struct mori_fault_rule fault_rule = { { MORI_ASK_LATENCY },
-							   weigh_latency,
-							   has_low_latency };
-
-	if (!mori_skip_unprobed(c, true))
-		mori_report_faults(c, &fault_rule);
-}
-
 const struct mori_rule mori_latency_rules[] = {
-	{ "fabric.latency", MORI_PER_RUN, rails_are_quick,
+	{ "fabric.latency", MORI_PER_RUN, mori_report_faults,
 	  "decoding waits for a round trip in every layer",
 	  "check its switch port's queues and the route that it takes, and the CPU's power saving",
-	  "fabric.bandwidth" },
+	  "fabric.bandwidth",
+	  MORI_FAULT_RULE({ MORI_ASK_LATENCY }, weigh_latency, has_low_latency,
+			  .needs_peer = true) },
 	{ 0 },
 };

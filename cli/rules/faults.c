@@ -1,7 +1,5 @@
 #include "cli/rules/faults.h"
 
-#include "cli/probe/survey.h"
-
 bool mori_skip_unprobed(struct mori_case *c, bool peers)
 {
 	const char *why = mori_fact_text(c->run->facts, RUN_UNPROBED, NULL);
@@ -142,17 +140,24 @@ static void report(struct mori_case *c, const struct mori_fault_rule *fault_rule
 		  is_sound_from_host(c, blame, fault->worst)
 			  ? "a GPUDirect fault, since host memory works: "
 			  : "",
-		  fault_rule->prefix ? fault_rule->prefix : "", symptom, place);
+		  fault_rule->inquiry.gpu     ? "from GPU memory, "
+		  : fault_rule->inquiry.local ? "within its node, "
+					      : "",
+		  symptom, place);
 	mori_name_culprit(c, mori_culprit_names[fault->culprit]);
 	advise(c, fault);
 }
 
-void mori_report_faults(struct mori_case *c, const struct mori_fault_rule *fault_rule)
+void mori_report_faults(struct mori_case *c)
 {
-	struct mori_blame blame = mori_blame(c->run, fault_rule->inquiry);
+	const struct mori_fault_rule *fault_rule = c->rule->data;
+	struct mori_blame blame;
 	const struct mori_mesh *mesh = &c->run->mesh;
 	int next = 0;
 
+	if (fault_rule->needs_peer && mori_skip_unprobed(c, true))
+		return;
+	blame = mori_blame(c->run, fault_rule->inquiry);
 	while (next < blame.fault_count && blame.faults[next].culprit <= MORI_CULPRIT_RAIL)
 		report(c, fault_rule, &blame, &blame.faults[next++]);
 	for (int port = 0; port < mesh->port_count; port++) {

@@ -12,11 +12,17 @@ struct mori_fault_rule {
 				    const struct mori_fabric_fault *fault);
 	/* Reports on the case's port, which is blamed for nothing; may be NULL. */
 	void (*otherwise)(struct mori_case *c, const struct mori_blame *blame, int port);
-	const char *prefix; /* of every fault's message, or NULL */
+	bool needs_peer; /* without one, the rule reports that it is skipped */
 };
 
-/** mori_report_faults() - one finding for each fault, and for each other port */
-void mori_report_faults(struct mori_case *c, const struct mori_fault_rule *fault_rule);
+#define MORI_FAULT_RULE(...)                                                                       \
+	.data = &(const struct mori_fault_rule)                                                    \
+	{                                                                                          \
+		__VA_ARGS__                                                                        \
+	}
+
+/** mori_report_faults() - a row with MORI_FAULT_RULE() reports each fault, and each other port */
+void mori_report_faults(struct mori_case *c);
 
 /** mori_skip_unprobed() - if there are no probes (with @peers: between nodes), report why */
 bool mori_skip_unprobed(struct mori_case *c, bool peers);

@@ -7,7 +7,7 @@
 static bool profile_vouches_for(const struct mori_case *c, const char *version)
 {
 	mori_each_word(branch, mori_fact_text(c->run->facts, RUN_FIRMWARE_GOOD, ""), ", \t")
-		if (strpbrk(branch, "0123456789") && mori_version_on_branch(version, branch))
+		if (strpbrk(branch, "0123456789") && !mori_version_compare(version, branch))
 			return true;
 	return false;
 }
@@ -55,12 +55,12 @@ static void firmware_is_good(struct mori_case *c)
 static void firmware_matches_siblings(struct mori_case *c)
 {
 	const char *model = mori_fact_text(c->nic, DEVICE_MODEL, NULL);
-	json_t *versions, *own = mori_fact(c->nic, NIC_FIRMWARE), *majority;
+	MORI_AUTO_JSON json_t *versions = json_array();
+	json_t *own = mori_fact(c->nic, NIC_FIRMWARE), *majority;
 	size_t count;
 
 	if (!own || !model)
 		return;
-	versions = json_array();
 	mori_each_fabric_nic(nic, c->node)
 		if (mori_fact_is(nic, DEVICE_MODEL, model) && mori_fact(nic, NIC_FIRMWARE))
 			json_array_append(versions, mori_fact(nic, NIC_FIRMWARE));
@@ -71,7 +71,6 @@ static void firmware_matches_siblings(struct mori_case *c)
 			  mori_json_text(majority, "", "?"));
 	else if (json_array_size(versions) > 1)
 		mori_pass(c, "its firmware matches most NICs of its model on this node");
-	json_decref(versions);
 }
 
 /* Broadcom's releases are numbered in the hundreds; the kernel's and rdma-core's own are not. */

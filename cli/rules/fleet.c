@@ -7,6 +7,33 @@ struct trait {
 	enum mori_severity status;
 };
 
+struct traits {
+	const char *words;
+	struct trait list[8]; /* ends with an empty row */
+};
+
+static const struct traits hardware = {
+	"their numbers of fabric NICs and GPUs",
+	{ { "the number of fabric NICs", NODE_NICS, MORI_WARN },
+	  { "the number of GPUs", NODE_GPUS, MORI_WARN } },
+};
+
+static const struct traits software = {
+	"their versions of the kernel and libraries",
+	{ { "rdma-core", VERBS_VERSION, MORI_WARN },
+	  { "ROCm", SOFTWARE_ROCM, MORI_WARN },
+	  { "amdgpu", SOFTWARE_AMDGPU, MORI_WARN },
+	  { "the kernel", HOST_KERNEL, MORI_WARN },
+	  { "the system", HOST_SYSTEM, MORI_INFO },
+	  { "mori", NODE_MORI, MORI_INFO } },
+};
+
+static const struct traits settings = {
+	"their kernel settings",
+	{ { "the kernel's command line", SOFTWARE_BOOT_OPTIONS, MORI_WARN },
+	  { "kernel.numa_balancing", SOFTWARE_NUMA_BALANCING, MORI_WARN } },
+};
+
 static json_t *all_nodes(const struct mori_case *c)
 {
 	json_t *nodes = mori_fact(c->run->facts, RUN_NODES);
@@ -43,10 +70,8 @@ static json_t *count_values(json_t *nodes, enum mori_fact fact, const char **maj
 		MORI_AUTO_FREE char *text = value_of(node, fact);
 
 		if (text)
-			json_object_set_new(
-				counts, text,
-				json_integer(json_integer_value(json_object_get(counts, text)) +
-					     1));
+			mori_json_set_int(counts, text,
+					  json_integer_value(json_object_get(counts, text)) + 1);
 	}
 	json_object_foreach(counts, value, count) {
 		if (json_integer_value(count) > most) {
@@ -78,52 +103,16 @@ static bool name_odd_ones(struct mori_case *c, const struct trait *trait)
 	return compared;
 }
 
-static void compare(struct mori_case *c, const struct trait *traits, const char *what)
+static void nodes_agree(struct mori_case *c)
 {
+	const struct traits *traits = c->rule->data;
 	int before = c->findings->count;
 	bool compared = false;
 
-	for (; traits->fact; traits++)
-		compared |= name_odd_ones(c, traits);
+	for (const struct trait *trait = traits->list; trait->fact; trait++)
+		compared |= name_odd_ones(c, trait);
 	if (compared && c->findings->count == before)
-		mori_pass(c, "the nodes agree in %s", what);
-}
-
-static void hardware_agrees(struct mori_case *c)
-{
-	static const struct trait traits[] = {
-		{ "the number of fabric NICs", NODE_NICS, MORI_WARN },
-		{ "the number of GPUs", NODE_GPUS, MORI_WARN },
-		{ 0 },
-	};
-
-	compare(c, traits, "their numbers of fabric NICs and GPUs");
-}
-
-static void software_agrees(struct mori_case *c)
-{
-	static const struct trait traits[] = {
-		{ "rdma-core", VERBS_VERSION, MORI_WARN },
-		{ "ROCm", SOFTWARE_ROCM, MORI_WARN },
-		{ "amdgpu", SOFTWARE_AMDGPU, MORI_WARN },
-		{ "the kernel", HOST_KERNEL, MORI_WARN },
-		{ "the system", HOST_SYSTEM, MORI_INFO },
-		{ "mori", NODE_MORI, MORI_INFO },
-		{ 0 },
-	};
-
-	compare(c, traits, "their versions of the kernel and libraries");
-}
-
-static void settings_agree(struct mori_case *c)
-{
-	static const struct trait traits[] = {
-		{ "the kernel's command line", SOFTWARE_BOOT_OPTIONS, MORI_WARN },
-		{ "kernel.numa_balancing", SOFTWARE_NUMA_BALANCING, MORI_WARN },
-		{ 0 },
-	};
-
-	compare(c, traits, "their kernel settings");
+		mori_pass(c, "the nodes agree in %s", traits->words);
 }
 
 static void surroundings_agree(struct mori_case *c)
@@ -196,15 +185,15 @@ const struct mori_rule mori_fleet_rules[] = {
 	{ "fleet.identity", MORI_PER_RUN, nodes_are_distinct,
 	  "libraries take ranks with one host name to be on one machine, and hang",
 	  "give each node its own host name (docker run --hostname NAME)" },
-	{ "fleet.hardware", MORI_PER_RUN, hardware_agrees,
+	{ "fleet.hardware", MORI_PER_RUN, nodes_agree,
 	  "a node with fewer NICs or GPUs than the others has probably lost one",
-	  "run 'mori diagnose' on that node", "nic,gpu" },
-	{ "fleet.software", MORI_PER_RUN, software_agrees,
+	  "run 'mori diagnose' on that node", "nic,gpu", .data = &hardware },
+	{ "fleet.software", MORI_PER_RUN, nodes_agree,
 	  "nodes that differ fail in ways that the others do not show",
-	  "install the same versions on every node" },
-	{ "fleet.settings", MORI_PER_RUN, settings_agree,
+	  "install the same versions on every node", .data = &software },
+	{ "fleet.settings", MORI_PER_RUN, nodes_agree,
 	  "a node that is set up differently runs at another speed, and the job waits for it",
-	  "give every node the same settings", "host,pcie" },
+	  "give every node the same settings", "host,pcie", .data = &settings },
 	{ "fleet.coverage", MORI_PER_RUN, state_coverage,
 	  "a fault between two nodes that did not meet is not seen" },
 	{ 0 },

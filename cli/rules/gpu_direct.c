@@ -1,31 +1,14 @@
 /* The software between a NIC and a GPU's memory: ROCm, amdgpu, and the kernel's build. */
 #include "cli/rules/devices.h"
 #include "runtime/base/env.h"
+#include "vendors/vendor.h"
 
 #define FIRST_KERNEL_WITH_RDMA_DMABUF "5.12"
 
-/*
- * Compares the numbers that @bound has, so that 6.16.13.30300000 is neither below 6.16.13 nor
- * above.
- */
-static int compare_version(const char *version, const char *bound)
-{
-	while (*bound) {
-		char *version_end, *bound_end;
-		long left = strtol(version, &version_end, 10),
-		     right = strtol(bound, &bound_end, 10);
-
-		if (left != right)
-			return left < right ? -1 : 1;
-		version = *version_end == '.' ? version_end + 1 : "";
-		bound = *bound_end ? bound_end + 1 : "";
-	}
-	return 0;
-}
-
 static bool is_between(const char *version, const char *first, const char *last)
 {
-	return compare_version(version, first) >= 0 && compare_version(version, last) <= 0;
+	return mori_version_compare(version, first) >= 0 &&
+	       mori_version_compare(version, last) <= 0;
 }
 
 static void rocm_knows_the_gpus(struct mori_case *c)
@@ -47,7 +30,7 @@ static void rocm_knows_the_gpus(struct mori_case *c)
 	mori_each_amd_gpu(gpu, c) {
 		for (size_t i = 0; i < ARRAY_SIZE(targets); i++) {
 			if (mori_fact_int(gpu, GPU_GFX, -1) != targets[i].gfx ||
-			    compare_version(rocm, targets[i].first_rocm) >= 0)
+			    mori_version_compare(rocm, targets[i].first_rocm) >= 0)
 				continue;
 			mori_warn(c, "ROCm %s is older than these GPUs (%s)", rocm,
 				  targets[i].name);
@@ -76,7 +59,7 @@ static void driver_counts_memory_once(struct mori_case *c)
 	always = in_tree ? is_between(kernel, "6.9", "7.3.3") &&
 				   !is_between(kernel, "6.18.63", "6.18")
 			 : is_between(driver, "6.18.4", "7.1.9") &&
-				   compare_version(driver, "6.19.14.31400101");
+				   mori_version_compare(driver, "6.19.14.31400101");
 	with_dmabuf = !in_tree && is_between(driver, "6.14.14", "6.16.13");
 	if (always || (with_dmabuf && registers_through_dmabuf(c->node)))
 		mori_warn(c, "amdgpu %s%s%s counts GPU memory twice once it is registered for RDMA",
@@ -99,7 +82,7 @@ static void gpu_memory_can_be_registered(struct mori_case *c)
 		return;
 	if (mori_fact_true(c->node, SOFTWARE_PEER_MEMORY))
 		mori_pass(c, "the kernel has peer memory");
-	else if (compare_version(kernel, FIRST_KERNEL_WITH_RDMA_DMABUF) >= 0 &&
+	else if (mori_version_compare(kernel, FIRST_KERNEL_WITH_RDMA_DMABUF) >= 0 &&
 		 mori_fact_true(c->node, SOFTWARE_P2PDMA) &&
 		 mori_fact_true(c->node, SOFTWARE_MOVE_NOTIFY))
 		mori_info(c,

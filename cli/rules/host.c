@@ -120,23 +120,24 @@ static void container_sees_the_interfaces(struct mori_case *c)
 static void container_has_the_mounts(struct mori_case *c)
 {
 	bool configfs = mori_fact_true(c->node, SOFTWARE_CONFIGFS);
-	bool debugfs = mori_fact_true(c->node, SOFTWARE_DEBUGFS), needed = false;
+	bool debugfs = mori_fact_true(c->node, SOFTWARE_DEBUGFS);
+	const char *driver = NULL;
 
 	mori_each_fabric_nic(nic, c->node) {
 		const struct mori_vendor_ops *vendor = mori_vendor_of(nic);
 
-		needed |= vendor && vendor->needs_mounts &&
-			  !mori_fact_true(nic, NIC_VIRTUAL_FUNCTION);
+		if (vendor && vendor->needs_mounts && !mori_fact_true(nic, NIC_VIRTUAL_FUNCTION))
+			driver = vendor->rdma_module;
 	}
-	if (!needed || !mori_fact(c->node, HOST_CONTAINER))
+	if (!driver || !mori_fact(c->node, HOST_CONTAINER))
 		return;
 	if (configfs && debugfs) {
 		mori_pass(c, "configfs and debugfs are mounted");
 		return;
 	}
-	mori_info(c, "the container has no %s%s%s, where bnxt_re keeps its congestion control",
+	mori_info(c, "the container has no %s%s%s, where %s keeps its congestion control",
 		  configfs ? "" : "configfs", configfs || debugfs ? "" : " and no ",
-		  debugfs ? "" : "debugfs");
+		  debugfs ? "" : "debugfs", driver);
 	mori_fix(c, "start it with%s%s",
 		 configfs ? "" : " -v /sys/kernel/config:/sys/kernel/config",
 		 debugfs ? "" : " -v /sys/kernel/debug:/sys/kernel/debug");

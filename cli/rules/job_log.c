@@ -360,7 +360,7 @@ static void report_group(struct reports *reports, const struct mori_case *c,
 	/* A suspect leads only beside an echo, which shows that the job failed. */
 	bool guess = leads && groups->echo && is_suspect(groups, group);
 	MORI_AUTO_TEXT struct mori_text message = { 0 };
-	char *fix;
+	MORI_AUTO_FREE char *fix = NULL;
 
 	add_place(&message, group);
 	if (guess)
@@ -380,7 +380,6 @@ static void report_group(struct reports *reports, const struct mori_case *c,
 		add_followers(&message, groups);
 	report_on_devices(reports, group, leads ? MORI_FAIL : group->cause->status, message.data,
 			  fix);
-	free(fix);
 }
 
 static void job_log_is_clean(struct mori_case *c)

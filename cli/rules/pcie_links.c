@@ -10,29 +10,23 @@
 /* A GPU at half its link's speed is slow; at a quarter, it stalls every rank of its job. */
 #define CRIPPLED_SHARE 0.25
 
-static void judge_presence(struct mori_case *c, const json_t *device MORI_UNUSED,
-			   const struct mori_path *path)
+static void devices_answer(struct mori_case *c)
 {
-	for (int i = path->length; i-- > 0;) {
-		if (!mori_fact_true(path->functions[i], PCIE_FELL_OFF))
+	for (int i = c->path->length; i-- > 0;) {
+		if (!mori_fact_true(c->path->functions[i], PCIE_FELL_OFF))
 			continue;
 		if (i)
 			mori_fail(c, "the bridge %s above it no longer answers",
-				  path->addresses[i]);
+				  c->path->addresses[i]);
 		else
 			mori_fail(c, "it is listed on the PCI bus, but no longer answers");
 		return;
 	}
-	if (mori_fact_false(path->functions[0], PCIE_FELL_OFF))
+	if (mori_fact_false(c->path->functions[0], PCIE_FELL_OFF))
 		mori_pass(c, "the %s answers on the PCI bus", mori_case_noun(c));
 	else
 		mori_unknown(c, "whether the %s answers is unknown: %s", mori_case_noun(c),
-			     mori_fact_why(path->functions[0], PCIE_CONFIG));
-}
-
-static void devices_answer(struct mori_case *c)
-{
-	mori_judge_pci_devices(c, judge_presence);
+			     mori_fact_why(c->path->functions[0], PCIE_CONFIG));
 }
 
 struct link {
@@ -56,7 +50,7 @@ static struct link link_above(const struct mori_path *path, int at)
 			      lower_of_both(path, at, PCIE_MAX_WIDTH) };
 }
 
-static bool is_shared(const struct mori_case *c, const struct mori_path *own, int at)
+static bool is_shared(const struct mori_case *c, int at)
 {
 	static const enum mori_fact kinds[] = { NODE_NICS, NODE_GPUS };
 
@@ -64,8 +58,8 @@ static bool is_shared(const struct mori_case *c, const struct mori_path *own, in
 		mori_each_fact(device, c->node, kinds[k]) {
 			struct mori_path path = mori_path_of(c->node, device);
 
-			if (mori_path_meets(own, &path) > 1 &&
-			    mori_path_find(&path, own->addresses[at]) > 0)
+			if (mori_path_meets(c->path, &path) > 1 &&
+			    mori_path_find(&path, c->path->addresses[at]) > 0)
 				return true;
 		}
 	}
@@ -73,8 +67,8 @@ static bool is_shared(const struct mori_case *c, const struct mori_path *own, in
 }
 
 /* The devices below a switch only show the fault of its uplink, unless they have @another. */
-static void report_degraded(struct mori_case *c, const struct mori_path *path, int at,
-			    const struct link *link, bool instinct, bool another)
+static void report_degraded(struct mori_case *c, int at, const struct link *link, bool instinct,
+			    bool another)
 {
 	double gbps = mori_link_gbps(link->speed, link->width);
 	double full = mori_link_gbps(link->max_speed, link->max_width);
@@ -86,13 +80,13 @@ static void report_degraded(struct mori_case *c, const struct mori_path *path, i
 		mori_format("runs at %g GT/s x%g, and could at %g GT/s x%g", link->speed,
 			    link->width, link->max_speed, link->max_width);
 	MORI_AUTO_FREE char *place =
-		at ? mori_format("the PCIe link above the bridge %s", path->addresses[at])
+		at ? mori_format("the PCIe link above the bridge %s", c->path->addresses[at])
 		   : mori_format("its PCIe link");
 	const char *device = c->device;
-	bool shared = is_shared(c, path, at);
+	bool shared = is_shared(c, at);
 
 	if (shared) {
-		c->device = path->addresses[at];
+		c->device = c->path->addresses[at];
 		mori_find(c, status, "this switch's uplink %s", state);
 		mori_fix(c,
 			 "drain the node and power cycle it " MORI_ENDS_JOBS "; if the link stays "
@@ -104,30 +98,30 @@ static void report_degraded(struct mori_case *c, const struct mori_path *path, i
 	else
 		mori_find(c, status, "%s %s", place, state);
 	if (shared && !another)
-		c->findings->items[c->latest].follows = path->addresses[at];
+		c->findings->items[c->latest].follows = c->path->addresses[at];
 }
 
-static void judge_links(struct mori_case *c, const json_t *device, const struct mori_path *path)
+static void judge_links(struct mori_case *c)
 {
 	/* Only Instinct GPUs keep their link at full speed while idle. */
 	bool slows_when_idle =
-		!c->nic && (!mori_gpu_is_amd(device) || mori_fact_true(device, GPU_DISPLAY));
+		!c->nic && (!mori_gpu_is_amd(c->gpu) || mori_fact_true(c->gpu, GPU_DISPLAY));
 	double needed = mori_fact_real(c->nic, NIC_GBPS, -1), least = 0;
 	struct link slowest = { 0 };
 	bool degraded = false;
 
 	/* Every other step of a path is inside a switch, and is no link. */
-	for (int at = 0; at + 1 < path->length; at += 2) {
-		struct link link = link_above(path, at);
+	for (int at = 0; at + 1 < c->path->length; at += 2) {
+		struct link link = link_above(c->path, at);
 		double gbps = mori_link_gbps(link.speed, link.width);
 
 		if (!gbps || !link.max_speed || !link.max_width) {
 			mori_unknown(c, "the state of the link above %s is unknown: %s",
-				     path->addresses[at],
-				     mori_fact_why(path->functions[at], PCIE_SPEED));
+				     c->path->addresses[at],
+				     mori_fact_why(c->path->functions[at], PCIE_SPEED));
 		} else if (link.width < link.max_width ||
 			   (link.speed < link.max_speed && !slows_when_idle)) {
-			report_degraded(c, path, at, &link, !c->nic && !slows_when_idle, degraded);
+			report_degraded(c, at, &link, !c->nic && !slows_when_idle, degraded);
 			degraded = true;
 		} else if (!least || gbps < least) {
 			least = gbps;
@@ -144,8 +138,8 @@ static void judge_links(struct mori_case *c, const json_t *device, const struct 
 		mori_pass(c, "the %s's PCIe path runs at %g GT/s x%g", mori_case_noun(c),
 			  slowest.speed, slowest.width);
 	if (!c->nic && !slows_when_idle && least &&
-	    least < mori_link_gbps(mori_fact_real(path->functions[0], PCIE_MAX_SPEED, -1),
-				   mori_fact_real(path->functions[0], PCIE_MAX_WIDTH, -1)))
+	    least < mori_link_gbps(mori_fact_real(c->path->functions[0], PCIE_MAX_SPEED, -1),
+				   mori_fact_real(c->path->functions[0], PCIE_MAX_WIDTH, -1)))
 		mori_info(c, "its slot allows only %g GT/s x%g", slowest.speed, slowest.width);
 }
 
@@ -159,19 +153,18 @@ static void links_are_full(struct mori_case *c)
 
 /* The counts are history. A device that has not recovered fails pcie.present or nic.port.
  */
-static void judge_errors(struct mori_case *c, const json_t *device MORI_UNUSED,
-			 const struct mori_path *path)
+static void errors_are_few(struct mori_case *c)
 {
 	const char *own = c->device;
 
-	for (int i = 0; i < path->length; i++) {
-		json_t *errors = mori_fact(path->functions[i], PCIE_AER);
-		long fatal = mori_fact_count(path->functions[i], PCIE_FATAL);
-		long nonfatal = mori_fact_count(path->functions[i], PCIE_NONFATAL);
-		long corrected = mori_fact_count(path->functions[i], PCIE_CORRECTABLE);
-		long lost, logged = mori_log_pcie_errors(c->node, path->addresses[i], &lost);
+	for (int i = 0; i < c->path->length; i++) {
+		json_t *errors = mori_fact(c->path->functions[i], PCIE_AER);
+		long fatal = mori_fact_count(c->path->functions[i], PCIE_FATAL);
+		long nonfatal = mori_fact_count(c->path->functions[i], PCIE_NONFATAL);
+		long corrected = mori_fact_count(c->path->functions[i], PCIE_CORRECTABLE);
+		long lost, logged = mori_log_pcie_errors(c->node, c->path->addresses[i], &lost);
 
-		c->device = i ? path->addresses[i] : own;
+		c->device = i ? c->path->addresses[i] : own;
 		if (fatal || nonfatal || corrected >= MANY_CORRECTED)
 			mori_warn(
 				c,
@@ -193,13 +186,8 @@ static void judge_errors(struct mori_case *c, const json_t *device MORI_UNUSED,
 	}
 }
 
-static void errors_are_few(struct mori_case *c)
-{
-	mori_judge_pci_devices(c, judge_errors);
-}
-
 const struct mori_rule mori_pcie_link_rules[] = {
-	{ "pcie.present", MORI_PER_NODE, devices_answer,
+	{ "pcie.present", MORI_PER_PCI_DEVICE, devices_answer,
 	  "a device that fell off the bus stays listed, and whatever uses it hangs",
 	  "power cycle the node through its BMC " MORI_ENDS_JOBS "; if it recurs, reseat the card",
 	  "kernel.pcie" },
@@ -207,7 +195,7 @@ const struct mori_rule mori_pcie_link_rules[] = {
 	  "the slowest link on a device's path caps its traffic, and so every collective",
 	  "drain the node, then power cycle it or reseat the card and its riser " MORI_ENDS_JOBS,
 	  "pcie.present" },
-	{ "pcie.errors", MORI_PER_NODE, errors_are_few,
+	{ "pcie.errors", MORI_PER_PCI_DEVICE, errors_are_few,
 	  "corrected errors cost replays and come before a link fails; the others lose data",
 	  "see which with 'grep . /sys/bus/pci/devices/*/aer_dev_* | grep -v \" 0$\"'; if they keep "
 	  "rising, drain the node and reseat the card " MORI_ENDS_JOBS,

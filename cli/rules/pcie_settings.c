@@ -6,15 +6,6 @@
 #define LEAST_GOOD_PAYLOAD 256
 #define UNTIL_REBOOT "  # lasts until the next boot"
 
-typedef void device_judge(struct mori_case *c, const json_t *device, const struct mori_path *path);
-
-/* In a guest these settings are the hypervisor's, which pcie.link reports for all these rules. */
-static void judge_on_bare_metal(struct mori_case *c, device_judge *judge)
-{
-	if (!mori_fact_true(c->node, HOST_VIRTUAL_MACHINE) && mori_has_hardware_nic(c->node))
-		mori_judge_pci_devices(c, judge);
-}
-
 /* The reason is the same for every device, so it is reported once for the node. */
 static bool config_known(struct mori_case *c, const json_t *function, enum mori_fact fact)
 {
@@ -57,28 +48,23 @@ static bool judge_bridges(struct mori_case *c, const struct mori_path *path, int
 	return direct;
 }
 
-static void judge_acs(struct mori_case *c, const json_t *gpu, const struct mori_path *path)
+static void acs_lets_peers_pass(struct mori_case *c)
 {
 	bool any = false, direct = true;
 
-	mori_each_fact(name, gpu, GPU_NEAR) {
+	mori_each_fact(name, c->gpu, GPU_NEAR) {
 		json_t *nic = mori_node_nic(c->node, json_string_value(name));
 		struct mori_path other = mori_path_of(c->node, nic);
 
-		if (!mori_fact_true(nic, NIC_FABRIC) || mori_path_meets(path, &other) < 0)
+		if (!mori_fact_true(nic, NIC_FABRIC) || mori_path_meets(c->path, &other) < 0)
 			continue;
 		any = true;
-		direct &= judge_bridges(c, path, mori_path_meets(path, &other));
-		direct &= judge_bridges(c, &other, mori_path_meets(&other, path));
+		direct &= judge_bridges(c, c->path, mori_path_meets(c->path, &other));
+		direct &= judge_bridges(c, &other, mori_path_meets(&other, c->path));
 	}
-	c->device = path->addresses[0];
+	c->device = c->path->addresses[0];
 	if (any && direct)
 		mori_pass(c, "no bridge redirects the traffic between it and its NIC");
-}
-
-static void acs_lets_peers_pass(struct mori_case *c)
-{
-	judge_on_bare_metal(c, judge_acs);
 }
 
 static bool was_booted_with(const struct mori_case *c, const char *option)
@@ -86,15 +72,14 @@ static bool was_booted_with(const struct mori_case *c, const char *option)
 	return strstr(mori_fact_text(c->node, SOFTWARE_BOOT_OPTIONS, ""), option);
 }
 
-static void judge_iommu(struct mori_case *c, const json_t *device MORI_UNUSED,
-			const struct mori_path *path)
+static void iommu_passes_through(struct mori_case *c)
 {
-	const char *mode = mori_fact_text(path->functions[0], PCIE_IOMMU, NULL);
+	const char *mode = mori_fact_text(c->path->functions[0], PCIE_IOMMU, NULL);
 
 	if (!mode && mori_list_has(mori_fact_text(c->node, SOFTWARE_BOOT_OPTIONS, ""), "iommu=pt"))
 		mode = "identity";
 	if (!mode)
-		mori_known(c, path->functions[0], PCIE_IOMMU, "the IOMMU's mode");
+		mori_known(c, c->path->functions[0], PCIE_IOMMU, "the IOMMU's mode");
 	else if (!strcmp(mode, "identity"))
 		mori_pass(c, "the IOMMU passes the %s's addresses through", mori_case_noun(c));
 	else if (!strcmp(mode, "off"))
@@ -110,16 +95,11 @@ static void judge_iommu(struct mori_case *c, const json_t *device MORI_UNUSED,
 			"iommu=pt is set, and something overrides it: look for iommu.passthrough=0, amd_iommu=force_isolation or memory encryption");
 }
 
-static void iommu_passes_through(struct mori_case *c)
-{
-	judge_on_bare_metal(c, judge_iommu);
-}
-
 /* A virtual function's own fields are reserved: it follows its parent. */
-static bool has_own_setting(struct mori_case *c, const json_t *device, const json_t *function,
-			    enum mori_fact fact)
+static bool has_own_setting(struct mori_case *c, enum mori_fact fact)
 {
-	return !mori_fact_true(device, NIC_VIRTUAL_FUNCTION) && config_known(c, function, fact);
+	return !mori_fact_true(c->nic, NIC_VIRTUAL_FUNCTION) &&
+	       config_known(c, c->path->functions[0], fact);
 }
 
 /* These options replace the firmware's payload sizes, often by 128 bytes. */
@@ -162,42 +142,37 @@ static void judge_small_payload(struct mori_case *c, const json_t *root_port, lo
 	}
 }
 
-static void judge_payload(struct mori_case *c, const json_t *device, const struct mori_path *path)
+static void payload_is_full(struct mori_case *c)
 {
-	long own = mori_fact_int(path->functions[0], PCIE_PAYLOAD, -1), possible = LONG_MAX;
+	long own = mori_fact_int(c->path->functions[0], PCIE_PAYLOAD, -1), possible = LONG_MAX;
 
-	if (!has_own_setting(c, device, path->functions[0], PCIE_PAYLOAD))
+	if (!has_own_setting(c, PCIE_PAYLOAD))
 		return;
-	for (int i = 0; i < path->length; i++) {
-		long taken = mori_fact_int(path->functions[i], PCIE_PAYLOAD, own);
+	for (int i = 0; i < c->path->length; i++) {
+		long taken = mori_fact_int(c->path->functions[i], PCIE_PAYLOAD, own);
 
-		possible = MIN(possible, mori_fact_int(path->functions[i], PCIE_MAX_PAYLOAD, own));
+		possible =
+			MIN(possible, mori_fact_int(c->path->functions[i], PCIE_MAX_PAYLOAD, own));
 		if (taken < own) {
 			mori_warn(
 				c,
 				"it sends payloads of %ld bytes, and the bridge %s takes only %ld",
-				own, path->addresses[i], taken);
+				own, c->path->addresses[i], taken);
 			advise_against_options(c);
 			return;
 		}
 	}
 	if (own < possible)
-		judge_small_payload(c, path->functions[path->length - 1], own, possible);
+		judge_small_payload(c, c->path->functions[c->path->length - 1], own, possible);
 	else
 		mori_pass(c, "the %s's payloads are %ld bytes", mori_case_noun(c), own);
 }
 
-static void payload_is_full(struct mori_case *c)
+static void read_request_is_full(struct mori_case *c)
 {
-	judge_on_bare_metal(c, judge_payload);
-}
+	long size = mori_fact_int(c->path->functions[0], PCIE_READ_REQUEST, -1);
 
-static void judge_read_request(struct mori_case *c, const json_t *device,
-			       const struct mori_path *path)
-{
-	long size = mori_fact_int(path->functions[0], PCIE_READ_REQUEST, -1);
-
-	if (!c->nic || !has_own_setting(c, device, path->functions[0], PCIE_READ_REQUEST))
+	if (!c->nic || !has_own_setting(c, PCIE_READ_REQUEST))
 		return;
 	if (size >= FULL_READ_REQUEST) {
 		mori_pass(c, "it reads %ld bytes at a time", size);
@@ -211,44 +186,34 @@ static void judge_read_request(struct mori_case *c, const json_t *device,
 			"take pci=pcie_bus_perf off the kernel command line and reboot " MORI_ENDS_JOBS);
 	else
 		mori_fix(c, "sudo setpci -s %s CAP_EXP+8.w=5000:7000" UNTIL_REBOOT,
-			 mori_shell_word(c, path->addresses[0]));
+			 mori_shell_word(c, c->path->addresses[0]));
 }
 
-static void read_request_is_full(struct mori_case *c)
+static void ordering_is_relaxed(struct mori_case *c)
 {
-	judge_on_bare_metal(c, judge_read_request);
-}
-
-static void judge_ordering(struct mori_case *c, const json_t *device, const struct mori_path *path)
-{
-	if (!c->nic || !has_own_setting(c, device, path->functions[0], PCIE_RELAXED_ORDERING))
+	if (!c->nic || !has_own_setting(c, PCIE_RELAXED_ORDERING))
 		return;
-	if (mori_fact_true(path->functions[0], PCIE_RELAXED_ORDERING))
+	if (mori_fact_true(c->path->functions[0], PCIE_RELAXED_ORDERING))
 		mori_pass(c, "relaxed ordering is on");
 	else
 		mori_warn(c, "relaxed ordering is off");
 }
 
-static void ordering_is_relaxed(struct mori_case *c)
+static void atomics_pass(struct mori_case *c)
 {
-	judge_on_bare_metal(c, judge_ordering);
-}
-
-static void judge_atomics(struct mori_case *c, const json_t *device, const struct mori_path *path)
-{
-	if (path->length < 2 || (!c->nic && !mori_gpu_is_amd(device)))
+	if (c->path->length < 2 || (!c->nic && !mori_gpu_is_amd(c->gpu)))
 		return;
-	for (int i = 1; i < path->length; i++) {
-		bool root_port = i == path->length - 1;
+	for (int i = 1; i < c->path->length; i++) {
+		bool root_port = i == c->path->length - 1;
 		enum mori_fact ability = root_port ? PCIE_COMPLETES_ATOMICS : PCIE_ROUTES_ATOMICS;
 
-		if (!config_known(c, path->functions[i], ability))
+		if (!config_known(c, c->path->functions[i], ability))
 			return;
-		if (mori_fact_true(path->functions[i], ability))
+		if (mori_fact_true(c->path->functions[i], ability))
 			continue;
 		/* Our own transfers signal with writes, so a NIC can do without. */
 		mori_find(c, c->nic ? MORI_INFO : MORI_WARN, "the %s %s does not %s PCIe atomics%s",
-			  root_port ? "root port" : "bridge", path->addresses[i],
+			  root_port ? "root port" : "bridge", c->path->addresses[i],
 			  root_port ? "complete" : "route",
 			  c->nic ? ", which GPU-driven RDMA may need" : "");
 		return;
@@ -256,29 +221,24 @@ static void judge_atomics(struct mori_case *c, const json_t *device, const struc
 	mori_pass(c, "the %s's path carries PCIe atomics", mori_case_noun(c));
 }
 
-static void atomics_pass(struct mori_case *c)
-{
-	judge_on_bare_metal(c, judge_atomics);
-}
-
 const struct mori_rule mori_pcie_setting_rules[] = {
-	{ "pcie.acs", MORI_PER_NODE, acs_lets_peers_pass,
+	{ "pcie.acs", MORI_PER_BARE_METAL_DEVICE, acs_lets_peers_pass,
 	  "redirected traffic between a GPU and its NIC is slow, or ends in protection errors",
 	  "turn ACS off in the BIOS" },
-	{ "pcie.iommu", MORI_PER_NODE, iommu_passes_through,
+	{ "pcie.iommu", MORI_PER_BARE_METAL_DEVICE, iommu_passes_through,
 	  "translation slows every transfer, and can fault on a GPU's memory",
 	  "add iommu=pt to the kernel command line and reboot " MORI_ENDS_JOBS },
-	{ "pcie.payload", MORI_PER_NODE, payload_is_full,
+	{ "pcie.payload", MORI_PER_BARE_METAL_DEVICE, payload_is_full,
 	  "small payloads waste the link, and one above a bridge's limit is a fatal error",
 	  "set the maximum payload to auto in the BIOS, and reboot " MORI_ENDS_JOBS },
-	{ "pcie.read_request", MORI_PER_NODE, read_request_is_full,
+	{ "pcie.read_request", MORI_PER_BARE_METAL_DEVICE, read_request_is_full,
 	  "a NIC that makes small read requests cannot fill its port",
 	  "raise the maximum read request in the BIOS" },
-	{ "pcie.ordering", MORI_PER_NODE, ordering_is_relaxed,
+	{ "pcie.ordering", MORI_PER_BARE_METAL_DEVICE, ordering_is_relaxed,
 	  "strictly ordered writes into a GPU's memory are slower",
 	  "turn relaxed ordering on in the NIC's firmware settings and the BIOS, and "
 	  "reboot " MORI_ENDS_JOBS },
-	{ "pcie.atomics", MORI_PER_NODE, atomics_pass,
+	{ "pcie.atomics", MORI_PER_BARE_METAL_DEVICE, atomics_pass,
 	  "ROCm signals through PCIe atomics, and RDMA atomics on GPU memory hang without them",
 	  "enable AtomicOp routing in the BIOS or the switch's firmware, and reboot " MORI_ENDS_JOBS },
 	{ 0 },

@@ -1,6 +1,5 @@
 /* Step 1: each NIC's port and address. */
 #include "cli/rules/devices.h"
-#include "cli/rules/rccl.h"
 #include "cli/rules/siblings.h"
 
 #define FULL_MTU 4096

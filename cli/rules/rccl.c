@@ -1,8 +1,7 @@
 /* RCCL's variables for the NICs and xGMI, against the node. */
-#include "cli/rules/rccl.h"
-
 #include <strings.h>
 
+#include "cli/analysis/rccl.h"
 #include "cli/rules/devices.h"
 
 /* RCCL takes a word such as "true" for 0. */

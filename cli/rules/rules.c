@@ -3,6 +3,8 @@
 
 #include <fnmatch.h>
 
+#include "cli/rules/devices.h"
+
 bool mori_rule_matches(const char *id, const char *patterns)
 {
 	mori_each_word(pattern, patterns ? patterns : "", ", \t")
@@ -36,12 +38,21 @@ char *mori_pattern_without_rule(const char *patterns)
 	return NULL;
 }
 
+/* In a guest, PCIe's settings are the hypervisor's, which pcie.link reports for all such rules. */
+static bool is_bare_metal(const json_t *node)
+{
+	return !mori_fact_true(node, HOST_VIRTUAL_MACHINE) && mori_has_hardware_nic(node);
+}
+
 static void judge_case(struct mori_case *c, json_t *node, json_t *nic)
 {
 	mori_case_at_nic(c, node, nic);
 	c->everywhere = c->rule->scope == MORI_PER_RUN;
 	mori_case_next(c);
-	c->rule->judge(c);
+	if (c->rule->scope != MORI_PER_PCI_DEVICE && c->rule->scope != MORI_PER_BARE_METAL_DEVICE)
+		c->rule->judge(c);
+	else if (c->rule->scope == MORI_PER_PCI_DEVICE || is_bare_metal(node))
+		mori_judge_pci_devices(c, c->rule->judge);
 	json_array_clear(c->words);
 }
 
@@ -53,7 +64,7 @@ static void apply_rule(struct mori_case *c)
 		return;
 	}
 	mori_each_node(node, c->run) {
-		if (c->rule->scope == MORI_PER_NODE) {
+		if (c->rule->scope != MORI_PER_NIC) {
 			judge_case(c, node, NULL);
 			continue;
 		}

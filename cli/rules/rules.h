@@ -52,6 +52,8 @@ struct mori_findings {
 struct mori_case {
 	const struct mori_run *run;
 	json_t *node, *nic;
+	const json_t *gpu;	      /* in a rule for PCI devices, either this or @nic is set */
+	const struct mori_path *path; /* and this is that device's */
 	const char *device;
 
 	const struct mori_rule *rule;
@@ -64,7 +66,9 @@ struct mori_case {
 };
 
 enum mori_rule_scope {
-	MORI_PER_NIC, /* each fabric NIC that has an RDMA device */
+	MORI_PER_NIC,		    /* each fabric NIC that has an RDMA device */
+	MORI_PER_PCI_DEVICE,	    /* each fabric NIC and GPU on the bus */
+	MORI_PER_BARE_METAL_DEVICE, /* the same, outside a VM, on a node with a fabric NIC */
 	MORI_PER_NODE,
 	MORI_PER_RUN,
 };
@@ -76,6 +80,7 @@ struct mori_rule {
 	const char *why;    /* what goes wrong in a job when this does not hold */
 	const char *fix;    /* for a warning or failure without mori_fix() */
 	const char *causes; /* patterns of the rules whose failure explains this one's; or NULL */
+	const void *data;   /* for a function that judges several rules */
 	bool required;	    /* an unknown finding makes the run incomplete */
 };
 

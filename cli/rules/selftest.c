@@ -1,9 +1,19 @@
-/* The runtime step: what the ranks of the small job said. */
-#include "cli/rules/faults.h"
+/* The runtime step: what the ranks of the small job reported. */
+#include "cli/rules/rules.h"
 
 #define TEAM_NAME_SIZE 24
 
-static const char *const order[] = { "start", "ordering", "dispatch", "transfer" };
+/* In the job's order. */
+static const struct step {
+	const char *key, *success;
+	const char *if_alone; /* why a job of one rank proves nothing; or NULL */
+} steps[] = {
+	{ "start", "a small job starts" },
+	{ "ordering", "no flag arrives before its data",
+	  "memory ordering needs a second GPU, or a peer" },
+	{ "dispatch", "dispatch and combine are right" },
+	{ "transfer", "the IO engine writes and reads back the same bytes" },
+};
 
 static json_t *ranks_of(const struct mori_case *c)
 {
@@ -35,22 +45,22 @@ static const char *find_busy(const struct mori_case *c)
 }
 
 /* A rank that died is at fault in the first step that it did not report. */
-static const char *failure_in(const json_t *rank, size_t step)
+static const char *failure_in(const json_t *rank, const struct step *step)
 {
-	json_t *news = mori_json(rank, order[step]),
-	       *before = step ? mori_json(rank, order[step - 1]) : NULL;
+	json_t *result = mori_json(rank, step->key);
+	json_t *before = step > steps ? mori_json(rank, step[-1].key) : NULL;
 
-	if (news)
-		return mori_json_text(news, "error", NULL);
-	if (step && (!before ||
-		     (mori_json_text(before, "error", NULL) && !mori_json_true(before, "wrong"))))
+	if (result)
+		return mori_json_text(result, "error", NULL);
+	if (step > steps && (!before || (mori_json_text(before, "error", NULL) &&
+					 !mori_json_true(before, "wrong"))))
 		return NULL;
 	return mori_json_text(rank, "ended", "it said nothing");
 }
 
-/* @if_alone, unless NULL, is why a job of one rank proves nothing. */
-static void judge_step(struct mori_case *c, size_t step, const char *success, const char *if_alone)
+static void judge_step(struct mori_case *c)
 {
+	const struct step *step = c->rule->data;
 	long nodes = mori_fact_int(c->node, EXERCISE_NODES, 1);
 	size_t passed = 0, failed = 0;
 
@@ -64,13 +74,13 @@ static void judge_step(struct mori_case *c, size_t step, const char *success, co
 		if (failure)
 			mori_fail(c, "rank %ld: %s", mori_json_int(rank, "rank", 0), failure);
 		failed += !!failure;
-		passed += !failure && mori_json(rank, order[step]);
+		passed += !failure && mori_json(rank, step->key);
 	}
 	c->device = NULL;
-	if (if_alone && passed && json_array_size(ranks_of(c)) == 1 && nodes == 1)
-		mori_skip(c, "%s", if_alone);
+	if (step->if_alone && passed && json_array_size(ranks_of(c)) == 1 && nodes == 1)
+		mori_skip(c, "%s", step->if_alone);
 	else if (passed && passed == json_array_size(ranks_of(c)))
-		mori_pass(c, "%s, with %zu %s rank%s %s", success, passed,
+		mori_pass(c, "%s, with %zu %s rank%s %s", step->success, passed,
 			  mori_fact_is(c->node, EXERCISE_DEVICE, "cpu") ? "CPU" : "GPU",
 			  passed == 1 ? "" : "s",
 			  nodes > 1 ? "on each node, across the fabric" : "within the node");
@@ -91,23 +101,7 @@ static void job_starts(struct mori_case *c)
 		mori_skip(c, "no small job was run: %s", find_busy(c));
 	else if (mori_known(c, c->node, NODE_EXERCISE, "whether a job starts") &&
 		 mori_known(c, c->node, EXERCISE_RANKS, "whether a job starts"))
-		judge_step(c, 0, "a small job starts", NULL);
-}
-
-static void flags_follow_data(struct mori_case *c)
-{
-	judge_step(c, 1, "no flag arrives before its data",
-		   "memory ordering needs a second GPU, or a peer");
-}
-
-static void tokens_return(struct mori_case *c)
-{
-	judge_step(c, 2, "dispatch and combine are right", NULL);
-}
-
-static void transfers_arrive(struct mori_case *c)
-{
-	judge_step(c, 3, "the IO engine writes and reads back the same bytes", NULL);
+		judge_step(c);
 }
 
 #define CAUSES "fabric,gpu,pcie,nic,host.memlock"
@@ -115,18 +109,19 @@ static void transfers_arrive(struct mori_case *c)
 const struct mori_rule mori_exercise_rules[] = {
 	{ "runtime.start", MORI_PER_NODE, job_starts,
 	  "ranks that cannot meet, or cannot map or register each other's memory, never serve a request",
-	  "run 'mori diagnose' there, and let the nodes reach each other's TCP ports", CAUSES },
-	{ "runtime.ordering", MORI_PER_NODE, flags_follow_data,
+	  "run 'mori diagnose' there, and let the nodes reach each other's TCP ports", CAUSES,
+	  .data = &steps[0] },
+	{ "runtime.ordering", MORI_PER_NODE, judge_step,
 	  "a flag that overtakes its data gives wrong tokens without an error",
 	  "take the node out of service; check relaxed ordering, ACS and the IOMMU with 'sudo mori diagnose'",
-	  CAUSES },
-	{ "runtime.dispatch", MORI_PER_NODE, tokens_return,
+	  CAUSES, .data = &steps[1] },
+	{ "runtime.dispatch", MORI_PER_NODE, judge_step,
 	  "a fabric can pass every bandwidth test and still hang a job or corrupt its tokens",
 	  "repeat it at full size with 'mori bench-ep', and find the rank with 'mori trace'",
-	  "runtime.ordering," CAUSES },
-	{ "runtime.transfer", MORI_PER_NODE, transfers_arrive,
+	  "runtime.ordering," CAUSES, .data = &steps[2] },
+	{ "runtime.transfer", MORI_PER_NODE, judge_step,
 	  "the KV cache moves by the IO engine, which also reads and needs a TCP port of its own",
 	  "repeat it with 'mori bench-io PEER', and let the nodes reach each other's TCP ports",
-	  CAUSES },
+	  CAUSES, .data = &steps[3] },
 	{ 0 },
 };

@@ -1,5 +1,6 @@
-/* The interfaces on which RCCL's and Gloo's ranks meet. */
-#include "cli/rules/rccl.h"
+/* The interfaces on which RCCL's and Gloo's ranks rendezvous. */
+#include "cli/analysis/rccl.h"
+#include "cli/rules/rules.h"
 
 #define MOST_RCCL_INTERFACES 16
 

@@ -137,7 +137,7 @@ static char *supported_abi(const struct mori_case *c)
 static void verbs_can_open_it(struct mori_case *c)
 {
 	long abi = mori_fact_int(c->nic, NIC_KERNEL_ABI, -1);
-	char *supported;
+	MORI_AUTO_FREE char *supported = NULL;
 
 	if (!mori_fact_is(c->nic, DEVICE_ACCESS, "ok") ||
 	    !mori_known(c, c->nic, NIC_IN_VERBS, "whether the provider fits the kernel's ABI"))
@@ -155,7 +155,6 @@ static void verbs_can_open_it(struct mori_case *c)
 			"it is in sysfs but missing from verbs: the kernel's ABI is %ld, and %s %s",
 			abi, mori_fact_text(fitting_provider(c), PROVIDER_FILE, "the provider"),
 			supported);
-		free(supported);
 	}
 	advise_provider(c);
 }

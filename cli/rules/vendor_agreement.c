@@ -3,6 +3,7 @@
 
 struct comparison {
 	struct mori_case *c;
+	const struct aspect *aspect;	  /* what is being compared */
 	const json_t *node;		  /* the node whose NICs are being counted */
 	struct mori_choice *choices;	  /* each node's class */
 	const struct mori_choice *choice; /* @node's */
@@ -14,15 +15,14 @@ struct aspect {
 	enum mori_severity status; /* of a difference */
 	bool by_model;		   /* NICs of different models are not compared */
 	/* New text, or NULL if the NIC has nothing to compare. */
-	char *(*value)(const struct comparison *comparison, const struct aspect *aspect,
-		       const json_t *nic);
+	char *(*value)(const struct comparison *comparison, const json_t *nic);
 	enum mori_fact fact, record; /* @record is the object in the NIC that has @fact, if any */
 	const char *fix;	     /* or NULL for the rule's */
 };
 
-static char *fact_value(const struct comparison *comparison MORI_UNUSED,
-			const struct aspect *aspect, const json_t *nic)
+static char *fact_value(const struct comparison *comparison, const json_t *nic)
 {
+	const struct aspect *aspect = comparison->aspect;
 	const json_t *fact =
 		mori_fact(aspect->record ? mori_fact(nic, aspect->record) : nic, aspect->fact);
 
@@ -34,11 +34,10 @@ static char *fact_value(const struct comparison *comparison MORI_UNUSED,
 }
 
 /* Each NIC answers with its node's class: the per-NIC rules name a NIC that has drifted. */
-static char *class_value(const struct comparison *comparison, const struct aspect *aspect,
-			 const json_t *nic)
+static char *class_value(const struct comparison *comparison, const json_t *nic)
 {
 	const struct mori_choice *choice = comparison->choice;
-	bool dscp = aspect->fact == QOS_DSCPS;
+	bool dscp = comparison->aspect->fact == QOS_DSCPS;
 	struct mori_qos qos;
 
 	if (!mori_qos_of(nic, &qos))
@@ -49,8 +48,7 @@ static char *class_value(const struct comparison *comparison, const struct aspec
 }
 
 /* The DSCP in a job's packets, where a variable can move it off the node's class. */
-static char *sent_value(const struct comparison *comparison,
-			const struct aspect *aspect MORI_UNUSED, const json_t *nic)
+static char *sent_value(const struct comparison *comparison, const json_t *nic)
 {
 	const struct mori_choice *choice = comparison->choice;
 	int dscp = mori_variable_dscp(comparison->node, "MORI_RDMA");
@@ -62,8 +60,7 @@ static char *sent_value(const struct comparison *comparison,
 	return mori_format("%d", dscp);
 }
 
-static char *share_value(const struct comparison *comparison,
-			 const struct aspect *aspect MORI_UNUSED, const json_t *nic)
+static char *share_value(const struct comparison *comparison, const json_t *nic)
 {
 	struct mori_roce_class roce = comparison->choice->roce;
 	struct mori_qos qos;
@@ -74,8 +71,7 @@ static char *share_value(const struct comparison *comparison,
 	return mori_format("%d%%", qos.share[roce.priority]);
 }
 
-static char *switch_value(const struct comparison *comparison,
-			  const struct aspect *aspect MORI_UNUSED, const json_t *nic)
+static char *switch_value(const struct comparison *comparison, const json_t *nic)
 {
 	int priority = comparison->choice->found ? comparison->choice->roce.priority
 						 : MORI_DEFAULT_PRIORITY;
@@ -86,12 +82,11 @@ static char *switch_value(const struct comparison *comparison,
 	return mori_format("%s", mori_bit(dcqcn.enabled, priority) ? "on" : "off");
 }
 
-static char *value_while_on(const struct comparison *comparison, const struct aspect *aspect,
-			    const json_t *nic)
+static char *value_while_on(const struct comparison *comparison, const json_t *nic)
 {
 	return mori_fact_is(mori_fact(nic, NIC_DCQCN), DCQCN_PRIORITIES, "none")
 		       ? NULL
-		       : fact_value(comparison, aspect, nic);
+		       : fact_value(comparison, nic);
 }
 
 /* A ballot is {group: {value: [voter, ...]}}; JSON objects keep their order and are hashed. */
@@ -122,14 +117,15 @@ static const char *winner(json_t *values)
 }
 
 /* A node votes as most of its NICs do; the per-NIC rules find an outlier within the node. */
-static void poll_node(const struct comparison *comparison, const struct aspect *aspect,
-		      json_t *node, json_t *ballot)
+static void poll_node(const struct comparison *comparison, json_t *node, json_t *ballot)
 {
-	json_t *own = json_object(), *values;
+	const struct aspect *aspect = comparison->aspect;
+	MORI_AUTO_JSON json_t *own = json_object();
+	json_t *values;
 	const char *group;
 
 	mori_each_fabric_nic(nic, node) {
-		MORI_AUTO_FREE char *value = aspect->value(comparison, aspect, nic);
+		MORI_AUTO_FREE char *value = aspect->value(comparison, nic);
 
 		if (value)
 			vote(own, aspect->by_model ? mori_fact_text(nic, DEVICE_MODEL, "") : "",
@@ -140,7 +136,6 @@ static void poll_node(const struct comparison *comparison, const struct aspect *
 	if (json_object_size(own))
 		json_object_set_new(comparison->compared, mori_fact_text(node, NODE_NAME, "?"),
 				    json_true());
-	json_decref(own);
 }
 
 static void report_odd_nodes(struct mori_case *c, const struct aspect *aspect, json_t *values)
@@ -148,15 +143,13 @@ static void report_odd_nodes(struct mori_case *c, const struct aspect *aspect, j
 	const char *commonest = winner(values), *value;
 	json_t *majority = json_object_get(values, commonest), *nodes;
 	size_t count = json_array_size(majority);
-	char *others = count == 1
-			       ? mori_format("%s has", mori_fact_text(json_array_get(majority, 0),
-								      NODE_NAME, "?"))
-			       : mori_format("the other %zu have", count);
+	MORI_AUTO_FREE char *others =
+		count == 1 ? mori_format("%s has", mori_fact_text(json_array_get(majority, 0),
+								  NODE_NAME, "?"))
+			   : mori_format(json_object_size(values) > 2 ? "%zu others have"
+								      : "the other %zu have",
+					 count);
 
-	if (count > 1 && json_object_size(values) > 2) {
-		free(others);
-		others = mori_format("%zu others have", count);
-	}
 	json_object_foreach(values, value, nodes) {
 		mori_each(node, nodes == majority ? NULL : nodes) {
 			mori_case_at_nic(c, node, NULL);
@@ -166,7 +159,6 @@ static void report_odd_nodes(struct mori_case *c, const struct aspect *aspect, j
 				mori_fix(c, "%s", aspect->fix);
 		}
 	}
-	free(others);
 }
 
 static void compare_aspect(struct comparison *comparison, const struct aspect *aspect)
@@ -174,10 +166,11 @@ static void compare_aspect(struct comparison *comparison, const struct aspect *a
 	json_t *ballot = json_object(), *values;
 	const char *group;
 
+	comparison->aspect = aspect;
 	mori_each_node(node, comparison->c->run) {
 		comparison->node = node;
 		comparison->choice = &comparison->choices[node_index];
-		poll_node(comparison, aspect, node, ballot);
+		poll_node(comparison, node, ballot);
 	}
 	json_object_foreach(ballot, group, values)
 		report_odd_nodes(comparison->c, aspect, values);

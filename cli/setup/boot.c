@@ -115,19 +115,18 @@ static void add_qos(const struct mori_setup *setup, const struct mori_vendor_nic
 		    json_t *states)
 {
 	struct mori_desired desired = mori_setup_desired(setup, nic->vendor);
-	json_t *settings, *state, *value;
+	MORI_AUTO_JSON json_t *settings = json_object();
+	json_t *state, *value;
 	char list[MORI_RANGES_SIZE];
 	const char *name;
 
 	if (!mori_nic_is_sound(nic, mori_desired_class(&desired)))
 		return;
-	settings = json_object();
 	/* What the firmware negotiates with the switch is not ours to repeat. */
 	json_object_foreach(nic->settings, name, value)
 		if (mori_setting_is_qos(name) && !nic->qos.firmware_dcbx)
 			json_object_set(settings, name, value);
 	state = mori_states_add(states, nic, settings);
-	json_decref(settings);
 	mori_json_set_text(state, "pfc", mori_ranges(nic->qos.pfc, list));
 	mori_json_set_text(state, "lossless_dscps", mori_ranges(lossless_dscps(&nic->qos), list));
 	mori_json_set_text(state, "ack_dscps", mori_ranges(nic->qos.acks, list));

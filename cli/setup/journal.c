@@ -6,7 +6,6 @@
 #include "cli/setup/boot.h"
 #include "cli/util/input.h"
 #include "runtime/base/root.h"
-#include "runtime/topo/class.h"
 
 #define JOURNAL_FORMAT "mori-journal"
 #define JOURNAL_VERSION 1
@@ -84,11 +83,6 @@ bool mori_journal_begin(const struct mori_setup *setup, json_t *before)
 bool mori_journal_commit(const struct mori_setup *setup)
 {
 	return mori_store_rename(setup, MORI_PENDING_JOURNAL, MORI_JOURNAL);
-}
-
-bool mori_journal_reopen(const struct mori_setup *setup, const char *path)
-{
-	return mori_store_rename(setup, path, MORI_PENDING_JOURNAL);
 }
 
 bool mori_journal_close(const struct mori_setup *setup, const json_t *journal)

@@ -22,9 +22,6 @@ bool mori_journal_begin(const struct mori_setup *setup, json_t *before);
 bool mori_journal_commit(const struct mori_setup *setup);
 /** mori_journal_close() - remove the pending journal, and bring back one inside @journal */
 bool mori_journal_close(const struct mori_setup *setup, const json_t *journal);
-/** mori_journal_reopen() - make the journal at @path the pending one */
-bool mori_journal_reopen(const struct mori_setup *setup, const char *path);
-
 /** mori_journal_infer_boot_files() - add "boot" to a journal of 0.1, which is the file at @path */
 void mori_journal_infer_boot_files(const struct mori_setup *setup, const char *path,
 				   json_t *journal);

@@ -4,7 +4,7 @@
  */
 #include <poll.h>
 
-#include "cli/collect/counters.h"
+#include "cli/collect/node.h"
 #include "cli/collect/setup_records.h"
 #include "cli/setup/journal.h"
 #include "runtime/base/clock.h"
@@ -43,9 +43,8 @@ static long count_downs(const struct mori_setup *setup, const json_t *link)
 {
 	MORI_AUTO_JSON json_t *counters =
 		mori_counters_read(&setup->target.node, mori_json(link, "nic"));
-	long downs = mori_fact_int(counters, COUNTER_LINK_DOWNS, -1);
 
-	return downs;
+	return mori_fact_int(counters, COUNTER_LINK_DOWNS, -1);
 }
 
 static bool has_carrier(const struct mori_setup *setup, const json_t *netdev)

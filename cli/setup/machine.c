@@ -5,16 +5,9 @@
 #include "cli/collect/setup_records.h"
 #include "cli/setup/journal.h"
 #include "runtime/base/clock.h"
-#include "runtime/base/env.h"
 #include "vendors/link.h"
 
 #define LOOK_AGAIN_MS 500
-
-const char *mori_setup_device_list(const struct mori_setup *setup)
-{
-	return setup->target.node.devices ? setup->target.node.devices
-					  : mori_env_text("MORI_RDMA_DEVICES");
-}
 
 static json_t *list_choices(const struct mori_topo *topo)
 {
@@ -162,7 +155,7 @@ void mori_setup_read_site(struct mori_setup *setup)
 				   .out = json_incref(setup->out) };
 	struct mori_desired desired;
 
-	if (setup->reading.count && mori_setup_device_list(setup) &&
+	if (setup->reading.count && mori_node_device_list(&setup->target.node) &&
 	    mori_setup_desired(setup, named->vendor).source != MORI_DESIRED_PROFILE &&
 	    find_siblings(&site, named) && site.reading.count > setup->reading.count) {
 		mori_setup_read(&site);

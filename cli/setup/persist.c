@@ -61,7 +61,7 @@ void mori_setup_guard_unit(const struct mori_setup *setup, struct mori_plan *pla
 		const char *pci = mori_fact_text(nic, DEVICE_PCI, NULL);
 
 		if (pci && strstr(mori_text_get(&unit), pci) && !is_in_run(setup, pci) &&
-		    (mori_fact_true(nic, NIC_FABRIC) || mori_setup_device_list(setup)))
+		    (mori_fact_true(nic, NIC_FABRIC) || mori_node_device_list(&setup->target.node)))
 			mori_text_item(&dropped, ", ", "%s", mori_fact_text(nic, NIC_NAME, pci));
 	}
 	if (dropped.length)

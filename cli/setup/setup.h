@@ -61,9 +61,6 @@ struct mori_setup {
 
 /* machine.c */
 
-/** mori_setup_device_list() - --devices or MORI_RDMA_DEVICES; or NULL */
-const char *mori_setup_device_list(const struct mori_setup *setup);
-
 /*
  * Collect the node's facts, and list its NICs without reading them; these return an exit status.
  * mori_setup_find_nics() also requires a fabric NIC, and every NIC that was named.

@@ -139,7 +139,8 @@ static char *make_private_folder(const struct mori_setup *setup)
 int mori_setup_print_path(struct mori_setup *setup)
 {
 	MORI_AUTO_TEXT struct mori_text script = { 0 };
-	char program[PATH_MAX], *folder, *path;
+	MORI_AUTO_FREE char *folder = NULL, *path = NULL;
+	char program[PATH_MAX];
 	bool written;
 
 	if (!mori_own_path(setup, program) || !(folder = make_private_folder(setup)))
@@ -152,7 +153,5 @@ int mori_setup_print_path(struct mori_setup *setup)
 	if (written)
 		mori_setup_print(setup, MORI_SETUP_VERBATIM, "%s\n", path);
 	mori_json_set_text(setup->out, "path", written ? path : NULL);
-	free(folder);
-	free(path);
 	return written ? MORI_EXIT_OK : MORI_EXIT_INCOMPLETE;
 }

@@ -69,7 +69,7 @@ static bool execute(struct mori_setup *setup, const char *path, const json_t *jo
 	mori_setup_defer_signals();
 	mori_links_expect(setup, states);
 	/* An undo that is cut short is an unfinished run too. */
-	if (!mori_journal_reopen(setup, path))
+	if (!mori_store_rename(setup, path, MORI_PENDING_JOURNAL))
 		return false;
 	/* These come first: a NIC that is gone can never be restored, and must not hold them up. */
 	has_boot_files = !boot || mori_boot_restore_files(setup, boot);
@@ -119,12 +119,10 @@ static int undo_run(struct mori_setup *setup, const char *path, json_t *journal)
 static int remove_boot_files(const struct mori_setup *setup)
 {
 	MORI_AUTO_JSON json_t *none = json_object();
-	bool removed;
 
 	mori_setup_info(setup, "There is no change to undo.");
 	mori_setup_set_result(setup, setup->dry_run ? "planned" : "unchanged");
-	removed = mori_boot_restore_files(setup, none);
-	return removed ? MORI_EXIT_OK : MORI_EXIT_FAILED;
+	return mori_boot_restore_files(setup, none) ? MORI_EXIT_OK : MORI_EXIT_FAILED;
 }
 
 int mori_setup_undo(struct mori_setup *setup)
@@ -140,8 +138,7 @@ int mori_setup_undo(struct mori_setup *setup)
 		       : MORI_JOURNAL;
 	if (!mori_journal_load(setup, path, &journal))
 		return MORI_EXIT_INCOMPLETE;
-	status = journal ? undo_run(setup, path, journal) : remove_boot_files(setup);
-	return status;
+	return journal ? undo_run(setup, path, journal) : remove_boot_files(setup);
 }
 
 /* A half-applied class must not pass for the site's own, so an unfinished run is undone first. */

@@ -141,3 +141,9 @@ assert_duplicates() { assert_json '[.findings[] | select(.rule == "nic.address" 
 	run --separate-stderr "$MORI" diagnose --from tool.json --only dcqcn
 	assert_contains "$output" "root would add dcqcn.enabled"
 }
+
+@test "a counter is unknown for the reason that its NIC's counters are unread" {
+	save 2 '.nics[0].counters = { unread: "the driver hung" }'
+	check --from fleet/gpu2.json --json
+	assert_finding nic.flaps unknown mlx5_0 "the driver hung"
+}

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <sys/ioctl.h>
 
-#include "cli/collect/counters.h"
+#include "cli/collect/node.h"
 #include "tests/unit/unit.h"
 
 /* A driver's ethtool statistics; each has the value of its own bit. */

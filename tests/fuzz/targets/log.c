@@ -1,7 +1,7 @@
 /* A log gives the same events whether it is read whole or arrives in pieces, and any can be judged.
  */
-#include "cli/collect/log.h"
 #include "cli/collect/log_scan.h"
+#include "cli/collect/node.h"
 #include "cli/rules/rules.h"
 #include "tests/fuzz/fuzz.h"
 
