@@ -324,7 +324,8 @@ static int tcp_poll(struct mori_net_cq *base, struct mori_net_completion *comple
 	int ready = epoll_wait(base->progress_fd, events, EVENTS_PER_POLL, 0), count = 0;
 	struct cq *cq = (struct cq *)base;
 
-	if (cq->listener.stalled)
+	/* No event comes for a descriptor that is freed, or a silent connection that expires. */
+	if (cq->listener.stalled || cq->listener.pending_count)
 		accept_connections(cq);
 	for (int i = 0; i < ready; i++) {
 		struct mori_tcp_qp *qp = events[i].data.ptr;

@@ -80,7 +80,6 @@ int mori_network_find_nodes(struct mori_shmem *shmem, int node_ranks)
 		memcpy(network->hosts[rank], places[rank].host, sizeof(mine.host) - 1);
 		mori_scrub_ascii(network->hosts[rank]);
 		network->one_machine &= same_machine(&places[rank], &mine);
-		network->machine_index += rank < shmem->rank && same_machine(&places[rank], &mine);
 	}
 	return divide_into_nodes(shmem, places, node_ranks);
 }

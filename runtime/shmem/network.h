@@ -7,8 +7,7 @@
 struct mori_shmem;
 
 struct mori_network {
-	int node_ranks;	   /* rank r is on node r / node_ranks */
-	int machine_index; /* among the ranks of its machine, which may emulate several nodes */
+	int node_ranks; /* rank r is on node r / node_ranks */
 	bool one_machine;
 	char hosts[MORI_MAX_RANKS][MORI_HOST_NAME_SIZE];
 	/* The rest is 0 on one node. */
