@@ -10,10 +10,12 @@
 
 /* In order: later collectors use what earlier ones found. */
 static void (*const collectors[])(const struct mori_collection *node) = {
-	mori_collect_choice,  mori_collect_host,      mori_collect_nics,     mori_collect_users,
-	mori_collect_verbs,   mori_collect_pcie,      mori_collect_gpus,     mori_collect_software,
-	mori_collect_network, mori_collect_addresses, mori_collect_counters, mori_collect_log,
-	mori_collect_vendors, mori_collect_python,
+	mori_collect_choice,	mori_collect_host,     mori_collect_nics,
+	mori_collect_users,	mori_collect_verbs,    mori_collect_pcie,
+	mori_collect_gpus,	mori_collect_software, mori_collect_network,
+	mori_collect_addresses, mori_collect_counters, mori_collect_log,
+	mori_collect_vendors,	mori_collect_python,   mori_collect_gpu_health,
+	mori_collect_links,	mori_collect_lldp,
 };
 
 json_t *mori_node_job_env(void)

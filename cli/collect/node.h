@@ -12,6 +12,7 @@ struct mori_node_options {
 	const char *devices; /* --devices, or NULL for MORI_RDMA_DEVICES */
 	bool tcp; /* RDMA is not the point, so only NICs that were named or serve GPUs are judged */
 	bool devices_may_differ; /* the list was written for another node */
+	double lldp_seconds;	 /* how long to listen for LLDP; 0 only asks lldpd */
 	json_t *job_env;	 /* variables that outrank this process's; may be NULL */
 	json_t *log; /* from mori_log_read_files(), in the kernel log's place; may be NULL */
 };
@@ -89,5 +90,8 @@ void mori_collect_counters(const struct mori_collection *node);
 void mori_collect_log(const struct mori_collection *node);
 void mori_collect_vendors(const struct mori_collection *node);
 void mori_collect_python(const struct mori_collection *node);
+void mori_collect_gpu_health(const struct mori_collection *node);
+void mori_collect_links(const struct mori_collection *node);
+void mori_collect_lldp(const struct mori_collection *node);
 
 #endif

@@ -145,6 +145,7 @@ static void measure(struct options *options, struct mori_run *run)
 	int count;
 
 	options->gathering.devices = options->judging.target.node.devices;
+	options->gathering.lldp_seconds = options->judging.target.node.lldp_seconds;
 	count = mori_gather_facts(&options->gathering, &survey);
 	if (options->passive) {
 		mori_fact_set_text(run->facts, RUN_UNPROBED, "--passive sends no traffic");
@@ -230,6 +231,7 @@ static int run_check(int argc, char **argv)
 			options.perftest || options.full || reach->listen
 				? LONG_RUN_SECONDS
 				: DEFAULT_SECONDS + options.targets.hosts.count / LOGINS_PER_SECOND;
+	options.timeout += options.judging.target.node.lldp_seconds;
 	reach->service = &mori_probe_service;
 	reach->deadline = mori_deadline_in(options.timeout);
 	if (reach->listen)

@@ -86,7 +86,7 @@ static void examine_node(const struct options *options, struct mori_run *run)
 	const struct mori_node_options *target = &options->judging.target.node;
 	json_t *node;
 
-	mori_watchdog_start(options->timeout + options->watch);
+	mori_watchdog_start(options->timeout + options->watch + target->lldp_seconds);
 	node = mori_node_collect(target);
 	if (options->watch)
 		mori_counters_watch(target, node, options->watch);

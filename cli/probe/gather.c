@@ -38,6 +38,7 @@ static void request_facts(void *context, int index)
 	mori_json_set_bool(request, "tcp", gathering->tcp);
 	mori_json_set_bool(request, "remote", !candidate->peer->is_thread);
 	mori_json_set_bool(request, "known", index && candidate->peer->is_thread);
+	mori_json_set_real(request, "lldp_seconds", gathering->lldp_seconds);
 	mori_json_set_text(request, "devices", gathering->tcp ? NULL : gathering->devices);
 	reply = mori_peer_call(candidate->peer, "facts", request);
 	if (json_object_get(mori_json(reply, "node"), "nics"))

@@ -11,6 +11,7 @@ struct mori_gathering {
 	bool only_listed; /* this node is checked only if it is a destination */
 	struct mori_reach reach;
 	const char *devices;
+	double lldp_seconds;
 	bool tcp, force, no_gpu_memory;
 	json_t *duplicates; /* by address, why a NIC that has it is not probed; may be NULL */
 };

@@ -51,6 +51,8 @@ static struct mori_node_options node_options(const json_t *choice)
 					   .tcp = mori_json_true(choice, "tcp"),
 					   .devices = mori_json_text(choice, "devices", NULL),
 					   .devices_may_differ = mori_json_true(choice, "remote"),
+					   .lldp_seconds =
+						   mori_json_real(choice, "lldp_seconds", 0),
 					   .job_env = mori_json(choice, "env") };
 }
 

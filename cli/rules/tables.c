@@ -8,16 +8,21 @@ extern const struct mori_rule mori_inventory_rules[], mori_address_rules[], mori
 	mori_environment_rules[], mori_python_rules[], mori_rccl_rules[], mori_socket_rules[],
 	mori_visible_gpu_rules[], mori_counter_rules[], mori_log_rules[], mori_job_log_rules[],
 	mori_fleet_rules[], mori_vendor_agreement_rules[], mori_baseline_rules[],
-	mori_fabric_baseline_rules[];
+	mori_fabric_baseline_rules[], mori_expectation_rules[], mori_gpu_settings_rules[],
+	mori_gpu_health_rules[], mori_cabling_rules[], mori_switch_rules[], mori_module_rules[],
+	mori_link_rules[];
 
 const struct mori_rule_table mori_rule_tables[] = {
 	{ MORI_SECTION_DEVICES, mori_inventory_rules },
 	{ MORI_SECTION_DEVICES, mori_address_rules },
 	{ MORI_SECTION_DEVICES, mori_port_rules },
+	{ MORI_SECTION_DEVICES, mori_link_rules },
+	{ MORI_SECTION_DEVICES, mori_module_rules },
 	{ MORI_SECTION_DEVICES, mori_userspace_rules },
 	{ MORI_SECTION_DEVICES, mori_firmware_rules },
 	{ MORI_SECTION_QOS, mori_qos_rules },
 	{ MORI_SECTION_QOS, mori_qos_job_rules },
+	{ MORI_SECTION_QOS, mori_switch_rules },
 	{ MORI_SECTION_DCQCN, mori_dcqcn_rules },
 	{ MORI_SECTION_LOCAL_BANDWIDTH, mori_local_rules },
 	{ MORI_SECTION_PEER_BANDWIDTH, mori_bandwidth_rules },
@@ -28,6 +33,9 @@ const struct mori_rule_table mori_rule_tables[] = {
 	{ MORI_SECTION_NODE, mori_pcie_link_rules },
 	{ MORI_SECTION_NODE, mori_pcie_setting_rules },
 	{ MORI_SECTION_NODE, mori_gpu_rules },
+	{ MORI_SECTION_NODE, mori_gpu_health_rules },
+	{ MORI_SECTION_NODE, mori_gpu_settings_rules },
+	{ MORI_SECTION_NODE, mori_expectation_rules },
 	{ MORI_SECTION_NODE, mori_gpu_direct_rules },
 	{ MORI_SECTION_NODE, mori_host_rules },
 	{ MORI_SECTION_NODE, mori_environment_rules },
@@ -40,6 +48,7 @@ const struct mori_rule_table mori_rule_tables[] = {
 	{ MORI_SECTION_NODE, mori_job_log_rules }, /* last of these: it weighs their findings */
 	{ MORI_SECTION_AGREEMENT, mori_fleet_rules },
 	{ MORI_SECTION_AGREEMENT, mori_vendor_agreement_rules },
+	{ MORI_SECTION_AGREEMENT, mori_cabling_rules },
 	{ MORI_SECTION_AGREEMENT, mori_baseline_rules },
 	{ MORI_SECTION_AGREEMENT, mori_fabric_baseline_rules },
 	{ 0 },
