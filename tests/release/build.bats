@@ -74,7 +74,7 @@ OLD='-U__clang_major__ -D__clang_major__=14'
 	mv "$BATS_TEST_TMPDIR/jansson.pc" "$PKG_CONFIG_LIBDIR"
 	configure
 	assert_status 0
-	assert_contains "$output" 'the man pages are left out'
+	assert_contains "$output" "the commands' man pages are left out"
 
 	ln -s "$(command -v scdoc)" "$BIN"
 	there cmake --build "$BUILD" --target cmake_check_build_system
@@ -87,7 +87,7 @@ OLD='-U__clang_major__ -D__clang_major__=14'
 	command -v apt-get >/dev/null || skip 'it stands in for apt'
 	mkdir "$BATS_TEST_TMPDIR/clone"
 	cd "$BATS_TEST_TMPDIR/clone"
-	ln -s "$TESTS"/../{CMakeLists.txt,LICENSE,README.md,bench,cli,docs,kernels,man,packages,packaging,runtime,vendors} .
+	ln -s "$TESTS"/../{CMakeLists.txt,LICENSE,README.md,bench,cli,common,docs,kernels,man,packages,packaging,runtime,vendors} .
 	cp "$TESTS/../quickstart.sh" .
 	rm -f "$BIN"/{apt-get,sudo,cmake}
 	printf '#!/bin/sh\necho "E: no mirror" >&2; exit 100\n' | tee "$BIN/apt-get" >"$BIN/sudo"
