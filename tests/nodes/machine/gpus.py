@@ -1,4 +1,5 @@
 """MI300X GPUs as amdgpu and KFD show them. KFD numbers the sockets first, then the partitions."""
+from . import gpu_health
 
 NODES = "sys/devices/virtual/kfd/kfd/topology/nodes"
 VRAM = 192 << 30
@@ -66,12 +67,14 @@ def render(machine, tree):
                             machine.sockets))
     tree.device("kfd", "kfd", None, {"dev": "235:0", "topology/generation_id": 1})
     tree.device_node("kfd")
+    tree.folder("sys/devices/virtual/kfd/kfd/proc")
     tree.file("sys/kernel/mm/memory_peers/amdkfd/version", "1.0")
     for socket in range(machine.sockets):
         write_socket(machine, tree, socket, owners)
     for node in owners:
         write_partition(machine, tree, node, owners)
     for gpu in machine.gpus:
+        gpu_health.write(machine, tree, gpu)
         tree.files(gpu.pci.path, {
             "current_compute_partition": "CPX" if machine.partitions > 1 else "SPX",
             "current_memory_partition": "NPS1", "unique_id": f"{unique_id(gpu):x}",

@@ -58,6 +58,8 @@ class Machine:
         self.fabric = [self.add_card(catalog.CURRENT[vendor], bay, 1) for bay in range(BAYS)]
         self.gpus = [Gpu(bay) for bay in range(BAYS)]
         self.partitions = 1
+        self.metrics = 7  # the minor version of gpu_metrics
+        self.aca = self.gpu_vf = False
         self.unloaded = set()
         self.container = None  # or "docker", "kubernetes"
         self.user = 0

@@ -52,8 +52,8 @@ class RootBus:
         return Function(self, ROOT, (0x1022, 0x14A5), self.bus, 1, 1)
 
 
-def plug_gpu(gpu, parent, bus, slot=0):
-    gpu.pci = Function(parent, ENDPOINT, (0x1002, 0x74A1), bus, slot)
+def plug_gpu(gpu, parent, bus, slot=0, device=0x74A1):
+    gpu.pci = Function(parent, ENDPOINT, (0x1002, device), bus, slot)
     gpu.pci.pci_class, gpu.pci.driver, gpu.pci.bar = ACCELERATOR, "amdgpu", 256 << 30
 
 
@@ -107,7 +107,7 @@ def build_bay(machine, bay):
 def build_flat(machine):
     root = RootBus(0, 0, 0)
     for gpu in machine.gpus:
-        plug_gpu(gpu, root, 0, 2 + gpu.bay)
+        plug_gpu(gpu, root, 0, 2 + gpu.bay, 0x74B5 if machine.gpu_vf else 0x74A1)
     for card in machine.cards:
         plug_functions(card, root, 0, {1: 0x0A, 2: 0x12, None: 0x1A}[card.slot] + card.bay)
     for function in root.children:

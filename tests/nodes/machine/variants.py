@@ -169,6 +169,31 @@ def no_gpus(machine):
 
 
 @variant
+def lost_gpus(machine, bays="0123"):
+    """=NN...: those GPUs (0123) are gone from the PCI bus, and their NICs are still there"""
+    machine.gpus = [gpu for gpu in machine.gpus if str(gpu.bay) not in bays]
+
+
+@variant
+def gpu_vf(machine):
+    """a virtual machine whose GPUs are VFs: no RAS files or serial, limits of 0, xGMI all down"""
+    vm(machine)
+    machine.gpu_vf = True
+
+
+@variant
+def aca(machine):
+    """the RAS counts are in aca_BLOCK, as later drivers have them, and not in BLOCK_err_count"""
+    machine.aca = True
+
+
+@variant
+def metrics(machine, minor="5"):
+    """=MINOR: gpu_metrics has version 1.MINOR, from 4 to 9 (5), and not 1.7"""
+    machine.metrics = {str(known): known for known in range(4, 10)}[minor]
+
+
+@variant
 def cpx(machine):
     """each GPU is split into eight partitions"""
     machine.partitions = 8
