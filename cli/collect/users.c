@@ -1,18 +1,18 @@
 /* Who else is using the NICs and GPUs: /proc shows this user's, RDMA netlink and KFD all. */
+#include <errno.h>
 #include <netlink/attr.h>
 #include <netlink/msg.h>
 #include <netlink/netlink.h>
 #include <rdma/rdma_netlink.h>
 #include <unistd.h>
 
-#include "cli/collect/node.h"
+#include "cli/collect/gpus.h"
+#include "cli/model/gpu.h"
 #include "runtime/base/root.h"
 
 #define MAX_USERS 16
 #define NETLINK_SECONDS 2
 #define KFD_PROCESSES "/sys/class/kfd/kfd/proc"
-/* Monitoring daemons open the GPUs too, but keep next to nothing on them. */
-#define JOB_VRAM_BYTES (256 << 20)
 
 static void add_user(const char *root, json_t *users, long pid)
 {
@@ -142,19 +142,84 @@ static void ask_netlink(const struct mori_collection *node)
 	json_decref(query.indexes);
 }
 
-static bool holds_gpu_memory(const char *root, long pid)
+/* Returns a new object: the bytes that process @pid holds of each partition, by KFD's id. */
+static json_t *read_holdings(const char *root, const char *pid)
 {
 	MORI_AUTO_NAMES struct mori_names files = { 0 };
-	bool holds = false;
+	json_t *holdings = json_object();
 	long bytes;
 
-	mori_root_list(root, &files, KFD_PROCESSES "/%ld", pid);
+	mori_root_list(root, &files, KFD_PROCESSES "/%s", pid);
 	for (size_t i = 0; i < files.count; i++)
-		holds |= mori_starts_with(files.names[i], "vram_") &&
-			 !mori_root_read_long(root, &bytes, KFD_PROCESSES "/%ld/%s", pid,
-					      files.names[i]) &&
-			 bytes >= JOB_VRAM_BYTES;
-	return holds;
+		if (mori_starts_with(files.names[i], "vram_") &&
+		    !mori_root_read_long(root, &bytes, KFD_PROCESSES "/%s/%s", pid,
+					 files.names[i]) &&
+		    bytes > 0)
+			mori_json_set_int(holdings, files.names[i] + strlen("vram_"), bytes);
+	return holdings;
+}
+
+static bool holds_gpu_memory(const char *root, const char *pid)
+{
+	MORI_AUTO_JSON json_t *holdings = read_holdings(root, pid);
+	const char *id;
+	json_t *bytes;
+
+	json_object_foreach(holdings, id, bytes)
+		if (json_integer_value(bytes) >= MORI_JOB_VRAM_BYTES)
+			return true;
+	return false;
+}
+
+/* Returns whether the process has a job's worth of memory on a partition that is not in @by_id. */
+static bool add_holdings(const char *root, const char *pid, const json_t *by_id)
+{
+	MORI_AUTO_JSON json_t *holdings = read_holdings(root, pid);
+	bool elsewhere = false;
+	const char *id;
+	json_t *bytes;
+
+	json_object_foreach(holdings, id, bytes) {
+		json_t *gpu = json_object_get(by_id, id);
+		long sum = mori_fact_int(gpu, GPU_VRAM_OF_PROCESSES, -1);
+
+		if (sum >= 0)
+			mori_fact_set_int(gpu, GPU_VRAM_OF_PROCESSES,
+					  sum + MIN(json_integer_value(bytes), LONG_MAX - sum));
+		else
+			elsewhere |= json_integer_value(bytes) >= MORI_JOB_VRAM_BYTES;
+	}
+	return elsewhere;
+}
+
+void mori_collect_gpu_memory(const struct mori_collection *node, const json_t *by_id)
+{
+	MORI_AUTO_NAMES struct mori_names processes = { 0 };
+	bool elsewhere = false;
+	int err;
+
+	/* In this order, a job that starts meanwhile is not taken for memory without an owner. */
+	mori_each_fact(gpu, node->facts, NODE_GPUS) {
+		if (!mori_fact_is(gpu, DEVICE_DRIVER, "amdgpu"))
+			continue;
+		mori_fact_read(gpu, GPU_VRAM_USED, node->root, "%s/mem_info_vram_used",
+			       node->topo->gpus[gpu_index]->path);
+		mori_fact_set_int(gpu, GPU_VRAM_OF_PROCESSES, 0);
+	}
+	err = mori_root_list(node->root, &processes, KFD_PROCESSES);
+	for (size_t i = 0; i < processes.count; i++)
+		elsewhere |= add_holdings(node->root, processes.names[i], by_id);
+	mori_each_fact(gpu, node->facts, NODE_GPUS) {
+		if (mori_fact_int(gpu, GPU_VRAM_OF_PROCESSES, LONG_MAX) >= MORI_JOB_VRAM_BYTES)
+			continue;
+		if (err && (err != -ENOENT || !json_object_size(by_id)))
+			mori_fact_set_unread(gpu, GPU_VRAM_OF_PROCESSES, KFD_PROCESSES ": %s",
+					     strerror(-err));
+		else if (elsewhere)
+			mori_fact_set_unread(
+				gpu, GPU_VRAM_OF_PROCESSES,
+				"a process has memory on a GPU that KFD does not show");
+	}
 }
 
 static void scan_gpu_processes(const struct mori_collection *node)
@@ -166,7 +231,7 @@ static void scan_gpu_processes(const struct mori_collection *node)
 	mori_root_list(node->root, &processes, KFD_PROCESSES);
 	for (size_t i = 0; i < processes.count; i++)
 		if (!mori_parse_long(processes.names[i], 1, INT_MAX, &pid) &&
-		    holds_gpu_memory(node->root, pid))
+		    holds_gpu_memory(node->root, processes.names[i]))
 			add_user(node->root, users, pid);
 }
 
