@@ -77,8 +77,33 @@ written to the file shown, in that driver's units; the defaults are not. bnxt ke
 
 # EXPECTATIONS
 
+A node that misses one of these fails, also under *--scope node*. What cannot be read is unknown.
+
 *EXPECT_NICS*, *EXPECT_GPUS*
 	How many fabric NICs and GPUs a node has. A node with another number fails.
+
+*EXPECT_GBPS*
+	The least rate of each fabric NIC's link, 1 to 12800 Gb/s.
+
+*EXPECT_FIRMWARE*, *EXPECT_DRIVER*
+	The versions of the fabric NICs' firmware and RDMA driver. The kernel's own driver has the
+	version *Linux* _release_.
+
+*EXPECT_KERNEL*, *EXPECT_AMDGPU*, *EXPECT_VBIOS*
+	The kernel's release, amdgpu's version or *in-tree*, and the part number of each GPU's VBIOS.
+
+	Each of these five is a list with commas, of which any entry will do. An entry is a version or
+	its leading parts: *6.8* takes 6.8.0-60-generic, and not 6.80. Case does not count, nor which
+	mark stands between two parts.
+
+*EXPECT_GPU_FIRMWARE*
+	A list of _part_=_version_, in decimal or hex, such as *smc=0x00556f00, mec=177*. The parts are
+	*smc*, *sos*, *mec*, *rlc*, *sdma*, *ta_ras* and *ta_xgmi*. A part that is listed twice may have
+	either version.
+
+*EXPECT_PARTITION*
+	A list of the compute modes (*SPX*, *DPX*, *TPX*, *QPX*, *CPX*) and memory modes (such as *NPS1*)
+	that a GPU may have. If it has none of one kind, any mode of that kind will do.
 
 *FABRIC*
 	*full* or *rail-only*. A fabric of the other shape fails.
@@ -89,6 +114,10 @@ written to the file shown, in that driver's units; the defaults are not. bnxt ke
 
 *SILENCE*
 	Rules to leave out, as for *--skip*.
+
+*FAIL_ON*
+	Rules whose warnings are failures, as for *--fail-on*, which adds to them. They are judged under
+	*--scope node* too. *mori check* and *mori diagnose* refuse a pattern that matches no rule.
 
 # EXAMPLE
 

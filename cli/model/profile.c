@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 #include <pwd.h>
+#include <strings.h>
 
 #include "cli/util/command.h"
 #include "cli/util/input.h"
@@ -18,7 +19,35 @@ struct key {
 	const char *name;
 	long min, max, fallback; /* of a number */
 	const char *words;	 /* or the words that it takes; "" is any text */
+	/* Or it takes a list, whose case is kept: what an entry is, and a test for one. */
+	const char *entry;
+	bool (*is_entry)(char *entry);
 };
+
+static bool is_version(char *entry)
+{
+	return isalnum((unsigned char)*entry) && isalnum((unsigned char)entry[strlen(entry) - 1]) &&
+	       !entry[strcspn(entry, "*?<>=\"'")];
+}
+
+static bool is_partition_mode(char *entry)
+{
+	return mori_list_has("SPX,DPX,TPX,QPX,CPX,NPS1,NPS2,NPS3,NPS4,NPS6,NPS8",
+			     mori_change_case(entry, toupper));
+}
+
+static bool is_gpu_firmware(char *entry)
+{
+	const char *name = mori_trim(strsep(&entry, "="));
+	long version;
+
+	for (enum mori_fact part = GPU_FIRMWARE_SMC; entry && part <= GPU_FIRMWARE_XGMI; part++)
+		if (!strcasecmp(name, mori_fact_key(part)))
+			return !mori_parse_long(mori_trim(entry), 1, UINT32_MAX, &version);
+	return false;
+}
+
+#define VERSIONS .entry = "a version or its leading parts, without wildcards", is_version
 
 enum {
 	ROCE_PRIO,
@@ -57,9 +86,22 @@ static const struct key keys[] = {
 		MORI_RATE_INCREASE_INTERVAL] = { "DCQCN_RATE_INCREASE_INTERVAL", 0, UINT32_MAX, 1 },
 	[POLICY_KEYS] = { "EXPECT_NICS", 0, 1024 },
 	{ "EXPECT_GPUS", 0, 1024 },
+	{ "EXPECT_GBPS", 1, 12800 },
+	{ "EXPECT_FIRMWARE", VERSIONS },
+	{ "EXPECT_DRIVER", VERSIONS },
+	{ "EXPECT_KERNEL", VERSIONS },
+	{ "EXPECT_AMDGPU", VERSIONS },
+	{ "EXPECT_VBIOS", VERSIONS },
+	{ "EXPECT_GPU_FIRMWARE",
+	  .entry =
+		  "a part and its version, such as smc=0x00556f00; the parts are smc, sos, mec, rlc, sdma, ta_ras and ta_xgmi",
+	  is_gpu_firmware },
+	{ "EXPECT_PARTITION", .entry = "SPX, DPX, TPX, QPX, CPX, or a memory mode such as NPS1",
+	  is_partition_mode },
 	{ "FABRIC", .words = "full, rail-only" },
 	{ "FIRMWARE_GOOD", .words = "" },
 	{ "SILENCE", .words = "" },
+	{ "FAIL_ON", .words = "" },
 };
 
 #define NAME_SIZE 64
@@ -177,13 +219,41 @@ static char *unquote(char *value)
 	return mori_trim(value + 1);
 }
 
+static bool has_only_entries(const struct key *key, const char *list)
+{
+	mori_each_word(entry, list, ",")
+		if (!key->is_entry(mori_trim(entry)))
+			return false;
+	return true;
+}
+
+/* Sets @value, or returns a new sentence that says what is wrong with @text. */
+static char *parse_value(const struct key *key, const char *name, char *text, json_t **value)
+{
+	bool is_number = !key->words && !key->entry;
+	long integer = 0;
+
+	if (!key->entry)
+		mori_change_case(text, tolower);
+	else if (!has_only_entries(key, text))
+		return mori_format(
+			"%s is '%s'; expected a list with commas, where each entry is %s", name,
+			text, key->entry);
+	if (key->words && *key->words && !mori_list_has(key->words, text))
+		return mori_format("%s is '%s'; expected one of %s", name, text, key->words);
+	if (is_number && mori_parse_long(text, key->min, key->max, &integer))
+		return mori_format("%s is '%s'; expected a number from %ld to %ld", name, text,
+				   key->min, key->max);
+	*value = is_number ? json_integer(integer) : mori_json_new_text(text);
+	return NULL;
+}
+
 /* Returns NULL, or a new sentence that says what is wrong with the line. */
 static char *parse_line(char *line, int number, json_t *profile)
 {
-	json_t *values = json_object_get(profile, "values"), *value, *earlier;
+	json_t *values = json_object_get(profile, "values"), *value = NULL, *earlier;
 	const struct key *key;
-	char *name, *text, nearest[NAME_SIZE];
-	long integer;
+	char *name, *text, *problem, nearest[NAME_SIZE];
 
 	line[strcspn(line, "#")] = '\0';
 	text = mori_trim(line);
@@ -194,16 +264,12 @@ static char *parse_line(char *line, int number, json_t *profile)
 	name = mori_change_case(mori_trim(strsep(&text, "=")), toupper);
 	if (!text)
 		return mori_format("expected KEY=VALUE");
-	text = mori_change_case(unquote(mori_trim(text)), tolower);
 	key = nearest_key(name, nearest);
 	if (strcmp(nearest, name))
 		return mori_format("unknown key %.64s; did you mean %s?", name, nearest);
-	if (key->words && *key->words && !mori_list_has(key->words, text))
-		return mori_format("%s is '%s'; expected one of %s", name, text, key->words);
-	if (!key->words && mori_parse_long(text, key->min, key->max, &integer))
-		return mori_format("%s is '%s'; expected a number from %ld to %ld", name, text,
-				   key->min, key->max);
-	value = key->words ? mori_json_new_text(text) : json_integer(integer);
+	problem = parse_value(key, name, unquote(mori_trim(text)), &value);
+	if (problem)
+		return problem;
 	earlier = json_object_get(values, name);
 	if (earlier && !json_equal(earlier, value)) {
 		json_decref(value);

@@ -1,5 +1,6 @@
 /* What differs from the snapshot given with --baseline. */
 #include "cli/rules/devices.h"
+#include "cli/rules/gpu_traits.h"
 
 #define MAX_VALUE_LENGTH 80
 
@@ -27,8 +28,9 @@ static const enum mori_fact nic_settings[] = { NIC_NAME,
 					       NIC_QOS,
 					       NIC_DCQCN,
 					       NO_FACT };
-static const enum mori_fact gpu_settings[] = { DEVICE_MODEL, DEVICE_DRIVER,    GPU_PARTITIONING,
-					       GPU_VRAM,     GPU_VISIBLE_VRAM, NO_FACT };
+/* A GPU's other settings are its traits. */
+static const enum mori_fact gpu_settings[] = { DEVICE_MODEL, DEVICE_DRIVER, GPU_VISIBLE_VRAM,
+					       NO_FACT };
 static const enum mori_fact pci_settings[] = { PCIE_SPEED, PCIE_WIDTH, PCIE_IOMMU, PCIE_CONFIG,
 					       NO_FACT };
 
@@ -93,6 +95,23 @@ static void compare_all(struct changes *changes, const enum mori_fact *facts, js
 			mori_schema[*facts].path);
 }
 
+/* A GPU's fact that one snapshot lacks was not read by its version of mori, and has not changed. */
+static void compare_gpu_fact(struct changes *changes, enum mori_fact fact, json_t *old, json_t *new)
+{
+	if (mori_fact(old, fact) && mori_fact(new, fact))
+		compare_all(changes, (enum mori_fact[]){ fact, NO_FACT }, old, new);
+	else
+		changes->unread += mori_fact(old, fact) || mori_fact(new, fact);
+}
+
+static void compare_gpu(struct changes *changes, json_t *old, json_t *new, bool same_host)
+{
+	for (const struct mori_gpu_trait *trait = mori_gpu_traits; trait->fact; trait++)
+		compare_gpu_fact(changes, trait->fact, old, new);
+	if (same_host)
+		compare_gpu_fact(changes, GPU_SERIAL, old, new);
+}
+
 /* Returns whether anything changed. */
 static bool report_changes(struct mori_case *c, const char *device, struct changes *changes)
 {
@@ -132,6 +151,9 @@ static bool compare_devices(struct mori_case *c, json_t *old_node, enum mori_fac
 			mori_text_add(&changes->text, "it has appeared");
 		else
 			compare_all(changes, settings, old, new);
+		if (old && kind == NODE_GPUS)
+			compare_gpu(changes, old, new,
+				    mori_fact_same(old_node, c->node, NODE_HOSTNAME));
 		if (now.length && then.length)
 			compare_all(changes, pci_settings, then.functions[0], now.functions[0]);
 		any |= report_changes(c, name_of(new), changes);

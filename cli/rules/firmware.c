@@ -1,5 +1,6 @@
 /* Step 1: the versions of each NIC's firmware, driver and user library. */
 #include "cli/model/qos.h"
+#include "cli/rules/expectations.h"
 #include "cli/rules/siblings.h"
 
 #define ONLY_IBGDA "only GPU-driven RDMA (IBGDA) needs that, and other RDMA works"
@@ -59,7 +60,7 @@ static void firmware_matches_siblings(struct mori_case *c)
 	json_t *own = mori_fact(c->nic, NIC_FIRMWARE), *majority;
 	size_t count;
 
-	if (!own || !model)
+	if (!own || !model || mori_profile_expects(c->run, NIC_FIRMWARE))
 		return;
 	mori_each_fabric_nic(nic, c->node)
 		if (mori_fact_is(nic, DEVICE_MODEL, model) && mori_fact(nic, NIC_FIRMWARE))

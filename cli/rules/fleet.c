@@ -1,5 +1,7 @@
 /* Whether the nodes of a run are alike, and how much of the fabric between them was seen. */
-#include "cli/rules/rules.h"
+#include "cli/rules/devices.h"
+#include "cli/rules/expectations.h"
+#include "cli/rules/gpu_traits.h"
 
 struct trait {
 	const char *words;
@@ -9,17 +11,20 @@ struct trait {
 
 struct traits {
 	const char *words;
+	unsigned int of_gpus; /* the bits of enum mori_gpu_trait_kind */
 	struct trait list[8]; /* ends with an empty row */
 };
 
 static const struct traits hardware = {
 	"their numbers of fabric NICs and GPUs",
+	MORI_GPU_CAPACITY,
 	{ { "the number of fabric NICs", NODE_NICS, MORI_WARN },
 	  { "the number of GPUs", NODE_GPUS, MORI_WARN } },
 };
 
 static const struct traits software = {
 	"their versions of the kernel and libraries",
+	MORI_GPU_VERSIONS,
 	{ { "rdma-core", VERBS_VERSION, MORI_WARN },
 	  { "ROCm", SOFTWARE_ROCM, MORI_WARN },
 	  { "amdgpu", SOFTWARE_AMDGPU, MORI_WARN },
@@ -30,6 +35,7 @@ static const struct traits software = {
 
 static const struct traits settings = {
 	"their kernel settings",
+	MORI_GPU_PARTITIONS | MORI_GPU_POWER,
 	{ { "the kernel's command line", SOFTWARE_BOOT_OPTIONS, MORI_WARN },
 	  { "kernel.numa_balancing", SOFTWARE_NUMA_BALANCING, MORI_WARN } },
 };
@@ -59,12 +65,26 @@ static char *value_of(json_t *node, enum mori_fact fact)
 	return mori_format("%ld", count);
 }
 
-/* Returns how many nodes have each value, and sets @majority to the commonest. */
-static json_t *count_values(json_t *nodes, enum mori_fact fact, const char **majority)
+/* The key with the highest count; the earlier one on a tie. */
+static const char *commonest(json_t *counts)
 {
-	json_t *counts = json_object(), *count;
-	const char *value;
+	const char *value, *majority = "";
 	json_int_t most = 0;
+	json_t *count;
+
+	json_object_foreach(counts, value, count) {
+		if (json_integer_value(count) > most) {
+			most = json_integer_value(count);
+			majority = value;
+		}
+	}
+	return majority;
+}
+
+/* Returns how many nodes have each value. */
+static json_t *count_values(json_t *nodes, enum mori_fact fact)
+{
+	json_t *counts = json_object();
 
 	mori_each(node, nodes) {
 		MORI_AUTO_FREE char *text = value_of(node, fact);
@@ -73,20 +93,14 @@ static json_t *count_values(json_t *nodes, enum mori_fact fact, const char **maj
 			mori_json_set_int(counts, text,
 					  json_integer_value(json_object_get(counts, text)) + 1);
 	}
-	json_object_foreach(counts, value, count) {
-		if (json_integer_value(count) > most) {
-			most = json_integer_value(count);
-			*majority = value;
-		}
-	}
 	return counts;
 }
 
 /* Returns whether the trait could be compared. */
 static bool name_odd_ones(struct mori_case *c, const struct trait *trait)
 {
-	const char *majority = "";
-	MORI_AUTO_JSON json_t *counts = count_values(all_nodes(c), trait->fact, &majority);
+	MORI_AUTO_JSON json_t *counts = count_values(all_nodes(c), trait->fact);
+	const char *majority = commonest(counts);
 	long others = json_integer_value(json_object_get(counts, majority));
 	bool compared = others > 1 || json_object_size(counts) > 1;
 
@@ -103,16 +117,126 @@ static bool name_odd_ones(struct mori_case *c, const struct trait *trait)
 	return compared;
 }
 
+/* Counts in @tally, by group and value, the GPUs of the case's node. */
+static void tally_gpus(const struct mori_case *c, const struct mori_gpu_trait *trait, json_t *tally)
+{
+	struct mori_gpu_value value;
+
+	mori_each_amd_gpu(gpu, c) {
+		json_t *counts, *count;
+
+		if (!mori_gpu_trait_value(trait, gpu, &value))
+			continue;
+		if (!json_object_get(tally, value.group))
+			json_object_set_new_nocheck(tally, value.group, json_object());
+		counts = json_object_get(tally, value.group);
+		count = json_object_get(counts, value.text);
+		if (count)
+			json_integer_set(count, json_integer_value(count) + 1);
+		else
+			json_object_set_new_nocheck(counts, value.text, json_integer(1));
+	}
+}
+
+/*
+ * Returns a new object with each group's commonest value and its count. If no GPU differs it
+ * returns NULL, and adds the trait to @agreed, provided that it was read.
+ */
+static json_t *find_usual(struct mori_case *c, const struct mori_gpu_trait *trait,
+			  struct mori_text *agreed)
+{
+	MORI_AUTO_JSON json_t *tally = json_object(), *usual = json_object();
+	const char *group;
+	bool differ = false;
+	json_t *counts;
+
+	mori_each(node, all_nodes(c)) {
+		mori_case_at_nic(c, node, NULL);
+		tally_gpus(c, trait, tally);
+	}
+	json_object_foreach(tally, group, counts) {
+		const char *value = commonest(counts);
+
+		differ |= json_object_size(counts) > 1;
+		json_object_set_new_nocheck(usual, group,
+					    json_pack("{sosO}", "value", json_string_nocheck(value),
+						      "count", json_object_get(counts, value)));
+	}
+	if (!differ && json_object_size(tally))
+		mori_text_item(agreed, ", ", "%s", trait->words);
+	return differ ? json_incref(usual) : NULL;
+}
+
+static bool all_gpus_have(const struct mori_case *c, const struct mori_gpu_trait *trait,
+			  const struct mori_gpu_value *like)
+{
+	struct mori_gpu_value value;
+
+	mori_each_amd_gpu(gpu, c)
+		if (!mori_gpu_trait_value(trait, gpu, &value) || strcmp(value.text, like->text))
+			return false;
+	return true;
+}
+
+static void name_odd_gpus(struct mori_case *c, const struct mori_gpu_trait *trait,
+			  const json_t *usual)
+{
+	struct mori_gpu_value value;
+
+	mori_each_amd_gpu(gpu, c) {
+		const json_t *wanted = mori_gpu_trait_value(trait, gpu, &value)
+					       ? json_object_get(usual, value.group)
+					       : NULL;
+		long others = mori_json_int(wanted, "count", 0);
+		bool whole_node;
+
+		if (!wanted || mori_json_is(wanted, "value", value.text))
+			continue;
+		whole_node = all_gpus_have(c, trait, &value);
+		mori_case_at_gpu(c, whole_node ? NULL : gpu);
+		mori_warn(c, "its %s%s is %s where %ld other GPU%s %s", whole_node ? "GPUs' " : "",
+			  trait->words, value.text, others, others == 1 ? " has" : "s have",
+			  mori_json_text(wanted, "value", "?"));
+		if (whole_node)
+			return;
+	}
+}
+
+/* Only GPUs of one model are compared. */
+static void gpus_agree(struct mori_case *c, unsigned int kinds, struct mori_text *agreed)
+{
+	MORI_AUTO_JSON json_t *usual = json_object();
+	const struct mori_gpu_trait *trait;
+
+	for (trait = mori_gpu_traits; trait->fact; trait++)
+		if (trait->kind & kinds && !mori_profile_expects(c->run, trait->fact))
+			json_object_set_new(usual, trait->words, find_usual(c, trait, agreed));
+	mori_each(node, json_object_size(usual) ? all_nodes(c) : NULL) {
+		mori_case_at_nic(c, node, NULL);
+		mori_case_next(c);
+		for (trait = mori_gpu_traits; trait->fact; trait++)
+			if (json_object_get(usual, trait->words))
+				name_odd_gpus(c, trait, json_object_get(usual, trait->words));
+	}
+}
+
 static void nodes_agree(struct mori_case *c)
 {
 	const struct traits *traits = c->rule->data;
+	MORI_AUTO_TEXT struct mori_text agreed = { 0 };
 	int before = c->findings->count;
 	bool compared = false;
 
 	for (const struct trait *trait = traits->list; trait->fact; trait++)
-		compared |= name_odd_ones(c, trait);
-	if (compared && c->findings->count == before)
-		mori_pass(c, "the nodes agree in %s", traits->words);
+		if (!mori_profile_expects(c->run, trait->fact))
+			compared |= name_odd_ones(c, trait);
+	gpus_agree(c, traits->of_gpus, &agreed);
+	if (!compared || c->findings->count > before)
+		return;
+	mori_case_at_nic(c, mori_run_node(c->run, 0), NULL);
+	c->everywhere = true;
+	mori_pass(c, "the nodes agree in %s%s%s", traits->words,
+		  agreed.length ? ", and GPUs of one model in their " : "", mori_text_get(&agreed));
 }
 
 static void surroundings_agree(struct mori_case *c)
@@ -186,14 +310,15 @@ const struct mori_rule mori_fleet_rules[] = {
 	  "libraries take ranks with one host name to be on one machine, and hang",
 	  "give each node its own host name (docker run --hostname NAME)" },
 	{ "fleet.hardware", MORI_PER_RUN, nodes_agree,
-	  "a node with fewer NICs or GPUs than the others has probably lost one",
+	  "a node with fewer NICs or GPUs than the others, or a smaller GPU, has probably lost a part",
 	  "run 'mori diagnose' on that node", "nic,gpu", .data = &hardware },
 	{ "fleet.software", MORI_PER_RUN, nodes_agree,
 	  "nodes that differ fail in ways that the others do not show",
-	  "install the same versions on every node", .data = &software },
+	  "install the same versions on every node", "gpu.firmware", .data = &software },
 	{ "fleet.settings", MORI_PER_RUN, nodes_agree,
 	  "a node that is set up differently runs at another speed, and the job waits for it",
-	  "give every node the same settings", "host,pcie", .data = &settings },
+	  "give every node the same settings", "host,pcie,gpu.partitions,gpu.power",
+	  .data = &settings },
 	{ "fleet.coverage", MORI_PER_RUN, state_coverage,
 	  "a fault between two nodes that did not meet is not seen" },
 	{ 0 },

@@ -1,19 +1,57 @@
 /* Whether every GPU is there, may be used, and reaches the others. */
-#include "cli/rules/devices.h"
+#include "cli/rules/gpus.h"
 
-/*
- * MI300X, MI308X, MI325X, MI350X and MI355X come eight to a board, each linked to all the others.
- */
+#include "cli/rules/xgmi.h"
+
+/* MI300X, MI308X, MI325X, MI350X and MI355X */
 #define BOARD_MODELS "1002:74a1, 1002:74a2, 1002:74a5, 1002:75a0, 1002:75a3"
-#define BOARD_SIZE 8
-#define POWER_CYCLE                                                                                \
-	"read the kernel log with 'sudo mori diagnose', then power cycle the node through its "    \
-	"BMC " MORI_ENDS_JOBS
 
-static bool is_on_board(const struct mori_case *c, const json_t *gpu)
+bool mori_gpu_is_board_model(const json_t *gpu)
 {
-	return !mori_fact_true(c->node, HOST_VIRTUAL_MACHINE) &&
-	       mori_list_has(BOARD_MODELS, mori_fact_text(gpu, DEVICE_MODEL, "?"));
+	return mori_list_has(BOARD_MODELS, mori_fact_text(gpu, DEVICE_MODEL, "?"));
+}
+
+bool mori_gpu_is_on_board(const struct mori_case *c, const json_t *gpu)
+{
+	return !mori_fact_true(c->node, HOST_VIRTUAL_MACHINE) && mori_gpu_is_board_model(gpu);
+}
+
+int mori_count_on_board(const struct mori_case *c)
+{
+	int count = 0;
+
+	mori_each_fact(gpu, c->node, NODE_GPUS)
+		count += mori_gpu_is_on_board(c, gpu);
+	return count;
+}
+
+static long count_serving(const struct mori_case *c)
+{
+	long count = 0;
+
+	mori_each_fact(gpu, c->node, NODE_GPUS)
+		count += mori_gpu_serves_jobs(c->run, c->node, gpu);
+	return count;
+}
+
+bool mori_nic_lost_gpu(const struct mori_case *c, const json_t *nic)
+{
+	const char *name = mori_fact_text(nic, NIC_NAME, "?");
+	long expected = mori_fact_int(c->run->facts, RUN_EXPECT_GPUS, MORI_BOARD_SIZE);
+	int on_board;
+
+	/* In a node that has all its GPUs, a further NIC is for storage. */
+	if ((long)json_array_size(mori_fact(c->node, NODE_GPUS)) >= expected ||
+	    mori_fact_true(c->node, HOST_VIRTUAL_MACHINE) || !mori_is_of_fabric_model(c->node, nic))
+		return false;
+	if (mori_json_find(mori_fact(c->node, NODE_NICS_WITHOUT_GPU), "", name))
+		return true;
+	/* A switch that had two GPUs still has one, so there the NIC is only left over. */
+	on_board = mori_count_on_board(c);
+	return on_board && on_board < MORI_BOARD_SIZE && mori_fact_true(nic, NIC_FABRIC) &&
+	       mori_fact_is(c->node, CHOICE_BASIS, "nearest") &&
+	       mori_count_fabric_functions(c->node) == MORI_BOARD_SIZE &&
+	       !mori_fact_find(c->node, NODE_GPUS, GPU_NIC, name);
 }
 
 static void driver_is_bound(struct mori_case *c)
@@ -36,21 +74,30 @@ static void driver_is_bound(struct mori_case *c)
 	}
 }
 
+static int count_nics_without_gpu(const struct mori_case *c)
+{
+	int count = 0;
+
+	mori_each_fact(nic, c->node, NODE_NICS)
+		count += mori_nic_lost_gpu(c, nic);
+	return count;
+}
+
 static void count_on_bus(struct mori_case *c)
 {
-	long expected = mori_fact_int(c->run->facts, RUN_EXPECT_GPUS, -1), count = 0;
-	long on_board = 0;
+	long expected = mori_fact_int(c->run->facts, RUN_EXPECT_GPUS, -1), count = count_serving(c);
+	int on_board = mori_count_on_board(c), left_over = count_nics_without_gpu(c);
 
-	mori_each_fact(gpu, c->node, NODE_GPUS) {
-		count += mori_gpu_serves_jobs(c->run, c->node, gpu);
-		on_board += is_on_board(c, gpu);
-	}
 	if (expected >= 0 && count != expected)
 		mori_fail(c, "%ld GPUs are on the PCI bus, but the profile expects %ld", count,
 			  expected);
-	else if (expected < 0 && on_board > BOARD_SIZE / 2 && on_board < BOARD_SIZE)
-		mori_fail(c, "%ld GPUs are on the PCI bus, but their model comes %d to a board",
-			  on_board, BOARD_SIZE);
+	else if (expected < 0 && on_board > MORI_BOARD_SIZE / 2 && on_board < MORI_BOARD_SIZE)
+		mori_fail(c, "%d GPUs are on the PCI bus, but their model comes %d to a board",
+			  on_board, MORI_BOARD_SIZE);
+	else if (expected < 0 && left_over && (on_board || !count))
+		mori_fail(c, "%ld GPU%s on the PCI bus, and %d NIC%s lost theirs", count,
+			  count == 1 ? " is" : "s are", left_over,
+			  left_over == 1 ? " has" : "s have");
 	else if (count)
 		mori_pass(c, "%ld GPU%s on the PCI bus", count, count == 1 ? " is" : "s are");
 	if (expected >= 0 && count > expected)
@@ -154,7 +201,8 @@ static void nodes_open(struct mori_case *c)
 static bool should_be_linked(const struct mori_case *c, const json_t *a, const json_t *b)
 {
 	return a != b && mori_fact(a, GPU_XGMI) && mori_fact(b, GPU_XGMI) &&
-	       (mori_fact_same(a, b, GPU_HIVE) || (is_on_board(c, a) && is_on_board(c, b)));
+	       (mori_fact_same(a, b, GPU_HIVE) ||
+		(mori_gpu_is_on_board(c, a) && mori_gpu_is_on_board(c, b)));
 }
 
 static bool lacks_link(const struct mori_case *c, const json_t *a, const json_t *b)
@@ -194,7 +242,7 @@ static bool report_no_xgmi(struct mori_case *c)
 	else
 		mori_fix(
 			c,
-			"see that /sys/module/amdgpu/parameters/use_xgmi_p2p is 1; if it is, " POWER_CYCLE);
+			"see that /sys/module/amdgpu/parameters/use_xgmi_p2p is 1; if it is, " MORI_POWER_CYCLE);
 	return true;
 }
 
@@ -248,19 +296,26 @@ static void memory_is_reachable(struct mori_case *c)
 
 const struct mori_rule mori_gpu_rules[] = {
 	{ "gpu.driver", MORI_PER_NODE, driver_is_bound, "a GPU without its driver runs nothing",
-	  POWER_CYCLE, "kernel.gpu,pcie.present" },
+	  MORI_POWER_CYCLE, "kernel.gpu,pcie.present" },
 	{ "gpu.count", MORI_PER_NODE, count_on_bus,
 	  "a job that expects eight GPUs does not start on seven",
-	  POWER_CYCLE "; if it is built this way, set EXPECT_GPUS in the profile" },
+	  MORI_POWER_CYCLE "; if it is built this way, set EXPECT_GPUS in the profile" },
 	{ "gpu.kfd", MORI_PER_NODE, kfd_has_them_all, "ROCm uses only the GPUs that KFD shows",
-	  POWER_CYCLE, "gpu.driver,kernel.gpu,pcie.present" },
+	  MORI_POWER_CYCLE, "gpu.driver,kernel.gpu,pcie.present" },
 	{ "gpu.access", MORI_PER_NODE, nodes_open,
 	  "a process that cannot open /dev/kfd and a render node finds no GPU",
 	  "on the host: sudo udevadm trigger --subsystem-match=kfd --subsystem-match=drm",
 	  "gpu.driver,gpu.kfd" },
 	{ "gpu.xgmi", MORI_PER_NODE, xgmi_is_whole,
-	  "expert-parallel kernels write straight into the other GPUs' memory", POWER_CYCLE,
+	  "expert-parallel kernels write straight into the other GPUs' memory", MORI_POWER_CYCLE,
 	  "kernel.gpu" },
+	{ "gpu.xgmi_state", MORI_PER_NODE, mori_judge_xgmi_state,
+	  "traffic between two GPUs stops, or takes a slow way round, when their link is down",
+	  MORI_POWER_CYCLE "; if it stays down, have the GPU or its board replaced",
+	  "gpu.count,gpu.xgmi,kernel.gpu" },
+	{ "gpu.xgmi_width", MORI_PER_NODE, mori_judge_xgmi_width,
+	  "the slowest xGMI link sets the pace of every collective in the node",
+	  MORI_POWER_CYCLE "; if it stays slow, have the GPU or its board replaced", "kernel.gpu" },
 	{ "gpu.bar", MORI_PER_NODE, memory_is_reachable,
 	  "GPU memory outside the BAR cannot be registered for RDMA",
 	  "enable above-4G decoding and resizable BAR in the BIOS, and reboot " MORI_ENDS_JOBS,

@@ -1,6 +1,6 @@
 /* Step 1: which NICs there are, and whether any is missing. */
 #include "cli/model/qos.h"
-#include "cli/rules/devices.h"
+#include "cli/rules/gpus.h"
 #include "cli/rules/siblings.h"
 
 static void report_none(struct mori_case *c)
@@ -153,6 +153,16 @@ static void count_is_as_expected(struct mori_case *c)
 	}
 }
 
+static void nics_have_their_gpus(struct mori_case *c)
+{
+	mori_each_fact(nic, c->node, NODE_NICS) {
+		if (!mori_nic_lost_gpu(c, nic))
+			continue;
+		mori_case_at_nic(c, c->node, nic);
+		mori_warn(c, "it is of the fabric's model, but its GPU is gone from the PCI bus");
+	}
+}
+
 static void drivers_are_loaded(struct mori_case *c)
 {
 	mori_each_fact(nic, c->node, NODE_NICS) {
@@ -207,6 +217,10 @@ const struct mori_rule mori_inventory_rules[] = {
 	  "a NIC that fell off the bus leaves its GPU without a rail",
 	  "look for PCIe errors with 'mori diagnose', then power cycle the node (this ends its "
 	  "jobs) or reseat the card; if it is built this way, set EXPECT_NICS in the profile" },
+	{ "nic.gpu", MORI_PER_NODE, nics_have_their_gpus,
+	  "a GPU that fell off the bus leaves no trace but its NIC, which would pass for a spare",
+	  MORI_POWER_CYCLE "; if it is built this way, set EXPECT_GPUS in the profile",
+	  "gpu.count" },
 	{ "nic.driver", MORI_PER_NODE, drivers_are_loaded,
 	  "without its RDMA driver a NIC carries only ordinary Ethernet", "load the driver" },
 	{ "nic.device", MORI_PER_NODE, functions_have_devices,

@@ -139,6 +139,26 @@ static void link_causes(struct mori_findings *all)
 			all->items[i].cause = root_cause(all, i);
 }
 
+/* Whichever rule reported on a GPU, and however it found it, reports can then give its name. */
+static void link_gpus(const struct mori_run *run, struct mori_findings *all)
+{
+	MORI_AUTO_JSON json_t *gpus_by_node = json_object();
+
+	mori_each_node(node, run) {
+		json_t *gpus = mori_fact(node, NODE_GPUS) ? json_object() : NULL;
+
+		mori_each_fact(gpu, node, NODE_GPUS)
+			json_object_set(gpus, mori_fact_text(gpu, DEVICE_PCI, NULL), gpu);
+		json_object_set_new(gpus_by_node, mori_fact_text(node, NODE_NAME, NULL), gpus);
+	}
+	for (int i = 0; i < all->count; i++) {
+		struct mori_finding *finding = &all->items[i];
+
+		finding->gpu = json_object_get(json_object_get(gpus_by_node, finding->node),
+					       finding->device);
+	}
+}
+
 struct mori_findings mori_judge(const struct mori_run *run, const struct mori_rule_filter *filter)
 {
 	struct mori_findings all = { 0 };
@@ -171,6 +191,7 @@ struct mori_findings mori_judge(const struct mori_run *run, const struct mori_ru
 			finding->status = MORI_FAIL;
 	}
 	link_causes(&all);
+	link_gpus(run, &all);
 	json_decref(c.words);
 	json_decref(c.memo);
 	return all;

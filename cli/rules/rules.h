@@ -34,6 +34,7 @@ struct mori_finding {
 	enum mori_severity status;
 	const char *node, *device; /* borrowed from the run; either may be NULL */
 	char *message, *fix;
+	const json_t *gpu;   /* the device's facts, if it is a GPU; or NULL */
 	bool everywhere;     /* it is about the run as a whole, and not its node */
 	const char *culprit; /* for a fault between nodes, what kind of part is to blame; or NULL */
 	const char *causes;  /* replaces its rule's causes; or NULL */

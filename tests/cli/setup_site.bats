@@ -242,5 +242,6 @@ subsystem() { put "$(pci_path "$(nic_pci "$1")")/subsystem_device" "$2"; }
 	set_up --config "$NODE/profile" --dry-run --json
 	assert_json '[.class.source, .steps]' '["profile",[]]'
 	keys() { grep -oE '^[A-Z_]+=' "$1" | sed s/^IONIC_// | sort; }
-	diff <(keys "$NODE/profile") <(keys "$TESTS/release/0.1/every-key.conf")
+	diff <(keys "$NODE/profile") \
+		<(keys <(cat "$TESTS/release/0.1/every-key.conf" "$TESTS/fuzz/seeds/profile/expectations"))
 }

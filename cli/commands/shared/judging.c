@@ -6,6 +6,20 @@
 #include "cli/model/profile.h"
 #include "cli/util/output.h"
 
+/* A pattern that matches nothing would keep a node that the site wants drained. */
+static bool fail_on_names_rules(const json_t *profile)
+{
+	MORI_AUTO_FREE char *stray =
+		mori_pattern_without_rule(mori_json_text(profile, "values.FAIL_ON", ""));
+
+	if (stray)
+		mori_complain(
+			"%s:%ld: FAIL_ON's '%s' matches no rule; 'mori diagnose --rules' lists them",
+			mori_json_text(profile, "path", "?"),
+			mori_json_int(profile, "lines.FAIL_ON", 0), stray);
+	return !stray;
+}
+
 int mori_judging_begin(struct mori_judging *options, struct mori_run *run)
 {
 	MORI_AUTO_FREE const char **snapshots = options->snapshots;
@@ -18,6 +32,10 @@ int mori_judging_begin(struct mori_judging *options, struct mori_run *run)
 
 		if (status)
 			return status;
+		if (!fail_on_names_rules(profile)) {
+			json_decref(profile);
+			return MORI_EXIT_USAGE;
+		}
 	}
 	if (!options->from) {
 		mori_run_start(run);
@@ -73,10 +91,14 @@ bool mori_judging_print(const struct mori_judging *options, mori_printer *print,
 int mori_judging_end(struct mori_judging *options, struct mori_run *run, mori_printer *print_text)
 {
 	bool written = !options->save || mori_run_save(run, options->save);
+	struct mori_rule_filter filter = options->filter;
+	MORI_AUTO_FREE char *fail_on = mori_format("%s,%s", filter.fail_on ? filter.fail_on : "",
+						   mori_fact_text(run->facts, RUN_FAIL_ON, ""));
 	struct mori_report report;
 	int status;
 
-	mori_report_make(&report, run, &options->filter, options->require);
+	filter.fail_on = fail_on;
+	mori_report_make(&report, run, &filter, options->require);
 	written &= mori_judging_print(
 		options, options->format->print ? options->format->print : print_text, &report);
 	status = mori_report_status(&report);

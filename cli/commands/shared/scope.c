@@ -8,7 +8,8 @@
 /* One user's limits and variables, and counts since boot, which would drain a node for good. */
 static const char out_of_scope[] =
 	"host.memlock,host.shm,host.env_*,qos.env,host.network,kernel.gpu_jobs,"
-	"nic.flaps,nic.errors,nic.counters,nic.pauses,nic.congestion,pcie.errors";
+	"nic.flaps,nic.errors,nic.counters,nic.pauses,nic.congestion,pcie.errors,"
+	"gpu.corrected,gpu.pcie_replays";
 
 void mori_scope_drop_environment(void)
 {
