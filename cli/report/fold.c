@@ -6,6 +6,23 @@
 /* Up to here, names are easier to read and to search for than a range. */
 #define MAX_SPELT_OUT 3
 
+void mori_add_device_name(struct mori_text *text, const struct mori_finding *finding)
+{
+	const char *serial = mori_fact_text(finding->gpu, GPU_SERIAL, NULL);
+	const char *id = mori_fact_text(finding->gpu, GPU_UNIQUE_ID, NULL);
+	long index = mori_fact_int(finding->gpu, GPU_INDEX, -1);
+	MORI_AUTO_TEXT struct mori_text names = { 0 };
+
+	if (index >= 0)
+		mori_text_item(&names, ", ", "GPU %ld", index);
+	if (serial || id)
+		mori_text_item(&names, ", ", "%s %s", serial ? "serial" : "id",
+			       serial ? serial : id);
+	mori_text_add(text, "%s", finding->device);
+	if (names.length)
+		mori_text_add(text, " (%s)", names.data);
+}
+
 /* The number of the fold that says the same as @finding, or else of the next one. */
 static int fold_number(json_t *numbers, const struct mori_finding *finding)
 {
@@ -34,7 +51,7 @@ static const char *plural_noun(const struct mori_report *report, const struct mo
 
 	if (mori_node_nic(node, finding->device))
 		return "NICs";
-	return mori_fact_find(node, NODE_GPUS, DEVICE_PCI, finding->device) ? "GPUs" : "devices";
+	return finding->gpu ? "GPUs" : "devices";
 }
 
 static void add_names(struct mori_text *text, json_t *names)
@@ -51,38 +68,46 @@ static void add_names(struct mori_text *text, json_t *names)
 	mori_text_add(text, "%s", mori_text_get(&list));
 }
 
-/* Returns the nodes for each list of devices, since a fault often hits the same ones on many. */
-static json_t *group_nodes(const struct mori_fold *fold)
+/* Adds the members from @first on that are of its node to @groups. Returns the one after them. */
+static int add_to_group(const struct mori_fold *fold, int first, json_t *groups)
 {
-	json_t *groups = json_object();
+	const char *node = fold->members[first]->node;
+	MORI_AUTO_JSON json_t *devices = json_array();
+	MORI_AUTO_TEXT struct mori_text list = { 0 }, in_full = { 0 };
+	bool any_gpu = false;
+	int i;
 
-	for (int i = 0; i < fold->count;) {
-		const char *node = fold->members[i]->node;
-		MORI_AUTO_JSON json_t *devices = json_array();
-		MORI_AUTO_TEXT struct mori_text list = { 0 };
-
-		for (; i < fold->count &&
-		       (fold->members[i]->node == node || mori_same(fold->members[i]->node, node));
-		     i++)
-			if (fold->members[i]->device)
-				json_array_append_new(devices,
-						      mori_json_new_text(fold->members[i]->device));
-		add_names(&list, devices);
-		if (!json_object_get(groups, list.data))
-			json_object_set_new(groups, list.data, json_array());
-		json_array_append_new(json_object_get(groups, list.data),
-				      mori_json_new_text(node ? node : "?"));
+	for (i = first; i < fold->count && mori_same_or_null(fold->members[i]->node, node); i++) {
+		if (!fold->members[i]->device)
+			continue;
+		json_array_append_new(devices, mori_json_new_text(fold->members[i]->device));
+		mori_text_item(&in_full, ", ", "%s", "");
+		mori_add_device_name(&in_full, fold->members[i]);
+		any_gpu |= !!fold->members[i]->gpu;
 	}
-	return groups;
+	add_names(&list, devices);
+	if (!json_object_get(groups, list.data))
+		json_object_set_new(groups, list.data,
+				    json_pack("{s[]ss}", "nodes", "in_full",
+					      any_gpu ? in_full.data : list.data));
+	json_array_append_new(mori_json(json_object_get(groups, list.data), "nodes"),
+			      mori_json_new_text(node ? node : "?"));
+	return i;
 }
 
+/* A fault often hits the same devices on many nodes, so nodes are grouped by their devices. */
 static void name_members(const struct mori_fold *fold, bool with_nodes, struct mori_text *text)
 {
-	json_t *groups = group_nodes(fold), *nodes;
+	MORI_AUTO_JSON json_t *groups = json_object();
 	size_t named = 0, unnamed = 0;
 	const char *devices;
+	json_t *group;
 
-	json_object_foreach(groups, devices, nodes) {
+	for (int i = 0; i < fold->count;)
+		i = add_to_group(fold, i, groups);
+	json_object_foreach(groups, devices, group) {
+		json_t *nodes = mori_json(group, "nodes");
+
 		if (named++ >= MAX_NAMED) {
 			unnamed += json_array_size(nodes);
 			continue;
@@ -90,11 +115,14 @@ static void name_members(const struct mori_fold *fold, bool with_nodes, struct m
 		mori_text_item(text, "; ", "%s", "");
 		if (with_nodes)
 			add_names(text, nodes);
-		mori_text_add(text, "%s%s", with_nodes && *devices ? " " : "", devices);
+		/* A serial number is of one node's GPU. */
+		mori_text_add(text, "%s%s", with_nodes && *devices ? " " : "",
+			      json_array_size(nodes) > 1
+				      ? devices
+				      : mori_json_text(group, "in_full", devices));
 	}
 	if (unnamed)
 		mori_text_add(text, "; and some on %zu more nodes", unnamed);
-	json_decref(groups);
 }
 
 static char *describe_subject(const struct mori_report *report, const struct mori_fold *fold)

@@ -15,6 +15,9 @@ struct mori_folds {
 	int count;
 };
 
+/** mori_add_device_name() - add @finding's device: a GPU with its index and serial number */
+void mori_add_device_name(struct mori_text *text, const struct mori_finding *finding);
+
 /** mori_fold() - group the findings that @wanted accepts, in order of first appearance */
 struct mori_folds mori_fold(const struct mori_report *report,
 			    bool (*wanted)(const struct mori_finding *finding,

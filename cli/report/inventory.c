@@ -7,10 +7,11 @@ const char *const mori_nic_columns[] = { "name",      "NIC",   "pci",	  "PCI",  
 					 "mtu",	      "MTU",   "address", "Address", "firmware",
 					 "Firmware",  "link",  "PCIe",	  "role",    "Role",
 					 NULL };
-const char *const mori_gpu_columns[] = { "pci",	     "GPU",  "link",	"PCIe",	   "xgmi_peers",
-					 "xGMI",     "numa", "NUMA",	"nic",	   "NIC",
-					 "nic_numa", "NUMA", "bridges", "Bridges", "distance",
-					 "Distance", NULL };
+const char *const mori_gpu_columns[] = { "index",   "GPU",	  "pci",      "PCI",	"link",
+					 "PCIe",    "xgmi_peers", "xGMI",     "numa",	"NUMA",
+					 "nic",	    "NIC",	  "nic_numa", "NUMA",	"bridges",
+					 "Bridges", "distance",	  "Distance", "serial", "Serial",
+					 NULL };
 
 static void copy(json_t *to, const char *key, const json_t *from, enum mori_fact fact)
 {
@@ -71,10 +72,15 @@ static void describe_distance(const json_t *node, const json_t *gpu, const json_
 
 static void describe_gpu(const json_t *node, const json_t *gpu, json_t *row)
 {
+	static const enum mori_fact facts[] = { GPU_INDEX,	  GPU_SERIAL,
+						GPU_UNIQUE_ID,	  GPU_VBIOS,
+						GPU_PARTITIONING, GPU_MEMORY_PARTITIONING,
+						GPU_PARTITIONS };
 	json_t *nic = mori_node_nic(node, mori_fact_text(gpu, GPU_NIC, NULL));
 
 	describe_place(node, gpu, row);
-	copy(row, "partitions", gpu, GPU_PARTITIONS);
+	for (size_t i = 0; i < ARRAY_SIZE(facts); i++)
+		copy(row, mori_fact_key(facts[i]), gpu, facts[i]);
 	json_object_set_new(row, "xgmi_peers",
 			    mori_fact(gpu, GPU_XGMI)
 				    ? json_integer((long)json_array_size(mori_fact(gpu, GPU_XGMI)))

@@ -10,6 +10,10 @@ static void add_finding(const struct mori_findings *all, const struct mori_findi
 	mori_json_set_text(out, "status", mori_severity_names[finding->status]);
 	mori_json_set_text(out, "node", finding->node);
 	mori_json_set_text(out, "device", finding->device);
+	/* What a GPU does not have is left out. */
+	json_object_set(out, "gpu_index", mori_fact(finding->gpu, GPU_INDEX));
+	json_object_set(out, "gpu_serial", mori_fact(finding->gpu, GPU_SERIAL));
+	json_object_set(out, "gpu_unique_id", mori_fact(finding->gpu, GPU_UNIQUE_ID));
 	mori_json_set_text(out, "message", finding->message);
 	mori_json_set_text(out, "fix", finding->fix);
 	if (finding->culprit)

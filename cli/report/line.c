@@ -1,5 +1,5 @@
 /* The whole report in one line, as a scheduler's reason for draining a node. */
-#include "cli/report/report.h"
+#include "cli/report/fold.h"
 
 #define MAX_MESSAGE 160
 
@@ -25,6 +25,7 @@ static int length_to_show(const char *text)
 void mori_print_line(struct mori_page *page, const struct mori_report *report)
 {
 	const struct mori_finding *worst = NULL;
+	MORI_AUTO_TEXT struct mori_text device = { 0 };
 	int others = 0;
 
 	for (int i = 0; i < report->findings.count; i++) {
@@ -40,8 +41,10 @@ void mori_print_line(struct mori_page *page, const struct mori_report *report)
 		fprintf(page->out, " %s", worst->rule->id);
 		if (worst->node && !worst->everywhere && mori_run_size(report->run) > 1)
 			fprintf(page->out, " %s", worst->node);
-		if (worst->device)
-			fprintf(page->out, " %s", worst->device);
+		if (worst->device) {
+			mori_add_device_name(&device, worst);
+			fprintf(page->out, " %s", device.data);
+		}
 		fprintf(page->out, ": %.*s", length_to_show(worst->message), worst->message);
 	} else if (report->counts[MORI_UNKNOWN]) {
 		fprintf(page->out, " (%d unknown)", report->counts[MORI_UNKNOWN]);
