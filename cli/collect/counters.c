@@ -5,7 +5,11 @@
 #include <linux/ethtool.h>
 #include <linux/sockios.h>
 
+#include "cli/collect/link_tools.h"
+#include "cli/collect/links.h"
+#include "cli/collect/module_reader.h"
 #include "cli/model/qos.h"
+#include "runtime/base/clock.h"
 #include "runtime/base/root.h"
 #include "vendors/dcb.h"
 
@@ -218,6 +222,44 @@ static void read_netdev_crc(const char *root, const json_t *nic, const char *net
 		add(totals, COUNTER_CRC_ERRORS, value);
 }
 
+static void add_fec(json_t *totals, const struct mori_fec_counts *counts, int64_t time)
+{
+	add(totals, COUNTER_FEC_CORRECTED_BITS, counts->corrected_bits);
+	add(totals, COUNTER_FEC_CORRECTED_BLOCKS, counts->corrected_blocks);
+	add(totals, COUNTER_FEC_UNCORRECTABLE, counts->uncorrectable_blocks);
+	if (MAX(counts->corrected_bits,
+		MAX(counts->corrected_blocks, counts->uncorrectable_blocks)) >= 0)
+		mori_fact_set_int(totals, COUNTER_FEC_CLOCK, time / MORI_MICROSECOND);
+}
+
+static bool may_ask_ethtool(const struct mori_node_options *options)
+{
+	return options->live && !mori_module_reader_is_stuck();
+}
+
+static void read_fec(const struct mori_node_options *options, const json_t *nic, json_t *totals)
+{
+	struct mori_fec fec;
+
+	if (!may_ask_ethtool(options) || mori_fact_true(nic, NIC_SOFTWARE))
+		return;
+	mori_each_fact(port, nic, NIC_PORTS)
+		if (!mori_ethtool_read_fec(mori_json_text(port, "", ""), &fec))
+			add_fec(totals, &fec.counts, mori_now());
+}
+
+/* Only where the driver has no counts. */
+static void read_tool_fec(const json_t *nic, enum mori_tool_age age, json_t *totals)
+{
+	struct mori_tool_links tool;
+
+	if (mori_fact(totals, COUNTER_FEC_CLOCK) ||
+	    !mori_link_tools_read(mori_fact_text(nic, NIC_NAME, ""), age, &tool))
+		return;
+	for (int i = 0; i < tool.count; i++)
+		add_fec(totals, &tool.ports[i].status.fec.counts, tool.time);
+}
+
 static json_t *read_totals(const struct mori_node_options *options, const json_t *nic,
 			   json_t *saturated)
 {
@@ -230,18 +272,22 @@ static json_t *read_totals(const struct mori_node_options *options, const json_t
 		const char *netdev = mori_json_text(port, "", "");
 
 		read_netdev(options->root, netdev, mori_fact_true(nic, NIC_SOFTWARE), totals);
-		if (options->live)
+		if (may_ask_ethtool(options))
 			read_statistics(netdev, totals);
-		else
+		else if (!options->live)
 			read_netdev_crc(options->root, nic, netdev, totals);
 	}
 	add(totals, COUNTER_LINK_ERRORS, mori_fact_int(totals, COUNTER_CRC_ERRORS, -1));
+	read_fec(options, nic, totals);
 	return totals;
 }
 
 json_t *mori_counters_read(const struct mori_node_options *options, const json_t *nic)
 {
-	return read_totals(options, nic, NULL);
+	json_t *totals = read_totals(options, nic, NULL);
+
+	read_tool_fec(nic, MORI_TOOL_NEXT, totals);
+	return totals;
 }
 
 void mori_collect_counters(const struct mori_collection *node)
@@ -252,5 +298,37 @@ void mori_collect_counters(const struct mori_collection *node)
 					    : NULL;
 
 		mori_fact_set(nic, NIC_COUNTERS, read_totals(node->options, nic, saturated));
+	}
+}
+
+static void describe_fec_rise(const struct mori_node_options *options, json_t *nic)
+{
+	static const enum mori_fact counters[] = { COUNTER_FEC_CORRECTED_BITS,
+						   COUNTER_FEC_CORRECTED_BLOCKS,
+						   COUNTER_FEC_UNCORRECTABLE, COUNTER_FEC_CLOCK,
+						   COUNTER_LINK_DOWNS };
+	MORI_AUTO_JSON json_t *now = json_object();
+	json_t *rise = mori_fact_set(nic, NIC_FEC_RISE, json_object());
+
+	read_fec(options, nic, now);
+	mori_each_fact(port, nic, NIC_PORTS)
+		read_netdev(options->root, mori_json_text(port, "", ""), false, now);
+	for (size_t i = 0; i < ARRAY_SIZE(counters); i++) {
+		long first = mori_fact_int(mori_fact(nic, NIC_COUNTERS), counters[i], -1);
+		long last = mori_fact_int(now, counters[i], -1);
+
+		if (first >= 0 && last >= first)
+			mori_fact_set_int(rise, counters[i], last - first);
+	}
+}
+
+/* A tool has been run once by now, and running it again would double a passive check's time. */
+void mori_collect_fec(const struct mori_collection *node)
+{
+	mori_each_fabric_nic(nic, node->facts) {
+		if (mori_fact(mori_fact(nic, NIC_COUNTERS), COUNTER_FEC_CLOCK))
+			describe_fec_rise(node->options, nic);
+		else
+			read_tool_fec(nic, MORI_TOOL_KEPT, mori_fact(nic, NIC_COUNTERS));
 	}
 }

@@ -1,7 +1,7 @@
 /* What sysfs says of each NIC. */
 #include <ifaddrs.h>
 
-#include "cli/collect/node.h"
+#include "cli/collect/links.h"
 #include "runtime/base/root.h"
 #include "runtime/base/socket.h"
 #include "vendors/vendor.h"
@@ -28,6 +28,9 @@ static void read_rate(const char *root, const struct mori_nic *nic, json_t *fact
 
 	mori_fact_read(facts, NIC_GBPS, root, PORT "/rate", nic->name, nic->port);
 	text = json_string_value(mori_fact(facts, NIC_GBPS));
+	/* "400 Gb/sec (4X NDR)". On Ethernet the width is made up. */
+	if (text && nic->infiniband && strchr(text, '(') && strchr(text, 'X'))
+		mori_fact_set_int(facts, NIC_WIDTH, strtol(strchr(text, '(') + 1, NULL, 10));
 	if (text && strtod(text, NULL) > 0)
 		mori_fact_set_real(facts, NIC_GBPS, strtod(text, NULL));
 	else if (text)
@@ -41,16 +44,12 @@ static void read_rate(const char *root, const struct mori_nic *nic, json_t *fact
 static void prefer_netdev_speed(const char *root, const struct mori_nic *nic, json_t *facts)
 {
 	double sum = 0, fastest = 0;
-	long mbps;
 
 	for (int i = 0; i < nic->ports.count && nic->pci && !nic->infiniband; i++) {
-		/* An unknown speed reads -1, or all ones from older kernels. */
-		if (mori_root_read_long(root, &mbps, "/sys/class/net/%s/speed",
-					nic->ports.names[i]) ||
-		    mbps <= 0 || mbps >= INT_MAX || mbps == UINT16_MAX)
-			continue;
-		sum += (double)mbps / 1000;
-		fastest = MAX(fastest, (double)mbps / 1000);
+		double gbps = mori_link_speed_read(root, nic->ports.names[i]);
+
+		sum += gbps;
+		fastest = MAX(fastest, gbps);
 	}
 	if (sum > 0)
 		mori_fact_set_real(facts, NIC_GBPS,

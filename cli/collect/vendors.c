@@ -3,6 +3,7 @@
 
 #include <ctype.h>
 
+#include "cli/collect/link_tools.h"
 #include "cli/collect/setup_records.h"
 #include "runtime/base/env.h"
 #include "runtime/base/root.h"
@@ -162,7 +163,9 @@ void mori_collect_vendors(const struct mori_collection *node)
 	}
 	mori_collect_setup_records(node);
 	mori_reading_start(node->options, node->facts, &reading);
+	reading.with_links = true;
 	mori_reading_take(&reading);
+	mori_link_tools_keep(&reading);
 	mori_reading_to_facts(&reading, node->facts);
 	mori_reading_free(&reading);
 }

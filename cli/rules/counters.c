@@ -1,4 +1,5 @@
 /* What the NICs have counted: since their drivers were loaded, and during --watch. */
+#include "cli/rules/links.h"
 #include "cli/rules/siblings.h"
 
 /* Starting a NIC and setting its MTU and PFC each take the link down once. */
@@ -124,7 +125,7 @@ static void judge_counters(struct mori_case *c, mori_nic_figure *figure,
 		mori_unknown(c, "its %s are unknown: no such counter could be read", what);
 	if (cable) {
 		mori_fix(c, CHECK_CABLE);
-		mori_limit_causes(c, "nic.flaps,kernel.link");
+		mori_limit_causes(c, "nic.flaps,kernel.link," MORI_LINK_QUALITY_RULES);
 	}
 }
 
@@ -302,7 +303,7 @@ static void no_errors_now(struct mori_case *c)
 	if (rate_of(c->nic, COUNTER_LINK_DOWNS) > 0) {
 		mori_warn(c, "its link went down while it was watched");
 		mori_fix(c, CHECK_CABLE);
-		mori_limit_causes(c, "nic.flaps,kernel.link");
+		mori_limit_causes(c, "nic.flaps,kernel.link," MORI_LINK_QUALITY_RULES);
 	}
 }
 
@@ -326,7 +327,7 @@ static void congestion_is_even_now(struct mori_case *c)
 const struct mori_rule mori_counter_rules[] = {
 	{ "nic.flaps", MORI_PER_NIC, link_is_steady,
 	  "each flap stalls or ends the jobs on a rail, and can move its GIDs", CHECK_CABLE,
-	  "kernel.link,kernel.nic_firmware" },
+	  "kernel.link,kernel.nic_firmware,nic.light,nic.module_heat" },
 	{ "nic.errors", MORI_PER_NIC, errors_are_few,
 	  "one NIC that loses packets looks like random timeouts in the job",
 	  SEE_IF_IT_GOES_ON "; if so, check that the switches have PFC on the job's priority",

@@ -1,6 +1,7 @@
 /* Steps 5 and 6: between nodes. */
 #include "cli/analysis/shape.h"
 #include "cli/rules/faults.h"
+#include "cli/rules/links.h"
 
 /* A few packets in a million are resent on a healthy fabric too. */
 #define TOLERATED_RESENDS 10
@@ -239,6 +240,8 @@ static void judge_counters(struct mori_case *c, int index)
 		{ COUNTER_RETRIES_EXHAUSTED, "transfers that ran out of retries", 0, MORI_WARN },
 		{ COUNTER_DROPS, "dropped packets", TOLERATED_RESENDS, MORI_WARN },
 		{ COUNTER_LINK_ERRORS, "link errors", TOLERATED_RESENDS, MORI_FAIL },
+		{ COUNTER_FEC_UNCORRECTABLE, "uncorrectable FEC blocks", TOLERATED_RESENDS,
+		  MORI_FAIL },
 		{ COUNTER_LINK_RECOVERIES, "link error recoveries", 0, MORI_FAIL },
 		{ COUNTER_INTEGRITY_ERRORS, "link integrity errors", 0, MORI_FAIL },
 		{ COUNTER_LINK_DOWNS, "link flaps", 0, MORI_FAIL },
@@ -274,7 +277,7 @@ static void judge_counters(struct mori_case *c, int index)
 		mori_unknown(c, "its driver shows no error counter that is known");
 	if (status == MORI_FAIL) {
 		mori_fix(c, "clean and reseat, or replace, its cable and optics");
-		mori_limit_causes(c, "kernel.link");
+		mori_limit_causes(c, "kernel.link," MORI_LINK_QUALITY_RULES);
 	}
 }
 
@@ -325,7 +328,7 @@ const struct mori_rule mori_bandwidth_rules[] = {
 	{ "fabric.counters", MORI_PER_RUN, counters_stayed,
 	  "packets that are lost on an idle fabric will be lost far more often in a job",
 	  "check its cable and optic, and its switch port's error counters and PFC",
-	  "fabric.bandwidth,qos" },
+	  "fabric.bandwidth,qos," MORI_LINK_QUALITY_RULES },
 	{ 0 },
 };
 

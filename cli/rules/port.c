@@ -1,5 +1,6 @@
 /* Step 1: each NIC's port and address. */
 #include "cli/rules/devices.h"
+#include "cli/rules/links.h"
 #include "cli/rules/siblings.h"
 
 #define FULL_MTU 4096
@@ -38,7 +39,7 @@ static void port_is_active(struct mori_case *c)
 			netdev_word(c));
 }
 
-static void rate_matches_siblings(struct mori_case *c)
+static void rate_is_full(struct mori_case *c)
 {
 	double rate = mori_fact_real(c->nic, NIC_GBPS, -1), best;
 
@@ -46,10 +47,12 @@ static void rate_matches_siblings(struct mori_case *c)
 	    !mori_known(c, c->nic, NIC_GBPS, "the port's rate"))
 		return;
 	best = mori_best_of_siblings(c, NIC_GBPS, true);
-	if (rate < best)
+	if (rate < best) {
 		mori_warn(c, "the link runs at %g Gb/s, and others of its model at %g", rate, best);
-	else
-		mori_pass(c, "the link runs at %g Gb/s", rate);
+		return;
+	}
+	mori_pass(c, "the link runs at %g Gb/s", rate);
+	mori_judge_top_speed(c);
 }
 
 static void mtu_is_full_and_even(struct mori_case *c)
@@ -178,8 +181,7 @@ const struct mori_rule mori_port_rules[] = {
 	{ "nic.port", MORI_PER_NIC, port_is_active, "a port that is not active carries nothing",
 	  "check its cable, optic and switch port",
 	  "kernel.link,kernel.nic_firmware,kernel.pcie,pcie.present" },
-	{ "nic.rate", MORI_PER_NIC, rate_matches_siblings,
-	  "collectives run at the pace of the slowest rail",
+	{ "nic.rate", MORI_PER_NIC, rate_is_full, "collectives run at the pace of the slowest rail",
 	  "check its cable and optic, and the speed and FEC of its switch port", "nic.bond" },
 	{ "nic.mtu", MORI_PER_NIC, mtu_is_full_and_even,
 	  "between unequal MTUs small messages arrive and large ones hang; a small MTU is slow",

@@ -1,5 +1,6 @@
 """What `nicctl show` prints, trailing blanks included."""
 import json
+import time
 
 from .arguments import Rejected
 
@@ -16,6 +17,11 @@ PROFILE_FIELDS = (  # option, usual value, label
     ("token-bucket-size", 800000, "Token bucket size"),
     ("cnp-dscp", 48, "DSCP value used for CNP"),
 )
+
+
+# A card's "module" and "fec" override these. FEC's counts are per second, on top of large totals.
+USUAL_MODULE = {"cable": "Fiber", "pid": None, "celsius": 45, "warning": 75, "alarm": 80}
+USUAL_FEC = {"type": "RS", "correctable": 4000, "uncorrectable": 0}
 
 
 def identifier(card, kind):
@@ -89,6 +95,22 @@ def dcqcn(card, args):
     yield "*" * 90
 
 
+def module_fields(card):
+    module = {**USUAL_MODULE, **card.get("module", {})}
+    rows = [("Cable type", "cable_type", module["cable"]),
+            ("Transceiver type", "transceiver_type", "QSFP_CMIS"),
+            ("Transceiver PID", "transceiver_pid", module["pid"] or f"QSFP-{card['gbps']}G-DR4")]
+    for kind in ("", "warning ", "alarm ") if module["cable"] == "Fiber" else ():
+        label = f"Transceiver {kind}temperature"
+        rows.append((f"{label} (in C)", label.lower().replace(" ", "_"),
+                     str(module[kind.strip() or "celsius"])))
+    return rows
+
+
+def fec_of(card):
+    return {**USUAL_FEC, **card.get("fec", {})}
+
+
 def port_fields(card):
     """Rows of label, JSON key and value."""
     speed = ("speed", "port_speed", f"{card['gbps']}G")
@@ -101,8 +123,10 @@ def port_fields(card):
                      ("TX pause", "tx_pause", card["tx"]), ("RX pause", "rx_pause", card["rx"]),
                      negotiation],
             "Status": [("Physical port", "physical_port", "1"),
-                       ("Operational status", "operational_status", link), fec, lanes, speed,
-                       negotiation, ("MAC address", "mac_address", card["ports"][0]["mac"])]}
+                       ("Operational status", "operational_status", link),
+                       (*fec[:2], fec_of(card)["type"]), lanes, speed, negotiation,
+                       ("MAC address", "mac_address", card["ports"][0]["mac"]),
+                       *module_fields(card)]}
 
 
 def port(card, args):
@@ -144,6 +168,13 @@ def port_json(card):
     return {"port": [entry]}
 
 
+def statistics_json(card):
+    counts = {f"rsfec_{kind}_word": str(5000 + int(fec_of(card)[kind] * time.monotonic()))
+              for kind in ("correctable", "uncorrectable")}
+    return {"port": [{"spec": {"id": identifier(card, "port")},
+                      "statistics": {"frames_rx_bad_fcs": "0", **counts}}]}
+
+
 def lif_json(card):
     first = card["ports"][0]
     return {"lif": [{"spec": {"id": identifier(card, "lif"), "mac_address": first["mac"],
@@ -152,7 +183,7 @@ def lif_json(card):
 
 
 TEXT = {"qos": qos, "dcqcn": dcqcn, "port": port, "version firmware": firmware}
-JSON = {"card": card_json, "port": port_json, "lif": lif_json}
+JSON = {"card": card_json, "port": port_json, "port statistics": statistics_json, "lif": lif_json}
 
 
 def show(subject, cards, args):
