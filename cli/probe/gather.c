@@ -5,6 +5,7 @@
 #include "cli/util/progress.h"
 
 #define AT_ONCE 1024
+#define READ_SECONDS 120
 
 struct candidate {
 	struct mori_peer *peer;
@@ -33,16 +34,24 @@ static void request_facts(void *context, int index)
 	const struct mori_gathering *gathering = all->gathering;
 	struct candidate *candidate = &all->candidates[index];
 	json_t *request = json_pack("{so}", "env", mori_node_job_env());
+	struct mori_peer_wait wait = { (gathering->read_seconds ?: READ_SECONDS) +
+				       gathering->lldp_seconds };
 	MORI_AUTO_JSON json_t *reply = NULL;
 
+	mori_json_set_text(request, "root", gathering->root);
+	mori_json_set_bool(request, "live", gathering->live);
 	mori_json_set_bool(request, "tcp", gathering->tcp);
 	mori_json_set_bool(request, "remote", !candidate->peer->is_thread);
 	mori_json_set_bool(request, "known", index && candidate->peer->is_thread);
 	mori_json_set_real(request, "lldp_seconds", gathering->lldp_seconds);
 	mori_json_set_text(request, "devices", gathering->tcp ? NULL : gathering->devices);
-	reply = mori_peer_call(candidate->peer, "facts", request);
+	mori_peer_request(candidate->peer, "facts", request);
+	reply = mori_peer_await(candidate->peer, &wait);
 	if (json_object_get(mori_json(reply, "node"), "nics"))
 		candidate->facts = json_incref(mori_json(reply, "node"));
+	else if (mori_json_true(reply, "lacks_root"))
+		mori_peer_lose(candidate->peer, "give --root a folder that every node has",
+			       "it has no such folder as --root names");
 	else if (!candidate->peer->is_thread)
 		mori_peer_lose(candidate->peer, "install the same version of mori on both nodes",
 			       "it sent no facts");
@@ -70,14 +79,19 @@ static bool is_named_here(const struct candidates *all)
 	return false;
 }
 
+/* Whether the destinations are a list of nodes, and not one peer for this node's probes. */
+static bool is_list(const struct mori_gathering *gathering)
+{
+	return gathering->only_listed || gathering->destination_count > 1 || gathering->reads_only;
+}
+
 /* A login node, which lacks the NICs or the GPUs of the nodes that it checks, is not judged. */
 static bool is_judged(const struct candidates *all)
 {
 	const struct mori_gathering *gathering = all->gathering;
 	json_t *own = all->candidates[0].facts;
 
-	if (gathering->joined || is_named_here(all) ||
-	    (!gathering->only_listed && gathering->destination_count < 2))
+	if (gathering->joined || is_named_here(all) || !is_list(gathering))
 		return true;
 	if (gathering->only_listed || (!gathering->tcp && !has_fabric(own)))
 		return false;
@@ -112,7 +126,7 @@ static int admit(const struct candidates *all, struct mori_run *run, int index)
 	if (!index && !is_judged(all))
 		return -1;
 	/* In a list, a second name for a node is dropped. A lone peer may be this node. */
-	if (same && (gathering->only_listed || gathering->destination_count > 1)) {
+	if (same && is_list(gathering)) {
 		if (!mori_fact(same, NODE_REACHED_AS) && !candidate->peer->is_thread)
 			mori_fact_set_text(same, NODE_REACHED_AS, candidate->peer->name);
 		return -1;

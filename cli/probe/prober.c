@@ -7,6 +7,7 @@
 #include "cli/remote/interfaces.h"
 #include "runtime/base/env.h"
 #include "runtime/base/numa.h"
+#include "runtime/base/root.h"
 #include "runtime/base/socket.h"
 
 #define SEPARATORS ", \t"
@@ -44,27 +45,39 @@ struct mori_prober_port *mori_prober_port(struct mori_prober *prober, const json
 	return &prober->ports[index];
 }
 
-static struct mori_node_options node_options(const json_t *choice)
+struct mori_node_options mori_prober_options(const struct mori_prober *prober)
 {
-	return (struct mori_node_options){ .root = "",
-					   .live = true,
-					   .tcp = mori_json_true(choice, "tcp"),
-					   .devices = mori_json_text(choice, "devices", NULL),
-					   .devices_may_differ = mori_json_true(choice, "remote"),
-					   .lldp_seconds =
-						   mori_json_real(choice, "lldp_seconds", 0),
-					   .job_env = mori_json(choice, "env") };
+	const json_t *choice = prober->choice;
+
+	return (struct mori_node_options){
+		.root = mori_json_text(choice, "root", ""),
+		.live = !mori_json(choice, "root") || mori_json_true(choice, "live"),
+		.tcp = mori_json_true(choice, "tcp"),
+		.devices = mori_json_text(choice, "devices", NULL),
+		.devices_may_differ = mori_json_true(choice, "remote"),
+		.lldp_seconds = mori_json_real(choice, "lldp_seconds", 0),
+		.job_env = mori_json(choice, "env")
+	};
 }
 
-/* devices, remote, env -> node */
+/* devices, remote, env, root, live -> node, or lacks_root */
 static const char *collect_facts(struct mori_prober *prober, const json_t *request, json_t *reply)
 {
-	struct mori_node_options options = node_options(request);
+	struct mori_node_options options;
 
+	/* The vendors' tools under that folder would be run. */
+	if (mori_json(request, "root") && !mori_agent_is_logged_in(prober->agent))
+		return "a token is not enough to name a folder here";
 	json_decref(prober->choice);
 	prober->choice = json_deep_copy(request);
-	if (!mori_json_true(request, "known"))
-		json_object_set_new(reply, "node", mori_node_collect(&options));
+	options = mori_prober_options(prober);
+	if (*options.root && !mori_root_exists(options.root, "/.")) {
+		mori_json_set_bool(reply, "lacks_root", true);
+	} else if (!mori_json_true(request, "known")) {
+		json_decref(prober->facts);
+		prober->facts = mori_node_collect(&options);
+		json_object_set(reply, "node", prober->facts);
+	}
 	return NULL;
 }
 
@@ -162,7 +175,7 @@ static void open_interfaces(struct mori_prober *prober, const json_t *wanted,
  */
 static const char *open_ports(struct mori_prober *prober, const json_t *request, json_t *reply)
 {
-	struct mori_node_options options = node_options(prober->choice);
+	struct mori_node_options options = mori_prober_options(prober);
 	json_t *ports = mori_json_add_array(reply, "ports");
 	struct mori_interface control;
 	char address[INET6_ADDRSTRLEN];
@@ -234,6 +247,7 @@ static const struct {
 	mori_operation *run;
 } operations[] = {
 	{ "facts", collect_facts },
+	{ "watch", mori_prober_watch },
 	{ "open", open_ports },
 	{ "close", close_ports },
 	{ "count", count_ports },
@@ -262,13 +276,14 @@ static const char *handle_request(void *prober, const json_t *request, json_t *r
 	return refusal;
 }
 
-static void *open_service(int control)
+static void *open_service(struct mori_agent *agent)
 {
 	struct mori_prober *prober = mori_alloc(1, sizeof(*prober));
 
 	/* Failures go back in the replies. */
 	mori_log_set_level(MORI_LOG_OFF);
-	prober->control = control;
+	prober->agent = agent;
+	prober->control = agent->channel.in;
 	sched_getaffinity(0, sizeof(prober->cpus), &prober->cpus);
 	return prober;
 }
@@ -281,6 +296,7 @@ static void close_service(void *state)
 	if (prober->has_topo)
 		mori_topo_free(&prober->topo);
 	json_decref(prober->choice);
+	json_decref(prober->facts);
 	free(prober);
 }
 

@@ -59,9 +59,11 @@ struct mori_probe_endpoint {
 };
 
 struct mori_prober {
+	struct mori_agent *agent;
 	int control; /* readable when a request is waiting */
 	cpu_set_t cpus;
 	json_t *choice; /* the request for facts, which chooses the NICs */
+	json_t *facts;	/* the reply to that */
 	struct mori_topo topo;
 	bool has_topo;
 	struct mori_prober_port ports[MORI_MAX_PORTS];
@@ -87,7 +89,10 @@ typedef const char *mori_operation(struct mori_prober *prober, const json_t *req
 
 mori_operation mori_prober_open_gpus, mori_prober_prepare, mori_prober_connect, mori_prober_reach,
 	mori_prober_stream, mori_prober_verify, mori_prober_echo, mori_prober_ping,
-	mori_prober_perftest_serve, mori_prober_perftest_run;
+	mori_prober_perftest_serve, mori_prober_perftest_run, mori_prober_watch;
+
+/** mori_prober_options() - what the request for facts has chosen; they borrow from @prober */
+struct mori_node_options mori_prober_options(const struct mori_prober *prober);
 
 /** mori_prober_port() - the open port whose number is "port" in @request, or NULL */
 struct mori_prober_port *mori_prober_port(struct mori_prober *prober, const json_t *request);

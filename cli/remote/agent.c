@@ -40,6 +40,14 @@ static void set_working(struct mori_agent *agent, bool working)
 	pthread_mutex_unlock(&agent->lock);
 }
 
+int mori_agent_await_stop(struct mori_agent *agent, int64_t deadline)
+{
+	MORI_AUTO_JSON json_t *message = NULL;
+	int err = mori_channel_receive(&agent->channel, &message, deadline);
+
+	return err || mori_json_is(message, "do", "stop") ? err : -EBADMSG;
+}
+
 static int reply_to(struct mori_agent *agent, const json_t *request,
 		    const struct mori_agent_service *service, void *state)
 {
@@ -53,6 +61,8 @@ static int reply_to(struct mori_agent *agent, const json_t *request,
 		refusal = mori_agent_plan_workers(agent, request, reply);
 	else if (mori_json_is(request, "do", "run-workers"))
 		refusal = mori_agent_run_workers(agent, request);
+	else if (mori_json_is(request, "do", "setup"))
+		refusal = mori_agent_run_setup(agent, request, reply);
 	else if (service)
 		refusal = service->handle(state, request, reply);
 	set_working(agent, false);
@@ -66,7 +76,7 @@ static int reply_to(struct mori_agent *agent, const json_t *request,
 
 static int serve(struct mori_agent *agent, const struct mori_agent_service *service)
 {
-	void *state = service ? service->open(agent->channel.in) : NULL;
+	void *state = service ? service->open(agent) : NULL;
 	MORI_AUTO_FREE char *banner = mori_format(MORI_BANNER "%s\n", mori_build_id);
 	int err = mori_channel_write(&agent->channel, banner, strlen(banner), agent->deadline);
 
@@ -76,8 +86,9 @@ static int serve(struct mori_agent *agent, const struct mori_agent_service *serv
 		if (service && !agent->channel.pending.length)
 			service->idle(state, agent->deadline);
 		err = mori_channel_receive(&agent->channel, &request, agent->deadline);
-		/* A message for workers may cross the news that they have exited. */
-		if (!err && !mori_json_is(request, "do", "to-workers"))
+		/* These have no reply, and may cross the reply to the request that they are for. */
+		if (!err && !mori_json_is(request, "do", "to-workers") &&
+		    !mori_json_is(request, "do", "stop"))
 			err = reply_to(agent, request, service, state);
 	}
 	if (service)

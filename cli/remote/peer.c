@@ -14,6 +14,7 @@
 /* No request takes this long unless a driver has hung. */
 #define REQUEST_SECONDS 120
 #define CLOSE_SECONDS 5
+#define LOOK_AGAIN_SECONDS 0.1
 
 void mori_peer_lose(struct mori_peer *peer, const char *fix, const char *format, ...)
 {
@@ -234,24 +235,39 @@ void mori_peer_check_refusal(struct mori_peer *peer, const json_t *reply)
 			       "it refused a request: %s", mori_json_text(reply, "refused", "?"));
 }
 
-json_t *mori_peer_reply(struct mori_peer *peer)
+json_t *mori_peer_await(struct mori_peer *peer, const struct mori_peer_wait *wait)
 {
-	int64_t limit = MIN(peer->deadline, mori_deadline_in(REQUEST_SECONDS));
+	double silence = wait->silence ?: KEEPALIVE_TIMEOUT;
+	int64_t limit = MIN(peer->deadline, mori_deadline_in(wait->seconds ?: REQUEST_SECONDS));
+	int64_t overdue = MIN(limit, mori_deadline_in(silence));
 	MORI_AUTO_JSON json_t *reply = NULL;
-	int err = -EAGAIN;
+	bool asked = false;
 
-	if (peer->error)
-		return NULL;
-	while (err == -EAGAIN)
+	while (!peer->error && !reply) {
+		int interrupts = wait->interrupts ? wait->interrupts() : 0, err;
+		int64_t look = wait->interrupts ? mori_deadline_in(LOOK_AGAIN_SECONDS) : overdue;
+
+		if (interrupts && !asked)
+			mori_peer_request(peer, "stop", NULL);
+		asked |= interrupts > 0;
 		err = mori_deadline_passed(limit)
 			      ? -ETIMEDOUT
-			      : mori_channel_receive(
-					&peer->channel, &reply,
-					MIN(limit, mori_deadline_in(KEEPALIVE_TIMEOUT)));
-	if (err)
-		mori_peer_lose_to(peer, err, "during the run");
+			      : mori_channel_receive(&peer->channel, &reply, MIN(look, overdue));
+		if (err == -EAGAIN)
+			overdue = MIN(limit, mori_deadline_in(silence));
+		else if (err && (err != -ETIMEDOUT || mori_deadline_passed(overdue)))
+			mori_peer_lose_to(peer, err, "during the run");
+		else if (err && interrupts > 1)
+			mori_peer_lose(peer, "run this again",
+				       "a second signal ended the wait for it");
+	}
 	mori_peer_check_refusal(peer, reply);
 	return peer->error ? NULL : json_incref(reply);
+}
+
+json_t *mori_peer_reply(struct mori_peer *peer)
+{
+	return mori_peer_await(peer, &(struct mori_peer_wait){ 0 });
 }
 
 json_t *mori_peer_call(struct mori_peer *peer, const char *operation, json_t *arguments)

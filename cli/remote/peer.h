@@ -16,6 +16,8 @@ struct mori_reach {
 	const char *listen;	 /* the address of --listen, "" for the default; or NULL */
 	int64_t deadline;	 /* of the whole job; the command sets it */
 	const struct mori_agent_service *service; /* of an agent in this process; or NULL */
+	bool needs_login;			  /* a token will not do */
+	bool handles_signals; /* the command acts on Ctrl-C, so ssh must outlive it */
 };
 
 struct mori_peer {
@@ -24,6 +26,7 @@ struct mori_peer {
 	struct mori_channel channel;
 	struct mori_child *child; /* ssh, or NULL */
 	bool is_thread;		  /* of this process */
+	bool is_copy;		  /* its mori was copied there, and goes with the connection */
 	pthread_t thread;
 	int64_t deadline;
 };
@@ -46,6 +49,17 @@ void mori_peer_request(struct mori_peer *peer, const char *operation, json_t *ar
 
 /** mori_peer_reply() - the reply to the request before, as a new object; NULL if it is lost */
 json_t *mori_peer_reply(struct mori_peer *peer);
+
+/* How to wait for a reply. A time of 0 takes that of mori_peer_reply(). */
+struct mori_peer_wait {
+	double seconds;
+	double silence; /* the longest time without a keepalive */
+	/* Counts Ctrl-Cs; or NULL. The first asks the agent to stop, and the second gives it up. */
+	int (*interrupts)(void);
+};
+
+/** mori_peer_await() - mori_peer_reply() for a request that takes long */
+json_t *mori_peer_await(struct mori_peer *peer, const struct mori_peer_wait *wait);
 
 /** mori_peer_call() - send a request, and wait for the reply */
 json_t *mori_peer_call(struct mori_peer *peer, const char *operation, json_t *arguments);

@@ -57,11 +57,10 @@ static void explain_login(struct mori_peer *peer, const struct mori_reach *reach
 	int status = mori_child_wait(peer->child, mori_deadline_in(err == -ETIMEDOUT ? 0 : 2));
 	MORI_AUTO_FREE char *lines = mori_peer_last_lines(peer),
 			    *destination = destination_of(peer);
-	MORI_AUTO_FREE char *fix =
-		mori_format("make 'ssh %s %s%strue' work without a prompt; or, without ssh, run "
-			    "'mori check --listen' there",
-			    destination, reach->remote_exec ? reach->remote_exec : "",
-			    reach->remote_exec ? " " : "");
+	MORI_AUTO_FREE char *fix = mori_format(
+		"make 'ssh %s %s%strue' work without a prompt%s", destination,
+		reach->remote_exec ? reach->remote_exec : "", reach->remote_exec ? " " : "",
+		reach->needs_login ? "" : "; or, without ssh, run 'mori check --listen' there");
 
 	if (err == -ETIMEDOUT && mori_deadline_passed(peer->deadline))
 		mori_peer_lose(peer, fix, "the deadline passed before ssh had logged in");
@@ -178,6 +177,7 @@ static int handle_status(struct mori_peer *peer, const char *status_line)
 
 	detail += *detail == ' ';
 	uname(&here);
+	peer->is_copy = true;
 	if (mori_starts_with(status_line, "absent") && !strcmp(detail, here.machine))
 		return send_file(peer, "mori", "/proc/self/exe", loaded_size());
 	if (mori_starts_with(status_line, "failed"))
@@ -192,6 +192,13 @@ static int handle_status(struct mori_peer *peer, const char *status_line)
 	return -ENOEXEC;
 }
 
+/*
+ * ssh stays in our process group so that it can prompt, and so gets the terminal's signals too.
+ * It leaves alone those that are ignored when it starts.
+ */
+#define IGNORING_SIGNALS "sh", "-c", "trap '' HUP INT QUIT TERM; exec \"$@\"", "sh"
+#define IGNORING_WORDS 4
+
 static void spawn_shell(struct mori_peer *peer, const struct mori_reach *reach, bool may_prompt)
 {
 	MORI_AUTO_FREE char *command =
@@ -199,7 +206,10 @@ static void spawn_shell(struct mori_peer *peer, const struct mori_reach *reach, 
 			    reach->remote_exec ? " " : "");
 	MORI_AUTO_FREE char *destination = destination_of(peer);
 	const char *problem = mori_host_name_problem(destination);
-	const char *ssh[] = { "ssh",
+	const char *shell[] = { IGNORING_SIGNALS, "sh", "-c", command, NULL };
+	int first = reach->handles_signals ? 0 : IGNORING_WORDS;
+	const char *ssh[] = { IGNORING_SIGNALS,
+			      "ssh",
 			      "-T",
 			      "-x",
 			      "-oConnectTimeout=15",
@@ -211,12 +221,12 @@ static void spawn_shell(struct mori_peer *peer, const struct mori_reach *reach, 
 			      NULL };
 
 	if (!strcmp(peer->name, "localhost"))
-		mori_peer_spawn(peer, (const char *[]){ "sh", "-c", command, NULL }, false);
+		mori_peer_spawn(peer, shell + first, false);
 	else if (problem)
 		mori_peer_lose(peer, "correct SSH_USER",
 			       "with SSH_USER, %.80s is no destination: %s", destination, problem);
 	else
-		mori_peer_spawn(peer, ssh, true);
+		mori_peer_spawn(peer, ssh + first, true);
 }
 
 void mori_peer_by_ssh(struct mori_peer *peer, const struct mori_reach *reach)

@@ -13,24 +13,20 @@ enum {
 	OPTION_HOSTS = 0x280,
 };
 
-static const struct argp_option reach_options[] = {
-	{ "remote-exec", OPTION_REMOTE_EXEC, "CMD", 0,
-	  "Put CMD before the remote command, such as 'docker exec -i NAME'", MORI_HELP_PEER },
+static const struct argp_option token_options[] = {
 	{ "listen", OPTION_LISTEN, "[ADDRESS][:PORT]", OPTION_ARG_OPTIONAL,
-	  "Where there is no ssh: wait for the other node, and print what to run there" },
+	  "Where there is no ssh: wait for the other node, and print what to run there",
+	  MORI_HELP_PEER },
 	{ "token", OPTION_TOKEN, "TOKEN", 0,
 	  "Reach the peer at its --listen, not by ssh (default: MORI_TOKEN)" },
 	{ 0 },
 };
 
-static error_t parse_reach(int key, char *value, struct argp_state *state)
+static error_t parse_token(int key, char *value, struct argp_state *state)
 {
 	struct mori_reach *reach = state->input;
 
 	switch (key) {
-	case OPTION_REMOTE_EXEC:
-		reach->remote_exec = value;
-		break;
 	case OPTION_TOKEN:
 		if (!*value)
 			mori_usage_error(state, "--token is empty");
@@ -53,12 +49,14 @@ static error_t parse_reach(int key, char *value, struct argp_state *state)
 	return 0;
 }
 
-static const struct argp reach_argp = { reach_options, parse_reach };
+static const struct argp token_argp = { token_options, parse_token };
 
 static const struct argp_option options[] = {
 	{ 0, 0, 0, 0, "Peers:", MORI_HELP_PEER },
 	{ "hosts", OPTION_HOSTS, "FILE", 0,
 	  "Take the nodes, and only those, from FILE, such as an MPI host file" },
+	{ "remote-exec", OPTION_REMOTE_EXEC, "CMD", 0,
+	  "Put CMD before the remote command, such as 'docker exec -i NAME'" },
 	{ 0 },
 };
 
@@ -71,7 +69,8 @@ static void refuse_mistyped_peer(struct argp_state *state, const char *peer)
 		mori_usage_error(state,
 				 "'%s' is a number, and no peer; is an option missing before it?",
 				 peer);
-	if ((strchr(peer, '/') || (suffix && mori_list_has(".json,.txt,.conf", suffix))) &&
+	if ((strchr(peer, '/') ||
+	     (suffix && mori_list_has(".json,.txt,.conf,.log,.out", suffix))) &&
 	    !access(peer, F_OK))
 		mori_usage_error(
 			state,
@@ -110,8 +109,8 @@ static error_t parse(int key, char *value, struct argp_state *state)
 	struct mori_targets *targets = state->input;
 
 	switch (key) {
-	case ARGP_KEY_INIT:
-		state->child_inputs[0] = &targets->reach;
+	case OPTION_REMOTE_EXEC:
+		targets->reach.remote_exec = value;
 		break;
 	case ARGP_KEY_ARG:
 	case OPTION_HOSTS:
@@ -131,5 +130,13 @@ static error_t parse(int key, char *value, struct argp_state *state)
 	return 0;
 }
 
-static const struct argp_child children[] = { { &reach_argp }, { 0 } };
-const struct argp mori_targets_argp = { options, parse, .children = children };
+static error_t parse_with_token(int key, char *value, struct argp_state *state)
+{
+	if (key == ARGP_KEY_INIT)
+		state->child_inputs[0] = &((struct mori_targets *)state->input)->reach;
+	return parse(key, value, state);
+}
+
+static const struct argp_child children[] = { { &token_argp }, { 0 } };
+const struct argp mori_targets_argp = { options, parse_with_token, .children = children };
+const struct argp mori_login_targets_argp = { options, parse };

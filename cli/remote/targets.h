@@ -21,4 +21,7 @@ struct mori_targets {
 /* A child parser for PEER..., --hosts, --remote-exec, --token and --listen, into the struct. */
 extern const struct argp mori_targets_argp;
 
+/* The same without --token and --listen, for a command that needs a login on each node. */
+extern const struct argp mori_login_targets_argp;
+
 #endif

@@ -213,3 +213,10 @@ void mori_hosts_compress(json_t *names, struct mori_text *text)
 		mori_text_add(text, "]");
 	}
 }
+
+void mori_group_add(json_t *groups, const char *key, const char *name)
+{
+	if (!json_object_get(groups, key))
+		json_object_set_new_nocheck(groups, key, json_array());
+	json_array_append_new(json_object_get(groups, key), mori_json_new_text(name));
+}

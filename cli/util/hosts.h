@@ -35,4 +35,7 @@ void mori_hosts_free(struct mori_hosts *hosts);
 /** mori_hosts_compress() - add the strings of @names to @text, with runs of numbers as ranges */
 void mori_hosts_compress(json_t *names, struct mori_text *text);
 
+/** mori_group_add() - add @name to the array under @key in @groups, to fold hosts that are alike */
+void mori_group_add(json_t *groups, const char *key, const char *name);
+
 #endif
