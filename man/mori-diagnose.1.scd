@@ -2,11 +2,11 @@ mori-diagnose(1)
 
 # NAME
 
-mori-diagnose - tell why a node is broken or slow, and what to do
+mori-diagnose - tell why nodes are broken or slow, and what to do
 
 # SYNOPSIS
 
-*mori diagnose* [_option_...]
+*mori diagnose* [_option_...] [_peer_...]
 
 # DESCRIPTION
 
@@ -17,6 +17,10 @@ GPU's NIC, and the flags that *docker run* needs.
 It sends no traffic, changes nothing and never runs its own advice. It needs no root, and names the
 rules that root would add.
 
+With peers, it reads them in parallel through ssh and compares them. A _peer_ is a host or a list such
+as _node[01-64]_, as for *mori-check*(1). This node is judged too, unless it lacks the fabric NICs or
+the GPUs of its peers. From three nodes on, nodes that are alike share one brief inventory.
+
 # OPTIONS
 
 ## What to read
@@ -26,11 +30,11 @@ rules that root would add.
 	the output of a job that uses NCCL, RCCL, UCX, NIXL, Mooncake, Gloo, perftest, DeepEP or MORI.
 	For a job, it names the first cause with its host and NIC, and counts the errors that only follow
 	from it. *-* is standard input. May be repeated, and goes with *--from*, where it applies to the
-	snapshot's first node.
+	snapshot's first node. It does not go with peers.
 
 *--watch* _seconds_
 	Read the NICs' counters before and after this time, print their rates, and name the NIC that
-	stands out. Ctrl-C ends the wait and still reports.
+	stands out. All nodes are watched over the same interval. Ctrl-C ends the wait and still reports.
 
 *--from* _snapshot_...
 	Judge saved snapshots, or those in a folder, instead of this node. Several are compared.
@@ -49,14 +53,31 @@ rules that root would add.
 
 *--root* _dir_
 	Read the machine whose files are under _dir_. The running kernel is not asked, and only the
-	vendor tools in _dir_/tools are run.
+	vendor tools in _dir_/tools are run. With peers, every node must have _dir_.
 
 *--live*
 	With *--root*, use netlink, ethtool's statistics and the installed vendor tools.
 
 *--timeout* _seconds_
 	Exit 2 if reading the node takes longer, as when a driver hangs. The default is 120, and the
-	time of *--watch* is added.
+	time of *--watch* is added. A peer that takes longer is named, and the others are reported.
+	With *--listen*, it is the time to wait for the other node: 3600 by default.
+
+## Peers
+
+*--hosts* _file_
+	Read the nodes in _file_ (or *-*), and only those. It may be an MPI host file.
+
+*--remote-exec* _command_
+	Put _command_ before the remote command, such as _docker exec -i NAME_ or _sudo -n_.
+
+*--listen*[=[_address_][:_port_]]
+	Where there is no ssh: wait for the other node, and print what to run there.
+
+*--token* _token_
+	Reach the peers at their *--listen*, not by ssh. The default is *MORI_TOKEN*.
+
+*SSH_USER* is the user for a peer that names none.
 
 ## Rules
 
@@ -98,6 +119,10 @@ As in *mori*(1).
 Give the kernel log without running *mori* as root:
 
 	sudo dmesg | mori diagnose --log -
+
+Find the NIC that holds back a job on 64 nodes:
+
+	mori diagnose 'node[01-64]' --watch 10
 
 Explain a failed job from all its ranks' logs:
 

@@ -10,6 +10,9 @@ mori_printer mori_print_diagnosis, mori_print_diagnosis_json, mori_print_causes;
 json_t *mori_inventory_make(const json_t *node);
 void mori_inventory_print(struct mori_page *page, const json_t *inventory);
 
+/** mori_inventories_print() - the same in brief for all of @run, once for nodes that are alike */
+void mori_inventories_print(struct mori_page *page, const struct mori_run *run);
+
 /** mori_docker_flags() - new text: what 'docker run' needs on @node; NULL if it has no devices */
 char *mori_docker_flags(const json_t *node);
 

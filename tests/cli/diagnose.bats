@@ -252,7 +252,7 @@ with_rails() {
 }
 
 @test "wrong usage does nothing" {
-	for options in "--watch 0" "--watch x" "--watch 1 --from $SAVED" "node2"; do
+	for options in "--watch 0" "--watch x" "--watch 1 --from $SAVED" "node2 --from $SAVED"; do
 		# shellcheck disable=SC2086 # the options are words
 		run "$MORI" diagnose $options
 		assert_status 64
