@@ -6,8 +6,8 @@ mori-setup - give the fabric NICs a lossless class and DCQCN, with a plan and an
 
 # SYNOPSIS
 
-*mori setup* [*--dry-run*] [*--persist*] [_option_...]++
-*mori setup* *--undo* [*--dry-run*] [*--force*]++
+*mori setup* [*--dry-run*] [*--persist*] [_option_...] [_peer_...]++
+*mori setup* *--undo* [*--dry-run*] [*--force*] [[*--run* _id_] _peer_...]++
 *source* $(*mori setup --path*)++
 *eval* "$(*mori setup --env*)"
 
@@ -28,6 +28,13 @@ Without a profile (*mori.conf*(5)), a lossless class that the NICs already have 
 the site's other lossless priorities and ACK purposes stay, or the run is refused. A user other
 than root is switched to root through *sudo -n*.
 
+With peers, the nodes that are named are set up through ssh, and no others: this node only if it is
+among them. A _peer_ is a host or a list such as _node[01-64]_, as for *mori-check*(1). Each needs a root
+login or *sudo -n*. All get this node's profile and one class. Nothing is changed unless every node has
+been reached and accepts its plan. One node is changed first, and the first failure stops the run; nodes
+that are done stay changed, and the command that undoes them is printed. Ctrl-C rolls back the nodes that
+are being changed. A node whose connection is lost finishes by itself.
+
 # OPTIONS
 
 *--dry-run*
@@ -35,12 +42,14 @@ than root is switched to root through *sudo -n*.
 
 *--undo*
 	Restore the state before the last run that changed something, with the boot unit and its profile.
-	With no run left to undo, remove the boot unit.
+	With no run left to undo, remove the boot unit. With peers, take back the last fleet run on them,
+	on the nodes that it changed.
 
 *--persist*
 	Also install and enable _mori-setup.service_, which applies copies of the profile and of each
 	NIC's QoS at each boot.
-	Without systemd, the unit is printed and nothing is installed.
+	Without systemd, the unit is printed and nothing is installed. A peer must have this build of
+	*mori* installed.
 
 *--env*
 	Only print the exports for jobs: *MORI_RDMA_SL*, *MORI_RDMA_TC*, *NCCL_IB_TC* and *NCCL_IB_HCA*.
@@ -68,10 +77,24 @@ than root is switched to root through *sudo -n*.
 
 *--root* _dir_, *--live*
 	Work on the machine whose files are under _dir_, with the tools in _dir_/tools. With *--live*,
-	use netlink and the installed tools.
+	use netlink and the installed tools. With peers, every node must have _dir_.
 
 *--json*
 	Print one JSON object.
+
+## Peers
+
+*--hosts* _file_
+	Take the nodes from _file_ (or *-*). It may be an MPI host file.
+
+*--remote-exec* _command_
+	Put _command_ before the remote command, such as _docker exec -i NAME_.
+
+*--at-once* _n_
+	Change at most _n_ nodes at a time: 16 by default. It is never more than have been done.
+
+*--run* _id_
+	With *--undo*, take back that fleet run, on the nodes whose last change it is.
 
 # ENVIRONMENT
 
@@ -84,11 +107,17 @@ than root is switched to root through *sudo -n*.
 *MORI_TOOL_TIMEOUT*
 	Seconds that a vendor's tool may take: 30 by default.
 
+*SSH_USER*
+	The user for a peer that names none. Peers take the other variables from this node.
+
 # FILES
 
 _/var/lib/mori/journal.json_, _pending.json_
 	The state before the last run that changed something, and before an unfinished run. In a
 	container, mount the host's _/var/lib/mori_.
+
+_/var/lib/mori/fleet.json_
+	The last fleet run that this node was in, and how it ended here.
 
 _/var/lib/mori/class_
 	The SL and TC that mori's runtime uses when the variables are unset.
@@ -105,11 +134,12 @@ _/var/lib/mori/boot.conf_, _boot.json_, _/etc/systemd/system/mori-setup.service_
 	Done, and no rule failed.
 
 *1*
-	Refused, rolled back, a port did not return, or a rule fails afterwards.
+	Refused, rolled back, a port did not return, or a rule fails afterwards. With peers, on any node.
 
 *2*
 	A NIC or a part of its settings could not be read, and was left out; the rest was applied.
 	Or the journal could not be read, or an undo could not restore QoS that *--force* overwrote.
+	Or a peer was not reached, and nothing was changed.
 
 *64*
 	Wrong usage, or a bad profile. Nothing was done.

@@ -3,15 +3,21 @@
 
 #include "cli/commands/shared/judging.h"
 #include "cli/model/profile.h"
+#include "cli/remote/workers.h"
 #include "cli/report/setup.h"
 #include "runtime/base/env.h"
 
 #define SCHEMA 1
 #define MAX_WAIT_SECONDS 86400
+#define DEFAULT_AT_ONCE 16
+#define MAX_AT_ONCE 1024
 #define OPTION_VARIABLE 0x200
 
 struct arguments {
 	struct mori_setup setup;
+	struct mori_targets targets;
+	const char *run;
+	int at_once;
 	bool undo, env, path;
 };
 
@@ -47,25 +53,33 @@ static void check_combination(struct argp_state *state, const struct arguments *
 		mori_usage_error(state,
 				 "--undo restores every NIC of the last run, so it does not go "
 				 "with --devices");
+	if (given->targets.hosts.count && (given->env || given->path))
+		mori_usage_error(
+			state, "--env and --path are for this node's shell, so they take no peer");
+	if (given->run && (!given->undo || !*given->run))
+		mori_usage_error(state, "--run names the run that --undo takes back");
+	if ((given->run || given->at_once) && !given->targets.hosts.count)
+		mori_usage_error(state, "--run and --at-once need peers");
 }
 
 static error_t parse(int key, char *value, struct argp_state *state)
 {
 	struct arguments *given = state->input;
 
-	if (key == OPTION_VARIABLE)
+	switch (key) {
+	case OPTION_VARIABLE:
 		take_variable(state, value);
-	else if (key == ARGP_KEY_INIT)
+		break;
+	case ARGP_KEY_INIT:
 		state->child_inputs[0] = &given->setup.target;
-	else if (key == ARGP_KEY_ARG)
-		mori_usage_error(
-			state,
-			"unexpected '%s': setup changes only the node that it runs on; NICs go after --devices, and a profile after --config",
-			value);
-	else if (key == ARGP_KEY_END)
+		state->child_inputs[1] = &given->targets;
+		break;
+	case ARGP_KEY_END:
 		check_combination(state, given);
-	else
+		break;
+	default:
 		return ARGP_ERR_UNKNOWN;
+	}
 	return 0;
 }
 
@@ -120,6 +134,28 @@ static int run_as_root(const struct mori_setup *setup, bool undo, int argc, char
 	return MORI_EXIT_FAILED;
 }
 
+static int act_on_fleet(struct arguments *given)
+{
+	struct mori_setup *setup = &given->setup;
+	struct mori_fleet fleet = { setup, &given->targets, given->undo, given->run,
+				    given->at_once ?: DEFAULT_AT_ONCE };
+	int status = mori_fleet_plan(&fleet);
+	struct mori_run run;
+
+	mori_print_fleet_plan(&fleet);
+	if (fleet.ready && !setup->dry_run)
+		status = mori_fleet_change(&fleet);
+	mori_fleet_end(&fleet);
+	mori_print_fleet_outcome(&fleet);
+	if (fleet.finished && !fleet.undo) {
+		mori_fleet_final_run(&fleet, &run);
+		status = mori_print_setup_verdict(setup, &run, status);
+		mori_run_free(&run);
+	}
+	mori_fleet_free(&fleet);
+	return status;
+}
+
 static int act(struct arguments *given, int argc, char **argv)
 {
 	struct mori_setup *setup = &given->setup;
@@ -134,6 +170,8 @@ static int act(struct arguments *given, int argc, char **argv)
 	if (status)
 		return status;
 	mori_json_set_text(setup->out, "profile", mori_json_text(setup->profile, "path", NULL));
+	if (given->targets.hosts.count)
+		return act_on_fleet(given);
 	status = given->undo ? mori_setup_find_any_nics(setup) : mori_setup_find_nics(setup);
 	if (status)
 		return status;
@@ -145,19 +183,42 @@ static int act(struct arguments *given, int argc, char **argv)
 	return given->undo ? mori_setup_undo(setup) : mori_setup_change(setup);
 }
 
+static void start(struct mori_setup *setup)
+{
+	/* Jobs of every user read the class that is recorded, whatever root's umask. */
+	umask(022);
+	setup->out =
+		json_pack("{sisssns{}s[]s[]s[]s[]s[]}", "schema", SCHEMA, "result", "refused",
+			  "profile", "env", "steps", "remarks", "errors", "resets", "findings");
+}
+
+static int serve(struct mori_channel *agent, json_t *request)
+{
+	struct mori_setup setup = { &mori_setup_printer, .json = true };
+	int status;
+
+	start(&setup);
+	status = mori_setup_serve(&setup, agent, request);
+	mori_setup_free(&setup);
+	return status;
+}
+
 static int run_setup(int argc, char **argv)
 {
-	static const struct argp_child children[] = { { &mori_target_argp }, { 0 } };
+	static const struct argp_child children[] = { { &mori_target_argp },
+						      { &mori_login_targets_argp },
+						      { 0 } };
 	static const struct argp argp = {
-		variable_option, parse, NULL,
+		variable_option, parse, "[PEER...]",
 		"Give the fabric NICs a lossless class for RoCE, and turn DCQCN on. Only what differs "
-		"is changed; it is read back, and a failure is rolled back.\v"
+		"is changed; it is read back, and a failure is rolled back. With PEERs, those nodes are changed and no others, one of them first.\v"
 		"Examples:\n"
 		"  mori setup --dry-run            show the plan\n"
 		"  sudo mori setup --persist       apply it, now and at each boot\n"
 		"  sudo mori setup --undo          take it back\n"
 		"  source $(mori setup --path)     apply it, and export SL and TC\n"
-		"  eval \"$(mori setup --env)\"      only export them\n",
+		"  eval \"$(mori setup --env)\"      only export them\n"
+		"  mori setup 'node[01-64]'        a cluster, by ssh\n",
 		children
 	};
 	struct arguments given = { .setup.printer = &mori_setup_printer };
@@ -180,26 +241,37 @@ static int run_setup(int argc, char **argv)
 		  "Wait this long for the NICs to come up, for flapped links to return (60), and for another run to end",
 		  .real = &wait, .max = MAX_WAIT_SECONDS },
 		{ "json", NULL, "Print one JSON object", .flag = &setup->json },
+		{ "at-once", "N",
+		  "After the first few nodes, change up to N at a time (default: 16)",
+		  .integer = &given.at_once, .min = 1, .max = MAX_AT_ONCE,
+		  .group = MORI_HELP_PEER },
+		{ "run", "ID",
+		  "With --undo, the run to take back (default: the last one on these nodes)",
+		  .text = &given.run },
 		{ 0 },
 	};
+	struct mori_run run;
 	int status;
 
+	/* An agent starts this, with root, for each request of a fleet run. */
+	if (argc == 2 && mori_same(argv[1], "--serve") && !isatty(STDIN_FILENO))
+		return mori_worker_run(serve);
 	mori_parse_options(&argp, table, argc, argv, &given);
 	setup->wait_given = wait >= 0;
 	setup->wait_seconds = MAX(wait, 0);
-	/* Jobs of every user read the class that is recorded, whatever root's umask. */
-	umask(022);
-	setup->out =
-		json_pack("{sisssns{}s[]s[]s[]s[]s[]}", "schema", SCHEMA, "result", "refused",
-			  "profile", "env", "steps", "remarks", "errors", "resets", "findings");
+	start(setup);
 	status = act(&given, argc, argv);
-	if (setup->finished)
-		status = mori_print_setup_verdict(setup, status);
+	if (setup->finished) {
+		mori_setup_final_run(setup, &run);
+		status = mori_print_setup_verdict(setup, &run, status);
+		mori_run_free(&run);
+	}
 	if (!status && (given.env || given.path))
 		mori_json_set_text(setup->out, "result", "unchanged");
 	if (setup->json)
 		mori_print_setup_json(setup);
 	mori_setup_free(setup);
+	mori_hosts_free(&given.targets.hosts);
 	return status;
 }
 

@@ -39,6 +39,21 @@ static void print_source(const struct mori_setup *setup, const struct mori_desir
 	mori_setup_info(setup, "%s", line.data);
 }
 
+void mori_print_switch_needs(const struct mori_setup *setup)
+{
+	const json_t *class = mori_json(setup->out, "class");
+
+	mori_setup_info(setup, "%s", "");
+	mori_setup_info(
+		setup, "PFC is hop by hop, so every switch port on the way must trust DSCP, with:");
+	mori_setup_info(setup, "  RoCE  DSCP %ld on priority %ld, with PFC and ECN marking",
+			mori_json_int(class, "roce_dscp", -1),
+			mori_json_int(class, "roce_priority", -1));
+	mori_setup_info(setup, "  CNPs  DSCP %ld on priority %ld, strict",
+			mori_json_int(class, "cnp_dscp", -1),
+			mori_json_int(class, "cnp_priority", -1));
+}
+
 static void print_desired(const struct mori_setup *setup, const struct mori_desired *desired)
 {
 	static const char *const sources[] = { "profile", "site", "defaults" };
@@ -52,13 +67,25 @@ static void print_desired(const struct mori_setup *setup, const struct mori_desi
 	mori_json_set_bool(mori_json(setup->out, "class"), "guess",
 			   desired->source == MORI_DESIRED_SITE && desired->choice.guess);
 	print_source(setup, desired);
-	mori_setup_info(setup, "%s", "");
-	mori_setup_info(
-		setup, "PFC is hop by hop, so every switch port on the way must trust DSCP, with:");
-	mori_setup_info(setup, "  RoCE  DSCP %d on priority %d, with PFC and ECN marking",
-			policy->roce_dscp, policy->roce_priority);
-	mori_setup_info(setup, "  CNPs  DSCP %d on priority %d, strict", policy->cnp_dscp,
-			policy->cnp_priority);
+	mori_print_switch_needs(setup);
+}
+
+static json_t *step_to_json(const struct mori_step *step)
+{
+	json_t *out = json_object();
+
+	mori_json_set_text(out, "device", step->nic->name);
+	mori_json_set_text(out, "change", step->text);
+	mori_json_set_bool(out, "flaps", step->flags & MORI_STEP_FLAPS);
+	mori_json_set_bool(out, "needs_reset", step->flags & MORI_STEP_NEEDS_RESET);
+	return out;
+}
+
+void mori_print_step(const struct mori_setup *setup, const json_t *step)
+{
+	mori_setup_info(setup, "    %s%s%s", mori_json_text(step, "change", "?"),
+			mori_json_true(step, "flaps") ? "  [flaps the link]" : "",
+			mori_json_true(step, "needs_reset") ? "  [needs a firmware reset]" : "");
 }
 
 static size_t count_steps_of_nic(const struct mori_plan *plan, size_t first)
@@ -97,12 +124,11 @@ static void print_steps_of_nic(const struct mori_setup *setup, const struct mori
 		mori_text_item(&names, ", ", "%s", plan->steps[i].nic->name);
 	}
 	mori_setup_info(setup, "  %s", mori_text_get(&names));
-	for (size_t i = first; i < first + count_steps_of_nic(plan, first); i++)
-		mori_setup_info(setup, "    %s%s%s", plan->steps[i].text,
-				plan->steps[i].flags & MORI_STEP_FLAPS ? "  [flaps the link]" : "",
-				plan->steps[i].flags & MORI_STEP_NEEDS_RESET
-					? "  [needs a firmware reset]"
-					: "");
+	for (size_t i = first; i < first + count_steps_of_nic(plan, first); i++) {
+		MORI_AUTO_JSON json_t *step = step_to_json(&plan->steps[i]);
+
+		mori_print_step(setup, step);
+	}
 }
 
 static void print_remark(const struct mori_setup *setup, const struct mori_plan *plan, size_t first)
@@ -130,15 +156,8 @@ static void print_remark(const struct mori_setup *setup, const struct mori_plan 
 
 static void add_plan_to_json(const struct mori_plan *plan, json_t *out)
 {
-	for (size_t i = 0; i < plan->step_count; i++) {
-		json_t *step = mori_json_append_object(json_object_get(out, "steps"));
-
-		mori_json_set_text(step, "device", plan->steps[i].nic->name);
-		mori_json_set_text(step, "change", plan->steps[i].text);
-		mori_json_set_bool(step, "flaps", plan->steps[i].flags & MORI_STEP_FLAPS);
-		mori_json_set_bool(step, "needs_reset",
-				   plan->steps[i].flags & MORI_STEP_NEEDS_RESET);
-	}
+	for (size_t i = 0; i < plan->step_count; i++)
+		json_array_append_new(json_object_get(out, "steps"), step_to_json(&plan->steps[i]));
 	for (size_t i = 0; i < plan->remark_count; i++) {
 		json_t *remark = mori_json_append_object(json_object_get(out, "remarks"));
 
@@ -192,17 +211,15 @@ static void print_resets(const struct mori_setup *setup, const struct mori_plan 
 const struct mori_setup_printer mori_setup_printer = { print_message, print_desired, print_plan,
 						       print_resets };
 
-int mori_print_setup_verdict(const struct mori_setup *setup, int status)
+int mori_print_setup_verdict(const struct mori_setup *setup, const struct mori_run *run, int status)
 {
-	struct mori_rule_filter filter = { .only = "qos,dcqcn" };
+	struct mori_rule_filter filter = { .only = MORI_SETUP_RULES };
 	struct mori_page page = { .out = stdout };
 	struct mori_report report;
-	struct mori_run run;
 	MORI_AUTO_JSON json_t *judged = NULL;
 	bool passed;
 
-	mori_setup_final_run(setup, &run);
-	mori_report_make(&report, &run, &filter, NULL);
+	mori_report_make(&report, run, &filter, NULL);
 	judged = mori_report_to_json(&report);
 	json_object_set(setup->out, "findings", json_object_get(judged, "findings"));
 	json_object_set(setup->out, "env", report.env);
@@ -215,13 +232,13 @@ int mori_print_setup_verdict(const struct mori_setup *setup, int status)
 		mori_page_fit_terminal(&page);
 		mori_print_section(&page, &report, MORI_SECTION_QOS);
 		mori_print_section(&page, &report, MORI_SECTION_DCQCN);
+		mori_print_section(&page, &report, MORI_SECTION_AGREEMENT);
 		mori_print_verdict(&page, &report);
 		mori_print_exports(&page, &report);
 		if (!passed || report.counts[MORI_WARN])
 			mori_print_remedies(&page, &report);
 	}
 	mori_report_free(&report);
-	mori_run_free(&run);
 	return passed ? status : MORI_EXIT_FAILED;
 }
 

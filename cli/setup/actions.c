@@ -200,6 +200,24 @@ static void remark_on_class(const struct mori_setup *setup, struct change *chang
 	mori_plan_remark(&change->plan, MORI_REMARK_NOTE, NULL, "%s; " MORI_SETTLE_GUESS, doubt);
 }
 
+/* Minutes may pass between a fleet's plan and this node's turn. */
+static bool is_as_approved(const struct mori_setup *setup)
+{
+	static const char *const keys[] = { "class.roce_dscp", "class.roce_priority", "steps" };
+
+	for (size_t i = 0; i < ARRAY_SIZE(keys); i++) {
+		const json_t *approved = mori_json(setup->approved, keys[i]);
+
+		if (approved && !json_equal(approved, mori_json(setup->out, keys[i]))) {
+			mori_setup_fail(
+				setup,
+				"its plan is no longer the one that was shown, so it was not applied; run this again");
+			return false;
+		}
+	}
+	return true;
+}
+
 static int plan_and_apply(struct mori_setup *setup)
 {
 	struct change change = { .plan.force = setup->force };
@@ -232,8 +250,9 @@ static int plan_and_apply(struct mori_setup *setup)
 			&change.plan, MORI_REMARK_NOTE, NULL,
 			"the journal will not outlive this container, and --undo needs it; "
 			"mount the host's " MORI_STORE " (-v " MORI_STORE ":" MORI_STORE ")");
-	status =
-		mori_setup_propose(setup, &change.plan) ? finish(setup, &change) : MORI_EXIT_FAILED;
+	status = mori_setup_propose(setup, &change.plan) && is_as_approved(setup)
+			 ? finish(setup, &change)
+			 : MORI_EXIT_FAILED;
 	mori_plan_free(&change.plan);
 	json_decref(change.wanted);
 	json_decref(change.before);

@@ -41,7 +41,7 @@ void mori_setup_defer_signals(void)
 }
 
 /* An ssh session without a terminal sends no signal when it ends; its pipes just close. */
-static const char *reason_to_stop(void)
+const char *mori_setup_reason_to_stop(void)
 {
 	struct pollfd errors = { .fd = STDERR_FILENO };
 
@@ -50,6 +50,18 @@ static const char *reason_to_stop(void)
 	if (poll(&errors, 1, 0) > 0 && (errors.revents & (POLLERR | POLLHUP)))
 		return "the terminal was lost";
 	return NULL;
+}
+
+/* A coordinator that is lost does not stop the run: its connection may cross a link that we flap.
+ */
+static const char *reason_to_stop(const struct mori_setup *setup)
+{
+	MORI_AUTO_JSON json_t *message = NULL;
+
+	if (setup->coordinator && !mori_channel_receive(setup->coordinator, &message, 0) &&
+	    mori_json_is(message, "do", "stop"))
+		return "interrupted";
+	return mori_setup_reason_to_stop();
 }
 
 static const struct mori_vendor_nic *find_nic(const struct mori_setup *setup, const json_t *state)
@@ -120,7 +132,7 @@ static bool run_steps(struct mori_setup *setup, const struct mori_plan *plan)
 	for (size_t i = 0; i < plan->step_count; i++) {
 		const struct mori_step *step = &plan->steps[i];
 		struct mori_vendor_error error = { 0 };
-		const char *reason = reason_to_stop();
+		const char *reason = reason_to_stop(setup);
 
 		if (reason) {
 			mori_setup_fail(setup, "%s before step %zu of %zu (%s: %s)", reason, i + 1,
@@ -177,7 +189,7 @@ bool mori_setup_apply(struct mori_setup *setup, const struct mori_plan *plan, js
 	mori_setup_plan(setup, wanted, &rest);
 	missing = report_rest(setup, &rest, plan, "accepted, but not there when read back");
 	mori_plan_free(&rest);
-	reason = missing ? NULL : reason_to_stop();
+	reason = missing ? NULL : reason_to_stop(setup);
 	if (reason)
 		mori_setup_fail(setup, "%s after the last step", reason);
 	return !missing && !reason;

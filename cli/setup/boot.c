@@ -153,7 +153,7 @@ void mori_boot_recognise(struct mori_setup *setup)
 	struct stat given, boot;
 	MORI_AUTO_JSON json_t *file = NULL;
 
-	setup->at_boot = !setup->persist &&
+	setup->at_boot = !setup->persist && !setup->coordinator &&
 			 !stat(mori_json_text(setup->profile, "path", ""), &given) &&
 			 !mori_root_stat(root, &boot, MORI_BOOT_PROFILE) &&
 			 given.st_dev == boot.st_dev && given.st_ino == boot.st_ino;

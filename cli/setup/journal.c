@@ -67,10 +67,10 @@ static json_t *load_earlier(const struct mori_setup *setup)
 bool mori_journal_begin(const struct mori_setup *setup, json_t *before)
 {
 	MORI_AUTO_JSON json_t *journal = json_pack(
-		"{sssisIsO?soso?so*}", "format", JOURNAL_FORMAT, "version", JOURNAL_VERSION, "time",
-		(json_int_t)time(NULL), "class", mori_fact(setup->node, HOST_RECORDED_CLASS),
-		"nics", with_unrestored(setup, before), "boot",
-		setup->persist ? mori_boot_files(setup) : NULL, "earlier",
+		"{sssisIss*sO?soso?so*}", "format", JOURNAL_FORMAT, "version", JOURNAL_VERSION,
+		"time", (json_int_t)time(NULL), "fleet_run", setup->fleet_run, "class",
+		mori_fact(setup->node, HOST_RECORDED_CLASS), "nics", with_unrestored(setup, before),
+		"boot", setup->persist ? mori_boot_files(setup) : NULL, "earlier",
 		json_array_size(before) ? NULL : load_earlier(setup));
 	MORI_AUTO_FREE char *text = json_dumps(journal, JSON_COMPACT);
 	bool saved = text && mori_store_save(setup, MORI_PENDING_JOURNAL, text);
@@ -78,6 +78,13 @@ bool mori_journal_begin(const struct mori_setup *setup, json_t *before)
 	if (!saved)
 		mori_setup_fail(setup, "without a journal, nothing was changed");
 	return saved;
+}
+
+const char *mori_journal_to_undo(const struct mori_setup *setup)
+{
+	return mori_root_exists(setup->target.node.root, MORI_PENDING_JOURNAL)
+		       ? MORI_PENDING_JOURNAL
+		       : MORI_JOURNAL;
 }
 
 bool mori_journal_commit(const struct mori_setup *setup)

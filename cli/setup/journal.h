@@ -26,6 +26,9 @@ bool mori_journal_close(const struct mori_setup *setup, const json_t *journal);
 void mori_journal_infer_boot_files(const struct mori_setup *setup, const char *path,
 				   json_t *journal);
 
+/** mori_journal_to_undo() - the path of the journal that an undo would take; it may not exist */
+const char *mori_journal_to_undo(const struct mori_setup *setup);
+
 /**
  * mori_journal_load() - read the journal at @path
  * @journal: set to new JSON with "nics" (states) and "class", or to NULL if there is no such file

@@ -217,9 +217,14 @@ static int count_not_ready(const struct mori_setup *setup, bool *settled)
 	return count;
 }
 
+double mori_links_seconds(const struct mori_setup *setup)
+{
+	return setup->wait_given ? setup->wait_seconds : DEFAULT_WAIT_SECONDS;
+}
+
 bool mori_links_await(struct mori_setup *setup)
 {
-	double seconds = setup->wait_given ? setup->wait_seconds : DEFAULT_WAIT_SECONDS;
+	double seconds = mori_links_seconds(setup);
 	int64_t deadline = mori_deadline_in(seconds);
 	int signals = mori_setup_signals(), not_ready;
 	bool settled, announced = false, whole = true;

@@ -5,6 +5,7 @@
 #include "cli/collect/setup_records.h"
 #include "cli/setup/journal.h"
 #include "runtime/base/clock.h"
+#include "runtime/base/identity.h"
 #include "vendors/link.h"
 
 #define LOOK_AGAIN_MS 500
@@ -38,6 +39,7 @@ static bool collect(struct mori_setup *setup)
 	const struct mori_node_options *options = &setup->target.node;
 	struct mori_topo topo;
 	struct mori_collection node = { .options = options, .root = options->root, .topo = &topo };
+	char id[MORI_NODE_ID_SIZE];
 
 	json_decref(setup->node);
 	node.facts = setup->node = json_object();
@@ -46,6 +48,7 @@ static bool collect(struct mori_setup *setup)
 		return false;
 	}
 	mori_fact_read(node.facts, NODE_NAME, node.root, "/proc/sys/kernel/hostname");
+	mori_fact_set_text(node.facts, NODE_ID, mori_node_id(node.root, id) ? NULL : id);
 	mori_collect_host(&node);
 	mori_collect_nics(&node);
 	mori_collect_users(&node);
@@ -54,6 +57,7 @@ static bool collect(struct mori_setup *setup)
 	mori_collect_choice(&node);
 	json_decref(setup->tied_lists);
 	setup->tied_lists = list_choices(&topo);
+	setup->gpu_count = topo.gpu_count;
 	mori_topo_free(&topo);
 	return true;
 }

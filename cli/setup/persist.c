@@ -65,11 +65,9 @@ void mori_setup_guard_unit(const struct mori_setup *setup, struct mori_plan *pla
 			mori_text_item(&dropped, ", ", "%s", mori_fact_text(nic, NIC_NAME, pci));
 	}
 	if (dropped.length)
-		mori_plan_remark(
-			plan,
-			setup->force || setup->dry_run ? MORI_REMARK_NOTE : MORI_REMARK_BLOCKER,
-			NULL, "the boot unit would no longer set up %.400s%s", dropped.data,
-			setup->force ? "" : "; include them in this run, or pass --force");
+		mori_plan_remark(plan, mori_setup_obstacle(setup), NULL,
+				 "the boot unit would no longer set up %.400s%s", dropped.data,
+				 setup->force ? "" : "; include them in this run, or pass --force");
 }
 
 static bool save_profile(const struct mori_setup *setup)

@@ -137,8 +137,7 @@ static void guard_users(const struct mori_setup *setup, const struct mori_vendor
 /* Adds a blocker for each process that @plan's steps would disturb. */
 static void guard(const struct mori_setup *setup, struct mori_plan *plan)
 {
-	enum mori_remark_kind kind =
-		setup->force || setup->dry_run ? MORI_REMARK_NOTE : MORI_REMARK_BLOCKER;
+	enum mori_remark_kind kind = mori_setup_obstacle(setup);
 	bool through_dcb = false;
 	long lldpad;
 

@@ -5,6 +5,7 @@
 #include "cli/analysis/class.h"
 #include "cli/collect/vendors.h"
 #include "cli/util/command.h"
+#include "cli/util/jsonl.h"
 #include "vendors/plan.h"
 
 struct mori_desired;
@@ -34,9 +35,16 @@ struct mori_setup {
 	bool wait_given;
 	bool at_boot; /* the profile is the boot unit's */
 
+	/* Set only on a node of a fleet run. */
+	struct mori_channel *coordinator;
+	const char *fleet_run;
+	const json_t *approved; /* the "class" and the "steps" that the coordinator has shown */
+	bool rehearsal;		/* a dry run that refuses whatever the real run would */
+
 	json_t *profile;
 	json_t *node;	    /* the facts of the host and its NICs */
 	json_t *tied_lists; /* if it is a tie which NICs are the fabric, each device list */
+	size_t gpu_count;
 	struct mori_reading reading;
 	json_t *out;		 /* what --json prints */
 	json_t *unrestored;	 /* the states of an unfinished run that --force went past */
@@ -79,6 +87,13 @@ void mori_setup_free(struct mori_setup *setup);
 static inline bool mori_nic_may_hide_qos(const struct mori_vendor_nic *nic)
 {
 	return nic->qos_never_set && (!nic->has_dcqcn || nic->dcqcn.roce_dscp);
+}
+
+/* The kind of a remark that --force overrides. */
+static inline enum mori_remark_kind mori_setup_obstacle(const struct mori_setup *setup)
+{
+	return setup->force || (setup->dry_run && !setup->rehearsal) ? MORI_REMARK_NOTE
+								     : MORI_REMARK_BLOCKER;
 }
 
 /** mori_setup_remark_on_nics() - remark on the fabric NICs and settings that are out of reach */
@@ -130,6 +145,9 @@ void mori_setup_defer_signals(void);
 /** mori_setup_signals() - how many signals have come since then */
 int mori_setup_signals(void);
 
+/** mori_setup_reason_to_stop() - a signal since then, or a lost terminal, in words; or NULL */
+const char *mori_setup_reason_to_stop(void);
+
 /** mori_setup_apply() - run @plan and read back @wanted; false after a printed failure */
 bool mori_setup_apply(struct mori_setup *setup, const struct mori_plan *plan, json_t *wanted);
 
@@ -144,6 +162,8 @@ json_t *mori_link_describe(const json_t *facts);
 void mori_links_expect(struct mori_setup *setup, json_t *states);
 void mori_links_before_step(struct mori_setup *setup, const struct mori_step *step);
 void mori_links_after_step(struct mori_setup *setup, const struct mori_step *step, bool done);
+/** mori_links_seconds() - how long a link may take to return */
+double mori_links_seconds(const struct mori_setup *setup);
 /** mori_links_await() - wait for the links and record their flaps; false if one stays down */
 bool mori_links_await(struct mori_setup *setup);
 
@@ -162,6 +182,9 @@ static inline void mori_setup_set_result(const struct mori_setup *setup, const c
 
 /** mori_setup_exports() - new object: the variables for jobs */
 json_t *mori_setup_exports(const struct mori_setup *setup);
+
+/* The rules that judge a finished run. */
+#define MORI_SETUP_RULES "qos,dcqcn"
 
 /** mori_setup_final_run() - start @run with the node as a job will see it after the exports */
 void mori_setup_final_run(const struct mori_setup *setup, struct mori_run *run);
@@ -187,6 +210,14 @@ int mori_setup_print_path(struct mori_setup *setup);
 int mori_setup_print_env(struct mori_setup *setup);
 int mori_setup_change(struct mori_setup *setup);
 int mori_setup_undo(struct mori_setup *setup);
+
+/** mori_setup_serve() - be a node of a fleet run, and answer one @request; see serve.c */
+int mori_setup_serve(struct mori_setup *setup, struct mori_channel *coordinator,
+		     const json_t *request);
+
+/* What the class, the exports and the choice of NICs depend on, and sudo or ssh would drop. */
+#define MORI_SETUP_VARIABLES                                                                       \
+	"MORI_RDMA_TC,NCCL_IB_TC,NCCL_IB_HCA,MORI_RDMA_DEVICES,MORI_TOOL_TIMEOUT"
 
 /** mori_own_path() - where this binary is; false after a printed failure */
 bool mori_own_path(const struct mori_setup *setup, char path[PATH_MAX]);

@@ -104,8 +104,11 @@ static int take_lock(const struct mori_setup *setup, const char *name, double se
 
 int mori_store_lock(struct mori_setup *setup)
 {
-	int fd, status = take_lock(setup, LOCK, LOCK_SECONDS, "another mori setup is running", &fd);
+	int fd, status;
 
+	if (setup->tool_lock > 0)
+		return MORI_EXIT_OK;
+	status = take_lock(setup, LOCK, LOCK_SECONDS, "another mori setup is running", &fd);
 	return status ? status
 		      : take_lock(setup, TOOL_LOCK, setup->reading.machine.tool_seconds,
 				  "a vendor's tool that an earlier run started is still running",

@@ -19,7 +19,7 @@ bool mori_store_make_folders(const struct mori_setup *setup, const char *path);
 
 /**
  * mori_store_lock() - keep other runs out, and wait for a tool that a killed run has left behind
- * Return: an exit status.
+ * Return: an exit status. Once it has succeeded, it may be repeated.
  */
 int mori_store_lock(struct mori_setup *setup);
 void mori_store_unlock(const struct mori_setup *setup);

@@ -133,11 +133,13 @@ int mori_setup_undo(struct mori_setup *setup)
 
 	if (status)
 		return status;
-	path = mori_root_exists(setup->target.node.root, MORI_PENDING_JOURNAL)
-		       ? MORI_PENDING_JOURNAL
-		       : MORI_JOURNAL;
+	path = mori_journal_to_undo(setup);
 	if (!mori_journal_load(setup, path, &journal))
 		return MORI_EXIT_INCOMPLETE;
+	if (setup->coordinator && !mori_json_is(journal, "fleet_run", setup->fleet_run)) {
+		mori_setup_fail(setup, "its journal is no longer of that run; nothing was changed");
+		return MORI_EXIT_FAILED;
+	}
 	return journal ? undo_run(setup, path, journal) : remove_boot_files(setup);
 }
 
