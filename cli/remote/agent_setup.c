@@ -37,8 +37,9 @@ static int start_server(struct server *server, const json_t *request)
 	/* sudo drops the path of the libraries that came with a copy. */
 	if (server->through_sudo && mori_json_true(request, "is_copy") &&
 	    getenv("LD_LIBRARY_PATH")) {
+		libraries = mori_format("LD_LIBRARY_PATH=%s", getenv("LD_LIBRARY_PATH"));
 		*next++ = "env";
-		*next++ = libraries = mori_format("LD_LIBRARY_PATH=%s", getenv("LD_LIBRARY_PATH"));
+		*next++ = libraries;
 	}
 	*next++ = program;
 	*next++ = "setup";

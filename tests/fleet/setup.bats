@@ -251,6 +251,36 @@ give_class() {
 	assert_lossless '26 26'
 }
 
+@test "a second Ctrl-C ends the wait, and the node still rolls back" {
+	only_in_full
+	add_nodes 'ionic unconfigured' node1
+	tool_fault delay=3 change=2
+	start_fleet node1 --json
+	wait_for_update 2
+	kill -INT -- "-$job"
+	sleep 1
+	kill -INT -- "-$job"
+	await_job
+	assert_status 1
+	assert_results stopped unknown
+	eventually test ! -e "$NODE/var/lib/mori/pending.json"
+	assert_state "$(describe ionic unconfigured && tool_state)"
+}
+
+@test "a node whose setup is killed is said to be half changed, and is undone" {
+	only_in_full
+	add_nodes 'ionic unconfigured' node2 node1
+	first=$(tool_state)
+	# shellcheck disable=SC2016
+	wrap_tool nicctl 'case "$*" in *"no-drop enable"*) kill -KILL $PPID ;; esac; exec $real "$@"'
+	fleet node1 node2 --json
+	assert_status 1
+	assert_results stopped not-restored untouched
+	undo node1 node2
+	assert_status 0
+	assert_state "$first"
+}
+
 @test "what a node cannot roll back is said, and an undo or the next run mends it" {
 	only_in_full
 	add_nodes 'ionic unconfigured' node1 node2
