@@ -2,6 +2,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "cli/collect/lldp.h"
 #include "cli/commands/shared/judging.h"
 
 enum {
@@ -9,6 +10,7 @@ enum {
 	OPTION_CONFIG,
 	OPTION_ROOT,
 	OPTION_LIVE,
+	OPTION_LLDP,
 	OPTION_ONLY,
 	OPTION_SKIP,
 	OPTION_REQUIRE,
@@ -79,6 +81,9 @@ static error_t parse_target(int key, char *value, struct argp_state *state)
 const struct argp mori_target_argp = { target_options, parse_target };
 
 static const struct argp_option judging_options[] = {
+	{ "lldp", OPTION_LLDP, "SECONDS", OPTION_ARG_OPTIONAL,
+	  "Listen up to SECONDS (default: 35) for each NIC's switch and port, unless lldpd knows them",
+	  MORI_HELP_NODE },
 	{ 0, 0, 0, 0, "The verdict:", MORI_HELP_VERDICT },
 	{ "only", OPTION_ONLY, "PATTERN", 0, "Judge only these rules, such as qos,nic.*" },
 	{ "skip", OPTION_SKIP, "PATTERN", 0, "Leave these rules out" },
@@ -145,6 +150,20 @@ static void add_snapshot(struct mori_judging *options, const char *path)
 	options->from = options->snapshots[0];
 }
 
+static double read_lldp_seconds(struct argp_state *state, const char *value)
+{
+	const char *next = state->next < state->argc ? state->argv[state->next] : "";
+	long seconds = MORI_LLDP_SECONDS;
+
+	/* argp takes an optional value only after '=', and a number would pass for a peer. */
+	if (!value && *next && !next[strspn(next, "0123456789")])
+		value = state->argv[state->next++];
+	if (value && mori_parse_long(value, 1, MORI_LLDP_MAX_SECONDS, &seconds))
+		mori_usage_error(state, "--lldp is '%s'; expected whole seconds, from 1 to %d",
+				 value, MORI_LLDP_MAX_SECONDS);
+	return (double)seconds;
+}
+
 static error_t parse_judging(int key, char *value, struct argp_state *state)
 {
 	struct mori_judging *options = state->input;
@@ -153,6 +172,9 @@ static error_t parse_judging(int key, char *value, struct argp_state *state)
 	case ARGP_KEY_INIT:
 		state->child_inputs[0] = &options->target;
 		options->format = &mori_output_formats[0];
+		break;
+	case OPTION_LLDP:
+		options->target.node.lldp_seconds = read_lldp_seconds(state, value);
 		break;
 	case OPTION_ONLY:
 		add_patterns(state, "--only", value, &options->filter.only);
@@ -196,6 +218,11 @@ static error_t parse_judging(int key, char *value, struct argp_state *state)
 			mori_usage_error(state,
 					 "--from judges a snapshot as it was taken, so it does "
 					 "not go with --root or --devices");
+		if (options->target.node.lldp_seconds > 0 &&
+		    (options->from || !options->target.node.live))
+			mori_usage_error(
+				state,
+				"--lldp listens on a running node, so it does not go with --from, or with --root without --live");
 		break;
 	default:
 		return ARGP_ERR_UNKNOWN;
