@@ -1,6 +1,9 @@
 #include "cli/report/fixes.h"
 
+#include "cli/rules/switch_fixes.h"
+
 #define WORD_ENDS " ,;"
+#define MAX_PLACES 16
 
 /* Sets @start and @end around the one word of @fix that @other has differently. */
 static bool find_odd_word(const char *fix, const char *other, size_t *start, size_t *end)
@@ -29,24 +32,65 @@ static bool join_last(json_t *fixes, const char *fix)
 	return true;
 }
 
+static void add_fix(json_t *fixes, const char *text)
+{
+	json_array_append_new(fixes,
+			      json_pack("{sos[]}", "text", mori_json_new_text(text), "others"));
+}
+
+static const char *switch_port_in(const struct mori_finding *finding)
+{
+	return finding->fix ? strstr(finding->fix, MORI_SWITCH_PORT_MARK) : NULL;
+}
+
+/* Each NIC's switch port would keep its fix apart from the others, so several get one list. */
+static bool list_switch_ports(const struct mori_fold *folds, int count, struct mori_text *list)
+{
+	int places = 0;
+
+	for (const struct mori_fold *fold = folds; fold < folds + count; fold++) {
+		for (int i = 0; i < fold->count; i++) {
+			const struct mori_finding *finding = fold->members[i];
+			const char *mark = switch_port_in(finding);
+
+			if (mark && places++ < MAX_PLACES)
+				mori_text_add(list, "%s %s%s%s on %s",
+					      places > 1 ? ";" : "switch ports:", finding->node,
+					      finding->device ? " " : "",
+					      finding->device ? finding->device : "",
+					      mark + strlen(MORI_SWITCH_PORT_MARK));
+		}
+	}
+	if (places > MAX_PLACES)
+		mori_text_add(list, "; and %d more, which --json lists", places - MAX_PLACES);
+	return places > 1;
+}
+
 json_t *mori_fold_fixes(const struct mori_fold *folds, int count)
 {
 	json_t *fixes = json_array();
 	MORI_AUTO_JSON json_t *seen = json_object();
+	MORI_AUTO_TEXT struct mori_text ports = { 0 };
+	bool listed = list_switch_ports(folds, count, &ports);
 
 	for (const struct mori_fold *fold = folds; fold < folds + count; fold++) {
 		for (int i = 0; i < fold->count; i++) {
-			const char *fix = fold->members[i]->fix;
+			const char *whole = fold->members[i]->fix;
+			const char *mark = listed ? switch_port_in(fold->members[i]) : NULL;
+			MORI_AUTO_FREE char *fix =
+				whole ? mori_format("%.*s", mark ? (int)(mark - whole) : INT_MAX,
+						    whole)
+				      : NULL;
 
 			if (!fix || json_object_get(seen, fix))
 				continue;
 			json_object_set_new(seen, fix, json_true());
 			if (!join_last(fixes, fix))
-				json_array_append_new(fixes,
-						      json_pack("{sos[]}", "text",
-								mori_json_new_text(fix), "others"));
+				add_fix(fixes, fix);
 		}
 	}
+	if (listed)
+		add_fix(fixes, ports.data);
 	return fixes;
 }
 
