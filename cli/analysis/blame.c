@@ -10,18 +10,13 @@
 #define MOSTLY 3
 #define FEWEST_ON_A_RAIL 3
 
-const char *const mori_culprit_names[] = { "fabric",	 "rail",  "node", "nic",
-					   "either-end", "split", "pair" };
-
-struct edge {
-	const struct mori_probe *probe; /* the worse direction */
-	double badness;
-};
+const char *const mori_culprit_names[] = { "fabric", "leaf",	   "rail",  "node", "nic",
+					   "leaf",   "either-end", "split", "pair" };
 
 struct point {
 	int group;		      /* leads to the root of the ports that good edges join */
 	int group_agents, last_agent; /* at a root */
-	struct edge worst;
+	struct mori_edge worst;
 	bool fails_cleared, fails_unexplained, explained, split;
 };
 
@@ -31,8 +26,10 @@ struct graph {
 	bool rail_only, any_good;
 	struct mori_blame *blame;
 	struct point *points;
-	struct edge *bad;
+	struct mori_edge *bad;
 	int bad_count;
+	struct mori_edge *listed; /* for judging the leaves */
+	int listed_count;
 };
 
 static int root_of(struct graph *graph, int port)
@@ -42,9 +39,9 @@ static int root_of(struct graph *graph, int port)
 	return port;
 }
 
-static struct edge weigh(const struct graph *graph, const struct mori_probe *probe)
+static struct mori_edge weigh(const struct graph *graph, const struct mori_probe *probe)
 {
-	struct edge edge = { probe, -1 };
+	struct mori_edge edge = { probe, -1 };
 
 	if (!probe)
 		return edge;
@@ -71,16 +68,10 @@ static bool has_floor(const struct graph *graph, const struct mori_probe *probe)
 	return mori_speed_limit(&alone, graph->mesh, probe).value > 0;
 }
 
-static void add_edge(struct graph *graph, const struct mori_probe *out,
-		     const struct mori_probe *back)
+static void add_edge(struct graph *graph, struct mori_edge edge)
 {
-	struct edge there = weigh(graph, out), home = weigh(graph, back);
-	struct edge edge = there.badness >= home.badness ? there : home;
 	struct mori_tally *tallies = graph->blame->tallies;
 
-	if (edge.badness < 0 ||
-	    (graph->rail_only && edge.probe->outcome == MORI_NO_PATH && !edge.probe->rail))
-		return;
 	for (int end = 0; end < 2; end++) {
 		int port = end ? edge.probe->to : edge.probe->from;
 
@@ -101,7 +92,21 @@ static void add_edge(struct graph *graph, const struct mori_probe *out,
 	}
 }
 
-static void add_pair_test(struct graph *graph, const struct mori_pair_test *pair_test)
+typedef void edge_visitor(struct graph *graph, struct mori_edge edge);
+
+static void visit_pair(struct graph *graph, const struct mori_probe *out,
+		       const struct mori_probe *back, edge_visitor *visit)
+{
+	struct mori_edge there = weigh(graph, out), home = weigh(graph, back);
+	struct mori_edge edge = there.badness >= home.badness ? there : home;
+
+	if (edge.badness >= 0 &&
+	    !(graph->rail_only && edge.probe->outcome == MORI_NO_PATH && !edge.probe->rail))
+		visit(graph, edge);
+}
+
+static void visit_pair_test(struct graph *graph, const struct mori_pair_test *pair_test,
+			    edge_visitor *visit)
 {
 	const struct mori_probe *probes = graph->mesh->probes + pair_test->first_probe;
 	struct mori_grid out, back;
@@ -110,7 +115,7 @@ static void add_pair_test(struct graph *graph, const struct mori_pair_test *pair
 		if (probes[i].kind == MORI_LATENCY &&
 		    (graph->inquiry.question == MORI_ASK_LATENCY ||
 		     (graph->inquiry.question == MORI_ASK_LOAD && probes[i].outcome == MORI_BROKE)))
-			add_edge(graph, &probes[i], NULL);
+			visit_pair(graph, &probes[i], NULL, visit);
 	if (graph->inquiry.question == MORI_ASK_LATENCY)
 		return;
 	out = mori_mesh_grid(graph->mesh, pair_test, false, graph->inquiry.gpu);
@@ -118,10 +123,17 @@ static void add_pair_test(struct graph *graph, const struct mori_pair_test *pair
 	for (int row = 0; row < out.rows; row++)
 		for (int column = mori_pair_test_is_local(pair_test) ? row + 1 : 0;
 		     column < out.columns; column++)
-			add_edge(graph, mori_grid_at(&out, row, column),
-				 mori_grid_at(&back, column, row));
+			visit_pair(graph, mori_grid_at(&out, row, column),
+				   mori_grid_at(&back, column, row), visit);
 	free(out.cells);
 	free(back.cells);
+}
+
+static void visit_edges(struct graph *graph, edge_visitor *visit)
+{
+	for (int i = 0; i < graph->mesh->pair_test_count; i++)
+		if (mori_pair_test_is_local(&graph->mesh->pair_tests[i]) == graph->inquiry.local)
+			visit_pair_test(graph, &graph->mesh->pair_tests[i], visit);
 }
 
 static void add_fault(struct graph *graph, enum mori_culprit culprit, int port,
@@ -131,7 +143,7 @@ static void add_fault(struct graph *graph, enum mori_culprit culprit, int port,
 
 	blame->faults = mori_grow(blame->faults, blame->fault_count, sizeof(*blame->faults));
 	blame->faults[blame->fault_count++] =
-		(struct mori_fabric_fault){ culprit, port, worst, size };
+		(struct mori_fabric_fault){ culprit, port, worst, size, -1 };
 }
 
 static bool has_only_bad_pairs(const struct graph *graph, int port)
@@ -164,6 +176,66 @@ static void mark_partners(struct graph *graph)
 	}
 }
 
+static void list_edge(struct graph *graph, struct mori_edge edge)
+{
+	graph->listed = mori_grow(graph->listed, graph->listed_count, sizeof(edge));
+	graph->listed[graph->listed_count++] = edge;
+}
+
+/* A switch cannot tell GPU memory from host memory, so the same probe must fail from both. */
+static bool add_leaf_fault(struct graph *graph, int index)
+{
+	struct mori_blame *blame = graph->blame;
+	struct mori_leaf *leaf = &blame->leaves.items[index];
+
+	if (leaf->fault && graph->inquiry.gpu &&
+	    weigh(graph, mori_mesh_twin(graph->mesh, leaf->worst.probe)).badness <= 0)
+		leaf->fault = MORI_LEAF_SOUND;
+	if (!leaf->fault)
+		return false;
+	add_fault(graph, MORI_CULPRIT_LEAF, leaf->worst.probe->from, leaf->worst.probe, 0);
+	blame->faults[blame->fault_count - 1].leaf = index;
+	return true;
+}
+
+static void blame_leaves(struct graph *graph)
+{
+	struct mori_blame *blame = graph->blame;
+
+	visit_edges(graph, list_edge);
+	mori_leaves_judge(&blame->leaves, graph->mesh, graph->listed, graph->listed_count);
+	for (int leaf = 0; leaf < blame->leaves.count; leaf++)
+		add_leaf_fault(graph, leaf);
+	for (int port = 0; port < graph->mesh->port_count; port++) {
+		int leaf = blame->leaves.of_port[port];
+
+		if (!blame->leaves.explains[port] || !blame->leaves.items[leaf].fault)
+			continue;
+		add_fault(graph, MORI_CULPRIT_ON_LEAF, port, blame->leaves.items[leaf].worst.probe,
+			  1);
+		blame->faults[blame->fault_count - 1].leaf = leaf;
+		graph->points[port].explained = true;
+	}
+}
+
+static void blame_leaf_of_pairs(struct graph *graph)
+{
+	struct mori_blame *blame = graph->blame;
+	int leaf;
+
+	graph->listed_count = 0;
+	for (int i = 0; i < blame->fault_count; i++)
+		if (blame->faults[i].culprit == MORI_CULPRIT_PAIR)
+			list_edge(graph, weigh(graph, blame->faults[i].worst));
+	leaf = mori_leaves_judge_pairs(&blame->leaves, graph->mesh, graph->listed,
+				       graph->listed_count);
+	if (leaf < 0 || !add_leaf_fault(graph, leaf))
+		return;
+	for (int i = 0; i < blame->fault_count; i++)
+		if (blame->faults[i].culprit == MORI_CULPRIT_PAIR)
+			blame->faults[i].leaf = leaf;
+}
+
 static void blame_nodes(struct graph *graph)
 {
 	for (int s = 0; s < graph->mesh->agent_count; s++) {
@@ -174,7 +246,8 @@ static void blame_nodes(struct graph *graph)
 		     port++) {
 			failing += has_only_bad_pairs(graph, port);
 			cleared += graph->blame->tallies[port].good > 0;
-			if (guilty < 0 && graph->points[port].fails_cleared)
+			if (guilty < 0 && graph->points[port].fails_cleared &&
+			    !graph->points[port].explained)
 				guilty = port;
 		}
 		if (failing < 2 || cleared || guilty < 0)
@@ -304,13 +377,15 @@ static void find_faults(struct graph *graph)
 	bool fleet = mori_mesh_is_fleet(graph->mesh) && !graph->inquiry.local;
 
 	if (!graph->any_good && graph->bad_count > 1) {
-		const struct edge *worst = graph->bad;
+		const struct mori_edge *worst = graph->bad;
 
 		for (int i = 1; i < graph->bad_count; i++)
 			worst = graph->bad[i].badness > worst->badness ? &graph->bad[i] : worst;
 		add_fault(graph, MORI_CULPRIT_ALL, worst->probe->from, worst->probe, 0);
 		return;
 	}
+	if (graph->blame->leaves.count)
+		blame_leaves(graph);
 	mark_partners(graph);
 	if (fleet)
 		blame_nodes(graph);
@@ -320,10 +395,15 @@ static void find_faults(struct graph *graph)
 	if (fleet)
 		blame_splits(graph);
 	blame_pairs(graph);
+	if (graph->blame->leaves.count)
+		blame_leaf_of_pairs(graph);
 	if (graph->blame->fault_count)
 		qsort(graph->blame->faults, graph->blame->fault_count,
 		      sizeof(struct mori_fabric_fault), compare_faults);
 }
+
+static struct mori_blame find_blame(const struct mori_run *run, struct mori_inquiry inquiry,
+				    bool with_leaves);
 
 /*
  * If two NICs of a node fail with each other, blame the NIC that also fails with other nodes. A
@@ -332,7 +412,7 @@ static void find_faults(struct graph *graph)
 static void import_fabric_blame(const struct mori_run *run, struct graph *graph)
 {
 	struct mori_blame between =
-		mori_blame(run, (struct mori_inquiry){ graph->inquiry.question });
+		find_blame(run, (struct mori_inquiry){ graph->inquiry.question }, false);
 
 	for (int port = 0; port < run->mesh.port_count; port++)
 		graph->points[port].explained =
@@ -347,7 +427,8 @@ static void import_fabric_blame(const struct mori_run *run, struct graph *graph)
 	mori_blame_free(&between);
 }
 
-struct mori_blame mori_blame(const struct mori_run *run, struct mori_inquiry inquiry)
+static struct mori_blame find_blame(const struct mori_run *run, struct mori_inquiry inquiry,
+				    bool with_leaves)
 {
 	const struct mori_mesh *mesh = &run->mesh;
 	struct mori_blame blame = { mori_thresholds_of(run),
@@ -362,22 +443,30 @@ struct mori_blame mori_blame(const struct mori_run *run, struct mori_inquiry inq
 		blame.thresholds.fleet_share = mori_fleet_share(mesh, inquiry.gpu);
 	for (int port = 0; port < mesh->port_count; port++)
 		graph.points[port].group = port;
-	for (int i = 0; i < mesh->pair_test_count; i++)
-		if (mori_pair_test_is_local(&mesh->pair_tests[i]) == inquiry.local)
-			add_pair_test(&graph, &mesh->pair_tests[i]);
+	visit_edges(&graph, add_edge);
+	if (graph.bad_count && with_leaves)
+		blame.leaves = mori_leaves_of(run);
 	if (graph.bad_count && inquiry.local)
 		import_fabric_blame(run, &graph);
 	if (graph.bad_count)
 		find_faults(&graph);
 	free(graph.points);
 	free(graph.bad);
+	free(graph.listed);
 	return blame;
+}
+
+struct mori_blame mori_blame(const struct mori_run *run, struct mori_inquiry inquiry)
+{
+	/* RoCE's own CRC covers a packet from NIC to NIC, so wrong bytes are no switch's doing. */
+	return find_blame(run, inquiry, inquiry.question != MORI_ASK_DATA);
 }
 
 void mori_blame_free(struct mori_blame *blame)
 {
 	free(blame->tallies);
 	free(blame->faults);
+	mori_leaves_free(&blame->leaves);
 }
 
 static void accuse(const struct mori_mesh *mesh, enum mori_standing *standings, int port,
@@ -393,7 +482,7 @@ enum mori_standing *mori_standings(const struct mori_run *run)
 
 	for (enum mori_question question = MORI_ASK_PATH; question <= MORI_ASK_LATENCY;
 	     question++) {
-		struct mori_blame blame = mori_blame(run, (struct mori_inquiry){ question });
+		struct mori_blame blame = find_blame(run, (struct mori_inquiry){ question }, false);
 		bool widespread = blame.fault_count && blame.faults[0].culprit <= MORI_CULPRIT_RAIL;
 
 		for (int i = 0; i < blame.fault_count; i++) {

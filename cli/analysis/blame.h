@@ -4,6 +4,7 @@
 #ifndef MORI_ANALYSIS_BLAME_H
 #define MORI_ANALYSIS_BLAME_H
 
+#include "cli/analysis/leaves.h"
 #include "cli/analysis/speed.h"
 
 enum mori_question {
@@ -22,9 +23,11 @@ struct mori_inquiry {
 
 enum mori_culprit {
 	MORI_CULPRIT_ALL,
+	MORI_CULPRIT_LEAF,
 	MORI_CULPRIT_RAIL, /* one position, on most nodes */
 	MORI_CULPRIT_NODE,
 	MORI_CULPRIT_NIC,
+	MORI_CULPRIT_ON_LEAF,	 /* the NIC fails because its leaf does */
 	MORI_CULPRIT_EITHER_END, /* this NIC or its partner; no probe shows which */
 	MORI_CULPRIT_SPLIT,	 /* the NIC is in a group that is cut off from the rest */
 	MORI_CULPRIT_PAIR,	 /* both ends work with others */
@@ -37,6 +40,7 @@ struct mori_fabric_fault {
 	int port;			/* the one to blame, or one of them */
 	const struct mori_probe *worst; /* of its bad probes */
 	int size;			/* nodes on the rail or in the group */
+	int leaf;			/* the leaf that is to blame for it, or -1 */
 };
 
 struct mori_tally {
@@ -47,8 +51,9 @@ struct mori_tally {
 struct mori_blame {
 	struct mori_thresholds thresholds;
 	struct mori_tally *tallies;	  /* for each port */
-	struct mori_fabric_fault *faults; /* ALL and RAIL first, then by port */
+	struct mori_fabric_fault *faults; /* ALL, LEAF and RAIL first, then by port */
 	int fault_count;
+	struct mori_leaves leaves;
 };
 
 /** mori_blame() - release with mori_blame_free() */

@@ -55,6 +55,13 @@ static char *describe_symptom(const struct mori_case *c, const struct mori_blame
 			   limit.basis);
 }
 
+static const char *describe_inquiry(const struct mori_fault_rule *fault_rule)
+{
+	if (fault_rule->inquiry.gpu)
+		return "from GPU memory, ";
+	return fault_rule->inquiry.local ? "within its node, " : "";
+}
+
 static char *describe_place(const struct mori_case *c, const struct mori_blame *blame,
 			    const struct mori_fabric_fault *fault)
 {
@@ -122,6 +129,78 @@ static bool is_sound_from_host(const struct mori_case *c, const struct mori_blam
 	       mori_speed_badness(&blame->thresholds, &c->run->mesh, host) <= 0;
 }
 
+static void advise_on_leaf(struct mori_case *c, const struct mori_leaf *leaf)
+{
+	if (leaf->worst.probe->outcome == MORI_SIZE_LIMIT)
+		mori_fix(c, "raise the MTU of the %s of switch %s to the NICs' (at least 4200)",
+			 leaf->fault == MORI_LEAF_UPLINKS ? "uplinks" : "ports", leaf->name);
+	else if (leaf->fault == MORI_LEAF_PORTS)
+		mori_fix(c,
+			 "check the log of switch %s, and its ports' VLANs, PFC and error counters",
+			 leaf->name);
+	else
+		mori_fix(c, "check the uplinks, routes and error counters of switch %s",
+			 leaf->name);
+}
+
+/* An earlier rule's finding explains this one only if it is about the same leaf. */
+static void link_to_same_leaf(struct mori_case *c, const char *subject)
+{
+	struct mori_finding *all = c->findings->items, *own = &all[c->latest];
+
+	mori_limit_causes(c, "");
+	for (int i = 0; i < c->latest && own->cause < 0; i++)
+		if (!all[i].node && all[i].status >= own->status && own->status >= MORI_WARN &&
+		    mori_starts_with(all[i].message, subject) &&
+		    mori_rule_matches(all[i].rule->id, c->rule->causes))
+			own->cause = i;
+}
+
+/* The finding has no node: the nodes on other leaves stay healthy. Returns its index, or -1. */
+static int report_leaf(struct mori_case c, const struct mori_fault_rule *fault_rule,
+		       const struct mori_blame *blame, struct mori_fabric_fault fault)
+{
+	const struct mori_leaf *leaf = &blame->leaves.items[fault.leaf];
+	MORI_AUTO_FREE char *symptom = describe_symptom(&c, blame, fault.worst);
+	MORI_AUTO_FREE char *subject = mori_format("switch %s: ", leaf->name), *place = NULL;
+	enum mori_severity status;
+
+	/* It is as serious as the faults that it stands for. */
+	fault.culprit = leaf->fault == MORI_LEAF_PORTS ? MORI_CULPRIT_NIC : MORI_CULPRIT_PAIR;
+	status = fault_rule->weigh ? fault_rule->weigh(&c, &fault) : MORI_FAIL;
+	if (status == MORI_SKIP)
+		return -1;
+	if (leaf->fault == MORI_LEAF_PORTS)
+		place = mori_format("on %d of the %d NICs that were probed on it", leaf->failing,
+				    leaf->probed);
+	else if (leaf->fault == MORI_LEAF_UPLINKS)
+		place = mori_format(
+			"on every path that leaves it, while its NICs work with each other");
+	else
+		place = mori_format("between %d pairs of NICs, which share only this switch",
+				    leaf->failing);
+	mori_case_at_nic(&c, NULL, NULL);
+	mori_case_next(&c);
+	mori_find(&c, status, "%s%s%s; seen %s", subject, describe_inquiry(fault_rule), symptom,
+		  place);
+	mori_name_culprit(&c, mori_culprit_names[MORI_CULPRIT_LEAF]);
+	c.findings->items[c.latest].names_itself = true;
+	advise_on_leaf(&c, leaf);
+	link_to_same_leaf(&c, subject);
+	return c.latest;
+}
+
+static void report_nic_on_leaf(struct mori_case *c, const struct mori_blame *blame,
+			       const struct mori_fabric_fault *fault, int cause)
+{
+	const char *name = blame->leaves.items[fault->leaf].name;
+
+	mori_case_at_port(c, fault->port);
+	mori_find(c, c->findings->items[cause].status, "its paths go through switch %s", name);
+	mori_name_culprit(c, mori_culprit_names[fault->culprit]);
+	mori_fix(c, "check switch %s first, and then its own cable", name);
+}
+
 static void report(struct mori_case *c, const struct mori_fault_rule *fault_rule,
 		   const struct mori_blame *blame, const struct mori_fabric_fault *fault)
 {
@@ -140,12 +219,30 @@ static void report(struct mori_case *c, const struct mori_fault_rule *fault_rule
 		  is_sound_from_host(c, blame, fault->worst)
 			  ? "a GPUDirect fault, since host memory works: "
 			  : "",
-		  fault_rule->inquiry.gpu     ? "from GPU memory, "
-		  : fault_rule->inquiry.local ? "within its node, "
-					      : "",
-		  symptom, place);
+		  describe_inquiry(fault_rule), symptom, place);
 	mori_name_culprit(c, mori_culprit_names[fault->culprit]);
 	advise(c, fault);
+}
+
+/* @leaf_findings has the index of each guilty leaf's finding, or -1 if this rule leaves it out. */
+static void report_any(struct mori_case *c, const struct mori_blame *blame,
+		       const struct mori_fabric_fault *fault, int *leaf_findings)
+{
+	int cause;
+
+	if (fault->culprit == MORI_CULPRIT_LEAF) {
+		leaf_findings[fault->leaf] = report_leaf(*c, c->rule->data, blame, *fault);
+		return;
+	}
+	cause = fault->leaf < 0 ? -1 : leaf_findings[fault->leaf];
+	c->latest = -1;
+	if (fault->culprit != MORI_CULPRIT_ON_LEAF)
+		report(c, c->rule->data, blame, fault);
+	else if (cause >= 0)
+		report_nic_on_leaf(c, blame, fault, cause);
+	if (cause >= 0 && mori_latest_status(c) >= MORI_WARN &&
+	    c->findings->items[cause].status >= mori_latest_status(c))
+		c->findings->items[c->latest].cause = cause;
 }
 
 void mori_report_faults(struct mori_case *c)
@@ -153,13 +250,15 @@ void mori_report_faults(struct mori_case *c)
 	const struct mori_fault_rule *fault_rule = c->rule->data;
 	struct mori_blame blame;
 	const struct mori_mesh *mesh = &c->run->mesh;
+	MORI_AUTO_FREE int *leaf_findings = NULL;
 	int next = 0;
 
 	if (fault_rule->needs_peer && mori_skip_unprobed(c, true))
 		return;
 	blame = mori_blame(c->run, fault_rule->inquiry);
+	leaf_findings = mori_alloc(blame.leaves.count, sizeof(*leaf_findings));
 	while (next < blame.fault_count && blame.faults[next].culprit <= MORI_CULPRIT_RAIL)
-		report(c, fault_rule, &blame, &blame.faults[next++]);
+		report_any(c, &blame, &blame.faults[next++], leaf_findings);
 	for (int port = 0; port < mesh->port_count; port++) {
 		const struct mori_mesh_agent *agent = &mesh->agents[mesh->ports[port].agent];
 		bool blamed = blame.tallies[port].bad && !blame.tallies[port].good;
@@ -168,7 +267,7 @@ void mori_report_faults(struct mori_case *c)
 		if (port == agent->first_port && (!port || agent->node))
 			mori_case_next(c);
 		for (; next < blame.fault_count && blame.faults[next].port == port; next++) {
-			report(c, fault_rule, &blame, &blame.faults[next]);
+			report_any(c, &blame, &blame.faults[next], leaf_findings);
 			blamed |= blame.faults[next].culprit != MORI_CULPRIT_PAIR;
 		}
 		mori_case_at_port(c, port);

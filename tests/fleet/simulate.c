@@ -1,6 +1,6 @@
 /*
  * Surveys and judges made-up clusters, and compares the blame with the faults that were put there.
- * usage: fleet_simulate NODES FIRST_SEED SEEDS [SNAPSHOT]
+ * usage: fleet_simulate [--cabled] NODES FIRST_SEED SEEDS [SNAPSHOT]
  */
 #include <stdlib.h>
 #include <sys/resource.h>
@@ -10,7 +10,27 @@
 #include "runtime/base/clock.h"
 #include "tests/fleet/world.h"
 
-static const char *const place_names[] = { "nic", "node", "pair", "rail", "split", "lost" };
+static const char *const place_names[] = { "nic",  "node", "pair", "rail", "split",
+					   "lost", "leaf", "leaf", "nic" };
+
+#define LEAF_NAME "pod%d-rail%d"
+
+static bool is_swapped(const struct fault *fault, int node, int rail)
+{
+	return fault->place == SWAP && fault->node == node && (fault->rail | 1) == (rail | 1);
+}
+
+static void add_cable(json_t *nic, int node, int rail)
+{
+	json_t *lldp = mori_json_append_object(mori_fact_set(nic, NIC_LLDP, json_array()));
+	int leaf = rail;
+
+	for (int i = 0; i < world.fault_count; i++)
+		leaf ^= is_swapped(&world.faults[i], node, rail);
+	mori_fact_set_format(lldp, LLDP_NETDEV, "eth%d", rail);
+	mori_fact_set_format(lldp, LLDP_CHASSIS, LEAF_NAME, node / POD, leaf);
+	mori_fact_set_format(lldp, LLDP_PORT, "swp%d", node % POD);
+}
 
 static void add_node(struct mori_survey *survey, int index)
 {
@@ -24,6 +44,8 @@ static void add_node(struct mori_survey *survey, int index)
 					"allowed_gbps", 400, "mtu", 4096);
 
 		mori_json_set_format(nic, "name", "ionic_%d", rail);
+		if (world.cabled)
+			add_cable(nic, index, rail);
 		mori_mesh_add_port(&survey->run->mesh, nic);
 		json_array_append_new(nics, nic);
 	}
@@ -33,13 +55,20 @@ static void add_node(struct mori_survey *survey, int index)
 
 static bool names(const struct mori_finding *finding, const struct fault *fault)
 {
-	int node = (int)strtol(finding->node + strlen("node"), NULL, 10);
-	char text[32];
+	int node = finding->node ? (int)strtol(finding->node + strlen("node"), NULL, 10) : -1;
+	bool of_leaf = fault->place == LEAF || fault->place == UPLINKS;
+	char text[48];
 
 	if (fault->place == LOST)
 		return node == fault->node && mori_same(finding->rule->id, "fabric.peer");
 	if (!mori_same(finding->culprit, place_names[fault->place]))
 		return false;
+	if (fault->place == SWAP)
+		return mori_same(finding->rule->id, "fabric.cabling") &&
+		       is_swapped(fault, node, finding->device[strlen("ionic_")] - '0');
+	snprintf(text, sizeof(text), "switch " LEAF_NAME ":", fault->node / POD, fault->rail);
+	if (of_leaf)
+		return mori_starts_with(finding->message, text);
 	snprintf(text, sizeof(text), "ionic_%d", fault->rail);
 	if (fault->place == RAIL)
 		return strstr(finding->message, text);
@@ -54,6 +83,15 @@ static bool is_on_rail(const struct mori_finding *finding, const struct fault *f
 	       finding->device && finding->device[strlen("ionic_")] - '0' == fault->rail;
 }
 
+static bool follows_from_leaf(const struct mori_findings *findings,
+			      const struct mori_finding *finding, const struct fault *fault)
+{
+	return finding->cause >= 0 && !findings->items[finding->cause].node &&
+	       names(&findings->items[finding->cause], fault) &&
+	       (!finding->node ||
+		fault_has_node(fault, (int)strtol(finding->node + strlen("node"), NULL, 10)));
+}
+
 static int count_mistakes(const struct mori_findings *findings)
 {
 	bool named[MAX_FAULTS] = { 0 };
@@ -66,10 +104,12 @@ static int count_mistakes(const struct mori_findings *findings)
 		for (int i = 0; i < world.fault_count && finding->status >= MORI_UNKNOWN; i++) {
 			named[i] |= names(finding, &world.faults[i]);
 			explained |= names(finding, &world.faults[i]) ||
-				     is_on_rail(finding, &world.faults[i]);
+				     is_on_rail(finding, &world.faults[i]) ||
+				     follows_from_leaf(findings, finding, &world.faults[i]);
 		}
 		if (!explained && mistakes++ < 5)
-			printf("blamed wrongly: %s %s %s: %s\n", finding->rule->id, finding->node,
+			printf("blamed wrongly: %s %s %s: %s\n", finding->rule->id,
+			       finding->node ? finding->node : "",
 			       finding->device ? finding->device : "", finding->message);
 	}
 	for (int i = 0; i < world.fault_count; i++)
@@ -82,7 +122,7 @@ static int count_mistakes(const struct mori_findings *findings)
 	return mistakes;
 }
 
-static int simulate(uint64_t seed, int nodes, const char *snapshot)
+static int simulate(uint64_t seed, int nodes, bool cabled, const char *snapshot)
 {
 	static const struct mori_rule_filter filter = { .only = "fabric,nic.rate,nic.mtu" };
 	struct mori_run run;
@@ -94,7 +134,7 @@ static int simulate(uint64_t seed, int nodes, const char *snapshot)
 	struct rusage usage;
 	int mistakes;
 
-	world_make(seed, nodes);
+	world_make(seed, nodes, cabled);
 	mori_run_start(&run);
 	for (int i = 0; i < nodes; i++)
 		add_node(&survey, i);
@@ -116,17 +156,20 @@ static int simulate(uint64_t seed, int nodes, const char *snapshot)
 
 int main(int argc, char **argv)
 {
+	bool cabled = argc > 1 && !strcmp(argv[1], "--cabled");
 	long nodes, first, count;
 	int failed = 0;
 
+	argc -= cabled;
+	argv += cabled;
 	if (argc < 4 || mori_parse_long(argv[1], 64, 16384, &nodes) ||
 	    mori_parse_long(argv[2], 0, INT_MAX, &first) ||
 	    mori_parse_long(argv[3], 1, INT_MAX, &count)) {
-		fputs("usage: fleet_simulate NODES FIRST_SEED SEEDS [SNAPSHOT], with at least 64 nodes\n",
+		fputs("usage: fleet_simulate [--cabled] NODES FIRST_SEED SEEDS [SNAPSHOT], with at least 64 nodes\n",
 		      stderr);
 		return 64;
 	}
 	for (long seed = first; seed < first + count; seed++)
-		failed += !!simulate(seed, (int)nodes, argv[4]);
+		failed += !!simulate(seed, (int)nodes, cabled, argv[4]);
 	return !!failed;
 }

@@ -21,6 +21,10 @@ report() { run --separate-stderr "$MORI" check --from "$SNAPSHOT" --only fabric 
 	run -0 "$SIMULATE" 128 1 "$([[ ${MORI_TEST_FULL:-} ]] && echo 1000 || echo 80)"
 }
 
+@test "with LLDP, bad leaves and swapped cables are named too, and no other fault is put on a leaf" {
+	run -0 "$SIMULATE" --cabled 256 1 "$([[ ${MORI_TEST_FULL:-} ]] && echo 200 || echo 6)"
+}
+
 @test "the page is whole, has a cell for each NIC, and keeps text from nodes as text" {
 	report --format html
 	assert_status 1

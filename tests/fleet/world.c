@@ -42,6 +42,7 @@ static bool add_fault(uint64_t *state)
 						      MORI_ARRIVED, MORI_SIZE_LIMIT, MORI_CORRUPT };
 	static const enum place places[] = { NIC,  NIC,	 NIC,  NIC,   NODE, NODE,
 					     PAIR, PAIR, RAIL, SPLIT, LOST };
+	static const enum place cabled_places[] = { LEAF, UPLINKS, SWAP };
 	struct fault *fault = &world.faults[world.fault_count];
 
 	fault->place = places[next_random(state) % ARRAY_SIZE(places)];
@@ -52,19 +53,25 @@ static bool add_fault(uint64_t *state)
 		      : fault->place == PAIR ? 2
 					     : fault->place != RAIL;
 	fault->node = (int)(next_random(state) % (world.nodes - fault->size + 1));
+	if (world.cabled && fault->outcome != MORI_CORRUPT && next_random(state) % 4 == 0) {
+		fault->place = cabled_places[next_random(state) % ARRAY_SIZE(cabled_places)];
+		fault->size = fault->place == SWAP ? 1 : POD;
+		fault->node = (int)(next_random(state) % (world.nodes / fault->size)) * fault->size;
+		fault->crossed = fault->place == SWAP;
+	}
 	for (int i = 0; i < world.fault_count; i++)
 		if (clashes(fault, &world.faults[i]))
 			return false;
 	return ++world.fault_count;
 }
 
-void world_make(uint64_t seed, int nodes)
+void world_make(uint64_t seed, int nodes, bool cabled)
 {
 	uint64_t state = seed;
 	int wanted = (int)(next_random(&state) % (MAX_FAULTS + 1));
 
 	free(world.busy);
-	world = (struct world){ seed, nodes, next_random(&state) % 2 };
+	world = (struct world){ seed, nodes, next_random(&state) % 2, cabled };
 	world.busy = mori_alloc((size_t)nodes * RAILS, sizeof(*world.busy));
 	while (world.fault_count < wanted)
 		add_fault(&state);
@@ -77,7 +84,10 @@ static bool lies_on(const struct fault *fault, int a, int b)
 
 	switch (fault->place) {
 	case NIC:
+	case LEAF:
 		return (has_a && rail_a) || (has_b && rail_b);
+	case UPLINKS:
+		return (has_a && rail_a) != (has_b && rail_b);
 	case NODE:
 		return has_a || has_b;
 	case PAIR:

@@ -6,6 +6,8 @@
 
 #define RAILS 8
 #define MAX_FAULTS 10
+/* In a cabled world, each pod of this many nodes has a leaf for each rail. */
+#define POD 16
 
 enum place {
 	NIC,
@@ -14,6 +16,9 @@ enum place {
 	RAIL,
 	SPLIT,
 	LOST, /* the node's agent dies in its first pair test */
+	LEAF,
+	UPLINKS,
+	SWAP, /* LLDP has the node's NICs @rail and @rail ^ 1 on each other's leaves */
 	PLACE_COUNT
 };
 
@@ -29,7 +34,7 @@ struct fault {
 struct world {
 	uint64_t seed;
 	int nodes;
-	bool rail_only;
+	bool rail_only, cabled;
 	struct fault faults[MAX_FAULTS];
 	int fault_count;
 	_Atomic int *busy;	 /* timed probes under way, for each port */
@@ -40,7 +45,7 @@ extern struct world world;
 extern const struct mori_engine world_engine;
 
 /** world_make() - choose the kind of fabric and up to MAX_FAULTS faults, on different nodes */
-void world_make(uint64_t seed, int nodes);
+void world_make(uint64_t seed, int nodes, bool cabled);
 
 bool fault_has_node(const struct fault *fault, int node);
 
