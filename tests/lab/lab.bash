@@ -122,3 +122,5 @@ lab_wait() {
 source "$LAB_SOURCE/faults.bash"
 # shellcheck source=tests/lab/dcb.bash
 source "$LAB_SOURCE/dcb.bash"
+# shellcheck source=tests/lab/lldp.bash
+source "$LAB_SOURCE/lldp.bash"
