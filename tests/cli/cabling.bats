@@ -114,6 +114,7 @@ assert_cabling() {
 }
 
 @test "a leaf without uplinks is named, and one that all failing pairs share" {
+	only_in_full
 	for nodes in 2 4; do
 		cluster $nodes 4 "$BY_RAIL" 'select(($a.r == 1) != ($b.r == 1)) | dead'
 		assert_causes leaf:leaf1
@@ -144,6 +145,7 @@ assert_cabling() {
 }
 
 @test "a leaf explains what is slow from GPU memory only if host memory is slow too" {
+	only_in_full
 	cluster 4 2 "$BY_RAIL" 'select($a.r == 1 and $b.r == 1) | {figure: 100}'
 	twice='.mesh.probes |= (group_by([.from, .to | . / 2 | floor] | sort) | map(. + map(.gpu = true)) | add)'
 	judge_cluster '.mesh.probes |= map(select(.rail)) | '"$twice" --json

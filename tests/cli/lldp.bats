@@ -20,7 +20,7 @@ switches() { run --separate-stderr "$MORI" check --root "$NODE" --json --only 'n
 @test "without lldpd, on a silent port, and in an old snapshot, it is not checked and no fault" {
 	machine ionic
 	lldpd_knows 'del(.[2])'
-	switches --strict --only nic.switch_port --skip nic.switch_pfc
+	switches --strict --skip nic.switch_pfc
 	assert_status 0
 	assert_finding nic.switch_port skip ionic_2 'lldpd knows no switch'
 	rm "$NODE/run/lldpd.socket"
