@@ -235,7 +235,7 @@ static char *parse_value(const struct key *key, const char *name, char *text, js
 
 	if (!key->entry)
 		mori_change_case(text, tolower);
-	else if (!has_only_entries(key, text))
+	else if (!has_only_entries(key, mori_make_printable(text)))
 		return mori_format(
 			"%s is '%s'; expected a list with commas, where each entry is %s", name,
 			text, key->entry);
