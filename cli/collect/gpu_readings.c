@@ -20,7 +20,7 @@ static const char *const sensors[] = { "edge", "junction", "memory" };
 /* One GPU's folder: the files to read, and then what they held. */
 struct folder {
 	const char *root;
-	char path[PATH_MAX], hwmon[64];
+	char path[64], hwmon[64];
 	json_t *names, *files;
 	char why[NAME_SIZE + 80]; /* the latest file that gave nothing */
 };
@@ -31,8 +31,7 @@ static void open_folder(struct folder *folder, const char *root, const json_t *g
 	MORI_AUTO_NAMES struct mori_names monitors = { 0 };
 
 	*folder = (struct folder){ root, .names = json_array() };
-	if (mori_root_resolve(root, folder->path, "/sys/bus/pci/devices/%s", address))
-		snprintf(folder->path, sizeof(folder->path), "/sys/bus/pci/devices/%s", address);
+	snprintf(folder->path, sizeof(folder->path), "/sys/bus/pci/devices/%s", address);
 	mori_root_list(root, &monitors, "%s/hwmon", folder->path);
 	snprintf(folder->hwmon, sizeof(folder->hwmon), "hwmon/%s",
 		 monitors.count ? monitors.names[0] : "hwmon*");

@@ -314,7 +314,7 @@ slow_reads() {
 @test "odd but healthy GPUs raise no alarm" {
 	only_in_full
 	for vendor in ionic bnxt mlx5; do
-		for odd in gpu-vf 'aca metrics=9' 'metrics=5 cpx' 'container=1 non-root' 'spare storage' \
+		for odd in gpu-vf 'aca metrics=9' 'metrics=5 cpx' 'container=1 non-root' spare storage \
 			'vm lost-gpus' 'no-gpus mgmt'; do
 			echo "$vendor $odd"
 			# shellcheck disable=SC2086 # variants

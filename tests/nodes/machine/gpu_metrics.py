@@ -18,7 +18,8 @@ FIELDS = [
     ("replays", "Q", ALL, 25), ("rollovers", "Q", ALL, 26),
     ("naks_sent", "I", range(5, 10), 27), ("naks_received", "I", range(5, 10), 28),
     ("xgmi_read", "8Q", ALL, 29), ("xgmi_written", "8Q", ALL, 30),
-    ("xgmi_states", "8H", (7, 8, 9), 31), ("timestamp", "Q", ALL, 32), ("gfx_clocks", "8H", ALL, 33),
+    ("xgmi_states", "8H", (7, 8, 9), 31), ("timestamp", "Q", ALL, 32),
+    ("gfx_clocks", "8H", ALL, 33),
 ]
 SIZES = {4: 288, 5: 360, 6: 1664, 7: 2208, 8: 3872}
 TYPES = {"H": 2, "I": 4, "Q": 6}
