@@ -13,6 +13,6 @@ add_custom_command(
   VERBATIM)
 
 # The workloads that the binary ships.
-file(GLOB sources CONFIGURE_DEPENDS ep/*.c io/*.c selftest/*.c)
+file(GLOB sources CONFIGURE_DEPENDS ep/*.c gpu/*.c io/*.c selftest/*.c)
 add_library(mori_bench STATIC ${sources} ${CMAKE_CURRENT_BINARY_DIR}/build_id.c)
 target_link_libraries(mori_bench PUBLIC mori_static PkgConfig::JANSSON)

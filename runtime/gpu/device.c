@@ -230,3 +230,10 @@ const struct mori_gpu_info *mori_gpu_info(const struct mori_gpu *gpu)
 {
 	return &gpu->info;
 }
+
+int mori_gpu_make_current(struct mori_gpu *gpu)
+{
+	int previous;
+
+	return mori_gpu_check(gpu, gpu->backend->enter(gpu, &previous), "choose the device");
+}

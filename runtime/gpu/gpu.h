@@ -63,6 +63,9 @@ bool mori_gpu_on_bus(const char *root, char pci[16]);
 int mori_gpu_open(enum mori_device_kind kind, int index, struct mori_gpu **out);
 void mori_gpu_close(struct mori_gpu *gpu);
 const struct mori_gpu_info *mori_gpu_info(const struct mori_gpu *gpu);
+
+/** mori_gpu_make_current() - make it the thread's device for good, for another library's calls */
+int mori_gpu_make_current(struct mori_gpu *gpu);
 int mori_gpu_free_bytes(struct mori_gpu *gpu, size_t *bytes);
 
 /** mori_gpu_alloc() - memory aligned to 256 bytes; only MORI_GPU_MEMORY_SHARED starts as zeros */

@@ -44,11 +44,22 @@ if(HIP_HEADERS AND NOT MORI_SANITIZE)
   mori_add_cpu_kernels(hip_stand_in stand_in_test_kernels ${CMAKE_CURRENT_SOURCE_DIR}/kernels.c)
   set_target_properties(hip_stand_in PROPERTIES OUTPUT_NAME amdhip64
                         LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/rocm/lib)
+
+  add_library(rccl_stand_in SHARED rccl_stand_in.c)
+  target_compile_definitions(rccl_stand_in PRIVATE __HIP_PLATFORM_AMD__)
+  target_include_directories(rccl_stand_in SYSTEM PRIVATE ${HIP_HEADERS})
+  target_include_directories(rccl_stand_in PRIVATE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/runtime/include)
+  target_link_libraries(rccl_stand_in PRIVATE hip_stand_in)
+  set_target_properties(rccl_stand_in PROPERTIES OUTPUT_NAME rccl SOVERSION 1
+                        LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/rccl)
 endif()
 
 find_path(CUDA_HEADERS cuda.h HINTS ENV CUDA_HOME PATHS /usr/local/cuda PATH_SUFFIXES include)
 if(CUDA_HEADERS AND NOT MORI_SANITIZE)
   add_library(cuda_declarations OBJECT cuda_declarations.c)
+  if(EXISTS ${CUDA_HEADERS}/nccl.h)
+    target_sources(cuda_declarations PRIVATE nccl_declarations.c)
+  endif()
   target_include_directories(cuda_declarations SYSTEM PRIVATE ${CUDA_HEADERS})
   target_include_directories(cuda_declarations PRIVATE ${PROJECT_SOURCE_DIR})
 endif()

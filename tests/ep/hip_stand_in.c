@@ -6,6 +6,7 @@
  * STAND_IN_DEVICES  how many (1)
  * STAND_IN_HOLD     while it is set, a proxy's threads stand in each launch and copy
  * STAND_IN_SPOIL    a kernel whose output on the last device is damaged
+ * STAND_IN_SLOW     a device whose events are 20 times as far apart as they were
  */
 #pragma GCC visibility push(default)
 #include <hip/hip_runtime_api.h>
@@ -16,6 +17,7 @@
 #include <stdlib.h>
 #include <sys/prctl.h>
 
+#include "kernels/tools/pattern.h"
 #include "runtime/base/env.h"
 #include "runtime/ep/ep.h"
 #include "runtime/gpu/backend.h"
@@ -27,7 +29,7 @@
 #define MOST_KERNELS 32
 
 extern const struct mori_program mori_litmus_program, mori_copy_program, mori_timer_program,
-	mori_ep_net_program, mori_ep_mask_program;
+	mori_ep_net_program, mori_ep_mask_program, mori_pattern_program;
 extern const struct mori_cpu_kernel stand_in_test_kernels[];
 
 struct ihipModuleSymbol_t {
@@ -133,6 +135,7 @@ hipError_t hipModuleGetFunction(hipFunction_t *out, hipModule_t module, const ch
 							 mori_copy_program.cpu[0],
 							 mori_timer_program.cpu[0],
 							 mori_ep_mask_program.cpu[0],
+							 mori_pattern_program.cpu[0],
 							 stand_in_test_kernels };
 	struct ihipModuleSymbol_t function = { NULL, module->device,
 					       mori_same(name, getenv("STAND_IN_SPOIL")) };
@@ -157,7 +160,11 @@ static hipError_t spoil(const struct mori_cpu_kernel *kernel, const void *args, 
 {
 	const struct mori_ep_dispatch_launch *dispatch = args;
 	const struct mori_ep_combine_launch *combine = args;
+	const struct mori_pattern_launch *pattern = args;
 
+	if (mori_same(kernel->name, "mori_k_pattern_copy"))
+		return current == devices - 1 ? cpu->queue.fill(pattern->to + 4096, 0x77, 4, stream)
+					      : hipSuccess;
 	if (mori_same(kernel->name, "mori_k_dispatch"))
 		return current == devices - 1 ? cpu->queue.fill(dispatch->ranks[0].link.heap +
 									dispatch->shape.rows + 2,
@@ -191,6 +198,10 @@ hipError_t hipModuleLaunchKernel(hipFunction_t function, unsigned blocks, unsign
 	if (!threads || threads % 64 || threads > 1024 ||
 	    grid_y * grid_z * block_y * block_z != 1 || shared || extra)
 		return hipErrorInvalidConfiguration;
+	/* Each block would be a thread. These kernels' blocks share the work, however few. */
+	if (mori_starts_with(((const struct mori_cpu_kernel *)function->kernel)->name,
+			     "mori_k_pattern"))
+		blocks = 1;
 	result = cpu->queue.launch(function->kernel, blocks, 1, 1, 1, 1, 1, 0, stream, parameters,
 				   NULL);
 	return result || !function->spoils ? result
@@ -212,6 +223,16 @@ hipError_t hipThreadExchangeStreamCaptureMode(hipStreamCaptureMode *mode)
 	capture_mode = *mode;
 	*mode = before;
 	return hipSuccess;
+}
+
+hipError_t hipEventElapsedTime(float *ms, hipEvent_t first, hipEvent_t last)
+{
+	hipError_t result = cpu->queue.event_elapsed(ms, first, last);
+	long slow = -1;
+
+	mori_env_long("STAND_IN_SLOW", 0, 8, &slow);
+	*ms *= current == slow ? 20 : 1;
+	return result;
 }
 
 /* As if another thread were always capturing. */
@@ -267,8 +288,6 @@ CALL(hipEventCreateWithFlags, (hipEvent_t *out, unsigned flags),
 CALL(hipEventDestroy, (hipEvent_t event), cpu->queue.event_destroy(event))
 CALL(hipEventRecord, (hipEvent_t event, hipStream_t stream), cpu->queue.event_record(event, stream))
 CALL(hipEventQuery, (hipEvent_t event), unless_capturing(cpu->queue.event_query(event)))
-CALL(hipEventElapsedTime, (float *ms, hipEvent_t first, hipEvent_t last),
-     cpu->queue.event_elapsed(ms, first, last))
 CALL(hipStreamBeginCapture, (hipStream_t stream, hipStreamCaptureMode mode),
      cpu->queue.capture_begin(stream, mode))
 CALL(hipStreamEndCapture, (hipStream_t stream, hipGraph_t *out),
