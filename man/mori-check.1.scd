@@ -20,7 +20,8 @@ the NIC that is at fault. It changes no setting.
 . Bandwidth to the peer: every pair for reachability, then each rail alone for its figure;
   then the same from GPU memory.
 . Latency to the peer: the median half round trip of each rail.
-. A small job on the real runtime: a test of memory ordering, dispatch and combine, and a transfer.
+. Each GPU's memory bandwidth, and its copies to the host and the other GPUs. Then a small job on
+  the real runtime: a test of memory ordering, dispatch and combine, and a transfer.
 
 Without a peer, steps 5 and 6 are skipped. A _peer_ is anything that *ssh*(1) takes as a
 destination, and needs no daemon: *mori* is started there, and is copied there first if it is absent
@@ -49,6 +50,10 @@ rank 0 reports.
 
 *--passive*
 	Read the nodes, and send no probes.
+
+*--lldp*[=_seconds_]
+	Listen for up to _seconds_ (35 by default) for the LLDP frames that name each NIC's switch and
+	port, unless *lldpd* knows them. It needs CAP_NET_RAW.
 
 *--config* _file_
 	The profile. The default is *MORI_QOS_CONFIG*, _~/.mori/mori.conf_ or _/etc/mori/mori.conf_.
@@ -82,6 +87,16 @@ rank 0 reports.
 	Also send from many NICs to one, and judge from the counters whether packets kept their priority and
 	whether any were dropped.
 
+*--soak* _duration_
+	Then load all rails and GPUs at once with verified traffic, for 1 s to 7 days: _90s_, _10m_ or _1h30m_.
+	The report says what flapped, slowed, throttled, overheated or gained errors, and when. Ctrl-C or
+	SIGTERM gives the report so far, with the status 2 unless something has failed.
+
+*--rccl*
+	Also run a verified all-reduce and all-to-all in RCCL or NCCL on each pair of nodes, with the
+	*NCCL_* and *RCCL_* variables that are set here. It reports the bus bandwidth, and fails if the
+	library fell back to sockets.
+
 *--min-bw* _gbps_
 	Fail a rail below this. The default is 75% of what its port and PCIe link allow.
 
@@ -89,11 +104,11 @@ rank 0 reports.
 	Fail a rail above this. By default, a rail above 10 us gets a warning.
 
 *--force*
-	Time the probes and run the small job although other processes are using the NICs or GPUs.
+	Time the probes and load the GPUs although other processes are using the NICs or GPUs.
 
 *--timeout* _seconds_
 	The deadline for the whole run: 300 by default and 1 more for every four hosts, and 3600
-	with perftest, *--full* or *--listen*.
+	with perftest, *--full* or *--listen*. The times of *--soak* and *--lldp* are added to it.
 
 Software devices and TCP get figures, but a speed verdict only with *--min-bw* or *--max-lat*.
 
@@ -119,7 +134,8 @@ Software devices and TCP get figures, but a speed verdict only with *--min-bw* o
 	Exit 2 if one of these rules is unknown.
 
 *--fail-on* _pattern_
-	Take a warning of these rules for a failure. They are judged under *--scope node* too.
+	Take a warning of these rules for a failure. They are judged under *--scope node* too. It adds to
+	the profile's *FAIL_ON*.
 
 *--strict*
 	Exit 1 on a warning or an unknown too.

@@ -3,10 +3,14 @@
 
 #include "cli/commands/shared/workloads.h"
 #include "cli/probe/prober.h"
+#include "cli/probe/workloads.h"
 #include "cli/util/command.h"
 
 static mori_worker_main *const workloads[MORI_WORKLOAD_COUNT] = {
 	[MORI_WORKLOAD_SELFTEST] = mori_selftest_worker,
+	[MORI_WORKLOAD_GPU_SPEED] = mori_gpu_speed_worker,
+	[MORI_WORKLOAD_GPU_SOAK] = mori_gpu_soak_worker,
+	[MORI_WORKLOAD_RCCL] = mori_rccl_worker,
 	[MORI_WORKLOAD_BENCH_EP] = mori_bench_ep_worker,
 	[MORI_WORKLOAD_BENCH_IO] = mori_bench_io_worker,
 };

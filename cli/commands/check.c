@@ -6,6 +6,8 @@
 #include "cli/remote/launcher.h"
 #include "cli/remote/targets.h"
 #include "cli/rules/addresses.h"
+#include "cli/util/duration.h"
+#include "cli/util/interrupt.h"
 #include "cli/util/watchdog.h"
 #include "runtime/base/clock.h"
 
@@ -20,7 +22,9 @@ struct options {
 	struct mori_judging judging;
 	struct mori_gathering gathering;
 	struct mori_targets targets;
-	bool passive, full, incast;
+	bool passive, full, incast, rccl;
+	const char *soak;
+	double soak_seconds;
 	int transport, perftest, node_scope; /* the index of the choice */
 	double min_gbps, max_usec, timeout;
 };
@@ -37,6 +41,16 @@ static void check_combination(struct argp_state *state, struct options *options)
 		mori_usage_error(
 			state,
 			"--incast sends RDMA traffic, so it does not go with --passive, --root, --from or TCP");
+	if ((options->soak || options->rccl) && (offline || options->passive))
+		mori_usage_error(
+			state,
+			"--%s loads the nodes, so it does not go with --passive, --root or --from",
+			options->soak ? "soak" : "rccl");
+	options->soak_seconds = options->soak ? mori_duration_parse(options->soak) : 0;
+	if (options->soak && (options->soak_seconds < 1 || options->soak_seconds > WEEK))
+		mori_usage_error(state,
+				 "--soak is '%s'; expected 1 s to 7 days, such as 90s, 10m or 2h",
+				 options->soak);
 	if (options->perftest && options->gathering.tcp)
 		mori_usage_error(state, "--engine perftest cannot use --transport tcp");
 }
@@ -67,6 +81,11 @@ static void read_options(int argc, char **argv, struct options *options)
 		  .flag = &options->full },
 		{ "incast", NULL, "Also send many to one, to see whether the switches drop packets",
 		  .flag = &options->incast },
+		{ "soak", "DURATION",
+		  "Then load all rails and GPUs at once for so long, such as 10m or 2h",
+		  .text = &options->soak },
+		{ "rccl", NULL, "Also run a verified all-reduce and all-to-all in RCCL or NCCL",
+		  .flag = &options->rccl },
 		{ "transport", "NAME",
 		  "verbs, tcp, or auto (default), which is verbs and never falls back to TCP",
 		  .integer = &options->transport, .choices = transports },
@@ -75,10 +94,10 @@ static void read_options(int argc, char **argv, struct options *options)
 		{ "no-gpu-mem", NULL, "Do not send from GPU memory",
 		  .flag = &options->gathering.no_gpu_memory },
 		{ "force", NULL,
-		  "Time the probes and run the small job although the NICs or GPUs are in use",
+		  "Time the probes and load the GPUs although the NICs or GPUs are in use",
 		  .flag = &options->gathering.force },
 		{ "timeout", "SECONDS",
-		  "Deadline for the whole run (default: about 300, or 3600 with perftest, --full or --listen)",
+		  "Deadline for the whole run but a soak (default: about 300, or 3600 with perftest, --full or --listen)",
 		  .real = &options->timeout, .min = 0.01, .max = WEEK },
 		{ "scope", "SCOPE",
 		  "job (default), or node: only what is the node's own fault, in one line, for a scheduler",
@@ -100,6 +119,7 @@ static void read_options(int argc, char **argv, struct options *options)
 		"  mori check 192.0.2.7                  both nodes and the fabric between them\n"
 		"  mori check 'node[01-64]'              a cluster, by ssh\n"
 		"  srun -N 64 mori check                 the same through Slurm, or mpirun\n"
+		"  mori check 'node[01-64]' --soak 2h    then two hours under full load\n"
 		"  mori check --passive --json           this node, without traffic\n"
 		"  mori check node2 --remote-exec 'docker exec -i vllm'\n"
 		"  mori check --listen                   on a peer that has no ssh\n"
@@ -121,19 +141,38 @@ static void record_settings(const struct options *options, struct mori_run *run)
 	if (options->judging.from)
 		return;
 	mori_fact_set_bool(run->facts, RUN_INCAST, options->incast);
+	mori_fact_set_bool(run->facts, RUN_RCCL, options->rccl);
 	mori_fact_set_bool(run->facts, RUN_TCP, options->gathering.tcp);
 	mori_fact_set_bool(run->facts, RUN_NO_GPU_MEMORY, options->gathering.no_gpu_memory);
 }
 
-static bool wants_job(const struct mori_rule_filter *filter)
+/* Whether any rule that matches @patterns will be judged. */
+static bool wants(const struct mori_rule_filter *filter, const char *patterns)
 {
 	for (const struct mori_rule_table *table = mori_rule_tables; table->rules; table++)
 		for (const struct mori_rule *rule = table->rules; rule->id; rule++)
 			if (table->section == MORI_SECTION_RUNTIME &&
+			    mori_rule_matches(rule->id, patterns) &&
 			    !mori_rule_matches(rule->id, filter->skip) &&
 			    (!filter->only || mori_rule_matches(rule->id, filter->only)))
 				return true;
 	return false;
+}
+
+/* The soak needs the probes' ports, which the later steps close. */
+static void load(const struct options *options, struct mori_survey *survey)
+{
+	const struct mori_rule_filter *filter = &options->judging.filter;
+
+	if (options->soak)
+		mori_survey_soak(survey, options->soak_seconds);
+	if (!mori_interrupted() && wants(filter, "runtime.gpu_*"))
+		mori_survey_gpus(survey);
+	if (!mori_interrupted() &&
+	    wants(filter, "runtime.start,runtime.ordering,runtime.dispatch,runtime.transfer"))
+		mori_survey_selftest(survey);
+	if (!mori_interrupted() && options->rccl)
+		mori_survey_rccl(survey);
 }
 
 static void measure(struct options *options, struct mori_run *run)
@@ -159,8 +198,7 @@ static void measure(struct options *options, struct mori_run *run)
 		mori_survey_run(&survey);
 		if (options->incast)
 			mori_survey_incast(&survey);
-		if (wants_job(&options->judging.filter))
-			mori_survey_selftest(&survey);
+		load(options, &survey);
 	}
 	mori_gather_end(&survey, count);
 }
@@ -231,7 +269,8 @@ static int run_check(int argc, char **argv)
 			options.perftest || options.full || reach->listen
 				? LONG_RUN_SECONDS
 				: DEFAULT_SECONDS + options.targets.hosts.count / LOGINS_PER_SECOND;
-	options.timeout += options.judging.target.node.lldp_seconds;
+	options.timeout += options.judging.target.node.lldp_seconds + options.soak_seconds;
+	reach->handles_signals = options.soak;
 	reach->service = &mori_probe_service;
 	reach->deadline = mori_deadline_in(options.timeout);
 	if (reach->listen)

@@ -14,6 +14,15 @@ static void add_node(struct mori_run *run, json_t *node, const char *path)
 	mori_run_add_node(run, json_incref(node), alias);
 }
 
+/* A team has the number of its first agent. */
+static void renumber_team(json_t *node, enum mori_fact team, int first_agent)
+{
+	long number = mori_fact_int(node, team, -1);
+
+	if (number >= 0 && number < INT_MAX)
+		mori_fact_set_int(node, team, number + first_agent);
+}
+
 static void add_mesh(struct mori_mesh *mesh, const struct mori_mesh *other, int first_node)
 {
 	MORI_AUTO_JSON json_t *described = mori_mesh_to_json(other);
@@ -48,8 +57,11 @@ bool mori_run_merge(struct mori_run *run, const char *path)
 		mori_run_free(&other);
 		return false;
 	}
-	mori_each_fact(node, other.facts, RUN_NODES)
+	mori_each_fact(node, other.facts, RUN_NODES) {
+		renumber_team(node, EXERCISE_TEAM, run->mesh.agent_count);
+		renumber_team(node, RCCL_TEAM, run->mesh.agent_count);
 		add_node(run, node, path);
+	}
 	if (other.mesh.agent_count)
 		add_mesh(&run->mesh, &other.mesh, first_node);
 	if (mori_fact_true(other.facts, RUN_INCAST))

@@ -259,6 +259,9 @@ static const struct {
 	{ "verify", mori_prober_verify },
 	{ "echo", mori_prober_echo },
 	{ "ping", mori_prober_ping },
+	{ "soak-start", mori_prober_soak_start },
+	{ "soak-sample", mori_prober_soak_sample },
+	{ "soak-stop", mori_prober_soak_stop },
 	{ "perftest-serve", mori_prober_perftest_serve },
 	{ "perftest-run", mori_prober_perftest_run },
 };
@@ -291,7 +294,9 @@ static void *open_service(struct mori_agent *agent)
 static void close_service(void *state)
 {
 	struct mori_prober *prober = state;
+	MORI_AUTO_JSON json_t *unsent = json_object();
 
+	mori_prober_soak_stop(prober, NULL, unsent);
 	close_ports(prober, NULL, NULL);
 	if (prober->has_topo)
 		mori_topo_free(&prober->topo);

@@ -72,13 +72,11 @@ struct mori_prober {
 	int endpoint_count;
 	struct mori_probe_endpoint *echoing;
 	struct mori_child *servers[MORI_MAX_PORTS];
+	struct mori_prober_soak *soak; /* while one runs */
 };
 
 /* The requests with which check reads and probes a node. */
 extern const struct mori_agent_service mori_probe_service;
-
-/* One rank of check's runtime step. It sends a "step" event for each step until one cannot run. */
-mori_worker_main mori_selftest_worker;
 
 /** mori_prober_idle() - answer pings and take in TCP's bytes, until a request is waiting */
 void mori_prober_idle(void *state, int64_t deadline);
@@ -89,7 +87,8 @@ typedef const char *mori_operation(struct mori_prober *prober, const json_t *req
 
 mori_operation mori_prober_open_gpus, mori_prober_prepare, mori_prober_connect, mori_prober_reach,
 	mori_prober_stream, mori_prober_verify, mori_prober_echo, mori_prober_ping,
-	mori_prober_perftest_serve, mori_prober_perftest_run, mori_prober_watch;
+	mori_prober_perftest_serve, mori_prober_perftest_run, mori_prober_watch,
+	mori_prober_soak_start, mori_prober_soak_sample, mori_prober_soak_stop;
 
 /** mori_prober_options() - what the request for facts has chosen; they borrow from @prober */
 struct mori_node_options mori_prober_options(const struct mori_prober *prober);

@@ -1,6 +1,6 @@
 /* One rank of check's runtime step, in a process of its own as in a job. */
 #include "bench/selftest/selftest.h"
-#include "cli/probe/prober.h"
+#include "cli/probe/workloads.h"
 #include "cli/util/command.h"
 #include "runtime/base/log.h"
 #include "runtime/gpu/gpu.h"

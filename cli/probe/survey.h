@@ -55,8 +55,13 @@ void mori_survey_run(struct mori_survey *survey);
 /** mori_survey_incast() - send from many NICs to one, and note the counters at each port */
 void mori_survey_incast(struct mori_survey *survey);
 
-/** mori_survey_selftest() - last, run a small job, and give each node the fact "exercise" */
+/** mori_survey_soak() - load all rails and GPUs for @seconds or until Ctrl-C; gives NODE_SOAK */
+void mori_survey_soak(struct mori_survey *survey, double seconds);
+
+/* These end the probes, and give each node the fact NODE_GPU_SPEED, NODE_EXERCISE or NODE_RCCL. */
+void mori_survey_gpus(struct mori_survey *survey);
 void mori_survey_selftest(struct mori_survey *survey);
+void mori_survey_rccl(struct mori_survey *survey);
 
 /** mori_session_run() - run the pair test of agents @a and @b, and add its probes to the mesh */
 void mori_session_run(struct mori_survey *survey, int a, int b);

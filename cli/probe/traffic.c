@@ -3,6 +3,7 @@
 #include <stdatomic.h>
 
 #include "cli/probe/prober.h"
+#include "cli/util/parallel.h"
 #include "runtime/base/clock.h"
 #include "runtime/base/numa.h"
 #include "runtime/base/socket.h"
@@ -202,24 +203,49 @@ static void run_streams(struct mori_prober *prober, struct stream *streams, int 
 	}
 }
 
+struct streaming {
+	struct mori_prober *prober;
+	struct stream *streams;
+	int64_t stop_posting;
+};
+
+/* One thread cannot post for several fast NICs. */
+static void run_stream_alone(void *context, int index)
+{
+	const struct streaming *all = context;
+	struct stream *stream = &all->streams[index];
+
+	mori_numa_run_on(stream->endpoint->port->device->numa, &all->prober->cpus);
+	run_streams(all->prober, stream, 1, NULL, all->stop_posting);
+}
+
 /* endpoints: [{endpoint}], seconds -> endpoints: [{gbps, bytes, error}], sent at the same time */
 const char *mori_prober_stream(struct mori_prober *prober, const json_t *request, json_t *reply)
 {
 	MORI_AUTO_FREE bool *sending = mark_senders(prober, request);
 	json_t *results = mori_json_add_array(reply, "endpoints");
 	struct stream streams[MORI_MAX_PORTS] = { 0 };
+	struct streaming all = { prober, streams };
+	bool software = false;
 	int64_t start;
 	int count = 0;
 
-	for (int i = 0; sending && i < prober->endpoint_count && count < MORI_MAX_PORTS; i++)
-		if (sending[i])
-			streams[count++].endpoint = &prober->endpoints[i];
+	for (int i = 0; sending && i < prober->endpoint_count && count < MORI_MAX_PORTS; i++) {
+		if (!sending[i])
+			continue;
+		streams[count++].endpoint = &prober->endpoints[i];
+		software |= prober->endpoints[i].port->device->software;
+	}
 	if (!count)
 		return "an endpoint is not connected";
 	mori_numa_run_on(streams[0].endpoint->port->device->numa, &prober->cpus);
 	start = mori_now();
-	run_streams(prober, streams, count, sending,
-		    mori_deadline_in(MIN(mori_json_real(request, "seconds", 0), MAX_SECONDS)));
+	all.stop_posting =
+		mori_deadline_in(MIN(mori_json_real(request, "seconds", 0), MAX_SECONDS));
+	if (software)
+		run_streams(prober, streams, count, sending, all.stop_posting);
+	else
+		mori_parallel(count, count, run_stream_alone, &all);
 	for (struct stream *stream = streams; stream < streams + count; stream++) {
 		json_t *result = mori_json_append_object(results);
 		long bytes = stream->arrived * (long)MORI_MESSAGE_BYTES;
@@ -232,7 +258,7 @@ const char *mori_prober_stream(struct mori_prober *prober, const json_t *request
 	return NULL;
 }
 
-/* endpoints: [{endpoint, bytes}] -> endpoints: [{wrong}] */
+/* endpoints: [{endpoint, bytes}], clear -> endpoints: [{wrong}] */
 const char *mori_prober_verify(struct mori_prober *prober, const json_t *request, json_t *reply)
 {
 	json_t *results = mori_json_add_array(reply, "endpoints");
@@ -250,6 +276,12 @@ const char *mori_prober_verify(struct mori_prober *prober, const json_t *request
 						    MORI_RECV_BUFFER + endpoint->slot, size,
 						    endpoint->remote.seed);
 		}
+		/* The next bytes have the same pattern, and must prove that they arrived. */
+		if (size && mori_json_true(request, "clear") &&
+		    mori_memory_clear(endpoint->memory, MORI_RECV_BUFFER + endpoint->slot, size) &&
+		    !wrong)
+			wrong = mori_format("what arrived cannot be cleared: %s",
+					    mori_last_error());
 		mori_json_set_text(mori_json_append_object(results), "wrong", wrong);
 	}
 	return NULL;

@@ -18,6 +18,9 @@
 #define SEND_SECONDS 60
 #define KILL_SECONDS 10
 #define RANK_VARIABLES 4
+/* Their text names a device or a choice, and is never a path. */
+#define NAMING_VARIABLES                                                                           \
+	"MORI_RDMA_DEVICES,MORI_SOCKET_IFNAME,NCCL_NET,NCCL_P2P_DISABLE,NCCL_SOCKET_FAMILY,NCCL_SOCKET_IFNAME"
 /* A worker's exit is also looked for this often, since its child may keep its socket open. */
 #define POLL_MS 100
 /* So many lines from one worker, and then the others and the deadline have their turn. */
@@ -112,7 +115,7 @@ static bool may_set(const struct mori_agent *agent, const char *name)
 	const struct mori_variable *known = mori_variables;
 
 	if (agent->kind == MORI_AGENT_THREAD || agent->kind == MORI_AGENT_LOGIN ||
-	    mori_same(name, "MORI_RDMA_DEVICES") || mori_same(name, "MORI_SOCKET_IFNAME"))
+	    mori_list_has(NAMING_VARIABLES, name) || mori_starts_with(name, "NCCL_IB_"))
 		return true;
 	while (known->name && strcmp(known->name, name))
 		known++;
@@ -120,7 +123,7 @@ static bool may_set(const struct mori_agent *agent, const char *name)
 	       known->kind != MORI_VARIABLE_PRIVATE;
 }
 
-/* Returns the request's MORI_* variables and the rank's, as new strings in a new array. */
+/* Returns the request's variables and the rank's, as new strings in a new array. */
 static char **make_variables(const struct mori_agent *agent, const json_t *request, int index)
 {
 	json_t *env = mori_json(request, "env"), *value;
@@ -137,35 +140,26 @@ static char **make_variables(const struct mori_agent *agent, const json_t *reque
 		*next++ = mori_format("MORI_LOCAL_RANK=%d", index);
 	}
 	json_object_foreach(env, name, value)
-		if (mori_starts_with(name, "MORI_") && json_is_string(value) &&
-		    may_set(agent, name))
+		if ((mori_starts_with(name, "MORI_") || mori_starts_with(name, "NCCL_") ||
+		     mori_starts_with(name, "RCCL_")) &&
+		    json_is_string(value) && may_set(agent, name))
 			*next++ = mori_format("%s=%s", name, json_string_value(value));
 	return variables;
 }
 
-static int start_worker(struct relay *relay, const json_t *request, int index)
+static int start_worker(struct relay *relay, int workload, const json_t *request, int index)
 {
 	struct worker *worker = &relay->workers[index];
-	const char *argv[] = { "/proc/self/exe", "agent", "--worker",
-			       mori_json_text(request, "workload", ""), NULL };
 	char **variables = make_variables(relay->agent, request, index);
-	struct mori_child_options options = { mori_channel_open_pair(&worker->events),
-					      STDERR_FILENO, variables, .dies_with_mori = true };
+	struct mori_child_options options = { .output = STDERR_FILENO, variables };
 	int err;
 
 	worker->log = (struct mori_channel){ -1, -1 };
 	if (mori_json_true(request, "forward_logs"))
 		options.output = mori_channel_open_pair(&worker->log);
-	err = MIN(options.stream, options.output);
-	if (err > 0)
-		err = mori_child_start(argv, &options, &worker->child);
-	if (options.stream >= 0)
-		close(options.stream);
+	err = mori_worker_start(workload, request, &options, &worker->child, &worker->events);
 	if (worker->log.in >= 0)
 		close(options.output);
-	/* If this fails, the worker's exit tells why. */
-	if (!err)
-		mori_channel_send(&worker->events, request, mori_deadline_in(SEND_SECONDS));
 	for (char **variable = variables; *variable; variable++)
 		free(*variable);
 	free(variables);
@@ -300,7 +294,7 @@ const char *mori_agent_run_workers(struct mori_agent *agent, const json_t *reque
 	    first > world_size - count)
 		return "the first rank, the count or the world size is out of range";
 	for (; relay.count < count && !err; relay.count++)
-		err = start_worker(&relay, request, relay.count);
+		err = start_worker(&relay, workload, request, relay.count);
 	relay.running = err ? 0 : relay.count;
 	run_relay(&relay);
 	for (int i = 0; i < relay.count; i++)
@@ -310,7 +304,7 @@ const char *mori_agent_run_workers(struct mori_agent *agent, const json_t *reque
 	if (relay.err)
 		agent->worker_status = MORI_EXIT_INCOMPLETE;
 	/* How check's ranks ended is a finding in the coordinator's report, like any other. */
-	else if (workload != MORI_WORKLOAD_SELFTEST)
+	else if (workload >= MORI_WORKLOAD_BENCH_EP)
 		agent->worker_status = mori_worst_status(agent->worker_status, relay.worst_status);
 	return err ? strerror(-err) : NULL;
 }

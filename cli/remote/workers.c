@@ -11,8 +11,9 @@
 #define CHANNEL_SECONDS 60
 #define POLL_MS 250
 
-static const char *const workload_names[MORI_WORKLOAD_COUNT] = { "selftest", "bench-ep",
-								 "bench-io" };
+static const char *const workload_names[MORI_WORKLOAD_COUNT] = { "selftest", "gpu-speed",
+								 "gpu-soak", "rccl",
+								 "bench-ep", "bench-io" };
 
 int mori_workload_find(const char *name)
 {
@@ -134,6 +135,27 @@ void mori_workers_free(struct mori_workers *workers)
 {
 	for (int i = 0; i < workers->count; i++)
 		json_decref(workers->nodes[i].plan);
+}
+
+int mori_worker_start(enum mori_workload workload, const json_t *request,
+		      struct mori_child_options *options, struct mori_child **child,
+		      struct mori_channel *events)
+{
+	const char *argv[] = { "/proc/self/exe", "agent", "--worker", workload_names[workload],
+			       NULL };
+	int err;
+
+	*events = (struct mori_channel){ -1, -1 };
+	options->stream = mori_channel_open_pair(events);
+	options->dies_with_mori = true;
+	if (options->stream < 0)
+		return options->stream;
+	err = options->output < 0 ? options->output : mori_child_start(argv, options, child);
+	close(options->stream);
+	/* If this fails, the worker's exit tells why. */
+	if (!err)
+		mori_channel_send(events, request, mori_deadline_in(CHANNEL_SECONDS));
+	return err;
 }
 
 int mori_worker_run(mori_worker_main *run)

@@ -13,13 +13,17 @@
 #include <mori/gpu.h>
 
 #include "cli/remote/peer.h"
+#include "common/subprocess.h"
 
 /* Workers can only inherit this variable, so no request can name a file on another node. */
 #define MORI_WORKER_TRACE_PATH "BENCH_EP_TRACE_FILE"
 
 enum mori_workload {
 	MORI_WORKLOAD_SELFTEST,
-	MORI_WORKLOAD_BENCH_EP,
+	MORI_WORKLOAD_GPU_SPEED,
+	MORI_WORKLOAD_GPU_SOAK,
+	MORI_WORKLOAD_RCCL,
+	MORI_WORKLOAD_BENCH_EP, /* the benchmarks come last */
 	MORI_WORKLOAD_BENCH_IO,
 	MORI_WORKLOAD_COUNT
 };
@@ -32,7 +36,7 @@ int mori_workload_find(const char *name);
 struct mori_worker_node {
 	struct mori_peer *peer; /* borrowed */
 	const char *address;	/* at which other nodes reach it; NULL leaves that to its agent */
-	json_t *env;		/* borrowed: MORI_* variables for its workers; may be NULL */
+	json_t *env; /* borrowed: MORI_* and RCCL's variables for its workers; may be NULL */
 	/*
 	 * From mori_workers_plan(), and NULL for a lost node: machine, host, kind, device and gpus
 	 * (their PCI addresses); interface and address, unless MORI_SOCKET_IFNAME is set there;
@@ -83,6 +87,16 @@ void mori_workers_free(struct mori_workers *workers);
 
 /** mori_worst_status() - combine exit statuses: wrong data outranks all else */
 int mori_worst_status(int a, int b);
+
+/**
+ * mori_worker_start() - for an agent: start one worker, and send it @request
+ * @options: its output and variables
+ * @events: is opened even if this fails
+ * Return: 0 or -errno.
+ */
+int mori_worker_start(enum mori_workload workload, const json_t *request,
+		      struct mori_child_options *options, struct mori_child **child,
+		      struct mori_channel *events);
 
 /* The worker's end. */
 

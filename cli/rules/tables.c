@@ -8,7 +8,8 @@ extern const struct mori_rule mori_inventory_rules[], mori_address_rules[], mori
 	mori_environment_rules[], mori_python_rules[], mori_rccl_rules[], mori_socket_rules[],
 	mori_visible_gpu_rules[], mori_counter_rules[], mori_log_rules[], mori_job_log_rules[],
 	mori_fleet_rules[], mori_vendor_agreement_rules[], mori_baseline_rules[],
-	mori_fabric_baseline_rules[], mori_expectation_rules[], mori_gpu_settings_rules[],
+	mori_fabric_baseline_rules[], mori_soak_rules[], mori_gpu_speed_rules[],
+	mori_rccl_job_rules[], mori_expectation_rules[], mori_gpu_settings_rules[],
 	mori_gpu_health_rules[], mori_cabling_rules[], mori_switch_rules[], mori_module_rules[],
 	mori_link_rules[];
 
@@ -29,7 +30,10 @@ const struct mori_rule_table mori_rule_tables[] = {
 	{ MORI_SECTION_PEER_BANDWIDTH, mori_gpu_pass_rules },
 	{ MORI_SECTION_PEER_BANDWIDTH, mori_incast_rules },
 	{ MORI_SECTION_LATENCY, mori_latency_rules },
+	{ MORI_SECTION_SOAK, mori_soak_rules },
+	{ MORI_SECTION_RUNTIME, mori_gpu_speed_rules },
 	{ MORI_SECTION_RUNTIME, mori_exercise_rules },
+	{ MORI_SECTION_RUNTIME, mori_rccl_job_rules },
 	{ MORI_SECTION_NODE, mori_pcie_link_rules },
 	{ MORI_SECTION_NODE, mori_pcie_setting_rules },
 	{ MORI_SECTION_NODE, mori_gpu_rules },

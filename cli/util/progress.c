@@ -8,7 +8,7 @@
 
 #define ERASE_LINE "\r\033[K"
 
-static bool is_shown(void)
+bool mori_progress_is_shown(void)
 {
 	return isatty(STDERR_FILENO) && !mori_same(getenv("TERM"), "dumb");
 }
@@ -18,7 +18,7 @@ void mori_progress(const char *format, ...)
 	struct winsize window = { 0 };
 	MORI_AUTO_FREE char *line = NULL;
 
-	if (!is_shown())
+	if (!mori_progress_is_shown())
 		return;
 	ioctl(STDERR_FILENO, TIOCGWINSZ, &window);
 	line = mori_make_printable(MORI_FORMAT_ARGUMENTS(format));
@@ -28,6 +28,6 @@ void mori_progress(const char *format, ...)
 
 void mori_progress_end(void)
 {
-	if (is_shown())
+	if (mori_progress_is_shown())
 		fputs(ERASE_LINE, stderr);
 }

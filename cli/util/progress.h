@@ -4,6 +4,7 @@
 
 #include "runtime/base/util.h"
 
+bool mori_progress_is_shown(void);
 void mori_progress(const char *format, ...) MORI_PRINTF(1, 2);
 void mori_progress_end(void);
 

@@ -1,13 +1,9 @@
 # The small job with which check ends.
 load ../helpers
 load ../nodes/nodes
+load gpus
 
-job() { run --separate-stderr "$MORI" check --transport tcp --only runtime --json "$@"; }
-
-with_stand_in_gpus() {
-	export ROCM_PATH=${MORI%/*}/tests/rocm
-	[[ -d $ROCM_PATH ]] || skip 'the HIP headers are not installed'
-}
+job() { run --separate-stderr "$MORI" check --transport tcp --only runtime --skip 'runtime.gpu_*' --json "$@"; }
 
 # usage: rejudge JQ_EDIT -- a healthy run, after an edit of what its ranks reported
 rejudge() {
@@ -16,7 +12,7 @@ rejudge() {
 	job --from "$BATS_TEST_TMPDIR/edited.json"
 }
 
-statuses() { assert_json '[.findings[] | select(.rule != "runtime.log") | .status] | join(" ")' "$1"; }
+statuses() { assert_json '[.findings[] | select(.rule | test("^runtime[.](log|gpu_)") | not) | .status] | join(" ")' "$1"; }
 
 @test "a healthy node passes all four parts" {
 	job localhost

@@ -32,6 +32,11 @@ WRAP(mori_parallel, void, int count, int width MORI_UNUSED, void (*work)(void *c
 		work(context, i);
 }
 
+/* The fuzzer keeps its own signals. */
+WRAP(mori_interrupt_catch, void, void)
+{
+}
+
 WRAP(mori_node_collect, json_t *, const struct mori_node_options *options MORI_UNUSED)
 {
 	return json_pack("{s[]}", "nics");
@@ -141,10 +146,15 @@ static void check(const struct mori_engine *engine, int destinations)
 	mori_gather_ports(&gathering, &survey, count);
 	mori_survey_run(&survey);
 	mori_survey_incast(&survey);
+	mori_survey_soak(&survey, 3);
 	mori_survey_selftest(&survey);
+	mori_survey_gpus(&survey);
+	mori_survey_rccl(&survey);
 	mori_gather_end(&survey, count);
 	GOAL(run.mesh.probe_count && run.mesh.probes[0].figure > 0);
 	GOAL(mori_json(mori_run_node(&run, 0), "exercise.ranks"));
+	GOAL(json_array_size(mori_fact(mori_run_node(&run, 0), SPEED_GPUS)));
+	GOAL(json_array_size(mori_fact(mori_run_node(&run, 0), SOAK_DEVICES)) > 2);
 	fuzz_report(&run);
 	mori_run_free(&run);
 }
