@@ -50,7 +50,13 @@ lab_describe() {
 #   'firmware NETDEV'        firmware owns DCBX; what was set stays readable
 #   'dcbx NETDEV 0x08', 'pfc-cap NETDEV 2' (bnxt has 1), 'ets-cap NETDEV 4' (both have 8)
 #   'pauses NETDEV 5000'     the pause frames that ethtool's statistics show
-# In the last four lines NETDEV may be "all". lab_heal undoes none of this.
+#   'top NETDEV 400'         link modes up to that many Gb/s, a link at that speed, and RS FEC
+#   'speed NETDEV 100', 'advertised NETDEV 100', 'partner NETDEV 200', 'lanes NETDEV 2'
+#   'fec NETDEV off'         or rs, baser or llrs
+#   'corrected NETDEV 4000', 'uncorrectable NETDEV 5'    bits, and blocks, a second
+#   'delay NETDEV 9000'      each read of its module takes that many ms, and no signal ends it
+#   'first-page NETDEV'      like an old ionic: only page 0, and from its start whatever the offset
+# From 'configured' on, NETDEV may be "all". lab_heal undoes none of this.
 lab_dcb_control() {
 	local module=$LAB_SHARE/lab_dcb.ko built
 	if [[ ! -e $module ]]; then
@@ -62,6 +68,13 @@ lab_dcb_control() {
 		for command; do
 			echo "$command" >/proc/lab_dcb || { echo "lab_dcb refused: $command" >&2; exit 1; }
 		done' "$module" "${@:2}" </dev/null
+}
+
+# usage: lab_module NODE NETDEV|all cmis|sff8636 [KEY=VALUE...] -- plugs in a module
+# `tests/lab/dcb/module --help` lists the keys. As in a real one, a read clears its latched flags.
+lab_module() {
+	"$LAB_SOURCE/dcb/module" "${@:2}" |
+		on "$1" dd of=/proc/lab_module bs=4096 iflag=fullblock conv=notrunc status=none
 }
 
 # usage: lab_dcb_sets NODE -- prints how many sets came since the last command, refused ones too

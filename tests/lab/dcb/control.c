@@ -77,7 +77,7 @@ static int adjust(struct net_device *dev, const char *knob, const char *value)
 		return kstrtou8(value, 0, &port->pfc.pfc_cap);
 	if (!strcmp(knob, "ets-cap") && value[0] >= '1' && value[0] <= '8' && !value[1])
 		return kstrtou8(value, 0, &port->ets.ets_cap);
-	return -EINVAL;
+	return link_adjust(&port->link, knob, value);
 }
 
 static int adjust_named(const char *name, const char *knob, const char *value)
@@ -157,9 +157,34 @@ static const struct proc_ops control_ops = {
 	.proc_release = single_release,
 };
 
+/* /proc/lab_module takes, in one write, a netdev's name padded with zeros and a module's memory. */
+static ssize_t module_write(struct file *file, const char __user *data, size_t size, loff_t *at)
+{
+	char name[IFNAMSIZ] = "";
+	int err = -ENODEV;
+
+	if (size != IFNAMSIZ + MODULE_BYTES || copy_from_user(name, data, IFNAMSIZ - 1))
+		return -EINVAL;
+	rtnl_lock();
+	for (int i = 0; i < device_count; i++) {
+		struct port *port = netdev_priv(devices[i]);
+
+		if (!strcmp(name, "all") || !strcmp(name, devices[i]->name))
+			err = copy_from_user(port->link.module, data + IFNAMSIZ, MODULE_BYTES)
+				      ? -EFAULT
+				      : 0;
+	}
+	rtnl_unlock();
+	return err ?: size;
+}
+
+static const struct proc_ops module_ops = { .proc_write = module_write };
+
 /* With no exit function, the module stays until the guest ends. */
 static int __init control_init(void)
 {
+	if (!proc_create("lab_module", 0200, NULL, &module_ops))
+		return -ENOMEM;
 	return proc_create("lab_dcb", 0644, NULL, &control_ops) ? 0 : -ENOMEM;
 }
 module_init(control_init);

@@ -2,10 +2,24 @@
 #ifndef LAB_DCB_H
 #define LAB_DCB_H
 
+#include <linux/ethtool.h>
 #include <linux/netdevice.h>
 #include <net/dcbnl.h>
 
 #define DSCP_COUNT 64
+
+/* The lower half, and the upper halves of pages 0 to 0x11. */
+#define MODULE_BYTES (128 + 0x12 * 128)
+
+/* Speeds are in Gb/s. With no top speed, the netdev has no link modes, FEC or module. */
+struct link {
+	u32 top, speed, advertised, partner, lanes;
+	u32 fec;
+	u64 corrected_bits, uncorrectable_blocks; /* per second */
+	u32 delay_ms;				  /* of each read of the module */
+	bool first_page_only;
+	u8 module[MODULE_BYTES];
+};
 
 struct port {
 	const struct driver *driver;
@@ -18,6 +32,7 @@ struct port {
 	unsigned int sets;
 	unsigned int flaps;
 	u64 pauses; /* received on priority 3 */
+	struct link link;
 };
 
 struct driver {
@@ -37,6 +52,15 @@ void port_flap(struct net_device *dev);
 int port_get_ets(struct net_device *dev, struct ieee_ets *ets);
 int port_get_pfc(struct net_device *dev, struct ieee_pfc *pfc);
 u8 port_get_dcbx(struct net_device *dev);
+
+int link_adjust(struct link *link, const char *knob, const char *value);
+int link_get_modes(struct net_device *dev, struct ethtool_link_ksettings *settings);
+int link_get_fec(struct net_device *dev, struct ethtool_fecparam *fec);
+void link_get_fec_counts(struct net_device *dev, struct ethtool_fec_stats *counts);
+int link_get_page(struct net_device *dev, const struct ethtool_module_eeprom *request,
+		  struct netlink_ext_ack *extack);
+int link_get_module_size(struct net_device *dev, struct ethtool_modinfo *info);
+int link_get_first_page(struct net_device *dev, struct ethtool_eeprom *request, u8 *data);
 
 enum fate {
 	FATE_APPLY,

@@ -64,6 +64,13 @@ static const struct ethtool_ops ethtool_ops = {
 	.get_sset_count = count_statistics,
 	.get_strings = name_statistics,
 	.get_ethtool_stats = get_statistics,
+	.cap_link_lanes_supported = true,
+	.get_link_ksettings = link_get_modes,
+	.get_fecparam = link_get_fec,
+	.get_fec_stats = link_get_fec_counts,
+	.get_module_eeprom_by_page = link_get_page,
+	.get_module_info = link_get_module_size,
+	.get_module_eeprom = link_get_first_page,
 };
 
 struct net_device *port_create(const struct driver *driver, const char *name)
