@@ -64,7 +64,7 @@ static double speed_of(const json_t *nic, const json_t *link)
 /* A site that states its rate has that judged instead. */
 static bool top_speed_matters(const struct mori_case *c)
 {
-	return is_active(c) && !mori_json(c->run->facts, "profile.values.EXPECT_GBPS");
+	return is_active(c) && !mori_fact(c->run->facts, RUN_EXPECT_GBPS);
 }
 
 /* Both ports of a card may be able to do what the card can carry only once. */

@@ -183,6 +183,17 @@ all_rates() { for file in "$NODE"/sys/class/infiniband/*/ports/1/rate; do echo "
 	[[ $(grep -c statistics "$NODE/tools/calls.log") == 1 ]]
 }
 
+@test "ionic: its driver's line about a module that it does not know is no alarm" {
+	only_in_full
+	machine ionic no-gpus
+	for line in 'unknown xcvr type 0x1e' 'unknown xcvr type pid=71 / 0x47'; do
+		echo "[ 50.000000] ionic $(nic_pci ionic_3) $(nic_netdev ionic_3): $line"
+	done >"$BATS_TEST_TMPDIR/log"
+	diagnose --log "$BATS_TEST_TMPDIR/log" --only kernel
+	assert_alarms
+	quiet kernel.link
+}
+
 @test "a virtual function and a snapshot without these facts are unknown, and not sick" {
 	machine mlx5 pod no-gpus
 	diagnose
