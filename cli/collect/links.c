@@ -15,6 +15,7 @@
 struct pending_modules {
 	struct mori_module_request *requests;
 	json_t *links; /* of each request */
+	size_t count;
 };
 
 double mori_link_speed_read(const char *root, const char *netdev)
@@ -140,10 +141,9 @@ static void read_modules(struct pending_modules *pending)
 {
 	double seconds = MODULE_SHARE * (double)mori_tool_seconds(LONG_MAX);
 
-	mori_modules_read(pending->requests, json_array_size(pending->links),
-			  MIN(seconds, MODULE_SECONDS));
-	mori_each(link, pending->links)
-		store_answer(&pending->requests[link_index].memory, link);
+	mori_modules_read(pending->requests, pending->count, MIN(seconds, MODULE_SECONDS));
+	for (size_t i = 0; i < pending->count; i++)
+		store_answer(&pending->requests[i].memory, json_array_get(pending->links, i));
 	json_decref(pending->links);
 	free(pending->requests);
 }
@@ -152,7 +152,6 @@ static void ask_netlink(const char *netdev, const struct mori_vendor_ops *vendor
 			struct pending_modules *pending)
 {
 	bool limited = vendor && vendor->ethtool_is_limited;
-	size_t count = json_array_size(pending->links);
 	struct mori_link_modes modes = { 0 };
 	struct mori_fec fec = { 0 };
 	int err = mori_ethtool_read_modes(netdev, &modes);
@@ -176,8 +175,9 @@ static void ask_netlink(const char *netdev, const struct mori_vendor_ops *vendor
 		explain_module(link, "its driver is too old to know this module", false);
 		return;
 	}
-	pending->requests = mori_grow(pending->requests, count, sizeof(*pending->requests));
-	pending->requests[count] = (struct mori_module_request){ netdev, limited };
+	pending->requests =
+		mori_grow(pending->requests, pending->count, sizeof(*pending->requests));
+	pending->requests[pending->count++] = (struct mori_module_request){ netdev, limited };
 	json_array_append(pending->links, link);
 }
 
