@@ -36,6 +36,10 @@ the GPUs of its peers. From three nodes on, nodes that are alike share one brief
 	Read the NICs' counters before and after this time, print their rates, and name the NIC that
 	stands out. All nodes are watched over the same interval. Ctrl-C ends the wait and still reports.
 
+*--lldp*[=_seconds_]
+	Where no *lldpd* knows a NIC's switch and port, listen for LLDP up to this long: 35 by default, since
+	switches send every 30 seconds. It needs root, on peers too. Silence is no fault.
+
 *--from* _snapshot_...
 	Judge saved snapshots, or those in a folder, instead of this node. Several are compared.
 
@@ -60,7 +64,7 @@ the GPUs of its peers. From three nodes on, nodes that are alike share one brief
 
 *--timeout* _seconds_
 	Exit 2 if reading the node takes longer, as when a driver hangs. The default is 120, and the
-	time of *--watch* is added. A peer that takes longer is named, and the others are reported.
+	times of *--watch* and *--lldp* are added. A peer that takes longer is named, and the others are reported.
 	With *--listen*, it is the time to wait for the other node: 3600 by default.
 
 ## Peers

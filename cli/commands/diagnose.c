@@ -114,8 +114,7 @@ static void examine_nodes(const struct options *options, struct mori_run *run)
 {
 	const struct mori_node_options *target = &options->judging.target.node;
 	const struct mori_targets *targets = &options->targets;
-	/* This node is read before the others, so LLDP's time comes twice. */
-	double seconds = options->timeout + options->watch + 2 * target->lldp_seconds +
+	double seconds = options->timeout + options->watch + target->lldp_seconds +
 			 targets->hosts.count / LOGINS_PER_SECOND;
 	struct mori_gathering gathering = {
 		.destinations = (const char *const *)targets->hosts.names,

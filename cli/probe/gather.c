@@ -143,17 +143,25 @@ int mori_gather_facts(const struct mori_gathering *gathering, struct mori_survey
 	int total = gathering->destination_count + 1, count = 0;
 	struct candidates all = { gathering, mori_alloc(total, sizeof(struct candidate)) };
 	MORI_AUTO_FREE int *nodes = mori_alloc(total, sizeof(*nodes));
+	bool together = gathering->reads_only && gathering->lldp_seconds > 0;
 
-	/* This node goes first: a peer on the same machine would look like a user of its NICs. */
+	/*
+	 * This node goes first: a peer on the same machine would look like a user of its NICs. That
+	 * matters only to probes, and is not worth a second wait for LLDP without them.
+	 */
 	mori_progress("Reading this node");
 	all.candidates[0].peer = mori_peer_open(NULL, &gathering->reach);
-	request_facts(&all, 0);
+	if (!together)
+		request_facts(&all, 0);
 	if (total == 2 && !gathering->joined)
 		mori_progress("Reaching %s", gathering->destinations[0]);
 	else if (total > 2)
 		mori_progress("Reaching %d nodes", total - 1);
 	mori_parallel(total - 1, MORI_LOGINS_AT_ONCE, log_in, &all);
-	mori_parallel(total - 1, AT_ONCE, request_destination_facts, &all);
+	if (together)
+		mori_parallel(total, AT_ONCE, request_facts, &all);
+	else
+		mori_parallel(total - 1, AT_ONCE, request_destination_facts, &all);
 	survey->members = mori_alloc(total, sizeof(*survey->members));
 	for (int i = 0; i < total; i++)
 		nodes[i] = admit(&all, survey->run, i);

@@ -103,7 +103,7 @@ assert_pfc() {
 
 @test "Ctrl-C ends a watch on every node, and ssh survives it" {
 	run --separate-stderr on node1 sh -c '
-		setsid env --default-signal mori diagnose node2 node3 --watch 600 --json --only nic,fabric.peer 2>/run/watch &
+		setsid env --default-signal mori diagnose node2 node3 --lldp=1 --watch 600 --json --only nic,fabric.peer 2>/run/watch &
 		until grep -qs "watching 1 NIC" /run/watch; do kill -0 $! || exit; sleep 0.2; done
 		sleep 1; kill -INT -$!; wait $!' </dev/null
 	assert_json '[.inventory[] | [.name, (.watch | length)]]' '[["node1",1],["node2",1],["node3",1]]'
