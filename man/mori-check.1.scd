@@ -110,7 +110,7 @@ rank 0 reports.
 	The deadline for the whole run: 300 by default and 1 more for every four hosts, and 3600
 	with perftest, *--full* or *--listen*. The times of *--soak* and *--lldp* are added to it.
 
-Software devices and TCP get figures, but a speed verdict only with *--min-bw* or *--max-lat*.
+Reading a module's light and temperature needs CAP_NET_ADMIN. Software devices and TCP get figures, but a speed verdict only with *--min-bw* or *--max-lat*.
 
 ## Reaching the peer
 

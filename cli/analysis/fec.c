@@ -5,9 +5,11 @@
 
 double mori_line_bits_per_second(const json_t *nic)
 {
+	json_t *links = mori_fact(nic, NIC_LINKS);
 	double sum = 0;
 
-	mori_each_fact(link, nic, NIC_LINKS)
+	/* A bond's members add up. */
+	mori_each(link, json_array_size(links) > 1 ? links : NULL)
 		sum += MAX(mori_fact_real(link, LINK_GBPS, -1), 0);
 	return (sum > 0 ? sum : mori_fact_real(nic, NIC_GBPS, -1)) * 1e9 * LINE_OVERHEAD;
 }

@@ -12,7 +12,6 @@
 #include "runtime/base/clock.h"
 #include "vendors/ethtool.h"
 
-#define READER_FLAG "--module-reader"
 #define READER_LIFE_SECONDS 10
 /* For the driver to finish the read that it is in. */
 #define GRACE_SECONDS 0.15
@@ -25,35 +24,31 @@ static int read_bytes(const void *netdev, int page, int offset, int length, uint
 	return mori_ethtool_read_module(netdev, page, offset, length, bytes);
 }
 
-/*
- * The child is this program again, with the flag and then "copy" or "direct" before each interface.
- * It runs before main(), so that every program that links the collectors can be its own reader.
- */
-__attribute__((constructor)) static void run_reader(int argc, char **argv)
+/* Each interface comes after "copy" or "direct". */
+int mori_module_reader_main(int count, char **words)
 {
 	struct mori_module_memory memory;
 
-	if (argc < 2 || strcmp(argv[1], READER_FLAG))
-		return;
 	alarm(READER_LIFE_SECONDS);
-	for (int i = 2; i + 1 < argc; i += 2) {
-		mori_module_fetch(read_bytes, argv[i + 1], !strcmp(argv[i], "copy"), &memory);
+	for (int i = 0; i + 1 < count; i += 2) {
+		mori_module_fetch(read_bytes, words[i + 1], !strcmp(words[i], "copy"), &memory);
 		if (write(STDOUT_FILENO, &memory, sizeof(memory)) != sizeof(memory))
-			_exit(1);
+			return 1;
 	}
-	_exit(0);
+	return 0;
 }
 
 static int start_reader(const struct mori_module_request *requests, size_t count, int output,
 			struct mori_child **child)
 {
-	MORI_AUTO_FREE const char **argv = mori_alloc(2 * count + 3, sizeof(*argv));
+	MORI_AUTO_FREE const char **argv = mori_alloc(2 * count + 4, sizeof(*argv));
 
 	argv[0] = "/proc/self/exe";
-	argv[1] = READER_FLAG;
+	argv[1] = "agent";
+	argv[2] = MORI_MODULE_READER_FLAG;
 	for (size_t i = 0; i < count; i++) {
-		argv[2 + 2 * i] = requests[i].is_copy ? "copy" : "direct";
-		argv[3 + 2 * i] = requests[i].netdev;
+		argv[3 + 2 * i] = requests[i].is_copy ? "copy" : "direct";
+		argv[4 + 2 * i] = requests[i].netdev;
 	}
 	return mori_child_start(argv, &(struct mori_child_options){ .stream = output }, child);
 }

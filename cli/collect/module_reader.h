@@ -18,6 +18,10 @@ struct mori_module_request {
 
 void mori_modules_read(struct mori_module_request *requests, size_t count, double seconds);
 
+/** mori_module_reader_main() - be that child, given the words after `mori agent` and this flag */
+#define MORI_MODULE_READER_FLAG "--read-modules"
+int mori_module_reader_main(int count, char **words);
+
 /**
  * mori_module_reader_is_stuck() - whether a read that timed out is still in its driver
  *

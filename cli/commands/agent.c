@@ -1,6 +1,7 @@
 /* What check and the benchmarks start on a node. It is not for people, so the help omits it. */
 #include <unistd.h>
 
+#include "cli/collect/module_reader.h"
 #include "cli/commands/shared/workloads.h"
 #include "cli/probe/prober.h"
 #include "cli/probe/workloads.h"
@@ -23,6 +24,8 @@ static int run_agent(int argc, char **argv)
 	}
 	if (argc == 3 && mori_same(argv[1], "--worker") && mori_workload_find(argv[2]) >= 0)
 		return mori_worker_run(workloads[mori_workload_find(argv[2])]);
+	if (argc > 1 && mori_same(argv[1], MORI_MODULE_READER_FLAG))
+		return mori_module_reader_main(argc - 2, argv + 2);
 	if (argc > 1 || isatty(STDIN_FILENO)) {
 		mori_complain("'mori check PEER' starts the agent; see 'mori check --help'");
 		return MORI_EXIT_USAGE;

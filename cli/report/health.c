@@ -4,8 +4,8 @@
 #include "cli/util/hosts.h"
 
 /* A job runs on a node with one of these warnings, and every other node then waits for it. */
-#define SLOW_RULES                                                                                                                       \
-	"nic.rate,nic.bond,nic.watch_throughput,pcie.link,kernel.heat,fabric.*bandwidth,fabric.latency,fabric.counters,fabric.baseline," \
+#define SLOW_RULES                                                                                                                                      \
+	"nic.rate,nic.bond,nic.fec_errors,nic.watch_throughput,pcie.link,kernel.heat,fabric.*bandwidth,fabric.latency,fabric.counters,fabric.baseline," \
 	"runtime.gpu_*,rccl.bandwidth,soak.speed,soak.heat,gpu.temperature,gpu.throttling,gpu.xgmi_state,gpu.xgmi_width,gpu.capacity,gpu.power"
 
 static enum mori_health health_of(const json_t *healths, const char *name)

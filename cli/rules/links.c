@@ -3,13 +3,9 @@
 
 #include <math.h>
 
-/* RS(544,514) is designed for up to 2.4e-4, and a good lane stays below 1e-7. */
-#define HIGH_ERROR_RATE 1e-5
+#include "cli/analysis/fec.h"
+
 #define NOTABLE_ERROR_RATE 1e-6
-/* The bits on the wire for each bit of data, with RS(544,514). */
-#define LINE_OVERHEAD 1.0625
-/* Some drivers renew their counts only this often, so a shorter look sees none or all of it. */
-#define COUNT_PERIOD_SECONDS 1
 #define FEW_BLOCKS 10
 #define PAM4_LANE_GBPS 50
 
@@ -247,18 +243,9 @@ static json_t *probed_rise(struct mori_case *c)
 	return json_object_get(c->memo, own);
 }
 
-static double line_bits_per_second(const json_t *nic)
-{
-	double sum = 0;
-
-	mori_each_fact(link, nic, NIC_LINKS)
-		sum += MAX(speed_of(nic, link), 0);
-	return (sum > 0 ? sum : mori_fact_real(nic, NIC_GBPS, -1)) * 1e9 * LINE_OVERHEAD;
-}
-
 static void judge_error_rate(struct mori_case *c, const struct fec_rise *rise)
 {
-	double line = line_bits_per_second(c->nic), seconds = rise->corrected_seconds;
+	double line = mori_line_bits_per_second(c->nic), seconds = rise->corrected_seconds;
 	double least, most;
 
 	if (seconds <= 0 || line <= 0) {
@@ -266,14 +253,14 @@ static void judge_error_rate(struct mori_case *c, const struct fec_rise *rise)
 			     "its pre-FEC error rate is unknown: no corrected errors are counted");
 		return;
 	}
-	least = rise->corrected / line / MAX(seconds, COUNT_PERIOD_SECONDS);
+	least = rise->corrected / line / MAX(seconds, MORI_FEC_COUNT_SECONDS);
 	most = rise->corrected / line / seconds;
-	if (least >= HIGH_ERROR_RATE) {
+	if (least >= MORI_HIGH_BIT_ERROR_RATE) {
 		mori_warn(c, "its pre-FEC error rate is %s%.1e, and a good link stays below %.0e",
 			  rise->in_blocks || most > least ? "at least " : "", least,
 			  NOTABLE_ERROR_RATE);
-	} else if (seconds < COUNT_PERIOD_SECONDS &&
-		   (most >= HIGH_ERROR_RATE || !rise->corrected)) {
+	} else if (seconds < MORI_FEC_COUNT_SECONDS &&
+		   (most >= MORI_HIGH_BIT_ERROR_RATE || !rise->corrected)) {
 		mori_unknown(
 			c, "its pre-FEC error rate is unknown: it was counted for under a second");
 		mori_fix(c, WATCH_LONGER);

@@ -2,7 +2,7 @@
 # shellcheck disable=SC2016,SC2154 # jq has variables of its own; bats sets stderr
 load ../helpers
 load ../nodes/nodes
-load gpus
+load stand_ins
 
 measure() { run --separate-stderr "$MORI" check --transport tcp --only 'runtime.gpu_*' --json "$@"; }
 

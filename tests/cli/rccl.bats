@@ -1,7 +1,7 @@
 # check --rccl, against a stand-in. tests/ep/gpu runs it against the real NCCL.
 # shellcheck disable=SC2016,SC2154,SC2030,SC2031 # jq has variables of its own; bats sets stderr
 load ../helpers
-load gpus
+load stand_ins
 
 export STAND_IN_DEVICES=2
 rccl() { run --separate-stderr "$MORI" check --transport tcp --only rccl --json "$@"; }

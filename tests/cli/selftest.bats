@@ -1,7 +1,7 @@
 # The small job with which check ends.
 load ../helpers
 load ../nodes/nodes
-load gpus
+load stand_ins
 
 job() { run --separate-stderr "$MORI" check --transport tcp --only runtime --skip 'runtime.gpu_*' --json "$@"; }
 

@@ -1,7 +1,7 @@
 # check --soak on this machine. tests/unit/sampler.c has the sensors, and tests/lab the real flap.
 # shellcheck disable=SC2016,SC2154 # jq has variables of its own; bats sets stderr
 load ../helpers
-load gpus
+load stand_ins
 
 SOAK=("$MORI" check --transport tcp --only soak --json)
 soak() { run --separate-stderr "${SOAK[@]}" "$@"; }
