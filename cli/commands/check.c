@@ -269,7 +269,8 @@ static int run_check(int argc, char **argv)
 			options.perftest || options.full || reach->listen
 				? LONG_RUN_SECONDS
 				: DEFAULT_SECONDS + options.targets.hosts.count / LOGINS_PER_SECOND;
-	options.timeout += options.judging.target.node.lldp_seconds + options.soak_seconds;
+	/* This node listens for LLDP first, and then its peers. */
+	options.timeout += 2 * options.judging.target.node.lldp_seconds + options.soak_seconds;
 	reach->handles_signals = options.soak;
 	reach->service = &mori_probe_service;
 	reach->deadline = mori_deadline_in(options.timeout);

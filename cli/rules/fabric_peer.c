@@ -302,7 +302,7 @@ const struct mori_rule mori_bandwidth_rules[] = {
 	  .required = true },
 	{ "fabric.rails", MORI_PER_RUN, rails_run_straight,
 	  "on a rail-only fabric, a job sends each NIC's traffic to the NIC in the same position",
-	  "plug its cable into the switch of its own rail" },
+	  "plug its cable into the switch of its own rail", "fabric.cabling" },
 	{ "fabric.reach", MORI_PER_RUN, mori_report_faults,
 	  "one NIC without a path hangs a whole job",
 	  "check its cable, its switch port's VLAN, and its address, routes and ARP settings",

@@ -4,6 +4,7 @@
 #include <fnmatch.h>
 
 #include "cli/rules/devices.h"
+#include "cli/rules/switch_fixes.h"
 
 bool mori_rule_matches(const char *id, const char *patterns)
 {
@@ -190,6 +191,7 @@ struct mori_findings mori_judge(const struct mori_run *run, const struct mori_ru
 		    mori_rule_matches(finding->rule->id, filter->fail_on))
 			finding->status = MORI_FAIL;
 	}
+	mori_name_switch_ports(run, &all);
 	link_causes(&all);
 	link_gpus(run, &all);
 	json_decref(c.words);

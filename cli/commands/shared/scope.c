@@ -7,6 +7,7 @@
 
 /* One user's limits and variables, and counts since boot, which would drain a node for good. */
 static const char out_of_scope[] =
+	"nic.switch_pfc," /* the switch's fault, which would drain every node on it */
 	"host.memlock,host.shm,host.env_*,qos.env,host.network,kernel.gpu_jobs,"
 	"nic.flaps,nic.errors,nic.counters,nic.pauses,nic.congestion,pcie.errors,"
 	"gpu.corrected,gpu.pcie_replays";
