@@ -31,9 +31,10 @@ struct mori_child {
 	bool abandoned; /* it was freed while it ran, so the reaper frees it */
 };
 
-static void reset_signals(bool dies_with_mori)
+static void reset_signals(bool dies_with_mori, bool outlives_interrupts)
 {
-	sigset_t none;
+	static const int interrupts[] = { SIGHUP, SIGINT, SIGQUIT, SIGTERM };
+	sigset_t blocked;
 
 	if (dies_with_mori) {
 		signal(SIGPIPE, SIG_DFL);
@@ -43,8 +44,13 @@ static void reset_signals(bool dies_with_mori)
 	for (int number = 1; number < NSIG && !dies_with_mori; number++)
 		if (number != SIGPIPE)
 			signal(number, SIG_DFL);
-	sigemptyset(&none);
-	sigprocmask(SIG_SETMASK, &none, NULL);
+	sigemptyset(&blocked);
+	/* dash clears its mask, and ssh's client of a ControlMaster sets handlers of its own. */
+	for (size_t i = 0; i < ARRAY_SIZE(interrupts) && outlives_interrupts; i++) {
+		signal(interrupts[i], SIG_IGN);
+		sigaddset(&blocked, interrupts[i]);
+	}
+	sigprocmask(SIG_SETMASK, &blocked, NULL);
 }
 
 /* Runs between fork() and exec() in a process that had threads. Returns only on failure. */
@@ -65,7 +71,7 @@ static void exec_child(const struct mori_child *child, pid_t parent)
 	/* Changing user would clear the signal, so it is asked for afterwards. */
 	if (options->dies_with_mori && (prctl(PR_SET_PDEATHSIG, SIGKILL) || getppid() != parent))
 		return;
-	reset_signals(options->dies_with_mori);
+	reset_signals(options->dies_with_mori, options->outlives_interrupts);
 	/* execvpe() hands a file that is no program to sh, and a path does not need it. */
 	(strchr(argv[0], '/') ? execve : execvpe)(argv[0], argv, child->environment);
 }

@@ -30,6 +30,8 @@ struct mori_child_options {
 	 * process group of its own, which no signal for mori reaches, and SIGPIPE stays ignored.
 	 */
 	bool dies_with_mori;
+	/* For such a child: the signals that end a process group leave it to mori to end it. */
+	bool outlives_interrupts;
 };
 
 /**

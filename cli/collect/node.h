@@ -51,9 +51,13 @@ json_t *mori_counters_read(const struct mori_node_options *options, const json_t
 /**
  * mori_counters_watch() - give each fabric NIC of @node the fact "watch": its counters' rates
  *
- * Returns after @seconds, or earlier on SIGINT.
+ * Returns after @seconds, or earlier at Ctrl-C.
  */
 void mori_counters_watch(const struct mori_node_options *options, json_t *node, double seconds);
+
+/** mori_counters_watch_until() - the same for as long as @wait takes */
+void mori_counters_watch_until(const struct mori_node_options *options, json_t *node,
+			       void (*wait)(void *context), void *context);
 
 /* What each collector gets. The facts of topo->nics[i] are element i of facts["nics"]. */
 struct mori_collection {

@@ -1,22 +1,14 @@
 /* Sampling the counters twice, which a running job does not notice. */
 #include <math.h>
 #include <poll.h>
-#include <signal.h>
 
 #include "cli/collect/node.h"
 #include "cli/collect/setup_records.h"
 #include "cli/util/command.h"
+#include "cli/util/interrupt.h"
 #include "runtime/base/clock.h"
 
-/* Another thread may take the signal, so the wait also looks for it. */
-#define LONGEST_NAP_MS 100
-
-static volatile sig_atomic_t interrupted;
-
-static void interrupt(int signal MORI_UNUSED)
-{
-	interrupted = 1;
-}
+#define NAP_SECONDS 0.05
 
 struct sample {
 	json_t *totals, *flaps;
@@ -72,23 +64,16 @@ static void describe_rates(const struct sample *before, const struct sample *aft
 	}
 }
 
-void mori_counters_watch(const struct mori_node_options *options, json_t *node, double seconds)
+void mori_counters_watch_until(const struct mori_node_options *options, json_t *node,
+			       void (*wait)(void *context), void *context)
 {
-	struct sigaction action = { .sa_handler = interrupt }, previous;
-	size_t count = mori_count_fabric_nics(node);
 	MORI_AUTO_FREE struct sample *samples =
 		mori_alloc(json_array_size(mori_fact(node, NODE_NICS)), sizeof(*samples));
-	int64_t end;
 
 	mori_each_fabric_nic(nic, node)
 		samples[nic_index] = take_sample(options, nic);
-	end = mori_deadline_in(count ? seconds : 0);
-	sigaction(SIGINT, &action, &previous);
-	if (count)
-		mori_complain("watching %zu NICs for %g s; Ctrl-C reports early", count, seconds);
-	while (!interrupted && !mori_deadline_passed(end))
-		poll(NULL, 0, MIN(mori_deadline_ms(end), LONGEST_NAP_MS));
-	sigaction(SIGINT, &previous, NULL);
+	if (mori_count_fabric_nics(node))
+		wait(context);
 	mori_each_fabric_nic(nic, node) {
 		struct sample after = take_sample(options, nic);
 
@@ -96,4 +81,28 @@ void mori_counters_watch(const struct mori_node_options *options, json_t *node, 
 		free_sample(&samples[nic_index]);
 		free_sample(&after);
 	}
+}
+
+struct own_watch {
+	int nics;
+	double seconds;
+};
+
+/* Another thread may take the signal, so the wait looks for it. */
+static void wait_here(void *context)
+{
+	const struct own_watch *watch = context;
+	int64_t end = mori_deadline_in(watch->seconds);
+
+	mori_interrupt_catch();
+	mori_complain("watching %d NICs for %g s; Ctrl-C reports early", watch->nics,
+		      watch->seconds);
+	while (!mori_interrupts() && !mori_deadline_passed(end))
+		poll(NULL, 0, mori_deadline_ms(MIN(end, mori_deadline_in(NAP_SECONDS))));
+}
+
+void mori_counters_watch(const struct mori_node_options *options, json_t *node, double seconds)
+{
+	mori_counters_watch_until(options, node, wait_here,
+				  &(struct own_watch){ mori_count_fabric_nics(node), seconds });
 }

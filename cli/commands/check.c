@@ -166,12 +166,12 @@ static void load(const struct options *options, struct mori_survey *survey)
 
 	if (options->soak)
 		mori_survey_soak(survey, options->soak_seconds);
-	if (!mori_interrupted() && wants(filter, "runtime.gpu_*"))
+	if (!mori_interrupts() && wants(filter, "runtime.gpu_*"))
 		mori_survey_gpus(survey);
-	if (!mori_interrupted() &&
+	if (!mori_interrupts() &&
 	    wants(filter, "runtime.start,runtime.ordering,runtime.dispatch,runtime.transfer"))
 		mori_survey_selftest(survey);
-	if (!mori_interrupted() && options->rccl)
+	if (!mori_interrupts() && options->rccl)
 		mori_survey_rccl(survey);
 }
 

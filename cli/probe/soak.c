@@ -214,7 +214,7 @@ static void soak_team(const struct mori_team *team)
 	}
 	mori_flows_choose(soak);
 	for (bool any = sample(soak, "soak-start", paces);
-	     any && !mori_interrupted() && mori_soak_elapsed(soak) < plan->seconds;
+	     any && !mori_interrupts() && mori_soak_elapsed(soak) < plan->seconds;
 	     any = sample(soak, "soak-sample", paces)) {
 		if (!mori_flows_run(soak))
 			poll(NULL, 0, (int)(MORI_SOAK_INTERVAL * 1000));

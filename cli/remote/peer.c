@@ -95,9 +95,12 @@ static int open_pair(struct mori_peer *peer)
 	return fd;
 }
 
-void mori_peer_spawn(struct mori_peer *peer, const char *const *argv, bool as_invoker)
+/* ssh stays in our process group so that it can prompt, and so gets the terminal's signals too. */
+void mori_peer_spawn(struct mori_peer *peer, const char *const *argv,
+		     const struct mori_reach *reach, bool as_invoker)
 {
-	struct mori_child_options options = { open_pair(peer), .dies_with_mori = true };
+	struct mori_child_options options = { open_pair(peer), .dies_with_mori = true,
+					      .outlives_interrupts = reach->handles_signals };
 	struct mori_invoker *invoker;
 	int err;
 

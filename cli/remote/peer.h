@@ -93,6 +93,7 @@ const char *mori_listen_resolve(const char *text, long lowest_port, int64_t dead
 /* The ways in, for mori_peer_open(). Each leaves the peer past its banner, or lost. */
 void mori_peer_by_ssh(struct mori_peer *peer, const struct mori_reach *reach);
 void mori_peer_by_token(struct mori_peer *peer, const struct mori_reach *reach);
-void mori_peer_spawn(struct mori_peer *peer, const char *const *argv, bool as_invoker);
+void mori_peer_spawn(struct mori_peer *peer, const char *const *argv,
+		     const struct mori_reach *reach, bool as_invoker);
 
 #endif

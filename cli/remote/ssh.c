@@ -192,13 +192,6 @@ static int handle_status(struct mori_peer *peer, const char *status_line)
 	return -ENOEXEC;
 }
 
-/*
- * ssh stays in our process group so that it can prompt, and so gets the terminal's signals too.
- * It leaves alone those that are ignored when it starts.
- */
-#define IGNORING_SIGNALS "sh", "-c", "trap '' HUP INT QUIT TERM; exec \"$@\"", "sh"
-#define IGNORING_WORDS 4
-
 static void spawn_shell(struct mori_peer *peer, const struct mori_reach *reach, bool may_prompt)
 {
 	MORI_AUTO_FREE char *command =
@@ -206,10 +199,8 @@ static void spawn_shell(struct mori_peer *peer, const struct mori_reach *reach, 
 			    reach->remote_exec ? " " : "");
 	MORI_AUTO_FREE char *destination = destination_of(peer);
 	const char *problem = mori_host_name_problem(destination);
-	const char *shell[] = { IGNORING_SIGNALS, "sh", "-c", command, NULL };
-	int first = reach->handles_signals ? 0 : IGNORING_WORDS;
-	const char *ssh[] = { IGNORING_SIGNALS,
-			      "ssh",
+	const char *shell[] = { "sh", "-c", command, NULL };
+	const char *ssh[] = { "ssh",
 			      "-T",
 			      "-x",
 			      "-oConnectTimeout=15",
@@ -221,12 +212,12 @@ static void spawn_shell(struct mori_peer *peer, const struct mori_reach *reach, 
 			      NULL };
 
 	if (!strcmp(peer->name, "localhost"))
-		mori_peer_spawn(peer, shell + first, false);
+		mori_peer_spawn(peer, shell, reach, false);
 	else if (problem)
 		mori_peer_lose(peer, "correct SSH_USER",
 			       "with SSH_USER, %.80s is no destination: %s", destination, problem);
 	else
-		mori_peer_spawn(peer, ssh + first, true);
+		mori_peer_spawn(peer, ssh, reach, true);
 }
 
 void mori_peer_by_ssh(struct mori_peer *peer, const struct mori_reach *reach)

@@ -14,7 +14,7 @@ static const char *const titles[MORI_SECTION_COUNT] = {
 	[MORI_SECTION_PEER_BANDWIDTH] = "Step 5: bandwidth to the peer",
 	[MORI_SECTION_LATENCY] = "Step 6: latency to the peer",
 	[MORI_SECTION_SOAK] = "Soak",
-	[MORI_SECTION_RUNTIME] = "Step 7: a small job",
+	[MORI_SECTION_RUNTIME] = "Step 7: the GPUs, and a small job",
 	[MORI_SECTION_NODE] = "PCIe, GPUs and host",
 	[MORI_SECTION_AGREEMENT] = "Comparison",
 };

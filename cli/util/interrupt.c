@@ -2,24 +2,34 @@
 
 #include <signal.h>
 #include <stdatomic.h>
-#include <stddef.h>
 
-static atomic_bool interrupted;
+#include "runtime/base/clock.h"
 
-static void note(int signal __attribute__((unused)))
+/* timeout(1) signals its child and then its process group, which is one request. */
+#define REPEAT_SECONDS 0.1
+#define MOST_COUNTED 2
+
+static atomic_int count;
+static _Atomic int64_t repeats_until;
+
+static void note(int number)
 {
-	interrupted = true;
+	if (atomic_exchange(&repeats_until, mori_deadline_in(REPEAT_SECONDS)) > mori_now() ||
+	    ++count <= MOST_COUNTED)
+		return;
+	signal(number, SIG_DFL);
+	raise(number);
 }
 
 void mori_interrupt_catch(void)
 {
-	struct sigaction action = { .sa_handler = note, .sa_flags = SA_RESTART | SA_RESETHAND };
+	struct sigaction action = { .sa_handler = note, .sa_flags = SA_RESTART };
 
 	sigaction(SIGINT, &action, NULL);
 	sigaction(SIGTERM, &action, NULL);
 }
 
-bool mori_interrupted(void)
+int mori_interrupts(void)
 {
-	return interrupted;
+	return count;
 }

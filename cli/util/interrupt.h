@@ -2,11 +2,9 @@
 #ifndef MORI_UTIL_INTERRUPT_H
 #define MORI_UTIL_INTERRUPT_H
 
-#include <stdbool.h>
-
-/** mori_interrupt_catch() - from now on, the first such signal is noted, and a second one kills */
+/** mori_interrupt_catch() - from now on, two such signals are only counted, and the third kills */
 void mori_interrupt_catch(void);
 
-bool mori_interrupted(void);
+int mori_interrupts(void);
 
 #endif

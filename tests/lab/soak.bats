@@ -1,5 +1,5 @@
 # A soak over real verbs, on three guests.
-# shellcheck disable=SC2154 # bats sets stderr
+# shellcheck disable=SC2154,SC2016 # bats sets stderr; guests expand their own variables
 load ../helpers
 load lab
 
@@ -55,4 +55,16 @@ finish_soak() {
 	assert_status 2
 	assert_blamed
 	assert_finding soak.load unknown '' 'the soak ended after'
+}
+
+@test "Ctrl-C gives the report so far, also where ssh goes through a ControlMaster" {
+	run --separate-stderr on node1 bash -c 'ssh -fNMS /run/master node2 </dev/null &>/dev/null
+		mkdir -p /root/.ssh; echo "ControlPath /run/master" >/root/.ssh/config
+		env --default-signal setsid mori check --json node2 --soak 1h 2>/run/said &
+		until grep -q soaking /run/said; do kill -0 $! || exit; sleep 0.2; done
+		sleep 4; kill -INT -- -$!; wait $!; status=$?
+		ssh -O exit node2; rm /root/.ssh/config; exit $status' </dev/null
+	assert_status 2
+	assert_json '[.findings[] | select(.status | IN("unknown", "fail")) | .rule] | unique' '["soak.load"]'
+	assert_json '[.findings[] | select(.rule == "soak.flaps") | .status]' '["pass","pass","pass","pass"]'
 }

@@ -91,7 +91,7 @@ WRAP(mori_channel_send, int, struct mori_channel *channel, const json_t *value, 
 }
 
 WRAP(mori_peer_spawn, void, struct mori_peer *peer, const char *const *argv MORI_UNUSED,
-     bool as_invoker MORI_UNUSED)
+     const struct mori_reach *reach MORI_UNUSED, bool as_invoker MORI_UNUSED)
 {
 	int login = fuzz_stream(script);
 
