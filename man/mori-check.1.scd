@@ -52,7 +52,7 @@ rank 0 reports.
 	Read the nodes, and send no probes.
 
 *--lldp*[=_seconds_]
-	Listen for up to _seconds_ (35 by default) for the LLDP frames that name each NIC's switch and
+	Listen for up to _seconds_ (35 by default, and 70 at most) for the LLDP frames that name each NIC's switch and
 	port, unless *lldpd* knows them. It needs CAP_NET_RAW.
 
 *--config* _file_
