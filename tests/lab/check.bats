@@ -39,6 +39,7 @@ finish_check() {
 }
 
 @test "a link that is down is blamed" {
+	only_in_full
 	lab_link_down node2 1
 	check node2 --devices $FEW
 	assert_status 1
@@ -89,6 +90,7 @@ finish_check() {
 }
 
 @test "a NIC with a smaller MTU is blamed" {
+	only_in_full
 	lab_mtu node2 1 1500
 	check node2 --devices $FEW
 	assert_status 1
@@ -117,6 +119,7 @@ finish_check() {
 }
 
 @test "rails are paired by what is reachable, not by name" {
+	only_in_full
 	lab_rail_only
 	on node2 sh -ec 'rdma dev set rxe0 name held; rdma dev set rxe1 name rxe0; rdma dev set held name rxe1'
 	check node2 --devices rxe0,rxe1
@@ -152,6 +155,7 @@ finish_check() {
 }
 
 @test "low memlock on the peer fails, as the cause of its NICs failing" {
+	only_in_full
 	run --separate-stderr as_tester node1 mori check peer --json --devices $FEW \
 		--remote-exec 'prlimit --memlock=65536' </dev/null
 	assert_status 1
@@ -181,6 +185,7 @@ finish_check() {
 }
 
 @test "probes cross a router" {
+	only_in_full
 	lab_routed
 	check node2 --devices rxe0,rxe1
 	assert_status 0
@@ -241,6 +246,7 @@ finish_check() {
 }
 
 @test "a peer without perftest is not a dead fabric" {
+	only_in_full
 	on node2 mv /usr/bin/ib_write_bw /usr/bin/ib_write_bw.away
 	check node2 --devices rxe0 --engine perftest
 	on node2 mv /usr/bin/ib_write_bw.away /usr/bin/ib_write_bw
@@ -313,12 +319,14 @@ check_with_gpus() {
 }
 
 @test "under sudo, the user's own ssh configuration is used" {
+	only_in_full
 	run --separate-stderr as_tester node1 sudo mori check peer --json --devices rxe0 </dev/null
 	assert_status 0
 	assert_finding fabric.reach pass node2/rxe0
 }
 
 @test "the report says when only one node is a container" {
+	only_in_full
 	on node2 touch /.dockerenv
 	check node2 --devices rxe0 --passive
 	on node2 rm /.dockerenv
