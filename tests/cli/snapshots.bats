@@ -2,6 +2,7 @@
 # Several snapshots as a cluster: how they are named, their addresses, and the reports on them.
 # shellcheck disable=SC2154,SC2016 # bats sets output; jq has variables of its own
 load diagnose
+load ../prometheus
 
 setup_file() {
 	machine mlx5 mgmt
@@ -124,7 +125,8 @@ assert_duplicates() { assert_json '[.findings[] | select(.rule == "nic.address" 
 	grep -qx 'mori_nic_link_errors_total{node="gpu2",device="mlx5_0"} 7' <<<"$output"
 	grep -qx 'mori_nic_cnp_sent_per_second{node="gpu2",device="mlx5_0"} 2.5' <<<"$output"
 	[[ $(grep 'rule="nic.port",node="gpu2"' <<<"$output" | cut -d, -f3) == $'device="mlx5_0"} 3\ndevice=""} 0' ]]
-	! command -v promtool >/dev/null || promtool check metrics <<<"$output"
+	need_promtool
+	promtool check metrics <<<"$output"
 }
 
 @test "a user's snapshot without needs_root, as release 0.1 wrote it, still says what root would add" {

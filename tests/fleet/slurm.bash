@@ -21,12 +21,34 @@ slurm_wait() {
 	done
 }
 
-# usage: slurm_start NODES -- its prolog is $FLEET_DIR/prolog, which at first does nothing
+# Installing Debian's Slurm would start munged on this machine, so only the nodes get the programs.
+slurm_unavailable() {
+	command -v slurmd slurmctld munged srun | grep -c . | grep -qx 4 && return 1
+	SLURM_TREE=$("$TESTS/unpack" slurmd slurmctld slurm-client munge) && return 1
+	echo 'Slurm is not installed, and apt did not give it'
+}
+
+# usage: slurm_provide NODE -- slurmd knows slurmstepd only by its installed path
+slurm_provide() {
+	local folder program
+	for folder in bin sbin; do
+		mkdir -p "$FLEET_DIR/links/$folder"
+		for program in "$SLURM_TREE/usr/$folder"/*-wlm; do
+			[[ ! -e $program ]] || ln -sf "$program" "$FLEET_DIR/links/$folder/$(basename "$program" -wlm)"
+		done
+		inside "$1" mount -t overlay overlay "/usr/$folder" \
+			-o "lowerdir=$FLEET_DIR/links/$folder:$SLURM_TREE/usr/$folder:/usr/$folder"
+	done
+}
+
+# usage: slurm_start NODES -- its programs are $FLEET_DIR/{prolog,health-check}, at first empty
 slurm_start() {
 	local n
+	! slurm_unavailable || return
+	for ((n = 1; n <= $1; n++)); do [[ -z ${SLURM_TREE:-} ]] || slurm_provide "node$n"; done
 	export SLURM_CONF=$FLEET_DIR/slurm.conf
 	chmod 755 "$FLEET_DIR"
-	install -m 755 /dev/stdin "$FLEET_DIR/prolog" <<<'#!/bin/sh'
+	for n in prolog health-check; do install -m 755 /dev/stdin "$FLEET_DIR/$n" <<<'#!/bin/sh'; done
 	(umask 077 && head -c 128 /dev/urandom >"$FLEET_DIR/munge.key")
 	cat >"$SLURM_CONF" <<-END
 		ClusterName=test
@@ -42,8 +64,11 @@ slurm_start() {
 		TmpFS=$FLEET_DIR/tmp-%n
 		MpiDefault=none
 		MailProg=/bin/true
+		RebootProgram=/bin/true
 		ReturnToService=2
 		Prolog=$FLEET_DIR/prolog
+		HealthCheckProgram=$FLEET_DIR/health-check
+		HealthCheckInterval=2
 		NodeName=node[1-$1] CPUs=1
 		PartitionName=all Nodes=ALL Default=YES
 	END
