@@ -2,14 +2,17 @@
 #include <ctype.h>
 #include <time.h>
 
-#include "cli/report/diagnosis.h"
 #include "cli/report/fixes.h"
 #include "cli/report/health.h"
+#include "cli/report/html.h"
 #include "cli/report/rails.h"
 #include "cli/util/hosts.h"
 
 #define MAX_FIXES 8
 #define MAX_LABEL 4
+#define MAX_FAULT_ROWS 24 /* for one rule and status */
+#define MAX_OTHER_ROWS 4
+#define MAX_CELLS 256 /* for one rail */
 
 /* Blue against orange, and a mark besides the colour, so that it reads without colour vision. */
 static const char head[] =
@@ -23,28 +26,14 @@ static const char head[] =
 	"table{border-collapse:collapse;width:100%}td{border-top:1px solid #d8dee4;padding:.35rem .6rem .35rem 0;vertical-align:top}\n"
 	"td:nth-child(-n+2){white-space:nowrap;width:1%}summary{cursor:pointer;margin-top:1.5rem;font-weight:600}\n"
 	"table.list{font-size:.85rem}.list td,.list th{width:auto;white-space:normal;text-align:left;padding-right:.6rem}h4{margin:1rem 0 .2rem}\n"
+	".wide{overflow-x:auto}.list td,.list th{overflow-wrap:normal}.list td{overflow-wrap:break-word;max-width:22rem}.devices{margin-bottom:.8rem}.cabling .quiet{display:block}\n"
+	".nodes{display:flex;flex-wrap:wrap;gap:0 1.2rem}.node[open]{width:100%;margin-bottom:1rem}.node summary{margin:.2rem 0}.node .status,.cabling .status{font-size:.72rem}\n"
 	"b.status{padding:.05rem .45rem;border-radius:.2rem;text-transform:uppercase}\n"
 	".map{display:grid;grid-template-columns:repeat(auto-fill,2.15rem);gap:2px}\n"
 	".map span,.key span{font-size:.72rem;text-align:center;line-height:1.25rem}.key span{padding:.1rem .5rem}\n"
 	".pass,.info{background:#d6e6f7}.slower{background:#fff0c2}.slow,.warn{background:#ffc46b}\n"
 	".fail{background:#b3261e;color:#fff;font-weight:700}.unknown,.skip{background:#e3e5e8;font-style:italic}\n"
 	"</style>\n";
-
-static void put(struct mori_page *page, const char *text)
-{
-	for (; text && *text; text++) {
-		if (strchr("<>&\"'", *text))
-			fprintf(page->out, "&#%d;", *text);
-		else
-			fputc(*text, page->out);
-	}
-}
-
-static void put_status(struct mori_page *page, enum mori_severity status)
-{
-	fprintf(page->out, "<b class=\"status %s\">%s</b>", mori_severity_names[status],
-		mori_severity_names[status]);
-}
 
 struct kind {
 	enum mori_severity status;
@@ -67,36 +56,85 @@ static void put_fixes(struct mori_page *page, const struct mori_fold *fold)
 		MORI_AUTO_TEXT struct mori_text others = { 0 };
 
 		fputs("<div class=\"quiet\">Fix: ", page->out);
-		put(page, mori_json_text(fix, "text", ""));
+		mori_html_text(page, mori_json_text(fix, "text", ""));
 		mori_json_join(&others, ", ", mori_json(fix, "others"));
 		if (others.length)
 			fputs("<br>Likewise for ", page->out);
-		put(page, others.data);
+		mori_html_list(page, others.data);
 		fputs("</div>", page->out);
 	}
 }
 
+static void start_finding(struct mori_page *page, const struct mori_finding *finding)
+{
+	fputs("<tr><td>", page->out);
+	mori_html_status(page, finding->status);
+	fprintf(page->out, "</td><td>%s</td><td><b>", finding->rule->id);
+}
+
+static void put_fold(struct mori_page *page, const struct mori_report *report,
+		     const struct mori_fold *fold)
+{
+	const struct mori_finding *first = fold->members[0];
+
+	start_finding(page, first);
+	mori_html_text(page, fold->subject);
+	fputs("</b>", page->out);
+	mori_html_text(page, first->message);
+	if (first->cause >= 0)
+		fprintf(page->out, "<div class=\"quiet\">This follows from %s.</div>",
+			report->findings.items[first->cause].rule->id);
+	else
+		put_fixes(page, fold);
+	fputs("</td></tr>\n", page->out);
+}
+
+/* One row for the folds from @first up to @end, which are of one rule. */
+static void put_remainder(struct mori_page *page, const struct mori_fold *first,
+			  const struct mori_fold *end)
+{
+	MORI_AUTO_JSON json_t *nodes = json_array(), *seen = json_object();
+	int count = 0;
+
+	for (const struct mori_fold *fold = first; fold < end; fold++) {
+		count += fold->count;
+		for (int i = 0; i < fold->count; i++) {
+			const char *node = fold->members[i]->node;
+
+			if (node && !json_object_get(seen, node)) {
+				mori_json_set_bool(seen, node, true);
+				json_array_append_new(nodes, mori_json_new_text(node));
+			}
+		}
+	}
+	start_finding(page, first->members[0]);
+	if (first->members[0]->status >= MORI_UNKNOWN && json_array_size(nodes)) {
+		mori_html_names(page, nodes);
+		fputs(": ", page->out);
+	}
+	fprintf(page->out, "</b>%d more findings of this rule, which --json has</td></tr>\n",
+		count);
+}
+
+/* Messages that hold a reading do not fold, so each rule gets only so many rows. */
 static void put_findings(struct mori_page *page, const struct mori_report *report,
 			 enum mori_severity status, bool symptoms)
 {
 	MORI_AUTO_FOLDS struct mori_folds folds =
 		mori_fold(report, is_of_kind, &(struct kind){ status, symptoms });
+	int most = status >= MORI_WARN && !symptoms ? MAX_FAULT_ROWS : MAX_OTHER_ROWS;
 
-	for (const struct mori_fold *fold = folds.items; fold < folds.items + folds.count; fold++) {
-		const struct mori_finding *first = fold->members[0];
+	for (int first = 0, end = 0; first < folds.count; first = end) {
+		int shown;
 
-		fputs("<tr><td>", page->out);
-		put_status(page, status);
-		fprintf(page->out, "</td><td>%s</td><td><b>", first->rule->id);
-		put(page, fold->subject);
-		fputs("</b>", page->out);
-		put(page, first->message);
-		if (first->cause >= 0)
-			fprintf(page->out, "<div class=\"quiet\">This follows from %s.</div>",
-				report->findings.items[first->cause].rule->id);
-		else
-			put_fixes(page, fold);
-		fputs("</td></tr>\n", page->out);
+		while (end < folds.count &&
+		       folds.items[end].members[0]->rule == folds.items[first].members[0]->rule)
+			end++;
+		shown = end - first > most + 1 ? first + most : end;
+		for (int i = first; i < shown; i++)
+			put_fold(page, report, &folds.items[i]);
+		if (shown < end)
+			put_remainder(page, &folds.items[shown], &folds.items[end]);
 	}
 }
 
@@ -145,22 +183,49 @@ struct map {
 	double median; /* of the best rail */
 };
 
+/* From worst to best. */
+enum shade {
+	FAILED,
+	SLOW,
+	SLOWER,
+	UNTIMED,
+	FAST,
+	SHADE_COUNT
+};
+
+static const struct {
+	const char *class, *meaning;
+} shades[] = {
+	[FAILED] = { "fail", "failed" },      [SLOW] = { "slow", "below 75%" },
+	[SLOWER] = { "slower", "75 to 90%" }, [UNTIMED] = { "unknown", "no figure" },
+	[FAST] = { "pass", "90% or more" },
+};
+
+static enum shade shade_of(const struct map *map, int port)
+{
+	const char *node = mori_port_node(map->run, port);
+	double gbps = map->figures[port].gbps;
+
+	if (has_failed(map->failed, node, map->run->mesh.ports[port].name) ||
+	    has_failed(map->failed, node, ""))
+		return FAILED;
+	if (gbps <= 0)
+		return UNTIMED;
+	if (gbps >= 0.9 * map->median)
+		return FAST;
+	return gbps >= 0.75 * map->median ? SLOWER : SLOW;
+}
+
 static void put_cell(struct mori_page *page, const struct map *map, int port)
 {
 	const struct mori_port *own = &map->run->mesh.ports[port];
 	const struct mori_port_figures *figures = &map->figures[port];
-	const char *node = mori_port_node(map->run, port), *shade = "unknown";
+	const char *node = mori_port_node(map->run, port);
 
-	if (has_failed(map->failed, node, own->name) || has_failed(map->failed, node, ""))
-		shade = "fail";
-	else if (figures->gbps > 0)
-		shade = figures->gbps >= 0.9 * map->median    ? "pass"
-			: figures->gbps >= 0.75 * map->median ? "slower"
-							      : "slow";
-	fprintf(page->out, "<span class=\"%s\" title=\"", shade);
-	put(page, node);
+	fprintf(page->out, "<span class=\"%s\" title=\"", shades[shade_of(map, port)].class);
+	mori_html_text(page, node);
 	fputc(' ', page->out);
-	put(page, own->name);
+	mori_html_text(page, own->name);
 	if (figures->gbps > 0)
 		fprintf(page->out, ": %.3g Gb/s", figures->gbps);
 	else
@@ -170,6 +235,35 @@ static void put_cell(struct mori_page *page, const struct map *map, int port)
 	fputs("\">", page->out);
 	put_label(page, node, own->agent);
 	fputs("</span>", page->out);
+}
+
+/* In a large run only the worst NICs get a cell, and the others are counted. */
+static void put_cells(struct mori_page *page, const struct map *map, int position)
+{
+	const struct mori_mesh *mesh = &map->run->mesh;
+	bool large = mesh->agent_count > MAX_CELLS;
+	int counted[SHADE_COUNT] = { 0 }, cells = 0;
+
+	fputs("<div class=\"map\">", page->out);
+	for (enum shade turn = FAILED; turn < (large ? SHADE_COUNT : FAILED + 1); turn++) {
+		for (int agent = 0; agent < mesh->agent_count; agent++) {
+			int port = mesh->agents[agent].first_port + position;
+
+			if (position >= mesh->agents[agent].port_count ||
+			    (large && shade_of(map, port) != turn))
+				continue;
+			if (turn != FAST && cells++ < MAX_CELLS)
+				put_cell(page, map, port);
+			else
+				counted[turn]++;
+		}
+	}
+	fputs("</div><div class=\"key\">", page->out);
+	for (enum shade shade = FAILED; shade < SHADE_COUNT; shade++)
+		if (counted[shade])
+			fprintf(page->out, "<span class=\"%s\">%d without a cell: %s</span> ",
+				shades[shade].class, counted[shade], shades[shade].meaning);
+	fputs("</div>\n", page->out);
 }
 
 static void put_maps(struct mori_page *page, const struct mori_report *report)
@@ -186,26 +280,25 @@ static void put_maps(struct mori_page *page, const struct mori_report *report)
 		fprintf(page->out,
 			", with its best partner, against the best rail's median of %.3g Gb/s",
 			map.median);
-	fputs(": <span class=\"pass\">90% or more</span> <span class=\"slower\">75 to 90%</span> <span class=\"slow\">below 75%</span> "
-	      "<span class=\"fail\">failed</span> <span class=\"unknown\">no figure</span></p>\n",
-	      page->out);
+	fputc(':', page->out);
+	for (enum shade shade = FAILED; shade < SHADE_COUNT; shade++)
+		fprintf(page->out, " <span class=\"%s\">%s</span>", shades[shade].class,
+			shades[shade].meaning);
+	fputs("</p>\n", page->out);
 	for (int position = 0; (rail = mori_rail_summary(mesh, map.figures, position)).name;
 	     position++) {
 		fprintf(page->out, "<h3>Rail %d <span>", position);
-		put(page, rail.name);
+		mori_html_text(page, rail.name);
 		if (rail.timed) {
 			fprintf(page->out, ": median %.3g Gb/s", rail.median_gbps);
 			if (rail.median_usec > 0)
 				fprintf(page->out, " and %.3g us", rail.median_usec);
 			fprintf(page->out, "; slowest %.3g Gb/s, on ",
 				map.figures[rail.slowest].gbps);
-			put(page, mori_port_node(report->run, rail.slowest));
+			mori_html_text(page, mori_port_node(report->run, rail.slowest));
 		}
-		fputs("</span></h3><div class=\"map\">", page->out);
-		for (int agent = 0; agent < mesh->agent_count; agent++)
-			if (position < mesh->agents[agent].port_count)
-				put_cell(page, &map, mesh->agents[agent].first_port + position);
-		fputs("</div>\n", page->out);
+		fputs("</span></h3>", page->out);
+		put_cells(page, &map, position);
 	}
 	free(map.figures);
 	json_decref(map.failed);
@@ -220,7 +313,7 @@ static void put_nodes_in_health(struct mori_page *page, const struct mori_report
 	mori_hosts_compress(names, &list);
 	if (list.length || health == MORI_HEALTHY) {
 		fprintf(page->out, "<p>%s (%zu): <code>", title, json_array_size(names));
-		put(page, list.length ? list.data : "none");
+		mori_html_text(page, list.length ? list.data : "none");
 		fputs("</code></p>\n", page->out);
 	}
 }
@@ -238,81 +331,9 @@ static void put_for_jobs(struct mori_page *page, const struct mori_report *repor
 
 		mori_text_quote(&word, mori_json_text(value, "", ""));
 		fprintf(page->out, "<div><code>export %s=", name);
-		put(page, word.data);
+		mori_html_text(page, word.data);
 		fputs("</code></div>\n", page->out);
 	}
-}
-
-static void put_row(struct mori_page *page, const json_t *row, const char *const *columns)
-{
-	for (; *columns; columns += 2) {
-		MORI_AUTO_FREE char *text = row ? mori_table_cell(row, columns[0]) : NULL;
-
-		fputs(row ? "<td>" : "<th>", page->out);
-		put(page, row ? text : columns[1]);
-		fputs(row ? "</td>" : "</th>", page->out);
-	}
-}
-
-static void put_table(struct mori_page *page, json_t *rows, const char *const *columns)
-{
-	if (!json_array_size(rows))
-		return;
-	fputs("<table class=\"list\"><tr>", page->out);
-	put_row(page, NULL, columns);
-	mori_each(row, rows) {
-		fputs("</tr><tr>", page->out);
-		put_row(page, row, columns);
-	}
-	fputs("</tr></table>\n", page->out);
-}
-
-/* Returns each node's worst status, by its name. */
-static json_t *find_worst(const struct mori_report *report)
-{
-	json_t *worst = json_object();
-
-	for (int i = 0; i < report->findings.count; i++) {
-		const struct mori_finding *finding = &report->findings.items[i];
-
-		if (finding->node && !finding->everywhere && finding->status != MORI_INFO &&
-		    finding->status > json_integer_value(json_object_get(worst, finding->node)))
-			mori_json_set_int(worst, finding->node, finding->status);
-	}
-	return worst;
-}
-
-static void put_inventories(struct mori_page *page, const struct mori_report *report)
-{
-	static const char *const columns[] = { "name",	    "Node",   "worst",	   "Worst finding",
-					       "gpu_count", "GPUs",   "nic_count", "Fabric NICs",
-					       "kernel",    "Linux",  "rdma_core", "rdma-core",
-					       "amdgpu",    "amdgpu", "rocm",	   "ROCm",
-					       NULL };
-	MORI_AUTO_JSON json_t *rows = json_array(), *worst = find_worst(report);
-
-	mori_each_node(node, report->run) {
-		json_t *row = mori_inventory_make(node);
-
-		mori_json_set_int(row, "nic_count", mori_count_fabric_nics(node));
-		mori_json_set_int(row, "gpu_count",
-				  (long)json_array_size(mori_fact(node, NODE_GPUS)));
-		mori_json_set_text(row, "worst",
-				   mori_severity_names[json_integer_value(json_object_get(
-					   worst, mori_fact_text(node, NODE_NAME, "")))]);
-		json_array_append_new(rows, row);
-	}
-	fputs("<h2>Nodes</h2>", page->out);
-	put_table(page, rows, columns);
-	fputs("<details><summary>Each node's NICs and GPUs</summary>", page->out);
-	mori_each(row, rows) {
-		fputs("<h4>", page->out);
-		put(page, mori_json_text(row, "name", "?"));
-		fputs("</h4>", page->out);
-		put_table(page, mori_json(row, "nics"), mori_nic_columns);
-		put_table(page, mori_json(row, "gpus"), mori_gpu_columns);
-	}
-	fputs("</details>\n", page->out);
 }
 
 void mori_print_html(struct mori_page *page, const struct mori_report *report)
@@ -326,7 +347,7 @@ void mori_print_html(struct mori_page *page, const struct mori_report *report)
 		strftime(date, sizeof(date), "%F %R UTC", &parts);
 	fprintf(page->out, "%s<title>mori: %s</title></head><body>\n<h1>mori ", head,
 		mori_severity_names[report->verdict]);
-	put_status(page, report->verdict);
+	mori_html_status(page, report->verdict);
 	fprintf(page->out,
 		"</h1><p class=\"quiet\">%zu node%s, %s: %d failed, %d warned, %d unknown, %d passed%s.</p>\n",
 		mori_run_size(report->run), mori_run_size(report->run) == 1 ? "" : "s", date,
@@ -341,7 +362,8 @@ void mori_print_html(struct mori_page *page, const struct mori_report *report)
 	put_for_jobs(page, report);
 	if (report->run->mesh.agent_count > 1)
 		put_maps(page, report);
-	put_inventories(page, report);
+	mori_html_inventory(page, report);
+	mori_html_cabling(page, report);
 	fputs("<details><summary>Symptoms, notes, what was skipped, and what passed</summary><table>\n",
 	      page->out);
 	put_findings(page, report, MORI_FAIL, true);

@@ -1,5 +1,6 @@
 # Blame and the report formats, on made-up clusters.
 load ../helpers
+load ../prometheus
 
 SIMULATE=${MORI%/*}/tests/fleet_simulate
 
@@ -41,6 +42,16 @@ print(len(titles), tags["h3"], tags["script"] + tags["img"], sum("<script>\"5" i
 	[[ $output == '512 8 0 8' ]]
 }
 
+@test "in a large run, the page has cells for the worst NICs and counts the others" {
+	"$SIMULATE" 260 4 1 "$BATS_TEST_TMPDIR/large.json"
+	SNAPSHOT=$BATS_TEST_TMPDIR/large.json report --format html
+	cells=$(grep -o '<span class="[a-z]*" title=' <<<"$output")
+	assert_contains "$cells" '"fail"'
+	refute_contains "$cells" '"pass"'
+	counted=$(grep -oE '[0-9]+ without a cell' <<<"$output" | awk '{ sum += $1 } END { print sum }')
+	((counted + $(wc -l <<<"$cells") == 260 * 8))
+}
+
 @test "metrics are written whole, once each, with their labels escaped" {
 	report --format prometheus -o "$BATS_TEST_TMPDIR/mori.prom"
 	assert_status 1
@@ -51,7 +62,7 @@ print(len(titles), tags["h3"], tags["script"] + tags["img"], sum("<script>\"5" i
 }
 
 @test "promtool accepts the metrics" {
-	command -v promtool >/dev/null || skip 'promtool is installed by --full'
+	need_promtool
 	report --format prometheus
 	promtool check metrics <<<"$output"
 }
