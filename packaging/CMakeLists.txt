@@ -15,6 +15,10 @@ install(FILES completion.bash DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completi
         RENAME mori)
 install(FILES completion.zsh DESTINATION ${CMAKE_INSTALL_DATADIR}/zsh/site-functions RENAME _mori)
 install(FILES mori.conf.example DESTINATION ${CMAKE_INSTALL_DATADIR}/mori)
+install(DIRECTORY kubernetes prometheus DESTINATION ${CMAKE_INSTALL_DATADIR}/mori)
+install(PROGRAMS slurm/health-check slurm/prolog DESTINATION ${CMAKE_INSTALL_DATADIR}/mori/slurm)
+# systemd looks in lib, also where libraries go to lib64. Nothing enables the timer.
+install(DIRECTORY systemd/ DESTINATION lib/systemd/system)
 install(FILES ../README.md ../CHANGELOG.md ../CONTRIBUTING.md ../SECURITY.md ../LICENSE TYPE DOC)
 install(DIRECTORY ../docs TYPE DOC)
 
@@ -40,7 +44,7 @@ set(CPACK_RPM_POST_INSTALL_SCRIPT_FILE ${CMAKE_CURRENT_SOURCE_DIR}/ldconfig.sh)
 # Other packages own these folders.
 foreach(folder ${CMAKE_INSTALL_LIBDIR}/cmake ${CMAKE_INSTALL_LIBDIR}/pkgconfig share/man share/man/man1
         share/man/man3 share/man/man5 share/bash-completion share/bash-completion/completions share/zsh
-        share/zsh/site-functions)
+        share/zsh/site-functions lib/systemd lib/systemd/system)
   list(APPEND CPACK_RPM_EXCLUDE_FROM_AUTO_FILELIST_ADDITION /usr/${folder})
 endforeach()
 include(CPack)

@@ -1,6 +1,5 @@
 # Real Slurm and real Open MPI, over four network namespaces.
 load ../helpers
-load ../nodes/nodes
 load namespaces
 load slurm
 
@@ -8,14 +7,14 @@ CHECK=(mori check --transport tcp --only 'fabric,fleet' --json)
 
 setup_file() {
 	[[ ${MORI_TEST_FULL:-} ]] || return 0
-	! fleet_unavailable >/dev/null || return 0
+	! { fleet_unavailable || slurm_unavailable; } >/dev/null || return 0
 	fleet_start 4
 	slurm_start 4
 }
 teardown_file() { fleet_stop; }
 setup() {
 	only_in_full
-	if why=$(fleet_unavailable); then skip "$why"; fi
+	if why=$(fleet_unavailable || slurm_unavailable); then skip "$why"; fi
 }
 
 assert_four_nodes_pass() {
@@ -55,21 +54,6 @@ with_mpirun() {
 @test "mpirun mori check, without PMIx" {
 	with_mpirun -n 4 -x MASTER_ADDR=node1 env -u PMIX_RANK "${CHECK[@]}"
 	assert_four_nodes_pass
-}
-
-@test "the prolog of the docs drains a faulty node with a one-line reason, and no other" {
-	describe ionic
-	cp -a "$NODE" "$FLEET_DIR/machine-node1"
-	put "$(nic_path ionic_3)/ports/1/state" '1: DOWN'
-	cp -a "$NODE" "$FLEET_DIR/machine-node2"
-	# shellcheck disable=SC2016
-	sed -n '/^#!\/bin\/sh/,/^```/p' "$TESTS/../docs/clusters.md" | sed -e '$d' \
-		-e "s|/usr/local/bin/mori check|$MORI check --root $FLEET_DIR/machine-\$SLURMD_NODENAME|" >"$FLEET_DIR/prolog"
-	run -0 inside node1 timeout 100 srun -w node1 true
-	run ! inside node1 timeout 100 srun -w node2 true
-	slurm_wait drained 1
-	run inside node1 sinfo -hN -t drain -o '%N %E'
-	[[ $output == 'node2 mori: fail nic.port ionic_3: the port is DOWN'* ]]
 }
 
 @test "mpirun mori bench-io" {

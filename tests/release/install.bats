@@ -1,5 +1,6 @@
 # The product as it is installed, used from outside the checkout.
 load ../helpers
+load ../nodes/nodes
 
 BUILD=$(cd "${MORI%/*}" && pwd)
 KEPT=$BATS_TEST_DIRNAME/0.1
@@ -21,6 +22,10 @@ works_from() {
 	assert_contains "$output" 'Verdict: PASS'
 	compgen -G "$1/share/man/man1/mori-check.1*"
 	[[ -f $1/include/mori/ep.h && -f $1/share/zsh/site-functions/_mori && -f $1/share/mori/mori.conf.example ]]
+	[[ -x $1/share/mori/slurm/prolog && -x $1/share/mori/slurm/health-check ]]
+	[[ -f $1/share/mori/prometheus/alerts.yml && -f $1/share/mori/kubernetes/daemonset.yaml ]]
+	# Nothing else, such as a link that would enable the timer.
+	[[ $(ls "$1/lib/systemd/system") == $'mori-metrics.service\nmori-metrics.timer' ]]
 }
 
 exported() { nm -D --defined-only "$LIBRARIES/libmori.so" | awk '$2 != "A" { print $3 }'; }
@@ -141,6 +146,66 @@ pack() { cpack --config "$BUILD/CPackConfig.cmake" -B "$PWD" -G "$1" >/dev/null;
 	assert_contains "$output" $'\n--min-bw:Fail a rail'
 }
 
+@test "systemd accepts the service and its timer" {
+	command -v systemd-analyze >/dev/null || skip 'systemd is not installed'
+	cp "$PREFIX"/lib/systemd/system/* .
+	sed -i "s|^ExecStart=mori |ExecStart=$PREFIX/bin/mori |" mori-metrics.service
+	# It only warns of a setting that it does not know.
+	run -0 env MANPATH="$PREFIX/share/man" systemd-analyze verify --man="$(command -v man >/dev/null && echo yes || echo no)" \
+		./mori-metrics.{service,timer}
+	[[ $output != *mori-metrics* ]]
+}
+
+@test "the service's command writes the metrics of a node that fails, and that is no failure of its own" {
+	unit=$PREFIX/lib/systemd/system/mori-metrics.service
+	describe mlx5
+	put "$(nic_path mlx5_3)/ports/1/state" '1: DOWN'
+	# shellcheck disable=SC2046 # one variable a word
+	run env $(sed -n 's/^Environment=//p' "$unit") PATH="$PREFIX/bin:$PATH" TEXTFILE_DIR=. \
+		CHECK_OPTIONS="--root $NODE --only nic" sh -c "$(sed -n 's/^ExecStart=//p' "$unit")"
+	grep -qx "SuccessExitStatus=$status" "$unit"
+	grep -qx 'mori_verdict 3' mori.prom
+}
+
+@test "the prolog finds the mori that it was installed with, also through a link" {
+	describe mlx5
+	ln -s "$PREFIX/share/mori/slurm/prolog" prolog
+	run -0 env -i CHECK_OPTIONS="--root $NODE --only nic" ./prolog
+	[[ -z $output ]]
+}
+
+# usage: in_pod PATH_IN_THE_CONTAINER_SPEC -- runs that command of the DaemonSet, up to its first sleep
+in_pod() {
+	local command
+	mapfile -d '' command < <(jq -j ".spec.template.spec.containers[0].$1[] | . + \"\\u0000\"" daemonset.json)
+	# shellcheck disable=SC2016
+	install -D /dev/stdin bin/sleep <<<$'#!/bin/sh\nkill $PPID'
+	PATH=$PWD/bin:$PREFIX/bin:$PATH TEXTFILE_DIR=. CHECK_OPTIONS="--root $NODE --only nic" timeout 100 "${command[@]}"
+}
+
+@test "the manifests fit Kubernetes' schema, and a pod is ready only with a fresh report that does not fail" {
+	only_in_full
+	tools=$MORI_BUILD/kubernetes-validate
+	[[ -x $tools/bin/kubernetes-validate ]] ||
+		{ python3 -m venv "$tools" && "$tools/bin/pip" install --quiet 'kubernetes-validate>=1.31,<2'; }
+	run -0 "$tools/bin/kubernetes-validate" --strict "$PREFIX"/share/mori/kubernetes/*.yaml
+	[[ $(grep -c 'passed for resource' <<<"$output") == 2 ]]
+	sed s/hostPID/hostPid/ "$PREFIX/share/mori/kubernetes/daemonset.yaml" >mistyped.yaml
+	run ! "$tools/bin/kubernetes-validate" --strict mistyped.yaml
+	"$tools/bin/python" -c 'import json, sys, yaml; json.dump(yaml.safe_load(sys.stdin), sys.stdout)' \
+		<"$PREFIX/share/mori/kubernetes/daemonset.yaml" >daemonset.json
+	describe mlx5
+	run -1 in_pod readinessProbe.exec.command
+	run in_pod command
+	run -0 in_pod readinessProbe.exec.command
+	touch -d '11 minutes ago' mori.prom
+	run -1 in_pod readinessProbe.exec.command
+	put "$(nic_path mlx5_3)/ports/1/state" '1: DOWN'
+	run in_pod command
+	grep -qx 'mori_verdict 3' mori.prom
+	run -1 in_pod readinessProbe.exec.command
+}
+
 @test "the tarball works wherever it is unpacked" {
 	pack TGZ
 	mkdir here
@@ -152,6 +217,7 @@ pack() { cpack --config "$BUILD/CPackConfig.cmake" -B "$PWD" -G "$1" >/dev/null;
 	command -v dpkg-shlibdeps >/dev/null || skip 'dpkg-dev is not installed'
 	pack DEB
 	assert_contains "$(dpkg-deb --field mori_*.deb Depends)" libibverbs1
+	[[ $(dpkg-deb --ctrl-tarfile mori_*.deb | tar -xO) != *systemctl* ]]
 	dpkg-deb --extract mori_*.deb root
 	works_from root/usr
 }
