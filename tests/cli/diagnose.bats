@@ -31,7 +31,7 @@ with_rails() {
 @test "--rules lists each rule once, in a known family, with its reason" {
 	run "$MORI" diagnose --rules --json
 	assert_json '.rules | length == (unique_by(.rule) | length) and all(.why | length > 10)
-		and all(.rule | test("^(nic|firmware|qos|dcqcn|fabric|pcie|gpu|host|kernel|runtime|fleet)\\."))' true
+		and all(.rule | test("^(nic|firmware|qos|dcqcn|fabric|pcie|gpu|host|kernel|runtime|rccl|soak|fleet)\\."))' true
 	run "$MORI" diagnose --rules --only pcie --skip pcie.link
 	assert_contains "$output" "pcie.acs "
 	refute_contains "$output" "pcie.link"
