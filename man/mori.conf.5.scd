@@ -78,6 +78,8 @@ written to the file shown, in that driver's units; the defaults are not. bnxt ke
 # EXPECTATIONS
 
 A node that misses one of these fails, also under *--scope node*. What cannot be read is unknown.
+The versions, modes and numbers of devices that are stated here are not compared between devices or
+nodes.
 
 *EXPECT_NICS*, *EXPECT_GPUS*
 	How many fabric NICs and GPUs a node has. A node with another number fails.

@@ -62,6 +62,8 @@ static json_t *allowed_values(const struct mori_run *run, const struct expectati
 
 bool mori_profile_expects(const struct mori_run *run, enum mori_fact fact)
 {
+	if (fact == NODE_NICS || fact == NODE_GPUS)
+		return mori_fact(run->facts, fact == NODE_NICS ? RUN_EXPECT_NICS : RUN_EXPECT_GPUS);
 	for (size_t i = 0; i < ARRAY_SIZE(expectations); i++) {
 		MORI_AUTO_JSON json_t *values =
 			expectations[i].fact == fact ? allowed_values(run, &expectations[i]) : NULL;
@@ -177,7 +179,7 @@ static void rate_is_as_expected(struct mori_case *c)
 #define KEY(key) (&(const enum mori_fact){ key })
 #define UNTESTED "a version that the site has not tested fails in ways that it does not know"
 
-const struct mori_rule mori_expectation_rules[] = {
+const struct mori_rule mori_nic_expectation_rules[] = {
 	{ "nic.expected_rate", MORI_PER_NIC, rate_is_as_expected,
 	  "links that are all slow look alike, and only the site knows what they should be",
 	  "check its cable, its optics and its switch port's speed, or correct EXPECT_GBPS in the profile",
@@ -188,6 +190,10 @@ const struct mori_rule mori_expectation_rules[] = {
 	{ "firmware.expected_driver", MORI_PER_NIC, nic_is_as_expected, UNTESTED,
 	  "install and load the expected NIC driver, or correct EXPECT_DRIVER in the profile",
 	  .data = KEY(RUN_EXPECT_DRIVER) },
+	{ 0 },
+};
+
+const struct mori_rule mori_expectation_rules[] = {
 	{ "host.expected_kernel", MORI_PER_NODE, node_is_as_expected, UNTESTED,
 	  "boot the expected kernel " MORI_ENDS_JOBS ", or correct EXPECT_KERNEL in the profile",
 	  .data = KEY(RUN_EXPECT_KERNEL) },

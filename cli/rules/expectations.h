@@ -10,4 +10,7 @@
  */
 bool mori_profile_expects(const struct mori_run *run, enum mori_fact fact);
 
+/* For a comparison that passes after it left such a fact out. */
+#define MORI_BUT_FOR_EXPECTED " (apart from what the profile judges)"
+
 #endif

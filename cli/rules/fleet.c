@@ -225,17 +225,21 @@ static void nodes_agree(struct mori_case *c)
 	const struct traits *traits = c->rule->data;
 	MORI_AUTO_TEXT struct mori_text agreed = { 0 };
 	int before = c->findings->count;
-	bool compared = false;
+	bool compared = false, in_part = false;
 
-	for (const struct trait *trait = traits->list; trait->fact; trait++)
-		if (!mori_profile_expects(c->run, trait->fact))
+	for (const struct trait *trait = traits->list; trait->fact; trait++) {
+		if (mori_profile_expects(c->run, trait->fact))
+			in_part = true;
+		else
 			compared |= name_odd_ones(c, trait);
+	}
 	gpus_agree(c, traits->of_gpus, &agreed);
 	if (!compared || c->findings->count > before)
 		return;
 	mori_case_at_nic(c, mori_run_node(c->run, 0), NULL);
 	c->everywhere = true;
-	mori_pass(c, "the nodes agree in %s%s%s", traits->words,
+	mori_pass(c, "the nodes agree in %s%s%s%s", traits->words,
+		  in_part ? MORI_BUT_FOR_EXPECTED : "",
 		  agreed.length ? ", and GPUs of one model in their " : "", mori_text_get(&agreed));
 }
 

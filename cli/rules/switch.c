@@ -131,10 +131,14 @@ static void pfc_agrees(struct mori_case *c, const json_t *lldp)
 		mori_pass(c, "its switch port has PFC on priority %s too", there);
 }
 
-const struct mori_rule mori_switch_rules[] = {
+const struct mori_rule mori_switch_port_rules[] = {
 	{ "nic.switch_port", MORI_PER_NODE, judge_switch_ports,
 	  "without LLDP, no fix names a switch port, and no wrong cable or bad leaf is found",
 	  .data = &(const struct switch_rule){ port_is_named } },
+	{ 0 },
+};
+
+const struct mori_rule mori_switch_pfc_rules[] = {
 	{ "nic.switch_pfc", MORI_PER_NODE, judge_switch_ports,
 	  "PFC is hop by hop: a switch port without it on RoCE's priority drops packets under load",
 	  "turn on PFC for that priority on its switch port, or state the switches' ROCE_PRIO in the profile and run sudo mori setup",

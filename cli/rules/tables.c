@@ -10,7 +10,8 @@ extern const struct mori_rule mori_inventory_rules[], mori_address_rules[], mori
 	mori_fleet_rules[], mori_vendor_agreement_rules[], mori_baseline_rules[],
 	mori_fabric_baseline_rules[], mori_soak_rules[], mori_gpu_speed_rules[],
 	mori_rccl_job_rules[], mori_expectation_rules[], mori_gpu_settings_rules[],
-	mori_gpu_health_rules[], mori_cabling_rules[], mori_switch_rules[], mori_module_rules[],
+	mori_gpu_health_rules[], mori_cabling_rules[], mori_switch_port_rules[],
+	mori_switch_pfc_rules[], mori_nic_expectation_rules[], mori_module_rules[],
 	mori_link_rules[];
 
 const struct mori_rule_table mori_rule_tables[] = {
@@ -19,11 +20,13 @@ const struct mori_rule_table mori_rule_tables[] = {
 	{ MORI_SECTION_DEVICES, mori_port_rules },
 	{ MORI_SECTION_DEVICES, mori_link_rules },
 	{ MORI_SECTION_DEVICES, mori_module_rules },
+	{ MORI_SECTION_DEVICES, mori_switch_port_rules },
 	{ MORI_SECTION_DEVICES, mori_userspace_rules },
 	{ MORI_SECTION_DEVICES, mori_firmware_rules },
+	{ MORI_SECTION_DEVICES, mori_nic_expectation_rules },
 	{ MORI_SECTION_QOS, mori_qos_rules },
 	{ MORI_SECTION_QOS, mori_qos_job_rules },
-	{ MORI_SECTION_QOS, mori_switch_rules },
+	{ MORI_SECTION_QOS, mori_switch_pfc_rules },
 	{ MORI_SECTION_DCQCN, mori_dcqcn_rules },
 	{ MORI_SECTION_LOCAL_BANDWIDTH, mori_local_rules },
 	{ MORI_SECTION_PEER_BANDWIDTH, mori_bandwidth_rules },

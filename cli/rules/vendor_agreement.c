@@ -1,5 +1,6 @@
 /* Whether the nodes of a run agree in firmware, driver, QoS and DCQCN. Linear in the nodes. */
 #include "cli/rules/class.h"
+#include "cli/rules/expectations.h"
 
 struct comparison {
 	struct mori_case *c;
@@ -8,6 +9,7 @@ struct comparison {
 	struct mori_choice *choices;	  /* each node's class */
 	const struct mori_choice *choice; /* @node's */
 	json_t *compared; /* the names of the nodes that had something to compare, as keys */
+	bool in_part;	  /* the profile judges some of it instead */
 };
 
 struct aspect {
@@ -116,6 +118,36 @@ static const char *winner(json_t *values)
 	return best;
 }
 
+/* The profile judges a driver by its own version, or the kernel's driver by the kernel's. */
+static const char *driver_if_expected(const struct mori_run *run, const json_t *nic)
+{
+	const char *driver = mori_fact_text(nic, NIC_DRIVER_VERSION, "");
+
+	return mori_profile_expects(run, NIC_DRIVER_VERSION) ||
+			       (mori_starts_with(driver, "Linux ") &&
+				mori_profile_expects(run, HOST_KERNEL))
+		       ? driver
+		       : "";
+}
+
+/*
+ * New text that the NICs to be compared share. A version that the profile judges is part of it, so
+ * that no majority outvotes the right one. A library goes with its driver.
+ */
+static char *group_of(const struct comparison *comparison, const json_t *nic)
+{
+	const struct aspect *aspect = comparison->aspect;
+	const struct mori_run *run = comparison->c->run;
+	const char *version = "";
+
+	if (aspect->fact == NIC_FIRMWARE && mori_profile_expects(run, NIC_FIRMWARE))
+		version = mori_fact_text(nic, NIC_FIRMWARE, "");
+	else if (aspect->fact == NIC_DRIVER_VERSION || aspect->fact == NIC_LIBRARY_VERSION)
+		version = driver_if_expected(run, nic);
+	return mori_format("%s %s", aspect->by_model ? mori_fact_text(nic, DEVICE_MODEL, "") : "",
+			   version);
+}
+
 /* A node votes as most of its NICs do; the per-NIC rules find an outlier within the node. */
 static void poll_node(const struct comparison *comparison, json_t *node, json_t *ballot)
 {
@@ -126,10 +158,10 @@ static void poll_node(const struct comparison *comparison, json_t *node, json_t 
 
 	mori_each_fabric_nic(nic, node) {
 		MORI_AUTO_FREE char *value = aspect->value(comparison, nic);
+		MORI_AUTO_FREE char *alike = value ? group_of(comparison, nic) : NULL;
 
 		if (value)
-			vote(own, aspect->by_model ? mori_fact_text(nic, DEVICE_MODEL, "") : "",
-			     value, nic);
+			vote(own, alike, value, nic);
 	}
 	json_object_foreach(own, group, values)
 		vote(ballot, group, winner(values), node);
@@ -202,7 +234,8 @@ static void sum_up(struct comparison *comparison, const char *what, bool only_ro
 	}
 	mori_case_at_nic(c, NULL, NULL);
 	if (agree && compared > 1) {
-		mori_pass(c, "%zu nodes agree in %s", compared, what);
+		mori_pass(c, "%zu nodes agree in %s%s", compared, what,
+			  comparison->in_part ? MORI_BUT_FOR_EXPECTED : "");
 		c->findings->items[c->latest].everywhere = true;
 	}
 	free(comparison->choices);
@@ -235,6 +268,9 @@ static void versions_agree(struct mori_case *c)
 	};
 	struct comparison comparison = { c };
 
+	comparison.in_part = mori_profile_expects(c->run, NIC_FIRMWARE) ||
+			     mori_profile_expects(c->run, NIC_DRIVER_VERSION) ||
+			     mori_profile_expects(c->run, HOST_KERNEL);
 	if (compare(&comparison, aspects, ARRAY_SIZE(aspects)))
 		sum_up(&comparison, "firmware and driver", false);
 }
