@@ -6,6 +6,7 @@
 #include "cli/collect/link_tools.h"
 #include "cli/collect/module_reader.h"
 #include "cli/collect/vendors.h"
+#include "cli/model/card.h"
 #include "runtime/base/root.h"
 
 #define MODULE_SECONDS 3
@@ -252,15 +253,12 @@ json_t *mori_links_read(const struct mori_node_options *options, const json_t *n
 }
 
 /* The physical functions of one card share its rate. */
-static int count_on_card(const json_t *node, const char *pci)
+static int count_on_card(const json_t *node, const json_t *nic)
 {
 	int count = 0;
 
 	mori_each_fact(other, node, NODE_NICS)
-		count +=
-			mori_fact_true(other, NIC_HAS_DEVICE) &&
-			!mori_fact_true(other, NIC_VIRTUAL_FUNCTION) &&
-			!strncmp(pci, mori_fact_text(other, DEVICE_PCI, ""), strcspn(pci, ".") + 1);
+		count += mori_nic_shares_card(nic, other);
 	return MAX(count, 1);
 }
 
@@ -273,7 +271,7 @@ static void describe_model(const json_t *node, const struct mori_pci *function, 
 	     row && row->model; row++)
 		if (row->model == function->device && (!row->pcie_speed || row->pcie_speed == pcie))
 			mori_fact_set_real(nic, NIC_MODEL_GBPS,
-					   row->gbps / count_on_card(node, function->address));
+					   row->gbps / count_on_card(node, nic));
 }
 
 void mori_collect_links(const struct mori_collection *node)

@@ -15,10 +15,8 @@
 #define IDLE_VRAM_BYTES (2.0 * (1 << 30))
 #define MANY_CORRECTED 1000
 #define MANY_REPLAYS 100
-/* How many times the other GPUs' median stands out, and how many times "many" is too many for all.
- */
-#define STANDS_OUT 10
-#define TOO_MANY_FOR_ALL 100
+#define STANDS_OUT 10	     /* times the other GPUs' median */
+#define TOO_MANY_FOR_ALL 100 /* times "many" */
 
 #define COOLING                                                                                    \
 	"check the node's fans, inlet temperature and power supplies, and this GPU's heat sink"
@@ -262,8 +260,14 @@ static void memory_has_an_owner(struct mori_case *c, const json_t *readings MORI
 	    ((double)used > idle &&
 	     !mori_known_int(c, c->gpu, GPU_VRAM_OF_PROCESSES, "what holds its memory", &held)))
 		return;
-	if (held >= MORI_JOB_VRAM_BYTES)
+	if (held >= MORI_JOB_VRAM_BYTES && (double)used - (double)held <= MAX(idle, (double)held))
 		mori_pass(c, "none of its memory is held without a process");
+	else if (held >= MORI_JOB_VRAM_BYTES)
+		/* KFD's count lacks what a job has from the render node, or has just freed. */
+		mori_unknown(
+			c,
+			"what holds its memory is unknown: %ld GiB is in use, and processes account for %ld MiB",
+			used >> 30, held >> 20);
 	else if (held)
 		mori_warn(c, "%ld GiB of its memory is in use, but processes hold only %ld MiB",
 			  used >> 30, held >> 20);

@@ -4,6 +4,7 @@
 #include <math.h>
 
 #include "cli/analysis/fec.h"
+#include "cli/model/card.h"
 
 #define NOTABLE_ERROR_RATE 1e-6
 #define FEW_BLOCKS 10
@@ -63,18 +64,29 @@ static bool top_speed_matters(const struct mori_case *c)
 	return is_active(c) && !mori_fact(c->run->facts, RUN_EXPECT_GBPS);
 }
 
-/* Both ports of a card may be able to do what the card can carry only once. */
-static bool fills_its_model(const json_t *nic)
-{
-	return mori_fact_real(nic, NIC_GBPS, -1) >= mori_fact_real(nic, NIC_MODEL_GBPS, INFINITY);
-}
-
 static bool knows_top_speeds(const struct mori_case *c)
 {
 	mori_each_fact(link, c->nic, NIC_LINKS)
 		if (mori_link_is_active(c, link) && !mori_fact(link, LINK_TOP_GBPS))
 			return false;
 	return json_array_size(mori_fact(c->nic, NIC_LINKS));
+}
+
+static bool card_has_idle_port(const struct mori_case *c)
+{
+	mori_each_fact(other, c->node, NODE_NICS)
+		if (mori_nic_shares_card(c->nic, other) &&
+		    !mori_fact_is(other, NIC_STATE, "ACTIVE"))
+			return true;
+	return false;
+}
+
+/* Both ports of a card may be able to do what the card can carry only once, if both are in use. */
+static bool fills_its_model(const struct mori_case *c)
+{
+	return mori_fact_real(c->nic, NIC_GBPS, -1) >=
+		       mori_fact_real(c->nic, NIC_MODEL_GBPS, INFINITY) &&
+	       !card_has_idle_port(c);
 }
 
 /* Half the top speed is a common design, where a module or a switch says so. Less is not. */
@@ -117,7 +129,7 @@ void mori_judge_top_speed(struct mori_case *c)
 	double gbps = mori_fact_real(c->nic, NIC_GBPS, -1);
 	double model = mori_fact_real(c->nic, NIC_MODEL_GBPS, -1);
 
-	if (!top_speed_matters(c) || fills_its_model(c->nic))
+	if (!top_speed_matters(c) || fills_its_model(c))
 		return;
 	/* A split cable gives 2X. */
 	if (mori_fact_int(c->nic, NIC_WIDTH, -1) == 1) {
@@ -143,7 +155,7 @@ static void top_speed_is_known(struct mori_case *c)
 {
 	if (!top_speed_matters(c))
 		return;
-	if (fills_its_model(c->nic) || knows_top_speeds(c)) {
+	if (fills_its_model(c) || knows_top_speeds(c)) {
 		mori_pass(c, "its port's top speed is known");
 		return;
 	}
@@ -280,6 +292,19 @@ static bool fec_is_off(const json_t *nic)
 	return json_array_size(mori_fact(nic, NIC_LINKS));
 }
 
+/* The counts come from where the mode does, so what hid the mode hid them too. */
+static void report_uncounted(struct mori_case *c)
+{
+	json_t *link = json_array_get(mori_fact(c->nic, NIC_LINKS), 0);
+	const json_t *record = link ? link : c->nic;
+	enum mori_fact fact = link ? LINK_FEC : NIC_LINKS;
+
+	mori_unknown(c, "its FEC errors are unknown: %s",
+		     mori_fact(record, fact) ? "no such counter was read"
+					     : mori_fact_why(record, fact));
+	mori_note_unread(c, record, fact);
+}
+
 static void fec_keeps_up(struct mori_case *c)
 {
 	struct fec_rise rise = { 0 };
@@ -310,7 +335,7 @@ static void fec_keeps_up(struct mori_case *c)
 		mori_unknown(c, "its FEC errors are unknown: they were read only once");
 		mori_fix(c, WATCH_LONGER);
 	} else {
-		mori_unknown(c, "its FEC errors are unknown: no such counter was read");
+		report_uncounted(c);
 	}
 }
 

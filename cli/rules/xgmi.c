@@ -29,21 +29,26 @@ static long best_of_model(const struct mori_case *c, const json_t *like, enum mo
 	return best;
 }
 
-/* A VF can show every link as down. */
+/* A VF can show every link as down, but then so do its siblings. */
 static bool hides_its_links(const struct mori_case *c, const json_t *gpu)
 {
-	return mori_fact_true(c->node, HOST_VIRTUAL_MACHINE) && !reading_of(gpu, READING_XGMI_UP);
+	return mori_fact_true(c->node, HOST_VIRTUAL_MACHINE) &&
+	       !best_of_model(c, gpu, READING_XGMI_UP);
 }
 
 /* A slot that leads nowhere may read as down, so it is the links that are up that count. */
 static double count_lost(const struct mori_case *c, const json_t *gpu)
 {
 	long up = reading_of(gpu, READING_XGMI_UP), wanted;
+	long peers = (long)json_array_size(mori_fact(gpu, GPU_XGMI));
 
 	if (up < 0 || !has_xgmi(c, gpu) || hides_its_links(c, gpu))
 		return 0;
-	wanted = mori_gpu_is_on_board(c, gpu) ? mori_count_on_board(c) - 1
-					      : !!json_array_size(mori_fact(gpu, GPU_XGMI));
+	/* A guest may have part of a board, whose GPUs have a link to each peer. */
+	if (mori_gpu_is_on_board(c, gpu))
+		wanted = mori_count_on_board(c) - 1;
+	else
+		wanted = mori_gpu_is_board_model(gpu) ? peers : !!peers;
 	return (double)(MAX(MAX(wanted, best_of_model(c, gpu, READING_XGMI_UP)), up) - up);
 }
 

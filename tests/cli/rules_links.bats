@@ -100,6 +100,14 @@ all_rates() { for file in "$NODE"/sys/class/infiniband/*/ports/1/rate; do echo "
 	quiet nic.rate
 }
 
+@test "nic.rate: a port shares its card's rate only with a port that is in use" {
+	two_ports='all_at(200) | .nodes[0].nics[].model_gbps = 200 | nic(1).pci = (nic(0).pci | sub("0$"; "1"))'
+	judge mlx5 "$two_ports"
+	assert_alarms
+	judge mlx5 "$two_ports"' | nic(1).state = "DOWN"'
+	assert_alarms nic.rate:mlx5_0
+}
+
 @test "nic.rate: without netlink, the model's rate and InfiniBand's width still tell" {
 	for vendor in ionic bnxt mlx5; do
 		machine $vendor no-gpus
@@ -113,6 +121,7 @@ all_rates() { for file in "$NODE"/sys/class/infiniband/*/ports/1/rate; do echo "
 	assert_alarms
 	fires nic.top_speed unknown mlx5_0 EXPECT_GBPS
 	fires nic.fec unknown mlx5_0 netlink
+	fires nic.fec_errors unknown mlx5_0 netlink
 	fires nic.light unknown mlx5_0 netlink
 	machine mlx5 infiniband no-gpus
 	all_rates '100 Gb/sec (1X NDR)'
