@@ -38,7 +38,7 @@ const char *mori_fact_why(const json_t *record, enum mori_fact fact)
 {
 	json_t *why = json_object_get(mori_fact_stored(record, fact), MORI_UNREAD);
 
-	return mori_json_text(why, "", "it was not collected");
+	return mori_json_text(why, "", "no such fact was collected");
 }
 
 bool mori_fact_needs_root(const json_t *record, enum mori_fact fact)

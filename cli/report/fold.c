@@ -5,6 +5,7 @@
 #define MAX_NAMED 8
 /* Up to here, names are easier to read and to search for than a range. */
 #define MAX_SPELT_OUT 3
+#define BEFORE_REASON " unknown: "
 
 void mori_add_device_name(struct mori_text *text, const struct mori_finding *finding)
 {
@@ -144,6 +145,30 @@ static char *describe_subject(const struct mori_report *report, const struct mor
 	return mori_format("%s%s", mori_text_get(&text), text.length ? ": " : "");
 }
 
+/* The R of "A is unknown: R", or of "A is unknown: R; B is unknown: R"; or else all of @message. */
+static const char *reason_in(const char *message)
+{
+	const char *reason = message;
+
+	for (const char *mark; (mark = strstr(reason, BEFORE_REASON));)
+		reason = mark + strlen(BEFORE_REASON);
+	mori_each_word(part, message, ";") {
+		const char *mark = strstr(part, BEFORE_REASON);
+
+		if (!mark || strcmp(mark + strlen(BEFORE_REASON), reason))
+			return message;
+	}
+	return reason;
+}
+
+bool mori_folds_share_reason(const struct mori_fold *a, const struct mori_fold *b)
+{
+	const struct mori_finding *one = a->members[0], *other = b->members[0];
+
+	return !strcmp(a->reason, b->reason) && !strcmp(a->subject, b->subject) &&
+	       (mori_same_or_null(one->fix, other->fix) || !strcmp(one->message, other->message));
+}
+
 struct mori_folds mori_fold(const struct mori_report *report,
 			    bool (*wanted)(const struct mori_finding *finding,
 					   const void *argument),
@@ -166,8 +191,10 @@ struct mori_folds mori_fold(const struct mori_report *report,
 		fold->members = mori_grow(fold->members, fold->count, sizeof(*fold->members));
 		fold->members[fold->count++] = finding;
 	}
-	for (int i = 0; i < folds.count; i++)
+	for (int i = 0; i < folds.count; i++) {
 		folds.items[i].subject = describe_subject(report, &folds.items[i]);
+		folds.items[i].reason = reason_in(folds.items[i].members[0]->message);
+	}
 	return folds;
 }
 

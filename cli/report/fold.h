@@ -7,7 +7,8 @@
 struct mori_fold {
 	const struct mori_finding **members;
 	int count;
-	char *subject; /* such as "node2 ionic_3: " or "16 NICs: "; may be empty */
+	char *subject;	    /* such as "node2 ionic_3: " or "16 NICs: "; may be empty */
+	const char *reason; /* the end of an unknown's message, which says why; or all of it */
 };
 
 struct mori_folds {
@@ -25,5 +26,8 @@ struct mori_folds mori_fold(const struct mori_report *report,
 			    const void *argument);
 void mori_folds_free(struct mori_folds *folds);
 #define MORI_AUTO_FOLDS __attribute__((cleanup(mori_folds_free)))
+
+/** mori_folds_share_reason() - whether the same devices went unchecked, and for one reason */
+bool mori_folds_share_reason(const struct mori_fold *a, const struct mori_fold *b);
 
 #endif

@@ -4,9 +4,13 @@
 #include "cli/util/hosts.h"
 
 /* A job runs on a node with one of these warnings, and every other node then waits for it. */
-#define SLOW_RULES                                                                                                                                      \
-	"nic.rate,nic.bond,nic.fec_errors,nic.watch_throughput,pcie.link,kernel.heat,fabric.*bandwidth,fabric.latency,fabric.counters,fabric.baseline," \
-	"runtime.gpu_*,rccl.bandwidth,soak.speed,soak.heat,gpu.temperature,gpu.throttling,gpu.xgmi_state,gpu.xgmi_width,gpu.capacity,gpu.power"
+static const char slow_rules[] =
+	"nic.rate,nic.bond,nic.fec_errors,nic.watch_throughput,pcie.link,kernel.heat,"
+	"fabric.*bandwidth,fabric.latency,fabric.counters,fabric.baseline,"
+	"runtime.gpu_*,rccl.bandwidth,soak.speed,soak.heat,"
+	"gpu.temperature,gpu.throttling,gpu.xgmi_state,gpu.xgmi_width,gpu.capacity,gpu.power";
+/* With one of these, a GPU is missing, holds bad data, or has no room for the job. */
+static const char sick_rules[] = "nic.gpu,gpu.ras,gpu.bad_pages,gpu.memory_held";
 
 static enum mori_health health_of(const json_t *healths, const char *name)
 {
@@ -42,7 +46,8 @@ static enum mori_health weigh(const struct mori_report *report, const struct mor
 		return finding->status == MORI_WARN ? MORI_UNFIT : MORI_UNTESTED;
 	/* A warning about all nodes is no reason to prefer any node. */
 	if (finding->status == MORI_WARN && !finding->everywhere &&
-	    mori_rule_matches(finding->rule->id, SLOW_RULES))
+	    (mori_rule_matches(finding->rule->id, slow_rules) ||
+	     mori_rule_matches(finding->rule->id, sick_rules)))
 		return MORI_UNFIT;
 	return MORI_HEALTHY;
 }

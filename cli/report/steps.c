@@ -70,21 +70,29 @@ static void print_count(struct mori_page *page, const struct mori_folds *folds)
 	fprintf(page->out, "%d rule%s; --json has each\n", count, count == 1 ? "" : "s");
 }
 
-static bool is_skipped_alike(const struct mori_fold *a, const struct mori_fold *b)
+static bool is_unchecked_alike(const struct mori_fold *a, const struct mori_fold *b)
 {
-	return a->members[0]->status == MORI_SKIP && b->members[0]->status == MORI_SKIP &&
-	       !strcmp(a->members[0]->message, b->members[0]->message) &&
-	       !strcmp(a->subject, b->subject);
+	enum mori_severity status = a->members[0]->status;
+
+	return (status == MORI_SKIP || status == MORI_UNKNOWN) && b->members[0]->status == status &&
+	       mori_folds_share_reason(a, b);
 }
 
-/* Neighbours that were skipped for one reason share a line; "Not checked" names each. */
-static int count_on_line(const struct mori_folds *folds, int first)
+/*
+ * Neighbours that were not checked for one reason share a line; "Not checked" names each. Returns
+ * how many do, and sets @next to the fold after them.
+ */
+static int count_on_line(const struct mori_folds *folds, int first, int *next)
 {
-	int end = first + 1;
+	int count = 1;
 
-	while (end < folds->count && is_skipped_alike(&folds->items[first], &folds->items[end]))
-		end++;
-	return end - first;
+	for (*next = first + 1; *next < folds->count; ++*next) {
+		if (is_unchecked_alike(&folds->items[first], &folds->items[*next]))
+			count++;
+		else if (!is_only_counted(folds->items[*next].members[0]))
+			break;
+	}
+	return count;
 }
 
 void mori_print_section(struct mori_page *page, const struct mori_report *report,
@@ -97,12 +105,11 @@ void mori_print_section(struct mori_page *page, const struct mori_report *report
 		print_figures(page, report, section);
 		print_count(page, &folds);
 	}
-	for (int i = 0, count; i < folds.count; i += count) {
+	for (int i = 0, next; i < folds.count; i = next) {
 		const struct mori_finding *first = folds.items[i].members[0];
-		int column = 2 + MORI_STATUS_WIDTH;
+		int column = 2 + MORI_STATUS_WIDTH, count = count_on_line(&folds, i, &next);
 		char several[RULE_WIDTH];
 
-		count = count_on_line(&folds, i);
 		snprintf(several, sizeof(several), "%d rules", count);
 		if (is_only_counted(first))
 			continue;
@@ -110,7 +117,8 @@ void mori_print_section(struct mori_page *page, const struct mori_report *report
 		mori_page_status(page, first->status);
 		column += fprintf(page->out, "%-*s ", RULE_WIDTH,
 				  count > 1 ? several : first->rule->id);
-		mori_page_wrap(page, column, "%s%s", folds.items[i].subject, first->message);
+		mori_page_wrap(page, column, "%s%s", folds.items[i].subject,
+			       count > 1 ? folds.items[i].reason : first->message);
 	}
 }
 

@@ -39,35 +39,37 @@ static bool is_unchecked(const struct mori_finding *finding, const void *unused 
 }
 
 /* Prints the fold at @first together with the later ones that give the same reason. */
-static void print_reason(struct mori_page *page, const struct mori_folds *folds, int first)
+static void print_reason(struct mori_page *page, const struct mori_folds *folds, int first,
+			 bool *printed)
 {
-	const struct mori_finding *finding = folds->items[first].members[0];
+	const struct mori_fold *fold = &folds->items[first];
+	const struct mori_finding *finding = fold->members[0];
 	MORI_AUTO_TEXT struct mori_text rules = { 0 };
+	bool one_message = true;
 
-	for (int i = 0; i < folds->count; i++) {
+	for (int i = first; i < folds->count; i++) {
 		const struct mori_finding *other = folds->items[i].members[0];
 
-		if (strcmp(other->message, finding->message) ||
-		    strcmp(folds->items[i].subject, folds->items[first].subject))
+		if (printed[i] || !mori_folds_share_reason(fold, &folds->items[i]))
 			continue;
-		if (i < first)
-			break;
+		printed[i] = true;
+		one_message &= !strcmp(other->message, finding->message);
 		mori_text_item(&rules, ", ", "%s", other->rule->id);
 	}
-	if (rules.length)
-		mori_page_wrap(page, fprintf(page->out, "  - "), "%s%s (%s)%s%s",
-			       folds->items[first].subject, finding->message, rules.data,
-			       finding->fix ? ". To check it: " : "",
-			       finding->fix ? finding->fix : "");
+	mori_page_wrap(page, fprintf(page->out, "  - "), "%s%s (%s)%s%s", fold->subject,
+		       one_message ? finding->message : fold->reason, rules.data,
+		       finding->fix ? ". To check it: " : "", finding->fix ? finding->fix : "");
 }
 
 void mori_print_unchecked(struct mori_page *page, const struct mori_report *report)
 {
 	MORI_AUTO_FOLDS struct mori_folds folds = mori_fold(report, is_unchecked, NULL);
+	MORI_AUTO_FREE bool *printed = mori_alloc(folds.count, sizeof(*printed));
 
 	mori_page_heading(page, "Not checked");
 	for (int i = 0; i < folds.count; i++)
-		print_reason(page, &folds, i);
+		if (!printed[i])
+			print_reason(page, &folds, i, printed);
 	if (report->filter->only)
 		fprintf(page->out, "  - the rules that --only leaves out\n");
 	mori_page_wrap(page, fprintf(page->out, "  - "), "%s", mori_never_exercised(report));

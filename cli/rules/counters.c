@@ -122,7 +122,7 @@ static void judge_counters(struct mori_case *c, mori_nic_figure *figure,
 	else if (any)
 		mori_pass(c, "it counted no %s", what);
 	else
-		mori_unknown(c, "its %s are unknown: no such counter could be read", what);
+		mori_unknown(c, "its %s are unknown: no such counter was read", what);
 	if (cable) {
 		mori_fix(c, CHECK_CABLE);
 		mori_limit_causes(c, "nic.flaps,kernel.link," MORI_LINK_QUALITY_RULES);

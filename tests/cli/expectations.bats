@@ -12,6 +12,9 @@ fleet() {
 	run --separate-stderr "$MORI" check --from "$SAVED.fleet" --only 'fleet,gpu' "${@:2}"
 }
 
+# usage: assert_warned [RULE:NODE...]
+assert_warned() { assert_json '[.findings[] | select(.status == "warn") | "\(.rule):\(.node)"] | join(" ")' "$*"; }
+
 @test "expectations that are met pass, in any case and by a version's leading parts" {
 	machine ionic
 	profile EXPECT_GBPS=400 'EXPECT_FIRMWARE="1.100, 1.117.5.A.45"' EXPECT_DRIVER=25.11 EXPECT_KERNEL=6.8.0-60 \
@@ -112,6 +115,45 @@ fleet() {
 	# Nodes with one fault still share a line, which no one serial number fits.
 	fleet '.nodes[0, 1].gpus[0].readings.ras.uncorrectable = 1 | .nodes[2].gpus[1].readings.ras.uncorrectable = 1'
 	assert_contains "$(tr -s ' \n' ' ' <<<"$output")" "gpu0, gpu1 0000:05:00.0; gpu2 0000:25:00.0 (GPU 1, serial 692251001121-2): "
+}
+
+@test "the one node that meets the expectations is not outvoted, and no pass hides a difference" {
+	machine mlx5
+	diagnose --save "$SAVED"
+	only=(--json --only 'fleet,firmware.agreement')
+	updated='.nodes[2] |= (.host.kernel = "6.11.0" | .nics[] += {firmware: "28.43.1", driver_version: "25.01"})
+		| .nodes[].nics[] |= (.library_version = .driver_version) | del(.nodes[0, 1].gpus[7], .nodes[0, 1].nics[7])'
+	fleet "$updated" "${only[@]}"
+	assert_warned {fleet.hardware,fleet.software,firmware.agreement}:gpu2
+	fleet "$updated"' | .profile.values += {EXPECT_FIRMWARE: "28.43", EXPECT_DRIVER: "25.01", EXPECT_KERNEL: "6.11",
+		EXPECT_GPUS: 8, EXPECT_NICS: 8}' "${only[@]}"
+	assert_warned
+	assert_finding firmware.agreement pass "" "apart from what the profile judges"
+	assert_finding fleet.software pass "" "apart from what the profile judges"
+	# The kernel's own driver goes with the kernel, and a library that differs beside one driver is still named.
+	fleet '.nodes[2].host.kernel = "6.11.0" | .nodes[] |= (.host.kernel as $kernel | .nics[] += {driver_version: "Linux \($kernel)",
+		library_version: "50"}) | .nodes[1].nics[].library_version = "39" | .profile.values.EXPECT_KERNEL = "6.11"' "${only[@]}"
+	assert_warned firmware.agreement:gpu1
+}
+
+@test "a link that misses EXPECT_GBPS is one fault, and a NIC's rules stand with the devices" {
+	machine ionic no-gpus
+	put "sys/class/net/$(nic_netdev ionic_3)/speed" 100000
+	profile EXPECT_GBPS=400
+	diagnose --save "$SAVED"
+	assert_cause nic.rate nic.expected_rate
+	run -1 "$MORI" check --from "$SAVED"
+	[[ ${output%%Step 2*} == *nic.switch_port*nic.expected_rate* ]]
+}
+
+@test "a node whose GPU has bad data or no room is not listed as healthy" {
+	only_in_full
+	machine ionic
+	diagnose --save "$SAVED"
+	for edit in readings.ras.deferred=1 readings.bad_pages.pending=1 vram_used=100000000000; do
+		fleet ".nodes[1].gpus[2].$edit"
+		assert_contains "$output" $'not fully tested: 2\n'
+	done
 }
 
 @test "--baseline lists a GPU's settings and a swapped GPU, but neither readings nor what it never read" {

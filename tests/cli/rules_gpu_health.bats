@@ -148,6 +148,15 @@ slow_reads() {
 	assert_alarms
 }
 
+@test "gpu.memory_held: a small process does not vouch for all that is in use" {
+	only_in_full
+	machine mlx5
+	gpu_file 1 mem_info_vram_used $((180 << 30))
+	put sys/class/kfd/kfd/proc/700/vram_30008 $((400 << 20))
+	diagnose
+	fires gpu.memory_held unknown 0000:25:00.0 "180 GiB is in use, and processes account for 400 MiB"
+}
+
 @test "gpu.throttling: heat between the two reads warns, and neither the power cap nor the past does" {
 	machine ionic
 	metric 2 socket_heat 900000
@@ -181,6 +190,15 @@ slow_reads() {
 		diagnose
 		assert_alarms gpu.xgmi_state:0000:45:00.0
 	done
+}
+
+@test "gpu.xgmi_state: in a guest, a GPU without links is sick if its siblings show theirs" {
+	only_in_full
+	machine mlx5 vm
+	judge_edited '.gpus[].readings.xgmi_up = 6 | .gpus[2].readings.xgmi_up = 0'
+	sick=$(jq -r '.inventory[0].gpus[2].pci' <<<"$output")
+	fires gpu.xgmi_state warn "$sick" "7 of its 7 xGMI links are down"
+	assert_alarms "gpu.xgmi_state:$sick"
 }
 
 @test "gpu.xgmi_width: fewer or slower lanes, or links that KFD rates at a quarter" {
@@ -259,6 +277,17 @@ slow_reads() {
 	run --separate-stderr "$MORI" check --from "$TESTS/release/0.1/ionic/snapshot.json" --json --only "$HEALTH"
 	assert_status 0
 	statuses gpu.{bad_pages,corrected,pcie_replays,ras,temperature,throttling,xgmi_state,xgmi_width}:unknown
+}
+
+@test "rules that are unknown for one reason share a line, and no reason is lost" {
+	run --separate-stderr "$MORI" check --from "$TESTS/release/0.1/ionic/snapshot.json" --only gpu
+	[[ $(grep -c 'was collected' <<<"$output") == 2 ]]
+	assert_contains "$output" "each of 8 GPUs: no such fact was collected (gpu.xgmi_state, "
+	machine ionic
+	rm "$(gpu_path 0)"/{gpu_metrics,power_dpm_force_performance_level,hwmon/*/power1_cap}
+	run -0 "$MORI" check --root "$NODE" --only gpu
+	assert_contains "$output" "692251001120): amdgpu gives it no file gpu_metrics (gpu.xgmi_state, gpu.xgmi_width, "
+	assert_contains "${output#*Not checked}" "no file power1_cap; its performance level is unknown: "
 }
 
 @test "a GPU that hangs costs a prolog a moment and its own readings, and GPUs are read at once" {
