@@ -15,7 +15,7 @@ static void record_gpu(json_t *gpus, json_t *record)
 {
 	mori_each(known, gpus) {
 		if (mori_fact_same(known, record, SPEED_PCI)) {
-			json_object_update(known, record);
+			json_array_set(gpus, known_index, record);
 			return;
 		}
 	}

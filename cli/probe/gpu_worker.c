@@ -23,6 +23,7 @@ struct gpu {
 	struct mori_load load;
 	json_t *record;
 	bool usable;
+	int spoiled_copies; /* to and from other GPUs */
 };
 
 struct node {
@@ -31,6 +32,7 @@ struct node {
 	enum mori_device_kind kind;
 	int indexes[MORI_MAX_LOADED_GPUS], count;
 	struct gpu gpus[MORI_MAX_LOADED_GPUS];
+	json_t *spoiled; /* each such copy: from, to, and the error */
 };
 
 /* A GPU's further partitions have its address, or a function number that is not on the bus. */
@@ -168,17 +170,54 @@ static void measure_host(struct gpu *gpu)
 		mori_gpu_free(load->gpu, MORI_GPU_MEMORY_HOST, host);
 }
 
-static void measure_pair(struct gpu *gpu, struct gpu *peer, json_t *peers)
+static void blame_end(struct gpu *gpu, const struct gpu *peer, const char *way, const char *error)
+{
+	if (gpu->spoiled_copies >= peer->spoiled_copies && !mori_fact(gpu->record, SPEED_WRONG))
+		mori_fact_set_format(gpu->record, SPEED_WRONG, "in a copy %s the GPU at %s, %s",
+				     way, mori_fact_text(peer->record, SPEED_PCI, "?"), error);
+}
+
+/*
+ * Wrong bytes between two GPUs are held against the end that has more such copies, or against both.
+ * That is settled anew each time, since this process may be killed before its last copy.
+ */
+static void note_spoiled_copy(struct node *node, struct gpu *from, struct gpu *to)
+{
+	json_array_append_new(node->spoiled, json_pack("{sisiso}", "from", (int)(from - node->gpus),
+						       "to", (int)(to - node->gpus), "error",
+						       mori_json_new_text(mori_last_error())));
+	from->spoiled_copies++;
+	to->spoiled_copies++;
+	for (int i = 0; i < node->count; i++)
+		if (node->gpus[i].spoiled_copies)
+			mori_fact_delete(node->gpus[i].record, SPEED_WRONG);
+	mori_each(copy, node->spoiled) {
+		struct gpu *sender = &node->gpus[mori_json_int(copy, "from", 0)];
+		struct gpu *receiver = &node->gpus[mori_json_int(copy, "to", 0)];
+
+		blame_end(sender, receiver, "to", mori_json_text(copy, "error", "?"));
+		blame_end(receiver, sender, "from", mori_json_text(copy, "error", "?"));
+	}
+	for (int i = 0; i < node->count; i++)
+		send_record(node, &node->gpus[i]);
+}
+
+static void measure_pair(struct node *node, struct gpu *gpu, struct gpu *peer, json_t *peers)
 {
 	const char *address = mori_fact_text(peer->record, SPEED_PCI, "?");
 	struct mori_load_path path =
 		link_path(&gpu->load, peer->load.buffers[1], gpu->load.buffers[0]);
 	struct mori_load_rates rates;
+	int err;
 
 	path.receiver = &peer->load;
 	path.bytes = MIN(path.bytes, peer->load.bytes);
-	if (!mori_gpu_enable_peer(gpu->load.gpu, mori_gpu_info(peer->load.gpu)->index) &&
-	    !note(gpu, mori_load_measure(&path, LINK_SECONDS, &rates), "to the GPU at ", address))
+	if (mori_gpu_enable_peer(gpu->load.gpu, mori_gpu_info(peer->load.gpu)->index))
+		return;
+	err = mori_load_measure(&path, LINK_SECONDS, &rates);
+	if (err == -EILSEQ)
+		note_spoiled_copy(node, gpu, peer);
+	else if (!note(gpu, err, "to the GPU at ", address))
 		mori_json_set_real(peers, address, rates.sustained);
 }
 
@@ -202,6 +241,7 @@ int mori_gpu_speed_worker(struct mori_channel *agent, json_t *request MORI_UNUSE
 	if (find_gpus(&node))
 		return MORI_EXIT_INCOMPLETE;
 	end = node.gpus + node.count;
+	node.spoiled = json_array();
 	for (int i = 0; i < node.count; i++) {
 		describe(&node, i, &node.gpus[i]);
 		send_record(&node, &node.gpus[i]);
@@ -213,11 +253,12 @@ int mori_gpu_speed_worker(struct mori_channel *agent, json_t *request MORI_UNUSE
 		send_record(&node, gpu);
 	}
 	for (struct gpu *gpu = node.gpus; gpu < end; gpu++) {
-		json_t *peers = mori_fact_set(gpu->record, SPEED_PEERS, json_object());
+		json_t *peers = json_object();
 
 		for (struct gpu *peer = node.gpus; peer < end && gpu->usable; peer++)
 			if (peer != gpu && peer->usable)
-				measure_pair(gpu, peer, peers);
+				measure_pair(&node, gpu, peer, peers);
+		mori_fact_set(gpu->record, SPEED_PEERS, peers);
 		send_record(&node, gpu);
 	}
 	/* Freeing a hung GPU's memory would wait for it. */

@@ -7,7 +7,7 @@
 /* One rank of a job. It sends a "step" event for each step until one cannot run. */
 mori_worker_main mori_selftest_worker, mori_rccl_worker;
 
-/* Measures all of a node's GPUs, and sends a GPU's record as a "gpu" event whenever it grows. */
+/* Measures all of a node's GPUs, and sends a GPU's record as a "gpu" event whenever it changes. */
 mori_worker_main mori_gpu_speed_worker;
 
 /* Loads one GPU until it is killed, and sends a "gpu" event about once a second. */

@@ -50,6 +50,16 @@ assert_named() {
 	assert_finding runtime.gpu_memory warn 0000:a1:00.0
 }
 
+@test "wrong bytes between GPUs are held against the end that they have in common" {
+	only_in_full
+	with_stand_in_gpus
+	STAND_IN_DEVICES=3 STAND_IN_SPOIL=inbound measure --skip runtime.gpu_memory,runtime.gpu_host
+	assert_blamed "$(hostname)/0000:a2:00.0"
+	assert_finding runtime.gpu_data fail 0000:a2:00.0 'in a copy from the GPU at 0000:a0:00.0, 1 word was wrong'
+	STAND_IN_DEVICES=2 STAND_IN_SPOIL=inbound measure
+	assert_json '[.findings[] | select(.status == "fail") | .device]' '["0000:a0:00.0","0000:a1:00.0"]'
+}
+
 @test "a node without a GPU has no such finding" {
 	measure
 	assert_status 0

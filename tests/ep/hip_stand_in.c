@@ -5,8 +5,10 @@
  *
  * STAND_IN_DEVICES  how many (1)
  * STAND_IN_HOLD     while it is set, a proxy's threads stand in each launch and copy
- * STAND_IN_SPOIL    a kernel whose output on the last device is damaged
+ * STAND_IN_SPOIL    a kernel whose output on the last device is damaged; or "inbound", for what
+ *                   other devices copy to the last one
  * STAND_IN_SLOW     a device whose events are 20 times as far apart as they were
+ * STAND_IN_RESET    a file; once it is there, each process that has called hipInit() aborts
  */
 #pragma GCC visibility push(default)
 #include <hip/hip_runtime_api.h>
@@ -14,8 +16,10 @@
 
 #include <elf.h>
 #include <poll.h>
+#include <pthread.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
+#include <unistd.h>
 
 #include "kernels/tools/pattern.h"
 #include "runtime/base/env.h"
@@ -47,6 +51,7 @@ struct ihipModule_t {
 
 static struct mori_gpu *cpu;
 static long devices = 1;
+static void *last_target; /* the last device's latest allocation that a pattern fits into */
 static _Thread_local int current;
 static _Thread_local hipStreamCaptureMode capture_mode = hipStreamCaptureModeGlobal;
 
@@ -62,8 +67,22 @@ static hipError_t check_device(int device)
 	return device >= 0 && device < devices ? hipSuccess : hipErrorInvalidDevice;
 }
 
+/* As ROCr's HwExceptionHandler() does. */
+static void *await_reset(void *file)
+{
+	while (access(file, F_OK))
+		poll(NULL, 0, 10);
+	fputs("HW Exception by GPU node-2 (Agent handle: 0x1) reason :ECC\n", stderr);
+	prctl(PR_SET_DUMPABLE, 0);
+	abort();
+}
+
 hipError_t hipInit(unsigned flags)
 {
+	pthread_t thread;
+
+	if (getenv("STAND_IN_RESET"))
+		pthread_create(&thread, NULL, await_reset, getenv("STAND_IN_RESET"));
 	return flags ? hipErrorInvalidValue : devices ? hipSuccess : hipErrorNoDevice;
 }
 
@@ -90,6 +109,15 @@ hipError_t hipExtMallocWithFlags(void **out, size_t size, unsigned flags)
 {
 	return flags == UNCACHED ? cpu->backend->alloc(cpu, MORI_GPU_MEMORY_SHARED, size, out)
 				 : hipErrorNotSupported;
+}
+
+hipError_t hipMalloc(void **out, size_t size)
+{
+	hipError_t result = cpu->backend->alloc(cpu, MORI_GPU_MEMORY_SHARED, size, out);
+
+	if (!result && current == devices - 1 && size >= MORI_PATTERN_CHUNK)
+		last_target = *out;
+	return result;
 }
 
 hipError_t hipHostMalloc(void **out, size_t size, unsigned flags)
@@ -124,6 +152,11 @@ static bool is_for_nodes(hipModule_t module)
 	return false;
 }
 
+static bool spoils_inbound(void)
+{
+	return mori_same(getenv("STAND_IN_SPOIL"), "inbound");
+}
+
 /* The code object must have the kernel's descriptor. What runs is the CPU's build of it. */
 hipError_t hipModuleGetFunction(hipFunction_t *out, hipModule_t module, const char *name)
 {
@@ -137,8 +170,10 @@ hipError_t hipModuleGetFunction(hipFunction_t *out, hipModule_t module, const ch
 							 mori_ep_mask_program.cpu[0],
 							 mori_pattern_program.cpu[0],
 							 stand_in_test_kernels };
-	struct ihipModuleSymbol_t function = { NULL, module->device,
-					       mori_same(name, getenv("STAND_IN_SPOIL")) };
+	struct ihipModuleSymbol_t function = {
+		NULL, module->device,
+		mori_same(name, spoils_inbound() ? "mori_k_pattern_copy" : getenv("STAND_IN_SPOIL"))
+	};
 	char descriptor[128];
 	int index = 0;
 
@@ -162,6 +197,10 @@ static hipError_t spoil(const struct mori_cpu_kernel *kernel, const void *args, 
 	const struct mori_ep_combine_launch *combine = args;
 	const struct mori_pattern_launch *pattern = args;
 
+	if (spoils_inbound())
+		return current != devices - 1 && pattern->to == last_target
+			       ? cpu->queue.fill(pattern->to, 0x77, 4, stream)
+			       : hipSuccess;
 	if (mori_same(kernel->name, "mori_k_pattern_copy"))
 		return current == devices - 1 ? cpu->queue.fill(pattern->to + 4096, 0x77, 4, stream)
 					      : hipSuccess;
@@ -261,8 +300,6 @@ CALL(hipDeviceGetPCIBusId, (char *text, int size, int device),
 CALL(hipDeviceEnablePeerAccess, (int device, unsigned flags),
      flags ? hipErrorInvalidValue : check_device(device))
 CALL(hipMemGetInfo, (size_t *left, size_t *total), *left = *total = (size_t)8 << 30, hipSuccess)
-CALL(hipMalloc, (void **out, size_t size),
-     cpu->backend->alloc(cpu, MORI_GPU_MEMORY_SHARED, size, out))
 CALL(hipFree, (void *pointer), cpu->backend->free(cpu, MORI_GPU_MEMORY_SHARED, pointer))
 CALL(hipHostFree, (void *pointer), cpu->backend->free(cpu, MORI_GPU_MEMORY_HOST, pointer))
 CALL(hipMemGetAddressRange, (hipDeviceptr_t *base, size_t *size, hipDeviceptr_t pointer),
