@@ -206,17 +206,19 @@ static void run_streams(struct mori_prober *prober, struct stream *streams, int 
 struct streaming {
 	struct mori_prober *prober;
 	struct stream *streams;
+	int count, threads;
 	int64_t stop_posting;
 };
 
 /* One thread cannot post for several fast NICs. */
-static void run_stream_alone(void *context, int index)
+static void run_share(void *context, int index)
 {
 	const struct streaming *all = context;
-	struct stream *stream = &all->streams[index];
+	int first = index * all->count / all->threads,
+	    end = (index + 1) * all->count / all->threads;
 
-	mori_numa_run_on(stream->endpoint->port->device->numa, &all->prober->cpus);
-	run_streams(all->prober, stream, 1, NULL, all->stop_posting);
+	mori_numa_run_on(all->streams[first].endpoint->port->device->numa, &all->prober->cpus);
+	run_streams(all->prober, all->streams + first, end - first, NULL, all->stop_posting);
 }
 
 /* endpoints: [{endpoint}], seconds -> endpoints: [{gbps, bytes, error}], sent at the same time */
@@ -242,10 +244,13 @@ const char *mori_prober_stream(struct mori_prober *prober, const json_t *request
 	start = mori_now();
 	all.stop_posting =
 		mori_deadline_in(MIN(mori_json_real(request, "seconds", 0), MAX_SECONDS));
+	all.count = count;
+	/* A NIC runs dry while its thread waits for a CPU, and srun gives a task only one. */
+	all.threads = MIN(count, MAX(CPU_COUNT(&prober->cpus), 1));
 	if (software)
 		run_streams(prober, streams, count, sending, all.stop_posting);
 	else
-		mori_parallel(count, count, run_stream_alone, &all);
+		mori_parallel(all.threads, all.threads, run_share, &all);
 	for (struct stream *stream = streams; stream < streams + count; stream++) {
 		json_t *result = mori_json_append_object(results);
 		long bytes = stream->arrived * (long)MORI_MESSAGE_BYTES;
