@@ -29,7 +29,9 @@ static void *open_library(enum mori_device_kind kind)
 
 static int check(const struct mori_rccl *rccl, const char *call, rccl_result result)
 {
-	return result ? mori_log_error(EIO, "%s: %s", call, rccl->ncclGetErrorString(result)) : 0;
+	return result ? mori_log_error(result == MORI_RCCL_REMOTE_ERROR ? ECONNRESET : EIO,
+				       "%s: %s", call, rccl->ncclGetErrorString(result))
+		      : 0;
 }
 #define CALL(rccl, symbol, ...) check(rccl, #symbol, (rccl)->symbol(__VA_ARGS__))
 

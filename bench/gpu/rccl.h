@@ -20,8 +20,9 @@ typedef struct {
 #define MORI_RCCL_FIELD(symbol, result, parameters) result(*symbol) parameters;
 
 /*
- * Calls return 0 or a logged -errno, which is -EILSEQ for wrong data. The library's own calls can
- * block for ever, so use these in a process that can be killed.
+ * Calls return 0 or a logged -errno, which is -EILSEQ for wrong data, and -ECONNRESET if another
+ * rank or the network has failed. The library's own calls can block for ever, so use these in a
+ * process that can be killed.
  */
 struct mori_rccl {
 	struct mori_load load; /* the caller opens it first */

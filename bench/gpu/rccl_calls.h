@@ -27,6 +27,7 @@
 	X(MORI_RCCL_ID_BYTES, 128, NCCL_UNIQUE_ID_BYTES) \
 	X(MORI_RCCL_INT32, 2, ncclInt32) \
 	X(MORI_RCCL_SUM, 0, ncclSum) \
+	X(MORI_RCCL_REMOTE_ERROR, 6, ncclRemoteError) \
 	X(MORI_RCCL_IN_PROGRESS, 7, ncclInProgress)
 
 /* clang-format on */

@@ -27,7 +27,8 @@ static void add_own_variables(json_t *env)
 	for (char **entry = environ; *entry; entry++) {
 		MORI_AUTO_FREE char *name = mori_format("%.*s", (int)strcspn(*entry, "="), *entry);
 
-		if ((mori_starts_with(name, "NCCL_") || mori_starts_with(name, "RCCL_")) &&
+		if ((mori_starts_with(name, "NCCL_") || mori_starts_with(name, "RCCL_") ||
+		     mori_list_has(MORI_RCCL_HSA_VARIABLES, name)) &&
 		    !mori_same(name, "NCCL_HOSTID"))
 			mori_json_set_text(env, name, getenv(name));
 	}

@@ -22,7 +22,8 @@ static void report_step(struct mori_channel *agent, const char *step, int err, j
 				   : err == -ENOENT ? "absent"
 						    : "error",
 				   mori_last_error());
-	if (err == -EILSEQ || err == -ETIMEDOUT)
+	/* A rank that has lost another only waited for it, like one that hung. */
+	if (err == -EILSEQ || err == -ETIMEDOUT || err == -ECONNRESET)
 		mori_json_set_bool(result, err == -EILSEQ ? "wrong" : "hung", true);
 	mori_worker_emit(agent, "step", json_pack("{so}", "result", result));
 }

@@ -20,7 +20,7 @@
 #define RANK_VARIABLES 4
 /* Their text names a device or a choice, and is never a path. */
 #define NAMING_VARIABLES                                                                           \
-	"MORI_RDMA_DEVICES,MORI_SOCKET_IFNAME,NCCL_NET,NCCL_P2P_DISABLE,NCCL_SOCKET_FAMILY,NCCL_SOCKET_IFNAME"
+	"MORI_RDMA_DEVICES,MORI_SOCKET_IFNAME,NCCL_NET,NCCL_P2P_DISABLE,NCCL_SOCKET_FAMILY,NCCL_SOCKET_IFNAME," MORI_RCCL_HSA_VARIABLES
 /* A worker's exit is also looked for this often, since its child may keep its socket open. */
 #define POLL_MS 100
 /* So many lines from one worker, and then the others and the deadline have their turn. */
@@ -141,7 +141,8 @@ static char **make_variables(const struct mori_agent *agent, const json_t *reque
 	}
 	json_object_foreach(env, name, value)
 		if ((mori_starts_with(name, "MORI_") || mori_starts_with(name, "NCCL_") ||
-		     mori_starts_with(name, "RCCL_")) &&
+		     mori_starts_with(name, "RCCL_") ||
+		     mori_list_has(MORI_RCCL_HSA_VARIABLES, name)) &&
 		    json_is_string(value) && may_set(agent, name))
 			*next++ = mori_format("%s=%s", name, json_string_value(value));
 	return variables;

@@ -18,6 +18,10 @@
 /* Workers can only inherit this variable, so no request can name a file on another node. */
 #define MORI_WORKER_TRACE_PATH "BENCH_EP_TRACE_FILE"
 
+/* ROCm's switches without which RCCL may refuse to start. None names a file. */
+#define MORI_RCCL_HSA_VARIABLES                                                                    \
+	"HSA_NO_SCRATCH_RECLAIM,HSA_ENABLE_IPC_MODE_LEGACY,HSA_FORCE_FINE_GRAIN_PCIE"
+
 enum mori_workload {
 	MORI_WORKLOAD_SELFTEST,
 	MORI_WORKLOAD_GPU_SPEED,

@@ -1,20 +1,11 @@
 # check --rccl, against a stand-in. tests/ep/gpu runs it against the real NCCL.
 # shellcheck disable=SC2016,SC2154,SC2030,SC2031 # jq has variables of its own; bats sets stderr
 load ../helpers
+load listener
 load stand_ins
 
 export STAND_IN_DEVICES=2
 rccl() { run --separate-stderr "$MORI" check --transport tcp --only rccl --json "$@"; }
-
-# usage: with_peer [VARIABLE=VALUE...] -- a second node on loopback, whose address is $PEER
-with_peer() {
-	PEER=127.0.0.1:$(free_port)
-	export MORI_TOKEN=0123456789abcdef
-	env "$@" "$MORI" check --listen="$PEER" --timeout 100 >"$BATS_TEST_TMPDIR/listening" 2>&1 3>&- &
-	listener=$!
-	timeout 20 sh -c 'until test -s "$0"; do sleep 0.02; done' "$BATS_TEST_TMPDIR/listening"
-}
-teardown() { [[ -z ${listener:-} ]] || kill "$listener" 2>/dev/null || true; }
 
 @test "both collectives are verified across two nodes, and the network and bandwidth are told" {
 	with_stand_in_rccl
@@ -59,6 +50,21 @@ teardown() { [[ -z ${listener:-} ]] || kill "$listener" 2>/dev/null || true; }
 	STAND_IN_RCCL_FAULT=crash rccl --rccl
 	assert_blamed "$(hostname)/0000:a1:00.0"
 	assert_finding rccl.collectives fail '' 'all-reduce: it ended with status 7'
+}
+
+@test "a rank that only lost another is not named" {
+	only_in_full
+	with_stand_in_rccl
+	STAND_IN_RCCL_FAULT=leave rccl --rccl
+	assert_blamed "$(hostname)/0000:a1:00.0"
+}
+
+@test "the switches of ROCm that RCCL insists on reach the peer" {
+	only_in_full
+	with_stand_in_rccl
+	with_peer STAND_IN_RCCL_NEEDS=HSA_NO_SCRATCH_RECLAIM
+	HSA_NO_SCRATCH_RECLAIM=1 rccl --rccl "$PEER"
+	assert_status 0
 }
 
 @test "a library that never returns is killed" {

@@ -2,7 +2,9 @@
  * A librccl.so.1 for the stand-in HIP, whose device memory is the host's. Ranks meet in a file in
  * STAND_IN_RCCL_FOLDER, so they are on one machine.
  *
- * STAND_IN_RCCL_FAULT  what the last rank does: wrong, hang, refuse or crash
+ * STAND_IN_RCCL_FAULT  what the last rank does: wrong, hang, refuse, crash, or leave, which is a
+ *                      crash that the others notice
+ * STAND_IN_RCCL_NEEDS  a variable without which it does not start
  * NCCL_IB_DISABLE      it logs that it uses sockets
  */
 #include <fcntl.h>
@@ -62,8 +64,10 @@ static void drain(rccl_stream stream)
 
 rccl_result ncclGetVersion(int *version)
 {
+	const char *needed = getenv("STAND_IN_RCCL_NEEDS");
+
 	*version = 22203;
-	return 0;
+	return needed && !getenv(needed) ? SYSTEM_ERROR : 0;
 }
 
 const char *ncclGetErrorString(rccl_result result)
@@ -117,8 +121,10 @@ rccl_result ncclAllReduce(const void *from, void *to, size_t count, rccl_type ty
 {
 	uint32_t *sums = to;
 
-	if (is_faulty("crash"))
+	if (is_faulty("crash") || is_faulty("leave"))
 		_exit(7);
+	if (mori_same(getenv("STAND_IN_RCCL_FAULT"), "leave"))
+		return MORI_RCCL_REMOTE_ERROR;
 	drain(stream);
 	memcpy(slot(own), from, count * sizeof(*sums));
 	barrier();
