@@ -89,8 +89,8 @@ rank 0 reports.
 
 *--soak* _duration_
 	Then load all rails and GPUs at once with verified traffic, for 1 s to 7 days: _90s_, _10m_ or _1h30m_.
-	The report says what flapped, slowed, throttled, overheated or gained errors, and when. Ctrl-C or
-	SIGTERM gives the report so far, with the status 2 unless something has failed.
+	The report says what flapped, slowed, throttled, overheated or gained errors, and when. Ctrl-C,
+	SIGTERM or a lost terminal gives the report so far, with the status 2 unless something has failed.
 
 *--rccl*
 	Also run a verified all-reduce and all-to-all in RCCL or NCCL on each pair of nodes, with the

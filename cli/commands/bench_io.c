@@ -152,7 +152,7 @@ static void start_target(const struct mori_bench_io_options *options, struct tar
 		json_pack("{sfsi}", "idle_timeout", TARGET_SPARE_SECONDS + 2 * target->timeout,
 			  "log_level", options->log_level);
 
-	target->node.env = target->node.peer->is_thread ? NULL : mori_node_job_env();
+	target->node.env = target->node.peer->is_local ? NULL : mori_node_job_env();
 	/* A run may take any time. Each request and each batch has its own timeout. */
 	target->node.peer->deadline = MORI_NO_DEADLINE;
 	mori_workers_start(&target->workers, MORI_WORKLOAD_BENCH_IO, 1, request);

@@ -243,6 +243,9 @@ static int check_or_follow(struct options *options)
 	if (targets->hosts.count || options->node_scope || options->judging.from ||
 	    *options->judging.target.node.root || !mori_launch_find(&launch))
 		return check(options);
+	/* A launcher signals all ranks, and rank 0 needs the others to end a soak. */
+	if (launch.rank && options->soak)
+		mori_interrupt_catch();
 	if (launch.rank)
 		return mori_launch_follow(&launch, &targets->reach);
 	gathering->destination_count =
@@ -272,6 +275,8 @@ static int run_check(int argc, char **argv)
 	/* This node listens for LLDP first, and then its peers. */
 	options.timeout += 2 * options.judging.target.node.lldp_seconds + options.soak_seconds;
 	reach->handles_signals = options.soak;
+	/* When a GPU is reset, ROCm aborts every process that has opened one. */
+	reach->forks_local_agent = options.soak;
 	reach->service = &mori_probe_service;
 	reach->deadline = mori_deadline_in(options.timeout);
 	if (reach->listen)

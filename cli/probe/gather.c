@@ -41,8 +41,8 @@ static void request_facts(void *context, int index)
 	mori_json_set_text(request, "root", gathering->root);
 	mori_json_set_bool(request, "live", gathering->live);
 	mori_json_set_bool(request, "tcp", gathering->tcp);
-	mori_json_set_bool(request, "remote", !candidate->peer->is_thread);
-	mori_json_set_bool(request, "known", index && candidate->peer->is_thread);
+	mori_json_set_bool(request, "remote", !candidate->peer->is_local);
+	mori_json_set_bool(request, "known", index && candidate->peer->is_local);
 	mori_json_set_real(request, "lldp_seconds", gathering->lldp_seconds);
 	mori_json_set_text(request, "devices", gathering->tcp ? NULL : gathering->devices);
 	mori_peer_request(candidate->peer, "facts", request);
@@ -52,7 +52,7 @@ static void request_facts(void *context, int index)
 	else if (mori_json_true(reply, "lacks_root"))
 		mori_peer_lose(candidate->peer, "give --root a folder that every node has",
 			       "it has no such folder as --root names");
-	else if (!candidate->peer->is_thread)
+	else if (!candidate->peer->is_local)
 		mori_peer_lose(candidate->peer, "install the same version of mori on both nodes",
 			       "it sent no facts");
 }
@@ -73,7 +73,7 @@ static bool has_fabric(json_t *facts)
 static bool is_named_here(const struct candidates *all)
 {
 	for (int i = 1; i <= all->gathering->destination_count; i++)
-		if (all->candidates[i].peer->is_thread ||
+		if (all->candidates[i].peer->is_local ||
 		    mori_nodes_are_one(all->candidates[0].facts, all->candidates[i].facts))
 			return true;
 	return false;
@@ -103,7 +103,7 @@ static bool is_judged(const struct candidates *all)
 
 static json_t *find_same_node(const struct mori_run *run, const struct candidate *candidate)
 {
-	if (candidate->peer->is_thread)
+	if (candidate->peer->is_local)
 		return mori_run_node(run, 0);
 	mori_each_node(node, run)
 		if (mori_nodes_are_one(node, candidate->facts))
@@ -127,7 +127,7 @@ static int admit(const struct candidates *all, struct mori_run *run, int index)
 		return -1;
 	/* In a list, a second name for a node is dropped. A lone peer may be this node. */
 	if (same && is_list(gathering)) {
-		if (!mori_fact(same, NODE_REACHED_AS) && !candidate->peer->is_thread)
+		if (!mori_fact(same, NODE_REACHED_AS) && !candidate->peer->is_local)
 			mori_fact_set_text(same, NODE_REACHED_AS, candidate->peer->name);
 		return -1;
 	}

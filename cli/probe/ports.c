@@ -37,7 +37,7 @@ static json_t *describe_path(const struct mori_run *run, const json_t *node, con
 static const char *address_of_others(const struct opening *opening)
 {
 	for (int i = 0; i < opening->count; i++)
-		if (!opening->survey->members[i].peer->is_thread &&
+		if (!opening->survey->members[i].peer->is_local &&
 		    opening->survey->members[i].address)
 			return opening->survey->members[i].address;
 	return "127.0.0.1";
@@ -61,7 +61,7 @@ static void open_member(const struct opening *opening, int index)
 	MORI_AUTO_JSON json_t *gpus = NULL;
 	MORI_AUTO_FREE char *busy = describe_gpu_user(opening, node);
 
-	if (member->peer->is_thread)
+	if (member->peer->is_local)
 		mori_json_set_text(request, "toward", address_of_others(opening));
 	if (opening->gathering->tcp) {
 		json_object_set_new(request, "tcp",
@@ -87,7 +87,7 @@ static void open_if_remote(void *context, int index)
 {
 	const struct opening *opening = context;
 
-	if (!opening->survey->members[index].peer->is_thread)
+	if (!opening->survey->members[index].peer->is_local)
 		open_member(opening, index);
 }
 
@@ -153,7 +153,7 @@ void mori_gather_ports(const struct mori_gathering *gathering, struct mori_surve
 	mori_progress("Opening the NICs");
 	mori_parallel(count, OPENING_AT_ONCE, open_if_remote, &opening);
 	for (int i = 0; i < count; i++)
-		if (survey->members[i].peer->is_thread)
+		if (survey->members[i].peer->is_local)
 			open_member(&opening, i);
 	for (int i = 0; i < count; i++)
 		add_agent(&opening, i);

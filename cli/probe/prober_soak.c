@@ -80,11 +80,14 @@ static void explain_end(const struct mori_prober_soak *soak, struct worker *work
 	MORI_AUTO_FREE char *lines = mori_last_lines(output);
 	int signal = MAX(status - MORI_CHILD_SIGNALED, 0);
 
-	/* The signals that end a soak early reach the whole process group. */
 	if (status < 0)
 		mori_fact_set_format(add_record(soak, worker, reply), SPEED_ERROR,
 				     "the process that loaded it hung for %d s", SILENT_SECONDS);
-	else if (status && signal != SIGINT && signal != SIGTERM)
+	else if (signal == SIGINT || signal == SIGTERM ||
+		 signal == SIGHUP) /* no fault of the GPU */
+		mori_fact_set_format(add_record(soak, worker, reply), SPEED_UNOPENED,
+				     "the process that loaded it was sent signal %d", signal);
+	else if (status)
 		mori_fact_set_format(add_record(soak, worker, reply), SPEED_ERROR,
 				     "the process that loaded it ended with %s %d%s%s",
 				     signal ? "signal" : "status", signal ? signal : status,

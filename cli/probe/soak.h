@@ -19,6 +19,8 @@ struct mori_flow {
 	int members[2], ports[2], endpoints[2];
 	json_t *devices[2]; /* their records of the SOAKED_ facts */
 	bool up;
+	bool guessed; /* no probe has found that the two are on one rail */
+	bool dropped; /* that guess was wrong, or a node was lost */
 	struct mori_pace pace;
 };
 

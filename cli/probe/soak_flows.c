@@ -1,6 +1,7 @@
 /* A soak's traffic: each NIC writes along its rail to the team's next node, all at once. */
 #include "cli/probe/prober.h"
 #include "cli/probe/soak.h"
+#include "cli/util/duration.h"
 #include "runtime/base/clock.h"
 
 /* Reconnecting pauses the team's other flows, so a rail that stays down is tried less and less. */
@@ -107,9 +108,11 @@ static void add_flow(struct mori_soak *soak, int member, int from)
 			   mori_port_node(soak->team->survey->run, to));
 	mori_fact_set_text(device, SOAKED_PARTNER, mesh->ports[to].name);
 	soak->from_gpus &= works_from_gpus(mesh, from, to);
-	soak->flows[soak->flow_count++] = (struct mori_flow){
-		{ member, next }, { from, to }, .devices = { device, device_of(soak, next, to) }
-	};
+	soak->flows[soak->flow_count++] =
+		(struct mori_flow){ { member, next },
+				    { from, to },
+				    .devices = { device, device_of(soak, next, to) },
+				    .guessed = from != to && !find_probe(mesh, from, to, false) };
 }
 
 void mori_flows_choose(struct mori_soak *soak)
@@ -166,12 +169,20 @@ static void note_break(struct mori_soak *soak, struct mori_flow *flow, const cha
 		       double when)
 {
 	json_t *device = flow->devices[SENDER];
-	MORI_AUTO_FREE char *detail = mori_format(
-		"its traffic to %s %s broke: %s", mori_fact_text(device, SOAKED_PARTNER_NODE, "?"),
-		mori_fact_text(device, SOAKED_PARTNER, "?"), error);
+	const char *node = mori_fact_text(device, SOAKED_PARTNER_NODE, "?");
+	const char *nic = mori_fact_text(device, SOAKED_PARTNER, "?");
+	MORI_AUTO_FREE char *detail =
+		mori_format("its traffic to %s %s broke: %s", node, nic, error);
 
 	flow->up = false;
-	if (!is_lost(soak, flow))
+	if (is_lost(soak, flow))
+		return;
+	flow->dropped = flow->guessed && !mori_fact_count(device, SOAKED_INTERVALS);
+	if (flow->dropped)
+		mori_fact_set_format(device, SOAKED_IDLE,
+				     "it does not reach %s %s, which may be on another rail", node,
+				     nic);
+	else
 		mori_soak_report(soak, flow->members[SENDER], device, MORI_SOAK_BROKE, when, 1,
 				 detail);
 }
@@ -200,7 +211,7 @@ static void connect_flows(struct mori_soak *soak)
 	mori_soak_call(soak, "connect");
 	each_flow(flow, soak)
 	{
-		flow->up = !is_lost(soak, flow);
+		flow->up = !flow->dropped && !is_lost(soak, flow);
 		note_if_failed(soak, flow, SENDER);
 		note_if_failed(soak, flow, RECEIVER);
 		if (flow->up)
@@ -210,9 +221,26 @@ static void connect_flows(struct mori_soak *soak)
 	each_flow(flow, soak) note_if_failed(soak, flow, SENDER);
 }
 
+static void drop_lost_flows(struct mori_soak *soak)
+{
+	char time[MORI_DURATION_SIZE];
+
+	each_flow(flow, soak)
+	{
+		if (flow->dropped || !is_lost(soak, flow))
+			continue;
+		flow->up = false;
+		flow->dropped = true;
+		if (!mori_team_peer(soak->team, flow->members[SENDER])->error)
+			mori_fact_set_format(flow->devices[SENDER], SOAKED_IDLE,
+					     "its partner node was lost after %s",
+					     mori_duration_text(mori_soak_elapsed(soak), time));
+	}
+}
+
 static bool is_any_down(struct mori_soak *soak)
 {
-	each_flow(flow, soak) if (!flow->up && !is_lost(soak, flow)) return true;
+	each_flow(flow, soak) if (!flow->up && !flow->dropped) return true;
 	return false;
 }
 
@@ -255,10 +283,10 @@ bool mori_flows_run(struct mori_soak *soak)
 	bool any = false;
 	double began;
 
+	drop_lost_flows(soak);
 	reconnect_if_due(soak);
 	began = mori_soak_elapsed(soak);
 	for (int i = 0; i < soak->flow_count; i++) {
-		soak->flows[i].up &= !is_lost(soak, &soak->flows[i]);
 		if (soak->flows[i].up)
 			places[i] = append_endpoint(soak, &soak->flows[i], SENDER, 0);
 		any |= soak->flows[i].up;

@@ -48,7 +48,7 @@ static void await_member(void *context, int index)
 	struct watching *watching = context;
 	struct mori_peer *peer = watching->survey->members[index].peer;
 
-	if (!peer->is_thread)
+	if (!peer->is_local)
 		watching->replies[index] = mori_peer_await(peer, &watching->wait);
 }
 
@@ -76,7 +76,7 @@ void mori_gather_watch(struct mori_survey *survey, int count, const struct mori_
 
 	mori_interrupt_catch();
 	for (int i = 0; i < count; i++) {
-		if (members[i].peer->is_thread)
+		if (members[i].peer->is_local)
 			continue;
 		mori_peer_request(members[i].peer, "watch", json_pack("{sf}", "seconds", seconds));
 		others++;
@@ -86,7 +86,7 @@ void mori_gather_watch(struct mori_survey *survey, int count, const struct mori_
 		mori_complain("watching %d other node%s for %g s; Ctrl-C reports early", others,
 			      others == 1 ? "" : "s", seconds);
 	for (int i = 0; i < count; i++)
-		if (members[i].peer->is_thread)
+		if (members[i].peer->is_local)
 			mori_counters_watch(own, mori_run_node(survey->run, members[i].node),
 					    seconds);
 	mori_parallel(count, AT_ONCE, await_member, &watching);

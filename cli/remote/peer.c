@@ -144,12 +144,20 @@ static void start_thread(struct mori_peer *peer, const struct mori_agent_service
 		return;
 	thread = mori_alloc(1, sizeof(*thread));
 	*thread = (struct agent_thread){ fd, service };
-	peer->is_thread = !pthread_create(&peer->thread, NULL, run_agent_thread, thread);
-	if (!peer->is_thread) {
+	peer->is_local = !pthread_create(&peer->thread, NULL, run_agent_thread, thread);
+	if (!peer->is_local) {
 		close(fd);
 		free(thread);
 	}
 	expect_banner(peer);
+}
+
+static void start_child(struct mori_peer *peer, const struct mori_reach *reach)
+{
+	mori_peer_spawn(peer, (const char *[]){ "/proc/self/exe", "agent", NULL }, reach, false);
+	peer->is_local = peer->child;
+	if (!peer->error)
+		expect_banner(peer);
 }
 
 /* The stream ends when the agent has let go of its NICs, so the next run finds them free. */
@@ -170,13 +178,13 @@ static bool await_end(struct mori_peer *peer)
 
 static void disconnect(struct mori_peer *peer)
 {
-	bool ended;
+	bool is_thread = peer->is_local && !peer->child, ended;
 
 	mori_peer_hang_up(peer);
 	ended = peer->channel.in >= 0 && await_end(peer);
-	if (peer->is_thread && ended)
+	if (is_thread && ended)
 		pthread_join(peer->thread, NULL);
-	else if (peer->is_thread && peer->channel.in >= 0)
+	else if (is_thread && peer->channel.in >= 0)
 		pthread_detach(peer->thread);
 	mori_child_free(peer->child);
 	peer->child = NULL;
@@ -188,11 +196,14 @@ struct mori_peer *mori_peer_open(const char *destination, const struct mori_reac
 	struct mori_peer *peer =
 		make_peer(destination ? destination : "localhost", reach->deadline);
 	const char *problem = mori_host_name_problem(peer->name);
-	bool direct = !reach->token && !reach->remote_exec;
+	bool local = !destination ||
+		     (!reach->token && !reach->remote_exec && !strcmp(destination, "localhost"));
 
 	if (problem)
 		mori_peer_lose(peer, "give a host name or address", "that is no host: %s", problem);
-	else if (!destination || (direct && !strcmp(destination, "localhost")))
+	else if (local && reach->forks_local_agent)
+		start_child(peer, reach);
+	else if (local)
 		start_thread(peer, reach->service);
 	else if (reach->token)
 		mori_peer_by_token(peer, reach);

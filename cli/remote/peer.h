@@ -17,15 +17,16 @@ struct mori_reach {
 	int64_t deadline;	 /* of the whole job; the command sets it */
 	const struct mori_agent_service *service; /* of an agent in this process; or NULL */
 	bool needs_login;			  /* a token will not do */
-	bool handles_signals; /* the command acts on Ctrl-C, so ssh must outlive it */
+	bool handles_signals;	/* the command acts on Ctrl-C, so ssh must outlive it */
+	bool forks_local_agent; /* this node's agent is a child, whose death the command outlives */
 };
 
 struct mori_peer {
 	char *name;
 	char *error, *fix; /* set once it is lost; after that every call fails at once */
 	struct mori_channel channel;
-	struct mori_child *child; /* ssh, or NULL */
-	bool is_thread;		  /* of this process */
+	struct mori_child *child; /* ssh or a local agent; or NULL */
+	bool is_local;		  /* a thread of this process, or else its child */
 	bool is_copy;		  /* its mori was copied there, and goes with the connection */
 	pthread_t thread;
 	int64_t deadline;
@@ -33,7 +34,7 @@ struct mori_peer {
 
 /**
  * mori_peer_open() - start an agent at @destination; never NULL, so look at ->error
- * @destination: what ssh takes; with a token, host[:port]. NULL or localhost is this process.
+ * @destination: what ssh takes; with a token, host[:port]. NULL or localhost is this node.
  */
 struct mori_peer *mori_peer_open(const char *destination, const struct mori_reach *reach);
 

@@ -75,10 +75,10 @@ int mori_workers_send(struct mori_worker_node *node, json_t *message, int64_t de
 			     : -ECONNRESET;
 }
 
-/* An agent in this process is silent only while the whole process is stopped. */
+/* A local agent is silent only while this process is stopped with it. */
 static bool is_overdue(const struct mori_workers *workers, const struct mori_worker_node *node)
 {
-	return workers->keepalive_timeout && !node->peer->is_thread &&
+	return workers->keepalive_timeout && !node->peer->is_local &&
 	       mori_now() - node->last_received > workers->keepalive_timeout * MORI_SECOND;
 }
 

@@ -9,6 +9,7 @@
 #define GPU_SHARE 0.8
 #define PACKET_BITS (4096 * 8)
 #define DAY 86400
+#define GPU_RESET_WORDS "HW Exception"
 
 #define CABLE "clean and reseat, or replace, its cable and optics"
 #define SERVICE "take the node out of service, and run 'sudo mori diagnose' there"
@@ -79,11 +80,15 @@ static char *describe_time(const struct mori_case *c, const json_t *event)
 
 static json_t *partner_of(struct mori_case *c, const json_t *device)
 {
-	if (!json_object_size(c->memo))
+	json_t *nodes = mori_json(c->memo, "nodes");
+
+	if (!nodes) {
+		nodes = mori_json_add_object(c->memo, "nodes");
 		mori_each_node(node, c->run)
-			json_object_set(c->memo, mori_fact_text(node, NODE_NAME, "?"), node);
+			json_object_set(nodes, mori_fact_text(node, NODE_NAME, "?"), node);
+	}
 	return mori_fact_find(
-		json_object_get(c->memo, mori_fact_text(device, SOAKED_PARTNER_NODE, "")),
+		json_object_get(nodes, mori_fact_text(device, SOAKED_PARTNER_NODE, "")),
 		SOAK_DEVICES, SOAKED_NAME, mori_fact_text(device, SOAKED_PARTNER, ""));
 }
 
@@ -130,19 +135,56 @@ static void report_event(struct mori_case *c, const json_t *device, enum mori_so
 		mori_fix(c, "%s", verdicts[kind].fix);
 }
 
+static bool stays_on(const json_t *node, const json_t *device)
+{
+	return mori_fact_is(device, SOAKED_PARTNER_NODE, mori_fact_text(node, NODE_NAME, "?"));
+}
+
+/* New text, which is the same for devices that should be as fast as each other. */
+static char *kind_of(const json_t *node, const json_t *device)
+{
+	const char *name = mori_fact_text(device, SOAKED_NAME, "?");
+	json_t *gpu = mori_fact_find(node, NODE_GPUS, DEVICE_PCI, name),
+	       *nic = mori_node_nic(node, name);
+
+	if (mori_fact_true(device, SOAKED_IS_GPU))
+		return mori_format("GPU %s %s", mori_fact_text(gpu, DEVICE_MODEL, ""),
+				   mori_fact_text(gpu, GPU_PARTITIONING, ""));
+	return mori_format("NIC %s %g %d", mori_fact_text(nic, DEVICE_MODEL, ""),
+			   mori_fact_real(nic, NIC_GBPS, -1), stays_on(node, device));
+}
+
+/* Over the whole run, since all rails or GPUs of one node can be slow together. */
+static double best_rate(struct mori_case *c, const json_t *device)
+{
+	json_t *best = mori_json(c->memo, "best");
+	MORI_AUTO_FREE char *own = kind_of(c->node, device);
+
+	if (best)
+		return json_real_value(json_object_get(best, own));
+	best = mori_json_add_object(c->memo, "best");
+	mori_each_node(node, c->run) {
+		mori_each_fact(other, node, SOAK_DEVICES) {
+			MORI_AUTO_FREE char *kind = kind_of(node, other);
+
+			mori_json_set_real(best, kind,
+					   MAX(json_real_value(json_object_get(best, kind)),
+					       mori_fact_real(other, SOAKED_RATE, -1)));
+		}
+	}
+	return json_real_value(json_object_get(best, own));
+}
+
 static void compare_with_siblings(struct mori_case *c, const json_t *device)
 {
 	bool gpu = mori_fact_true(device, SOAKED_IS_GPU);
-	double rate = mori_fact_real(device, SOAKED_RATE, -1), best = 0;
+	double rate = mori_fact_real(device, SOAKED_RATE, -1), best = best_rate(c, device);
 	const char *unit = gpu ? "GB/s" : "Gb/s";
 
-	mori_each_fact(other, c->node, SOAK_DEVICES)
-		if (mori_fact_true(other, SOAKED_IS_GPU) == gpu)
-			best = MAX(best, mori_fact_real(other, SOAKED_RATE, -1));
 	if (mori_fact_true(device, SOAKED_IS_SOFTWARE))
 		mori_info(c, "it sent %.3g Gb/s on average", rate);
 	else if (rate >= (gpu ? GPU_SHARE : RAIL_SHARE) * best)
-		mori_pass(c, "it kept its pace");
+		mori_pass(c, "it kept its pace; the best of its kind averaged %.4g %s", best, unit);
 	else if (!follows_partner(c, device, MORI_SOAK_SLOW))
 		mori_warn(c, "under full load it averaged %.4g %s, and its best sibling %.4g %s",
 			  rate, unit, best, unit);
@@ -166,6 +208,10 @@ static void report_quiet(struct mori_case *c, const json_t *device, enum topic t
 		mori_pass(c, "the %s stayed under its temperature limit", gpu ? "GPU" : "module");
 	else if (topic == HEAT && !software)
 		mori_unknown(c, "no temperature with a limit could be read during the soak");
+	else if (topic == ERRORS && !software && stays_on(c->node, device) &&
+		 mori_fact_is(device, SOAKED_PARTNER, c->device))
+		mori_unknown(
+			c, "it wrote to itself, so its cable carried no load; soak it with a peer");
 	else if (topic == ERRORS && mori_fact_true(device, SOAKED_COUNTED))
 		mori_pass(c, "it gained no errors");
 	else if (topic == ERRORS && !mori_fact_true(c->run->facts, RUN_TCP))
@@ -185,6 +231,22 @@ static void judge_topic(struct mori_case *c)
 	}
 }
 
+/* A reset aborts the node's agent too, so all that is left of it are ROCm's last words. */
+static void data_is_right(struct mori_case *c)
+{
+	const char *lost = mori_fact_text(mori_fact_find(c->run->facts, RUN_PROBLEMS, PROBLEM_NODE,
+							 mori_fact_text(c->node, NODE_NAME, "?")),
+					  PROBLEM_MESSAGE, "");
+	double seconds = mori_fact_real(c->node, SOAK_SECONDS, -1);
+	const char *words = strstr(lost, GPU_RESET_WORDS);
+	char time[MORI_DURATION_SIZE];
+
+	if (words && seconds >= 0 && seconds < mori_fact_real(c->node, SOAK_WANTED, -1))
+		mori_fail(c, "a GPU was reset after %s of load: %s",
+			  mori_duration_text(seconds, time), words);
+	judge_topic(c);
+}
+
 static void all_were_loaded(struct mori_case *c)
 {
 	double wanted = mori_fact_real(c->node, SOAK_WANTED, -1);
@@ -200,13 +262,16 @@ static void all_were_loaded(struct mori_case *c)
 		return;
 	}
 	mori_each_fact(device, c->node, SOAK_DEVICES) {
+		const char *idle = mori_fact_text(device, SOAKED_IDLE, NULL);
+
 		point_at(c, device);
-		if (mori_fact_count(device, SOAKED_INTERVALS) > 0)
-			loaded[mori_fact_true(device, SOAKED_IS_GPU)]++;
-		else
+		if (mori_fact_count(device, SOAKED_INTERVALS) <= 0)
 			mori_unknown(c, "it carried no load in the soak: %s",
-				     mori_fact_text(device, SOAKED_IDLE,
-						    "no interval of it was verified"));
+				     idle ?: "no interval of it was verified");
+		else if (idle && seconds >= wanted)
+			mori_unknown(c, "its load ended early: %s", idle);
+		else if (!mori_soak_event(device, MORI_SOAK_FAILED))
+			loaded[mori_fact_true(device, SOAKED_IS_GPU)]++;
 	}
 	mori_case_at_nic(c, c->node, NULL);
 	if (mori_fact(c->node, SOAK_NO_GPUS))
@@ -220,7 +285,7 @@ static void all_were_loaded(struct mori_case *c)
 			  loaded[false] == 1 ? "" : "s", loaded[true], loaded[true] == 1 ? "" : "s",
 			  mori_duration_text(wanted, total));
 	else
-		mori_unknown(c, "nothing on it was loaded");
+		mori_unknown(c, "nothing on it was loaded to the end");
 }
 
 #define TOPIC(name) .data = (&(const enum topic){ name })
@@ -232,7 +297,7 @@ const struct mori_rule mori_soak_rules[] = {
 	{ "soak.flaps", MORI_PER_NODE, judge_topic,
 	  "a link that falls once an hour ends every job that runs for longer", CABLE,
 	  TOPIC(FLAPS) },
-	{ "soak.data", MORI_PER_NODE, judge_topic,
+	{ "soak.data", MORI_PER_NODE, data_is_right,
 	  "bytes that change under load corrupt a job without an error", SERVICE, TOPIC(DATA) },
 	{ "soak.heat", MORI_PER_NODE, judge_topic,
 	  "a part that overheats slows down, and then fails",

@@ -149,7 +149,7 @@ static void find_coordinator(struct mori_fleet *fleet, struct mori_setup *own)
 	mori_setup_find_any_nics(own);
 	for (struct mori_fleet_node *node = fleet->nodes; node < fleet->end; node++) {
 		node->is_coordinator =
-			node->peer->is_thread ||
+			node->peer->is_local ||
 			mori_nodes_are_one(own->node, mori_json(node->look, "identity"));
 		named |= node->is_coordinator;
 	}

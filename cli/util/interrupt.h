@@ -1,4 +1,4 @@
-/* Ctrl-C and SIGTERM as a request to end a long wait early, and still report. */
+/* Ctrl-C, SIGTERM and a lost terminal as a request to end a long wait early, and still report. */
 #ifndef MORI_UTIL_INTERRUPT_H
 #define MORI_UTIL_INTERRUPT_H
 

@@ -1,6 +1,7 @@
 # check --soak on this machine. tests/unit/sampler.c has the sensors, and tests/lab the real flap.
 # shellcheck disable=SC2016,SC2154 # jq has variables of its own; bats sets stderr
 load ../helpers
+load listener
 load stand_ins
 
 SOAK=("$MORI" check --transport tcp --only soak --json)
@@ -43,17 +44,27 @@ assert_named() {
 	assert_contains "$stderr" '0000:a1:00.0: in a copy'
 }
 
+# usage: start_soak COMMAND... -- in a process group of its own, which is $job
+start_soak() {
+	rm -f "$BATS_TEST_TMPDIR/log"
+	env --default-signal setsid "$@" >"$BATS_TEST_TMPDIR/report" 2>"$BATS_TEST_TMPDIR/log" 3>&- &
+	job=$!
+	timeout 60 sh -c 'until grep -qs soaking "$0"; do sleep 0.05; done' "$BATS_TEST_TMPDIR/log"
+}
+
+finish_soak() {
+	status=0
+	wait "$job" || status=$?
+	output=$(<"$BATS_TEST_TMPDIR/report")
+}
+
 @test "Ctrl-C to the whole process group gives the report so far, and no pass" {
 	with_stand_in_gpus
 	for signal in INT TERM; do
-		STAND_IN_DEVICES=1 env --default-signal setsid "${SOAK[@]}" --soak 1h --remote-exec env localhost \
-			>"$BATS_TEST_TMPDIR/report" 2>"$BATS_TEST_TMPDIR/$signal" 3>&- &
-		timeout 60 sh -c 'until grep -q soaking "$0"; do sleep 0.05; done' "$BATS_TEST_TMPDIR/$signal"
+		STAND_IN_DEVICES=1 start_soak "${SOAK[@]}" --soak 1h --remote-exec env localhost
 		sleep 0.5
-		kill -$signal -- -$!
-		status=0
-		wait $! || status=$?
-		output=$(<"$BATS_TEST_TMPDIR/report")
+		kill -$signal -- "-$job"
+		finish_soak
 		assert_status 2
 		assert_json '[.findings[] | select(.rule == "soak.load" and .device == null) | .message | test("ended after [0-9]+ s of 1 h")]' '[true,true]'
 		assert_json '[.findings[] | select(.status == "fail")]' '[]'
@@ -61,14 +72,80 @@ assert_named() {
 	done
 }
 
+@test "a GPU reset, which aborts whatever has opened a GPU, fails the node and leaves the report" {
+	only_in_full
+	with_stand_in_gpus
+	STAND_IN_RESET=$BATS_TEST_TMPDIR/reset start_soak "${SOAK[@]}" --soak 60
+	sleep 3
+	touch "$BATS_TEST_TMPDIR/reset"
+	finish_soak
+	assert_status 1
+	assert_finding soak.data fail '' 's of load: HW Exception by GPU node-2'
+}
+
+@test "a lost terminal ends the soak and saves it, except under nohup" {
+	only_in_full
+	start_soak "${SOAK[@]}" --soak 60 --save "$BATS_TEST_TMPDIR/run.json"
+	kill -HUP -- "-$job"
+	finish_soak
+	assert_status 2
+	[[ -s $BATS_TEST_TMPDIR/run.json ]]
+	start_soak nohup "${SOAK[@]}" --soak 2
+	kill -HUP -- "-$job"
+	finish_soak
+	assert_status 0
+}
+
+@test "a NIC whose partner node is lost was not loaded for the whole time" {
+	only_in_full
+	with_peer
+	start_soak "${SOAK[@]}" --soak 6 "$PEER"
+	sleep 3
+	kill -KILL "$listener"
+	finish_soak
+	assert_status 2
+	assert_finding soak.load unknown '' 'its load ended early: its partner node was lost after'
+	assert_json '[.findings[] | select(.rule == "soak.load") | .status] | unique' '["unknown"]'
+}
+
+@test "a GPU whose process was ended by hand was not loaded for the whole time" {
+	only_in_full
+	with_stand_in_gpus
+	with_peer
+	start_soak "${SOAK[@]}" --soak 8 "$PEER"
+	sleep 5
+	pkill -TERM -P "$listener"
+	finish_soak
+	assert_status 2
+	assert_finding soak.load unknown 0000:a0:00.0 'its load ended early: the process that loaded it was sent signal 15'
+}
+
+@test "a launcher's signal to all ranks gives the report so far, and loses no node" {
+	only_in_full
+	export SLURM_JOB_ID=$$ SLURM_STEP_ID=0 SLURM_STEP_NUM_TASKS=2 SLURM_STEP_NODELIST=localhost
+	SLURM_PROCID=1 MORI_NODE_ID=second "${SOAK[@]}" --soak 60 3>&- &
+	follower=$!
+	SLURM_PROCID=0 start_soak "${SOAK[@]}" --soak 60
+	sleep 1.5
+	kill -TERM $follower "$job"
+	finish_soak
+	wait $follower
+	assert_status 2
+	assert_json '[.findings[] | select(.rule == "soak.load") | .message | test("ended after")]' '[true,true]'
+	refute_contains "$output" 'was lost'
+}
+
+# The kB of process $1 and of its agent.
+anonymous_memory() { for pid in "$1" $(pgrep -P "$1"); do cat "/proc/$pid/status"; done | awk '/RssAnon/ { sum += $2 } END { print sum }'; }
+
 @test "memory does not grow with the duration" {
 	only_in_full
 	with_stand_in_gpus
 	STAND_IN_DEVICES=1 STAND_IN_SPOIL=mori_k_pattern_copy "${SOAK[@]}" --soak 70 >/dev/null 2>"$BATS_TEST_TMPDIR/log" 3>&- &
 	sleep 15
-	early=$(awk '/RssAnon/ { print $2 }' /proc/$!/status)
+	early=$(anonymous_memory $!)
 	sleep 50
-	late=$(awk '/RssAnon/ { print $2 }' /proc/$!/status)
+	late=$(anonymous_memory $!)
 	wait $! || true
 	echo "$early kB, and then $late kB"
 	((late <= early + 32))
@@ -138,6 +215,20 @@ assert_named() {
 @test "a device that is slow from the start is held against its siblings" {
 	judge 'on(0; "gpu1").rate = 2000 | on(1; "nic0").rate = 190'
 	assert_named 'warn soak.speed n0/gpu1, warn soak.speed n1/nic0'
+}
+
+@test "a node that is slow as a whole is held against the others, unless its GPUs are of another kind" {
+	judge 'on(1; "gpu0", "gpu1").rate = 2000'
+	assert_named 'warn soak.speed n1/gpu0, warn soak.speed n1/gpu1'
+	assert_finding soak.speed pass n0/gpu0 'averaged 3900 GB/s'
+	judge 'on(1; "gpu0", "gpu1").rate = 2000 | .nodes[1].gpus = [{pci: ("gpu0", "gpu1"), partitioning: "DPX"}]'
+	assert_named ''
+}
+
+@test "a NIC that wrote to itself has proved nothing about its cable" {
+	judge 'on(0; "nic1").partner_node = "n0"'
+	assert_status 0
+	assert_named 'unknown soak.errors n0/nic1'
 }
 
 @test "what got no load, or was not read, is no pass" {

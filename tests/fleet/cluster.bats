@@ -145,3 +145,14 @@ as_ranks() {
 	assert_status 0
 	assert_json .verified true
 }
+
+# Of five nodes the last three soak in a ring, and no probe has gone from node5 to node3.
+@test "in a soak, a path that no probe has found is not said to have broken" {
+	only_in_full
+	inside node5 ip route add unreachable 198.51.100.3
+	run --separate-stderr inside node1 mori check --transport tcp --only soak --json --soak 3 'node[1-5]'
+	inside node5 ip route del unreachable 198.51.100.3
+	assert_status 2
+	assert_blamed
+	assert_finding soak.load unknown node5/eth0 'it does not reach node3 eth0'
+}

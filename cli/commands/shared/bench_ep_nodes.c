@@ -34,7 +34,7 @@ static void open_node(void *context, int index)
 	/* A run may take any time. Keepalives and the ranks' own timeouts bound each wait. */
 	peer->deadline = MORI_NO_DEADLINE;
 	cluster->nodes[index] =
-		(struct mori_worker_node){ peer, .env = peer->is_thread ? NULL : cluster->env };
+		(struct mori_worker_node){ peer, .env = peer->is_local ? NULL : cluster->env };
 }
 
 /* In a list of several hosts, this node counts once. */
