@@ -2,6 +2,8 @@
 #include "cli/rules/rules.h"
 
 #define TEAM_SHARE 0.75
+/* Beyond so many nodes, those that keep up share one line. */
+#define MOST_TOLD_APART 3
 
 /* In the job's order. */
 static const struct step {
@@ -184,6 +186,9 @@ static void bandwidth_is_alike(struct mori_case *c)
 				c,
 				"%s with its partner has a bus bandwidth of %.3g GB/s, and other nodes reach %.3g GB/s",
 				step->words, rate, best);
+		else if (rate >= TEAM_SHARE * best && mori_run_size(c->run) > MOST_TOLD_APART)
+			mori_info(c, "%s keeps up with the best nodes' %.3g GB/s", step->words,
+				  best);
 		else if (rate >= 0)
 			mori_info(c, "%s %.3g GB/s", step->words, rate);
 	}

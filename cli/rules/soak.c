@@ -130,7 +130,17 @@ static void report_event(struct mori_case *c, const json_t *device, enum mori_so
 	bool follows = follows_partner(c, device, kind);
 	enum mori_severity status = follows ? MORI_INFO : weigh(device, kind);
 
-	mori_find(c, status, "%s, %s%s", words, time, follows ? "; its partner's link failed" : "");
+	/* What healthy devices have is said without figures, so that a whole cluster shares a line.
+	 */
+	if (kind == MORI_SOAK_POWER_CAPPED)
+		mori_info(c, "its power cap throttled it at times, which is normal under load");
+	else if (weigh(device, kind) == MORI_INFO && verdicts[kind].tolerated &&
+		 !mori_fact_true(device, SOAKED_IS_SOFTWARE))
+		mori_info(c, "it counted no more %ss than a healthy device may",
+			  mori_soak_kinds[kind].noun);
+	else
+		mori_find(c, status, "%s, %s%s", words, time,
+			  follows ? "; its partner's link failed" : "");
 	if (status >= MORI_WARN && verdicts[kind].fix)
 		mori_fix(c, "%s", verdicts[kind].fix);
 }

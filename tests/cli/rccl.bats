@@ -104,4 +104,5 @@ rccl() { run --separate-stderr "$MORI" check --transport tcp --only rccl --json 
 	rccl --from "$BATS_TEST_TMPDIR/four.json"
 	assert_json '[.findings[] | select(.status == "warn") | .node]' '["n2","n3"]'
 	assert_finding rccl.bandwidth warn '' 'all-reduce with its partner has a bus bandwidth of 150 GB/s, and other nodes reach 300'
+	assert_finding rccl.bandwidth info '' "all-to-all keeps up with the best nodes' 43 GB/s"
 }

@@ -104,7 +104,7 @@ finish_soak() {
 	kill -KILL "$listener"
 	finish_soak
 	assert_status 2
-	assert_finding soak.load unknown '' 'its load ended early: its partner node was lost after'
+	assert_finding soak.load unknown '' 'its partner node was lost after'
 	assert_json '[.findings[] | select(.rule == "soak.load") | .status] | unique' '["unknown"]'
 }
 
@@ -117,7 +117,7 @@ finish_soak() {
 	pkill -TERM -P "$listener"
 	finish_soak
 	assert_status 2
-	assert_finding soak.load unknown 0000:a0:00.0 'its load ended early: the process that loaded it was sent signal 15'
+	assert_finding soak.load unknown 0000:a0:00.0 'the process that loaded it was sent signal 15'
 }
 
 @test "a launcher's signal to all ranks gives the report so far, and loses no node" {
@@ -168,6 +168,12 @@ anonymous_memory() { for pid in "$1" $(pgrep -P "$1"); do cat "/proc/$pid/status
 	assert_status 0
 	assert_named ''
 	assert_finding soak.load pass '' '2 NICs and 2 GPUs were loaded for 1 h'
+}
+
+@test "what all healthy devices have takes one line, whatever the figures" {
+	judge 'on(0, 1; "nic0").events.retransmits = seen(3) | on(0, 1; "nic1").events.retransmits = seen(9)
+		| on(0; "gpu0").events.power_capped = seen(1) | on(1; "gpu1").events.power_capped = (seen(1) | .first = 4)'
+	assert_json '[.findings[] | select(.status == "info") | .message] | [length, (unique | length)]' '[6,2]'
 }
 
 @test "a flap is named with its time, and the other end of the rail is not" {
