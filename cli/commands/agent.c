@@ -1,4 +1,5 @@
 /* What check and the benchmarks start on a node. It is not for people, so the help omits it. */
+#include <sys/prctl.h>
 #include <unistd.h>
 
 #include "cli/collect/module_reader.h"
@@ -18,6 +19,8 @@ static mori_worker_main *const workloads[MORI_WORKLOAD_COUNT] = {
 
 static int run_agent(int argc, char **argv)
 {
+	/* Started as /proc/self/exe, it would be "exe" in ps and among a NIC's users. */
+	prctl(PR_SET_NAME, "mori");
 	if (argc == 2 && mori_same(argv[1], "--protocol")) {
 		puts(mori_build_id);
 		return MORI_EXIT_OK;

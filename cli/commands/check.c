@@ -276,7 +276,7 @@ static int run_check(int argc, char **argv)
 	options.timeout += 2 * options.judging.target.node.lldp_seconds + options.soak_seconds;
 	reach->handles_signals = options.soak;
 	/* When a GPU is reset, ROCm aborts every process that has opened one. */
-	reach->forks_local_agent = options.soak;
+	reach->forks_local_agent = !options.passive;
 	reach->service = &mori_probe_service;
 	reach->deadline = mori_deadline_in(options.timeout);
 	if (reach->listen)

@@ -60,6 +60,14 @@ assert_named() {
 	assert_json '[.findings[] | select(.status == "fail") | .device]' '["0000:a0:00.0","0000:a1:00.0"]'
 }
 
+@test "a GPU reset, which aborts whatever has opened a GPU, leaves a report that is no pass" {
+	with_stand_in_gpus
+	touch "$BATS_TEST_TMPDIR/reset"
+	STAND_IN_RESET=$BATS_TEST_TMPDIR/reset measure --only 'runtime.gpu_*,fabric.peer'
+	((status == 1 || status == 2))
+	assert_contains "$output" 'HW Exception'
+}
+
 @test "a node without a GPU has no such finding" {
 	measure
 	assert_status 0
