@@ -27,7 +27,4 @@ void mori_print_table(struct mori_page *page, json_t *rows, const char *const *c
 /** mori_table_cell() - new text: what a table shows for @row's @key */
 char *mori_table_cell(const json_t *row, const char *key);
 
-/* The columns for an inventory's "nics" and "gpus". */
-extern const char *const mori_nic_columns[], *const mori_gpu_columns[];
-
 #endif

@@ -2,16 +2,16 @@
 #include "cli/report/diagnosis.h"
 #include "cli/rules/devices.h"
 
-const char *const mori_nic_columns[] = { "name",      "NIC",   "pci",	  "PCI",     "netdev",
-					 "Interface", "state", "State",	  "gbps",    "Gb/s",
-					 "mtu",	      "MTU",   "address", "Address", "firmware",
-					 "Firmware",  "link",  "PCIe",	  "role",    "Role",
-					 NULL };
-const char *const mori_gpu_columns[] = { "index",   "GPU",	  "pci",      "PCI",	"link",
-					 "PCIe",    "xgmi_peers", "xGMI",     "numa",	"NUMA",
-					 "nic",	    "NIC",	  "nic_numa", "NUMA",	"bridges",
-					 "Bridges", "distance",	  "Distance", "serial", "Serial",
-					 NULL };
+static const char *const nic_columns[] = { "name",	"NIC",	 "pci",	    "PCI",     "netdev",
+					   "Interface", "state", "State",   "gbps",    "Gb/s",
+					   "mtu",	"MTU",	 "address", "Address", "firmware",
+					   "Firmware",	"link",	 "PCIe",    "role",    "Role",
+					   NULL };
+static const char *const gpu_columns[] = { "index",   "GPU",	    "pci",	"PCI",	  "link",
+					   "PCIe",    "xgmi_peers", "xGMI",	"numa",	  "NUMA",
+					   "nic",     "NIC",	    "nic_numa", "NUMA",	  "bridges",
+					   "Bridges", "distance",   "Distance", "serial", "Serial",
+					   NULL };
 
 static void copy(json_t *to, const char *key, const json_t *from, enum mori_fact fact)
 {
@@ -203,8 +203,8 @@ void mori_inventory_print(struct mori_page *page, const json_t *inventory)
 	print_software(page, inventory);
 	print_models(page, mori_json(inventory, "gpus"), "GPU");
 	print_models(page, mori_json(inventory, "nics"), "NIC");
-	print_rows(page, mori_json(inventory, "nics"), "NICs", mori_nic_columns);
-	print_rows(page, mori_json(inventory, "gpus"), "GPUs and their NICs", mori_gpu_columns);
+	print_rows(page, mori_json(inventory, "nics"), "NICs", nic_columns);
+	print_rows(page, mori_json(inventory, "gpus"), "GPUs and their NICs", gpu_columns);
 	print_variables(page, mori_json(inventory, "variables"));
 	if (!mori_json(inventory, "docker_flags"))
 		return;

@@ -4,6 +4,7 @@
 with_stand_in_gpus() {
 	export ROCM_PATH=${MORI%/*}/tests/rocm
 	[[ -d $ROCM_PATH ]] || skip 'the HIP headers are not installed'
+	[[ -e ${MORI%/*}/kernels/mori_pattern_program.gfx942 ]] || skip 'the AMD kernels were not built'
 }
 
 with_stand_in_rccl() {

@@ -28,7 +28,7 @@ static void shell(const char *command)
 static int describe(void **state MORI_UNUSED)
 {
 	assert_non_null(mkdtemp(root));
-	shell("\"$OLDPWD/nodes/describe\" ionic . && rm -r tools");
+	shell("\"$OLDPWD/nodes/describe\" ionic . && mv tools spare-tools");
 	node = mori_node_collect(&options);
 	return 0;
 }
@@ -101,6 +101,28 @@ TEST(a_link_that_flaps_and_comes_back_slower_is_noted)
 		"ionic_2: it counted 2 link flaps; ionic_2: its link fell from 400 to 200 Gb/s");
 }
 
+/* ionic shows these only through nicctl, whose answers are kept for a while. */
+TEST(a_module_that_heats_up_and_a_rising_bit_error_rate_are_noted)
+{
+	struct mori_sampler *sampler;
+	MORI_AUTO_JSON json_t *news = NULL;
+
+	shell("mv spare-tools tools");
+	json_decref(node);
+	node = mori_node_collect(&options);
+	sampler = mori_sampler_start(&options, node);
+	shell("jq '.[][3] += {module: {celsius: 78}, fec: {correctable: 1e8}}' tools/state.json >new"
+	      " && mv new tools/state.json && sleep 2.5");
+	news = mori_sampler_stop(sampler);
+	mori_each(device, news) {
+		bool changed = mori_fact_is(device, SOAKED_NAME, "ionic_3");
+
+		assert_int_equal(!!mori_soak_event(device, MORI_SOAK_HOT), changed);
+		assert_int_equal(!!mori_soak_event(device, MORI_SOAK_BIT_ERRORS), changed);
+	}
+	assert_non_null(mori_json_find(news, "name", "ionic_3"));
+}
+
 TEST(an_event_keeps_its_first_and_last_time_and_its_worst_case)
 {
 	MORI_AUTO_JSON json_t *device = json_object();
@@ -136,6 +158,7 @@ int main(void)
 		cmocka_unit_test(heat_is_held_against_the_gpus_own_limit),
 		cmocka_unit_test(throttling_and_a_lost_xgmi_link_are_noted),
 		cmocka_unit_test(a_link_that_flaps_and_comes_back_slower_is_noted),
+		cmocka_unit_test(a_module_that_heats_up_and_a_rising_bit_error_rate_are_noted),
 		cmocka_unit_test(an_event_keeps_its_first_and_last_time_and_its_worst_case),
 		cmocka_unit_test(durations_are_read_and_written),
 	};
