@@ -4,8 +4,9 @@
 load ../helpers
 load lab
 
-setup_file() { lab_start 2 2; }
+setup_file() { [[ -z ${MORI_TEST_FULL:-} ]] || lab_start 2 2; }
 teardown_file() { lab_stop; }
+setup() { only_in_full; }
 
 # usage: reaches NODE RAIL NODE RAIL [PING OPTION...]
 reaches() {
