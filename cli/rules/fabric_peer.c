@@ -196,19 +196,20 @@ static void has_bandwidth(struct mori_case *c, const struct mori_blame *blame, i
 			  "its rail carries at least 75%% of what the ports and PCIe links allow");
 }
 
-/* Whether the port's best rail carried, one way or the other, under half of another of its node's.
+/* Whether the port's rail carried, one way or the other, under half of what others did both ways.
  */
 static bool lags_behind(const struct mori_case *c, int port)
 {
 	const struct mori_mesh *mesh = &c->run->mesh;
 	int agent = mesh->ports[port].agent;
-	double sent = 0, received = 0, best = 0;
+	double sent = 0, received = 0, others[2] = { 0 };
 
 	for (int m = mesh->agents[agent].last_pair_test; m >= 0;) {
 		const struct mori_pair_test *pair_test = &mesh->pair_tests[m];
 
 		for (int i = 0; i < pair_test->probe_count; i++) {
 			const struct mori_probe *probe = &mesh->probes[pair_test->first_probe + i];
+			double *best = &others[mesh->ports[probe->from].agent == agent];
 
 			if (!probe->rail || probe->kind != MORI_BANDWIDTH)
 				continue;
@@ -217,11 +218,11 @@ static bool lags_behind(const struct mori_case *c, int port)
 			else if (probe->to == port)
 				received = MAX(received, probe->figure);
 			else
-				best = MAX(best, probe->figure);
+				*best = MAX(*best, probe->figure);
 		}
 		m = pair_test->earlier[pair_test->agents[1] == agent];
 	}
-	return MIN(sent, received) > 0 && 2 * MIN(sent, received) < best;
+	return MIN(sent, received) > 0 && 2 * MIN(sent, received) < MIN(others[0], others[1]);
 }
 
 static void judge_counters(struct mori_case *c, int index)

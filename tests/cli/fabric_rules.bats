@@ -113,6 +113,8 @@ incast() { judge ".settings.incast = true | .mesh.sides[1].ports[0].incast = {se
 	assert_json .verdict pass
 	judge "$lossy | (between(1; 5) | bandwidth).figure = 130"
 	assert_finding fabric.counters warn node2/mlx5_1 'under half'
+	judge "$lossy | first(between(2; 6) | bandwidth).figure = 900"
+	assert_json .verdict pass
 }
 
 @test "a latency that was not measured is not shown as 0" {
