@@ -37,9 +37,11 @@ static bool has_working_paths(const struct mori_mesh *mesh, int agent,
 void mori_teams_run(struct mori_survey *survey, const struct mori_teamwork *work)
 {
 	const struct mori_mesh *mesh = &survey->run->mesh;
-	struct mori_blame paths = mori_blame(survey->run, (struct mori_inquiry){ MORI_ASK_PATH });
 	struct teams teams = { survey, work, mori_alloc(mesh->agent_count, sizeof(int)) };
+	struct mori_blame paths = { 0 };
 
+	if (work->needs_paths)
+		paths = mori_blame(survey->run, (struct mori_inquiry){ MORI_ASK_PATH });
 	for (int agent = 0; agent < mesh->agent_count; agent++) {
 		const struct mori_mesh_agent *own = &mesh->agents[agent];
 		json_t *node = mori_run_node(survey->run, own->node);
