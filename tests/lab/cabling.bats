@@ -116,5 +116,6 @@ lldpd_knows() { [[ $(on node1 lldpctl -f keyvalue </dev/null | grep -c "$1") == 
 	lab_leaf node1 right q2
 	check --passive --lldp --devices rxe9 --only nic.switch_port --save "$LAB_SHARE/bond.json"
 	assert_finding nic.switch_port pass rxe9 'left q1 for m1, right q2 for m2'
-	jq -e 'any(.nodes[0].nics[]; .netdev == "tagged")' "$LAB_SHARE/bond.json"
+	output=$(<"$LAB_SHARE/bond.json")
+	assert_json 'any(.nodes[0].nics[]; .netdev == "tagged")' true
 }
