@@ -178,8 +178,7 @@ static void sample_nic(struct mori_sampler *sampler, struct device *nic, bool wi
 		with_links ? mori_links_read(&sampler->options, nic->facts) : NULL;
 	struct turn turn = begin_turn(sampler, nic);
 
-	if (count(&turn, nic_counters, counters))
-		mori_fact_set_bool(turn.news, SOAKED_COUNTED, true);
+	mori_fact_set_bool(turn.news, SOAKED_COUNTED, count(&turn, nic_counters, counters));
 	if (!nic->first)
 		nic->first = json_incref(links);
 	mori_each(link, links)
@@ -231,8 +230,9 @@ static void sample_gpu(void *context, int index)
 
 	mori_fact_set_bool(turn.news, SOAKED_IS_GPU, true);
 	/* A sum that lacks a block would seem to rise when that block is read again. */
-	if (!mori_fact(readings, RAS_INCOMPLETE) && count(&turn, ras_counters, readings))
-		mori_fact_set_bool(turn.news, SOAKED_COUNTED, true);
+	mori_fact_set_bool(turn.news, SOAKED_COUNTED,
+			   !mori_fact(readings, RAS_INCOMPLETE) &&
+				   count(&turn, ras_counters, readings));
 	count(&turn, pcie_counters, readings);
 	mori_each_fact(sensor, readings, READING_SENSORS)
 		take_temperature(&turn, mori_fact_text(sensor, SENSOR_NAME, "?"),

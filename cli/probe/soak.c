@@ -111,8 +111,9 @@ static void take_readings(const struct mori_soak *soak, int member, const json_t
 		return;
 	if (mori_fact_true(seen, SOAKED_IS_GPU))
 		mori_fact_set_bool(device, SOAKED_IS_GPU, true);
-	if (mori_fact_true(seen, SOAKED_COUNTED))
-		mori_fact_set_bool(device, SOAKED_COUNTED, true);
+	/* Counts add up, so only the last read covers the whole soak. */
+	if (mori_fact(seen, SOAKED_COUNTED))
+		mori_fact_set_bool(device, SOAKED_COUNTED, mori_fact_true(seen, SOAKED_COUNTED));
 	if (mori_fact_real(seen, SOAKED_CELSIUS, -INFINITY) >
 	    mori_fact_real(device, SOAKED_CELSIUS, -INFINITY))
 		mori_fact_set_real(device, SOAKED_CELSIUS,
