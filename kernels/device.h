@@ -6,7 +6,7 @@
  * MORI_KERNEL()           makes an entry point of a function (args, self, shared)
  * mori_block_sync()       a barrier for the block; mori_wave_sync() is one for the wave
  * mori_lane_xor()         the value of the lane whose number differs by a mask; all lanes call it
- * mori_shared_add(), _or  atomics on the block's shared memory
+ * mori_shared_add(), _or  atomics on the block's shared memory; they give the old value
  * mori_flag_load()        one poll of a flag; mori_acquire() follows the poll that succeeds
  * mori_flag_store()       sets a flag that vouches for none of this kernel's stores
  * mori_flag_publish()     sets a flag after this thread's stores, and those released to it

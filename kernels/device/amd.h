@@ -40,14 +40,14 @@ MORI_INLINE uint32_t mori_lane_xor(uint32_t value, unsigned mask)
 	return __builtin_amdgcn_ds_bpermute((lane ^ mask) * 4, value);
 }
 
-MORI_INLINE void mori_shared_add(uint32_t *word, uint32_t value)
+MORI_INLINE uint32_t mori_shared_add(uint32_t *word, uint32_t value)
 {
-	__atomic_fetch_add(word, value, __ATOMIC_RELAXED);
+	return __atomic_fetch_add(word, value, __ATOMIC_RELAXED);
 }
 
-MORI_INLINE void mori_shared_or(uint32_t *word, uint32_t value)
+MORI_INLINE uint32_t mori_shared_or(uint32_t *word, uint32_t value)
 {
-	__atomic_fetch_or(word, value, __ATOMIC_RELAXED);
+	return __atomic_fetch_or(word, value, __ATOMIC_RELAXED);
 }
 
 /* Some versions of clang drop the wait that must follow the write-back, so it is spelled out. */

@@ -50,14 +50,17 @@ MORI_INLINE uint32_t mori_lane_xor(uint32_t value, unsigned mask __attribute__((
 	return value;
 }
 
-MORI_INLINE void mori_shared_add(uint32_t *word, uint32_t value)
+MORI_INLINE uint32_t mori_shared_add(uint32_t *word, uint32_t value)
 {
-	*word += value;
+	return (*word += value) - value;
 }
 
-MORI_INLINE void mori_shared_or(uint32_t *word, uint32_t value)
+MORI_INLINE uint32_t mori_shared_or(uint32_t *word, uint32_t value)
 {
+	uint32_t old = *word;
+
 	*word |= value;
+	return old;
 }
 
 /* Ranks may outnumber cores, so a wait soon gives way, and then sleeps. */

@@ -40,14 +40,14 @@ MORI_INLINE uint32_t mori_lane_xor(uint32_t value, unsigned mask)
 	return __shfl_xor_sync(~0u, value, mask);
 }
 
-MORI_INLINE void mori_shared_add(uint32_t *word, uint32_t value)
+MORI_INLINE uint32_t mori_shared_add(uint32_t *word, uint32_t value)
 {
-	atomicAdd(word, value);
+	return atomicAdd(word, value);
 }
 
-MORI_INLINE void mori_shared_or(uint32_t *word, uint32_t value)
+MORI_INLINE uint32_t mori_shared_or(uint32_t *word, uint32_t value)
 {
-	atomicOr(word, value);
+	return atomicOr(word, value);
 }
 
 /* An acquiring load costs no more than a relaxed one here, and far less than a fence after it. */

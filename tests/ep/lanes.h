@@ -20,14 +20,14 @@ void mori_wave_sync(void);
 uint32_t mori_lane_xor(uint32_t value, unsigned mask);
 void mori_pause(uint32_t looks);
 
-static inline void mori_shared_add(uint32_t *word, uint32_t value)
+static inline uint32_t mori_shared_add(uint32_t *word, uint32_t value)
 {
-	__atomic_fetch_add(word, value, __ATOMIC_RELAXED);
+	return __atomic_fetch_add(word, value, __ATOMIC_RELAXED);
 }
 
-static inline void mori_shared_or(uint32_t *word, uint32_t value)
+static inline uint32_t mori_shared_or(uint32_t *word, uint32_t value)
 {
-	__atomic_fetch_or(word, value, __ATOMIC_RELAXED);
+	return __atomic_fetch_or(word, value, __ATOMIC_RELAXED);
 }
 
 #endif
