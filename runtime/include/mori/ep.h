@@ -31,6 +31,21 @@ enum mori_ep_mode {
 	MORI_EP_MODE_LATENCY,	 /* no counts go first: rows follow their manifest */
 };
 
+/* How a token reaches a rank of another node. */
+enum mori_ep_path {
+	/* Relays; but with mask_late_ranks direct, if that is possible and adds at most 2 GiB. */
+	MORI_EP_PATH_AUTO,
+	MORI_EP_PATH_RELAY,  /* once for each node, through that node's rank on the same rail */
+	MORI_EP_PATH_DIRECT, /* once for each rank; not with MORI_ENABLE_RAIL_ONLY */
+};
+
+/* Where received rows lie. Within a rank or an expert, they are ordered by source and token. */
+enum mori_ep_layout {
+	MORI_EP_LAYOUT_FLAT,   /* a row for each token that names any expert of this rank */
+	MORI_EP_LAYOUT_EXPERT, /* a row for each token and local expert, packed by expert */
+	MORI_EP_LAYOUT_PADDED, /* the same, as [local_experts][expert_rows] */
+};
+
 /* A launch's size for each rank. 0 is the default; results never depend on it. */
 struct mori_ep_grid {
 	int blocks;
@@ -46,18 +61,23 @@ struct mori_ep_config {
 	int top_k;
 	enum mori_dtype dispatch_dtype, combine_dtype; /* the widest that calls will use */
 	int scale_bytes;			       /* for each token; may be 0 */
-	int max_received;			       /* default: ranks * max_tokens */
+	int max_received;			       /* rows; default: the most that can arrive */
 	enum mori_ep_combine_modes combine_modes;      /* each takes a buffer in the heap */
 	enum mori_ep_mode mode;
 	struct mori_ep_grid grid;
 	double timeout_seconds; /* default: that of the symmetric memory */
 	int mask_late_ranks;	/* if 1, carry on without a rank that misses the deadline */
 	int reserved;
+	enum mori_ep_path path;
+	enum mori_ep_layout layout;
+	int expert_alignment; /* expert layout: each expert starts at a multiple of it; default 1 */
+	int expert_rows;      /* padded layout: room for each expert; default: ranks * max_tokens */
 };
 
 /*
- * The handle's own arrays, which never move. Dispatch fills the first *count rows, in order of
- * source rank and then token, and they last until this rank's next dispatch runs.
+ * The handle's own arrays, which never move. Dispatch fills *count rows, which last until this
+ * rank's next dispatch runs. In the flat layout they are the first rows. In the others, expert e
+ * has expert_counts[e] rows from expert_offsets[e] on, and the rows between are not written.
  */
 struct mori_ep_buffers {
 	size_t size;
@@ -68,8 +88,34 @@ struct mori_ep_buffers {
 	float *weights;		/* [capacity][top_k] */
 	void *scales;		/* [capacity][scale_bytes] */
 	int32_t *origins;	/* source rank * max_tokens + source token */
-	int32_t *expert_counts; /* [local_experts]: the received slots that name each */
+	int32_t *expert_counts; /* [local_experts]: flat, the slots that name each; else its rows */
 	void *results;		/* [capacity][combine's row]: zero-copy combine's input, or NULL */
+	int32_t *expert_offsets; /* [local_experts + 1]; NULL in the flat layout */
+	size_t scale_rows;	 /* the length of a column of MORI_EP_SCALES_BY_COLUMN */
+};
+
+/* How dispatch quantises bf16 rows. hidden is a multiple of the block. */
+enum mori_ep_quant {
+	MORI_EP_QUANT_NONE,
+	MORI_EP_QUANT_FP8_BLOCKWISE, /* fp8, with a scale for each block of 128 */
+	MORI_EP_QUANT_MXFP8,	     /* fp8, with an E8M0 scale for each block of 32 */
+	MORI_EP_QUANT_MXFP4,	     /* E2M1, the even element in the low half; scales as mxfp8 */
+};
+
+/* A value is its code times its block's scale. The MX formats' scales are always E8M0. */
+enum mori_ep_scale_format {
+	MORI_EP_SCALE_F32,  /* the block's largest magnitude over the format's */
+	MORI_EP_SCALE_POW2, /* that, rounded up to a power of two, in fp32 */
+	MORI_EP_SCALE_E8M0, /* the same power of two, as one byte: its exponent plus 127 */
+};
+
+enum mori_ep_scale_layout {
+	MORI_EP_SCALES_BY_ROW, /* [capacity][the config's scale_bytes] */
+	/*
+	 * Words of 4 bytes, as [scale_bytes / 4][scale_rows], and in the padded layout as
+	 * [local_experts][scale_bytes / 4][scale_rows]. scale_bytes must be a multiple of 4.
+	 */
+	MORI_EP_SCALES_BY_COLUMN,
 };
 
 enum mori_ep_dispatch_flags {
@@ -89,6 +135,12 @@ struct mori_ep_dispatch_args {
 	const void *scales;		 /* [tokens][scale_bytes], or NULL to send none */
 	struct mori_ep_routing *routing; /* may be NULL */
 	struct mori_ep_grid grid;
+	/* With quant, rows are bf16 and scales is NULL. The results must fit the config's arrays.
+	 */
+	enum mori_ep_quant quant;
+	enum mori_dtype quant_dtype; /* the kind of fp8; default: the config's kind, or E4M3 */
+	enum mori_ep_scale_format scale_format;
+	enum mori_ep_scale_layout scale_layout; /* of the received scales, also without quant */
 };
 
 enum mori_ep_combine_flags {
@@ -101,6 +153,7 @@ enum mori_ep_wire {
 	MORI_EP_WIRE_PLAIN,
 	MORI_EP_WIRE_FP8_DIRECT,    /* cast; what is too large saturates */
 	MORI_EP_WIRE_FP8_BLOCKWISE, /* with a scale for every 128 elements */
+	MORI_EP_WIRE_FP4_BLOCKWISE, /* E2M1, with an fp32 scale for every 32 elements */
 };
 
 /* Ranks must agree on all but the tokens, the pointers and the grid. */
@@ -112,7 +165,7 @@ struct mori_ep_combine_args {
 	unsigned flags;
 	enum mori_ep_wire wire;
 	enum mori_dtype wire_dtype;	       /* the kind of fp8; default: MORI_DTYPE_FP8_E4M3 */
-	const void *rows;		       /* [count][hidden]: one for each received row */
+	const void *rows;		       /* one for each received row, in the same place */
 	const float *weights;		       /* [count][top_k] */
 	void *out;			       /* [tokens][hidden] */
 	float *out_weights;		       /* [tokens][top_k] */
@@ -166,6 +219,14 @@ MORI_API int mori_ep_heap_bytes(const struct mori_ep_config *config, int ranks, 
  */
 MORI_API int mori_ep_heap_bytes_across(const struct mori_ep_config *config, int ranks,
 				       int ranks_per_node, size_t *bytes);
+
+/**
+ * mori_ep_scale_bytes() - get the scale_bytes that a config needs for a quantising dispatch
+ *
+ * Returns the bytes, rounded up to a multiple of 4, or -EINVAL.
+ */
+MORI_API int mori_ep_scale_bytes(enum mori_ep_quant quant, enum mori_ep_scale_format format,
+				 int hidden);
 
 /**
  * mori_ep_create() - create a handle for dispatch and combine, with its buffers in the heap
@@ -249,8 +310,9 @@ MORI_API int mori_ep_dispatch(struct mori_ep *ep, const struct mori_ep_dispatch_
  * mori_ep_combine() - enqueue returning the experts' rows to their tokens' ranks, and adding them
  *
  * Every rank makes the call. A token's rows are added in fp32, in order of rank, and no weight is
- * applied. Across nodes, each node's sum is rounded to the call's type and wire, and those sums are
- * added.
+ * applied. In the layouts by expert they are added in order of expert, each times its dispatched
+ * weight. Across nodes, each relay's or direct peer's sum is rounded to the call's type and wire,
+ * and those sums are added.
  *
  * Returns as mori_ep_dispatch() does, or -ERANGE as described at mori_ep_status().
  */
