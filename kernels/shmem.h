@@ -9,9 +9,6 @@
 
 #include "kernels/shmem/net.h"
 
-/* The heap offset of a field of struct mori_shmem_control. */
-#define MORI_SHMEM_AT(field) offsetof(struct mori_shmem_control, field)
-
 /** mori_dev_view() - this thread's copy of what mori_shmem_device_view() points to */
 MORI_INLINE struct mori_shmem_view mori_dev_view(MORI_GLOBAL const struct mori_shmem_view *view)
 {
@@ -40,7 +37,7 @@ MORI_INLINE MORI_GLOBAL char *mori_dev_reach(const struct mori_shmem_view *view,
 	if (!remote)
 		mori_fail(&view->link,
 			  (struct mori_fault){ MORI_FAULT_ADDRESS, MORI_PHASE_ACCESS,
-					       view->link.rank, peer, 0, bytes, (uint64_t)pointer },
+					       view->link.rank, peer, bytes, (uint64_t)pointer },
 			  true);
 	return remote;
 }
@@ -134,7 +131,7 @@ MORI_INLINE void mori_dev_put_signal(const struct mori_shmem_view *view, MORI_GL
 	}
 	if (proxied && mori_scope_index(scope, self) == 0 &&
 	    mori_word_load(&mori_sync_of(&view->link)->failed))
-		mori_proxied_settle(&view->link, peer);
+		mori_channel_flush(&view->link, peer);
 	/* The source is free only when the signal has arrived. */
 	if (proxied)
 		mori_scope_sync(scope);
@@ -168,12 +165,12 @@ MORI_INLINE bool mori_dev_wait(const struct mori_shmem_view *view, MORI_GLOBAL u
 			mori_acquire();
 			return true;
 		}
-		mori_tasks_help(&view->link, polls);
+		mori_channel_progress(&view->link, polls);
 		state = mori_backoff(&view->link, polls, &start);
 	}
 	/* The awaited writer is unknown, so the peers are not notified. */
 	mori_fail(&view->link,
-		  (struct mori_fault){ MORI_FAULT_TIMEOUT, MORI_PHASE_WAIT, view->link.rank, -1, 0,
+		  (struct mori_fault){ MORI_FAULT_TIMEOUT, MORI_PHASE_WAIT, view->link.rank, -1,
 				       value, seen },
 		  false);
 	return false;
@@ -202,9 +199,9 @@ MORI_INLINE bool mori_dev_barrier(const struct mori_shmem_view *view, struct mor
 	if (self.index == 0)
 		control->barriers = ctx->epoch;
 	if (link->port)
-		return mori_proxied_barrier(link, ctx, MORI_SHMEM_AT(at_barrier), flag, self);
-	mori_block_signal(ctx, link, MORI_SHMEM_AT(at_barrier), flag, true, self);
-	return mori_block_wait(ctx, link, MORI_SHMEM_AT(at_barrier), flag, MORI_PHASE_BARRIER,
+		return mori_proxied_barrier(link, ctx, MORI_SHMEM_FLAGS(view, BARRIER), flag, self);
+	mori_block_signal(ctx, link, MORI_SHMEM_FLAGS(view, BARRIER), flag, true, self);
+	return mori_block_wait(ctx, link, MORI_SHMEM_FLAGS(view, BARRIER), flag, MORI_PHASE_BARRIER,
 			       self);
 }
 

@@ -72,7 +72,7 @@ MORI_INLINE int fail_argument(const struct mori_shmem_view *view, uint64_t addre
 {
 	mori_fail(&view->link,
 		  (struct mori_fault){ MORI_FAULT_ARGUMENT, MORI_PHASE_ACCESS, view->link.rank, pe,
-				       0, bytes, address },
+				       bytes, address },
 		  true);
 	return 0;
 }
@@ -243,16 +243,18 @@ MORI_INLINE uint64_t call_wait(uint64_t address, uint64_t bytes, bool is_signed,
 		state = mori_backoff(&view.link, polls, &start);
 	}
 	mori_fail(&view.link,
-		  (struct mori_fault){ MORI_FAULT_TIMEOUT, MORI_PHASE_WAIT, view.link.rank, -1, 0,
+		  (struct mori_fault){ MORI_FAULT_TIMEOUT, MORI_PHASE_WAIT, view.link.rank, -1,
 				       value, seen },
 		  false);
 	return seen;
 }
 
 /* One thread signals the ranks of a team, and waits for them. */
-MORI_INLINE bool team_barrier(const struct mori_link *link, enum mori_team team, uint32_t epoch)
+MORI_INLINE bool team_barrier(const struct mori_shmem_view *view, enum mori_team team,
+			      uint32_t epoch)
 {
-	uint64_t flags = MORI_SHMEM_AT(at_barrier), flag = mori_flag(epoch, 0), seen;
+	const struct mori_link *link = &view->link;
+	uint64_t flags = MORI_SHMEM_FLAGS(view, BARRIER), flag = mori_flag(epoch, 0), seen;
 	MORI_GLOBAL uint64_t *own = AT(link->heap + flags);
 	bool ok = true;
 
@@ -276,9 +278,9 @@ CALL(int, barrier, (enum mori_scope scope), (scope))
 	quiet_with(view, scope);
 	if (mori_scope_index(scope, this_thread()) == 0) {
 		uint32_t epoch = ++control->barriers;
-		bool ok = team_barrier(&view->link, MORI_OWN_NODE, epoch);
+		bool ok = team_barrier(view, MORI_OWN_NODE, epoch);
 
-		if (view->link.port && !(ok && team_barrier(&view->link, MORI_OWN_RAIL, epoch)))
+		if (view->link.port && !(ok && team_barrier(view, MORI_OWN_RAIL, epoch)))
 			mori_net_spread_fault(&view->link);
 	}
 	mori_scope_sync(scope);

@@ -5,6 +5,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "kernels/comm/rank_set.h"
 #include "kernels/device/program.h"
 
 /* A pointer that is declared global compiles to faster instructions than a generic pointer. */
@@ -13,9 +14,6 @@
 #else
 #define MORI_GLOBAL
 #endif
-
-/* A set of ranks is one 64-bit mask. */
-#define MORI_MAX_RANKS 64
 
 /* How the elements of a row are stored. */
 enum mori_row_format {
@@ -65,7 +63,6 @@ struct mori_fault {
 	uint32_t code, phase;
 	int32_t finder; /* the rank that found the fault: this rank, or a peer that sent a notice */
 	int32_t peer;	/* the rank (or expert) that it is about, or -1 */
-	uint64_t missing;
 	uint64_t expected, seen;
 };
 
@@ -74,9 +71,10 @@ struct mori_fault_report {
 	uint64_t filled; /* set last */
 	struct mori_fault fault;
 	uint64_t bad_ids;
-	uint64_t masked; /* a bit for each rank that this rank has masked */
-	uint64_t hosts;	 /* for the host: where the name of each rank's node is, or 0 on one node */
-	uint64_t dead;	 /* from the host: a bit for each mapped peer whose process has ended */
+	uint64_t hosts; /* for the host: where the name of each rank's node is, or 0 on one node */
+	struct mori_rank_set missing; /* the ranks that the fault is about */
+	struct mori_rank_set masked;  /* by this rank */
+	struct mori_rank_set ended; /* from the host: ranks whose process has ended, on any node */
 };
 
 /* The start of every collective object's area of the heap. */

@@ -8,7 +8,7 @@
 #ifndef MORI_KERNELS_COMM_NET_WAIT_H
 #define MORI_KERNELS_COMM_NET_WAIT_H
 
-#include "kernels/comm/ring.h"
+#include "kernels/comm/channel.h"
 
 /* The flag that a wait polls, and the peer that is to set it. */
 struct mori_awaited {
@@ -28,7 +28,7 @@ MORI_INLINE void mori_net_notify_neighbours(const struct mori_link *link, uint64
 	for (uint32_t peer = 0; peer < link->ranks; peer++)
 		if (peer != link->rank &&
 		    (link->peers[peer] || peer == mori_rail_peer(link, peer / link->node_ranks)))
-			mori_net_signal_urgent(link, peer, word, value);
+			mori_channel_signal_urgent(link, peer, word, value);
 }
 
 /* One thread forwards this rank's fault. A barrier must separate this from mori_fail(). */
@@ -61,26 +61,34 @@ MORI_INLINE void mori_net_send_keepalive(const struct mori_link *link)
 /* Whether @peer's process has ended, or its connection has failed. */
 MORI_INLINE bool mori_net_is_lost(const struct mori_link *link, uint32_t peer)
 {
-	return mori_flag_load(link->peers[peer] ? &link->report->dead
-						: &mori_port_of(link)->ring->lost) >>
-		       peer &
-	       1;
+	return mori_peer_state(link, peer) != MORI_PEER_UP;
 }
 
+/* A peer that was dropped for missing a deadline is reported as late, and not as lost. */
 MORI_INLINE void mori_net_fail_wait(const struct mori_link *link,
 				    const struct mori_awaited *awaited, uint64_t seen)
 {
 	MORI_GLOBAL struct mori_ring *ring = mori_port_of(link)->ring;
-	uint64_t lost = mori_flag_load(&ring->lost) | mori_flag_load(&link->report->dead);
-	uint64_t bit = UINT64_C(1) << awaited->peer;
+	bool lost = mori_net_is_lost(link, awaited->peer) &&
+		    !mori_rank_set_poll(&ring->late, awaited->peer);
+	struct mori_fault fault = { lost ? MORI_FAULT_LOST : MORI_FAULT_TIMEOUT,
+				    awaited->phase,
+				    (int32_t)link->rank,
+				    (int32_t)awaited->peer,
+				    awaited->value >> 32,
+				    seen >> 32 };
 
-	mori_acquire();
-	lost &= ~mori_flag_load(&ring->late);
-	mori_fail(link,
-		  (struct mori_fault){ lost & bit ? MORI_FAULT_LOST : MORI_FAULT_TIMEOUT,
-				       awaited->phase, (int32_t)link->rank, (int32_t)awaited->peer,
-				       lost | bit, awaited->value >> 32, seen >> 32 },
-		  true);
+	if (!mori_fail_claim(link, fault))
+		return;
+	MORI_NO_UNROLL
+	for (uint32_t i = 0; i * 64 < link->ranks; i++) {
+		uint64_t gone = mori_flag_load(&ring->lost.words[i]) |
+				mori_flag_load(&link->report->ended.words[i]);
+
+		mori_acquire();
+		link->report->missing.words[i] |= gone & ~mori_flag_load(&ring->late.words[i]);
+	}
+	mori_fail_publish(link, fault, true);
 }
 
 enum mori_arrival {
@@ -108,7 +116,7 @@ MORI_INLINE enum mori_arrival mori_net_poll_flag(const struct mori_link *link,
 		}
 		if (awaited->since)
 			*missed = mori_clock();
-		mori_tasks_help(link, polls);
+		mori_channel_progress(link, polls);
 		state = mori_backoff(link, polls, &start);
 		if (state == MORI_ALREADY_FAILED)
 			return MORI_GAVE_UP;
@@ -180,7 +188,7 @@ MORI_APART bool mori_ring_finish(const struct mori_link *link, uint64_t done, ui
 			mori_net_spread_fault(link);
 			return false;
 		}
-		mori_tasks_help(link, polls);
+		mori_channel_progress(link, polls);
 		mori_pause(polls);
 		if (polls % MORI_POLLS_PER_CHECK)
 			continue;
@@ -201,6 +209,20 @@ MORI_APART bool mori_ring_finish(const struct mori_link *link, uint64_t done, ui
 	}
 	mori_acquire();
 	return true;
+}
+
+/*
+ * Waits until all that this rank has posted to @peer so far is visible there. False, with the
+ * sticky status set, if the peer is lost or the job's timeout passes.
+ */
+MORI_INLINE bool mori_channel_flush(const struct mori_link *link, uint32_t peer)
+{
+	mori_fence();
+	return link->peers[peer] ||
+	       mori_ring_finish(
+		       link,
+		       mori_ring_post(link, MORI_RING_FLUSH | MORI_RING_TIMED, peer, 0, 0, 0, 0),
+		       peer);
 }
 
 enum mori_team {
@@ -224,8 +246,8 @@ MORI_APART void mori_team_signal(const struct mori_link *link, enum mori_team te
 				 uint64_t value, struct mori_thread self)
 {
 	for (uint32_t i = self.index; i < mori_team_size(link, team); i += self.threads)
-		mori_net_signal(link, mori_team_peer(link, team, i),
-				flags + link->rank * sizeof(uint64_t), value);
+		mori_channel_signal(link, mori_team_peer(link, team, i),
+				    flags + link->rank * sizeof(uint64_t), value);
 }
 
 /* Fails the rank if a flag at the epoch of @value differs from @value under @mask. */
@@ -236,7 +258,7 @@ MORI_INLINE bool mori_net_agrees(const struct mori_link *link, uint32_t peer, ui
 		return true;
 	mori_fail(link,
 		  (struct mori_fault){ MORI_FAULT_MISMATCH, phase, (int32_t)link->rank,
-				       (int32_t)peer, 0, value & mask, seen & mask },
+				       (int32_t)peer, value & mask, seen & mask },
 		  true);
 	return false;
 }

@@ -26,6 +26,12 @@ MORI_INLINE uint32_t mori_rail_peer(const struct mori_link *link, uint32_t node)
 	return node * link->node_ranks + link->rank % link->node_ranks;
 }
 
+/* Whether @peer, which is a rank, is reached through the proxy. */
+MORI_INLINE bool mori_ring_reaches(const struct mori_link *link, uint32_t peer)
+{
+	return link->port && mori_port_of(link)->connected.words[peer / 64] & mori_rank_bit(peer);
+}
+
 /*
  * Takes @count tickets, and waits until their slots are free. The proxy cannot skip an unfilled
  * slot, so this wait, unlike others, continues after the rank has failed.
@@ -47,12 +53,12 @@ MORI_INLINE bool mori_ring_reserve(const struct mori_link *link, uint32_t count,
 			mori_flag_store(&port->known_taken, taken);
 			return true;
 		}
-		mori_tasks_help_as(link, polls, true);
+		mori_tasks_help(link, polls, true);
 		mori_pause(polls);
 	}
 	mori_fail(link,
 		  (struct mori_fault){ MORI_FAULT_TIMEOUT, MORI_PHASE_PROXY, (int32_t)link->rank,
-				       (int32_t)link->rank, 0, 0, 0 },
+				       (int32_t)link->rank, 0, 0 },
 		  true);
 	return false;
 }
@@ -71,11 +77,6 @@ MORI_INLINE void mori_ring_fill(MORI_GLOBAL struct mori_ring_command *slot, uint
 	slot->bytes = bytes;
 }
 
-MORI_INLINE uint64_t mori_ring_tag(uint64_t ticket, uint32_t op, uint32_t peer, uint32_t cell)
-{
-	return (ticket + 1) << 32 | cell << 16 | peer << 8 | op;
-}
-
 /* Posts one command. Returns the ring's done value after it, or 0 if the rank has failed. */
 MORI_APART uint64_t mori_ring_post(const struct mori_link *link, uint32_t op, uint32_t peer,
 				   uint32_t cell, uint64_t remote, uint64_t local, uint64_t bytes)
@@ -89,53 +90,6 @@ MORI_APART uint64_t mori_ring_post(const struct mori_link *link, uint32_t op, ui
 	mori_ring_fill(slot, remote, local, bytes);
 	mori_flag_publish(&slot->tag, mori_ring_tag(ticket, op, peer, cell));
 	return ticket + 1;
-}
-
-/* Of 32 rows of @stride bytes, put those that have a bit in @rows: a command for each run. */
-MORI_APART void mori_ring_put_rows(const struct mori_link *link, uint32_t peer, uint64_t remote,
-				   uint64_t local, uint64_t stride, uint32_t rows)
-{
-	uint32_t starts = rows & ~(rows << 1), lasts = rows & ~(rows >> 1);
-	uint32_t runs = __builtin_popcount(starts);
-	uint64_t ticket;
-
-	if (!runs || !mori_ring_reserve(link, runs, &ticket))
-		return;
-	MORI_NO_UNROLL
-	for (uint32_t i = 0; i < runs; i++, starts &= starts - 1, lasts &= lasts - 1) {
-		uint32_t first = __builtin_ctzll(starts), last = __builtin_ctzll(lasts);
-
-		mori_ring_fill(mori_ring_slot(link, ticket + i), remote + first * stride,
-			       local + first * stride, (last + 1 - first) * stride);
-	}
-	mori_fence();
-	MORI_NO_UNROLL
-	for (uint32_t i = 0; i < runs; i++)
-		mori_flag_store(&mori_ring_slot(link, ticket + i)->tag,
-				mori_ring_tag(ticket + i, MORI_RING_PUT, peer, 0));
-}
-
-MORI_INLINE void mori_net_store(const struct mori_link *link, uint32_t op, uint32_t peer,
-				uint64_t flag, uint64_t value)
-{
-	if (link->peers[peer])
-		mori_flag_publish((MORI_GLOBAL uint64_t *)(link->peers[peer] + flag), value);
-	else
-		mori_ring_post(link, op, peer, 0, flag, value, 0);
-}
-
-/* Sets the word at heap offset @flag on any @peer, after this thread's stores and puts to it. */
-MORI_INLINE void mori_net_signal(const struct mori_link *link, uint32_t peer, uint64_t flag,
-				 uint64_t value)
-{
-	mori_net_store(link, MORI_RING_SIGNAL, peer, flag, value);
-}
-
-/* The same for a keepalive or a fault, which does not wait behind data. */
-MORI_INLINE void mori_net_signal_urgent(const struct mori_link *link, uint32_t peer, uint64_t flag,
-					uint64_t value)
-{
-	mori_net_store(link, MORI_RING_SIGNAL | MORI_RING_URGENT, peer, flag, value);
 }
 
 #endif

@@ -18,12 +18,8 @@ enum mori_ring_op {
 	MORI_RING_GET,
 	MORI_RING_FLUSH,
 	MORI_RING_SIGNAL,
-	MORI_RING_ATOMIC, /* plus an enum mori_op */
-	/*
-	 * Until the peer gets another command, its queued commands have no deadline and no wait
-	 * covers them. They stay queued, so that a peer that was only slow can rejoin.
-	 */
-	MORI_RING_SUSPEND = 15,
+	MORI_RING_ATOMIC,	/* plus an enum mori_op */
+	MORI_RING_SUSPEND = 15, /* see mori_channel_suspend() */
 	MORI_RING_OP_MASK = 15,
 	/* For a signal: it orders no data, and overtakes queued commands. */
 	MORI_RING_URGENT = 64,
@@ -40,9 +36,14 @@ struct mori_ring_command {
 	union {
 		uint64_t bytes, expected;
 	};
-	/* Written last: the ticket plus 1 in the high half, then the cell, the peer and the op. */
+	/* Written last: the ticket plus 1 in the high half, then the peer, the cell and the op. */
 	uint64_t tag;
 };
+
+MORI_ANYWHERE uint64_t mori_ring_tag(uint64_t ticket, uint32_t op, uint32_t peer, uint32_t cell)
+{
+	return (ticket + 1) << 32 | peer << 16 | cell << 8 | op;
+}
 
 /* In pinned host memory. Ticket t has the slot t % MORI_RING_SLOTS. */
 struct mori_ring {
@@ -51,10 +52,11 @@ struct mori_ring {
 	/* Every command with a lower ticket has taken effect, or its peer is lost or suspended. */
 	uint64_t done;
 	uint64_t slowest; /* the peer that done waits for */
-	uint64_t lost;	  /* a bit for each peer whose connection has failed */
-	uint64_t late;	  /* lost peers that missed a deadline */
-	uint64_t dropped; /* lost peers with a timed command that did not take effect */
-	uint64_t more_padding[11];
+	uint64_t more_padding[14];
+	struct mori_rank_set lost; /* peers whose connection has failed; set after the next three */
+	struct mori_rank_set closed;  /* lost peers that closed or reset the connection */
+	struct mori_rank_set late;    /* lost peers that missed a deadline */
+	struct mori_rank_set dropped; /* lost peers with a timed command that did not take effect */
 	uint64_t abandoned[MORI_MAX_RANKS]; /* set by a kernel, to have the proxy drop the peer */
 	uint64_t peer_done[MORI_MAX_RANKS]; /* like done, for one peer; stops if the peer is lost */
 	uint64_t replies[MORI_RING_CELLS];
@@ -65,7 +67,7 @@ struct mori_ring {
 struct mori_ring_port {
 	MORI_GLOBAL struct mori_ring *ring;
 	MORI_GLOBAL struct mori_tasks *tasks; /* NULL on the CPU */
-	uint64_t connected;		      /* a bit for each peer that the proxy can reach */
+	struct mori_rank_set connected;	      /* the peers that the proxy can reach */
 	uint64_t full_timeout;		      /* for a full ring, in ticks of mori_clock() */
 	uint64_t expiry;	 /* ticks after which a timed command that was taken cannot land */
 	uint64_t cells, scratch; /* heap offsets */

@@ -94,7 +94,7 @@ MORI_INLINE void mori_task_end(MORI_GLOBAL struct mori_tasks *tasks, uint64_t cl
 }
 
 /* @narrow: copy slowly, where there are no registers to spare. */
-MORI_INLINE void mori_tasks_help_as(const struct mori_link *link, uint32_t polls, bool narrow)
+MORI_INLINE void mori_tasks_help(const struct mori_link *link, uint32_t polls, bool narrow)
 {
 	MORI_GLOBAL struct mori_ring_port *port = mori_port_of(link);
 	uint64_t claim;
@@ -106,12 +106,6 @@ MORI_INLINE void mori_tasks_help_as(const struct mori_link *link, uint32_t polls
 		mori_task_do(port->tasks, claim, 0, 1, narrow);
 		mori_task_end(port->tasks, claim, true);
 	}
-}
-
-/* Every wait of a job across nodes calls this after each poll, with the count of polls. */
-MORI_INLINE void mori_tasks_help(const struct mori_link *link, uint32_t polls)
-{
-	mori_tasks_help_as(link, polls, false);
 }
 
 #endif

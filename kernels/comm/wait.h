@@ -44,25 +44,52 @@ MORI_INLINE uint64_t mori_notice_of(struct mori_fault fault)
 	       (uint64_t)(uint32_t)fault.peer << 32;
 }
 
+/* One poll of a set that another thread changes. */
+MORI_INLINE bool mori_rank_set_poll(MORI_GLOBAL struct mori_rank_set *set, uint32_t rank)
+{
+	return mori_flag_load(&set->words[rank / 64]) & mori_rank_bit(rank);
+}
+
+/* An atomic for a set in device memory. In host memory it would have to cross PCIe. */
+MORI_INLINE void mori_rank_set_add_global(MORI_GLOBAL struct mori_rank_set *set, uint32_t rank)
+{
+	mori_atomic_or(&set->words[rank / 64], mori_rank_bit(rank));
+}
+
 /*
- * Records this rank's first fault. With @notify_peers, the peers fail at once and name the same
- * cause. Otherwise they would time out later and name this rank.
+ * The first half of mori_fail(). True for the one thread that records this rank's first fault. That
+ * thread may add to the report's missing ranks, and must then call mori_fail_publish().
  */
-MORI_INLINE void mori_fail(const struct mori_link *link, struct mori_fault fault, bool notify_peers)
+MORI_INLINE bool mori_fail_claim(const struct mori_link *link, struct mori_fault fault)
 {
 	MORI_GLOBAL struct mori_fault_report *report = link->report;
-	uint64_t notice = mori_notice_of(fault);
+	uint32_t peer = fault.peer;
 
 	if (!mori_claim(&mori_sync_of(link)->failed))
-		return;
+		return false;
 	report->fault.code = fault.code;
 	report->fault.phase = fault.phase;
 	report->fault.finder = fault.finder;
 	report->fault.peer = fault.peer;
-	report->fault.missing = fault.missing;
 	report->fault.expected = fault.expected;
 	report->fault.seen = fault.seen;
-	mori_flag_publish(&report->filled, 1);
+	MORI_NO_UNROLL
+	for (uint32_t i = 0; i * 64 < link->ranks; i++)
+		report->missing.words[i] = i == peer / 64 ? mori_rank_bit(peer) : 0;
+	return true;
+}
+
+MORI_INLINE void mori_fail_add_missing(const struct mori_link *link, uint32_t rank)
+{
+	link->report->missing.words[rank / 64] |= mori_rank_bit(rank);
+}
+
+MORI_INLINE void mori_fail_publish(const struct mori_link *link, struct mori_fault fault,
+				   bool notify_peers)
+{
+	uint64_t notice = mori_notice_of(fault);
+
+	mori_flag_publish(&link->report->filled, 1);
 	MORI_NO_UNROLL
 	for (uint32_t peer = 0; notify_peers && peer < link->ranks; peer++)
 		if (link->peers[peer])
@@ -70,6 +97,16 @@ MORI_INLINE void mori_fail(const struct mori_link *link, struct mori_fault fault
 				&((MORI_GLOBAL struct mori_sync *)(link->peers[peer] + link->sync))
 					 ->notice,
 				notice);
+}
+
+/*
+ * Records this rank's first fault. With @notify_peers, the mapped peers fail at once and name the
+ * same cause. Otherwise they would time out later and name this rank.
+ */
+MORI_INLINE void mori_fail(const struct mori_link *link, struct mori_fault fault, bool notify_peers)
+{
+	if (mori_fail_claim(link, fault))
+		mori_fail_publish(link, fault, notify_peers);
 }
 
 /* Adopts a peer's fault as this rank's own. Returns whether there was one. */
@@ -121,7 +158,8 @@ MORI_INLINE bool mori_wait_timed(const struct mori_link *link, MORI_GLOBAL uint6
 				 uint64_t *missed)
 {
 	enum mori_wait_state state = MORI_KEEP_WAITING;
-	uint64_t start = 0, missing = UINT64_C(1) << peer;
+	struct mori_fault fault;
+	uint64_t start = 0;
 	bool dead = false;
 
 	for (uint32_t polls = 1; state == MORI_KEEP_WAITING; polls++) {
@@ -138,19 +176,21 @@ MORI_INLINE bool mori_wait_timed(const struct mori_link *link, MORI_GLOBAL uint6
 		/* Set at the previous check, so the peer's last flags have been read since. */
 		if (dead)
 			break;
-		dead = mori_flag_load(&link->report->dead) >> peer & 1;
+		dead = mori_rank_set_poll(&link->report->ended, peer);
 	}
-	if (state == MORI_ALREADY_FAILED)
+	fault = (struct mori_fault){ dead ? MORI_FAULT_LOST : MORI_FAULT_TIMEOUT,
+				     phase,
+				     link->rank,
+				     peer,
+				     epoch,
+				     *seen >> 32 };
+	if (state == MORI_ALREADY_FAILED || !mori_fail_claim(link, fault))
 		return false;
 	MORI_NO_UNROLL
-	for (uint32_t rank = 0; rank < link->ranks; rank++)
+	for (uint32_t rank = 0; !dead && rank < link->ranks; rank++)
 		if (!mori_flag_reached(mori_flag_load(&flags[rank * stride]), epoch))
-			missing |= UINT64_C(1) << rank;
-	mori_fail(link,
-		  (struct mori_fault){ dead ? MORI_FAULT_LOST : MORI_FAULT_TIMEOUT, phase,
-				       link->rank, peer, dead ? UINT64_C(1) << peer : missing,
-				       epoch, *seen >> 32 },
-		  true);
+			mori_fail_add_missing(link, rank);
+	mori_fail_publish(link, fault, true);
 	return false;
 }
 
@@ -251,7 +291,7 @@ MORI_INLINE bool mori_block_wait(struct mori_block_ctx *ctx, const struct mori_l
 		} else if ((uint32_t)value && seen >> 32 == value >> 32 && seen != value) {
 			mori_fail(link,
 				  (struct mori_fault){ MORI_FAULT_MISMATCH, phase, link->rank, peer,
-						       0, (uint32_t)value, (uint32_t)seen },
+						       (uint32_t)value, (uint32_t)seen },
 				  true);
 			mori_block_fail(ctx);
 		}

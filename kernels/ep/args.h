@@ -28,11 +28,11 @@ struct mori_ep_control {
 	uint64_t bad_ids;
 	uint64_t padding[13];
 	/* Flags, indexed by their writer. */
-	uint64_t delivered[MORI_MAX_RANKS]; /* the writer's dispatched rows have arrived */
-	uint64_t ready[MORI_MAX_RANKS];	    /* the writer's rows for combine may be read */
-	uint64_t drained[MORI_MAX_RANKS];   /* the writer has read all its combine input */
+	uint64_t delivered[MORI_EP_MAX_RANKS]; /* the writer's dispatched rows have arrived */
+	uint64_t ready[MORI_EP_MAX_RANKS];     /* the writer's rows for combine may be read */
+	uint64_t drained[MORI_EP_MAX_RANKS];   /* the writer has read all its combine input */
 	/* For each rank, the rows that it sends to each rank, and then its signature. */
-	uint64_t counts[MORI_MAX_RANKS * (MORI_MAX_RANKS + 1)];
+	uint64_t counts[MORI_EP_MAX_RANKS * (MORI_EP_MAX_RANKS + 1)];
 };
 
 /* The same on every rank. */

@@ -82,7 +82,7 @@ MORI_INLINE bool combine_check_tokens(const struct combine *op, uint32_t dispatc
 	if (op->mine->rows_lacking && op->self.index == 0 && op->mine->routes.sizes[0] > held) {
 		mori_fail(link,
 			  (struct mori_fault){ MORI_FAULT_SHORT_INPUT, MORI_PHASE_COMBINE_ROWS,
-					       link->rank, link->rank, 0, op->mine->routes.sizes[0],
+					       link->rank, link->rank, op->mine->routes.sizes[0],
 					       held },
 			  true);
 		mori_block_fail(&op->shared->ctx);
@@ -90,7 +90,7 @@ MORI_INLINE bool combine_check_tokens(const struct combine *op, uint32_t dispatc
 	if (dispatched != op->mine->tokens) {
 		mori_fail(link,
 			  (struct mori_fault){ MORI_FAULT_TOKENS, MORI_PHASE_COMBINE_ROWS,
-					       link->rank, link->rank, 0, dispatched,
+					       link->rank, link->rank, dispatched,
 					       op->mine->tokens },
 			  true);
 		mori_block_fail(&op->shared->ctx);

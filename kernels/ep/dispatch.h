@@ -32,10 +32,10 @@ struct dispatch_shared {
 	struct dispatch_field fields[DISPATCH_FIELDS];
 	uint32_t bad_ids;
 	/* For each destination: */
-	uint32_t sending[MORI_MAX_RANKS];  /* rows from this rank */
-	uint32_t incoming[MORI_MAX_RANKS]; /* rows from all ranks */
-	uint32_t next_row[MORI_MAX_RANKS]; /* where this tile's rows start */
-	uint32_t members[MORI_MAX_RANKS][DISPATCH_TILE / 32];
+	uint32_t sending[MORI_EP_MAX_RANKS];  /* rows from this rank */
+	uint32_t incoming[MORI_EP_MAX_RANKS]; /* rows from all ranks */
+	uint32_t next_row[MORI_EP_MAX_RANKS]; /* where this tile's rows start */
+	uint32_t members[MORI_EP_MAX_RANKS][DISPATCH_TILE / 32];
 	/* For each token of the tile: */
 	uint64_t destinations[DISPATCH_TILE];
 	union {
@@ -230,7 +230,7 @@ MORI_INLINE void dispatch_fail(const struct dispatch *op, enum mori_fault_code c
 {
 	/* Every rank detects this itself, except an idle rank when only the arrays differ. */
 	mori_fail(op->link,
-		  (struct mori_fault){ code, MORI_PHASE_DISPATCH_COUNTS, op->link->rank, peer, 0,
+		  (struct mori_fault){ code, MORI_PHASE_DISPATCH_COUNTS, op->link->rank, peer,
 				       expected, seen },
 		  code == MORI_FAULT_MISMATCH && expected == seen);
 }

@@ -78,7 +78,7 @@ MORI_INLINE void ep_experts_index(const struct mori_ep_experts_launch *launch,
 			mori_fail(link,
 				  (struct mori_fault){ MORI_FAULT_OVERFLOW,
 						       MORI_PHASE_EXPERT_LAYOUT, link->rank,
-						       link->rank * experts + expert, 0,
+						       link->rank * experts + expert,
 						       launch->expert_rows, found },
 				  true);
 	}

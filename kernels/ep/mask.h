@@ -104,7 +104,8 @@ MORI_INLINE void mask_put(const struct mask *op, uint32_t peer, uint64_t at, uin
 MORI_INLINE uint64_t mask_flag_at(const struct mask *op, uint32_t writer)
 {
 	return MASK_AT(op, sent) +
-	       ((2 * op->call + op->ctx->epoch % 2) * MORI_MAX_RANKS + writer) * sizeof(uint64_t);
+	       ((2 * op->call + op->ctx->epoch % 2) * MORI_EP_MAX_RANKS + writer) *
+		       sizeof(uint64_t);
 }
 
 MORI_INLINE MORI_GLOBAL uint64_t *mask_flag(const struct mask *op, uint32_t writer)
@@ -114,8 +115,8 @@ MORI_INLINE MORI_GLOBAL uint64_t *mask_flag(const struct mask *op, uint32_t writ
 
 MORI_INLINE void mask_signal(const struct mask *op, uint32_t peer, uint32_t number)
 {
-	mori_net_signal(op->link, peer, mask_flag_at(op, op->link->rank),
-			mori_flag(op->ctx->epoch, number));
+	mori_channel_signal(op->link, peer, mask_flag_at(op, op->link->rank),
+			    mori_flag(op->ctx->epoch, number));
 }
 
 /* Peers are not notified: they mask a failed rank like any late rank. */
@@ -126,7 +127,7 @@ MORI_INLINE void mask_fail(const struct mask *op, enum mori_fault_code code, uin
 		op->call == MORI_MASK_DISPATCH ? MORI_PHASE_DISPATCH_COUNTS : mask_phase(op);
 
 	mori_fail(op->link,
-		  (struct mori_fault){ code, phase, (int32_t)op->link->rank, (int32_t)peer, 0,
+		  (struct mori_fault){ code, phase, (int32_t)op->link->rank, (int32_t)peer,
 				       expected, seen },
 		  false);
 }
@@ -138,7 +139,7 @@ MORI_INLINE void mask_send_keepalive(const struct mask *op, uint64_t now)
 	MORI_NO_UNROLL
 	for (uint32_t peer = 0; peer < op->link->ranks; peer++)
 		if (!(masked >> peer & 1))
-			mori_net_signal_urgent(
+			mori_channel_signal_urgent(
 				op->link, peer,
 				MASK_AT(op, keepalives) + op->link->rank * sizeof(uint64_t), now);
 }
@@ -152,9 +153,9 @@ struct mask_awaited {
 /* In shared memory. Thread i polls the peers i, i + threads ... and owns their entries. */
 struct mask_watch {
 	struct mori_block_ctx ctx;
-	struct mask_awaited peers[MORI_MAX_RANKS];
-	uint32_t signatures[MORI_MAX_RANKS],
-		rows[MORI_MAX_RANKS]; /* from a dispatch's staging slots */
+	struct mask_awaited peers[MORI_EP_MAX_RANKS];
+	uint32_t signatures[MORI_EP_MAX_RANKS],
+		rows[MORI_EP_MAX_RANKS]; /* from a dispatch's staging slots */
 };
 
 MORI_INLINE void mask_evict(const struct mask *op, uint32_t peer, uint64_t now)
@@ -162,8 +163,8 @@ MORI_INLINE void mask_evict(const struct mask *op, uint32_t peer, uint64_t now)
 	MORI_GLOBAL struct mori_trace_buffer *trace = op->ctx->tracer.buffer;
 
 	mori_atomic_or(&mask_control(op)->masked, UINT64_C(1) << peer);
-	mori_net_signal_urgent(op->link, peer,
-			       MASK_AT(op, evictions) + op->link->rank * sizeof(uint64_t), 1);
+	mori_channel_signal_urgent(op->link, peer,
+				   MASK_AT(op, evictions) + op->link->rank * sizeof(uint64_t), 1);
 	if (!op->link->peers[peer])
 		mori_ring_post(op->link, MORI_RING_SUSPEND, peer, 0, 0, 0, 0);
 	if (mori_trace_is_on(&op->ctx->tracer))
@@ -230,7 +231,7 @@ MORI_INLINE void mask_watch_peers(const struct mask *op, struct mask_watch *watc
 		if (pending && now - keepalive_at > link->timeout / 4)
 			mask_send_keepalive(op, keepalive_at = now);
 		if (pending) {
-			mori_tasks_help(link, polls);
+			mori_channel_progress(link, polls);
 			mori_pause(polls);
 		}
 	}
@@ -250,7 +251,7 @@ MORI_INLINE uint64_t mask_await(const struct mask *op, struct mask_watch *watch)
 	mori_block_sync();
 	masked = mask_so_proxied(op);
 	if (op->self.index == 0 && masked)
-		mori_flag_store(&op->link->report->masked, masked);
+		mori_flag_store(&op->link->report->masked.words[0], masked);
 	if (mori_word_load(&mori_sync_of(op->link)->failed))
 		mori_block_fail(op->ctx);
 	mori_block_sync();

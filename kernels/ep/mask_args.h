@@ -16,11 +16,11 @@ enum mori_mask_call {
 struct mori_mask_control {
 	uint64_t masked; /* a bit for each rank */
 	uint64_t padding[15];
-	uint32_t sending[MORI_MAX_RANKS]; /* rows, in the running dispatch */
+	uint32_t sending[MORI_EP_MAX_RANKS]; /* rows, in the running dispatch */
 	/* Flags, indexed by their writer. */
-	uint64_t sent[MORI_MASK_CALLS][2][MORI_MAX_RANKS]; /* for even and odd calls */
-	uint64_t keepalives[MORI_MAX_RANKS];		   /* changes while the writer is blocked */
-	uint64_t evictions[MORI_MAX_RANKS]; /* not 0 once the writer has masked this rank */
+	uint64_t sent[MORI_MASK_CALLS][2][MORI_EP_MAX_RANKS]; /* for even and odd calls */
+	uint64_t keepalives[MORI_EP_MAX_RANKS]; /* changes while the writer is blocked */
+	uint64_t evictions[MORI_EP_MAX_RANKS];	/* not 0 once the writer has masked this rank */
 };
 
 /* The start of a dispatch's staging slot. */

@@ -7,7 +7,7 @@
 
 struct mask_push {
 	struct mori_block_ctx ctx;
-	uint32_t rows[MORI_MAX_RANKS]; /* for each origin */
+	uint32_t rows[MORI_EP_MAX_RANKS]; /* for each origin */
 };
 
 /* NOLINTBEGIN(bugprone-macro-parentheses): it makes declarations */

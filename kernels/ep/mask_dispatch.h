@@ -146,7 +146,7 @@ struct mask_take {
 	struct dispatch_shared common;
 	/* Choosing among the launch's own offsets would make every thread copy the whole launch. */
 	uint64_t staged_offsets[DISPATCH_FIELDS];
-	uint32_t rows[MORI_MAX_RANKS], fields[MORI_MAX_RANKS]; /* for each source */
+	uint32_t rows[MORI_EP_MAX_RANKS], fields[MORI_EP_MAX_RANKS]; /* for each source */
 };
 
 /* A barrier must follow. */

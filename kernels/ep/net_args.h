@@ -4,6 +4,8 @@
 
 #include "kernels/comm/link.h"
 
+#define MORI_EP_MAX_RANKS 64
+
 /* A batch travels in chunks, each followed by a flag, so that the next hop can start on it. */
 #define MORI_EP_MAX_CHUNKS 16
 #define MORI_EP_RECORD_ALIGNMENT 64
@@ -14,7 +16,7 @@ struct mori_ep_net_control {
 	/* Blocks of the running kernel that are past each point. */
 	uint32_t routed, past_chunk[MORI_EP_MAX_CHUNKS];
 	uint32_t padding[15];
-	uint64_t returned[MORI_MAX_RANKS]; /* flags, indexed by their writer */
+	uint64_t returned[MORI_EP_MAX_RANKS]; /* flags, indexed by their writer */
 };
 
 /* A rank's header for one node in a dispatch. Bitmaps of [words][node_ranks] tokens follow. */

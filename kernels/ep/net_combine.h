@@ -135,7 +135,7 @@ MORI_INLINE MORI_GLOBAL const char *net_sum_from(const struct combine *op, uint3
 
 MORI_INLINE MORI_GLOBAL const char **net_wave_sources(const struct combine *op)
 {
-	return &op->shared->sources[mori_wave(op->self) * MORI_MAX_RANKS];
+	return &op->shared->sources[mori_wave(op->self) * MORI_EP_MAX_RANKS];
 }
 
 MORI_INLINE uint32_t net_row_parts(const struct combine *op, uint32_t tokens)
@@ -275,19 +275,19 @@ MORI_APART void net_return_chunk(const struct combine *op, uint32_t chunk, uint3
 		uint32_t first = range.begin + i / others * MORI_EP_WORD;
 
 		if (first < range.end)
-			mori_ring_put_rows(link, mori_rail_peer(link, node),
-					   net_sum_at(op, mori_own_node(link), first),
-					   net_sum_for(op, node, first), net_sum_bytes(op),
-					   net_node_tokens(op, node, first / MORI_EP_WORD));
+			mori_channel_put_rows(link, mori_rail_peer(link, node),
+					      net_sum_at(op, mori_own_node(link), first),
+					      net_sum_for(op, node, first), net_sum_bytes(op),
+					      net_node_tokens(op, node, first / MORI_EP_WORD));
 	}
 	mori_block_sync();
 	for (uint32_t node = op->self.index; node <= others; node += op->self.threads)
 		if (chunk < net_chunks(op->shape, net_tokens_of(op, node)))
-			mori_net_signal(link, mori_rail_peer(link, node),
-					op->shape->net.control +
-						offsetof(struct mori_ep_net_control, returned) +
-						link->rank * sizeof(uint64_t),
-					net_returned_flag(op, chunk + 1));
+			mori_channel_signal(link, mori_rail_peer(link, node),
+					    op->shape->net.control +
+						    offsetof(struct mori_ep_net_control, returned) +
+						    link->rank * sizeof(uint64_t),
+					    net_returned_flag(op, chunk + 1));
 }
 
 /* A rank of this node that gave up waiting may have rewritten its results before they were read. */

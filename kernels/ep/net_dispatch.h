@@ -29,9 +29,9 @@ struct net_dispatch_shared {
 	struct net_field fields[NET_FIELDS];
 	uint32_t record_bytes, rows, most_tokens;
 	/* For each source: */
-	uint32_t tokens[MORI_MAX_RANKS], present[MORI_MAX_RANKS], counts[MORI_MAX_RANKS];
-	uint32_t signatures[MORI_MAX_RANKS];
-	uint32_t first_rows[MORI_MAX_RANKS][NET_SEGMENTS];
+	uint32_t tokens[MORI_EP_MAX_RANKS], present[MORI_EP_MAX_RANKS], counts[MORI_EP_MAX_RANKS];
+	uint32_t signatures[MORI_EP_MAX_RANKS];
+	uint32_t first_rows[MORI_EP_MAX_RANKS][NET_SEGMENTS];
 };
 
 MORI_INLINE struct net_dispatch_shared *net_shared(const struct dispatch *op)
@@ -209,9 +209,10 @@ MORI_INLINE void net_send_chunk(const struct dispatch *op, bool with_manifest,
 			 word = chunk.begin / MORI_EP_WORD + i / others;
 		uint64_t records = net_record_at(op, own, word * MORI_EP_WORD);
 
-		mori_ring_put_rows(link, mori_rail_peer(link, node), records, records,
-				   net_shared(op)->record_bytes,
-				   net_for_node(op, link->heap + net_manifest_for(op, node), word));
+		mori_channel_put_rows(
+			link, mori_rail_peer(link, node), records, records,
+			net_shared(op)->record_bytes,
+			net_for_node(op, link->heap + net_manifest_for(op, node), word));
 	}
 	mori_block_sync();
 	mori_team_signal(link, MORI_OWN_RAIL, MORI_EP_AT(link, delivered),

@@ -22,7 +22,7 @@ MORI_INLINE void ep_compare_signatures(struct mori_block_ctx *ctx, const struct 
 			continue;
 		mori_fail(link,
 			  (struct mori_fault){ MORI_FAULT_MISMATCH, MORI_PHASE_DISPATCH_COUNTS,
-					       (int32_t)link->rank, (int32_t)source, 0, own & sizes,
+					       (int32_t)link->rank, (int32_t)source, own & sizes,
 					       signatures[source] & sizes },
 			  false);
 		mori_block_fail(ctx);

@@ -28,12 +28,6 @@ enum mori_compare {
 struct mori_shmem_control {
 	struct mori_sync sync;
 	uint32_t barriers, reductions;
-	uint64_t padding[15];
-	/* Flags, indexed by their writer. */
-	uint64_t at_barrier[MORI_MAX_RANKS];
-	uint64_t reduce_started[MORI_MAX_RANKS];
-	uint64_t reduce_swapped[MORI_MAX_RANKS];
-	uint64_t reduce_ended[MORI_MAX_RANKS];
 };
 
 /* What mori_shmem_device_view() points to. */
@@ -41,6 +35,30 @@ struct mori_shmem_view {
 	struct mori_link link;
 	uint64_t heap_size;
 };
+
+/* Arrays of flags, indexed by their writer. They follow the heap, as their size is the job's. */
+enum mori_shmem_flags {
+	MORI_FLAGS_BARRIER,
+	MORI_FLAGS_REDUCE_STARTED,
+	MORI_FLAGS_REDUCE_SWAPPED,
+	MORI_FLAGS_REDUCE_ENDED,
+	MORI_FLAGS_END
+};
+
+#define MORI_FLAGS_ALIGNMENT 128
+
+/* The heap offset of an array of flags. */
+MORI_ANYWHERE uint64_t mori_shmem_flags_at(uint64_t heap_size, uint32_t ranks,
+					   enum mori_shmem_flags which)
+{
+	uint64_t mask = MORI_FLAGS_ALIGNMENT - 1;
+
+	return ((heap_size + mask) & ~mask) +
+	       (uint32_t)which * ((ranks * sizeof(uint64_t) + mask) & ~mask);
+}
+
+#define MORI_SHMEM_FLAGS(view, which)                                                              \
+	mori_shmem_flags_at((view)->heap_size, (view)->link.ranks, MORI_FLAGS_##which)
 
 struct mori_shmem_launch {
 	struct mori_shmem_view view;

@@ -36,8 +36,7 @@ MORI_INLINE bool mori_dev_in_heap(const struct mori_shmem_view *view,
 MORI_INLINE bool mori_dev_is_proxied(const struct mori_shmem_view *view,
 				     MORI_GLOBAL const void *pointer, uint64_t bytes, uint32_t peer)
 {
-	return view->link.port && peer < view->link.ranks &&
-	       mori_port_of(&view->link)->connected >> peer & 1 &&
+	return peer < view->link.ranks && mori_ring_reaches(&view->link, peer) &&
 	       mori_dev_in_heap(view, pointer, bytes);
 }
 
@@ -210,12 +209,17 @@ MORI_INLINE void mori_proxied_signal(const struct mori_link *link, MORI_GLOBAL u
 		mori_proxied_atomic(link, word, op, value, 0, peer);
 }
 
-/* For a put whose signal was not sent, or was not waited for. */
-MORI_INLINE void mori_proxied_settle(const struct mori_link *link, uint32_t peer)
+/* The lowest peer with a timed command that was dropped, or the number of ranks. */
+MORI_INLINE uint32_t mori_proxied_first_dropped(const struct mori_link *link)
 {
-	mori_ring_finish(link,
-			 mori_ring_post(link, MORI_RING_FLUSH | MORI_RING_TIMED, peer, 0, 0, 0, 0),
-			 peer);
+	MORI_NO_UNROLL
+	for (uint32_t i = 0; i * 64 < link->ranks; i++) {
+		uint64_t dropped = mori_flag_load(&mori_port_of(link)->ring->dropped.words[i]);
+
+		if (dropped)
+			return i * 64 + MORI_LOWEST_BIT(dropped);
+	}
+	return link->ranks;
 }
 
 /* Waits for every command so far, including dispatch's and combine's, except to masked ranks. */
@@ -230,15 +234,14 @@ MORI_INLINE void mori_proxied_quiet(const struct mori_link *link)
 					0 };
 	uint64_t seen, missed;
 	enum mori_arrival arrival = mori_net_poll_flag(link, &awaited, &seen, &missed);
-	uint64_t dropped = mori_flag_load(&port->ring->dropped);
+	uint32_t dropped = mori_proxied_first_dropped(link);
 
-	if (arrival == MORI_GAVE_UP || (arrival == MORI_ARRIVED && !dropped))
+	if (arrival == MORI_GAVE_UP || (arrival == MORI_ARRIVED && dropped == link->ranks))
 		return;
 	/* Blame a peer only if this rank's proxy has taken the commands. */
 	if (mori_flag_load(&port->ring->taken) >= awaited.value) {
-		awaited.peer = dropped ? 0 : mori_flag_load(&port->ring->slowest);
-		for (; dropped && !(dropped & 1); dropped >>= 1)
-			awaited.peer++;
+		awaited.peer =
+			dropped < link->ranks ? dropped : mori_flag_load(&port->ring->slowest);
 		awaited.phase = MORI_PHASE_NETWORK;
 	}
 	mori_net_fail_wait(link, &awaited, seen);

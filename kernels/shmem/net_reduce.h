@@ -101,11 +101,11 @@ MORI_INLINE void net_reduce_swap(const struct net_reduce *op, uint64_t flag)
 			uint64_t sums = net_reduce_part(op, mori_own_node(link), op->begin, part) -
 					link->heap;
 
-			mori_ring_post(link, MORI_RING_PUT, mori_rail_peer(link, node), 0, sums,
-				       sums, bytes);
+			mori_channel_put(link, mori_rail_peer(link, node), sums, sums, bytes);
 		}
 	}
-	mori_team_signal(link, MORI_OWN_RAIL, MORI_SHMEM_AT(reduce_swapped), flag, op->self);
+	mori_team_signal(link, MORI_OWN_RAIL, MORI_SHMEM_FLAGS(&op->launch->view, REDUCE_SWAPPED),
+			 flag, op->self);
 }
 
 MORI_INLINE void net_reduce_finish(const struct net_reduce *op, uint64_t flag)
@@ -116,8 +116,10 @@ MORI_INLINE void net_reduce_finish(const struct net_reduce *op, uint64_t flag)
 		if (op->self.index == 0)
 			((MORI_GLOBAL struct mori_shmem_control *)link->heap)->reductions =
 				op->ctx->epoch;
-		mori_team_signal(link, MORI_OWN_NODE, MORI_SHMEM_AT(reduce_ended), flag, op->self);
-		if (mori_team_wait(op->ctx, link, MORI_OWN_NODE, MORI_SHMEM_AT(reduce_ended), flag,
+		mori_team_signal(link, MORI_OWN_NODE,
+				 MORI_SHMEM_FLAGS(&op->launch->view, REDUCE_ENDED), flag, op->self);
+		if (mori_team_wait(op->ctx, link, MORI_OWN_NODE,
+				   MORI_SHMEM_FLAGS(&op->launch->view, REDUCE_ENDED), flag,
 				   MORI_PHASE_REDUCE_END, op->self))
 			return;
 	}
@@ -149,15 +151,17 @@ MORI_INLINE void shmem_net_all_reduce(const struct mori_shmem_launch *launch,
 	mori_trace_enter(&ctx->tracer, self, MORI_TRACE_REDUCE);
 	flag = mori_flag(ctx->epoch, launch->value);
 	if (ok && self.block == 0)
-		mori_team_signal(link, MORI_OWN_NODE, MORI_SHMEM_AT(reduce_started), flag, self);
-	if (ok && mori_team_wait(ctx, link, MORI_OWN_NODE, MORI_SHMEM_AT(reduce_started), flag,
+		mori_team_signal(link, MORI_OWN_NODE,
+				 MORI_SHMEM_FLAGS(&launch->view, REDUCE_STARTED), flag, self);
+	if (ok && mori_team_wait(ctx, link, MORI_OWN_NODE,
+				 MORI_SHMEM_FLAGS(&launch->view, REDUCE_STARTED), flag,
 				 MORI_PHASE_REDUCE_START, self))
 		NET_REDUCE_AS_FORMAT(net_reduce_own_node, &op);
 	if (mori_block_arrive(ctx, &control->sync.sent, self) && !ctx->failed)
 		net_reduce_swap(&op, flag);
-	if (mori_block_ok(ctx) &&
-	    mori_team_wait(ctx, link, MORI_OWN_RAIL, MORI_SHMEM_AT(reduce_swapped), flag,
-			   MORI_PHASE_REDUCE_START, self))
+	if (mori_block_ok(ctx) && mori_team_wait(ctx, link, MORI_OWN_RAIL,
+						 MORI_SHMEM_FLAGS(&launch->view, REDUCE_SWAPPED),
+						 flag, MORI_PHASE_REDUCE_START, self))
 		NET_REDUCE_AS_FORMAT(net_reduce_all_nodes, &op);
 	if (mori_block_arrive(ctx, &control->sync.finished, self))
 		net_reduce_finish(&op, flag);

@@ -48,8 +48,9 @@ MORI_INLINE void reduce_finish(const struct mori_shmem_launch *launch, uint64_t 
 		if (self.index == 0)
 			((MORI_GLOBAL struct mori_shmem_control *)link->heap)->reductions =
 				ctx->epoch;
-		mori_block_signal(ctx, link, MORI_SHMEM_AT(reduce_ended), flag, true, self);
-		if (mori_block_wait(ctx, link, MORI_SHMEM_AT(reduce_ended), flag,
+		mori_block_signal(ctx, link, MORI_SHMEM_FLAGS(&launch->view, REDUCE_ENDED), flag,
+				  true, self);
+		if (mori_block_wait(ctx, link, MORI_SHMEM_FLAGS(&launch->view, REDUCE_ENDED), flag,
 				    MORI_PHASE_REDUCE_END, self))
 			return;
 	}
@@ -75,8 +76,9 @@ MORI_INLINE void shmem_all_reduce(const struct mori_shmem_launch *launch, struct
 	mori_trace_enter(&ctx->tracer, self, MORI_TRACE_REDUCE);
 	flag = mori_flag(ctx->epoch, launch->value);
 	if (ok && self.block == 0)
-		mori_block_signal(ctx, link, MORI_SHMEM_AT(reduce_started), flag, true, self);
-	if (ok && mori_block_wait(ctx, link, MORI_SHMEM_AT(reduce_started), flag,
+		mori_block_signal(ctx, link, MORI_SHMEM_FLAGS(&launch->view, REDUCE_STARTED), flag,
+				  true, self);
+	if (ok && mori_block_wait(ctx, link, MORI_SHMEM_FLAGS(&launch->view, REDUCE_STARTED), flag,
 				  MORI_PHASE_REDUCE_START, self)) {
 		if (launch->how == MORI_FORMAT_F32)
 			reduce_slice(MORI_FORMAT_F32, launch, self, shared);

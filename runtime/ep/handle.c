@@ -61,7 +61,7 @@ static int allocate_routes(struct mori_ep *ep, struct mori_ep_routes *routes, si
 static int agree_on_config(struct mori_shmem *shmem, int failure,
 			   const struct mori_ep_config *config)
 {
-	int mine[ARRAY_SIZE(shared_fields)], all[MORI_MAX_RANKS][ARRAY_SIZE(shared_fields)], err;
+	int mine[ARRAY_SIZE(shared_fields)], all[MORI_EP_MAX_RANKS][ARRAY_SIZE(shared_fields)], err;
 
 	for (size_t i = 0; i < ARRAY_SIZE(mine); i++)
 		memcpy(&mine[i], (const char *)config + shared_fields[i].offset, sizeof(mine[i]));

@@ -15,7 +15,7 @@ static int check_config(const struct mori_ep_config *config, int ranks)
 		const char *name;
 		long value, min, max;
 	} limits[] = {
-		{ "the number of ranks", ranks, 1, MORI_MAX_RANKS },
+		{ "the number of ranks", ranks, 1, MORI_EP_MAX_RANKS },
 		{ "max_tokens", config->max_tokens, 1, MAX_ROWS / MAX(ranks, 1) },
 		{ "hidden", config->hidden, 1, MAX_HIDDEN },
 		{ "local_experts", config->local_experts, 1, MORI_EP_MAX_LOCAL_EXPERTS },

@@ -76,7 +76,7 @@ int mori_ep_mask_open(struct mori_ep *ep)
 	int err = 0;
 
 	for (int peer = 0; peer < shmem->ranks; peer++)
-		if (!shmem->peers[peer] && !(shmem->network.connected >> peer & 1))
+		if (!shmem->peers[peer] && !mori_rank_set_has(&shmem->network.connected, peer))
 			return mori_log_error(
 				EOPNOTSUPP,
 				"mask_late_ranks needs a path between all ranks, and with MORI_ENABLE_RAIL_ONLY rank %d has none to rank %d",
@@ -109,7 +109,7 @@ static int run_kernels(struct mori_ep *ep, const enum kernel steps[3], unsigned 
 			continue;
 		*blocks = awaits ? 1 : run.asked_blocks;
 		err = mori_gpu_launch(ep->shmem->gpu, &ep->mask->kernels[steps[i]], *blocks * ranks,
-				      awaits ? MIN(run.threads, MAX(info->lanes, MORI_MAX_RANKS))
+				      awaits ? MIN(run.threads, MAX(info->lanes, MORI_EP_MAX_RANKS))
 					     : run.threads,
 				      args, stream);
 	}
@@ -141,7 +141,7 @@ int mori_ep_get_mask(const struct mori_ep *ep, uint8_t *masked, size_t room)
 
 	if (!ep || (masked && room < ep->link.ranks))
 		return mori_log_error(EINVAL, "the mask needs a handle, and room for every rank");
-	mask = __atomic_load_n(&ep->link.report->masked, __ATOMIC_RELAXED);
+	mask = __atomic_load_n(&ep->link.report->masked.words[0], __ATOMIC_RELAXED);
 	for (uint32_t rank = 0; masked && rank < ep->link.ranks; rank++)
 		masked[rank] = mask >> rank & 1;
 	return __builtin_popcountll(mask);
@@ -161,7 +161,7 @@ static int reset_handle(struct mori_ep *ep)
 		err = clear_control(ep);
 	if (err)
 		return err;
-	ep->link.report->filled = ep->link.report->masked = 0;
+	ep->link.report->filled = ep->link.report->masked.words[0] = 0;
 	ep->dispatching = ep->combining = ep->latest.made = false;
 	ep->mask_clears++;
 	return 0;

@@ -69,7 +69,7 @@ static bool take(struct mori_proxy *proxy, struct mori_proxy_peer *peer,
 						.bytes = slot->bytes,
 						.ticket = proxy->taken,
 						.op = tag & MORI_RING_OP_MASK,
-						.cell = tag >> 16 & 0xffff };
+						.cell = tag >> 8 & 0xff };
 	if (!is_valid(proxy, command, urgent)) {
 		mori_proxy_lose(
 			proxy, bit,
@@ -95,18 +95,18 @@ int mori_proxy_take_commands(struct mori_proxy *proxy)
 	for (taken = 0; taken < TAKE_AT_ONCE; taken++, proxy->taken++) {
 		const struct mori_ring_command *slot = &commands[proxy->taken % MORI_RING_SLOTS];
 		uint64_t tag = __atomic_load_n(&slot->tag, __ATOMIC_ACQUIRE);
-		uint32_t rank = tag >> 8 & 0xff;
+		uint32_t rank = tag >> 16 & 0xffff;
 
 		if (tag >> 32 != (uint32_t)(proxy->taken + 1))
 			break;
 		__builtin_prefetch(&commands[(proxy->taken + PREFETCH_SLOTS) % MORI_RING_SLOTS]);
-		if (rank >= MORI_MAX_RANKS || !(proxy->config.peers >> rank & 1))
+		if (rank >= 64 || !(proxy->config.peers.words[0] >> rank & 1))
 			mori_proxy_lose(proxy, proxy->alive,
 					"a kernel named a rank that is not connected");
 		else if (proxy->alive >> rank & 1 && !take(proxy, &proxy->peers[rank], slot, tag))
 			break;
 		else if (!(proxy->alive >> rank & 1) && tag & MORI_RING_TIMED)
-			__atomic_fetch_or(&proxy->ring->dropped, UINT64_C(1) << rank,
+			__atomic_fetch_or(&proxy->ring->dropped.words[0], UINT64_C(1) << rank,
 					  __ATOMIC_RELAXED);
 	}
 	if (taken)

@@ -71,7 +71,7 @@ static int create_qps(struct mori_proxy *proxy, struct mori_net_address *address
 {
 	const struct mori_proxy_config *config = &proxy->config;
 	const struct mori_net_limits *limits = &config->device->limits;
-	int peers = __builtin_popcountll(config->peers), qps = qps_per_peer(proxy);
+	int peers = __builtin_popcountll(config->peers.words[0]), qps = qps_per_peer(proxy);
 	int receives = peers * (config->data_qps * receives_of(proxy, 0) +
 				receives_of(proxy, config->data_qps));
 	int depth = MIN(MIN(MORI_PROXY_DEPTH, limits->max_qp_wr),
@@ -83,7 +83,7 @@ static int create_qps(struct mori_proxy *proxy, struct mori_net_address *address
 	proxy->max_unsignaled = depth / 4;
 	if (proxy->tasks && !config->device->rdma)
 		proxy->cq->stage = mori_task_queue_stage(proxy->tasks);
-	mori_each_bit(rank, config->peers) {
+	mori_each_bit(rank, config->peers.words[0]) {
 		struct mori_proxy_peer *peer = &proxy->peers[rank];
 
 		*peer = (struct mori_proxy_peer){ .rank = rank,
@@ -172,7 +172,7 @@ static int connect_qps(struct mori_proxy *proxy, const struct heap_info *infos)
 	err = mori_bootstrap_gather(config->bootstrap, "create the QPs", err, entries, size,
 				    entries ? entries + size : NULL);
 	if (!err && entries) {
-		mori_each_bit(rank, config->peers) {
+		mori_each_bit(rank, config->peers.words[0]) {
 			if (!err)
 				err = connect_peer(proxy, &proxy->peers[rank], &infos[rank],
 						   entries + (1 + rank) * size, key_bytes);
@@ -191,13 +191,13 @@ static int test_connections(struct mori_proxy *proxy)
 	int64_t deadline = mori_deadline_in(2 * proxy->config.timeout + 1);
 	int err;
 
-	mori_each_bit(rank, proxy->config.peers) {
+	mori_each_bit(rank, proxy->config.peers.words[0]) {
 		proxy->peers[rank].used_qps = (1u << proxy->config.data_qps) - 1;
 		proxy->ring->commands[proxy->first_ticket].tag =
-			(proxy->first_ticket + 1) << 32 | rank << 8 | MORI_RING_FLUSH;
+			mori_ring_tag(proxy->first_ticket, MORI_RING_FLUSH, rank, 0);
 		proxy->first_ticket++;
 	}
-	proxy->alive = proxy->config.peers;
+	proxy->alive = proxy->config.peers.words[0];
 	err = mori_proxy_start(proxy);
 	while (!err &&
 	       __atomic_load_n(&proxy->ring->done, __ATOMIC_ACQUIRE) < proxy->first_ticket) {
@@ -206,7 +206,7 @@ static int test_connections(struct mori_proxy *proxy)
 					      proxy->config.rank);
 		nanosleep(&(struct timespec){ .tv_nsec = MORI_MILLISECOND }, NULL);
 	}
-	if (!err && __atomic_load_n(&proxy->ring->lost, __ATOMIC_ACQUIRE))
+	if (!err && __atomic_load_n(&proxy->ring->lost.words[0], __ATOMIC_ACQUIRE))
 		return unreachable(proxy, EHOSTUNREACH, proxy->first_loss);
 	return err;
 }
@@ -218,6 +218,8 @@ static int prepare(struct mori_proxy *proxy, const struct mori_proxy_config *con
 	int err;
 
 	proxy->config = *config;
+	if (mori_check_range("ranks across nodes", config->ranks, 2, 64))
+		return -EINVAL;
 	proxy->window_bytes = device->software && device->rdma
 				      ? MIN(device->limits.window_bytes, SOFTWARE_RDMA_WINDOW)
 				      : device->limits.window_bytes;
@@ -258,8 +260,7 @@ void mori_proxy_close(struct mori_proxy *proxy)
 	if (!proxy)
 		return;
 	mori_proxy_stop(proxy);
-	for (struct mori_proxy_peer *peer = proxy->peers; peer < proxy->peers + MORI_MAX_RANKS;
-	     peer++) {
+	for (struct mori_proxy_peer *peer = proxy->peers; peer < proxy->peers + 64; peer++) {
 		for (int i = 0; peer->qps && i < qps_per_peer(proxy); i++)
 			mori_net_qp_destroy(peer->qps[i].net_qp);
 		for (int i = 0; i < MORI_FLOWS; i++)

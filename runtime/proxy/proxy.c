@@ -33,7 +33,7 @@ void mori_proxy_lose(struct mori_proxy *proxy, uint64_t peers, const char *why)
 
 		snprintf(text, sizeof(text), "rank %d on %s, through %s: %s", peer->rank,
 			 config->hosts[rank], config->device->name, why);
-		if (proxy->alive == config->peers)
+		if (proxy->alive == config->peers.words[0])
 			MORI_COPY_TEXT(proxy->first_loss, text);
 		/* A peer that exits cleanly may leave only an ack unsent, which is no error. */
 		mori_log(proxy->busy >> rank & 1 ? MORI_LOG_ERROR : MORI_LOG_DEBUG,
@@ -45,12 +45,13 @@ void mori_proxy_lose(struct mori_proxy *proxy, uint64_t peers, const char *why)
 		}
 		proxy->alive &= ~(UINT64_C(1) << rank);
 		if (peer->timed_below > peer->flows[MORI_ORDERED].done)
-			__atomic_fetch_or(&proxy->ring->dropped, UINT64_C(1) << rank,
+			__atomic_fetch_or(&proxy->ring->dropped.words[0], UINT64_C(1) << rank,
 					  __ATOMIC_RELAXED);
 	}
 	proxy->busy &= proxy->alive;
-	publish(&proxy->ring->late, proxy->late);
-	publish(&proxy->ring->lost, config->peers & ~proxy->alive);
+	publish(&proxy->ring->closed.words[0], proxy->closed);
+	publish(&proxy->ring->late.words[0], proxy->late);
+	publish(&proxy->ring->lost.words[0], config->peers.words[0] & ~proxy->alive);
 }
 
 void mori_proxy_lose_soon(struct mori_proxy *proxy, struct mori_proxy_peer *peer, const char *why)
@@ -255,7 +256,7 @@ int mori_proxy_drain(struct mori_proxy *proxy, double seconds)
 			"rank %d: after %g s, earlier data is still on its way to rank %d on %s, and could land in the new memory; try again once that link works",
 			proxy->config.rank, seconds, (int)rank, proxy->config.hosts[rank]);
 	}
-	if (__atomic_load_n(&proxy->ring->lost, __ATOMIC_ACQUIRE))
+	if (__atomic_load_n(&proxy->ring->lost.words[0], __ATOMIC_ACQUIRE))
 		return mori_log_error(
 			EHOSTUNREACH,
 			"rank %d has lost %s; what it had sent may still land, so only new symmetric memory can go on",

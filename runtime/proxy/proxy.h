@@ -15,7 +15,7 @@ struct mori_trace;
 
 struct mori_proxy_config {
 	int rank, ranks;
-	uint64_t peers; /* a bit for each rank to connect to; must be symmetric */
+	struct mori_rank_set peers;		  /* the ranks to connect to; must be symmetric */
 	const char (*hosts)[MORI_HOST_NAME_SIZE]; /* of every rank, for messages */
 	struct mori_bootstrap *bootstrap;
 	struct mori_net_device *device; /* outlives the proxy */

@@ -177,6 +177,8 @@ int mori_proxy_poll_cq(struct mori_proxy *proxy)
 
 		if (!(proxy->alive & bit))
 			continue;
+		if (completions[i].err == -ECONNRESET && !peer->cause)
+			proxy->closed |= bit;
 		if (completions[i].err)
 			mori_proxy_lose_soon(proxy, peer, completions[i].reason);
 		else if (!completions[i].immediate)

@@ -116,7 +116,7 @@ struct mori_proxy {
 	struct mori_ring *ring;
 	uint64_t taken, first_ticket;
 	/* A bit for each peer. */
-	uint64_t alive, busy, suspended, late;
+	uint64_t alive, busy, suspended, late, closed;
 	uint64_t has_messages, needs_ack, dying;
 	int send_turn, read_turn; /* the peers that were served last */
 	uint64_t slowest;
@@ -134,7 +134,7 @@ struct mori_proxy {
 	uint64_t strict_offset;
 	struct mori_loopback *loopback;
 	struct mori_task_queue *tasks;
-	struct mori_proxy_peer peers[MORI_MAX_RANKS];
+	struct mori_proxy_peer peers[64];
 
 	pthread_t thread;
 	bool running;

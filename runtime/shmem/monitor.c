@@ -23,31 +23,29 @@ struct mori_monitor {
 	bool running;
 
 	pthread_mutex_t lock;
-	uint64_t dead, dead_and_mapped;
+	struct mori_rank_set dead;
 	LIST_HEAD(, reader) readers;
 };
 
-static void notify_kernels(struct mori_monitor *monitor, uint64_t bit)
+static void notify_kernels(struct mori_monitor *monitor, int rank)
 {
 	const struct reader *reader;
 
 	pthread_mutex_lock(&monitor->lock);
-	monitor->dead_and_mapped |= bit;
+	mori_rank_set_add(&monitor->dead, rank);
 	LIST_FOREACH(reader, &monitor->readers, link)
-		__atomic_store_n(&reader->report->dead, monitor->dead_and_mapped, __ATOMIC_RELEASE);
+		mori_rank_set_add_atomic(&reader->report->ended, rank);
 	pthread_mutex_unlock(&monitor->lock);
 }
 
-static void note_death(struct mori_monitor *monitor, uint8_t rank)
+static void note_death(struct mori_monitor *monitor, uint16_t rank)
 {
 	const struct mori_shmem *shmem = monitor->shmem;
 
-	if (rank >= shmem->ranks || rank == shmem->rank || monitor->dead >> rank & 1)
+	if (rank >= shmem->ranks || rank == shmem->rank || mori_rank_set_has(&monitor->dead, rank))
 		return;
-	monitor->dead |= UINT64_C(1) << rank;
-	if (shmem->peers[rank])
-		notify_kernels(monitor, UINT64_C(1) << rank);
-	else if (shmem->network.proxy)
+	notify_kernels(monitor, rank);
+	if (shmem->network.proxy && mori_rank_set_has(&shmem->network.connected, rank))
 		mori_proxy_report_death(shmem->network.proxy, rank);
 	for (int peer = 1; !shmem->rank && peer < shmem->ranks; peer++)
 		if (monitor->sockets[peer] >= 0)
@@ -59,7 +57,8 @@ static bool has_dead_neighbour(const struct mori_monitor *monitor, int rank)
 {
 	int size = monitor->shmem->network.node_ranks;
 
-	return monitor->dead >> (rank - rank % size) & (UINT64_MAX >> (64 - size));
+	return (int)mori_rank_set_next(&monitor->dead, rank - rank % size) <
+	       rank - rank % size + size;
 }
 
 /*
@@ -68,10 +67,10 @@ static bool has_dead_neighbour(const struct mori_monitor *monitor, int rank)
  */
 static void recv_death_notice(struct mori_monitor *monitor, int rank)
 {
-	uint8_t dead;
+	uint16_t dead;
 	ssize_t got = recv(monitor->sockets[rank], &dead, sizeof(dead), MSG_DONTWAIT);
 
-	if (got > 0) {
+	if (got == sizeof(dead)) {
 		note_death(monitor, dead);
 	} else if (!got || (errno != EAGAIN && errno != EINTR)) {
 		monitor->sockets[rank] = -1;
@@ -92,7 +91,7 @@ static void *run(void *argument)
 		for (int i = 0; i < 2 * monitor->shmem->ranks; i++) {
 			int fd = (i % 2 ? monitor->pidfds : monitor->sockets)[i / 2];
 
-			if (fd < 0 || monitor->dead >> i / 2 & 1)
+			if (fd < 0 || mori_rank_set_has(&monitor->dead, i / 2))
 				continue;
 			ranks[count] = i / 2;
 			polled[count++] = (struct pollfd){ fd, POLLIN };
@@ -170,7 +169,7 @@ int mori_monitor_add(struct mori_monitor *monitor, struct mori_fault_report *rep
 	reader->report = report;
 	pthread_mutex_lock(&monitor->lock);
 	LIST_INSERT_HEAD(&monitor->readers, reader, link);
-	report->dead = monitor->dead_and_mapped;
+	report->ended = monitor->dead;
 	pthread_mutex_unlock(&monitor->lock);
 	return 0;
 }

@@ -23,7 +23,7 @@ int mori_monitor_open(struct mori_shmem *shmem, struct mori_bootstrap *connectio
 		      const struct mori_process *processes, struct mori_monitor **out);
 void mori_monitor_close(struct mori_monitor *monitor);
 
-/** mori_monitor_add() - keep @report's mask of dead ranks up to date, until it is removed */
+/** mori_monitor_add() - keep @report's set of ended ranks up to date, until it is removed */
 int mori_monitor_add(struct mori_monitor *monitor, struct mori_fault_report *report);
 void mori_monitor_remove(struct mori_monitor *monitor, struct mori_fault_report *report);
 

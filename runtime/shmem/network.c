@@ -89,11 +89,17 @@ static bool spans_nodes(const struct mori_shmem *shmem)
 	return shmem->network.node_ranks < shmem->ranks;
 }
 
-static struct mori_ring_port place_port(size_t heap_bytes, uint64_t *offset)
+static uint64_t end_of_flags(const struct mori_shmem *shmem, size_t heap_bytes)
+{
+	return mori_shmem_flags_at(heap_bytes, shmem->ranks, MORI_FLAGS_END);
+}
+
+static struct mori_ring_port place_port(const struct mori_shmem *shmem, size_t heap_bytes,
+					uint64_t *offset)
 {
 	struct mori_ring_port port = { 0 };
 
-	*offset = roundup(heap_bytes, PAGE);
+	*offset = roundup(end_of_flags(shmem, heap_bytes), PAGE);
 	port.cells = *offset + roundup(sizeof(port), PAGE);
 	port.scratch = port.cells + (uint64_t)MORI_RING_CELLS * MORI_CELL_BYTES;
 	return port;
@@ -104,9 +110,9 @@ size_t mori_network_heap_bytes(const struct mori_shmem *shmem, size_t bytes)
 {
 	uint64_t offset;
 
-	return spans_nodes(shmem)
-		       ? place_port(bytes, &offset).scratch + MORI_REDUCE_SCRATCH_BYTES + PAGE
-		       : bytes;
+	return spans_nodes(shmem) ? place_port(shmem, bytes, &offset).scratch +
+					    MORI_REDUCE_SCRATCH_BYTES + PAGE
+				  : end_of_flags(shmem, bytes);
 }
 
 /* Runs on the proxy's launch thread. */
@@ -155,7 +161,7 @@ static int agree_on_settings(struct mori_shmem *shmem, struct mori_proxy_config 
 		config->data_qps = MAX(MIN(config->data_qps, all[rank].data_qps), 1);
 		if (rank / size != shmem->rank / size &&
 		    (!mine.rail_only || rank % size == shmem->rank % size))
-			config->peers |= UINT64_C(1) << rank;
+			mori_rank_set_add(&config->peers, rank);
 	}
 	return err;
 }
@@ -194,7 +200,7 @@ int mori_network_open(struct mori_shmem *shmem)
 	link->node_ranks = network->node_ranks;
 	if (!spans_nodes(shmem))
 		return 0;
-	places = place_port(shmem->view.heap_size, &link->port);
+	places = place_port(shmem, shmem->view.heap_size, &link->port);
 	link->report->hosts = (uintptr_t)network->hosts;
 	err = mori_network_open_device(shmem);
 	config.device = network->device;
@@ -245,7 +251,7 @@ int mori_network_end_call(struct mori_shmem *shmem, double timeout, void *stream
 
 int mori_network_check_peer(const struct mori_shmem *shmem, int peer)
 {
-	if (shmem->peers[peer] || shmem->network.connected >> peer & 1)
+	if (shmem->peers[peer] || mori_rank_set_has(&shmem->network.connected, peer))
 		return 0;
 	return mori_log_error(
 		ENETUNREACH,

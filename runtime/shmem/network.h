@@ -11,7 +11,7 @@ struct mori_network {
 	bool one_machine;
 	char hosts[MORI_MAX_RANKS][MORI_HOST_NAME_SIZE];
 	/* The rest is 0 on one node. */
-	uint64_t connected; /* a bit for each rank that the proxy reaches */
+	struct mori_rank_set connected; /* the ranks that the proxy reaches */
 	bool rail_only;
 	struct mori_net_device *device;
 	struct mori_proxy *proxy;
@@ -24,7 +24,8 @@ struct mori_network {
  */
 int mori_network_find_nodes(struct mori_shmem *shmem, int node_ranks);
 
-/** mori_network_heap_bytes() - the size to allocate for a heap of @bytes and the proxy's areas */
+/** mori_network_heap_bytes() - the size to allocate for a heap of @bytes and the areas that follow
+ * it */
 size_t mori_network_heap_bytes(const struct mori_shmem *shmem, size_t bytes);
 
 /** mori_network_open() - collective, once the heap is there; does nothing on one node */

@@ -87,13 +87,14 @@ static const char *describe_notice(const struct mori_fault *fault)
 	}
 }
 
-static void explain(const struct mori_fault *fault, double timeout, char *text, size_t size)
+static void explain(const struct mori_fault_report *report, double timeout, char *text, size_t size)
 {
+	const struct mori_fault *fault = &report->fault;
 	bool missing[MORI_MAX_RANKS];
 	char ranks[256];
 
 	for (int rank = 0; rank < MORI_MAX_RANKS; rank++)
-		missing[rank] = fault->missing >> rank & 1;
+		missing[rank] = mori_rank_set_has(&report->missing, rank);
 	if (fault->code == MORI_FAULT_TIMEOUT && fault->phase == MORI_PHASE_WAIT)
 		snprintf(text, size,
 			 "timed out after %g s: the word is %" PRIu64
@@ -181,7 +182,7 @@ int mori_link_status(const struct mori_link *link, double timeout, struct mori_s
 	if (err || !found.error)
 		return err;
 	if (fault->finder == (int)link->rank)
-		explain(fault, timeout, text, sizeof(text));
+		explain(link->report, timeout, text, sizeof(text));
 	else
 		snprintf(text, sizeof(text), "rank %d %s %d", fault->finder, describe_notice(fault),
 			 fault->peer);

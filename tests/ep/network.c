@@ -216,7 +216,7 @@ static void the_proxy_refuses_a_command_outside_the_heap(void)
 	slot->remote = mori_network_heap_bytes(shmem, shmem->view.heap_size) - 8;
 	slot->local = 0;
 	slot->bytes = 9;
-	__atomic_store_n(&slot->tag, (port.tickets + 1) << 32 | 1 << 8 | MORI_RING_PUT,
+	__atomic_store_n(&slot->tag, mori_ring_tag(port.tickets, MORI_RING_PUT, 1, 0),
 			 __ATOMIC_RELEASE);
 	REFUSED(mori_proxy_drain(shmem->network.proxy, 10), EHOSTUNREACH, "outside the heap");
 	OK(mori_ep_dispatch_send(team->members[1].ep, &team->members[1].dispatch, team->stream));
@@ -228,7 +228,7 @@ static void the_proxy_refuses_a_command_outside_the_heap(void)
 	/* A put that nobody waits for is dropped with its peer, and the next quiet says so. */
 	slot[1].bytes = 8;
 	__atomic_store_n(&slot[1].tag,
-			 (port.tickets + 2) << 32 | 1 << 8 | MORI_RING_PUT | MORI_RING_TIMED,
+			 mori_ring_tag(port.tickets + 1, MORI_RING_PUT | MORI_RING_TIMED, 1, 0),
 			 __ATOMIC_RELEASE);
 	OK(mori_gpu_copy(team->gpu,
 			 shmem->view.link.heap + shmem->view.link.port +
