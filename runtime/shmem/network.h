@@ -24,13 +24,26 @@ struct mori_network {
  */
 int mori_network_find_nodes(struct mori_shmem *shmem, int node_ranks);
 
-/** mori_network_heap_bytes() - the size to allocate for a heap of @bytes and the areas that follow
- * it */
+/** mori_network_heap_bytes() - what to allocate for a heap of @bytes and the areas after it */
 size_t mori_network_heap_bytes(const struct mori_shmem *shmem, size_t bytes);
 
 /** mori_network_open() - collective, once the heap is there; does nothing on one node */
 int mori_network_open(struct mori_shmem *shmem);
 void mori_network_close(struct mori_shmem *shmem);
+
+/**
+ * mori_network_replace() - connect to new processes that take the place of @ranks
+ *
+ * The surviving ranks call it while the newcomers call mori_network_open(), all on a
+ * shmem->bootstrap that has the newcomers. No kernel may run, and the old processes' deaths may no
+ * longer be reported to the proxy. Afterwards nothing from the old processes can land, and
+ * mori_shmem_drain() no longer fails for them. It changes no flag in the heap. Does nothing on one
+ * node.
+ *
+ * Return: 0, or the same error on all ranks. After an error @ranks are lost, and it may be called
+ * again.
+ */
+int mori_network_replace(struct mori_shmem *shmem, const struct mori_rank_set *ranks);
 
 /**
  * mori_network_end_call() - call after launching a kernel that may end before its sends do
