@@ -17,7 +17,7 @@
  * mori_atomic_*()         relaxed 64-bit atomics for the whole system; they give the old value
  * mori_clock()            a counter with a constant rate; mori_pause() pauses between polls
  * mori_prefetch()         a hint that a line will be read soon
- * mori_store_streaming()  stores a pack that this processor will not read soon
+ * mori_store_streaming()  stores a pack that this processor will not read soon; _64 stores 8 bytes
  */
 #ifndef MORI_KERNELS_DEVICE_H
 #define MORI_KERNELS_DEVICE_H

@@ -126,9 +126,17 @@ MORI_INLINE void mori_prefetch(MORI_GLOBAL const void *line __attribute__((unuse
 {
 }
 
+/* Without the empty asm, clang merges this with a plain store in another branch, and drops "nt". */
 MORI_INLINE void mori_store_streaming(MORI_GLOBAL char *to, mori_pack pack)
 {
 	__builtin_nontemporal_store(pack, (MORI_GLOBAL mori_pack *)to);
+	__asm__ volatile("");
+}
+
+MORI_INLINE void mori_store_streaming_64(MORI_GLOBAL char *to, uint64_t value)
+{
+	__builtin_nontemporal_store(value, (MORI_GLOBAL uint64_t *)to);
+	__asm__ volatile("");
 }
 
 #endif

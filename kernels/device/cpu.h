@@ -125,6 +125,11 @@ MORI_INLINE void mori_wave_release(void)
 }
 #endif
 
+MORI_INLINE void mori_store_streaming_64(char *to, uint64_t value)
+{
+	*(uint64_t *)to = value;
+}
+
 /* Order rides on the accesses and not on fences, which ThreadSanitizer cannot follow. */
 MORI_INLINE uint64_t mori_flag_load(uint64_t *flag)
 {

@@ -172,4 +172,9 @@ MORI_INLINE void mori_store_streaming(MORI_GLOBAL char *to, mori_pack pack)
 			 "r"(pack[1]), "r"(pack[2]), "r"(pack[3]));
 }
 
+MORI_INLINE void mori_store_streaming_64(MORI_GLOBAL char *to, uint64_t value)
+{
+	__asm__ volatile("st.global.cs.u64 [%0], %1;" ::"l"(to), "l"(value));
+}
+
 #endif

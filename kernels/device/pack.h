@@ -33,6 +33,12 @@ MORI_INLINE mori_pack mori_load(MORI_GLOBAL const char *from)
 	return *(MORI_GLOBAL const mori_stored_pack *)from;
 }
 
+MORI_INLINE float mori_load_float(MORI_GLOBAL const char *from)
+{
+	MORI_ASSUME_GLOBAL(from);
+	return *(MORI_GLOBAL const float *)from;
+}
+
 MORI_INLINE void mori_store(MORI_GLOBAL char *to, mori_pack pack)
 {
 	MORI_ASSUME_GLOBAL(to);
@@ -57,10 +63,17 @@ MORI_INLINE mori_pack mori_load_some(MORI_GLOBAL const char *from, uint64_t byte
 #if MORI_LANES == 1
 	__builtin_memcpy(&pack, from, bytes);
 #else
-	MORI_UNROLL
-	for (unsigned i = 0; i < MORI_PACK_BYTES; i++)
-		if (i < bytes)
-			pack[i / 4] |= (uint32_t)(uint8_t)from[i] << i % 4 * 8;
+	/* A word at a time, so that this rare path is short and takes few registers. */
+	MORI_NO_UNROLL
+	for (unsigned at = 0; at < MORI_PACK_BYTES; at += 4) {
+		uint32_t word = 0;
+
+		MORI_UNROLL
+		for (unsigned i = 0; i < 4; i++)
+			if (at + i < bytes)
+				word |= (uint32_t)(uint8_t)from[at + i] << i * 8;
+		pack = (mori_pack){ pack[1], pack[2], pack[3], word };
+	}
 #endif
 	return pack;
 }
@@ -74,10 +87,14 @@ MORI_INLINE void mori_store_some(MORI_GLOBAL char *to, mori_pack pack, uint64_t 
 #if MORI_LANES == 1
 	__builtin_memcpy(to, &pack, bytes);
 #else
-	MORI_UNROLL
-	for (unsigned i = 0; i < MORI_PACK_BYTES; i++)
-		if (i < bytes)
-			to[i] = pack[i / 4] >> i % 4 * 8;
+	MORI_NO_UNROLL
+	for (unsigned at = 0; at < MORI_PACK_BYTES && at < bytes; at += 4) {
+		MORI_UNROLL
+		for (unsigned i = 0; i < 4; i++)
+			if (at + i < bytes)
+				to[at + i] = pack[0] >> i * 8;
+		pack = (mori_pack){ pack[1], pack[2], pack[3], 0 };
+	}
 #endif
 }
 
@@ -127,12 +144,13 @@ MORI_INLINE void mori_copy(MORI_GLOBAL char *to, MORI_GLOBAL const char *from, u
 	uint64_t packed = mori_packs_fit(bits) ? bytes - bytes % MORI_PACK_BYTES : 0;
 
 	for (uint64_t at = index * MORI_PACK_BYTES; at < packed; at += MORI_COPY_DEPTH * step) {
-		mori_pack packs[MORI_COPY_DEPTH] = { 0 };
+		mori_pack packs[MORI_COPY_DEPTH];
 
+		/* Were the array zeroed first, clang would wait for each load on AMD. */
 		MORI_UNROLL
 		for (unsigned i = 0; i < MORI_COPY_DEPTH; i++)
-			if (at + i * step < packed)
-				packs[i] = mori_load(from + at + i * step);
+			packs[i] = at + i * step < packed ? mori_load(from + at + i * step)
+							  : mori_splat(0);
 		MORI_UNROLL
 		for (unsigned i = 0; i < MORI_COPY_DEPTH; i++)
 			if (at + i * step < packed)

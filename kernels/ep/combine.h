@@ -10,7 +10,7 @@
 #define MORI_KERNELS_EP_COMBINE_H
 
 #include "kernels/ep/ep.h"
-#include "kernels/reduce/sum.h"
+#include "kernels/reduce/wire.h"
 
 #define COMBINE_SOURCES 4096
 
@@ -234,20 +234,22 @@ MORI_INLINE void combine_sum_tile(const struct combine *op, const struct combine
 		uint32_t member = item / share->spans, start = item % share->spans * MORI_SUM_SPAN;
 		uint32_t stop = MORI_MIN(start + MORI_SUM_SPAN, row_bytes);
 		MORI_GLOBAL char *out = op->mine->out + (uint64_t)(first + member) * row_bytes;
-		struct mori_sum sum = { op->format, op->launch->fnuz,
-					&op->shared->sources[member * share->room], share->room };
+		struct mori_old_sum sum = { op->format, op->launch->fnuz,
+					    &op->shared->sources[member * share->room],
+					    share->room };
 
 		MORI_NO_UNROLL
 		for (uint32_t at = start + mori_lane(op->self) * MORI_PACK_BYTES; at < stop;
 		     at += MORI_WAVE_BYTES) {
 			if (mori_is_wire(op->format))
-				mori_store_some(out + at, mori_sum_pack(&sum, row_bytes, at),
+				mori_store_some(out + at, mori_old_sum_pack(&sum, row_bytes, at),
 						row_bytes - at);
 			else if (at < packed)
 				mori_store_as(op->launch->streaming, out + at,
-					      mori_sum_pack(&sum, row_bytes, at));
+					      mori_old_sum_pack(&sum, row_bytes, at));
 			else
-				mori_store_some(out + at, mori_sum_some(&sum, at, row_bytes - at),
+				mori_store_some(out + at,
+						mori_old_sum_some(&sum, at, row_bytes - at),
 						row_bytes - at);
 		}
 	}

@@ -19,7 +19,7 @@
 /* One wave's part of one token. */
 struct net_piece {
 	uint32_t token, begin, end;
-	struct mori_sum sum;
+	struct mori_old_sum sum;
 };
 
 MORI_INLINE uint32_t net_weights_at(const struct combine *op)
@@ -189,8 +189,8 @@ MORI_INLINE mori_pack net_add_rows(const struct combine *op, const struct net_pi
 	uint32_t bytes = op->launch->row_bytes;
 
 	if (mori_packs_fit(bytes) && at + MORI_PACK_BYTES <= bytes)
-		return mori_sum_pack(&piece->sum, bytes, at);
-	return mori_sum_some(&piece->sum, at, bytes - at);
+		return mori_old_sum_pack(&piece->sum, bytes, at);
+	return mori_old_sum_some(&piece->sum, at, bytes - at);
 }
 
 /* Records are padded, so whole packs may be stored. */
@@ -390,7 +390,8 @@ MORI_INLINE void net_total_chunk(const struct combine *op, struct net_range chun
 		MORI_NO_UNROLL
 		for (uint32_t at = piece.begin + mori_lane(op->self) * MORI_PACK_BYTES;
 		     at < piece.end; at += MORI_WAVE_BYTES)
-			mori_store_some(out + at, mori_sum_pack(&piece.sum, bytes, at), bytes - at);
+			mori_store_some(out + at, mori_old_sum_pack(&piece.sum, bytes, at),
+					bytes - at);
 		if (op->launch->with_weights && !piece.begin)
 			net_total_weights(op, &piece);
 	}

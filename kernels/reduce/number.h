@@ -1,17 +1,18 @@
 /*
- * Conversions between fp32 and the narrow types, a pack at a time. They use no instruction that
- * only some chips have, so every device gives the same bits. Rounding is to nearest even.
+ * Conversions between fp32 and the narrow types, a pack at a time. Every device gives the same
+ * bits, with or without instructions of its own. Rounding is to nearest even.
  */
 #ifndef MORI_KERNELS_REDUCE_NUMBER_H
 #define MORI_KERNELS_REDUCE_NUMBER_H
 
+#include "kernels/device/convert.h"
 #include "kernels/device/pack.h"
 
 #define MORI_F32_INFINITY 0x7f800000u
 #define MORI_F32_NAN 0x7fc00000u
 #define MORI_F32_MAGNITUDE 0x7fffffffu
+#define MORI_FP4_LARGEST 6
 
-MORI_VECTOR(float, mori_floats);
 MORI_VECTOR(int32_t, mori_ints);
 
 /* A pack's elements as fp32: part[i] has element i of each 32-bit word. */
@@ -43,6 +44,12 @@ MORI_INLINE uint32_t mori_bits_of(float value)
 MORI_INLINE mori_pack mori_select(mori_ints condition, mori_pack yes, mori_pack no)
 {
 	return ((mori_pack)condition & yes) | (~(mori_pack)condition & no);
+}
+
+/* Of signed words. */
+MORI_INLINE mori_pack mori_max(mori_pack a, mori_pack b)
+{
+	return mori_select((mori_ints)a > (mori_ints)b, a, b);
 }
 
 /* For words under 2^31: older vector units compare only signed numbers. */
@@ -94,6 +101,11 @@ MORI_INLINE mori_pack mori_to_f16(mori_floats values)
 			   mori_splat(0x7fff));
 }
 
+MORI_INLINE mori_floats mori_from_bf16(mori_pack pack, unsigned part)
+{
+	return (mori_floats)(part ? pack & 0xffff0000u : pack << 16);
+}
+
 MORI_INLINE mori_pack mori_to_bf16(mori_floats values)
 {
 	mori_pack bits = (mori_pack)values;
@@ -127,6 +139,62 @@ MORI_INLINE mori_pack mori_to_fp8(mori_floats values, bool fnuz)
 			   mori_splat(0x7f + fnuz));
 }
 
+MORI_INLINE mori_floats mori_from_fp4(mori_pack code)
+{
+	return (mori_floats)(mori_widen(code & 7, 1, 1) | (code & 8) << 28);
+}
+
+/* For finite values, which saturate. */
+MORI_INLINE mori_pack mori_to_fp4(mori_floats values)
+{
+	mori_pack bits = (mori_pack)values;
+
+	return mori_narrow(bits & MORI_F32_MAGNITUDE, 1, 1, 7) | (bits >> 28 & 8);
+}
+
+MORI_INLINE mori_floats mori_decode_fp8(mori_pack pack, bool fnuz, unsigned part)
+{
+#ifdef MORI_NATIVE_FNUZ
+	if (fnuz == MORI_NATIVE_FNUZ)
+		return (mori_floats){ mori_native_from_fp8(pack[0])[part],
+				      mori_native_from_fp8(pack[1])[part],
+				      mori_native_from_fp8(pack[2])[part],
+				      mori_native_from_fp8(pack[3])[part] };
+#endif
+	return mori_from_fp8(pack >> part * 8, fnuz);
+}
+
+MORI_INLINE mori_pack mori_encode_fp8(const mori_floats *part, bool fnuz)
+{
+#ifdef MORI_NATIVE_FNUZ
+	if (fnuz == MORI_NATIVE_FNUZ) {
+		mori_pack pack;
+
+		MORI_UNROLL
+		for (unsigned i = 0; i < 4; i++)
+			pack[i] = mori_native_to_fp8(
+				(mori_floats){ part[0][i], part[1][i], part[2][i], part[3][i] });
+		return pack;
+	}
+#endif
+	return mori_to_fp8(part[0], fnuz) | mori_to_fp8(part[1], fnuz) << 8 |
+	       mori_to_fp8(part[2], fnuz) << 16 | mori_to_fp8(part[3], fnuz) << 24;
+}
+
+MORI_INLINE mori_pack mori_encode_bf16(const mori_floats *part)
+{
+#ifdef MORI_NATIVE_BF16
+	mori_pack pack;
+
+	MORI_UNROLL
+	for (unsigned i = 0; i < 4; i++)
+		pack[i] = mori_native_to_bf16(part[0][i], part[1][i]);
+	return pack;
+#else
+	return mori_to_bf16(part[0]) | mori_to_bf16(part[1]) << 16;
+#endif
+}
+
 /* On the wire formats, each word of @pack holds two fp8 codes in its low half. */
 MORI_INLINE mori_floats mori_decode(enum mori_row_format format, bool fnuz, mori_pack pack,
 				    unsigned part)
@@ -135,11 +203,11 @@ MORI_INLINE mori_floats mori_decode(enum mori_row_format format, bool fnuz, mori
 	case MORI_FORMAT_F32:
 		return (mori_floats)pack;
 	case MORI_FORMAT_BF16:
-		return (mori_floats)(part ? pack & 0xffff0000u : pack << 16);
+		return mori_from_bf16(pack, part);
 	case MORI_FORMAT_F16:
 		return mori_from_f16(pack >> part * 16);
 	default:
-		return mori_from_fp8(pack >> part * 8, fnuz);
+		return mori_decode_fp8(pack, fnuz, part);
 	}
 }
 
@@ -155,10 +223,9 @@ MORI_INLINE mori_pack mori_encode(enum mori_row_format format, bool fnuz,
 	case MORI_FORMAT_F16:
 		return mori_to_f16(part[0]) | mori_to_f16(part[1]) << 16;
 	case MORI_FORMAT_FP8:
-		return mori_to_fp8(part[0], fnuz) | mori_to_fp8(part[1], fnuz) << 8 |
-		       mori_to_fp8(part[2], fnuz) << 16 | mori_to_fp8(part[3], fnuz) << 24;
+		return mori_encode_fp8(part, fnuz);
 	default:
-		return mori_to_bf16(part[0]) | mori_to_bf16(part[1]) << 16;
+		return mori_encode_bf16(part);
 	}
 }
 

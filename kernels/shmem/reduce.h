@@ -25,13 +25,15 @@ MORI_INLINE void reduce_slice(enum mori_row_format format, const struct mori_shm
 	uint32_t end =
 		MORI_MIN(mori_share(units, link->rank + 1, link->ranks) * REDUCE_UNIT, bytes);
 	uint32_t packed = mori_packs_fit((uint64_t)launch->from) ? end - end % MORI_PACK_BYTES : 0;
-	struct mori_sum sum = { format, false, shared->sources, MORI_MAX_RANKS };
+	struct mori_sum sum = { .format = format,
+				.sources = shared->sources,
+				.count = link->ranks };
 	uint64_t out = launch->to - link->heap;
 
 	for (uint32_t at = begin + mori_scope_index(MORI_GRID, self) * MORI_PACK_BYTES; at < end;
 	     at += mori_scope_size(MORI_GRID, self) * MORI_PACK_BYTES) {
-		mori_pack total = at < packed ? mori_sum_pack(&sum, bytes, at)
-					      : mori_sum_some(&sum, at, end - at);
+		mori_pack total =
+			at < packed ? mori_sum_pack(&sum, at) : mori_sum_some(&sum, at, end - at);
 
 		MORI_NO_UNROLL
 		for (uint32_t peer = 0; peer < link->ranks; peer++)

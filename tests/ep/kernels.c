@@ -1,6 +1,9 @@
-/* An application's kernels, which use the device calls. */
+/* An application's kernels, which use the device calls; and the inner loops of dispatch and
+ * combine. */
 #include "tests/ep/kernels.h"
 
+#include "kernels/reduce/send.h"
+#include "kernels/reduce/sum.h"
 #include "kernels/shmem.h"
 
 MORI_INLINE uint64_t ring_word(uint32_t rank, uint32_t lap, uint32_t index)
@@ -70,7 +73,69 @@ MORI_INLINE void record_phases(const struct phases_launch *launch, struct mori_t
 	mori_trace_leave(tracer, self, launch->whole);
 }
 
+struct span_lists {
+	MORI_GLOBAL char *rows[MOST_ROWS], *scales[MOST_ROWS];
+	float weights[MOST_ROWS];
+};
+
+/* Returns whether the rows are aligned. */
+MORI_INLINE bool list_rows(const struct spans_launch *launch, struct mori_thread self,
+			   struct span_lists *lists)
+{
+	for (uint32_t i = self.index; i < launch->count; i += self.threads) {
+		lists->rows[i] = launch->many.first + i * launch->many.distance;
+		lists->scales[i] = launch->scales.first
+					   ? launch->scales.first + i * launch->scales.distance
+					   : 0;
+		lists->weights[i] = launch->weights ? launch->weights[i] : 0;
+	}
+	mori_block_sync();
+	return ((uint64_t)launch->many.first | launch->many.distance) % 16 == 0;
+}
+
+MORI_INLINE void send_spans(const struct spans_launch *launch, struct mori_thread self,
+			    struct span_lists *lists)
+{
+	struct mori_targets to = { lists->rows,
+				   launch->scales.first ? lists->scales : 0,
+				   launch->count,
+				   0,
+				   launch->scale_stride,
+				   launch->streaming,
+				   list_rows(launch, self, lists) };
+	uint32_t span = mori_send_span_bytes(launch->to);
+
+	for (uint32_t i = self.block * mori_waves(self) + mori_wave(self);
+	     i * span < launch->row_bytes; i += self.blocks * mori_waves(self)) {
+		to.turn = (i + 1) % to.count;
+		mori_send_span(launch->to, &to, launch->row, i * span,
+			       MORI_MIN(i * span + span, launch->row_bytes), mori_lane(self));
+	}
+}
+
+MORI_INLINE void sum_spans(const struct spans_launch *launch, struct mori_thread self,
+			   struct span_lists *lists)
+{
+	const struct mori_sum sum = { launch->format,
+				      launch->fnuz,
+				      launch->from,
+				      launch->to,
+				      (MORI_GLOBAL const char *const *)lists->rows,
+				      launch->weights ? lists->weights : 0,
+				      launch->count,
+				      list_rows(launch, self, lists),
+				      launch->streaming };
+	uint32_t span = mori_sum_span_bytes(&sum);
+
+	for (uint32_t i = self.block * mori_waves(self) + mori_wave(self);
+	     i * span < launch->row_bytes; i += self.blocks * mori_waves(self))
+		mori_sum_span(&sum, launch->row, launch->row_bytes, i * span,
+			      MORI_MIN(i * span + span, launch->row_bytes), mori_lane(self));
+}
+
 #define KERNELS(X)                                                                                 \
 	X(test_k_ring, ring_laps, struct ring_launch, struct mori_crew)                            \
+	X(test_k_send, send_spans, struct spans_launch, struct span_lists)                         \
+	X(test_k_sum, sum_spans, struct spans_launch, struct span_lists)                           \
 	X(test_k_phases, record_phases, struct phases_launch, struct mori_tracer)
 MORI_PROGRAM(KERNELS)

@@ -2,6 +2,7 @@
 #ifndef MORI_TESTS_EP_KERNELS_H
 #define MORI_TESTS_EP_KERNELS_H
 
+#include "kernels/reduce/quant_args.h"
 #include "kernels/shmem/args.h"
 
 #define RING_WORDS 301
@@ -22,6 +23,25 @@ struct ring_launch {
 struct phases_launch {
 	MORI_GLOBAL const struct mori_shmem_view *view;
 	uint32_t whole, load, store, miss; /* from mori_trace_name_phase() */
+};
+
+#define MOST_ROWS 64
+
+/* Rows that are a fixed distance apart. */
+struct spaced_rows {
+	MORI_GLOBAL char *first;
+	uint32_t distance;
+};
+
+/* One row is sent to @count targets, or @count sources are added into it. */
+struct spans_launch {
+	MORI_GLOBAL char *row;
+	struct spaced_rows many, scales;
+	MORI_GLOBAL const float *weights;
+	uint32_t row_bytes, count, scale_stride;
+	enum mori_row_format format;
+	struct mori_quant from, to;
+	bool fnuz, streaming;
 };
 
 #endif
