@@ -1,5 +1,8 @@
 /* NVIDIA GPUs, through the driver API and the primary context, which the CUDA runtime uses too. */
 #include <dlfcn.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "runtime/base/clock.h"
@@ -114,6 +117,27 @@ static gpu_result cuda_copy(struct mori_gpu *gpu, void *to, const void *from, si
 	return MORI_CALL(gpu, cuda.copy, to, (void *)from, size, stream);
 }
 
+/* The PTX for the newest architecture that the device has, or else for the oldest, or NULL. */
+static const char *choose_image(const struct mori_program *program, int capability)
+{
+	const char *chosen = NULL;
+	long best = LONG_MIN;
+
+	for (const struct mori_program_image *image = program->images; image->target; image++) {
+		long needed, merit;
+
+		if (!mori_starts_with(image->target, "sm_"))
+			continue;
+		needed = strtol(image->target + strlen("sm_"), NULL, 10);
+		merit = needed <= capability ? needed : -needed;
+		if (merit > best) {
+			best = merit;
+			chosen = image->bytes;
+		}
+	}
+	return chosen;
+}
+
 /* C cannot state a kernel's largest block, so the register limit that it implies is set here. */
 static gpu_result cuda_module_load(struct mori_gpu *gpu, const struct mori_program *program,
 				   gpu_module *module, char *why, size_t why_size)
@@ -121,11 +145,19 @@ static gpu_result cuda_module_load(struct mori_gpu *gpu, const struct mori_progr
 	unsigned options[] = { CUDA_JIT_MAX_REGISTERS, CUDA_JIT_LOG, CUDA_JIT_LOG_SIZE };
 	void *values[] = { (void *)(REGISTERS_PER_BLOCK / MORI_MAX_THREADS), why,
 			   (void *)why_size };
+	const char *image;
+	int major, minor;
+	gpu_result result =
+		MORI_CALL(gpu, driver.device_attribute, &major, CUDA_MAJOR, gpu->device);
 
-	for (const struct mori_program_image *image = program->images; image->target; image++)
-		if (mori_starts_with(image->target, "sm_"))
-			return MORI_CALL(gpu, cuda.module_load, module, image->bytes,
-					 ARRAY_SIZE(options), options, values);
+	if (!result)
+		result = MORI_CALL(gpu, driver.device_attribute, &minor, CUDA_MINOR, gpu->device);
+	if (result)
+		return result;
+	image = choose_image(program, major * 10 + minor);
+	if (image)
+		return MORI_CALL(gpu, cuda.module_load, module, image, ARRAY_SIZE(options), options,
+				 values);
 	snprintf(why, why_size, "this build has none for NVIDIA; build with clang 19 or later");
 	return GPU_NOT_FOUND;
 }
