@@ -57,6 +57,12 @@ void mori_endpoint_from_sockaddr(const struct sockaddr *address, struct mori_end
 	}
 }
 
+bool mori_endpoint_is_loopback(const struct mori_endpoint *endpoint)
+{
+	return is_ipv4(endpoint->address) ? endpoint->address[12] == IN_LOOPBACKNET
+					  : !memcmp(endpoint->address, &in6addr_loopback, 16);
+}
+
 const char *mori_address_text(const uint8_t address[16], char text[INET6_ADDRSTRLEN])
 {
 	if (is_ipv4(address))

@@ -6,6 +6,7 @@
 #define MORI_BASE_SOCKET_H
 
 #include <netinet/in.h>
+#include <stdbool.h>
 #include <stdint.h>
 #include <sys/socket.h>
 
@@ -19,6 +20,8 @@ struct mori_endpoint {
 int mori_endpoint_resolve(const char *host, int port, int64_t deadline, struct mori_endpoint *out);
 
 void mori_endpoint_from_sockaddr(const struct sockaddr *address, struct mori_endpoint *out);
+
+bool mori_endpoint_is_loopback(const struct mori_endpoint *endpoint);
 
 /** mori_address_text() - write 16 address bytes as 192.0.2.1 or 2001:db8::1; returns @text */
 const char *mori_address_text(const uint8_t address[16], char text[INET6_ADDRSTRLEN]);

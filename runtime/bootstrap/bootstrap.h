@@ -1,4 +1,10 @@
-/* The bootstrap: how a job's ranks find each other and exchange data, over TCP through rank 0. */
+/*
+ * The bootstrap: how a job's ranks find each other and exchange data, over TCP.
+ *
+ * Ranks form groups of 64. Each is connected to its group's leader, and the leaders to each other,
+ * so a rank's sockets are few, and what it sends grows only in proportion to the job. Rank 0 leads
+ * the first group, and the first rank to reach rank 0 leads any other.
+ */
 #ifndef MORI_BOOTSTRAP_BOOTSTRAP_H
 #define MORI_BOOTSTRAP_BOOTSTRAP_H
 
@@ -8,7 +14,10 @@
 #include "runtime/base/socket.h"
 #include "runtime/bootstrap/launcher.h"
 
-#define MORI_BOOTSTRAP_MAX_RANKS 4096
+#define MORI_BOOTSTRAP_MAX_RANKS 1024
+#define MORI_BOOTSTRAP_GROUP 64
+#define MORI_BOOTSTRAP_GROUPS (MORI_BOOTSTRAP_MAX_RANKS / MORI_BOOTSTRAP_GROUP)
+#define MORI_BOOTSTRAP_NEIGHBOURS (MORI_BOOTSTRAP_GROUP + MORI_BOOTSTRAP_GROUPS)
 #define MORI_RENDEZVOUS_MAGIC "mori-id2"
 
 enum mori_binding {
@@ -38,6 +47,11 @@ struct mori_launcher {
 	const char *name;
 	int rank, ranks, local_rank;
 	struct mori_rendezvous rendezvous;
+};
+
+/* A rank that this one is connected to. */
+struct mori_neighbour {
+	int rank, fd;
 };
 
 struct mori_bootstrap;
@@ -88,11 +102,48 @@ int mori_bootstrap_gather(struct mori_bootstrap *bootstrap, const char *step, in
 int mori_bootstrap_fetch(struct mori_bootstrap *bootstrap, const char *step, int failure, int from,
 			 void *data, size_t size);
 
+/** mori_bootstrap_broadcast() - a collective step that copies rank @from's @data to every rank's */
+int mori_bootstrap_broadcast(struct mori_bootstrap *bootstrap, const char *step, int failure,
+			     int from, void *data, size_t size);
+
+/**
+ * mori_bootstrap_reduce() - a collective step that merges every rank's @data, and gives it to all
+ * @merge: folds @next, which stands for higher ranks, into @sum; must be associative
+ */
+int mori_bootstrap_reduce(struct mori_bootstrap *bootstrap, const char *step, int failure,
+			  void *data, size_t size,
+			  void (*merge)(void *sum, const void *next, size_t size));
+
+/**
+ * mori_bootstrap_compare() - a collective step that tells whether all ranks give the same bytes
+ * @other: receives -1 on every rank if they do; otherwise a rank whose bytes differ from @mine
+ * @theirs: receives that rank's @size bytes
+ *
+ * A difference is not an error, and is not logged.
+ */
+int mori_bootstrap_compare(struct mori_bootstrap *bootstrap, const char *step, int failure,
+			   const void *mine, size_t size, int *other, void *theirs);
+
+/**
+ * mori_bootstrap_exchange() - a collective step in which each rank swaps an item with its peers
+ * @peers: @count different ranks, each of which lists this rank too; there may be none
+ * @given: an item of @size bytes for each peer, in the order of @peers; @size is the same on all
+ * @got: receives each peer's item for this rank, in that order; may be @given
+ *
+ * If the lists are not symmetric, only the ranks that notice fail, with -EPROTO.
+ */
+int mori_bootstrap_exchange(struct mori_bootstrap *bootstrap, const char *step, int failure,
+			    const int *peers, int count, const void *given, size_t size, void *got);
+
 /** mori_bootstrap_ended() - whether a rank has ended or timed out */
 bool mori_bootstrap_ended(const struct mori_bootstrap *bootstrap);
 
-/** mori_bootstrap_socket() - the connection to @rank, or -1; ranks connect only to rank 0 */
-int mori_bootstrap_socket(const struct mori_bootstrap *bootstrap, int rank);
+/** mori_bootstrap_leads() - whether this rank is its group's leader */
+bool mori_bootstrap_leads(const struct mori_bootstrap *bootstrap);
+
+/** mori_bootstrap_neighbours() - list this rank's connections; returns how many there are */
+int mori_bootstrap_neighbours(const struct mori_bootstrap *bootstrap,
+			      struct mori_neighbour out[MORI_BOOTSTRAP_NEIGHBOURS]);
 
 /** mori_ranks_text() - such as "rank 2" or "ranks 1, 4-7", for the @count entries that are set */
 const char *mori_ranks_text(const bool *listed, int count, char *text, size_t size);

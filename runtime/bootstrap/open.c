@@ -1,156 +1,187 @@
-/* Connecting the ranks: each sends rank 0 a hello, and rank 0 accepts the ranks of its own job. */
+/* Opening the bootstrap: rank 0 admits the ranks of its own job, and each leader its group. */
 #include <arpa/inet.h>
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "runtime/base/listener.h"
-#include "runtime/bootstrap/state.h"
+#include "runtime/bootstrap/join.h"
 
-#define REDIAL (10 * MORI_MILLISECOND)
-#define REDIAL_AFTER_REFUSAL MORI_SECOND
-#define CONNECT_SECONDS 2
-#define AGE_SLACK_MS 100
-#define WELCOME "welcome"
-#define JOB_ID_ADVICE "; ranks that different processes start need the same MORI_JOB_ID"
-#define HELLO_SIZE 56
-#define CREDENTIALS_SIZE offsetof(struct mori_rendezvous, root)
-
-/* On the wire, it follows the rendezvous's magic and secret. */
-struct hello {
-	int32_t rank, ranks, timeout_ms;
-	int64_t age_ms, launcher_age_ms; /* 0 unless they tell jobs apart */
-};
-
-static void encode_hello(const struct mori_rendezvous *rendezvous, const struct hello *hello,
-			 uint8_t bytes[HELLO_SIZE])
+static void note_other_job(void *join, int fd MORI_UNUSED, const void *hello MORI_UNUSED)
 {
-	struct mori_codec out = mori_codec_of(bytes, HELLO_SIZE);
-
-	mori_put_bytes(&out, rendezvous, CREDENTIALS_SIZE);
-	mori_put32(&out, hello->rank);
-	mori_put32(&out, hello->ranks);
-	mori_put(&out, hello->timeout_ms);
-	mori_put(&out, hello->age_ms);
-	mori_put(&out, hello->launcher_age_ms);
+	((struct mori_join *)join)->saw_other_job = true;
 }
 
-static struct hello decode_hello(uint8_t bytes[HELLO_SIZE])
+int mori_join_listen(struct mori_join *join, struct mori_endpoint *at)
 {
-	struct mori_codec in = { bytes + CREDENTIALS_SIZE, bytes + HELLO_SIZE };
-	struct hello hello;
+	struct mori_listener_config config = {
+		.hello_size = MORI_HELLO_SIZE,
+		.secret_size = MORI_CREDENTIALS_SIZE,
+		.secret = join->rendezvous,
+		.expected = join->bootstrap->ranks,
+		.on_reject = note_other_job,
+		.owner = join,
+	};
+	enum mori_binding binding = join->rendezvous->binding;
+	int err = binding == MORI_BIND_ANY ? -EADDRNOTAVAIL
+					   : mori_listener_open(&join->listener, at, &config);
 
-	hello.rank = (int32_t)mori_get32(&in);
-	hello.ranks = (int32_t)mori_get32(&in);
-	hello.timeout_ms = (int32_t)mori_get(&in);
-	hello.age_ms = (int64_t)mori_get(&in);
-	hello.launcher_age_ms = (int64_t)mori_get(&in);
-	return hello;
+	if (err != -EADDRNOTAVAIL || binding == MORI_BIND_ROOT)
+		return err;
+	memset(at->address, 0, sizeof(at->address));
+	return mori_listener_open(&join->listener, at, &config);
 }
 
-static int64_t age_ms(int64_t started_ms)
+/* For a rank of @group. The first group needs no list, since rank 0 leads it. */
+static void send_leaders(struct mori_join *join, struct mori_bootstrap_link *link, const char *step,
+			 int group)
 {
-	struct timespec now;
+	uint8_t bytes[MORI_LEADERS_SIZE];
+	struct mori_codec out = mori_codec_of(bytes, sizeof(bytes));
 
-	clock_gettime(CLOCK_BOOTTIME, &now);
-	return started_ms ? MAX(now.tv_sec * 1000 + now.tv_nsec / 1000000 - started_ms, 1) : 0;
-}
-
-static bool is_of_this_job(const struct hello *hello, const struct mori_rendezvous *rendezvous)
-{
-	return !hello->age_ms || !rendezvous->started_ms ||
-	       (hello->age_ms <= age_ms(rendezvous->launcher_started_ms) + AGE_SLACK_MS &&
-		age_ms(rendezvous->started_ms) - AGE_SLACK_MS <= hello->launcher_age_ms);
-}
-
-/* Takes over @fd. Returns whether the rank has joined. */
-static bool admit(struct mori_bootstrap *bootstrap, int fd, const struct hello *hello,
-		  struct mori_bootstrap_outcome *outcome)
-{
-	mori_bootstrap_reply(fd, WELCOME, &(struct mori_bootstrap_outcome){ 0 }, NULL, 0,
-			     mori_now() + MORI_BOOTSTRAP_GRACE);
-	if (hello->ranks != bootstrap->ranks)
-		mori_bootstrap_fail(outcome, EINVAL, true,
-				    "rank %d expects %d ranks, and rank 0 expects %d", hello->rank,
-				    hello->ranks, bootstrap->ranks);
-	else if (hello->rank < 1 || hello->rank >= hello->ranks || !bootstrap->missing[hello->rank])
-		mori_bootstrap_fail(outcome, EINVAL, true, "two processes claim to be rank %d",
-				    hello->rank);
-	if (outcome->error) {
-		mori_bootstrap_reply(fd, "", outcome, NULL, 0, mori_now() + MORI_BOOTSTRAP_GRACE);
-		close(fd);
-		return false;
+	for (int i = 0; group && i < mori_group_count(join->bootstrap); i++) {
+		mori_put32(&out, join->leaders[i].rank);
+		mori_put_bytes(&out, &join->leaders[i].at, sizeof(join->leaders[i].at));
 	}
-	bootstrap->fds[hello->rank] = fd;
+	mori_bootstrap_post_outcome(link, step, &join->outcome, bytes, out.at - bytes);
+	mori_bootstrap_flush(link, 1, mori_now() + MORI_BOOTSTRAP_GRACE);
+}
+
+/* Frees @data, which is that of rank 0's latest frame. */
+static void read_leaders(struct mori_join *join, char *data)
+{
+	struct mori_codec in = mori_codec_of(data, join->bootstrap->leaders[0].frame.size);
+
+	for (int i = 0; i < mori_group_count(join->bootstrap); i++) {
+		struct mori_leader *leader = &join->leaders[i];
+
+		leader->rank = (int32_t)mori_get32(&in);
+		mori_get_bytes(&in, &leader->at, sizeof(leader->at));
+		in.bad |= leader->rank < 0 || leader->rank >= join->bootstrap->ranks ||
+			  (leader->rank && mori_group_of(leader->rank) != i);
+	}
+	if (in.bad || !join->leaders[mori_group_of(join->bootstrap->rank)].rank)
+		mori_bootstrap_fail(&join->outcome, EPROTO, true,
+				    "rank 0 sends a bad list of leaders");
+	free(data);
+}
+
+/* A leader's place for @rank, which is of its own group or leads another. */
+static struct mori_bootstrap_link *link_to(struct mori_bootstrap *bootstrap, int rank)
+{
+	return mori_group_of(rank) == mori_group_of(bootstrap->rank)
+		       ? &bootstrap->members[rank % MORI_BOOTSTRAP_GROUP]
+		       : &bootstrap->leaders[mori_group_of(rank)];
+}
+
+static void check_hello(struct mori_join *join, const struct mori_hello *hello)
+{
+	const struct mori_bootstrap *bootstrap = join->bootstrap;
+
+	if (hello->ranks != bootstrap->ranks)
+		mori_bootstrap_fail(&join->outcome, EINVAL, true,
+				    "rank %d expects %d ranks, and rank %d expects %d", hello->rank,
+				    hello->ranks, bootstrap->rank, bootstrap->ranks);
+	else if (hello->rank < 1 || hello->rank >= hello->ranks || !bootstrap->missing[hello->rank])
+		mori_bootstrap_fail(&join->outcome, EINVAL, true,
+				    "two processes claim to be rank %d", hello->rank);
+}
+
+/* Takes over @fd. Rank 0 keeps the connections of its own group, and of the leaders. */
+static void admit(struct mori_join *join, int fd, const struct mori_hello *hello)
+{
+	struct mori_bootstrap *bootstrap = join->bootstrap;
+	struct mori_bootstrap_link link = { hello->rank, fd };
+	int group = mori_group_of(hello->rank);
+	struct mori_endpoint at = { 0 };
+
+	check_hello(join, hello);
+	if (!join->outcome.error && group &&
+	    mori_socket_receive(fd, &at, sizeof(at), mori_now() + MORI_BOOTSTRAP_GRACE))
+		mori_bootstrap_fail(&join->outcome, ECONNRESET, true, "rank %d has ended",
+				    hello->rank);
+	if (join->outcome.error) {
+		mori_bootstrap_post(&link, MORI_WELCOME, 0, 0, NULL, 0);
+		send_leaders(join, &link, "", 0);
+		close(fd);
+		return;
+	}
 	bootstrap->missing[hello->rank] = false;
+	if (group && !join->leaders[group].rank)
+		join->leaders[group] = (struct mori_leader){ hello->rank, at };
+	send_leaders(join, &link, MORI_WELCOME, group);
+	if (!group || join->leaders[group].rank == hello->rank)
+		*link_to(bootstrap, hello->rank) = link;
+	else
+		close(fd);
+}
+
+/* Takes over @fd, which a later leader or a rank of this leader's group has opened. */
+static void attach(struct mori_join *join, int fd, const struct mori_hello *hello)
+{
+	struct mori_bootstrap *bootstrap = join->bootstrap;
+
+	check_hello(join, hello);
+	if (!join->outcome.error && link_to(bootstrap, hello->rank)->fd >= 0)
+		mori_bootstrap_fail(&join->outcome, EPROTO, true, "ranks %d and %d both lead",
+				    link_to(bootstrap, hello->rank)->rank, hello->rank);
+	if (join->outcome.error) {
+		close(fd);
+		return;
+	}
+	bootstrap->missing[hello->rank] = false;
+	*link_to(bootstrap, hello->rank) = (struct mori_bootstrap_link){ hello->rank, fd };
+}
+
+/* Handles one connection. Returns false if none came by @deadline. */
+static bool accept_one(struct mori_join *join, int64_t deadline)
+{
+	uint8_t bytes[MORI_HELLO_SIZE] = { 0 };
+	int fd = mori_listener_wait(&join->listener, bytes, deadline);
+	struct mori_hello hello = mori_hello_decode(bytes);
+
+	if (fd == -ETIMEDOUT)
+		return false;
+	if (fd == -EMFILE || fd == -ENFILE) {
+		mori_bootstrap_fail(&join->outcome, fd, true,
+				    "rank %d has too many open files; raise ulimit -n",
+				    join->bootstrap->rank);
+	} else if (fd < 0) {
+		mori_bootstrap_fail(&join->outcome, fd, true, "accept: %s", strerror(-fd));
+	} else if (!mori_hello_is_of_job(&hello, join->rendezvous)) {
+		join->saw_other_job = true;
+		close(fd);
+	} else {
+		(join->bootstrap->rank ? attach : admit)(join, fd, &hello);
+		mori_bootstrap_limit_deadline(&join->deadline, hello.timeout_ms);
+	}
 	return true;
 }
 
-static void admit_all(struct mori_bootstrap *bootstrap, const struct mori_rendezvous *rendezvous,
-		      struct mori_listener *listener, bool *saw_other_job,
-		      struct mori_bootstrap_outcome *outcome)
+static void accept_missing(struct mori_join *join, int64_t grace)
 {
-	int64_t deadline = mori_deadline_in(bootstrap->seconds);
-	int left = mori_bootstrap_expect_all(bootstrap);
+	struct mori_bootstrap *bootstrap = join->bootstrap;
 
-	while (left && !outcome->error) {
-		uint8_t bytes[HELLO_SIZE] = { 0 };
-		int fd = mori_listener_wait(listener, bytes, deadline);
-		struct hello hello = decode_hello(bytes);
-
-		if (fd == -ETIMEDOUT) {
-			mori_bootstrap_fail_missing(bootstrap, outcome);
-		} else if (fd == -EMFILE || fd == -ENFILE) {
-			mori_bootstrap_fail(outcome, fd, true,
-					    "rank 0 has too many open files; raise ulimit -n");
-		} else if (fd < 0) {
-			mori_bootstrap_fail(outcome, fd, true, "accept: %s", strerror(-fd));
-		} else if (!is_of_this_job(&hello, rendezvous)) {
-			*saw_other_job = true;
-			close(fd);
-		} else if (admit(bootstrap, fd, &hello, outcome)) {
-			mori_bootstrap_limit_deadline(&deadline, hello.timeout_ms);
-			left--;
-		}
-	}
+	while (!join->outcome.error && memchr(bootstrap->missing, true, bootstrap->ranks))
+		if (!accept_one(join, join->deadline + grace))
+			mori_bootstrap_fail_missing(bootstrap, &join->outcome);
 }
 
-static void note_other_job(void *saw_other_job, int fd MORI_UNUSED, const void *hello MORI_UNUSED)
+static void answer_members(struct mori_join *join)
 {
-	*(bool *)saw_other_job = true;
+	for (int i = 0; i < MORI_BOOTSTRAP_GROUP; i++)
+		send_leaders(join, &join->bootstrap->members[i], "", 0);
 }
 
-static int listen_at(const struct mori_rendezvous *rendezvous, struct mori_endpoint *at,
-		     const struct mori_listener_config *config, struct mori_listener *listener)
+static void join_as_rank_0(struct mori_join *join)
 {
-	int err = rendezvous->binding == MORI_BIND_ANY ? -EADDRNOTAVAIL
-						       : mori_listener_open(listener, at, config);
-
-	if (err != -EADDRNOTAVAIL || rendezvous->binding == MORI_BIND_ROOT)
-		return err;
-	memset(at->address, 0, sizeof(at->address));
-	return mori_listener_open(listener, at, config);
-}
-
-static void accept_ranks(struct mori_bootstrap *bootstrap, const struct mori_rendezvous *rendezvous,
-			 struct mori_bootstrap_outcome *outcome)
-{
-	bool saw_other_job = false;
-	struct mori_listener_config config = {
-		.hello_size = HELLO_SIZE,
-		.secret_size = CREDENTIALS_SIZE,
-		.secret = rendezvous,
-		.expected = bootstrap->ranks,
-		.on_reject = note_other_job,
-		.owner = &saw_other_job,
-	};
+	const struct mori_rendezvous *rendezvous = join->rendezvous;
+	struct mori_bootstrap_outcome *outcome = &join->outcome;
 	struct mori_endpoint at = rendezvous->root;
 	char address[INET6_ADDRSTRLEN];
-	struct mori_listener listener;
-	int err = listen_at(rendezvous, &at, &config, &listener);
+	int err = mori_join_listen(join, &at);
 
 	if (err == -EADDRINUSE && rendezvous->spare_port_be) {
 		at.port_be = rendezvous->spare_port_be;
-		err = listen_at(rendezvous, &at, &config, &listener);
+		err = mori_join_listen(join, &at);
 	}
 	if (err) {
 		mori_bootstrap_fail(
@@ -159,162 +190,135 @@ static void accept_ranks(struct mori_bootstrap *bootstrap, const struct mori_ren
 			mori_address_text(at.address, address), ntohs(at.port_be), strerror(-err));
 		return;
 	}
-	admit_all(bootstrap, rendezvous, &listener, &saw_other_job, outcome);
-	mori_listener_close(&listener);
-	if (outcome->error == -ETIMEDOUT && saw_other_job && rendezvous->spare_port_be)
-		strncat(outcome->text, ", but a rank of another job did" JOB_ID_ADVICE,
+	accept_missing(join, 0);
+	/* Before any rank goes on, and perhaps calls this port for another bootstrap. */
+	mori_listener_close(&join->listener);
+	if (outcome->error == -ETIMEDOUT && join->saw_other_job && rendezvous->spare_port_be)
+		strncat(outcome->text, ", but a rank of another job did" MORI_JOB_ID_ADVICE,
 			sizeof(outcome->text) - strlen(outcome->text) - 1);
-	mori_bootstrap_reply_all(bootstrap, "", outcome, NULL, 0);
+	for (int group = 1; group < mori_group_count(join->bootstrap); group++)
+		send_leaders(join, &join->bootstrap->leaders[group], "", group);
+	answer_members(join);
 }
 
-/* Connecting to a local port with no listener can connect the socket to itself. */
-static int dial(const struct mori_endpoint *root, int64_t deadline)
+/* Accepts ranks until rank 0 says whether all have come, and who the leaders are. */
+static void await_rank_0(struct mori_join *join)
 {
-	struct sockaddr_storage address;
-	struct mori_endpoint own;
-	socklen_t size = sizeof(address);
-	int fd = mori_socket_connect(root, deadline);
+	struct mori_bootstrap_link *link = &join->bootstrap->leaders[0];
+	struct pollfd polled[] = { { link->fd, POLLIN }, { join->listener.wait_fd, POLLIN } };
+	int64_t deadline;
+	char *data;
 
-	if (fd < 0 || getsockname(fd, (struct sockaddr *)&address, &size))
-		return fd;
-	mori_endpoint_from_sockaddr((struct sockaddr *)&address, &own);
-	if (memcmp(&own, root, sizeof(own)))
-		return fd;
-	close(fd);
-	return -ECONNREFUSED;
+	do {
+		deadline = join->deadline + MORI_BOOTSTRAP_GRACE / 2;
+		poll(polled, ARRAY_SIZE(polled), mori_deadline_ms(deadline));
+		while (!join->outcome.error && accept_one(join, 0))
+			;
+	} while (!join->outcome.error && !polled[0].revents && !mori_deadline_passed(deadline));
+	if (join->outcome.error)
+		return;
+	data = mori_bootstrap_await_reply(join->bootstrap, link, MORI_LEADERS_SIZE, deadline,
+					  &join->outcome);
+	if (data)
+		read_leaders(join, data);
 }
 
-/* One of the ports where rank 0 may listen. Another program may be there, and never reply. */
-struct attempt {
-	struct mori_endpoint root;
-	int fd, err;
-	int64_t redial_at;
-	size_t received;
-	char frame[MORI_BOOTSTRAP_FRAME_SIZE]; /* begins with the name of its step */
-};
-
-static void send_hello(const struct mori_bootstrap *bootstrap,
-		       const struct mori_rendezvous *rendezvous, struct attempt *attempt,
-		       int64_t deadline)
+static void join_as_leader(struct mori_join *join)
 {
-	struct hello hello = { .rank = bootstrap->rank, .ranks = bootstrap->ranks };
-	int fd = dial(&attempt->root, MIN(deadline, mori_deadline_in(CONNECT_SECONDS)));
-	uint8_t bytes[HELLO_SIZE];
+	struct mori_bootstrap *bootstrap = join->bootstrap;
+	int own = mori_group_of(bootstrap->rank), groups = mori_group_count(bootstrap);
 
-	if (fd < 0) {
-		attempt->err = fd;
-		attempt->redial_at = mori_now() + REDIAL;
+	bootstrap->leads = true;
+	for (int group = 1; group < groups && !join->outcome.error; group++)
+		if (group != own && join->leaders[group].rank)
+			mori_join_call_leader(join, group);
+	if (!join->outcome.error)
+		await_rank_0(join);
+	for (int rank = 1; rank < bootstrap->ranks; rank++) {
+		int group = mori_group_of(rank);
+
+		bootstrap->missing[rank] &= group == own || (rank == join->leaders[group].rank &&
+							     bootstrap->leaders[group].fd < 0);
+	}
+	accept_missing(join, MORI_BOOTSTRAP_GRACE / 2);
+	answer_members(join);
+	/* The other leaders may have gone on, and read this in their first step. */
+	for (int group = 0; join->outcome.error && group < groups; group++)
+		send_leaders(join, &bootstrap->leaders[group], "", 0);
+}
+
+static void join_as_member(struct mori_join *join, int group)
+{
+	mori_listener_close(&join->listener);
+	if (group) {
+		mori_bootstrap_link_close(&join->bootstrap->leaders[0]);
+		mori_join_call_leader(join, group);
+	}
+	if (!join->outcome.error)
+		free(mori_bootstrap_await_reply(join->bootstrap, &join->bootstrap->leaders[group],
+						0, join->deadline + MORI_BOOTSTRAP_GRACE,
+						&join->outcome));
+}
+
+static void join_through_rank_0(struct mori_join *join)
+{
+	struct mori_bootstrap_link *link = &join->bootstrap->leaders[0];
+	int rank = join->bootstrap->rank, group = mori_group_of(rank);
+
+	mori_join_call_rank_0(join);
+	if (join->outcome.error)
+		return;
+	/* A welcome without leaders is for the first group, or is followed by an error. */
+	if (!group || !link->frame.size) {
+		free(mori_bootstrap_take(link));
+		join_as_member(join, 0);
+		if (group)
+			mori_bootstrap_fail(&join->outcome, EPROTO, true, "rank 0 names no leader");
 		return;
 	}
-	attempt->fd = fd;
-	attempt->received = 0;
-	attempt->err = -ETIMEDOUT;
-	hello.timeout_ms = mori_deadline_ms(deadline);
-	hello.age_ms = age_ms(rendezvous->started_ms);
-	hello.launcher_age_ms = age_ms(rendezvous->launcher_started_ms);
-	encode_hello(rendezvous, &hello, bytes);
-	mori_socket_send(fd, bytes, sizeof(bytes), deadline);
-}
-
-static bool is_accepted(struct attempt *attempt)
-{
-	int err = mori_socket_receive_some(attempt->fd, attempt->frame, sizeof(attempt->frame),
-					   &attempt->received);
-
-	if (err == -EAGAIN)
-		return false;
-	if (!err && !memcmp(attempt->frame, WELCOME, sizeof(WELCOME)))
-		return true;
-	mori_fd_close(&attempt->fd);
-	attempt->err = -EADDRINUSE;
-	attempt->redial_at = mori_now() + REDIAL_AFTER_REFUSAL;
-	return false;
-}
-
-/* Returns the connection, or the error at the first port. */
-static int find_rank_0(const struct mori_bootstrap *bootstrap,
-		       const struct mori_rendezvous *rendezvous, int64_t deadline)
-{
-	struct attempt attempts[2] = { { rendezvous->root, -1 }, { rendezvous->root, -1 } };
-	int count = rendezvous->spare_port_be ? 2 : 1, fd = -1;
-
-	attempts[1].root.port_be = rendezvous->spare_port_be;
-	attempts[1].redial_at = mori_now() + REDIAL;
-	do {
-		struct pollfd polled[2];
-
-		for (int i = 0; i < count; i++) {
-			if (attempts[i].fd < 0 && mori_deadline_passed(attempts[i].redial_at))
-				send_hello(bootstrap, rendezvous, &attempts[i], deadline);
-			polled[i] = (struct pollfd){ attempts[i].fd, POLLIN };
-		}
-		poll(polled, count, REDIAL / MORI_MILLISECOND);
-		for (int i = 0; i < count && fd < 0; i++)
-			if (polled[i].revents && is_accepted(&attempts[i]))
-				fd = attempts[i].fd;
-		/* Without a spare port, a rejection is final. */
-	} while (fd < 0 && !mori_deadline_passed(deadline) &&
-		 (count > 1 || attempts[0].err != -EADDRINUSE));
-	for (int i = 0; i < count; i++)
-		if (attempts[i].fd != fd)
-			mori_fd_close(&attempts[i].fd);
-	return fd >= 0 ? fd : attempts[0].err;
-}
-
-static void connect_to_rank_0(struct mori_bootstrap *bootstrap,
-			      const struct mori_rendezvous *rendezvous,
-			      struct mori_bootstrap_outcome *outcome)
-{
-	int64_t deadline = mori_deadline_in(bootstrap->seconds);
-	int fd = find_rank_0(bootstrap, rendezvous, deadline),
-	    port = ntohs(rendezvous->root.port_be);
-	const char *advice = rendezvous->spare_port_be ? JOB_ID_ADVICE : "";
-	char address[INET6_ADDRSTRLEN];
-
-	mori_address_text(rendezvous->root.address, address);
-	if (fd == -EADDRINUSE) {
-		mori_bootstrap_fail(
-			outcome, fd, true,
-			"rank 0 has ended, or its port belongs to another job: %s port %d%s",
-			address, port, advice);
-	} else if (fd < 0) {
-		mori_bootstrap_fail(outcome, ETIMEDOUT, true,
-				    "rank 0 did not answer at %s port %d within %g s: %s%s",
-				    address, port, bootstrap->seconds, strerror(-fd), advice);
-	} else {
-		bootstrap->fds[0] = fd;
-		mori_bootstrap_recv_reply(bootstrap, NULL, 0, deadline, outcome);
-	}
+	read_leaders(join, mori_bootstrap_take(link));
+	if (join->outcome.error)
+		return;
+	if (join->leaders[group].rank == rank)
+		join_as_leader(join);
+	else
+		join_as_member(join, group);
 }
 
 int mori_bootstrap_open(const struct mori_rendezvous *rendezvous, int rank, int ranks,
 			double seconds, struct mori_bootstrap **out)
 {
-	struct mori_bootstrap_outcome outcome = { 0 };
+	struct mori_join join = { .rendezvous = rendezvous, .deadline = mori_deadline_in(seconds) };
 	struct mori_bootstrap *bootstrap;
 
-	if (ranks < 1 || ranks > MORI_BOOTSTRAP_MAX_RANKS || rank < 0 || rank >= ranks)
+	if (ranks > MORI_BOOTSTRAP_MAX_RANKS)
+		return mori_log_error(EINVAL, "a job has at most %d ranks, and this one has %d",
+				      MORI_BOOTSTRAP_MAX_RANKS, ranks);
+	if (ranks < 1 || rank < 0 || rank >= ranks)
 		return mori_log_error(EINVAL, "there is no rank %d of %d", rank, ranks);
 	if (ranks > 1 &&
 	    memcmp(rendezvous->magic, MORI_RENDEZVOUS_MAGIC, sizeof(rendezvous->magic)))
 		return mori_log_error(
 			EINVAL, "rank %d: the id is not one from mori_shmem_create_id()", rank);
-	bootstrap = calloc(1, sizeof(*bootstrap) + ranks * sizeof(bootstrap->fds[0]));
+	join.bootstrap = bootstrap = malloc(sizeof(*bootstrap));
 	if (!bootstrap)
 		return mori_log_errno(ENOMEM, "rank %d: allocate the bootstrap", rank);
-	*bootstrap = (struct mori_bootstrap){ rank, ranks, seconds };
-	memset(bootstrap->fds, -1, ranks * sizeof(bootstrap->fds[0]));
-	bootstrap->missing = calloc(ranks, sizeof(*bootstrap->missing));
-	bootstrap->polled = calloc(ranks, sizeof(*bootstrap->polled));
-	if (!bootstrap->missing || !bootstrap->polled)
-		mori_bootstrap_fail(&outcome, ENOMEM, true, "out of memory");
-	else if (rank)
-		connect_to_rank_0(bootstrap, rendezvous, &outcome);
+	*bootstrap = (struct mori_bootstrap){ rank, ranks, seconds, .leads = !rank };
+	for (int i = 0; i < MORI_BOOTSTRAP_GROUPS; i++)
+		bootstrap->leaders[i].fd = -1;
+	for (int i = 0; i < MORI_BOOTSTRAP_GROUP; i++)
+		bootstrap->members[i].fd = -1;
+	for (int other = 1; other < ranks; other++)
+		bootstrap->missing[other] = other != rank;
+	if (rank)
+		join_through_rank_0(&join);
 	else if (ranks > 1)
-		accept_ranks(bootstrap, rendezvous, &outcome);
-	if (outcome.error) {
+		join_as_rank_0(&join);
+	mori_listener_close(&join.listener);
+	if (join.outcome.error) {
 		mori_bootstrap_close(bootstrap);
-		return mori_log_error(outcome.error, "rank %d: bootstrap: %s", rank, outcome.text);
+		return mori_log_error(join.outcome.error, "rank %d: bootstrap: %s", rank,
+				      join.outcome.text);
 	}
 	*out = bootstrap;
 	return 0;
@@ -324,9 +328,30 @@ void mori_bootstrap_close(struct mori_bootstrap *bootstrap)
 {
 	if (!bootstrap)
 		return;
-	for (int rank = 0; rank < bootstrap->ranks; rank++)
-		mori_fd_close(&bootstrap->fds[rank]);
-	free(bootstrap->missing);
-	free(bootstrap->polled);
+	for (int i = 0; i < MORI_BOOTSTRAP_GROUPS; i++)
+		mori_bootstrap_link_close(&bootstrap->leaders[i]);
+	for (int i = 0; i < MORI_BOOTSTRAP_GROUP; i++)
+		mori_bootstrap_link_close(&bootstrap->members[i]);
 	free(bootstrap);
+}
+
+bool mori_bootstrap_leads(const struct mori_bootstrap *bootstrap)
+{
+	return bootstrap->leads;
+}
+
+int mori_bootstrap_neighbours(const struct mori_bootstrap *bootstrap,
+			      struct mori_neighbour out[MORI_BOOTSTRAP_NEIGHBOURS])
+{
+	int count = 0;
+
+	for (int i = 0; i < MORI_BOOTSTRAP_NEIGHBOURS; i++) {
+		const struct mori_bootstrap_link *link =
+			i < MORI_BOOTSTRAP_GROUP ? &bootstrap->members[i]
+						 : &bootstrap->leaders[i - MORI_BOOTSTRAP_GROUP];
+
+		if (link->fd >= 0)
+			out[count++] = (struct mori_neighbour){ link->rank, link->fd };
+	}
+	return count;
 }

@@ -124,17 +124,11 @@ static bool keep_first_host(void *host, char *name)
 	return false;
 }
 
-static bool is_loopback(const struct mori_endpoint *endpoint)
-{
-	return !memcmp(endpoint->address, loopback_v4.address, 13) ||
-	       !memcmp(endpoint->address, &in6addr_loopback, 16);
-}
-
 static enum mori_binding binding_for(const char *host, const struct mori_endpoint *root)
 {
 	struct in_addr numeric;
 
-	if (!is_loopback(root))
+	if (!mori_endpoint_is_loopback(root))
 		return MORI_BIND_ROOT_IF_OWN;
 	/* Debian gives a machine's own name the address 127.0.1.1. */
 	return root->address[12] == 127 && memcmp(root->address, loopback_v4.address, 16) &&
@@ -181,7 +175,8 @@ static uint64_t mix_text(uint64_t hash, const char *text)
 static int identify_job(const struct mori_launcher_kind *launcher, bool has_job_token,
 			struct mori_rendezvous *rendezvous, uint64_t *hash)
 {
-	bool one_machine = is_loopback(&rendezvous->root) && rendezvous->binding == MORI_BIND_ROOT;
+	bool one_machine = mori_endpoint_is_loopback(&rendezvous->root) &&
+			   rendezvous->binding == MORI_BIND_ROOT;
 	bool one_launcher = mori_launcher_is_local(launcher) ||
 			    (one_machine && !mori_env_text(launcher->local_ranks));
 	char boot_id[MORI_NODE_ID_SIZE] = "";

@@ -210,10 +210,12 @@ static int start_monitor(struct mori_shmem *shmem, const struct mori_rendezvous 
 	for (int peer = 0; peer < shmem->ranks; peer++)
 		if (!strncmp(infos[peer].node, infos[shmem->rank].node, sizeof(infos->node)))
 			processes[peer] = infos[peer].owner;
-	err = mori_bootstrap_open(rendezvous, shmem->rank, shmem->ranks, shmem->bootstrap_timeout,
-				  &connections);
+	err = mori_monitor_open(shmem, &shmem->monitor);
 	if (!err)
-		err = mori_monitor_open(shmem, connections, processes, &shmem->monitor);
+		err = mori_bootstrap_open(rendezvous, shmem->rank, shmem->ranks,
+					  shmem->bootstrap_timeout, &connections);
+	if (!err)
+		err = mori_monitor_watch(shmem->monitor, connections, processes);
 	return err ? err : mori_monitor_add(shmem->monitor, shmem->view.link.report);
 }
 

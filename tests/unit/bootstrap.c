@@ -4,11 +4,11 @@
 #include <arpa/inet.h>
 #include <mori/shmem.h>
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "runtime/base/clock.h"
-#include "runtime/base/log.h"
+#include "runtime/bootstrap/state.h"
 #include "tests/unit/unit.h"
 
 #define LONG_TIMEOUT 60
@@ -162,6 +162,168 @@ TEST(other_connections_do_not_disturb_a_rendezvous)
 	assert_int_equal(root.err | peer.err, 0);
 }
 
+/* Three groups, of which the last is not full. */
+#define MANY (2 * MORI_BOOTSTRAP_GROUP + 5)
+
+/* Without @absent, which may be -1. Only the last rank has the timeout @seconds. Free the result.
+ */
+static struct rank *run_many(int (*work)(struct rank *, struct mori_bootstrap *), double seconds,
+			     int absent)
+{
+	struct rank *ranks = calloc(MANY, sizeof(*ranks));
+	int count = 0;
+
+	for (int rank = 0; rank < MANY; rank++)
+		if (rank != absent)
+			ranks[count++] = (struct rank){ rank, MANY, LONG_TIMEOUT, work };
+	ranks[count - 1].seconds = seconds;
+	run_all(ranks, count);
+	return ranks;
+}
+
+static void add(void *sum, const void *next, size_t size MORI_UNUSED)
+{
+	*(int *)sum += *(const int *)next;
+}
+
+#define REQUIRE(condition)                                                                         \
+	if (!(condition))                                                                          \
+	return mori_log_error(EPROTO, "line %d; %s", __LINE__, mori_last_error())
+
+/* Large enough that the leaders' sends to each other cannot finish before they receive. */
+static int swap_with_own_rail(int self, struct mori_bootstrap *bootstrap)
+{
+	struct item {
+		int from, to;
+		char padding[32 << 10];
+	} *items = calloc(MANY / 8 + 1, sizeof(*items));
+	int peers[MANY], count = 0, err;
+
+	for (int peer = MANY - 1; peer >= 0 && self % 8 != 7; peer--) {
+		if (peer % 8 == self % 8 && peer != self) {
+			items[count] = (struct item){ self, peer };
+			peers[count++] = peer;
+		}
+	}
+	err = mori_bootstrap_exchange(bootstrap, "swap", 0, peers, count, items, sizeof(*items),
+				      items);
+	for (int i = 0; i < count; i++)
+		err |= items[i].from != peers[i] || items[i].to != self;
+	free(items);
+	return err;
+}
+
+static int take_every_step(struct rank *rank, struct mori_bootstrap *bootstrap)
+{
+	int self = rank->rank, all[MANY], value = self, other, theirs;
+	int own = self == 70 || self == 130 ? mori_log_error(ENOMEM, "no room at %d", self) : 0;
+
+	REQUIRE(mori_bootstrap_gather(bootstrap, "fail", own, &self, sizeof(self), all) == -ENOMEM);
+	REQUIRE(own || strstr(mori_last_error(), "rank 70 failed: no room at 70"));
+	REQUIRE(!mori_bootstrap_gather(bootstrap, "gather", 0, &self, sizeof(self), all));
+	for (int i = 0; i < MANY; i++)
+		REQUIRE(all[i] == i);
+	REQUIRE(!mori_bootstrap_fetch(bootstrap, "fetch", 0, 100, &value, sizeof(value)));
+	REQUIRE(value == (self ? self : 100));
+	REQUIRE(!mori_bootstrap_broadcast(bootstrap, "send", 0, 131, &value, sizeof(value)));
+	REQUIRE(value == 131);
+	value = self;
+	REQUIRE(!mori_bootstrap_reduce(bootstrap, "add", 0, &value, sizeof(value), add));
+	REQUIRE(value == MANY * (MANY - 1) / 2);
+	for (int odd = -1; odd < MANY; odd += odd < 0 ? 1 : 32) {
+		value = self == odd ? 1000 + odd : 7;
+		REQUIRE(!mori_bootstrap_compare(bootstrap, "compare", 0, &value, sizeof(value),
+						&other, &theirs));
+		REQUIRE(other == (self != odd ? odd : !odd));
+		REQUIRE(other < 0 || theirs == (self == odd ? 7 : 1000 + odd));
+	}
+	REQUIRE(!swap_with_own_rail(self, bootstrap));
+	REQUIRE(mori_bootstrap_exchange(bootstrap, "one way", 0, &(int){ 90 }, self == 3, &value,
+					sizeof(value),
+					&value) == (self == 3 || self == 90 ? -EPROTO : 0));
+	return 0;
+}
+
+TEST(every_step_works_across_groups)
+{
+	struct rank *ranks = run_many(take_every_step, LONG_TIMEOUT, -1);
+
+	for (int i = 0; i < MANY; i++)
+		assert_string_equal(ranks[i].err ? ranks[i].error : "", "");
+	free(ranks);
+}
+
+TEST(all_groups_learn_who_never_came)
+{
+	struct rank *ranks = run_many(NULL, 1, MORI_BOOTSTRAP_GROUP);
+
+	for (int i = 0; i < MANY - 1; i++)
+		assert_contains(ranks[i].error, "rank 64 of 133 did not come");
+	free(ranks);
+}
+
+/* Chosen among those that do not lead, or that do. */
+static struct {
+	bool leads, ends;
+	atomic_int rank, waiting;
+} victim;
+
+static int lose_a_rank(struct rank *rank, struct mori_bootstrap *bootstrap)
+{
+	int nobody = 0, err;
+
+	if (rank->rank / MORI_BOOTSTRAP_GROUP == 1 &&
+	    mori_bootstrap_leads(bootstrap) == victim.leads)
+		atomic_compare_exchange_strong(&victim.rank, &nobody, rank->rank);
+	REQUIRE(!mori_bootstrap_gather(bootstrap, "choose", 0, NULL, 0, NULL));
+	if (victim.rank == rank->rank && victim.ends)
+		return 0;
+	/* One rank's deadline counts for all groups. A leader's own group must wait out its own. */
+	if (rank->rank == 130 || victim.leads)
+		bootstrap->seconds = 0.3;
+	while (victim.rank == rank->rank && victim.waiting > 1)
+		usleep(1000);
+	err = mori_bootstrap_gather(bootstrap, "wait", 0, NULL, 0, NULL);
+	victim.waiting--;
+	return err;
+}
+
+static void expect_victim_named(bool leads, bool ends, const char *how)
+{
+	int64_t limit = mori_deadline_in(LONG_TIMEOUT / 2.0);
+	struct rank *ranks;
+	char text[64];
+
+	victim = (__typeof__(victim)){ leads, ends, 0, MANY };
+	ranks = run_many(lose_a_rank, LONG_TIMEOUT, -1);
+	assert_false(mori_deadline_passed(limit));
+	for (int i = 0; i < MANY; i++) {
+		if (i == victim.rank && ends)
+			continue;
+		snprintf(text, sizeof(text), "wait: rank %d ", victim.rank);
+		assert_contains(ranks[i].error, text);
+		assert_contains(ranks[i].error, how);
+	}
+	free(ranks);
+}
+
+TEST(all_groups_name_a_rank_that_ends_or_is_late)
+{
+	expect_victim_named(false, true, "has ended");
+	expect_victim_named(true, true, "has ended");
+	expect_victim_named(false, false, "did not come");
+	if (getenv("MORI_TEST_FULL"))
+		expect_victim_named(true, false, "did not come");
+}
+
+TEST(too_many_ranks_are_refused_at_once)
+{
+	struct rank rank = { 1, 1025, LONG_TIMEOUT };
+
+	run_all(&rank, 1);
+	assert_contains(rank.error, "a job has at most 1024 ranks, and this one has 1025");
+}
+
 /* cmocka reads its format for every line that it prints. */
 static void clear_environment(void)
 {
@@ -291,6 +453,10 @@ int main(void)
 		cmocka_unit_test(a_rank_that_ends_or_strays_is_named),
 		cmocka_unit_test(ranks_that_do_not_add_up_are_refused),
 		cmocka_unit_test(other_connections_do_not_disturb_a_rendezvous),
+		cmocka_unit_test(every_step_works_across_groups),
+		cmocka_unit_test(all_groups_learn_who_never_came),
+		cmocka_unit_test(all_groups_name_a_rank_that_ends_or_is_late),
+		cmocka_unit_test(too_many_ranks_are_refused_at_once),
 		cmocka_unit_test(launchers_are_read),
 		cmocka_unit_test(a_job_is_known_through_copied_variables_and_restarts),
 		cmocka_unit_test(the_heap_has_the_size_that_the_environment_gives),
