@@ -15,4 +15,6 @@ add_custom_command(
 # The workloads that the binary ships.
 file(GLOB sources CONFIGURE_DEPENDS ep/*.c gpu/*.c io/*.c selftest/*.c)
 add_library(mori_bench STATIC ${sources} ${CMAKE_CURRENT_BINARY_DIR}/build_id.c)
+# The reference rounds each product before it adds it, as the kernels do.
+target_compile_options(mori_bench PRIVATE -ffp-contract=off)
 target_link_libraries(mori_bench PUBLIC mori_static PkgConfig::JANSSON)

@@ -40,6 +40,11 @@ node has an RDMA NIC. Set *MORI_ENABLE_RAIL_ONLY=1* where only NICs of the same 
 	Between nodes, *throughput* sends counts first, and passes rows on while more arrive.
 	*latency* sends one message. *auto* takes *latency* for up to 256 tokens.
 
+*--path* auto|relay|direct
+	How a token reaches another node: once, through that node's rank on the same rail, or once
+	for each rank. *auto* takes *relay*. With *--mask-late-ranks* it takes *direct*, unless the
+	job is rail-only or that would add more than 2 GiB of heap.
+
 *--cmd* bench|sweep|stress|overlap|trace
 	*bench* times one size. *sweep* times 1, 2, 4 ... tokens. *stress* checks round after round of
 	new data with no barrier: ranks have different numbers of tokens, some none, some slots are
@@ -52,7 +57,7 @@ node has an RDMA NIC. Set *MORI_ENABLE_RAIL_ONLY=1* where only NICs of the same 
 	What *--cmd trace* writes (mori-trace.json).
 
 *--world-size* _N_
-	The number of ranks, up to 64.
+	The number of ranks, up to 1024.
 
 *--device* auto|cpu|gpu
 	Where the ranks run.
@@ -70,25 +75,47 @@ node has an RDMA NIC. Set *MORI_ENABLE_RAIL_ONLY=1* where only NICs of the same 
 *--num-experts-per-rank* _N_, *--num-experts-per-token* _N_
 	Experts on each rank (256 in all), and top-k (8).
 
-*--routing* random|round_robin|remote_round_robin|spread|all_to_one
-	How tokens choose experts. *spread* puts each slot on another rank.
+*--routing* random|round_robin|remote_round_robin|spread|all_to_one|repeating
+	How tokens choose experts. *spread* puts each slot on another rank. With *repeating*, a token
+	often names an expert more than once.
 
 *--dtype* _TYPE_, *--combine-dtype* _TYPE_
 	f32, bf16 (default), fp16, fp8_e4m3, fp8_e4m3_fnuz, or for dispatch fp4. Combine has the type
 	of dispatch, or bf16 after fp8 and fp4.
 
-*--quant-type* none|fp8_direct_cast|fp8_blockwise
-	Send combine's bf16 rows as fp8. The fp8 format is that of *--dtype*, else fnuz on AMD GPUs.
+*--dispatch-quant* none|fp8_blockwise|mxfp8|mxfp4
+	Give dispatch bf16 rows to quantise. *fp8_blockwise* has a scale for every 128 elements and
+	the others for every 32, and *--hidden-dim* is a multiple of that. The fp8 format is that of
+	*--dtype*, else fnuz on AMD GPUs.
+
+*--scale-format* f32|pow2|e8m0
+	The scales of *fp8_blockwise*: any fp32 (default), a power of two in fp32, or its exponent in
+	one byte. *mxfp8* and *mxfp4* always have *e8m0*.
+
+*--quant-type* none|fp8_direct_cast|fp8_blockwise|fp4_blockwise
+	Send combine's bf16 rows as fp8 or fp4. The fp8 format is as for *--dispatch-quant*.
 
 *--zero-copy* 0|1
 	Combine from the registered buffer, or from an external one. The default is 1, or 0 with a
 	*--quant-type*.
 
 *--scale-dim* _N_, *--scale-type-size* _N_
-	Scales for each token (32), and bytes in each (4).
+	Scales for each token (32), and bytes in each (4). *--dispatch-quant* makes its own instead.
+
+*--layout* flat|expert|padded
+	*flat* (default) has a row for each token that names any of a rank's experts. The others
+	have a row for each token and expert, and combine applies the weights. *expert* packs the
+	experts one after the other, and *padded* gives each the same room.
+
+*--expert-alignment* _N_, *--expert-rows* _N_
+	In the *expert* layout, each expert starts at a multiple of _N_ rows (1). In the *padded*
+	layout, each has room for _N_ rows (default: for every rank's tokens).
+
+*--scale-layout* rows|columns
+	Received scales lie row by row (default), or as a column for each word of 4 bytes.
 
 *--max-recv-total-tokens* _N_
-	Room for received tokens. Receiving more is an error.
+	Room for received rows. Receiving more is an error.
 
 *--local-expert-count*, *--combine-weights*, *--split*
 	Also count tokens by expert; also combine the weights; make each call in two halves.
@@ -110,7 +137,7 @@ node has an RDMA NIC. Set *MORI_ENABLE_RAIL_ONLY=1* where only NICs of the same 
 	Check the data (default). Stress always does.
 
 *--mask-late-ranks*
-	Check and time the kernels that carry on without a late rank. The reference expects every
+	Check and time a handle that would carry on without a late rank. The reference expects every
 	rank, so a masked rank shows as wrong data.
 
 *--slow-rank* _N_
@@ -134,14 +161,16 @@ Times are from the device's events, in microseconds: the median of the rounds, a
 the time. Ids, weights and scales travel too, and are not counted.
 
 *Floor* is the time in which a plain copy, timed in the same run, reads and writes as many bytes as
-the rows that are sent and received. When ranks share a device the figures are memory-bound, and say
-nothing of any link. *Launch a rank* is the same work with a launch and a stream for each rank.
+the rows that are sent and received. A row that dispatch quantises is read as bf16. When ranks share
+a device the figures are memory-bound, and say nothing of any link.
+*Launch a rank* is the same work with a launch and a stream for each rank.
 
 With several nodes, a second table has what a rank moves. *Network MB* is what the proxies counted
 as sent to other nodes, with ids, weights and scales, and *Network rows* is how many tokens the
 routing says must cross. *In-node MB* is the rows that pass between two ranks of a node. Each rate is
 over the whole call's time. In JSON they are each phase's _network_ and _in\_node_, and the top
-level's _network_ describes the nodes. Its _posed_ is true for emulated nodes.
+level's _network_ describes the nodes. Its _posed_ is true for emulated nodes, and its _path_ is
+the one that was taken.
 
 The JSON has _verified_, _wrong_, _error_, _device_, _bound\_by_, _config_, _heap\_bytes_,
 _copy\_gbytes\_per\_s_, and _rows_ with an entry for each size. _dispatch_ and _combine_ are those of
@@ -157,6 +186,7 @@ for wrong usage.
 
 ```
 mori bench-ep --dtype fp8_e4m3_fnuz --max-tokens 128
+mori bench-ep --dispatch-quant mxfp8 --layout expert --expert-alignment 128
 mori bench-ep --cmd stress --max-tokens 64 --iters 1000
 mori bench-ep node2 node3 --max-tokens 128
 mpirun -n 8 mori bench-ep --json

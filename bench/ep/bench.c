@@ -1,6 +1,8 @@
 /* A run from start to end: finding a size that fits, the work, and the ranks' common verdict. */
 #include "bench/ep/bench.h"
 
+#include <stdlib.h>
+
 #include "bench/build_id.h"
 #include "runtime/base/identity.h"
 #include "runtime/base/log.h"
@@ -124,16 +126,25 @@ static int fit_in_memory(struct mori_ep_bench *bench, struct mori_ep_outcome *ou
 static int share_verdict(struct mori_ep_team *team, const struct mori_ep_bench *bench,
 			 struct mori_ep_outcome *outcome)
 {
-	char all[MORI_MAX_RANKS][sizeof(team->members[0].wrong)];
+	struct mori_ep_member *member = team->members;
+	bool mine = *member->wrong, wrong[MORI_MAX_RANKS];
+	char(*all)[sizeof(member->wrong)];
+	const bool *first;
 	int err;
 
 	if (team->count == bench->plan.ranks)
 		return 0;
-	err = mori_shmem_host_gather(team->members[0].shmem, team->members[0].wrong, sizeof(all[0]),
-				     all);
-	for (int rank = bench->plan.ranks - 1; rank >= 0 && !err; rank--)
-		if (*all[rank])
-			snprintf(outcome->wrong, sizeof(outcome->wrong), "%.255s", all[rank]);
+	err = mori_shmem_host_gather(member->shmem, &mine, sizeof(mine), wrong);
+	first = err ? NULL : memchr(wrong, true, bench->plan.ranks);
+	if (!first)
+		return err;
+	all = calloc(bench->plan.ranks, sizeof(*all));
+	if (!all)
+		return mori_log_errno(ENOMEM, "gather the wrong data");
+	err = mori_shmem_host_gather(member->shmem, member->wrong, sizeof(*all), all);
+	if (!err)
+		snprintf(outcome->wrong, sizeof(outcome->wrong), "%.255s", all[first - wrong]);
+	free(all);
 	return err;
 }
 
@@ -159,7 +170,7 @@ static int run_with_delays(const struct mori_ep_bench *bench, struct mori_ep_tea
 	return err;
 }
 
-static int work(const struct mori_ep_bench *bench, struct mori_ep_team *team,
+static int work(struct mori_ep_bench *bench, struct mori_ep_team *team,
 		struct mori_ep_outcome *outcome)
 {
 	int err = mori_ep_team_open(team, &bench->shmem, bench->local_ranks);
@@ -167,6 +178,7 @@ static int work(const struct mori_ep_bench *bench, struct mori_ep_team *team,
 	outcome->network.size = sizeof(outcome->network);
 	if (!err)
 		err = mori_shmem_get_network(team->members[0].shmem, &outcome->network);
+	bench->plan.rail_only = outcome->network.rail_only;
 	if (!err)
 		err = mori_ep_team_init(team, &bench->plan);
 	if (!err && bench->command == MORI_EP_STRESS)

@@ -30,13 +30,13 @@ size_t mori_ep_copy_bytes(const struct mori_ep_bench *bench)
 {
 	const struct mori_ep_plan *plan = &bench->plan;
 	size_t moved = mori_ep_result_bytes(plan) * plan->config.max_tokens *
-		       MIN(plan->ranks, plan->config.top_k);
+		       MIN(plan->ranks * mori_ep_rank_owners(plan), plan->config.top_k);
 
 	if (bench->command != MORI_EP_BENCH && bench->command != MORI_EP_SWEEP)
 		return 0;
 	if (bench->shmem.device != MORI_DEVICE_CPU)
 		return GPU_COPY_BYTES;
-	return roundup(MIN(moved, 256 * MIB), MIB) * bench->local_ranks;
+	return roundup(MIN(moved, 256 * MIB) * bench->local_ranks, MIB);
 }
 
 static int wait_for_all(const struct meter *meter)
@@ -225,18 +225,21 @@ static void count_bytes(const struct meter *meter, const struct mori_ep_truth *t
 			double copy_rate, struct mori_ep_figures *figures)
 {
 	const struct mori_ep_plan *plan = truth->plan;
+	const size_t token_bytes[] = { mori_ep_input_bytes(plan), mori_ep_result_bytes(plan) };
 	const size_t row_bytes[] = { mori_ep_row_bytes(plan), mori_ep_result_bytes(plan) };
-	double sent = 0, received = 0;
+	int32_t owners[MORI_EP_MOST_OWNERS];
+	double tokens = 0, rows = 0;
 
-	for (int rank = 0; rank < plan->ranks; rank++) {
-		sent += truth->tokens[rank];
-		received += mori_ep_truth_arrivals(truth, rank, NULL);
-	}
+	for (int rank = 0; rank < plan->ranks; rank++)
+		tokens += truth->ranks[rank].tokens;
+	for (int origin = 0; origin < plan->ranks * plan->config.max_tokens; origin++)
+		rows += mori_ep_truth_owners(truth, origin, owners);
 	for (int phase = 0; phase < MORI_EP_PHASES; phase++) {
-		figures->phases[phase].bytes = received / plan->ranks * row_bytes[phase];
-		figures->phases[phase].floor_usec = 1e6 * (sent + received) / plan->ranks *
-						    meter->team->count * row_bytes[phase] /
-						    copy_rate;
+		double bytes =
+			(tokens * token_bytes[phase] + rows * row_bytes[phase]) / plan->ranks;
+
+		figures->phases[phase].bytes = rows / plan->ranks * row_bytes[phase];
+		figures->phases[phase].floor_usec = 1e6 * bytes * meter->team->count / copy_rate;
 	}
 }
 

@@ -24,9 +24,8 @@ struct mori_ep_member {
 	struct mori_ep_dispatch_args dispatch;
 	struct mori_ep_combine_args combine;
 	char *arrays; /* on the device: the inputs, an external buffer and the outputs */
-	char *chunk;  /* on the host: rows on their way */
-	int32_t *origins;
-	char wrong[256]; /* the first wrong data that it found, or empty */
+	struct mori_ep_checker *checker; /* the host steps' memory */
+	char wrong[256];		 /* the first wrong data that it found, or empty */
 };
 
 /** mori_ep_member_bytes() - what a rank takes on its device beside the heap */
@@ -42,6 +41,9 @@ int mori_ep_member_call(struct mori_ep_member *member, enum mori_ep_phase phase,
 /* The same in two steps. The second has nothing to do unless the plan splits calls. */
 int mori_ep_member_begin(struct mori_ep_member *member, enum mori_ep_phase phase, void *stream);
 int mori_ep_member_end(struct mori_ep_member *member, enum mori_ep_phase phase, void *stream);
+
+/** mori_ep_checker_create() - for a member that has its buffers; release it with free() */
+struct mori_ep_checker *mori_ep_checker_create(const struct mori_ep_member *member);
 
 /* A host step. Wrong data is no error: it is noted in the member, and the rank carries on. */
 typedef int mori_ep_step(struct mori_ep_member *member, const struct mori_ep_truth *truth);

@@ -1,8 +1,10 @@
 #include "bench/ep/numbers.h"
 
 #include <math.h>
-#include <stdbool.h>
 #include <string.h>
+
+#define NO_CODE UINT32_MAX
+#define LEAST_PEAK 0x1p-100f
 
 static const struct format {
 	int mantissa, bias;
@@ -14,9 +16,10 @@ static const struct format {
 	[MORI_DTYPE_F16] = { 10, 15, 0x8000, 0x7bff, 0x7fff, true },
 	[MORI_DTYPE_FP8_E4M3] = { 3, 7, 0x80, 0x7e, 0x7f },
 	[MORI_DTYPE_FP8_E4M3_FNUZ] = { 3, 8, 0x80, 0x7f, 0x80 },
+	[MORI_DTYPE_FP4] = { 1, 1, 0x8, 0x7, NO_CODE },
 };
 
-/* ldexp() and ilogb() would take most of a verified run's time. */
+/* ldexp(), ilogb() and lrint() would take most of a verified run's time. */
 static double power_of_two(int exponent)
 {
 	double power;
@@ -32,6 +35,12 @@ static int exponent_of(float value)
 
 	memcpy(&bits, &value, sizeof(bits));
 	return (int)(bits >> 23 & 0xff) - 127;
+}
+
+/* To nearest even: from 2^52 on, a double has no fraction. */
+static int64_t nearest(double magnitude)
+{
+	return (int64_t)(magnitude + 0x1p52 - 0x1p52);
 }
 
 float mori_reference_decode(enum mori_dtype dtype, uint32_t code)
@@ -62,11 +71,33 @@ uint32_t mori_reference_encode(enum mori_dtype dtype, float value)
 			exponent = exponent_of(value);
 		/* Counting steps from the exponent below lets a carry run into the exponent. */
 		rounded = ((uint64_t)(exponent + format->bias - 1) << format->mantissa) +
-			  lrint(fabsf(value) * power_of_two(format->mantissa - exponent));
+			  nearest(fabsf(value) * power_of_two(format->mantissa - exponent));
 		code = rounded < code ? rounded : code;
 	}
 	/* Where the code of negative zero is NaN, zero has no sign. */
 	return signbit(value) && (code || format->nan != format->sign) ? code | format->sign : code;
+}
+
+float mori_reference_quantise(enum mori_dtype dtype, bool power, const float *values, int count,
+			      uint8_t *codes)
+{
+	float largest = mori_reference_decode(dtype, formats[dtype].largest), peak = LEAST_PEAK;
+	float scale, factor;
+
+	for (int i = 0; i < count; i++)
+		if (isfinite(values[i]) && fabsf(values[i]) > peak)
+			peak = fabsf(values[i]);
+	scale = peak / largest;
+	factor = largest / peak;
+	if (power) {
+		float below = power_of_two(exponent_of(scale));
+
+		scale = scale > below ? 2 * below : below;
+		factor = 1 / scale;
+	}
+	for (int i = 0; codes && i < count; i++)
+		codes[i] = mori_reference_encode(dtype, values[i] * factor);
+	return scale;
 }
 
 uint32_t mori_reference_code(const void *array, size_t size, size_t index)

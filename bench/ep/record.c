@@ -2,6 +2,7 @@
 #include <mori/trace.h>
 
 #include "bench/ep/bench.h"
+#include "kernels/comm/rank_set.h"
 #include "runtime/base/clock.h"
 
 /* A rank that is slowed is late by the time of some rounds, so that it shows at any size. */

@@ -33,9 +33,11 @@ static void *run_job(void *argument)
 
 int mori_ep_team_each(struct mori_ep_team *team, mori_ep_work *work, const void *context)
 {
-	struct job jobs[MORI_MAX_RANKS];
+	struct job *jobs = calloc(team->count + 1, sizeof(*jobs));
 	int err = 0;
 
+	if (!jobs)
+		return mori_log_errno(ENOMEM, "start %d ranks' threads", team->count);
 	for (int i = team->count - 1; i >= 0; i--) {
 		struct job *job = &jobs[i];
 
@@ -52,6 +54,7 @@ int mori_ep_team_each(struct mori_ep_team *team, mori_ep_work *work, const void 
 			MORI_COPY_TEXT(team->error, jobs[i].error);
 		err = err ? err : jobs[i].err;
 	}
+	free(jobs);
 	return err;
 }
 
@@ -90,7 +93,10 @@ int mori_ep_team_open(struct mori_ep_team *team, const struct mori_shmem_config 
 {
 	int err;
 
-	*team = (struct mori_ep_team){ .count = count };
+	*team = (struct mori_ep_team){ .members = calloc(count, sizeof(*team->members)) };
+	if (!team->members)
+		return mori_log_errno(ENOMEM, "make room for %d ranks", count);
+	team->count = count;
 	for (int i = 0; i < count; i++)
 		team->members[i].rank = config->rank + i;
 	err = mori_ep_team_each(team, open_member, config);
@@ -118,6 +124,7 @@ void mori_ep_team_close(struct mori_ep_team *team)
 	mori_gpu_stream_destroy(team->gpu, team->stream);
 	mori_gpu_event_destroy(team->gpu, team->fork);
 	mori_ep_team_each(team, close_member, NULL);
+	free(team->members);
 }
 
 static int init_member(struct mori_ep_member *member, const void *plan)
@@ -215,9 +222,9 @@ static int call_apart(struct mori_ep_team *team, enum mori_ep_phase phase)
 
 int mori_ep_team_call(struct mori_ep_team *team, enum mori_ep_phase phase, bool together)
 {
-	const struct mori_ep_dispatch_args *dispatches[MORI_MAX_RANKS];
-	const struct mori_ep_combine_args *combines[MORI_MAX_RANKS];
-	struct mori_ep *eps[MORI_MAX_RANKS];
+	const struct mori_ep_dispatch_args *dispatches[MORI_EP_LAUNCH_RANKS];
+	const struct mori_ep_combine_args *combines[MORI_EP_LAUNCH_RANKS];
+	struct mori_ep *eps[MORI_EP_LAUNCH_RANKS];
 
 	if (team->count == 1)
 		return mori_ep_member_call(&team->members[0], phase, team->stream);

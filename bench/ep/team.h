@@ -8,7 +8,7 @@ typedef int mori_ep_work(struct mori_ep_member *member, const void *context);
 
 struct mori_ep_team {
 	int count;
-	struct mori_ep_member members[MORI_MAX_RANKS];
+	struct mori_ep_member *members;
 	struct mori_gpu *gpu;
 	void *stream, *fork;
 	char error[1024]; /* the error of the first rank that failed */

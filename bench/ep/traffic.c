@@ -21,7 +21,10 @@ static int count_sent(struct mori_ep_team *team, double *bytes)
 	return err ? err : mori_ep_team_average(team, bytes, 1);
 }
 
-/* A row stays off a node's links if it is for the rank there on its own rail. */
+/*
+ * A token crosses once for each other node, or on the direct path for each rank there. A row uses a
+ * node's links unless it is for the rank that brings it there: its source, its relay, or its owner.
+ */
 static void count_rows(const struct mori_ep_truth *truth, double *between, double *within)
 {
 	const struct mori_ep_plan *plan = truth->plan;
@@ -29,14 +32,19 @@ static void count_rows(const struct mori_ep_truth *truth, double *between, doubl
 
 	*between = *within = 0;
 	for (int origin = 0; origin < plan->ranks * plan->config.max_tokens; origin++) {
-		int source = origin / plan->config.max_tokens;
+		int32_t owners[MORI_EP_MOST_OWNERS];
+		int source = origin / plan->config.max_tokens, previous = -1;
+		int count = mori_ep_truth_owners(truth, origin, owners);
 
-		for (int first = 0; first < plan->ranks; first += size) {
-			uint64_t ranks =
-				truth->destinations[origin] >> first & ((UINT64_C(1) << size) - 1);
+		for (int i = 0; i < count; i++) {
+			int rank = owners[i] / mori_ep_rank_owners(plan);
+			bool remote = rank / size != source / size;
+			int bringer =
+				remote && truth->direct ? rank : rank / size * size + source % size;
 
-			*between += ranks && first / size != source / size;
-			*within += __builtin_popcountll(ranks & ~(UINT64_C(1) << source % size));
+			*between += remote && bringer != previous;
+			*within += rank != bringer;
+			previous = bringer;
 		}
 	}
 	*between /= plan->ranks;

@@ -30,7 +30,8 @@ enum launch {
 struct options {
 	int command, ranks, device, launch, tokens, hidden, local_experts, top_k, pattern;
 	int dtype, combine_dtype, wire, zero_copy, scale_dim, scale_size, max_received;
-	int node_ranks, mode;
+	int node_ranks, mode, path, quant, scale_format, scale_layout;
+	int layout, expert_alignment, expert_rows;
 	int count_experts, sum_weights, split, mask;
 	int dispatch_blocks, dispatch_waves, combine_blocks, combine_waves;
 	int warmup, rounds, replays, graph, flush, verify, slow_rank, seed, json;
@@ -64,6 +65,8 @@ static const struct setting {
 	  "Ranks per node. A smaller value emulates several nodes on one host" },
 	{ "mode", "NAME", AT(mode), MORI_EP_MODE_AUTO, 0, 0,
 	  "Between nodes: auto (default), throughput or latency", mori_ep_mode_names },
+	{ "path", "NAME", AT(path), MORI_EP_PATH_AUTO, 0, 0,
+	  "To another node's ranks: auto (default), relay or direct", mori_ep_path_names },
 	{ "device", "KIND", AT(device), DEVICE_AUTO, 0, 0, "auto (default), cpu or gpu", devices },
 	{ "launch", "HOW", AT(launch), LAUNCH_AUTO, 0, 0,
 	  "auto (default), processes, or threads of one process on one device", launches },
@@ -74,25 +77,40 @@ static const struct setting {
 	  "Experts on each rank (256 / ranks)" },
 	{ "num-experts-per-token", "N", AT(top_k), 8, 1, MORI_EP_MAX_TOP_K, "Top-k (8)" },
 	{ "routing", "NAME", AT(pattern), MORI_EP_RANDOM, 0, 0,
-	  "random (default), round_robin, remote_round_robin, spread or all_to_one",
+	  "random (default), round_robin, remote_round_robin, spread, all_to_one or repeating",
 	  mori_ep_pattern_names },
 	{ "dtype", "TYPE", AT(dtype), MORI_DTYPE_BF16 - 1, 0, 0,
 	  "Dispatch's data type: f32, bf16 (default), fp16, fp8_e4m3, fp8_e4m3_fnuz or fp4", dtypes },
 	{ "combine-dtype", "TYPE", AT(combine_dtype), UNSET, 0, 0,
 	  "Combine's data type (default: bf16 after fp8 and fp4, else the same)", dtypes },
+	{ "dispatch-quant", "NAME", AT(quant), MORI_EP_QUANT_NONE, 0, 0,
+	  "Quantise bf16 in dispatch: none (default), fp8_blockwise, mxfp8 or mxfp4",
+	  mori_ep_quant_names },
+	{ "scale-format", "NAME", AT(scale_format), UNSET, 0, 0,
+	  "Its scales: f32 (default), pow2, or e8m0 (always, for mxfp8 and mxfp4)",
+	  mori_ep_scale_format_names },
 	{ "quant-type", "NAME", AT(wire), MORI_EP_WIRE_PLAIN, 0, 0,
-	  "Quantise what combine sends: none (default), fp8_direct_cast or fp8_blockwise",
+	  "Quantise what combine sends: none (default), fp8_direct_cast, fp8_blockwise or fp4_blockwise",
 	  mori_ep_wire_names },
 	{ "zero-copy", "0|1", AT(zero_copy), UNSET, 0, 1,
 	  "Combine from the registered buffer (1, but 0 with a --quant-type)" },
 	{ "scale-dim", "N", AT(scale_dim), 32, 0, 1 << 16, "Scales for each token (32)" },
 	{ "scale-type-size", "N", AT(scale_size), 4, 1, 8, "Bytes in a scale (4)" },
+	{ "layout", "NAME", AT(layout), MORI_EP_LAYOUT_FLAT, 0, 0,
+	  "flat (default), expert (packed by expert) or padded ([experts][rows])",
+	  mori_ep_layout_names },
+	{ "expert-alignment", "N", AT(expert_alignment), 0, 1, 1 << 16,
+	  "In the expert layout, each expert starts at a multiple of N rows (1)" },
+	{ "expert-rows", "N", AT(expert_rows), 0, 1, INT32_MAX,
+	  "In the padded layout, room for each expert (default: for all tokens)" },
+	{ "scale-layout", "NAME", AT(scale_layout), MORI_EP_SCALES_BY_ROW, 0, 0,
+	  "Received scales: rows (default), or columns of 4-byte words", mori_ep_scale_layout_names },
 	{ "max-recv-total-tokens", "N", AT(max_received), 0, 0, INT32_MAX,
-	  "Room for received tokens (default: for all of every rank)" },
+	  "Room for received rows (default: for the most that can arrive)" },
 	{ "local-expert-count", NULL, AT(count_experts), 0, 0, 1, "Count tokens by expert too" },
 	{ "combine-weights", NULL, AT(sum_weights), 0, 0, 1, "Combine the weights too" },
 	{ "split", NULL, AT(split), 0, 0, 1, "Make each call as a send and a receive" },
-	{ "mask-late-ranks", NULL, AT(mask), 0, 0, 1, "Use the kernels that can survive a dead rank" },
+	{ "mask-late-ranks", NULL, AT(mask), 0, 0, 1, "Carry on without a rank that is dead or late" },
 	{ "dispatch-block-num", "N", AT(dispatch_blocks), 0, 0, 4096, "Blocks a rank in dispatch" },
 	{ "dispatch-warp-per-block", "N", AT(dispatch_waves), 0, 0, 32, "Waves a block in dispatch" },
 	{ "combine-block-num", "N", AT(combine_blocks), 0, 0, 4096, "Blocks a rank in combine" },
@@ -116,9 +134,8 @@ static const struct setting {
 static const struct heading {
 	const char *first, *text;
 } headings[] = {
-	{ "world-size", "Ranks:" },
-	{ "max-tokens", "Tokens:" },
-	{ "local-expert-count", "The calls:" },
+	{ "world-size", "Ranks:" },	{ "max-tokens", "Tokens:" },
+	{ "layout", "Received rows:" }, { "local-expert-count", "The calls:" },
 	{ "warmup", "The run:" },
 };
 
@@ -132,8 +149,49 @@ static int given_or(int value, int fallback)
 	return value == UNSET ? fallback : value;
 }
 
+static void check_quant(struct argp_state *state, struct options *options)
+{
+	enum mori_dtype dtype = DTYPE(options->dtype);
+	bool is_mx = options->quant > MORI_EP_QUANT_FP8_BLOCKWISE,
+	     is_fp8 = dtype == MORI_DTYPE_FP8_E4M3 || dtype == MORI_DTYPE_FP8_E4M3_FNUZ;
+	const char *name = mori_ep_quant_names[options->quant];
+	int block = mori_ep_quant_block(options->quant);
+
+	if (!options->quant && options->scale_format != UNSET)
+		mori_usage_error(state, "--scale-format needs --dispatch-quant");
+	options->scale_format =
+		given_or(options->scale_format, is_mx ? MORI_EP_SCALE_E8M0 : MORI_EP_SCALE_F32);
+	if (!options->quant)
+		return;
+	if (is_mx && options->scale_format != MORI_EP_SCALE_E8M0)
+		mori_usage_error(state, "%s has only e8m0 scales; leave out --scale-format", name);
+	if (dtype != MORI_DTYPE_BF16 && !is_fp8)
+		mori_usage_error(
+			state,
+			"--dispatch-quant takes bf16, so --dtype can only choose the kind of fp8");
+	if (options->hidden % block)
+		mori_usage_error(state, "--hidden-dim is %d, and %s needs a multiple of %d",
+				 options->hidden, name, block);
+}
+
+static void check_layout(struct argp_state *state, const struct options *options)
+{
+	int scale_bytes = options->scale_dim * options->scale_size;
+
+	if (options->expert_alignment && options->layout != MORI_EP_LAYOUT_EXPERT)
+		mori_usage_error(state, "--expert-alignment needs --layout expert");
+	if (options->expert_rows && options->layout != MORI_EP_LAYOUT_PADDED)
+		mori_usage_error(state, "--expert-rows needs --layout padded");
+	if (options->scale_layout && !options->quant && scale_bytes % 4)
+		mori_usage_error(state,
+				 "a token has %d bytes of scales, and columns need a multiple of 4",
+				 scale_bytes);
+}
+
 static void check_together(struct argp_state *state, struct options *options)
 {
+	check_quant(state, options);
+	check_layout(state, options);
 	if (options->combine_dtype == UNSET)
 		options->combine_dtype = DTYPE(options->dtype) < MORI_DTYPE_FP8_E4M3
 						 ? options->dtype
@@ -169,6 +227,7 @@ static void read_options(int argc, char **argv, struct options *options)
 		"Examples:\n"
 		"  mori bench-ep\n"
 		"  mori bench-ep --dtype fp8_e4m3_fnuz --max-tokens 128 --json\n"
+		"  mori bench-ep --dispatch-quant mxfp8 --layout expert --expert-alignment 128\n"
 		"  mori bench-ep --cmd sweep\n"
 		"  mori bench-ep --cmd stress --max-tokens 64 --iters 1000\n"
 		"  mori bench-ep node2 node3\n"
@@ -207,8 +266,8 @@ static struct mori_ep_plan plan_of(const struct options *options, enum mori_devi
 {
 	bool fnuz = DTYPE(options->dtype) == MORI_DTYPE_FP8_E4M3_FNUZ ||
 		    (DTYPE(options->dtype) != MORI_DTYPE_FP8_E4M3 && kind == MORI_DEVICE_HIP);
-
-	return (struct mori_ep_plan){
+	enum mori_dtype fp8 = fnuz ? MORI_DTYPE_FP8_E4M3_FNUZ : MORI_DTYPE_FP8_E4M3;
+	struct mori_ep_plan plan = {
 		.ranks = options->ranks,
 		.node_ranks = given_or(options->node_ranks, 0),
 		.config = {
@@ -221,13 +280,21 @@ static struct mori_ep_plan plan_of(const struct options *options, enum mori_devi
 			.combine_dtype = DTYPE(options->combine_dtype),
 			.scale_bytes = options->scale_dim * options->scale_size,
 			.mode = options->mode,
+			.path = options->path,
+			.layout = options->layout,
+			.expert_alignment = options->expert_alignment,
+			.expert_rows = options->expert_rows,
 			.max_received = options->max_received,
 			.mask_late_ranks = options->mask,
 			.combine_modes = options->zero_copy ? MORI_EP_ZERO_COPY_ONLY : MORI_EP_EXTERNAL_ONLY,
 		},
 		.pattern = options->pattern,
+		.quant = options->quant,
+		.scale_format = given_or(options->scale_format, MORI_EP_SCALE_F32),
+		.scale_layout = options->scale_layout,
 		.wire = options->wire,
-		.wire_dtype = fnuz ? MORI_DTYPE_FP8_E4M3_FNUZ : MORI_DTYPE_FP8_E4M3,
+		.quant_dtype = fp8,
+		.wire_dtype = fp8,
 		.zero_copy = options->zero_copy,
 		.sum_weights = options->sum_weights,
 		.count_experts = options->count_experts,
@@ -237,6 +304,9 @@ static struct mori_ep_plan plan_of(const struct options *options, enum mori_devi
 		.combine_grid = { options->combine_blocks, options->combine_waves },
 		.seed = options->seed,
 	};
+
+	mori_ep_plan_quant_room(&plan);
+	return plan;
 }
 
 static void publish(const char *type, const struct mori_ep_bench *bench,

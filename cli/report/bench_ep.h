@@ -15,7 +15,14 @@ json_t *mori_ep_report(const struct mori_ep_bench *bench, const struct mori_ep_o
 void mori_ep_print_event(const char *type, json_t *report, bool json, const char *host);
 
 /* Each is in the order of its enum, and ends with NULL. */
-extern const char *const mori_ep_pattern_names[],
-	*const mori_ep_wire_names[], *const mori_ep_command_names[], *const mori_ep_mode_names[];
+extern const char *const mori_ep_pattern_names[];
+extern const char *const mori_ep_wire_names[];
+extern const char *const mori_ep_command_names[];
+extern const char *const mori_ep_mode_names[];
+extern const char *const mori_ep_path_names[];
+extern const char *const mori_ep_layout_names[];
+extern const char *const mori_ep_quant_names[];
+extern const char *const mori_ep_scale_format_names[];
+extern const char *const mori_ep_scale_layout_names[];
 
 #endif

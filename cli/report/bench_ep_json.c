@@ -2,12 +2,19 @@
 #include "cli/report/bench_ep.h"
 
 const char *const mori_ep_pattern_names[] = { "random", "round_robin", "remote_round_robin",
-					      "spread", "all_to_one",  NULL };
-const char *const mori_ep_wire_names[] = { "none", "fp8_direct_cast", "fp8_blockwise", NULL };
+					      "spread", "all_to_one",  "repeating",
+					      NULL };
+const char *const mori_ep_wire_names[] = { "none", "fp8_direct_cast", "fp8_blockwise",
+					   "fp4_blockwise", NULL };
 const char *const mori_ep_command_names[] = {
 	"bench", "sweep", "stress", "overlap", "trace", NULL
 };
 const char *const mori_ep_mode_names[] = { "auto", "throughput", "latency", NULL };
+const char *const mori_ep_path_names[] = { "auto", "relay", "direct", NULL };
+const char *const mori_ep_layout_names[] = { "flat", "expert", "padded", NULL };
+const char *const mori_ep_quant_names[] = { "none", "fp8_blockwise", "mxfp8", "mxfp4", NULL };
+const char *const mori_ep_scale_format_names[] = { "f32", "pow2", "e8m0", NULL };
+const char *const mori_ep_scale_layout_names[] = { "rows", "columns", NULL };
 
 /* What limits the figures of such a run. */
 static const char *bound_by(const struct mori_ep_bench *bench,
@@ -79,15 +86,29 @@ static json_t *config_json(const struct mori_ep_bench *bench)
 {
 	const struct mori_ep_plan *plan = &bench->plan;
 	const struct mori_ep_config *config = &plan->config;
+	json_t *object = json_pack(
+		"{si si si si si ss ss ss ss sb si}", "world_size", plan->ranks, "max_tokens",
+		config->max_tokens, "hidden_dim", config->hidden, "num_experts_per_rank",
+		config->local_experts, "num_experts_per_token", config->top_k, "dtype",
+		mori_dtype_name(config->dispatch_dtype), "combine_dtype",
+		mori_dtype_name(config->combine_dtype), "quant_type",
+		mori_ep_wire_names[plan->wire], "routing", mori_ep_pattern_names[plan->pattern],
+		"zero_copy", plan->zero_copy, "iters", bench->rounds);
 
-	return json_pack("{si si si si si ss ss ss ss sb si}", "world_size", plan->ranks,
-			 "max_tokens", config->max_tokens, "hidden_dim", config->hidden,
-			 "num_experts_per_rank", config->local_experts, "num_experts_per_token",
-			 config->top_k, "dtype", mori_dtype_name(config->dispatch_dtype),
-			 "combine_dtype", mori_dtype_name(config->combine_dtype), "quant_type",
-			 mori_ep_wire_names[plan->wire], "routing",
-			 mori_ep_pattern_names[plan->pattern], "zero_copy", plan->zero_copy,
-			 "iters", bench->rounds);
+	mori_json_set_text(object, "dispatch_quant", mori_ep_quant_names[plan->quant]);
+	if (plan->quant)
+		mori_json_set_text(object, "scale_format",
+				   mori_ep_scale_format_names[plan->scale_format]);
+	mori_json_set_text(object, "scale_layout", mori_ep_scale_layout_names[plan->scale_layout]);
+	mori_json_set_int(object, "scale_bytes", config->scale_bytes);
+	mori_json_set_text(object, "layout", mori_ep_layout_names[config->layout]);
+	if (config->layout == MORI_EP_LAYOUT_EXPERT)
+		mori_json_set_int(object, "expert_alignment", MAX(config->expert_alignment, 1));
+	if (config->layout == MORI_EP_LAYOUT_PADDED)
+		mori_json_set_int(object, "expert_rows", mori_ep_expert_rows(plan));
+	mori_json_set_text(object, "path", mori_ep_path_names[config->path]);
+	mori_json_set_bool(object, "mask_late_ranks", config->mask_late_ranks);
+	return object;
 }
 
 static json_t *text_json(const char *text)
@@ -127,15 +148,16 @@ json_t *mori_ep_report(const struct mori_ep_bench *bench, const struct mori_ep_o
 		json_object_get(last, "combine"), "rows", rows);
 	json_object_set_new(report, "text", text_only_json(bench, outcome));
 	if (outcome->network.nodes > 1)
-		json_object_set_new(report, "network",
-				    json_pack("{si si sb ss ss so sb}", "nodes",
-					      outcome->network.nodes, "ranks_per_node",
-					      outcome->network.ranks_per_node, "posed",
-					      outcome->emulated, "mode",
-					      mori_ep_mode_names[bench->plan.config.mode],
-					      "transport", outcome->network.rdma ? "rdma" : "tcp",
-					      "nic", text_json(outcome->network.nic), "rail_only",
-					      outcome->network.rail_only));
+		json_object_set_new(
+			report, "network",
+			json_pack("{si si sb ss ss so sb ss}", "nodes", outcome->network.nodes,
+				  "ranks_per_node", outcome->network.ranks_per_node, "posed",
+				  outcome->emulated, "mode",
+				  mori_ep_mode_names[bench->plan.config.mode], "transport",
+				  outcome->network.rdma ? "rdma" : "tcp", "nic",
+				  text_json(outcome->network.nic), "rail_only",
+				  outcome->network.rail_only, "path",
+				  mori_ep_is_direct(&bench->plan) ? "direct" : "relay"));
 	if (outcome->has_overlap)
 		json_object_set_new(
 			report, "overlap",

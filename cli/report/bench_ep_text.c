@@ -20,6 +20,17 @@ static double real(const json_t *object, const char *path)
 	return mori_json_real(object, path, 0);
 }
 
+static void print_layout(FILE *out, const char *prefix, const json_t *config)
+{
+	fprintf(out, "%sLayout    %s", prefix, text(config, "layout"));
+	if (integer(config, "expert_alignment") > 1)
+		fprintf(out, ", aligned to %ld rows", integer(config, "expert_alignment"));
+	if (integer(config, "expert_rows"))
+		fprintf(out, ", %ld rows an expert", integer(config, "expert_rows"));
+	fprintf(out, ", %ld bytes of scales a row%s\n", integer(config, "scale_bytes"),
+		mori_json_is(config, "scale_layout", "columns") ? ", in columns" : "");
+}
+
 static void print_plan(FILE *out, const char *prefix, const json_t *report)
 {
 	const json_t *config = mori_json(report, "config");
@@ -38,10 +49,14 @@ static void print_plan(FILE *out, const char *prefix, const json_t *report)
 		integer(config, "max_tokens"), integer(config, "hidden_dim"),
 		integer(config, "num_experts_per_token"), integer(report, "text.experts"),
 		text(config, "routing"));
-	fprintf(out, "%sTypes     %s dispatch, %s %s combine%s%s\n", prefix, text(config, "dtype"),
-		text(config, "combine_dtype"),
+	fprintf(out, "%sTypes     %s dispatch", prefix, text(config, "dtype"));
+	if (mori_json(config, "scale_format"))
+		fprintf(out, " from bf16 (%s, %s scales)", text(config, "dispatch_quant"),
+			text(config, "scale_format"));
+	fprintf(out, ", %s %s combine%s%s\n", text(config, "combine_dtype"),
 		mori_json_true(config, "zero_copy") ? "zero-copy" : "external",
 		quantised ? ", sent as " : "", quantised ? text(config, "quant_type") : "");
+	print_layout(out, prefix, config);
 	fprintf(out, "%sMemory    %.1f MiB a rank, of which the heap is %.1f MiB", prefix,
 		real(report, "bytes_per_rank") / MIB, real(report, "heap_bytes") / MIB);
 	if (integer(report, "text.copy_bytes"))
@@ -88,7 +103,8 @@ static void print_figures(FILE *out, const json_t *report)
 
 static void print_traffic(FILE *out, const json_t *report)
 {
-	fprintf(out, "\nWhat a rank moves%s, rank 0 through %s:\n\n",
+	fprintf(out, "\nWhat a rank moves%s%s, rank 0 through %s:\n\n",
+		mori_json_is(report, "network.path", "direct") ? " with no relay" : "",
 		mori_json_true(report, "network.rail_only") ? " on rails only" : "",
 		text(report, "network.nic"));
 	fprintf(out, "%6s  %-8s %13s %12s %13s %12s %13s\n", "Tokens", "Phase", "Network rows",

@@ -79,8 +79,15 @@ rank_of() {
 		assert_contains "$output" "$part"
 	done <<-'END'
 		64|--dtype int4|expected one of f32, bf16
-		64|--world-size 65|from 1 to 64
+		64|--world-size 1025|from 1 to 1024
 		64|--quant-type fp8_blockwise --zero-copy 1|needs --zero-copy 0
+		64|--dispatch-quant fp8_blockwise|--hidden-dim is 96, and fp8_blockwise needs a multiple of 128
+		64|--dispatch-quant mxfp4 --scale-format f32|mxfp4 has only e8m0 scales
+		64|--dispatch-quant mxfp8 --dtype f32|takes bf16
+		64|--scale-format pow2|needs --dispatch-quant
+		64|--expert-rows 4|needs --layout padded
+		64|--expert-alignment 4 --layout padded|needs --layout expert
+		64|--scale-layout columns --scale-dim 3 --scale-type-size 2|has 6 bytes of scales
 		64|--combine-dtype fp4|cannot be added
 		64|--slow-rank 2|the ranks are 0 to 1
 		64|--max-tokens 30000000|max_tokens is 30000000

@@ -36,7 +36,7 @@ static void a_routing_outlasts_later_dispatches_and_replays(void)
 	for (int rank = 0; rank < RANKS; rank++) {
 		team->members[rank].combine.routing = routings[rank];
 		EQUAL(*(int32_t *)test_read(team->gpu, mori_ep_routing_count(routings[rank]), 4),
-		      mori_ep_truth_arrivals(first, rank, NULL));
+		      mori_ep_truth_arrivals(first, rank, NULL, NULL));
 	}
 	run_phase(team, MORI_EP_COMBINE);
 	OK(mori_ep_team_step(team, mori_ep_member_check_combine, first));

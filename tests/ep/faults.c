@@ -49,8 +49,6 @@ static void bad_ids_are_an_error_that_the_handle_survives(void)
 	for (int slot = 0; slot < 7; slot++)
 		truth->ids[slot] = bad[slot % ARRAY_SIZE(bad)];
 	truth->ids[7] = 5;
-	truth->destinations[0] = 0;
-	truth->destinations[1] = 2;
 	OK(mori_ep_team_step(team, mori_ep_member_load, truth));
 	OK(mori_ep_team_call(team, MORI_EP_DISPATCH, false));
 	REFUSED(mori_ep_synchronize(team->members[0].ep, team->stream), ERANGE,

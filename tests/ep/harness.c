@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "runtime/base/clock.h"
+#include "runtime/base/env.h"
 #include "runtime/shmem/shmem.h"
 
 #define MOST_KEPT 4096
@@ -63,8 +64,12 @@ static int node_ranks_for(int ranks)
 
 struct mori_ep_plan test_plan(int ranks)
 {
+	bool rail_only = false;
+
+	OK(mori_env_bool("MORI_ENABLE_RAIL_ONLY", &rail_only));
 	return (struct mori_ep_plan){
 		.ranks = ranks,
+		.rail_only = rail_only,
 		.node_ranks = node_ranks_for(ranks),
 		.config = { sizeof(struct mori_ep_config), .max_tokens = 12, .hidden = 200,
 			    .local_experts = 3, .top_k = 4, .dispatch_dtype = MORI_DTYPE_BF16,

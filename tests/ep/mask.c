@@ -32,10 +32,8 @@ static struct mori_ep_truth *truth_without(const struct mori_ep_plan *plan, int 
 {
 	struct mori_ep_truth *truth = test_truth(plan, TOKENS, round);
 
-	if (!sends)
-		memset(&truth->destinations[LATE * TOKENS], 0, TOKENS * sizeof(uint64_t));
-	for (int origin = 0; origin < RANKS * TOKENS; origin++)
-		truth->destinations[origin] &= ~(UINT64_C(1) << LATE);
+	truth->ranks[LATE].sends_nothing = !sends;
+	truth->ranks[LATE].owns_nothing = true;
 	return truth;
 }
 
