@@ -49,7 +49,8 @@ static void fill_randomly(uint64_t seed, void *out, size_t size)
 
 /*
  * A piece of bf16 to be quantised. Its elements span 16 binades below a top exponent, which is any
- * that bf16 has, and differs a little between the small blocks. Some blocks are zeros.
+ * that bf16 has, and differs a little between the small blocks. Some blocks are zeros, and some
+ * have a NaN or an infinity.
  */
 static void make_input(const struct mori_ep_truth *truth, int32_t origin, int first,
 		       uint16_t codes[PIECE])
@@ -66,6 +67,9 @@ static void make_input(const struct mori_ep_truth *truth, int32_t origin, int fi
 			codes[i] = zeros ? codes[i] & 0x8000
 					 : (codes[i] & 0x807f) | MAX(top - (codes[i] >> 7 & 15), 0)
 									 << 7;
+		if (noise < 8)
+			codes[block * SMALL_BLOCK + (seed >> 48) % SMALL_BLOCK] =
+				0x7f80 | (noise & 1) << 15 | (noise & 2);
 	}
 }
 

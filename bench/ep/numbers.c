@@ -84,9 +84,15 @@ float mori_reference_quantise(enum mori_dtype dtype, bool power, const float *va
 	float largest = mori_reference_decode(dtype, formats[dtype].largest), peak = LEAST_PEAK;
 	float scale, factor;
 
-	for (int i = 0; i < count; i++)
+	for (int i = 0; i < count; i++) {
+		if (!isfinite(values[i]) && formats[dtype].nan == NO_CODE) {
+			if (codes)
+				memset(codes, 0, count);
+			return NAN;
+		}
 		if (isfinite(values[i]) && fabsf(values[i]) > peak)
 			peak = fabsf(values[i]);
+	}
 	scale = peak / largest;
 	factor = largest / peak;
 	if (power) {

@@ -16,6 +16,8 @@ uint32_t mori_reference_encode(enum mori_dtype dtype, float value);
  * @power: whether the scale is rounded up to a power of two
  * @codes: one to a byte; may be NULL
  * Return: the scale. A value is its code times that.
+ *
+ * A value that is not finite becomes fp8's NaN. In fp4 it makes the scale NaN, and every code 0.
  */
 float mori_reference_quantise(enum mori_dtype dtype, bool power, const float *values, int count,
 			      uint8_t *codes);

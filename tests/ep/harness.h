@@ -25,6 +25,8 @@ extern const struct test case_tests[], call_tests[], fault_tests[], number_tests
 extern const struct test large_tests[];
 extern const struct test stopped_tests[]; /* they sleep for long, and run only when named */
 
+void random_cases_match_the_reference(void);
+
 /** test_why_not_large() - why those are skipped, or NULL */
 const char *test_why_not_large(void);
 
