@@ -16,6 +16,7 @@
  * mori_claim()            sets a word to 1; true for the one caller that found 0
  * mori_atomic_*()         relaxed 64-bit atomics for the whole system; they give the old value
  * mori_clock()            a counter with a constant rate; mori_pause() pauses between polls
+ * mori_wake_host()        wakes a host thread that sleeps on a doorbell; only the CPU can
  * mori_prefetch()         a hint that a line will be read soon
  * mori_store_streaming()  stores a pack that this processor will not read soon; _64 stores 8 bytes
  */
@@ -41,6 +42,10 @@
 /* For long, slow functions: inlined on a GPU, where calls are costly, and not on the CPU. */
 #ifndef MORI_APART
 #define MORI_APART MORI_INLINE
+#endif
+
+#ifndef MORI_WAKES_HOST
+#define mori_wake_host(doorbell)
 #endif
 
 #ifndef MORI_ASSUME_GLOBAL

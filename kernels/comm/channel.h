@@ -39,6 +39,7 @@ MORI_APART void mori_channel_put_rows(const struct mori_link *link, uint32_t pee
 	for (uint32_t i = 0; i < runs; i++)
 		mori_flag_store(&mori_ring_slot(link, ticket + i)->tag,
 				mori_ring_tag(ticket + i, MORI_RING_PUT, peer, 0));
+	mori_wake_host(&mori_port_of(link)->ring->doorbell);
 }
 
 /* Sets the word at @flag on a mapped or remote @peer, after this thread's stores and puts. */

@@ -89,6 +89,7 @@ MORI_APART uint64_t mori_ring_post(const struct mori_link *link, uint32_t op, ui
 	slot = mori_ring_slot(link, ticket);
 	mori_ring_fill(slot, remote, local, bytes);
 	mori_flag_publish(&slot->tag, mori_ring_tag(ticket, op, peer, cell));
+	mori_wake_host(&mori_port_of(link)->ring->doorbell);
 	return ticket + 1;
 }
 

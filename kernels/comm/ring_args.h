@@ -49,7 +49,9 @@ MORI_ANYWHERE uint64_t mori_ring_tag(uint64_t ticket, uint32_t op, uint32_t peer
 struct mori_ring {
 	uint64_t taken; /* the slots of lower tickets are free */
 	uint64_t padding[15];
-	/* Every command with a lower ticket has taken effect, or its peer is lost or suspended. */
+	uint64_t doorbell; /* for mori_wake_host() */
+	uint64_t doorbell_padding[15];
+	/* Every lower ticket has taken effect, or is urgent, or its peer is lost or suspended. */
 	uint64_t done;
 	uint64_t slowest; /* the peer that done waits for */
 	uint64_t more_padding[14];

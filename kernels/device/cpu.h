@@ -7,6 +7,7 @@
 #define MORI_KERNELS_DEVICE_CPU_H
 
 #include <sched.h>
+#include <sys/eventfd.h>
 #include <time.h>
 
 #include "kernels/comm/link.h"
@@ -175,6 +176,16 @@ MORI_INLINE bool mori_claim(uint32_t *word)
 
 #define MORI_ATOMIC_ORDER __ATOMIC_ACQ_REL
 #include "kernels/device/atomics.h"
+
+/* While the thread sleeps, @doorbell holds the number of its eventfd plus 1. */
+#define MORI_WAKES_HOST
+MORI_INLINE void mori_wake_host(uint64_t *doorbell)
+{
+	uint64_t fd = mori_flag_load(doorbell) ? mori_atomic_swap(doorbell, 0) : 0;
+
+	if (fd)
+		eventfd_write((int)fd - 1, 1);
+}
 
 MORI_INLINE uint64_t mori_clock(void)
 {

@@ -225,6 +225,9 @@ int mori_socket_dial(const struct mori_endpoint *from, const struct mori_endpoin
 
 	if (fd < 0)
 		return fd;
+	/* connect() then picks the port, and can reuse it for each destination. */
+	if (from && !from->port_be)
+		mori_socket_set_option(fd, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, 1);
 	if (from && bind(fd, &local.base, to_sockaddr(from, &local)))
 		return close_with_errno(fd);
 	if (connect(fd, &remote.base, size) && errno != EINPROGRESS)

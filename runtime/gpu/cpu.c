@@ -9,11 +9,12 @@
 #include <sched.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "runtime/base/clock.h"
 #include "runtime/base/env.h"
-#include "runtime/base/root.h"
+#include "runtime/base/resources.h"
 
 #define ALIGNMENT 256
 #define CPU_OWNER_UNSEEN (CPU_ERRNO - 1)
@@ -101,19 +102,7 @@ static void cpu_leave(struct mori_gpu *gpu MORI_UNUSED, int previous MORI_UNUSED
 
 static gpu_result cpu_free_bytes(struct mori_gpu *gpu MORI_UNUSED, size_t *bytes)
 {
-	char text[512];
-	const char *line;
-	long limit;
-	int err = mori_root_read("", text, sizeof(text), "/proc/meminfo");
-
-	line = err ? NULL : strstr(text, "MemAvailable:");
-	if (!line)
-		return GPU_NOT_FOUND;
-	*bytes = strtoull(strchr(line, ':') + 1, NULL, 10) * 1024;
-	/* A container's limit does not show in meminfo. */
-	if (!mori_root_read_long("", &limit, "/sys/fs/cgroup/memory.max"))
-		*bytes = MIN(*bytes, (size_t)limit);
-	return 0;
+	return mori_available_memory(bytes) ? GPU_NOT_FOUND : 0;
 }
 
 /* Takes over @fd. */

@@ -43,6 +43,7 @@ struct mori_net_limits {
 	uint32_t max_msg_size;
 	uint64_t max_mr_size;  /* as advertised; firmware may refuse less */
 	uint64_t window_bytes; /* how much to keep in flight: bursts beyond it lose packets */
+	int max_qp;	       /* 0 if the device sets no limit */
 };
 
 struct mori_net_device {

@@ -20,7 +20,8 @@ struct cq {
 	struct mori_net_cq base;
 	struct mori_listener listener;
 	struct mori_endpoint endpoint;
-	struct mori_tcp_qp *qps;
+	LIST_HEAD(, mori_tcp_qp) qps;
+	TAILQ_HEAD(, mori_tcp_qp) reporting; /* so that a poll never visits an idle QP */
 };
 
 struct wire_address {
@@ -94,7 +95,9 @@ static void tcp_cq_destroy(struct mori_net_cq *base)
 /* The unconnected QP whose secret is @hello, or NULL. */
 static struct mori_tcp_qp *find_qp(struct cq *cq, const void *hello)
 {
-	for (struct mori_tcp_qp *qp = cq->qps; qp; qp = qp->next)
+	struct mori_tcp_qp *qp;
+
+	LIST_FOREACH(qp, &cq->qps, link)
 		if (qp->fd < 0 && !qp->err &&
 		    mori_secret_equal(qp->secret, hello, sizeof(qp->secret)))
 			return qp;
@@ -120,6 +123,7 @@ static int tcp_cq_create(struct mori_net_device *base, int depth MORI_UNUSED,
 
 	if (!cq)
 		return mori_log_errno(ENOMEM, "%s: allocate a CQ", base->name);
+	TAILQ_INIT(&cq->reporting);
 	memcpy(cq->endpoint.address, base->address, sizeof(base->address));
 	cq->base = (struct mori_net_cq){ base, epoll_create1(EPOLL_CLOEXEC) };
 	err = cq->base.progress_fd < 0 ? -errno
@@ -160,8 +164,7 @@ static int tcp_qp_create(struct mori_net_cq *base, const struct mori_net_qp_conf
 	qp->depth = config->depth;
 	qp->immediates = (uint32_t *)(qp->ring + config->depth);
 	qp->receive_depth = config->receives;
-	qp->next = cq->qps;
-	cq->qps = qp;
+	LIST_INSERT_HEAD(&cq->qps, qp, link);
 	*out = &qp->base;
 	return 0;
 }
@@ -182,11 +185,10 @@ static void disconnect(struct mori_tcp_qp *qp)
 static void tcp_qp_destroy(struct mori_net_qp *base)
 {
 	struct mori_tcp_qp *qp = (struct mori_tcp_qp *)base;
-	struct mori_tcp_qp **link = &((struct cq *)base->cq)->qps;
 
-	while (*link != qp)
-		link = &(*link)->next;
-	*link = qp->next;
+	LIST_REMOVE(qp, link);
+	if (qp->has_reports)
+		TAILQ_REMOVE(&((struct cq *)base->cq)->reporting, qp, report_link);
 	disconnect(qp);
 	free(qp->reads);
 	free(qp->stage);
@@ -194,16 +196,27 @@ static void tcp_qp_destroy(struct mori_net_qp *base)
 	free(qp);
 }
 
+/* Called after anything that can finish or fail a QP's requests. */
+static void note_reports(struct mori_tcp_qp *qp)
+{
+	if (qp->has_reports || (!qp->err && qp->reported == qp->acked &&
+				qp->immediates_taken == qp->immediates_arrived))
+		return;
+	qp->has_reports = true;
+	TAILQ_INSERT_TAIL(&((struct cq *)qp->base.cq)->reporting, qp, report_link);
+}
+
 static void flush(struct mori_tcp_qp *qp)
 {
 	bool waiting = mori_tcp_stream_send(qp);
 
-	if (qp->fd < 0 || qp->err || waiting == qp->wants_output)
-		return;
-	qp->wants_output = waiting;
-	if (watch((struct cq *)qp->base.cq, EPOLL_CTL_MOD, qp->fd,
-		  waiting ? EPOLLIN | EPOLLOUT : EPOLLIN, qp))
-		mori_tcp_stream_fail(qp, -EIO, "the socket cannot be watched");
+	if (qp->fd >= 0 && !qp->err && waiting != qp->wants_output) {
+		qp->wants_output = waiting;
+		if (watch((struct cq *)qp->base.cq, EPOLL_CTL_MOD, qp->fd,
+			  waiting ? EPOLLIN | EPOLLOUT : EPOLLIN, qp))
+			mori_tcp_stream_fail(qp, -EIO, "the socket cannot be watched");
+	}
+	note_reports(qp);
 }
 
 static void attach(struct mori_tcp_qp *qp, int fd)
@@ -266,6 +279,7 @@ static int tcp_post_recv(struct mori_net_qp *base, uint64_t id, int count)
 				      base->cq->device->name, count);
 	qp->receives += count;
 	qp->receive_id = id;
+	note_reports(qp);
 	return 0;
 }
 
@@ -306,18 +320,6 @@ static int report(struct mori_tcp_qp *qp, struct mori_net_completion *completion
 	return count;
 }
 
-/* Rotates the list, so that busy QPs cannot keep the later ones from being reported. */
-static void put_last(struct cq *cq, struct mori_tcp_qp *qp)
-{
-	struct mori_tcp_qp *last = qp;
-
-	while (last->next)
-		last = last->next;
-	last->next = cq->qps;
-	cq->qps = qp->next;
-	qp->next = NULL;
-}
-
 static int tcp_poll(struct mori_net_cq *base, struct mori_net_completion *completions, int max)
 {
 	struct epoll_event events[EVENTS_PER_POLL];
@@ -341,12 +343,15 @@ static int tcp_poll(struct mori_net_cq *base, struct mori_net_completion *comple
 		if (qp->err)
 			disconnect(qp);
 	}
-	for (struct mori_tcp_qp *qp = cq->qps; qp; qp = qp->next) {
+	while (count < max && !TAILQ_EMPTY(&cq->reporting)) {
+		struct mori_tcp_qp *qp = TAILQ_FIRST(&cq->reporting);
+
 		count += report(qp, completions + count, max - count);
-		if (count == max) {
-			put_last(cq, qp);
-			break;
-		}
+		TAILQ_REMOVE(&cq->reporting, qp, report_link);
+		qp->has_reports = false;
+		/* It goes last, so that a busy QP cannot keep the others from being reported. */
+		if (count == max)
+			note_reports(qp);
 	}
 	return count;
 }

@@ -6,6 +6,7 @@
 #define MORI_NET_TCP_H
 
 #include <pthread.h>
+#include <sys/queue.h>
 #include <sys/uio.h>
 
 #include "runtime/base/socket.h"
@@ -76,8 +77,10 @@ struct mori_tcp_device {
 
 struct mori_tcp_qp {
 	struct mori_net_qp base;
-	struct mori_tcp_qp *next;
-	int fd; /* -1 until connected, and once a failure has been noticed */
+	LIST_ENTRY(mori_tcp_qp) link;
+	TAILQ_ENTRY(mori_tcp_qp) report_link;
+	bool has_reports; /* it is in its CQ's list of QPs to report on */
+	int fd;		  /* -1 until connected, and once a failure has been noticed */
 	int err;
 	const char *reason;
 	uint8_t secret[MORI_TCP_SECRET_SIZE];

@@ -493,6 +493,7 @@ static int read_limits(struct device *device, const struct mori_nic *nic)
 	if (err)
 		return mori_log_errno(err, "%s: ibv_query_device", nic->name);
 	limits->max_qp_wr = true_limit(attr.max_qp_wr, quirks->max_qp_wr);
+	limits->max_qp = attr.max_qp;
 	limits->max_cqe = attr.max_cqe;
 	limits->max_mr_size = attr.max_mr_size;
 	limits->window_bytes = quirks->window_bytes ? quirks->window_bytes : DEFAULT_WINDOW;

@@ -6,7 +6,7 @@
 
 #define TAKE_AT_ONCE 256
 #define PREFETCH_SLOTS 16
-#define FIRST_CAPACITY 64
+#define FIRST_CAPACITY 8
 /* A longer queue gains nothing while the peer takes data as fast as it is posted. */
 #define ENOUGH_QUEUED 256
 /* Back pressure for kernels that never wait, until the peer makes progress or is lost. */
@@ -40,50 +40,63 @@ static bool is_valid(const struct mori_proxy *proxy, const struct mori_proxy_com
 	       command->remote % sizeof(uint64_t) == 0 && command->cell < MORI_RING_CELLS;
 }
 
+void mori_proxy_queue(struct mori_proxy *proxy, struct mori_proxy_peer *peer,
+		      enum mori_flow_kind kind, const struct mori_proxy_command *command)
+{
+	struct mori_flow *flow = &peer->flows[kind];
+
+	if (flow->taken - flow->done == flow->capacity && !grow(flow)) {
+		mori_proxy_lose(proxy, peer, "there is no memory for its commands");
+		return;
+	}
+	if (flow->taken == flow->done) {
+		peer->progressed |= !mori_rank_set_has(&proxy->busy, peer->rank);
+		flow->oldest = command->ticket;
+		mori_rank_set_add(&proxy->busy, peer->rank);
+		if (kind == MORI_ORDERED)
+			mori_rank_set_add(&proxy->ordered, peer->rank);
+	}
+	/* Otherwise the peer is ready already, or waits for a completion. */
+	if (flow->taken == flow->sent)
+		mori_rank_set_add(&proxy->ready, peer->rank);
+	*mori_command_at(flow, flow->taken++) = *command;
+}
+
 /* False if the command has to stay in the ring for now. */
 static bool take(struct mori_proxy *proxy, struct mori_proxy_peer *peer,
 		 const struct mori_ring_command *slot, uint64_t tag)
 {
 	bool urgent = tag & MORI_RING_URGENT;
 	struct mori_flow *flow = &peer->flows[urgent ? MORI_URGENT : MORI_ORDERED];
-	uint64_t bit = UINT64_C(1) << peer->rank;
-	struct mori_proxy_command *command;
+	struct mori_proxy_command command = { .remote = slot->remote,
+					      .local = slot->local,
+					      .bytes = slot->bytes,
+					      .ticket = proxy->taken,
+					      .op = tag & MORI_RING_OP_MASK,
+					      .cell = tag >> 8 & 0xff };
 
-	if ((tag & MORI_RING_OP_MASK) == MORI_RING_SUSPEND) {
-		proxy->suspended |= bit & proxy->busy;
+	if (command.op == MORI_RING_SUSPEND) {
+		if (mori_rank_set_has(&proxy->busy, peer->rank))
+			mori_rank_set_add(&proxy->suspended, peer->rank);
 		return true;
 	}
-	if (!urgent && proxy->suspended & bit) {
-		proxy->suspended &= ~bit;
+	if (!urgent && mori_rank_set_has(&proxy->suspended, peer->rank)) {
+		mori_rank_set_remove(&proxy->suspended, peer->rank);
 		peer->progressed = true;
 	}
 	if (flow->taken - flow->sent >= (peer->sending ? ENOUGH_QUEUED : MAX_QUEUED))
 		return false;
-	if (flow->taken - flow->done == flow->capacity && !grow(flow)) {
-		mori_proxy_lose(proxy, bit, "there is no memory for its commands");
-		return true;
-	}
-	command = mori_command_at(flow, flow->taken);
-	*command = (struct mori_proxy_command){ .remote = slot->remote,
-						.local = slot->local,
-						.bytes = slot->bytes,
-						.ticket = proxy->taken,
-						.op = tag & MORI_RING_OP_MASK,
-						.cell = tag >> 8 & 0xff };
-	if (!is_valid(proxy, command, urgent)) {
+	if (!is_valid(proxy, &command, urgent)) {
 		mori_proxy_lose(
-			proxy, bit,
+			proxy, peer,
 			"a kernel gave a command that is unknown, misaligned or outside the heap");
 		return true;
 	}
-	flow->taken++;
 	if (tag & MORI_RING_TIMED && !urgent) {
-		command->expiry =
-			mori_raw_now() + (int64_t)(proxy->config.op_timeout * MORI_SECOND);
-		peer->timed_below = flow->taken;
+		command.expiry = mori_raw_now() + (int64_t)(proxy->config.op_timeout * MORI_SECOND);
+		peer->timed_below = flow->taken + 1;
 	}
-	peer->progressed |= !(proxy->busy & bit);
-	proxy->busy |= bit;
+	mori_proxy_queue(proxy, peer, urgent ? MORI_URGENT : MORI_ORDERED, &command);
 	return true;
 }
 
@@ -96,22 +109,34 @@ int mori_proxy_take_commands(struct mori_proxy *proxy)
 		const struct mori_ring_command *slot = &commands[proxy->taken % MORI_RING_SLOTS];
 		uint64_t tag = __atomic_load_n(&slot->tag, __ATOMIC_ACQUIRE);
 		uint32_t rank = tag >> 16 & 0xffff;
+		struct mori_proxy_peer *peer;
 
 		if (tag >> 32 != (uint32_t)(proxy->taken + 1))
 			break;
 		__builtin_prefetch(&commands[(proxy->taken + PREFETCH_SLOTS) % MORI_RING_SLOTS]);
-		if (rank >= 64 || !(proxy->config.peers.words[0] >> rank & 1))
-			mori_proxy_lose(proxy, proxy->alive,
-					"a kernel named a rank that is not connected");
-		else if (proxy->alive >> rank & 1 && !take(proxy, &proxy->peers[rank], slot, tag))
+		peer = rank < MORI_MAX_RANKS ? proxy->peers[rank] : NULL;
+		if (!peer)
+			mori_proxy_lose_all(proxy, "a kernel named a rank that is not connected");
+		else if (peer->alive && !take(proxy, peer, slot, tag))
 			break;
-		else if (!(proxy->alive >> rank & 1) && tag & MORI_RING_TIMED)
-			__atomic_fetch_or(&proxy->ring->dropped.words[0], UINT64_C(1) << rank,
-					  __ATOMIC_RELAXED);
+		else if (!peer->alive && tag & MORI_RING_TIMED)
+			mori_rank_set_add_atomic(&proxy->ring->dropped, rank);
 	}
-	if (taken)
+	if (taken) {
 		__atomic_store_n(&proxy->ring->taken, proxy->taken, __ATOMIC_RELEASE);
+		proxy->marks_stale = true;
+	}
 	return taken;
+}
+
+bool mori_proxy_ring_is_empty(const struct mori_proxy *proxy, uint64_t *taken)
+{
+	uint64_t tag;
+
+	*taken = __atomic_load_n(&proxy->ring->taken, __ATOMIC_ACQUIRE);
+	tag = __atomic_load_n(&proxy->ring->commands[*taken % MORI_RING_SLOTS].tag,
+			      __ATOMIC_RELAXED);
+	return (int32_t)((tag >> 32) - (*taken + 1)) < 0;
 }
 
 static uint64_t oldest_in_flight(const struct mori_proxy_qp *qp)
@@ -119,14 +144,12 @@ static uint64_t oldest_in_flight(const struct mori_proxy_qp *qp)
 	uint64_t command = MORI_NO_COMMAND;
 
 	for (uint32_t at = qp->completed; at != qp->posted && command == MORI_NO_COMMAND; at++)
-		command = qp->chains[at % MORI_PROXY_DEPTH].command;
+		command = qp->chains[at & qp->chain_mask].command;
 	return command;
 }
 
-uint64_t mori_proxy_oldest(const struct mori_proxy *proxy, struct mori_proxy_peer *peer)
+void mori_proxy_retire(struct mori_proxy *proxy, struct mori_proxy_peer *peer)
 {
-	uint64_t ticket = MORI_NO_COMMAND;
-
 	for (int kind = 0; kind < MORI_FLOWS; kind++) {
 		struct mori_flow *flow = &peer->flows[kind];
 		uint64_t done = flow->sent;
@@ -139,10 +162,16 @@ uint64_t mori_proxy_oldest(const struct mori_proxy *proxy, struct mori_proxy_pee
 			done = MIN(done, in_flight);
 		}
 		flow->done = done;
-		if (done < flow->taken)
-			ticket = MIN(ticket, mori_command_at(flow, done)->ticket);
+		flow->oldest =
+			done < flow->taken ? mori_command_at(flow, done)->ticket : MORI_NO_COMMAND;
 	}
-	return ticket;
+	if (peer->flows[MORI_ORDERED].oldest != MORI_NO_COMMAND)
+		return;
+	mori_rank_set_remove(&proxy->ordered, peer->rank);
+	if (peer->flows[MORI_URGENT].oldest != MORI_NO_COMMAND)
+		return;
+	mori_rank_set_remove(&proxy->busy, peer->rank);
+	mori_rank_set_remove(&proxy->suspended, peer->rank);
 }
 
 bool mori_proxy_is_overdue(const struct mori_proxy *proxy, const struct mori_proxy_peer *peer)

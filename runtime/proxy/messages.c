@@ -5,8 +5,13 @@
 /* Messages that share a flush. */
 #define BATCH 32
 
-/* An immediate has a count's low bits, a message's copies (0 for an ack), and the flow. */
+/*
+ * A message's immediate has the low bits of its number, its copies and its flow. An ack's has no
+ * copies, and the low bits of each flow's count.
+ */
 #define COUNT_MASK 0xffff
+#define ACK_BITS 8
+#define ACK_MASK 0xff
 #define COPIES_SHIFT 16
 #define COPIES_MASK 15
 #define FLOW_SHIFT 20
@@ -15,6 +20,7 @@
 struct delivery {
 	struct mori_proxy_peer *peer;
 	struct mori_control_message message;
+	enum mori_flow_kind kind;
 };
 
 static uint32_t immediate_of(enum mori_flow_kind kind, uint64_t count, int copies)
@@ -52,18 +58,18 @@ bool mori_proxy_send_message(struct mori_proxy *proxy, struct mori_proxy_peer *p
 	uint32_t qps = kind == MORI_URGENT ? 1u << proxy->config.data_qps : MAX(peer->used_qps, 1);
 	uint32_t immediate = immediate_of(kind, flow->messages_sent, __builtin_popcount(qps));
 
-	if (flow->messages_sent - flow->messages_acked == MORI_PROXY_MESSAGES ||
+	if (flow->messages_sent - flow->messages_acked == peer->message_window ||
 	    (command->op >= MORI_RING_ATOMIC && peer->reply_cell >= 0))
 		return false;
-	mori_each_bit(qp, qps) {
-		if (!peer->qps[qp].room)
+	for (int qp = 0; qps >> qp; qp++) {
+		if (qps >> qp & 1 && !peer->qps[qp].room)
 			return false;
 	}
 	*message = (struct mori_control_message){ command->remote, command->value,
 						  command->expected, command->op };
-	mori_each_bit(qp, qps) {
-		if (!post_slot(proxy, peer, qp, message, sizeof(*message), immediate,
-			       command->expiry))
+	for (int qp = 0; qps >> qp; qp++) {
+		if (qps >> qp & 1 && !post_slot(proxy, peer, qp, message, sizeof(*message),
+						immediate, command->expiry))
 			return false;
 	}
 	flow->message_commands[index] = flow->sent;
@@ -80,17 +86,21 @@ static bool take_ack(struct mori_proxy *proxy, struct mori_proxy_peer *peer,
 		     enum mori_flow_kind kind, uint32_t count)
 {
 	struct mori_flow *flow = &peer->flows[kind];
-	uint64_t acked = flow->messages_acked + ((count - flow->messages_acked) & COUNT_MASK);
+	uint64_t acked = flow->messages_acked + ((count - flow->messages_acked) & ACK_MASK);
 
 	if (acked > flow->messages_sent)
 		return false;
+	if (acked == flow->messages_acked)
+		return true;
 	flow->messages_acked = acked;
 	peer->progressed |= kind == MORI_ORDERED ||
 			    peer->flows[MORI_ORDERED].done == peer->flows[MORI_ORDERED].taken;
 	if (kind == MORI_ORDERED && peer->reply_cell >= 0 && acked >= peer->reply_message) {
-		__atomic_store_n(&proxy->ring->replies[peer->reply_cell],
-				 peer->msg_buffer->in.acks[kind][acked % MORI_PROXY_MESSAGES],
-				 __ATOMIC_RELAXED);
+		__atomic_store_n(
+			&proxy->ring->replies[peer->reply_cell],
+			__atomic_load_n(&peer->msg_buffer->in.acks[acked % MORI_PROXY_MESSAGES],
+					__ATOMIC_RELAXED),
+			__ATOMIC_RELAXED);
 		peer->reply_cell = -1;
 	}
 	return true;
@@ -105,7 +115,7 @@ static bool take_copy(struct mori_proxy *proxy, struct mori_proxy_peer *peer,
 		return false;
 	flow->copies[number % MORI_PROXY_MESSAGES].arrived++;
 	flow->copies[number % MORI_PROXY_MESSAGES].expected = copies;
-	proxy->has_messages |= UINT64_C(1) << peer->rank;
+	mori_rank_set_add(&proxy->has_messages, peer->rank);
 	return true;
 }
 
@@ -116,13 +126,13 @@ void mori_proxy_take_immediate(struct mori_proxy *proxy, struct mori_proxy_peer 
 	uint8_t copies = immediate >> COPIES_SHIFT & COPIES_MASK;
 
 	if (!(copies ? take_copy(proxy, peer, kind, immediate & COUNT_MASK, copies)
-		     : take_ack(proxy, peer, kind, immediate & COUNT_MASK)))
-		mori_proxy_lose(proxy, UINT64_C(1) << peer->rank,
-				"it sent a message out of sequence");
+		     : take_ack(proxy, peer, MORI_ORDERED, immediate) &&
+			       take_ack(proxy, peer, MORI_URGENT, immediate >> ACK_BITS)))
+		mori_proxy_lose(proxy, peer, "it sent a message out of sequence");
 }
 
 /* The peer's next message, once its copies on all QPs have arrived. */
-static bool collect(struct mori_proxy_peer *peer, struct mori_control_message *message)
+static bool collect(struct mori_proxy_peer *peer, struct delivery *delivery)
 {
 	for (int kind = 0; kind < MORI_FLOWS; kind++) {
 		struct mori_flow *flow = &peer->flows[kind];
@@ -131,7 +141,8 @@ static bool collect(struct mori_proxy_peer *peer, struct mori_control_message *m
 		if (!flow->copies[index].arrived ||
 		    flow->copies[index].arrived < flow->copies[index].expected)
 			continue;
-		*message = peer->msg_buffer->in.messages[kind][index];
+		*delivery =
+			(struct delivery){ peer, peer->msg_buffer->in.messages[kind][index], kind };
 		flow->copies[index].arrived = 0;
 		flow->messages_read++;
 		return true;
@@ -147,7 +158,7 @@ static int deliver(struct mori_proxy *proxy, const struct delivery *delivery)
 	    message->op > MORI_RING_ATOMIC + MORI_OP_COMPARE_SWAP ||
 	    !mori_proxy_in_heap(proxy, message->word, sizeof(uint64_t)) ||
 	    message->word % sizeof(uint64_t)) {
-		mori_proxy_lose(proxy, UINT64_C(1) << delivery->peer->rank,
+		mori_proxy_lose(proxy, delivery->peer,
 				"it sent a command that is unknown or outside the heap");
 		return 0;
 	}
@@ -158,27 +169,39 @@ static int deliver(struct mori_proxy *proxy, const struct delivery *delivery)
 	return mori_own_heap_atomic(proxy, message, &delivery->peer->old_value);
 }
 
-/* Returns whether all pending acks were posted. */
-static bool send_acks(struct mori_proxy *proxy, struct mori_proxy_peer *peer)
+/* One ack covers both flows. Returns whether it was posted. */
+static bool send_ack(struct mori_proxy *proxy, struct mori_proxy_peer *peer)
 {
+	struct mori_flow *ordered = &peer->flows[MORI_ORDERED], *urgent = &peer->flows[MORI_URGENT];
+	uint64_t *slot = &peer->msg_buffer->out.acks[ordered->messages_read % MORI_PROXY_MESSAGES];
 	int qp = proxy->config.data_qps;
 
-	for (int kind = 0; kind < MORI_FLOWS; kind++) {
-		struct mori_flow *flow = &peer->flows[kind];
-		uint64_t *slot = &peer->msg_buffer->out
-					  .acks[kind][flow->messages_read % MORI_PROXY_MESSAGES];
+	if (!peer->qps[qp].room)
+		return false;
+	*slot = peer->old_value;
+	ordered->acks_sent = ordered->messages_read;
+	urgent->acks_sent = urgent->messages_read;
+	return post_slot(proxy, peer, qp, slot, sizeof(*slot),
+			 NEVER_ZERO | (urgent->acks_sent & ACK_MASK) << ACK_BITS |
+				 (ordered->acks_sent & ACK_MASK),
+			 0);
+}
 
-		if (flow->acks_sent == flow->messages_read)
-			continue;
-		if (!peer->qps[qp].room)
-			return false;
-		*slot = peer->old_value;
-		flow->acks_sent = flow->messages_read;
-		if (!post_slot(proxy, peer, qp, slot, sizeof(*slot),
-			       immediate_of(kind, flow->acks_sent, 0), 0))
-			return false;
-	}
-	return true;
+/* No kernel waits for an urgent message's ack, so it usually travels with the next ordered one. */
+static void owe_ack(struct mori_proxy *proxy, const struct delivery *delivery)
+{
+	const struct mori_proxy_peer *peer = delivery->peer;
+	const struct mori_flow *flow = &peer->flows[delivery->kind];
+	bool can_wait = delivery->kind == MORI_URGENT &&
+			flow->messages_read - flow->acks_sent < peer->message_window / 2;
+
+	mori_rank_set_add(can_wait ? &proxy->ack_can_wait : &proxy->needs_ack, peer->rank);
+}
+
+void mori_proxy_hurry_acks(struct mori_proxy *proxy)
+{
+	for (int i = 0; i < MORI_RANK_SET_WORDS; i++)
+		proxy->needs_ack.words[i] |= proxy->ack_can_wait.words[i];
 }
 
 /* One message from each peer in turn, so that a busy peer delays no other. */
@@ -186,39 +209,47 @@ static int collect_batch(struct mori_proxy *proxy, struct delivery *batch)
 {
 	int count = 0;
 
-	proxy->has_messages &= proxy->alive;
-	while (proxy->has_messages && count < BATCH) {
-		int rank = proxy->read_turn = mori_next_bit(proxy->has_messages, proxy->read_turn);
+	while (count < BATCH && !mori_rank_set_is_empty(&proxy->has_messages)) {
+		int rank = proxy->read_turn =
+			mori_rank_after(&proxy->has_messages, proxy->read_turn);
 
-		batch[count].peer = &proxy->peers[rank];
-		if (collect(batch[count].peer, &batch[count].message))
-			proxy->needs_ack |= UINT64_C(1) << batch[count++].peer->rank;
+		if (collect(proxy->peers[rank], &batch[count]))
+			owe_ack(proxy, &batch[count++]);
 		else
-			proxy->has_messages &= ~(UINT64_C(1) << rank);
+			mori_rank_set_remove(&proxy->has_messages, rank);
 	}
 	return count;
+}
+
+static int deliver_batch(struct mori_proxy *proxy, const struct delivery *batch, int count)
+{
+	int64_t stamp = mori_proxy_stamp(proxy);
+	bool follows_data = false;
+	int err;
+
+	for (int i = 0; i < count; i++)
+		follows_data |= batch[i].kind == MORI_ORDERED;
+	err = follows_data ? mori_own_heap_flush(proxy) : 0;
+	for (int i = 0; i < count && !err; i++)
+		err = deliver(proxy, &batch[i]);
+	if (!err)
+		err = mori_own_heap_finish(proxy);
+	mori_proxy_trace(proxy, MORI_TRACE_PROXY_FLUSH, stamp, -1, count);
+	return err;
 }
 
 int mori_proxy_read_messages(struct mori_proxy *proxy)
 {
 	struct delivery batch[BATCH];
-	int count = collect_batch(proxy, batch), err = 0;
+	int count = collect_batch(proxy, batch);
 
-	if (count) {
-		int64_t stamp = mori_proxy_stamp(proxy);
-
-		err = mori_own_heap_flush(proxy);
-		for (int i = 0; i < count && !err; i++)
-			err = deliver(proxy, &batch[i]);
-		if (!err)
-			err = mori_own_heap_finish(proxy);
-		mori_proxy_trace(proxy, MORI_TRACE_PROXY_FLUSH, stamp, -1, count);
-	}
-	if (err)
-		mori_proxy_lose(proxy, proxy->alive, mori_last_error());
-	mori_each_bit(rank, proxy->needs_ack & proxy->alive) {
-		if (send_acks(proxy, &proxy->peers[rank]))
-			proxy->needs_ack &= ~(UINT64_C(1) << rank);
+	if (count && deliver_batch(proxy, batch, count))
+		mori_proxy_lose_all(proxy, mori_last_error());
+	mori_each_rank(rank, &proxy->needs_ack) {
+		if (!send_ack(proxy, proxy->peers[rank]))
+			continue;
+		mori_rank_set_remove(&proxy->needs_ack, rank);
+		mori_rank_set_remove(&proxy->ack_can_wait, rank);
 	}
 	return count;
 }

@@ -17,11 +17,13 @@ struct mori_proxy_config {
 	int rank, ranks;
 	struct mori_rank_set peers;		  /* the ranks to connect to; must be symmetric */
 	const char (*hosts)[MORI_HOST_NAME_SIZE]; /* of every rank, for messages */
-	struct mori_bootstrap *bootstrap;
-	struct mori_net_device *device; /* outlives the proxy */
+	struct mori_net_device *device;		  /* outlives the proxy */
 	struct mori_gpu *gpu;
 	char *heap;
 	size_t heap_bytes;
+	/* The proxies that open at once on this machine, and in this process. 0 skips that check.
+	 */
+	int machine_proxies, process_proxies;
 	double timeout;	   /* a peer that makes no progress for this long is lost */
 	int data_qps;	   /* QPs for data to each peer; the same on all ranks */
 	bool flush;	   /* use relaxed ordering, and flush before setting a flag */
@@ -40,12 +42,23 @@ struct mori_proxy_counts {
 };
 
 /** mori_proxy_open() - collective: register the heap, connect, and test every QP */
-int mori_proxy_open(const struct mori_proxy_config *config, struct mori_proxy **out);
+int mori_proxy_open(const struct mori_proxy_config *config, struct mori_bootstrap *bootstrap,
+		    struct mori_proxy **out);
+
+/**
+ * mori_proxy_replace() - collective: drop @ranks, and connect to the processes that replace them
+ * @bootstrap: has the new processes, which call mori_proxy_open()
+ *
+ * Commands to the old processes are dropped, and nothing from them lands afterwards. No kernel may
+ * use the ring meanwhile. After an error, the call may be repeated.
+ */
+int mori_proxy_replace(struct mori_proxy *proxy, struct mori_bootstrap *bootstrap,
+		       const struct mori_rank_set *ranks);
 
 /** mori_proxy_close() - no kernel may still use the ring; accepts NULL */
 void mori_proxy_close(struct mori_proxy *proxy);
 
-/** mori_proxy_port() - the ring, the peers and the first ticket, for kernels */
+/** mori_proxy_port() - the ring and the peers, for kernels */
 struct mori_ring_port mori_proxy_port(const struct mori_proxy *proxy);
 
 /** mori_proxy_linger() - wait briefly for the commands of kernels that have ended; accepts NULL */

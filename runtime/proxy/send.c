@@ -13,7 +13,7 @@ static void count(uint64_t *counter, uint64_t more)
 
 static uint64_t id_of(const struct mori_proxy_peer *peer, int qp)
 {
-	return (uint64_t)peer->rank * MORI_PROXY_MAX_QPS + qp;
+	return (uint64_t)peer->generation << 32 | peer->rank << 16 | qp;
 }
 
 int mori_proxy_post_recv(struct mori_proxy_peer *peer, int qp, int receives)
@@ -34,7 +34,7 @@ bool mori_proxy_post(struct mori_proxy *proxy, struct mori_proxy_peer *peer, int
 		wrs[i].id = id_of(peer, index);
 	wrs[chain.requests - 1].signaled = signal;
 	if (mori_net_post_send(qp->net_qp, wrs, chain.requests)) {
-		mori_proxy_lose(proxy, UINT64_C(1) << peer->rank, mori_last_error());
+		mori_proxy_lose(proxy, peer, mori_last_error());
 		return false;
 	}
 	mori_proxy_trace(proxy, MORI_TRACE_PROXY_POST, chain.posted_at, peer->rank, chain.requests);
@@ -43,7 +43,7 @@ bool mori_proxy_post(struct mori_proxy *proxy, struct mori_proxy_peer *peer, int
 	chain.requests += qp->unsignaled;
 	qp->unsignaled = signal ? 0 : chain.requests;
 	if (signal)
-		qp->chains[qp->posted++ % MORI_PROXY_DEPTH] = chain;
+		qp->chains[qp->posted++ & qp->chain_mask] = chain;
 	return true;
 }
 
@@ -73,8 +73,7 @@ static void next_wr(const struct mori_proxy *proxy, const struct mori_proxy_peer
 /* The bytes of the peer's next chain, or 0 if it has used up its share of the window. */
 static uint64_t chain_bytes(const struct mori_proxy *proxy, const struct mori_proxy_peer *peer)
 {
-	int sharers = __builtin_popcountll(proxy->busy & ~proxy->suspended);
-	uint64_t share = proxy->window_bytes / MAX(sharers, 1);
+	uint64_t share = proxy->window_bytes / MAX(proxy->sharers, 1);
 	uint64_t bytes =
 		MIN(proxy->window_bytes / CHAINS_IN_WINDOW, MAX(share / 2, SHORTEST_CHAIN));
 
@@ -151,7 +150,7 @@ int mori_proxy_send(struct mori_proxy *proxy, struct mori_proxy_peer *peer)
 static void end_chain(struct mori_proxy *proxy, struct mori_proxy_peer *peer,
 		      struct mori_proxy_qp *qp)
 {
-	const struct mori_wr_chain *chain = &qp->chains[qp->completed++ % MORI_PROXY_DEPTH];
+	const struct mori_wr_chain *chain = &qp->chains[qp->completed++ & qp->chain_mask];
 
 	mori_proxy_trace(proxy, MORI_TRACE_PROXY_FLIGHT, chain->posted_at, peer->rank,
 			 chain->bytes);
@@ -162,31 +161,35 @@ static void end_chain(struct mori_proxy *proxy, struct mori_proxy_peer *peer,
 	peer->progressed |= qp < peer->qps + proxy->config.data_qps;
 }
 
+static void take_completion(struct mori_proxy *proxy, const struct mori_net_completion *completion)
+{
+	struct mori_proxy_peer *peer = proxy->peers[completion->id >> 16 & 0xffff];
+	int qp = (int)(completion->id & 0xffff);
+
+	if (!peer->alive || completion->id != id_of(peer, qp))
+		return;
+	if (mori_rank_set_has(&proxy->busy, peer->rank))
+		mori_rank_set_add(&proxy->ready, peer->rank);
+	if (completion->err == -ECONNRESET && !peer->cause)
+		mori_rank_set_add_atomic(&proxy->ring->closed, peer->rank);
+	if (completion->err)
+		mori_proxy_lose_soon(proxy, peer, completion->reason);
+	else if (!completion->immediate)
+		end_chain(proxy, peer, &peer->qps[qp]);
+	else if (mori_proxy_post_recv(peer, qp, 1))
+		mori_proxy_lose(proxy, peer, mori_last_error());
+	else
+		mori_proxy_take_immediate(proxy, peer, completion->immediate);
+}
+
 int mori_proxy_poll_cq(struct mori_proxy *proxy)
 {
 	struct mori_net_completion completions[POLL_BATCH];
 	int found = mori_net_poll(proxy->cq, completions, POLL_BATCH);
 
 	if (found < 0)
-		mori_proxy_lose(proxy, proxy->alive, mori_last_error());
-	for (int i = 0; i < found; i++) {
-		struct mori_proxy_peer *peer =
-			&proxy->peers[completions[i].id / MORI_PROXY_MAX_QPS];
-		int qp = (int)(completions[i].id % MORI_PROXY_MAX_QPS);
-		uint64_t bit = UINT64_C(1) << peer->rank;
-
-		if (!(proxy->alive & bit))
-			continue;
-		if (completions[i].err == -ECONNRESET && !peer->cause)
-			proxy->closed |= bit;
-		if (completions[i].err)
-			mori_proxy_lose_soon(proxy, peer, completions[i].reason);
-		else if (!completions[i].immediate)
-			end_chain(proxy, peer, &peer->qps[qp]);
-		else if (mori_proxy_post_recv(peer, qp, 1))
-			mori_proxy_lose(proxy, bit, mori_last_error());
-		else
-			mori_proxy_take_immediate(proxy, peer, completions[i].immediate);
-	}
+		mori_proxy_lose_all(proxy, mori_last_error());
+	for (int i = 0; i < found; i++)
+		take_completion(proxy, &completions[i]);
 	return MAX(found, 0);
 }

@@ -7,6 +7,8 @@
  * data since the last message. The immediate's completion proves that the QP's data has landed,
  * which placement order does not. The peer's proxy applies the message and sends an ack. Acks and
  * urgent messages use a separate control QP. No RDMA atomic is needed.
+ *
+ * A turn of the loop visits only the peers for which something has happened.
  */
 #ifndef MORI_PROXY_STATE_H
 #define MORI_PROXY_STATE_H
@@ -20,8 +22,7 @@
 #include "runtime/proxy/tasks.h"
 #include "runtime/trace/trace.h"
 
-#define MORI_PROXY_MESSAGES 64 /* unacked control messages of one flow */
-#define MORI_PROXY_DEPTH 512   /* of a QP */
+#define MORI_PROXY_MESSAGES 64 /* the most unacked control messages of one flow */
 #define MORI_PROXY_MAX_QPS (MORI_PROXY_MAX_DATA_QPS + 1)
 #define MORI_NO_COMMAND UINT64_MAX
 
@@ -35,11 +36,12 @@ struct mori_control_message {
 	uint64_t word, value, expected, op;
 };
 
-/* For one peer, in registered memory. Message n, and the ack of n messages, have slot n % 64. */
+/* For one peer, in registered memory. Message n and the ack of n ordered messages use slot n % 64.
+ */
 struct mori_message_buffer {
 	struct mori_message_slots {
 		struct mori_control_message messages[MORI_FLOWS][MORI_PROXY_MESSAGES];
-		uint64_t acks[MORI_FLOWS][MORI_PROXY_MESSAGES]; /* the latest atomic's old value */
+		uint64_t acks[MORI_PROXY_MESSAGES]; /* the latest atomic's old value */
 	} in, out;
 };
 
@@ -62,6 +64,7 @@ struct mori_flow {
 	/* A ring that doubles when it is full: done <= sent <= taken. */
 	struct mori_proxy_command *commands;
 	uint64_t capacity, done, sent, taken;
+	uint64_t oldest; /* the ticket of command number done, or MORI_NO_COMMAND */
 	uint64_t messages_sent, messages_acked;
 	uint64_t message_commands[MORI_PROXY_MESSAGES];
 
@@ -84,12 +87,15 @@ struct mori_proxy_qp {
 	struct mori_net_qp *net_qp;
 	int room;
 	int unsignaled; /* since the last chain; the next chain frees their slots */
-	uint32_t posted, completed;
-	struct mori_wr_chain chains[MORI_PROXY_DEPTH];
+	uint32_t posted, completed, chain_mask;
+	struct mori_wr_chain *chains; /* a ring */
 };
 
 struct mori_proxy_peer {
 	int rank;
+	bool alive;
+	uint32_t generation;	 /* tells this process's completions from its predecessors' */
+	uint32_t message_window; /* the lower of the two ranks' */
 	uint64_t heap, mr_size, *rkeys;
 	uint64_t msg_buffer_address, msg_buffer_rkey; /* of the peer's buffer for this rank */
 	struct mori_message_buffer *msg_buffer;
@@ -109,15 +115,28 @@ struct mori_proxy_peer {
 	bool progressed; /* progress since progress_at */
 	int64_t progress_at;
 	const char *cause; /* static text, once the peer is marked as dying */
+	char loss[256];	   /* why it is lost */
+};
+
+/* The sizes of the queues, which shrink as the peers grow in number. */
+struct mori_proxy_sizes {
+	int qp_depth, cq_depth;
+	int message_window;
 };
 
 struct mori_proxy {
 	struct mori_proxy_config config;
 	struct mori_ring *ring;
-	uint64_t taken, first_ticket;
-	/* A bit for each peer. */
-	uint64_t alive, busy, suspended, late, closed;
-	uint64_t has_messages, needs_ack, dying;
+	uint64_t taken;
+	struct mori_proxy_sizes sizes;
+	struct mori_rank_set busy;	/* peers with unfinished commands */
+	struct mori_rank_set ordered;	/* busy peers with unfinished ordered commands */
+	struct mori_rank_set suspended; /* busy peers that have no deadline */
+	struct mori_rank_set ready;	/* busy peers that the next turn must visit */
+	struct mori_rank_set has_messages, dying;
+	struct mori_rank_set needs_ack, ack_can_wait;
+	bool marks_stale;	  /* done and the like must be worked out again */
+	int sharers;		  /* of the window */
 	int send_turn, read_turn; /* the peers that were served last */
 	uint64_t slowest;
 	uint64_t window_bytes;
@@ -134,45 +153,82 @@ struct mori_proxy {
 	uint64_t strict_offset;
 	struct mori_loopback *loopback;
 	struct mori_task_queue *tasks;
-	struct mori_proxy_peer peers[64];
+	struct mori_proxy_peer *peers[MORI_MAX_RANKS]; /* NULL unless connected */
 
 	pthread_t thread;
 	bool running;
+	int doorbell; /* an eventfd that wakes the thread, or -1 if it must poll */
+	int64_t worked_at, inspected_at;
 	/* Other threads read or write these, with atomics. */
 	bool stop;
-	uint64_t dead;
-	int64_t stall_limit; /* a peer that makes no progress for this long is lost */
-	/* Like the ring's done and slowest, but with suspended peers. */
-	uint64_t drained, undrained;
+	struct mori_rank_set dead;
+	int64_t stall_limit;	     /* a peer that makes no progress for this long is lost */
+	uint64_t delivered;	     /* like the ring's done, but with urgent commands */
+	uint64_t drained, undrained; /* like delivered and slowest, but with suspended peers */
 	struct mori_proxy_counts counts;
-	char first_loss[256]; /* written before the ring's lost bits */
+	const struct mori_proxy_peer *first_lost;
 };
 
-#define mori_each_bit(bit, mask)                                                                   \
-	for (uint64_t mori_left = (mask), bit;                                                     \
-	     mori_left && ((bit) = __builtin_ctzll(mori_left), true); mori_left &= mori_left - 1)
-
-/* The next set bit of @mask after bit @last, wrapping around. @mask is not 0. */
-static inline int mori_next_bit(uint64_t mask, int last)
+/* The next rank of @set after @last, wrapping around; MORI_MAX_RANKS if the set is empty. */
+static inline uint32_t mori_rank_after(const struct mori_rank_set *set, uint32_t last)
 {
-	uint64_t later = mask & ~UINT64_C(1) << last;
+	uint32_t rank = mori_rank_set_next(set, last + 1);
 
-	return __builtin_ctzll(later ? later : mask);
+	return rank < MORI_MAX_RANKS ? rank : mori_rank_set_next(set, 0);
 }
+
+static inline bool mori_rank_set_is_empty(const struct mori_rank_set *set)
+{
+	uint64_t any = 0;
+
+	for (int i = 0; i < MORI_RANK_SET_WORDS; i++)
+		any |= set->words[i];
+	return !any;
+}
+
+static inline int mori_proxy_qps(const struct mori_proxy_config *config)
+{
+	return config->data_qps + 1;
+}
+
+/* The control QP takes urgent messages, and the acks of both flows. */
+static inline int mori_proxy_receives(const struct mori_proxy_config *config, int message_window,
+				      int qp)
+{
+	return message_window * (qp < config->data_qps ? 1 : 1 + MORI_FLOWS);
+}
+
+/** mori_proxy_plan() - size the queues; refuses what the NIC, process or machine cannot hold */
+int mori_proxy_plan(const struct mori_proxy_config *config, struct mori_proxy_sizes *sizes);
 
 /* proxy.c: the thread. */
 int mori_proxy_start(struct mori_proxy *proxy);
 void mori_proxy_stop(struct mori_proxy *proxy);
-/** mori_proxy_lose() - drop all queued and future commands to @peers, and tell the kernels */
-void mori_proxy_lose(struct mori_proxy *proxy, uint64_t peers, const char *why);
+/** mori_proxy_turn() - one turn of the thread's loop, for a caller that has stopped the thread */
+void mori_proxy_turn(struct mori_proxy *proxy);
+
+/* peers.c */
+/** mori_proxy_open_peer() - create the QPs to @rank, with fresh state; a former peer must be lost
+ */
+int mori_proxy_open_peer(struct mori_proxy *proxy, int rank,
+			 struct mori_message_buffer *msg_buffer);
+void mori_proxy_free_peer(struct mori_proxy *proxy, int rank);
+/** mori_proxy_lose() - drop all queued and future commands to @peer, and tell the kernels */
+void mori_proxy_lose(struct mori_proxy *proxy, struct mori_proxy_peer *peer, const char *why);
+void mori_proxy_lose_all(struct mori_proxy *proxy, const char *why);
 /** mori_proxy_lose_soon() - the same, after applying the messages that the peer has already sent */
 void mori_proxy_lose_soon(struct mori_proxy *proxy, struct mori_proxy_peer *peer, const char *why);
 
 /* commands.c */
 /** mori_proxy_take_commands() - from the ring to the peers' queues; returns how many */
 int mori_proxy_take_commands(struct mori_proxy *proxy);
-/** mori_proxy_oldest() - the ticket of the peer's first unfinished command, or MORI_NO_COMMAND */
-uint64_t mori_proxy_oldest(const struct mori_proxy *proxy, struct mori_proxy_peer *peer);
+/** mori_proxy_ring_is_empty() - whether every command so far has been taken; for any thread */
+bool mori_proxy_ring_is_empty(const struct mori_proxy *proxy, uint64_t *taken);
+/** mori_proxy_queue() - add a valid command to a flow; the peer is lost if there is no memory */
+void mori_proxy_queue(struct mori_proxy *proxy, struct mori_proxy_peer *peer,
+		      enum mori_flow_kind kind, const struct mori_proxy_command *command);
+/** mori_proxy_retire() - forget the peer's finished commands */
+void mori_proxy_retire(struct mori_proxy *proxy, struct mori_proxy_peer *peer);
 /** mori_proxy_is_overdue() - whether a timed command is past its deadline; sending then stops */
 bool mori_proxy_is_overdue(const struct mori_proxy *proxy, const struct mori_proxy_peer *peer);
 /** mori_proxy_may_land() - whether a timed command is in flight and has not expired */
@@ -199,6 +255,8 @@ bool mori_proxy_send_message(struct mori_proxy *proxy, struct mori_proxy_peer *p
 void mori_proxy_take_immediate(struct mori_proxy *proxy, struct mori_proxy_peer *peer,
 			       uint32_t immediate);
 int mori_proxy_read_messages(struct mori_proxy *proxy);
+/** mori_proxy_hurry_acks() - have the next turn send the acks that were put off */
+void mori_proxy_hurry_acks(struct mori_proxy *proxy);
 
 /* own_heap.c. Each returns 0 or a logged error. */
 int mori_own_heap_open(struct mori_proxy *proxy);

@@ -24,6 +24,7 @@ struct location {
 
 struct settings {
 	int32_t data_qps, rail_only;
+	int32_t running; /* its proxy is open already, and keeps its number of QPs */
 };
 
 static bool same_machine(const struct location *a, const struct location *b)
@@ -74,13 +75,15 @@ int mori_network_find_nodes(struct mori_shmem *shmem, int node_ranks)
 	err = mori_bootstrap_gather(shmem->bootstrap, "init", err, &mine, sizeof(mine), places);
 	if (err)
 		return err;
-	network->one_machine = true;
+	network->machine = (struct mori_rank_set){ 0 };
 	for (int rank = 0; rank < shmem->ranks; rank++) {
 		/* Another machine's bytes end up in messages. */
 		memcpy(network->hosts[rank], places[rank].host, sizeof(mine.host) - 1);
 		mori_scrub_ascii(network->hosts[rank]);
-		network->one_machine &= same_machine(&places[rank], &mine);
+		if (same_machine(&places[rank], &mine))
+			mori_rank_set_add(&network->machine, rank);
 	}
+	network->one_machine = (int)mori_rank_set_count(&network->machine) == shmem->ranks;
 	return divide_into_nodes(shmem, places, node_ranks);
 }
 
@@ -144,26 +147,67 @@ static int read_settings(const struct mori_shmem *shmem, struct settings *settin
 	return err;
 }
 
+/* Collective. @all receives every rank's settings. */
+static int compare_settings(struct mori_shmem *shmem, int failure, const struct settings *mine,
+			    struct settings *all)
+{
+	int err = mori_bootstrap_gather(shmem->bootstrap, "read the network's settings", failure,
+					mine, sizeof(*mine), all);
+
+	for (int rank = 0; rank < shmem->ranks && !err; rank++)
+		if (all[rank].rail_only != mine->rail_only)
+			err = mori_log_error(
+				EINVAL, "MORI_ENABLE_RAIL_ONLY is %d on rank %d, and %d on rank %d",
+				mine->rail_only, shmem->rank, all[rank].rail_only, rank);
+	return err;
+}
+
+/* The fewest that any rank asks for, unless this rank joins a running job. */
+static int choose_data_qps(const struct mori_shmem *shmem, const struct settings *all)
+{
+	int data_qps = MORI_PROXY_MAX_DATA_QPS;
+
+	for (int rank = 0; rank < shmem->ranks; rank++) {
+		int asked = MAX(MIN(all[rank].data_qps, MORI_PROXY_MAX_DATA_QPS), 1);
+
+		if (all[rank].running)
+			return asked;
+		data_qps = MIN(data_qps, asked);
+	}
+	return data_qps;
+}
+
+/* Counting a process's descriptors is slow, so only its first rank checks them. */
+static void count_proxies(const struct mori_shmem *shmem, const struct settings *all,
+			  struct mori_proxy_config *config)
+{
+	bool first = true;
+
+	mori_each_rank(rank, &shmem->network.machine) {
+		if (all[rank].running)
+			continue;
+		config->machine_proxies++;
+		first &= (int)rank >= shmem->rank || !shmem->own_process_heaps[rank];
+		config->process_proxies += first && shmem->own_process_heaps[rank];
+	}
+}
+
 static int agree_on_settings(struct mori_shmem *shmem, struct mori_proxy_config *config)
 {
 	struct settings mine, all[MORI_MAX_RANKS];
 	int size = shmem->network.node_ranks, err = read_settings(shmem, &mine, &config->flush);
 
-	err = mori_bootstrap_gather(shmem->bootstrap, "read the network's settings", err, &mine,
-				    sizeof(mine), all);
-	config->data_qps = mine.data_qps;
+	err = compare_settings(shmem, err, &mine, all);
+	if (err)
+		return err;
+	config->data_qps = choose_data_qps(shmem, all);
 	config->rail_only = mine.rail_only;
-	for (int rank = 0; rank < shmem->ranks && !err; rank++) {
-		if (all[rank].rail_only != mine.rail_only)
-			return mori_log_error(
-				EINVAL, "MORI_ENABLE_RAIL_ONLY is %d on rank %d, and %d on rank %d",
-				mine.rail_only, shmem->rank, all[rank].rail_only, rank);
-		config->data_qps = MAX(MIN(config->data_qps, all[rank].data_qps), 1);
+	count_proxies(shmem, all, config);
+	for (int rank = 0; rank < shmem->ranks; rank++)
 		if (rank / size != shmem->rank / size &&
 		    (!mine.rail_only || rank % size == shmem->rank % size))
 			mori_rank_set_add(&config->peers, rank);
-	}
-	return err;
+	return 0;
 }
 
 /* In one process, a kernel that is queued behind a waiting one may hold back a peer's launch. */
@@ -183,7 +227,6 @@ int mori_network_open(struct mori_shmem *shmem)
 		.rank = shmem->rank,
 		.ranks = shmem->ranks,
 		.hosts = (const char(*)[MORI_HOST_NAME_SIZE])network->hosts,
-		.bootstrap = shmem->bootstrap,
 		.gpu = shmem->gpu,
 		.heap = link->heap,
 		.heap_bytes = mori_network_heap_bytes(shmem, shmem->view.heap_size),
@@ -207,12 +250,13 @@ int mori_network_open(struct mori_shmem *shmem)
 	if (!err)
 		err = agree_on_settings(shmem, &config);
 	if (!err)
-		err = mori_proxy_open(&config, &network->proxy);
+		err = mori_proxy_open(&config, shmem->bootstrap, &network->proxy);
 	if (err)
 		return err;
 	MORI_COPY_TEXT(shmem->nic, network->device->name);
 	network->connected = config.peers;
 	network->rail_only = config.rail_only;
+	network->data_qps = config.data_qps;
 	network->calls_serve_proxy = calls_must_serve_proxy(shmem);
 	port = mori_proxy_port(network->proxy);
 	port.cells = places.cells;
@@ -224,6 +268,23 @@ int mori_network_open(struct mori_shmem *shmem)
 		shmem->bootstrap, "start the proxies",
 		mori_gpu_copy(shmem->gpu, link->heap + link->port, &port, sizeof(port)), NULL, 0,
 		NULL);
+}
+
+int mori_network_replace(struct mori_shmem *shmem, const struct mori_rank_set *ranks)
+{
+	struct mori_network *network = &shmem->network;
+	struct settings mine = { network->data_qps, network->rail_only, true }, all[MORI_MAX_RANKS];
+	int err;
+
+	if (!network->proxy)
+		return 0;
+	err = mori_network_open_device(shmem);
+	if (!err)
+		err = compare_settings(shmem, 0, &mine, all);
+	if (!err)
+		err = mori_proxy_replace(network->proxy, shmem->bootstrap, ranks);
+	return err ? err
+		   : mori_bootstrap_gather(shmem->bootstrap, "start the proxies", 0, NULL, 0, NULL);
 }
 
 void mori_network_close(struct mori_shmem *shmem)

@@ -9,10 +9,12 @@ struct mori_shmem;
 struct mori_network {
 	int node_ranks; /* rank r is on node r / node_ranks */
 	bool one_machine;
+	struct mori_rank_set machine; /* the ranks on this rank's machine */
 	char hosts[MORI_MAX_RANKS][MORI_HOST_NAME_SIZE];
 	/* The rest is 0 on one node. */
 	struct mori_rank_set connected; /* the ranks that the proxy reaches */
 	bool rail_only;
+	int data_qps;
 	struct mori_net_device *device;
 	struct mori_proxy *proxy;
 	bool calls_serve_proxy; /* see mori_network_end_call() */
@@ -40,8 +42,7 @@ void mori_network_close(struct mori_shmem *shmem);
  * mori_shmem_drain() no longer fails for them. It changes no flag in the heap. Does nothing on one
  * node.
  *
- * Return: 0, or the same error on all ranks. After an error @ranks are lost, and it may be called
- * again.
+ * Return: 0, or the same error on all ranks. After an error, the call may be repeated.
  */
 int mori_network_replace(struct mori_shmem *shmem, const struct mori_rank_set *ranks);
 

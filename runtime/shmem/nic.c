@@ -80,7 +80,7 @@ static int open_device(struct mori_shmem *shmem)
 int mori_network_open_device(struct mori_shmem *shmem)
 {
 	const struct mori_network *network = &shmem->network;
-	int err = open_device(shmem);
+	int err = network->device ? 0 : open_device(shmem);
 	uint8_t rdma = !err && network->device->rdma, all[MORI_MAX_RANKS];
 
 	err = mori_bootstrap_gather(shmem->bootstrap, "open the NICs", err, &rdma, sizeof(rdma),

@@ -107,7 +107,6 @@ static void a_put_through_a_stopped_proxy_fails_for_good(void)
 		kill(other, SIGCONT);
 		mori_proxy_stop(shmem->network.proxy);
 		EQUAL(put(shmem), -ETIMEDOUT);
-		shmem->network.proxy->stop = false;
 		OK(mori_proxy_start(shmem->network.proxy));
 		usleep(200000);
 	}
