@@ -45,13 +45,14 @@ node has an RDMA NIC. Set *MORI_ENABLE_RAIL_ONLY=1* where only NICs of the same 
 	for each rank. *auto* takes *relay*. With *--mask-late-ranks* it takes *direct*, unless the
 	job is rail-only or that would add more than 2 GiB of heap.
 
-*--cmd* bench|sweep|stress|overlap|trace
+*--cmd* bench|sweep|stress|overlap|trace|plan
 	*bench* times one size. *sweep* times 1, 2, 4 ... tokens. *stress* checks round after round of
 	new data with no barrier: ranks have different numbers of tokens, some none, some slots are
 	empty, and one rank is slow. *overlap* measures how much of a split call hides behind other
 	work: a delay as long as the call runs after both halves, and then between them, and the time
 	saved is given as a share of the call (*overlap* in JSON). The run with the delay after
 	both halves counts as at most twice the call. *trace* is the workload of *mori-trace*(1).
+	*plan* prints the memory that a rank would need, and runs nothing.
 
 *--trace-file* _FILE_
 	What *--cmd trace* writes (mori-trace.json).

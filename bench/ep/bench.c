@@ -113,7 +113,7 @@ static int fit_in_memory(struct mori_ep_bench *bench, struct mori_ep_outcome *ou
 	}
 	if (!bench->shmem.rank)
 		bench->on_planned(bench, outcome);
-	if (needed > share)
+	if (needed > share && bench->command != MORI_EP_PLAN)
 		return mori_log_error(
 			ENOMEM,
 			"a process needs %zu MiB on %s, and can have %zu MiB; lower --max-tokens",
@@ -202,6 +202,8 @@ int mori_ep_bench_run(struct mori_ep_bench *bench, struct mori_ep_outcome *outco
 	err = compare_devices(bench, outcome, &share);
 	if (!err)
 		err = fit_in_memory(bench, outcome, share);
+	if (!err && bench->command == MORI_EP_PLAN)
+		return 0;
 	if (!err)
 		err = work(bench, &team, outcome);
 	if (err)

@@ -14,7 +14,8 @@ enum mori_ep_command {
 	MORI_EP_SWEEP,
 	MORI_EP_STRESS,
 	MORI_EP_OVERLAP,
-	MORI_EP_TRACE
+	MORI_EP_TRACE,
+	MORI_EP_PLAN /* only work out the memory */
 };
 
 struct mori_ep_outcome;

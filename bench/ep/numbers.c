@@ -2,6 +2,7 @@
 
 #include <math.h>
 #include <string.h>
+#include <sys/param.h>
 
 #define NO_CODE UINT32_MAX
 #define LEAST_PEAK 0x1p-100f
@@ -43,49 +44,61 @@ static int64_t nearest(double magnitude)
 	return (int64_t)(magnitude + 0x1p52 - 0x1p52);
 }
 
-float mori_reference_decode(enum mori_dtype dtype, uint32_t code)
+/* Signs and exponents are random, so these two compute with them instead of branching. */
+static inline float decode(const struct format *format, uint32_t code)
 {
-	const struct format *format = &formats[dtype];
-	uint32_t magnitude = code & ~format->sign, one = 1u << format->mantissa;
-	int exponent = magnitude >> format->mantissa;
-	float value = (exponent ? one + (magnitude & (one - 1)) : magnitude) *
-		      power_of_two((exponent ? exponent : 1) - format->bias - format->mantissa);
+	uint32_t magnitude = code & ~format->sign;
+	int exponent = MAX(magnitude >> format->mantissa, 1);
+	int steps = magnitude - ((exponent - 1) << format->mantissa);
+	float value = steps * power_of_two(exponent - format->bias - format->mantissa);
 
 	if (format->has_infinity && magnitude == format->largest + 1)
 		value = INFINITY;
 	else if (code == format->nan || magnitude > format->largest)
 		return NAN;
-	return code & format->sign ? -value : value;
+	return copysignf(value, -(int)(code != magnitude));
 }
 
-uint32_t mori_reference_encode(enum mori_dtype dtype, float value)
+static inline uint32_t encode(const struct format *format, float value)
 {
-	const struct format *format = &formats[dtype];
-	uint64_t code = format->largest + format->has_infinity, rounded;
-	int exponent = 1 - format->bias;
+	uint64_t code = format->largest + format->has_infinity;
+	int exponent = MAX(exponent_of(value), 1 - format->bias);
+	bool has_sign;
 
 	if (isnan(value) || (isinf(value) && !format->has_infinity))
 		return format->nan;
 	if (!isinf(value)) {
-		if (exponent_of(value) > exponent)
-			exponent = exponent_of(value);
 		/* Counting steps from the exponent below lets a carry run into the exponent. */
-		rounded = ((uint64_t)(exponent + format->bias - 1) << format->mantissa) +
-			  nearest(fabsf(value) * power_of_two(format->mantissa - exponent));
-		code = rounded < code ? rounded : code;
+		uint64_t rounded =
+			((uint64_t)(exponent + format->bias - 1) << format->mantissa) +
+			nearest(fabsf(value) * power_of_two(format->mantissa - exponent));
+
+		code = MIN(rounded, code);
 	}
 	/* Where the code of negative zero is NaN, zero has no sign. */
-	return signbit(value) && (code || format->nan != format->sign) ? code | format->sign : code;
+	has_sign = (signbit(value) != 0) & ((code != 0) | (format->nan != format->sign));
+	return code | has_sign * format->sign;
+}
+
+float mori_reference_decode(enum mori_dtype dtype, uint32_t code)
+{
+	return decode(&formats[dtype], code);
+}
+
+uint32_t mori_reference_encode(enum mori_dtype dtype, float value)
+{
+	return encode(&formats[dtype], value);
 }
 
 float mori_reference_quantise(enum mori_dtype dtype, bool power, const float *values, int count,
 			      uint8_t *codes)
 {
-	float largest = mori_reference_decode(dtype, formats[dtype].largest), peak = LEAST_PEAK;
+	const struct format format = formats[dtype];
+	float largest = decode(&format, format.largest), peak = LEAST_PEAK;
 	float scale, factor;
 
 	for (int i = 0; i < count; i++) {
-		if (!isfinite(values[i]) && formats[dtype].nan == NO_CODE) {
+		if (!isfinite(values[i]) && format.nan == NO_CODE) {
 			if (codes)
 				memset(codes, 0, count);
 			return NAN;
@@ -102,7 +115,7 @@ float mori_reference_quantise(enum mori_dtype dtype, bool power, const float *va
 		factor = 1 / scale;
 	}
 	for (int i = 0; codes && i < count; i++)
-		codes[i] = mori_reference_encode(dtype, values[i] * factor);
+		codes[i] = encode(&format, values[i] * factor);
 	return scale;
 }
 

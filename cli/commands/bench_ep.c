@@ -58,7 +58,8 @@ static const struct setting {
 	const char *const *choices;
 } settings[] = {
 	{ "cmd", "NAME", AT(command), MORI_EP_BENCH, 0, 0,
-	  "bench (default), sweep (1, 2, 4 ... tokens), stress, overlap or trace", mori_ep_command_names },
+	  "bench (default), sweep (1, 2, 4 ... tokens), stress, overlap, trace or plan",
+	  mori_ep_command_names },
 	{ "world-size", "N", AT(ranks), UNSET, 1, MORI_MAX_RANKS,
 	  "Ranks (default: one for each GPU, 8 on a lone GPU, 2 on the CPU)" },
 	{ "gpu-per-node", "N", AT(node_ranks), UNSET, 1, MORI_MAX_RANKS,

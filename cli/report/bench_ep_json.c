@@ -6,9 +6,8 @@ const char *const mori_ep_pattern_names[] = { "random", "round_robin", "remote_r
 					      NULL };
 const char *const mori_ep_wire_names[] = { "none", "fp8_direct_cast", "fp8_blockwise",
 					   "fp4_blockwise", NULL };
-const char *const mori_ep_command_names[] = {
-	"bench", "sweep", "stress", "overlap", "trace", NULL
-};
+const char *const mori_ep_command_names[] = { "bench", "sweep", "stress", "overlap",
+					      "trace", "plan",	NULL };
 const char *const mori_ep_mode_names[] = { "auto", "throughput", "latency", NULL };
 const char *const mori_ep_path_names[] = { "auto", "relay", "direct", NULL };
 const char *const mori_ep_layout_names[] = { "flat", "expert", "padded", NULL };

@@ -167,6 +167,8 @@ static void print_result(FILE *out, const json_t *report)
 		fprintf(out, "\nWRONG DATA: %s\n", text(report, "wrong"));
 	else if (*text(report, "error"))
 		fputs("\nThe run did not finish.\n", out);
+	else if (mori_json_is(report, "cmd", "plan"))
+		fputs("\nNothing was run.\n", out);
 	else if (!mori_json_true(report, "verified"))
 		fputs("\nThe data was not checked.\n", out);
 	else if (mori_json_is(report, "cmd", "stress"))

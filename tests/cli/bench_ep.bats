@@ -65,6 +65,12 @@ rank_of() {
 	done
 }
 
+@test "bench-ep plans a run that would not fit, and does not make it" {
+	run --separate-stderr "${cpu[@]}" --json --cmd plan --max-tokens 1000000 --hidden-dim 1000000
+	assert_status 0
+	assert_json '[.verified, .heap_bytes > 4e12, .rows]' '[false,true,[]]'
+}
+
 @test "bench-ep never calls unchecked data verified" {
 	run --separate-stderr "${cpu[@]}" --json --verify 0
 	assert_status 0
