@@ -11,6 +11,7 @@
  * mori_flag_store()       sets a flag that vouches for none of this kernel's stores
  * mori_flag_publish()     sets a flag after this thread's stores, and those released to it
  * mori_wave_release()     every wave that wrote calls it, before the barrier before a publish
+ * mori_wave_drain()       does instead, for less, if this block then arrives or publishes
  * mori_fence()            orders this thread's accesses for the whole system
  * mori_arrive()           adds to a counter, releasing to and acquiring from this device's blocks
  * mori_claim()            sets a word to 1; true for the one caller that found 0
@@ -50,6 +51,14 @@
 
 #ifndef MORI_ASSUME_GLOBAL
 #define MORI_ASSUME_GLOBAL(pointer)
+#endif
+
+/*
+ * What is computed from this 32-bit variable stays below this point. Where registers are few, that
+ * keeps the values of branches that are not taken from being hoisted out of a loop.
+ */
+#ifndef MORI_KEEP_HERE
+#define MORI_KEEP_HERE(word)
 #endif
 
 #define MORI_MIN(a, b) ((a) < (b) ? (a) : (b))

@@ -306,7 +306,7 @@ MORI_INLINE bool mori_block_wait(struct mori_block_ctx *ctx, const struct mori_l
 MORI_INLINE bool mori_block_arrive(struct mori_block_ctx *ctx, MORI_GLOBAL uint32_t *arrived,
 				   struct mori_thread self)
 {
-	mori_wave_release();
+	mori_wave_drain();
 	mori_block_sync();
 	if (self.index == 0) {
 		uint32_t before = mori_arrive(arrived, ctx->failed << 16 | 1);

@@ -1,6 +1,7 @@
 /*
  * device.h for AMD. An MI300 has an L2 for each of its dies, and a barrier does not wait for
- * other waves' stores, so every wave that wrote must release for itself.
+ * other waves' stores. So every wave that wrote waits for its stores to reach the L2, and one wave
+ * of the block, which is all on one die, then writes the L2 back.
  */
 #ifndef MORI_KERNELS_DEVICE_AMD_H
 #define MORI_KERNELS_DEVICE_AMD_H
@@ -13,10 +14,12 @@
 MORI_INLINE struct mori_thread mori_this_thread(void)
 {
 	unsigned threads = __builtin_amdgcn_workgroup_size_x();
+	/* The first hidden argument. The grid's size is in the dispatch packet, in host memory. */
+	unsigned blocks = *(const __attribute__((address_space(4)))
+			    uint32_t *)__builtin_amdgcn_implicitarg_ptr();
 
 	return (struct mori_thread){ __builtin_amdgcn_workitem_id_x(), threads,
-				     __builtin_amdgcn_workgroup_id_x(),
-				     __builtin_amdgcn_grid_size_x() / threads };
+				     __builtin_amdgcn_workgroup_id_x(), blocks };
 }
 
 MORI_INLINE void mori_block_sync(void)
@@ -50,11 +53,16 @@ MORI_INLINE uint32_t mori_shared_or(uint32_t *word, uint32_t value)
 	return __atomic_fetch_or(word, value, __ATOMIC_RELAXED);
 }
 
+MORI_INLINE void mori_wave_drain(void)
+{
+	__asm__ volatile("s_waitcnt vmcnt(0)" ::: "memory");
+}
+
 /* Some versions of clang drop the wait that must follow the write-back, so it is spelled out. */
 MORI_INLINE void mori_wave_release(void)
 {
 	__builtin_amdgcn_fence(__ATOMIC_RELEASE, "");
-	__asm__ volatile("s_waitcnt vmcnt(0)" ::: "memory");
+	mori_wave_drain();
 }
 
 MORI_INLINE void mori_acquire(void)
@@ -126,15 +134,18 @@ MORI_INLINE void mori_prefetch(MORI_GLOBAL const void *line __attribute__((unuse
 {
 }
 
-/* Without the empty asm, clang merges this with a plain store in another branch, and drops "nt". */
+/* Without the empty asms, clang merges this with a plain store in another branch, and drops "nt".
+ */
 MORI_INLINE void mori_store_streaming(MORI_GLOBAL char *to, mori_pack pack)
 {
+	__asm__ volatile("");
 	__builtin_nontemporal_store(pack, (MORI_GLOBAL mori_pack *)to);
 	__asm__ volatile("");
 }
 
 MORI_INLINE void mori_store_streaming_64(MORI_GLOBAL char *to, uint64_t value)
 {
+	__asm__ volatile("");
 	__builtin_nontemporal_store(value, (MORI_GLOBAL uint64_t *)to);
 	__asm__ volatile("");
 }

@@ -2,7 +2,7 @@
  * The conversion instructions that a GPU has, made to give the bits of kernels/reduce/number.h.
  *
  * MORI_NATIVE_FNUZ  defined where the chip converts fp8, as whether its kind is fnuz
- * MORI_NATIVE_FP4   defined where it converts E2M1; likewise MORI_NATIVE_BF16
+ * MORI_NATIVE_FP4   defined where it converts E2M1; likewise MORI_NATIVE_BF16 and _F16
  *
  * The first element is in a word's lowest bits.
  */
@@ -72,8 +72,26 @@ MORI_INLINE mori_floats mori_native_from_fp4(uint32_t word, bool odd)
 }
 #endif
 
+#ifdef __AMDGCN__
+#define MORI_NATIVE_F16
+
+MORI_INLINE float mori_native_from_f16(uint16_t code)
+{
+	return __builtin_bit_cast(_Float16, code);
+}
+#endif
+
 #ifdef __CUDA_ARCH__
 #define MORI_NATIVE_BF16
+#define MORI_NATIVE_F16
+
+MORI_INLINE float mori_native_from_f16(uint16_t code)
+{
+	float value;
+
+	__asm__("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(code));
+	return value;
+}
 
 MORI_INLINE uint32_t mori_native_to_bf16(float low, float high)
 {
@@ -116,6 +134,15 @@ MORI_INLINE mori_floats mori_native_from_fp8(uint32_t word)
 }
 #endif
 #endif
+
+MORI_INLINE bool mori_fp8_is_native(bool fnuz __attribute__((unused)))
+{
+#ifdef MORI_NATIVE_FNUZ
+	return fnuz == MORI_NATIVE_FNUZ;
+#else
+	return false;
+#endif
+}
 
 /* The kind of fp8 that programs on this device mostly use. */
 #ifdef MORI_NATIVE_FNUZ

@@ -126,6 +126,11 @@ MORI_INLINE void mori_wave_release(void)
 }
 #endif
 
+MORI_INLINE void mori_wave_drain(void)
+{
+	mori_wave_release();
+}
+
 MORI_INLINE void mori_store_streaming_64(char *to, uint64_t value)
 {
 	*(uint64_t *)to = value;

@@ -15,6 +15,7 @@
 #endif
 
 #define MORI_LANES 32
+#define MORI_KEEP_HERE(word) __asm__ volatile("" : "+r"(word))
 #define MORI_ENTRY __attribute__((nvptx_kernel))
 
 MORI_INLINE struct mori_thread mori_this_thread(void)
@@ -85,6 +86,10 @@ MORI_INLINE void mori_flag_store(MORI_GLOBAL uint64_t *flag, uint64_t value)
 MORI_INLINE void mori_flag_publish(MORI_GLOBAL uint64_t *flag, uint64_t value)
 {
 	__asm__ volatile("st.release.sys.global.u64 [%0], %1;" ::"l"(flag), "l"(value) : "memory");
+}
+
+MORI_INLINE void mori_wave_drain(void)
+{
 }
 
 MORI_INLINE void mori_wave_release(void)

@@ -85,11 +85,15 @@ MORI_INLINE mori_pack mori_narrow(mori_pack bits, unsigned mantissa, unsigned bi
 
 MORI_INLINE mori_floats mori_from_f16(mori_pack code)
 {
+#ifdef MORI_NATIVE_F16
+	return (mori_floats){ mori_native_from_f16(code[0]), mori_native_from_f16(code[1]), mori_native_from_f16(code[2]), mori_native_from_f16(code[3]) };
+#else
 	mori_pack magnitude = code & 0x7fff;
 	mori_pack bits = mori_select(mori_below(magnitude, 0x7c00), mori_widen(magnitude, 10, 15),
 				     magnitude << 13 | MORI_F32_INFINITY);
 
 	return (mori_floats)(bits | (code & 0x8000) << 16);
+#endif
 }
 
 MORI_INLINE mori_pack mori_to_f16(mori_floats values)

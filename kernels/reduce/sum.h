@@ -7,8 +7,9 @@
 
 #include "kernels/reduce/quant.h"
 
-/* Rows whose loads are all issued before the first is added. */
+/* Rows that are loaded at once: at first, and then, when the totals need registers too. */
 #define MORI_SUM_DEPTH (MORI_LANES == 1 ? 2 : 8)
+#define MORI_LATER_DEPTH (MORI_LANES == 1 ? 2 : 4)
 
 struct mori_sum {
 	enum mori_row_format format;
@@ -45,28 +46,36 @@ MORI_INLINE float mori_sum_weight(const struct mori_sum *sum, uint32_t source)
 	return sum->weights ? sum->weights[source] : 1;
 }
 
+/* Adds at most @depth sources from @first on, and issues all their loads before it adds one. */
+MORI_INLINE void mori_add_packs(struct mori_values *total, const struct mori_sum *sum,
+				uint32_t first, unsigned depth, uint32_t at, bool weighted)
+{
+	uint32_t left = sum->count - first;
+	mori_pack packs[MORI_SUM_DEPTH];
+
+	MORI_UNROLL
+	for (unsigned i = 0; i < MORI_SUM_DEPTH; i++)
+		packs[i] = i < depth && i < left ? mori_load(sum->sources[first + i] + at)
+						 : mori_splat(0);
+	MORI_UNROLL
+	for (unsigned i = 0; i < MORI_SUM_DEPTH; i++)
+		if (i < depth && i < left)
+			mori_accumulate(total, sum->format, sum->fnuz, packs[i], weighted,
+					weighted ? mori_sum_weight(sum, first + i) : 1);
+}
+
 MORI_INLINE mori_pack mori_sum_packs(const struct mori_sum *sum, uint32_t at, bool weighted)
 {
 	/* fp8's sixteen totals take the registers that more loads would. */
-	unsigned depth =
-		sum->format == MORI_FORMAT_FP8 ? MORI_MIN(4, MORI_SUM_DEPTH) : MORI_SUM_DEPTH;
+	bool fp8 = sum->format == MORI_FORMAT_FP8;
+	unsigned head = MORI_LANES == 1 || fp8 ? 0 : MORI_SUM_DEPTH;
+	unsigned depth = fp8 && MORI_LANES == 32 ? 2 : MORI_LATER_DEPTH;
 	struct mori_values total = { 0 };
 
+	mori_add_packs(&total, sum, 0, head, at, weighted);
 	MORI_NO_UNROLL
-	for (uint32_t first = 0; first < sum->count; first += depth) {
-		uint32_t left = sum->count - first;
-		mori_pack packs[MORI_SUM_DEPTH];
-
-		MORI_UNROLL
-		for (unsigned i = 0; i < MORI_SUM_DEPTH; i++)
-			packs[i] = i < depth && i < left ? mori_load(sum->sources[first + i] + at)
-							 : mori_splat(0);
-		MORI_UNROLL
-		for (unsigned i = 0; i < MORI_SUM_DEPTH; i++)
-			if (i < depth && i < left)
-				mori_accumulate(&total, sum->format, sum->fnuz, packs[i], weighted,
-						weighted ? mori_sum_weight(sum, first + i) : 1);
-	}
+	for (uint32_t first = head; first < sum->count; first += depth)
+		mori_add_packs(&total, sum, first, depth, at, weighted);
 	return mori_encode(sum->format, sum->fnuz, &total);
 }
 
@@ -89,132 +98,181 @@ MORI_INLINE mori_pack mori_sum_some(const struct mori_sum *sum, uint32_t at, uin
 	return mori_encode(sum->format, sum->fnuz, &total);
 }
 
-/* The pack at @at of the bf16 row that wire rows add up to. */
+MORI_INLINE float mori_source_scale(const struct mori_sum *sum, struct mori_quant quant,
+				    uint32_t source, uint32_t scale_at)
+{
+	return quant.kind != MORI_QUANT_FP8_CAST && source < sum->count
+		       ? mori_load_float(sum->sources[source] + scale_at)
+		       : 1;
+}
+
+/* Decoding fp8 in software takes the registers that more loads would. */
+MORI_INLINE unsigned mori_codes_depth(struct mori_quant quant)
+{
+	return mori_is_fp4(quant) || mori_fp8_is_native(quant.fnuz) ? MORI_SUM_DEPTH
+								    : MORI_LATER_DEPTH;
+}
+
+/* In a wave, four lanes have the same block. So each loads the scales of every fourth source. */
+MORI_INLINE void mori_add_codes(struct mori_values *total, const struct mori_sum *sum,
+				struct mori_quant quant, uint32_t first, uint32_t codes_at,
+				uint32_t scale_at, bool weighted, unsigned lane)
+{
+	uint32_t left = sum->count - first;
+	unsigned depth = mori_codes_depth(quant), sharers = MORI_MIN(MORI_LANES, 4);
+	mori_pack codes[MORI_SUM_DEPTH];
+	float scales[2];
+
+	MORI_UNROLL
+	for (unsigned i = 0; i < MORI_SUM_DEPTH; i++)
+		codes[i] = i < depth && i < left
+				   ? mori_load_codes(quant, sum->sources[first + i] + codes_at)
+				   : mori_splat(0);
+	MORI_UNROLL
+	for (unsigned i = 0; i < 2; i++)
+		scales[i] = mori_source_scale(sum, quant, first + i * sharers + lane % sharers,
+					      scale_at);
+	MORI_UNROLL
+	for (unsigned i = 0; i < MORI_SUM_DEPTH; i++) {
+		float scale;
+
+		if (i >= depth || i >= left)
+			continue;
+		scale = mori_lane_of_four(scales[i / sharers], i % sharers, lane);
+		MORI_UNROLL
+		for (unsigned part = 0; part < 2; part++) {
+			mori_floats values = mori_from_codes(quant, codes[i], part) * scale;
+
+			total->part[part] +=
+				weighted ? values * mori_sum_weight(sum, first + i) : values;
+		}
+	}
+}
+
+/* A whole wave gets each lane's pack, at @at, of the bf16 row that wire rows add up to. */
 MORI_INLINE mori_pack mori_sum_codes(const struct mori_sum *sum, struct mori_quant quant,
-				     uint32_t row_bytes, uint32_t at, bool weighted)
+				     uint32_t row_bytes, uint32_t at, bool weighted, unsigned lane)
 {
 	uint32_t scale_at = mori_wire_scales_at(quant, row_bytes) + mori_block_at(quant, at) * 4;
-	bool scaled = quant.kind != MORI_QUANT_FP8_CAST;
 	struct mori_values total = { 0 };
 
 	MORI_NO_UNROLL
-	for (uint32_t first = 0; first < sum->count; first += MORI_SUM_DEPTH) {
-		uint32_t left = sum->count - first;
-		mori_pack codes[MORI_SUM_DEPTH];
-		float scales[MORI_SUM_DEPTH];
-
-		MORI_UNROLL
-		for (unsigned i = 0; i < MORI_SUM_DEPTH; i++) {
-			MORI_GLOBAL const char *row = i < left ? sum->sources[first + i] : 0;
-
-			codes[i] = i < left ? mori_load_codes(quant, row + mori_codes_at(quant, at))
-					    : mori_splat(0);
-			scales[i] = i < left && scaled ? mori_load_float(row + scale_at) : 1;
-		}
-		MORI_UNROLL
-		for (unsigned i = 0; i < MORI_SUM_DEPTH; i++) {
-			if (i >= left)
-				continue;
-			MORI_UNROLL
-			for (unsigned part = 0; part < 2; part++) {
-				mori_floats values =
-					mori_from_codes(quant, codes[i], part) * scales[i];
-
-				total.part[part] +=
-					weighted ? values * mori_sum_weight(sum, first + i)
-						 : values;
-			}
-		}
-	}
+	for (uint32_t first = 0; first < sum->count; first += mori_codes_depth(quant))
+		mori_add_codes(&total, sum, quant, first, mori_codes_at(quant, at), scale_at,
+			       weighted, lane);
 	return mori_encode_bf16(total.part);
 }
 
-/* Where a lane is in its span. The output's packs before @packed are whole and aligned. */
-struct mori_sum_walk {
+/* What a wave was asked for. The output's packs before @packed are whole and aligned. */
+struct mori_sum_work {
 	MORI_GLOBAL char *out;
-	uint32_t row_bytes, at, packed, end;
+	uint32_t row_bytes, begin, packed, end;
+	unsigned lane;
 };
 
-/* A wave's span is one pack for each lane, which the compiler cannot know. */
-#define mori_each_span_pack(position, from, to)                                                    \
-	for (uint32_t position = (from); position<(to); position = MORI_SUM_SPAN> MORI_WAVE_BYTES  \
-						 ? position + MORI_WAVE_BYTES                      \
-						 : UINT32_MAX)
+/* Where each step starts. A wave's span is one step, which the compiler cannot know. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): it declares a counter */
+#define mori_each_span_step(start, from, to, stride)                                               \
+	for (uint32_t start = (from); start < (to);                                                \
+	     start = MORI_LANES == 1 ? start + (stride) : UINT32_MAX)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 MORI_INLINE void mori_sum_whole(struct mori_sum sum, enum mori_row_format format, bool weighted,
-				struct mori_sum_walk walk)
+				struct mori_sum_work work)
 {
 	sum.format = format;
-	mori_each_span_pack(at, walk.at, walk.packed)
-		mori_store_as(sum.streaming, walk.out + at, mori_sum_packs(&sum, at, weighted));
+	mori_each_span_step(at, work.begin + work.lane * MORI_PACK_BYTES, work.packed,
+			    MORI_WAVE_BYTES)
+		mori_store_as(sum.streaming, work.out + at, mori_sum_packs(&sum, at, weighted));
 }
 
-MORI_INLINE void mori_sum_plain(const struct mori_sum *sum, struct mori_sum_walk walk)
+MORI_INLINE void mori_sum_rest(const struct mori_sum *sum, struct mori_sum_work work)
 {
-	uint32_t rest = MORI_LANES == 1 ? walk.packed : walk.at < walk.packed ? walk.end : walk.at;
+	mori_each_span_step(
+		at, MORI_LANES == 1 ? work.packed : work.begin + work.lane * MORI_PACK_BYTES,
+		work.end, MORI_WAVE_BYTES)
+		if (at >= work.packed)
+			mori_store_some(work.out + at, mori_sum_some(sum, at, work.end - at),
+					work.end - at);
+}
 
+MORI_INLINE void mori_sum_plain(const struct mori_sum *sum, struct mori_sum_work work)
+{
+	/* The rest goes first, so that what only it needs is not kept in registers. */
+	if (work.packed < work.end)
+		mori_sum_rest(sum, work);
 	if (sum->format == MORI_FORMAT_BF16 && !sum->weights)
-		mori_sum_whole(*sum, MORI_FORMAT_BF16, false, walk);
+		mori_sum_whole(*sum, MORI_FORMAT_BF16, false, work);
 	else if (sum->format == MORI_FORMAT_BF16)
-		mori_sum_whole(*sum, MORI_FORMAT_BF16, true, walk);
+		mori_sum_whole(*sum, MORI_FORMAT_BF16, true, work);
 	else if (sum->format == MORI_FORMAT_F32)
-		mori_sum_whole(*sum, MORI_FORMAT_F32, true, walk);
+		mori_sum_whole(*sum, MORI_FORMAT_F32, true, work);
 	else if (sum->format == MORI_FORMAT_F16)
-		mori_sum_whole(*sum, MORI_FORMAT_F16, true, walk);
+		mori_sum_whole(*sum, MORI_FORMAT_F16, true, work);
 	else
-		mori_sum_whole(*sum, MORI_FORMAT_FP8, true, walk);
-	mori_each_span_pack(at, rest, walk.end)
-		mori_store_some(walk.out + at, mori_sum_some(sum, at, walk.end - at),
-				walk.end - at);
+		mori_sum_whole(*sum, MORI_FORMAT_FP8, true, work);
 }
 
 MORI_INLINE void mori_sum_from_wire_as(const struct mori_sum *sum, struct mori_quant quant,
-				       bool weighted, struct mori_sum_walk walk)
+				       bool weighted, struct mori_sum_work work)
 {
-	mori_each_span_pack(at, walk.at, walk.end) {
-		mori_pack pack = mori_sum_codes(sum, quant, walk.row_bytes, at, weighted);
+	mori_each_span_step(start, work.begin, work.end, MORI_WAVE_BYTES) {
+		uint32_t at = start + work.lane * MORI_PACK_BYTES;
+		/* Lanes past the end still hand scales on, so they repeat the last pack. */
+		uint32_t last = (work.end - 1) / MORI_PACK_BYTES * MORI_PACK_BYTES;
+		mori_pack pack = mori_sum_codes(sum, quant, work.row_bytes, MORI_MIN(at, last),
+						weighted, work.lane);
 
-		if (at < walk.packed)
-			mori_store_as(sum->streaming, walk.out + at, pack);
-		else
-			mori_store_some(walk.out + at, pack, walk.end - at);
+		if (at < work.packed)
+			mori_store_as(sum->streaming, work.out + at, pack);
+		else if (at < work.end)
+			mori_store_some(work.out + at, pack, work.end - at);
 	}
 }
 
-MORI_INLINE void mori_sum_from_wire(const struct mori_sum *sum, struct mori_sum_walk walk)
+MORI_INLINE struct mori_quant mori_fp8_wire(struct mori_quant quant, bool fnuz)
 {
-	const struct mori_quant usual = { MORI_QUANT_FP8_128, MORI_SCALE_F32, MORI_USUAL_FNUZ, 0 };
-
-	if (sum->from.kind == usual.kind && sum->from.fnuz == usual.fnuz && !sum->weights)
-		mori_sum_from_wire_as(sum, usual, false, walk);
-	else if (mori_is_fp4(sum->from))
-		mori_sum_from_wire_as(sum, mori_quant_as(sum->from, MORI_QUANT_FP4_32), true, walk);
-	else
-		mori_sum_from_wire_as(sum, sum->from, true, walk);
+	return (struct mori_quant){ quant.kind == MORI_QUANT_FP8_CAST ? MORI_QUANT_FP8_CAST
+								      : MORI_QUANT_FP8_128,
+				    MORI_SCALE_F32, fnuz, 0 };
 }
 
-MORI_INLINE void mori_sum_to_wire(struct mori_sum sum, struct mori_sum_walk walk, uint32_t begin,
-				  unsigned lane)
+MORI_INLINE void mori_sum_from_wire(const struct mori_sum *sum, struct mori_sum_work work)
 {
-	struct mori_step step;
+	if (mori_is_fp4(sum->from))
+		mori_sum_from_wire_as(sum, mori_quant_as(sum->from, MORI_QUANT_FP4_32), true, work);
+	else if (sum->from.fnuz != MORI_USUAL_FNUZ)
+		mori_sum_from_wire_as(sum, mori_fp8_wire(sum->from, !MORI_USUAL_FNUZ), true, work);
+	else if (sum->weights)
+		mori_sum_from_wire_as(sum, mori_fp8_wire(sum->from, MORI_USUAL_FNUZ), true, work);
+	else
+		mori_sum_from_wire_as(sum, mori_fp8_wire(sum->from, MORI_USUAL_FNUZ), false, work);
+}
+
+MORI_INLINE void mori_sum_to_wire(struct mori_sum sum, struct mori_sum_work work)
+{
+	unsigned depth = mori_step_depth(sum.to, 1);
 
 	sum.format = MORI_FORMAT_BF16;
-	mori_step_begin(&step, begin, walk.end, mori_step_depth(sum.to, 1), lane);
-	do {
+	mori_each_span_step(start, work.begin, work.end, depth * MORI_WAVE_BYTES) {
+		struct mori_step step;
+
+		mori_step_begin(&step, start, work.end, depth, work.lane);
 		mori_each_step_pack(i, &step) {
 			uint32_t at = mori_step_at(&step, i);
 
-			step.packs[i] = at < walk.packed ? mori_sum_packs(&sum, at, true)
-					: at < walk.end	 ? mori_sum_some(&sum, at, walk.end - at)
+			step.packs[i] = at < work.packed ? mori_sum_packs(&sum, at, true)
+					: at < work.end	 ? mori_sum_some(&sum, at, work.end - at)
 							 : mori_splat(0);
 		}
+		sum.to = mori_quant_here(sum.to);
+		MORI_KEEP_HERE(work.row_bytes);
 		mori_step_quantize(sum.to, &step);
-		mori_step_store_codes(sum.to, &step, walk.out, true, sum.streaming);
+		mori_step_store_codes(sum.to, &step, work.out, true, sum.streaming);
 		mori_step_store_scale(sum.to, &step,
-				      walk.out + mori_wire_scales_at(sum.to, walk.row_bytes),
+				      work.out + mori_wire_scales_at(sum.to, work.row_bytes),
 				      sizeof(float));
-		step.start += step.depth * MORI_WAVE_BYTES;
-	} while (MORI_SUM_SPAN > MORI_WAVE_BYTES && step.start < step.end);
+	}
 }
 
 /*
@@ -226,17 +284,26 @@ MORI_APART void mori_sum_span(const struct mori_sum *given, MORI_GLOBAL char *ou
 			      uint32_t row_bytes, uint32_t begin, uint32_t end, unsigned lane)
 {
 	/* A copy, which no store can change. */
-	const struct mori_sum sum = *given;
+	struct mori_sum sum = *given;
 	bool aligned = (MORI_PACK_ALIGNMENT == 1 || sum.aligned) && mori_packs_fit((uint64_t)out);
-	struct mori_sum_walk walk = { out, row_bytes, begin + lane * MORI_PACK_BYTES,
-				      aligned ? end - end % MORI_PACK_BYTES : begin, end };
+	struct mori_sum_work work = { out,   row_bytes,
+				      begin, aligned ? end - end % MORI_PACK_BYTES : begin,
+				      end,   lane };
 
-	if (sum.from.kind)
-		mori_sum_from_wire(&sum, walk);
-	else if (sum.to.kind)
-		mori_sum_to_wire(sum, walk, begin, lane);
-	else
-		mori_sum_plain(&sum, walk);
+	MORI_KEEP_HERE(work.lane);
+	MORI_KEEP_HERE(work.row_bytes);
+	if (sum.from.kind) {
+		sum.from = mori_quant_here(sum.from);
+		mori_sum_from_wire(&sum, work);
+	} else if (sum.to.kind) {
+		mori_sum_to_wire(sum, work);
+	} else {
+		uint32_t fnuz = sum.fnuz;
+
+		MORI_KEEP_HERE(fnuz);
+		sum.fnuz = fnuz;
+		mori_sum_plain(&sum, work);
+	}
 }
 
 #endif

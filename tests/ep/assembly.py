@@ -29,17 +29,18 @@ LETTERS = [
 ]
 SEQUENCES = {
     "k_publish": r"sWw+F",
-    "k_arrive": r"sWw+B.*Ww+Aw+I.*B.*Ww+F",
+    "k_arrive": r"^sw+B[^W]*Ww+Aw+I[^W]*B[^W]*Ww+F$",
     "k_await": r"(?=.*Pw)(?=.*z).*Iw*l",
     "k_look": r"^Pw",
 }
-# Each of these changes to device_amd.h must be noticed.
+# Each of these changes to device/amd.h must be noticed.
 DAMAGE = [
     ('__builtin_amdgcn_fence(__ATOMIC_RELEASE, "");', ""),
     ('__builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "");', ""),
     ('__ATOMIC_RELEASE, "")', '__ATOMIC_RELEASE, "agent")'),
     ("return __atomic_load_n(flag, __ATOMIC_RELAXED);", "return __builtin_nontemporal_load(flag);"),
     ("__atomic_store_n(flag, value, __ATOMIC_RELAXED);", "*flag = value;"),
+    ('__asm__ volatile("s_waitcnt vmcnt(0)" ::: "memory");', ""),
 ]
 
 
@@ -79,7 +80,7 @@ def unnoticed_damage():
 
 def patterns_for(name: str) -> list[str]:
     """With a mask, a call's arriving, publishing and waiting are in kernels of their own."""
-    arrives, publishes, waits = [r"Ww+B", r"Aw+I"], [r"Ww+F"], [r"Pw", "z"]
+    arrives, publishes, waits = [r"wB", r"Ww+Aw+I"], [r"Ww+F"], [r"Pw", "z"]
     if "_mask_" not in name:
         return arrives + publishes + waits
     if name.endswith("_await"):
