@@ -189,7 +189,8 @@ MORI_INLINE bool mori_dev_barrier(const struct mori_shmem_view *view, struct mor
 	const struct mori_link *link = &view->link;
 	MORI_GLOBAL struct mori_shmem_control *control =
 		(MORI_GLOBAL struct mori_shmem_control *)link->heap;
-	uint64_t flag;
+	uint64_t flags = MORI_SHMEM_FLAGS(view, BARRIER), flag;
+	bool ok = true;
 
 	mori_block_start(ctx, link, &control->barriers, self);
 	mori_wave_release();
@@ -198,11 +199,16 @@ MORI_INLINE bool mori_dev_barrier(const struct mori_shmem_view *view, struct mor
 	flag = mori_flag(ctx->epoch, 0);
 	if (self.index == 0)
 		control->barriers = ctx->epoch;
-	if (link->port)
-		return mori_proxied_barrier(link, ctx, MORI_SHMEM_FLAGS(view, BARRIER), flag, self);
-	mori_block_signal(ctx, link, MORI_SHMEM_FLAGS(view, BARRIER), flag, true, self);
-	return mori_block_wait(ctx, link, MORI_SHMEM_FLAGS(view, BARRIER), flag, MORI_PHASE_BARRIER,
-			       self);
+	/* A rank's flag on its rail means that its whole node has arrived. */
+	MORI_NO_UNROLL
+	for (uint32_t team = MORI_OWN_NODE; team < mori_teams(link) && ok; team++) {
+		mori_team_signal(link, (enum mori_team)team, flags, flag, self);
+		ok = mori_team_wait(ctx, link, (enum mori_team)team, flags, flag,
+				    MORI_PHASE_BARRIER, self);
+	}
+	if (!ok && link->port && self.index == 0)
+		mori_net_spread_fault(link);
+	return ok;
 }
 
 #endif

@@ -53,7 +53,7 @@ MORI_INLINE void mori_trace_store(MORI_GLOBAL struct mori_trace_event *event, ui
 				  uint32_t track, uint32_t slot, enum mori_mark mark)
 {
 	event->time = time;
-	event->what = track << 16 | slot << 2 | mark;
+	event->what = (uint64_t)track << 16 | slot << 2 | mark;
 }
 
 MORI_INLINE void mori_trace_put(struct mori_tracer *tracer, struct mori_thread self, uint64_t time,

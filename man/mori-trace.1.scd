@@ -29,7 +29,7 @@ To trace an application, set *MORI_TRACE_FILE* on every rank, and give the file 
 	Where rank 0 writes the trace (mori-trace.json). An old file is replaced only by a complete trace.
 
 *--summary* _FILE_
-	Run nothing, and sum up this file. It may have up to 16 GiB, 256 processes and 2048 phases.
+	Run nothing, and sum up this file. It may have up to 16 GiB, 1024 processes and 2048 phases.
 
 *--json*
 	Print the summary as one object, with *schema*, *file*, *events*, *usec*, *clock_error_usec*,

@@ -50,11 +50,12 @@ static bool read_rank(const json_t *object, const char *key, int *rank)
 static struct mori_summary_rank *find_process(struct mori_summary *summary, const json_t *event)
 {
 	int64_t process = json_integer_value(json_object_get(event, "pid"));
-	struct mori_summary_rank *rank = summary->ranks;
+	struct mori_summary_rank *rank = summary->ranks + summary->rank_count;
 
-	for (; rank < summary->ranks + summary->rank_count; rank++)
-		if (rank->process == process)
-			return rank;
+	/* A process's events usually come together, so the latest is tried first. */
+	for (int i = summary->rank_count - 1; i >= 0; i--)
+		if (summary->ranks[i].process == process)
+			return &summary->ranks[i];
 	if (summary->rank_count == MORI_SUMMARY_RANKS)
 		return NULL;
 	rank->process = process;
@@ -93,7 +94,7 @@ static const char *take_identity(struct mori_summary *summary, struct mori_summa
 
 	if (!read_rank(facts, "rank", &rank->rank) ||
 	    !read_number(facts, "ranks", MORI_SUMMARY_RANKS, &number))
-		return "mori_rank needs a rank of 0 to 255, and at most 256 ranks";
+		return "mori_rank needs a rank of 0 to 1023, and at most 1024 ranks";
 	summary->job_ranks = MAX(summary->job_ranks, (int)number);
 	copy_text(rank->node, facts, "node");
 	copy_text(rank->gpu, facts, "gpu");
@@ -195,7 +196,7 @@ static const char *take_timed(struct reader *reader, const json_t *event,
 	    (type == 'X' && !read_number(event, "dur", LATEST_TIME, &duration)))
 		return "an event's ts or dur is missing, negative or too large";
 	if (wait && !read_rank(json_object_get(event, "args"), "peer", &peer))
-		return "a wait needs a peer of 0 to 255";
+		return "a wait needs a peer of 0 to 1023";
 	summary->first = fmin(summary->first, time);
 	summary->last = fmax(summary->last, time + duration);
 	if (wait) {
@@ -226,7 +227,7 @@ static const char *take_event(const json_t *event, void *context)
 		return NULL;
 	rank = find_process(reader->summary, event);
 	if (!rank)
-		return "there are more than 256 processes";
+		return "there are more than 1024 processes";
 	if (*type == 'M')
 		return take_identity(reader->summary, rank, json_object_get(event, "args"));
 	return take_timed(reader, event, rank, *type);
@@ -280,29 +281,31 @@ const struct mori_summary_rank *mori_summary_rank(const struct mori_summary *sum
 }
 
 /* Across nodes, most ranks wait for a neighbour, which in turn waits for the slow one. */
-static double held_up_by(const struct mori_summary *summary, const struct mori_summary_rank *rank,
-			 int peer)
+static void find_held_up_by(const struct mori_summary *summary,
+			    const struct mori_summary_rank *rank, double *longest)
 {
-	double longest = rank->waited[peer];
-
+	memcpy(longest, rank->waited, sizeof(rank->waited));
 	for (const struct mori_summary_rank *between = summary->ranks;
-	     between < summary->ranks + summary->rank_count; between++)
-		longest = fmax(longest, fmin(rank->waited[between->rank], between->waited[peer]));
-	return longest;
+	     between < summary->ranks + summary->rank_count; between++) {
+		double direct = rank->waited[between->rank];
+
+		for (int peer = 0; direct > 0 && peer < summary->job_ranks; peer++)
+			longest[peer] = MAX(longest[peer], MIN(direct, between->waited[peer]));
+	}
 }
 
-static double waited_for(const struct mori_summary *summary, int peer)
+/* For each rank, how long the others waited for it on average. @means starts as zeros. */
+static void find_waited_for(const struct mori_summary *summary, double *means)
 {
-	double total = 0;
-	int waiters = 0;
+	double longest[MORI_SUMMARY_RANKS];
 
 	for (int i = 0; i < summary->rank_count; i++) {
-		if (summary->ranks[i].rank == peer)
-			continue;
-		total += held_up_by(summary, &summary->ranks[i], peer);
-		waiters++;
+		find_held_up_by(summary, &summary->ranks[i], longest);
+		for (int peer = 0; peer < summary->job_ranks; peer++)
+			means[peer] += peer == summary->ranks[i].rank ? 0 : longest[peer];
 	}
-	return waiters ? total / waiters : 0;
+	for (int peer = 0; peer < summary->job_ranks; peer++)
+		means[peer] /= MAX(summary->rank_count - !!mori_summary_rank(summary, peer), 1);
 }
 
 /* A rank waits for several at once, so its time is that of the longest, and not their sum. */
@@ -320,11 +323,13 @@ struct mori_slow_rank mori_summary_slow_rank(const struct mori_summary *summary)
 {
 	struct mori_slow_rank slow = { -1 }, none = slow;
 	double worst = SLOW_SHARE * (summary->last - summary->first), others[MORI_SUMMARY_RANKS];
+	double waited_for[MORI_SUMMARY_RANKS] = { 0 };
 	int count = 0;
 
+	find_waited_for(summary, waited_for);
 	for (int rank = 0; rank < summary->job_ranks; rank++) {
 		const struct mori_summary_rank *known = mori_summary_rank(summary, rank);
-		double waited = waited_for(summary, rank), caused = waited - own_wait(known);
+		double waited = waited_for[rank], caused = waited - own_wait(known);
 
 		if (caused > worst) {
 			worst = caused;
@@ -333,6 +338,6 @@ struct mori_slow_rank mori_summary_slow_rank(const struct mori_summary *summary)
 	}
 	for (int rank = 0; rank < summary->job_ranks; rank++)
 		if (rank != slow.rank)
-			others[count++] = waited_for(summary, rank);
+			others[count++] = waited_for[rank];
 	return count && slow.waited_for >= SLOW_FACTOR * mori_median(others, count) ? slow : none;
 }

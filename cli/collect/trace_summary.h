@@ -6,7 +6,7 @@
 #include <stdint.h>
 #include <stdio.h>
 
-#define MORI_SUMMARY_RANKS 256
+#define MORI_SUMMARY_RANKS 1024
 #define MORI_SUMMARY_PHASES 2048
 /* Text from the file is cut to fit, and made printable. */
 #define MORI_SUMMARY_TEXT 128

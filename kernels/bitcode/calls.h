@@ -254,19 +254,12 @@ MORI_INLINE bool team_barrier(const struct mori_shmem_view *view, enum mori_team
 			      uint32_t epoch)
 {
 	const struct mori_link *link = &view->link;
-	uint64_t flags = MORI_SHMEM_FLAGS(view, BARRIER), flag = mori_flag(epoch, 0), seen;
-	MORI_GLOBAL uint64_t *own = AT(link->heap + flags);
+	uint64_t flags = MORI_SHMEM_FLAGS(view, BARRIER), flag = mori_flag(epoch, 0);
 	bool ok = true;
 
 	mori_team_signal(link, team, flags, flag, (struct mori_thread){ 0, 1, 0, 1 });
-	for (uint32_t i = 0; i < mori_team_size(link, team) && ok; i++) {
-		uint32_t peer = mori_team_peer(link, team, i);
-		struct mori_awaited awaited = { &own[peer], flag, peer, MORI_PHASE_BARRIER, 0, 0 };
-
-		ok = link->port
-			     ? mori_net_wait(link, awaited, &seen)
-			     : mori_wait_peer(link, own, 1, peer, epoch, MORI_PHASE_BARRIER, &seen);
-	}
+	for (uint32_t i = 0; i < mori_team_size(link, team) && ok; i++)
+		ok = mori_team_wait_one(0, link, team, i, flags, flag, MORI_PHASE_BARRIER, 0);
 	return ok;
 }
 

@@ -58,37 +58,61 @@ MORI_INLINE void mori_net_send_keepalive(const struct mori_link *link)
 					   now);
 }
 
+/* It changes while @peer is blocked. On one node, every rank sees the late rank itself. */
+MORI_INLINE uint64_t mori_keepalive_of(const struct mori_link *link, uint32_t peer)
+{
+	return link->port ? mori_flag_load(&mori_port_of(link)->keepalives[peer]) : 0;
+}
+
 /* Whether @peer's process has ended, or its connection has failed. */
 MORI_INLINE bool mori_net_is_lost(const struct mori_link *link, uint32_t peer)
 {
 	return mori_peer_state(link, peer) != MORI_PEER_UP;
 }
 
-/* A peer that was dropped for missing a deadline is reported as late, and not as lost. */
+/* Lost peers that were dropped for missing a deadline. They are reported as late. */
+MORI_INLINE uint64_t mori_late_word(const struct mori_link *link, uint32_t word)
+{
+	return link->port ? mori_flag_load(&mori_port_of(link)->ring->late.words[word]) : 0;
+}
+
+MORI_INLINE struct mori_fault mori_wait_fault(const struct mori_link *link,
+					      const struct mori_awaited *awaited, uint64_t seen)
+{
+	uint32_t peer = awaited->peer;
+	bool lost = mori_net_is_lost(link, peer) &&
+		    !(mori_late_word(link, peer / 64) & mori_rank_bit(peer));
+
+	return (struct mori_fault){ lost ? MORI_FAULT_LOST : MORI_FAULT_TIMEOUT,
+				    awaited->phase,
+				    (int32_t)link->rank,
+				    (int32_t)peer,
+				    awaited->value >> 32,
+				    seen >> 32 };
+}
+
+/* Like mori_fail_publish(), and the report also names every rank that is lost. */
+MORI_INLINE void mori_wait_publish(const struct mori_link *link, struct mori_fault fault)
+{
+	MORI_NO_UNROLL
+	for (uint32_t i = 0; i * 64 < link->ranks; i++) {
+		uint64_t lost = mori_flag_load(&link->report->ended.words[i]);
+
+		if (link->port)
+			lost |= mori_flag_load(&mori_port_of(link)->ring->lost.words[i]);
+		mori_acquire();
+		link->report->missing.words[i] |= lost & ~mori_late_word(link, i);
+	}
+	mori_fail_publish(link, fault, true);
+}
+
 MORI_INLINE void mori_net_fail_wait(const struct mori_link *link,
 				    const struct mori_awaited *awaited, uint64_t seen)
 {
-	MORI_GLOBAL struct mori_ring *ring = mori_port_of(link)->ring;
-	bool lost = mori_net_is_lost(link, awaited->peer) &&
-		    !mori_rank_set_poll(&ring->late, awaited->peer);
-	struct mori_fault fault = { lost ? MORI_FAULT_LOST : MORI_FAULT_TIMEOUT,
-				    awaited->phase,
-				    (int32_t)link->rank,
-				    (int32_t)awaited->peer,
-				    awaited->value >> 32,
-				    seen >> 32 };
+	struct mori_fault fault = mori_wait_fault(link, awaited, seen);
 
-	if (!mori_fail_claim(link, fault))
-		return;
-	MORI_NO_UNROLL
-	for (uint32_t i = 0; i * 64 < link->ranks; i++) {
-		uint64_t gone = mori_flag_load(&ring->lost.words[i]) |
-				mori_flag_load(&link->report->ended.words[i]);
-
-		mori_acquire();
-		link->report->missing.words[i] |= gone & ~mori_flag_load(&ring->late.words[i]);
-	}
-	mori_fail_publish(link, fault, true);
+	if (mori_fail_claim(link, fault))
+		mori_wait_publish(link, fault);
 }
 
 enum mori_arrival {
@@ -102,7 +126,6 @@ MORI_INLINE enum mori_arrival mori_net_poll_flag(const struct mori_link *link,
 						 const struct mori_awaited *awaited, uint64_t *seen,
 						 uint64_t *missed)
 {
-	MORI_GLOBAL uint64_t *keepalive = &mori_port_of(link)->keepalives[awaited->peer];
 	bool lost = false, sent_keepalive = false, extended = false;
 	uint64_t start = 0, old_keepalive = 0;
 
@@ -127,15 +150,15 @@ MORI_INLINE enum mori_arrival mori_net_poll_flag(const struct mori_link *link,
 			return MORI_OVERDUE;
 		lost = mori_net_is_lost(link, awaited->peer);
 		if (polls == MORI_POLLS_PER_CHECK)
-			old_keepalive = mori_flag_load(keepalive);
-		if (!sent_keepalive && mori_clock() - start > link->timeout / 2) {
+			old_keepalive = mori_keepalive_of(link, awaited->peer);
+		if (link->port && !sent_keepalive && mori_clock() - start > link->timeout / 2) {
 			sent_keepalive = true;
 			mori_net_send_keepalive(link);
 		}
 		if (state != MORI_TIMED_OUT)
 			continue;
-		if (extended ||
-		    (awaited->peer != link->rank && mori_flag_load(keepalive) == old_keepalive))
+		if (extended || (awaited->peer != link->rank &&
+				 mori_keepalive_of(link, awaited->peer) == old_keepalive))
 			return MORI_OVERDUE;
 		extended = true;
 		start += link->timeout / 2;
@@ -230,6 +253,12 @@ enum mori_team {
 	MORI_OWN_RAIL
 };
 
+/* On one node, a rank has no rail. */
+MORI_INLINE uint32_t mori_teams(const struct mori_link *link)
+{
+	return link->port ? 2 : 1;
+}
+
 MORI_INLINE uint32_t mori_team_size(const struct mori_link *link, enum mori_team team)
 {
 	return team == MORI_OWN_NODE ? link->node_ranks : mori_nodes(link);
@@ -241,7 +270,7 @@ MORI_INLINE uint32_t mori_team_peer(const struct mori_link *link, enum mori_team
 	return team == MORI_OWN_NODE ? mori_node_peer(link, index) : mori_rail_peer(link, index);
 }
 
-/* Like mori_block_signal(), for one team: this rank's node or its rail. */
+/* Sets this rank's entry of the array at heap offset @flags, on every rank of a team. */
 MORI_APART void mori_team_signal(const struct mori_link *link, enum mori_team team, uint64_t flags,
 				 uint64_t value, struct mori_thread self)
 {
@@ -263,27 +292,55 @@ MORI_INLINE bool mori_net_agrees(const struct mori_link *link, uint32_t peer, ui
 	return false;
 }
 
-/* Like mori_block_wait(), for one team. */
+/* A timeout names every rank of the team that has not set its entry of @flags. */
+MORI_INLINE void mori_team_fail(const struct mori_link *link, enum mori_team team,
+				MORI_GLOBAL uint64_t *flags, struct mori_fault fault)
+{
+	if (!mori_fail_claim(link, fault))
+		return;
+	MORI_NO_UNROLL
+	for (uint32_t i = 0; fault.code == MORI_FAULT_TIMEOUT && i < mori_team_size(link, team);
+	     i++) {
+		uint32_t peer = mori_team_peer(link, team, i);
+
+		if (!mori_flag_reached(mori_flag_load(&flags[peer]), fault.expected))
+			mori_fail_add_missing(link, peer);
+	}
+	mori_wait_publish(link, fault);
+}
+
+/*
+ * Waits until the entry of the team's rank number @index reaches the epoch of @value. At that epoch
+ * it must carry the same payload. @since is as in struct mori_awaited. False if this rank has
+ * failed.
+ */
+MORI_INLINE bool mori_team_wait_one(const struct mori_block_ctx *ctx, const struct mori_link *link,
+				    enum mori_team team, uint32_t index, uint64_t flags,
+				    uint64_t value, enum mori_phase phase, uint64_t since)
+{
+	MORI_GLOBAL uint64_t *own = (MORI_GLOBAL uint64_t *)(link->heap + flags);
+	uint32_t peer = mori_team_peer(link, team, index);
+	struct mori_awaited awaited = { &own[peer], value >> 32 << 32, peer, phase, ctx, since };
+	uint64_t seen, missed = 0;
+	enum mori_arrival arrival = mori_net_poll_flag(link, &awaited, &seen, &missed);
+
+	if (missed && peer != link->rank)
+		mori_trace_wait(&ctx->tracer, phase, peer, since, missed);
+	if (arrival == MORI_OVERDUE)
+		mori_team_fail(link, team, own, mori_wait_fault(link, &awaited, seen));
+	return arrival == MORI_ARRIVED && mori_net_agrees(link, peer, value, seen, ~0u, phase);
+}
+
+/* The block waits for the whole team. Ends in a barrier. */
 MORI_APART bool mori_team_wait(struct mori_block_ctx *ctx, const struct mori_link *link,
 			       enum mori_team team, uint64_t flags, uint64_t value,
 			       enum mori_phase phase, struct mori_thread self)
 {
 	uint64_t since = mori_block_waits_from(ctx);
 
-	for (uint32_t i = self.index; i < mori_team_size(link, team); i += self.threads) {
-		uint32_t peer = mori_team_peer(link, team, i);
-		struct mori_awaited awaited = { (MORI_GLOBAL uint64_t *)(link->heap + flags) + peer,
-						value >> 32 << 32,
-						peer,
-						phase,
-						ctx,
-						since };
-		uint64_t seen;
-
-		if (!mori_net_wait(link, awaited, &seen) ||
-		    !mori_net_agrees(link, peer, value, seen, ~0u, phase))
+	for (uint32_t i = self.index; i < mori_team_size(link, team); i += self.threads)
+		if (!mori_team_wait_one(ctx, link, team, i, flags, value, phase, since))
 			mori_block_fail(ctx);
-	}
 	return mori_block_ok(ctx);
 }
 

@@ -52,6 +52,7 @@ enum mori_mark {
 
 /* A track is a wave of a rank's launch or, from this number on, a peer that it waits for. */
 #define MORI_TRACE_PEER_TRACK 0xff00u
+#define MORI_TRACE_TRACKS (1u << 17)
 
 struct mori_trace_event {
 	uint64_t time; /* of mori_clock(); 0 if the entry is unused */

@@ -248,21 +248,4 @@ MORI_INLINE void mori_proxied_quiet(const struct mori_link *link)
 	mori_net_spread_fault(link);
 }
 
-/* A rank's flag on its rail means that its whole node has arrived. */
-MORI_INLINE bool mori_proxied_barrier(const struct mori_link *link, struct mori_block_ctx *ctx,
-				      uint64_t flags, uint64_t flag, struct mori_thread self)
-{
-	bool ok = true;
-
-	MORI_NO_UNROLL
-	for (uint32_t team = MORI_OWN_NODE; team <= MORI_OWN_RAIL && ok; team++) {
-		mori_team_signal(link, (enum mori_team)team, flags, flag, self);
-		ok = mori_team_wait(ctx, link, (enum mori_team)team, flags, flag,
-				    MORI_PHASE_BARRIER, self);
-	}
-	if (!ok && self.index == 0)
-		mori_net_spread_fault(link);
-	return ok;
-}
-
 #endif

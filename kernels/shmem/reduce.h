@@ -50,10 +50,11 @@ MORI_INLINE void reduce_finish(const struct mori_shmem_launch *launch, uint64_t 
 		if (self.index == 0)
 			((MORI_GLOBAL struct mori_shmem_control *)link->heap)->reductions =
 				ctx->epoch;
-		mori_block_signal(ctx, link, MORI_SHMEM_FLAGS(&launch->view, REDUCE_ENDED), flag,
-				  true, self);
-		if (mori_block_wait(ctx, link, MORI_SHMEM_FLAGS(&launch->view, REDUCE_ENDED), flag,
-				    MORI_PHASE_REDUCE_END, self))
+		mori_team_signal(link, MORI_OWN_NODE, MORI_SHMEM_FLAGS(&launch->view, REDUCE_ENDED),
+				 flag, self);
+		if (mori_team_wait(ctx, link, MORI_OWN_NODE,
+				   MORI_SHMEM_FLAGS(&launch->view, REDUCE_ENDED), flag,
+				   MORI_PHASE_REDUCE_END, self))
 			return;
 	}
 	mori_fill(launch->to, mori_nan_byte(MORI_FORMAT_F32, false), launch->bytes, self);
@@ -71,17 +72,17 @@ MORI_INLINE void shmem_all_reduce(const struct mori_shmem_launch *launch, struct
 	bool ok;
 
 	mori_block_start(ctx, link, &control->reductions, self);
-	for (uint32_t peer = self.index; peer < MORI_MAX_RANKS; peer += self.threads)
-		shared->sources[peer] =
-			peer < link->ranks ? link->peers[peer] + (launch->from - link->heap) : 0;
+	for (uint32_t peer = self.index; peer < link->ranks; peer += self.threads)
+		shared->sources[peer] = link->peers[peer] + (launch->from - link->heap);
 	ok = mori_block_ok(ctx);
 	mori_trace_enter(&ctx->tracer, self, MORI_TRACE_REDUCE);
 	flag = mori_flag(ctx->epoch, launch->value);
 	if (ok && self.block == 0)
-		mori_block_signal(ctx, link, MORI_SHMEM_FLAGS(&launch->view, REDUCE_STARTED), flag,
-				  true, self);
-	if (ok && mori_block_wait(ctx, link, MORI_SHMEM_FLAGS(&launch->view, REDUCE_STARTED), flag,
-				  MORI_PHASE_REDUCE_START, self)) {
+		mori_team_signal(link, MORI_OWN_NODE,
+				 MORI_SHMEM_FLAGS(&launch->view, REDUCE_STARTED), flag, self);
+	if (ok && mori_team_wait(ctx, link, MORI_OWN_NODE,
+				 MORI_SHMEM_FLAGS(&launch->view, REDUCE_STARTED), flag,
+				 MORI_PHASE_REDUCE_START, self)) {
 		if (launch->how == MORI_FORMAT_F32)
 			reduce_slice(MORI_FORMAT_F32, launch, self, shared);
 		else if (launch->how == MORI_FORMAT_BF16)

@@ -14,7 +14,8 @@
 /* Perfetto gives process 0 and thread 0 to the kernel's idle task. */
 #define FIRST_PROCESS 1
 /* Perfetto also needs thread ids to be unique in the file, so each rank has a range of them. */
-#define RANK_THREADS (1 << 24)
+#define RANK_THREADS (1 << 20)
+static_assert(RANK_THREADS <= INT32_MAX / (MORI_MAX_RANKS + 1), "thread ids are 32 bits");
 /* Over a shorter time, two readings give a clock's rate less exactly than its nominal value. */
 #define MIN_BASELINE MORI_SECOND
 

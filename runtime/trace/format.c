@@ -64,7 +64,7 @@ size_t mori_trace_pair(struct mori_trace_mark *marks, size_t count)
 
 struct mori_trace_mark mori_trace_mark_of(const struct mori_trace_event *event)
 {
-	return (struct mori_trace_mark){ .track = event->what >> 16 & 0xffff,
+	return (struct mori_trace_mark){ .track = event->what >> 16 & (MORI_TRACE_TRACKS - 1),
 					 .slot = event->what >> 2 & (MORI_TRACE_SLOTS - 1),
 					 .kind = event->what & 3 };
 }

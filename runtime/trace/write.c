@@ -13,6 +13,16 @@ struct time_base {
 	int64_t origin, error; /* on this rank's clock */
 };
 
+static void keep_earlier(void *sum, const void *next, size_t size MORI_UNUSED)
+{
+	int64_t time, other;
+
+	memcpy(&time, sum, sizeof(time));
+	memcpy(&other, next, sizeof(other));
+	if (other < time)
+		memcpy(sum, &other, sizeof(other));
+}
+
 /*
  * No rank leaves a barrier before every rank has entered it. So each barrier gives a lower and an
  * upper bound on how far rank 0's clock is ahead of this rank's. The tightest bounds are kept.
@@ -22,8 +32,8 @@ static int agree_on_time(struct mori_trace *trace, int failure, struct time_base
 	struct mori_bootstrap *bootstrap = trace->shmem->bootstrap;
 	struct passage {
 		int64_t entered, left;
-	} mine[CLOCK_ROUNDS], all[MORI_MAX_RANKS][CLOCK_ROUNDS];
-	int64_t least = INT64_MIN, most = INT64_MAX, ahead, earliest, earliests[MORI_MAX_RANKS];
+	} mine[CLOCK_ROUNDS], root[CLOCK_ROUNDS];
+	int64_t least = INT64_MIN, most = INT64_MAX, ahead, earliest;
 	int err = 0;
 
 	for (int i = 0; i < CLOCK_ROUNDS && !err; i++) {
@@ -31,23 +41,22 @@ static int agree_on_time(struct mori_trace *trace, int failure, struct time_base
 		err = mori_bootstrap_gather(bootstrap, "write the trace", failure, NULL, 0, NULL);
 		mine[i].left = mori_now();
 	}
+	memcpy(root, mine, sizeof(root));
 	if (!err)
-		err = mori_bootstrap_gather(bootstrap, "compare clocks", 0, mine, sizeof(mine),
-					    all);
+		err = mori_bootstrap_broadcast(bootstrap, "compare clocks", 0, 0, root,
+					       sizeof(root));
 	if (err)
 		return err;
 	for (int i = 0; i < CLOCK_ROUNDS; i++) {
-		least = MAX(least, all[0][i].entered - mine[i].left);
-		most = MIN(most, all[0][i].left - mine[i].entered);
+		least = MAX(least, root[i].entered - mine[i].left);
+		most = MIN(most, root[i].left - mine[i].entered);
 	}
 	/* Clocks count from a boot, so two that cannot be told apart are the same clock. */
 	ahead = least <= 0 && most >= 0 ? 0 : least + (most - least) / 2;
 	base->error = ahead ? llabs(most - least) / 2 : 0;
 	earliest = mori_trace_earliest(trace) + ahead;
-	err = mori_bootstrap_gather(bootstrap, "find the first event", 0, &earliest,
-				    sizeof(earliest), earliests);
-	for (int rank = 0; rank < trace->ranks && !err; rank++)
-		earliest = MIN(earliest, earliests[rank]);
+	err = mori_bootstrap_reduce(bootstrap, "find the first event", 0, &earliest,
+				    sizeof(earliest), keep_earlier);
 	base->origin = earliest - ahead;
 	return err;
 }

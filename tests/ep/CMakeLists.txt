@@ -1,6 +1,7 @@
 # The tests of symmetric memory and of dispatch and combine.
 add_library(ep_test_cases OBJECT harness.c cases.c random_cases.c calls.c faults.c numbers.c shmem.c trace.c
             network.c hostile.c mask.c jam.c stopped.c agreement.c large.c)
+target_sources(ep_test_cases PRIVATE proxy.c)
 target_link_options(ep_test_cases INTERFACE -Wl,--wrap=mori_net_open_tcp)
 target_link_libraries(ep_test_cases PUBLIC mori_bench)
 
@@ -28,6 +29,9 @@ if(NOT MORI_SANITIZE MATCHES address)
 endif()
 
 if(NOT MORI_SANITIZE)
+  add_executable(shmem_scale scale.c)
+  target_link_libraries(shmem_scale PRIVATE mori_static)
+
   add_executable(proxy_rate proxy_rate.c counting_verbs.c)
   mori_add_program(proxy_rate flood_program ${CMAKE_CURRENT_SOURCE_DIR}/flood.c)
   target_link_libraries(proxy_rate PRIVATE mori_static)

@@ -207,7 +207,8 @@ int main(int argc, char **argv)
 	const struct test *const tables[] = { number_tests,    shmem_tests, call_tests,
 					      fault_tests,     trace_tests, case_tests,
 					      network_tests,   mask_tests,  jam_tests,
-					      agreement_tests, large_tests, stopped_tests };
+					      agreement_tests, proxy_tests, large_tests,
+					      stopped_tests };
 	int devices, planned = 0;
 	size_t count;
 

@@ -22,7 +22,7 @@ struct test {
 /* Each ends with a row of zeros. */
 extern const struct test case_tests[], call_tests[], fault_tests[], number_tests[], shmem_tests[],
 	trace_tests[], network_tests[], mask_tests[], jam_tests[], agreement_tests[];
-extern const struct test large_tests[];
+extern const struct test large_tests[], proxy_tests[];
 extern const struct test stopped_tests[]; /* they sleep for long, and run only when named */
 
 void random_cases_match_the_reference(void);
