@@ -93,6 +93,10 @@ add_tap_test(races.asan NEEDS asan COST 30 COMMAND tests/ep/run asan/tests/ep_te
 add_tap_test(assembly.kernels COST 20 COMMAND tests/ep/assembly.py)
 add_tap_test(gpu.kernels LOCK gpu COMMAND tests/ep/gpu)
 
+add_tap_test(scale.threads COMMAND timeout 300 ${build}/tests/start_up 130)
+add_tap_test(scale.1024_threads FULL COMMAND timeout 900 ${build}/tests/start_up 64 256 1024)
+add_tap_test(scale.processes FULL COMMAND timeout 900 ${build}/tests/start_up -p 72 144/8 256)
+
 add_bats_tests(io io COST 30)
 add_sanitized_tree(tsan-io FULL thread unit_io unit_io_verbs)
 foreach(name io io_verbs)

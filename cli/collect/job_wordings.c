@@ -279,7 +279,7 @@ const struct mori_job_wording mori_job_wordings[] = {
 	{ "job-bad-call", "argcheck.cc:*NCCL WARN |WARN Invalid rank requested" },
 	{ "job-mixed-calls",
 	  "Detected mismatch between collectives|DDP expects same model across all ranks|"
-	  "', and rank 0 at '|bytes, and rank 0 gives|bytes, and rank * allocates |"
+	  "', and rank * at '|bytes, and rank * gives|bytes, and rank * allocates |"
 	  "have not freed or aligned alike|made the call with another size|"
 	  "made a call that differs|sends another type, or differs|bytes, and this rank of " },
 	{ "job-connect",

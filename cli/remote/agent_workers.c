@@ -33,7 +33,7 @@ struct worker {
 
 struct relay {
 	struct mori_agent *agent;
-	struct worker workers[MORI_MAX_RANKS];
+	struct worker *workers;
 	int count, running, worst_status;
 	int64_t kill_at;
 	double grace;
@@ -257,9 +257,10 @@ static void forward_messages(struct relay *relay)
 
 static void run_relay(struct relay *relay)
 {
+	MORI_AUTO_FREE struct pollfd *watched = mori_alloc(1 + 2 * relay->count, sizeof(*watched));
+
+	watched[0] = (struct pollfd){ relay->agent->channel.in, POLLIN };
 	while (relay->running && !relay->err) {
-		struct pollfd watched[1 + 2 * MORI_MAX_RANKS] = { { relay->agent->channel.in,
-								    POLLIN } };
 		bool soon = false;
 
 		forward_messages(relay);
@@ -294,6 +295,7 @@ const char *mori_agent_run_workers(struct mori_agent *agent, const json_t *reque
 	if (world_size > MORI_MAX_RANKS || count < 1 || count > world_size || first < 0 ||
 	    first > world_size - count)
 		return "the first rank, the count or the world size is out of range";
+	relay.workers = mori_alloc(count, sizeof(*relay.workers));
 	for (; relay.count < count && !err; relay.count++)
 		err = start_worker(&relay, workload, request, relay.count);
 	relay.running = err ? 0 : relay.count;
@@ -302,6 +304,7 @@ const char *mori_agent_run_workers(struct mori_agent *agent, const json_t *reque
 		mori_child_signal(relay.workers[i].child, SIGKILL);
 	for (int i = 0; i < relay.count; i++)
 		release_worker(&relay.workers[i]);
+	free(relay.workers);
 	if (relay.err)
 		agent->worker_status = MORI_EXIT_INCOMPLETE;
 	/* How check's ranks ended is a finding in the coordinator's report, like any other. */

@@ -196,6 +196,16 @@ int mori_bootstrap_exchange(struct mori_bootstrap *bootstrap, const char *name, 
 	return err;
 }
 
+double mori_bootstrap_timeout(const struct mori_bootstrap *bootstrap)
+{
+	return bootstrap->seconds;
+}
+
+void mori_bootstrap_set_timeout(struct mori_bootstrap *bootstrap, double seconds)
+{
+	bootstrap->seconds = seconds;
+}
+
 bool mori_bootstrap_ended(const struct mori_bootstrap *bootstrap)
 {
 	return bootstrap->end.final;

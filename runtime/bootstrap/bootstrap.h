@@ -135,6 +135,9 @@ int mori_bootstrap_compare(struct mori_bootstrap *bootstrap, const char *step, i
 int mori_bootstrap_exchange(struct mori_bootstrap *bootstrap, const char *step, int failure,
 			    const int *peers, int count, const void *given, size_t size, void *got);
 
+double mori_bootstrap_timeout(const struct mori_bootstrap *bootstrap);
+void mori_bootstrap_set_timeout(struct mori_bootstrap *bootstrap, double seconds);
+
 /** mori_bootstrap_ended() - whether a rank has ended or timed out */
 bool mori_bootstrap_ended(const struct mori_bootstrap *bootstrap);
 

@@ -15,6 +15,7 @@
 #include "runtime/base/clock.h"
 #include "runtime/base/env.h"
 #include "runtime/base/resources.h"
+#include "runtime/base/socket.h"
 
 #define ALIGNMENT 256
 #define CPU_OWNER_UNSEEN (CPU_ERRNO - 1)
@@ -23,7 +24,7 @@ struct mori_cpu_mapping {
 	struct mori_cpu_mapping *next;
 	char *base;
 	size_t size;
-	int fd;
+	int fd; /* -1 for another process's memory */
 };
 
 struct handle {
@@ -105,8 +106,8 @@ static gpu_result cpu_free_bytes(struct mori_gpu *gpu MORI_UNUSED, size_t *bytes
 	return mori_available_memory(bytes) ? GPU_NOT_FOUND : 0;
 }
 
-/* Takes over @fd. */
-static gpu_result map(struct mori_gpu *gpu, int fd, size_t size, void **out)
+/* Takes over @fd. Only the owner needs it open, and a rank may map more heaps than it has fds. */
+static gpu_result map(struct mori_gpu *gpu, int fd, bool owned, size_t size, void **out)
 {
 	struct mori_cpu_mapping *mapping = malloc(sizeof(*mapping));
 	void *base =
@@ -117,6 +118,8 @@ static gpu_result map(struct mori_gpu *gpu, int fd, size_t size, void **out)
 		close(fd);
 		return GPU_OUT_OF_MEMORY;
 	}
+	if (!owned)
+		mori_fd_close(&fd);
 	madvise(base, size, MADV_HUGEPAGE);
 	pthread_mutex_lock(&gpu->lock);
 	*mapping = (struct mori_cpu_mapping){ gpu->mappings, base, size, fd };
@@ -140,7 +143,7 @@ static gpu_result cpu_unmap(struct mori_gpu *gpu, void *base)
 	if (!mapping)
 		return GPU_INVALID_VALUE;
 	munmap(mapping->base, mapping->size);
-	close(mapping->fd);
+	mori_fd_close(&mapping->fd);
 	free(mapping);
 	return 0;
 }
@@ -159,7 +162,7 @@ static gpu_result cpu_alloc(struct mori_gpu *gpu, enum mori_gpu_memory memory, s
 		close(fd);
 		return GPU_OUT_OF_MEMORY;
 	}
-	return map(gpu, fd, size, out);
+	return map(gpu, fd, true, size, out);
 }
 
 static gpu_result cpu_free(struct mori_gpu *gpu, enum mori_gpu_memory memory, void *pointer)
@@ -234,7 +237,7 @@ static gpu_result cpu_ipc_open(struct mori_gpu *gpu, const gpu_ipc_handle *given
 		close(fd);
 		return CPU_OWNER_UNSEEN;
 	}
-	return map(gpu, fd, file.st_size, base);
+	return map(gpu, fd, false, file.st_size, base);
 }
 
 static gpu_result cpu_module_load(struct mori_gpu *gpu, const struct mori_program *program,

@@ -10,9 +10,20 @@ struct mori_heap_range {
 	size_t offset, bytes;
 };
 
+static int insert(struct mori_heap_range **link, size_t offset, size_t bytes)
+{
+	struct mori_heap_range *range = malloc(sizeof(*range));
+
+	if (!range)
+		return -ENOMEM;
+	*range = (struct mori_heap_range){ *link, offset, bytes };
+	*link = range;
+	return 0;
+}
+
 int mori_heap_alloc(struct mori_heap *heap, size_t bytes, size_t alignment, size_t *offset)
 {
-	struct mori_heap_range **link = &heap->used, *range;
+	struct mori_heap_range **link = &heap->used;
 	size_t at = heap->start;
 
 	bytes = MAX(bytes, 1);
@@ -27,13 +38,23 @@ int mori_heap_alloc(struct mori_heap *heap, size_t bytes, size_t alignment, size
 			return -ENOMEM;
 		at = (*link)->offset + (*link)->bytes;
 	}
-	range = malloc(sizeof(*range));
-	if (!range)
+	if (insert(link, at, bytes))
 		return -ENOMEM;
-	*range = (struct mori_heap_range){ *link, at, bytes };
-	*link = range;
 	*offset = at;
 	return 0;
+}
+
+int mori_heap_alloc_at(struct mori_heap *heap, size_t bytes, size_t offset)
+{
+	struct mori_heap_range **link = &heap->used;
+	size_t start = heap->start, end;
+
+	bytes = MAX(bytes, 1);
+	for (; *link && (*link)->offset < offset; link = &(*link)->next)
+		start = (*link)->offset + (*link)->bytes;
+	end = *link ? (*link)->offset : heap->end;
+	return offset < start || offset > end || bytes > end - offset ? -ENOMEM
+								      : insert(link, offset, bytes);
 }
 
 int mori_heap_free(struct mori_heap *heap, size_t offset)

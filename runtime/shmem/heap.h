@@ -15,6 +15,9 @@ struct mori_heap {
 /** mori_heap_alloc() - the first gap that fits; 0 or -ENOMEM (not logged) */
 int mori_heap_alloc(struct mori_heap *heap, size_t bytes, size_t alignment, size_t *offset);
 
+/** mori_heap_alloc_at() - this very range; 0, or -ENOMEM (not logged) if it is not free */
+int mori_heap_alloc_at(struct mori_heap *heap, size_t bytes, size_t offset);
+
 /** mori_heap_free() - 0, or -EINVAL (not logged) if no range starts at @offset */
 int mori_heap_free(struct mori_heap *heap, size_t offset);
 

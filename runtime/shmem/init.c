@@ -1,12 +1,10 @@
-/* Init and finalize: the ranks connect, and map each other's heaps. */
+/* Init and finalize. */
 #include <assert.h>
 #include <stdlib.h>
-#include <sys/auxv.h>
 #include <unistd.h>
 
 #include "runtime/base/env.h"
-#include "runtime/base/identity.h"
-#include "runtime/shmem/shmem.h"
+#include "runtime/shmem/peers.h"
 #include "runtime/shmem/sized.h"
 #include "runtime/trace/trace.h"
 
@@ -15,19 +13,8 @@
 #define LARGEST_HEAP ((size_t)1 << 46)
 
 static_assert(sizeof(struct mori_rendezvous) <= sizeof(struct mori_shmem_id), "an id holds one");
+static_assert(MORI_MAX_RANKS == MORI_BOOTSTRAP_MAX_RANKS, "it refuses a larger job");
 static_assert(sizeof(struct mori_shmem_control) <= MORI_SHMEM_RESERVED, "it starts the heap");
-
-/* What a rank tells the others about itself. */
-struct rank_info {
-	char version[16];
-	char node[MORI_NODE_ID_SIZE];
-	char pci[16];
-	uint64_t process;
-	struct mori_process owner;
-	uint64_t heap, heap_bytes;
-	int32_t kind, index;
-	struct mori_gpu_ipc ipc;
-};
 
 struct mori_shmem_id mori_shmem_id_of(const struct mori_rendezvous *rendezvous)
 {
@@ -83,17 +70,22 @@ int mori_read_seconds(const char *variable, double *seconds)
 	return 0;
 }
 
+int mori_check_timeout(double seconds)
+{
+	if (!(seconds >= 0 && seconds <= MORI_LONGEST_TIMEOUT))
+		return mori_log_error(EINVAL, "timeout_seconds is %g; expected 0 to %g", seconds,
+				      MORI_LONGEST_TIMEOUT);
+	return 0;
+}
+
 static int resolve_config(struct mori_shmem_config *config, double *bootstrap_seconds)
 {
 	int err = 0;
 
-	if (mori_check_range("ranks", config->ranks, 1, MORI_MAX_RANKS))
+	if (mori_check_range("ranks", config->ranks, 1, MORI_MAX_RANKS) ||
+	    mori_check_timeout(config->timeout_seconds) ||
+	    mori_check_range("replacement", config->replacement, 0, 1))
 		return -EINVAL;
-	if (!(config->timeout_seconds >= 0 && config->timeout_seconds <= MORI_LONGEST_TIMEOUT))
-		return mori_log_error(EINVAL, "timeout_seconds is %g; expected 0 to %g",
-				      config->timeout_seconds, MORI_LONGEST_TIMEOUT);
-	if (config->reserved)
-		return mori_log_error(EINVAL, "reserved is %d; expected 0", config->reserved);
 	if (!config->timeout_seconds) {
 		config->timeout_seconds = DEFAULT_SECONDS;
 		err = mori_read_seconds("MORI_SHMEM_TIMEOUT", &config->timeout_seconds);
@@ -112,22 +104,9 @@ static int resolve_config(struct mori_shmem_config *config, double *bootstrap_se
 	return err;
 }
 
-/* Containers repeat process ids, so the kernel's random bytes for this program are mixed in. */
-static uint64_t process_token(void)
-{
-	uint64_t random[2];
-
-	/* NOLINTNEXTLINE(performance-no-int-to-ptr) */
-	memcpy(random, (const void *)getauxval(AT_RANDOM), sizeof(random));
-	/* These bytes also seed the stack canary, so neither half may be revealed. */
-	return (random[0] | 1) * (random[1] | 1) + getpid();
-}
-
-static int open_device(struct mori_shmem *shmem, const struct mori_shmem_config *config,
-		       struct rank_info *rank_info)
+static int open_device(struct mori_shmem *shmem, const struct mori_shmem_config *config)
 {
 	struct mori_link *link = &shmem->view.link;
-	const struct mori_gpu_info *info;
 	int err = mori_gpu_open(config->device, config->device_index, &shmem->gpu);
 
 	if (!err)
@@ -136,119 +115,53 @@ static int open_device(struct mori_shmem *shmem, const struct mori_shmem_config 
 		err = mori_link_open(link, shmem->gpu, shmem->timeout);
 	if (!err)
 		err = mori_gpu_alloc(shmem->gpu, MORI_GPU_MEMORY_DEVICE,
-				     sizeof(shmem->view) + sizeof(shmem->peers),
+				     sizeof(shmem->view) + shmem->ranks * sizeof(shmem->peers[0]),
 				     (void **)&shmem->device_view);
 	if (!err)
 		err = mori_gpu_alloc(shmem->gpu, MORI_GPU_MEMORY_SHARED,
 				     mori_network_heap_bytes(shmem, config->heap_bytes),
 				     (void **)&link->heap);
-	if (!err)
-		mori_node_id("", rank_info->node);
-	if (!err && shmem->ranks > 1)
-		err = mori_gpu_ipc_export(shmem->gpu, link->heap, &rank_info->ipc);
 	if (err)
 		return err;
-	info = mori_gpu_info(shmem->gpu);
 	link->peers = (char **)(shmem->device_view + 1);
 	link->rank = shmem->rank;
 	link->ranks = shmem->ranks;
 	shmem->view.heap_size = config->heap_bytes;
-	shmem->heap = (struct mori_heap){ MORI_SHMEM_RESERVED, config->heap_bytes };
-	MORI_COPY_TEXT(rank_info->version, MORI_VERSION);
-	MORI_COPY_TEXT(rank_info->pci, info->pci);
-	rank_info->process = process_token();
-	rank_info->owner = mori_process_self();
-	rank_info->heap = (uintptr_t)link->heap;
-	rank_info->heap_bytes = config->heap_bytes;
-	rank_info->kind = info->kind;
-	rank_info->index = info->index;
 	return 0;
 }
 
-static int map_peer(struct mori_shmem *shmem, int peer, const struct rank_info *mine,
-		    const struct rank_info *rank_info)
+static int tell_device(struct mori_shmem *shmem, struct mori_peers *peers)
 {
-	int err;
+	int err = mori_peers_watch(shmem, peers);
 
-	if (memcmp(rank_info->version, mine->version, sizeof(rank_info->version)))
-		return mori_log_error(EPROTO, "rank %d runs libmori %.16s, and rank %d runs %s",
-				      peer, rank_info->version, shmem->rank, mine->version);
-	if (rank_info->heap_bytes != mine->heap_bytes)
-		return mori_log_error(EINVAL, "rank %d has a heap of %zu bytes, and rank %d of %zu",
-				      peer, (size_t)rank_info->heap_bytes, shmem->rank,
-				      (size_t)mine->heap_bytes);
-	if (rank_info->kind != mine->kind)
-		return mori_log_error(EINVAL, "rank %d has a %s device, and rank %d a %s device",
-				      peer, mori_gpu_kind_name(rank_info->kind), shmem->rank,
-				      mori_gpu_kind_name(mine->kind));
-	if (strncmp(rank_info->node, mine->node, sizeof(rank_info->node)))
-		return 0;
-	shmem->sharers += !strncmp(rank_info->pci, mine->pci, sizeof(rank_info->pci));
-	if (rank_info->process == mine->process)
-		shmem->own_process_heaps[peer] = (char *)(uintptr_t)rank_info->heap;
-	if (peer / shmem->network.node_ranks != shmem->rank / shmem->network.node_ranks)
-		return 0;
-	if (rank_info->process == mine->process) {
-		shmem->peers[peer] = shmem->own_process_heaps[peer];
-		return mori_gpu_enable_peer(shmem->gpu, rank_info->index);
-	}
-	err = mori_gpu_ipc_open(shmem->gpu, &rank_info->ipc, &shmem->mappings[peer]);
 	if (!err)
-		shmem->peers[peer] = (char *)shmem->mappings[peer] + rank_info->ipc.offset;
-	return err;
-}
-
-static int start_monitor(struct mori_shmem *shmem, const struct mori_rendezvous *rendezvous,
-			 const struct rank_info *infos)
-{
-	struct mori_process processes[MORI_MAX_RANKS] = { 0 };
-	struct mori_bootstrap *connections;
-	int err;
-
-	if (shmem->ranks == 1)
-		return 0;
-	for (int peer = 0; peer < shmem->ranks; peer++)
-		if (!strncmp(infos[peer].node, infos[shmem->rank].node, sizeof(infos->node)))
-			processes[peer] = infos[peer].owner;
-	err = mori_monitor_open(shmem, &shmem->monitor);
-	if (!err)
-		err = mori_bootstrap_open(rendezvous, shmem->rank, shmem->ranks,
-					  shmem->bootstrap_timeout, &connections);
-	if (!err)
-		err = mori_monitor_watch(shmem->monitor, connections, processes);
-	return err ? err : mori_monitor_add(shmem->monitor, shmem->view.link.report);
+		err = mori_gpu_copy(shmem->gpu, shmem->device_view, &shmem->view,
+				    sizeof(shmem->view));
+	return err ? err : mori_trace_attach_shmem(shmem);
 }
 
 static int connect_peers(struct mori_shmem *shmem, const struct mori_shmem_config *config,
 			 const struct mori_rendezvous *rendezvous)
 {
-	struct rank_info mine = { 0 }, infos[MORI_MAX_RANKS];
-	int err = open_device(shmem, config, &mine);
+	struct mori_peers *peers;
+	int adopt_err,
+		err = mori_peers_meet(shmem, open_device(shmem, config), rendezvous, NULL, &peers);
 
-	err = mori_bootstrap_gather(shmem->bootstrap, "open the device", err, &mine, sizeof(mine),
-				    infos);
 	if (err)
 		return err;
-	for (int peer = 0; peer < shmem->ranks && !err; peer++)
-		err = map_peer(shmem, peer, &mine, &infos[peer]);
-	err = mori_bootstrap_gather(shmem->bootstrap, "map the heaps", err, NULL, 0, NULL);
+	adopt_err = mori_peers_adopt(shmem, peers);
+	err = mori_network_open(shmem);
+	if (!err) {
+		err = adopt_err ? adopt_err : tell_device(shmem, peers);
+		/* The survivors keep this rank's heap even if a replacement's last steps fail. */
+		shmem->heap_is_lent = config->replacement && mori_peers_share_process(shmem);
+		err = config->replacement ? mori_replacement_end(shmem, err)
+					  : mori_bootstrap_gather(shmem->bootstrap, "tell the devices",
+								  err, NULL, 0, NULL);
+	}
 	if (!err)
-		err = mori_network_open(shmem);
-	if (err)
-		return err;
-	err = start_monitor(shmem, rendezvous, infos);
-	if (!err)
-		err = mori_gpu_copy(shmem->gpu, shmem->device_view, &shmem->view,
-				    sizeof(shmem->view));
-	if (!err)
-		err = mori_gpu_copy(shmem->gpu, shmem->view.link.peers, shmem->peers,
-				    sizeof(shmem->peers));
-	if (!err)
-		err = mori_trace_attach_shmem(shmem);
-	err = mori_bootstrap_gather(shmem->bootstrap, "tell the devices", err, NULL, 0, NULL);
-	for (int peer = 0; peer < shmem->ranks && !err; peer++)
-		shmem->heap_is_lent |=
-			peer != shmem->rank && shmem->peers[peer] && !shmem->mappings[peer];
+		shmem->heap_is_lent = mori_peers_share_process(shmem);
+	mori_peers_free(shmem, peers);
 	return err;
 }
 
@@ -277,6 +190,7 @@ static void release(struct mori_shmem *shmem)
 			mori_gpu_close(shmem->gpu);
 	}
 	mori_heap_clear(&shmem->heap);
+	free(shmem->allocations.all);
 	mori_bootstrap_close(shmem->bootstrap);
 	free(shmem);
 }
@@ -302,11 +216,13 @@ int mori_shmem_init(const struct mori_shmem_config *given, struct mori_shmem **o
 	shmem->timeout = config.timeout_seconds;
 	shmem->bootstrap_timeout = seconds;
 	shmem->owner = getpid();
+	shmem->heap = (struct mori_heap){ MORI_SHMEM_RESERVED, config.heap_bytes };
 	memcpy(&rendezvous, config.id.bytes, sizeof(rendezvous));
 	err = mori_bootstrap_open(&rendezvous, config.rank, config.ranks, seconds,
 				  &shmem->bootstrap);
 	if (!err)
-		err = mori_network_find_nodes(shmem, config.ranks_per_node);
+		err = config.replacement ? mori_replacement_begin(shmem, config.ranks_per_node)
+ : mori_network_find_nodes(shmem, config.ranks_per_node);
 	if (!err)
 		err = connect_peers(shmem, &config, &rendezvous);
 	if (err) {

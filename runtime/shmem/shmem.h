@@ -8,6 +8,7 @@
 #include "runtime/bootstrap/bootstrap.h"
 #include "runtime/gpu/gpu.h"
 #include "runtime/shmem/heap.h"
+#include "runtime/shmem/memory.h"
 #include "runtime/shmem/monitor.h"
 #include "runtime/shmem/network.h"
 
@@ -43,6 +44,7 @@ struct mori_shmem {
 	struct mori_shmem_view view;
 	struct mori_shmem_view *device_view; /* followed by the table of peers */
 	struct mori_heap heap;
+	struct mori_allocations allocations;
 	char *peers[MORI_MAX_RANKS];
 	void *mappings[MORI_MAX_RANKS]; /* of other processes' allocations */
 	bool heap_is_lent;		/* mapped by other ranks of this process */
@@ -62,6 +64,9 @@ struct mori_shmem_id mori_shmem_id_of(const struct mori_rendezvous *rendezvous);
 
 /** mori_read_seconds() - a timeout from the environment, as the calls in base/env.h read theirs */
 int mori_read_seconds(const char *variable, double *seconds);
+
+/** mori_check_timeout() - 0, or a logged -EINVAL for a bad timeout_seconds; 0 is a default */
+int mori_check_timeout(double seconds);
 
 /** mori_shmem_find_kernels() - load the kernels behind the stream-ordered calls */
 int mori_shmem_find_kernels(struct mori_shmem *shmem);

@@ -8,7 +8,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "runtime/bootstrap/state.h"
+#include "runtime/base/clock.h"
+#include "runtime/base/log.h"
 #include "tests/unit/unit.h"
 
 #define LONG_TIMEOUT 60
@@ -280,7 +281,7 @@ static int lose_a_rank(struct rank *rank, struct mori_bootstrap *bootstrap)
 		return 0;
 	/* One rank's deadline counts for all groups. A leader's own group must wait out its own. */
 	if (rank->rank == 130 || victim.leads)
-		bootstrap->seconds = 0.3;
+		mori_bootstrap_set_timeout(bootstrap, 0.3);
 	while (victim.rank == rank->rank && victim.waiting > 1)
 		usleep(1000);
 	err = mori_bootstrap_gather(bootstrap, "wait", 0, NULL, 0, NULL);

@@ -124,7 +124,7 @@ static int print_event(const struct mori_ep_job *job, const struct mori_worker_n
 				    job->targets->hosts.count ? host : NULL);
 	else if (mori_json_int(event, "signal", 0))
 		mori_complain("rank %ld on %s was ended by signal %ld",
-			      first_rank + (uint8_t)mori_json_int(event, "worker", 0), host,
+			      first_rank + (uint16_t)mori_json_int(event, "worker", 0), host,
 			      mori_json_int(event, "signal", 0));
 	return (uint8_t)mori_json_int(event, "status", MORI_EXIT_OK);
 }

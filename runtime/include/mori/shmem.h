@@ -38,7 +38,16 @@ struct mori_shmem_config {
 	double timeout_seconds; /* of each wait; default: MORI_SHMEM_TIMEOUT, else 100 */
 	/* Default: the ranks of one machine. A smaller value emulates several nodes on one host. */
 	int ranks_per_node;
+	int replacement; /* 1 to take a rank's place in a running job: see mori_shmem_replace() */
+};
+
+struct mori_shmem_replacement {
+	size_t size;
+	struct mori_shmem_id id; /* from rank 0's machine; the replacements get it too */
+	const int *ranks;	 /* to replace; all others must make the call */
+	int count;
 	int reserved;
+	double timeout_seconds; /* of each wait of this call; default: that of the host's waits */
 };
 
 /* How this rank reaches other nodes. Rank r is on node r / ranks_per_node. */
@@ -54,7 +63,8 @@ struct mori_shmem_network {
 };
 
 /*
- * What kernels have reported. A failure stays until the handle is destroyed. The errors are:
+ * What kernels have reported. A failure stays until the handle is destroyed, or until
+ * mori_shmem_replace() or mori_ep_clear_mask() clears it. The errors are:
  * -ETIMEDOUT	  the peer was late
  * -EHOSTUNREACH  the peer has ended, or the connection to it has failed
  * -ECONNABORTED  the peer has masked this rank
@@ -114,12 +124,31 @@ MORI_API int mori_shmem_read_launcher(struct mori_shmem_config *config);
 /**
  * mori_shmem_init() - connect to the other ranks, and create the symmetric heap
  *
- * Collective. The heap starts as zeros. Release the handle with mori_shmem_finalize().
+ * Collective. The heap starts as zeros. Release the handle with mori_shmem_finalize(). A job has at
+ * most 1024 ranks. With replacement set, the other ranks call mori_shmem_replace() instead.
  *
  * Returns 0, -ETIMEDOUT if a rank is missing, -EHOSTUNREACH if a peer cannot be reached through the
  * network, or another negative errno. If one rank fails, the others get its error.
  */
 MORI_API int mori_shmem_init(const struct mori_shmem_config *config, struct mori_shmem **out);
+
+/**
+ * mori_shmem_replace() - let new processes take the place of ranks that have ended or are masked
+ *
+ * Collective among the ranks that stay, whose streams must be idle. Each new process calls
+ * mori_shmem_init() with the same id, and with replacement set. It then repeats, alone and in their
+ * order, the calls of mori_shmem_malloc() and mori_ep_create() whose memory is still allocated.
+ * Last, all ranks call mori_ep_clear_mask() on each handle.
+ *
+ * Pointers, handles and graphs stay valid, except for what mori_shmem_peer_pointer() gave for a
+ * replaced rank. The status is cleared, and the host's collective calls work again.
+ *
+ * Returns 0; -EBUSY while a replaced rank's process still has another rank's heap mapped;
+ * -ETIMEDOUT if a rank is missing; -EINVAL; or another error of mori_shmem_init(). If one rank
+ * fails, the others get its error. They can then go on with their masks, and try again.
+ */
+MORI_API int mori_shmem_replace(struct mori_shmem *shmem,
+				const struct mori_shmem_replacement *replacement);
 
 /**
  * mori_shmem_finalize() - disconnect from the other ranks, and free the heap
@@ -161,12 +190,13 @@ MORI_API int mori_shmem_get_network(const struct mori_shmem *shmem,
  * mori_shmem_malloc() - allocate memory at the same heap offset on every rank
  *
  * Collective, with the same bytes and alignment on all ranks. alignment applies to the offset: it
- * is a power of two or 0, and is raised to at least 256.
+ * is a power of two or 0, and is raised to at least 256. A replacement first repeats the job's live
+ * allocations alone, and gets -EINVAL for one that differs.
  *
  * Returns 0; -ENOMEM if the heap is full; -EBUSY while earlier data is in flight and could land in
  * the new memory; -EHOSTUNREACH once a rank has lost a connection; or -ETIMEDOUT or -ECONNRESET
  * once a rank has missed a collective call or has ended. A later call can succeed only after
- * -ENOMEM or -EBUSY.
+ * -ENOMEM or -EBUSY, or after mori_shmem_replace().
  */
 MORI_API int mori_shmem_malloc(struct mori_shmem *shmem, size_t bytes, size_t alignment,
 			       void **out);

@@ -48,7 +48,7 @@ class mori_shmem_config(Structure):
         (c_int, "rank ranks device device_index"),
         (c_size_t, "heap_bytes"),
         (c_double, "timeout_seconds"),
-        (c_int, "ranks_per_node reserved"),
+        (c_int, "ranks_per_node replacement"),
     )
 
 
