@@ -86,7 +86,8 @@ MORI_INLINE mori_pack mori_narrow(mori_pack bits, unsigned mantissa, unsigned bi
 MORI_INLINE mori_floats mori_from_f16(mori_pack code)
 {
 #ifdef MORI_NATIVE_F16
-	return (mori_floats){ mori_native_from_f16(code[0]), mori_native_from_f16(code[1]), mori_native_from_f16(code[2]), mori_native_from_f16(code[3]) };
+	return (mori_floats){ mori_native_from_f16(code[0]), mori_native_from_f16(code[1]),
+			      mori_native_from_f16(code[2]), mori_native_from_f16(code[3]) };
 #else
 	mori_pack magnitude = code & 0x7fff;
 	mori_pack bits = mori_select(mori_below(magnitude, 0x7c00), mori_widen(magnitude, 10, 15),
