@@ -69,7 +69,7 @@ static int run_into(struct mori_bootstrap *bootstrap, const struct mori_step *st
 	struct mori_part own = { (char *)mine, mori_step_bytes(step, self, all) }, result = { 0 };
 	int err = run_step(bootstrap, step, failure, own, &result);
 
-	if (result.size)
+	if (result.data && result.size)
 		memcpy(out, result.data, result.size);
 	free(result.data);
 	return err;

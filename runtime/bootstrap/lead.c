@@ -36,40 +36,47 @@ static void fail_for_memory(struct lead *lead)
 			    lead->bootstrap->rank);
 }
 
+/* The frame's header has come, from ranks @from, whose part should have @bytes. */
+static void check_frame(struct lead *lead, const struct mori_bootstrap_link *link,
+			struct mori_rank_range from, size_t bytes)
+{
+	const struct mori_bootstrap_frame *frame = &link->frame;
+	const struct mori_step *step = lead->step;
+	int self = lead->bootstrap->rank;
+	int senders = step->kind == MORI_STEP_GATHER ? from.end - from.first : 1;
+
+	if (strncmp(frame->step, step->name, sizeof(frame->step) - 1))
+		mori_bootstrap_fail(&lead->end, EPROTO, true,
+				    "rank %d is at '%s', and rank %d at '%s'", link->rank,
+				    frame->step, self, step->name);
+	if (frame->error)
+		return;
+	if (step->kind == MORI_STEP_EXCHANGE && (frame->size > bytes || frame->size % step->size))
+		mori_bootstrap_fail(&lead->end, EPROTO, true,
+				    "rank %d's items differ in size from rank %d's", link->rank,
+				    self);
+	else if (step->kind != MORI_STEP_EXCHANGE && frame->size != bytes)
+		mori_bootstrap_fail(&lead->end, EPROTO, true,
+				    "rank %d gives %llu bytes, and rank %d gives %zu", link->rank,
+				    (unsigned long long)frame->size / senders, self, step->size);
+}
+
 /* Returns whether a whole frame has come, which is an error or the part of ranks @from for @to. */
 static bool receive(struct lead *lead, struct mori_bootstrap_link *link,
 		    struct mori_rank_range from, struct mori_rank_range to)
 {
-	const struct mori_bootstrap_frame *frame = &link->frame;
-	const struct mori_step *step = lead->step;
-	size_t bytes = mori_step_bytes(step, from, to);
-	int err = mori_bootstrap_receive_some(link, bytes), self = lead->bootstrap->rank;
+	size_t bytes = mori_step_bytes(lead->step, from, to);
+	int err = mori_bootstrap_receive_some(link, bytes);
 
 	if (err == -EAGAIN)
 		return false;
 	if (err == -ENOMEM)
 		fail_for_memory(lead);
-	else if (err && (err != -EMSGSIZE || frame->error))
+	else if (err && (err != -EMSGSIZE || link->frame.error))
 		mori_bootstrap_fail(&lead->end, err, true, "rank %d has ended", link->rank);
-	else if (frame->error && frame->timeout_ms < 0)
-		return true;
-	else if (strncmp(frame->step, step->name, sizeof(frame->step) - 1))
-		mori_bootstrap_fail(&lead->end, EPROTO, true,
-				    "rank %d is at '%s', and rank %d at '%s'", link->rank,
-				    frame->step, self, step->name);
-	else if (frame->error)
-		return true;
-	else if (step->kind == MORI_STEP_EXCHANGE && (err || frame->size % step->size))
-		mori_bootstrap_fail(&lead->end, EPROTO, true,
-				    "rank %d's items differ in size from rank %d's", link->rank,
-				    self);
-	else if (step->kind != MORI_STEP_EXCHANGE && frame->size != bytes)
-		mori_bootstrap_fail(
-			&lead->end, EPROTO, true, "rank %d gives %llu bytes, and rank %d gives %zu",
-			link->rank,
-			(unsigned long long)frame->size /
-				(step->kind == MORI_STEP_GATHER ? from.end - from.first : 1),
-			self, step->size);
+	/* A leader that has given up may have done so at another step. */
+	else if (!link->frame.error || link->frame.timeout_ms >= 0)
+		check_frame(lead, link, from, bytes);
 	return !lead->end.final;
 }
 

@@ -155,9 +155,10 @@ static int connect_peers(struct mori_shmem *shmem, const struct mori_shmem_confi
 		err = adopt_err ? adopt_err : tell_device(shmem, peers);
 		/* The survivors keep this rank's heap even if a replacement's last steps fail. */
 		shmem->heap_is_lent = config->replacement && mori_peers_share_process(shmem);
-		err = config->replacement ? mori_replacement_end(shmem, err)
-					  : mori_bootstrap_gather(shmem->bootstrap, "tell the devices",
-								  err, NULL, 0, NULL);
+		err = config->replacement
+			      ? mori_replacement_end(shmem, err)
+			      : mori_bootstrap_gather(shmem->bootstrap, "tell the devices", err,
+						      NULL, 0, NULL);
 	}
 	if (!err)
 		shmem->heap_is_lent = mori_peers_share_process(shmem);
@@ -222,7 +223,7 @@ int mori_shmem_init(const struct mori_shmem_config *given, struct mori_shmem **o
 				  &shmem->bootstrap);
 	if (!err)
 		err = config.replacement ? mori_replacement_begin(shmem, config.ranks_per_node)
- : mori_network_find_nodes(shmem, config.ranks_per_node);
+					 : mori_network_find_nodes(shmem, config.ranks_per_node);
 	if (!err)
 		err = connect_peers(shmem, &config, &rendezvous);
 	if (err) {

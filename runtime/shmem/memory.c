@@ -34,7 +34,8 @@ static int describe(const struct mori_shmem *shmem, const struct mori_allocation
 			EINVAL,
 			"the alignment is %zu; expected 0, or a power of two within the heap",
 			alignment);
-	if (mori_check_range("the number of settings", request->setting_count, 0, MORI_MAX_SETTINGS))
+	if (mori_check_range("the number of settings", request->setting_count, 0,
+			     MORI_MAX_SETTINGS))
 		return -EINVAL;
 	MORI_COPY_TEXT(out->step, request->step);
 	out->bytes = request->bytes;
@@ -133,8 +134,8 @@ int mori_shmem_allocate(struct mori_shmem *shmem, int failure,
 		err = allocate_together(shmem, err, request, &mine);
 	else if (!err)
 		err = repeat(shmem, request, &mine);
-	if (err)
-		return err;
+	if (err || failure)
+		return mori_negative_errno(err);
 	shmem->allocations.made++;
 	*out = shmem->view.link.heap + mine.offset;
 	return 0;
@@ -171,7 +172,7 @@ int mori_shmem_free(struct mori_shmem *shmem, void *pointer)
 static int inherit(struct mori_shmem *shmem, struct mori_allocations list, int from)
 {
 	shmem->allocations = list;
-	for (size_t i = 0; i < list.count; i++)
+	for (size_t i = 0; list.all && i < list.count; i++)
 		if (mori_heap_alloc_at(&shmem->heap, list.all[i].bytes, list.all[i].offset))
 			return mori_log_error(
 				EINVAL, "rank %d's allocations do not fit in a heap of %zu bytes",
@@ -198,7 +199,8 @@ int mori_shmem_pass_allocations(struct mori_shmem *shmem, int from, bool is_new)
 	theirs.count = count;
 	if (!err && is_new)
 		return inherit(shmem, theirs, from);
-	if (!err && (own->count != count || (theirs.all && memcmp(theirs.all, own->all, bytes) != 0)))
+	if (!err &&
+	    (own->count != count || (theirs.all && memcmp(theirs.all, own->all, bytes) != 0)))
 		err = mori_log_error(EINVAL, "ranks %d and %d have not freed alike", shmem->rank,
 				     from);
 	free(theirs.all);

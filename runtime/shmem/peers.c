@@ -124,8 +124,9 @@ static int map_heaps(struct mori_shmem *shmem, int failure, struct mori_peers *p
 static int connect_monitors(struct mori_shmem *shmem, const struct mori_rendezvous *rendezvous,
 			    struct mori_peers *peers)
 {
-	int err = mori_bootstrap_open(rendezvous, shmem->rank, shmem->ranks,
-				      mori_bootstrap_timeout(shmem->bootstrap), &peers->connections);
+	int err =
+		mori_bootstrap_open(rendezvous, shmem->rank, shmem->ranks,
+				    mori_bootstrap_timeout(shmem->bootstrap), &peers->connections);
 
 	if (!err && !shmem->monitor) {
 		err = mori_monitor_open(shmem, &shmem->monitor);
