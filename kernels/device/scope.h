@@ -16,6 +16,7 @@ MORI_INLINE uint32_t mori_scope_size(enum mori_scope scope, struct mori_thread s
 {
 	if (scope == MORI_GRID)
 		return self.blocks * self.threads;
+	/* NOLINTNEXTLINE(bugprone-branch-clone): a wave is one thread on the CPU */
 	return scope == MORI_BLOCK ? self.threads : scope == MORI_WAVE ? MORI_LANES : 1;
 }
 

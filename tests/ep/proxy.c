@@ -251,6 +251,8 @@ static void ended_ranks_are_replaced_again_and_again(void)
 			REFUSED(mori_proxy_drain(nodes[0]->proxy, SECONDS), EHOSTUNREACH,
 				"lost rank 1");
 			connect_nodes(nodes, 0);
+			/* Long enough for the proxy to look at the reported deaths again. */
+			usleep(50000);
 			expect_all_pairs_work(nodes);
 		}
 		destroy_nodes(nodes);
