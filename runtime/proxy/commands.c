@@ -40,8 +40,11 @@ static bool is_valid(const struct mori_proxy *proxy, const struct mori_proxy_com
 	       command->remote % sizeof(uint64_t) == 0 && command->cell < MORI_RING_CELLS;
 }
 
-void mori_proxy_queue(struct mori_proxy *proxy, struct mori_proxy_peer *peer,
-		      enum mori_flow_kind kind, const struct mori_proxy_command *command)
+/* Inlined, since take() would otherwise copy each command through the stack. */
+static inline __attribute__((always_inline)) void queue(struct mori_proxy *proxy,
+							struct mori_proxy_peer *peer,
+							enum mori_flow_kind kind,
+							const struct mori_proxy_command *command)
 {
 	struct mori_flow *flow = &peer->flows[kind];
 
@@ -60,6 +63,12 @@ void mori_proxy_queue(struct mori_proxy *proxy, struct mori_proxy_peer *peer,
 	if (flow->taken == flow->sent)
 		mori_rank_set_add(&proxy->ready, peer->rank);
 	*mori_command_at(flow, flow->taken++) = *command;
+}
+
+void mori_proxy_queue(struct mori_proxy *proxy, struct mori_proxy_peer *peer,
+		      enum mori_flow_kind kind, const struct mori_proxy_command *command)
+{
+	queue(proxy, peer, kind, command);
 }
 
 /* False if the command has to stay in the ring for now. */
@@ -96,7 +105,7 @@ static bool take(struct mori_proxy *proxy, struct mori_proxy_peer *peer,
 		command.expiry = mori_raw_now() + (int64_t)(proxy->config.op_timeout * MORI_SECOND);
 		peer->timed_below = flow->taken + 1;
 	}
-	mori_proxy_queue(proxy, peer, urgent ? MORI_URGENT : MORI_ORDERED, &command);
+	queue(proxy, peer, urgent ? MORI_URGENT : MORI_ORDERED, &command);
 	return true;
 }
 
