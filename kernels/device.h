@@ -49,6 +49,11 @@
 #define mori_wake_host(doorbell)
 #endif
 
+/* mori_flag_publish() for a flag that only this device's blocks read. */
+#ifndef mori_flag_publish_locally
+#define mori_flag_publish_locally mori_flag_publish
+#endif
+
 #ifndef MORI_ASSUME_GLOBAL
 #define MORI_ASSUME_GLOBAL(pointer)
 #endif
@@ -58,10 +63,11 @@
  * keeps the values of branches that are not taken from being hoisted out of a loop.
  */
 #ifndef MORI_KEEP_HERE
-#define MORI_KEEP_HERE(word)
+#define MORI_KEEP_HERE(word) (void)(word)
 #endif
 
 #define MORI_MIN(a, b) ((a) < (b) ? (a) : (b))
+#define MORI_MAX(a, b) ((a) > (b) ? (a) : (b))
 
 MORI_INLINE unsigned mori_lane(struct mori_thread self)
 {

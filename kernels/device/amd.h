@@ -9,6 +9,7 @@
 #include "kernels/device/gpu.h"
 
 #define MORI_LANES 64
+#define MORI_KEEP_HERE(word) __asm__ volatile("" : "+v"(word))
 #define MORI_ENTRY __attribute__((amdgpu_kernel, visibility("protected")))
 
 MORI_INLINE struct mori_thread mori_this_thread(void)

@@ -18,6 +18,7 @@
 
 #define __builtin_popcount __popc
 #define __builtin_popcountll __popcll
+#define __builtin_clzll __clzll
 #define __builtin_ctzll(bits) (__ffsll(bits) - 1)
 #define __builtin_convertvector(vector, type) mori_convert<type>(vector)
 

@@ -92,6 +92,9 @@ MORI_INLINE void mori_wave_drain(void)
 {
 }
 
+#define mori_flag_publish_locally(flag, value)                                                     \
+	__asm__ volatile("st.release.gpu.global.u64 [%0], %1;" ::"l"(flag), "l"(value) : "memory")
+
 MORI_INLINE void mori_wave_release(void)
 {
 }

@@ -1,106 +1,79 @@
-/* The layout of an expert-parallel operation in the heap, and the arguments of its kernels. */
+/* The arguments of the expert-parallel kernels. */
 #ifndef MORI_KERNELS_EP_ARGS_H
 #define MORI_KERNELS_EP_ARGS_H
 
-#include "kernels/ep/net_args.h"
+#include "kernels/ep/layout.h"
 
+/* For the calls that run several ranks of one device together. */
 #define MORI_EP_LAUNCH_RANKS 16
-#define MORI_EP_MAX_TOP_K 64
-#define MORI_EP_MAX_LOCAL_EXPERTS 2048
+#define MORI_EP_TABLE_WORDS (MORI_EP_LAUNCH_RANKS * 16)
 
-/* A place is a row on some rank, in one word. */
-#define MORI_EP_ROW_BITS 26
-#define MORI_EP_ROW_MASK ((1u << MORI_EP_ROW_BITS) - 1)
-#define MORI_EP_NOWHERE 0xffffffffu
-
-/* The halves of an operation that one launch runs. */
+/* The halves of a call that one launch runs. */
 enum {
 	MORI_EP_SEND = 1,
 	MORI_EP_RECEIVE = 2
 };
 
-struct mori_ep_control {
-	struct mori_sync sync;
-	/* Calls are counted on the device, since a replayed graph repeats its arguments. */
-	uint32_t dispatches, combines;
-	uint32_t incoming; /* rows on their way, between the halves of a dispatch */
-	uint32_t unused;
-	uint64_t bad_ids;
-	uint64_t padding[13];
-	/* Flags, indexed by their writer. */
-	uint64_t delivered[MORI_EP_MAX_RANKS]; /* the writer's dispatched rows have arrived */
-	uint64_t ready[MORI_EP_MAX_RANKS];     /* the writer's rows for combine may be read */
-	uint64_t drained[MORI_EP_MAX_RANKS];   /* the writer has read all its combine input */
-	/* For each rank, the rows that it sends to each rank, and then its signature. */
-	uint64_t counts[MORI_EP_MAX_RANKS * (MORI_EP_MAX_RANKS + 1)];
-};
-
-/* The same on every rank. */
-struct mori_ep_shape {
-	uint32_t max_tokens, capacity; /* rows that a rank may send, and receive */
-	uint32_t top_k, local_experts;
-	uint32_t fanout; /* the most ranks that a token can go to */
-	uint32_t scale_bytes;
-	uint64_t expert_inverse; /* 2^32 / local_experts, rounded up */
-	/* Heap offsets of what dispatch delivers, with a row for each received token. */
-	uint64_t rows, ids, weights, scales, origins, returns;
-	/* What zero-copy combine reads, and where pushed rows land: [max_tokens][fanout]. */
-	uint64_t results, staged_rows, staged_weights;
-	uint64_t mask; /* of its struct mori_mask_control, if the handle masks late ranks */
-	struct mori_ep_net_shape net;
-};
-
-/* What combine and replay need to know of a dispatch. */
-struct mori_ep_routes {
-	MORI_GLOBAL uint32_t
-		*sizes; /* rows received, tokens sent, and the number of the dispatch */
-	MORI_GLOBAL uint32_t
-		*places; /* [tokens][fanout], by ascending rank, then MORI_EP_NOWHERE */
-	MORI_GLOBAL uint32_t *returns; /* [rows received]: the staged row that each goes back to */
-	MORI_GLOBAL int32_t *ids;      /* [tokens][top_k]; only a handle keeps them */
+/* What all ranks' dispatches have in common. */
+struct mori_ep_dispatch_call {
+	struct mori_ep_shape shape;
+	uint32_t blocks; /* for each rank */
+	uint32_t halves;
+	uint32_t input_bytes;
+	uint32_t row_bytes, dtype; /* as received */
+	struct mori_quant quant;
+	bool by_column, streaming;
 };
 
 struct mori_ep_dispatch_rank {
 	struct mori_link link;
-	struct mori_ep_routes routes, kept; /* kept is all NULL without a handle */
-	MORI_GLOBAL const char *rows, *weights, *scales;
+	MORI_GLOBAL uint32_t *routes, *kept; /* kept is a second copy, or NULL */
+	MORI_GLOBAL const char *rows, *scales;
+	MORI_GLOBAL const float *weights;
 	MORI_GLOBAL const int32_t *ids;
-	MORI_GLOBAL int32_t *expert_counts; /* NULL if not wanted */
+	MORI_GLOBAL int32_t *slot_counts; /* for each local expert of the flat layout, or NULL */
 	uint32_t tokens;
 };
 
 struct mori_ep_dispatch_launch {
+	struct mori_ep_dispatch_call call;
+	struct mori_ep_dispatch_rank rank;
+	MORI_GLOBAL const uint64_t *table; /* NULL; or several ranks' arguments, in place of rank */
+};
+
+struct mori_ep_combine_call {
 	struct mori_ep_shape shape;
 	uint32_t blocks; /* for each rank */
 	uint32_t halves;
-	uint32_t row_bytes, dtype;
-	uint32_t streaming;
-	struct mori_ep_dispatch_rank ranks[MORI_EP_LAUNCH_RANKS];
+	uint32_t row_bytes, format;
+	uint32_t signature; /* all that the ranks must agree on */
+	struct mori_quant wire;
+	bool external, with_weights, fnuz, streaming;
 };
 
 struct mori_ep_combine_rank {
 	struct mori_link link;
-	struct mori_ep_routes routes;
-	MORI_GLOBAL const char *rows;
-	MORI_GLOBAL const float *weights;
-	MORI_GLOBAL char *out;
-	MORI_GLOBAL float *out_weights;
+	MORI_GLOBAL const uint32_t *routes;
+	MORI_GLOBAL const uint32_t *returns; /* the heap's, or the routes' copy */
+	MORI_GLOBAL const char *rows, *weights;
+	MORI_GLOBAL char *out, *out_weights;
 	uint32_t tokens;
-	uint32_t rows_lacking;
+	uint32_t rows_given;
 };
 
 struct mori_ep_combine_launch {
-	struct mori_ep_shape shape;
-	uint32_t blocks; /* for each rank */
-	uint32_t halves;
-	uint32_t row_bytes, staged_bytes;
-	uint32_t streaming;
-	uint32_t signature; /* all that the ranks must agree on; never 0 */
-	bool push, with_weights, fnuz;
-	struct mori_ep_combine_rank ranks[MORI_EP_LAUNCH_RANKS];
+	struct mori_ep_combine_call call;
+	struct mori_ep_combine_rank rank;
+	MORI_GLOBAL const uint64_t *table;
 };
 
-/* Between received rows and rows grouped by local expert: [local_experts][expert_rows][row]. */
+/* Fills such a table. As a kernel, it is ordered by the stream, and a graph keeps its words. */
+struct mori_ep_table_launch {
+	MORI_GLOBAL uint64_t *table;
+	uint64_t words[MORI_EP_TABLE_WORDS];
+};
+
+/* Between flat rows and rows grouped by local expert: [local_experts][expert_rows][row]. */
 struct mori_ep_experts_launch {
 	struct mori_ep_shape shape;
 	struct mori_link link;

@@ -1,608 +1,413 @@
 /*
- * Dispatch. Ranks exchange counts, so every row's place is known before any is written: rows lie
- * in order of source rank and then token, and overflow is found by all ranks alike.
+ * Dispatch: route, pack, plan and unpack. docs/ep-protocol.md draws it.
  *
- * A rank's counts also show that it has entered this call, and so is done with the last call's
- * output. It cannot send the next counts until every peer has delivered, which a peer does only
- * after reading these. So nothing needs a second buffer.
+ * On one node without a mask, a source packs straight into the rows that it is granted, and nothing
+ * is left to unpack. Otherwise it packs records, and only the destination writes its rows.
  */
 #ifndef MORI_KERNELS_EP_DISPATCH_H
 #define MORI_KERNELS_EP_DISPATCH_H
 
-#include "kernels/ep/ep.h"
+#include "kernels/ep/move.h"
+#include "kernels/ep/route.h"
 
-/* A block works through its tokens a tile at a time. */
-#define DISPATCH_TILE 256
-#define DISPATCH_PLACES 4096
-/* Ids, weights and scales. */
-#define DISPATCH_FIELDS 3
-/* Fields of dispatch_signature(), above the bytes in a row. */
-#define DISPATCH_DTYPE_SHIFT 26
-#define DISPATCH_PARTS_SHIFT 29
-
-/* An array with a row for each token, and the heap offset that it is delivered to. */
-struct dispatch_field {
-	MORI_GLOBAL const char *from;
-	uint64_t to;
-	uint32_t bytes;
-};
-
-struct dispatch_shared {
-	struct mori_block_ctx ctx;
-	struct dispatch_field fields[DISPATCH_FIELDS];
-	uint32_t bad_ids;
-	/* For each destination: */
-	uint32_t sending[MORI_EP_MAX_RANKS];  /* rows from this rank */
-	uint32_t incoming[MORI_EP_MAX_RANKS]; /* rows from all ranks */
-	uint32_t next_row[MORI_EP_MAX_RANKS]; /* where this tile's rows start */
-	uint32_t members[MORI_EP_MAX_RANKS][DISPATCH_TILE / 32];
-	/* For each token of the tile: */
-	uint64_t destinations[DISPATCH_TILE];
-	union {
-		uint32_t places[DISPATCH_PLACES];
-		uint32_t expert_counts[MORI_EP_MAX_LOCAL_EXPERTS];
-	};
-};
-
-struct dispatch {
-	const struct mori_ep_dispatch_launch *launch;
-	const struct mori_ep_shape *shape;
-	const struct mori_ep_dispatch_rank *mine;
-	const struct mori_link *link;
-	struct dispatch_shared *shared;
-	struct mori_thread self;
-};
-
-MORI_INLINE void dispatch_step(const struct dispatch *op, enum mori_trace_slot step)
+/* Gets memory moving while the counts are on their way. */
+MORI_INLINE void dispatch_prefetch_share(const struct dispatch *d, MORI_GLOBAL const void *array,
+					 uint32_t row_bytes)
 {
-	mori_trace_step(&op->shared->ctx.tracer, op->self, step);
+	uint32_t blocks = d->op.self.blocks;
+	uint32_t bytes =
+		MORI_MIN((uint64_t)d->mine->tokens * row_bytes, blocks * MORI_PREFETCH_BYTES);
+	uint32_t share = mori_divide_up(bytes, blocks), at = d->op.self.block * share;
+
+	if (array && at < bytes)
+		mori_prefetch_range((MORI_GLOBAL const char *)array + at,
+				    MORI_MIN(share, bytes - at), d->op.self);
 }
 
-/* An expert's rank, as a bit. -1 is an empty slot; other ids out of range are counted. */
-MORI_INLINE uint64_t dispatch_rank_bit(const struct dispatch *op, uint32_t id, uint32_t *bad)
+MORI_INLINE void dispatch_prefetch(const struct dispatch *d)
 {
-	if (id < op->link->ranks * op->shape->local_experts)
-		return UINT64_C(1) << (id * op->shape->expert_inverse >> 32);
-	*bad += id != (uint32_t)-1;
-	return 0;
+	dispatch_prefetch_share(d, d->mine->ids, d->op.shape->top_k * 4);
+	dispatch_prefetch_share(d, d->mine->weights, d->op.shape->top_k * 4);
+	dispatch_prefetch_share(d, d->mine->scales, d->op.shape->scale_bytes);
+	dispatch_prefetch_share(d, d->mine->rows, d->call->input_bytes);
 }
 
-MORI_INLINE uint64_t dispatch_destinations(const struct dispatch *op, uint32_t token, uint32_t *bad)
+/* One block puts the chunk that all blocks have packed, and tells each neighbour. */
+MORI_INLINE void dispatch_send_chunk(const struct dispatch *d, uint32_t first, uint32_t chunk)
 {
-	uint32_t bytes = op->shape->top_k * 4, at = 0;
-	MORI_GLOBAL const char *ids =
-		(MORI_GLOBAL const char *)op->mine->ids + (uint64_t)token * bytes;
-	uint64_t ranks = 0;
-
-	MORI_NO_UNROLL
-	for (; at + MORI_PACK_BYTES <= bytes && mori_packs_fit((uint64_t)op->mine->ids | bytes);
-	     at += MORI_PACK_BYTES) {
-		mori_pack pack = mori_load(ids + at);
-
-		MORI_UNROLL
-		for (uint32_t i = 0; i < MORI_PACK_BYTES / 4; i++)
-			ranks |= dispatch_rank_bit(op, pack[i], bad);
-	}
-	MORI_NO_UNROLL
-	for (; at < bytes; at += 4)
-		ranks |= dispatch_rank_bit(op, *(MORI_GLOBAL const uint32_t *)(ids + at), bad);
-	return ranks;
-}
-
-/* Prefetches what the count exchange reads. */
-MORI_INLINE void dispatch_prefetch_routing(const struct dispatch *op, uint32_t end)
-{
-	uint32_t ranks = op->link->ranks;
-
-	mori_prefetch_range(op->mine->ids,
-			    (uint64_t)(op->self.block ? end : op->mine->tokens) * op->shape->top_k *
-				    4,
-			    op->self);
-	mori_prefetch_range(ep_control(op->link)->counts, ranks * (ranks + 1) * sizeof(uint64_t),
-			    op->self);
-	mori_prefetch_range(ep_control(op->link)->delivered, ranks * sizeof(uint64_t), op->self);
-}
-
-/* Get memory moving while the counts are on their way. */
-MORI_INLINE void dispatch_prefetch_payload(const struct dispatch *op, uint64_t first,
-					   uint64_t count)
-{
-	const struct mori_ep_dispatch_rank *mine = op->mine;
-	uint32_t weight_bytes = op->shape->top_k * 4, scale_bytes = op->shape->scale_bytes;
-
-	if (mine->weights)
-		mori_prefetch_range(mine->weights + first * weight_bytes, count * weight_bytes,
-				    op->self);
-	if (mine->scales)
-		mori_prefetch_range(mine->scales + first * scale_bytes, count * scale_bytes,
-				    op->self);
-	if (count)
-		mori_prefetch_range(mine->rows + first * op->launch->row_bytes,
-				    count * op->launch->row_bytes, op->self);
-}
-
-MORI_INLINE void dispatch_clear_members(const struct dispatch *op)
-{
-	for (uint32_t i = op->self.index; i < op->link->ranks * (DISPATCH_TILE / 32);
-	     i += op->self.threads)
-		op->shared->members[i / (DISPATCH_TILE / 32)][i % (DISPATCH_TILE / 32)] = 0;
-}
-
-MORI_INLINE void dispatch_prepare(const struct dispatch *op)
-{
+	const struct ep_call *op = &d->op;
 	const struct mori_ep_shape *shape = op->shape;
-	const struct mori_ep_dispatch_rank *mine = op->mine;
-	struct dispatch_shared *shared = op->shared;
+	uint32_t others = shape->groups - 1, tokens = d->mine->tokens;
+	uint32_t words = mori_divide_up(MORI_MAX(MORI_MIN(chunk, tokens - first), 1), EP_WORD);
 
-	for (uint32_t rank = op->self.index; rank < op->link->ranks; rank += op->self.threads)
-		shared->sending[rank] = shared->incoming[rank] = shared->next_row[rank] = 0;
-	dispatch_clear_members(op);
-	if (op->self.index)
-		return;
-	shared->bad_ids = 0;
-	shared->fields[0] = (struct dispatch_field){ (MORI_GLOBAL const char *)mine->ids,
-						     shape->ids, shape->top_k * 4 };
-	shared->fields[1] =
-		(struct dispatch_field){ mine->weights, shape->weights, shape->top_k * 4 };
-	shared->fields[2] =
-		(struct dispatch_field){ mine->scales, shape->scales, shape->scale_bytes };
-}
+	EP_EACH(op, i, words * others) {
+		uint32_t group = ep_other_group(op, i % others),
+			 rank = ep_rank_of(ep_rail(op), group);
+		const struct ep_parcel parcel = {
+			dispatch_manifest_for(d, group),
+			ep_slot_from(shape->manifests, op->group),
+			mori_ep_manifest_entries(shape) + (uint64_t)tokens * shape->group_fanout *
+								  sizeof(struct mori_ep_entry),
+			move_records_for(op, group),
+			ep_slot_from(shape->records, op->group),
+			d->shared->arrays[FORM_RECORD][FIELD_ROW].stride,
+			route_entries_for(d, group),
+			tokens,
+		};
 
-MORI_INLINE void dispatch_mark(const struct dispatch *op, uint32_t member, uint64_t ranks)
-{
-	op->shared->destinations[member] = ranks;
-	for (; ranks; ranks &= ranks - 1)
-		mori_shared_or(&op->shared->members[__builtin_ctzll(ranks)][member / 32],
-			       1u << member % 32);
+		if (ep_has_word(op, rank, first + i / others * EP_WORD, tokens))
+			ep_put_word(op, rank, &parcel, first + i / others * EP_WORD);
+	}
+	mori_block_sync();
+	EP_EACH(op, i, op->link->ranks) {
+		uint32_t rank = move_source_of(d, i);
+
+		if (ep_is_neighbour(op, rank) && !ep_is_silent(op, rank))
+			mori_channel_signal(op->link, rank,
+					    shape->flags.landed + op->link->rank * sizeof(uint64_t),
+					    ep_flag(op, ep_progress(first, first + chunk, tokens)));
+	}
 }
 
 /*
- * Each block counts the tokens before its own, which costs less than waiting for the other blocks
- * to do so, and marks its first tile. Block 0 counts them all.
+ * One block passes on to its group the flags of the sources that this rank holds, the first time
+ * with their counts. So every rank polls only its own memory.
  */
-MORI_INLINE void dispatch_count(const struct dispatch *op, uint32_t first, uint32_t tile_end)
+MORI_INLINE void dispatch_relay(const struct dispatch *d)
 {
-	bool counts_all = op->self.block == 0;
-	uint32_t *counts = counts_all ? op->shared->sending : op->shared->next_row;
-	uint32_t counted = counts_all ? op->mine->tokens : first, bad = 0;
-	uint32_t end = counts_all ? counted : tile_end;
-
-	for (uint32_t token = op->self.index; token < end; token += op->self.threads) {
-		uint64_t ranks = dispatch_destinations(op, token, &bad);
-
-		for (uint32_t rank = 0; rank < op->link->ranks; rank++)
-			if (token < counted && ranks >> rank & 1)
-				mori_shared_add(&counts[rank], 1);
-		if (token >= first && token < tile_end)
-			dispatch_mark(op, token - first, ranks);
-	}
-	if (bad)
-		mori_shared_add(&op->shared->bad_ids, bad);
-}
-
-MORI_INLINE void dispatch_report_bad_ids(const struct dispatch *op)
-{
-	if (op->self.index == 0 && op->shared->bad_ids) {
-		ep_control(op->link)->bad_ids += op->shared->bad_ids;
-		mori_flag_store(&op->link->report->bad_ids, ep_control(op->link)->bad_ids);
-	}
-}
-
-/* The row size, type and optional arrays of this rank's dispatch. It follows the counts. */
-MORI_INLINE uint32_t dispatch_signature(const struct dispatch *op)
-{
-	const struct mori_ep_dispatch_rank *mine = op->mine;
-	uint32_t parts = 1 + !!mine->weights + 2 * (mine->scales && op->shape->scale_bytes);
-
-	return op->launch->row_bytes | op->launch->dtype << DISPATCH_DTYPE_SHIFT |
-	       (mine->tokens ? parts : 0) << DISPATCH_PARTS_SHIFT;
-}
-
-/* A rank with no tokens has no arrays, and so agrees with any. */
-MORI_INLINE bool dispatch_signatures_agree(uint32_t a, uint32_t b)
-{
-	return a == b || (!((a ^ b) << (32 - DISPATCH_PARTS_SHIFT)) &&
-			  !(a >> DISPATCH_PARTS_SHIFT && b >> DISPATCH_PARTS_SHIFT));
-}
-
-MORI_INLINE void dispatch_send_counts(const struct dispatch *op)
-{
-	const struct mori_link *link = op->link;
-	const struct dispatch_shared *shared = op->shared;
-	uint32_t columns = link->ranks + 1, signature = dispatch_signature(op);
-
-	for (uint32_t i = op->self.index; i < link->ranks * columns; i += op->self.threads) {
-		uint32_t column = i % columns;
-		MORI_GLOBAL uint64_t *counts =
-			(MORI_GLOBAL uint64_t *)(shared->ctx.peers[i / columns] +
-						 MORI_EP_AT(link, counts));
-
-		mori_flag_store(&counts[link->rank * columns + column],
-				mori_flag(shared->ctx.epoch, column < link->ranks
-								     ? shared->sending[column]
-								     : signature));
-	}
-	dispatch_report_bad_ids(op);
-}
-
-MORI_INLINE void dispatch_fail(const struct dispatch *op, enum mori_fault_code code, uint32_t peer,
-			       uint32_t expected, uint32_t seen)
-{
-	/* Every rank detects this itself, except an idle rank when only the arrays differ. */
-	mori_fail(op->link,
-		  (struct mori_fault){ code, MORI_PHASE_DISPATCH_COUNTS, op->link->rank, peer,
-				       expected, seen },
-		  code == MORI_FAULT_MISMATCH && expected == seen);
-}
-
-/* Call only after all counts arrived: block 0 sends no counts for a rank that has failed. */
-MORI_INLINE void dispatch_name_mismatch(const struct dispatch *op)
-{
-	uint32_t ranks = op->link->ranks;
-
-	MORI_NO_UNROLL
-	for (uint32_t source = 0; source < ranks; source++) {
-		uint64_t flag =
-			mori_flag_load(&ep_control(op->link)->counts[source * (ranks + 1) + ranks]);
-
-		if (!dispatch_signatures_agree(flag, dispatch_signature(op)))
-			dispatch_fail(op, MORI_FAULT_MISMATCH, source, op->launch->row_bytes,
-				      flag % (1u << DISPATCH_DTYPE_SHIFT));
-	}
-}
-
-MORI_INLINE bool dispatch_gather_counts(const struct dispatch *op)
-{
-	const struct mori_link *link = op->link;
-	struct dispatch_shared *shared = op->shared;
-	uint32_t columns = link->ranks + 1;
-	uint64_t since = mori_block_waits_from(&shared->ctx);
-
-	for (uint32_t i = op->self.index; i < link->ranks * columns; i += op->self.threads) {
-		uint32_t source = i / columns, column = i % columns;
-		uint64_t flag;
-
-		if (!mori_block_wait_peer(&shared->ctx, link, &ep_control(link)->counts[column],
-					  columns, source, shared->ctx.epoch,
-					  MORI_PHASE_DISPATCH_COUNTS, &flag, column ? 0 : since)) {
-			mori_block_fail(&shared->ctx);
-			break;
-		}
-		if (column < link->ranks) {
-			mori_shared_add(&shared->incoming[column], flag);
-			if (source < link->rank)
-				mori_shared_add(&shared->next_row[column], flag);
-		} else if (!dispatch_signatures_agree(flag, dispatch_signature(op))) {
-			mori_block_fail(&shared->ctx);
-		}
-	}
-	if (!mori_block_ok(&shared->ctx)) {
-		/* If a wait failed, the rank already has its first fault, which stays. */
-		if (op->self.index == 0)
-			dispatch_name_mismatch(op);
-		return false;
-	}
-	/* With room for every token of every rank, there is nothing to check. */
-	if (op->shape->capacity == link->ranks * op->shape->max_tokens)
-		return true;
-	for (uint32_t rank = 0; rank < link->ranks; rank++) {
-		if (shared->incoming[rank] > op->shape->capacity) {
-			if (op->self.index == 0) {
-				dispatch_fail(op, MORI_FAULT_OVERFLOW, rank, op->shape->capacity,
-					      shared->incoming[rank]);
-				mori_block_fail(&shared->ctx);
-			}
-			return false;
-		}
-	}
-	return true;
-}
-
-/* How many of the tile's first @count tokens go to @rank. */
-MORI_INLINE uint32_t dispatch_members_before(const struct dispatch *op, uint32_t rank,
-					     uint32_t count)
-{
-	const uint32_t *members = op->shared->members[rank];
-	uint32_t found = 0;
-
-	MORI_NO_UNROLL
-	for (uint32_t word = 0; word < count / 32; word++)
-		found += __builtin_popcount(members[word]);
-	if (count % 32)
-		found += __builtin_popcount(members[count / 32] << (32 - count % 32));
-	return found;
-}
-
-MORI_INLINE void dispatch_note_place(const struct dispatch *op, uint32_t first, uint32_t index,
-				     uint32_t place)
-{
-	uint32_t at = first * op->shape->fanout + index;
-
-	op->shared->places[index] = place;
-	op->mine->routes.places[at] = place;
-	if (op->mine->kept.places)
-		op->mine->kept.places[at] = place;
-}
-
-/* Give each token of the tile its places, and tell each place where its row is from. */
-MORI_INLINE void dispatch_assign(const struct dispatch *op, uint32_t first, uint32_t count)
-{
+	const struct ep_call *op = &d->op;
 	const struct mori_ep_shape *shape = op->shape;
-	const struct dispatch_shared *shared = op->shared;
-	uint32_t ranks = op->link->ranks, me = op->link->rank;
+	const uint32_t *landed = &d->shared->move.payloads[EP_PAYLOADS];
+	uint32_t words = d->unpacked ? 1 : dispatch_count_words(d) + 1;
 
-	for (uint32_t i = op->self.index; i < count * ranks; i += op->self.threads) {
-		uint32_t member = i / ranks, rank = i % ranks, token = first + member;
-		uint64_t destinations = shared->destinations[member];
-		uint32_t order = __builtin_popcountll(destinations & ((UINT64_C(1) << rank) - 1));
-		uint32_t place;
+	EP_EACH(op, i, op->link->ranks * words) {
+		uint32_t group = i / words / shape->group_ranks,
+			 member = i / words % shape->group_ranks;
+		uint32_t source = ep_rank_of(ep_rail(op), group), word = i % words;
+		uint32_t rank = ep_rank_of(ep_group(op), member);
 
-		if (rank < shape->fanout && rank >= (uint32_t)__builtin_popcountll(destinations))
-			dispatch_note_place(op, first, member * shape->fanout + rank,
-					    MORI_EP_NOWHERE);
-		if (!(destinations >> rank & 1))
+		if (ep_is_mapped(op, source) || ep_is_silent(op, rank))
 			continue;
-		place = ep_place(rank, shared->next_row[rank] +
-					       dispatch_members_before(op, rank, member));
-		dispatch_note_place(op, first, member * shape->fanout + order, place);
-		*(MORI_GLOBAL uint32_t *)ep_row_at(&shared->ctx, place, shape->origins, 4) =
-			me * shape->max_tokens + token;
-		*(MORI_GLOBAL uint32_t *)ep_row_at(&shared->ctx, place, shape->returns, 4) =
-			ep_place(me, token * shape->fanout + order);
+		if (word && landed[group])
+			mori_flag_store(
+				&ep_flags_on(op, rank,
+					     shape->flags.counts)[source * (words - 1) + word - 1],
+				ep_flag(op, ((MORI_GLOBAL uint32_t *)dispatch_manifest_of(
+						    d, source))[dispatch_manifest_word(d, member,
+										       word - 1)]));
+		else if (!word && member != op->member && landed[group])
+			mori_flag_publish(&ep_flags_on(op, rank, shape->flags.landed)[source],
+					  ep_flag(op, landed[group]));
+		else if (!word && member != op->member)
+			mori_flag_store(&ep_flags_on(op, rank, shape->flags.silenced)[source],
+					ep_derived_reason(ep_mask_of(op, source)));
 	}
 }
 
-/* A piece of one token's row, the places that it goes to, and the lanes that copy it. */
-struct dispatch_piece {
-	MORI_GLOBAL const char *from;
-	uint64_t to;
-	uint32_t row_bytes, begin, end;
-	const uint32_t *places;
-	uint32_t count, turn;
-	uint32_t lane, lanes;
-	bool streaming;
-};
-
-/* Each pack is read once and stored to all its places. */
-MORI_INLINE void dispatch_copy_packs(const struct dispatch *op, const struct dispatch_piece *piece,
-				     uint32_t end)
+/* Combine needs the entries of the tokens that this rank holds, after their manifests are gone. */
+MORI_INLINE void dispatch_note_held(const struct dispatch *d)
 {
-	uint32_t step = piece->lanes * MORI_PACK_BYTES;
+	const struct ep_call *op = &d->op;
+	uint32_t groups = op->shape->groups, fanout = op->shape->group_fanout;
+	uint32_t most = d->shared->most_tokens * fanout;
 
 	MORI_NO_UNROLL
-	for (uint32_t at = piece->begin + piece->lane * MORI_PACK_BYTES; at < end;
-	     at += MORI_COPY_DEPTH * step) {
-		mori_pack packs[MORI_COPY_DEPTH];
-		uint32_t turn = piece->turn;
+	for (uint32_t i = op->self.block * op->self.threads + op->self.index; i < groups * most;
+	     i += op->self.blocks * op->self.threads) {
+		uint32_t source = ep_rank_of(ep_rail(op), i / most);
 
-		MORI_UNROLL
-		for (uint32_t i = 0; i < MORI_COPY_DEPTH; i++)
-			packs[i] = at + i * step < end ? mori_load(piece->from + at + i * step)
-						       : mori_splat(0);
-		MORI_NO_UNROLL
-		for (uint32_t left = piece->count; left; left--) {
-			MORI_GLOBAL char *to = ep_row_at(&op->shared->ctx, piece->places[turn],
-							 piece->to + at, piece->row_bytes);
-
-			MORI_UNROLL
-			for (uint32_t i = 0; i < MORI_COPY_DEPTH; i++)
-				if (at + i * step < end)
-					mori_store_as(piece->streaming, to + i * step, packs[i]);
-			turn = turn + 1 == piece->count ? 0 : turn + 1;
-		}
+		if (i % most < plan_tokens(d, source) * fanout)
+			dispatch_note_entry(
+				d, op->shape->routes.held,
+				(uint64_t)(i / most) * op->shape->max_tokens * fanout + i % most,
+				dispatch_entries_in(d, dispatch_manifest_of(d, source))[i % most]);
 	}
 }
 
-MORI_INLINE void dispatch_copy_piece(const struct dispatch *op, const struct dispatch_piece *piece)
+MORI_INLINE void dispatch_count_slots(const struct dispatch *d, uint32_t rows)
 {
-	uint32_t packed = piece->begin;
-
-	if (mori_packs_fit((uint64_t)piece->from | piece->row_bytes)) {
-		packed = piece->end - piece->end % MORI_PACK_BYTES;
-		dispatch_copy_packs(op, piece, packed);
-	}
-	MORI_NO_UNROLL
-	for (uint32_t i = 0; packed < piece->end && i < piece->count; i++)
-		mori_copy_narrow(ep_row_at(&op->shared->ctx, piece->places[i], piece->to + packed,
-					   piece->row_bytes),
-				 piece->from + packed, piece->end - packed, piece->lane,
-				 piece->lanes);
-}
-
-/* Spreads the tile's rows of @field over groups of @lanes threads, from group @start on. */
-MORI_INLINE void dispatch_copy_field(const struct dispatch *op, struct dispatch_field field,
-				     uint32_t first, uint32_t count, uint32_t lanes, uint32_t start,
-				     bool streaming)
-{
-	const struct dispatch_shared *shared = op->shared;
-	uint32_t span = MORI_COPY_SPAN / MORI_LANES * lanes, groups = op->self.threads / lanes;
-	uint32_t spans = field.from ? mori_divide_up(field.bytes, span) : 0,
-		 group = op->self.index / lanes;
-
-	for (uint32_t item = group + (group < start ? groups : 0) - start; item < count * spans;
-	     item += groups) {
-		uint32_t member = item / spans, begin = item % spans * span;
-		struct dispatch_piece piece = {
-			.from = field.from + (uint64_t)(first + member) * field.bytes,
-			.to = field.to,
-			.row_bytes = field.bytes,
-			.begin = begin,
-			.end = MORI_MIN(begin + span, field.bytes),
-			.places = &shared->places[member * op->shape->fanout],
-			.count = (uint32_t)__builtin_popcountll(shared->destinations[member]),
-			.lane = op->self.index % lanes,
-			.lanes = lanes,
-			.streaming = streaming,
-		};
-
-		/* Tokens start at different peers, which keeps every link busy. */
-		piece.turn = (first + member + op->link->rank) % 8 * piece.count / 8;
-		dispatch_copy_piece(op, &piece);
-	}
-}
-
-/* A whole wave on one token's few ids or scales would spend its time waiting for memory. */
-MORI_INLINE void dispatch_copy_tile(const struct dispatch *op, uint32_t first, uint32_t count)
-{
-	const struct dispatch_field rows = { op->mine->rows, op->shape->rows,
-					     op->launch->row_bytes };
-	uint32_t few = MORI_MIN(2, MORI_LANES);
-
-	MORI_NO_UNROLL
-	for (uint32_t i = 0; i < DISPATCH_FIELDS; i++)
-		dispatch_copy_field(op, op->shared->fields[i], first, count, few,
-				    op->self.threads / few / 4 * i, false);
-	dispatch_copy_field(op, rows, first, count, MORI_LANES, 0, op->launch->streaming);
-}
-
-MORI_INLINE void dispatch_next_tile(const struct dispatch *op, uint32_t first, uint32_t count)
-{
-	uint32_t bad = 0;
-
-	for (uint32_t rank = op->self.index; rank < op->link->ranks; rank += op->self.threads)
-		op->shared->next_row[rank] += dispatch_members_before(op, rank, DISPATCH_TILE);
-	mori_block_sync();
-	dispatch_clear_members(op);
-	mori_block_sync();
-	for (uint32_t member = op->self.index; member < count; member += op->self.threads)
-		dispatch_mark(op, member, dispatch_destinations(op, first + member, &bad));
-	mori_block_sync();
-}
-
-MORI_INLINE void dispatch_keep_ids(const struct dispatch *op, uint32_t first, uint32_t end)
-{
-	uint64_t top_k = op->shape->top_k;
-
-	MORI_NO_UNROLL
-	for (uint64_t i = first * top_k + op->self.index; i < end * top_k; i += op->self.threads)
-		op->mine->kept.ids[i] = op->mine->ids[i];
-}
-
-MORI_INLINE void dispatch_send(const struct dispatch *op)
-{
-	uint32_t first = mori_share(op->mine->tokens, op->self.block, op->self.blocks);
-	uint32_t end = mori_share(op->mine->tokens, op->self.block + 1, op->self.blocks);
-	uint32_t tile = MORI_MIN(DISPATCH_TILE, DISPATCH_PLACES / op->shape->fanout);
-	bool ok;
-
-	dispatch_prefetch_routing(op, end);
-	mori_block_start(&op->shared->ctx, op->link, &ep_control(op->link)->dispatches, op->self);
-	dispatch_prepare(op);
-	ok = mori_block_ok(&op->shared->ctx);
-	mori_trace_enter(&op->shared->ctx.tracer, op->self, MORI_TRACE_DISPATCH);
-	if (!ok)
-		return;
-	dispatch_step(op, MORI_TRACE_DISPATCH_COUNT);
-	dispatch_count(op, first, MORI_MIN(first + tile, end));
-	mori_block_sync();
-	dispatch_step(op, MORI_TRACE_DISPATCH_EXCHANGE);
-	if (op->self.block == 0)
-		dispatch_send_counts(op);
-	dispatch_prefetch_payload(op, first, end - first);
-	if (!dispatch_gather_counts(op))
-		return;
-	dispatch_step(op, MORI_TRACE_DISPATCH_COPY);
-	for (uint32_t start = first; start < end; start += tile) {
-		uint32_t count = MORI_MIN(tile, end - start);
-
-		if (start != first)
-			dispatch_next_tile(op, start, count);
-		dispatch_assign(op, start, count);
-		mori_block_sync();
-		dispatch_copy_tile(op, start, count);
-	}
-	if (op->mine->kept.ids)
-		dispatch_keep_ids(op, first, end);
-}
-
-MORI_INLINE void dispatch_count_experts(const struct dispatch *op, uint32_t rows)
-{
+	const struct ep_call *op = &d->op;
 	MORI_GLOBAL const int32_t *ids =
 		(MORI_GLOBAL const int32_t *)(op->link->heap + op->shape->ids);
-	uint32_t *counts = op->shared->expert_counts, experts = op->shape->local_experts;
+	uint32_t *counts = d->shared->move.payloads, experts = op->shape->local_experts;
 
-	for (uint32_t expert = op->self.index; expert < experts; expert += op->self.threads)
+	EP_EACH(op, expert, experts)
 		counts[expert] = 0;
 	mori_block_sync();
-	for (uint64_t i = op->self.index; i < (uint64_t)rows * op->shape->top_k;
-	     i += op->self.threads) {
+	for (uint32_t i = op->self.index; i < rows * op->shape->top_k; i += op->self.threads) {
 		uint32_t expert = ep_local_expert(op->shape, op->link->rank, ids[i]);
 
 		if (expert < experts)
 			mori_shared_add(&counts[expert], 1);
 	}
 	mori_block_sync();
-	for (uint32_t expert = op->self.index; expert < experts; expert += op->self.threads)
-		op->mine->expert_counts[expert] = counts[expert];
+	EP_EACH(op, expert, experts)
+		d->mine->slot_counts[expert] = counts[expert];
 }
 
-/* For one block, once @rows rows have arrived. */
-MORI_INLINE void dispatch_finish(const struct dispatch *op, uint32_t rows)
+/* Rows must have arrived, and a relay's records are free only once its group has read them. */
+MORI_INLINE bool dispatch_awaits_group(const struct mori_ep_shape *shape)
 {
-	const struct mori_ep_dispatch_rank *mine = op->mine;
+	return shape->pushes || (shape->groups > 1 && shape->group_ranks > 1);
+}
 
-	if (op->self.index == 0) {
-		ep_control(op->link)->dispatches = op->shared->ctx.epoch;
-		mine->routes.sizes[0] = rows;
-		mine->routes.sizes[1] = mine->tokens;
-		mine->routes.sizes[2] = op->shared->ctx.epoch;
-		if (mine->kept.sizes) {
-			mine->kept.sizes[0] = rows;
-			mine->kept.sizes[1] = mine->tokens;
-			mine->kept.sizes[2] = op->shared->ctx.epoch;
-		}
+/* For the last block. A call that failed leaves counts of 0. */
+MORI_INLINE void dispatch_finish(const struct dispatch *d)
+{
+	const struct ep_call *op = &d->op;
+	const struct mori_ep_shape *shape = op->shape;
+	uint32_t rows = d->mine->routes[MORI_EP_ROWS_PLANNED],
+		 end = d->mine->routes[MORI_EP_ROWS_END];
+	uint64_t bad_ids = ep_control(op)->bad_ids;
+	bool ok = ep_announce_mask(op);
+
+	ep_end(op, ok, dispatch_awaits_group(shape));
+	if (!ok) {
+		rows = end = 0;
+		EP_EACH(op, bucket, shape->buckets)
+			dispatch_note(d, shape->routes.counts + bucket, 0);
 	}
-	if (mine->kept.returns)
-		mori_copy((MORI_GLOBAL char *)mine->kept.returns,
-			  (MORI_GLOBAL const char *)mine->routes.returns, rows * sizeof(uint32_t),
-			  op->self.index, op->self.threads, false);
-	if (mine->expert_counts)
-		dispatch_count_experts(op, rows);
+	if (op->self.index == 0) {
+		dispatch_note(d, MORI_EP_ROWS_RECEIVED, rows);
+		dispatch_note(d, MORI_EP_TOKENS_SENT, d->mine->tokens);
+		dispatch_note(d, MORI_EP_DISPATCH_NUMBER, op->shared->ctx.epoch);
+		if (bad_ids)
+			mori_flag_store(&op->link->report->bad_ids, bad_ids);
+	}
+	if (d->mine->kept && shape->pushes)
+		mori_copy((MORI_GLOBAL char *)(d->mine->kept + shape->routes.returns),
+			  op->link->heap + shape->returns, end * sizeof(uint32_t), op->self.index,
+			  op->self.threads, false);
+	if (d->mine->slot_counts)
+		dispatch_count_slots(d, rows);
 }
 
-/* One block waits for the rows. A call that failed leaves a count of 0. */
-MORI_INLINE void dispatch_receive(const struct dispatch *op, uint32_t incoming)
-{
-	struct mori_block_ctx *ctx = &op->shared->ctx;
-	bool ok = mori_block_ok(ctx) &&
-		  mori_block_wait(ctx, op->link, MORI_EP_AT(op->link, delivered),
-				  mori_flag(ctx->epoch, 0), MORI_PHASE_DISPATCH_ROWS, op->self);
+enum dispatch_step {
+	DISPATCH_TALLY,	 /* after room */
+	DISPATCH_ROUTE,	 /* after the earlier routers' tallies */
+	DISPATCH_ROUTED, /* only the wait for all routers */
+	DISPATCH_PACK,	 /* after the grants */
+	DISPATCH_RELAY,	 /* after the flags of the sources held here */
+	DISPATCH_PLAN,	 /* after all counts */
+	DISPATCH_UNPACK, /* after the flags of all sources */
+	DISPATCH_ARRIVE,
+	DISPATCH_FINISH, /* after the group has freed the call */
+	DISPATCH_END
+};
 
-	dispatch_finish(op, ok ? incoming : 0);
+MORI_INLINE struct ep_wait dispatch_wait(const struct dispatch *d, uint32_t step)
+{
+	const struct ep_call *op = &d->op;
+	const struct mori_ep_flags *flags = &op->shape->flags;
+	enum mori_phase counts = MORI_PHASE_DISPATCH_COUNTS, rows = MORI_PHASE_DISPATCH_ROWS;
+	uint64_t landed = ep_flag(op, d->unpacked + d->shared->chunk);
+	struct ep_wait wait;
+
+	switch (step) {
+	case DISPATCH_TALLY:
+		return ep_wait_for_room(op, counts);
+	case DISPATCH_ROUTE:
+		return route_wait(op, flags->tallied, op->self.block);
+	case DISPATCH_ROUTED:
+		return route_wait(op, flags->routed, d->shared->routing.routers);
+	case DISPATCH_PACK:
+		return ep_wait_for_words(op, EP_GRANTS, counts, ep_job(op), flags->grants,
+					 op->shape->buckets);
+	case DISPATCH_RELAY:
+		wait = ep_wait_for(op, EP_RELAY, d->unpacked ? rows : counts, ep_rail(op),
+				   flags->landed, landed);
+		wait.payloads = EP_PAYLOADS;
+		return wait;
+	case DISPATCH_PLAN:
+		return ep_wait_for_words(op, EP_COUNTS, counts, ep_job(op), flags->counts,
+					 dispatch_count_words(d));
+	case DISPATCH_UNPACK:
+		return ep_wait_for(op, EP_LANDED, rows, ep_job(op), flags->landed, landed);
+	default:
+		return ep_wait_for_group(op, rows);
+	}
+}
+
+/*
+ * The network gets every chunk at once. Within a node, packing stays one chunk ahead of unpacking,
+ * so that records are read from the cache.
+ */
+MORI_INLINE uint32_t dispatch_next_move(const struct dispatch *d)
+{
+	const struct ep_call *op = &d->op;
+	bool receives = d->call->halves & MORI_EP_RECEIVE && !op->shape->pushes;
+
+	if (d->packed < EP_ALL_TOKENS &&
+	    (!receives || op->shape->groups > 1 || d->packed <= d->unpacked + d->shared->chunk))
+		return DISPATCH_PACK;
+	if (!receives)
+		return DISPATCH_ARRIVE;
+	if (!d->unpacked)
+		ep_trace_step(op, MORI_TRACE_DISPATCH_EXCHANGE);
+	if (op->shape->groups > 1 && op->self.block == 0)
+		return DISPATCH_RELAY | EP_WAITS;
+	return (d->unpacked ? DISPATCH_UNPACK : DISPATCH_PLAN) | EP_WAITS;
+}
+
+/* If sources push, the last block plans for the whole rank. */
+MORI_INLINE uint32_t dispatch_after_routing(const struct dispatch *d)
+{
+	const struct ep_call *op = &d->op;
+
+	if (op->shape->pushes)
+		ep_trace_step(op, MORI_TRACE_DISPATCH_EXCHANGE);
+	if (op->shape->pushes && op->self.block == op->self.blocks - 1)
+		return DISPATCH_PLAN | EP_WAITS;
+	return move_packs_by_entries(op->shape) ? DISPATCH_ROUTED | EP_WAITS : DISPATCH_PACK;
+}
+
+MORI_INLINE uint32_t dispatch_pack_chunk(struct dispatch *d)
+{
+	const struct ep_call *op = &d->op;
+	uint32_t first = d->packed, end = first + d->shared->chunk;
+
+	if (!first)
+		ep_trace_step(op, op->shape->pushes ? MORI_TRACE_DISPATCH_COPY
+						    : MORI_TRACE_DISPATCH_PACK);
+	dispatch_pack(d, first, MORI_MIN(end, d->mine->tokens));
+	if (!op->shape->pushes) {
+		if (mori_block_arrive(&op->shared->ctx,
+				      &ep_control(op)->past_chunk[first / d->shared->chunk],
+				      op->self))
+			dispatch_send_chunk(d, first, d->shared->chunk);
+		if (op->self.index == 0)
+			op->shared->ctx.traces_waits = op->self.block == 0;
+	}
+	d->packed = end < d->mine->tokens ? end : EP_ALL_TOKENS;
+	return dispatch_next_move(d);
+}
+
+MORI_INLINE uint32_t dispatch_unpack_chunk(struct dispatch *d)
+{
+	uint32_t first = d->unpacked;
+
+	if (!first && d->op.shape->groups > 1)
+		dispatch_note_held(d);
+	d->unpacked += d->shared->chunk;
+	dispatch_unpack(d, first, MORI_MIN(d->unpacked, d->shared->most_tokens));
+	return d->unpacked < d->shared->most_tokens ? dispatch_next_move(d) : DISPATCH_ARRIVE;
+}
+
+MORI_INLINE uint32_t dispatch_await_group(const struct dispatch *d, bool ok)
+{
+	ep_trace_step(&d->op, MORI_TRACE_DISPATCH_RECEIVE);
+	return DISPATCH_FINISH | (ok && dispatch_awaits_group(d->op.shape) ? EP_WAITS : 0);
+}
+
+/* Moving ends in the sending half if sources push, and otherwise in the receiving half. */
+MORI_INLINE uint32_t dispatch_arrive(struct dispatch *d)
+{
+	struct ep_call *op = &d->op;
+	bool receives = d->call->halves & MORI_EP_RECEIVE, ok;
+
+	ep_trace_step(op, MORI_TRACE_DISPATCH_ARRIVE);
+	if ((!op->shape->pushes && !receives) ||
+	    !mori_block_arrive(&op->shared->ctx, &ep_control(op)->sync.sent, op->self))
+		return DISPATCH_END;
+	if (ep_must_repeat(op)) {
+		d->unpacked = 0;
+		return dispatch_next_move(d);
+	}
+	ok = !op->shared->ctx.failed;
+	if (ok)
+		ep_free_group(op, op->shape->pushes);
+	return receives ? dispatch_await_group(d, ok) : DISPATCH_END;
+}
+
+/* Gives the next step. */
+MORI_INLINE uint32_t dispatch_do(struct dispatch *d, uint32_t step)
+{
+	const struct ep_call *op = &d->op;
+	bool pushes = op->shape->pushes;
+
+	switch (step) {
+	case DISPATCH_TALLY:
+		if (op->self.block >= d->shared->routing.routers)
+			return dispatch_after_routing(d);
+		dispatch_tally(d);
+		return DISPATCH_ROUTE | (op->self.block ? EP_WAITS : 0);
+	case DISPATCH_ROUTE:
+		dispatch_route(d);
+		return dispatch_after_routing(d);
+	case DISPATCH_ROUTED:
+		return DISPATCH_PACK | (pushes ? EP_WAITS : 0);
+	case DISPATCH_PACK:
+		return dispatch_pack_chunk(d);
+	case DISPATCH_RELAY:
+		dispatch_relay(d);
+		return (d->unpacked ? DISPATCH_UNPACK : DISPATCH_PLAN) | EP_WAITS;
+	case DISPATCH_PLAN:
+		if (!dispatch_plan(d, pushes || op->self.block == 0))
+			return DISPATCH_ARRIVE;
+		if (!pushes)
+			ep_trace_step(op, MORI_TRACE_DISPATCH_FORWARD);
+		return (pushes ? DISPATCH_ROUTED : DISPATCH_UNPACK) | EP_WAITS;
+	case DISPATCH_UNPACK:
+		return dispatch_unpack_chunk(d);
+	case DISPATCH_ARRIVE:
+		return dispatch_arrive(d);
+	default:
+		dispatch_finish(d);
+		return DISPATCH_END;
+	}
+}
+
+/* Gives the first step. */
+MORI_INLINE uint32_t dispatch_begin(struct dispatch *d)
+{
+	struct ep_call *op = &d->op;
+	bool sends = d->call->halves & MORI_EP_SEND, ok;
+
+	/* Threads of different waves, if there are several. */
+	if (op->self.index == 0)
+		move_describe_forms(d);
+	if (op->self.index == op->self.threads / 4) {
+		d->shared->routing = route_of(d);
+		d->shared->chunk =
+			op->shape->pushes ? EP_ALL_TOKENS : ep_chunk_tokens(op, d->mine->tokens);
+	}
+	if (sends)
+		dispatch_prefetch(d);
+	ok = ep_begin(op);
+	d->packed = sends ? 0 : EP_ALL_TOKENS;
+	if (!sends && op->shape->pushes)
+		return dispatch_await_group(d, ok);
+	if (!ok)
+		return DISPATCH_ARRIVE;
+	if (!sends)
+		return dispatch_next_move(d);
+	ep_trace_step(op, MORI_TRACE_DISPATCH_COUNT);
+	return DISPATCH_TALLY | (ep_has_room(op) ? 0 : EP_WAITS);
 }
 
 MORI_INLINE void ep_dispatch(const struct mori_ep_dispatch_launch *launch, struct mori_thread self,
 			     struct dispatch_shared *shared)
 {
-	const struct mori_ep_dispatch_rank *mine =
-		&launch->ranks[ep_split_launch(&self, launch->blocks)];
-	const struct dispatch op = { launch, &launch->shape, mine, &mine->link, shared, self };
-	uint32_t incoming;
+	struct dispatch d = { .call = &shared->launch.call,
+			      .mine = &shared->launch.rank,
+			      .shared = shared };
 
-	if (launch->halves & MORI_EP_SEND) {
-		dispatch_send(&op);
-		dispatch_step(&op, MORI_TRACE_DISPATCH_ARRIVE);
-		if (!mori_block_arrive(&shared->ctx, &ep_control(op.link)->sync.sent, self)) {
-			mori_trace_leave(&shared->ctx.tracer, self, MORI_TRACE_DISPATCH);
-			return;
-		}
-		if (!shared->ctx.failed)
-			mori_block_signal(&shared->ctx, op.link, MORI_EP_AT(op.link, delivered),
-					  mori_flag(shared->ctx.epoch, 0), true, self);
-		incoming = shared->incoming[op.link->rank];
-	} else {
-		mori_block_start(&shared->ctx, op.link, &ep_control(op.link)->dispatches, self);
-		incoming = ep_control(op.link)->incoming;
-		mori_block_sync();
-		mori_trace_enter(&shared->ctx.tracer, self, MORI_TRACE_DISPATCH);
+	EP_LOAD_LAUNCH(&shared->launch, launch, &self);
+	d.op = ep_call_of(MORI_EP_KIND_DISPATCH, &d.call->shape, &d.mine->link, &shared->common,
+			  self);
+	MORI_NO_UNROLL
+	for (uint32_t step = dispatch_begin(&d); step != DISPATCH_END;
+	     step = dispatch_do(&d, step)) {
+		ep_forget_thread(&d.op);
+		if (!(step & EP_WAITS))
+			continue;
+		step -= EP_WAITS;
+		if (d.op.self.index == 0)
+			shared->common.wait = dispatch_wait(&d, step);
+		if (!ep_await(&d.op, shared->move.payloads) && step != DISPATCH_FINISH)
+			step = DISPATCH_ARRIVE;
 	}
-	if (launch->halves & MORI_EP_RECEIVE) {
-		dispatch_step(&op, MORI_TRACE_DISPATCH_RECEIVE);
-		dispatch_receive(&op, incoming);
-	} else if (self.index == 0) {
-		ep_control(op.link)->incoming = incoming;
-	}
-	mori_trace_leave(&shared->ctx.tracer, self, MORI_TRACE_DISPATCH);
+	ep_leave(&d.op);
 }
 
 #endif

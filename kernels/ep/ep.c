@@ -7,12 +7,8 @@
 /* clang-format off */
 #define KERNELS(X) \
 	X(mori_k_dispatch, ep_dispatch, struct mori_ep_dispatch_launch, struct dispatch_shared) \
-	X(mori_k_combine_f32, ep_combine_f32, struct mori_ep_combine_launch, struct combine_shared) \
-	X(mori_k_combine_bf16, ep_combine_bf16, struct mori_ep_combine_launch, struct combine_shared) \
-	X(mori_k_combine_f16, ep_combine_f16, struct mori_ep_combine_launch, struct combine_shared) \
-	X(mori_k_combine_fp8, ep_combine_fp8, struct mori_ep_combine_launch, struct combine_shared) \
-	X(mori_k_combine_direct, ep_combine_direct, struct mori_ep_combine_launch, struct combine_shared) \
-	X(mori_k_combine_blocks, ep_combine_blocks, struct mori_ep_combine_launch, struct combine_shared) \
+	X(mori_k_combine, ep_combine, struct mori_ep_combine_launch, struct combine_shared) \
+	X(mori_k_fill_table, ep_fill_table, struct mori_ep_table_launch, uint32_t) \
 	X(mori_k_experts_index, ep_experts_index, struct mori_ep_experts_launch, struct experts_shared) \
 	X(mori_k_experts_scatter, ep_experts_scatter, struct mori_ep_experts_launch, struct experts_shared) \
 	X(mori_k_experts_gather, ep_experts_gather, struct mori_ep_experts_launch, struct experts_shared) \

@@ -3,7 +3,7 @@
 #define MORI_KERNELS_EP_EXPERTS_H
 
 #include "kernels/comm/net_wait.h"
-#include "kernels/ep/ep.h"
+#include "kernels/ep/call.h"
 #include "kernels/reduce/sum.h"
 
 struct experts_shared {
@@ -111,7 +111,7 @@ MORI_INLINE void ep_experts_scatter(const struct mori_ep_experts_launch *launch,
 		     i += self.threads)
 			launch->counts[i] = 0;
 		/* The host may launch no combine now, so other nodes must be told here. */
-		if (shape->net.words && self.block == 0 && self.index == 0)
+		if (launch->link.port && !shape->masks && self.block == 0 && self.index == 0)
 			mori_net_spread_fault(&launch->link);
 		return;
 	}

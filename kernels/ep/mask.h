@@ -1,261 +1,226 @@
 /*
- * Dispatch and combine that continue without a rank that misses its deadline.
+ * The mask: the ranks that this rank goes on without.
  *
- * Such a rank may have reached some peers and not others, and may wake at any time and keep
- * writing. So nothing here needs the ranks to agree: each sender writes only to its own staging
- * slots, and a receiver reads the slots whose flag arrived. A call is three kernels: send, await
- * and take. Await is one block, which decides the mask for all the blocks of take.
+ * A masked rank may wake at any time and finish its call. That is harmless, because with a mask a
+ * rank writes only flags and slots of its own at a peer. What it reads may have been overwritten,
+ * so it is evicted first, and every rank looks for evictions before it trusts what it has read.
  *
- * A rank ends a call only after it has the flags of all ranks that it writes to, which they set
- * after ending the previous call. So two staging slots for each pair are enough.
+ * Blocks need not agree on the mask. If it changed during a step, the last block repeats the step.
  */
 #ifndef MORI_KERNELS_EP_MASK_H
 #define MORI_KERNELS_EP_MASK_H
 
-#include "kernels/comm/net_wait.h"
-#include "kernels/ep/ep.h"
-#include "kernels/ep/mask_args.h"
+#include "kernels/ep/call.h"
 
-struct mask {
-	const struct mori_mask_shape *shape;
-	const struct mori_link *link;
-	struct mori_block_ctx *ctx;
-	enum mori_mask_call call;
-	struct mori_thread self;
+/* A rank's word in the masks. Any bit means that no token is sent to it. */
+enum {
+	/* Why: it was late or unreachable, it masked this rank first, or it has ended or failed. */
+	EP_CUT_OFF = 1,
+	EP_EVICTED_BY = 2,
+	EP_ENDED = 4,
+	EP_REASONS = 7,
+	/* Nothing more is read from it. A rank behind a relay may be masked and still be heard. */
+	EP_SILENT = 8,
+	EP_ANNOUNCED = 16,
 };
 
-#define MASK_AT(op, field) ((op)->shape->control + offsetof(struct mori_mask_control, field))
-
-MORI_INLINE MORI_GLOBAL struct mori_mask_control *mask_control(const struct mask *op)
+MORI_INLINE uint32_t ep_mask_of(const struct ep_call *op, uint32_t rank)
 {
-	return (MORI_GLOBAL struct mori_mask_control *)(op->link->heap + op->shape->control);
+	return op->shape->masks ? mori_flag_load(&ep_flags(op, op->shape->flags.masks)[rank]) : 0;
 }
 
-MORI_INLINE enum mori_phase mask_phase(const struct mask *op)
+MORI_INLINE bool ep_is_silent(const struct ep_call *op, uint32_t rank)
 {
-	return op->call == MORI_MASK_DISPATCH ? MORI_PHASE_DISPATCH_ROWS : MORI_PHASE_COMBINE_ROWS;
+	return ep_mask_of(op, rank) & EP_SILENT;
 }
 
-MORI_INLINE uint32_t mask_trace_slot(const struct mask *op)
+/* The reason to give for ranks that are lost along with one that has @mask. */
+MORI_INLINE uint32_t ep_derived_reason(uint32_t mask)
 {
-	return op->call == MORI_MASK_DISPATCH ? MORI_TRACE_DISPATCH : MORI_TRACE_COMBINE;
+	return mask & EP_ENDED ? EP_ENDED : EP_CUT_OFF;
 }
 
-/* For the send and take kernels, during which the mask does not change. */
-MORI_INLINE uint64_t mask_of(const struct mask *op)
+/* For any thread. The first reason stays. */
+MORI_INLINE void ep_mask_rank(const struct ep_call *op, uint32_t rank, uint32_t bits)
 {
-	return mask_control(op)->masked;
-}
+	uint32_t old = ep_mask_of(op, rank);
 
-/* For the await kernel, whose threads add to the mask. */
-MORI_INLINE uint64_t mask_so_proxied(const struct mask *op)
-{
-	return mori_flag_load(&mask_control(op)->masked);
-}
-
-/* The start of every kernel. False if the rank has failed. */
-MORI_INLINE bool mask_start(const struct mask *op, enum mori_trace_slot step)
-{
-	MORI_GLOBAL struct mori_ep_control *control = ep_control(op->link);
-	bool ok;
-
-	mori_block_start(op->ctx, op->link,
-			 op->call == MORI_MASK_DISPATCH ? &control->dispatches : &control->combines,
-			 op->self);
-	ok = mori_block_ok(op->ctx);
-	mori_trace_enter(&op->ctx->tracer, op->self, mask_trace_slot(op));
-	mori_trace_step(&op->ctx->tracer, op->self, step);
-	return ok;
-}
-
-MORI_INLINE void mask_end(const struct mask *op)
-{
-	mori_trace_leave(&op->ctx->tracer, op->self, mask_trace_slot(op));
-}
-
-/* The heap offset of this call's staging slot from @rank or, if @outgoing, for @rank. */
-MORI_INLINE uint64_t mask_staging_slot(const struct mask *op, uint32_t rank, bool outgoing)
-{
-	uint32_t index = (2 * outgoing + op->ctx->epoch % 2) * op->link->ranks + rank;
-
-	return op->shape->staging[op->call] + index * op->shape->staging_bytes[op->call];
-}
-
-/* Points the block's peer table at the staging slots that this rank writes. */
-MORI_INLINE void mask_redirect_peers(const struct mask *op)
-{
-	for (uint32_t peer = op->self.index; peer < op->link->ranks; peer += op->self.threads)
-		op->ctx->peers[peer] =
-			op->ctx->peers[peer] ? op->ctx->peers[peer] +
-						       mask_staging_slot(op, op->link->rank, false)
-					     : op->link->heap + mask_staging_slot(op, peer, true);
-	mori_block_sync();
-}
-
-/* Puts a range of a staging slot to a peer on another node. A mapped peer has it already. */
-MORI_INLINE void mask_put(const struct mask *op, uint32_t peer, uint64_t at, uint64_t bytes)
-{
-	if (bytes && !op->link->peers[peer])
-		mori_ring_post(op->link, MORI_RING_PUT, peer, 0,
-			       mask_staging_slot(op, op->link->rank, false) + at,
-			       mask_staging_slot(op, peer, true) + at, bytes);
-}
-
-MORI_INLINE uint64_t mask_flag_at(const struct mask *op, uint32_t writer)
-{
-	return MASK_AT(op, sent) +
-	       ((2 * op->call + op->ctx->epoch % 2) * MORI_EP_MAX_RANKS + writer) *
-		       sizeof(uint64_t);
-}
-
-MORI_INLINE MORI_GLOBAL uint64_t *mask_flag(const struct mask *op, uint32_t writer)
-{
-	return (MORI_GLOBAL uint64_t *)(op->link->heap + mask_flag_at(op, writer));
-}
-
-MORI_INLINE void mask_signal(const struct mask *op, uint32_t peer, uint32_t number)
-{
-	mori_channel_signal(op->link, peer, mask_flag_at(op, op->link->rank),
-			    mori_flag(op->ctx->epoch, number));
-}
-
-/* Peers are not notified: they mask a failed rank like any late rank. */
-MORI_INLINE void mask_fail(const struct mask *op, enum mori_fault_code code, uint32_t peer,
-			   uint32_t expected, uint32_t seen)
-{
-	enum mori_phase phase =
-		op->call == MORI_MASK_DISPATCH ? MORI_PHASE_DISPATCH_COUNTS : mask_phase(op);
-
-	mori_fail(op->link,
-		  (struct mori_fault){ code, phase, (int32_t)op->link->rank, (int32_t)peer,
-				       expected, seen },
-		  false);
-}
-
-MORI_INLINE void mask_send_keepalive(const struct mask *op, uint64_t now)
-{
-	uint64_t masked = mask_so_proxied(op);
-
-	MORI_NO_UNROLL
-	for (uint32_t peer = 0; peer < op->link->ranks; peer++)
-		if (!(masked >> peer & 1))
-			mori_channel_signal_urgent(
-				op->link, peer,
-				MASK_AT(op, keepalives) + op->link->rank * sizeof(uint64_t), now);
-}
-
-struct mask_awaited {
-	uint64_t deadline, missed;
-	uint64_t keepalive; /* the peer's counter when the deadline was set */
-	uint32_t extensions, pending;
-};
-
-/* In shared memory. Thread i polls the peers i, i + threads ... and owns their entries. */
-struct mask_watch {
-	struct mori_block_ctx ctx;
-	struct mask_awaited peers[MORI_EP_MAX_RANKS];
-	uint32_t signatures[MORI_EP_MAX_RANKS],
-		rows[MORI_EP_MAX_RANKS]; /* from a dispatch's staging slots */
-};
-
-MORI_INLINE void mask_evict(const struct mask *op, uint32_t peer, uint64_t now)
-{
-	MORI_GLOBAL struct mori_trace_buffer *trace = op->ctx->tracer.buffer;
-
-	mori_atomic_or(&mask_control(op)->masked, UINT64_C(1) << peer);
-	mori_channel_signal_urgent(op->link, peer,
-				   MASK_AT(op, evictions) + op->link->rank * sizeof(uint64_t), 1);
-	if (!op->link->peers[peer])
-		mori_ring_post(op->link, MORI_RING_SUSPEND, peer, 0, 0, 0, 0);
-	if (mori_trace_is_on(&op->ctx->tracer))
-		mori_trace_about(trace, peer, mori_trace_reserve(trace, peer, 1), now,
-				 MORI_TRACE_PEER_MASKED, MORI_MARK_INSTANT);
+	if (old && !(bits & ~old & EP_SILENT))
+		return;
+	if (ep_is_mapped(op, rank)) {
+		mori_flag_store(&ep_flags_on(op, rank, op->shape->flags.silenced)[op->link->rank],
+				EP_EVICTED_BY);
+		mori_fence();
+	}
+	mori_atomic_add(&ep_control(op)->mask_changes, 1);
+	mori_atomic_or(&ep_flags(op, op->shape->flags.masks)[rank], old ? EP_SILENT : bits);
 }
 
 /*
- * Polls @peer once; true if it is still awaited. @now is read before the flag, so a rank that was
- * itself delayed cannot evict a peer that arrived meanwhile.
+ * Masks @rank if a peer has said so. It is silenced by its own eviction of this rank, or by its
+ * relay here. It is unreached if this rank's relay on its node has masked it.
  */
-MORI_INLINE bool mask_poll_peer(const struct mask *op, uint32_t peer, struct mask_awaited *awaited,
-				uint64_t now, uint32_t polls)
+MORI_INLINE void ep_take_notices(const struct ep_call *op, uint32_t rank)
 {
-	MORI_GLOBAL struct mori_mask_control *control = mask_control(op);
-	bool lost = polls % MORI_POLLS_PER_CHECK == 0 && mori_net_is_lost(op->link, peer);
-	uint64_t keepalive;
+	uint32_t silenced = mori_flag_load(&ep_flags(op, op->shape->flags.silenced)[rank]);
+	uint32_t unreached =
+		op->shape->groups > 1
+			? mori_flag_load(&ep_flags(op, op->shape->flags.unreached)[rank])
+			: 0;
 
-	if (lost)
-		mori_acquire();
-	if (mori_flag_load(&control->evictions[peer]))
-		mask_fail(op, MORI_FAULT_MASKED, peer, 0, 0);
-	if (mori_flag_reached(mori_flag_load(mask_flag(op, peer)), op->ctx->epoch) ||
-	    mori_word_load(&mori_sync_of(op->link)->failed))
+	if (silenced || unreached)
+		ep_mask_rank(op, rank, silenced ? silenced | EP_SILENT : unreached);
+}
+
+/*
+ * For the last block of a step that read peers' memory. True if it must repeat the step, which it
+ * then does alone. Without a mask, a peer that gave up and reused its memory fails the call.
+ */
+MORI_INLINE bool ep_must_repeat(struct ep_call *op)
+{
+	struct ep_shared *shared = op->shared;
+
+	if (!op->shape->masks)
 		return false;
-	awaited->missed = now;
-	if (now <= awaited->deadline && !lost)
-		return true;
-	keepalive = mori_flag_load(&control->keepalives[peer]);
-	if (lost || keepalive == awaited->keepalive ||
-	    awaited->extensions++ == MORI_MASK_EXTENSIONS) {
-		mask_evict(op, peer, now);
+	EP_EACH(op, rank, op->link->ranks)
+		ep_take_notices(op, rank);
+	mori_block_sync();
+	if (op->self.index == 0)
+		shared->mask_changes = mori_flag_load(&ep_control(op)->mask_changes);
+	if (!mori_block_ok(&shared->ctx) || shared->mask_changes == op->mask_changes)
 		return false;
-	}
-	awaited->keepalive = keepalive;
-	awaited->deadline = now + op->link->timeout;
+	op->mask_changes = shared->mask_changes;
+	op->self.block = 0;
+	op->self.blocks = 1;
 	return true;
 }
 
-/* Peers are polled round robin, so that all have the same deadline. */
-MORI_INLINE void mask_watch_peers(const struct mask *op, struct mask_watch *watch)
+/* A masked relay takes with it the sources that it held, or the node that it led to. */
+MORI_INLINE void ep_mask_behind_relays(const struct ep_call *op)
 {
-	const struct mori_link *link = op->link;
-	uint64_t start = mori_clock(), keepalive_at = start, masked = mask_so_proxied(op);
-	bool pending = op->self.index < link->ranks;
+	EP_EACH(op, rank, op->link->ranks) {
+		uint32_t here = ep_mask_of(op, ep_holder(op, rank));
+		uint32_t there =
+			ep_mask_of(op, ep_rank_of(ep_rail(op), rank / op->shape->group_ranks));
 
-	for (uint32_t peer = op->self.index; peer < link->ranks; peer += op->self.threads)
-		watch->peers[peer] =
-			(struct mask_awaited){ start + link->timeout, 0,
-					       mori_flag_load(&mask_control(op)->keepalives[peer]),
-					       0, !(masked >> peer & 1) };
-	for (uint32_t polls = 1; pending; polls++) {
-		uint64_t now = mori_clock();
-
-		pending = false;
-		for (uint32_t peer = op->self.index; peer < link->ranks; peer += op->self.threads) {
-			struct mask_awaited *awaited = &watch->peers[peer];
-
-			awaited->pending =
-				awaited->pending && mask_poll_peer(op, peer, awaited, now, polls);
-			pending |= awaited->pending;
-		}
-		/* This rank is blocked, and so will be late for its next call. */
-		if (pending && now - keepalive_at > link->timeout / 4)
-			mask_send_keepalive(op, keepalive_at = now);
-		if (pending) {
-			mori_channel_progress(link, polls);
-			mori_pause(polls);
-		}
+		if (!ep_is_neighbour(op, rank) && (here || there))
+			ep_mask_rank(op, rank,
+				     here ? ep_derived_reason(here) | EP_SILENT
+					  : ep_derived_reason(there));
 	}
-	mori_acquire();
-	for (uint32_t peer = op->self.index; peer < link->ranks; peer += op->self.threads)
-		if (watch->peers[peer].missed && mori_trace_is_on(&op->ctx->tracer))
-			mori_trace_wait(&op->ctx->tracer, mask_phase(op), peer, start,
-					watch->peers[peer].missed);
 }
 
-/* Gives the mask for this call, which the host can then read too. Ends in a barrier. */
-MORI_INLINE uint64_t mask_await(const struct mask *op, struct mask_watch *watch)
+MORI_INLINE void ep_announce_rank(const struct ep_call *op, uint32_t rank, uint32_t mask)
 {
-	uint64_t masked;
+	const struct mori_ep_flags *flags = &op->shape->flags;
+	MORI_GLOBAL struct mori_trace_buffer *trace = op->shared->ctx.tracer.buffer;
 
-	mask_watch_peers(op, watch);
+	mori_atomic_or(&ep_flags(op, flags->masks)[rank], EP_ANNOUNCED);
+	if (mori_trace_is_on(&op->shared->ctx.tracer))
+		mori_trace_about(trace, rank, mori_trace_reserve(trace, rank, 1), mori_clock(),
+				 MORI_TRACE_PEER_MASKED, MORI_MARK_INSTANT);
+	/* In order with this rank's sums, so that no origin takes them for complete. */
+	MORI_NO_UNROLL
+	for (uint32_t turn = 0;
+	     rank / op->shape->group_ranks == op->group && turn + 1 < op->shape->groups; turn++) {
+		uint32_t origin = ep_rank_of(ep_rail(op), ep_other_group(op, turn));
+
+		if (!ep_is_silent(op, origin))
+			mori_channel_signal(op->link, origin,
+					    flags->unreached + rank * sizeof(uint64_t),
+					    ep_derived_reason(mask));
+	}
+}
+
+/* A rank is out if it has lost most of the living ranks, or if half of them have masked it. */
+MORI_INLINE void ep_check_quorum(const struct ep_call *op)
+{
+	const struct ep_shared *shared = op->shared;
+	uint32_t living = op->link->ranks - shared->ended, culprit = 0;
+
+	if (2 * (shared->cut_off + shared->evicted_by) <= living && 2 * shared->evicted_by < living)
+		return;
+	MORI_NO_UNROLL
+	while (!(ep_mask_of(op, culprit) & (shared->evicted_by ? EP_EVICTED_BY : EP_CUT_OFF)))
+		culprit++;
+	ep_fail(op, MORI_FAULT_MASKED,
+		op->kind == MORI_EP_KIND_DISPATCH ? MORI_PHASE_DISPATCH_ROWS
+						  : MORI_PHASE_COMBINE_ROWS,
+		culprit, shared->cut_off, shared->evicted_by, false);
+}
+
+MORI_INLINE void ep_tally_mask(const struct ep_call *op)
+{
+	struct ep_shared *shared = op->shared;
+
+	EP_EACH(op, word, MORI_MAX_RANKS / 32)
+		shared->masked[word] = 0;
+	if (op->self.index == 0)
+		shared->cut_off = shared->evicted_by = shared->ended = 0;
 	mori_block_sync();
-	masked = mask_so_proxied(op);
-	if (op->self.index == 0 && masked)
-		mori_flag_store(&op->link->report->masked.words[0], masked);
-	if (mori_word_load(&mori_sync_of(op->link)->failed))
-		mori_block_fail(op->ctx);
+	EP_EACH(op, rank, op->link->ranks) {
+		uint32_t mask = ep_mask_of(op, rank);
+
+		if (!mask)
+			continue;
+		mori_shared_or(&shared->masked[rank / 32], 1u << rank % 32);
+		if (mask & EP_ENDED || mori_rank_set_poll(&op->link->report->ended, rank))
+			mori_shared_add(&shared->ended, 1);
+		else if (mask & EP_EVICTED_BY)
+			mori_shared_add(&shared->evicted_by, 1);
+		else
+			mori_shared_add(&shared->cut_off, 1);
+	}
 	mori_block_sync();
-	return masked;
+}
+
+/*
+ * One block tells the host and the peers of the ranks masked since the last time. A rank that has
+ * failed tells every neighbour, so that they mask it at once. Ends in a barrier.
+ */
+MORI_INLINE bool ep_announce_mask(const struct ep_call *op)
+{
+	MORI_GLOBAL struct mori_ep_control *control = ep_control(op);
+	uint64_t notice = op->shape->flags.silenced + op->link->rank * sizeof(uint64_t);
+	struct ep_shared *shared = op->shared;
+	bool ok;
+
+	if (op->shape->masks && op->self.index == 0)
+		shared->unannounced = mori_flag_load(&control->mask_changes) - control->announced;
+	ok = mori_block_ok(&shared->ctx);
+	if (!op->shape->masks || (ok && !shared->unannounced))
+		return ok;
+	ep_mask_behind_relays(op);
+	ep_tally_mask(op);
+	if (op->self.index == 0) {
+		control->announced = mori_flag_load(&control->mask_changes);
+		ep_check_quorum(op);
+	}
+	ok = mori_block_ok(&shared->ctx);
+	EP_EACH(op, word, ok ? MORI_RANK_SET_WORDS : 0)
+		mori_flag_store(&op->link->report->masked.words[word],
+				(uint64_t)shared->masked[2 * word + 1] << 32 |
+					shared->masked[2 * word]);
+	EP_EACH(op, rank, op->link->ranks) {
+		uint32_t mask = ep_mask_of(op, rank);
+
+		if (mask & EP_ANNOUNCED || (!mask && ok) || rank == op->link->rank)
+			continue;
+		if (mask)
+			ep_announce_rank(op, rank, mask);
+		if (!ep_is_neighbour(op, rank))
+			continue;
+		if (mask) {
+			mori_channel_signal_urgent(op->link, rank, notice, EP_EVICTED_BY);
+			mori_channel_suspend(op->link, rank);
+		} else {
+			/* Behind its last flags, so that the peer too can find a mismatch in them.
+			 */
+			mori_channel_signal(op->link, rank, notice, EP_ENDED);
+		}
+	}
+	mori_block_sync();
+	return ok;
 }
 
 #endif

@@ -1,4 +1,6 @@
 /* Checks that the calls share, and the choice of a launch's grid. */
+#include <assert.h>
+
 #include "runtime/ep/ep.h"
 
 /* The blocks of a rank count their arrivals in 16 bits. */
@@ -59,7 +61,7 @@ int mori_ep_check_array(const char *call, const char *name, const void *pointer,
 
 int mori_ep_check_launch_group(struct mori_ep *const *eps, const void *args, int count)
 {
-	uint64_t ranks = 0;
+	struct mori_rank_set ranks = { 0 };
 	int err =
 		mori_check_range("the number of ranks in a launch", count, 1, MORI_EP_LAUNCH_RANKS);
 
@@ -71,7 +73,7 @@ int mori_ep_check_launch_group(struct mori_ep *const *eps, const void *args, int
 		err = mori_ep_check_health(eps[i]);
 		if (err || count == 1)
 			break;
-		if (ranks >> ep->link.rank & 1 ||
+		if (mori_rank_set_has(&ranks, ep->link.rank) ||
 		    first->shmem->own_process_heaps[ep->link.rank] != ep->link.heap ||
 		    memcmp(&ep->shape, &first->shape, sizeof(ep->shape)) ||
 		    mori_shmem_device_index(ep->shmem) != mori_shmem_device_index(first->shmem))
@@ -79,7 +81,7 @@ int mori_ep_check_launch_group(struct mori_ep *const *eps, const void *args, int
 				EINVAL,
 				"handle %d of a launch is not another rank, on the same device, of the first's operation",
 				i);
-		ranks |= UINT64_C(1) << ep->link.rank;
+		mori_rank_set_add(&ranks, ep->link.rank);
 	}
 	return err;
 }
@@ -115,8 +117,23 @@ int mori_ep_plan_run(struct mori_ep *ep, enum mori_ep_kernel kernel, struct mori
 			"%d blocks of %d threads for each of the %d ranks on %s are too many: it runs %d at once",
 			blocks, threads, ep->shmem->sharers, info->name,
 			ep->resident[kernel].blocks);
-	*run = (struct mori_ep_run){ kernel, blocks, threads, blocks };
+	*run = (struct mori_ep_run){ kernel, blocks, threads };
 	return 0;
+}
+
+static_assert(MORI_EP_LAUNCH_RANKS * MAX(sizeof(struct mori_ep_dispatch_rank),
+					 sizeof(struct mori_ep_combine_rank)) <=
+		      MORI_EP_TABLE_WORDS * sizeof(uint64_t),
+	      "the table holds a launch's ranks");
+
+int mori_ep_fill_table(struct mori_ep *ep, const void *ranks, size_t bytes, void *stream)
+{
+	struct mori_ep_run run = { MORI_K_FILL_TABLE, 1,
+				   mori_gpu_info(ep->shmem->gpu)->max_threads };
+	struct mori_ep_table_launch launch = { ep->table };
+
+	memcpy(launch.words, ranks, bytes);
+	return mori_ep_launch(ep, run, 1, &launch, stream);
 }
 
 bool mori_ep_streams(const struct mori_ep *ep, size_t tokens, size_t row_bytes)

@@ -17,14 +17,15 @@ static int check_mode(const struct mori_ep *ep, struct mori_ep_combine_args *arg
 	if (zero_copy && args->rows && args->rows != ep->link.heap + ep->shape.results)
 		return mori_log_error(
 			EINVAL, "combine: with zero-copy, rows is NULL or the buffers' results");
-	if ((unsigned)args->wire > MORI_EP_WIRE_FP8_BLOCKWISE ||
+	if ((unsigned)args->wire > MORI_EP_WIRE_FP4_BLOCKWISE ||
 	    mori_row_format_of(args->wire_dtype) != MORI_FORMAT_FP8)
 		return mori_log_error(
 			EINVAL,
 			"combine: wire is not an enum mori_ep_wire, or wire_dtype no kind of fp8");
 	if (args->wire && (zero_copy || args->dtype != MORI_DTYPE_BF16))
 		return mori_log_error(
-			EINVAL, "combine: fp8 on the wire needs bf16 rows in an external buffer");
+			EINVAL,
+			"combine: fp8 or fp4 on the wire needs bf16 rows in an external buffer");
 	return 0;
 }
 
@@ -43,8 +44,7 @@ static int check_order(const struct mori_ep *ep, const struct mori_ep_combine_ar
 	if (routing && routing->mask_clears != ep->mask_clears)
 		return mori_log_error(EINVAL,
 				      "combine: the routing is from before the mask was cleared");
-	if (ep->dispatching &&
-	    (!routing || routing->routes.places == ep->dispatch.ranks[0].kept.places))
+	if (ep->dispatching && (!routing || routing->routes == ep->dispatch.rank.kept))
 		return mori_log_error(
 			EBUSY, "combine: its dispatch still needs mori_ep_dispatch_receive()");
 	if (routing && routing->tokens != args->tokens)
@@ -82,14 +82,6 @@ static int read_args(const struct mori_ep *ep, const struct mori_ep_combine_args
 	return err;
 }
 
-static enum mori_row_format format_of(const struct mori_ep_combine_args *args)
-{
-	if (!args->wire)
-		return mori_row_format_of(args->dtype);
-	return args->wire == MORI_EP_WIRE_FP8_DIRECT ? MORI_FORMAT_WIRE_DIRECT
-						     : MORI_FORMAT_WIRE_BLOCKS;
-}
-
 static bool is_fnuz(const struct mori_ep_combine_args *args)
 {
 	return (args->wire ? args->wire_dtype : args->dtype) == MORI_DTYPE_FP8_E4M3_FNUZ;
@@ -97,28 +89,64 @@ static bool is_fnuz(const struct mori_ep_combine_args *args)
 
 static uint32_t signature_of(const struct mori_ep_combine_args *args)
 {
-	return (uint32_t)args->hidden << 6 | format_of(args) << 3 | is_fnuz(args) << 2 |
-	       args->flags;
+	bool fnuz = is_fnuz(args) && args->wire != MORI_EP_WIRE_FP4_BLOCKWISE;
+
+	return (uint32_t)args->hidden << 7 | mori_row_format_of(args->dtype) << 5 |
+	       args->wire << 3 | fnuz << 2 | args->flags;
 }
 
 static void describe(const struct mori_ep *ep, const struct mori_ep_combine_args *args,
-		     struct mori_ep_combine_launch *launch)
+		     struct mori_ep_combine_call *call)
 {
-	launch->shape = ep->shape;
-	launch->row_bytes = mori_dtype_bytes(args->dtype, args->hidden);
-	launch->staged_bytes = mori_ep_staged_bytes(format_of(args), launch->row_bytes);
-	launch->streaming = mori_ep_streams(ep, args->tokens, launch->row_bytes);
-	launch->signature = signature_of(args);
-	launch->push = !(args->flags & MORI_EP_ZERO_COPY);
-	launch->with_weights = args->flags & MORI_EP_SUM_WEIGHTS;
-	launch->fnuz = is_fnuz(args);
+	call->shape = ep->shape;
+	call->row_bytes = mori_dtype_bytes(args->dtype, args->hidden);
+	call->format = mori_row_format_of(args->dtype);
+	call->signature = signature_of(args);
+	call->wire = mori_ep_wire_of(args->wire, is_fnuz(args));
+	call->external = !(args->flags & MORI_EP_ZERO_COPY);
+	call->with_weights = args->flags & MORI_EP_SUM_WEIGHTS;
+	call->fnuz = is_fnuz(args);
+	call->streaming = mori_ep_streams(ep, args->tokens, call->row_bytes);
+}
+
+static struct mori_ep_combine_rank rank_args(const struct mori_ep *ep,
+					     const struct mori_ep_combine_args *args)
+{
+	const struct mori_ep_routing *routing = args->routing;
+
+	return (struct mori_ep_combine_rank){
+		.link = ep->link,
+		.routes = routing ? routing->routes : ep->routes,
+		.returns = routing ? routing->routes + ep->shape.routes.returns
+				   : (const uint32_t *)(ep->link.heap + ep->shape.returns),
+		.rows = args->rows,
+		.weights = (const char *)args->weights,
+		.out = args->out,
+		.out_weights = (char *)args->out_weights,
+		.tokens = args->tokens,
+		.rows_given = ep->shape.capacity - MIN(args->rows_lacking, ep->shape.capacity),
+	};
+}
+
+static int launch_together(struct mori_ep *const *eps, const struct mori_ep_combine_args *args,
+			   int count, void *stream)
+{
+	struct mori_ep_combine_rank ranks[MORI_EP_LAUNCH_RANKS];
+	struct mori_ep_combine_launch launch = eps[0]->combine;
+	int err;
+
+	for (int i = 0; i < count; i++)
+		ranks[i] = rank_args(eps[i], &args[i]);
+	launch.table = eps[0]->table;
+	err = mori_ep_fill_table(eps[0], ranks, count * sizeof(*ranks), stream);
+	return err ? err : mori_ep_launch(eps[0], eps[0]->combine_run, count, &launch, stream);
 }
 
 static int combine(struct mori_ep *const *eps, const struct mori_ep_combine_args *const *given,
 		   int count, unsigned halves, void *stream)
 {
 	struct mori_ep_combine_args args[MORI_EP_LAUNCH_RANKS];
-	struct mori_ep_combine_launch *launch;
+	struct mori_ep_combine_call *call;
 	struct mori_ep_run run;
 	struct mori_ep *first;
 	int err = mori_ep_check_launch_group(eps, given, count);
@@ -133,31 +161,21 @@ static int combine(struct mori_ep *const *eps, const struct mori_ep_combine_args
 	if (err || count < 1)
 		return err;
 	first = eps[0];
-	launch = &first->combine;
-	err = mori_ep_plan_run(first, (int)MORI_K_COMBINE + format_of(&args[0]), args[0].grid,
-			       &run);
+	call = &first->combine.call;
+	err = mori_ep_plan_run(first, MORI_K_COMBINE, args[0].grid, &run);
 	if (err)
 		return err;
 	first->combine_run = run;
-	describe(first, &args[0], launch);
-	for (int i = 0; i < count; i++)
-		launch->ranks[i] = (struct mori_ep_combine_rank){
-			.link = eps[i]->link,
-			.routes = args[i].routing ? args[i].routing->routes : eps[i]->routes,
-			.rows = args[i].rows,
-			.weights = args[i].weights,
-			.out = args[i].out,
-			.out_weights = args[i].out_weights,
-			.tokens = args[i].tokens,
-			.rows_lacking = MIN(args[i].rows_lacking, eps[i]->shape.capacity),
-		};
-	/* With nothing to push, sending is only setting flags. */
-	if (halves == MORI_EP_SEND && !launch->push && !launch->with_weights &&
-	    !first->shape.net.words)
+	describe(first, &args[0], call);
+	/* With nothing to stage or add, sending is only setting flags. */
+	if (halves == MORI_EP_SEND && !call->external && !call->with_weights &&
+	    first->shape.groups == 1)
 		run.blocks = 1;
-	launch->blocks = run.blocks;
-	launch->halves = halves;
-	err = mori_ep_launch(first, run, count, launch, stream);
+	call->blocks = run.blocks;
+	call->halves = halves;
+	first->combine.rank = rank_args(first, &args[0]);
+	err = count > 1 ? launch_together(eps, args, count, stream)
+			: mori_ep_launch(first, run, 1, &first->combine, stream);
 	first->combining = !err && halves == MORI_EP_SEND;
 	err = mori_ep_end_call(first, err, halves, stream);
 	/* Not sooner: a rank that left the round there would be out of step with its peers. */
@@ -192,8 +210,8 @@ int mori_ep_combine_receive(struct mori_ep *ep, void *stream)
 	if (!ep->combining)
 		return mori_log_error(
 			EINVAL, "mori_ep_combine_receive() must follow mori_ep_combine_send()");
-	ep->combine.halves = MORI_EP_RECEIVE;
-	ep->combine.blocks = ep->combine_run.blocks;
+	ep->combine.call.halves = MORI_EP_RECEIVE;
+	ep->combine.call.blocks = ep->combine_run.blocks;
 	/* Even after a failure: this half is what fills the output with NaN. */
 	err = mori_ep_launch(ep, ep->combine_run, 1, &ep->combine, stream);
 	ep->combining = err;

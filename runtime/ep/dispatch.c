@@ -18,40 +18,79 @@ static int check_routing(const struct mori_ep *ep, const struct mori_ep_dispatch
 	return 0;
 }
 
-static int read_args(const struct mori_ep *ep, const struct mori_ep_dispatch_args *given,
-		     struct mori_ep_dispatch_args *args)
+/* A replay changes a routing only through its weights or the mask. */
+static bool writes_routing(const struct mori_ep *ep, const struct mori_ep_dispatch_args *args)
 {
-	int err = MORI_SIZED_READ(mori_ep_dispatch_args, grid, args, given);
+	return args->routing && (!(args->flags & MORI_EP_REPLAY) || ep->shape.masks ||
+				 ep->shape.layout != MORI_EP_FLAT);
+}
 
-	if (err)
-		return err;
+static int check_order(const struct mori_ep *ep, const struct mori_ep_dispatch_args *args)
+{
 	if (ep->dispatching)
 		return mori_log_error(
 			EBUSY, "dispatch: the last one still needs mori_ep_dispatch_receive()");
-	if (ep->combining && ep->combine.ranks[0].routes.places == ep->routes.places)
+	if (ep->combining && ep->combine.rank.routes == ep->routes)
 		return mori_log_error(
 			EBUSY,
 			"dispatch: a combine that uses the latest routing still needs mori_ep_combine_receive()");
-	if (ep->combining && args->routing && !(args->flags & MORI_EP_REPLAY) &&
-	    ep->combine.ranks[0].routes.places == args->routing->routes.places)
+	if (ep->combining && writes_routing(ep, args) &&
+	    ep->combine.rank.routes == args->routing->routes)
 		return mori_log_error(
 			EBUSY,
 			"dispatch: a combine that uses this routing still needs mori_ep_combine_receive()");
-	if (args->flags & ~(MORI_EP_COUNT_EXPERTS | MORI_EP_REPLAY))
-		return mori_log_error(EINVAL, "dispatch: unknown flags in %#x", args->flags);
+	return 0;
+}
+
+/* Makes @args' dtype that of the rows which arrive. */
+static int check_quant(const struct mori_ep *ep, struct mori_ep_dispatch_args *args,
+		       struct mori_quant *quant)
+{
+	bool fnuz = (args->quant_dtype ? args->quant_dtype : ep->config.dispatch_dtype) ==
+		    MORI_DTYPE_FP8_E4M3_FNUZ;
+	bool fp8 = args->quant && args->quant != MORI_EP_QUANT_MXFP4;
+	int hidden = args->hidden ? args->hidden : ep->config.hidden;
+	int err = args->quant || args->scale_format
+			  ? mori_ep_quant_of(args->quant, args->scale_format, hidden, quant)
+			  : 0;
+
+	if (!err && args->quant_dtype &&
+	    (!fp8 || mori_row_format_of(args->quant_dtype) != MORI_FORMAT_FP8))
+		return mori_log_error(EINVAL,
+				      "dispatch: quant_dtype is the kind of fp8 that quant makes");
+	if (err || !args->quant)
+		return err;
+	if ((args->dtype && args->dtype != MORI_DTYPE_BF16) || args->scales)
+		return mori_log_error(EINVAL, "dispatch: quant takes bf16 rows, and no scales");
+	if (mori_quant_scale_bytes(*quant, hidden) > ep->shape.scale_bytes)
+		return mori_log_error(
+			EINVAL,
+			"dispatch: quant makes %u bytes of scales, and the config's scale_bytes is %u",
+			mori_quant_scale_bytes(*quant, hidden), ep->shape.scale_bytes);
+	quant->fnuz = fp8 && fnuz;
+	args->dtype = !fp8 ? MORI_DTYPE_FP4 : fnuz ? MORI_DTYPE_FP8_E4M3_FNUZ : MORI_DTYPE_FP8_E4M3;
+	return 0;
+}
+
+static int check_scales(const struct mori_ep *ep, const struct mori_ep_dispatch_args *args,
+			struct mori_quant quant)
+{
+	bool in_words = args->scale_layout || (quant.kind && quant.scale_format != MORI_SCALE_E8M0);
+	int err = mori_check_range("dispatch: scale_layout", args->scale_layout, 0,
+				   MORI_EP_SCALES_BY_COLUMN);
+
+	if (err)
+		return err;
 	if (args->scales && !ep->shape.scale_bytes)
 		return mori_log_error(
 			EINVAL, "dispatch: there are scales, and the config's scale_bytes is 0");
-	err = mori_check_range("dispatch: tokens", args->tokens, 0, ep->config.max_tokens);
-	if (!err)
-		err = mori_ep_check_row(ep, "dispatch", ep->config.dispatch_dtype, &args->dtype,
-					&args->hidden);
-	if (!err)
-		err = mori_ep_check_array("dispatch", "rows", args->rows, args->tokens, 1);
-	if (!err)
-		err = mori_ep_check_array("dispatch", "weights", args->weights, false,
-					  sizeof(float));
-	return err ? err : check_routing(ep, args);
+	if (in_words && ep->shape.scale_bytes % sizeof(uint32_t))
+		return mori_log_error(
+			EINVAL,
+			"dispatch: scales in fp32 or by column need a scale_bytes that is a multiple of 4, not %u",
+			ep->shape.scale_bytes);
+	return mori_ep_check_array("dispatch", "scales", args->scales, false,
+				   in_words ? sizeof(uint32_t) : 1);
 }
 
 /* Peers write the receive buffers while this rank still reads its input. */
@@ -72,6 +111,57 @@ static int check_not_received(const struct mori_ep *ep, const struct mori_ep_dis
 	return 0;
 }
 
+/* A call's arguments, checked and with the defaults filled in. */
+struct request {
+	struct mori_ep_dispatch_args args;
+	struct mori_quant quant;
+};
+
+static int read_request(const struct mori_ep *ep, const struct mori_ep_dispatch_args *given,
+			struct request *request)
+{
+	struct mori_ep_dispatch_args *args = &request->args;
+	int err = MORI_SIZED_READ(mori_ep_dispatch_args, grid, args, given);
+
+	request->quant = (struct mori_quant){ 0 };
+	if (!err)
+		err = check_order(ep, args);
+	if (!err && args->flags & ~(MORI_EP_COUNT_EXPERTS | MORI_EP_REPLAY))
+		return mori_log_error(EINVAL, "dispatch: unknown flags in %#x", args->flags);
+	if (!err)
+		err = mori_check_range("dispatch: tokens", args->tokens, 0, ep->config.max_tokens);
+	if (!err)
+		err = check_quant(ep, args, &request->quant);
+	if (!err)
+		err = check_scales(ep, args, request->quant);
+	if (!err)
+		err = mori_ep_check_row(ep, "dispatch", ep->config.dispatch_dtype, &args->dtype,
+					&args->hidden);
+	if (!err)
+		err = mori_ep_check_array("dispatch", "rows", args->rows, args->tokens,
+					  args->quant ? sizeof(uint16_t) : 1);
+	if (!err)
+		err = mori_ep_check_array("dispatch", "weights", args->weights, false,
+					  sizeof(float));
+	if (!err)
+		err = check_routing(ep, args);
+	return err ? err : check_not_received(ep, args);
+}
+
+static bool are_alike(const struct request *a, const struct request *b)
+{
+	return a->args.hidden == b->args.hidden && a->args.dtype == b->args.dtype &&
+	       a->args.scale_layout == b->args.scale_layout &&
+	       !memcmp(&a->quant, &b->quant, sizeof(a->quant));
+}
+
+/* The layouts by expert always have their counts. */
+static int32_t *slot_counts(const struct mori_ep *ep, unsigned flags)
+{
+	return flags & MORI_EP_COUNT_EXPERTS && ep->shape.layout == MORI_EP_FLAT ? ep->slot_counts
+										 : NULL;
+}
+
 /* The order of rows follows from the ids alone, so a replay is a dispatch with the same ids. */
 static struct mori_ep_dispatch_rank rank_args(const struct mori_ep *ep,
 					      const struct mori_ep_dispatch_args *args)
@@ -80,73 +170,97 @@ static struct mori_ep_dispatch_rank rank_args(const struct mori_ep *ep,
 		.link = ep->link,
 		.routes = ep->routes,
 		.rows = args->rows,
-		.weights = (const char *)args->weights,
 		.scales = args->scales,
+		.weights = args->weights,
 		.ids = args->ids,
-		.expert_counts = args->flags & MORI_EP_COUNT_EXPERTS ? ep->expert_counts : NULL,
+		.slot_counts = slot_counts(ep, args->flags),
 		.tokens = args->tokens,
 	};
 
 	if (args->routing && args->flags & MORI_EP_REPLAY)
-		rank.ids = args->routing->routes.ids;
-	else if (args->routing)
+		rank.ids = (const int32_t *)args->routing->routes + ep->shape.routes.ids;
+	if (writes_routing(ep, args))
 		rank.kept = args->routing->routes;
 	return rank;
+}
+
+static void describe(const struct mori_ep *ep, const struct request *request, int tokens,
+		     struct mori_ep_dispatch_call *call)
+{
+	const struct mori_ep_dispatch_args *args = &request->args;
+
+	call->shape = ep->shape;
+	call->row_bytes = mori_dtype_bytes(args->dtype, args->hidden);
+	call->input_bytes = args->quant ? args->hidden * sizeof(uint16_t) : call->row_bytes;
+	call->dtype = args->dtype;
+	call->quant = request->quant;
+	call->by_column = args->scale_layout == MORI_EP_SCALES_BY_COLUMN;
+	call->streaming = mori_ep_streams(ep, tokens, call->row_bytes);
 }
 
 static void record_dispatch(struct mori_ep *ep, const struct mori_ep_dispatch_args *args)
 {
 	ep->latest.made = true;
 	ep->latest.weighted = args->weights || !args->tokens;
+	ep->latest.by_column = args->scale_layout == MORI_EP_SCALES_BY_COLUMN;
 	ep->latest.hidden = args->hidden;
 	ep->latest.dtype = args->dtype;
 	ep->latest.group_rows = 0;
-	if (args->routing && !(args->flags & MORI_EP_REPLAY)) {
+	if (writes_routing(ep, args)) {
 		args->routing->tokens = args->tokens;
 		args->routing->mask_clears = ep->mask_clears;
 	}
 }
 
+static int launch_together(struct mori_ep *const *eps, const struct request *requests, int count,
+			   void *stream)
+{
+	struct mori_ep_dispatch_rank ranks[MORI_EP_LAUNCH_RANKS];
+	struct mori_ep_dispatch_launch launch = eps[0]->dispatch;
+	int err;
+
+	for (int i = 0; i < count; i++)
+		ranks[i] = rank_args(eps[i], &requests[i].args);
+	launch.table = eps[0]->table;
+	err = mori_ep_fill_table(eps[0], ranks, count * sizeof(*ranks), stream);
+	return err ? err : mori_ep_launch(eps[0], eps[0]->dispatch_run, count, &launch, stream);
+}
+
 static int dispatch(struct mori_ep *const *eps, const struct mori_ep_dispatch_args *const *given,
 		    int count, unsigned halves, void *stream)
 {
-	struct mori_ep_dispatch_args args[MORI_EP_LAUNCH_RANKS];
+	struct request requests[MORI_EP_LAUNCH_RANKS];
 	struct mori_ep_dispatch_launch *launch;
 	struct mori_ep *first;
-	int largest_batch = 1, err = mori_ep_check_launch_group(eps, given, count);
+	int tokens = 0, err = mori_ep_check_launch_group(eps, given, count);
 
 	for (int i = 0; i < count && !err; i++) {
-		err = read_args(eps[i], given[i], &args[i]);
-		if (!err)
-			err = check_not_received(eps[i], &args[i]);
-		if (!err && (args[i].hidden != args[0].hidden || args[i].dtype != args[0].dtype))
+		err = read_request(eps[i], given[i], &requests[i]);
+		if (!err && !are_alike(&requests[i], &requests[0]))
 			err = mori_log_error(
 				EINVAL,
-				"dispatch: the ranks of a launch differ in hidden or dtype");
+				"dispatch: the ranks of a launch differ in hidden or dtype, or in their scales' format");
+		if (!err)
+			tokens = MAX(tokens, requests[i].args.tokens);
 	}
 	if (err || count < 1)
 		return err;
 	first = eps[0];
 	launch = &first->dispatch;
-	err = mori_ep_plan_run(first, MORI_K_DISPATCH, args[0].grid, &first->dispatch_run);
+	err = mori_ep_plan_run(first, MORI_K_DISPATCH, requests[0].args.grid, &first->dispatch_run);
 	if (err)
 		return err;
-	for (int i = 0; i < count; i++) {
-		launch->ranks[i] = rank_args(eps[i], &args[i]);
-		largest_batch = MAX(largest_batch, args[i].tokens);
-	}
-	/* On one node, a block takes whole tokens. */
-	if (!first->shape.net.words)
-		first->dispatch_run.blocks = MIN(first->dispatch_run.blocks, largest_batch);
-	launch->shape = first->shape;
-	launch->blocks = first->dispatch_run.blocks;
-	launch->halves = halves;
-	launch->row_bytes = mori_dtype_bytes(args[0].dtype, args[0].hidden);
-	launch->dtype = args[0].dtype;
-	launch->streaming = mori_ep_streams(first, largest_batch, launch->row_bytes);
-	err = mori_ep_launch(first, first->dispatch_run, count, launch, stream);
+	/* A rank that pushes has no work but its own tokens, and its plan. */
+	if (first->shape.pushes)
+		first->dispatch_run.blocks = MIN(first->dispatch_run.blocks, tokens + 1);
+	describe(first, &requests[0], tokens, &launch->call);
+	launch->call.blocks = first->dispatch_run.blocks;
+	launch->call.halves = halves;
+	launch->rank = rank_args(first, &requests[0].args);
+	err = count > 1 ? launch_together(eps, requests, count, stream)
+			: mori_ep_launch(first, first->dispatch_run, 1, launch, stream);
 	for (int i = 0; i < count && !err; i++)
-		record_dispatch(eps[i], &args[i]);
+		record_dispatch(eps[i], &requests[i].args);
 	first->dispatching = !err && halves == MORI_EP_SEND;
 	return mori_ep_end_call(first, err, halves, stream);
 }
@@ -181,11 +295,11 @@ int mori_ep_dispatch_receive(struct mori_ep *ep, unsigned flags, void *stream)
 	if (flags & ~MORI_EP_COUNT_EXPERTS)
 		return mori_log_error(EINVAL, "dispatch: unknown flags in %#x", flags);
 	if (flags)
-		ep->dispatch.ranks[0].expert_counts = ep->expert_counts;
-	ep->dispatch.halves = MORI_EP_RECEIVE;
-	/* On one node, the rows are in place, and this half only waits. */
-	if (!ep->shape.net.words)
-		ep->dispatch.blocks = ep->dispatch_run.blocks = 1;
+		ep->dispatch.rank.slot_counts = slot_counts(ep, flags);
+	ep->dispatch.call.halves = MORI_EP_RECEIVE;
+	/* Pushed rows are in place, so this half only waits. */
+	if (ep->shape.pushes)
+		ep->dispatch.call.blocks = ep->dispatch_run.blocks = 1;
 	/* Even after a failure: this half is what sets the count to 0. */
 	err = mori_ep_launch(ep, ep->dispatch_run, 1, &ep->dispatch, stream);
 	ep->dispatching = err;

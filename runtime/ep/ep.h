@@ -9,8 +9,9 @@
 #include "runtime/shmem/sized.h"
 
 enum mori_ep_kernel {
-	MORI_K_COMBINE, /* plus an enum mori_row_format */
-	MORI_K_DISPATCH = MORI_K_COMBINE + MORI_FORMATS,
+	MORI_K_DISPATCH,
+	MORI_K_COMBINE,
+	MORI_K_FILL_TABLE,
 	MORI_K_EXPERTS_INDEX,
 	MORI_K_EXPERTS_SCATTER,
 	MORI_K_EXPERTS_GATHER,
@@ -20,16 +21,15 @@ enum mori_ep_kernel {
 
 struct mori_ep_routing {
 	struct mori_ep *ep;
-	struct mori_ep_routes routes; /* one allocation, from its sizes on */
-	int tokens;		      /* -1 until a dispatch has been stored */
-	unsigned mask_clears;	      /* the handle's count when the dispatch was stored */
+	uint32_t *routes;
+	int tokens;	      /* -1 until a dispatch has been stored */
+	unsigned mask_clears; /* the handle's count when the dispatch was stored */
 };
 
 /* A validated launch. */
 struct mori_ep_run {
 	enum mori_ep_kernel kernel;
-	int blocks, threads;
-	int asked_blocks; /* before a small call reduced them */
+	int blocks, threads; /* blocks for each rank */
 };
 
 struct mori_ep {
@@ -38,19 +38,18 @@ struct mori_ep {
 	struct mori_ep_shape shape;
 	struct mori_link link;
 	char *symmetric;
-	struct mori_ep_routes
-		routes; /* of the latest dispatch; one allocation, from its sizes on */
-	int32_t *positions, *expert_counts;
+	uint32_t *routes; /* of the latest dispatch. The arrays below follow them. */
+	uint64_t *table;
+	int32_t *slot_counts, *positions;
 	struct mori_gpu_kernel kernels[MORI_EP_KERNELS];
 	struct {
 		int threads, blocks;
 	} resident[MORI_EP_KERNELS]; /* cached: how many blocks can run at once */
 	uint64_t bad_ids_reported;
-	struct mori_ep_mask *mask; /* NULL unless mask_late_ranks is set */
-	unsigned mask_clears;	   /* how often the mask has been cleared */
+	unsigned mask_clears; /* how often the mask has been cleared */
 
 	struct {
-		bool made, weighted;
+		bool made, weighted, by_column;
 		int hidden;
 		enum mori_dtype dtype;
 		int group_rows; /* 0 until the rows have been grouped */
@@ -62,29 +61,30 @@ struct mori_ep {
 	struct mori_ep_combine_launch combine;
 };
 
-extern const struct mori_program mori_ep_program, mori_ep_net_program;
+extern const struct mori_program mori_ep_program;
+
+/* The ranks that a handle is for. */
+struct mori_ep_job {
+	int ranks, node_ranks;
+	bool rail_only;
+};
+
+/** mori_ep_resolve_config() - check @config, and fill in its defaults other than the path */
+int mori_ep_resolve_config(struct mori_ep_config *config, struct mori_ep_job job);
 
 /**
- * mori_ep_lay_out() - check @config and fill in its defaults, and place the arrays from @start on
- * @end: where they end
+ * mori_ep_lay_out() - place the arrays of a resolved @config in the heap, from @start on
+ * Return: where they end.
  */
-int mori_ep_lay_out(struct mori_ep_config *config, int ranks, int node_ranks, size_t start,
-		    struct mori_ep_shape *shape, size_t *end);
+size_t mori_ep_lay_out(const struct mori_ep_config *config, struct mori_ep_job job, size_t start,
+		       struct mori_ep_shape *shape);
 
-/** mori_ep_place() - the offset of an array that is put at *@end, which moves past it */
-uint64_t mori_ep_place(size_t *end, size_t rows, size_t row_bytes);
+/** mori_ep_quant_of() - check a quantisation of rows of @hidden, and give it as kernels take it */
+int mori_ep_quant_of(enum mori_ep_quant quant, enum mori_ep_scale_format format, int hidden,
+		     struct mori_quant *out);
 
-/** mori_ep_widest_staged() - the most that mori_ep_staged_bytes() can be for a handle */
-size_t mori_ep_widest_staged(const struct mori_ep_config *config);
-
-/* mask.c; the launch is of the handle's dispatch or combine, according to @run. */
-void mori_ep_mask_lay_out(const struct mori_ep_config *config, int ranks, bool spans_nodes,
-			  struct mori_ep_shape *shape, size_t *end);
-int mori_ep_mask_open(struct mori_ep *ep);
-int mori_ep_mask_launch(struct mori_ep *ep, struct mori_ep_run run, int ranks, void *stream);
-
-/** mori_ep_staged_bytes() - the room that a pushed row takes at its origin */
-uint32_t mori_ep_staged_bytes(enum mori_row_format format, uint32_t row_bytes);
+/** mori_ep_wire_of() - a valid @wire as kernels take it */
+struct mori_quant mori_ep_wire_of(enum mori_ep_wire wire, bool fnuz);
 
 /** mori_ep_check_health() - the first check of every call: the handle exists and has not failed */
 int mori_ep_check_health(struct mori_ep *ep);
@@ -107,14 +107,15 @@ int mori_ep_check_launch_group(struct mori_ep *const *eps, const void *args, int
 int mori_ep_plan_run(struct mori_ep *ep, enum mori_ep_kernel kernel, struct mori_ep_grid grid,
 		     struct mori_ep_run *run);
 
+/** mori_ep_fill_table() - enqueue writing the arguments of a launch's ranks to @ep's table */
+int mori_ep_fill_table(struct mori_ep *ep, const void *ranks, size_t bytes, void *stream);
+
 /** mori_ep_streams() - whether a batch is so large that stores should bypass the cache */
 bool mori_ep_streams(const struct mori_ep *ep, size_t tokens, size_t row_bytes);
 
 static inline int mori_ep_launch(struct mori_ep *ep, struct mori_ep_run run, int ranks,
 				 const void *args, void *stream)
 {
-	if (ep->mask && run.kernel <= MORI_K_DISPATCH)
-		return mori_ep_mask_launch(ep, run, ranks, stream);
 	return mori_gpu_launch(ep->shmem->gpu, &ep->kernels[run.kernel], run.blocks * ranks,
 			       run.threads, args, stream);
 }

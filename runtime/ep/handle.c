@@ -2,18 +2,13 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "kernels/ep/mask_args.h"
 #include "runtime/ep/ep.h"
 #include "runtime/trace/trace.h"
 
 static const char *const kernel_names[MORI_EP_KERNELS] = {
-	[MORI_K_COMBINE + MORI_FORMAT_F32] = "mori_k_combine_f32",
-	[MORI_K_COMBINE + MORI_FORMAT_BF16] = "mori_k_combine_bf16",
-	[MORI_K_COMBINE + MORI_FORMAT_F16] = "mori_k_combine_f16",
-	[MORI_K_COMBINE + MORI_FORMAT_FP8] = "mori_k_combine_fp8",
-	[MORI_K_COMBINE + MORI_FORMAT_WIRE_DIRECT] = "mori_k_combine_direct",
-	[MORI_K_COMBINE + MORI_FORMAT_WIRE_BLOCKS] = "mori_k_combine_blocks",
 	[MORI_K_DISPATCH] = "mori_k_dispatch",
+	[MORI_K_COMBINE] = "mori_k_combine",
+	[MORI_K_FILL_TABLE] = "mori_k_fill_table",
 	[MORI_K_EXPERTS_INDEX] = "mori_k_experts_index",
 	[MORI_K_EXPERTS_SCATTER] = "mori_k_experts_scatter",
 	[MORI_K_EXPERTS_GATHER] = "mori_k_experts_gather",
@@ -28,52 +23,35 @@ static const struct {
 	const char *name;
 	size_t offset;
 } shared_fields[] = {
-	SHARED_FIELD(max_tokens),  SHARED_FIELD(hidden),	  SHARED_FIELD(local_experts),
-	SHARED_FIELD(top_k),	   SHARED_FIELD(dispatch_dtype),  SHARED_FIELD(combine_dtype),
-	SHARED_FIELD(scale_bytes), SHARED_FIELD(max_received),	  SHARED_FIELD(combine_modes),
-	SHARED_FIELD(mode),	   SHARED_FIELD(mask_late_ranks),
+	SHARED_FIELD(max_tokens),  SHARED_FIELD(hidden),	   SHARED_FIELD(local_experts),
+	SHARED_FIELD(top_k),	   SHARED_FIELD(dispatch_dtype),   SHARED_FIELD(combine_dtype),
+	SHARED_FIELD(scale_bytes), SHARED_FIELD(max_received),	   SHARED_FIELD(combine_modes),
+	SHARED_FIELD(mode),	   SHARED_FIELD(mask_late_ranks),  SHARED_FIELD(path),
+	SHARED_FIELD(layout),	   SHARED_FIELD(expert_alignment), SHARED_FIELD(expert_rows),
 };
 
-/* The count, which users see, starts the allocation, and so is as well aligned as any. */
-#define SIZES_WORDS (MORI_HEAP_ALIGNMENT / sizeof(uint32_t))
-
-/* Gives @routes its sizes and places, with @more words after them at *@rest. */
-static int allocate_routes(struct mori_ep *ep, struct mori_ep_routes *routes, size_t more,
-			   uint32_t **rest)
+static int allocate_routes(struct mori_ep *ep, size_t words, uint32_t **routes)
 {
-	const struct mori_ep_shape *shape = &ep->shape;
-	size_t places = roundup(shape->net.words ? 2 * MORI_EP_NET_ROUTE_WORDS(shape->max_tokens,
-									       shape->net.words,
-									       ep->link.ranks)
-						 : (size_t)shape->max_tokens * shape->fanout,
-				SIZES_WORDS);
-	size_t bytes = (SIZES_WORDS + places + more) * sizeof(uint32_t);
-	int err = mori_gpu_alloc(ep->shmem->gpu, MORI_GPU_MEMORY_DEVICE, bytes,
-				 (void **)&routes->sizes);
+	size_t bytes = words * sizeof(uint32_t);
+	int err = mori_gpu_alloc(ep->shmem->gpu, MORI_GPU_MEMORY_DEVICE, bytes, (void **)routes);
 
-	if (err)
-		return err;
-	routes->places = routes->sizes + SIZES_WORDS;
-	*rest = routes->places + places;
-	return mori_gpu_fill(ep->shmem->gpu, routes->sizes, 0, bytes);
+	return err ? err : mori_gpu_fill(ep->shmem->gpu, *routes, 0, bytes);
 }
 
 static int agree_on_config(struct mori_shmem *shmem, int failure,
 			   const struct mori_ep_config *config)
 {
-	int mine[ARRAY_SIZE(shared_fields)], all[MORI_EP_MAX_RANKS][ARRAY_SIZE(shared_fields)], err;
+	int mine[ARRAY_SIZE(shared_fields)], theirs[ARRAY_SIZE(shared_fields)], peer, err;
 
 	for (size_t i = 0; i < ARRAY_SIZE(mine); i++)
 		memcpy(&mine[i], (const char *)config + shared_fields[i].offset, sizeof(mine[i]));
-	err = mori_bootstrap_gather(shmem->bootstrap, "create dispatch and combine", failure, mine,
-				    sizeof(mine), all);
-	for (int peer = 0; peer < shmem->ranks && !err; peer++)
-		for (size_t i = 0; i < ARRAY_SIZE(mine) && !err; i++)
-			if (all[peer][i] != mine[i])
-				err = mori_log_error(EINVAL,
-						     "%s is %d on rank %d, and %d on rank %d",
-						     shared_fields[i].name, mine[i], shmem->rank,
-						     all[peer][i], peer);
+	err = mori_bootstrap_compare(shmem->bootstrap, "create dispatch and combine", failure, mine,
+				     sizeof(mine), &peer, theirs);
+	for (size_t i = 0; i < ARRAY_SIZE(mine) && !err && peer >= 0; i++)
+		if (theirs[i] != mine[i])
+			err = mori_log_error(EINVAL, "%s is %d on rank %d, and %d on rank %d",
+					     shared_fields[i].name, mine[i], shmem->rank, theirs[i],
+					     peer);
 	return err;
 }
 
@@ -85,60 +63,59 @@ static int load_kernels(struct mori_ep *ep)
 			  ? 0
 			  : mori_gpu_module_load(shmem->gpu, &mori_ep_program, &shmem->ep_module);
 
-	if (!err && ep->shape.net.words && !shmem->ep_net_module)
-		err = mori_gpu_module_load(shmem->gpu, &mori_ep_net_program, &shmem->ep_net_module);
 	for (int i = 0; i < MORI_EP_KERNELS && !err; i++)
-		err = mori_gpu_kernel_find(shmem->gpu,
-					   ep->shape.net.words && i <= MORI_K_DISPATCH
-						   ? shmem->ep_net_module
-						   : shmem->ep_module,
-					   kernel_names[i], &ep->kernels[i]);
+		err = mori_gpu_kernel_find(shmem->gpu, shmem->ep_module, kernel_names[i],
+					   &ep->kernels[i]);
 	return err ? err : mori_ep_plan_run(ep, MORI_K_DISPATCH, ep->config.grid, &run);
+}
+
+static struct mori_ep_job job_of(const struct mori_shmem *shmem)
+{
+	return (struct mori_ep_job){ shmem->ranks, shmem->network.node_ranks,
+				     shmem->network.rail_only };
 }
 
 static int init_handle(struct mori_ep *ep)
 {
 	struct mori_shmem *shmem = ep->shmem;
-	uint32_t *rest;
-	size_t end;
+	const struct mori_ep_shape *shape = &ep->shape;
+	size_t slots;
 	int err;
 
 	if (!ep->config.timeout_seconds)
 		ep->config.timeout_seconds = shmem->timeout;
 	ep->link = shmem->view.link;
 	ep->link.sync = ep->symmetric - ep->link.heap;
+	mori_ep_lay_out(&ep->config, job_of(shmem), ep->link.sync, &ep->shape);
+	slots = shape->layout == MORI_EP_FLAT ? (size_t)shape->capacity * shape->top_k : 0;
 	err = mori_link_open(&ep->link, shmem->gpu, ep->config.timeout_seconds);
 	if (!err)
-		err = mori_ep_lay_out(&ep->config, shmem->ranks, ep->link.node_ranks, ep->link.sync,
-				      &ep->shape, &end);
-	if (!err)
-		err = allocate_routes(ep, &ep->routes,
-				      MORI_EP_MAX_LOCAL_EXPERTS +
-					      (size_t)ep->shape.capacity * ep->shape.top_k,
-				      &rest);
+		err = allocate_routes(ep,
+				      shape->routes.returns + 2 * MORI_EP_TABLE_WORDS +
+					      shape->local_experts + slots,
+				      &ep->routes);
 	if (err)
 		return err;
-	ep->routes.returns = (uint32_t *)(ep->link.heap + ep->shape.returns);
-	ep->expert_counts = (int32_t *)rest;
-	ep->positions = ep->expert_counts + MORI_EP_MAX_LOCAL_EXPERTS;
+	ep->table = (uint64_t *)(ep->routes + shape->routes.returns);
+	ep->slot_counts = (int32_t *)(ep->table + MORI_EP_TABLE_WORDS);
+	ep->positions = ep->slot_counts + shape->local_experts;
 	ep->link.report->hosts = shmem->view.link.report->hosts;
 	err = mori_monitor_add(shmem->monitor, ep->link.report);
 	if (!err)
 		err = load_kernels(ep);
-	if (!err && ep->shape.mask)
-		err = mori_ep_mask_open(ep);
-	if (!err && ep->shape.net.words)
-		err = mori_gpu_fill(shmem->gpu, ep->link.heap + ep->shape.net.control, 0,
-				    sizeof(struct mori_ep_net_control));
 	if (!err)
-		err = mori_gpu_fill(shmem->gpu, ep->symmetric, 0, sizeof(struct mori_ep_control));
+		err = mori_gpu_fill(shmem->gpu, ep->symmetric, 0, shape->flags.end - ep->link.sync);
+	/* A GEMM reads whole words of scales, and a byte that was never written could be NaN. */
+	if (!err && shape->scale_bytes)
+		err = mori_gpu_fill(shmem->gpu, ep->link.heap + shape->scales, 0,
+				    shape->staged_weights - shape->scales);
 	return err ? err : mori_trace_add_link(shmem, &ep->link);
 }
 
 /* The seconds that one of the handle's kernels may wait for a peer. */
 static double longest_wait(const struct mori_ep *ep)
 {
-	return ep->config.timeout_seconds * (ep->mask ? 1 + MORI_MASK_EXTENSIONS : 1);
+	return ep->config.timeout_seconds * (ep->shape.masks ? 1 + MORI_EP_EXTENSIONS : 1);
 }
 
 int mori_ep_create(struct mori_shmem *shmem, const struct mori_ep_config *given,
@@ -147,7 +124,6 @@ int mori_ep_create(struct mori_shmem *shmem, const struct mori_ep_config *given,
 	struct mori_ep_config config;
 	struct mori_ep_shape shape;
 	struct mori_ep *ep;
-	size_t bytes = 0;
 	int err;
 
 	if (!shmem || !out)
@@ -155,8 +131,7 @@ int mori_ep_create(struct mori_shmem *shmem, const struct mori_ep_config *given,
 	ep = calloc(1, sizeof(*ep));
 	err = MORI_SIZED_READ(mori_ep_config, timeout_seconds, &config, given);
 	if (!err)
-		err = ep ? mori_ep_lay_out(&config, shmem->ranks, shmem->network.node_ranks, 0,
-					   &shape, &bytes)
+		err = ep ? mori_ep_resolve_config(&config, job_of(shmem))
 			 : mori_log_errno(ENOMEM, "create dispatch and combine");
 	err = agree_on_config(shmem, err, &config);
 	if (err || !ep) {
@@ -165,7 +140,8 @@ int mori_ep_create(struct mori_shmem *shmem, const struct mori_ep_config *given,
 	}
 	ep->shmem = shmem;
 	ep->config = config;
-	err = mori_shmem_malloc(shmem, bytes, 0, (void **)&ep->symmetric);
+	err = mori_shmem_malloc(shmem, mori_ep_lay_out(&config, job_of(shmem), 0, &shape), 0,
+				(void **)&ep->symmetric);
 	/* No rank may start before all have cleared their flags. */
 	if (!err)
 		err = mori_bootstrap_gather(shmem->bootstrap, "clear the flags", init_handle(ep),
@@ -188,28 +164,31 @@ void mori_ep_destroy(struct mori_ep *ep)
 	if (ep->symmetric)
 		mori_proxy_linger(ep->shmem->network.proxy);
 	mori_monitor_remove(ep->shmem->monitor, ep->link.report);
-	mori_gpu_free(ep->shmem->gpu, MORI_GPU_MEMORY_DEVICE, ep->routes.sizes);
+	mori_gpu_free(ep->shmem->gpu, MORI_GPU_MEMORY_DEVICE, ep->routes);
 	mori_trace_remove_link(ep->shmem, &ep->link);
 	mori_link_close(&ep->link, ep->shmem->gpu);
 	mori_shmem_free(ep->shmem, ep->symmetric);
-	free(ep->mask);
 	free(ep);
 }
 
 int mori_ep_get_buffers(const struct mori_ep *ep, struct mori_ep_buffers *buffers)
 {
 	const struct mori_ep_shape *shape = &ep->shape;
+	int32_t *routes = (int32_t *)ep->routes;
+	bool flat = shape->layout == MORI_EP_FLAT;
 	char *heap = ep->link.heap;
 	const struct mori_ep_buffers ours = {
 		.capacity = shape->capacity,
-		.count = (int32_t *)ep->routes.sizes,
+		.count = routes + MORI_EP_ROWS_RECEIVED,
 		.rows = heap + shape->rows,
 		.ids = (int32_t *)(heap + shape->ids),
 		.weights = (float *)(heap + shape->weights),
 		.scales = shape->scale_bytes ? heap + shape->scales : NULL,
 		.origins = (int32_t *)(heap + shape->origins),
-		.expert_counts = ep->expert_counts,
+		.expert_counts = flat ? ep->slot_counts : routes + shape->routes.counts,
 		.results = shape->results ? heap + shape->results : NULL,
+		.expert_offsets = flat ? NULL : routes + shape->routes.offsets,
+		.scale_rows = shape->scale_rows,
 	};
 
 	return MORI_SIZED_WRITE(mori_ep_buffers, results, buffers, &ours);
@@ -250,14 +229,13 @@ int mori_ep_routing_create(struct mori_ep *ep, struct mori_ep_routing **out)
 		return mori_log_errno(ENOMEM, "create a routing");
 	routing->ep = ep;
 	routing->tokens = -1;
-	err = allocate_routes(ep, &routing->routes,
-			      ep->shape.capacity + (size_t)ep->shape.max_tokens * ep->shape.top_k,
-			      &routing->routes.returns);
+	err = allocate_routes(ep,
+			      ep->shape.routes.ids + (size_t)ep->shape.max_tokens * ep->shape.top_k,
+			      &routing->routes);
 	if (err) {
 		mori_ep_routing_destroy(routing);
 		return err;
 	}
-	routing->routes.ids = (int32_t *)routing->routes.returns + ep->shape.capacity;
 	*out = routing;
 	return 0;
 }
@@ -266,11 +244,11 @@ void mori_ep_routing_destroy(struct mori_ep_routing *routing)
 {
 	if (!routing)
 		return;
-	mori_gpu_free(routing->ep->shmem->gpu, MORI_GPU_MEMORY_DEVICE, routing->routes.sizes);
+	mori_gpu_free(routing->ep->shmem->gpu, MORI_GPU_MEMORY_DEVICE, routing->routes);
 	free(routing);
 }
 
 const int32_t *mori_ep_routing_count(const struct mori_ep_routing *routing)
 {
-	return (const int32_t *)routing->routes.sizes;
+	return (const int32_t *)routing->routes + MORI_EP_ROWS_RECEIVED;
 }

@@ -1,151 +1,204 @@
-/* Checking a config, and placing its arrays in the heap. */
+/* Placing a handle's arrays in the heap, and in its routes. */
+#include <assert.h>
+
 #include "runtime/ep/ep.h"
 
-/* Ranks compare the bytes of a row in 26 bits. */
-#define MAX_HIDDEN (1 << 23)
-#define MAX_SCALE_BYTES (1 << 20)
-/* Kernels number rows in MORI_EP_ROW_BITS, and slots in 31 bits. */
-#define MAX_ROWS (1 << 25)
-#define WIRE_ALIGNMENT 128
 #define AUTO_LATENCY_TOKENS 256
+/* What the direct path may add to the heap before a masking handle takes relays instead. */
+#define AUTO_DIRECT_BYTES ((size_t)2 << 30)
+/* Arrays of flags start on their own cache line. */
+#define FLAG_ALIGNMENT 128
 
-static int check_config(const struct mori_ep_config *config, int ranks)
+static_assert((int)MORI_EP_LAYOUT_EXPERT == MORI_EP_PACKED &&
+		      (int)MORI_EP_LAYOUT_PADDED == MORI_EP_PADDED &&
+		      (int)MORI_EP_SCALE_POW2 == MORI_SCALE_POW2 &&
+		      (int)MORI_EP_SCALE_E8M0 == MORI_SCALE_E8M0,
+	      "kernels take the public values");
+
+/* The offset of @bytes that are put at *@end, which moves past them. */
+static uint64_t place(size_t *end, size_t bytes, size_t alignment)
 {
-	const struct {
-		const char *name;
-		long value, min, max;
-	} limits[] = {
-		{ "the number of ranks", ranks, 1, MORI_EP_MAX_RANKS },
-		{ "max_tokens", config->max_tokens, 1, MAX_ROWS / MAX(ranks, 1) },
-		{ "hidden", config->hidden, 1, MAX_HIDDEN },
-		{ "local_experts", config->local_experts, 1, MORI_EP_MAX_LOCAL_EXPERTS },
-		{ "top_k", config->top_k, 1, MORI_EP_MAX_TOP_K },
-		{ "dispatch_dtype", config->dispatch_dtype, MORI_DTYPE_F32, MORI_DTYPE_FP4 },
-		{ "combine_dtype", config->combine_dtype, MORI_DTYPE_F32,
-		  MORI_DTYPE_FP8_E4M3_FNUZ },
-		{ "scale_bytes", config->scale_bytes, 0, MAX_SCALE_BYTES },
-		{ "max_received", config->max_received, 0, INT32_MAX },
-		{ "combine_modes", config->combine_modes, 0, MORI_EP_EXTERNAL_ONLY },
-		{ "mode", config->mode, 0, MORI_EP_MODE_LATENCY },
-		{ "mask_late_ranks", config->mask_late_ranks, 0, 1 },
-		{ "reserved", config->reserved, 0, 0 },
-	};
-	int err = 0;
+	size_t offset = roundup(*end, alignment);
 
-	for (size_t i = 0; i < ARRAY_SIZE(limits) && !err; i++)
-		err = mori_check_range(limits[i].name, limits[i].value, limits[i].min,
-				       limits[i].max);
-	if (!err &&
-	    !(config->timeout_seconds >= 0 && config->timeout_seconds <= MORI_LONGEST_TIMEOUT))
-		return mori_log_error(EINVAL, "timeout_seconds is %g; expected 0 to %g",
-				      config->timeout_seconds, MORI_LONGEST_TIMEOUT);
-	return err;
-}
-
-uint32_t mori_ep_staged_bytes(enum mori_row_format format, uint32_t row_bytes)
-{
-	uint32_t blocks = howmany(row_bytes / 2, MORI_SCALE_BLOCK);
-
-	if (format == MORI_FORMAT_WIRE_DIRECT)
-		return blocks * MORI_SCALE_BLOCK;
-	if (format == MORI_FORMAT_WIRE_BLOCKS)
-		return roundup(blocks * (MORI_SCALE_BLOCK + sizeof(float)), WIRE_ALIGNMENT);
-	return row_bytes;
-}
-
-/* A short row grows on the wire, which takes whole blocks. */
-size_t mori_ep_widest_staged(const struct mori_ep_config *config)
-{
-	size_t bytes = mori_dtype_bytes(config->combine_dtype, config->hidden);
-
-	return MAX(bytes, mori_ep_staged_bytes(MORI_FORMAT_WIRE_BLOCKS, roundup(bytes, 2)));
-}
-
-uint64_t mori_ep_place(size_t *end, size_t rows, size_t row_bytes)
-{
-	size_t offset = roundup(*end, MORI_HEAP_ALIGNMENT);
-
-	*end = offset + rows * row_bytes;
+	*end = offset + bytes;
 	return offset;
 }
 
-/* @sum_bytes is the most that a row takes on the wire. */
-static void lay_out_network(const struct mori_ep_config *config, size_t ranks, size_t node_ranks,
-			    size_t sum_bytes, struct mori_ep_shape *shape, size_t *end)
+static uint64_t place_rows(size_t *end, size_t rows, size_t row_bytes)
 {
-	struct mori_ep_net_shape *net = &shape->net;
-	size_t nodes = ranks / node_ranks, slot_bytes = shape->top_k * sizeof(int32_t);
-	size_t row_bytes = mori_dtype_bytes(config->dispatch_dtype, config->hidden);
-
-	net->words = howmany(shape->max_tokens, MORI_EP_WORD);
-	net->latency_tokens = config->mode == MORI_EP_MODE_AUTO	     ? AUTO_LATENCY_TOKENS
-			      : config->mode == MORI_EP_MODE_LATENCY ? shape->max_tokens
-								     : 0;
-	net->manifest_bytes = MORI_EP_RECORD_ROOM(sizeof(struct mori_ep_manifest) +
-						  net->words * node_ranks * sizeof(uint32_t));
-	net->staging_bytes =
-		shape->max_tokens * MORI_EP_RECORD_ROOM(MORI_EP_RECORD_ROOM(row_bytes) +
-							2 * slot_bytes + shape->scale_bytes);
-	net->sums_bytes = shape->max_tokens *
-			  (MORI_EP_RECORD_ROOM(sum_bytes) + MORI_EP_RECORD_ROOM(slot_bytes));
-	net->control = mori_ep_place(end, 1, sizeof(struct mori_ep_net_control));
-	net->manifests = mori_ep_place(end, 4 * nodes, net->manifest_bytes);
-	net->maps = mori_ep_place(end, ranks * net->words, sizeof(uint64_t));
-	net->staging = mori_ep_place(end, 2 * nodes, net->staging_bytes);
-	net->sums = mori_ep_place(end, 2 * (2 * nodes - 1), net->sums_bytes);
+	return place(end, rows * row_bytes, MORI_HEAP_ALIGNMENT);
 }
 
-int mori_ep_lay_out(struct mori_ep_config *config, int ranks, int node_ranks, size_t start,
-		    struct mori_ep_shape *shape, size_t *end)
+static uint64_t place_flags(size_t *end, size_t count)
 {
-	size_t capacity, staged, slot_bytes, result_bytes, staged_bytes;
-	int err = check_config(config, ranks);
+	return place(end, count * sizeof(uint64_t), FLAG_ALIGNMENT);
+}
 
-	if (err)
-		return err;
-	if (node_ranks < 1 || ranks % node_ranks)
-		return mori_log_error(EINVAL, "%d ranks do not make nodes of %d each", ranks,
-				      node_ranks);
-	if (!config->max_received || config->max_received > ranks * config->max_tokens)
-		config->max_received = ranks * config->max_tokens;
-	*shape = (struct mori_ep_shape){
-		.max_tokens = config->max_tokens,
-		.capacity = config->max_received,
-		.top_k = config->top_k,
-		.local_experts = config->local_experts,
-		.fanout = MIN(config->top_k, ranks),
-		.scale_bytes = config->scale_bytes,
-		.expert_inverse = howmany(UINT64_C(1) << 32, config->local_experts),
-	};
-	capacity = shape->capacity;
-	staged = (size_t)shape->max_tokens * shape->fanout;
-	slot_bytes = shape->top_k * sizeof(int32_t);
-	result_bytes = mori_dtype_bytes(config->combine_dtype, config->hidden);
-	staged_bytes = mori_ep_widest_staged(config);
+/* Users see some of these arrays, so each is as well aligned as an allocation. */
+static uint64_t place_words(size_t *end, size_t count)
+{
+	return place(end, count, MORI_HEAP_ALIGNMENT / sizeof(uint32_t));
+}
 
-	*end = start + sizeof(struct mori_ep_control);
-	if (config->mask_late_ranks) {
-		mori_ep_mask_lay_out(config, ranks, node_ranks < ranks, shape, end);
-		staged = 0;
-	} else if (node_ranks < ranks) {
-		/* Across nodes, rows are staged at the experts' rank, and not at their origin. */
-		lay_out_network(config, ranks, node_ranks, staged_bytes, shape, end);
-		staged = capacity;
-		staged_bytes = result_bytes;
-	}
-	shape->ids = mori_ep_place(end, capacity, slot_bytes);
-	shape->weights = mori_ep_place(end, capacity, slot_bytes);
-	shape->origins = mori_ep_place(end, capacity, sizeof(int32_t));
-	shape->returns = mori_ep_place(end, capacity, sizeof(uint32_t));
-	shape->scales = mori_ep_place(end, capacity, shape->scale_bytes);
-	shape->staged_weights = mori_ep_place(end, staged, slot_bytes);
-	shape->rows = mori_ep_place(end, capacity,
-				    mori_dtype_bytes(config->dispatch_dtype, config->hidden));
+static struct mori_ep_slots place_slots(size_t *end, size_t count, size_t bytes)
+{
+	bytes = roundup(bytes, MORI_HEAP_ALIGNMENT);
+	return (struct mori_ep_slots){ place_rows(end, count, bytes), bytes };
+}
+
+/* A short row grows on the wire, which takes whole blocks. */
+static size_t widest_wire(size_t row_bytes)
+{
+	size_t widest = row_bytes;
+
+	for (int wire = MORI_EP_WIRE_FP8_DIRECT; wire <= MORI_EP_WIRE_FP4_BLOCKWISE; wire++)
+		widest = MAX(widest,
+			     mori_wire_bytes(mori_ep_wire_of(wire, false), roundup(row_bytes, 2)));
+	return widest;
+}
+
+static void describe(const struct mori_ep_config *config, int ranks, int group_ranks,
+		     struct mori_ep_shape *shape)
+{
+	int buckets = config->layout == MORI_EP_LAYOUT_FLAT ? 1 : config->local_experts;
+
+	/* Handles' shapes are compared as bytes. */
+	memset(shape, 0, sizeof(*shape));
+	shape->max_tokens = config->max_tokens;
+	shape->capacity = config->max_received;
+	shape->top_k = config->top_k;
+	shape->local_experts = config->local_experts;
+	shape->scale_bytes = config->scale_bytes;
+	shape->layout = config->layout;
+	shape->alignment = config->expert_alignment;
+	shape->expert_rows = config->expert_rows ? config->expert_rows : config->max_received;
+	/* GEMMs load a column 16 bytes at a time. */
+	shape->scale_rows = roundup(shape->expert_rows, 4);
+	shape->buckets = buckets;
+	shape->groups = ranks / group_ranks;
+	shape->group_ranks = group_ranks;
+	shape->fanout = MIN(config->top_k, ranks * buckets);
+	shape->group_fanout = MIN(config->top_k, group_ranks * buckets);
+	while (config->max_tokens > 1 << shape->token_bits)
+		shape->token_bits++;
+	shape->latency_tokens = config->mode == MORI_EP_MODE_AUTO      ? AUTO_LATENCY_TOKENS
+				: config->mode == MORI_EP_MODE_LATENCY ? config->max_tokens
+								       : 0;
+	shape->masks = config->mask_late_ranks;
+	shape->pushes = shape->groups == 1 && !shape->masks;
+	shape->expert_inverse = howmany(UINT64_C(1) << 32, config->local_experts);
+}
+
+/* Kernels prefetch all that comes before the keepalives. */
+static void place_all_flags(struct mori_ep_shape *shape, size_t ranks, size_t *end)
+{
+	struct mori_ep_flags *flags = &shape->flags;
+	size_t buckets = ranks * shape->buckets, masks = shape->masks ? ranks : 0;
+
+	flags->counts = place_flags(end, buckets + ranks * MORI_EP_HEADER_WORDS);
+	flags->grants = place_flags(end, shape->pushes ? buckets : 0);
+	flags->landed = place_flags(end, shape->pushes ? 0 : ranks);
+	flags->ready = place_flags(end, buckets + shape->group_ranks);
+	flags->returned = place_flags(end, shape->groups > 1 ? ranks : 0);
+	for (int kind = 0; kind < MORI_EP_KINDS; kind++)
+		flags->freed[kind] = place_flags(end, ranks);
+	flags->routed = place_flags(end, MORI_EP_MAX_ROUTERS);
+	flags->tallied = place_flags(end, MORI_EP_MAX_ROUTERS);
+	flags->masks = place_flags(end, masks);
+	flags->silenced = place_flags(end, masks);
+	flags->unreached = place_flags(end, masks);
+	flags->keepalives = place_flags(end, ranks);
+	flags->end = *end;
+}
+
+static void place_routes(struct mori_ep_shape *shape, size_t ranks)
+{
+	struct mori_ep_routes *routes = &shape->routes;
+	size_t entry = sizeof(struct mori_ep_entry) / sizeof(uint32_t), tokens = shape->max_tokens;
+	size_t held = shape->groups > 1 ? shape->groups : 0, end = MORI_EP_ROWS_END + 1;
+
+	routes->counts = place_words(&end, shape->buckets);
+	routes->offsets = place_words(&end, shape->buckets + 1);
+	routes->bases = place_words(&end, ranks * shape->buckets);
+	routes->held_tokens = place_words(&end, held);
+	routes->entries = place_words(&end, tokens * shape->fanout * entry);
+	routes->held = place_words(&end, held * tokens * shape->group_fanout * entry);
+	routes->returns = place_words(&end, shape->pushes ? shape->capacity : 0);
+	routes->ids = place_words(&end, 0);
+}
+
+/* What passes through holders. With a mask, each group is sent its own copy of the records. */
+static void place_slots_of_groups(struct mori_ep_shape *shape, size_t row_bytes,
+				  size_t result_bytes, size_t *end)
+{
+	size_t tokens = shape->max_tokens, both_ways = 2 * shape->groups - 1;
+
+	shape->manifests =
+		place_slots(end, both_ways,
+			    mori_ep_manifest_entries(shape) +
+				    tokens * shape->group_fanout * sizeof(struct mori_ep_entry));
+	shape->records = place_slots(end, shape->masks ? both_ways : shape->groups,
+				     tokens * mori_ep_record_of(shape, row_bytes).bytes);
+	if (shape->groups > 1)
+		shape->sums = place_slots(
+			end, both_ways,
+			MORI_EP_SUMS_HEADER +
+				tokens * mori_ep_sum_bytes(shape, widest_wire(result_bytes), true));
+}
+
+static size_t lay_out(const struct mori_ep_config *config, int ranks, int group_ranks, size_t start,
+		      struct mori_ep_shape *shape)
+{
+	size_t row_bytes = mori_dtype_bytes(config->dispatch_dtype, config->hidden);
+	size_t result_bytes = mori_dtype_bytes(config->combine_dtype, config->hidden);
+	size_t slot_bytes = config->top_k * sizeof(int32_t), capacity = config->max_received;
+	size_t end = start + sizeof(struct mori_ep_control), staged;
+
+	describe(config, ranks, group_ranks, shape);
+	place_routes(shape, ranks);
+	place_all_flags(shape, ranks, &end);
+	shape->tallies =
+		place_rows(&end, MORI_EP_MAX_ROUTERS, sizeof(uint32_t) * ranks * shape->buckets);
+	if (!shape->pushes)
+		place_slots_of_groups(shape, row_bytes, result_bytes, &end);
+	/* A rank that is a group by itself reads combine's input where it is. */
+	staged = shape->pushes				 ? (size_t)shape->max_tokens * shape->fanout
+		 : shape->groups > 1 && group_ranks == 1 ? 0
+							 : capacity;
+	shape->ids = place_rows(&end, capacity, slot_bytes);
+	shape->weights = place_rows(&end, capacity, slot_bytes);
+	shape->origins = place_rows(&end, capacity, sizeof(int32_t));
+	shape->returns = place_rows(&end, shape->pushes ? capacity : 0, sizeof(uint32_t));
+	shape->scales = place_rows(&end, capacity / shape->expert_rows * shape->scale_rows,
+				   shape->scale_bytes);
+	shape->staged_weights = place_rows(&end, staged, slot_bytes);
+	shape->rows = place_rows(&end, capacity, row_bytes);
 	if (config->combine_modes != MORI_EP_EXTERNAL_ONLY)
-		shape->results = mori_ep_place(end, capacity, result_bytes);
+		shape->results = place_rows(&end, capacity, result_bytes);
 	if (config->combine_modes != MORI_EP_ZERO_COPY_ONLY)
-		shape->staged_rows = mori_ep_place(end, staged, staged_bytes);
-	return 0;
+		shape->staged_rows = place_rows(
+			&end, staged, shape->groups > 1 ? result_bytes : widest_wire(result_bytes));
+	return end;
+}
+
+/* On the direct path a dead rank takes no other with it, so a masking handle prefers that path. */
+static bool goes_direct(const struct mori_ep_config *config, struct mori_ep_job job)
+{
+	struct mori_ep_shape shape;
+
+	if (job.node_ranks == job.ranks || job.rail_only)
+		return false;
+	if (config->path != MORI_EP_PATH_AUTO || !config->mask_late_ranks)
+		return config->path == MORI_EP_PATH_DIRECT;
+	return lay_out(config, job.ranks, 1, 0, &shape) <=
+	       lay_out(config, job.ranks, job.node_ranks, 0, &shape) + AUTO_DIRECT_BYTES;
+}
+
+size_t mori_ep_lay_out(const struct mori_ep_config *config, struct mori_ep_job job, size_t start,
+		       struct mori_ep_shape *shape)
+{
+	return lay_out(config, job.ranks, goes_direct(config, job) ? 1 : job.node_ranks, start,
+		       shape);
 }
 
 int mori_ep_heap_bytes(const struct mori_ep_config *given, int ranks, size_t *bytes)
@@ -156,13 +209,20 @@ int mori_ep_heap_bytes(const struct mori_ep_config *given, int ranks, size_t *by
 int mori_ep_heap_bytes_across(const struct mori_ep_config *given, int ranks, int ranks_per_node,
 			      size_t *bytes)
 {
+	struct mori_ep_job job = { ranks, ranks_per_node };
 	struct mori_ep_config config;
 	struct mori_ep_shape shape;
 	int err = MORI_SIZED_READ(mori_ep_config, timeout_seconds, &config, given);
 
 	if (!err && !bytes)
 		return mori_log_error(EINVAL, "bytes is NULL");
-	return err ? err
-		   : mori_ep_lay_out(&config, ranks, ranks_per_node, MORI_SHMEM_RESERVED, &shape,
-				     bytes);
+	if (!err)
+		err = mori_ep_resolve_config(&config, job);
+	if (err)
+		return err;
+	*bytes = mori_ep_lay_out(&config, job, MORI_SHMEM_RESERVED, &shape);
+	/* The job may turn out to be rail-only. */
+	job.rail_only = config.path == MORI_EP_PATH_AUTO;
+	*bytes = MAX(*bytes, mori_ep_lay_out(&config, job, MORI_SHMEM_RESERVED, &shape));
+	return 0;
 }

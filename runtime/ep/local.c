@@ -18,6 +18,8 @@ static int read_groups(struct mori_ep *ep, const char *call, const struct mori_e
 		err = MORI_SIZED_READ(mori_ep_groups, scales, groups, given);
 	if (err)
 		return err;
+	if (ep->shape.layout != MORI_EP_FLAT)
+		return mori_log_error(EINVAL, "%s: the handle's layout is by expert already", call);
 	if (!ep->latest.made || ep->dispatching)
 		return mori_log_error(EINVAL, "%s: no dispatch has been received", call);
 	if (!groups->group_rows)
@@ -38,7 +40,7 @@ static int launch_groups(struct mori_ep *ep, enum mori_ep_kernel kernel,
 	const struct mori_ep_experts_launch launch = {
 		.shape = ep->shape,
 		.link = ep->link,
-		.sizes = ep->routes.sizes,
+		.sizes = ep->routes,
 		.positions = ep->positions,
 		.counts = groups->counts,
 		.origins = groups->origins,
@@ -66,6 +68,9 @@ int mori_ep_group(struct mori_ep *ep, const struct mori_ep_groups *given, void *
 	if (groups.hidden != ep->latest.hidden || groups.dtype != ep->latest.dtype)
 		return mori_log_error(EINVAL, "group: the rows that were dispatched are %d %s",
 				      ep->latest.hidden, mori_dtype_name(ep->latest.dtype));
+	if (groups.scales && ep->latest.by_column)
+		return mori_log_error(
+			EINVAL, "group: scales that were received by column cannot be grouped");
 	err = mori_ep_check_array("group", "counts", groups.counts, true, sizeof(int32_t));
 	if (!err)
 		err = mori_ep_check_array("group", "origins", groups.origins, false,

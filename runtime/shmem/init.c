@@ -185,8 +185,6 @@ static void release(struct mori_shmem *shmem)
 		mori_link_close(&shmem->view.link, shmem->gpu);
 		mori_gpu_module_unload(shmem->gpu, shmem->module);
 		mori_gpu_module_unload(shmem->gpu, shmem->ep_module);
-		mori_gpu_module_unload(shmem->gpu, shmem->ep_mask_module);
-		mori_gpu_module_unload(shmem->gpu, shmem->ep_net_module);
 		if (!shmem->heap_is_lent)
 			mori_gpu_close(shmem->gpu);
 	}

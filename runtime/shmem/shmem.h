@@ -53,7 +53,7 @@ struct mori_shmem {
 	struct mori_trace_source *trace_sources;
 	char *own_process_heaps[MORI_MAX_RANKS]; /* mapped or not */
 	struct mori_network network;
-	void *module, *ep_module, *ep_net_module, *ep_mask_module;
+	void *module, *ep_module;
 	struct mori_gpu_kernel kernels[MORI_SHMEM_KERNELS];
 };
 

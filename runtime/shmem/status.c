@@ -100,6 +100,11 @@ static void explain(const struct mori_fault_report *report, double timeout, char
 			 "timed out after %g s: the word is %" PRIu64
 			 ", and is compared with %" PRIu64,
 			 timeout, fault->seen, fault->expected);
+	else if (fault->code == MORI_FAULT_MASKED && !fault->seen)
+		snprintf(text, size,
+			 "this rank is cut off from most of the job: %" PRIu64
+			 " ranks were late or unreachable, the first being rank %d",
+			 fault->expected, fault->peer);
 	else if (fault->code == MORI_FAULT_MASKED)
 		snprintf(text, size, "rank %d has masked this rank, which missed its deadline",
 			 fault->peer);

@@ -20,8 +20,6 @@ if(NOT MORI_SANITIZE MATCHES address)
     set(options -O1 -include ${CMAKE_CURRENT_SOURCE_DIR}/lanes.h)
     mori_add_cpu_kernels(ep_tests_${lanes} shmem_lanes_${lanes} ${PROJECT_SOURCE_DIR}/kernels/shmem/shmem.c ${options})
     mori_add_cpu_kernels(ep_tests_${lanes} ep_lanes_${lanes} ${PROJECT_SOURCE_DIR}/kernels/ep/ep.c ${options})
-    mori_add_cpu_kernels(ep_tests_${lanes} ep_net_lanes_${lanes} ${PROJECT_SOURCE_DIR}/kernels/ep/ep_net.c ${options})
-    mori_add_cpu_kernels(ep_tests_${lanes} ep_mask_lanes_${lanes} ${PROJECT_SOURCE_DIR}/kernels/ep/ep_mask.c ${options})
     mori_add_cpu_kernels(ep_tests_${lanes} test_lanes_${lanes}
                          ${CMAKE_CURRENT_SOURCE_DIR}/kernels.c ${options})
     target_link_libraries(ep_tests_${lanes} PRIVATE ep_test_cases)

@@ -106,7 +106,8 @@ static void overflow_in_a_replayed_graph_writes_nothing_and_gives_nan(void)
 		const char *rows;
 
 		EQUAL(expect_fault(member, team->stream, EOVERFLOW, "dispatch counts",
-				   "rank 0 would receive 36 rows, and has room for 12")
+				   rank ? "rank 0 found too many rows for rank 0"
+					: "rank 0 would receive 36 rows, and has room for 12")
 			      .peer,
 		      0);
 		EQUAL(count_of(member), 0);
@@ -123,10 +124,12 @@ static void overflow_in_a_replayed_graph_writes_nothing_and_gives_nan(void)
 static void await_flag(struct mori_ep_team *team, enum mori_ep_phase phase, int rank)
 {
 	struct mori_ep_member *first = &team->members[0];
-	struct mori_ep_control *control = (struct mori_ep_control *)first->ep->symmetric;
-	int columns = phase == MORI_EP_DISPATCH ? team->count + 1 : 1;
+	const struct mori_ep_flags *arrays = &first->ep->shape.flags;
+	int columns = phase == MORI_EP_DISPATCH ? MORI_EP_HEADER_WORDS + 1 : 2;
 	uint64_t *flags =
-		(phase == MORI_EP_DISPATCH ? control->counts : control->ready) + rank * columns;
+		(uint64_t *)(first->ep->link.heap +
+			     (phase == MORI_EP_DISPATCH ? arrays->counts : arrays->ready)) +
+		rank * columns;
 
 	for (int i = 0; i < columns; i++)
 		OK(mori_shmem_wait(first->shmem, &flags[i], MORI_SHMEM_GE, UINT64_C(2) << 32,

@@ -33,7 +33,7 @@
 #define MOST_KERNELS 32
 
 extern const struct mori_program mori_litmus_program, mori_copy_program, mori_timer_program,
-	mori_ep_net_program, mori_ep_mask_program, mori_pattern_program;
+	mori_pattern_program;
 extern const struct mori_cpu_kernel stand_in_test_kernels[];
 
 struct ihipModuleSymbol_t {
@@ -141,17 +141,6 @@ hipError_t hipModuleLoadData(hipModule_t *out, const void *image)
 	return hipSuccess;
 }
 
-/* The kernels for several nodes have the names of those for one. */
-static bool is_for_nodes(hipModule_t module)
-{
-	for (const struct mori_program_image *image = mori_ep_net_program.images; image->bytes;
-	     image++)
-		if (!memcmp(image->bytes, module->image, sizeof(Elf64_Ehdr)) &&
-		    !memcmp(image->bytes, module->image, module->size))
-			return true;
-	return false;
-}
-
 static bool spoils_inbound(void)
 {
 	return mori_same(getenv("STAND_IN_SPOIL"), "inbound");
@@ -160,16 +149,11 @@ static bool spoils_inbound(void)
 /* The code object must have the kernel's descriptor. What runs is the CPU's build of it. */
 hipError_t hipModuleGetFunction(hipFunction_t *out, hipModule_t module, const char *name)
 {
-	const struct mori_cpu_kernel *const tables[] = { mori_shmem_program.cpu[0],
-							 is_for_nodes(module)
-								 ? mori_ep_net_program.cpu[0]
-								 : mori_ep_program.cpu[0],
-							 mori_litmus_program.cpu[0],
-							 mori_copy_program.cpu[0],
-							 mori_timer_program.cpu[0],
-							 mori_ep_mask_program.cpu[0],
-							 mori_pattern_program.cpu[0],
-							 stand_in_test_kernels };
+	const struct mori_cpu_kernel *const tables[] = {
+		mori_shmem_program.cpu[0], mori_ep_program.cpu[0],    mori_litmus_program.cpu[0],
+		mori_copy_program.cpu[0],  mori_timer_program.cpu[0], mori_pattern_program.cpu[0],
+		stand_in_test_kernels
+	};
 	struct ihipModuleSymbol_t function = {
 		NULL, module->device,
 		mori_same(name, spoils_inbound() ? "mori_k_pattern_copy" : getenv("STAND_IN_SPOIL"))

@@ -26,11 +26,9 @@ WEAK void __tsan_release(void *address);
 #define PASTE(name, lanes) name##_lanes_##lanes
 #define TABLE(name, lanes) PASTE(name, lanes)
 extern const struct mori_cpu_kernel TABLE(shmem, MORI_LANES)[], TABLE(ep, MORI_LANES)[],
-	TABLE(ep_net, MORI_LANES)[], TABLE(ep_mask, MORI_LANES)[], TABLE(test, MORI_LANES)[];
+	TABLE(test, MORI_LANES)[];
 const struct mori_program mori_shmem_program = { NULL, { TABLE(shmem, MORI_LANES) } };
 const struct mori_program mori_ep_program = { NULL, { TABLE(ep, MORI_LANES) } };
-const struct mori_program mori_ep_net_program = { NULL, { TABLE(ep_net, MORI_LANES) } };
-const struct mori_program mori_ep_mask_program = { NULL, { TABLE(ep_mask, MORI_LANES) } };
 const struct mori_program test_program = { NULL, { TABLE(test, MORI_LANES) } };
 
 struct barrier {

@@ -184,8 +184,9 @@ static void a_rank_that_waits_for_the_dead_one_is_not_masked(void)
 	team = test_start_plan(&plan);
 	first = team->members, second = first + 1, late = first + 2;
 	OK(mori_ep_team_step(team, mori_ep_member_load, test_truth(&plan, TOKENS, 0)));
-	OK(mori_gpu_copy(late->gpu, late->ep->link.heap + late->ep->shape.mask,
-			 &(uint64_t){ 1 << 1 }, sizeof(uint64_t)));
+	OK(mori_gpu_copy(late->gpu,
+			 (uint64_t *)(late->ep->link.heap + late->ep->shape.flags.masks) + 1,
+			 &(uint64_t){ UINT64_MAX }, sizeof(uint64_t)));
 	OK(send_half(late, MORI_EP_DISPATCH));
 	set_deadline(first, 1.2);
 	set_deadline(second, 1.6);
@@ -316,6 +317,7 @@ static void a_mask_hides_no_other_fault(void)
 	REFUSED(mori_ep_synchronize(team->members[2].ep, team->stream), EINVAL,
 		"rank 1 sends rows of 200 bytes");
 	plan.config.mask_late_ranks = 0;
+	plan.config.max_tokens = 1;
 	OK(mori_ep_team_init(team, &plan));
 	REFUSED(mori_ep_clear_mask(team->members[0].ep), EINVAL, "mask_late_ranks");
 	test_stop(team);

@@ -88,13 +88,14 @@ static void a_token_crosses_once_per_node(void)
 		OK(mori_ep_team_round(team, test_truth(&plan, 160, 0), true, true));
 		network = network_of(&team->members[3]);
 		CHECK(network.nodes == 3 && network.rail_only);
-		/* Dispatch's record has 64 bytes beside the row, and its manifest has 56. */
-		EQUAL(network.put_bytes, 2 * (160 * (1024 + 64) + 56 + 160 * 1024));
+		/* Dispatch's record has 128 bytes beside the row, and its manifest 64 and two
+		 * entries a token. */
+		EQUAL(network.put_bytes, 2 * (160 * (1024 + 128) + 64 + 160 * 16 + 4 + 160 * 1024));
 		commands[mode] = network.commands;
 		test_stop(team);
 	}
-	/* Each of two nodes is spared the flag of the counts, and one for a chunk each way. */
-	EQUAL(commands[MORI_EP_MODE_THROUGHPUT] - commands[MORI_EP_MODE_LATENCY], 2 * 3);
+	/* Each of two nodes is spared the flag of a chunk each way. */
+	EQUAL(commands[MORI_EP_MODE_THROUGHPUT] - commands[MORI_EP_MODE_LATENCY], 2 * 2);
 	unsetenv("MORI_ENABLE_RAIL_ONLY");
 }
 
@@ -274,10 +275,10 @@ static void replay_with_the_driver_held(struct mori_shmem_config config, int ran
 	void *graph;
 
 	CHECK(team);
-	member = team->members;
 	config.rank = rank;
 	plan.node_ranks = 1;
 	OK(mori_ep_team_open(team, &config, 1));
+	member = team->members;
 	OK(mori_ep_team_init(team, &plan));
 	OK(mori_shmem_malloc(member->shmem, sizeof(*word), 0, (void **)&word));
 	old = test_array(team->gpu, NULL, sizeof(*old));

@@ -3,12 +3,6 @@
 
 #include "tests/ep/harness.h"
 
-#if __has_include("kernels/ep/ep_mask.c")
-#define HAS_LAYOUTS false
-#else
-#define HAS_LAYOUTS true
-#endif
-
 /* Bytes that all the ranks of a case may move together. */
 #define BUDGET (3 << 20)
 #define HEAP_BYTES (64 << 20)
@@ -53,7 +47,7 @@ static void draw_rows(struct mori_ep_plan *plan, int number, uint64_t *luck)
 	config->dispatch_dtype = MORI_DTYPE_F32 + draw(luck, MORI_DTYPE_FP4);
 	config->combine_dtype = mode < 5 ? MORI_DTYPE_F32 + mode : MORI_DTYPE_BF16;
 	if (config->combine_dtype == MORI_DTYPE_BF16)
-		plan->wire = mode < 5 ? 0 : 1 + draw(luck, HAS_LAYOUTS ? 3 : 2);
+		plan->wire = mode < 5 ? 0 : 1 + draw(luck, 3);
 	plan->wire_dtype = MORI_DTYPE_FP8_E4M3 + draw(luck, 2);
 }
 
@@ -73,10 +67,8 @@ static void draw_quant(struct mori_ep_plan *plan, uint64_t *luck)
 		plan->quant == MORI_EP_QUANT_FP8_BLOCKWISE ? draw(luck, 3) : MORI_EP_SCALE_E8M0;
 	config->hidden = roundup(config->hidden, mori_ep_quant_block(plan->quant));
 	mori_ep_plan_quant_room(plan);
-#if HAS_LAYOUTS
 	EQUAL(mori_ep_scale_bytes(plan->quant, plan->scale_format, config->hidden),
 	      config->scale_bytes);
-#endif
 	if (!draw(luck, 3)) {
 		config->dispatch_dtype = MORI_DTYPE_BF16;
 		config->scale_bytes += 4;
@@ -111,7 +103,7 @@ static void draw_calls(struct mori_ep_plan *plan, int number, uint64_t *luck)
 	plan->dispatch_grid = (struct mori_ep_grid){ 1 + draw(luck, most_blocks), draw(luck, 17) };
 	plan->combine_grid = (struct mori_ep_grid){ 1 + draw(luck, most_blocks), draw(luck, 17) };
 	plan->config.mode = number % 5 % 3;
-	plan->config.mask_late_ranks = !draw(luck, 3) && (HAS_LAYOUTS || !plan->rail_only);
+	plan->config.mask_late_ranks = !draw(luck, 3);
 }
 
 /* Leaves exactly the room that the fullest rank or expert needs in any round. */
@@ -171,10 +163,8 @@ static void draw_case(struct drawn *drawn, int ranks, uint64_t *luck)
 
 	*plan = test_plan(ranks);
 	draw_rows(plan, drawn->number, luck);
-	if (HAS_LAYOUTS) {
-		draw_quant(plan, luck);
-		draw_layout(plan, luck);
-	}
+	draw_quant(plan, luck);
+	draw_layout(plan, luck);
 	draw_calls(plan, drawn->number, luck);
 	draw_room(plan, luck);
 	drawn->keeps_routing = !draw(luck, 4);

@@ -1,0 +1,155 @@
+/* What the steps of a dispatch share. */
+#ifndef MORI_KERNELS_EP_DISPATCH_STATE_H
+#define MORI_KERNELS_EP_DISPATCH_STATE_H
+
+#include "kernels/ep/transport.h"
+
+/* Fields of the signature word, above the bytes in a row, and of the batch word. */
+#define DISPATCH_DTYPE_SHIFT 26
+#define DISPATCH_PARTS_SHIFT 29
+#define DISPATCH_TOKEN_MASK ((1u << 26) - 1)
+/* Places that a block's waves can list at once. */
+#define DISPATCH_PLACES 512
+
+enum dispatch_field {
+	FIELD_ROW,
+	FIELD_IDS,
+	FIELD_WEIGHTS,
+	FIELD_SCALES,
+	FIELDS
+};
+
+/* The three forms that tokens take. */
+enum dispatch_form {
+	FORM_INPUT,
+	FORM_RECORD,
+	FORM_OUTPUT,
+	FORMS
+};
+
+/* Field f of row r is at some base, plus at + r * stride. An input that is absent has no bytes. */
+struct dispatch_array {
+	uint64_t at;
+	uint32_t stride, bytes;
+};
+
+struct route {
+	uint32_t buckets;     /* of the job */
+	uint32_t tile, words; /* tokens at a time, and the words for a bit each */
+	uint32_t tiles, routers;
+};
+
+struct route_shared {
+	/* For each bucket: this block's tokens, and the next one's number among the rank's. */
+	uint32_t tallies[MORI_EP_MAX_BUCKETS], next[MORI_EP_MAX_BUCKETS];
+	uint32_t members[MORI_EP_MAX_BUCKETS]; /* [bucket][words]: a bit for each token of a tile */
+	uint32_t buckets[EP_TILE];	       /* for each slot of the tile */
+};
+
+struct move_shared {
+	/* After the plan comes a tile: the row of each of the sources' entries, or a relay's flags.
+	 */
+	uint32_t payloads[EP_PAYLOADS + EP_TILE];
+	/* Each wave has a run of these, for the token that it moves. */
+	uint64_t bases[DISPATCH_PLACES];
+	uint32_t rows[DISPATCH_PLACES];
+	MORI_GLOBAL char *targets[DISPATCH_PLACES], *scale_targets[DISPATCH_PLACES];
+	uint32_t place_counts[MORI_MAX_THREADS / 32];
+	uint16_t hits[EP_TILE]; /* the tile's tokens that have a row here */
+	uint32_t hit_count;
+};
+
+struct dispatch_shared {
+	struct mori_ep_dispatch_launch launch;
+	struct ep_shared common;
+	struct dispatch_array arrays[FORMS][FIELDS];
+	struct route routing;
+	uint32_t chunk;		     /* tokens that are packed or unpacked at a time */
+	uint32_t parts, most_tokens; /* of all sources */
+	union {
+		struct route_shared route;
+		struct move_shared move;
+	};
+};
+
+struct dispatch {
+	struct ep_call op;
+	const struct mori_ep_dispatch_call *call;
+	const struct mori_ep_dispatch_rank *mine;
+	struct dispatch_shared *shared;
+	uint32_t packed, unpacked; /* tokens so far; packed is all of them once none is left */
+};
+
+/* 0 without tokens. Otherwise 1, plus 1 with weights, plus 2 with scales. */
+MORI_INLINE uint32_t dispatch_parts(const struct dispatch *d)
+{
+	return d->mine->tokens
+		       ? 1 + !!d->mine->weights + 2 * (d->mine->scales || d->call->quant.kind)
+		       : 0;
+}
+
+MORI_INLINE uint32_t dispatch_header(const struct dispatch *d, uint32_t word)
+{
+	const struct mori_ep_dispatch_call *call = d->call;
+	/* Never 0. */
+	uint32_t options =
+		(call->quant.kind + 1) << 3 | call->quant.scale_format << 1 | call->by_column;
+
+	return word == MORI_EP_BATCH ? options * (DISPATCH_TOKEN_MASK + 1) | d->mine->tokens
+				     : call->row_bytes | call->dtype << DISPATCH_DTYPE_SHIFT |
+					       dispatch_parts(d) << DISPATCH_PARTS_SHIFT;
+}
+
+MORI_INLINE uint32_t dispatch_count_words(const struct dispatch *d)
+{
+	return MORI_EP_HEADER_WORDS + d->op.shape->buckets;
+}
+
+/* Where word @word of the counts for rank number @member of a group is in that group's manifest. */
+MORI_INLINE uint32_t dispatch_manifest_word(const struct dispatch *d, uint32_t member,
+					    uint32_t word)
+{
+	return word < MORI_EP_HEADER_WORDS ? word : word + member * d->op.shape->buckets;
+}
+
+/* The manifest that this rank writes for @group. */
+MORI_INLINE uint64_t dispatch_manifest_for(const struct dispatch *d, uint32_t group)
+{
+	return ep_slot_for(&d->op, d->op.shape->manifests, d->op.group, group);
+}
+
+/* @source's manifest for this rank's group. */
+MORI_INLINE MORI_GLOBAL char *dispatch_manifest_of(const struct dispatch *d, uint32_t source)
+{
+	const struct ep_call *op = &d->op;
+	uint32_t group = source / op->shape->group_ranks;
+
+	return op->shared->ctx.peers[ep_holder(op, source)] +
+	       (ep_is_mapped(op, source) ? ep_slot_for(op, op->shape->manifests, group, op->group)
+					 : ep_slot_from(op->shape->manifests, group));
+}
+
+MORI_INLINE MORI_GLOBAL struct mori_ep_entry *dispatch_entries_in(const struct dispatch *d,
+								  MORI_GLOBAL char *manifest)
+{
+	return (MORI_GLOBAL struct mori_ep_entry *)(manifest +
+						    mori_ep_manifest_entries(d->op.shape));
+}
+
+/* Writes a word of the routes, and of their kept copy. */
+MORI_INLINE void dispatch_note(const struct dispatch *d, uint64_t at, uint32_t value)
+{
+	d->mine->routes[at] = value;
+	if (d->mine->kept)
+		d->mine->kept[at] = value;
+}
+
+MORI_INLINE void dispatch_note_entry(const struct dispatch *d, uint64_t array, uint64_t index,
+				     struct mori_ep_entry entry)
+{
+	((MORI_GLOBAL struct mori_ep_entry *)(d->mine->routes + array))[index] = entry;
+	if (d->mine->kept)
+		((MORI_GLOBAL struct mori_ep_entry *)(d->mine->kept + array))[index] = entry;
+}
+
+#endif

@@ -1,0 +1,257 @@
+/*
+ * Dispatch's first step: from a rank's ids to its entries, and to its counts for every bucket.
+ *
+ * Each router, which is a block, takes a run of tokens. It tallies them, adds the tallies of the
+ * routers before it, and can then number its tokens within each bucket.
+ */
+#ifndef MORI_KERNELS_EP_ROUTE_H
+#define MORI_KERNELS_EP_ROUTE_H
+
+#include "kernels/ep/dispatch_state.h"
+
+/* Marks a slot whose bucket another slot of the token has too. */
+#define ROUTE_REPEATED 0x80000000u
+#define ROUTE_MAX_TILE 256
+
+MORI_INLINE struct route route_of(const struct dispatch *d)
+{
+	struct route route;
+
+	route.buckets = d->op.link->ranks * d->op.shape->buckets;
+	route.tile = MORI_MIN(MORI_MIN(EP_TILE / d->op.shape->top_k, ROUTE_MAX_TILE),
+			      MORI_EP_MAX_BUCKETS / route.buckets * 32);
+	route.words = mori_divide_up(route.tile, 32);
+	route.tiles =
+		d->mine->tokens > route.tile ? mori_divide_up(d->mine->tokens, route.tile) : 1;
+	route.routers = MORI_MIN(MORI_MIN(route.tiles, d->op.self.blocks), MORI_EP_MAX_ROUTERS);
+	return route;
+}
+
+/* Only ranks that were masked before this call are left out, so that all routers agree. */
+MORI_INLINE uint32_t route_bucket_of(const struct dispatch *d, uint32_t id, bool reports)
+{
+	const struct ep_call *op = &d->op;
+	uint32_t rank = id * op->shape->expert_inverse >> 32;
+
+	if (id >= op->link->ranks * op->shape->local_experts) {
+		if (reports && id != (uint32_t)-1)
+			mori_atomic_add(&ep_control(op)->bad_ids, 1);
+		return MORI_EP_NOWHERE;
+	}
+	if (op->mask_changes && ep_mask_of(op, rank) & EP_ANNOUNCED)
+		return MORI_EP_NOWHERE;
+	return op->shape->layout == MORI_EP_FLAT ? rank : id;
+}
+
+/* Finds the buckets of @count tokens from @first on. Ends in a barrier. */
+MORI_INLINE void route_mark(const struct dispatch *d, const struct route *route, uint32_t first,
+			    uint32_t count, bool first_time)
+{
+	struct route_shared *shared = &d->shared->route;
+	uint32_t top_k = d->op.shape->top_k;
+
+	mori_block_sync();
+	EP_EACH(&d->op, i, route->buckets * route->words)
+		shared->members[i] = 0;
+	mori_block_sync();
+	EP_EACH(&d->op, i, count * top_k) {
+		uint32_t id = d->mine->ids[first * top_k + i], token = i / top_k;
+		uint32_t bucket = route_bucket_of(d, id, first_time), bit = 1u << token % 32;
+
+		if (bucket != MORI_EP_NOWHERE &&
+		    mori_shared_or(&shared->members[bucket * route->words + token / 32], bit) & bit)
+			bucket |= ROUTE_REPEATED;
+		shared->buckets[i] = bucket;
+		if (d->mine->kept && first_time)
+			d->mine->kept[d->op.shape->routes.ids + first * top_k + i] = id;
+	}
+	mori_block_sync();
+}
+
+/* How many of the tile's first @count tokens go to @bucket. */
+MORI_INLINE uint32_t route_members(const struct dispatch *d, const struct route *route,
+				   uint32_t bucket, uint32_t count)
+{
+	const uint32_t *members = &d->shared->route.members[bucket * route->words];
+	uint32_t found =
+		count % 32 ? __builtin_popcount(members[count / 32] << (32 - count % 32)) : 0;
+
+	MORI_NO_UNROLL
+	for (uint32_t word = 0; word < count / 32; word++)
+		found += __builtin_popcount(members[word]);
+	return found;
+}
+
+/* What is queued for a masked peer may still be sent, so its slots are never written again. */
+MORI_INLINE bool route_may_write(const struct dispatch *d, uint32_t group)
+{
+	return d->op.shape->groups == 1 ||
+	       !ep_is_silent(&d->op, ep_rank_of(ep_rail(&d->op), group));
+}
+
+MORI_INLINE MORI_GLOBAL struct mori_ep_entry *route_entries_for(const struct dispatch *d,
+								uint32_t group)
+{
+	return dispatch_entries_in(d, d->op.link->heap + dispatch_manifest_for(d, group));
+}
+
+/* Writes the entry of slot @i of the tile, in its place among the token's entries. */
+MORI_INLINE void route_write_entry(const struct dispatch *d, const struct route *route,
+				   uint32_t first, uint32_t i)
+{
+	const struct mori_ep_shape *shape = d->op.shape;
+	uint32_t member = i / shape->top_k, slot = i % shape->top_k, token = first + member;
+	const uint32_t *buckets = &d->shared->route.buckets[i - slot];
+	uint32_t bucket = buckets[slot], group_buckets = shape->group_ranks * shape->buckets;
+	uint32_t group = shape->groups > 1 ? bucket / group_buckets : 0;
+	uint32_t distinct = 0, before = 0, before_group = 0;
+	bool weighted = shape->layout != MORI_EP_FLAT && d->mine->weights;
+	struct mori_ep_entry entry = { MORI_EP_NOWHERE, weighted ? 0.0f : 1.0f };
+
+	for (uint32_t other = 0; other < shape->top_k; other++) {
+		distinct += buckets[other] < ROUTE_REPEATED;
+		before += buckets[other] < bucket;
+		before_group += buckets[other] < group * group_buckets;
+	}
+	if (slot >= distinct && slot < shape->fanout)
+		dispatch_note_entry(d, shape->routes.entries, token * shape->fanout + slot, entry);
+	if (bucket >= ROUTE_REPEATED)
+		return;
+	MORI_NO_UNROLL
+	for (uint32_t other = 0; weighted && other < shape->top_k; other++)
+		if ((buckets[other] & ~ROUTE_REPEATED) == bucket)
+			entry.weight += d->mine->weights[token * shape->top_k + other];
+	entry.place = (bucket << shape->token_bits) + d->shared->route.next[bucket] +
+		      route_members(d, route, bucket, member);
+	dispatch_note_entry(d, shape->routes.entries, token * shape->fanout + before, entry);
+	if (!shape->pushes && route_may_write(d, group))
+		route_entries_for(d, group)[token * shape->group_fanout + before - before_group] =
+			entry;
+}
+
+MORI_INLINE void route_write_tile(const struct dispatch *d, const struct route *route,
+				  uint32_t first, uint32_t count)
+{
+	const struct mori_ep_shape *shape = d->op.shape;
+	uint32_t entries = count * shape->group_fanout;
+
+	EP_EACH(&d->op, i, shape->pushes ? 0 : shape->groups * entries)
+		if (route_may_write(d, i / entries))
+			route_entries_for(d,
+					  i / entries)[first * shape->group_fanout + i % entries] =
+				(struct mori_ep_entry){ MORI_EP_NOWHERE, 0 };
+	mori_block_sync();
+	EP_EACH(&d->op, i, count * shape->top_k)
+		route_write_entry(d, route, first, i);
+}
+
+/* A mapped rank gets its counts as flags. The others' go in their group's manifest. */
+MORI_INLINE void route_send_counts(const struct dispatch *d)
+{
+	const struct ep_call *op = &d->op;
+	const struct route_shared *shared = &d->shared->route;
+	uint32_t words = dispatch_count_words(d), size = op->shape->group_ranks;
+
+	EP_EACH(op, i, op->link->ranks * words) {
+		uint32_t rank = i / words, word = i % words;
+		uint32_t bucket = rank * op->shape->buckets + word - MORI_EP_HEADER_WORDS;
+		uint32_t value = word < MORI_EP_HEADER_WORDS
+					 ? dispatch_header(d, word)
+					 : shared->next[bucket] + shared->tallies[bucket];
+
+		if (ep_is_mapped(op, rank) && !ep_is_silent(op, rank))
+			mori_flag_store(
+				&ep_flags_on(
+					op, rank,
+					op->shape->flags.counts)[op->link->rank * words + word],
+				ep_flag(op, value));
+		else if (!ep_is_mapped(op, rank) && route_may_write(d, rank / size) &&
+			 (word >= MORI_EP_HEADER_WORDS || rank % size == 0))
+			((MORI_GLOBAL uint32_t *)(op->link->heap +
+						  dispatch_manifest_for(d, rank / size)))
+				[dispatch_manifest_word(d, rank % size, word)] = value;
+	}
+}
+
+/* Sets this router's flag in @array, after the whole block's stores. */
+MORI_INLINE void route_publish(const struct ep_call *op, uint64_t array)
+{
+	mori_wave_drain();
+	mori_block_sync();
+	if (op->self.index == 0)
+		mori_flag_publish_locally(&ep_flags(op, array)[op->self.block], ep_flag(op, 0));
+}
+
+/* A wait for the flags in @array of the first @routers. */
+MORI_INLINE struct ep_wait route_wait(const struct ep_call *op, uint64_t array, uint32_t routers)
+{
+	struct ep_wait wait =
+		ep_wait_for_words(op, EP_GRANTS, MORI_PHASE_DISPATCH_COUNTS,
+				  (struct ep_team){ op->link->rank, 0, routers }, array, 1);
+
+	wait.payloads = MORI_EP_NOWHERE;
+	return wait;
+}
+
+/* Goes through the router's tiles. The first pass tallies them, and the second writes entries. */
+MORI_INLINE void route_pass(const struct dispatch *d, bool writes)
+{
+	const struct route *route = &d->shared->routing;
+	uint32_t *sums = writes ? d->shared->route.next : d->shared->route.tallies;
+	uint32_t begin = mori_share(route->tiles, d->op.self.block, route->routers);
+	uint32_t end = mori_share(route->tiles, d->op.self.block + 1, route->routers);
+
+	MORI_NO_UNROLL
+	for (uint32_t tile = begin; tile < end; tile++) {
+		uint32_t first = tile * route->tile;
+		uint32_t count = MORI_MIN(route->tile, d->mine->tokens - first);
+
+		if (!writes || end - begin > 1)
+			route_mark(d, route, first, count, !writes);
+		if (writes)
+			route_write_tile(d, route, first, count);
+		if (writes && tile + 1 == end)
+			break;
+		mori_block_sync();
+		EP_EACH(&d->op, bucket, route->buckets)
+			sums[bucket] += route_members(d, route, bucket, count);
+	}
+}
+
+MORI_INLINE MORI_GLOBAL uint32_t *route_tallies(const struct ep_call *op)
+{
+	return (MORI_GLOBAL uint32_t *)(op->link->heap + op->shape->tallies);
+}
+
+MORI_INLINE void dispatch_tally(const struct dispatch *d)
+{
+	const struct ep_call *op = &d->op;
+	struct route_shared *shared = &d->shared->route;
+	uint32_t buckets = d->shared->routing.buckets;
+
+	EP_EACH(op, bucket, buckets)
+		shared->tallies[bucket] = shared->next[bucket] = 0;
+	route_pass(d, false);
+	if (op->self.block + 1 == d->shared->routing.routers)
+		return;
+	EP_EACH(op, bucket, buckets)
+		route_tallies(op)[op->self.block * buckets + bucket] = shared->tallies[bucket];
+	route_publish(op, op->shape->flags.tallied);
+}
+
+/* Once the routers before this one have tallied. The last then has the rank's counts. */
+MORI_INLINE void dispatch_route(const struct dispatch *d)
+{
+	const struct ep_call *op = &d->op;
+	uint32_t buckets = d->shared->routing.buckets;
+
+	EP_EACH(op, i, op->self.block * buckets)
+		mori_shared_add(&d->shared->route.next[i % buckets], route_tallies(op)[i]);
+	mori_block_sync();
+	if (op->self.block + 1 == d->shared->routing.routers)
+		route_send_counts(d);
+	route_pass(d, true);
+	route_publish(op, op->shape->flags.routed);
+}
+
+#endif
