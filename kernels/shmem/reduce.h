@@ -41,10 +41,20 @@ MORI_INLINE void reduce_slice(enum mori_row_format format, const struct mori_shm
 	}
 }
 
+/* Shows the compiler that there is one node, so that the waits have no code for the network. */
+MORI_INLINE struct mori_link reduce_link(const struct mori_shmem_launch *launch)
+{
+	struct mori_link link = launch->view.link;
+
+	link.port = 0;
+	link.node_ranks = link.ranks;
+	return link;
+}
+
 MORI_INLINE void reduce_finish(const struct mori_shmem_launch *launch, uint64_t flag,
 			       struct mori_thread self, struct mori_block_ctx *ctx)
 {
-	const struct mori_link *link = &launch->view.link;
+	const struct mori_link one_node = reduce_link(launch), *link = &one_node;
 
 	if (mori_block_ok(ctx)) {
 		if (self.index == 0)
@@ -64,7 +74,7 @@ MORI_INLINE void reduce_finish(const struct mori_shmem_launch *launch, uint64_t 
 MORI_INLINE void shmem_all_reduce(const struct mori_shmem_launch *launch, struct mori_thread self,
 				  struct reduce_shared *shared)
 {
-	const struct mori_link *link = &launch->view.link;
+	const struct mori_link one_node = reduce_link(launch), *link = &one_node;
 	MORI_GLOBAL struct mori_shmem_control *control =
 		(MORI_GLOBAL struct mori_shmem_control *)link->heap;
 	struct mori_block_ctx *ctx = &shared->ctx;
