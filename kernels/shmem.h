@@ -7,6 +7,7 @@
 #ifndef MORI_KERNELS_SHMEM_H
 #define MORI_KERNELS_SHMEM_H
 
+#include "kernels/comm/team.h"
 #include "kernels/shmem/net.h"
 
 /** mori_dev_view() - this thread's copy of what mori_shmem_device_view() points to */

@@ -4,6 +4,7 @@
  * Puts to a peer land in any order. A signal lands after the puts that its thread made before it,
  * and after those of threads that a barrier separates from it. Calls return before they take
  * effect, so a put's source is free only once the peer has answered, or after a flush.
+ * mori_channel_flush() waits, so it is in net_wait.h.
  */
 #ifndef MORI_KERNELS_COMM_CHANNEL_H
 #define MORI_KERNELS_COMM_CHANNEL_H

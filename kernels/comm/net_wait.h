@@ -1,9 +1,10 @@
 /*
- * Waiting when the job spans nodes.
+ * Waiting for a peer's flag or for the proxy. Dispatch and combine have a wait of their own.
  *
- * A rank receives flags only from its neighbours: the ranks of its node and of its rail. A late
- * neighbour may itself be blocked on the rank at fault. So a rank that has waited half its timeout
- * sends keepalives. Its neighbours extend their timeouts, which gives it time to name that rank.
+ * Across nodes, a rank receives flags only from its neighbours: the ranks of its node and of its
+ * rail. A late neighbour may itself be blocked on the rank at fault. So a rank that has waited half
+ * its timeout sends keepalives. Its neighbours extend their timeouts, which gives it time to name
+ * that rank.
  */
 #ifndef MORI_KERNELS_COMM_NET_WAIT_H
 #define MORI_KERNELS_COMM_NET_WAIT_H
@@ -16,9 +17,7 @@ struct mori_awaited {
 	uint64_t value;
 	uint32_t peer;
 	enum mori_phase phase;
-	/* For tracing: the block's context, and mori_block_waits_from(). */
-	const struct mori_block_ctx *ctx;
-	uint64_t since;
+	bool traced; /* the time of the last failed poll is wanted */
 };
 
 MORI_INLINE void mori_net_notify_neighbours(const struct mori_link *link, uint64_t word,
@@ -64,12 +63,6 @@ MORI_INLINE uint64_t mori_keepalive_of(const struct mori_link *link, uint32_t pe
 	return link->port ? mori_flag_load(&mori_port_of(link)->keepalives[peer]) : 0;
 }
 
-/* Whether @peer's process has ended, or its connection has failed. */
-MORI_INLINE bool mori_net_is_lost(const struct mori_link *link, uint32_t peer)
-{
-	return mori_peer_state(link, peer) != MORI_PEER_UP;
-}
-
 /* Lost peers that were dropped for missing a deadline. They are reported as late. */
 MORI_INLINE uint64_t mori_late_word(const struct mori_link *link, uint32_t word)
 {
@@ -80,7 +73,7 @@ MORI_INLINE struct mori_fault mori_wait_fault(const struct mori_link *link,
 					      const struct mori_awaited *awaited, uint64_t seen)
 {
 	uint32_t peer = awaited->peer;
-	bool lost = mori_net_is_lost(link, peer) &&
+	bool lost = mori_peer_state(link, peer) != MORI_PEER_UP &&
 		    !(mori_late_word(link, peer / 64) & mori_rank_bit(peer));
 
 	return (struct mori_fault){ lost ? MORI_FAULT_LOST : MORI_FAULT_TIMEOUT,
@@ -121,10 +114,13 @@ enum mori_arrival {
 	MORI_OVERDUE, /* the peer is late or lost, and no other fault is known */
 };
 
-/* Polls until the flag reaches the value. Compares by difference, so the call count may wrap. */
-MORI_INLINE enum mori_arrival mori_net_poll_flag(const struct mori_link *link,
-						 const struct mori_awaited *awaited, uint64_t *seen,
-						 uint64_t *missed)
+/*
+ * Polls until the flag reaches the value. Compares by difference, so the call count may wrap.
+ * @missed is timed inside the loop, since a wave leaves it only with its slowest lane.
+ */
+MORI_INLINE enum mori_arrival mori_poll_flag(const struct mori_link *link,
+					     const struct mori_awaited *awaited, uint64_t *seen,
+					     uint64_t *missed)
 {
 	bool lost = false, sent_keepalive = false, extended = false;
 	uint64_t start = 0, old_keepalive = 0;
@@ -137,7 +133,7 @@ MORI_INLINE enum mori_arrival mori_net_poll_flag(const struct mori_link *link,
 			mori_acquire();
 			return MORI_ARRIVED;
 		}
-		if (awaited->since)
+		if (awaited->traced)
 			*missed = mori_clock();
 		mori_channel_progress(link, polls);
 		state = mori_backoff(link, polls, &start);
@@ -148,7 +144,7 @@ MORI_INLINE enum mori_arrival mori_net_poll_flag(const struct mori_link *link,
 		/* Set at the previous check, so the peer's last flags have been read since. */
 		if (lost)
 			return MORI_OVERDUE;
-		lost = mori_net_is_lost(link, awaited->peer);
+		lost = mori_peer_state(link, awaited->peer) != MORI_PEER_UP;
 		if (polls == MORI_POLLS_PER_CHECK)
 			old_keepalive = mori_keepalive_of(link, awaited->peer);
 		if (link->port && !sent_keepalive && mori_clock() - start > link->timeout / 2) {
@@ -165,27 +161,6 @@ MORI_INLINE enum mori_arrival mori_net_poll_flag(const struct mori_link *link,
 	}
 }
 
-/* Like mori_net_wait(), where the peer relays for the flag's @writer, which the trace names. */
-MORI_APART bool mori_net_wait_via(const struct mori_link *link, struct mori_awaited awaited,
-				  uint32_t writer, uint64_t *seen)
-{
-	uint64_t missed = 0;
-	enum mori_arrival arrival = mori_net_poll_flag(link, &awaited, seen, &missed);
-
-	if (missed && writer != link->rank)
-		mori_trace_wait(&awaited.ctx->tracer, awaited.phase, writer, awaited.since, missed);
-	if (arrival == MORI_OVERDUE)
-		mori_net_fail_wait(link, &awaited, *seen);
-	return arrival == MORI_ARRIVED;
-}
-
-/* Returns false, with the sticky status set, unless the flag arrives. */
-MORI_INLINE bool mori_net_wait(const struct mori_link *link, struct mori_awaited awaited,
-			       uint64_t *seen)
-{
-	return mori_net_wait_via(link, awaited, awaited.peer, seen);
-}
-
 /*
  * Waits for timed commands to @peer. @done is what mori_ring_post() returned for the last.
  *
@@ -197,7 +172,7 @@ MORI_APART bool mori_ring_finish(const struct mori_link *link, uint64_t done, ui
 {
 	MORI_GLOBAL struct mori_ring_port *port = mori_port_of(link);
 	struct mori_awaited awaited = { &port->ring->peer_done[peer], done, peer,
-					MORI_PHASE_NETWORK,	      0,    0 };
+					MORI_PHASE_NETWORK, false };
 	bool lost = false, sent_keepalive = false, abandoned = false;
 	uint64_t start = mori_clock();
 
@@ -215,7 +190,7 @@ MORI_APART bool mori_ring_finish(const struct mori_link *link, uint64_t done, ui
 		mori_pause(polls);
 		if (polls % MORI_POLLS_PER_CHECK)
 			continue;
-		lost = mori_net_is_lost(link, peer);
+		lost = mori_peer_state(link, peer) != MORI_PEER_UP;
 		waited = mori_clock() - start;
 		if (abandoned && !lost && waited > port->expiry) {
 			awaited.phase = MORI_PHASE_PROXY;
@@ -246,102 +221,6 @@ MORI_INLINE bool mori_channel_flush(const struct mori_link *link, uint32_t peer)
 		       link,
 		       mori_ring_post(link, MORI_RING_FLUSH | MORI_RING_TIMED, peer, 0, 0, 0, 0),
 		       peer);
-}
-
-enum mori_team {
-	MORI_OWN_NODE,
-	MORI_OWN_RAIL
-};
-
-/* On one node, a rank has no rail. */
-MORI_INLINE uint32_t mori_teams(const struct mori_link *link)
-{
-	return link->port ? 2 : 1;
-}
-
-MORI_INLINE uint32_t mori_team_size(const struct mori_link *link, enum mori_team team)
-{
-	return team == MORI_OWN_NODE ? link->node_ranks : mori_nodes(link);
-}
-
-MORI_INLINE uint32_t mori_team_peer(const struct mori_link *link, enum mori_team team,
-				    uint32_t index)
-{
-	return team == MORI_OWN_NODE ? mori_node_peer(link, index) : mori_rail_peer(link, index);
-}
-
-/* Sets this rank's entry of the array at heap offset @flags, on every rank of a team. */
-MORI_APART void mori_team_signal(const struct mori_link *link, enum mori_team team, uint64_t flags,
-				 uint64_t value, struct mori_thread self)
-{
-	for (uint32_t i = self.index; i < mori_team_size(link, team); i += self.threads)
-		mori_channel_signal(link, mori_team_peer(link, team, i),
-				    flags + link->rank * sizeof(uint64_t), value);
-}
-
-/* Fails the rank if a flag at the epoch of @value differs from @value under @mask. */
-MORI_INLINE bool mori_net_agrees(const struct mori_link *link, uint32_t peer, uint64_t value,
-				 uint64_t seen, uint32_t mask, enum mori_phase phase)
-{
-	if (seen >> 32 != value >> 32 || !((seen ^ value) & mask))
-		return true;
-	mori_fail(link,
-		  (struct mori_fault){ MORI_FAULT_MISMATCH, phase, (int32_t)link->rank,
-				       (int32_t)peer, value & mask, seen & mask },
-		  true);
-	return false;
-}
-
-/* A timeout names every rank of the team that has not set its entry of @flags. */
-MORI_INLINE void mori_team_fail(const struct mori_link *link, enum mori_team team,
-				MORI_GLOBAL uint64_t *flags, struct mori_fault fault)
-{
-	if (!mori_fail_claim(link, fault))
-		return;
-	MORI_NO_UNROLL
-	for (uint32_t i = 0; fault.code == MORI_FAULT_TIMEOUT && i < mori_team_size(link, team);
-	     i++) {
-		uint32_t peer = mori_team_peer(link, team, i);
-
-		if (!mori_flag_reached(mori_flag_load(&flags[peer]), fault.expected))
-			mori_fail_add_missing(link, peer);
-	}
-	mori_wait_publish(link, fault);
-}
-
-/*
- * Waits until the entry of the team's rank number @index reaches the epoch of @value. At that epoch
- * it must carry the same payload. @since is as in struct mori_awaited. False if this rank has
- * failed.
- */
-MORI_INLINE bool mori_team_wait_one(const struct mori_block_ctx *ctx, const struct mori_link *link,
-				    enum mori_team team, uint32_t index, uint64_t flags,
-				    uint64_t value, enum mori_phase phase, uint64_t since)
-{
-	MORI_GLOBAL uint64_t *own = (MORI_GLOBAL uint64_t *)(link->heap + flags);
-	uint32_t peer = mori_team_peer(link, team, index);
-	struct mori_awaited awaited = { &own[peer], value >> 32 << 32, peer, phase, ctx, since };
-	uint64_t seen, missed = 0;
-	enum mori_arrival arrival = mori_net_poll_flag(link, &awaited, &seen, &missed);
-
-	if (missed && peer != link->rank)
-		mori_trace_wait(&ctx->tracer, phase, peer, since, missed);
-	if (arrival == MORI_OVERDUE)
-		mori_team_fail(link, team, own, mori_wait_fault(link, &awaited, seen));
-	return arrival == MORI_ARRIVED && mori_net_agrees(link, peer, value, seen, ~0u, phase);
-}
-
-/* The block waits for the whole team. Ends in a barrier. */
-MORI_APART bool mori_team_wait(struct mori_block_ctx *ctx, const struct mori_link *link,
-			       enum mori_team team, uint64_t flags, uint64_t value,
-			       enum mori_phase phase, struct mori_thread self)
-{
-	uint64_t since = mori_block_waits_from(ctx);
-
-	for (uint32_t i = self.index; i < mori_team_size(link, team); i += self.threads)
-		if (!mori_team_wait_one(ctx, link, team, i, flags, value, phase, since))
-			mori_block_fail(ctx);
-	return mori_block_ok(ctx);
 }
 
 #endif

@@ -1,5 +1,5 @@
 /*
- * Waiting for peers, with a deadline, and failing so that the host and the peers learn why.
+ * What every wait is made of: flags, a deadline, and failing so that the host and peers learn why.
  *
  * A flag has one writer and is never cleared. Its high half counts that writer's calls, and its low
  * half carries a payload.
@@ -148,79 +148,10 @@ MORI_INLINE enum mori_wait_state mori_backoff(const struct mori_link *link, uint
 	return now - *start > link->timeout ? MORI_TIMED_OUT : MORI_KEEP_WAITING;
 }
 
-/*
- * With @timed, @missed becomes the time of the last failed poll. A clock read after the loop would
- * time the slowest lane's peer, since a wave leaves the loop together.
- */
-MORI_INLINE bool mori_wait_timed(const struct mori_link *link, MORI_GLOBAL uint64_t *flags,
-				 uint32_t stride, uint32_t peer, uint32_t epoch,
-				 enum mori_phase phase, uint64_t *seen, bool timed,
-				 uint64_t *missed)
-{
-	enum mori_wait_state state = MORI_KEEP_WAITING;
-	struct mori_fault fault;
-	uint64_t start = 0;
-	bool dead = false;
-
-	for (uint32_t polls = 1; state == MORI_KEEP_WAITING; polls++) {
-		*seen = mori_flag_load(&flags[peer * stride]);
-		if (mori_flag_reached(*seen, epoch)) {
-			mori_acquire();
-			return true;
-		}
-		state = mori_backoff(link, polls, &start);
-		if (timed)
-			*missed = mori_clock();
-		if (polls % MORI_POLLS_PER_CHECK)
-			continue;
-		/* Set at the previous check, so the peer's last flags have been read since. */
-		if (dead)
-			break;
-		dead = mori_rank_set_poll(&link->report->ended, peer);
-	}
-	fault = (struct mori_fault){ dead ? MORI_FAULT_LOST : MORI_FAULT_TIMEOUT,
-				     phase,
-				     link->rank,
-				     peer,
-				     epoch,
-				     *seen >> 32 };
-	if (state == MORI_ALREADY_FAILED || !mori_fail_claim(link, fault))
-		return false;
-	MORI_NO_UNROLL
-	for (uint32_t rank = 0; !dead && rank < link->ranks; rank++)
-		if (!mori_flag_reached(mori_flag_load(&flags[rank * stride]), epoch))
-			mori_fail_add_missing(link, rank);
-	mori_fail_publish(link, fault, true);
-	return false;
-}
-
-/* Wait until flags[@peer * @stride] reaches @epoch, and give it in @seen. False on failure. */
-MORI_INLINE bool mori_wait_peer(const struct mori_link *link, MORI_GLOBAL uint64_t *flags,
-				uint32_t stride, uint32_t peer, uint32_t epoch,
-				enum mori_phase phase, uint64_t *seen)
-{
-	return mori_wait_timed(link, flags, stride, peer, epoch, phase, seen, false, 0);
-}
-
 /* When this block's waits begin, or 0 if they do not go in a trace. */
 MORI_INLINE uint64_t mori_block_waits_from(const struct mori_block_ctx *ctx)
 {
 	return mori_trace_is_on(&ctx->tracer) && ctx->traces_waits ? mori_clock() : 0;
-}
-
-/* The same as mori_wait_peer(), and a peer that is late is traced, unless @since is 0. */
-MORI_INLINE bool mori_block_wait_peer(const struct mori_block_ctx *ctx,
-				      const struct mori_link *link, MORI_GLOBAL uint64_t *flags,
-				      uint32_t stride, uint32_t peer, uint32_t epoch,
-				      enum mori_phase phase, uint64_t *seen, uint64_t since)
-{
-	uint64_t missed = 0;
-	bool arrived =
-		mori_wait_timed(link, flags, stride, peer, epoch, phase, seen, since, &missed);
-
-	if (missed && peer != link->rank)
-		mori_trace_wait(&ctx->tracer, phase, peer, since, missed);
-	return arrived;
 }
 
 /* @calls counts the finished calls of this kind. A barrier must follow. */
@@ -254,49 +185,6 @@ MORI_INLINE bool mori_block_ok(struct mori_block_ctx *ctx)
 	ok = !ctx->failed;
 	mori_block_sync();
 	return ok;
-}
-
-/* Set this rank's entry of the array of flags at heap offset @flags, on every rank. */
-MORI_INLINE void mori_block_signal(const struct mori_block_ctx *ctx, const struct mori_link *link,
-				   uint64_t flags, uint64_t value, bool publish,
-				   struct mori_thread self)
-{
-	for (uint32_t peer = self.index; peer < link->ranks; peer += self.threads) {
-		MORI_GLOBAL uint64_t *flag =
-			(MORI_GLOBAL uint64_t *)(ctx->peers[peer] + flags) + link->rank;
-
-		if (publish)
-			mori_flag_publish(flag, value);
-		else
-			mori_flag_store(flag, value);
-	}
-}
-
-/*
- * Waits until every rank's entry reaches the epoch of @value. An entry at that epoch must carry the
- * same payload, unless the payload is 0. Ends in a barrier.
- */
-MORI_INLINE bool mori_block_wait(struct mori_block_ctx *ctx, const struct mori_link *link,
-				 uint64_t flags, uint64_t value, enum mori_phase phase,
-				 struct mori_thread self)
-{
-	uint64_t since = mori_block_waits_from(ctx);
-
-	for (uint32_t peer = self.index; peer < link->ranks; peer += self.threads) {
-		uint64_t seen;
-
-		if (!mori_block_wait_peer(ctx, link, (MORI_GLOBAL uint64_t *)(link->heap + flags),
-					  1, peer, value >> 32, phase, &seen, since)) {
-			mori_block_fail(ctx);
-		} else if ((uint32_t)value && seen >> 32 == value >> 32 && seen != value) {
-			mori_fail(link,
-				  (struct mori_fault){ MORI_FAULT_MISMATCH, phase, link->rank, peer,
-						       (uint32_t)value, (uint32_t)seen },
-				  true);
-			mori_block_fail(ctx);
-		}
-	}
-	return mori_block_ok(ctx);
 }
 
 /*

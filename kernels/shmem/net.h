@@ -226,14 +226,10 @@ MORI_INLINE uint32_t mori_proxied_first_dropped(const struct mori_link *link)
 MORI_INLINE void mori_proxied_quiet(const struct mori_link *link)
 {
 	MORI_GLOBAL struct mori_ring_port *port = mori_port_of(link);
-	struct mori_awaited awaited = { &port->ring->done,
-					mori_atomic_add(&port->tickets, 0),
-					link->rank,
-					MORI_PHASE_PROXY,
-					0,
-					0 };
+	struct mori_awaited awaited = { &port->ring->done, mori_atomic_add(&port->tickets, 0),
+					link->rank, MORI_PHASE_PROXY, false };
 	uint64_t seen, missed;
-	enum mori_arrival arrival = mori_net_poll_flag(link, &awaited, &seen, &missed);
+	enum mori_arrival arrival = mori_poll_flag(link, &awaited, &seen, &missed);
 	uint32_t dropped = mori_proxied_first_dropped(link);
 
 	if (arrival == MORI_GAVE_UP || (arrival == MORI_ARRIVED && dropped == link->ranks))

@@ -1,5 +1,5 @@
 /* Each way of handing data over, alone in a kernel, for assembly.py to read. */
-#include "kernels/comm/wait.h"
+#include "kernels/comm/net_wait.h"
 
 struct probe {
 	struct mori_link link;
@@ -32,9 +32,13 @@ PROBE(look)
 
 PROBE(await)
 {
-	uint64_t seen;
+	struct mori_awaited awaited = { args->flag, 1, 0, MORI_PHASE_WAIT, false };
+	struct mori_link link = args->link;
+	uint64_t seen, missed;
 
-	if (mori_wait_peer(&args->link, args->flag, 1, 0, 1, MORI_PHASE_WAIT, &seen))
+	/* The network's code has fences of its own, which could hide a missing one. */
+	link.port = 0;
+	if (mori_poll_flag(&link, &awaited, &seen, &missed) == MORI_ARRIVED)
 		args->data[1] = args->data[self.index];
 }
 
