@@ -49,6 +49,30 @@ rank_of() {
 	assert_json '.dispatch | .usec_min <= .usec and .usec <= .usec_max and .usec_min > 0' true
 }
 
+@test "bench-ep counts a row for each expert, and reads what it quantises as bf16" {
+	run --separate-stderr "${cpu[@]}" --json --routing round_robin --num-experts-per-token 3 \
+		--dispatch-quant mxfp4 --layout expert --expert-alignment 4 --quant-type fp4_blockwise
+	assert_status 0
+	assert_json '[.verified, .dispatch.bytes, .combine.bytes]' '[true,2304,9216]'
+	assert_json '.config | [.dtype, .scale_format, .scale_bytes, .expert_alignment]' '["fp4","e8m0",4,4]'
+	# 16 rows of 192 bytes read, and 48 of 48 bytes written.
+	assert_json '.dispatch.floor_usec * .copy_gbytes_per_s * 1000 | round' 5376
+}
+
+@test "bench-ep's commands take every option at once, across nodes" {
+	all=(--world-size 4 --gpu-per-node 2 --hidden-dim 256 --dispatch-quant fp8_blockwise
+		--scale-format pow2 --scale-layout columns --layout padded --expert-rows 20 --split
+		--quant-type fp4_blockwise --combine-weights --mask-late-ranks --routing repeating
+		--trace-file "$BATS_TEST_TMPDIR/trace.json")
+	export MORI_SHMEM_TRANSPORT=tcp
+	for choice in 'bench auto direct' 'stress relay relay' 'overlap direct direct' 'trace relay relay'; do
+		read -r command path taken <<<"$choice"
+		run --separate-stderr "${cpu[@]}" "${all[@]}" --json --cmd "$command" --path "$path"
+		assert_status 0
+		assert_json '[.verified, .config.layout, .network.path]' "[true,\"padded\",\"$taken\"]"
+	done
+}
+
 @test "bench-ep sweeps, and times a launch for each rank beside the single one" {
 	run --separate-stderr "${cpu[@]}" --json --cmd sweep --max-tokens 12 --launch threads --graph 0
 	assert_json '[.verified, [.rows[].tokens], .combine.launch_per_rank.usec > 0]' \

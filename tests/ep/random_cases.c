@@ -139,7 +139,8 @@ static void draw_room(struct mori_ep_plan *plan, uint64_t *luck)
 {
 	struct mori_ep_config *config = &plan->config;
 	int rows = MIN(plan->ranks * mori_ep_rank_owners(plan), config->top_k);
-	int most = BUDGET / (plan->ranks * rows * (2 * config->hidden + 400));
+	/* The reference is slow to quantise. */
+	int most = BUDGET / (plan->ranks * rows * ((plan->quant ? 6 : 2) * config->hidden + 400));
 	size_t bytes;
 
 	config->max_tokens = 1 + draw(luck, MAX(MIN(most, 700), 2));
