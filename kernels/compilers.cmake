@@ -43,7 +43,9 @@ function(mori_gpu_command compiler target out)
     list(APPEND command -Werror)
   endif()
   if(target MATCHES "^gfx")
-    list(APPEND command --target=amdgcn-amd-amdhsa -mcpu=${target} -mcode-object-version=5)
+    # That pass would hoist every step's constants out of EP's outer loop, and then spill them.
+    list(APPEND command --target=amdgcn-amd-amdhsa -mcpu=${target} -mcode-object-version=5
+                        -mllvm=-disable-machine-licm)
   else()
     # The oldest PTX that has the target and its fp8 instructions, so that old drivers accept it.
     set(ptx_sm_89 81)

@@ -6,6 +6,7 @@
  * MORI_KERNEL()           makes an entry point of a function (args, self, shared)
  * mori_block_sync()       a barrier for the block; mori_wave_sync() is one for the wave
  * mori_lane_xor()         the value of the lane whose number differs by a mask; all lanes call it
+ * mori_lane_of_four()     likewise, that of lane 0, 1, 2 or 3 in each group of four
  * mori_shared_add(), _or  atomics on the block's shared memory; they give the old value
  * mori_flag_load()        one poll of a flag; mori_acquire() follows the poll that succeeds
  * mori_flag_store()       sets a flag that vouches for none of this kernel's stores
@@ -64,6 +65,11 @@
  */
 #ifndef MORI_KEEP_HERE
 #define MORI_KEEP_HERE(word) (void)(word)
+#endif
+
+/* The same for one that is equal in all lanes of a wave, which AMD then holds only once. */
+#ifndef MORI_KEEP_UNIFORM
+#define MORI_KEEP_UNIFORM MORI_KEEP_HERE
 #endif
 
 #define MORI_MIN(a, b) ((a) < (b) ? (a) : (b))

@@ -21,12 +21,8 @@ enum mori_row_format {
 	MORI_FORMAT_BF16,
 	MORI_FORMAT_F16,
 	MORI_FORMAT_FP8,
-	MORI_FORMAT_WIRE_DIRECT, /* bf16 that travels as fp8 */
-	MORI_FORMAT_WIRE_BLOCKS, /* the same, with a scale for each MORI_SCALE_BLOCK elements */
 	MORI_FORMATS,
 };
-
-#define MORI_SCALE_BLOCK 128
 
 enum mori_fault_code {
 	MORI_FAULT_NONE,

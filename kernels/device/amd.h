@@ -10,6 +10,7 @@
 
 #define MORI_LANES 64
 #define MORI_KEEP_HERE(word) __asm__ volatile("" : "+v"(word))
+#define MORI_KEEP_UNIFORM(word) ((word) = __builtin_amdgcn_readfirstlane(word))
 #define MORI_ENTRY __attribute__((amdgpu_kernel, visibility("protected")))
 
 MORI_INLINE struct mori_thread mori_this_thread(void)
@@ -37,11 +38,37 @@ MORI_INLINE void mori_wave_sync(void)
 	__builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "wavefront");
 }
 
+/* A pattern in the instruction needs no register for the other lane's number. */
 MORI_INLINE uint32_t mori_lane_xor(uint32_t value, unsigned mask)
 {
 	unsigned lane = __builtin_amdgcn_workitem_id_x() % MORI_LANES;
 
-	return __builtin_amdgcn_ds_bpermute((lane ^ mask) * 4, value);
+	switch (__builtin_constant_p(mask) ? mask : 0) {
+	case 1:
+		return __builtin_amdgcn_ds_swizzle(value, 1 << 10 | 0x1f);
+	case 2:
+		return __builtin_amdgcn_ds_swizzle(value, 2 << 10 | 0x1f);
+	case 4:
+		return __builtin_amdgcn_ds_swizzle(value, 4 << 10 | 0x1f);
+	case 8:
+		return __builtin_amdgcn_ds_swizzle(value, 8 << 10 | 0x1f);
+	default:
+		return __builtin_amdgcn_ds_bpermute((lane ^ mask) * 4, value);
+	}
+}
+
+MORI_INLINE uint32_t mori_lane_of_four(uint32_t value, unsigned which)
+{
+	switch (which) {
+	case 0:
+		return __builtin_amdgcn_ds_swizzle(value, 0 << 5 | 0x1c);
+	case 1:
+		return __builtin_amdgcn_ds_swizzle(value, 1 << 5 | 0x1c);
+	case 2:
+		return __builtin_amdgcn_ds_swizzle(value, 2 << 5 | 0x1c);
+	default:
+		return __builtin_amdgcn_ds_swizzle(value, 3 << 5 | 0x1c);
+	}
 }
 
 MORI_INLINE uint32_t mori_shared_add(uint32_t *word, uint32_t value)

@@ -51,6 +51,11 @@ MORI_INLINE uint32_t mori_lane_xor(uint32_t value, unsigned mask __attribute__((
 	return value;
 }
 
+MORI_INLINE uint32_t mori_lane_of_four(uint32_t value, unsigned which __attribute__((unused)))
+{
+	return value;
+}
+
 MORI_INLINE uint32_t mori_shared_add(uint32_t *word, uint32_t value)
 {
 	return (*word += value) - value;

@@ -10,6 +10,8 @@
 #define MORI_REGISTER(clang, nvcc) __nvvm_read_ptx_sreg_##clang()
 #define __syncwarp __nvvm_bar_warp_sync
 #define __shfl_xor_sync(lanes, value, mask) __nvvm_shfl_sync_bfly_i32(lanes, value, mask, 31)
+#define __shfl_sync(lanes, value, lane, width)                                                     \
+	__nvvm_shfl_sync_idx_i32(lanes, value, lane, (32 - (width)) << 8 | 31)
 #define atomicAdd(word, value) __nvvm_atom_add_gen_i((int *)(word), value)
 #define atomicOr(word, value) __nvvm_atom_or_gen_i((int *)(word), value)
 #endif
@@ -39,6 +41,11 @@ MORI_INLINE void mori_wave_sync(void)
 MORI_INLINE uint32_t mori_lane_xor(uint32_t value, unsigned mask)
 {
 	return __shfl_xor_sync(~0u, value, mask);
+}
+
+MORI_INLINE uint32_t mori_lane_of_four(uint32_t value, unsigned which)
+{
+	return __shfl_sync(~0u, value, which, 4);
 }
 
 MORI_INLINE uint32_t mori_shared_add(uint32_t *word, uint32_t value)

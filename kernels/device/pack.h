@@ -33,10 +33,10 @@ MORI_INLINE mori_pack mori_load(MORI_GLOBAL const char *from)
 	return *(MORI_GLOBAL const mori_stored_pack *)from;
 }
 
-MORI_INLINE float mori_load_float(MORI_GLOBAL const char *from)
+MORI_INLINE uint32_t mori_load_32(MORI_GLOBAL const char *from)
 {
 	MORI_ASSUME_GLOBAL(from);
-	return *(MORI_GLOBAL const float *)from;
+	return *(MORI_GLOBAL const uint32_t *)from;
 }
 
 MORI_INLINE void mori_store(MORI_GLOBAL char *to, mori_pack pack)

@@ -200,7 +200,6 @@ MORI_INLINE mori_pack mori_encode_bf16(const mori_floats *part)
 #endif
 }
 
-/* On the wire formats, each word of @pack holds two fp8 codes in its low half. */
 MORI_INLINE mori_floats mori_decode(enum mori_row_format format, bool fnuz, mori_pack pack,
 				    unsigned part)
 {
@@ -216,7 +215,6 @@ MORI_INLINE mori_floats mori_decode(enum mori_row_format format, bool fnuz, mori
 	}
 }
 
-/* The wire formats come out as the bf16 that they stand for. */
 MORI_INLINE mori_pack mori_encode(enum mori_row_format format, bool fnuz,
 				  const struct mori_values *values)
 {

@@ -43,7 +43,7 @@ MORI_INLINE struct mori_quant mori_quant_here(struct mori_quant quant)
 {
 	uint32_t word = quant.kind | quant.scale_format << 8 | quant.fnuz << 16;
 
-	MORI_KEEP_HERE(word);
+	MORI_KEEP_UNIFORM(word);
 	return (struct mori_quant){ (uint8_t)word, (uint8_t)(word >> 8), (uint8_t)(word >> 16), 0 };
 }
 
@@ -64,12 +64,6 @@ MORI_INLINE void mori_step_begin(struct mori_step *step, uint32_t begin, uint32_
 MORI_INLINE uint32_t mori_step_at(const struct mori_step *step, unsigned pack)
 {
 	return step->start + pack * MORI_WAVE_BYTES + step->lane * MORI_PACK_BYTES;
-}
-
-/* The value of lane @which among the four that @lane is one of. All lanes call it. */
-MORI_INLINE float mori_lane_of_four(float value, unsigned which, unsigned lane)
-{
-	return mori_float_of(mori_lane_xor(mori_bits_of(value), (lane ^ which) % 4));
 }
 
 /* Added to a magnitude, it makes NaN and infinity negative, so that they lose every comparison. */
@@ -169,7 +163,7 @@ MORI_INLINE void mori_step_quantize(struct mori_quant quant, struct mori_step *s
 		mori_pack codes;
 
 		if (scaled && MORI_LANES > 1 && step->depth > 1)
-			factor = mori_lane_of_four(own, i, step->lane);
+			factor = mori_float_of(mori_lane_of_four(mori_bits_of(own), i));
 		codes = mori_to_codes(quant, mori_from_bf16(step->packs[i], 0) * factor,
 				      mori_from_bf16(step->packs[i], 1) * factor);
 		step->packs[i] = mori_is_fp4(quant) && factor == 0 ? mori_splat(0) : codes;

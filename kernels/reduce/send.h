@@ -126,6 +126,8 @@ MORI_APART void mori_send_span(struct mori_quant quant, const struct mori_target
 	bool aligned = (MORI_PACK_ALIGNMENT == 1 || to.aligned) && mori_packs_fit((uint64_t)from);
 
 	MORI_KEEP_HERE(lane);
+	MORI_KEEP_UNIFORM(begin);
+	MORI_KEEP_UNIFORM(end);
 	quant = mori_quant_here(quant);
 	if (quant.kind == MORI_QUANT_NONE)
 		mori_send_plain(&to, from, begin, end, lane, aligned);

@@ -46,6 +46,21 @@ MORI_INLINE float mori_sum_weight(const struct mori_sum *sum, uint32_t source)
 	return sum->weights ? sum->weights[source] : 1;
 }
 
+/*
+ * Sets the totals to +0, in a way that depends on all of @packs. The GPUs' compilers would
+ * otherwise add the first rows before they load the last. @count is below 2^31.
+ */
+MORI_INLINE void mori_start_after(struct mori_values *total, const mori_pack *packs, uint32_t count)
+{
+	uint32_t any = 0;
+
+	MORI_UNROLL
+	for (unsigned i = 0; i < MORI_SUM_DEPTH; i++)
+		any |= packs[i][0];
+	MORI_KEEP_HERE(count);
+	total->part[0] = total->part[1] = (mori_floats)mori_splat(any & count >> 31);
+}
+
 /* Adds at most @depth sources from @first on, and issues all their loads before it adds one. */
 MORI_INLINE void mori_add_packs(struct mori_values *total, const struct mori_sum *sum,
 				uint32_t first, unsigned depth, uint32_t at, bool weighted)
@@ -57,6 +72,8 @@ MORI_INLINE void mori_add_packs(struct mori_values *total, const struct mori_sum
 	for (unsigned i = 0; i < MORI_SUM_DEPTH; i++)
 		packs[i] = i < depth && i < left ? mori_load(sum->sources[first + i] + at)
 						 : mori_splat(0);
+	if (MORI_LANES > 1 && depth == MORI_SUM_DEPTH)
+		mori_start_after(total, packs, sum->count);
 	MORI_UNROLL
 	for (unsigned i = 0; i < MORI_SUM_DEPTH; i++)
 		if (i < depth && i < left)
@@ -69,7 +86,7 @@ MORI_INLINE mori_pack mori_sum_packs(const struct mori_sum *sum, uint32_t at, bo
 	/* fp8's sixteen totals take the registers that more loads would. */
 	bool fp8 = sum->format == MORI_FORMAT_FP8;
 	unsigned head = MORI_LANES == 1 || fp8 ? 0 : MORI_SUM_DEPTH;
-	unsigned depth = fp8 && MORI_LANES == 32 ? 2 : MORI_LATER_DEPTH;
+	unsigned depth = fp8 ? 2 : MORI_LATER_DEPTH;
 	struct mori_values total = { 0 };
 
 	mori_add_packs(&total, sum, 0, head, at, weighted);
@@ -98,12 +115,13 @@ MORI_INLINE mori_pack mori_sum_some(const struct mori_sum *sum, uint32_t at, uin
 	return mori_encode(sum->format, sum->fnuz, &total);
 }
 
-MORI_INLINE float mori_source_scale(const struct mori_sum *sum, struct mori_quant quant,
-				    uint32_t source, uint32_t scale_at)
+/* As fp32 bits. */
+MORI_INLINE uint32_t mori_source_scale(const struct mori_sum *sum, struct mori_quant quant,
+				       uint32_t source, uint32_t scale_at)
 {
 	return quant.kind != MORI_QUANT_FP8_CAST && source < sum->count
-		       ? mori_load_float(sum->sources[source] + scale_at)
-		       : 1;
+		       ? mori_load_32(sum->sources[source] + scale_at)
+		       : MORI_F32_ONE;
 }
 
 /* Decoding fp8 in software takes the registers that more loads would. */
@@ -121,7 +139,7 @@ MORI_INLINE void mori_add_codes(struct mori_values *total, const struct mori_sum
 	uint32_t left = sum->count - first;
 	unsigned depth = mori_codes_depth(quant), sharers = MORI_MIN(MORI_LANES, 4);
 	mori_pack codes[MORI_SUM_DEPTH];
-	float scales[2];
+	uint32_t scales[2];
 
 	MORI_UNROLL
 	for (unsigned i = 0; i < MORI_SUM_DEPTH; i++)
@@ -132,13 +150,16 @@ MORI_INLINE void mori_add_codes(struct mori_values *total, const struct mori_sum
 	for (unsigned i = 0; i < 2; i++)
 		scales[i] = mori_source_scale(sum, quant, first + i * sharers + lane % sharers,
 					      scale_at);
+	/* Or its load would be put off until the fifth source is added. */
+	if (depth > sharers)
+		MORI_KEEP_HERE(scales[1]);
 	MORI_UNROLL
 	for (unsigned i = 0; i < MORI_SUM_DEPTH; i++) {
 		float scale;
 
 		if (i >= depth || i >= left)
 			continue;
-		scale = mori_lane_of_four(scales[i / sharers], i % sharers, lane);
+		scale = mori_float_of(mori_lane_of_four(scales[i / sharers], i % sharers));
 		MORI_UNROLL
 		for (unsigned part = 0; part < 2; part++) {
 			mori_floats values = mori_from_codes(quant, codes[i], part) * scale;
@@ -266,7 +287,7 @@ MORI_INLINE void mori_sum_to_wire(struct mori_sum sum, struct mori_sum_work work
 							 : mori_splat(0);
 		}
 		sum.to = mori_quant_here(sum.to);
-		MORI_KEEP_HERE(work.row_bytes);
+		MORI_KEEP_UNIFORM(work.row_bytes);
 		mori_step_quantize(sum.to, &step);
 		mori_step_store_codes(sum.to, &step, work.out, true, sum.streaming);
 		mori_step_store_scale(sum.to, &step,
@@ -291,7 +312,10 @@ MORI_APART void mori_sum_span(const struct mori_sum *given, MORI_GLOBAL char *ou
 				      end,   lane };
 
 	MORI_KEEP_HERE(work.lane);
-	MORI_KEEP_HERE(work.row_bytes);
+	MORI_KEEP_UNIFORM(work.begin);
+	MORI_KEEP_UNIFORM(work.packed);
+	MORI_KEEP_UNIFORM(work.end);
+	MORI_KEEP_UNIFORM(work.row_bytes);
 	if (sum.from.kind) {
 		sum.from = mori_quant_here(sum.from);
 		mori_sum_from_wire(&sum, work);
@@ -300,7 +324,7 @@ MORI_APART void mori_sum_span(const struct mori_sum *given, MORI_GLOBAL char *ou
 	} else {
 		uint32_t fnuz = sum.fnuz;
 
-		MORI_KEEP_HERE(fnuz);
+		MORI_KEEP_UNIFORM(fnuz);
 		sum.fnuz = fnuz;
 		mori_sum_plain(&sum, work);
 	}

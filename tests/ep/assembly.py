@@ -6,12 +6,15 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from functools import cache
 from pathlib import Path
 
 TOP = Path(__file__).resolve().parents[2]
 BUILD = TOP / "build"
 CACHE = dict(re.findall(r"^(\w+):\w+=(.*)$", (BUILD / "CMakeCache.txt").read_text(), re.M))
-PROGRAMS = ("ep", "ep_net", "ep_mask", "shmem")
+PROGRAMS = ("ep", "shmem", "copy")
+AMD, NVIDIA = ("gfx90a", "gfx942", "gfx950"), ("sm_80", "sm_90")
+EXCHANGES = ("mori_k_dispatch", "mori_k_combine", "mori_k_all_reduce", "mori_k_net_all_reduce")
 
 # One letter for each instruction that takes part in ordering memory.
 LETTERS = [
@@ -27,6 +30,44 @@ LETTERS = [
     ("l", r"global_load_"),
     ("?", r"global_atomic_|flat_|scratch_|buffer_"),
 ]
+# The same for how rows move: loads of 16, 8 and 4 bytes, any wait for them, and streaming stores.
+MOVES = [
+    ("L", r"global_load_dwordx4"),
+    ("D", r"global_load_dwordx2"),
+    ("d", r"global_load_dword "),
+    ("w", r"s_waitcnt .*vmcnt"),
+    ("N", r"global_store_dwordx4 .* nt"),
+    ("n", r"global_store_dwordx2 .* nt"),
+    ("S", r"global_store_dwordx4"),
+    (">", r"v_cvt_pk_fp8_f32"),
+    ("<", r"v_cvt_pk_f32_fp8"),
+]
+# The loops of each kernel, and how many copies of each there are at least.
+LOOPS = {
+    "mori_k_copy": [("a copy with 4 loads in flight", r"L{4}w+S", 1)],
+    "mori_k_put": [("a copy with 4 loads in flight", r"L{4}w+S", 1)],
+    "mori_k_get": [("a copy with 4 loads in flight", r"L{4}w+S", 1)],
+    "mori_k_all_reduce": [("a sum with 8 loads in flight", r"L{8}w", 3)],
+    "mori_k_dispatch": [
+        ("a copy with 4 loads in flight", r"L{4}w+S", 1),
+        ("a streaming copy with 4 loads in flight", r"L{4}w+N", 1),
+        ("a streaming conversion with 4 loads in flight", r"L{4}w[w>]{16,}n", 2),
+    ],
+    "mori_k_combine": [
+        ("a streaming conversion with 4 loads in flight", r"L{4}w[w>]{16,}n", 2),
+        ("a sum with 8 loads in flight", r"L{8}w", 5),
+        ("a sum of 8 wire rows whose codes and scales are in flight", r"D{8}ddw+<{32}", 2),
+        ("a streaming store", r"N", 9),
+    ],
+}
+ONLY_SPANS = """
+#include "kernels/device.h"
+#undef MORI_PROGRAM
+#define MORI_PROGRAM(KERNELS) SPAN_KERNELS(MORI_KERNEL)
+#include "tests/ep/kernels.c"
+"""
+# What ptxas may spill, in bytes for each thread: the state of the steps around the inner loops.
+SPILL_BYTES = {"mori_k_dispatch": 96, "mori_k_combine": 160}
 SEQUENCES = {
     "k_publish": r"sWw+F",
     "k_arrive": r"^sw+B[^W]*Ww+Aw+I[^W]*B[^W]*Ww+F$",
@@ -44,22 +85,35 @@ DAMAGE = [
 ]
 
 
-def compile_kernels(source, top=TOP):
+def assemble(source, top=TOP, target="gfx942"):
+    """Each kernel's assembly, with its descriptor. The options are those of compilers.cmake."""
     command = [CACHE["MORI_CLANG_FOUND"], "-std=gnu11", "-O3", "-ffreestanding", "-nogpulib"]
     command += ["-ffp-contract=off", "-fno-strict-aliasing", "-fconvergent-functions", f"-I{top}"]
-    command += ["-S", "-o-"]
-    command += ["--target=amdgcn-amd-amdhsa", "-mcpu=gfx942", "-mcode-object-version=5", source]
+    command += ["-S", "-o-", "-mllvm=-disable-machine-licm"]
+    command += ["--target=amdgcn-amd-amdhsa", f"-mcpu={target}", "-mcode-object-version=5", source]
     text = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
-    bodies = re.findall(r"^(\w+): +; @\1\n(.*?)^\.Lfunc_end", text, re.M | re.S)
-    return {name: "".join(map(letter, body.splitlines())) for name, body in bodies}
+    return dict(re.findall(r"^(\w+): +; @\1\n(.*?)^\.Lfunc_end", text, re.M | re.S))
 
 
-def letter(line):
-    return next((name for name, pattern in LETTERS if re.match(pattern, line.strip())), "")
+@cache
+def library():
+    sources = ("ep/ep.c", "shmem/shmem.c", "tools/copy.c")
+    return dict(pair for name in sources for pair in assemble(TOP / "kernels" / name).items())
+
+
+def spell(body, alphabet):
+    pattern = "|".join(f"({instruction})" for _, instruction in alphabet)
+    found = re.finditer(rf"^\s*(?:{pattern})", body, re.M)
+    return "".join(alphabet[match.lastindex - 1][0] for match in found)
+
+
+def image(program, target):
+    return BUILD / f"kernels/mori_{program}_program.{target}"
 
 
 def wrong_sequences(top):
-    kernels = compile_kernels(TOP / "tests/ep/sequences.c", top)
+    bodies = assemble(TOP / "tests/ep/sequences.c", top)
+    kernels = {name: spell(body, LETTERS) for name, body in bodies.items()}
     return [
         f"{name} is {kernels[name]}; expected {pattern}"
         for name, pattern in SEQUENCES.items()
@@ -78,52 +132,90 @@ def unnoticed_damage():
                 yield f"nothing noticed '{new}' in place of '{old}'"
 
 
-def patterns_for(name: str) -> list[str]:
-    """With a mask, a call's arriving, publishing and waiting are in kernels of their own."""
-    arrives, publishes, waits = [r"wB", r"Ww+Aw+I"], [r"Ww+F"], [r"Pw", "z"]
-    if "_mask_" not in name:
-        return arrives + publishes + waits
-    if name.endswith("_await"):
-        return [*waits, r"I[^B]*B"]
-    return arrives + publishes if name.endswith("_send") else arrives
-
-
-def faults_in_library():
-    kernels = compile_kernels(TOP / "kernels/ep/ep.c")
-    kernels |= compile_kernels(TOP / "kernels/shmem/shmem.c")
-    kernels |= compile_kernels(TOP / "kernels/ep/ep_mask.c")
-    across_nodes = compile_kernels(TOP / "kernels/ep/ep_net.c")
-    kernels |= {f"{name} across nodes": letters for name, letters in across_nodes.items()}
-    for name, letters in kernels.items():
+def faults_in_ordering():
+    for name, body in library().items():
+        letters = spell(body, LETTERS)
         if "?" in letters:
             yield f"{name} spills, or has an access that is generic or not for the whole system"
         if re.search("W[^w]", letters):
             yield f"{name} has a write-back with no wait after it"
-    exchanges = [name for name in kernels if re.search("dispatch|combine|all_reduce", name)]
-    if len(exchanges) != 23:
-        yield f"expected 23 kernels that exchange rows, and found {exchanges}"
-    for name in exchanges:
-        for pattern in patterns_for(name):
-            if not re.search(pattern, kernels[name]):
+    for name in EXCHANGES:
+        letters = spell(library()[name], LETTERS)
+        for pattern in (r"wB", r"Ww+Aw+I", r"Ww+F", r"Pw", "z"):
+            if not re.search(pattern, letters):
                 yield f"{name} lacks {pattern}"
+        if re.search(r"Ww+Bw*Ww+A", letters):
+            yield f"every wave of {name} writes back before its block arrives"
+
+
+def faults_in_loops():
+    for name, body in library().items():
+        if ".amdhsa_user_sgpr_dispatch_ptr 0" not in body:
+            yield f"{name} reads the dispatch packet, which is in host memory"
+    for name, loops in LOOPS.items():
+        letters = spell(library()[name], MOVES)
+        for what, pattern, least in loops:
+            if (count := len(re.findall(pattern, letters))) < least:
+                yield f"{name} has {what} {count} times; expected {least}"
+
+
+def missing_gfx950_conversions():
+    """The tests' two kernels have the same loops as EP's, and compile much faster."""
+    with tempfile.NamedTemporaryFile("w", suffix=".c") as source:
+        source.write(ONLY_SPANS)
+        source.flush()
+        kernels = assemble(source.name, target="gfx950")
+    for name, instructions in [
+        ("test_k_send", ("v_cvt_pk_fp8_f32", "v_cvt_scalef32_pk_fp4_f32")),
+        ("test_k_sum", ("v_cvt_pk_f32_fp8", "v_cvt_scalef32_pk_f32_fp4")),
+    ]:
+        yield from (f"{name} lacks {each}" for each in instructions if each not in kernels[name])
+
+
+def kernels_with_scratch():
+    """In a code object's MessagePack notes, each kernel's name comes just before its scratch."""
+    notes = rb"\.name.(\w+).\.private_segment_fixed_size(.)"
+    for target in AMD:
+        for program in PROGRAMS:
+            kernels = re.findall(notes, image(program, target).read_bytes(), re.S)
+            if not kernels:
+                yield f"found no kernel in {program} for {target}"
+            for name, size in kernels:
+                if size != b"\0":
+                    yield f"{name.decode()} uses scratch memory on {target}"
 
 
 def faults_in_ptx():
-    for program in PROGRAMS:
-        text = (BUILD / f"kernels/mori_{program}_program.sm_80").read_text()
-        if ".local" in text:
-            yield f"{program} keeps an array or its arguments in local memory"
-        for wanted in ("ld.acquire.sys", "st.release.sys"):
-            if wanted not in text:
-                yield f"{program} lacks {wanted}"
+    ordering = ["ld.acquire.sys", "st.release.sys"]
+    for target in NVIDIA:
+        converting = ["cvt.rn.bf16x2.f32", "st.global.cs"]
+        if target != "sm_80":
+            converting += ["cvt.rn.satfinite.e4m3x2.f32", "cvt.rn.f16x2.e4m3x2"]
+        for program, wanted in (("ep", ordering + converting), ("shmem", ordering), ("copy", [])):
+            text = image(program, target).read_text()
+            if ".local" in text:
+                yield f"{program} keeps an array or its arguments in local memory on {target}"
+            yield from (
+                f"{program} lacks {each} on {target}" for each in wanted if each not in text
+            )
+
+
+def ptxas_spills():
+    command = ["ptxas", "-v", "-arch=sm_90", "-maxrregcount=64", "-o", "/dev/null"]
+    command += ["--entry", ",".join(SPILL_BYTES), image("ep", "sm_90")]
+    text = subprocess.run(command, stderr=subprocess.PIPE, text=True, check=True).stderr
+    frames = dict(re.findall(r"properties for (\w+)\s+(\d+) bytes stack frame", text))
+    for name, most in SPILL_BYTES.items():
+        if int(frames[name]) > most:
+            yield f"{name} spills {frames[name]} bytes; expected at most {most}"
 
 
 def missing_images():
-    for target in ("gfx90a", "gfx942", "gfx950", "sm_80"):
-        for program in PROGRAMS:
-            image = BUILD / f"kernels/mori_{program}_program.{target}"
-            if not image.exists() or image.read_bytes() not in (BUILD / "mori").read_bytes():
-                yield f"the binary lacks {image.name}"
+    binary = (BUILD / "mori").read_bytes()
+    for target in AMD + NVIDIA:
+        for built in (image(program, target) for program in PROGRAMS):
+            if not built.exists() or built.read_bytes() not in binary:
+                yield f"the binary lacks {built.name}"
 
 
 def main():
@@ -132,9 +224,16 @@ def main():
         ("the binary has kernels for every GPU", "gfx950", missing_images),
         ("gfx942 releases, arrives and acquires", "gfx942", lambda: wrong_sequences(TOP)),
         ("a fence that is removed or weakened is noticed", "gfx942", unnoticed_damage),
-        ("the library's gfx942 kernels keep those rules", "gfx942", faults_in_library),
-        ("the NVIDIA kernels order for the system", "sm_80", faults_in_ptx),
+        ("the library's gfx942 kernels keep those rules", "gfx942", faults_in_ordering),
+        ("their loops keep loads in flight, convert and stream", "gfx942", faults_in_loops),
+        ("gfx950 converts fp8 and fp4", "gfx950", missing_gfx950_conversions),
+        ("no AMD kernel uses scratch memory", "gfx950", kernels_with_scratch),
+        ("the NVIDIA kernels order for the system, and convert", "sm_90", faults_in_ptx),
+        ("dispatch and combine spill little on NVIDIA", "sm_90", ptxas_spills),
     ]:
+        if find is ptxas_spills and not shutil.which("ptxas"):
+            print(f"1..0 # SKIP {name}: there is no ptxas")
+            continue
         if not CACHE.get(f"MORI_COMPILER_{target}"):
             print(f"1..0 # SKIP {name}: there is no compiler for {target}")
             continue

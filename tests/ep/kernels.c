@@ -133,9 +133,11 @@ MORI_INLINE void sum_spans(const struct spans_launch *launch, struct mori_thread
 			      MORI_MIN(i * span + span, launch->row_bytes), mori_lane(self));
 }
 
+#define SPAN_KERNELS(X)                                                                            \
+	X(test_k_send, send_spans, struct spans_launch, struct span_lists)                         \
+	X(test_k_sum, sum_spans, struct spans_launch, struct span_lists)
 #define KERNELS(X)                                                                                 \
 	X(test_k_ring, ring_laps, struct ring_launch, struct mori_crew)                            \
-	X(test_k_send, send_spans, struct spans_launch, struct span_lists)                         \
-	X(test_k_sum, sum_spans, struct spans_launch, struct span_lists)                           \
+	SPAN_KERNELS(X)                                                                            \
 	X(test_k_phases, record_phases, struct phases_launch, struct mori_tracer)
 MORI_PROGRAM(KERNELS)

@@ -104,6 +104,11 @@ uint32_t mori_lane_xor(uint32_t value, unsigned mask)
 	return value;
 }
 
+uint32_t mori_lane_of_four(uint32_t value, unsigned which)
+{
+	return mori_lane_xor(value, (current->self.index ^ which) % 4);
+}
+
 void mori_pause(uint32_t looks MORI_UNUSED)
 {
 	current->pauses++;

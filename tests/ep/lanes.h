@@ -18,6 +18,7 @@ void lanes_run_block(lanes_function *function, const void *args, struct mori_thr
 void mori_block_sync(void);
 void mori_wave_sync(void);
 uint32_t mori_lane_xor(uint32_t value, unsigned mask);
+uint32_t mori_lane_of_four(uint32_t value, unsigned which);
 void mori_pause(uint32_t looks);
 
 static inline uint32_t mori_shared_add(uint32_t *word, uint32_t value)
