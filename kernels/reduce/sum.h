@@ -124,20 +124,13 @@ MORI_INLINE uint32_t mori_source_scale(const struct mori_sum *sum, struct mori_q
 		       : MORI_F32_ONE;
 }
 
-/* Decoding fp8 in software takes the registers that more loads would. */
-MORI_INLINE unsigned mori_codes_depth(struct mori_quant quant)
-{
-	return mori_is_fp4(quant) || mori_fp8_is_native(quant.fnuz) ? MORI_SUM_DEPTH
-								    : MORI_LATER_DEPTH;
-}
-
 /* In a wave, four lanes have the same block. So each loads the scales of every fourth source. */
 MORI_INLINE void mori_add_codes(struct mori_values *total, const struct mori_sum *sum,
-				struct mori_quant quant, uint32_t first, uint32_t codes_at,
-				uint32_t scale_at, bool weighted, unsigned lane)
+				struct mori_quant quant, uint32_t first, unsigned depth,
+				uint32_t codes_at, uint32_t scale_at, bool weighted, unsigned lane)
 {
 	uint32_t left = sum->count - first;
-	unsigned depth = mori_codes_depth(quant), sharers = MORI_MIN(MORI_LANES, 4);
+	unsigned sharers = MORI_MIN(MORI_LANES, 4);
 	mori_pack codes[MORI_SUM_DEPTH];
 	uint32_t scales[2];
 
@@ -175,11 +168,18 @@ MORI_INLINE mori_pack mori_sum_codes(const struct mori_sum *sum, struct mori_qua
 				     uint32_t row_bytes, uint32_t at, bool weighted, unsigned lane)
 {
 	uint32_t scale_at = mori_wire_scales_at(quant, row_bytes) + mori_block_at(quant, at) * 4;
+	/* Decoding fp8 in software takes the registers that more loads would. */
+	unsigned head = MORI_LANES > 1 && (mori_is_fp4(quant) || mori_fp8_is_native(quant.fnuz))
+				? MORI_SUM_DEPTH
+				: 0;
+	uint32_t codes_at = mori_codes_at(quant, at);
 	struct mori_values total = { 0 };
 
+	if (head)
+		mori_add_codes(&total, sum, quant, 0, head, codes_at, scale_at, weighted, lane);
 	MORI_NO_UNROLL
-	for (uint32_t first = 0; first < sum->count; first += mori_codes_depth(quant))
-		mori_add_codes(&total, sum, quant, first, mori_codes_at(quant, at), scale_at,
+	for (uint32_t first = head; first < sum->count; first += MORI_LATER_DEPTH)
+		mori_add_codes(&total, sum, quant, first, MORI_LATER_DEPTH, codes_at, scale_at,
 			       weighted, lane);
 	return mori_encode_bf16(total.part);
 }
