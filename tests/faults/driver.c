@@ -9,15 +9,10 @@
 
 #include "tests/faults/faults.h"
 
-#define RECOVERY_SECONDS 120
-#define GOOD_ROUNDS 3
-/* More commands than the proxy's ring holds. */
-#define ROUNDS_TO_WRAP 6000
-
 static const struct plan *plan;
-static pid_t pids[MOST_WORKERS];
+pid_t pids[MOST_WORKERS];
 
-static void start(int worker)
+void start(int worker)
 {
 	char node[16];
 
@@ -30,6 +25,8 @@ static void start(int worker)
 	snprintf(node, sizeof(node), "node%d", worker / plan->per_node);
 	setenv("MORI_NODE_ID", node, 1);
 	setenv("MORI_SOCKET_IFNAME", "data", 1);
+	if (plan->job == MASKING_EP)
+		masking_main(worker);
 	(plan->job != IO ? rank_main : worker ? initiator_main : target_main)(worker);
 }
 
@@ -45,8 +42,7 @@ void worker_rest(int worker)
 		usleep(plan->size == SMALL ? 2000 : 20000);
 }
 
-/* Ends with a worker's verdict, if there is one. */
-static void sleep_ms(int milliseconds)
+void sleep_ms(int milliseconds)
 {
 	int64_t end = mori_now() + milliseconds * MORI_MILLISECOND;
 	int status;
@@ -61,30 +57,26 @@ static void sleep_ms(int milliseconds)
 	} while (!mori_deadline_passed(end));
 }
 
-#define AWAIT(condition, seconds, ...)                                                             \
-	for (int64_t deadline = mori_deadline_in(seconds); !(condition); sleep_ms(0))              \
-		if (mori_deadline_passed(deadline))                                                \
-	wrong(__VA_ARGS__)
-
-static void await_rounds(uint64_t rounds, int but)
+void await_rounds(uint64_t rounds, unsigned but)
 {
 	uint64_t before[MOST_WORKERS] = { 0 };
 
 	for (int i = 0; i < plan->workers; i++)
 		before[i] = board->workers[i].good;
 	for (int i = 0; i < plan->workers; i++)
-		AWAIT(i == but || board->workers[i].good >= before[i] + rounds, RECOVERY_SECONDS,
+		AWAIT(but >> i & 1 || board->workers[i].good >= before[i] + rounds,
+		      RECOVERY_SECONDS,
 		      "worker %d has not done %llu good rounds in %d s without a fault", i,
 		      (unsigned long long)rounds, RECOVERY_SECONDS);
 }
 
-static void stop(int worker)
+void stop(int worker)
 {
 	kill(pids[worker], SIGSTOP);
 	waitpid(pids[worker], NULL, WUNTRACED);
 }
 
-static void kill_worker(int worker)
+void kill_worker(int worker)
 {
 	kill(pids[worker], SIGKILL);
 	waitpid(pids[worker], NULL, 0);
@@ -92,7 +84,7 @@ static void kill_worker(int worker)
 	board->workers[worker].is_dead = true;
 }
 
-static void ask_for_fork(int worker)
+void ask_for_fork(int worker)
 {
 	board->workers[worker].wants_fork = true;
 	AWAIT(!board->workers[worker].wants_fork, RECOVERY_SECONDS, "worker %d is stuck", worker);
@@ -179,20 +171,6 @@ static void inject(const struct fault *fault, bool healthy)
 	}
 }
 
-/* The victim never returns. The survivors judge their masks, and how long each call takes. */
-static void lose_one_for_good(const struct fault *fault)
-{
-	if (fault->kind == FORK_AND_KILL)
-		ask_for_fork(fault->worker);
-	if (fault->kind == STOP)
-		stop(fault->worker);
-	else
-		kill_worker(fault->worker);
-	for (int i = 0; i < plan->workers; i++)
-		board->workers[i].hurry = true;
-	await_rounds(plan->size == SMALL ? ROUNDS_TO_WRAP : 2 * GOOD_ROUNDS, fault->worker);
-}
-
 static void run_schedule(void)
 {
 	bool healthy = true;
@@ -201,13 +179,13 @@ static void run_schedule(void)
 	     fault++) {
 		sleep_ms(fault->after_ms);
 		if (plan->job == MASKING_EP) {
-			lose_one_for_good(fault);
-			return;
+			episode_run(fault);
+			continue;
 		}
 		inject(fault, healthy);
 		healthy = fault->recovers || fault == &plan->faults[plan->fault_count - 1];
 		if (healthy)
-			await_rounds(GOOD_ROUNDS, -1);
+			await_rounds(GOOD_ROUNDS, 0);
 	}
 }
 
@@ -223,20 +201,24 @@ static void judge_slots_at_rest(void)
 	}
 }
 
+void create_id(struct mori_shmem_id *id)
+{
+	network_enter(0);
+	setenv("MORI_SOCKET_IFNAME", plan->one_link ? "data" : "boot", 1);
+	STAGE(mori_shmem_create_id(id));
+	network_enter(-1);
+}
+
 static void run_job(void)
 {
 	network_make(plan->workers / plan->per_node);
-	if (plan->job == IO) {
+	if (plan->job == IO)
 		io_prepare();
-	} else {
-		network_enter(0);
-		setenv("MORI_SOCKET_IFNAME", plan->one_link ? "data" : "boot", 1);
-		STAGE(mori_shmem_create_id(&board->id));
-		network_enter(-1);
-	}
+	else
+		create_id(&board->id);
 	for (int i = 0; i < plan->workers; i++)
 		start(i);
-	await_rounds(10 * GOOD_ROUNDS / (plan->size == LARGE ? 10 : 1), -1);
+	await_rounds(10 * GOOD_ROUNDS / (plan->size == LARGE ? 10 : 1), 0);
 	run_schedule();
 	if (plan->job == IO)
 		judge_slots_at_rest();

@@ -17,12 +17,15 @@
 #include "runtime/base/clock.h"
 #include "runtime/base/util.h"
 
-#define MOST_WORKERS 4
+#define MOST_WORKERS 6
 #define MOST_FAULTS 4
 #define MOST_SLOTS 128
 /* A deadline so long that only a death can end a call in time. */
 #define LONG_TIMEOUT_SECONDS 300
 #define AT_ONCE_SECONDS 10
+#define JOB_SECONDS 30
+#define RECOVERY_SECONDS 120
+#define GOOD_ROUNDS 3
 
 enum job {
 	EP,
@@ -48,13 +51,16 @@ enum fault_kind {
 	FORK_AND_KILL, /* the same, while a child lives on */
 	DESCRIPTORS,   /* a low limit, while another worker restarts */
 	REMOVE,	       /* the IO target removes a stopped initiator */
-	FAULT_KINDS
+	FAULT_KINDS,
+	SLOW, /* stopped until it is masked; only for a job that masks */
 };
 
 struct fault {
 	enum fault_kind kind;
 	int worker, after_ms, lasts_ms, amount;
 	bool recovers; /* before the next begins */
+	/* For a job that masks, whose victims are replaced unless they rejoin. */
+	bool whole_node, rejoins, fails_first;
 };
 
 struct plan {
@@ -62,6 +68,8 @@ struct plan {
 	enum size size;
 	int workers, per_node;
 	enum mori_ep_mode mode;
+	enum mori_ep_path path;
+	bool rail_only, external;    /* combine's input is not in the heap */
 	bool long_timeout, one_link; /* the bootstrap shares the data's link */
 	double timeout;
 	int fault_count;
@@ -74,6 +82,30 @@ struct worker {
 	_Atomic uint64_t round, good, failures;
 	atomic_bool wants_fork, is_dead, hurry;
 	char error[400];
+	/* For a job that masks. Its round is the one before which it waits for an order. */
+	atomic_uint mask;
+	atomic_bool is_out;
+	atomic_int obeyed;
+};
+
+/* To replace ranks, or with none only to clear the masks. */
+struct order {
+	unsigned replaced;
+	int result;
+	double seconds;
+	struct mori_shmem_id id;
+	uint64_t round; /* the first after it */
+};
+
+#define GATE_HELD 1
+
+/* Sets of ranks are a bit for each. */
+struct masking {
+	_Atomic uint64_t gate; /* twice the latest round that any rank has started, and GATE_HELD */
+	atomic_uint victims;
+	atomic_bool settled; /* all survivors have masked them */
+	atomic_int orders;
+	struct order order; /* the latest */
 };
 
 struct slot {
@@ -94,6 +126,7 @@ extern struct board {
 	atomic_int judged;
 	struct worker workers[MOST_WORKERS];
 	struct mori_shmem_id id;
+	struct masking masking;
 
 	/* For IO, in which worker 0 is the target. */
 	atomic_int published; /* the target's life, plus 1, once these two are its own */
@@ -103,7 +136,28 @@ extern struct board {
 	struct slot slots[MOST_WORKERS][MOST_SLOTS];
 } * board;
 
+/* driver.c */
+extern pid_t pids[MOST_WORKERS];
+void start(int worker);
+void stop(int worker);
+void kill_worker(int worker);
+void ask_for_fork(int worker);
+void create_id(struct mori_shmem_id *id);
+/* Ends with a worker's verdict, if there is one. */
+void sleep_ms(int milliseconds);
+/* @but has a bit for each worker that need not do them. */
+void await_rounds(uint64_t rounds, unsigned but);
+
+#define AWAIT(condition, seconds, ...)                                                             \
+	for (int64_t deadline = mori_deadline_in(seconds); !(condition); sleep_ms(0))              \
+		if (mori_deadline_passed(deadline))                                                \
+	wrong(__VA_ARGS__)
+
+/* episodes.c */
+void episode_run(const struct fault *fault);
+
 /* plan.c */
+bool plan_has_relays(const struct plan *plan);
 void plan_draw(uint64_t seed, struct plan *plan);
 void plan_print(const struct plan *plan);
 void fault_print(const struct fault *fault);
@@ -126,11 +180,17 @@ void network_harm(const struct fault *fault, int node, bool begin);
 
 /* The workers. None returns. */
 _Noreturn void rank_main(int rank);
+_Noreturn void masking_main(int worker);
 _Noreturn void target_main(int worker);
 _Noreturn void initiator_main(int worker);
 int ep_run(struct mori_shmem *shmem, int rank);
 int shmem_run(struct mori_shmem *shmem, int rank);
 size_t ep_heap_bytes(void);
+/* Valid after ep_heap_bytes(). */
+const struct mori_ep_config *ep_config(void);
+/* A dispatch and a combine, whose outputs must agree with this rank's own mask. */
+int ep_round(struct mori_ep *ep, int rank, uint64_t round);
+unsigned ep_mask(struct mori_ep *ep);
 size_t shmem_heap_bytes(void);
 /* Collective: moves every rank's round beyond any that was used. */
 int agree_on_round(struct mori_shmem *shmem, int rank);

@@ -1,8 +1,6 @@
 /* A rank that, like a server's, starts again with the same id whenever its job has failed. */
 #include "tests/faults/faults.h"
 
-#define JOB_SECONDS 30
-
 int agree_on_round(struct mori_shmem *shmem, int rank)
 {
 	uint64_t own = board->workers[rank].round, all[MOST_WORKERS];
@@ -36,8 +34,6 @@ void rank_main(int rank)
 		if (!mori_shmem_init(&config, &shmem))
 			(plan->job == SHMEM ? shmem_run : ep_run)(shmem, rank);
 		note_failure(rank, mori_last_error());
-		if (plan->job == MASKING_EP)
-			wrong("rank %d, which masks late ranks, has failed", rank);
 		mori_shmem_finalize(shmem);
 		worker_rest(rank);
 		usleep(20000);
