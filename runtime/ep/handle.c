@@ -38,23 +38,6 @@ static int allocate_routes(struct mori_ep *ep, size_t words, uint32_t **routes)
 	return err ? err : mori_gpu_fill(ep->shmem->gpu, *routes, 0, bytes);
 }
 
-static int agree_on_config(struct mori_shmem *shmem, int failure,
-			   const struct mori_ep_config *config)
-{
-	int mine[ARRAY_SIZE(shared_fields)], theirs[ARRAY_SIZE(shared_fields)], peer, err;
-
-	for (size_t i = 0; i < ARRAY_SIZE(mine); i++)
-		memcpy(&mine[i], (const char *)config + shared_fields[i].offset, sizeof(mine[i]));
-	err = mori_bootstrap_compare(shmem->bootstrap, "create dispatch and combine", failure, mine,
-				     sizeof(mine), &peer, theirs);
-	for (size_t i = 0; i < ARRAY_SIZE(mine) && !err && peer >= 0; i++)
-		if (theirs[i] != mine[i])
-			err = mori_log_error(EINVAL, "%s is %d on rank %d, and %d on rank %d",
-					     shared_fields[i].name, mine[i], shmem->rank, theirs[i],
-					     peer);
-	return err;
-}
-
 static int load_kernels(struct mori_ep *ep)
 {
 	struct mori_shmem *shmem = ep->shmem;
@@ -73,6 +56,26 @@ static struct mori_ep_job job_of(const struct mori_shmem *shmem)
 {
 	return (struct mori_ep_job){ shmem->ranks, shmem->network.node_ranks,
 				     shmem->network.rail_only };
+}
+
+/* Takes the handle's part of the heap, if all ranks have the same config. */
+static int allocate_symmetric(struct mori_shmem *shmem, int failure,
+			      const struct mori_ep_config *config, void **out)
+{
+	struct mori_setting settings[ARRAY_SIZE(shared_fields)];
+	struct mori_allocation_request request = { "create dispatch and combine",
+						   .settings = settings,
+						   .setting_count = ARRAY_SIZE(settings) };
+	struct mori_ep_shape shape;
+
+	for (size_t i = 0; i < ARRAY_SIZE(settings); i++) {
+		settings[i].name = shared_fields[i].name;
+		memcpy(&settings[i].value, (const char *)config + shared_fields[i].offset,
+		       sizeof(settings[i].value));
+	}
+	if (!failure)
+		request.bytes = mori_ep_lay_out(config, job_of(shmem), 0, &shape);
+	return mori_shmem_allocate(shmem, failure, &request, out);
 }
 
 static int init_handle(struct mori_ep *ep)
@@ -122,8 +125,9 @@ int mori_ep_create(struct mori_shmem *shmem, const struct mori_ep_config *given,
 		   struct mori_ep **out)
 {
 	struct mori_ep_config config;
-	struct mori_ep_shape shape;
 	struct mori_ep *ep;
+	void *symmetric;
+	bool alone;
 	int err;
 
 	if (!shmem || !out)
@@ -133,19 +137,21 @@ int mori_ep_create(struct mori_shmem *shmem, const struct mori_ep_config *given,
 	if (!err)
 		err = ep ? mori_ep_resolve_config(&config, job_of(shmem))
 			 : mori_log_errno(ENOMEM, "create dispatch and combine");
-	err = agree_on_config(shmem, err, &config);
+	alone = mori_shmem_is_repeating(shmem);
+	err = allocate_symmetric(shmem, err, &config, &symmetric);
 	if (err || !ep) {
 		free(ep);
 		return mori_negative_errno(err);
 	}
 	ep->shmem = shmem;
 	ep->config = config;
-	err = mori_shmem_malloc(shmem, mori_ep_lay_out(&config, job_of(shmem), 0, &shape), 0,
-				(void **)&ep->symmetric);
-	/* No rank may start before all have cleared their flags. */
-	if (!err)
-		err = mori_bootstrap_gather(shmem->bootstrap, "clear the flags", init_handle(ep),
-					    NULL, 0, NULL);
+	ep->symmetric = symmetric;
+	err = init_handle(ep);
+	/* No rank may start before all have cleared their flags, here or in mori_ep_clear_mask().
+	 */
+	if (!alone)
+		err = mori_bootstrap_gather(shmem->bootstrap, "clear the flags", err, NULL, 0,
+					    NULL);
 	if (err) {
 		mori_ep_destroy(ep);
 		return err;
