@@ -124,7 +124,7 @@ static void make_arrays(void)
 		ids[slot] = (int32_t)(slot % config.top_k);
 }
 
-int ep_round(struct mori_ep *ep, int rank, uint64_t round)
+int ep_round(struct mori_ep *ep, int rank, uint64_t round, unsigned heard)
 {
 	struct mori_ep_dispatch_args dispatch = { sizeof(dispatch), config.max_tokens };
 	struct mori_ep_combine_args combine = { sizeof(combine), config.max_tokens };
@@ -145,11 +145,12 @@ int ep_round(struct mori_ep *ep, int rank, uint64_t round)
 	if (err || (err = mori_ep_synchronize(ep, NULL)))
 		return err;
 	between = ep_mask(ep);
-	judge_and_answer(rank, round, before, between);
+	judge_and_answer(rank, round, before & ~heard, between);
 	err = mori_ep_combine(ep, &combine, NULL);
 	if (err || (err = mori_ep_synchronize(ep, NULL)))
 		return err;
-	judge_sums(rank, round, between, ep_mask(ep));
+	/* A relay adds up its node's answers, also those of a rank masked since the tokens left. */
+	judge_sums(rank, round, before | (between & ~heard), ep_mask(ep));
 	return 0;
 }
 
@@ -163,7 +164,7 @@ int ep_run(struct mori_shmem *shmem, int rank)
 
 		if (err || (err = mori_ep_create(shmem, &config, &ep)))
 			return err;
-		for (; !ep_round(ep, rank, self->round++); worker_rest(rank))
+		for (; !ep_round(ep, rank, self->round++, 0); worker_rest(rank))
 			self->good++;
 		note_failure(rank, mori_last_error());
 		mori_ep_destroy(ep);

@@ -188,8 +188,11 @@ int shmem_run(struct mori_shmem *shmem, int rank);
 size_t ep_heap_bytes(void);
 /* Valid after ep_heap_bytes(). */
 const struct mori_ep_config *ep_config(void);
-/* A dispatch and a combine, whose outputs must agree with this rank's own mask. */
-int ep_round(struct mori_ep *ep, int rank, uint64_t round);
+/*
+ * A dispatch and a combine, whose outputs must agree with this rank's own mask. The ranks in @heard
+ * may still send rows once they are masked.
+ */
+int ep_round(struct mori_ep *ep, int rank, uint64_t round, unsigned heard);
 unsigned ep_mask(struct mori_ep *ep);
 size_t shmem_heap_bytes(void);
 /* Collective: moves every rank's round beyond any that was used. */

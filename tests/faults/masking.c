@@ -32,12 +32,22 @@ static unsigned maskable_ranks(void)
 	return ranks;
 }
 
+/* A rank that was lost only with its relay is answered until it has masked this rank too. */
+static unsigned heard_ranks(void)
+{
+	if (!plan_has_relays(&board->plan))
+		return 0;
+	if (!is_current() || masking->victims >> rank & 1)
+		return ~0u;
+	return masking->settled ? 0 : ~masking->victims;
+}
+
 static void take_round(uint64_t round)
 {
 	int64_t limit = mori_deadline_in(MIN(board->plan.timeout, AT_ONCE_SECONDS));
 	struct worker *self = &board->workers[rank];
 	bool settled = masking->settled;
-	int err = ep_round(ep, rank, round);
+	int err = ep_round(ep, rank, round, heard_ranks());
 	unsigned mask = ep_mask(ep);
 
 	/* A predecessor that wakes may fail in any way. Only its harm to others is judged. */
