@@ -106,8 +106,9 @@ endforeach()
 
 # The fixed seeds have every kind of job and every fault.
 add_tap_test(faults.stopped COMMAND timeout 300 ${build}/tests/ep_tests stopped)
-add_tap_test(faults.seeds COST 70 COMMAND tests/faults/run -j 3 28 483 9 327 159 3 6 14 1 2 128 10 11
+add_tap_test(faults.seeds COST 70 COMMAND tests/faults/run -j 3 28 483 93 327 159 3 6 14 365 2 128 10 11
              overload=0.7 overload=2)
+add_tap_test(faults.masks FULL COMMAND tests/faults/run -j 3 1 9 13 33 81 125 157 289 317 341 353 417 605)
 add_tap_test(faults.random FULL COMMAND tests/faults/run -t 600 240 5 8 17 overload=1.2 overload=10)
 
 # The guests of one file keep two cores busy, and the suite is the longest, so it starts first.
