@@ -49,6 +49,10 @@ MORI_INLINE void route_mark(const struct dispatch *d, const struct route *route,
 {
 	struct route_shared *shared = &d->shared->route;
 	uint32_t top_k = d->op.shape->top_k;
+	/* A replay's ids are the kept ones, which other blocks are reading. */
+	bool keeps_ids =
+		first_time && d->mine->kept &&
+		(uint64_t)d->mine->ids != (uint64_t)(d->mine->kept + d->op.shape->routes.ids);
 
 	mori_block_sync();
 	EP_EACH(&d->op, i, route->buckets * route->words)
@@ -62,7 +66,7 @@ MORI_INLINE void route_mark(const struct dispatch *d, const struct route *route,
 		    mori_shared_or(&shared->members[bucket * route->words + token / 32], bit) & bit)
 			bucket |= ROUTE_REPEATED;
 		shared->buckets[i] = bucket;
-		if (d->mine->kept && first_time)
+		if (keeps_ids)
 			d->mine->kept[d->op.shape->routes.ids + first * top_k + i] = id;
 	}
 	mori_block_sync();
