@@ -41,7 +41,9 @@ def expert_parallel(device: str) -> None:
     x = torch.ones(1, 128, dtype=torch.bfloat16, device=device)
     weights, scales = torch.ones(1, 8, device=device), torch.ones(1, 1, device=device)
     ids = torch.arange(8, dtype=torch.int32, device=device)[None]
-    ep, dispatch, combine = op._handle.pointer, op._dispatch_at, op._combine_at
+    op.dispatch(x, weights, scales, ids)
+    (known,) = op._formats.values()
+    ep, dispatch, combine = op._handle.pointer, known.address, op._combine_at
     compare(
         "dispatch",
         lambda: op.dispatch(x, weights, scales, ids),

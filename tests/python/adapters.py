@@ -8,11 +8,12 @@ from unittest import mock
 
 import mori
 import torch
+from formats import E8M0, FP4, dequantise, quantise
 from moe import EXPERTS, HIDDEN, TOKENS, TOP_K, Step, answers
 from ranks import DEVICE, RANK, RANKS, gather, raises, same
 from transfers import NEXT, PREVIOUS, settle
 
-FP8, FP4, E8M0 = torch.float8_e4m3fnuz, torch.float4_e2m1fn_x2, torch.float8_e8m0fnu
+FP8 = torch.float8_e4m3fnuz
 # Ranks that share one GPU must all fit on it at once.
 SHARING = DEVICE == "cuda" and torch.cuda.device_count() < RANKS
 SHAPE = dict(
@@ -78,6 +79,12 @@ def check_fp8_combine(step, out, y):
     assert not step.tokens or error.max() > 0.02, "the rows did not travel as fp8"
 
 
+def check_fp4_combine(step, out, y):
+    wanted = step.combined(dequantise(*quantise(y, FP4, 32, "f32"))).bfloat16()
+    # A fused multiply and add may round the other way.
+    torch.testing.assert_close(out[: step.tokens].cpu(), wanted, rtol=2**-7, atol=1e-5)
+
+
 def sglang_step(op, step, quant, record):
     y = answers(op.max_num_tokens_to_recv())
     if op.config.kernel_type is not mori.ops.EpDispatchCombineKernelType.AsyncLL:
@@ -98,7 +105,7 @@ def sglang_step(op, step, quant, record):
     if quant == "none":
         step.check_combine(out, y)
     else:
-        check_fp8_combine(step, out, y)
+        (check_fp4_combine if "fp4" in quant else check_fp8_combine)(step, out, y)
 
 
 def test_sglang_expert_parallel():
@@ -115,6 +122,7 @@ def test_sglang_expert_parallel():
         (FP8, HIDDEN, (HIDDEN // 128, torch.float32), "fp8_direct_cast"),
         (FP8, HIDDEN, (HIDDEN // 32, E8M0), "none"),
         (FP4, HIDDEN // 2, (HIDDEN // 32, E8M0), "fp8_blockwise"),
+        (torch.bfloat16, HIDDEN, None, "fp4_blockwise"),
     ]
     for launch in launches:
         for dtype, width, scales, quant in formats:

@@ -4,7 +4,7 @@ from unittest import mock
 
 import mori
 import torch
-from adapters import E8M0, FP4, FP8, check_fp8_combine
+from adapters import E8M0, FP4, FP8, check_fp4_combine, check_fp8_combine
 from moe import EXPERTS, HIDDEN, TOKENS, TOP_K, Step, answers
 from mori.cco import GDA_CONNECTION_NONE, CCODevCommRequirements, Communicator
 from mori.ops.dispatch_combine_v2 import EpDispatchCombineConfig, EpDispatchCombineOp
@@ -44,7 +44,7 @@ def sglang_step(op, step, in_place):
     given = op.combine_in_view()[: len(y)].copy_(y) if in_place else y
     out, _ = op.combine(given[: max(step.count, 1)], None, results[3], routing=routing)
     if op.cfg.is_scatter:
-        check_fp8_combine(step, out, y)
+        (check_fp4_combine if "fp4" in op.cfg.quant_type else check_fp8_combine)(step, out, y)
     else:
         step.check_combine(out, y)
 
@@ -64,6 +64,8 @@ def test_sglang():
         (FP8, HIDDEN, (HIDDEN // 32, E8M0), "none"),
         (FP4, HIDDEN // 2, (HIDDEN // 32, E8M0), "none"),
         (None, HIDDEN, None, "fp8_blockwise"),
+        (None, HIDDEN, None, "fp4_blockwise"),
+        (None, HIDDEN, None, "fp4_blockwise_fp32"),
     ):
         cfg = EpDispatchCombineConfig(
             **SHAPE,
@@ -77,10 +79,10 @@ def test_sglang():
         )
         op = EpDispatchCombineOp(cfg, comm)
         comm.barrier()
-        dtype, quantised = dtype or torch.bfloat16, quant != "none"
+        dtype, fp8 = dtype or torch.bfloat16, quant == "fp8_blockwise"
         assert (cfg.token_nbytes, cfg.combine_token_nbytes) == (width * dtype.itemsize, HIDDEN * 2)
-        assert (cfg.is_scatter, cfg.fp8_blockwise) == (quantised, quantised)
-        assert (cfg.wire_elem_size, cfg.combine_scale_dim) == ((1, 2) if quantised else (2, 0))
+        assert (cfg.is_scatter, cfg.fp8_blockwise) == (quant != "none", fp8)
+        assert (cfg.wire_elem_size, cfg.combine_scale_dim) == ((1, 2) if fp8 else (2, 0))
         assert op.cfg.effective_max_recv == len(op.combine_in_view()) and cfg.schedule is None
         assert op.backend_name == "hip" and not cfg.is_internode
         for turn in range(2):
@@ -120,6 +122,27 @@ def test_vllm():
         comm.barrier()
 
 
+def test_experts_in_3d():
+    comm, step = connect(), Step(dtype=torch.float32)
+    wanted = step.x * (step.weights * (step.ids + 1)).sum(1, keepdim=True)
+    ids = step.received(step.ids)
+    codes = step.received(RANK * TOKENS + torch.arange(step.tokens).int()[:, None])
+    for mode in ("gather", "scatter"):
+        changes = dict(data_type=torch.float32, combine_mode=mode, enable_std_moe=True)
+        op = EpDispatchCombineOp(EpDispatchCombineConfig(**SHAPE | changes), comm)
+        rows, *_, routing = op.dispatch(*step.inputs, return_routing=True)
+        with raises(mori.Error, "after convert_dispatch_output"):
+            op.convert_combine_input(routing)
+        x, counts, origins = op.convert_dispatch_output()
+        same(counts, step.expert_counts())
+        for local, count in enumerate(counts.tolist()):
+            same(origins[local, :count], codes[(ids == RANK * EXPERTS + local).any(1), 0])
+            x[local] *= RANK * EXPERTS + local + 1
+        op.convert_combine_input(routing)
+        torch.testing.assert_close(op.combine(rows, routing=routing)[0][: step.tokens], wanted)
+    comm.destroy()
+
+
 def test_routings_and_refusals():
     comm, first, second, y = connect(), Step(), Step(3), answers()
     op, other = (EpDispatchCombineOp(EpDispatchCombineConfig(**SHAPE), comm) for _ in range(2))
@@ -131,6 +154,8 @@ def test_routings_and_refusals():
     op.dispatch(*first.inputs)
     with raises(mori.Error, "only until the next dispatch"):
         op.combine(y, routing=captured)
+    with raises(ValueError, "enable_std_moe"):
+        op.convert_dispatch_output()
     with raises(ValueError, "another op"):
         other.combine(y, routing=kept)
     with raises(TypeError, "input is torch.float32"):

@@ -1,5 +1,7 @@
 import dataclasses
 import gc
+import itertools
+from unittest import mock
 
 import mori
 import torch
@@ -67,15 +69,37 @@ def test_origins():
     assert [list(op.decode_send_flat_idx(position)) for position in positions] == wanted
 
 
-def test_zero_copy():
-    for external in (False, True):
-        op, step, y = make_op(use_external_inp_buf=external), Step(), answers()
+def test_either_combine_mode_works_on_every_op():
+    for external, both in itertools.product((False, True), repeat=2):
+        op = make_op(use_external_inp_buf=external, both_combine_modes=both)
+        step, y, other = Step(), answers(), answers()
         x = op.dispatch(*step.inputs)[0]
-        choice = 0 if external else -1
+        choices = (0, -1) if external else (-1, 1)
         with raises(ValueError, "never asked for"):
-            op.combine(y, None, step.ids, use_external_inp_buf=choice)
+            op.combine(y, None, step.ids, use_external_inp_buf=choices[0])
         op.get_registered_combine_input_buffer(torch.bfloat16).copy_(y)
-        step.check_combine(op.combine(x, None, step.ids, use_external_inp_buf=choice)[0], y)
+        with mock.patch("mori.ops._calls.warn_once") as warn:
+            for _ in range(2):
+                out = op.combine(x, None, step.ids, use_external_inp_buf=choices[0])[0]
+                step.check_combine(out, y)
+                given = other[: step.count]
+                out = op.combine(given, None, step.ids, use_external_inp_buf=choices[1])[0]
+                step.check_combine(out, other)
+        assert warn.call_count == (0 if both else 2)
+
+
+def test_an_op_reserves_heap_for_one_combine_mode():
+    def heap_bytes(**options):
+        op = make_op(**options)
+        op.get_registered_combine_input_buffer(torch.bfloat16)
+        # No gap that earlier tests have left is this large.
+        after = mori.shmem.shmem_malloc(8 << 20)
+        mori.shmem.shmem_free(after)
+        return after - op.dispatch(*Step(0).inputs)[0].data_ptr()
+
+    one_buffer = RANKS * TOKENS * HIDDEN * 4
+    both = heap_bytes(both_combine_modes=True)
+    assert both - heap_bytes() == both - heap_bytes(use_external_inp_buf=False) == one_buffer
 
 
 def test_split_calls():
@@ -245,7 +269,6 @@ def test_bad_configs():
         ({"num_experts_per_token": 1.5}, TypeError, "expected an integer"),
         ({"kernel_type": 9}, ValueError, "not a valid"),
         ({"quant_type": "int8"}, ValueError, "quant_type is 'int8'"),
-        ({"quant_type": "fp4_blockwise"}, NotImplementedError, "not supported"),
         ({"hidden_dim": 64 + RANK}, ValueError, "hidden is"),
         ({"max_num_inp_token_per_rank": 1 << 20}, mori.Error, "MORI_SHMEM_HEAP_SIZE"),
     ):

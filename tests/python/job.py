@@ -3,18 +3,21 @@
 import adapters
 import adapters_v2
 import ep
+import features
 import lifetimes
 import masks
 import mori
 import nodes
 import profiler
 import ranks
+import replacement
 import symmetric
 import torch.distributed as dist
 import transfers
 
 ranks.start()
-modules = [symmetric, ep, masks, adapters, adapters_v2, transfers, lifetimes, nodes, profiler]
+modules = [symmetric, ep, features, masks, replacement, adapters, adapters_v2, transfers]
+modules += [lifetimes, nodes, profiler]
 if ranks.DEVICE == "cuda":
     import on_gpu
 

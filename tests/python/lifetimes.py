@@ -25,7 +25,7 @@ def restart():
 
 
 def test_an_op_that_the_heap_cannot_hold_gets_its_own():
-    wide = dict(hidden_dim=(1 << 18) // RANKS)
+    wide = dict(hidden_dim=(1 << 19) // RANKS)
     with raises(mori.Error, "MORI_SHMEM_HEAP_SIZE"):
         make_op(**wide)
     with mock.patch.dict(os.environ), tempfile.TemporaryDirectory() as folder:

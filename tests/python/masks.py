@@ -1,9 +1,8 @@
 """Carrying on without a late rank."""
 
 import mori
-import torch
-from moe import EXPERTS, Step, answers, make_op
-from ranks import DEVICE, RANK, RANKS, gather, raises, same
+from moe import Step, answers, make_op
+from ranks import RANK, RANKS, raises
 
 
 def test_a_mask_changes_no_result():
@@ -21,15 +20,17 @@ def test_a_mask_changes_no_result():
         make_op(timeout_seconds=-1)
 
 
-def test_absent_ranks_are_masked_until_it_is_cleared():
-    """Only rank 0 makes the calls, so no result depends on how long anything takes."""
+def test_a_rank_that_hears_from_nobody_fails_until_the_mask_is_cleared():
+    """Only rank 0 makes the call, so no result depends on how long anything takes."""
     op, step = make_op(mask_late_ranks=True, timeout_seconds=0.2), Step()
-    if RANK == 0:
-        own = (step.ids // EXPERTS == 0).any(1)
-        rows, _, _, _, count = op.dispatch(*step.inputs)
-        same(rows[: int(count)], step.x[own])
-        out = op.combine(rows, None, step.ids)[0]
-        same(out[: step.tokens], torch.where(own[:, None], step.x, torch.zeros((), device=DEVICE)))
-    assert gather(op.masked_ranks()) == [list(range(1, RANKS))] + [[]] * (RANKS - 1)
+    if RANK == 0 and RANKS > 2:
+        with raises(mori.Error, "cut off from most"):
+            op.dispatch(*step.inputs)
+            op.synchronize()
+    elif RANK == 0:
+        op.dispatch(*step.inputs)
+        op.synchronize()
+        assert op.masked_ranks() == [1]
     op.clear_mask()
+    op.synchronize()
     assert op.masked_ranks() == []

@@ -12,9 +12,9 @@ from ranks import DEVICE, RANK, RANKS, raises
 
 
 @contextlib.contextmanager
-def two_nodes():
+def two_nodes(**variables):
     shmem.shmem_finalize()
-    with mock.patch.dict(os.environ, MORI_SHMEM_TRANSPORT="tcp"):
+    with mock.patch.dict(os.environ, MORI_SHMEM_TRANSPORT="tcp", **variables):
         shmem.shmem_torch_process_group_init("default", device=DEVICE, ranks_per_node=RANKS // 2)
     yield
     shmem.shmem_finalize()

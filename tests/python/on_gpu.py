@@ -1,5 +1,6 @@
 """Streams, graphs and Triton."""
 
+import itertools
 import os
 import time
 from unittest import mock
@@ -9,6 +10,7 @@ import torch
 import triton
 import triton_kernels as kernels
 from adapters_v2 import GRIDS, SHAPE, connect
+from features import FORMATS, LAYOUTS, Layer
 from moe import TOKENS, Step, answers, make_op
 from mori import shmem
 from mori.ir.triton import get_extern_libs, install_hook
@@ -59,6 +61,45 @@ def test_routings_and_groups_in_a_graph():
     step.check_combine(out, y)
     wanted = step.x * (step.weights * (step.ids >= 0)).sum(1, keepdim=True)
     torch.testing.assert_close(weighted[: step.tokens], wanted)
+
+
+def test_formats_and_layouts_in_a_graph():
+    for turn, (format, layout) in enumerate(zip(FORMATS, itertools.cycle(LAYOUTS))):
+        layer = Layer(format, layout, ("row", "column")[turn % 2])
+        held, there, back = layer.step(TOKENS), torch.cuda.CUDAGraph(), torch.cuda.CUDAGraph()
+        with torch.cuda.graph(there):
+            results = layer.op.dispatch(*held.inputs)
+        y = held.x.new_empty((*results[0].shape[:-1], layer.hidden))
+        with torch.cuda.graph(back):
+            out, _ = layer.op.combine(y, None, held.ids)
+        for _ in range(2):
+            step = layer.step(TOKENS)
+            for name in ("x", "weights", "ids"):
+                getattr(held, name).copy_(getattr(step, name))
+            there.replay()
+            outputs, seen = layer.experts(step, results)
+            y.copy_(outputs)
+            back.replay()
+            layer.check_output(step, out, seen)
+
+
+def test_the_other_combine_mode_in_a_graph():
+    for external in (False, True):
+        op, step, y = make_op(use_external_inp_buf=external), Step(), answers()
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            op.dispatch(*step.inputs)
+            if external:
+                op.get_registered_combine_input_buffer(y.dtype).copy_(y)
+            out, _ = op.combine(y, None, step.ids, use_external_inp_buf=not external)
+        graph.replay()
+        step.check_combine(out, y)
+
+
+def test_fp8_is_the_devices_own_by_default():
+    arch = mori.jit.config.detect_build_config().arch
+    rows = make_op(dispatch_quant_type="mxfp8").dispatch(*Step().inputs)[0]
+    assert rows.dtype is (torch.float8_e4m3fnuz if arch == "gfx942" else torch.float8_e4m3fn)
 
 
 def test_epv2_layers_in_a_graph():

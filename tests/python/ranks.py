@@ -1,6 +1,7 @@
 """What the programs that torchrun starts share: a world, and TAP from rank 0."""
 
 import contextlib
+import gc
 import os
 import re
 import sys
@@ -13,11 +14,15 @@ DEVICE = os.environ.get("TEST_DEVICE", "cpu")
 RANK, RANKS = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
 
 
+def choose_device():
+    if DEVICE == "cuda":
+        torch.cuda.set_device(RANK % torch.cuda.device_count())
+
+
 def start():
     torch.set_num_threads(1)
     torch.manual_seed(123 + RANK)
-    if DEVICE == "cuda":
-        torch.cuda.set_device(RANK % torch.cuda.device_count())
+    choose_device()
     dist.init_process_group("gloo")
 
 
@@ -65,10 +70,14 @@ def run(*modules):
     ]
     if RANK == 0:
         print(f"1..{len(tests)}", flush=True)
+    # raises() leaves ops in cycles, which every rank must free at the same point.
+    gc.freeze()
+    gc.disable()
     for module, name, test in tests:
         title = f"{DEVICE}, {RANKS} ranks: {module.__name__}: {name[5:].replace('_', ' ')}"
         try:
             test()
+            gc.collect()
             dist.barrier()
         except BaseException:
             print(f"not ok - {title} (rank {RANK})")

@@ -23,10 +23,16 @@ MORI_LOG_TRACE, MORI_LOG_DEBUG, MORI_LOG_INFO, MORI_LOG_WARN, MORI_LOG_ERROR = r
 MORI_LOG_OFF = 5
 MORI_NODE_NAME_SIZE = 32
 MORI_EP_MODE_AUTO, MORI_EP_MODE_THROUGHPUT, MORI_EP_MODE_LATENCY = range(3)
-MORI_EP_BOTH_MODES, MORI_EP_ZERO_COPY_ONLY = 0, 1
+MORI_EP_BOTH_MODES, MORI_EP_ZERO_COPY_ONLY, MORI_EP_EXTERNAL_ONLY = range(3)
+MORI_EP_PATH_AUTO, MORI_EP_PATH_RELAY, MORI_EP_PATH_DIRECT = range(3)
+MORI_EP_LAYOUT_FLAT, MORI_EP_LAYOUT_EXPERT, MORI_EP_LAYOUT_PADDED = range(3)
+MORI_EP_QUANT_NONE, MORI_EP_QUANT_FP8_BLOCKWISE, MORI_EP_QUANT_MXFP8, MORI_EP_QUANT_MXFP4 = range(4)
+MORI_EP_SCALE_F32, MORI_EP_SCALE_POW2, MORI_EP_SCALE_E8M0 = range(3)
+MORI_EP_SCALES_BY_ROW, MORI_EP_SCALES_BY_COLUMN = range(2)
 MORI_EP_COUNT_EXPERTS, MORI_EP_REPLAY = 1, 2
 MORI_EP_ZERO_COPY, MORI_EP_SUM_WEIGHTS = 1, 2
 MORI_EP_WIRE_PLAIN, MORI_EP_WIRE_FP8_DIRECT, MORI_EP_WIRE_FP8_BLOCKWISE = range(3)
+MORI_EP_WIRE_FP4_BLOCKWISE = 3
 MORI_IO_LOCAL, MORI_IO_RDMA, MORI_IO_TCP, MORI_IO_NO_BACKEND = 1, 2, 4, 0x100
 MORI_IO_WRITE, MORI_IO_READ = 1, 2
 MORI_IO_HOST = -1
@@ -52,6 +58,16 @@ class mori_shmem_config(Structure):
     )
 
 
+class mori_shmem_replacement(Structure):
+    _fields_ = _fields(
+        (c_size_t, "size"),
+        (mori_shmem_id, "id"),
+        (POINTER(c_int), "ranks"),
+        (c_int, "count reserved"),
+        (c_double, "timeout_seconds"),
+    )
+
+
 class mori_shmem_network(Structure):
     _fields_ = _fields(
         (c_size_t, "size"),
@@ -72,14 +88,15 @@ class mori_ep_config(Structure):
         (c_int, "scale_bytes max_received combine_modes mode"),
         (mori_ep_grid, "grid"),
         (c_double, "timeout_seconds"),
-        (c_int, "mask_late_ranks reserved"),
+        (c_int, "mask_late_ranks reserved path layout expert_alignment expert_rows"),
     )
 
 
 class mori_ep_buffers(Structure):
     _fields_ = _fields(
         (c_size_t, "size capacity"),
-        (c_void_p, "count rows ids weights scales origins expert_counts results"),
+        (c_void_p, "count rows ids weights scales origins expert_counts results expert_offsets"),
+        (c_size_t, "scale_rows"),
     )
 
 
@@ -90,6 +107,7 @@ class mori_ep_dispatch_args(Structure):
         (c_uint, "flags"),
         (c_void_p, "rows ids weights scales routing"),
         (mori_ep_grid, "grid"),
+        (c_int, "quant quant_dtype scale_format scale_layout"),
     )
 
 
@@ -210,6 +228,7 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "mori_shmem_create_id": (c_int, POINTER(mori_shmem_id)),
     "mori_shmem_read_launcher": (c_int, POINTER(mori_shmem_config)),
     "mori_shmem_init": (c_int, POINTER(mori_shmem_config), _out),
+    "mori_shmem_replace": (c_int, _p, POINTER(mori_shmem_replacement)),
     "mori_shmem_finalize": (None, _p),
     "mori_shmem_rank": (c_int, _p),
     "mori_shmem_ranks": (c_int, _p),

@@ -5,10 +5,13 @@ import errno
 import functools
 import logging
 import operator
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from mori._abi import FUNCTIONS
+
+_Value = TypeVar("_Value")
 
 lib: Any = ctypes.CDLL(str(Path(__file__).with_name("libmori.so")))
 for _name, (_result, *_parameters) in FUNCTIONS.items():
@@ -65,6 +68,13 @@ def unsigned(name: str, value: int) -> int:
     return integer(name, value, 0, 2**64 - 1)
 
 
+def one_of(name: str, value: object, choices: Mapping[str, _Value]) -> _Value:
+    word = str(value).strip().lower()
+    if word not in choices:
+        raise ValueError(f"{name} is {value!r}; expected one of {list(choices)}")
+    return choices[word]
+
+
 def c_text(name: str, value: str) -> bytes:
     if not isinstance(value, str) or "\0" in value:
         raise ValueError(f"{name} is {value!r}; expected a string with no NUL")
@@ -72,6 +82,10 @@ def c_text(name: str, value: str) -> bytes:
 
 
 @functools.cache
+def warn_once(message: str) -> None:
+    logging.getLogger("mori").warning("mori: %s", message)
+
+
 def has_no_effect(option: str, why: str) -> None:
     """Warn once that a tuning option, on which no result depends, tunes nothing here."""
-    logging.getLogger("mori").warning("mori: %s has no effect: %s", option, why)
+    warn_once(f"{option} has no effect: {why}")

@@ -3,11 +3,12 @@
 import errno
 import itertools
 import os
+import struct
 import sys
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from ctypes import c_void_p, create_string_buffer, sizeof
+from ctypes import c_int, c_void_p, create_string_buffer, sizeof
 from typing import Protocol
 
 from mori import _abi, _environment
@@ -19,6 +20,7 @@ _annex_numbers = itertools.count(1)
 
 class Dependant(Protocol):
     pointer: int | None
+    number: int  # later ones have higher numbers
 
     def release(self) -> None: ...
 
@@ -42,6 +44,8 @@ class World:
         self.dependants: weakref.WeakSet[Dependant] = weakref.WeakSet()
         # Heaps of the same ranks, with one op each, by the number that ends their traces' names.
         self.annexes: dict[int, World] = {}
+        # In a replacement, where the ops that it has yet to repeat lie.
+        self.inherited: list[World] = []
         self.tracing = False
         self._config, self._trace = config, c_void_p()
         everyone.append(self)
@@ -64,25 +68,66 @@ class World:
         check(lib.mori_shmem_host_gather(self.pointer, mine, size, every))
         return [every.raw[at : at + size] for at in range(0, len(every), size)]
 
-    def annex(self, heap_bytes: int) -> "World":
-        """Collective: another heap. Those whose ops every rank has let go of are freed first."""
-        config = _abi.mori_shmem_config.from_buffer_copy(self._config)
-        config.id, config.heap_bytes = _abi.mori_shmem_id(), heap_bytes
-        failure = self.rank == 0 and lib.mori_shmem_create_id(config.id)
+    def _new_id(self, mine: bytes = b"") -> tuple[_abi.mori_shmem_id, list[bytes]]:
+        """Collective: an id from rank 0, and what each rank has said besides."""
+        made = _abi.mori_shmem_id()
+        failure = self.rank == 0 and lib.mori_shmem_create_id(made)
         why = text(lib.mori_last_error()) if failure else "see its log"
-        in_use = [any(op.pointer for op in each.dependants) for each in self.annexes.values()]
-        gathered = self._gather(bytes(config.id) + bytes([bool(failure), *in_use]))
+        gathered = self._gather(bytes(made) + bytes([bool(failure)]) + mine)
         if gathered[0][_ID_BYTES]:
             raise Error(f"rank 0 could not make an id: {why}")
-        for at, number in enumerate(list(self.annexes), _ID_BYTES + 1):
-            if not any(each[at] for each in gathered):
-                self.annexes.pop(number).close()
-        config.id, number = _abi.mori_shmem_id.from_buffer_copy(gathered[0]), next(_annex_numbers)
+        said = [each[_ID_BYTES + 1 :] for each in gathered]
+        return _abi.mori_shmem_id.from_buffer_copy(gathered[0]), said
+
+    def _open_annex(self, its_id: _abi.mori_shmem_id, heap_bytes: int, replace: bool) -> "World":
+        config, number = _abi.mori_shmem_config.from_buffer_copy(self._config), next(_annex_numbers)
+        config.id, config.heap_bytes, config.replacement = its_id, heap_bytes, replace
         with _trace_file_numbered(number):
             self.annexes[number] = made = World(config)
         if self.tracing:
             made.set_tracing(True)
         return made
+
+    def annex(self, heap_bytes: int) -> "World":
+        """Collective: another heap. Those whose ops every rank has let go of are freed first."""
+        in_use = [any(op.pointer for op in each.dependants) for each in self.annexes.values()]
+        its_id, said = self._new_id(bytes(in_use))
+        for at, number in enumerate(list(self.annexes)):
+            if not any(each[at] for each in said):
+                self.annexes.pop(number).close()
+        return self._open_annex(its_id, heap_bytes, False)
+
+    def _from_a_survivor(self, numbers: list[int] | None) -> list[int]:
+        """Collective: the numbers of the first rank that has any. A replacement gives None."""
+        mine = b"" if numbers is None else struct.pack(f"{len(numbers)}q", *numbers)
+        lengths = self._gather(struct.pack("q", -1 if numbers is None else len(mine)))
+        sizes = [struct.unpack("q", each)[0] for each in lengths]
+        first = next(rank for rank, size in enumerate(sizes) if size >= 0)
+        if not sizes[first]:
+            return []
+        theirs = self._gather(mine if self.rank == first else bytes(sizes[first]))[first]
+        return [number for (number,) in struct.iter_unpack("q", theirs)]
+
+    def _replace_here(self, its_id: _abi.mori_shmem_id, ranks: Sequence[int], wait: float) -> None:
+        listed, size = (c_int * len(ranks))(*ranks), sizeof(_abi.mori_shmem_replacement)
+        replacement = _abi.mori_shmem_replacement(size, its_id, listed, len(ranks), 0, wait)
+        check(lib.mori_shmem_replace(self.pointer, replacement))
+
+    def replace(self, its_id: _abi.mori_shmem_id, ranks: Sequence[int], wait: float) -> None:
+        """Collective with inherit(): take new processes into this heap, and into each annex."""
+        self._replace_here(its_id, ranks, wait)
+        heaps = [self, *self.annexes.values()]
+        self._from_a_survivor([each._config.heap_bytes for each in heaps[1:]])
+        ops = [(op.number, at) for at, it in enumerate(heaps) for op in it.dependants if op.pointer]
+        self._from_a_survivor([at for _, at in sorted(ops)])
+        for annex in heaps[1:]:
+            annex._replace_here(self._new_id()[0], ranks, wait)
+
+    def inherit(self) -> None:
+        """In a replacement: join the annexes, and learn which heap each of the job's ops is in."""
+        sizes, places = self._from_a_survivor(None), self._from_a_survivor(None)
+        heaps = [self, *(self._open_annex(self._new_id()[0], size, True) for size in sizes)]
+        self.inherited = [heaps[at] for at in places]
 
     def close(self) -> None:
         """Collective."""
@@ -127,7 +172,14 @@ def current() -> World:
 
 def start(config: _abi.mori_shmem_config, members: object) -> None:
     global running
-    running = World(config, members)
+    world = World(config, members)
+    if config.replacement:
+        try:
+            world.inherit()
+        except Error:
+            world.close()
+            raise
+    running = world
     for module in list(modules):
         adopt(module)
 

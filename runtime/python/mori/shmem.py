@@ -57,14 +57,18 @@ def _is_running(members: object) -> bool:
     return _world.running is not None
 
 
-def _make_config(
-    unique_id: bytes, rank: int, ranks: int, device: Any, per_node: int
-) -> _abi.mori_shmem_config:
+def _read_id(unique_id: bytes) -> _abi.mori_shmem_id:
     size = ctypes.sizeof(_abi.mori_shmem_id)
     if not isinstance(unique_id, bytes | bytearray | list) or len(unique_id) != size:
         raise ValueError(f"the id is not the {size} bytes that shmem_get_unique_id() gives")
+    return _abi.mori_shmem_id.from_buffer_copy(bytes(unique_id))
+
+
+def _make_config(
+    unique_id: bytes, rank: int, ranks: int, device: Any, per_node: int
+) -> _abi.mori_shmem_config:
     config = _config(device, integer("rank", rank))
-    config.id = _abi.mori_shmem_id.from_buffer_copy(bytes(unique_id))
+    config.id = _read_id(unique_id)
     config.rank, config.ranks = rank, integer("nranks", ranks)
     config.ranks_per_node = integer("ranks_per_node", per_node)
     return config
@@ -85,7 +89,9 @@ def shmem_init_attr(
     *,
     device: torch.device | str | None = None,
     ranks_per_node: int = 0,
+    replacement: bool = False,
 ) -> int:
+    """With `replacement`, take a rank's place in a job whose other ranks call shmem_replace()."""
     if flags == MORI_SHMEM_INIT_WITH_MPI_COMM:
         raise NotImplementedError("an MPI communicator is not supported; use shmem_mpi_init()")
     if flags != MORI_SHMEM_INIT_WITH_UNIQUEID:
@@ -93,7 +99,22 @@ def shmem_init_attr(
     if _is_running((rank, nranks, unique_id)):
         return 0
     config = _make_config(unique_id, rank, nranks, device, ranks_per_node)
+    config.replacement = integer("replacement", replacement, 0, 1)
     _world.start(config, (rank, nranks, unique_id))
+    return 0
+
+
+def shmem_replace(unique_id: bytes, ranks: Iterable[int], *, timeout_seconds: float = 0) -> int:
+    """Let new processes take the place of `ranks`. Collective among all the other ranks.
+
+    `unique_id` is new, and the replacements start with it. They then create the job's live ops and
+    heap tensors again, in their order, and all ranks call clear_mask() on each op.
+    """
+    world, its_id = _world.current(), _read_id(unique_id)
+    listed = [integer("a member of ranks", rank, 0, world.ranks - 1) for rank in ranks]
+    if world.on_gpu and "torch" in sys.modules:
+        sys.modules["torch"].cuda.synchronize(world.index)
+    world.replace(its_id, listed, timeout_seconds)
     return 0
 
 

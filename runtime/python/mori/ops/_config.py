@@ -8,8 +8,9 @@ from dataclasses import KW_ONLY, dataclass
 import torch
 
 from mori import _abi
-from mori._library import has_no_effect, integer
+from mori._library import has_no_effect, integer, one_of
 from mori._world import World
+from mori.ops._quant import Quant, quant_of
 
 
 class EpDispatchCombineKernelType(enum.IntEnum):
@@ -45,6 +46,15 @@ class EpDispatchCombineConfig:
     _: KW_ONLY
     mask_late_ranks: bool = False  # carry on without a rank that misses the deadline
     timeout_seconds: float = 0  # 0 is that of the symmetric memory
+    path: str = "auto"  # to other nodes; or "relay" or "direct"
+    layout: str = "flat"  # of the received rows; or "expert" or "padded"
+    expert_alignment: int = 1  # in the expert layout, of each expert's first row
+    expert_rows: int = 0  # in the padded layout; 0 is every token of every rank
+    dispatch_quant_type: str = "none"  # or "fp8_blockwise", "mxfp8" or "mxfp4"
+    dispatch_quant_dtype: torch.dtype | None = None  # the kind of fp8; None is the device's own
+    scale_format: str | None = None  # of fp8_blockwise: "f32" (None), "pow2" or "e8m0"
+    scale_layout: str = "row"  # of the received scales; or "column"
+    both_combine_modes: bool = False  # reserve heap for the mode that the flag leaves out, too
 
 
 # torch's type: ours, and how many of our elements are in one of its own.
@@ -73,18 +83,70 @@ _WIRES = {
     "none": _abi.MORI_EP_WIRE_PLAIN,
     "fp8_direct_cast": _abi.MORI_EP_WIRE_FP8_DIRECT,
     "fp8_blockwise": _abi.MORI_EP_WIRE_FP8_BLOCKWISE,
+    "fp4_blockwise": _abi.MORI_EP_WIRE_FP4_BLOCKWISE,
+}
+_PATHS = {
+    "auto": _abi.MORI_EP_PATH_AUTO,
+    "relay": _abi.MORI_EP_PATH_RELAY,
+    "direct": _abi.MORI_EP_PATH_DIRECT,
+}
+_LAYOUTS = {
+    "flat": _abi.MORI_EP_LAYOUT_FLAT,
+    "expert": _abi.MORI_EP_LAYOUT_EXPERT,
+    "padded": _abi.MORI_EP_LAYOUT_PADDED,
 }
 
 
 def wire_of(config: EpDispatchCombineConfig) -> int:
-    name = str(config.quant_type).strip().lower()
-    if name == "fp4_blockwise":
-        raise NotImplementedError(
-            "quant_type 'fp4_blockwise' is not supported; use 'fp8_blockwise'"
+    return one_of("quant_type", config.quant_type, _WIRES)
+
+
+def by_column(config: EpDispatchCombineConfig) -> bool:
+    return one_of("scale_layout", config.scale_layout, {"row": False, "column": True})
+
+
+def fp8_of(config: EpDispatchCombineConfig, world: World) -> torch.dtype:
+    """The kind of fp8 that a quantising dispatch makes."""
+    kinds = (torch.float8_e4m3fn, torch.float8_e4m3fnuz)
+    if config.dispatch_quant_dtype is None:
+        on_amd = world.kind == _abi.MORI_DEVICE_HIP
+        arch = torch.cuda.get_device_properties(world.index).gcnArchName if on_amd else ""
+        return kinds[arch.startswith("gfx94")]
+    if config.dispatch_quant_dtype not in kinds:
+        raise TypeError(
+            f"dispatch_quant_dtype is {config.dispatch_quant_dtype}; expected one of {list(kinds)}"
         )
-    if name not in _WIRES:
-        raise ValueError(f"quant_type is {config.quant_type!r}; expected one of {list(_WIRES)}")
-    return _WIRES[name]
+    return config.dispatch_quant_dtype
+
+
+def default_quant(config: EpDispatchCombineConfig) -> Quant | None:
+    return quant_of("dispatch_quant_type", config.dispatch_quant_type, config.scale_format)
+
+
+def _scale_bytes(config: EpDispatchCombineConfig) -> int:
+    size = integer("scale_dim", config.scale_dim)
+    size *= integer("scale_type_size", config.scale_type_size)
+    quant, columns = default_quant(config), by_column(config)
+    if quant and size:
+        quant.check_room("hidden_dim", config.hidden_dim, size)
+    elif quant:
+        size = quant.scales("hidden_dim", config.hidden_dim) * quant.scale_dtype.itemsize
+        size += -size % 4 if columns else 0
+    if columns and size % 4:
+        raise ValueError(
+            f"scale_dim * scale_type_size is {size}; scale_layout 'column' needs a multiple of 4"
+        )
+    return integer("a token's scale bytes", size)
+
+
+def _combine_modes(config: EpDispatchCombineConfig) -> int:
+    # Rows are quantised as they are sent, which zero-copy never does.
+    if wire_of(config):
+        return _abi.MORI_EP_EXTERNAL_ONLY
+    if config.both_combine_modes:
+        return _abi.MORI_EP_BOTH_MODES
+    external = config.use_external_inp_buf
+    return _abi.MORI_EP_EXTERNAL_ONLY if external else _abi.MORI_EP_ZERO_COPY_ONLY
 
 
 def takes_grids(world: World) -> bool:
@@ -119,7 +181,11 @@ def translate(config: EpDispatchCombineConfig, world: World) -> _abi.mori_ep_con
     if field("num_qp_per_pe", 1) > 1:
         has_no_effect("num_qp_per_pe", "MORI_NUM_QP_PER_PE chooses the queues for every op")
     tokens = field("max_num_inp_token_per_rank", 1)
-    from_each = min(-(-field("max_total_recv_tokens") // world.ranks), tokens)
+    layout, received = one_of("layout", config.layout, _LAYOUTS), field("max_total_recv_tokens")
+    if layout == _abi.MORI_EP_LAYOUT_FLAT:
+        received = min(-(-received // world.ranks), tokens) * world.ranks
+    elif layout == _abi.MORI_EP_LAYOUT_PADDED and received:
+        raise ValueError("layout 'padded' takes expert_rows, and not max_total_recv_tokens")
     wanted = grid(config.block_num, config.rdma_block_num, config.warp_num_per_block)
     return _abi.mori_ep_config(
         size=ctypes.sizeof(_abi.mori_ep_config),
@@ -129,10 +195,15 @@ def translate(config: EpDispatchCombineConfig, world: World) -> _abi.mori_ep_con
         top_k=field("num_experts_per_token", 1),
         dispatch_dtype=_WIDEST[config.max_token_type_size],
         combine_dtype=_WIDEST[config.max_token_type_size],
-        scale_bytes=integer("a token's scale bytes", field("scale_dim") * field("scale_type_size")),
-        max_received=integer("max_total_recv_tokens", from_each * world.ranks),
+        scale_bytes=_scale_bytes(config),
+        max_received=integer("max_total_recv_tokens", received),
+        combine_modes=_combine_modes(config),
         mode=MODES[EpDispatchCombineKernelType(config.kernel_type)],
         grid=wanted if takes_grids(world) else _abi.mori_ep_grid(),
         timeout_seconds=config.timeout_seconds,
         mask_late_ranks=integer("mask_late_ranks", config.mask_late_ranks, 0, 1),
+        path=one_of("path", config.path, _PATHS),
+        layout=layout,
+        expert_alignment=field("expert_alignment", 1),
+        expert_rows=field("expert_rows"),
     )

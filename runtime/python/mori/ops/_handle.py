@@ -2,6 +2,7 @@
 
 import ctypes
 import errno
+import itertools
 import logging
 import os
 import sys
@@ -13,13 +14,15 @@ from mori import _abi, _tensors
 from mori._library import Error, check, lib
 from mori._world import World
 
+_numbers = itertools.count()
+
 
 class Handle:
     pointer: int | None = None
 
     def __init__(self, world: World, config: _abi.mori_ep_config) -> None:
         created = ctypes.c_void_p()
-        self.world = world
+        self.world, self.number = world, next(_numbers)
         self.routings: list[int] = []
         self.spare_routings: list[int] = []
         check(lib.mori_ep_create(world.pointer, config, created))
@@ -75,6 +78,10 @@ def handle_apart(world: World, config: _abi.mori_ep_config) -> Handle:
 
 def handle_anywhere(world: World, config: _abi.mori_ep_config) -> Handle:
     """In the heap; or beside it, if it has no room and nobody has chosen its size."""
+    if world.inherited:
+        handle = Handle(world.inherited[0], config)
+        del world.inherited[0]
+        return handle
     try:
         return Handle(world, config)
     except Error as error:

@@ -13,6 +13,7 @@ from mori.ops import _config, _op
 from mori.ops._handle import EpDispatchRoutingHandle
 
 _SCALED_TOGETHER = 128  # elements, under fp8_blockwise
+_OTHER_NAMES = {"fp4_blockwise_fp32": "fp4_blockwise"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +34,7 @@ class EpDispatchCombineConfig:
     combine_mode: str = "gather"  # origins read the rows; under "scatter" they are sent them
     quant_type: str = "none"
     max_total_recv_tokens: int = 0
+    enable_std_moe: bool = False  # the experts take their rows in 3D
     dispatch_block_num: int | None = None
     warp_num_per_block: int | None = None
     combine_block_num: int | None = None
@@ -48,6 +50,8 @@ class EpDispatchCombineConfig:
         for dtype in (self.dispatch_dtype, self.combine_dtype):
             if dtype not in _config.DTYPES:
                 raise TypeError(f"a data type is {dtype}; expected one of {list(_config.DTYPES)}")
+        if self.enable_std_moe and self.dispatch_dtype is not self.combine_dtype:
+            raise ValueError("enable_std_moe needs one data type for dispatch and combine")
 
     @property
     def dispatch_dtype(self) -> torch.dtype:
@@ -88,7 +92,7 @@ class EpDispatchCombineConfig:
 
     @property
     def wire_elem_size(self) -> int:
-        return int(self.combine_dtype.itemsize) if self.quant_type == "none" else 1
+        return 1 if self.quant_type.startswith("fp8") else int(self.combine_dtype.itemsize)
 
     @property
     def combine_scale_dim(self) -> int:
@@ -138,12 +142,13 @@ class EpDispatchCombineOp:
             max_total_recv_tokens=cfg.max_total_recv_tokens,
             use_external_inp_buf=cfg.is_scatter,
             gpu_per_node=cfg.gpu_per_node or world.ranks_per_node,
-            quant_type=cfg.quant_type,
+            quant_type=_OTHER_NAMES.get(cfg.quant_type, cfg.quant_type),
         )
         self._op = _op.EpDispatchCombineOp(config, _beside=world)
         self._handle = self._op._handle
-        self._results = self._op.get_registered_combine_input_buffer(cfg.combine_dtype)
-        self._gathers = not cfg.is_scatter
+        self._gathers, self._dtype = not cfg.is_scatter, cfg.combine_dtype
+        self._rows: Tensor | None = None  # that the latest dispatch received
+        self._grouped: Tensor | None = None
 
     def _kept(self, routing: Routing) -> EpDispatchRoutingHandle | None:
         if routing._op is not self._op:
@@ -167,14 +172,37 @@ class EpDispatchCombineOp:
         results = op.dispatch(
             input, weights, scales, indices, *self._dispatch_grid, return_routing=keep
         )
+        self._rows, self._grouped = results[0], None
         if not return_routing:
             return results
         return (*results[:5], Routing(op, indices, op._dispatches, results[5] if keep else None))
 
     def combine_in_view(self) -> Tensor:
-        """Where the experts write to save combine a copy."""
+        """Where the experts write to save a gathering combine a copy."""
         self._handle.live()
-        return self._results
+        known = self._op._results.get((self._dtype, self.cfg.hidden_dim))
+        return self._op.get_registered_combine_input_buffer(self._dtype) if known is None else known
+
+    def convert_dispatch_output(self) -> tuple[Tensor, Tensor, Tensor]:
+        """The latest dispatch's x[experts, rows, hidden], count[experts], and each row's origin.
+
+        The experts write their outputs over x.
+        """
+        if not self.cfg.enable_std_moe:
+            raise ValueError("enable_std_moe is False; convert_dispatch_output() needs it")
+        if self._rows is None:
+            raise Error("convert_dispatch_output() must follow dispatch()")
+        self._grouped, counts, origins, _ = self._op._group(self._rows, None)
+        return self._grouped, counts, origins
+
+    def convert_combine_input(self, routing: Routing) -> None:
+        """Add up each received row's outputs, times the dispatched weights, for combine()."""
+        self._kept(routing)
+        if self._grouped is None or routing._dispatch != self._op._dispatches:
+            raise Error(
+                "convert_combine_input() needs the latest routing, after convert_dispatch_output()"
+            )
+        self._op.convert_combine_input(self._grouped)
 
     def combine(
         self,
@@ -184,17 +212,17 @@ class EpDispatchCombineOp:
         *,
         routing: Routing,
     ) -> tuple[Tensor, Tensor | None]:
-        """The routing alone decides where rows go, so `indices` may be the sent or the received."""
-        op, kept, results = self._op, self._kept(routing), self.combine_in_view()
-        width = self.cfg.hidden_dim
-        if (
-            not op._is_dense(input)
-            or input.dtype is not results.dtype
-            or input.shape[1:] != (width,)
-        ):
-            op._refuse("input", input, results.dtype, f"[received rows, {width}]")
+        """The routing alone decides where rows go, so `indices` may be the sent or the received.
+
+        With enable_std_moe the rows are those of convert_combine_input(), and `input` is not read.
+        """
+        op, kept, width = self._op, self._kept(routing), self.cfg.hidden_dim
+        if self.cfg.enable_std_moe:
+            input = self.combine_in_view()
+        if not op._is_dense(input) or input.dtype is not self._dtype or input.shape[1:] != (width,):
+            op._refuse("input", input, self._dtype, f"[received rows, {width}]")
         # Ranks must agree on how rows travel, though only some may have written in place.
-        if self._gathers and input.data_ptr() != results.data_ptr():
+        if self._gathers and input.data_ptr() != (results := self.combine_in_view()).data_ptr():
             with torch.no_grad():
                 input = results[: len(input)].copy_(input[: len(results)])
         return op.combine(input, weights, routing._indices, *self._combine_grid, routing=kept)
