@@ -72,6 +72,14 @@
 #define MORI_KEEP_UNIFORM MORI_KEEP_HERE
 #endif
 
+/*
+ * Follows loads that are used only under conditions. AMD's compiler would otherwise take them to be
+ * still in flight, and wait in the middle of the next loads that get the same registers.
+ */
+#ifndef mori_loads_end
+#define mori_loads_end()
+#endif
+
 #define MORI_MIN(a, b) ((a) < (b) ? (a) : (b))
 #define MORI_MAX(a, b) ((a) > (b) ? (a) : (b))
 

@@ -11,6 +11,7 @@
 #define MORI_LANES 64
 #define MORI_KEEP_HERE(word) __asm__ volatile("" : "+v"(word))
 #define MORI_KEEP_UNIFORM(word) ((word) = __builtin_amdgcn_readfirstlane(word))
+#define mori_loads_end() __builtin_amdgcn_s_waitcnt(0x0f70) /* vmcnt(0) */
 #define MORI_ENTRY __attribute__((amdgpu_kernel, visibility("protected")))
 
 MORI_INLINE struct mori_thread mori_this_thread(void)

@@ -42,6 +42,7 @@ MORI_INLINE void mori_step_load(struct mori_step *step, MORI_GLOBAL const char *
 			: aligned	? mori_load(from + i * MORI_WAVE_BYTES)
 				  : mori_load_some(from + i * MORI_WAVE_BYTES, step->end - at);
 	}
+	mori_loads_end();
 }
 
 MORI_INLINE void mori_send_packs(const struct mori_targets *to, MORI_GLOBAL const char *from,

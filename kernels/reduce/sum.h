@@ -72,6 +72,7 @@ MORI_INLINE void mori_add_packs(struct mori_values *total, const struct mori_sum
 	for (unsigned i = 0; i < MORI_SUM_DEPTH; i++)
 		packs[i] = i < depth && i < left ? mori_load(sum->sources[first + i] + at)
 						 : mori_splat(0);
+	mori_loads_end();
 	if (MORI_LANES > 1 && depth == MORI_SUM_DEPTH)
 		mori_start_after(total, packs, sum->count);
 	MORI_UNROLL
@@ -89,7 +90,8 @@ MORI_INLINE mori_pack mori_sum_packs(const struct mori_sum *sum, uint32_t at, bo
 	unsigned depth = fp8 ? 2 : MORI_LATER_DEPTH;
 	struct mori_values total = { 0 };
 
-	mori_add_packs(&total, sum, 0, head, at, weighted);
+	if (head)
+		mori_add_packs(&total, sum, 0, head, at, weighted);
 	MORI_NO_UNROLL
 	for (uint32_t first = head; first < sum->count; first += depth)
 		mori_add_packs(&total, sum, first, depth, at, weighted);
@@ -146,6 +148,7 @@ MORI_INLINE void mori_add_codes(struct mori_values *total, const struct mori_sum
 	/* Or its load would be put off until the fifth source is added. */
 	if (depth > sharers)
 		MORI_KEEP_HERE(scales[1]);
+	mori_loads_end();
 	MORI_UNROLL
 	for (unsigned i = 0; i < MORI_SUM_DEPTH; i++) {
 		float scale;
