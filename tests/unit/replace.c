@@ -182,6 +182,13 @@ static void go_on(void *graph)
 	check_round(3, graph);
 }
 
+static int count_ended(void)
+{
+	struct mori_rank_set ended = mori_rank_set_load(&shmem->view.link.report->ended);
+
+	return (int)mori_rank_set_count(&ended);
+}
+
 static void die(void)
 {
 	begin();
@@ -207,8 +214,7 @@ static void outlive(void)
 	CHECK(mori_shmem_host_barrier(shmem));
 	CHECK(!replace(1, 0) && !mori_shmem_status(shmem, NULL));
 	go_on(graph);
-	/* No survivor has taken the end of another's old connections for its death. */
-	CHECK(!mori_rank_set_count(ended));
+	CHECK(!count_ended());
 }
 
 static void take_over(void)
@@ -308,6 +314,9 @@ static void wake_and_write(void)
 		mori_shmem_put(shmem, &words[0], &words[1], sizeof(*words), peer, NULL);
 	mori_shmem_quiet(shmem, NULL);
 	CHECK(mori_shmem_synchronize(shmem, NULL) == -EHOSTUNREACH);
+	/* It must not take the others for dead, and so go on without them. */
+	usleep(100000);
+	CHECK(!count_ended());
 	_exit(0);
 }
 
