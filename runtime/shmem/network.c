@@ -78,8 +78,11 @@ int mori_network_find_nodes(struct mori_shmem *shmem, int node_ranks)
 	network->machine = (struct mori_rank_set){ 0 };
 	for (int rank = 0; rank < shmem->ranks; rank++) {
 		/* Another machine's bytes end up in messages. */
-		memcpy(network->hosts[rank], places[rank].host, sizeof(mine.host) - 1);
-		mori_scrub_ascii(network->hosts[rank]);
+		places[rank].host[sizeof(mine.host) - 1] = 0;
+		mori_scrub_ascii(places[rank].host);
+		/* While ranks are replaced, the proxy reads these names. */
+		if (strcmp(network->hosts[rank], places[rank].host))
+			MORI_COPY_TEXT(network->hosts[rank], places[rank].host);
 		if (same_machine(&places[rank], &mine))
 			mori_rank_set_add(&network->machine, rank);
 	}
