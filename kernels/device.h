@@ -7,6 +7,8 @@
  * mori_block_sync()       a barrier for the block; mori_wave_sync() is one for the wave
  * mori_lane_xor()         the value of the lane whose number differs by a mask; all lanes call it
  * mori_lane_of_four()     likewise, that of lane 0, 1, 2 or 3 in each group of four
+ * mori_lane_first()       likewise, that of lane 0
+ * mori_ballot()           a bit for each lane that gives true; all lanes call it
  * mori_shared_add(), _or  atomics on the block's shared memory; they give the old value
  * mori_flag_load()        one poll of a flag; mori_acquire() follows the poll that succeeds
  * mori_flag_store()       sets a flag that vouches for none of this kernel's stores
@@ -15,6 +17,7 @@
  * mori_wave_drain()       does instead, for less, if this block then arrives or publishes
  * mori_fence()            orders this thread's accesses for the whole system
  * mori_arrive()           adds to a counter, releasing to and acquiring from this device's blocks
+ * mori_take_ticket()      adds 1 to a counter of this device, with no order; gives the old value
  * mori_claim()            sets a word to 1; true for the one caller that found 0
  * mori_atomic_*()         relaxed 64-bit atomics for the whole system; they give the old value
  * mori_clock()            a counter with a constant rate; mori_pause() pauses between polls
@@ -55,6 +58,11 @@
 #define mori_flag_publish_locally mori_flag_publish
 #endif
 
+/* mori_flag_publish() for a flag that vouches only for the stores of earlier kernels. */
+#ifndef mori_flag_publish_earlier
+#define mori_flag_publish_earlier mori_flag_publish
+#endif
+
 #ifndef MORI_ASSUME_GLOBAL
 #define MORI_ASSUME_GLOBAL(pointer)
 #endif
@@ -79,6 +87,16 @@
 #ifndef mori_loads_end
 #define mori_loads_end()
 #endif
+
+/* In a loop over a list in shared memory, which would otherwise be kept in registers. */
+#define MORI_READ_AGAIN()                                                                          \
+	do {                                                                                       \
+		if (MORI_LANES > 1)                                                                \
+			__asm__ volatile("" ::: "memory");                                         \
+	} while (0)
+
+/* Code behind such a test is moved out of the way of the usual path's instruction fetches. */
+#define MORI_RARELY(condition) __builtin_expect(!!(condition), 0)
 
 #define MORI_MIN(a, b) ((a) < (b) ? (a) : (b))
 #define MORI_MAX(a, b) ((a) > (b) ? (a) : (b))

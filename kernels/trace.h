@@ -41,7 +41,7 @@ MORI_INLINE void mori_trace_load(struct mori_tracer *tracer, const struct mori_l
 
 MORI_INLINE bool mori_trace_is_on(const struct mori_tracer *tracer)
 {
-	return MORI_TRACE_BUILT && tracer->buffer;
+	return MORI_TRACE_BUILT && MORI_RARELY(tracer->buffer);
 }
 
 MORI_INLINE uint32_t mori_trace_track(struct mori_thread self)

@@ -72,6 +72,16 @@ MORI_INLINE uint32_t mori_lane_of_four(uint32_t value, unsigned which)
 	}
 }
 
+MORI_INLINE uint32_t mori_lane_first(uint32_t value)
+{
+	return __builtin_amdgcn_readfirstlane(value);
+}
+
+MORI_INLINE uint64_t mori_ballot(bool vote)
+{
+	return __builtin_amdgcn_ballot_w64(vote);
+}
+
 MORI_INLINE uint32_t mori_shared_add(uint32_t *word, uint32_t value)
 {
 	return __atomic_fetch_add(word, value, __ATOMIC_RELAXED);
@@ -134,6 +144,11 @@ MORI_INLINE uint32_t mori_arrive(MORI_GLOBAL uint32_t *counter, uint32_t value)
 	old = __atomic_fetch_add(counter, value, __ATOMIC_RELAXED);
 	mori_acquire();
 	return old;
+}
+
+MORI_INLINE uint32_t mori_take_ticket(MORI_GLOBAL uint32_t *counter)
+{
+	return __atomic_fetch_add(counter, 1, __ATOMIC_RELAXED);
 }
 
 MORI_INLINE bool mori_claim(MORI_GLOBAL uint32_t *word)

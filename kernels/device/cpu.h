@@ -56,6 +56,16 @@ MORI_INLINE uint32_t mori_lane_of_four(uint32_t value, unsigned which __attribut
 	return value;
 }
 
+MORI_INLINE uint32_t mori_lane_first(uint32_t value)
+{
+	return value;
+}
+
+MORI_INLINE uint64_t mori_ballot(bool vote)
+{
+	return vote;
+}
+
 MORI_INLINE uint32_t mori_shared_add(uint32_t *word, uint32_t value)
 {
 	return (*word += value) - value;
@@ -177,6 +187,11 @@ MORI_INLINE void mori_fence(void)
 MORI_INLINE uint32_t mori_arrive(uint32_t *counter, uint32_t value)
 {
 	return __atomic_fetch_add(counter, value, __ATOMIC_ACQ_REL);
+}
+
+MORI_INLINE uint32_t mori_take_ticket(uint32_t *counter)
+{
+	return __atomic_fetch_add(counter, 1, __ATOMIC_RELAXED);
 }
 
 MORI_INLINE bool mori_claim(uint32_t *word)

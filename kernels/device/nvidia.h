@@ -12,6 +12,7 @@
 #define __shfl_xor_sync(lanes, value, mask) __nvvm_shfl_sync_bfly_i32(lanes, value, mask, 31)
 #define __shfl_sync(lanes, value, lane, width)                                                     \
 	__nvvm_shfl_sync_idx_i32(lanes, value, lane, (32 - (width)) << 8 | 31)
+#define __ballot_sync __nvvm_vote_ballot_sync
 #define atomicAdd(word, value) __nvvm_atom_add_gen_i((int *)(word), value)
 #define atomicOr(word, value) __nvvm_atom_or_gen_i((int *)(word), value)
 #endif
@@ -46,6 +47,16 @@ MORI_INLINE uint32_t mori_lane_xor(uint32_t value, unsigned mask)
 MORI_INLINE uint32_t mori_lane_of_four(uint32_t value, unsigned which)
 {
 	return __shfl_sync(~0u, value, which, 4);
+}
+
+MORI_INLINE uint32_t mori_lane_first(uint32_t value)
+{
+	return __shfl_sync(~0u, value, 0, MORI_LANES);
+}
+
+MORI_INLINE uint64_t mori_ballot(bool vote)
+{
+	return __ballot_sync(~0u, vote);
 }
 
 MORI_INLINE uint32_t mori_shared_add(uint32_t *word, uint32_t value)
@@ -99,6 +110,8 @@ MORI_INLINE void mori_wave_drain(void)
 {
 }
 
+/* The end of a kernel has released its stores to the whole system. */
+#define mori_flag_publish_earlier mori_flag_store
 #define mori_flag_publish_locally(flag, value)                                                     \
 	__asm__ volatile("st.release.gpu.global.u64 [%0], %1;" ::"l"(flag), "l"(value) : "memory")
 
@@ -120,6 +133,16 @@ MORI_INLINE uint32_t mori_arrive(MORI_GLOBAL uint32_t *counter, uint32_t value)
 			 : "=r"(old)
 			 : "l"(counter), "r"(value)
 			 : "memory");
+	return old;
+}
+
+MORI_INLINE uint32_t mori_take_ticket(MORI_GLOBAL uint32_t *counter)
+{
+	uint32_t old;
+
+	__asm__ volatile("atom.relaxed.gpu.global.inc.u32 %0, [%1], -1;"
+			 : "=r"(old)
+			 : "l"(counter));
 	return old;
 }
 

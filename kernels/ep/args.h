@@ -8,6 +8,17 @@
 #define MORI_EP_LAUNCH_RANKS 16
 #define MORI_EP_TABLE_WORDS (MORI_EP_LAUNCH_RANKS * 16)
 
+/*
+ * Each kernel is compiled for three kinds of handle. A small batch spends most of its time
+ * fetching instructions, so a kernel for one node leaves out the branches that it never takes.
+ */
+enum mori_ep_scope {
+	MORI_EP_PUSHING, /* one node, and no mask */
+	MORI_EP_MASKING, /* one node */
+	MORI_EP_SPANNING,
+	MORI_EP_SCOPES
+};
+
 /* The halves of a call that one launch runs. */
 enum {
 	MORI_EP_SEND = 1,
@@ -21,6 +32,7 @@ struct mori_ep_dispatch_call {
 	uint32_t halves;
 	uint32_t input_bytes;
 	uint32_t row_bytes, dtype; /* as received */
+	struct mori_ep_record record;
 	struct mori_quant quant;
 	bool by_column, streaming;
 };
@@ -41,22 +53,38 @@ struct mori_ep_dispatch_launch {
 	MORI_GLOBAL const uint64_t *table; /* NULL; or several ranks' arguments, in place of rank */
 };
 
+/* What combine adds: the rows, and perhaps their weights. */
+enum {
+	MORI_EP_OPERAND_ROWS,
+	MORI_EP_OPERAND_WEIGHTS,
+	MORI_EP_OPERANDS
+};
+
+struct mori_ep_operand {
+	uint64_t staged; /* where the holders read it; 0 if each reads its own input */
+	uint32_t bytes, staged_bytes;
+	uint32_t in_sum; /* its offset in a group's sum */
+	uint32_t stages; /* 0 if it is absent, or need not be put there */
+};
+
 struct mori_ep_combine_call {
 	struct mori_ep_shape shape;
 	uint32_t blocks; /* for each rank */
 	uint32_t halves;
-	uint32_t row_bytes, format;
+	uint32_t format;
 	uint32_t signature; /* all that the ranks must agree on */
+	uint32_t sum_bytes;
 	struct mori_quant wire;
 	bool external, with_weights, fnuz, streaming;
+	struct mori_ep_operand fields[MORI_EP_OPERANDS];
 };
 
 struct mori_ep_combine_rank {
 	struct mori_link link;
 	MORI_GLOBAL const uint32_t *routes;
 	MORI_GLOBAL const uint32_t *returns; /* the heap's, or the routes' copy */
-	MORI_GLOBAL const char *rows, *weights;
-	MORI_GLOBAL char *out, *out_weights;
+	MORI_GLOBAL const char *inputs[MORI_EP_OPERANDS];
+	MORI_GLOBAL char *outputs[MORI_EP_OPERANDS];
 	uint32_t tokens;
 	uint32_t rows_given;
 };

@@ -2,6 +2,7 @@
 #ifndef MORI_KERNELS_EP_DISPATCH_STATE_H
 #define MORI_KERNELS_EP_DISPATCH_STATE_H
 
+#include "kernels/ep/share.h"
 #include "kernels/ep/transport.h"
 
 /* Fields of the signature word, above the bytes in a row, and of the batch word. */
@@ -10,40 +11,30 @@
 #define DISPATCH_TOKEN_MASK ((1u << 26) - 1)
 /* Places that a block's waves can list at once. */
 #define DISPATCH_PLACES 512
-
-enum dispatch_field {
-	FIELD_ROW,
-	FIELD_IDS,
-	FIELD_WEIGHTS,
-	FIELD_SCALES,
-	FIELDS
-};
-
-/* The three forms that tokens take. */
-enum dispatch_form {
-	FORM_INPUT,
-	FORM_RECORD,
-	FORM_OUTPUT,
-	FORMS
-};
-
-/* Field f of row r is at some base, plus at + r * stride. An input that is absent has no bytes. */
-struct dispatch_array {
-	uint64_t at;
-	uint32_t stride, bytes;
-};
+/* Slots that a router holds at a time, and tokens that are searched for rows at a time. */
+#define ROUTE_SLOTS 2048
+#define MOVE_TILE 256
 
 struct route {
 	uint32_t buckets;     /* of the job */
 	uint32_t tile, words; /* tokens at a time, and the words for a bit each */
-	uint32_t tiles, routers;
+	uint32_t routers;
+	uint32_t begin, end; /* this block's tokens */
+	/* The batch is one tile. Every block tallies it all, and then needs no other's entries. */
+	bool alone;
 };
 
 struct route_shared {
 	/* For each bucket: this block's tokens, and the next one's number among the rank's. */
 	uint32_t tallies[MORI_EP_MAX_BUCKETS], next[MORI_EP_MAX_BUCKETS];
 	uint32_t members[MORI_EP_MAX_BUCKETS]; /* [bucket][words]: a bit for each token of a tile */
-	uint32_t buckets[EP_TILE];	       /* for each slot of the tile */
+	uint16_t buckets[ROUTE_SLOTS];	       /* for each slot of the tile */
+};
+
+struct move_hit {
+	MORI_GLOBAL const char *record;
+	uint32_t origin;
+	uint32_t entries; /* where its rows are in the tile */
 };
 
 struct move_shared {
@@ -51,19 +42,26 @@ struct move_shared {
 	 */
 	uint32_t payloads[EP_PAYLOADS + EP_TILE];
 	/* Each wave has a run of these, for the token that it moves. */
-	uint64_t bases[DISPATCH_PLACES];
-	uint32_t rows[DISPATCH_PLACES];
 	MORI_GLOBAL char *targets[DISPATCH_PLACES], *scale_targets[DISPATCH_PLACES];
-	uint32_t place_counts[MORI_MAX_THREADS / 32];
-	uint16_t hits[EP_TILE]; /* the tile's tokens that have a row here */
+	/* The tile's tokens that have a row here. */
+	struct move_hit hits[MOVE_TILE];
 	uint32_t hit_count;
 };
 
+/* The tokens that are moved next. One thread works this out for all. */
+struct move_work {
+	uint32_t first, count;
+	uint32_t block, blocks; /* that share them */
+	struct ep_items items;
+};
+
 struct dispatch_shared {
-	struct mori_ep_dispatch_launch launch;
+	struct mori_ep_dispatch_rank mine;
 	struct ep_shared common;
-	struct dispatch_array arrays[FORMS][FIELDS];
 	struct route routing;
+	struct move_work work;
+	uint32_t waves;		     /* of a block, that have room to list a token's places */
+	uint32_t tile;		     /* tokens that are searched for rows at a time */
 	uint32_t chunk;		     /* tokens that are packed or unpacked at a time */
 	uint32_t parts, most_tokens; /* of all sources */
 	union {
@@ -122,7 +120,7 @@ MORI_INLINE uint64_t dispatch_manifest_for(const struct dispatch *d, uint32_t gr
 MORI_INLINE MORI_GLOBAL char *dispatch_manifest_of(const struct dispatch *d, uint32_t source)
 {
 	const struct ep_call *op = &d->op;
-	uint32_t group = source / op->shape->group_ranks;
+	uint32_t group = ep_group_of(op, source);
 
 	return op->shared->ctx.peers[ep_holder(op, source)] +
 	       (ep_is_mapped(op, source) ? ep_slot_for(op, op->shape->manifests, group, op->group)

@@ -12,9 +12,10 @@
 #define MORI_EP_MAX_LOCAL_EXPERTS 2048
 /* Of the whole job. A block keeps a counter for each in shared memory. */
 #define MORI_EP_MAX_BUCKETS 2048
-#define MORI_EP_MAX_CHUNKS 32
+#define MORI_EP_MAX_CHUNKS 16
 /* Blocks that share the routing of a batch. */
 #define MORI_EP_MAX_ROUTERS 32
+#define MORI_EP_TICKET_COUNTERS 8
 /* How often a masking handle extends the timeout of a peer that sends keepalives. */
 #define MORI_EP_EXTENSIONS 3
 #define MORI_EP_RECORD_ALIGNMENT 64
@@ -45,7 +46,6 @@ enum {
 	MORI_EP_ROWS_RECEIVED, /* the public count: 0 after a failure */
 	MORI_EP_TOKENS_SENT,
 	MORI_EP_DISPATCH_NUMBER,
-	MORI_EP_ROWS_PLANNED,
 	MORI_EP_ROWS_END, /* past the last row in use */
 };
 
@@ -65,14 +65,15 @@ struct mori_ep_control {
 	uint32_t announced;	       /* mask_changes, when the peers were last told */
 	uint32_t unused;
 	uint64_t mask_changes;
-	uint64_t keepalive, keepalive_time;	 /* the last that this rank sent */
-	uint32_t past_chunk[MORI_EP_MAX_CHUNKS]; /* blocks of the running kernel */
+	uint64_t keepalive, keepalive_time;	       /* the last that this rank sent */
+	uint32_t past_chunk[MORI_EP_MAX_CHUNKS];       /* blocks of the running kernel */
+	uint32_t tickets[MORI_EP_TICKET_COUNTERS][32]; /* each has a cache line */
 };
 
 /* Heap offsets of arrays of 64-bit flags. Unless said otherwise, they are indexed by the writer. */
 struct mori_ep_flags {
 	uint64_t counts;   /* [source][header words + buckets] */
-	uint64_t grants;   /* [rank][buckets]: the first row for this source */
+	uint64_t grants;   /* [rank][buckets]: the first row for this source; or all counts */
 	uint64_t landed;   /* [source]: how many of its tokens are at their holder */
 	uint64_t ready;	   /* [group_ranks][1 + groups * buckets]: an agreement, then first rows */
 	uint64_t returned; /* how many tokens' sums have arrived */
@@ -102,6 +103,7 @@ struct mori_ep_slots {
 
 /* The same on every rank. */
 struct mori_ep_shape {
+	uint32_t ranks;
 	uint32_t max_tokens, capacity; /* rows that a rank may send, and receive */
 	uint32_t top_k, local_experts;
 	uint32_t scale_bytes, scale_rows;
@@ -113,8 +115,9 @@ struct mori_ep_shape {
 	uint32_t token_bits;
 	uint32_t latency_tokens; /* a batch up to this size is one chunk */
 	bool masks;
-	bool pushes;		 /* sources write rows to their final place */
-	uint64_t expert_inverse; /* 2^32 / local_experts, rounded up */
+	bool broadcasts; /* so few ranks push that each sends all its counts to all, for no grant */
+	bool pushes;	 /* sources write rows to their final place */
+	uint64_t expert_inverse, bucket_inverse; /* 2^32 / local_experts or buckets, rounded up */
 	struct mori_ep_flags flags;
 	struct mori_ep_routes routes;
 	uint64_t tallies; /* [router][all buckets] of 32 bits */

@@ -26,7 +26,7 @@ enum {
 
 MORI_INLINE uint32_t ep_mask_of(const struct ep_call *op, uint32_t rank)
 {
-	return op->shape->masks ? mori_flag_load(&ep_flags(op, op->shape->flags.masks)[rank]) : 0;
+	return ep_masks(op) ? mori_flag_load(&ep_flags(op, op->shape->flags.masks)[rank]) : 0;
 }
 
 MORI_INLINE bool ep_is_silent(const struct ep_call *op, uint32_t rank)
@@ -64,11 +64,9 @@ MORI_INLINE void ep_take_notices(const struct ep_call *op, uint32_t rank)
 {
 	uint32_t silenced = mori_flag_load(&ep_flags(op, op->shape->flags.silenced)[rank]);
 	uint32_t unreached =
-		op->shape->groups > 1
-			? mori_flag_load(&ep_flags(op, op->shape->flags.unreached)[rank])
-			: 0;
+		ep_spans(op) ? mori_flag_load(&ep_flags(op, op->shape->flags.unreached)[rank]) : 0;
 
-	if (silenced || unreached)
+	if (MORI_RARELY(silenced || unreached))
 		ep_mask_rank(op, rank, silenced ? silenced | EP_SILENT : unreached);
 }
 
@@ -80,9 +78,9 @@ MORI_INLINE bool ep_must_repeat(struct ep_call *op)
 {
 	struct ep_shared *shared = op->shared;
 
-	if (!op->shape->masks)
+	if (!ep_masks(op))
 		return false;
-	EP_EACH(op, rank, op->link->ranks)
+	EP_EACH(op, rank, op->shape->ranks)
 		ep_take_notices(op, rank);
 	mori_block_sync();
 	if (op->self.index == 0)
@@ -90,15 +88,14 @@ MORI_INLINE bool ep_must_repeat(struct ep_call *op)
 	if (!mori_block_ok(&shared->ctx) || shared->mask_changes == op->mask_changes)
 		return false;
 	op->mask_changes = shared->mask_changes;
-	op->self.block = 0;
-	op->self.blocks = 1;
+	*op = ep_alone(op, true);
 	return true;
 }
 
 /* A masked relay takes with it the sources that it held, or the node that it led to. */
 MORI_INLINE void ep_mask_behind_relays(const struct ep_call *op)
 {
-	EP_EACH(op, rank, op->link->ranks) {
+	EP_EACH(op, rank, op->shape->ranks) {
 		uint32_t here = ep_mask_of(op, ep_holder(op, rank));
 		uint32_t there =
 			ep_mask_of(op, ep_rank_of(ep_rail(op), rank / op->shape->group_ranks));
@@ -122,7 +119,7 @@ MORI_INLINE void ep_announce_rank(const struct ep_call *op, uint32_t rank, uint3
 	/* In order with this rank's sums, so that no origin takes them for complete. */
 	MORI_NO_UNROLL
 	for (uint32_t turn = 0;
-	     rank / op->shape->group_ranks == op->group && turn + 1 < op->shape->groups; turn++) {
+	     rank / op->shape->group_ranks == op->group && turn + 1 < ep_groups(op); turn++) {
 		uint32_t origin = ep_rank_of(ep_rail(op), ep_other_group(op, turn));
 
 		if (!ep_is_silent(op, origin))
@@ -136,7 +133,7 @@ MORI_INLINE void ep_announce_rank(const struct ep_call *op, uint32_t rank, uint3
 MORI_INLINE void ep_check_quorum(const struct ep_call *op)
 {
 	const struct ep_shared *shared = op->shared;
-	uint32_t living = op->link->ranks - shared->ended, culprit = 0;
+	uint32_t living = op->shape->ranks - shared->ended, culprit = 0;
 
 	if (2 * (shared->cut_off + shared->evicted_by) <= living && 2 * shared->evicted_by < living)
 		return;
@@ -158,7 +155,7 @@ MORI_INLINE void ep_tally_mask(const struct ep_call *op)
 	if (op->self.index == 0)
 		shared->cut_off = shared->evicted_by = shared->ended = 0;
 	mori_block_sync();
-	EP_EACH(op, rank, op->link->ranks) {
+	EP_EACH(op, rank, op->shape->ranks) {
 		uint32_t mask = ep_mask_of(op, rank);
 
 		if (!mask)
@@ -185,12 +182,13 @@ MORI_INLINE bool ep_announce_mask(const struct ep_call *op)
 	struct ep_shared *shared = op->shared;
 	bool ok;
 
-	if (op->shape->masks && op->self.index == 0)
+	if (ep_masks(op) && op->self.index == 0)
 		shared->unannounced = mori_flag_load(&control->mask_changes) - control->announced;
 	ok = mori_block_ok(&shared->ctx);
-	if (!op->shape->masks || (ok && !shared->unannounced))
+	if (!ep_masks(op) || !MORI_RARELY(!ok || shared->unannounced))
 		return ok;
-	ep_mask_behind_relays(op);
+	if (ep_spans(op))
+		ep_mask_behind_relays(op);
 	ep_tally_mask(op);
 	if (op->self.index == 0) {
 		control->announced = mori_flag_load(&control->mask_changes);
@@ -201,7 +199,7 @@ MORI_INLINE bool ep_announce_mask(const struct ep_call *op)
 		mori_flag_store(&op->link->report->masked.words[word],
 				(uint64_t)shared->masked[2 * word + 1] << 32 |
 					shared->masked[2 * word]);
-	EP_EACH(op, rank, op->link->ranks) {
+	EP_EACH(op, rank, op->shape->ranks) {
 		uint32_t mask = ep_mask_of(op, rank);
 
 		if (mask & EP_ANNOUNCED || (!mask && ok) || rank == op->link->rank)
@@ -211,12 +209,13 @@ MORI_INLINE bool ep_announce_mask(const struct ep_call *op)
 		if (!ep_is_neighbour(op, rank))
 			continue;
 		if (mask) {
-			mori_channel_signal_urgent(op->link, rank, notice, EP_EVICTED_BY);
-			mori_channel_suspend(op->link, rank);
+			ep_signal_urgent(op, rank, notice, EP_EVICTED_BY);
+			if (ep_spans(op))
+				mori_channel_suspend(op->link, rank);
 		} else {
 			/* Behind its last flags, so that the peer too can find a mismatch in them.
 			 */
-			mori_channel_signal(op->link, rank, notice, EP_ENDED);
+			ep_signal(op, rank, notice, EP_ENDED);
 		}
 	}
 	mori_block_sync();

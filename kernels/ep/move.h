@@ -1,6 +1,6 @@
 /*
- * Moving tokens. A wave lists a token's places, reads the token once, and stores it to all of them.
- * Packing moves inputs, to records or straight to their final rows. Unpacking moves records.
+ * Moving tokens. A wave lists a token's places, reads a span of its row once, and stores it to all
+ * of them. A few lanes do the same with its ids, weights and scales.
  */
 #ifndef MORI_KERNELS_EP_MOVE_H
 #define MORI_KERNELS_EP_MOVE_H
@@ -8,270 +8,370 @@
 #include "kernels/ep/plan.h"
 #include "kernels/reduce/send.h"
 
-/* Items for each wave, so that waves end at about the same time. */
-#define MOVE_ITEMS 32
+/* That share the ids, weights and scales of one token. */
+#define MOVE_FIELD_LANES MORI_MIN(8, MORI_LANES)
+/* Spans in a part when unpacking, or when each wave has more than this many tokens to pack. */
+#define MOVE_LONG_PART 4
+#define MOVE_MANY_TOKENS 16
 
-/* A token is moved in pieces: the spans of its row, then each other field. */
-struct move {
-	enum dispatch_form from, to;
-	struct mori_quant quant;
-	uint32_t fields; /* a bit for each that is moved */
-	uint32_t spans, parts;
-	uint32_t waves; /* of a block, that have room for a list */
-	uint32_t list;	/* this wave's first place */
+/* Packing moves inputs, to records or straight to their final rows. Unpacking moves records. */
+enum move_kind {
+	MOVE_PACK,
+	MOVE_UNPACK
 };
 
-/* For one thread. A barrier must follow. */
-MORI_INLINE void move_describe_forms(const struct dispatch *d)
-{
-	const struct mori_ep_shape *shape = d->op.shape;
-	const struct mori_ep_dispatch_rank *mine = d->mine;
-	struct dispatch_array *in = d->shared->arrays[FORM_INPUT],
-			      *record = d->shared->arrays[FORM_RECORD],
-			      *out = d->shared->arrays[FORM_OUTPUT];
-	uint32_t row = d->call->row_bytes, slots = shape->top_k * 4, scales = shape->scale_bytes;
-	struct mori_ep_record at = mori_ep_record_of(shape, row);
+/* A final row in the heap at base, or the record at base. No base means no place. */
+struct move_place {
+	MORI_GLOBAL char *base;
+	uint32_t row;
+};
 
-	in[FIELD_ROW] = (struct dispatch_array){ (uint64_t)mine->rows, d->call->input_bytes,
-						 d->call->input_bytes };
-	in[FIELD_IDS] = (struct dispatch_array){ (uint64_t)mine->ids, slots, slots };
-	in[FIELD_WEIGHTS] = (struct dispatch_array){ (uint64_t)mine->weights, slots, slots };
-	in[FIELD_SCALES] = (struct dispatch_array){ (uint64_t)mine->scales, scales, scales };
-	record[FIELD_ROW] = (struct dispatch_array){ 0, at.bytes, row };
-	record[FIELD_IDS] = (struct dispatch_array){ at.ids, at.bytes, slots };
-	record[FIELD_WEIGHTS] = (struct dispatch_array){ at.weights, at.bytes, slots };
-	record[FIELD_SCALES] = (struct dispatch_array){ at.scales, at.bytes, scales };
-	out[FIELD_ROW] = (struct dispatch_array){ shape->rows, row, row };
-	out[FIELD_IDS] = (struct dispatch_array){ shape->ids, slots, slots };
-	out[FIELD_WEIGHTS] = (struct dispatch_array){ shape->weights, slots, slots };
-	out[FIELD_SCALES] = (struct dispatch_array){ shape->scales, scales, scales };
+/* A token's fields. The weights and scales may be NULL. */
+struct move_source {
+	MORI_GLOBAL const char *row, *ids, *weights, *scales;
+};
+
+MORI_INLINE bool move_makes_records(const struct dispatch *d, enum move_kind kind)
+{
+	return kind == MOVE_PACK && !ep_pushes(&d->op);
 }
 
-/* @tokens are to be shared among @blocks, and each has up to @places. */
-MORI_INLINE struct move move_of(const struct dispatch *d, enum dispatch_form from,
-				enum dispatch_form to, uint32_t tokens, uint32_t blocks,
-				uint32_t places)
+/* Whether packing reads the entries, and so has to wait for the routers. */
+MORI_INLINE bool move_packs_by_entries(const struct ep_call *op)
 {
-	struct move move = { .from = from, .to = to };
-	uint32_t parts = from == FORM_INPUT ? dispatch_parts(d) : d->shared->parts;
-
-	if (from == FORM_INPUT)
-		move.quant = d->call->quant;
-	move.fields = (parts - 1) << FIELD_WEIGHTS | 1 << FIELD_IDS | 1 << FIELD_ROW;
-	if (move.quant.kind)
-		move.fields &= ~(1u << FIELD_SCALES);
-	move.spans = mori_divide_up(d->shared->arrays[from][FIELD_ROW].bytes,
-				    mori_send_span_bytes(move.quant));
-	move.waves = MORI_MIN(mori_waves(d->op.self), DISPATCH_PLACES / places);
-	move.parts = MORI_LANES == 1 ? 1
-				     : MORI_MIN(mori_divide_up(MOVE_ITEMS * move.waves * blocks,
-							       MORI_MAX(tokens, 1)),
-						move.spans + FIELDS - 1);
-	move.list = mori_wave(d->op.self) * places;
-	return move;
+	return ep_pushes(op) || (ep_spans(op) && ep_masks(op));
 }
 
-MORI_INLINE void move_clear_places(const struct dispatch *d)
+/* The most places that a token has. */
+MORI_INLINE uint32_t move_slots(const struct ep_call *op, enum move_kind kind)
 {
-	mori_wave_sync();
-	if (mori_lane(d->op.self) == 0)
-		d->shared->move.place_counts[mori_wave(d->op.self)] = 0;
-	mori_wave_sync();
+	if (kind == MOVE_UNPACK)
+		return op->shape->group_fanout;
+	return (move_packs_by_entries(op) ? op->shape->fanout : 0) + !ep_pushes(op);
 }
 
-/* For any lane. */
-MORI_INLINE void move_add_place(const struct dispatch *d, const struct move *move,
-				MORI_GLOBAL char *base, uint32_t row)
+MORI_INLINE uint32_t move_list_of(const struct ep_call *op)
 {
-	struct move_shared *shared = &d->shared->move;
-	uint32_t at = move->list + mori_shared_add(&shared->place_counts[mori_wave(d->op.self)], 1);
-
-	shared->bases[at] = (uint64_t)base;
-	shared->rows[at] = row;
-}
-
-MORI_INLINE MORI_GLOBAL char *move_address(uint64_t address)
-{
-	return (MORI_GLOBAL char *)address; /* NOLINT(performance-no-int-to-ptr) */
-}
-
-MORI_INLINE MORI_GLOBAL char *move_target(const struct dispatch *d, const struct move *move,
-					  uint32_t field, uint32_t place, bool by_column)
-{
-	const struct mori_ep_shape *shape = d->op.shape;
-	struct dispatch_array to = d->shared->arrays[move->to][field];
-	uint32_t row = d->shared->move.rows[place];
-	uint64_t at = (uint64_t)row * to.stride;
-
-	if (by_column)
-		at = (uint64_t)(row / shape->expert_rows) * to.bytes * shape->scale_rows +
-		     (uint64_t)(row % shape->expert_rows) * 4;
-	return move_address(d->shared->move.bases[place] + to.at + at);
-}
-
-MORI_INLINE void move_to_columns(const struct mori_targets *to, MORI_GLOBAL const char *from,
-				 uint32_t words, uint32_t lane)
-{
-	MORI_NO_UNROLL
-	for (uint32_t i = lane; i < words; i += MORI_LANES) {
-		uint32_t word = ((MORI_GLOBAL const uint32_t *)from)[i];
-
-		MORI_NO_UNROLL
-		for (uint32_t target = 0; target < to->count; target++)
-			*(MORI_GLOBAL uint32_t *)(to->rows[target] +
-						  (uint64_t)i * to->scale_stride) = word;
-	}
-}
-
-/* A wave moves part @part of token @token of the arrays at @base to the places that it has listed.
- */
-MORI_INLINE void move_token(const struct dispatch *d, const struct move *move, uint64_t base,
-			    uint32_t token, uint32_t part)
-{
-	struct move_shared *shared = &d->shared->move;
-	uint32_t lane = mori_lane(d->op.self), span = mori_send_span_bytes(move->quant), count;
-	bool by_column = move->to == FORM_OUTPUT && d->call->by_column;
-
-	mori_wave_sync();
-	count = shared->place_counts[mori_wave(d->op.self)];
-	MORI_NO_UNROLL
-	for (uint32_t piece = part; count && piece < move->spans + FIELDS - 1;
-	     piece += move->parts) {
-		uint32_t field = piece < move->spans ? FIELD_ROW : piece - move->spans + 1;
-		struct dispatch_array from = d->shared->arrays[move->from][field],
-				      to = d->shared->arrays[move->to][field];
-		MORI_GLOBAL const char *row =
-			move_address(base + from.at + (uint64_t)token * from.stride);
-		uint32_t begin = field ? 0 : piece * span;
-		uint32_t end = field ? from.bytes : MORI_MIN(begin + span, from.bytes);
-		struct mori_quant quant = field ? (struct mori_quant){ 0 } : move->quant;
-		/* Tokens start at different places, which keeps every link busy. */
-		const struct mori_targets targets = {
-			&shared->targets[move->list],
-			&shared->scale_targets[move->list],
-			count,
-			(token + d->op.link->rank) % 8 * count / 8,
-			by_column ? d->op.shape->scale_rows * 4 : 4,
-			!field && move->to == FORM_OUTPUT && d->call->streaming,
-			(to.at | to.stride) % 16 == 0,
-		};
-
-		if (!(move->fields >> field & 1))
-			continue;
-		mori_wave_sync();
-		MORI_NO_UNROLL
-		for (uint32_t place = move->list + lane; place < move->list + count;
-		     place += MORI_LANES) {
-			shared->targets[place] = move_target(d, move, field, place,
-							     by_column && field == FIELD_SCALES);
-			if (quant.kind)
-				shared->scale_targets[place] =
-					move_target(d, move, FIELD_SCALES, place, by_column);
-		}
-		mori_wave_sync();
-		if (by_column && field == FIELD_SCALES) {
-			move_to_columns(&targets, row, from.bytes / 4, lane);
-			continue;
-		}
-		MORI_NO_UNROLL
-		for (; begin < end; begin += span)
-			mori_send_span(quant, &targets, row, begin, MORI_MIN(begin + span, end),
-				       lane);
-	}
+	return mori_wave(op->self) * (op->shape->fanout + 1);
 }
 
 /* The records that this rank sends to @group. Without a mask, all groups are sent the same. */
 MORI_INLINE uint64_t move_records_for(const struct ep_call *op, uint32_t group)
 {
-	return ep_slot_for(op, op->shape->records, op->group, op->shape->masks ? group : op->group);
+	return ep_slot_for(op, op->shape->records, op->group, ep_masks(op) ? group : op->group);
 }
 
-/* Whether packing reads the entries, and so has to wait for the routers. */
-MORI_INLINE bool move_packs_by_entries(const struct mori_ep_shape *shape)
+MORI_INLINE MORI_GLOBAL const struct mori_ep_entry *move_entries_of(const struct dispatch *d,
+								    uint32_t token)
 {
-	return shape->pushes || (shape->masks && shape->groups > 1);
+	return (MORI_GLOBAL const struct mori_ep_entry *)(d->mine->routes +
+							  d->op.shape->routes.entries) +
+	       token * d->op.shape->fanout;
 }
 
-/* A lane lists the final row that the token's entry @slot was granted, or a record for its group.
- */
-MORI_INLINE void move_list_entry(const struct dispatch *d, const struct move *move, uint32_t token,
-				 uint32_t slot, bool with_origin)
+/* The row that an entry was granted. The grants are in the payloads. */
+MORI_INLINE struct move_place move_granted_row(const struct dispatch *d, uint32_t token,
+					       uint32_t slot)
 {
-	const struct ep_call *op = &d->op;
-	const struct mori_ep_shape *shape = op->shape;
-	uint32_t index = token * shape->fanout + slot;
-	MORI_GLOBAL const struct mori_ep_entry *entry =
-		(MORI_GLOBAL const struct mori_ep_entry *)(d->mine->routes +
-							   shape->routes.entries) +
-		index;
-	uint32_t place = entry->place, bucket = place >> shape->token_bits;
+	uint32_t place = move_entries_of(d, token)[slot].place, bits = d->op.shape->token_bits;
+	uint32_t bucket = place >> bits;
 
 	if (place == MORI_EP_NOWHERE)
-		return;
-	if (shape->pushes) {
-		uint32_t rank = shape->layout == MORI_EP_FLAT
-					? bucket
-					: bucket * shape->expert_inverse >> 32;
-		uint32_t row =
-			d->shared->move.payloads[bucket] + place - (bucket << shape->token_bits);
-		MORI_GLOBAL char *heap = op->shared->ctx.peers[rank];
-
-		move_add_place(d, move, heap, row);
-		if (!with_origin)
-			return;
-		((MORI_GLOBAL uint32_t *)(heap + shape->origins))[row] =
-			op->link->rank * shape->max_tokens + token;
-		((MORI_GLOBAL uint32_t *)(heap + shape->returns))[row] =
-			op->link->rank * shape->max_tokens * shape->fanout + index;
-	} else {
-		uint32_t buckets = shape->group_ranks * shape->buckets, group = bucket / buckets;
-		uint32_t rank = ep_rank_of(ep_rail(op), group);
-
-		if ((!slot || (entry[-1].place >> shape->token_bits) / buckets != group) &&
-		    !ep_is_mapped(op, rank) && !ep_is_silent(op, rank))
-			move_add_place(d, move, op->link->heap + move_records_for(op, group),
-				       token);
-	}
+		return (struct move_place){ 0, 0 };
+	return (struct move_place){ d->op.shared->ctx.peers[ep_rank_of_bucket(&d->op, bucket)],
+				    d->shared->move.payloads[bucket] + place - (bucket << bits) };
 }
 
-/* All blocks pack tokens @first to @end - 1. */
-MORI_INLINE void dispatch_pack(const struct dispatch *d, uint32_t first, uint32_t end)
+/* Slot 0 is the token's own record. With a mask, each group that it goes to gets another. */
+MORI_INLINE struct move_place move_record(const struct dispatch *d, uint32_t token, uint32_t slot)
+{
+	const struct ep_call *op = &d->op;
+	uint32_t group = op->group;
+
+	if (move_packs_by_entries(op) && slot) {
+		MORI_GLOBAL const struct mori_ep_entry *entry =
+			move_entries_of(d, token) + slot - 1;
+		uint32_t buckets = op->shape->group_ranks * op->shape->buckets,
+			 bits = op->shape->token_bits;
+
+		group = (entry->place >> bits) / buckets;
+		if (entry->place == MORI_EP_NOWHERE ||
+		    (slot > 1 && (entry[-1].place >> bits) / buckets == group) ||
+		    ep_is_mapped(op, ep_rank_of(ep_rail(op), group)) ||
+		    ep_is_silent(op, ep_rank_of(ep_rail(op), group)))
+			return (struct move_place){ 0, 0 };
+	}
+	return (struct move_place){ op->link->heap + move_records_for(op, group) +
+					    (uint64_t)token * d->call->record.bytes,
+				    0 };
+}
+
+/* Here and below, @token is the number of a hit when unpacking. */
+MORI_INLINE struct move_place move_place_of(const struct dispatch *d, enum move_kind kind,
+					    uint32_t token, uint32_t slot)
+{
+	const struct move_shared *shared = &d->shared->move;
+	uint32_t row;
+
+	if (slot >= move_slots(&d->op, kind))
+		return (struct move_place){ 0, 0 };
+	if (kind == MOVE_PACK)
+		return ep_pushes(&d->op) ? move_granted_row(d, token, slot)
+					 : move_record(d, token, slot);
+	row = shared->payloads[EP_PAYLOADS + shared->hits[token].entries + slot];
+	return (struct move_place){ row == MORI_EP_NOWHERE ? 0 : d->op.link->heap, row };
+}
+
+MORI_INLINE struct move_source move_source_of(const struct dispatch *d, enum move_kind kind,
+					      uint64_t token)
+{
+	const struct mori_ep_dispatch_rank *mine = d->mine;
+	const struct mori_ep_shape *shape = d->op.shape;
+
+	if (kind == MOVE_UNPACK) {
+		MORI_GLOBAL const char *record = d->shared->move.hits[token].record;
+		uint32_t parts = d->shared->parts - 1;
+
+		return (struct move_source){ record, record + d->call->record.ids,
+					     parts & 1 ? record + d->call->record.weights : 0,
+					     parts & 2 ? record + d->call->record.scales : 0 };
+	}
+	return (struct move_source){
+		mine->rows + token * d->call->input_bytes,
+		(MORI_GLOBAL const char *)(mine->ids + token * shape->top_k),
+		mine->weights ? (MORI_GLOBAL const char *)(mine->weights + token * shape->top_k)
+			      : 0,
+		mine->scales ? mine->scales + token * shape->scale_bytes : 0,
+	};
+}
+
+/* From one word of a row's scales to the next. */
+MORI_INLINE uint32_t move_scale_stride(const struct dispatch *d, enum move_kind kind)
+{
+	return d->call->by_column && !move_makes_records(d, kind) ? d->op.shape->scale_rows * 4 : 4;
+}
+
+MORI_INLINE MORI_GLOBAL char *move_scales_at(const struct dispatch *d, enum move_kind kind,
+					     struct move_place place)
+{
+	const struct mori_ep_shape *shape = d->op.shape;
+	uint64_t group;
+
+	if (move_makes_records(d, kind))
+		return place.base + d->call->record.scales;
+	if (!d->call->by_column)
+		return place.base + shape->scales + (uint64_t)place.row * shape->scale_bytes;
+	group = shape->layout == MORI_EP_PADDED ? place.row / shape->expert_rows : 0;
+	return place.base + shape->scales + group * shape->scale_bytes * shape->scale_rows +
+	       (place.row - group * shape->expert_rows) * 4;
+}
+
+/* A wave moves bytes @begin to @end of a token's row. */
+MORI_INLINE void move_row(const struct dispatch *d, enum move_kind kind, uint32_t token,
+			  uint32_t begin, uint32_t end)
+{
+	const struct ep_call *op = &d->op;
+	struct move_shared *shared = &d->shared->move;
+	struct mori_quant quant = kind == MOVE_PACK ? d->call->quant : (struct mori_quant){ 0 };
+	uint32_t list = move_list_of(op), lane = mori_lane(op->self);
+	bool records = move_makes_records(d, kind);
+	struct mori_targets to = { &shared->targets[list],
+				   &shared->scale_targets[list],
+				   0,
+				   0,
+				   move_scale_stride(d, kind),
+				   !records && d->call->streaming,
+				   records || d->call->row_bytes % 16 == 0 };
+
+	mori_wave_sync();
+	MORI_NO_UNROLL
+	for (uint32_t first = 0; first < move_slots(op, kind); first += MORI_LANES) {
+		struct move_place place = move_place_of(d, kind, token, first + lane);
+		uint32_t at = list + ep_append(op, place.base, &to.count);
+
+		if (!place.base)
+			continue;
+		shared->targets[at] =
+			place.base +
+			(records ? 0 : op->shape->rows + (uint64_t)place.row * d->call->row_bytes);
+		if (quant.kind)
+			shared->scale_targets[at] = move_scales_at(d, kind, place);
+	}
+	mori_wave_sync();
+	/* Tokens start at different peers, which keeps every link busy. */
+	if (kind == MOVE_PACK && !records)
+		to.turn = (token + op->link->rank) % 8 * to.count / 8;
+	if (to.count)
+		mori_send_span(quant, &to, move_source_of(d, kind, token).row, begin, end, lane);
+}
+
+/* Scales move in the widest units that their addresses allow: packs, words or bytes. */
+MORI_INLINE uint32_t move_scale_unit(const struct dispatch *d, enum move_kind kind,
+				     MORI_GLOBAL const char *scales)
+{
+	uint32_t bits = (uint32_t)(uint64_t)scales | d->op.shape->scale_bytes;
+
+	if (move_scale_stride(d, kind) == 4 && mori_packs_fit(bits))
+		return MORI_PACK_BYTES;
+	return bits % 4 ? 1 : 4;
+}
+
+/* What one lane holds of a token's fields: an id, its weight, and a unit of the scales. */
+struct move_fields {
+	bool has_id, has_weight;
+	uint32_t id, weight;
+	uint32_t unit, bytes; /* of the scales; bytes is 0 past their end */
+	mori_pack scales;
+};
+
+MORI_INLINE void move_store_fields(const struct dispatch *d, enum move_kind kind,
+				   const struct move_fields *fields, struct move_place place,
+				   uint32_t i)
+{
+	const struct mori_ep_shape *shape = d->op.shape;
+	bool records = move_makes_records(d, kind);
+	MORI_GLOBAL char *slot =
+		place.base + ((records ? 0 : (uint64_t)place.row * shape->top_k) + i) * 4;
+	MORI_GLOBAL char *scales = move_scales_at(d, kind, place);
+
+	if (fields->has_id)
+		*(MORI_GLOBAL uint32_t *)(slot + (records ? d->call->record.ids : shape->ids)) =
+			fields->id;
+	if (fields->has_weight)
+		*(MORI_GLOBAL uint32_t *)(slot + (records ? d->call->record.weights
+							  : shape->weights)) = fields->weight;
+	if (fields->bytes == MORI_PACK_BYTES)
+		mori_store(scales + i * MORI_PACK_BYTES, fields->scales);
+	else if (MORI_LANES == 1 && fields->bytes && fields->unit == MORI_PACK_BYTES)
+		mori_store_some(scales + i * MORI_PACK_BYTES, fields->scales, fields->bytes);
+	else if (fields->bytes == 4)
+		*(MORI_GLOBAL uint32_t *)(scales + (uint64_t)i * move_scale_stride(d, kind)) =
+			fields->scales[0];
+	else if (fields->bytes)
+		scales[i] = fields->scales[0];
+}
+
+/* @lanes move a token's ids, weights and scales. Each few of them take some of the places. */
+MORI_INLINE void move_fields(const struct dispatch *d, enum move_kind kind, uint32_t token,
+			     uint32_t lane, uint32_t lanes)
 {
 	const struct ep_call *op = &d->op;
 	const struct mori_ep_shape *shape = op->shape;
-	uint32_t slots = move_packs_by_entries(shape) ? shape->fanout : 0,
-		 lane = mori_lane(op->self);
-	const struct move move = move_of(d, FORM_INPUT, shape->pushes ? FORM_OUTPUT : FORM_RECORD,
-					 end - first, op->self.blocks, slots + !shape->pushes);
+	const struct move_source from = move_source_of(d, kind, token);
+	uint32_t unit = move_scale_unit(d, kind, from.scales),
+		 bytes = from.scales ? shape->scale_bytes : 0;
+	uint32_t origin = kind == MOVE_UNPACK ? d->shared->move.hits[token].origin
+					      : op->link->rank * shape->max_tokens + token;
 
 	MORI_NO_UNROLL
-	for (uint32_t item = ep_wave(op);
-	     mori_wave(op->self) < move.waves && item < (end - first) * move.parts;
-	     item += move.waves * op->self.blocks) {
-		uint32_t token = first + item / move.parts;
-		/* A wave's items would otherwise all be the same part, and some parts are small. */
-		uint32_t part = (item + token) % move.parts;
+	for (uint32_t i = lane % MOVE_FIELD_LANES; i < shape->top_k || i * unit < bytes;
+	     i += MOVE_FIELD_LANES) {
+		struct move_fields fields = { i < shape->top_k,
+					      i < shape->top_k && from.weights,
+					      0,
+					      0,
+					      unit,
+					      i * unit < bytes ? MORI_MIN(unit, bytes - i * unit)
+							       : 0,
+					      mori_splat(0) };
 
-		move_clear_places(d);
-		if (!shape->pushes && !lane)
-			move_add_place(d, &move, op->link->heap + move_records_for(op, op->group),
-				       token);
+		if (fields.has_id)
+			fields.id = mori_load_32(from.ids + i * 4);
+		if (fields.has_weight)
+			fields.weight = mori_load_32(from.weights + i * 4);
+		if (fields.bytes && unit == MORI_PACK_BYTES)
+			fields.scales = MORI_LANES == 1 ? mori_load_some(from.scales + i * unit,
+									 fields.bytes)
+							: mori_load(from.scales + i * unit);
+		else if (fields.bytes)
+			fields.scales[0] = unit == 4 ? mori_load_32(from.scales + i * 4)
+						     : (uint8_t)from.scales[i];
 		MORI_NO_UNROLL
-		for (uint32_t slot = lane; slot < slots; slot += MORI_LANES)
-			move_list_entry(d, &move, token, slot, part == move.parts - 1);
-		move_token(d, &move, 0, token, part);
+		for (uint32_t slot = lane / MOVE_FIELD_LANES; slot < move_slots(op, kind);
+		     slot += lanes / MOVE_FIELD_LANES) {
+			struct move_place place = move_place_of(d, kind, token, slot);
+
+			if (!place.base && ep_pushes(op))
+				break;
+			if (!place.base)
+				continue;
+			move_store_fields(d, kind, &fields, place, i);
+			if (!i && !move_makes_records(d, kind))
+				((MORI_GLOBAL uint32_t *)(place.base + shape->origins))[place.row] =
+					origin;
+			if (!i && ep_pushes(op))
+				((MORI_GLOBAL uint32_t *)(place.base + shape->returns))[place.row] =
+					origin * shape->fanout + slot;
+		}
 	}
 }
 
-/* Sources take turns token by token, which keeps every link busy. */
-MORI_INLINE uint32_t move_source_of(const struct dispatch *d, uint32_t unit)
+/* For one thread: @count tokens from @first on are moved by all blocks, or by this one @alone. */
+MORI_INLINE void move_prepare(const struct dispatch *d, enum move_kind kind, bool alone,
+			      uint32_t first, uint32_t count)
 {
-	return (unit + d->op.link->rank) % d->op.link->ranks;
+	const struct ep_call movers = ep_alone(&d->op, alone);
+	uint32_t bytes = kind == MOVE_PACK ? d->call->input_bytes : d->call->row_bytes,
+		 waves = d->shared->waves;
+	bool whole = kind == MOVE_UNPACK || count > MOVE_MANY_TOKENS * waves * movers.self.blocks;
+	struct move_work work = { first, count, movers.self.block, movers.self.blocks,
+				  ep_cut_rows(&movers, count, bytes, waves, MORI_COPY_SPAN,
+					      whole ? MOVE_LONG_PART : 1) };
+
+	if (!ep_spans(&d->op) && !alone)
+		ep_use_tickets(&work.items);
+	d->shared->work = work;
 }
 
 /*
- * Finds this rank's rows among the entries of @count units, which are a token of a source each. A
- * rank that has been evicted may read anything here, so no row is trusted to be in range.
+ * Does the prepared work. The fields go first, by the last waves. Among rows, their small stores
+ * would leave the cache before their neighbours had filled the line.
+ */
+MORI_INLINE void move_tokens(const struct dispatch *d, enum move_kind kind)
+{
+	const struct move_work *work = &d->shared->work;
+	struct ep_call movers = d->op;
+	uint32_t bytes = kind == MOVE_PACK ? d->call->input_bytes : d->call->row_bytes;
+	uint32_t waves = mori_waves(movers.self), lane = mori_lane(movers.self), item;
+	uint32_t all = waves * work->blocks,
+		 wave = (waves - 1 - mori_wave(movers.self)) * work->blocks + work->block;
+	bool few = work->count <= all / 2;
+	uint32_t at_once = few ? 1 : MORI_LANES / MOVE_FIELD_LANES;
+
+	MORI_NO_UNROLL
+	for (uint32_t i = wave * at_once + (few ? 0 : lane / MOVE_FIELD_LANES); i < work->count;
+	     i += all * at_once)
+		move_fields(d, kind, work->first + i, few ? lane : lane % MOVE_FIELD_LANES,
+			    few ? MORI_LANES : MOVE_FIELD_LANES);
+	movers.self.block = work->block;
+	movers.self.blocks = work->blocks;
+	item = ep_first_item(&movers, &work->items, d->shared->waves);
+	MORI_NO_UNROLL
+	while (item < work->items.count) {
+		uint32_t asked = ep_ask_next(&d->op, &work->items, item);
+		uint32_t at = item % work->items.parts * work->items.part_bytes;
+
+		move_row(d, kind, work->first + item / work->items.parts, at,
+			 MORI_MIN(at + work->items.part_bytes, bytes));
+		item = ep_next_item(&d->op, &work->items, asked);
+	}
+}
+
+/* For one thread. A small batch's blocks pack the tokens that they have routed. */
+MORI_INLINE void dispatch_prepare_pack(const struct dispatch *d)
+{
+	const struct route *route = &d->shared->routing;
+	uint32_t first = MORI_MAX(d->packed, route->alone ? route->begin : 0);
+	uint32_t end =
+		MORI_MIN(d->packed + d->shared->chunk, route->alone ? route->end : d->mine->tokens);
+
+	move_prepare(d, MOVE_PACK, route->alone, first, MORI_MAX(end, first) - first);
+}
+
+/*
+ * Finds this rank's rows among the entries of @count units, which are a token of a source each.
+ * Sources take turns, which keeps every link busy. A rank that has been evicted may read anything
+ * here, so no row is trusted to be in range.
  */
 MORI_INLINE void move_find_rows(const struct dispatch *d, uint32_t first_unit, uint32_t count)
 {
@@ -281,11 +381,12 @@ MORI_INLINE void move_find_rows(const struct dispatch *d, uint32_t first_unit, u
 	uint32_t fanout = shape->group_fanout, own = op->link->rank * shape->buckets;
 
 	EP_EACH(op, i, count * fanout) {
-		uint32_t unit = first_unit + i / fanout, slot = i % fanout;
-		uint32_t source = move_source_of(d, unit), token = unit / op->link->ranks;
+		uint32_t slot = i % fanout, unit = first_unit + i / fanout;
+		uint32_t token = unit / shape->ranks, source = unit % shape->ranks + op->link->rank;
 		MORI_GLOBAL const struct mori_ep_entry *entry;
 		uint32_t place, bucket, row;
 
+		source -= source < shape->ranks ? 0 : shape->ranks;
 		shared->payloads[EP_PAYLOADS + i] = MORI_EP_NOWHERE;
 		if (token >= plan_tokens(d, source))
 			continue;
@@ -299,43 +400,14 @@ MORI_INLINE void move_find_rows(const struct dispatch *d, uint32_t first_unit, u
 		      place % (1u << shape->token_bits);
 		if (row < shape->capacity)
 			shared->payloads[EP_PAYLOADS + i] = row;
-		if (!slot || !bucket || entry[-1].place >> shape->token_bits < own)
-			shared->hits[mori_shared_add(&shared->hit_count, 1) % EP_TILE] = i / fanout;
-	}
-}
-
-MORI_INLINE void move_hits(const struct dispatch *d, uint32_t first_unit, uint32_t hits)
-{
-	const struct ep_call *op = &d->op;
-	const struct mori_ep_shape *shape = op->shape;
-	const struct move_shared *shared = &d->shared->move;
-	const struct move move = move_of(d, FORM_RECORD, FORM_OUTPUT, hits, 1, shape->group_fanout);
-
-	MORI_NO_UNROLL
-	for (uint32_t item = mori_wave(op->self);
-	     mori_wave(op->self) < move.waves && item < hits * move.parts; item += move.waves) {
-		uint32_t hit = shared->hits[item % hits], part = item / hits;
-		uint32_t source = move_source_of(d, first_unit + hit);
-		uint32_t token = (first_unit + hit) / op->link->ranks;
-		MORI_GLOBAL char *records =
-			op->shared->ctx.peers[ep_holder(op, source)] +
-			ep_slot_from(shape->records, source / shape->group_ranks);
-
-		move_clear_places(d);
-		MORI_NO_UNROLL
-		for (uint32_t slot = mori_lane(op->self); slot < shape->group_fanout;
-		     slot += MORI_LANES) {
-			uint32_t row =
-				shared->payloads[EP_PAYLOADS + hit * shape->group_fanout + slot];
-
-			if (row == MORI_EP_NOWHERE)
-				continue;
-			move_add_place(d, &move, op->link->heap, row);
-			if (part == move.parts - 1)
-				((MORI_GLOBAL uint32_t *)(op->link->heap + shape->origins))[row] =
-					source * shape->max_tokens + token;
-		}
-		move_token(d, &move, (uint64_t)records, token, part);
+		if (slot && bucket && entry[-1].place >> shape->token_bits >= own)
+			continue;
+		shared->hits[mori_shared_add(&shared->hit_count, 1) % MOVE_TILE] =
+			(struct move_hit){ op->shared->ctx.peers[ep_holder(op, source)] +
+						   ep_slot_from(shape->records,
+								ep_group_of(op, source)) +
+						   (uint64_t)token * d->call->record.bytes,
+					   source * shape->max_tokens + token, i - slot };
 	}
 }
 
@@ -344,19 +416,25 @@ MORI_INLINE void dispatch_unpack(const struct dispatch *d, uint32_t first, uint3
 {
 	const struct ep_call *op = &d->op;
 	struct move_shared *shared = &d->shared->move;
-	uint32_t ranks = op->link->ranks, units = (end - first) * ranks;
-	uint32_t unit = first * ranks + mori_share(units, op->self.block, op->self.blocks);
-	uint32_t last = first * ranks + mori_share(units, op->self.block + 1, op->self.blocks);
+	uint32_t ranks = op->shape->ranks,
+		 each = mori_divide_up((end - first) * ranks, op->self.blocks);
+	uint32_t unit = first * ranks + op->self.block * each,
+		 last = MORI_MIN(unit + each, end * ranks);
 
 	MORI_NO_UNROLL
-	for (uint32_t tile = EP_TILE / op->shape->group_fanout; unit < last; unit += tile) {
+	for (uint32_t tile = d->shared->tile; unit < last; unit += tile) {
 		if (op->self.index == 0)
 			shared->hit_count = 0;
 		mori_block_sync();
 		move_find_rows(d, unit, MORI_MIN(tile, last - unit));
 		mori_block_sync();
-		move_hits(d, unit, MORI_MIN(shared->hit_count, EP_TILE));
+		if (op->self.index == 0)
+			move_prepare(d, MOVE_UNPACK, true, 0,
+				     MORI_MIN(shared->hit_count, MOVE_TILE));
 		mori_block_sync();
+		move_tokens(d, MOVE_UNPACK);
+		if (unit + tile < last)
+			mori_block_sync();
 	}
 }
 

@@ -5,37 +5,29 @@
 #ifndef MORI_KERNELS_EP_REDUCE_H
 #define MORI_KERNELS_EP_REDUCE_H
 
+#include "kernels/ep/share.h"
 #include "kernels/ep/transport.h"
 #include "kernels/reduce/sum.h"
 
-/* Blocks take tiles of about this many tokens in turn, which keeps their accesses close. */
-#define REDUCE_TILE_TOKENS 32
-#define REDUCE_TILE_ROOM (REDUCE_TILE_TOKENS + 2)
-
-/* What is added: the rows, and then perhaps the weights. */
-struct combine_field {
-	MORI_GLOBAL const char *input;
-	MORI_GLOBAL char *out;
-	uint64_t staged; /* where the holders read it; 0 if they read their own input */
-	uint32_t bytes, staged_bytes;
-	uint32_t in_sum; /* its offset in a group's sum */
-	uint32_t format;
-	struct mori_quant wire, staged_as;
-	bool stages; /* false if the caller has put it there */
-};
+#define REDUCE_LISTED (MORI_MAX_THREADS / 32 * MORI_EP_MAX_TOP_K)
+/* In a part of a large batch. Most held tokens have no rows here, so they are cut less finely. */
+#define REDUCE_SPANS 4
+#define REDUCE_HELD_SPANS 16
 
 struct combine_shared {
-	struct mori_ep_combine_launch launch;
+	struct mori_ep_combine_rank mine;
 	struct ep_shared common;
-	struct combine_field fields[2];
 	uint32_t agreement, most_held;
-	uint32_t payloads[EP_PAYLOADS];
-	/* For each entry of a tile, and for each of its tokens. */
-	uint32_t places[EP_TILE];
-	MORI_GLOBAL const char *sources[EP_TILE];
-	float weights[EP_TILE], listed_weights[EP_TILE];
-	MORI_GLOBAL char *outs[REDUCE_TILE_ROOM];
-	uint32_t counts[REDUCE_TILE_ROOM];
+	struct ep_items items[MORI_EP_OPERANDS]; /* of the present chunk */
+	uint32_t payloads[MORI_EP_MAX_BUCKETS + MORI_MAX_RANKS];
+	union {
+		/* Each wave has a run of these, for the token that it adds. */
+		struct {
+			MORI_GLOBAL const char *sources[REDUCE_LISTED];
+			float weights[REDUCE_LISTED];
+		} lists;
+		uint32_t buckets[2][MORI_EP_MAX_BUCKETS]; /* counts and offsets, while staging */
+	};
 };
 
 enum reduce_kind {
@@ -54,32 +46,26 @@ struct combine {
 	uint32_t first, chunk, end;
 };
 
-/* Units are tokens from @first on: this rank's, or those of each source that it held, in turn. */
-struct reduce {
-	enum reduce_kind kind;
-	uint32_t first, units;
-	uint32_t sources, fanout;
-};
-
-MORI_INLINE struct reduce reduce_of(const struct combine *c)
+/* In the calls below, @field is MORI_EP_OPERAND_ROWS or MORI_EP_OPERAND_WEIGHTS. */
+MORI_INLINE enum mori_row_format combine_format(const struct combine *c, uint32_t field)
 {
-	const struct mori_ep_shape *shape = c->op.shape;
-	bool held = c->kind == REDUCE_ROWS_TO_SUMS;
-	uint32_t sources = held ? shape->groups : 1;
-
-	return (struct reduce){ c->kind, c->first, MORI_MIN(c->chunk, c->end - c->first) * sources,
-				sources, held ? shape->group_fanout : shape->fanout };
+	return field ? MORI_FORMAT_F32 : (enum mori_row_format)c->call->format;
 }
 
-MORI_INLINE uint32_t combine_ready_words(const struct mori_ep_shape *shape)
+MORI_INLINE struct mori_quant combine_wire_if(const struct combine *c, uint32_t field, bool on_wire)
 {
-	return 1 + shape->groups * shape->buckets;
+	return !field && on_wire ? c->call->wire : (struct mori_quant){ 0 };
 }
 
-MORI_INLINE uint32_t combine_sum_bytes(const struct combine *c)
+MORI_INLINE bool combine_is(const struct combine *c, enum reduce_kind kind)
 {
-	return mori_ep_sum_bytes(c->op.shape, mori_wire_bytes(c->call->wire, c->call->row_bytes),
-				 c->call->with_weights);
+	return ep_spans(&c->op) ? kind != REDUCE_ROWS_TO_OUTPUT && c->kind == kind
+				: kind == REDUCE_ROWS_TO_OUTPUT;
+}
+
+MORI_INLINE uint32_t combine_ready_words(const struct ep_call *op)
+{
+	return 1 + ep_groups(op) * op->shape->buckets;
 }
 
 MORI_INLINE MORI_GLOBAL const struct mori_ep_entry *combine_held_entries(const struct combine *c,
@@ -101,201 +87,165 @@ MORI_INLINE MORI_GLOBAL char *combine_sums_for(const struct combine *c, uint32_t
 		    : op->link->heap + ep_slot_for(op, op->shape->sums, op->group, group);
 }
 
-MORI_INLINE void reduce_load_entries(const struct combine *c, const struct reduce *reduce,
-				     uint32_t first_unit, uint32_t count)
+/* A token of this rank, or one that it held for the source in @group. */
+struct reduce_token {
+	uint32_t number, group;
+	MORI_GLOBAL const struct mori_ep_entry *entries;
+	uint32_t slots;
+};
+
+/* The sum of the group of a token's entry, for the first such entry. */
+MORI_INLINE MORI_GLOBAL const char *reduce_sum_of(const struct combine *c, uint32_t field,
+						  const struct reduce_token *token, uint32_t slot,
+						  uint32_t bucket)
 {
-	const struct mori_ep_routes *routes = &c->op.shape->routes;
+	const struct mori_ep_shape *shape = c->op.shape;
+	uint32_t buckets = shape->group_ranks * shape->buckets, group = bucket / buckets;
 
-	EP_EACH(&c->op, i, count * reduce->fanout) {
-		struct mori_ep_entry entry;
-
-		if (reduce->kind == REDUCE_ROWS_TO_SUMS) {
-			uint32_t unit = first_unit + i / reduce->fanout,
-				 group = unit % reduce->sources;
-			uint32_t token = reduce->first + unit / reduce->sources;
-
-			entry = combine_held_entries(
-				c, group)[token * reduce->fanout + i % reduce->fanout];
-			if (token >= c->mine->routes[routes->held_tokens + group] ||
-			    ep_is_silent(&c->op, ep_rank_of(ep_rail(&c->op), group)))
-				entry.place = MORI_EP_NOWHERE;
-		} else {
-			entry = ((MORI_GLOBAL const struct mori_ep_entry *)(c->mine->routes +
-									    routes->entries))
-				[(reduce->first + first_unit) * reduce->fanout + i];
-		}
-		c->shared->places[i] = entry.place;
-		c->shared->weights[i] = entry.weight;
-	}
+	if (!c->shared->payloads[group] ||
+	    (slot && token->entries[slot - 1].place >> shape->token_bits >= group * buckets))
+		return 0;
+	return c->op.link->heap + ep_slot_from(shape->sums, group) + MORI_EP_SUMS_HEADER +
+	       (uint64_t)token->number * c->call->sum_bytes + c->call->fields[field].in_sum;
 }
 
-/* What entry @i of the tile adds, or NULL. The payloads of a masked rank are 0. */
-MORI_INLINE MORI_GLOBAL const char *reduce_source(const struct combine *c,
-						  const struct reduce *reduce,
-						  const struct combine_field *field, uint32_t unit,
-						  uint32_t i)
+/* What a token's entry adds, or NULL. The payloads of a masked rank are 0. */
+MORI_INLINE MORI_GLOBAL const char *reduce_source(const struct combine *c, uint32_t field,
+						  const struct reduce_token *token, uint32_t slot,
+						  uint32_t place)
 {
 	const struct ep_call *op = &c->op;
 	const struct mori_ep_shape *shape = op->shape;
-	const struct combine_shared *shared = c->shared;
-	uint32_t place = shared->places[i], bucket = place >> shape->token_bits,
-		 slot = i % reduce->fanout;
-	uint32_t rank =
-		shape->layout == MORI_EP_FLAT ? bucket : bucket * shape->expert_inverse >> 32;
-	uint32_t group = reduce->sources > 1 ? unit % reduce->sources : 0, row;
+	uint32_t bucket = place >> shape->token_bits, rank = ep_rank_of_bucket(op, bucket), row;
 
 	if (place == MORI_EP_NOWHERE)
 		return 0;
-	if (reduce->kind == REDUCE_SUMS_TO_OUTPUT) {
-		group = rank / shape->group_ranks;
-		if (!shared->payloads[group] ||
-		    (slot && shared->places[i - 1] >> shape->token_bits >=
-				     group * shape->group_ranks * shape->buckets))
-			return 0;
-		return op->link->heap + ep_slot_from(shape->sums, group) + MORI_EP_SUMS_HEADER +
-		       (uint64_t)(reduce->first + unit) * combine_sum_bytes(c) + field->in_sum;
-	}
-	if (shape->pushes && field->stages)
-		return op->link->heap + field->staged +
-		       ((uint64_t)unit * reduce->fanout + slot) * field->staged_bytes;
-	row = shared->payloads[(rank - ep_group(op).first) * combine_ready_words(shape) + 1 +
-			       group * shape->buckets + bucket - rank * shape->buckets];
+	if (combine_is(c, REDUCE_SUMS_TO_OUTPUT))
+		return reduce_sum_of(c, field, token, slot, bucket);
+	if (ep_pushes(op) && c->call->fields[field].stages)
+		return op->link->heap + c->call->fields[field].staged +
+		       (uint64_t)(token->number * shape->fanout + slot) *
+			       c->call->fields[field].staged_bytes;
+	row = c->shared->payloads[(rank - ep_group(op).first) * combine_ready_words(op) + 1 +
+				  (token->group - rank) * shape->buckets + bucket];
 	if (!row || (row += place - (bucket << shape->token_bits) - 1) >= shape->capacity)
 		return 0;
-	if (!field->staged)
-		return field->input + (uint64_t)row * field->bytes;
-	return op->shared->ctx.peers[rank] + field->staged + (uint64_t)row * field->staged_bytes;
+	if (ep_spans(op) && !c->call->fields[field].staged)
+		return c->mine->inputs[field] + (uint64_t)row * c->call->fields[field].bytes;
+	return op->shared->ctx.peers[rank] + c->call->fields[field].staged +
+	       (uint64_t)row * c->call->fields[field].staged_bytes;
 }
 
-/* Gives each token of the tile a list of rows without gaps, and the place of its sum. */
-MORI_INLINE void reduce_list_sources(const struct combine *c, const struct reduce *reduce,
-				     const struct combine_field *field, uint32_t first_unit,
-				     uint32_t count)
+/* A wave lists what a token adds, in order, and then adds bytes @begin to @end. */
+MORI_INLINE void reduce_token(const struct combine *c, uint32_t field,
+			      const struct reduce_token *token, uint32_t begin, uint32_t end)
 {
-	struct combine_shared *shared = c->shared;
+	const struct ep_call *op = &c->op;
+	uint32_t list = mori_wave(op->self) * MORI_EP_MAX_TOP_K, lane = mori_lane(op->self);
+	bool of_sums = combine_is(c, REDUCE_SUMS_TO_OUTPUT),
+	     to_sums = combine_is(c, REDUCE_ROWS_TO_SUMS);
+	MORI_GLOBAL const char **sources = &c->shared->lists.sources[list];
+	float *weights = &c->shared->lists.weights[list];
+	MORI_GLOBAL char *out =
+		c->mine->outputs[field] + (uint64_t)token->number * c->call->fields[field].bytes;
+	struct mori_sum sum = {
+		.format = combine_format(c, field),
+		.fnuz = c->call->fnuz,
+		.from = combine_wire_if(c, field, !to_sums),
+		.to = combine_wire_if(c, field, to_sums),
+		.sources = sources,
+		.weights = !field && op->shape->layout != MORI_EP_FLAT && !of_sums ? weights : 0,
+		.count = 0,
+		.aligned = of_sums || ((ep_spans(op) && !c->call->fields[field].staged
+						? (uint64_t)c->mine->inputs[field]
+						: 0) |
+				       c->call->fields[field].staged_bytes) %
+						      16 ==
+					      0,
+		.streaming = !to_sums && c->call->streaming,
+	};
 
-	EP_EACH(&c->op, i, count * reduce->fanout)
-		shared->sources[i] =
-			reduce_source(c, reduce, field, first_unit + i / reduce->fanout, i);
-	mori_block_sync();
-	EP_EACH(&c->op, member, count) {
-		uint32_t list = member * reduce->fanout, found = list, unit = first_unit + member;
-		uint64_t token = reduce->first + unit / reduce->sources;
-
-		for (uint32_t i = list; i < list + reduce->fanout; i++) {
-			MORI_GLOBAL const char *source = shared->sources[i];
-
-			shared->sources[found] = source;
-			shared->listed_weights[found] = shared->weights[i];
-			found += source != 0;
-		}
-		shared->counts[member] = found - list;
-		if (reduce->kind != REDUCE_ROWS_TO_SUMS)
-			shared->outs[member] = field->out + token * field->bytes;
-		else if (shared->places[list] == MORI_EP_NOWHERE)
-			shared->outs[member] = 0;
-		else
-			shared->outs[member] = combine_sums_for(c, unit % reduce->sources) +
-					       MORI_EP_SUMS_HEADER + token * combine_sum_bytes(c) +
-					       field->in_sum;
-	}
-	mori_block_sync();
-}
-
-/* A tile is a run of spans, which are the pieces of rows that waves take. */
-struct reduce_tiles {
-	uint32_t spans; /* in a row */
-	uint32_t all, tiles;
-};
-
-MORI_INLINE struct reduce_tiles reduce_tiles_of(const struct combine *c,
-						const struct reduce *reduce, uint32_t bytes)
-{
-	uint32_t tokens = MORI_MIN(REDUCE_TILE_TOKENS, EP_TILE / reduce->fanout - 2);
-	uint32_t spans = mori_divide_up(bytes, MORI_SUM_SPAN), blocks = c->op.self.blocks;
-
-	return (struct reduce_tiles){ spans, reduce->units * spans,
-				      mori_divide_up(reduce->units, tokens * blocks) * blocks };
-}
-
-MORI_INLINE uint32_t reduce_tile_start(const struct reduce_tiles *tiles, uint32_t tile)
-{
-	return MORI_MIN(tile * mori_divide_up(tiles->all, tiles->tiles), tiles->all);
-}
-
-MORI_INLINE void reduce_load_tile(const struct combine *c, const struct reduce *reduce,
-				  const struct reduce_tiles *tiles, uint32_t tile)
-{
-	uint32_t first = reduce_tile_start(tiles, tile) / tiles->spans;
-
-	reduce_load_entries(c, reduce, first,
-			    mori_divide_up(reduce_tile_start(tiles, tile + 1), tiles->spans) -
-				    first);
-}
-
-MORI_INLINE void reduce_add_tile(const struct combine *c, const struct reduce *reduce,
-				 const struct reduce_tiles *tiles, uint32_t index, uint32_t tile)
-{
-	const struct combine_shared *shared = c->shared;
-	const struct combine_field *field = &shared->fields[index];
-	uint32_t begin = reduce_tile_start(tiles, tile), end = reduce_tile_start(tiles, tile + 1);
-	uint32_t first = begin / tiles->spans, bytes = field->bytes;
-	bool of_sums = reduce->kind == REDUCE_SUMS_TO_OUTPUT,
-	     to_sums = reduce->kind == REDUCE_ROWS_TO_SUMS;
-	bool weighted = !index && !of_sums && c->op.shape->layout != MORI_EP_FLAT;
-	struct mori_sum sum = { .format = (enum mori_row_format)field->format,
-				.fnuz = c->call->fnuz,
-				.from = of_sums ? field->wire : field->staged_as,
-				.to = to_sums ? field->wire : (struct mori_quant){ 0 } };
-
-	sum.aligned =
-		of_sums ||
-		((field->staged ? 0 : (uint64_t)field->input) | field->staged_bytes) % 16 == 0;
-	sum.streaming = !to_sums && c->call->streaming;
-	reduce_list_sources(c, reduce, field, first, mori_divide_up(end, tiles->spans) - first);
+	mori_wave_sync();
 	MORI_NO_UNROLL
-	for (uint32_t item = begin + mori_wave(c->op.self); item < end;
-	     item += mori_waves(c->op.self)) {
-		uint32_t member = item / tiles->spans - first,
-			 at = item % tiles->spans * MORI_SUM_SPAN;
+	for (uint32_t slot = lane; slot - lane < token->slots; slot += MORI_LANES) {
+		struct mori_ep_entry entry = { MORI_EP_NOWHERE, 0 };
+		MORI_GLOBAL const char *source;
+		uint32_t at;
 
-		sum.sources = &shared->sources[member * reduce->fanout];
-		sum.weights = weighted ? &shared->listed_weights[member * reduce->fanout] : 0;
-		sum.count = shared->counts[member];
-		if (shared->outs[member])
-			mori_sum_span(&sum, shared->outs[member], bytes, at,
-				      MORI_MIN(at + MORI_SUM_SPAN, bytes), mori_lane(c->op.self));
-	}
-}
-
-/* The first tile's entries need not wait for the peers. A barrier must follow. */
-MORI_INLINE void combine_load_first_tile(const struct combine *c)
-{
-	const struct reduce reduce = reduce_of(c);
-	const struct reduce_tiles tiles = reduce_tiles_of(c, &reduce, c->call->row_bytes);
-
-	if (reduce.units)
-		reduce_load_tile(c, &reduce, &tiles, c->op.self.block);
-}
-
-/* All blocks add up the units. Ends in a barrier. */
-MORI_INLINE void combine_reduce(const struct combine *c, const struct reduce *reduce)
-{
-	MORI_NO_UNROLL
-	for (uint32_t index = 0; index <= c->call->with_weights; index++) {
-		const struct reduce_tiles tiles =
-			reduce_tiles_of(c, reduce, c->shared->fields[index].bytes);
-
-		MORI_NO_UNROLL
-		for (uint32_t tile = c->op.self.block; tile < tiles.tiles;
-		     tile += c->op.self.blocks) {
-			if (index || tile != c->op.self.block) {
-				reduce_load_tile(c, reduce, &tiles, tile);
-				mori_block_sync();
-			}
-			reduce_add_tile(c, reduce, &tiles, index, tile);
-			mori_block_sync();
+		if (slot < token->slots)
+			entry = token->entries[slot];
+		source = reduce_source(c, field, token, slot, entry.place);
+		at = ep_append(op, source, &sum.count);
+		if (source) {
+			sources[at] = source;
+			weights[at] = entry.weight;
 		}
+	}
+	mori_wave_sync();
+	if (to_sums)
+		out = combine_sums_for(c, token->group) + MORI_EP_SUMS_HEADER +
+		      (uint64_t)token->number * c->call->sum_bytes + c->call->fields[field].in_sum;
+	mori_sum_span(&sum, out, c->call->fields[field].bytes, begin, end, lane);
+}
+
+/* False if the token has nothing here, or its source is masked. */
+MORI_INLINE bool reduce_find_held(const struct combine *c, uint32_t unit,
+				  struct reduce_token *token)
+{
+	const struct ep_call *op = &c->op;
+
+	token->group = unit % op->shape->groups;
+	token->number = c->first + unit / op->shape->groups;
+	token->slots = op->shape->group_fanout;
+	token->entries = combine_held_entries(c, token->group) + token->number * token->slots;
+	return token->number < c->mine->routes[op->shape->routes.held_tokens + token->group] &&
+	       token->entries[0].place != MORI_EP_NOWHERE &&
+	       !ep_is_silent(op, ep_rank_of(ep_rail(op), token->group));
+}
+
+/* For one thread, before the wait for the chunk. */
+MORI_INLINE void combine_cut_chunk(const struct combine *c)
+{
+	const struct ep_call *op = &c->op;
+	bool held = combine_is(c, REDUCE_ROWS_TO_SUMS);
+	uint32_t tokens = ep_spans(op) ? MORI_MIN(c->chunk, c->end - c->first) : c->mine->tokens;
+
+	MORI_NO_UNROLL
+	for (uint32_t field = 0; field <= c->call->with_weights; field++)
+		c->shared->items[field] =
+			ep_cut_rows(op, tokens * (held ? op->shape->groups : 1),
+				    c->call->fields[field].bytes, mori_waves(op->self),
+				    MORI_SUM_SPAN, held ? REDUCE_HELD_SPANS : REDUCE_SPANS);
+	if (!ep_spans(op))
+		ep_use_tickets(&c->shared->items[MORI_EP_OPERAND_ROWS]);
+}
+
+/* All blocks add one field of the present chunk. */
+MORI_INLINE void combine_reduce(const struct combine *c, uint32_t field)
+{
+	const struct ep_call *op = &c->op;
+	const struct mori_ep_shape *shape = op->shape;
+	const struct ep_items *items = &c->shared->items[field];
+	uint32_t item = ep_first_item(op, items, mori_waves(op->self));
+
+	MORI_NO_UNROLL
+	while (item < items->count) {
+		uint32_t asked = ep_ask_next(op, items, item),
+			 at = item % items->parts * items->part_bytes;
+		uint32_t unit = item / items->parts, number = ep_spans(op) ? c->first + unit : unit;
+		struct reduce_token token = {
+			number, 0,
+			(MORI_GLOBAL const struct mori_ep_entry *)(c->mine->routes +
+								   shape->routes.entries) +
+				number * shape->fanout,
+			shape->fanout
+		};
+
+		if (!combine_is(c, REDUCE_ROWS_TO_SUMS) || reduce_find_held(c, unit, &token))
+			reduce_token(
+				c, field, &token, at,
+				MORI_MIN(at + items->part_bytes, c->call->fields[field].bytes));
+		item = ep_next_item(op, items, asked);
 	}
 }
 

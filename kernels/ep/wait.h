@@ -5,8 +5,8 @@
  * say where it waits. A peer that waits at an earlier point is given more time. One at a later
  * point has set its flag already, so the link is at fault, and it is given none.
  *
- * A GPU inlines everything, and this is long. So a kernel is a loop over steps, with one wait at
- * its top for the steps that ask for it.
+ * A GPU inlines everything, and with the network this is long. So a call is a series of steps, and
+ * a kernel that spans nodes loops over them, with one wait for all those that ask for it.
  */
 #ifndef MORI_KERNELS_EP_WAIT_H
 #define MORI_KERNELS_EP_WAIT_H
@@ -54,12 +54,12 @@ MORI_INLINE void ep_send_keepalive(const struct ep_call *op, uint64_t position, 
 	last = position | ((last + 1) & serials);
 	mori_flag_store(&control->keepalive, last);
 	MORI_NO_UNROLL
-	for (uint32_t rank = 0; rank < op->link->ranks; rank++)
+	for (uint32_t rank = 0; rank < op->shape->ranks; rank++)
 		if (ep_is_neighbour(op, rank) && !ep_is_silent(op, rank))
-			mori_channel_signal_urgent(op->link, rank,
-						   op->shape->flags.keepalives +
-							   op->link->rank * sizeof(uint64_t),
-						   last);
+			ep_signal_urgent(op, rank,
+					 op->shape->flags.keepalives +
+						 op->link->rank * sizeof(uint64_t),
+					 last);
 }
 
 /* Time that this rank itself spent stopped is not held against its peers. */
@@ -71,8 +71,7 @@ MORI_INLINE bool ep_is_overdue(const struct ep_call *op, const struct ep_wait *w
 	uint64_t keepalive = mori_flag_load(&ep_flags(op, op->shape->flags.keepalives)[writer]);
 	uint32_t timeout = op->link->timeout >> shift, now = clock >> shift | 1;
 	uint32_t passed = timer->checked ? MORI_MIN(now - timer->checked, timeout / 4 + 1) : 0;
-	uint32_t longest =
-		timeout + (op->shape->masks ? MORI_EP_EXTENSIONS * timeout : timeout / 2);
+	uint32_t longest = timeout + (ep_masks(op) ? MORI_EP_EXTENSIONS * timeout : timeout / 2);
 	bool is_earlier = position - keepalive - 1 < UINT64_C(2) << EP_CALL_SHIFT;
 
 	timer->checked = now;
@@ -81,7 +80,7 @@ MORI_INLINE bool ep_is_overdue(const struct ep_call *op, const struct ep_wait *w
 	timer->excuse -= MORI_MIN(timer->excuse, passed);
 	/* This rank's other blocks have their own deadlines, and name the peer that is at fault. */
 	if (writer == op->link->rank)
-		return timer->peer > (op->shape->masks ? op->link->ranks : 2) * longest;
+		return timer->peer > (ep_masks(op) ? op->shape->ranks : 2) * longest;
 	if ((uint32_t)keepalive != timer->keepalive && is_earlier)
 		timer->excuse = timeout;
 	timer->keepalive = keepalive;
@@ -106,7 +105,7 @@ MORI_INLINE void ep_fail_wait(const struct ep_call *op, const struct ep_wait *wa
 {
 	const struct mori_link *link = op->link;
 	bool late = !lost ||
-		    (link->port && mori_rank_set_poll(&mori_port_of(link)->ring->late, writer));
+		    (ep_spans(op) && mori_rank_set_poll(&mori_port_of(link)->ring->late, writer));
 	struct mori_fault fault = { late ? MORI_FAULT_TIMEOUT : MORI_FAULT_LOST,
 				    wait->phase,
 				    (int32_t)link->rank,
@@ -121,12 +120,14 @@ MORI_INLINE void ep_fail_wait(const struct ep_call *op, const struct ep_wait *wa
 		uint32_t rank = ep_rank_of(wait->team, i);
 
 		if (late ? ep_is_neighbour(op, rank) &&
-				    !ep_has_reached(mori_flag_load(&wait->flags[i * wait->pitch]),
-						    wait->least)
-			 : mori_peer_state(link, rank) != MORI_PEER_UP)
+				    !ep_has_reached(
+					    mori_flag_load(
+						    &wait->flags[i * wait->words * wait->pitch]),
+					    wait->least)
+			 : ep_peer_state(op, rank) != MORI_PEER_UP)
 			mori_fail_add_missing(link, rank);
 	}
-	mori_fail_publish(link, fault, !op->shape->masks);
+	mori_fail_publish(link, fault, !ep_masks(op));
 }
 
 /* Once in many polls of @rank's flag. False if it is masked, or the block has failed. */
@@ -135,7 +136,7 @@ MORI_APART bool ep_keep_waiting(const struct ep_call *op, const struct ep_wait *
 {
 	uint32_t writer = ep_is_relayed(wait) ? ep_holder(op, rank) : rank;
 	enum mori_peer_state state = timer->state;
-	bool masks = op->shape->masks;
+	bool masks = ep_masks(op);
 
 	MORI_NO_UNROLL
 	for (uint32_t i = 0; masks && i < 2; i++)
@@ -145,7 +146,7 @@ MORI_APART bool ep_keep_waiting(const struct ep_call *op, const struct ep_wait *
 	if (!masks)
 		mori_check_notice(op->link);
 	if (!mori_word_load(&ep_control(op)->sync.failed)) {
-		timer->state = mori_peer_state(op->link, writer);
+		timer->state = ep_peer_state(op, writer);
 		if (state == MORI_PEER_UP && !ep_is_overdue(op, wait, timer, writer))
 			return true;
 		if (masks && writer != op->link->rank) {
@@ -160,13 +161,20 @@ MORI_APART bool ep_keep_waiting(const struct ep_call *op, const struct ep_wait *
 	return false;
 }
 
-/* Gives the flag's payload, or 0. Unless 0, @missed becomes the time of the last failed poll. */
-MORI_INLINE uint32_t ep_poll(const struct ep_call *op, const struct ep_wait *wait,
-			     struct ep_timer *timer, MORI_GLOBAL uint64_t *flag, uint32_t rank,
-			     uint64_t *missed)
+MORI_INLINE uint32_t ep_rank_of_flag(const struct ep_wait *wait, uint32_t i)
 {
-	if (op->mask_changes && (ep_is_silent(op, rank) || ep_is_silent(op, ep_holder(op, rank))))
-		return 0;
+	/* So that no poll that succeeds pays for this division. */
+	MORI_KEEP_HERE(i);
+	return ep_rank_of(wait->team, i / wait->words);
+}
+
+/* Gives the payload of flag @i, or 0. Unless 0, @missed becomes the time of the last failed poll.
+ */
+MORI_INLINE uint32_t ep_poll(const struct ep_call *op, const struct ep_wait *wait,
+			     struct ep_timer *timer, uint32_t i, uint64_t *missed)
+{
+	MORI_GLOBAL uint64_t *flag = &wait->flags[i * wait->pitch];
+
 	timer->peer = timer->excuse = timer->keepalive = 0;
 	timer->state = MORI_PEER_UP;
 	/* A peer's last flag may come just before the news of its end, so one more poll follows. */
@@ -179,44 +187,61 @@ MORI_INLINE uint32_t ep_poll(const struct ep_call *op, const struct ep_wait *wai
 		}
 		if (!waiting)
 			return 0;
-		if (*missed)
+		if (MORI_RARELY(*missed))
 			*missed = mori_clock();
 		mori_pause(polls);
-		if (polls % MORI_POLLS_PER_CHECK)
-			continue;
-		mori_channel_progress(op->link, polls);
-		waiting = ep_keep_waiting(op, wait, timer, rank, seen);
+		if (MORI_RARELY(polls % MORI_POLLS_PER_CHECK == 0)) {
+			if (ep_spans(op))
+				mori_channel_progress(op->link, polls);
+			waiting = ep_keep_waiting(op, wait, timer, ep_rank_of_flag(wait, i), seen);
+		}
 	}
 }
 
-/*
- * The block waits as its shared wait says, which one thread has just set. False if the rank has
- * failed. Ends in a barrier.
- */
-MORI_INLINE bool ep_await(const struct ep_call *op, uint32_t *payloads)
+/* Whether flag @i will not be set, since its rank is masked, or has no part in this wait. */
+MORI_INLINE bool ep_is_excused(const struct ep_call *op, const struct ep_wait *wait, uint32_t i)
 {
-	const struct ep_wait *wait = &op->shared->wait;
+	uint32_t rank;
+
+	if (ep_spans(op) && wait->point == EP_ROOM && !ep_is_neighbour(op, i))
+		return true;
+	if (!MORI_RARELY(op->mask_changes))
+		return false;
+	rank = ep_rank_of_flag(wait, i);
+	return ep_is_silent(op, rank) || ep_is_silent(op, ep_holder(op, rank));
+}
+
+/* The block waits for a team's flags. False if the rank has failed. Ends in a barrier. */
+MORI_INLINE bool ep_await(const struct ep_call *op, const struct ep_wait *wait, uint32_t *payloads)
+{
 	struct mori_block_ctx *ctx = &op->shared->ctx;
+	uint64_t since = MORI_RARELY(op->traces) ? mori_block_waits_from(ctx) : 0;
 	struct ep_timer timer = { 0 };
-	uint64_t since;
 
-	mori_block_sync();
-	since = mori_block_waits_from(ctx);
 	EP_EACH(op, i, wait->team.count * wait->words) {
-		uint32_t index = i / wait->words, word = i % wait->words, payload;
-		uint32_t rank = ep_rank_of(wait->team, index);
 		uint64_t missed = since;
+		uint32_t payload =
+			ep_is_excused(op, wait, i) ? 0 : ep_poll(op, wait, &timer, i, &missed);
 
-		if (wait->point == EP_ROOM && !ep_is_neighbour(op, rank))
-			continue;
-		payload = ep_poll(op, wait, &timer, &wait->flags[index * wait->pitch + word], rank,
-				  &missed);
 		if (wait->payloads != MORI_EP_NOWHERE)
 			payloads[wait->payloads + i] = payload;
-		if (missed != since && !word && rank != op->link->rank)
-			mori_trace_wait(&ctx->tracer, wait->phase, rank, since, missed);
+		if (MORI_RARELY(missed != since) && i % wait->words == 0 &&
+		    ep_rank_of_flag(wait, i) != op->link->rank)
+			mori_trace_wait(&ctx->tracer, wait->phase, ep_rank_of_flag(wait, i), since,
+					missed);
 	}
 	return mori_block_ok(ctx);
+}
+
+/* The same. With the network's code, there are no registers left for the wait's description. */
+MORI_INLINE bool ep_await_step(const struct ep_call *op, struct ep_wait wait, uint32_t *payloads)
+{
+	if (!ep_spans(op))
+		return ep_await(op, &wait, payloads);
+	if (op->self.index == 0)
+		op->shared->wait = wait;
+	mori_block_sync();
+	return ep_await(op, &op->shared->wait, payloads);
 }
 
 /* A wait for one flag from each of a team, in an array that is indexed by rank. */
@@ -239,7 +264,7 @@ MORI_INLINE struct ep_wait ep_wait_for_words(const struct ep_call *op, enum ep_p
 					     enum mori_phase phase, struct ep_team team,
 					     uint64_t array, uint32_t words)
 {
-	return (struct ep_wait){ point,		phase, team, words, words, 0, ep_flags(op, array),
+	return (struct ep_wait){ point,		phase, team, 1, words, 0, ep_flags(op, array),
 				 ep_flag(op, 0) };
 }
 
@@ -283,7 +308,7 @@ MORI_INLINE void ep_end(const struct ep_call *op, bool ok, bool group_freed)
 	uint32_t epoch = op->shared->ctx.epoch;
 	uint64_t freed = shape->flags.freed[op->kind];
 
-	EP_EACH(op, turn, ok ? shape->groups - 1 : 0) {
+	EP_EACH(op, turn, ok ? ep_groups(op) - 1 : 0) {
 		uint32_t rank = ep_rank_of(ep_rail(op), ep_other_group(op, turn));
 
 		if (!ep_is_silent(op, rank))
@@ -295,8 +320,8 @@ MORI_INLINE void ep_end(const struct ep_call *op, bool ok, bool group_freed)
 		return;
 	ep_control(op)->calls[op->kind] = epoch;
 	/* Otherwise the count before, so that no old one can be mistaken once the count wraps. */
-	ep_control(op)->freed[op->kind] = epoch - !(group_freed && shape->groups == 1);
-	if (!ok && !shape->masks && op->link->port)
+	ep_control(op)->freed[op->kind] = epoch - !(group_freed && !ep_spans(op));
+	if (ep_spans(op) && !ok && !ep_masks(op))
 		mori_net_spread_fault(op->link);
 }
 

@@ -14,21 +14,15 @@ struct mori_targets {
 	bool aligned; /* every row is at a multiple of 16 */
 };
 
-MORI_INLINE uint32_t mori_send_span_bytes(struct mori_quant quant __attribute__((unused)))
-{
-	return MORI_COPY_SPAN;
-}
-
 MORI_INLINE uint32_t mori_target(const struct mori_targets *to, uint32_t i)
 {
 	return to->turn + i < to->count ? to->turn + i : to->turn + i - to->count;
 }
 
-/* A wave's span is one step, which the compiler cannot know. */
 MORI_INLINE bool mori_next_step(struct mori_step *step)
 {
 	step->start += step->depth * MORI_WAVE_BYTES;
-	return step->depth * MORI_WAVE_BYTES < MORI_COPY_SPAN && step->start < step->end;
+	return step->start < step->end;
 }
 
 MORI_INLINE void mori_step_load(struct mori_step *step, MORI_GLOBAL const char *from, bool aligned)
@@ -51,6 +45,7 @@ MORI_INLINE void mori_send_packs(const struct mori_targets *to, MORI_GLOBAL cons
 	struct mori_step step;
 
 	mori_step_begin(&step, begin, end, MORI_COPY_DEPTH, lane);
+	MORI_NO_UNROLL
 	do {
 		mori_step_load(&step, from, true);
 		MORI_NO_UNROLL
@@ -114,9 +109,9 @@ MORI_INLINE void mori_send_quantized(struct mori_quant quant, const struct mori_
 }
 
 /*
- * A whole wave sends bytes @begin to @end of the row at @from. @begin is a multiple of
- * mori_send_span_bytes(), and @end is that much further, or the row's end. To be quantised, the row
- * is bf16, and it is whole blocks unless it goes to wire rows.
+ * A whole wave sends bytes @begin to @end of the row at @from. Both are multiples of
+ * MORI_COPY_SPAN, unless @end is the row's. To be quantised, the row is bf16, and it is whole
+ * blocks unless it goes to wire rows.
  */
 MORI_APART void mori_send_span(struct mori_quant quant, const struct mori_targets *targets,
 			       MORI_GLOBAL const char *from, uint32_t begin, uint32_t end,

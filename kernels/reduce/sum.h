@@ -23,11 +23,6 @@ struct mori_sum {
 	bool streaming;
 };
 
-MORI_INLINE uint32_t mori_sum_span_bytes(const struct mori_sum *sum __attribute__((unused)))
-{
-	return MORI_SUM_SPAN;
-}
-
 MORI_INLINE void mori_accumulate(struct mori_values *total, enum mori_row_format format, bool fnuz,
 				 mori_pack pack, bool weighted, float weight)
 {
@@ -90,6 +85,7 @@ MORI_INLINE mori_pack mori_sum_packs(const struct mori_sum *sum, uint32_t at, bo
 	unsigned depth = fp8 ? 2 : MORI_LATER_DEPTH;
 	struct mori_values total = { 0 };
 
+	MORI_READ_AGAIN();
 	if (head)
 		mori_add_packs(&total, sum, 0, head, at, weighted);
 	MORI_NO_UNROLL
@@ -178,6 +174,7 @@ MORI_INLINE mori_pack mori_sum_codes(const struct mori_sum *sum, struct mori_qua
 	uint32_t codes_at = mori_codes_at(quant, at);
 	struct mori_values total = { 0 };
 
+	MORI_READ_AGAIN();
 	if (head)
 		mori_add_codes(&total, sum, quant, 0, head, codes_at, scale_at, weighted, lane);
 	MORI_NO_UNROLL
@@ -194,11 +191,10 @@ struct mori_sum_work {
 	unsigned lane;
 };
 
-/* Where each step starts. A wave's span is one step, which the compiler cannot know. */
 /* NOLINTBEGIN(bugprone-macro-parentheses): it declares a counter */
 #define mori_each_span_step(start, from, to, stride)                                               \
-	for (uint32_t start = (from); start < (to);                                                \
-	     start = MORI_LANES == 1 ? start + (stride) : UINT32_MAX)
+	MORI_NO_UNROLL                                                                             \
+	for (uint32_t start = (from); start < (to); start += (stride))
 /* NOLINTEND(bugprone-macro-parentheses) */
 
 MORI_INLINE void mori_sum_whole(struct mori_sum sum, enum mori_row_format format, bool weighted,
@@ -300,9 +296,8 @@ MORI_INLINE void mori_sum_to_wire(struct mori_sum sum, struct mori_sum_work work
 }
 
 /*
- * A whole wave stores bytes @begin to @end of the sum, whose row starts at @out. @begin is a
- * multiple of mori_sum_span_bytes(), and @end is that much further, or @row_bytes. With wire rows,
- * all three count bytes of bf16.
+ * A whole wave stores bytes @begin to @end of the sum, whose row starts at @out. Both are multiples
+ * of MORI_SUM_SPAN, unless @end is @row_bytes. With wire rows, all three count bytes of bf16.
  */
 MORI_APART void mori_sum_span(const struct mori_sum *given, MORI_GLOBAL char *out,
 			      uint32_t row_bytes, uint32_t begin, uint32_t end, unsigned lane)

@@ -121,6 +121,15 @@ int mori_ep_plan_run(struct mori_ep *ep, enum mori_ep_kernel kernel, struct mori
 	return 0;
 }
 
+/* A wave without work still runs each step's tests, and so delays the others. */
+void mori_ep_spare_waves(const struct mori_ep *ep, struct mori_ep_grid grid, int tokens, int most,
+			 struct mori_ep_run *run)
+{
+	if (!grid.waves && !ep->config.grid.waves && tokens <= most * run->blocks &&
+	    run->threads > mori_gpu_info(ep->shmem->gpu)->lanes)
+		run->threads /= 2;
+}
+
 static_assert(MORI_EP_LAUNCH_RANKS * MAX(sizeof(struct mori_ep_dispatch_rank),
 					 sizeof(struct mori_ep_combine_rank)) <=
 		      MORI_EP_TABLE_WORDS * sizeof(uint64_t),

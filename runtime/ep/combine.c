@@ -95,18 +95,46 @@ static uint32_t signature_of(const struct mori_ep_combine_args *args)
 	       args->wire << 3 | fnuz << 2 | args->flags;
 }
 
+/* Only what leaves the group goes on the wire, unless there is only one group. */
+static void describe_fields(const struct mori_ep_shape *shape, uint32_t row_bytes,
+			    struct mori_ep_combine_call *call)
+{
+	uint32_t wire_bytes = mori_wire_bytes(call->wire, row_bytes),
+		 slots = shape->top_k * sizeof(float);
+	bool spans = shape->groups > 1, shares = !spans || shape->group_ranks > 1;
+
+	call->sum_bytes = mori_ep_sum_bytes(shape, wire_bytes, call->with_weights);
+	call->fields[MORI_EP_OPERAND_ROWS] = (struct mori_ep_operand){
+		.staged = !call->external ? shape->results
+			  : shares	  ? shape->staged_rows
+					  : 0,
+		.bytes = row_bytes,
+		.staged_bytes = spans ? row_bytes : wire_bytes,
+		.stages = call->external && shares,
+	};
+	call->fields[MORI_EP_OPERAND_WEIGHTS] = (struct mori_ep_operand){
+		.staged = shares ? shape->staged_weights : 0,
+		.bytes = slots,
+		.staged_bytes = slots,
+		.in_sum = mori_ep_sum_bytes(shape, wire_bytes, false),
+		.stages = call->with_weights && shares,
+	};
+}
+
 static void describe(const struct mori_ep *ep, const struct mori_ep_combine_args *args,
 		     struct mori_ep_combine_call *call)
 {
+	uint32_t row_bytes = mori_dtype_bytes(args->dtype, args->hidden);
+
 	call->shape = ep->shape;
-	call->row_bytes = mori_dtype_bytes(args->dtype, args->hidden);
 	call->format = mori_row_format_of(args->dtype);
 	call->signature = signature_of(args);
 	call->wire = mori_ep_wire_of(args->wire, is_fnuz(args));
 	call->external = !(args->flags & MORI_EP_ZERO_COPY);
 	call->with_weights = args->flags & MORI_EP_SUM_WEIGHTS;
 	call->fnuz = is_fnuz(args);
-	call->streaming = mori_ep_streams(ep, args->tokens, call->row_bytes);
+	call->streaming = mori_ep_streams(ep, args->tokens, row_bytes);
+	describe_fields(&ep->shape, row_bytes, call);
 }
 
 static struct mori_ep_combine_rank rank_args(const struct mori_ep *ep,
@@ -119,10 +147,8 @@ static struct mori_ep_combine_rank rank_args(const struct mori_ep *ep,
 		.routes = routing ? routing->routes : ep->routes,
 		.returns = routing ? routing->routes + ep->shape.routes.returns
 				   : (const uint32_t *)(ep->link.heap + ep->shape.returns),
-		.rows = args->rows,
-		.weights = (const char *)args->weights,
-		.out = args->out,
-		.out_weights = (char *)args->out_weights,
+		.inputs = { args->rows, (const char *)args->weights },
+		.outputs = { args->out, (char *)args->out_weights },
 		.tokens = args->tokens,
 		.rows_given = ep->shape.capacity - MIN(args->rows_lacking, ep->shape.capacity),
 	};
@@ -165,6 +191,8 @@ static int combine(struct mori_ep *const *eps, const struct mori_ep_combine_args
 	err = mori_ep_plan_run(first, MORI_K_COMBINE, args[0].grid, &run);
 	if (err)
 		return err;
+	if (first->shape.groups == 1 && args[0].flags & MORI_EP_ZERO_COPY)
+		mori_ep_spare_waves(first, args[0].grid, args[0].tokens, 1, &run);
 	first->combine_run = run;
 	describe(first, &args[0], call);
 	/* With nothing to stage or add, sending is only setting flags. */

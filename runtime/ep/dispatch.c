@@ -1,5 +1,8 @@
 #include "runtime/ep/ep.h"
 
+/* The most tokens that half a block packs as fast as a whole one. */
+#define HALF_BLOCK_TOKENS 8
+
 static int check_routing(const struct mori_ep *ep, const struct mori_ep_dispatch_args *args)
 {
 	const struct mori_ep_routing *routing = args->routing;
@@ -192,6 +195,7 @@ static void describe(const struct mori_ep *ep, const struct request *request, in
 	call->shape = ep->shape;
 	call->row_bytes = mori_dtype_bytes(args->dtype, args->hidden);
 	call->input_bytes = args->quant ? args->hidden * sizeof(uint16_t) : call->row_bytes;
+	call->record = mori_ep_record_of(&ep->shape, call->row_bytes);
 	call->dtype = args->dtype;
 	call->quant = request->quant;
 	call->by_column = args->scale_layout == MORI_EP_SCALES_BY_COLUMN;
@@ -251,8 +255,11 @@ static int dispatch(struct mori_ep *const *eps, const struct mori_ep_dispatch_ar
 	if (err)
 		return err;
 	/* A rank that pushes has no work but its own tokens, and its plan. */
-	if (first->shape.pushes)
+	if (first->shape.pushes) {
+		mori_ep_spare_waves(first, requests[0].args.grid, tokens, HALF_BLOCK_TOKENS,
+				    &first->dispatch_run);
 		first->dispatch_run.blocks = MIN(first->dispatch_run.blocks, tokens + 1);
+	}
 	describe(first, &requests[0], tokens, &launch->call);
 	launch->call.blocks = first->dispatch_run.blocks;
 	launch->call.halves = halves;

@@ -107,6 +107,10 @@ int mori_ep_check_launch_group(struct mori_ep *const *eps, const void *args, int
 int mori_ep_plan_run(struct mori_ep *ep, enum mori_ep_kernel kernel, struct mori_ep_grid grid,
 		     struct mori_ep_run *run);
 
+/** mori_ep_spare_waves() - halve default blocks that get at most @most of @tokens each */
+void mori_ep_spare_waves(const struct mori_ep *ep, struct mori_ep_grid grid, int tokens, int most,
+			 struct mori_ep_run *run);
+
 /** mori_ep_fill_table() - enqueue writing the arguments of a launch's ranks to @ep's table */
 int mori_ep_fill_table(struct mori_ep *ep, const void *ranks, size_t bytes, void *stream);
 

@@ -5,9 +5,12 @@
 #include "runtime/ep/ep.h"
 #include "runtime/trace/trace.h"
 
+static const char *const scope_names[MORI_EP_SCOPES][MORI_K_COMBINE + 1] = {
+	[MORI_EP_PUSHING] = { "mori_k_dispatch_pushing", "mori_k_combine_pushing" },
+	[MORI_EP_MASKING] = { "mori_k_dispatch_masking", "mori_k_combine_masking" },
+	[MORI_EP_SPANNING] = { "mori_k_dispatch_spanning", "mori_k_combine_spanning" },
+};
 static const char *const kernel_names[MORI_EP_KERNELS] = {
-	[MORI_K_DISPATCH] = "mori_k_dispatch",
-	[MORI_K_COMBINE] = "mori_k_combine",
 	[MORI_K_FILL_TABLE] = "mori_k_fill_table",
 	[MORI_K_EXPERTS_INDEX] = "mori_k_experts_index",
 	[MORI_K_EXPERTS_SCATTER] = "mori_k_experts_scatter",
@@ -41,13 +44,18 @@ static int allocate_routes(struct mori_ep *ep, size_t words, uint32_t **routes)
 static int load_kernels(struct mori_ep *ep)
 {
 	struct mori_shmem *shmem = ep->shmem;
+	enum mori_ep_scope scope = ep->shape.pushes	  ? MORI_EP_PUSHING
+				   : ep->shape.groups > 1 ? MORI_EP_SPANNING
+							  : MORI_EP_MASKING;
 	struct mori_ep_run run;
 	int err = shmem->ep_module
 			  ? 0
 			  : mori_gpu_module_load(shmem->gpu, &mori_ep_program, &shmem->ep_module);
 
 	for (int i = 0; i < MORI_EP_KERNELS && !err; i++)
-		err = mori_gpu_kernel_find(shmem->gpu, shmem->ep_module, kernel_names[i],
+		err = mori_gpu_kernel_find(shmem->gpu, shmem->ep_module,
+					   i <= MORI_K_COMBINE ? scope_names[scope][i]
+							       : kernel_names[i],
 					   &ep->kernels[i]);
 	return err ? err : mori_ep_plan_run(ep, MORI_K_DISPATCH, ep->config.grid, &run);
 }

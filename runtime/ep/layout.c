@@ -6,6 +6,8 @@
 #define AUTO_LATENCY_TOKENS 256
 /* What the direct path may add to the heap before a masking handle takes relays instead. */
 #define AUTO_DIRECT_BYTES ((size_t)2 << 30)
+/* A grant takes a round trip, which up to this many ranks do without. */
+#define BROADCAST_RANKS 16
 /* Arrays of flags start on their own cache line. */
 #define FLAG_ALIGNMENT 128
 
@@ -64,6 +66,7 @@ static void describe(const struct mori_ep_config *config, int ranks, int group_r
 
 	/* Handles' shapes are compared as bytes. */
 	memset(shape, 0, sizeof(*shape));
+	shape->ranks = ranks;
 	shape->max_tokens = config->max_tokens;
 	shape->capacity = config->max_received;
 	shape->top_k = config->top_k;
@@ -86,7 +89,10 @@ static void describe(const struct mori_ep_config *config, int ranks, int group_r
 								       : 0;
 	shape->masks = config->mask_late_ranks;
 	shape->pushes = shape->groups == 1 && !shape->masks;
+	shape->broadcasts =
+		shape->pushes && config->layout == MORI_EP_LAYOUT_FLAT && ranks <= BROADCAST_RANKS;
 	shape->expert_inverse = howmany(UINT64_C(1) << 32, config->local_experts);
+	shape->bucket_inverse = howmany(UINT64_C(1) << 32, buckets);
 }
 
 /* Kernels prefetch all that comes before the keepalives. */
@@ -96,7 +102,9 @@ static void place_all_flags(struct mori_ep_shape *shape, size_t ranks, size_t *e
 	size_t buckets = ranks * shape->buckets, masks = shape->masks ? ranks : 0;
 
 	flags->counts = place_flags(end, buckets + ranks * MORI_EP_HEADER_WORDS);
-	flags->grants = place_flags(end, shape->pushes ? buckets : 0);
+	flags->grants = place_flags(end, shape->broadcasts ? ranks * ranks
+					 : shape->pushes   ? buckets
+							   : 0);
 	flags->landed = place_flags(end, shape->pushes ? 0 : ranks);
 	flags->ready = place_flags(end, buckets + shape->group_ranks);
 	flags->returned = place_flags(end, shape->groups > 1 ? ranks : 0);

@@ -106,8 +106,7 @@ static void overflow_in_a_replayed_graph_writes_nothing_and_gives_nan(void)
 		const char *rows;
 
 		EQUAL(expect_fault(member, team->stream, EOVERFLOW, "dispatch counts",
-				   rank ? "rank 0 found too many rows for rank 0"
-					: "rank 0 would receive 36 rows, and has room for 12")
+				   "rank 0 would receive 36 rows, and has room for 12")
 			      .peer,
 		      0);
 		EQUAL(count_of(member), 0);

@@ -103,7 +103,7 @@ MORI_INLINE void send_spans(const struct spans_launch *launch, struct mori_threa
 				   launch->scale_stride,
 				   launch->streaming,
 				   list_rows(launch, self, lists) };
-	uint32_t span = mori_send_span_bytes(launch->to);
+	uint32_t span = 2 * MORI_COPY_SPAN;
 
 	for (uint32_t i = self.block * mori_waves(self) + mori_wave(self);
 	     i * span < launch->row_bytes; i += self.blocks * mori_waves(self)) {
@@ -125,7 +125,7 @@ MORI_INLINE void sum_spans(const struct spans_launch *launch, struct mori_thread
 				      launch->count,
 				      list_rows(launch, self, lists),
 				      launch->streaming };
-	uint32_t span = mori_sum_span_bytes(&sum);
+	uint32_t span = 2 * MORI_SUM_SPAN;
 
 	for (uint32_t i = self.block * mori_waves(self) + mori_wave(self);
 	     i * span < launch->row_bytes; i += self.blocks * mori_waves(self))

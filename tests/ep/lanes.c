@@ -109,6 +109,24 @@ uint32_t mori_lane_of_four(uint32_t value, unsigned which)
 	return mori_lane_xor(value, (current->self.index ^ which) % 4);
 }
 
+uint32_t mori_lane_first(uint32_t value)
+{
+	return mori_lane_xor(value, current->self.index % MORI_LANES);
+}
+
+uint64_t mori_ballot(bool vote)
+{
+	unsigned first = current->self.index / MORI_LANES * MORI_LANES;
+	uint64_t votes = 0;
+
+	this_fiber()->offered = vote;
+	mori_wave_sync();
+	for (unsigned lane = 0; lane < MORI_LANES; lane++)
+		votes |= (uint64_t)current->fibers[first + lane].offered << lane;
+	mori_wave_sync();
+	return votes;
+}
+
 void mori_pause(uint32_t looks MORI_UNUSED)
 {
 	current->pauses++;

@@ -5,6 +5,7 @@
 #ifndef MORI_TESTS_EP_LANES_H
 #define MORI_TESTS_EP_LANES_H
 
+#include <stdbool.h>
 #include <stdint.h>
 
 #include "kernels/device/program.h"
@@ -19,6 +20,8 @@ void mori_block_sync(void);
 void mori_wave_sync(void);
 uint32_t mori_lane_xor(uint32_t value, unsigned mask);
 uint32_t mori_lane_of_four(uint32_t value, unsigned which);
+uint32_t mori_lane_first(uint32_t value);
+uint64_t mori_ballot(bool vote);
 void mori_pause(uint32_t looks);
 
 static inline uint32_t mori_shared_add(uint32_t *word, uint32_t value)
