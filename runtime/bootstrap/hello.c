@@ -13,9 +13,9 @@ static int64_t age_ms(int64_t started_ms)
 
 void mori_hello_encode(const struct mori_join *join, uint8_t bytes[MORI_HELLO_SIZE])
 {
-	struct mori_codec out = mori_codec_of(bytes, MORI_HELLO_SIZE);
+	struct mori_codec out = { bytes + MORI_CREDENTIALS_SIZE, bytes + MORI_HELLO_SIZE };
 
-	mori_put_bytes(&out, join->rendezvous, MORI_CREDENTIALS_SIZE);
+	memcpy(bytes, join->rendezvous, MORI_CREDENTIALS_SIZE);
 	mori_put32(&out, join->bootstrap->rank);
 	mori_put32(&out, join->bootstrap->ranks);
 	mori_put(&out, mori_deadline_ms(join->deadline));
