@@ -12,7 +12,6 @@
 	X(DISPATCH_COPY, "dispatch: copy rows") \
 	X(DISPATCH_ARRIVE, "dispatch: release rows") \
 	X(DISPATCH_RECEIVE, "dispatch: await rows") \
-	X(DISPATCH_SEND, "dispatch: send to nodes") \
 	X(DISPATCH_FORWARD, "dispatch: forward in node") \
 	X(DISPATCH_PACK, "dispatch: pack rows") \
 	X(COMBINE, "combine") \
