@@ -203,10 +203,10 @@ rank_of() {
 @test "wrong data exits 1, and says where" {
 	use_stand_in
 	export STAND_IN_DEVICES=2
-	STAND_IN_SPOIL=mori_k_dispatch run "$MORI" bench-ep --cmd stress "${small[@]}" --iters 5
+	STAND_IN_SPOIL=mori_k_dispatch_pushing run "$MORI" bench-ep --cmd stress "${small[@]}" --iters 5
 	assert_status 1
 	assert_contains "$output" "WRONG DATA: rank 1: dispatch delivered a wrong row: row 0"
-	STAND_IN_SPOIL=mori_k_combine_bf16 run --separate-stderr "$MORI" bench-ep "${small[@]}" --json \
+	STAND_IN_SPOIL=mori_k_combine_pushing run --separate-stderr "$MORI" bench-ep "${small[@]}" --json \
 		--flush-cache 0
 	assert_status 1
 	assert_json '[.verified, (.wrong | test("rank 1: combine gave a wrong sum.* at byte 2"))]' '[false,true]'

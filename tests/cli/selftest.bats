@@ -37,7 +37,7 @@ statuses() { assert_json '[.findings[] | select(.rule | test("^runtime[.](log|gp
 
 @test "a kernel that delivers wrong rows fails, and the other parts still run" {
 	with_stand_in_gpus
-	STAND_IN_SPOIL=mori_k_dispatch job
+	STAND_IN_SPOIL=mori_k_dispatch_pushing job
 	assert_status 1
 	assert_finding runtime.dispatch fail '' 'dispatch delivered token'
 	assert_finding runtime.transfer pass

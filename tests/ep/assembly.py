@@ -1,6 +1,7 @@
 #!/usr/bin/env python3
 """Read the compiled kernels for what no test without an AMD GPU can see. Prints TAP."""
 
+import os
 import re
 import shutil
 import subprocess
@@ -10,11 +11,14 @@ from functools import cache
 from pathlib import Path
 
 TOP = Path(__file__).resolve().parents[2]
-BUILD = TOP / "build"
+BUILD = Path(os.environ.get("MORI_BUILD", TOP / "build"))
 CACHE = dict(re.findall(r"^(\w+):\w+=(.*)$", (BUILD / "CMakeCache.txt").read_text(), re.M))
-PROGRAMS = ("ep", "shmem", "copy")
+PROGRAMS = {"ep": "ep", "shmem": "shmem", "copy": "tools"}  # and their folders
 AMD, NVIDIA = ("gfx90a", "gfx942", "gfx950"), ("sm_80", "sm_90")
-EXCHANGES = ("mori_k_dispatch", "mori_k_combine", "mori_k_all_reduce", "mori_k_net_all_reduce")
+SCOPES = ("pushing", "masking", "spanning")
+DISPATCHES = [f"mori_k_dispatch_{scope}" for scope in SCOPES]
+COMBINES = [f"mori_k_combine_{scope}" for scope in SCOPES]
+EXCHANGES = (*DISPATCHES, *COMBINES, "mori_k_all_reduce", "mori_k_net_all_reduce")
 
 # One letter for each instruction that takes part in ordering memory.
 LETTERS = [
@@ -43,31 +47,32 @@ MOVES = [
     ("<", r"v_cvt_pk_f32_fp8"),
 ]
 # The loops of each kernel, and how many copies of each there are at least.
+STREAMING_CONVERSION = ("a streaming conversion with 4 loads in flight", r"L{4}w[w>]{16,}n", 2)
+DISPATCH_LOOPS = [
+    ("a copy with 4 loads in flight", r"L{4}w+S", 1),
+    ("a streaming copy with 4 loads in flight", r"L{4}w+N", 1),
+    ("a conversion with 4 loads in flight", r"L{4}w[w>]{16,}", 2),
+]
+COMBINE_LOOPS = [
+    ("a sum with 8 loads in flight", r"L{8}w", 5),
+    ("a sum of 8 wire rows whose codes and scales are in flight", r"D{8}ddw+<{32}", 2),
+    ("a streaming store", r"N", 9),
+]
 LOOPS = {
     "mori_k_copy": [("a copy with 4 loads in flight", r"L{4}w+S", 1)],
     "mori_k_put": [("a copy with 4 loads in flight", r"L{4}w+S", 1)],
     "mori_k_get": [("a copy with 4 loads in flight", r"L{4}w+S", 1)],
     "mori_k_all_reduce": [("a sum with 8 loads in flight", r"L{8}w", 3)],
-    "mori_k_dispatch": [
-        ("a copy with 4 loads in flight", r"L{4}w+S", 1),
-        ("a streaming copy with 4 loads in flight", r"L{4}w+N", 1),
-        ("a streaming conversion with 4 loads in flight", r"L{4}w[w>]{16,}n", 2),
-    ],
-    "mori_k_combine": [
-        ("a streaming conversion with 4 loads in flight", r"L{4}w[w>]{16,}n", 2),
-        ("a sum with 8 loads in flight", r"L{8}w", 5),
-        ("a sum of 8 wire rows whose codes and scales are in flight", r"D{8}ddw+<{32}", 2),
-        ("a streaming store", r"N", 9),
-    ],
+    # Records are read again at once, so they are not streamed. Between nodes only sums convert.
+    "mori_k_dispatch_pushing": [*DISPATCH_LOOPS, STREAMING_CONVERSION],
+    "mori_k_dispatch_masking": DISPATCH_LOOPS,
+    "mori_k_dispatch_spanning": DISPATCH_LOOPS,
+    "mori_k_combine_pushing": [*COMBINE_LOOPS, STREAMING_CONVERSION],
+    "mori_k_combine_masking": [*COMBINE_LOOPS, STREAMING_CONVERSION],
+    "mori_k_combine_spanning": COMBINE_LOOPS,
 }
-ONLY_SPANS = """
-#include "kernels/device.h"
-#undef MORI_PROGRAM
-#define MORI_PROGRAM(KERNELS) SPAN_KERNELS(MORI_KERNEL)
-#include "tests/ep/kernels.c"
-"""
 # What ptxas may spill, in bytes for each thread: the state of the steps around the inner loops.
-SPILL_BYTES = {"mori_k_dispatch": 96, "mori_k_combine": 160}
+SPILL_BYTES = dict(zip(DISPATCHES + COMBINES, (32, 64, 96, 32, 64, 128), strict=True))
 SEQUENCES = {
     "k_publish": r"sWw+F",
     "k_arrive": r"^sw+B[^W]*Ww+Aw+I[^W]*B[^W]*Ww+F$",
@@ -95,10 +100,27 @@ def assemble(source, top=TOP, target="gfx942"):
     return dict(re.findall(r"^(\w+): +; @\1\n(.*?)^\.Lfunc_end", text, re.M | re.S))
 
 
+def disassemble(objdump, path):
+    """The same, from an image."""
+    command = [objdump, "-D", "--no-leading-addr", "-j", ".text", "-j", ".rodata", path]
+    text = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
+    parts = dict(re.findall(r"^<([\w.]+)>:\n((?:.+\n)*)", re.sub(r" *//.*", "", text), re.M))
+    return {name: body + parts[f"{name}.kd"] for name, body in parts.items() if f"{name}.kd" in parts}
+
+
 @cache
-def library():
-    sources = ("ep/ep.c", "shmem/shmem.c", "tools/copy.c")
-    return dict(pair for name in sources for pair in assemble(TOP / "kernels" / name).items())
+def library(target):
+    """The build's kernels. Without the compiler's own objdump, they are compiled again."""
+    command = [CACHE["MORI_CLANG_FOUND"], "-print-prog-name=llvm-objdump"]
+    objdump = Path(subprocess.check_output(command, text=True).strip())
+    is_own = objdump.resolve().parent == Path(command[0]).resolve().parent
+    kernels = {}
+    for program, folder in PROGRAMS.items():
+        if is_own:
+            kernels |= disassemble(objdump, image(program, target))
+        else:
+            kernels |= assemble(TOP / f"kernels/{folder}/{program}.c", target=target)
+    return kernels
 
 
 def spell(body, alphabet):
@@ -133,14 +155,14 @@ def unnoticed_damage():
 
 
 def faults_in_ordering():
-    for name, body in library().items():
+    for name, body in library("gfx942").items():
         letters = spell(body, LETTERS)
         if "?" in letters:
             yield f"{name} spills, or has an access that is generic or not for the whole system"
         if re.search("W[^w]", letters):
             yield f"{name} has a write-back with no wait after it"
     for name in EXCHANGES:
-        letters = spell(library()[name], LETTERS)
+        letters = spell(library("gfx942")[name], LETTERS)
         for pattern in (r"wB", r"Ww+Aw+I", r"Ww+F", r"Pw", "z"):
             if not re.search(pattern, letters):
                 yield f"{name} lacks {pattern}"
@@ -149,27 +171,24 @@ def faults_in_ordering():
 
 
 def faults_in_loops():
-    for name, body in library().items():
+    for name, body in library("gfx942").items():
         if ".amdhsa_user_sgpr_dispatch_ptr 0" not in body:
             yield f"{name} reads the dispatch packet, which is in host memory"
     for name, loops in LOOPS.items():
-        letters = spell(library()[name], MOVES)
+        letters = spell(library("gfx942")[name], MOVES)
         for what, pattern, least in loops:
             if (count := len(re.findall(pattern, letters))) < least:
                 yield f"{name} has {what} {count} times; expected {least}"
 
 
 def missing_gfx950_conversions():
-    """The tests' two kernels have the same loops as EP's, and compile much faster."""
-    with tempfile.NamedTemporaryFile("w", suffix=".c") as source:
-        source.write(ONLY_SPANS)
-        source.flush()
-        kernels = assemble(source.name, target="gfx950")
-    for name, instructions in [
-        ("test_k_send", ("v_cvt_pk_fp8_f32", "v_cvt_scalef32_pk_fp4_f32")),
-        ("test_k_sum", ("v_cvt_pk_f32_fp8", "v_cvt_scalef32_pk_f32_fp4")),
+    for names, instructions in [
+        (DISPATCHES + COMBINES, ("v_cvt_pk_fp8_f32", "v_cvt_scalef32_pk_fp4_f32")),
+        (COMBINES, ("v_cvt_pk_f32_fp8", "v_cvt_scalef32_pk_f32_fp4")),
     ]:
-        yield from (f"{name} lacks {each}" for each in instructions if each not in kernels[name])
+        for name in names:
+            body = library("gfx950")[name]
+            yield from (f"{name} lacks {each}" for each in instructions if each not in body)
 
 
 def kernels_with_scratch():

@@ -188,13 +188,16 @@ static hipError_t spoil(const struct mori_cpu_kernel *kernel, const void *args, 
 	if (mori_same(kernel->name, "mori_k_pattern_copy"))
 		return current == devices - 1 ? cpu->queue.fill(pattern->to + 4096, 0x77, 4, stream)
 					      : hipSuccess;
-	if (mori_same(kernel->name, "mori_k_dispatch"))
-		return current == devices - 1 ? cpu->queue.fill(dispatch->ranks[0].link.heap +
-									dispatch->shape.rows + 2,
-								0x77, 4, stream)
-					      : hipSuccess;
-	return current == devices - 1 ? cpu->queue.fill(combine->ranks[0].out + 2, 0x77, 4, stream)
-				      : hipSuccess;
+	if (mori_starts_with(kernel->name, "mori_k_dispatch"))
+		return current == devices - 1
+			       ? cpu->queue.fill(dispatch->rank.link.heap +
+							 dispatch->call.shape.rows + 2,
+						 0x77, 4, stream)
+			       : hipSuccess;
+	return current == devices - 1
+		       ? cpu->queue.fill(combine->rank.outputs[MORI_EP_OPERAND_ROWS] + 2, 0x77, 4,
+					 stream)
+		       : hipSuccess;
 }
 
 /* As NVIDIA's driver does to every thread while one waits in it for a running kernel. */
