@@ -1,9 +1,6 @@
 /*
  * Ranks that disagree or give up, across nodes and with a mask. faults.c has the same on one node.
  */
-#include <math.h>
-
-#include "bench/ep/numbers.h"
 #include "runtime/ep/ep.h"
 #include "tests/ep/harness.h"
 
@@ -19,10 +16,9 @@ static struct mori_ep_team *start_after_a_round(struct mori_ep_plan *plan, struc
 {
 	struct mori_ep_team *team;
 
-	test_node_ranks = plan->node_ranks = setting.node_ranks;
+	plan->node_ranks = setting.node_ranks;
 	plan->config.mask_late_ranks = setting.masks;
-	team = test_start_plan(plan);
-	test_node_ranks = 0;
+	team = test_start_nodes(plan);
 	OK(mori_ep_team_round(team, test_truth(plan, TOKENS, 0), true, true));
 	return team;
 }
@@ -31,23 +27,6 @@ static void launch_all(struct mori_ep_team *team, enum mori_ep_phase phase)
 {
 	for (int rank = 0; rank < team->count; rank++)
 		OK(mori_ep_member_call(&team->members[rank], phase, team->members[rank].stream));
-}
-
-static void expect_no_rows(struct mori_ep_member *member, int code, const char *part)
-{
-	REFUSED(mori_ep_synchronize(member->ep, member->stream), code, part);
-	EQUAL(*(int32_t *)test_read(member->gpu, member->buffers.count, sizeof(int32_t)), 0);
-}
-
-static void expect_no_sums(struct mori_ep_member *member, int code, const char *part)
-{
-	size_t elements = (size_t)member->combine.tokens * member->plan->config.hidden;
-	const uint16_t *out;
-
-	REFUSED(mori_ep_synchronize(member->ep, member->stream), code, part);
-	out = test_read(member->gpu, member->combine.out, elements * sizeof(*out));
-	for (size_t i = 0; i < elements; i++)
-		CHECK(isnan(mori_reference_decode(MORI_DTYPE_BF16, out[i])));
 }
 
 /* Rank 0 is idle, and must fail too. The odd rank comes last, with blocks that start far apart. */
@@ -67,9 +46,40 @@ static void every_rank_fails_if_one_dispatches_another_signature(void)
 			odd->scales = what == 3 ? NULL : odd->scales;
 			launch_all(team, MORI_EP_DISPATCH);
 			for (int rank = 0; rank < RANKS; rank++)
-				expect_no_rows(&team->members[rank], EINVAL, "dispatch counts");
+				test_expect_no_rows(&team->members[rank], EINVAL,
+						    "dispatch counts");
 			test_stop(team);
 		}
+	}
+}
+
+/* Their rows have the same size and type, so only the options tell them apart. */
+static void differ_in_scales(struct setting setting, int what)
+{
+	struct mori_ep_plan plan = test_plan(RANKS);
+	struct mori_ep_dispatch_args *odd;
+	struct mori_ep_team *team;
+
+	plan.config.hidden = 128;
+	plan.config.scale_bytes = 4;
+	plan.quant = MORI_EP_QUANT_FP8_BLOCKWISE;
+	plan.scale_format = MORI_EP_SCALE_E8M0;
+	team = start_after_a_round(&plan, setting);
+	odd = &team->members[RANKS - 1].dispatch;
+	odd->quant = what == 0 ? MORI_EP_QUANT_MXFP8 : odd->quant;
+	odd->scale_format = what == 1 ? MORI_EP_SCALE_POW2 : odd->scale_format;
+	odd->scale_layout = what == 2 ? MORI_EP_SCALES_BY_COLUMN : odd->scale_layout;
+	launch_all(team, MORI_EP_DISPATCH);
+	for (int rank = 0; rank < RANKS; rank++)
+		test_expect_no_rows(&team->members[rank], EINVAL, "dispatch counts");
+	test_stop(team);
+}
+
+static void every_rank_fails_if_one_quantises_or_lays_out_scales_otherwise(void)
+{
+	for (int what = 0; what < 3; what++) {
+		differ_in_scales((struct setting){ 0, 0 }, what);
+		differ_in_scales(settings[what], what);
 	}
 }
 
@@ -106,7 +116,7 @@ static void answer_different_dispatches(struct setting setting, int first)
 	}
 	launch_all(team, MORI_EP_COMBINE);
 	for (int rank = 0; rank < RANKS; rank++)
-		expect_no_sums(&team->members[rank], EINVAL, "combine");
+		test_expect_no_sums(&team->members[rank], EINVAL, "combine");
 	for (int rank = first; rank < RANKS; rank++)
 		mori_ep_routing_destroy(earlier[rank]);
 	test_stop(team);
@@ -133,9 +143,10 @@ static void a_combine_of_other_tokens_than_were_dispatched_fails(void)
 			OK(mori_ep_member_call(odd, MORI_EP_COMBINE, odd->stream));
 		else
 			launch_all(team, MORI_EP_COMBINE);
-		expect_no_sums(odd, EINVAL, "given 11 tokens, and its dispatch had 12");
+		test_expect_no_sums(odd, EINVAL, "given 11 tokens, and its dispatch had 12");
 		for (int rank = 0; !setting->masks && rank < RANKS - 1; rank++)
-			expect_no_sums(&team->members[rank], EINVAL, "another number of tokens");
+			test_expect_no_sums(&team->members[rank], EINVAL,
+					    "another number of tokens");
 		test_stop(team);
 	}
 }
@@ -160,13 +171,13 @@ static void a_relay_that_was_given_up_sends_no_sum(void)
 		OK(mori_ep_synchronize(member->ep, member->stream));
 	owner->ep->link.timeout = 0.1 * mori_gpu_info(team->gpu)->clock_hz;
 	OK(mori_ep_member_call(owner, MORI_EP_COMBINE, owner->stream));
-	expect_no_sums(owner, ETIMEDOUT, "waiting for rank 0");
+	test_expect_no_sums(owner, ETIMEDOUT, "waiting for rank 0");
 	OK(mori_ep_member_call(relay, MORI_EP_COMBINE, relay->stream));
-	expect_no_sums(relay, ETIMEDOUT, "waiting for rank 0");
+	test_expect_no_sums(relay, ETIMEDOUT, "waiting for rank 0");
 	OK(mori_shmem_quiet(relay->shmem, relay->stream));
 	OK(mori_shmem_synchronize(relay->shmem, relay->stream));
 	OK(mori_ep_combine_receive(origin->ep, origin->stream));
-	expect_no_sums(origin, ETIMEDOUT, "waiting for rank 0");
+	test_expect_no_sums(origin, ETIMEDOUT, "waiting for rank 0");
 	test_stop(team);
 }
 
@@ -185,12 +196,13 @@ static void other_nodes_learn_of_a_full_expert_group(void)
 	OK(mori_ep_group(full->ep, &groups, full->stream));
 	REFUSED(mori_ep_synchronize(full->ep, full->stream), EOVERFLOW, "expert groups");
 	OK(mori_ep_member_call(other, MORI_EP_COMBINE, other->stream));
-	expect_no_sums(other, EOVERFLOW, "rank 0 found too many rows for expert");
+	test_expect_no_sums(other, EOVERFLOW, "rank 0 found too many rows for expert");
 	test_stop(team);
 }
 
 const struct test agreement_tests[] = {
 	TEST_ROW(every_rank_fails_if_one_dispatches_another_signature),
+	TEST_ROW(every_rank_fails_if_one_quantises_or_lays_out_scales_otherwise),
 	TEST_ROW(an_idle_rank_needs_no_arrays_to_agree),
 	TEST_ROW(every_rank_fails_if_some_answer_another_dispatch),
 	TEST_ROW(a_combine_of_other_tokens_than_were_dispatched_fails),

@@ -1,4 +1,4 @@
-/* What dispatch and combine do with bad input, and when a rank is missing. */
+/* What dispatch and combine do with bad data, and when a rank is missing. */
 #include <math.h>
 
 #include "bench/ep/numbers.h"
@@ -328,90 +328,6 @@ static void a_full_expert_group_is_an_error(void)
 	test_stop(team);
 }
 
-#define WITH(phase, change, code, part)                                                            \
-	do {                                                                                       \
-		__typeof__(member->phase) args = member->phase;                                    \
-		change;                                                                            \
-		REFUSED(mori_ep_##phase(member->ep, &args, NULL), code, part);                     \
-	} while (0)
-
-static void bad_arguments_are_refused_and_harm_nothing(void)
-{
-	struct mori_ep_plan plan = test_plan(1);
-	struct mori_ep_member *member;
-	struct mori_ep_team *team;
-	struct {
-		struct mori_ep_dispatch_args known;
-		uint64_t later;
-	} newer;
-
-	plan.config.combine_modes = MORI_EP_EXTERNAL_ONLY;
-	team = test_start_plan(&plan);
-	member = &team->members[0];
-	OK(mori_ep_member_load(member, test_truth(&plan, 12, 0)));
-	WITH(combine, (void)0, EINVAL, "no dispatch to answer");
-	WITH(dispatch, args.size = 0, EINVAL, "set it to its sizeof");
-	WITH(dispatch, args.tokens = 13, EINVAL, "tokens is 13; expected 0 to 12");
-	WITH(dispatch, args.tokens = -1, EINVAL, "tokens is -1");
-	WITH(dispatch, args.dtype = MORI_DTYPE_F32, EINVAL, "200 f32 does not fit");
-	WITH(dispatch, args.dtype = 99, EINVAL, "99 is not an enum mori_dtype");
-	WITH(dispatch, args.ids = NULL, EINVAL, "ids is NULL");
-	WITH(dispatch, args.rows = member->buffers.rows, EINVAL,
-	     "one of the buffers that it fills");
-	WITH(dispatch, args.flags = 64, EINVAL, "unknown flags");
-	WITH(dispatch, args.flags = MORI_EP_REPLAY, EINVAL, "needs the routing");
-	WITH(dispatch, args.grid.blocks = -1, EINVAL, "blocks is -1");
-	if (test_device != MORI_DEVICE_CPU)
-		WITH(dispatch, args.grid.blocks = 4096, EINVAL, "are too many");
-	REFUSED(mori_ep_dispatch_receive(member->ep, 0, NULL), EINVAL, "must follow");
-	newer.known = member->dispatch;
-	newer.known.size = sizeof(newer);
-	newer.later = 1;
-	REFUSED(mori_ep_dispatch(member->ep, &newer.known, NULL), E2BIG, "does not have");
-	newer.later = 0;
-	OK(mori_ep_dispatch_send(member->ep, &newer.known, team->stream));
-	WITH(dispatch, (void)0, EBUSY, "mori_ep_dispatch_receive");
-	WITH(combine, (void)0, EBUSY, "mori_ep_dispatch_receive");
-	OK(mori_ep_dispatch_receive(member->ep, 0, team->stream));
-	OK(mori_ep_team_wait(team));
-	WITH(combine, args.flags = MORI_EP_ZERO_COPY, EINVAL, "leaves out zero-copy");
-	WITH(combine, args.dtype = MORI_DTYPE_FP4, EINVAL, "fp4 rows cannot be added");
-	WITH(combine, (args.dtype = MORI_DTYPE_F16, args.wire = MORI_EP_WIRE_FP8_DIRECT), EINVAL,
-	     "needs bf16");
-	WITH(combine, args.out = NULL, EINVAL, "out is NULL");
-	OK(mori_ep_team_round(team, test_truth(&plan, 12, 1), false, true));
-	test_stop(team);
-}
-
-static void create_badly(struct mori_ep_member *member)
-{
-	struct mori_ep_config good = test_plan(2).config, config = good;
-	struct mori_ep *ep;
-
-	config.hidden += member->rank;
-	REFUSED(mori_ep_create(member->shmem, &config, &ep), EINVAL, "hidden is 20");
-	config = good;
-	config.top_k = member->rank ? 65 : 4;
-	REFUSED(mori_ep_create(member->shmem, &config, &ep), EINVAL,
-		"top_k is 65; expected 1 to 64");
-	config = good;
-	config.hidden = 1 << 24;
-	REFUSED(mori_ep_create(member->shmem, &config, &ep), EINVAL, "expected 1 to 8388608");
-	config = good;
-	config.max_tokens = 100000;
-	REFUSED(mori_ep_create(member->shmem, &config, &ep), ENOMEM, "MORI_SHMEM_HEAP_SIZE");
-	OK(mori_ep_create(member->shmem, &good, &ep));
-	mori_ep_destroy(ep);
-}
-
-static void a_bad_config_fails_on_every_rank(void)
-{
-	struct mori_ep_team *team = test_start(2, 1 << 20, 0);
-
-	test_each(team, create_badly);
-	test_stop(team);
-}
-
 const struct test fault_tests[] = {
 	TEST_ROW(bad_ids_are_an_error_that_the_handle_survives),
 	TEST_ROW(overflow_in_a_replayed_graph_writes_nothing_and_gives_nan),
@@ -421,7 +337,5 @@ const struct test fault_tests[] = {
 	TEST_ROW(ranks_that_answer_different_dispatches_fail),
 	TEST_ROW(a_reader_that_was_given_up_gets_no_sum),
 	TEST_ROW(a_full_expert_group_is_an_error),
-	TEST_ROW(bad_arguments_are_refused_and_harm_nothing),
-	TEST_ROW(a_bad_config_fails_on_every_rank),
 	{ 0 },
 };

@@ -1,19 +1,21 @@
 #include "tests/ep/harness.h"
 
 #include <getopt.h>
+#include <math.h>
 #include <stdarg.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "bench/ep/numbers.h"
 #include "runtime/base/clock.h"
 #include "runtime/base/env.h"
-#include "runtime/shmem/shmem.h"
+#include "runtime/ep/ep.h"
 
 #define MOST_KEPT 4096
 
 enum mori_device_kind test_device = MORI_DEVICE_CPU;
-int test_cases = 40, test_most_ranks = 16;
+int test_cases = 40, test_most_ranks = 18;
 unsigned test_waves = 2;
 uint64_t test_seed = 1;
 bool test_together;
@@ -107,6 +109,16 @@ struct mori_ep_team *test_start_plan(const struct mori_ep_plan *plan)
 	return team;
 }
 
+struct mori_ep_team *test_start_nodes(const struct mori_ep_plan *plan)
+{
+	struct mori_ep_team *team;
+
+	test_node_ranks = plan->node_ranks;
+	team = test_start_plan(plan);
+	test_node_ranks = 0;
+	return team;
+}
+
 void test_stop(struct mori_ep_team *team)
 {
 	if (mori_ep_team_wrong(team))
@@ -174,6 +186,28 @@ struct mori_ep_truth *test_truth(const struct mori_ep_plan *plan, int tokens, in
 	return truth;
 }
 
+void test_set_deadline(struct mori_ep_member *member, double seconds)
+{
+	member->ep->link.timeout = seconds * mori_gpu_info(member->gpu)->clock_hz;
+}
+
+void test_expect_no_rows(struct mori_ep_member *member, int code, const char *part)
+{
+	REFUSED(mori_ep_synchronize(member->ep, member->stream), code, part);
+	EQUAL(*(int32_t *)test_read(member->gpu, member->buffers.count, sizeof(int32_t)), 0);
+}
+
+void test_expect_no_sums(struct mori_ep_member *member, int code, const char *part)
+{
+	size_t elements = (size_t)member->combine.tokens * member->plan->config.hidden;
+	const uint16_t *out;
+
+	REFUSED(mori_ep_synchronize(member->ep, member->stream), code, part);
+	out = test_read(member->gpu, member->combine.out, elements * sizeof(*out));
+	for (size_t i = 0; i < elements; i++)
+		CHECK(isnan(mori_reference_decode(MORI_DTYPE_BF16, out[i])));
+}
+
 static bool is_chosen(const char *name, char **parts)
 {
 	for (char **part = parts; *part; part++)
@@ -204,11 +238,12 @@ static void read_options(int argc, char **argv)
 
 int main(int argc, char **argv)
 {
-	const struct test *const tables[] = { number_tests,    shmem_tests, call_tests,
-					      fault_tests,     trace_tests, case_tests,
-					      network_tests,   mask_tests,  jam_tests,
-					      agreement_tests, proxy_tests, large_tests,
-					      stopped_tests };
+	const struct test *const tables[] = { number_tests,    shmem_tests,    call_tests,
+					      fault_tests,     trace_tests,    case_tests,
+					      network_tests,   mask_tests,     jam_tests,
+					      agreement_tests, refusal_tests,  size_tests,
+					      order_tests,     survivor_tests, proxy_tests,
+					      large_tests,     stopped_tests };
 	int devices, planned = 0;
 	size_t count;
 

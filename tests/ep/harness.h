@@ -22,7 +22,8 @@ struct test {
 /* Each ends with a row of zeros. */
 extern const struct test case_tests[], call_tests[], fault_tests[], number_tests[], shmem_tests[],
 	trace_tests[], network_tests[], mask_tests[], jam_tests[], agreement_tests[];
-extern const struct test large_tests[], proxy_tests[];
+extern const struct test large_tests[], proxy_tests[], refusal_tests[], size_tests[], order_tests[],
+	survivor_tests[];
 extern const struct test stopped_tests[]; /* they sleep for long, and run only when named */
 
 void random_cases_match_the_reference(void);
@@ -67,6 +68,8 @@ struct mori_ep_plan test_plan(int ranks);
 struct mori_ep_team *test_start(int ranks, size_t heap_bytes, double timeout);
 /** test_start_plan() - a team that is equipped for @plan */
 struct mori_ep_team *test_start_plan(const struct mori_ep_plan *plan);
+/** test_start_nodes() - the same, on nodes of the plan's node_ranks */
+struct mori_ep_team *test_start_nodes(const struct mori_ep_plan *plan);
 /** test_stop() - check that no data was wrong, and free all, with what test_array() gave */
 void test_stop(struct mori_ep_team *team);
 
@@ -85,5 +88,12 @@ void *test_array(struct mori_gpu *gpu, const void *data, size_t bytes);
 /** test_read() - a copy on the host of device memory, which lasts until test_stop() */
 void *test_read(struct mori_gpu *gpu, const void *array, size_t bytes);
 struct mori_ep_truth *test_truth(const struct mori_ep_plan *plan, int tokens, int round);
+
+/** test_set_deadline() - change the timeout of the rank's later dispatches and combines */
+void test_set_deadline(struct mori_ep_member *member, double seconds);
+
+/* The call on the rank's stream fails with @code, and leaves a count of 0, or NaN. */
+void test_expect_no_rows(struct mori_ep_member *member, int code, const char *part);
+void test_expect_no_sums(struct mori_ep_member *member, int code, const char *part);
 
 #endif

@@ -37,11 +37,6 @@ static struct mori_ep_truth *truth_without(const struct mori_ep_plan *plan, int 
 	return truth;
 }
 
-static void set_deadline(struct mori_ep_member *member, double seconds)
-{
-	member->ep->link.timeout = seconds * mori_gpu_info(member->gpu)->clock_hz;
-}
-
 static int send_half(struct mori_ep_member *member, enum mori_ep_phase phase)
 {
 	return phase == MORI_EP_DISPATCH
@@ -55,7 +50,7 @@ static void call_without(struct mori_ep_team *team, enum mori_ep_phase phase)
 	for (int rank = 0; rank < LATE; rank++) {
 		struct mori_ep_member *member = &team->members[rank];
 
-		set_deadline(member, 0.1);
+		test_set_deadline(member, 0.1);
 		OK(send_half(member, phase));
 		OK(mori_shmem_quiet(member->shmem, member->stream));
 		OK(mori_ep_synchronize(member->ep, member->stream));
@@ -66,7 +61,7 @@ static void call_without(struct mori_ep_team *team, enum mori_ep_phase phase)
 			   : mori_ep_combine_receive(member->ep, member->stream));
 	for (int rank = 0; rank < LATE; rank++) {
 		OK(mori_ep_synchronize(team->members[rank].ep, team->members[rank].stream));
-		set_deadline(&team->members[rank], 100);
+		test_set_deadline(&team->members[rank], 100);
 	}
 }
 
@@ -188,8 +183,8 @@ static void a_rank_that_waits_for_the_dead_one_is_not_masked(void)
 			 (uint64_t *)(late->ep->link.heap + late->ep->shape.flags.masks) + 1,
 			 &(uint64_t){ UINT64_MAX }, sizeof(uint64_t)));
 	OK(send_half(late, MORI_EP_DISPATCH));
-	set_deadline(first, 1.2);
-	set_deadline(second, 1.6);
+	test_set_deadline(first, 1.2);
+	test_set_deadline(second, 1.6);
 	OK(send_half(first, MORI_EP_DISPATCH));
 	OK(send_half(second, MORI_EP_DISPATCH));
 	for (int rank = 0; rank < 3; rank++)
@@ -250,7 +245,7 @@ static void kill_a_rank(int node_ranks)
 	CHECK(waitpid(child, &status, 0) == child && WIFSIGNALED(status));
 	/* All see its death, and so need no deadline. */
 	for (int rank = 0; rank < LATE; rank++)
-		set_deadline(&team->members[rank], MORI_LONGEST_TIMEOUT);
+		test_set_deadline(&team->members[rank], MORI_LONGEST_TIMEOUT);
 	survivors_carry_on(team, &plan);
 	test_each(team, refuse_to_clear);
 	survivors_carry_on(team, &plan);

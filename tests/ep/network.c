@@ -50,12 +50,8 @@ static void a_hostile_network_changes_no_result(void)
 
 static struct mori_ep_team *start_nodes(struct mori_ep_plan *plan, int node_ranks)
 {
-	struct mori_ep_team *team;
-
-	test_node_ranks = plan->node_ranks = node_ranks;
-	team = test_start_plan(plan);
-	test_node_ranks = 0;
-	return team;
+	plan->node_ranks = node_ranks;
+	return test_start_nodes(plan);
 }
 
 static struct mori_shmem_network network_of(struct mori_ep_member *member)

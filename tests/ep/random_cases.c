@@ -1,6 +1,7 @@
 /* Seeded combinations of every option of dispatch and combine, against the reference. */
 #include <stdlib.h>
 
+#include "kernels/ep/args.h"
 #include "tests/ep/harness.h"
 
 /* Bytes that all the ranks of a case may move together. */
@@ -8,6 +9,7 @@
 #define HEAP_BYTES (64 << 20)
 /* A GPU has only so many queues for kernels that wait for each other. */
 #define MOST_GPU_STREAMS 8
+#define ONE_TILE 256
 #define ROUNDS 2
 #define MOST_LOCAL_EXPERTS 33
 
@@ -144,6 +146,11 @@ static void draw_room(struct mori_ep_plan *plan, uint64_t *luck)
 	size_t bytes;
 
 	config->max_tokens = 1 + draw(luck, MAX(MIN(most, 700), 2));
+	/* Several routers share such a batch, and its waves draw tickets. */
+	if (most > ONE_TILE && draw(luck, 2)) {
+		config->max_tokens = MAX(config->max_tokens, ONE_TILE + 1);
+		plan->dispatch_grid.blocks = MAX(plan->dispatch_grid.blocks, 2);
+	}
 	plan->seed = *luck;
 	for (bool limited = !draw(luck, 3);; limited = true) {
 		config->max_received = config->expert_rows = 0;
@@ -256,19 +263,22 @@ static void run_case(struct mori_ep_team *team, const struct drawn *drawn, uint6
 
 void random_cases_match_the_reference(void)
 {
-	static const int first_ranks[] = { 8, 1, 16, 3, 2 };
+	static const int first_ranks[] = { 8, 1, 16, 3, 2, 18 };
+	int most_ranks = needs_one_launch(test_most_ranks)
+				 ? MIN(test_most_ranks, MORI_EP_LAUNCH_RANKS)
+				 : test_most_ranks;
 	unsigned waves = test_waves;
 	uint64_t luck = test_seed + test_hostile;
 	struct drawn drawn = { 0 };
 
 	for (int teams = 0; drawn.number < test_cases; teams++) {
 		int ranks = teams < (int)ARRAY_SIZE(first_ranks) ? first_ranks[teams]
-								 : 1 + (int)draw(&luck, 16);
+								 : 1 + (int)draw(&luck, 18);
 		struct mori_ep_team *team;
 
 		if (test_node_ranks && !draw(&luck, 3))
 			setenv("MORI_ENABLE_RAIL_ONLY", "1", 1);
-		team = test_start(MIN(ranks, test_most_ranks), HEAP_BYTES, 0);
+		team = test_start(MIN(ranks, most_ranks), HEAP_BYTES, 0);
 		for (int i = 0; i < 3 && drawn.number < test_cases; i++, drawn.number++) {
 			draw_case(&drawn, team->count, &luck);
 			test_waves = 1 + draw(&luck, waves + 1) % (ranks > 8 ? 1 : 3);
