@@ -35,7 +35,8 @@ const struct mori_job_wording mori_job_wordings[] = {
 	  CONTEXT },
 
 	/* Limits */
-	{ "job-files", "Too many open files|too many open files|max open files limit" },
+	{ "job-files", "Too many open files|too many open files|max open files limit|"
+		       "descriptors, and ulimit -Hn is" },
 	{ "job-shm", "failed to extend /dev/shm|creating shared memory segment|"
 		     "Unable to allocate shared memory|failed to create shared memory file|"
 		     "posix_fallocate failed|check that /dev/shm|insufficient shared memory (shm)|"
@@ -280,6 +281,7 @@ const struct mori_job_wording mori_job_wordings[] = {
 	{ "job-mixed-calls",
 	  "Detected mismatch between collectives|DDP expects same model across all ranks|"
 	  "', and rank * at '|bytes, and rank * gives|bytes, and rank * allocates |"
+	  "bytes, and the job (in live allocation|have not freed alike|"
 	  "have not freed or aligned alike|made the call with another size|"
 	  "made a call that differs|sends another type, or differs|bytes, and this rank of " },
 	{ "job-connect",
@@ -291,7 +293,7 @@ const struct mori_job_wording mori_job_wordings[] = {
 	  "client socket has timed out after|client socket has failed to connect to any|"
 	  "Couldn't connect to *:|SocketHandShakePlugin: connect()|connect(fd=*failed|"
 	  "failed to connect to root|failed to connect to next rank|Rank * failed to connect to peer|"
-	  "rank 0 did not answer at|StoragePlugin: unable to connect|"
+	  "rank * did not answer at|StoragePlugin: unable to connect|"
 	  "Call to recv from * failed : Connection refused|socketPollConnect poll() returned|"
 	  "RendezvousConnectionError|failed to connect/validate to host * - timed out|"
 	  "nvshmemx_api.h*timed out",
@@ -315,6 +317,7 @@ const struct mori_job_wording mori_job_wordings[] = {
 	  "Unable to read from socket/rdma_cm|"
 	  "Failed to exchange * between server and client|ethernet_read_keys: Couldn't read|"
 	  "mori: error: *: rank * has ended|mori: error: * has lost rank |has masked this rank|"
+	  "this rank is cut off from most of the job|"
 	  "store->get(*got error: *Connection|store->get(*got error: failed to recv" },
 	{ "job-kv-expired", "retrieved by 0 decode worker" },
 	{ "job-first-timeout", "collective operation timeout: WorkNCCL(SeqNum=1," },

@@ -176,7 +176,7 @@ void mori_join_call_leader(struct mori_join *join, int group)
 	if (fd < 0) {
 		mori_bootstrap_fail(
 			&join->outcome, fd == -ECONNREFUSED ? ECONNRESET : fd, true,
-			"cannot reach rank %d at %s port %d: %s; it has ended, or a firewall is in the way",
+			"rank %d did not answer at %s port %d: %s; it has ended, or a firewall is in the way",
 			leader->rank, mori_address_text(to.address, address), ntohs(to.port_be),
 			strerror(-fd));
 		return;
