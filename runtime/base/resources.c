@@ -7,6 +7,9 @@
 #include "runtime/base/log.h"
 #include "runtime/base/root.h"
 
+/* For what is opened later: pidfds, a replacement's bootstraps, and the application's files. */
+#define SPARE_DESCRIPTORS 512
+
 int mori_available_memory(size_t *bytes)
 {
 	char text[512];
@@ -43,10 +46,12 @@ int mori_reserve_descriptors(int count)
 	rlim_t needed = open_descriptors() + count;
 	struct rlimit limit;
 
-	if (getrlimit(RLIMIT_NOFILE, &limit) || needed <= limit.rlim_cur)
+	if (getrlimit(RLIMIT_NOFILE, &limit) || needed + SPARE_DESCRIPTORS <= limit.rlim_cur)
 		return 0;
-	limit.rlim_cur = limit.rlim_max;
-	if (needed <= limit.rlim_max && !setrlimit(RLIMIT_NOFILE, &limit))
+	if (needed <= limit.rlim_max &&
+	    !setrlimit(RLIMIT_NOFILE, &(struct rlimit){ limit.rlim_max, limit.rlim_max }))
+		return 0;
+	if (needed <= limit.rlim_cur)
 		return 0;
 	return mori_log_error(EMFILE, "this process needs %lu descriptors, and ulimit -Hn is %lu",
 			      (unsigned long)needed, (unsigned long)limit.rlim_max);

@@ -12,7 +12,7 @@
 /* Estimates of what a transport and the kernel keep: for a QP, and for a WQE and its CQE. */
 #define QP_BYTES 8192
 #define REQUEST_BYTES 128
-/* The listener, two epoll sets and the doorbell, and those that init opens afterwards. */
+/* The listener, two epoll sets and the doorbell, and those that init cannot do without. */
 #define OTHER_DESCRIPTORS 8
 
 static int receives_per_peer(const struct mori_proxy_config *config, int message_window)

@@ -1,9 +1,11 @@
 #include <stdlib.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "common/text.h"
 #include "runtime/base/env.h"
 #include "runtime/base/log.h"
+#include "runtime/base/resources.h"
 #include "runtime/base/root.h"
 #include "tests/unit/unit.h"
 
@@ -84,6 +86,27 @@ TEST(quoting_keeps_a_word_whole)
 	mori_text_free(&text);
 }
 
+static rlim_t limit_after_reserving(rlim_t soft, int count)
+{
+	struct rlimit limit;
+
+	assert_int_equal(getrlimit(RLIMIT_NOFILE, &limit), 0);
+	limit.rlim_cur = soft;
+	assert_int_equal(setrlimit(RLIMIT_NOFILE, &limit), 0);
+	assert_int_equal(mori_reserve_descriptors(count), 0);
+	assert_int_equal(getrlimit(RLIMIT_NOFILE, &limit), 0);
+	return limit.rlim_cur;
+}
+
+TEST(a_reservation_leaves_descriptors_for_the_rest_of_the_process)
+{
+	struct rlimit limit;
+
+	assert_int_equal(getrlimit(RLIMIT_NOFILE, &limit), 0);
+	assert_int_equal(limit_after_reserving(1000, 100), 1000);
+	assert_int_equal(limit_after_reserving(1000, 950), limit.rlim_max);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -94,6 +117,7 @@ int main(void)
 		cmocka_unit_test(links_stay_under_the_root),
 		cmocka_unit_test(control_characters_do_not_survive),
 		cmocka_unit_test(quoting_keeps_a_word_whole),
+		cmocka_unit_test(a_reservation_leaves_descriptors_for_the_rest_of_the_process),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
