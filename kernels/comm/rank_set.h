@@ -2,7 +2,7 @@
  * Sets of ranks, for host and kernels.
  *
  * These calls take generic pointers. For a set in global memory that another thread changes,
- * kernels have mori_rank_set_poll() and mori_rank_set_add_global() in wait.h.
+ * kernels have mori_rank_set_poll() in wait.h.
  */
 #ifndef MORI_KERNELS_COMM_RANK_SET_H
 #define MORI_KERNELS_COMM_RANK_SET_H

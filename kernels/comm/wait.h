@@ -50,12 +50,6 @@ MORI_INLINE bool mori_rank_set_poll(MORI_GLOBAL struct mori_rank_set *set, uint3
 	return mori_flag_load(&set->words[rank / 64]) & mori_rank_bit(rank);
 }
 
-/* An atomic for a set in device memory. In host memory it would have to cross PCIe. */
-MORI_INLINE void mori_rank_set_add_global(MORI_GLOBAL struct mori_rank_set *set, uint32_t rank)
-{
-	mori_atomic_or(&set->words[rank / 64], mori_rank_bit(rank));
-}
-
 /*
  * The first half of mori_fail(). True for the one thread that records this rank's first fault. That
  * thread may add to the report's missing ranks, and must then call mori_fail_publish().

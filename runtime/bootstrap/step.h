@@ -29,8 +29,7 @@ struct mori_step {
 	void (*merge)(void *sum, const void *next, size_t size);
 };
 
-/** mori_step_bytes() - what ranks @from give to ranks @to; in an exchange, the most that they may
- */
+/** mori_step_bytes() - what ranks @from give to ranks @to; in an exchange, the most they may */
 size_t mori_step_bytes(const struct mori_step *step, struct mori_rank_range from,
 		       struct mori_rank_range to);
 

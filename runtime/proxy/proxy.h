@@ -21,8 +21,7 @@ struct mori_proxy_config {
 	struct mori_gpu *gpu;
 	char *heap;
 	size_t heap_bytes;
-	/* The proxies that open at once on this machine, and in this process. 0 skips that check.
-	 */
+	/* The proxies that open at once on this machine, and in this process; 0 skips a check. */
 	int machine_proxies, process_proxies;
 	double timeout;	   /* a peer that makes no progress for this long is lost */
 	int data_qps;	   /* QPs for data to each peer; the same on all ranks */

@@ -23,7 +23,6 @@
 #include "runtime/trace/trace.h"
 
 #define MORI_PROXY_MESSAGES 64 /* the most unacked control messages of one flow */
-#define MORI_PROXY_MAX_QPS (MORI_PROXY_MAX_DATA_QPS + 1)
 #define MORI_NO_COMMAND UINT64_MAX
 
 enum mori_flow_kind {
@@ -36,8 +35,7 @@ struct mori_control_message {
 	uint64_t word, value, expected, op;
 };
 
-/* For one peer, in registered memory. Message n and the ack of n ordered messages use slot n % 64.
- */
+/* For one peer, in registered memory. Message n, and the ack of n ordered ones, use slot n % 64. */
 struct mori_message_buffer {
 	struct mori_message_slots {
 		struct mori_control_message messages[MORI_FLOWS][MORI_PROXY_MESSAGES];
@@ -208,8 +206,7 @@ void mori_proxy_stop(struct mori_proxy *proxy);
 void mori_proxy_turn(struct mori_proxy *proxy);
 
 /* peers.c */
-/** mori_proxy_open_peer() - create the QPs to @rank, with fresh state; a former peer must be lost
- */
+/** mori_proxy_open_peer() - create fresh QPs and state for @rank; a former peer must be lost */
 int mori_proxy_open_peer(struct mori_proxy *proxy, int rank,
 			 struct mori_message_buffer *msg_buffer);
 void mori_proxy_free_peer(struct mori_proxy *proxy, int rank);

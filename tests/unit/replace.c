@@ -1,5 +1,4 @@
-/* Replacing ranks of symmetric memory. Each rank is a process, and ends at its first failed check.
- */
+/* Replacing ranks of symmetric memory. Each is a process, and ends at its first failed check. */
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
