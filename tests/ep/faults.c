@@ -203,11 +203,13 @@ static void ranks_that_disagree_fail(void)
 	struct mori_ep_plan plan = test_plan(2);
 	struct mori_ep_team *team = start_after_a_round(&plan);
 
-	team->members[1].dispatch.hidden = 100;
+	/* Rows are pushed before the sizes are compared. Were rank 1's the shorter, they would
+	 * race. */
+	team->members[0].dispatch.hidden = 100;
 	launch_as_a_graph(team, MORI_EP_DISPATCH);
-	expect_fault(&team->members[0], team->stream, EINVAL, "dispatch counts",
-		     "rank 1 sends rows of 200 bytes");
-	EQUAL(count_of(&team->members[1]), 0);
+	expect_fault(&team->members[1], team->stream, EINVAL, "dispatch counts",
+		     "rank 0 sends rows of 200 bytes");
+	EQUAL(count_of(&team->members[0]), 0);
 	test_stop(team);
 
 	for (int what = 0; what < 2; what++) {
@@ -238,9 +240,7 @@ static void ranks_that_disagree_fail(void)
 	test_stop(team);
 }
 
-/*
- * Only block 0 announces, and on the CPU it starts last: the others must not fail the rank first.
- */
+/* One block sends the counts, and may start last: the others must not fail the rank first. */
 static void a_late_rank_that_disagrees_is_still_reported(void)
 {
 	struct mori_ep_plan plan = test_plan(2);
@@ -248,7 +248,7 @@ static void a_late_rank_that_disagrees_is_still_reported(void)
 	plan.config.max_tokens = 60;
 	for (int round = 0; round < 10; round++) {
 		struct mori_ep_team *team = test_start_plan(&plan);
-		struct mori_ep_member *early = &team->members[0], *late = &team->members[1];
+		struct mori_ep_member *late = &team->members[0], *early = &team->members[1];
 
 		OK(mori_ep_team_round(team, test_truth(&plan, 60, 0), false, false));
 		late->dispatch.hidden = 100;
@@ -256,9 +256,9 @@ static void a_late_rank_that_disagrees_is_still_reported(void)
 		OK(mori_ep_member_call(early, MORI_EP_DISPATCH, early->stream));
 		OK(mori_ep_member_call(late, MORI_EP_DISPATCH, late->stream));
 		expect_fault(early, early->stream, EINVAL, "dispatch counts",
-			     "rank 1 sends rows of 200 bytes");
+			     "rank 0 sends rows of 200 bytes");
 		expect_fault(late, late->stream, EINVAL, "dispatch counts",
-			     "rank 0 sends rows of 400 bytes");
+			     "rank 1 sends rows of 400 bytes");
 		test_stop(team);
 	}
 }

@@ -35,11 +35,18 @@ static struct job job_of(int ranks, int node_ranks)
 	return job;
 }
 
+static void settle(struct mori_ep_member *member)
+{
+	OK(mori_shmem_quiet(member->shmem, member->stream));
+	OK(mori_shmem_synchronize(member->shmem, member->stream));
+}
+
 static void start(struct job *job, int lost)
 {
 	job->team = test_start_nodes(&job->plan);
 	job->lost = &job->team->members[lost];
 	OK(mori_ep_team_round(job->team, test_truth(&job->plan, TOKENS, 0), true, true));
+	settle(job->lost);
 }
 
 static void expect_to_lack(struct job *job, bool its_tokens, bool its_experts)
@@ -100,12 +107,6 @@ static void receive_half(struct mori_ep_member *member, enum mori_ep_phase phase
 {
 	OK(phase == MORI_EP_DISPATCH ? mori_ep_dispatch_receive(member->ep, 0, member->stream)
 				     : mori_ep_combine_receive(member->ep, member->stream));
-}
-
-static void settle(struct mori_ep_member *member)
-{
-	OK(mori_shmem_quiet(member->shmem, member->stream));
-	OK(mori_shmem_synchronize(member->shmem, member->stream));
 }
 
 /* All have sent before the deadline runs, so that on a busy machine only the lost rank is late. */
@@ -313,6 +314,25 @@ static void a_dead_relay_takes_only_what_the_masks_show(void)
 	unsetenv("MORI_ENABLE_RAIL_ONLY");
 }
 
+/* Ranks 0 and 4 wait for no flag of rank 3 in a combine. Their relay has to tell them. */
+static void a_relay_tells_its_origins_whose_rows_its_sums_lack(void)
+{
+	struct job job = job_of(6, 2);
+
+	job.plan.config.path = MORI_EP_PATH_RELAY;
+	start(&job, 3);
+	report_death(&job);
+	expect_to_lack(&job, false, true);
+	job.unreached[1] = job.unreached[5] |= 1 << 2;
+	/* The first round's dispatch is answered again. */
+	load(&job, 0);
+	call(&job, MORI_EP_COMBINE, LONG_SECONDS);
+	step(&job, mori_ep_member_check_combine);
+	job.unheard[2] = 1 << 1 | 1 << 5;
+	expect_masks(&job);
+	test_stop(job.team);
+}
+
 static void on_the_direct_path_a_dead_rank_takes_no_other(void)
 {
 	struct job job = job_of(6, 2);
@@ -400,6 +420,7 @@ const struct test survivor_tests[] = {
 	TEST_ROW(a_rank_lost_between_its_counts_and_its_rows_leaves_no_gap),
 	TEST_ROW(a_rank_that_wakes_trusts_nothing_and_spoils_nothing),
 	TEST_ROW(a_dead_relay_takes_only_what_the_masks_show),
+	TEST_ROW(a_relay_tells_its_origins_whose_rows_its_sums_lack),
 	TEST_ROW(on_the_direct_path_a_dead_rank_takes_no_other),
 	TEST_ROW(keepalives_excuse_a_blocked_rank_of_another_node),
 	TEST_ROW(a_replay_follows_the_mask_of_its_time),
