@@ -321,8 +321,7 @@ MORI_INLINE uint32_t combine_begin_return(struct combine *c)
 	return combine_next_add(c);
 }
 
-/* A block that repeated the last chunk alone rejoins the others, which may know less of the mask.
- */
+/* A block that repeated a chunk alone rejoins the others, which may know less of the mask. */
 MORI_INLINE uint32_t combine_next_return(struct combine *c)
 {
 	bool ok = mori_block_ok(&c->op.shared->ctx);
@@ -352,8 +351,7 @@ MORI_INLINE uint32_t combine_add(struct combine *c)
 	return combine_next_add(c);
 }
 
-/* A zero-copy call ends only once the group has read its rows, so the caller may write them again.
- */
+/* A zero-copy call ends once the group has read its rows, so the caller may write them again. */
 MORI_INLINE uint32_t combine_arrive(struct combine *c)
 {
 	struct ep_call *op = &c->op;

@@ -38,8 +38,7 @@ struct move_hit {
 };
 
 struct move_shared {
-	/* After the plan comes a tile: the row of each of the sources' entries, or a relay's flags.
-	 */
+	/* The plan, then a tile: the row of each of the sources' entries, or a relay's flags. */
 	uint32_t payloads[EP_PAYLOADS + EP_TILE];
 	/* Each wave has a run of these, for the token that it moves. */
 	MORI_GLOBAL char *targets[DISPATCH_PLACES], *scale_targets[DISPATCH_PLACES];

@@ -213,8 +213,7 @@ MORI_INLINE bool ep_announce_mask(const struct ep_call *op)
 			if (ep_spans(op))
 				mori_channel_suspend(op->link, rank);
 		} else {
-			/* Behind its last flags, so that the peer too can find a mismatch in them.
-			 */
+			/* Behind its last flags, in which the peer too may find a mismatch. */
 			ep_signal(op, rank, notice, EP_ENDED);
 		}
 	}

@@ -29,8 +29,7 @@ MORI_INLINE void ep_put_word(const struct ep_call *op, uint32_t rank,
 			      parcel->row_bytes, needed);
 }
 
-/* The payload of the flag that follows the chunk that ends at @end; 0 if an earlier one was last.
- */
+/* The payload of the flag after the chunk that ends at @end; 0 if an earlier one was last. */
 MORI_INLINE uint32_t ep_progress(uint32_t first, uint32_t end, uint32_t tokens)
 {
 	return end < tokens ? end : first < tokens || !first ? EP_ALL_TOKENS : 0;

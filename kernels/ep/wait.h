@@ -168,8 +168,7 @@ MORI_INLINE uint32_t ep_rank_of_flag(const struct ep_wait *wait, uint32_t i)
 	return ep_rank_of(wait->team, i / wait->words);
 }
 
-/* Gives the payload of flag @i, or 0. Unless 0, @missed becomes the time of the last failed poll.
- */
+/* Gives flag @i's payload, or 0. Unless 0, @missed becomes the time of the last failed poll. */
 MORI_INLINE uint32_t ep_poll(const struct ep_call *op, const struct ep_wait *wait,
 			     struct ep_timer *timer, uint32_t i, uint64_t *missed)
 {

@@ -64,8 +64,7 @@ static int check_layout(const struct mori_ep_config *config, int ranks)
 			EINVAL,
 			"the job has %ld experts, and a layout by expert takes %d; use the flat layout and mori_ep_group()",
 			experts, MORI_EP_MAX_BUCKETS);
-	/* An entry has 31 bits for an expert and a token, whose count is rounded up to a power
-	 * of 2. */
+	/* An entry has 31 bits for an expert and a token, which takes whole bits. */
 	return mori_check_range("max_tokens in a layout by expert", config->max_tokens, 1,
 				(1L << 30) / experts);
 }

@@ -27,8 +27,8 @@ enum mori_ep_combine_modes {
 /* How a batch crosses between nodes. Results do not depend on it. */
 enum mori_ep_mode {
 	MORI_EP_MODE_AUTO,	 /* latency for a rank's batch of up to 256 tokens */
-	MORI_EP_MODE_THROUGHPUT, /* counts go first; rows are passed on while more arrive */
-	MORI_EP_MODE_LATENCY,	 /* no counts go first: rows follow their manifest */
+	MORI_EP_MODE_THROUGHPUT, /* in chunks, which are read while more arrive */
+	MORI_EP_MODE_LATENCY,	 /* one flag follows the whole batch */
 };
 
 /* How a token reaches a rank of another node. */
@@ -135,8 +135,7 @@ struct mori_ep_dispatch_args {
 	const void *scales;		 /* [tokens][scale_bytes], or NULL to send none */
 	struct mori_ep_routing *routing; /* may be NULL */
 	struct mori_ep_grid grid;
-	/* With quant, rows are bf16 and scales is NULL. The results must fit the config's arrays.
-	 */
+	/* With quant, rows are bf16 and scales is NULL. The results must fit the config. */
 	enum mori_ep_quant quant;
 	enum mori_dtype quant_dtype; /* the kind of fp8; default: the config's kind, or E4M3 */
 	enum mori_ep_scale_format scale_format;
@@ -279,7 +278,8 @@ MORI_API int mori_ep_synchronize(struct mori_ep *ep, void *stream);
  * mori_ep_get_mask() - get the ranks that this rank has masked, without waiting
  *
  * masked receives 1 or 0 for each rank, and room is its length. masked may be NULL. Tokens for a
- * masked rank's experts are not sent, and its rows are left out of combine's sums.
+ * masked rank's experts are not sent, and its rows are left out of combine's sums. docs/ep-network.md
+ * has the ranks that a masked relay takes with it.
  *
  * Returns the number of masked ranks, or -EINVAL.
  */
