@@ -89,7 +89,9 @@ static void tracing_is_switched_in_a_captured_graph(void)
 	test_each(team, write_trace);
 	waves = lines_with("\"ep wave ");
 	CHECK(waves >= 3 * 2);
-	EQUAL(lines_with("\"dispatch: copy rows\""), 2 * waves);
+	EQUAL(lines_with("\"dispatch: count tokens\""), 2 * waves);
+	/* A block that only plans copies nothing. */
+	CHECK(lines_with("\"dispatch: copy rows\"") >= waves);
 	EQUAL(lines_with("\"combine: sum rows\""), 2 * waves);
 	EQUAL(totals[2].events, 2 * lines_with("\"ph\":\"X\""));
 	EQUAL(totals[2].unpaired + totals[2].overwritten, 0);
