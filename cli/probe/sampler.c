@@ -74,6 +74,7 @@ struct turn {
 	struct device *device;
 	json_t *news;
 	double when;
+	bool has_temperature;
 };
 
 static struct turn begin_turn(struct mori_sampler *sampler, struct device *device)
@@ -111,16 +112,24 @@ static bool count(const struct turn *turn, const struct counter *counters, const
 	return any;
 }
 
-static void take_temperature(const struct turn *turn, const char *part, double celsius,
-			     double limit)
+static void take_temperature(struct turn *turn, const char *part, double celsius, double limit)
 {
 	if (isnan(celsius) || isnan(limit))
 		return;
+	turn->has_temperature = true;
 	if (celsius > mori_fact_real(turn->news, SOAKED_CELSIUS, -INFINITY))
 		mori_fact_set_real(turn->news, SOAKED_CELSIUS, celsius);
 	if (celsius >= limit)
 		note(turn, MORI_SOAK_HOT, celsius - limit,
 		     "its %s reached %.0f C, and its limit is %.0f C", part, celsius, limit);
+}
+
+/* Temperatures do not add up as counts do, so a later read makes up for none that was missed. */
+static void note_missed_temperature(const struct turn *turn, int seconds)
+{
+	if (!turn->has_temperature)
+		mori_fact_set_int(turn->news, SOAKED_NO_CELSIUS,
+				  mori_fact_count(turn->news, SOAKED_NO_CELSIUS) + seconds);
 }
 
 static double lane_value(const json_t *module, enum mori_fact monitor, size_t lane)
@@ -131,7 +140,7 @@ static double lane_value(const json_t *module, enum mori_fact monitor, size_t la
 }
 
 /* A lane that was under its limit from the start is unused, or nic.light has it. */
-static void take_link(const struct turn *turn, const json_t *first, const json_t *link)
+static void take_link(struct turn *turn, const json_t *first, const json_t *link)
 {
 	json_t *module = mori_fact(link, LINK_MODULE), *light = mori_fact(module, MODULE_RX_POWER);
 	double gbps = mori_fact_real(link, LINK_GBPS, NAN),
@@ -184,6 +193,7 @@ static void sample_nic(struct mori_sampler *sampler, struct device *nic, bool wi
 	mori_each(link, links)
 		take_link(&turn, json_array_get(nic->first, link_index), link);
 	if (with_links) {
+		note_missed_temperature(&turn, LINK_SECONDS);
 		take_bit_errors(&turn, counters);
 		replace(&nic->previous, counters);
 	}
@@ -238,6 +248,7 @@ static void sample_gpu(void *context, int index)
 		take_temperature(&turn, mori_fact_text(sensor, SENSOR_NAME, "?"),
 				 mori_fact_real(sensor, SENSOR_CELSIUS, NAN),
 				 mori_fact_real(sensor, SENSOR_LIMIT, NAN));
+	note_missed_temperature(&turn, SAMPLE_SECONDS);
 	take_throttling(&turn, readings);
 	take_xgmi(&turn, readings, READING_XGMI_UP, "its xGMI links that are up");
 	take_xgmi(&turn, readings, READING_XGMI_LANES, "its xGMI links' lanes");

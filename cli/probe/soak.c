@@ -118,6 +118,10 @@ static void take_readings(const struct mori_soak *soak, int member, const json_t
 	    mori_fact_real(device, SOAKED_CELSIUS, -INFINITY))
 		mori_fact_set_real(device, SOAKED_CELSIUS,
 				   mori_fact_real(seen, SOAKED_CELSIUS, -1));
+	if (mori_fact_count(seen, SOAKED_NO_CELSIUS) > 0)
+		mori_fact_set_int(device, SOAKED_NO_CELSIUS,
+				  mori_fact_count(device, SOAKED_NO_CELSIUS) +
+					  MIN(mori_fact_count(seen, SOAKED_NO_CELSIUS), INT_MAX));
 	for (enum mori_soak_kind kind = 0; kind < MORI_SOAK_KINDS; kind++) {
 		json_t *event = mori_soak_event(seen, kind);
 

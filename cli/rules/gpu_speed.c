@@ -251,6 +251,18 @@ static void judge_copies(struct mori_case *c, const json_t *speed)
 		mori_pass(c, "its copies give the right bytes");
 }
 
+static void report_missing_gpus(struct mori_case *c)
+{
+	mori_each_amd_gpu(gpu, c) {
+		if (speed_at(c, mori_fact(gpu, DEVICE_PCI)))
+			continue;
+		c->gpu = gpu;
+		c->device = mori_fact_text(gpu, DEVICE_PCI, "?");
+		mori_unknown(c, "it was not measured: %s",
+			     mori_fact_text(c->node, SPEED_ENDED, "HIP does not show it"));
+	}
+}
+
 static void copies_are_right(struct mori_case *c)
 {
 	const char *skipped = mori_fact_text(c->node, SPEED_SKIPPED, NULL);
@@ -273,6 +285,8 @@ static void copies_are_right(struct mori_case *c)
 	}
 	mori_each_fact(speed, c->node, SPEED_GPUS)
 		judge_copies(c, speed);
+	if (json_array_size(mori_fact(c->node, SPEED_GPUS)))
+		report_missing_gpus(c);
 }
 
 const struct mori_rule mori_gpu_speed_rules[] = {

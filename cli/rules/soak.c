@@ -7,6 +7,8 @@
 
 #define RAIL_SHARE 0.7
 #define GPU_SHARE 0.8
+/* Of the soak. A part takes minutes to heat up, so a few missed reads hide nothing. */
+#define UNREAD_SHARE 0.1
 #define PACKET_BITS (4096 * 8)
 #define DAY 86400
 #define GPU_RESET_WORDS "HW Exception"
@@ -206,6 +208,7 @@ static void report_quiet(struct mori_case *c, const json_t *device, enum topic t
 	bool gpu = mori_fact_true(device, SOAKED_IS_GPU);
 	bool loaded = mori_fact_count(device, SOAKED_INTERVALS) > 0;
 	bool software = mori_fact_true(device, SOAKED_IS_SOFTWARE);
+	long unread = mori_fact_count(device, SOAKED_NO_CELSIUS);
 
 	if (topic == FLAPS && !gpu && loaded)
 		mori_pass(c, "its traffic never broke%s",
@@ -214,6 +217,9 @@ static void report_quiet(struct mori_case *c, const json_t *device, enum topic t
 		mori_pass(c, "the bytes that were compared were right");
 	else if (topic == SPEED && loaded)
 		compare_with_siblings(c, device);
+	else if (topic == HEAT && mori_fact(device, SOAKED_CELSIUS) &&
+		 (double)unread > UNREAD_SHARE * mori_fact_real(c->node, SOAK_SECONDS, -1))
+		mori_unknown(c, "its temperature could not be read for %ld s of the soak", unread);
 	else if (topic == HEAT && mori_fact(device, SOAKED_CELSIUS))
 		mori_pass(c, "the %s stayed under its temperature limit", gpu ? "GPU" : "module");
 	else if (topic == HEAT && !software)

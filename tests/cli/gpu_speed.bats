@@ -132,6 +132,9 @@ assert_named() {
 	assert_named "data:$(at 4) data:$(at 7)"
 	assert_finding runtime.gpu_data skip "$(at 4)" '3 MiB free'
 	assert_finding runtime.gpu_data unknown "$(at 7)"
+	judge 'del(.[7]) | .[].peers |= del(.[$at[7]])'
+	assert_named "data:$(at 7)"
+	assert_finding runtime.gpu_data unknown "$(at 7)" 'HIP does not show it'
 	judge 'del(.[0].peers[$at[1]])'
 	assert_finding runtime.gpu_xgmi unknown "$(at 0)" 'cannot map'
 	run "$MORI" check --only 'runtime.gpu_*' --json --from "$BATS_FILE_TMPDIR/plain.json"

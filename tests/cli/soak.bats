@@ -241,6 +241,8 @@ anonymous_memory() { for pid in "$1" $(pgrep -P "$1"); do cat "/proc/$pid/status
 	judge 'on(0; "nic1") |= {name, idle: "it has no working rail"} | on(1; "gpu0") |= del(.counted, .celsius)'
 	assert_status 2
 	assert_named 'unknown soak.load n0/nic1, unknown soak.heat n0/nic1, unknown soak.heat n1/gpu0, unknown soak.errors n0/nic1, unknown soak.errors n1/gpu0'
+	judge 'on(0; "gpu0").seconds_without_temperature = 400 | on(0; "gpu1").seconds_without_temperature = 3'
+	assert_named 'unknown soak.heat n0/gpu0'
 	judge '.nodes[1].soak = {skipped: "a GPU is in use"}'
 	assert_status 2
 	assert_finding soak.load unknown '' 'a GPU is in use'

@@ -88,6 +88,20 @@ TEST(counts_that_cannot_be_read_at_the_end_are_not_counted)
 	assert_true(mori_fact_true(mori_json_find(news, "name", "0000:05:00.0"), SOAKED_COUNTED));
 }
 
+TEST(a_temperature_that_cannot_be_read_is_counted)
+{
+	struct mori_sampler *sampler = mori_sampler_start(&options, node);
+	MORI_AUTO_JSON json_t *news = NULL;
+
+	shell(IN_GPU "mv hwmon was-hwmon && mv gpu_metrics was-metrics");
+	news = mori_sampler_stop(sampler);
+	shell(IN_GPU "mv was-hwmon hwmon && mv was-metrics gpu_metrics");
+	assert_true(mori_fact_count(mori_json_find(news, "name", GPU), SOAKED_NO_CELSIUS) > 0);
+	assert_int_equal(
+		mori_fact_count(mori_json_find(news, "name", "0000:05:00.0"), SOAKED_NO_CELSIUS),
+		0);
+}
+
 TEST(heat_is_held_against_the_gpus_own_limit)
 {
 	assert_events(IN_GPU "echo 94000 >$(echo hwmon/*/temp3_input)", "");
@@ -168,6 +182,7 @@ int main(void)
 		cmocka_unit_test(only_what_is_gained_during_the_soak_counts),
 		cmocka_unit_test(a_count_that_was_unreadable_for_a_while_has_not_risen),
 		cmocka_unit_test(counts_that_cannot_be_read_at_the_end_are_not_counted),
+		cmocka_unit_test(a_temperature_that_cannot_be_read_is_counted),
 		cmocka_unit_test(heat_is_held_against_the_gpus_own_limit),
 		cmocka_unit_test(throttling_and_a_lost_xgmi_link_are_noted),
 		cmocka_unit_test(a_link_that_flaps_and_comes_back_slower_is_noted),
