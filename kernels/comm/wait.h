@@ -14,7 +14,6 @@
 
 /* A block's state in shared memory during a collective call. */
 struct mori_block_ctx {
-	MORI_GLOBAL char *peers[MORI_MAX_RANKS];
 	uint32_t epoch;	 /* the number of this call, from 1 */
 	uint32_t failed; /* read it through mori_block_ok() */
 	uint32_t last;
@@ -161,8 +160,6 @@ MORI_INLINE void mori_block_start(struct mori_block_ctx *ctx, const struct mori_
 		ctx->epoch = done + 1;
 		ctx->traces_waits = self.block == 0;
 	}
-	for (uint32_t peer = self.index; peer < link->ranks; peer += self.threads)
-		ctx->peers[peer] = link->peers[peer];
 }
 
 MORI_INLINE void mori_block_fail(struct mori_block_ctx *ctx)

@@ -31,7 +31,8 @@ struct mori_ep_dispatch_call {
 	uint32_t blocks; /* for each rank */
 	uint32_t halves;
 	uint32_t input_bytes;
-	uint32_t row_bytes, dtype; /* as received */
+	uint32_t row_bytes, dtype;	     /* as received */
+	uint32_t scale_bytes, scale_padding; /* that are delivered; the last of them, which are 0 */
 	struct mori_ep_record record;
 	struct mori_quant quant;
 	bool by_column, streaming;

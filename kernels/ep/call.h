@@ -45,10 +45,12 @@ struct ep_wait {
 
 struct ep_shared {
 	struct mori_block_ctx ctx;
+	MORI_GLOBAL char *peers[MORI_MAX_RANKS];
 	struct ep_wait wait;	   /* see ep_await_step() */
 	uint32_t announced, freed; /* from the control, when the kernel began */
 	uint32_t mask_changes, unannounced;
-	uint32_t cut_off, evicted_by, ended; /* counts of masked ranks */
+	uint32_t cut_off, evicted_by, ended; /* counts of masked neighbours */
+	uint32_t rail_losses; /* 2 for each masked rank of the rail; 1 if it has ended */
 	uint32_t masked[MORI_MAX_RANKS / 32];
 };
 
@@ -124,7 +126,7 @@ MORI_INLINE uint32_t ep_rank_of(struct ep_team team, uint32_t index)
 
 MORI_INLINE bool ep_is_mapped(const struct ep_call *op, uint32_t rank)
 {
-	return !ep_spans(op) || op->shared->ctx.peers[rank];
+	return !ep_spans(op) || op->shared->peers[rank];
 }
 
 /* The rank in whose heap @source's records are read. Only that rank sets flags for the source. */
@@ -146,8 +148,7 @@ MORI_INLINE void ep_signal(const struct ep_call *op, uint32_t rank, uint64_t fla
 	if (ep_spans(op))
 		mori_channel_signal(op->link, rank, flag, value);
 	else
-		mori_flag_publish((MORI_GLOBAL uint64_t *)(op->shared->ctx.peers[rank] + flag),
-				  value);
+		mori_flag_publish((MORI_GLOBAL uint64_t *)(op->shared->peers[rank] + flag), value);
 }
 
 MORI_INLINE void ep_signal_urgent(const struct ep_call *op, uint32_t rank, uint64_t flag,
@@ -156,8 +157,7 @@ MORI_INLINE void ep_signal_urgent(const struct ep_call *op, uint32_t rank, uint6
 	if (ep_spans(op))
 		mori_channel_signal_urgent(op->link, rank, flag, value);
 	else
-		mori_flag_store((MORI_GLOBAL uint64_t *)(op->shared->ctx.peers[rank] + flag),
-				value);
+		mori_flag_store((MORI_GLOBAL uint64_t *)(op->shared->peers[rank] + flag), value);
 }
 
 MORI_INLINE enum mori_peer_state ep_peer_state(const struct ep_call *op, uint32_t rank)
@@ -189,7 +189,7 @@ MORI_INLINE MORI_GLOBAL uint64_t *ep_flags(const struct ep_call *op, uint64_t ar
 MORI_INLINE MORI_GLOBAL uint64_t *ep_flags_on(const struct ep_call *op, uint32_t rank,
 					      uint64_t array)
 {
-	return (MORI_GLOBAL uint64_t *)(op->shared->ctx.peers[rank] + array);
+	return (MORI_GLOBAL uint64_t *)(op->shared->peers[rank] + array);
 }
 
 MORI_INLINE uint64_t ep_flag(const struct ep_call *op, uint32_t payload)
@@ -330,6 +330,8 @@ MORI_INLINE void ep_begin(const struct ep_call *op)
 		freed = control->freed[op->kind];
 	}
 	mori_block_start(&op->shared->ctx, op->link, &control->calls[op->kind], op->self);
+	EP_EACH(op, rank, op->link->ranks)
+		op->shared->peers[rank] = op->link->peers[rank];
 	if (loads) {
 		op->shared->announced = announced;
 		op->shared->freed = freed;

@@ -93,7 +93,7 @@ MORI_INLINE uint32_t combine_stage_rows(const struct combine *c, uint32_t index,
 			continue;
 		if (ep_pushes(op)) {
 			place = c->mine->returns[row];
-			to = op->shared->ctx.peers[place / origin_rows];
+			to = op->shared->peers[place / origin_rows];
 			place %= origin_rows;
 		}
 		to += field->staged + (uint64_t)place * field->staged_bytes;

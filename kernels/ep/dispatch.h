@@ -258,8 +258,12 @@ MORI_INLINE uint32_t dispatch_pack_chunk(struct dispatch *d)
 	if (ep_pushes(op))
 		return DISPATCH_ARRIVE;
 	if (mori_block_arrive(&op->shared->ctx,
-			      &ep_control(op)->past_chunk[first / d->shared->chunk], op->self))
+			      &ep_control(op)->past_chunk[first / d->shared->chunk], op->self)) {
+		/* A combine may come between the halves. */
+		if (!ep_spans(op))
+			ep_reset_tickets(op);
 		dispatch_send_chunk(d, first, d->shared->chunk);
+	}
 	if (op->self.index == 0)
 		op->shared->ctx.traces_waits = op->self.block == 0;
 	d->packed = end < d->mine->tokens ? end : EP_ALL_TOKENS;
@@ -303,6 +307,8 @@ MORI_INLINE uint32_t dispatch_arrive(struct dispatch *d)
 	ok = !op->shared->ctx.failed;
 	if (ok)
 		ep_free_group(op, ep_pushes(op));
+	/* No wave may fail in the wait before the others have read ok. */
+	mori_block_sync();
 	return receives ? dispatch_await_group(d, ok) : DISPATCH_END;
 }
 

@@ -121,7 +121,7 @@ MORI_INLINE MORI_GLOBAL char *dispatch_manifest_of(const struct dispatch *d, uin
 	const struct ep_call *op = &d->op;
 	uint32_t group = ep_group_of(op, source);
 
-	return op->shared->ctx.peers[ep_holder(op, source)] +
+	return op->shared->peers[ep_holder(op, source)] +
 	       (ep_is_mapped(op, source) ? ep_slot_for(op, op->shape->manifests, group, op->group)
 					 : ep_slot_from(op->shape->manifests, group));
 }

@@ -81,8 +81,8 @@ struct mori_ep_flags {
 	uint64_t routed;	       /* [router]: its entries are written */
 	uint64_t tallied;	       /* [router]: its tallies are written */
 	uint64_t keepalives;
-	/* These are indexed by the rank that they are about. See mask.h. */
-	uint64_t masks, silenced, unreached;
+	/* These are indexed by the rank that they are about. See wait.h and mask.h. */
+	uint64_t heard, masks, silenced, unreached;
 	uint64_t end;
 };
 

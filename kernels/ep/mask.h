@@ -18,7 +18,6 @@ enum {
 	EP_CUT_OFF = 1,
 	EP_EVICTED_BY = 2,
 	EP_ENDED = 4,
-	EP_REASONS = 7,
 	/* Nothing more is read from it. A rank behind a relay may be masked and still be heard. */
 	EP_SILENT = 8,
 	EP_ANNOUNCED = 16,
@@ -52,8 +51,11 @@ MORI_INLINE void ep_mask_rank(const struct ep_call *op, uint32_t rank, uint32_t 
 				EP_EVICTED_BY);
 		mori_fence();
 	}
+	/* Before, for a block that sees the mask; after, for one that has just looked for it. */
 	mori_atomic_add(&ep_control(op)->mask_changes, 1);
 	mori_atomic_or(&ep_flags(op, op->shape->flags.masks)[rank], old ? EP_SILENT : bits);
+	mori_fence();
+	mori_atomic_add(&ep_control(op)->mask_changes, 1);
 }
 
 /*
@@ -129,13 +131,17 @@ MORI_INLINE void ep_announce_rank(const struct ep_call *op, uint32_t rank, uint3
 	}
 }
 
-/* A rank is out if it has lost most of the living ranks, or if half of them have masked it. */
+/*
+ * A rank is out if half of its living neighbours have masked it, or if it has lost most of them or
+ * most of its rail. The ranks behind a lost relay say nothing of this rank's own health.
+ */
 MORI_INLINE void ep_check_quorum(const struct ep_call *op)
 {
 	const struct ep_shared *shared = op->shared;
-	uint32_t living = op->shape->ranks - shared->ended, culprit = 0;
+	uint32_t living = op->shape->group_ranks + ep_groups(op) - 1 - shared->ended, culprit = 0;
 
-	if (2 * (shared->cut_off + shared->evicted_by) <= living && 2 * shared->evicted_by < living)
+	if (2 * (shared->cut_off + shared->evicted_by) <= living &&
+	    2 * shared->evicted_by < living && shared->rail_losses <= ep_groups(op))
 		return;
 	MORI_NO_UNROLL
 	while (!(ep_mask_of(op, culprit) & (shared->evicted_by ? EP_EVICTED_BY : EP_CUT_OFF)))
@@ -153,20 +159,24 @@ MORI_INLINE void ep_tally_mask(const struct ep_call *op)
 	EP_EACH(op, word, MORI_MAX_RANKS / 32)
 		shared->masked[word] = 0;
 	if (op->self.index == 0)
-		shared->cut_off = shared->evicted_by = shared->ended = 0;
+		shared->cut_off = shared->evicted_by = shared->ended = shared->rail_losses = 0;
 	mori_block_sync();
 	EP_EACH(op, rank, op->shape->ranks) {
 		uint32_t mask = ep_mask_of(op, rank);
+		bool ended;
 
 		if (!mask)
 			continue;
 		mori_shared_or(&shared->masked[rank / 32], 1u << rank % 32);
-		if (mask & EP_ENDED || mori_rank_set_poll(&op->link->report->ended, rank))
-			mori_shared_add(&shared->ended, 1);
-		else if (mask & EP_EVICTED_BY)
-			mori_shared_add(&shared->evicted_by, 1);
-		else
-			mori_shared_add(&shared->cut_off, 1);
+		if (!ep_is_neighbour(op, rank))
+			continue;
+		ended = mask & EP_ENDED || mori_rank_set_poll(&op->link->report->ended, rank);
+		mori_shared_add(ended		       ? &shared->ended
+				: mask & EP_EVICTED_BY ? &shared->evicted_by
+						       : &shared->cut_off,
+				1);
+		if (rank % op->shape->group_ranks == op->member)
+			mori_shared_add(&shared->rail_losses, ended ? 1 : 2);
 	}
 	mori_block_sync();
 }
@@ -191,7 +201,7 @@ MORI_INLINE bool ep_announce_mask(const struct ep_call *op)
 		ep_mask_behind_relays(op);
 	ep_tally_mask(op);
 	if (op->self.index == 0) {
-		control->announced = mori_flag_load(&control->mask_changes);
+		control->announced += shared->unannounced;
 		ep_check_quorum(op);
 	}
 	ok = mori_block_ok(&shared->ctx);

@@ -78,7 +78,7 @@ MORI_INLINE struct move_place move_granted_row(const struct dispatch *d, uint32_
 
 	if (place == MORI_EP_NOWHERE)
 		return (struct move_place){ 0, 0 };
-	return (struct move_place){ d->op.shared->ctx.peers[ep_rank_of_bucket(&d->op, bucket)],
+	return (struct move_place){ d->op.shared->peers[ep_rank_of_bucket(&d->op, bucket)],
 				    d->shared->move.payloads[bucket] + place - (bucket << bits) };
 }
 
@@ -209,7 +209,8 @@ MORI_INLINE void move_row(const struct dispatch *d, enum move_kind kind, uint32_
 MORI_INLINE uint32_t move_scale_unit(const struct dispatch *d, enum move_kind kind,
 				     MORI_GLOBAL const char *scales)
 {
-	uint32_t bits = (uint32_t)(uint64_t)scales | d->op.shape->scale_bytes;
+	uint32_t bits =
+		(uint32_t)(uint64_t)scales | d->op.shape->scale_bytes | d->call->scale_bytes;
 
 	if (move_scale_stride(d, kind) == 4 && mori_packs_fit(bits))
 		return MORI_PACK_BYTES;
@@ -249,6 +250,10 @@ MORI_INLINE void move_store_fields(const struct dispatch *d, enum move_kind kind
 			fields->scales[0];
 	else if (fields->bytes)
 		scales[i] = fields->scales[0];
+	MORI_NO_UNROLL
+	for (uint32_t at = d->call->scale_bytes - d->call->scale_padding;
+	     kind == MOVE_PACK && !i && MORI_RARELY(at < d->call->scale_bytes); at++)
+		scales[(uint64_t)(at / 4) * move_scale_stride(d, kind) + at % 4] = 0;
 }
 
 /* @lanes move a token's ids, weights and scales. Each few of them take some of the places. */
@@ -259,7 +264,7 @@ MORI_INLINE void move_fields(const struct dispatch *d, enum move_kind kind, uint
 	const struct mori_ep_shape *shape = op->shape;
 	const struct move_source from = move_source_of(d, kind, token);
 	uint32_t unit = move_scale_unit(d, kind, from.scales),
-		 bytes = from.scales ? shape->scale_bytes : 0;
+		 bytes = from.scales ? d->call->scale_bytes : 0;
 	uint32_t origin = kind == MOVE_UNPACK ? d->shared->move.hits[token].origin
 					      : op->link->rank * shape->max_tokens + token;
 
@@ -403,7 +408,7 @@ MORI_INLINE void move_find_rows(const struct dispatch *d, uint32_t first_unit, u
 		if (slot && bucket && entry[-1].place >> shape->token_bits >= own)
 			continue;
 		shared->hits[mori_shared_add(&shared->hit_count, 1) % MOVE_TILE] =
-			(struct move_hit){ op->shared->ctx.peers[ep_holder(op, source)] +
+			(struct move_hit){ op->shared->peers[ep_holder(op, source)] +
 						   ep_slot_from(shape->records,
 								ep_group_of(op, source)) +
 						   (uint64_t)token * d->call->record.bytes,

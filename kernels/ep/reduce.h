@@ -81,7 +81,7 @@ MORI_INLINE MORI_GLOBAL const struct mori_ep_entry *combine_held_entries(const s
 MORI_INLINE MORI_GLOBAL char *combine_sums_for(const struct combine *c, uint32_t group)
 {
 	const struct ep_call *op = &c->op;
-	MORI_GLOBAL char *heap = op->shared->ctx.peers[ep_rank_of(ep_rail(op), group)];
+	MORI_GLOBAL char *heap = op->shared->peers[ep_rank_of(ep_rail(op), group)];
 
 	return heap ? heap + ep_slot_from(op->shape->sums, op->group)
 		    : op->link->heap + ep_slot_for(op, op->shape->sums, op->group, group);
@@ -132,7 +132,7 @@ MORI_INLINE MORI_GLOBAL const char *reduce_source(const struct combine *c, uint3
 		return 0;
 	if (ep_spans(op) && !c->call->fields[field].staged)
 		return c->mine->inputs[field] + (uint64_t)row * c->call->fields[field].bytes;
-	return op->shared->ctx.peers[rank] + c->call->fields[field].staged +
+	return op->shared->peers[rank] + c->call->fields[field].staged +
 	       (uint64_t)row * c->call->fields[field].staged_bytes;
 }
 

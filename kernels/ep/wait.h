@@ -19,13 +19,13 @@
 /* The low bits of a keepalive make it differ from the last. Above them is its position. */
 #define EP_SERIAL_BITS 16
 #define EP_CALL_SHIFT 48
+/* Ages are in eighths of the timeout. */
+#define EP_KEEPALIVE_AGE 8
 
 /* Times are in units of about 2^-16 of the timeout, so that each takes one register. */
 struct ep_timer {
-	uint32_t checked;   /* when they were last advanced, or 0 */
-	uint32_t all, peer; /* spent on the whole wait, and on this peer */
-	uint32_t excuse;    /* left of what the peer's last keepalive earned */
-	uint32_t keepalive;
+	uint32_t checked;	    /* when they were last advanced, or 0 */
+	uint32_t all, peer;	    /* spent on the whole wait, and on this peer */
 	enum mori_peer_state state; /* at the last check, so its last flags have been read since */
 };
 
@@ -40,13 +40,27 @@ MORI_INLINE uint64_t ep_position(const struct ep_call *op, const struct ep_wait 
 	       ((uint64_t)wait->point << 28 | tokens) << EP_SERIAL_BITS;
 }
 
-/* Of the threads that wait, the one at the earliest position gets to send. */
+/* The low half of the last keepalive that was seen from @rank, and above it that keepalive's age.
+ */
+MORI_INLINE uint64_t ep_heard(const struct ep_call *op, uint32_t rank)
+{
+	uint32_t keepalive = mori_flag_load(&ep_flags(op, op->shape->flags.keepalives)[rank]);
+	uint64_t heard = mori_flag_load(&ep_flags(op, op->shape->flags.heard)[rank]);
+
+	return (uint32_t)heard == keepalive ? heard : keepalive;
+}
+
+/*
+ * Of the threads that wait, the one at the earliest position gets to send. It also ages all peers'
+ * keepalives, so that a thread which polls several frozen peers in turn waits one timeout in all.
+ */
 MORI_INLINE void ep_send_keepalive(const struct ep_call *op, uint64_t position, uint64_t now)
 {
 	MORI_GLOBAL struct mori_ep_control *control = ep_control(op);
 	uint64_t time = mori_flag_load(&control->keepalive_time);
 	uint64_t last = mori_flag_load(&control->keepalive), serials = (1 << EP_SERIAL_BITS) - 1;
 	int64_t period = op->link->timeout / ((int64_t)(position - last) > 0 ? 4 : 8);
+	uint64_t eighths = now - time < op->link->timeout / 4 ? 1 : 2;
 
 	if ((int64_t)(now - time) < period ||
 	    mori_atomic_compare_swap(&control->keepalive_time, time, now) != time)
@@ -54,12 +68,18 @@ MORI_INLINE void ep_send_keepalive(const struct ep_call *op, uint64_t position, 
 	last = position | ((last + 1) & serials);
 	mori_flag_store(&control->keepalive, last);
 	MORI_NO_UNROLL
-	for (uint32_t rank = 0; rank < op->shape->ranks; rank++)
+	for (uint32_t rank = 0; rank < op->shape->ranks; rank++) {
+		uint64_t heard = ep_heard(op, rank);
+
+		if (heard >> 32 < EP_KEEPALIVE_AGE)
+			mori_flag_store(&ep_flags(op, op->shape->flags.heard)[rank],
+					heard + (eighths << 32));
 		if (ep_is_neighbour(op, rank) && !ep_is_silent(op, rank))
 			ep_signal_urgent(op, rank,
 					 op->shape->flags.keepalives +
 						 op->link->rank * sizeof(uint64_t),
 					 last);
+	}
 }
 
 /* Time that this rank itself spent stopped is not held against its peers. */
@@ -72,21 +92,19 @@ MORI_INLINE bool ep_is_overdue(const struct ep_call *op, const struct ep_wait *w
 	uint32_t timeout = op->link->timeout >> shift, now = clock >> shift | 1;
 	uint32_t passed = timer->checked ? MORI_MIN(now - timer->checked, timeout / 4 + 1) : 0;
 	uint32_t longest = timeout + (ep_masks(op) ? MORI_EP_EXTENSIONS * timeout : timeout / 2);
-	bool is_earlier = position - keepalive - 1 < UINT64_C(2) << EP_CALL_SHIFT;
+	bool is_earlier = keepalive && position - keepalive - 1 < UINT64_C(2) << EP_CALL_SHIFT;
 
 	timer->checked = now;
 	timer->all += passed;
 	timer->peer += passed;
-	timer->excuse -= MORI_MIN(timer->excuse, passed);
 	/* This rank's other blocks have their own deadlines, and name the peer that is at fault. */
 	if (writer == op->link->rank)
 		return timer->peer > (ep_masks(op) ? op->shape->ranks : 2) * longest;
-	if ((uint32_t)keepalive != timer->keepalive && is_earlier)
-		timer->excuse = timeout;
-	timer->keepalive = keepalive;
 	if (timer->all > timeout / 8)
 		ep_send_keepalive(op, position, clock);
-	return timer->all > timeout && (!timer->excuse || timer->peer > longest);
+	return timer->all > timeout &&
+	       (!is_earlier || ep_heard(op, writer) >> 32 >= EP_KEEPALIVE_AGE ||
+		timer->peer > longest);
 }
 
 /* A flag's writer may be one call ahead. Further off, the flag is old and the count has wrapped. */
@@ -174,7 +192,7 @@ MORI_INLINE uint32_t ep_poll(const struct ep_call *op, const struct ep_wait *wai
 {
 	MORI_GLOBAL uint64_t *flag = &wait->flags[i * wait->pitch];
 
-	timer->peer = timer->excuse = timer->keepalive = 0;
+	timer->peer = 0;
 	timer->state = MORI_PEER_UP;
 	/* A peer's last flag may come just before the news of its end, so one more poll follows. */
 	for (uint32_t polls = 1, waiting = 1;; polls++) {

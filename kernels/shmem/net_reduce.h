@@ -48,7 +48,7 @@ MORI_INLINE void net_reduce_own_node(enum mori_row_format format, const struct n
 		for (uint32_t i = 0; i < link->node_ranks; i++)
 			mori_accumulate(
 				&total, format, false,
-				mori_load_some(op->ctx->peers[mori_node_peer(link, i)] + in + at,
+				mori_load_some(link->peers[mori_node_peer(link, i)] + in + at,
 					       op->end - at),
 				false, 0);
 		MORI_UNROLL
@@ -80,7 +80,7 @@ MORI_INLINE void net_reduce_all_nodes(enum mori_row_format format, const struct 
 		pack = mori_encode(format, false, &total);
 		MORI_NO_UNROLL
 		for (uint32_t i = 0; i < link->node_ranks; i++)
-			mori_store_some(op->ctx->peers[mori_node_peer(link, i)] + out + at, pack,
+			mori_store_some(link->peers[mori_node_peer(link, i)] + out + at, pack,
 					op->end - at);
 	}
 }

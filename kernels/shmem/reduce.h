@@ -13,6 +13,7 @@
 
 struct reduce_shared {
 	struct mori_block_ctx ctx;
+	MORI_GLOBAL char *peers[MORI_MAX_RANKS];
 	MORI_GLOBAL const char *sources[MORI_MAX_RANKS];
 };
 
@@ -37,7 +38,7 @@ MORI_INLINE void reduce_slice(enum mori_row_format format, const struct mori_shm
 
 		MORI_NO_UNROLL
 		for (uint32_t peer = 0; peer < link->ranks; peer++)
-			mori_store_some(shared->ctx.peers[peer] + out + at, total, end - at);
+			mori_store_some(shared->peers[peer] + out + at, total, end - at);
 	}
 }
 
@@ -82,8 +83,10 @@ MORI_INLINE void shmem_all_reduce(const struct mori_shmem_launch *launch, struct
 	bool ok;
 
 	mori_block_start(ctx, link, &control->reductions, self);
-	for (uint32_t peer = self.index; peer < link->ranks; peer += self.threads)
+	for (uint32_t peer = self.index; peer < link->ranks; peer += self.threads) {
+		shared->peers[peer] = link->peers[peer];
 		shared->sources[peer] = link->peers[peer] + (launch->from - link->heap);
+	}
 	ok = mori_block_ok(ctx);
 	mori_trace_enter(&ctx->tracer, self, MORI_TRACE_REDUCE);
 	flag = mori_flag(ctx->epoch, launch->value);

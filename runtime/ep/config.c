@@ -81,7 +81,8 @@ int mori_ep_resolve_config(struct mori_ep_config *config, struct mori_ep_job job
 	if (job.node_ranks < 1 || job.ranks % job.node_ranks)
 		return mori_log_error(EINVAL, "%d ranks do not make nodes of %d each", job.ranks,
 				      job.node_ranks);
-	if (config->path == MORI_EP_PATH_DIRECT && job.rail_only && job.node_ranks > 1)
+	if (config->path == MORI_EP_PATH_DIRECT && job.rail_only && job.node_ranks > 1 &&
+	    job.node_ranks < job.ranks)
 		return mori_log_error(
 			EOPNOTSUPP,
 			"the direct path needs a connection between all ranks, which MORI_ENABLE_RAIL_ONLY rules out");

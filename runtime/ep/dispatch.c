@@ -191,11 +191,16 @@ static void describe(const struct mori_ep *ep, const struct request *request, in
 		     struct mori_ep_dispatch_call *call)
 {
 	const struct mori_ep_dispatch_args *args = &request->args;
+	uint32_t scale_bytes = args->quant ? mori_quant_scale_bytes(request->quant, args->hidden)
+					   : ep->shape.scale_bytes;
 
 	call->shape = ep->shape;
 	call->row_bytes = mori_dtype_bytes(args->dtype, args->hidden);
 	call->input_bytes = args->quant ? args->hidden * sizeof(uint16_t) : call->row_bytes;
 	call->record = mori_ep_record_of(&ep->shape, call->row_bytes);
+	/* A GEMM reads whole words of scales, and a stale byte could be NaN. */
+	call->scale_bytes = MIN(roundup(scale_bytes, sizeof(uint32_t)), ep->shape.scale_bytes);
+	call->scale_padding = call->scale_bytes - scale_bytes;
 	call->dtype = args->dtype;
 	call->quant = request->quant;
 	call->by_column = args->scale_layout == MORI_EP_SCALES_BY_COLUMN;

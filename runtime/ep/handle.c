@@ -116,7 +116,7 @@ static int init_handle(struct mori_ep *ep)
 		err = load_kernels(ep);
 	if (!err)
 		err = mori_gpu_fill(shmem->gpu, ep->symmetric, 0, shape->flags.end - ep->link.sync);
-	/* A GEMM reads whole words of scales, and a byte that was never written could be NaN. */
+	/* A GEMM reads the scales of rows that are not in use, and such a byte could be NaN. */
 	if (!err && shape->scale_bytes)
 		err = mori_gpu_fill(shmem->gpu, ep->link.heap + shape->scales, 0,
 				    shape->staged_weights - shape->scales);
@@ -155,8 +155,7 @@ int mori_ep_create(struct mori_shmem *shmem, const struct mori_ep_config *given,
 	ep->config = config;
 	ep->symmetric = symmetric;
 	err = init_handle(ep);
-	/* No rank may start before all have cleared their flags, here or in mori_ep_clear_mask().
-	 */
+	/* No rank may start before all have cleared their flags, here or in a clear_mask(). */
 	if (!alone)
 		err = mori_bootstrap_gather(shmem->bootstrap, "clear the flags", err, NULL, 0,
 					    NULL);
@@ -164,6 +163,9 @@ int mori_ep_create(struct mori_shmem *shmem, const struct mori_ep_config *given,
 		mori_ep_destroy(ep);
 		return err;
 	}
+	if (!shmem->view.link.rank && ep->shape.masks && ep->shape.groups > 1)
+		mori_log(MORI_LOG_INFO, "dispatch and combine take the %s path between nodes",
+			 ep->shape.group_ranks > 1 ? "relay" : "direct");
 	/* The kernels must time out on a late peer before the proxy does. */
 	mori_proxy_allow_stall(shmem->network.proxy, longest_wait(ep) + shmem->timeout);
 	*out = ep;

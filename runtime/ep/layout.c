@@ -116,6 +116,7 @@ static void place_all_flags(struct mori_ep_shape *shape, size_t ranks, size_t *e
 	flags->silenced = place_flags(end, masks);
 	flags->unreached = place_flags(end, masks);
 	flags->keepalives = place_flags(end, ranks);
+	flags->heard = place_flags(end, ranks);
 	flags->end = *end;
 }
 

@@ -15,6 +15,8 @@
 #define RANKS 4
 #define LATE 3
 #define TOKENS 12
+/* A deadline that healthy ranks meet on a busy machine too. */
+#define FROZEN_SECONDS 1.0
 
 static struct mori_ep_plan masking_plan(int node_ranks)
 {
@@ -336,6 +338,108 @@ static void clearing_the_mask_ends_its_routings(void)
 	test_stop(team);
 }
 
+/* Each rank outside @frozen makes the call, with a short deadline. */
+static void call_but(struct mori_ep_team *team, enum mori_ep_phase phase, unsigned frozen)
+{
+	for (int rank = 0; rank < team->count; rank++) {
+		struct mori_ep_member *member = &team->members[rank];
+
+		test_set_deadline(member, FROZEN_SECONDS);
+		if (!(frozen >> rank & 1))
+			OK(mori_ep_member_call(member, phase, member->stream));
+	}
+	for (int rank = 0; rank < team->count; rank++)
+		OK(mori_ep_synchronize(team->members[rank].ep, team->members[rank].stream));
+}
+
+/* Ranks 1 and 6 each lose five of eight: two frozen ranks, and three behind a frozen relay. */
+static void ranks_behind_frozen_relays_do_not_put_a_healthy_rank_out(void)
+{
+	struct mori_ep_plan plan = test_plan(8);
+	struct mori_ep_team *team;
+
+	plan.node_ranks = 4;
+	plan.config.mask_late_ranks = 1;
+	plan.config.path = MORI_EP_PATH_RELAY;
+	team = test_start_nodes(&plan);
+	OK(mori_ep_team_round(team, test_truth(&plan, TOKENS, 0), true, true));
+	for (int call = 0; call < 2 * MORI_EP_PHASES; call++)
+		call_but(team, call % MORI_EP_PHASES, 1 << 2 | 1 << 5);
+	EQUAL(mori_ep_get_mask(team->members[1].ep, NULL, 0), 5);
+	test_stop(team);
+}
+
+static void a_rank_that_loses_most_of_its_rail_is_out(void)
+{
+	struct mori_ep_plan plan = test_plan(9);
+	struct mori_ep_team *team;
+
+	plan.node_ranks = 3;
+	plan.config.mask_late_ranks = 1;
+	plan.config.path = MORI_EP_PATH_RELAY;
+	team = test_start_nodes(&plan);
+	OK(mori_ep_team_round(team, test_truth(&plan, TOKENS, 0), true, true));
+	for (int rank = 0; rank < team->count; rank++) {
+		struct mori_ep_member *member = &team->members[rank];
+
+		test_set_deadline(member, FROZEN_SECONDS);
+		if (rank != 3 && rank != 6)
+			OK(mori_ep_member_call(member, MORI_EP_DISPATCH, member->stream));
+	}
+	test_expect_no_rows(team->members, ECONNABORTED, "cut off");
+	for (int rank = 1; rank < team->count; rank++)
+		OK(mori_ep_synchronize(team->members[rank].ep, team->members[rank].stream));
+	test_stop(team);
+}
+
+/*
+ * Six ranks freeze, each after a keepalive, and rank 1 alone lacks their flags. If each keepalive
+ * earned its own timeout, rank 1 would wait for longer than the others wait for it.
+ */
+static void old_keepalives_of_frozen_ranks_earn_no_time(void)
+{
+	enum {
+		LIVING = 8,
+		ALL = 14
+	};
+	struct mori_ep_plan plan;
+	struct mori_ep_member *first, *blocked;
+	struct mori_ep_team *team;
+
+	test_node_ranks = 0;
+	plan = test_plan(ALL);
+	plan.config.mask_late_ranks = plan.config.grid.blocks = 1;
+	plan.zero_copy = false;
+	team = test_start_plan(&plan);
+	first = team->members, blocked = first + 1;
+	OK(mori_ep_team_round(team, test_truth(&plan, TOKENS, 0), true, true));
+	for (struct mori_ep_member *frozen = first + LIVING; frozen < first + ALL; frozen++) {
+		const struct mori_ep *ep = blocked->ep;
+		uint64_t keepalive = (UINT64_C(1) << 48) + 1;
+
+		OK(send_half(frozen, MORI_EP_DISPATCH));
+		OK(mori_ep_synchronize(frozen->ep, frozen->stream));
+		OK(mori_gpu_fill(blocked->gpu,
+				 (uint64_t *)(ep->link.heap + ep->shape.flags.landed) +
+					 frozen->rank,
+				 0, sizeof(uint64_t)));
+		OK(mori_gpu_copy(blocked->gpu,
+				 (uint64_t *)(ep->link.heap + ep->shape.flags.keepalives) +
+					 frozen->rank,
+				 &keepalive, sizeof(keepalive)));
+	}
+	for (int phase = 0; phase < MORI_EP_PHASES; phase++)
+		for (struct mori_ep_member *member = first; member < first + LIVING; member++) {
+			test_set_deadline(member, FROZEN_SECONDS);
+			OK(mori_ep_member_call(member, phase, member->stream));
+		}
+	for (struct mori_ep_member *member = first; member < first + LIVING; member++) {
+		OK(mori_ep_synchronize(member->ep, member->stream));
+		EQUAL(mori_ep_get_mask(member->ep, NULL, 0), ALL - LIVING);
+	}
+	test_stop(team);
+}
+
 const struct test mask_tests[] = {
 	TEST_ROW(masking_handles_give_the_same_results),
 	TEST_ROW(a_late_rank_is_masked_and_comes_back),
@@ -344,5 +448,8 @@ const struct test mask_tests[] = {
 	TEST_ROW(a_killed_process_is_masked),
 	TEST_ROW(a_mask_hides_no_other_fault),
 	TEST_ROW(clearing_the_mask_ends_its_routings),
+	TEST_ROW(ranks_behind_frozen_relays_do_not_put_a_healthy_rank_out),
+	TEST_ROW(a_rank_that_loses_most_of_its_rail_is_out),
+	TEST_ROW(old_keepalives_of_frozen_ranks_earn_no_time),
 	{ 0 },
 };

@@ -6,11 +6,13 @@
 
 #define RANKS 4
 #define TOKENS 12
+/* Enough for the waves to draw tickets. */
+#define MANY_TOKENS 300
 #define CALLS 6
 #define SLOW_RANK 1
 
 /* Runs @work on each kind of handle: pushing, masking, relayed with and without a mask, direct. */
-static void on_every_kind(void (*work)(struct mori_ep_team *team))
+static void on_every_kind(void (*work)(struct mori_ep_team *team), int max_tokens)
 {
 	static const struct {
 		int node_ranks, masks;
@@ -26,6 +28,7 @@ static void on_every_kind(void (*work)(struct mori_ep_team *team))
 		plan.config.path = kinds[i].path;
 		plan.config.layout = (i + test_seed) % 3;
 		plan.config.hidden = 40;
+		plan.config.max_tokens = max_tokens;
 		plan.split = true;
 		team = test_start_nodes(&plan);
 		for (int zero_copy = 0; zero_copy < 2; zero_copy++) {
@@ -60,7 +63,7 @@ static void overlap_two_batches(struct mori_ep_team *team)
 {
 	static const char *const orders[] = { "DCdc", "CDcd", "DCcd", "CDdc" };
 	const struct mori_ep_plan *plan = team->members->plan;
-	struct mori_ep_truth *earlier = test_truth(plan, TOKENS, 0);
+	struct mori_ep_truth *earlier = test_truth(plan, plan->config.max_tokens, 0);
 	struct mori_ep_routing *routings[2][RANKS];
 
 	for (int i = 0; i < 2 * RANKS; i++)
@@ -69,7 +72,7 @@ static void overlap_two_batches(struct mori_ep_team *team)
 	OK(mori_ep_team_step(team, mori_ep_member_load, earlier));
 	run_halves(team, "Dd");
 	for (size_t i = 0; i < ARRAY_SIZE(orders); i++) {
-		struct mori_ep_truth *later = test_truth(plan, TOKENS, 1 + i);
+		struct mori_ep_truth *later = test_truth(plan, plan->config.max_tokens, 1 + i);
 
 		for (int rank = 0; rank < RANKS; rank++)
 			team->members[rank].combine.routing = routings[i % 2][rank];
@@ -87,7 +90,8 @@ static void overlap_two_batches(struct mori_ep_team *team)
 
 static void the_halves_of_two_batches_may_overlap(void)
 {
-	on_every_kind(overlap_two_batches);
+	on_every_kind(overlap_two_batches, TOKENS);
+	on_every_kind(overlap_two_batches, MANY_TOKENS);
 }
 
 /* The slow rank reads what it was sent only when the others could be a call further. */
@@ -130,7 +134,7 @@ static void repeat_calls(struct mori_ep_team *team)
 
 static void calls_of_one_kind_never_overrun_a_slow_rank(void)
 {
-	on_every_kind(repeat_calls);
+	on_every_kind(repeat_calls, TOKENS);
 }
 
 /* Leaves a new handle as that many calls of each kind would. */
@@ -159,7 +163,7 @@ static void wrap_counters(struct mori_ep_team *team)
 
 static void the_count_of_calls_may_wrap(void)
 {
-	on_every_kind(wrap_counters);
+	on_every_kind(wrap_counters, TOKENS);
 }
 
 const struct test order_tests[] = {

@@ -114,10 +114,57 @@ static void a_masking_job_of_32_ranks_fits_in_4_4_gib(void)
 		FAIL("the heap is %zu bytes", bytes);
 }
 
+/* 2880 elements have 90 scales. The rows of an earlier call leave 0xff, which is NaN in E8M0. */
+static void pad_scales(int node_ranks, bool masks, enum mori_ep_scale_layout layout)
+{
+	struct mori_ep_plan plan = test_plan(4);
+	struct mori_ep_team *team;
+	const uint8_t *word;
+
+	plan.node_ranks = node_ranks;
+	plan.config.mask_late_ranks = masks;
+	plan.config.hidden = 2880;
+	plan.config.scale_bytes = 92;
+	team = test_start_nodes(&plan);
+	OK(mori_ep_team_step(team, mori_ep_member_load, test_truth(&plan, 12, 0)));
+	for (int quantises = 0; quantises < 2; quantises++) {
+		for (struct mori_ep_member *member = team->members; member < team->members + 4;
+		     member++) {
+			OK(mori_gpu_fill(member->gpu, (void *)member->dispatch.rows,
+					 quantises ? 0 : 0xff, 12 * 2880 * sizeof(uint16_t)));
+			if (quantises)
+				member->dispatch.scales = NULL;
+			else
+				OK(mori_gpu_fill(member->gpu, (void *)member->dispatch.scales, 0xff,
+						 (size_t)12 * 92));
+			member->dispatch.quant =
+				quantises ? MORI_EP_QUANT_MXFP8 : MORI_EP_QUANT_NONE;
+			member->dispatch.scale_layout = layout;
+		}
+		OK(mori_ep_team_run(team, MORI_EP_DISPATCH, false));
+	}
+	word = test_read(team->gpu,
+			 (char *)team->members->buffers.scales +
+				 88 * (layout ? team->members->buffers.scale_rows : 1),
+			 4);
+	CHECK(word[1] != 0xff && !word[2] && !word[3]);
+	test_stop(team);
+}
+
+static void the_last_word_of_quantised_scales_is_padded_with_zeros(void)
+{
+	for (int layout = 0; layout <= MORI_EP_SCALES_BY_COLUMN; layout++) {
+		pad_scales(0, false, layout);
+		pad_scales(0, true, layout);
+		pad_scales(2, false, layout);
+	}
+}
+
 const struct test size_tests[] = {
 	TEST_ROW(an_overflow_by_expert_writes_nothing),
 	TEST_ROW(the_largest_nodes_wait_for_grants),
 	TEST_ROW(large_batches_chain_routers_and_draw_tickets),
 	TEST_ROW(a_masking_job_of_32_ranks_fits_in_4_4_gib),
+	TEST_ROW(the_last_word_of_quantised_scales_is_padded_with_zeros),
 	{ 0 },
 };
