@@ -49,6 +49,16 @@ sent_by() { on "$1" cat /sys/class/net/r{0,1}/statistics/tx_bytes </dev/null | p
 	[[ $stderr == *"cannot reach rank"*"set MORI_ENABLE_RAIL_ONLY=1"* ]]
 }
 
+@test "masking, quantising and rows by expert work together, direct and through relays" {
+	options=(--cmd stress --iters 4 --max-tokens 150 --hidden-dim 256 --mask-late-ranks --layout expert
+		--dispatch-quant mxfp8 --quant-type fp4_blockwise)
+	bench node2 "${options[@]}"
+	verified '.network.nodes == 2'
+	lab_rail_only
+	SETTINGS=MORI_ENABLE_RAIL_ONLY=1 bench node2 "${options[@]}"
+	verified '.network.rail_only'
+}
+
 @test "packet loss changes no result" {
 	lab_loss node2 0 1
 	lab_loss node1 1 1
@@ -63,6 +73,12 @@ sent_by() { on "$1" cat /sys/class/net/r{0,1}/statistics/tx_bytes </dev/null | p
 	SETTINGS=ROCM_PATH=$rocm bench node2 --remote-exec "env ROCM_PATH=$rocm" --device gpu \
 		--gpu-per-node 1 --cmd stress --iters 5 --max-tokens 20 --hidden-dim 256
 	verified '.device == "hip"'
+}
+
+@test "dead ranks are replaced over RDMA" {
+	run on node1 "$MORI_BUILD/tests/unit_replace" rdma 'dead_ranks_*' </dev/null
+	assert_status 0
+	assert_contains "$output" '1 test(s) run'
 }
 
 @test "a node that is killed mid-run is named by every survivor within the deadline" {

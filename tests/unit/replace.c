@@ -381,7 +381,8 @@ TEST(a_process_that_has_finalized_may_replace_itself)
 	end_job();
 }
 
-int main(void)
+/* usage: unit_replace [TRANSPORT TEST] */
+int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(dead_ranks_are_replaced_and_graphs_stay_valid),
@@ -392,7 +393,9 @@ int main(void)
 	};
 
 	setenv("MORI_SOCKET_IFNAME", "lo", 1);
-	setenv("MORI_SHMEM_TRANSPORT", "tcp", 1);
+	setenv("MORI_SHMEM_TRANSPORT", argc == 3 ? argv[1] : "tcp", 1);
+	if (argc == 3)
+		cmocka_set_test_filter(argv[2]);
 	mori_log_set_level(MORI_LOG_OFF);
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }
