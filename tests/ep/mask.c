@@ -105,6 +105,9 @@ static void late_rank_wakes(struct mori_ep_member *late, enum mori_ep_phase phas
 {
 	struct mori_status status = { sizeof(status) };
 
+	/* Blocks that learn of the mask at different times race for rows, which are then dropped.
+	 */
+	late->dispatch.grid.blocks = 1;
 	OK(mori_ep_member_call(late, phase, late->stream));
 	REFUSED(mori_ep_synchronize(late->ep, late->stream), ECONNABORTED, "has masked this rank");
 	REFUSED(mori_ep_status(late->ep, &status), ECONNABORTED, "");

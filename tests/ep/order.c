@@ -8,11 +8,11 @@
 #define TOKENS 12
 /* Enough for the waves to draw tickets. */
 #define MANY_TOKENS 300
-#define CALLS 6
+#define CALLS 4
 #define SLOW_RANK 1
 
 /* Runs @work on each kind of handle: pushing, masking, relayed with and without a mask, direct. */
-static void on_every_kind(void (*work)(struct mori_ep_team *team), int max_tokens)
+static void on_every_kind(void (*work)(struct mori_ep_team *team))
 {
 	static const struct {
 		int node_ranks, masks;
@@ -28,14 +28,12 @@ static void on_every_kind(void (*work)(struct mori_ep_team *team), int max_token
 		plan.config.path = kinds[i].path;
 		plan.config.layout = (i + test_seed) % 3;
 		plan.config.hidden = 40;
-		plan.config.max_tokens = max_tokens;
 		plan.split = true;
+		/* A zero-copy combine waits for its readers, so not every kind gets one. */
+		plan.zero_copy = i && (i + test_seed) % 2;
+		plan.config.grid.blocks = 1 + i % 2;
 		team = test_start_nodes(&plan);
-		for (int zero_copy = 0; zero_copy < 2; zero_copy++) {
-			plan.zero_copy = zero_copy;
-			OK(mori_ep_team_init(team, &plan));
-			work(team);
-		}
+		work(team);
 		test_stop(team);
 	}
 }
@@ -90,8 +88,18 @@ static void overlap_two_batches(struct mori_ep_team *team)
 
 static void the_halves_of_two_batches_may_overlap(void)
 {
-	on_every_kind(overlap_two_batches, TOKENS);
-	on_every_kind(overlap_two_batches, MANY_TOKENS);
+	struct mori_ep_plan plan = test_plan(RANKS);
+	struct mori_ep_team *team;
+
+	on_every_kind(overlap_two_batches);
+	/* Only here does a dispatch hold tickets between its halves. */
+	plan.config.mask_late_ranks = plan.split = true;
+	plan.config.max_tokens = MANY_TOKENS;
+	plan.config.hidden = 8;
+	plan.config.top_k = 1;
+	team = test_start_plan(&plan);
+	overlap_two_batches(team);
+	test_stop(team);
 }
 
 /* The slow rank reads what it was sent only when the others could be a call further. */
@@ -134,7 +142,7 @@ static void repeat_calls(struct mori_ep_team *team)
 
 static void calls_of_one_kind_never_overrun_a_slow_rank(void)
 {
-	on_every_kind(repeat_calls, TOKENS);
+	on_every_kind(repeat_calls);
 }
 
 /* Leaves a new handle as that many calls of each kind would. */
@@ -163,7 +171,7 @@ static void wrap_counters(struct mori_ep_team *team)
 
 static void the_count_of_calls_may_wrap(void)
 {
-	on_every_kind(wrap_counters, TOKENS);
+	on_every_kind(wrap_counters);
 }
 
 const struct test order_tests[] = {

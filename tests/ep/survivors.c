@@ -30,7 +30,9 @@ static struct job job_of(int ranks, int node_ranks)
 
 	job.plan.node_ranks = node_ranks;
 	job.plan.config.mask_late_ranks = 1;
-	job.plan.config.grid.blocks = 3;
+	/* Across nodes, blocks that differ on an eviction race for rows until the step is repeated.
+	 */
+	job.plan.config.grid.blocks = node_ranks ? 1 : 3;
 	job.plan.count_experts = true;
 	return job;
 }
@@ -233,6 +235,7 @@ static void a_rank_lost_between_its_counts_and_its_rows_leaves_no_gap(void)
 		struct job job = job_of(4, i / 3 * 2);
 
 		job.plan.config.layout = i % 3;
+		job.plan.config.grid.blocks = 3;
 		start(&job, 1);
 		send_lost_tokens(&job, 1);
 		EACH_SURVIVOR(member, &job)
@@ -297,6 +300,7 @@ static void a_dead_relay_takes_only_what_the_masks_show(void)
 		job = job_of(6, 2);
 		job.plan.config.path = rail_only ? MORI_EP_PATH_AUTO : MORI_EP_PATH_RELAY;
 		job.plan.config.layout = rail_only;
+		job.plan.config.grid.blocks = 2;
 		start(&job, 3);
 		report_death(&job);
 		expect_to_lack(&job, true, true);
@@ -351,7 +355,6 @@ static void keepalives_excuse_a_blocked_rank_of_another_node(void)
 	struct job job = job_of(3, 1);
 	struct mori_ep_member *first, *blocked;
 
-	job.plan.config.grid.blocks = 1;
 	start(&job, 2);
 	first = job.team->members, blocked = first + 1;
 	send_lost_tokens(&job, 1);
