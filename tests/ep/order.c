@@ -8,7 +8,7 @@
 #define TOKENS 12
 /* Enough for the waves to draw tickets. */
 #define MANY_TOKENS 300
-#define CALLS 4
+#define CALLS 5
 #define SLOW_RANK 1
 
 /* Runs @work on each kind of handle: pushing, masking, relayed with and without a mask, direct. */
@@ -162,10 +162,11 @@ static void skip_calls(struct mori_ep_member *member, uint32_t calls)
 	}
 }
 
+/* Any nearer to the wrap, the flags that are still 0 would pass for those of the next call. */
 static void wrap_counters(struct mori_ep_team *team)
 {
 	for (int rank = 0; rank < RANKS; rank++)
-		skip_calls(&team->members[rank], UINT32_MAX - CALLS / 2);
+		skip_calls(&team->members[rank], UINT32_MAX - 3);
 	repeat_calls(team);
 }
 

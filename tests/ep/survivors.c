@@ -20,7 +20,7 @@ struct job {
 };
 
 #define EACH_SURVIVOR(member, job)                                                                 \
-	for (struct mori_ep_member *member = (job)->team->members;                                 \
+	for (struct mori_ep_member * (member) = (job)->team->members;                              \
 	     (member) < (job)->team->members + (job)->team->count; (member)++)                     \
 		if ((member) != (job)->lost)
 
@@ -270,7 +270,9 @@ static void wake_in(int node_ranks, enum mori_ep_phase phase)
 		send_half(job.lost, MORI_EP_COMBINE);
 		settle(job.lost);
 	}
-	call(&job, MORI_EP_COMBINE, SHORT_SECONDS);
+	/* The others wait for each other here too, so a short deadline could mask any of them. */
+	report_death(&job);
+	call(&job, MORI_EP_COMBINE, LONG_SECONDS);
 	check(&job);
 	expect_to_lack(&job, true, true);
 	run_round(&job, 2);
