@@ -105,7 +105,7 @@ def disassemble(objdump, path):
     command = [objdump, "-D", "--no-leading-addr", "-j", ".text", "-j", ".rodata", path]
     text = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
     parts = dict(re.findall(r"^<([\w.]+)>:\n((?:.+\n)*)", re.sub(r" *//.*", "", text), re.M))
-    return {name: body + parts[f"{name}.kd"] for name, body in parts.items() if f"{name}.kd" in parts}
+    return {name[:-3]: parts[name[:-3]] + parts[name] for name in parts if name.endswith(".kd")}
 
 
 @cache
