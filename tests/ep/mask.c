@@ -112,7 +112,8 @@ static void late_rank_wakes(struct mori_ep_member *late, enum mori_ep_phase phas
 	REFUSED(mori_ep_synchronize(late->ep, late->stream), ECONNABORTED, "has masked this rank");
 	REFUSED(mori_ep_status(late->ep, &status), ECONNABORTED, "");
 	CHECK(status.peer >= 0 && status.peer < LATE);
-	EQUAL(mori_ep_get_mask(late->ep, NULL, 0), 0);
+	/* Its own node's eviction may come a step before the other node's. */
+	CHECK(mori_ep_get_mask(late->ep, NULL, 0) <= !!test_node_ranks);
 	if (phase == MORI_EP_DISPATCH)
 		EQUAL(*(int32_t *)test_read(late->gpu, late->buffers.count, 4), 0);
 	else
