@@ -49,6 +49,11 @@
 #define MORI_APART MORI_INLINE
 #endif
 
+/* For the loops over a row, which have a copy for each format. */
+#ifndef MORI_ROW_LOOP
+#define MORI_ROW_LOOP MORI_APART
+#endif
+
 #ifndef MORI_WAKES_HOST
 #define mori_wake_host(doorbell)
 #endif

@@ -8,6 +8,8 @@
 #include "kernels/comm/link.h"
 
 #define MORI_INLINE static __device__ __forceinline__
+/* With these inlined, nvcc takes over nine minutes for dispatch and combine. */
+#define MORI_ROW_LOOP static __device__ __noinline__
 #define MORI_UNROLL _Pragma("unroll")
 #define MORI_NO_UNROLL _Pragma("unroll 1")
 #define MORI_PACK_BYTES 16

@@ -113,9 +113,9 @@ MORI_INLINE void mori_send_quantized(struct mori_quant quant, const struct mori_
  * MORI_COPY_SPAN, unless @end is the row's. To be quantised, the row is bf16, and it is whole
  * blocks unless it goes to wire rows.
  */
-MORI_APART void mori_send_span(struct mori_quant quant, const struct mori_targets *targets,
-			       MORI_GLOBAL const char *from, uint32_t begin, uint32_t end,
-			       unsigned lane)
+MORI_ROW_LOOP void mori_send_span(struct mori_quant quant, const struct mori_targets *targets,
+				  MORI_GLOBAL const char *from, uint32_t begin, uint32_t end,
+				  unsigned lane)
 {
 	/* A copy, which no store can change. */
 	const struct mori_targets to = *targets;

@@ -299,8 +299,8 @@ MORI_INLINE void mori_sum_to_wire(struct mori_sum sum, struct mori_sum_work work
  * A whole wave stores bytes @begin to @end of the sum, whose row starts at @out. Both are multiples
  * of MORI_SUM_SPAN, unless @end is @row_bytes. With wire rows, all three count bytes of bf16.
  */
-MORI_APART void mori_sum_span(const struct mori_sum *given, MORI_GLOBAL char *out,
-			      uint32_t row_bytes, uint32_t begin, uint32_t end, unsigned lane)
+MORI_ROW_LOOP void mori_sum_span(const struct mori_sum *given, MORI_GLOBAL char *out,
+				 uint32_t row_bytes, uint32_t begin, uint32_t end, unsigned lane)
 {
 	/* A copy, which no store can change. */
 	struct mori_sum sum = *given;
