@@ -67,14 +67,21 @@ foreach(name harness help input main output scope selftest snapshots)
 endforeach()
 
 # Symmetric memory, dispatch and combine on the CPU: as shipped, and as waves of 32 and 64 lanes.
+# Most tests are of the protocol, which vectors do not change and lanes slow down much. Those
+# builds get only the tests of numbers, shapes and random cases, unless the run is full.
+set(shapes random_cases rows_of_any every_bf16 every_16_bit every_peak every_pair wire overflow router grouped)
+add_tap_test(kernels.widest_vectors COST 30 COMMAND tests/ep/run tests/ep_tests 42 700 -s 3)
 set(seed 0)
-foreach(vectors baseline avx2 avx512)
+foreach(vectors baseline avx2)
   math(EXPR seed "${seed} + 1")
-  add_tap_test(kernels.up_to_${vectors} COST 30 COMMAND env MORI_CPU_VECTORS=${vectors}
-               tests/ep/run tests/ep_tests 42 700 -s ${seed})
+  add_tap_test(kernels.up_to_${vectors} COMMAND env MORI_CPU_VECTORS=${vectors}
+               tests/ep/run tests/ep_tests 42 700 -s ${seed} ${shapes})
 endforeach()
-add_tap_test(kernels.32_lanes COST 60 COMMAND tests/ep/run tests/ep_tests_32 21 700 -s 4)
-add_tap_test(kernels.64_lanes COST 60 COMMAND tests/ep/run tests/ep_tests_64 21 700 -s 5)
+foreach(lanes 32 64)
+  set(run tests/ep/run tests/ep_tests_${lanes} 21 700 -s ${lanes})
+  add_tap_test(kernels.${lanes}_lanes COST 60 COMMAND ${run} ${shapes} round_a_ring all_reduce no_gap)
+  add_tap_test(kernels.${lanes}_lanes_all FULL COMMAND ${run})
+endforeach()
 add_tap_test(kernels.one_node QUICK COMMAND tests/ep/run tests/ep_tests 7 7 random_cases overflow)
 add_tap_test(kernels.hip_stand_in COST 30 COMMAND tests/ep/hip)
 add_bats_tests(kernels ep)

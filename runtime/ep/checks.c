@@ -59,6 +59,12 @@ int mori_ep_check_array(const char *call, const char *name, const void *pointer,
 	return 0;
 }
 
+static bool have_same_shape(const struct mori_ep *a, const struct mori_ep *b)
+{
+	/* NOLINTNEXTLINE(bugprone-suspicious-memory-comparison): the padding is cleared */
+	return !memcmp(&a->shape, &b->shape, sizeof(a->shape));
+}
+
 int mori_ep_check_launch_group(struct mori_ep *const *eps, const void *args, int count)
 {
 	struct mori_rank_set ranks = { 0 };
@@ -75,7 +81,7 @@ int mori_ep_check_launch_group(struct mori_ep *const *eps, const void *args, int
 			break;
 		if (mori_rank_set_has(&ranks, ep->link.rank) ||
 		    first->shmem->own_process_heaps[ep->link.rank] != ep->link.heap ||
-		    memcmp(&ep->shape, &first->shape, sizeof(ep->shape)) ||
+		    !have_same_shape(ep, first) ||
 		    mori_shmem_device_index(ep->shmem) != mori_shmem_device_index(first->shmem))
 			return mori_log_error(
 				EINVAL,

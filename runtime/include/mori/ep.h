@@ -278,8 +278,8 @@ MORI_API int mori_ep_synchronize(struct mori_ep *ep, void *stream);
  * mori_ep_get_mask() - get the ranks that this rank has masked, without waiting
  *
  * masked receives 1 or 0 for each rank, and room is its length. masked may be NULL. Tokens for a
- * masked rank's experts are not sent, and its rows are left out of combine's sums. docs/ep-network.md
- * has the ranks that a masked relay takes with it.
+ * masked rank's experts are not sent, and its rows are left out of combine's sums.
+ * docs/ep-network.md has the ranks that a masked relay takes with it.
  *
  * Returns the number of masked ranks, or -EINVAL.
  */
