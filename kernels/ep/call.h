@@ -49,6 +49,7 @@ struct ep_shared {
 	struct ep_wait wait;	   /* see ep_await_step() */
 	uint32_t announced, freed; /* from the control, when the kernel began */
 	uint32_t mask_changes, unannounced;
+	uint32_t gave_up;		     /* on a flag, which other blocks may have seen */
 	uint32_t cut_off, evicted_by, ended; /* counts of masked neighbours */
 	uint32_t rail_losses; /* 2 for each masked rank of the rail; 1 if it has ended */
 	uint32_t masked[MORI_MAX_RANKS / 32];
@@ -335,6 +336,7 @@ MORI_INLINE void ep_begin(const struct ep_call *op)
 	if (loads) {
 		op->shared->announced = announced;
 		op->shared->freed = freed;
+		op->shared->gave_up = 0;
 	}
 }
 

@@ -273,11 +273,14 @@ MORI_INLINE uint32_t dispatch_pack_chunk(struct dispatch *d)
 MORI_INLINE uint32_t dispatch_unpack_chunk(struct dispatch *d)
 {
 	uint32_t first = d->unpacked;
+	/* Its plan may differ from the other blocks', and the last block will repeat the step. */
+	bool skips = d->op.self.blocks > 1 && d->op.shared->gave_up;
 
-	if (!first && ep_spans(&d->op))
+	if (!first && ep_spans(&d->op) && !skips)
 		dispatch_note_held(d);
 	d->unpacked += d->shared->chunk;
-	dispatch_unpack(d, first, MORI_MIN(d->unpacked, d->shared->most_tokens));
+	if (!skips)
+		dispatch_unpack(d, first, MORI_MIN(d->unpacked, d->shared->most_tokens));
 	return ep_spans(&d->op) && d->unpacked < d->shared->most_tokens ? dispatch_next_move(d)
 									: DISPATCH_ARRIVE;
 }

@@ -202,8 +202,10 @@ MORI_INLINE uint32_t ep_poll(const struct ep_call *op, const struct ep_wait *wai
 			mori_acquire();
 			return seen;
 		}
-		if (!waiting)
+		if (!waiting) {
+			mori_shared_or(&op->shared->gave_up, 1);
 			return 0;
+		}
 		if (MORI_RARELY(*missed))
 			*missed = mori_clock();
 		mori_pause(polls);
