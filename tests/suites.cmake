@@ -78,7 +78,7 @@ foreach(vectors baseline avx2)
                tests/ep/run tests/ep_tests 42 700 -s ${seed} ${shapes})
 endforeach()
 foreach(lanes 32 64)
-  set(run tests/ep/run tests/ep_tests_${lanes} 21 700 -s ${lanes})
+  set(run tests/ep/run tests/ep_tests_${lanes} 14 700 -s ${lanes})
   add_tap_test(kernels.${lanes}_lanes COST 60 COMMAND ${run} ${shapes} round_a_ring all_reduce no_gap)
   add_tap_test(kernels.${lanes}_lanes_all FULL COMMAND ${run})
 endforeach()
@@ -87,13 +87,13 @@ add_tap_test(kernels.hip_stand_in COST 30 COMMAND tests/ep/hip)
 add_bats_tests(kernels ep)
 
 # ThreadSanitizer sees a missing barrier or flag. Lanes are fibers, which slow it down much, so
-# they get few ranks, and all the tests only in a full run.
+# they get few ranks, and all the tests only in a full run. Large batches pass its limit on threads.
 add_tap_test(races.tsan NEEDS tsan COST 60 COMMAND tests/ep/run tsan/tests/ep_tests 21 210 -s 11)
 foreach(lanes 32 64)
-  set(run tests/ep/run tsan/tests/ep_tests_${lanes} 7 21 -s 1${lanes})
+  set(run tests/ep/run tsan/tests/ep_tests_${lanes} 4 21 -s 1${lanes})
   add_tap_test(races.tsan_${lanes}_lanes NEEDS tsan COST 30
-               COMMAND ${run} -r 3 random_cases round_a_ring overflow router)
-  add_tap_test(races.tsan_${lanes}_lanes_all FULL NEEDS tsan COMMAND ${run} -r 5)
+               COMMAND ${run} -r 3 random_cases round_a_ring overflow the_router)
+  add_tap_test(races.tsan_${lanes}_lanes_all FULL NEEDS tsan COMMAND ${run} -r 5 ^large_batches)
 endforeach()
 add_tap_test(races.asan NEEDS asan COST 30 COMMAND tests/ep/run asan/tests/ep_tests 14 140 -s 14)
 

@@ -208,12 +208,18 @@ void test_expect_no_sums(struct mori_ep_member *member, int code, const char *pa
 		CHECK(isnan(mori_reference_decode(MORI_DTYPE_BF16, out[i])));
 }
 
+/* A part that starts with ^ leaves tests out. With no other part, all the rest are chosen. */
 static bool is_chosen(const char *name, char **parts)
 {
-	for (char **part = parts; *part; part++)
-		if (strstr(name, *part))
-			return true;
-	return !*parts;
+	bool any = false, named = false;
+
+	for (char **part = parts; *part; part++) {
+		if (**part == '^' && strstr(name, *part + 1))
+			return false;
+		any |= **part != '^';
+		named |= strstr(name, *part) != NULL;
+	}
+	return named || !any;
 }
 
 static void read_options(int argc, char **argv)
@@ -224,7 +230,7 @@ static void read_options(int argc, char **argv)
 	while ((option = getopt(argc, argv, "gl:n:r:s:tw:")) != -1) {
 		if (option == '?' ||
 		    (strchr("nrsw", option) && mori_parse_long(optarg, 1, INT32_MAX, &value)))
-			FAIL("usage: %s [-gt] [-l LABEL] [-n CASES] [-r RANKS] [-s SEED] [-w WAVES] [PART OF A NAME...]",
+			FAIL("usage: %s [-gt] [-l LABEL] [-n CASES] [-r RANKS] [-s SEED] [-w WAVES] [[^]PART OF A NAME...]",
 			     argv[0]);
 		test_device = option == 'g' ? MORI_DEVICE_AUTO : test_device;
 		test_together |= option == 't';
@@ -265,7 +271,7 @@ int main(int argc, char **argv)
 		/* Left open, so that the driver keeps its context from test to test. */
 		OK(mori_gpu_open(test_device, 0, &gpu));
 	}
-	count = ARRAY_SIZE(tables) - !argv[optind];
+	count = ARRAY_SIZE(tables) - (!argv[optind] || *argv[optind] == '^');
 	for (size_t i = 0; i < count; i++)
 		for (const struct test *test = tables[i]; test->name; test++)
 			planned += is_chosen(test->name, argv + optind);
