@@ -37,8 +37,8 @@ node has an RDMA NIC. Set *MORI_ENABLE_RAIL_ONLY=1* where only NICs of the same 
 	other only through the network.
 
 *--mode* auto|throughput|latency
-	Between nodes, *throughput* sends counts first, and passes rows on while more arrive.
-	*latency* sends one message. *auto* takes *latency* for up to 256 tokens.
+	Between nodes, *throughput* sends rows in chunks, which are read while more arrive.
+	*latency* sends one flag after the whole batch. *auto* takes *latency* for up to 256 tokens.
 
 *--path* auto|relay|direct
 	How a token reaches another node: once, through that node's rank on the same rail, or once

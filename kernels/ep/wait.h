@@ -26,6 +26,7 @@
 struct ep_timer {
 	uint32_t checked;	    /* when they were last advanced, or 0 */
 	uint32_t all, peer;	    /* spent on the whole wait, and on this peer */
+	uint32_t excuse;	    /* left of what the peer's keepalives have earned */
 	enum mori_peer_state state; /* at the last check, so its last flags have been read since */
 };
 
@@ -92,19 +93,22 @@ MORI_INLINE bool ep_is_overdue(const struct ep_call *op, const struct ep_wait *w
 	uint32_t timeout = op->link->timeout >> shift, now = clock >> shift | 1;
 	uint32_t passed = timer->checked ? MORI_MIN(now - timer->checked, timeout / 4 + 1) : 0;
 	uint32_t longest = timeout + (ep_masks(op) ? MORI_EP_EXTENSIONS * timeout : timeout / 2);
+	uint32_t age = MORI_MIN(ep_heard(op, writer) >> 32, EP_KEEPALIVE_AGE);
 	bool is_earlier = keepalive && position - keepalive - 1 < UINT64_C(2) << EP_CALL_SHIFT;
 
 	timer->checked = now;
 	timer->all += passed;
 	timer->peer += passed;
+	timer->excuse -= MORI_MIN(timer->excuse, passed);
 	/* This rank's other blocks have their own deadlines, and name the peer that is at fault. */
 	if (writer == op->link->rank)
 		return timer->peer > (ep_masks(op) ? op->shape->ranks : 2) * longest;
+	/* It outlasts that keepalive, since a block that waits further on may send the next. */
+	if (is_earlier)
+		timer->excuse = MORI_MAX(timer->excuse, timeout - age * timeout / EP_KEEPALIVE_AGE);
 	if (timer->all > timeout / 8)
 		ep_send_keepalive(op, position, clock);
-	return timer->all > timeout &&
-	       (!is_earlier || ep_heard(op, writer) >> 32 >= EP_KEEPALIVE_AGE ||
-		timer->peer > longest);
+	return timer->all > timeout && (!timer->excuse || timer->peer > longest);
 }
 
 /* A flag's writer may be one call ahead. Further off, the flag is old and the count has wrapped. */
@@ -192,7 +196,7 @@ MORI_INLINE uint32_t ep_poll(const struct ep_call *op, const struct ep_wait *wai
 {
 	MORI_GLOBAL uint64_t *flag = &wait->flags[i * wait->pitch];
 
-	timer->peer = 0;
+	timer->peer = timer->excuse = 0;
 	timer->state = MORI_PEER_UP;
 	/* A peer's last flag may come just before the news of its end, so one more poll follows. */
 	for (uint32_t polls = 1, waiting = 1;; polls++) {
@@ -249,6 +253,8 @@ MORI_INLINE bool ep_await(const struct ep_call *op, const struct ep_wait *wait, 
 			mori_trace_wait(&ctx->tracer, wait->phase, ep_rank_of_flag(wait, i), since,
 					missed);
 	}
+	/* Else AMD's compiler waits for a rare path's last load amid the rows' loads. */
+	mori_loads_end();
 	return mori_block_ok(ctx);
 }
 
