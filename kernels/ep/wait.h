@@ -60,8 +60,10 @@ MORI_INLINE void ep_send_keepalive(const struct ep_call *op, uint64_t position, 
 	MORI_GLOBAL struct mori_ep_control *control = ep_control(op);
 	uint64_t time = mori_flag_load(&control->keepalive_time);
 	uint64_t last = mori_flag_load(&control->keepalive), serials = (1 << EP_SERIAL_BITS) - 1;
-	int64_t period = op->link->timeout / ((int64_t)(position - last) > 0 ? 4 : 8);
-	uint64_t eighths = now - time < op->link->timeout / 4 ? 1 : 2;
+	int64_t eighth = op->link->timeout / 8, ahead = position - (last & ~serials);
+	int64_t period = ahead < 0 ? 0 : ahead ? 2 * eighth : eighth;
+	uint64_t eighths =
+		((int64_t)(now - time) >= eighth) + ((int64_t)(now - time) >= 2 * eighth);
 
 	if ((int64_t)(now - time) < period ||
 	    mori_atomic_compare_swap(&control->keepalive_time, time, now) != time)
