@@ -13,7 +13,7 @@ bench() {
 	bench --world-size 4 --gpu-per-node 2 --routing spread --num-experts-per-token 4 --json
 	((status == 0))
 	jq -en 'input | .verified and .network.posed and .network.nodes == 2 and .bound_by == "network" and
-		.combine.network.rows == 40 and .combine.network.bytes == 40 * 128 and
+		.combine.network.rows == 40 and .combine.network.bytes == 40 * 128 + 4 and
 		.combine.in_node.bytes == 80 * 128' <<<"$output"
 }
 
@@ -72,7 +72,7 @@ bench() {
 	echo "{\"do\":\"run-workers\",$request,$file}" >&"${COPROC[1]}"
 	output=$(sed '/^{}$/q' <&"${COPROC[0]}")
 	assert_contains "$output" "another node may not ask for '--cmd=trace'"
-	for option in cmd:4:trace cmd:5:5 max-tokens:0:0; do
+	for option in cmd:4:trace cmd:6:6 max-tokens:0:0; do
 		IFS=: read -r name value shown <<<"$option"
 		run "$MORI" agent --worker bench-ep <<<"{$request,\"options\":{\"$name\":$value}}"
 		((status == 64))
