@@ -90,11 +90,11 @@ add_bats_tests(kernels ep)
 # they get few ranks, and all the tests only in a full run. Large batches pass its limit on threads.
 add_tap_test(races.tsan NEEDS tsan COST 60 COMMAND tests/ep/run tsan/tests/ep_tests 21 210 -s 11)
 foreach(lanes 32 64)
-  set(run tests/ep/run tsan/tests/ep_tests_${lanes} 4 21 -s 1${lanes})
-  add_tap_test(races.tsan_${lanes}_lanes NEEDS tsan COST 30
-               COMMAND ${run} -r 3 random_cases round_a_ring overflow the_router)
+  set(run tests/ep/run tsan/tests/ep_tests_${lanes} 21 21 -s 1${lanes})
   add_tap_test(races.tsan_${lanes}_lanes_all FULL NEEDS tsan COMMAND ${run} -r 5 ^large_batches)
 endforeach()
+add_tap_test(races.tsan_32_lanes NEEDS tsan COST 30 COMMAND tests/ep/run tsan/tests/ep_tests_32 7 21
+             -s 132 -r 3 random_cases round_a_ring overflow the_router)
 add_tap_test(races.asan NEEDS asan COST 30 COMMAND tests/ep/run asan/tests/ep_tests 14 140 -s 14)
 
 add_tap_test(assembly.kernels COST 20 COMMAND tests/ep/assembly.py)

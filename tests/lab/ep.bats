@@ -51,6 +51,7 @@ sent_by() { on "$1" cat /sys/class/net/r{0,1}/statistics/tx_bytes </dev/null | p
 }
 
 @test "masking, quantising and rows by expert work together, direct and through relays" {
+	only_in_full
 	options=(--cmd stress --iters 4 --max-tokens 150 --hidden-dim 256 --mask-late-ranks --layout expert
 		--dispatch-quant mxfp8 --quant-type fp4_blockwise)
 	bench node2 "${options[@]}"
@@ -77,6 +78,7 @@ sent_by() { on "$1" cat /sys/class/net/r{0,1}/statistics/tx_bytes </dev/null | p
 }
 
 @test "dead ranks are replaced over RDMA" {
+	only_in_full
 	run on node1 "$MORI_BUILD/tests/unit_replace" rdma 'dead_ranks_*' </dev/null
 	assert_status 0
 	assert_contains "$output" '1 test(s) run'

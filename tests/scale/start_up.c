@@ -173,7 +173,7 @@ int main(int argc, char **argv)
 		}
 		ok = run_job();
 		failed |= !ok;
-		printf("%s - %d %s, in nodes of %d", ok ? "ok" : "not ok", config->ranks,
+		printf("1..1\n%s - %d %s, in nodes of %d", ok ? "ok" : "not ok", config->ranks,
 		       processes ? "processes" : "threads",
 		       config->ranks_per_node ? config->ranks_per_node : config->ranks);
 		if (ok)
