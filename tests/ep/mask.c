@@ -342,6 +342,19 @@ static void clearing_the_mask_ends_its_routings(void)
 	test_stop(team);
 }
 
+/* A masking team on the relay path, after one healthy round. @plan must outlive it. */
+static struct mori_ep_team *start_relays(struct mori_ep_plan *plan, int node_ranks)
+{
+	struct mori_ep_team *team;
+
+	plan->node_ranks = node_ranks;
+	plan->config.mask_late_ranks = 1;
+	plan->config.path = MORI_EP_PATH_RELAY;
+	team = test_start_nodes(plan);
+	OK(mori_ep_team_round(team, test_truth(plan, TOKENS, 0), true, true));
+	return team;
+}
+
 /* Each rank outside @frozen makes the call, with a short deadline. */
 static void call_but(struct mori_ep_team *team, enum mori_ep_phase phase, unsigned frozen)
 {
@@ -352,7 +365,11 @@ static void call_but(struct mori_ep_team *team, enum mori_ep_phase phase, unsign
 		if (!(frozen >> rank & 1))
 			OK(mori_ep_member_call(member, phase, member->stream));
 	}
-	for (int rank = 0; rank < team->count; rank++)
+}
+
+static void expect_success_from(struct mori_ep_team *team, int first)
+{
+	for (int rank = first; rank < team->count; rank++)
 		OK(mori_ep_synchronize(team->members[rank].ep, team->members[rank].stream));
 }
 
@@ -360,15 +377,12 @@ static void call_but(struct mori_ep_team *team, enum mori_ep_phase phase, unsign
 static void ranks_behind_frozen_relays_do_not_put_a_healthy_rank_out(void)
 {
 	struct mori_ep_plan plan = test_plan(8);
-	struct mori_ep_team *team;
+	struct mori_ep_team *team = start_relays(&plan, 4);
 
-	plan.node_ranks = 4;
-	plan.config.mask_late_ranks = 1;
-	plan.config.path = MORI_EP_PATH_RELAY;
-	team = test_start_nodes(&plan);
-	OK(mori_ep_team_round(team, test_truth(&plan, TOKENS, 0), true, true));
-	for (int call = 0; call < 2 * MORI_EP_PHASES; call++)
+	for (int call = 0; call < 2 * MORI_EP_PHASES; call++) {
 		call_but(team, call % MORI_EP_PHASES, 1 << 2 | 1 << 5);
+		expect_success_from(team, 0);
+	}
 	EQUAL(mori_ep_get_mask(team->members[1].ep, NULL, 0), 5);
 	test_stop(team);
 }
@@ -376,23 +390,11 @@ static void ranks_behind_frozen_relays_do_not_put_a_healthy_rank_out(void)
 static void a_rank_that_loses_most_of_its_rail_is_out(void)
 {
 	struct mori_ep_plan plan = test_plan(9);
-	struct mori_ep_team *team;
+	struct mori_ep_team *team = start_relays(&plan, 3);
 
-	plan.node_ranks = 3;
-	plan.config.mask_late_ranks = 1;
-	plan.config.path = MORI_EP_PATH_RELAY;
-	team = test_start_nodes(&plan);
-	OK(mori_ep_team_round(team, test_truth(&plan, TOKENS, 0), true, true));
-	for (int rank = 0; rank < team->count; rank++) {
-		struct mori_ep_member *member = &team->members[rank];
-
-		test_set_deadline(member, FROZEN_SECONDS);
-		if (rank != 3 && rank != 6)
-			OK(mori_ep_member_call(member, MORI_EP_DISPATCH, member->stream));
-	}
+	call_but(team, MORI_EP_DISPATCH, 1 << 3 | 1 << 6);
 	test_expect_no_rows(team->members, ECONNABORTED, "cut off");
-	for (int rank = 1; rank < team->count; rank++)
-		OK(mori_ep_synchronize(team->members[rank].ep, team->members[rank].stream));
+	expect_success_from(team, 1);
 	test_stop(team);
 }
 

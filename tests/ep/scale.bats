@@ -21,10 +21,10 @@ job() { run -0 timeout 900 "$MORI_BUILD/tests/shmem_scale" "$@"; }
 	local file=$BATS_TEST_TMPDIR/trace.json
 
 	MORI_TRACE_EVENTS=16 MORI_TRACE_FILE=$file job 320 320 320
-	jq -e '[.traceEvents[] | select(.name == "thread_name") | .tid] |
+	jq -en 'input | [.traceEvents[] | select(.name == "thread_name") | .tid] |
 		length == (unique | length) and min > 0 and max < 2147483648' "$file"
 	run -0 "$MORI_BUILD/mori" trace --summary "$file" --json
-	jq -e '(.ranks | length) == 320 and any(.ranks[]; .waited_usec[319] > 0)' <<<"$output"
+	jq -en 'input | (.ranks | length) == 320 and any(.ranks[]; .waited_usec[319] > 0)' <<<"$output"
 }
 
 @test "144 ranks on 18 nodes all connect to each other" {
