@@ -74,7 +74,7 @@ MORI_INLINE void ep_take_notices(const struct ep_call *op, uint32_t rank)
 
 /*
  * For the last block of a step that read peers' memory. True if it must repeat the step, which it
- * then does alone. Without a mask, a peer that gave up and reused its memory fails the call.
+ * then does alone.
  */
 MORI_INLINE bool ep_must_repeat(struct ep_call *op)
 {

@@ -41,8 +41,7 @@ MORI_INLINE uint64_t ep_position(const struct ep_call *op, const struct ep_wait 
 	       ((uint64_t)wait->point << 28 | tokens) << EP_SERIAL_BITS;
 }
 
-/* The low half of the last keepalive that was seen from @rank, and above it that keepalive's age.
- */
+/* The low half of @rank's last keepalive, and above it that keepalive's age. */
 MORI_INLINE uint64_t ep_heard(const struct ep_call *op, uint32_t rank)
 {
 	uint32_t keepalive = mori_flag_load(&ep_flags(op, op->shape->flags.keepalives)[rank]);
@@ -260,7 +259,7 @@ MORI_INLINE bool ep_await(const struct ep_call *op, const struct ep_wait *wait, 
 	return mori_block_ok(ctx);
 }
 
-/* The same. With the network's code, there are no registers left for the wait's description. */
+/* ep_await() for a step. With the network's code, no registers are left to hold @wait. */
 MORI_INLINE bool ep_await_step(const struct ep_call *op, struct ep_wait wait, uint32_t *payloads)
 {
 	if (!ep_spans(op))
