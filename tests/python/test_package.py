@@ -17,6 +17,7 @@ import torch
 from mori import _abi, _environment
 from mori.jit.config import detect_build_config, detect_nic_type
 from mori.kernel_profiler import export_to_perfetto
+from packaging.version import Version
 
 TOP = Path(__file__).parents[2]
 HEADERS = sorted((TOP / "runtime/include/mori").glob("*.h"))
@@ -27,9 +28,10 @@ def output(*command, **options):
 
 
 def test_pip_installed_the_command_and_one_version():
-    assert importlib.metadata.version("mori-runtime") == mori.__version__
+    ours, both = importlib.metadata.version("mori-runtime"), Version(mori.__version__)
+    assert (both.public, both.local) == ("1.2.4", f"runtime.{ours}")
     command = Path(sys.executable).with_name("mori")
-    assert mori.__version__ in output(command, "--version")
+    assert ours in output(command, "--version")
     (finding,) = json.loads(output(command, "diagnose", "--json", "--only=host.python"))["findings"]
     assert finding["status"] == "pass" and str(Path(mori.__file__).parents[1]) in finding["message"]
 

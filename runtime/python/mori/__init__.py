@@ -17,7 +17,8 @@ if TYPE_CHECKING:
     from mori import shmem as shmem
 
 __all__ = ["Error", "__version__"]
-__version__: str = lib.mori_version().decode()
+# The release of amd_mori whose interface this is, which the servers test, and then our own.
+__version__: str = f"1.2.4+runtime.{lib.mori_version().decode()}"
 
 _PARTS = ("cco", "cpp", "io", "ir", "jit", "kernel_profiler", "ops", "shmem")
 
