@@ -123,5 +123,6 @@ add_bats_tests(lab lab LOCK lab COST 1000)
 add_bats_tests(lab nodes)
 add_bats_tests(fleet fleet LOCK fleet COST 30)
 add_tap_test(python.package LOCK gpu COST 200 COMMAND tests/python/run)
+add_tap_test(servers.adapters FULL LOCK gpu COST 200 COMMAND tests/servers/run)
 add_bats_tests(release release COST 20)
 
