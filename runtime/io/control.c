@@ -110,6 +110,7 @@ static void service(struct control *control)
 			mori_io_client_accept(engine);
 		control->next_tick = mori_now() + MORI_IO_TICK;
 	}
+	mori_io_failures_check_rails(engine);
 	mori_io_transfers_flush(engine);
 	mori_io_clients_service(engine, tick);
 	mori_io_path_sets_pump(engine);

@@ -99,6 +99,7 @@ static struct mori_io_engine *allocate_engine(void)
 	TAILQ_INIT(&engine->host_copies);
 	TAILQ_INIT(&engine->unflushed);
 	TAILQ_INIT(&engine->clients);
+	STAILQ_INIT(&engine->failures);
 	engine->process = mori_process_self();
 	engine->flushes = true;
 	engine->channels = engine->spare_fd = -1;
@@ -193,6 +194,7 @@ int mori_io_engine_destroy(struct mori_io_engine *engine)
 	mori_io_memories_free(engine);
 	mori_io_rails_close(engine);
 	mori_io_inbox_free(&engine->inbox);
+	mori_io_failures_free(engine);
 	mori_gpu_close(engine->cpu);
 	mori_io_identities_free(engine);
 	mori_listener_close(&engine->listener);

@@ -48,6 +48,7 @@ struct mori_io_rail {
 	struct mori_net_mr *scratch_mr;
 	struct mori_loopback *loopback; /* made at the first flush */
 	int err;			/* why the rail is down, or 0 */
+	int reported_err;
 	uint32_t requests, max_requests;
 	uint64_t bytes; /* in flight, like requests */
 	uint64_t bytes_done;
@@ -134,6 +135,9 @@ struct mori_io_engine {
 	struct mori_io_inbox inbox;
 	size_t unacked; /* notifications beyond the inbox's capacity */
 
+	STAILQ_HEAD(, mori_io_queued_failure) failures;
+	int failure_count;
+
 	pthread_t threads[2];
 	int thread_count;
 	bool closing; /* being destroyed, and accepts no new clients */
@@ -200,6 +204,12 @@ int mori_io_rail_connect(struct mori_io_engine *engine, int rail, struct mori_ne
 
 /* Makes the writes of @rails to @gpu visible there. For the control thread; releases the lock. */
 int mori_io_rails_flush(struct mori_io_engine *engine, uint32_t rails, struct mori_io_gpu *gpu);
+
+/* failure.c; @peer is NULL for a NIC's failure, and @rail for a lost connection. */
+void mori_io_failure_add(struct mori_io_engine *engine, const struct mori_io_peer *peer,
+			 const struct mori_io_rail *rail, int err, const char *why);
+void mori_io_failures_check_rails(struct mori_io_engine *engine);
+void mori_io_failures_free(struct mori_io_engine *engine);
 
 /* memory.c */
 void mori_io_memory_put(struct mori_io_memory *memory);

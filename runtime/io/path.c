@@ -136,7 +136,7 @@ void mori_io_path_close(struct mori_io_path *path)
 	mori_io_wake(&engine->control_wakeup);
 }
 
-static void fail_path(struct mori_io_path *path, const char *why)
+static void fail_path(struct mori_io_path *path, int err, const char *why)
 {
 	struct mori_io_peer *peer = path->peer;
 
@@ -148,6 +148,8 @@ static void fail_path(struct mori_io_path *path, const char *why)
 			 path->remote - MORI_IO_FIRST_NIC, why);
 	mori_log(path->suspect ? MORI_LOG_DEBUG : MORI_LOG_WARN, "peer %s: %s", peer->name,
 		 peer->last_path_error);
+	if (!path->suspect && !rail_of(path)->err)
+		mori_io_failure_add(peer->engine, peer, rail_of(path), err, peer->last_path_error);
 	peer->engine->stats.path_failures++;
 	mori_trace_record(peer->engine->trace, MORI_TRACE_IO_PATH_FAILED, MORI_TRACE_INSTANT);
 	path->failures++;
@@ -236,7 +238,7 @@ static void begin_opening(struct mori_io_path *path)
 	path->since = mori_now();
 	path->serial = ++path->peer->engine->serial;
 	if (create_qps(path)) {
-		fail_path(path, mori_last_error());
+		fail_path(path, -EIO, mori_last_error());
 		return;
 	}
 	out = mori_io_channel_begin(channel, MORI_IO_OPEN, MORI_IO_SMALL_MESSAGE);
@@ -271,13 +273,13 @@ void mori_io_path_service(struct mori_io_path *path)
 	if (path->state == MORI_IO_PATH_CLOSED)
 		return;
 	if (rail_of(path)->err)
-		fail_path(path, "the NIC is down");
+		fail_path(path, rail_of(path)->err, "the NIC is down");
 	else if (path->state == MORI_IO_PATH_WANTED)
 		begin_opening(path);
 	else if (path->state == MORI_IO_PATH_OPENING && mori_now() - path->since > OPENING_TIME)
-		fail_path(path, "it did not open in time");
+		fail_path(path, -EHOSTUNREACH, "it did not open in time");
 	else if (path->local != MORI_IO_TCP_RAIL && has_stalled(path))
-		fail_path(path, "the NIC neither completes nor fails its work");
+		fail_path(path, -ETIMEDOUT, "the NIC neither completes nor fails its work");
 }
 
 /* A path that connects may still drop packets, so each QP first writes a probe. */
@@ -312,7 +314,7 @@ void mori_io_path_on_opened(struct mori_io_peer *peer, struct mori_codec *in)
 	if (!path)
 		return;
 	if (mori_io_get_error(in, why)) {
-		fail_path(path, why);
+		fail_path(path, -EHOSTUNREACH, why);
 		return;
 	}
 	address = mori_get(in);
@@ -322,7 +324,7 @@ void mori_io_path_on_opened(struct mori_io_peer *peer, struct mori_codec *in)
 		return;
 	if (mori_io_rail_connect(peer->engine, path->local, path->qps, addresses, path->count) ||
 	    probe(path, address, key))
-		fail_path(path, mori_last_error());
+		fail_path(path, -EIO, mori_last_error());
 }
 
 /* The next work request of @transfer. It crosses neither a local nor a remote MR. */
@@ -391,7 +393,7 @@ static bool post_chain(struct mori_io_path *path, int qp, struct mori_io_path_se
 	stats->posts++;
 	stats->most_bytes_in_flight = MAX(stats->most_bytes_in_flight, rail_of(path)->bytes);
 	if (mori_net_post_send(path->qps[qp], wrs, count))
-		fail_path(path, mori_last_error());
+		fail_path(path, -EIO, mori_last_error());
 	return true;
 }
 
@@ -479,7 +481,7 @@ static void complete(struct mori_io_engine *engine, const struct mori_net_comple
 		return;
 	}
 	transfer = sent_at(path, qp, number)->transfer;
-	fail_path(path, completion->reason);
+	fail_path(path, completion->err, completion->reason);
 	if (transfer && completion->err != -EHOSTUNREACH && ++transfer->blamed == MAX_BLAME)
 		mori_io_transfer_fail(transfer, completion->err, "%s", path->peer->last_path_error);
 }

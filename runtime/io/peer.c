@@ -112,6 +112,7 @@ static void disconnect(struct mori_io_peer *peer, int err, const char *cause, bo
 
 	snprintf(why, sizeof(why), "the connection to %s port %d ended: %s", peer->desc.host,
 		 peer->desc.port, cause);
+	mori_io_failure_add(peer->engine, peer, NULL, err, why);
 	peer->channel.err = err;
 	peer->closing = peer->dirty = true;
 	TAILQ_FOREACH_SAFE(transfer, &peer->engine->active, in_engine)

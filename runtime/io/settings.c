@@ -10,6 +10,7 @@ static const struct setting {
 	size_t offset;
 	long fallback, min, max;
 	bool bytes; /* a uint64_t, and not an int */
+	const char *alias;
 } settings[] = {
 #define SETTING(field, variable, ...)                                                              \
 	{                                                                                          \
@@ -18,7 +19,8 @@ static const struct setting {
 	SETTING(queues, "MORI_IO_QP_PER_TRANSFER", 4, 1, MORI_IO_MAX_QPS),
 	SETTING(nics, "MORI_IO_NUM_NICS_PER_TRANSFER", 0, 1, MORI_IO_MAX_RAILS - MORI_IO_FIRST_NIC),
 	SETTING(post_batch, "MORI_IO_POST_BATCH_SIZE", MORI_NET_MAX_POST, -1, INT_MAX),
-	SETTING(gather, "MORI_IO_QP_MAX_MSG_SGE", 4, 1, MORI_NET_MAX_POST),
+	SETTING(gather, "MORI_IO_QP_MAX_MSG_SGE", 4, 1, MORI_NET_MAX_POST,
+		.alias = "MORI_IO_QP_MAX_SGE"),
 	SETTING(chunk_bytes, "MORI_IO_CHUNK_BYTES", 256 << 10, 256, 1L << 31, true),
 	SETTING(window_bytes, "MORI_IO_WINDOW_BYTES", 0, 4096, LONG_MAX, true),
 	SETTING(region_bytes, "MORI_IO_MAX_REGION_BYTES", 0, 4096, LONG_MAX, true),
@@ -29,11 +31,14 @@ static const struct setting {
 static int resolve_setting(const struct setting *setting, void *field)
 {
 	long value = setting->bytes ? (long)MIN(*(uint64_t *)field, LONG_MAX) : *(int *)field;
-	const char *source = mori_env_text(setting->variable) ? setting->variable : setting->field;
+	const char *variable = setting->alias && !mori_env_text(setting->variable)
+				       ? setting->alias
+				       : setting->variable;
+	const char *source = mori_env_text(variable) ? variable : setting->field;
 	size_t size = value;
-	int err = setting->bytes ? mori_env_size(setting->variable, &size)
-				 : mori_env_long(setting->variable, MIN(setting->min, 0),
-						 setting->max, &value);
+	int err = setting->bytes
+			  ? mori_env_size(variable, &size)
+			  : mori_env_long(variable, MIN(setting->min, 0), setting->max, &value);
 
 	if (err)
 		return err;

@@ -4,9 +4,11 @@
 
 #include <errno.h>
 #include <mori/io.h>
+#include <poll.h>
 #include <stdlib.h>
 
 #include "bench/io/pattern.h"
+#include "runtime/base/clock.h"
 #include "runtime/base/util.h"
 #include "tests/unit/unit.h"
 
@@ -131,6 +133,21 @@ static inline void scatter_both_ways(struct endpoint *a, struct endpoint *b)
 							   ranges, count });
 	}
 	free(ranges);
+}
+
+/* Waits for the next failure of @kind, and drops the others before it. */
+static inline struct mori_io_failure next_failure(struct endpoint *endpoint,
+						  enum mori_io_failure_kind kind)
+{
+	int64_t deadline = mori_deadline_in(30);
+	struct mori_io_failure taken = { 0 };
+
+	while (taken.kind != kind) {
+		assert_false(mori_deadline_passed(deadline));
+		if (mori_io_engine_take_failure(endpoint->engine, &taken))
+			poll(NULL, 0, 1);
+	}
+	return taken;
 }
 
 static inline struct mori_io_stats stats_of(struct endpoint *endpoint)

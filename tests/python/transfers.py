@@ -141,6 +141,9 @@ def test_bad_requests_give_failed_statuses():
     engine.remove_backend(BackendType.TCP)
     assert engine.create_session(mesh.target, mesh.sources[NEXT]) is None
     settle()
+    refused = engine.write(mesh.source, 0, remote, 0, 1, 0)
+    assert refused.Code() == StatusCode.ERR_BAD_STATE and "no backend" in refused.Message()
+    engine.create_backend(BackendType.TCP)
     engine.deregister_remote_engine(mesh.peers[NEXT])
     assert engine.write(mesh.source, 0, remote, 0, 1, 0).Code() == StatusCode.ERR_NOT_FOUND
     engine.deregister_memory(mesh.source)

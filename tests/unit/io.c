@@ -356,6 +356,24 @@ TEST(a_peer_that_ends_can_come_back_under_its_key)
 	close_endpoints(&a, &b);
 }
 
+TEST(a_peer_that_ends_is_reported_once_unless_it_was_removed)
+{
+	struct mori_io_failure taken;
+
+	open_endpoints(&a, &b, local, MORI_IO_HOST);
+	move_and_compare(&a, &b, whole(MORI_IO_WRITE));
+	assert_int_equal(mori_io_peer_remove(a.engine, "b"), 0);
+	assert_int_equal(mori_io_peer_add(a.engine, &b.self), 0);
+	move_and_compare(&a, &b, whole(MORI_IO_READ));
+	assert_int_equal(mori_io_engine_take_failure(a.engine, &taken), -ENOENT);
+	assert_int_equal(mori_io_engine_destroy(b.engine), 0);
+	taken = next_failure(&a, MORI_IO_PEER_LOST);
+	assert_string_equal(taken.peer_key, "b");
+	assert_contains(taken.message, "ended");
+	assert_int_equal(mori_io_engine_take_failure(a.engine, &taken), -ENOENT);
+	assert_int_equal(mori_io_engine_destroy(a.engine), 0);
+}
+
 TEST(the_target_is_notified_once_of_each_transfer_after_its_bytes)
 {
 	struct mori_io_request request = whole(MORI_IO_WRITE);
@@ -596,6 +614,7 @@ int main(void)
 		cmocka_unit_test(deregistered_memory_is_never_touched),
 		cmocka_unit_test(a_silent_peer_fails_at_the_deadline_and_delays_nobody),
 		cmocka_unit_test(a_peer_that_ends_can_come_back_under_its_key),
+		cmocka_unit_test(a_peer_that_ends_is_reported_once_unless_it_was_removed),
 		cmocka_unit_test(the_target_is_notified_once_of_each_transfer_after_its_bytes),
 		cmocka_unit_test(the_inbox_forgets_only_what_a_restart_makes_stale),
 		cmocka_unit_test(a_full_inbox_holds_its_senders_back_and_loses_nothing_with_them),

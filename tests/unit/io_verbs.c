@@ -217,6 +217,29 @@ TEST(work_returns_to_the_nearest_nic_once_it_heals)
 	close_endpoints(&a, &b);
 }
 
+TEST(a_failed_path_and_a_dead_nic_are_reported)
+{
+	struct mori_io_nic_stats nic;
+	struct mori_io_failure taken;
+
+	open_gpu_ends();
+	assert_int_equal(mori_io_engine_nic_stats(a.engine, STANDIN_GPU_NIC, &nic), 0);
+	move_and_compare(&a, &b, whole(MORI_IO_WRITE));
+	assert_int_equal(mori_io_engine_take_failure(a.engine, &taken), -ENOENT);
+	standin.cut = 1 << STANDIN_GPU_NIC;
+	move_and_compare(&a, &b, whole(MORI_IO_WRITE));
+	taken = next_failure(&a, MORI_IO_PATH_FAILED);
+	assert_int_equal(taken.err, -EHOSTUNREACH);
+	assert_string_equal(taken.peer_key, "b");
+	assert_string_equal(taken.nic, nic.name);
+	standin_break(STANDIN_GPU_NIC);
+	taken = next_failure(&a, MORI_IO_NIC_DOWN);
+	assert_int_equal(taken.err, -ENODEV);
+	assert_string_equal(taken.nic, nic.name);
+	assert_int_equal(taken.port, 1);
+	close_endpoints(&a, &b);
+}
+
 TEST(a_nic_that_dies_without_completions_gives_up_its_work)
 {
 	struct mori_io_status *status;
@@ -495,6 +518,7 @@ int main(void)
 		WITH_NICS(a_failed_registration_names_the_one_thing_that_matters),
 		WITH_NICS(a_rail_cut_at_any_moment_loses_no_byte),
 		WITH_NICS(work_returns_to_the_nearest_nic_once_it_heals),
+		WITH_NICS(a_failed_path_and_a_dead_nic_are_reported),
 		WITH_NICS(a_nic_that_dies_without_completions_gives_up_its_work),
 		WITH_NICS(a_nic_that_falls_silent_gives_up_its_work_before_the_deadline),
 		WITH_NICS(a_transfer_past_its_deadline_is_stopped_and_its_neighbour_goes_on),

@@ -119,6 +119,24 @@ struct mori_io_nic_stats {
 	uint64_t reserved[7];
 };
 
+enum mori_io_failure_kind {
+	MORI_IO_PEER_LOST = 1, /* the connection to a peer has ended, or could not be made */
+	MORI_IO_PATH_FAILED,   /* between one NIC and a peer; other NICs take its work */
+	MORI_IO_NIC_DOWN,
+};
+
+struct mori_io_failure {
+	enum mori_io_failure_kind kind;
+	/* A path's is -EHOSTUNREACH if the peer did not answer. A NIC's is -ENODEV if it is final.
+	 */
+	int err;
+	char peer_key[MORI_IO_KEY_SIZE]; /* "" for a NIC */
+	char nic[64];			 /* "" for a lost peer, and for TCP */
+	int port;			 /* of that NIC */
+	char message[260];
+	uint64_t reserved[8];
+};
+
 /**
  * mori_io_engine_create() - create an engine, which listens for peers and runs two threads
  *
@@ -187,6 +205,18 @@ MORI_API void mori_io_engine_stats(struct mori_io_engine *engine, struct mori_io
  */
 MORI_API int mori_io_engine_nic_stats(struct mori_io_engine *engine, int index,
 				      struct mori_io_nic_stats *out);
+
+/**
+ * mori_io_engine_take_failure() - take the oldest failure of a peer, a path or a NIC
+ *
+ * A peer is watched from this engine's first transfer or session to it, also while none is in
+ * flight. A peer that this engine removes or replaces is not reported. Up to 1024 failures wait,
+ * and later ones are dropped.
+ *
+ * Returns 0, or -ENOENT (not logged) if none waits.
+ */
+MORI_API int mori_io_engine_take_failure(struct mori_io_engine *engine,
+					 struct mori_io_failure *out);
 
 /**
  * mori_io_peer_add() - add an engine as a peer, from its descriptor

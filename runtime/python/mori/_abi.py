@@ -35,6 +35,7 @@ MORI_EP_WIRE_PLAIN, MORI_EP_WIRE_FP8_DIRECT, MORI_EP_WIRE_FP8_BLOCKWISE = range(
 MORI_EP_WIRE_FP4_BLOCKWISE = 3
 MORI_IO_LOCAL, MORI_IO_RDMA, MORI_IO_TCP, MORI_IO_NO_BACKEND = 1, 2, 4, 0x100
 MORI_IO_WRITE, MORI_IO_READ = 1, 2
+MORI_IO_PEER_LOST, MORI_IO_PATH_FAILED, MORI_IO_NIC_DOWN = 1, 2, 3
 MORI_IO_HOST = -1
 MORI_IO_PACKED_SIZE = 1024
 
@@ -190,6 +191,17 @@ class mori_io_request(Structure):
     )
 
 
+class mori_io_failure(Structure):
+    _fields_ = _fields(
+        (c_int, "kind err"),
+        (c_char * 256, "peer_key"),
+        (c_char * 64, "nic"),
+        (c_int, "port"),
+        (c_char * 260, "message"),
+        (c_uint64 * 8, "reserved"),
+    )
+
+
 class mori_trace_totals(Structure):
     _fields_ = _fields((c_size_t, "size"), (c_uint64, "events unpaired overwritten"))
 
@@ -270,6 +282,7 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "mori_io_engine_backends": (c_uint, _p),
     "mori_io_engine_describe": (None, _p, _engine_desc),
     "mori_io_engine_next_id": (c_uint64, _p),
+    "mori_io_engine_take_failure": (c_int, _p, POINTER(mori_io_failure)),
     "mori_io_peer_add": (c_int, _p, _engine_desc),
     "mori_io_peer_remove": (c_int, _p, c_char_p),
     "mori_io_memory_register": (c_int, _p, _p, c_size_t, c_int, _out),

@@ -2,6 +2,7 @@
 
 from mori.io._config import (
     BackendType,
+    FabricBackendConfig,
     IOEngineConfig,
     PollCqMode,
     RdmaBackendConfig,
@@ -10,17 +11,21 @@ from mori.io._config import (
     set_log_level,
 )
 from mori.io._descriptors import EngineDesc, MemoryDesc, MemoryLocationType
-from mori.io._engine import IOEngine, IOEngineSession
+from mori.io._failures import PeerFailureEvent, PeerFailureReason
 from mori.io._status import StatusCode, TransferStatus, wait_all
+from mori.io.engine import IOEngine, IOEngineSession
 
 __all__ = [
     "BackendType",
     "EngineDesc",
+    "FabricBackendConfig",
     "IOEngine",
     "IOEngineConfig",
     "IOEngineSession",
     "MemoryDesc",
     "MemoryLocationType",
+    "PeerFailureEvent",
+    "PeerFailureReason",
     "PollCqMode",
     "RdmaBackendConfig",
     "StatusCode",

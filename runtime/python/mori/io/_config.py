@@ -1,10 +1,11 @@
 """An engine's and its backends' configs, and what they are in libmori's terms."""
 
 import enum
+import os
 from dataclasses import dataclass, fields
 
 from mori import _abi
-from mori._library import has_no_effect, integer, lib
+from mori._library import has_no_effect, integer, lib, one_of, warn_once
 
 
 class BackendType(enum.IntEnum):
@@ -57,7 +58,15 @@ class TcpBackendConfig:
     enable_notification: bool = True
 
 
-BackendConfig = RdmaBackendConfig | XgmiBackendConfig | TcpBackendConfig
+@dataclass(slots=True)
+class FabricBackendConfig:
+    """For a backend that is absent, which create_backend() says."""
+
+    num_streams: int = 64
+    num_events: int = 64
+
+
+BackendConfig = RdmaBackendConfig | XgmiBackendConfig | TcpBackendConfig | FabricBackendConfig
 
 _BACKENDS: dict[BackendType, tuple[int, type[BackendConfig]]] = {
     BackendType.XGMI: (_abi.MORI_IO_LOCAL, XgmiBackendConfig),
@@ -87,7 +96,13 @@ def backend_of(kind: BackendType) -> tuple[int, type[BackendConfig]]:
     """libmori's bit for it, and the type of its config."""
     if BackendType(kind) not in _BACKENDS:
         raise NotImplementedError(f"the {BackendType(kind).name} backend is not supported")
-    return _BACKENDS[kind]
+    bit, config_type = _BACKENDS[kind]
+    if kind == BackendType.RDMA:
+        transport = os.environ.get("MORI_IO_TRANSPORT") or "rdma"
+        bit = one_of("MORI_IO_TRANSPORT", transport, {"rdma": bit, "tcp": _abi.MORI_IO_TCP})
+        if bit == _abi.MORI_IO_TCP:
+            warn_once("MORI_IO_TRANSPORT is tcp, so the RDMA backend uses no RDMA")
+    return bit, config_type
 
 
 def tuning_of(config: BackendConfig) -> _abi.mori_io_tuning | None:

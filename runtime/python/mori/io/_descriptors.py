@@ -76,6 +76,11 @@ class MemoryDesc(_Descriptor):
     numa_node = _field("numa", int)
 
     @property
+    def ipc_handle(self) -> bytes:
+        """Always zeros: engines exchange IPC handles at a pair's first transfer."""
+        return bytes(64)
+
+    @property
     def loc(self) -> MemoryLocationType:
         on_host = self.device_id == _abi.MORI_IO_HOST
         return MemoryLocationType.CPU if on_host else MemoryLocationType.GPU

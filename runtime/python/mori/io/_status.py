@@ -2,11 +2,13 @@
 
 import enum
 import errno
+import threading
+import time
 from collections.abc import Iterable
 from ctypes import c_void_p
 from typing import Protocol
 
-from mori._library import integer, lib, text
+from mori._library import Error, integer, lib, text
 
 
 class StatusCode(enum.IntEnum):
@@ -32,6 +34,8 @@ _CODES = {
 }
 _IN_PROGRESS = StatusCode.IN_PROGRESS
 _LAST_THAT_IS_NO_FAILURE = 10
+# For the statuses that the application makes and ends by itself.
+_updated = threading.Condition()
 
 
 def code_of(result: int) -> StatusCode:
@@ -64,6 +68,11 @@ class TransferStatus:
     def _wait(self, timeout_ms: int) -> StatusCode:
         if self._code is not _IN_PROGRESS:
             return self._code
+        if self._engine is None:
+            with _updated:
+                seconds = None if timeout_ms < 0 else timeout_ms / 1000
+                _updated.wait_for(lambda: self._code is not _IN_PROGRESS, seconds)
+            return self._code
         code = code_of(lib.mori_io_status_wait(self._live(), timeout_ms))
         # Another thread may have seen the end since, and that must stand.
         if code is not _IN_PROGRESS:
@@ -74,9 +83,28 @@ class TransferStatus:
         return self._wait(0)
 
     def Message(self) -> str:
-        if self._pointer and self.Failed():
+        if self._pointer and not self._message and self.Failed():
             return text(lib.mori_io_status_message(self._live()))
         return self._message
+
+    def SetMessage(self, message: str) -> None:
+        self._message = message
+
+    def SetCode(self, code: StatusCode) -> None:
+        """Not for a transfer in flight, whose bytes would go on landing after its end."""
+        code = StatusCode(code)
+        if self._engine is not None and self.InProgress():
+            raise Error("the transfer is in flight, and only its engine can end it")
+        with _updated:
+            self._code = code
+            _updated.notify_all()
+
+    def Update(self, code: StatusCode, message: str) -> None:
+        """Set both, unless it has failed already."""
+        with _updated:
+            if not self.Failed():
+                self.SetCode(code)
+                self._message = message
 
     def Init(self) -> bool:
         return self._code is StatusCode.INIT
@@ -93,7 +121,7 @@ class TransferStatus:
     def Wait(self) -> None:
         self._wait(-1)
 
-    def WaitFor(self, timeout_ms: int) -> StatusCode:
+    def WaitFor(self, timeout_ms: int = -1) -> StatusCode:
         """0 looks once, and less waits to the end. Running out of time gives IN_PROGRESS."""
         return self._wait(_milliseconds(timeout_ms))
 
@@ -109,8 +137,15 @@ class TransferStatus:
 def wait_all(statuses: Iterable[TransferStatus], timeout_ms: int = -1) -> StatusCode:
     """SUCCESS if all have succeeded; a failure outranks IN_PROGRESS."""
     timeout_ms, held = _milliseconds(timeout_ms), list(statuses)
+    deadline = time.monotonic() + timeout_ms / 1000
     # Even after a failure: the caller may reuse the others' memory next.
-    running = [status._live() for status in held if status._code is _IN_PROGRESS]
+    running = [each._live() for each in held if each._engine and each._code is _IN_PROGRESS]
     pointers = (c_void_p * len(running))(*running)
-    code = code_of(lib.mori_io_status_wait_all(pointers, len(running), timeout_ms))
-    return max([code, *(status._code for status in held if status._code is not _IN_PROGRESS)])
+    codes = [code_of(lib.mori_io_status_wait_all(pointers, len(running), timeout_ms))]
+    for status in held:
+        if status._engine is None:
+            left = max(round((deadline - time.monotonic()) * 1000), 0)
+            codes.append(status._wait(-1 if timeout_ms < 0 else left))
+        elif status._code is not _IN_PROGRESS:
+            codes.append(status._code)
+    return max(codes)

@@ -15,15 +15,19 @@ from typing import TYPE_CHECKING, Any
 
 from mori import _abi, _environment
 from mori._abi import MORI_IO_READ, MORI_IO_WRITE
-from mori._library import Error, c_text, check, integer, lib, text, unsigned
+from mori._library import Error, c_text, check, error_of, integer, lib, text, unsigned, warn_once
 from mori.io._config import BackendConfig, BackendType, IOEngineConfig, backend_of, tuning_of
 from mori.io._descriptors import EngineDesc, MemoryDesc, MemoryLocationType
+from mori.io._failures import PeerFailureEvent, event_of
 from mori.io._status import StatusCode, TransferStatus, code_of, wait_all
 
 if TYPE_CHECKING:
     import torch
 
 Numbers = Sequence[int]
+_WITHOUT_A_NIC = (
+    "MORI_IO_TRANSPORT=tcp runs this backend over TCP, and MORI_DISABLE_AUTO_XGMI=0 within one host"
+)
 
 
 class _Memory:
@@ -77,6 +81,7 @@ class IOEngine:
         check(lib.mori_io_engine_create(settled, created))
         self.pointer = created.value
         self._notifies = False
+        self._backends: dict[BackendType, int] = {}  # libmori's bit for each
         self._memories: dict[tuple[int, int], _Memory] = {}
         self._lock = threading.Lock()
         self._unused = threading.Condition(self._lock)
@@ -102,12 +107,26 @@ class IOEngine:
         lib.mori_io_engine_describe(self._live(), desc._raw)
         return desc
 
-    def _set_backends(self, add: int, remove: int, tuning: _abi.mori_io_tuning | None) -> int:
+    def _set_backends(
+        self, backends: dict[BackendType, int], tuning: _abi.mori_io_tuning | None = None
+    ) -> None:
+        bits = sum(set(backends.values())) or _abi.MORI_IO_NO_BACKEND
+        result = lib.mori_io_engine_set_backends(self._live(), bits, tuning)
+        if result == -errno.ENODEV:
+            raise error_of(result, f"{text(lib.mori_last_error())}. {_WITHOUT_A_NIC}")
+        check(result)
+        self._backends = backends
+
+    def _lacks_a_nic(self) -> bool:
+        """Asks for all that the machine has, since asking for RDMA would log an error."""
         pointer = self._live()
-        with self._lock:
-            backends = lib.mori_io_engine_backends(pointer) & ~_abi.MORI_IO_NO_BACKEND
-            backends = (backends | add) & ~remove or _abi.MORI_IO_NO_BACKEND
-            return int(lib.mori_io_engine_set_backends(pointer, backends, tuning))
+        before = lib.mori_io_engine_backends(pointer)
+        if before & _abi.MORI_IO_RDMA or self._memories:
+            return False
+        check(lib.mori_io_engine_set_backends(pointer, 0, None))
+        found = lib.mori_io_engine_backends(pointer)
+        check(lib.mori_io_engine_set_backends(pointer, before, None))
+        return not found & _abi.MORI_IO_RDMA
 
     def create_backend(self, type: BackendType, config: BackendConfig | None = None) -> None:
         backend, config_type = backend_of(type)
@@ -116,16 +135,20 @@ class IOEngine:
             raise TypeError(f"the config is {config!r}; expected a {config_type.__name__}")
         notifies = getattr(config, "enable_notification", self._notifies)
         notifies = _environment.flag("MORI_IO_ENABLE_NOTIFICATION", notifies)
-        local_too = type == BackendType.RDMA and not _environment.flag(
-            "MORI_DISABLE_AUTO_XGMI", True
-        )
-        local = _abi.MORI_IO_LOCAL if local_too else 0
-        result = self._set_backends(backend | local, 0, tuning_of(config))
-        check(self._set_backends(local, 0, None) if local and result == -errno.ENODEV else result)
+        with self._lock:
+            added = {type: backend}
+            if type == BackendType.RDMA and not _environment.flag("MORI_DISABLE_AUTO_XGMI", True):
+                added[BackendType.XGMI] = _abi.MORI_IO_LOCAL
+                if backend == _abi.MORI_IO_RDMA and self._lacks_a_nic():
+                    warn_once("no RDMA NIC is active, so the engine has only the XGMI backend")
+                    del added[type]
+            self._set_backends(self._backends | added, tuning_of(config))
         self._notifies = notifies
 
     def remove_backend(self, type: BackendType) -> None:
-        check(self._set_backends(0, backend_of(type)[0], None))
+        type = BackendType(type)
+        with self._lock:
+            self._set_backends({kind: bit for kind, bit in self._backends.items() if kind != type})
 
     def register_remote_engine(self, engine_desc: EngineDesc) -> None:
         check(lib.mori_io_peer_add(self._live(), engine_desc._raw))
@@ -231,6 +254,9 @@ class IOEngine:
         columns: tuple[Numbers, Numbers, Numbers],
         uid: int,
     ) -> TransferStatus:
+        if not self._backends:
+            self._live()
+            return TransferStatus(StatusCode.ERR_BAD_STATE, "the engine has no backend")
         target = (local, lib.mori_io_submit, remote._raw)
         return self._submit(self._with_memory, target, op, columns, uid)
 
@@ -315,6 +341,15 @@ class IOEngine:
             return TransferStatus(code_of(result), f"transfer {uid} of {remote_key} failed")
         check(result)
         return TransferStatus(StatusCode.SUCCESS)
+
+    def pop_peer_failure(self) -> PeerFailureEvent | None:
+        """The oldest failure not yet taken. A peer is watched from the first transfer to it."""
+        failure = _abi.mori_io_failure()
+        result = lib.mori_io_engine_take_failure(self._live(), failure)
+        if result == -errno.ENOENT:
+            return None
+        check(result)
+        return event_of(failure)
 
     def wait_all(self, statuses: Iterable[TransferStatus], timeout_ms: int = -1) -> StatusCode:
         return wait_all(statuses, timeout_ms)

@@ -1,0 +1,97 @@
+"""The IO engine, where one process is enough."""
+
+import errno
+import threading
+import time
+from pathlib import Path
+
+import mori
+import pytest
+import torch
+from mori.io import (
+    BackendType,
+    IOEngine,
+    IOEngineConfig,
+    PeerFailureReason,
+    StatusCode,
+    TransferStatus,
+    wait_all,
+)
+
+needs_no_nic = pytest.mark.skipif(
+    any(Path("/sys/class/infiniband").glob("*")), reason="this machine has an RDMA NIC"
+)
+
+
+class End:
+    def __init__(self, key, backend):
+        self.engine = IOEngine(key, IOEngineConfig("127.0.0.1"))
+        self.engine.create_backend(backend)
+        self.bytes = torch.randint(256, (4096,), dtype=torch.uint8)
+        self.memory = self.engine.register_torch_tensor(self.bytes)
+
+    def write_to(self, other):
+        self.engine.register_remote_engine(other.engine.get_engine_desc())
+        status = self.engine.write(self.memory, 0, other.memory, 0, 4096, 0)
+        assert status.WaitFor() == StatusCode.SUCCESS, status
+        assert torch.equal(self.bytes, other.bytes)
+        return status
+
+
+@needs_no_nic
+def test_without_a_nic_the_error_names_the_ways_out():
+    with pytest.raises(mori.Error, match="MORI_IO_TRANSPORT=tcp.*MORI_DISABLE_AUTO_XGMI=0") as info:
+        End("a", BackendType.RDMA)
+    assert info.value.errno == errno.ENODEV
+
+
+@needs_no_nic
+def test_falling_back_to_xgmi_logs_no_error(monkeypatch, capfd):
+    monkeypatch.setenv("MORI_DISABLE_AUTO_XGMI", "0")
+    End("a", BackendType.RDMA).write_to(End("b", BackendType.RDMA))
+    assert "error" not in capfd.readouterr().err
+
+
+def test_the_rdma_backend_over_tcp(monkeypatch):
+    monkeypatch.setenv("MORI_IO_TRANSPORT", "tcp")
+    a, b = End("a", BackendType.RDMA), End("b", BackendType.TCP)
+    a.write_to(b)
+    a.engine.remove_backend(BackendType.RDMA)
+    assert a.engine.write(a.memory, 0, b.memory, 0, 1, 0).Code() == StatusCode.ERR_BAD_STATE
+    monkeypatch.setenv("MORI_IO_TRANSPORT", "udp")
+    with pytest.raises(ValueError, match="MORI_IO_TRANSPORT is 'udp'"):
+        End("c", BackendType.RDMA)
+
+
+def test_the_alias_of_the_sge_variable(monkeypatch):
+    monkeypatch.setenv("MORI_IO_QP_MAX_SGE", "65")
+    with pytest.raises(ValueError, match="MORI_IO_QP_MAX_SGE"):
+        End("a", BackendType.TCP)
+    monkeypatch.setenv("MORI_IO_QP_MAX_MSG_SGE", "2")
+    End("a", BackendType.TCP)
+
+
+def test_a_peer_that_ends_is_an_event():
+    a, b = End("a", BackendType.TCP), End("b", BackendType.TCP)
+    a.write_to(b)
+    assert a.engine.pop_peer_failure() is None
+    del b
+    deadline = time.monotonic() + 30
+    while not (event := a.engine.pop_peer_failure()):
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+    assert (event.remote_engine_key, event.reason) == ("b", PeerFailureReason.PEER_UNREACHABLE)
+    assert event.detail and not event.device_name
+
+
+def test_statuses_that_the_application_ends():
+    done, mine = End("a", BackendType.TCP).write_to(End("b", BackendType.TCP)), TransferStatus()
+    assert mine.Init()
+    mine.SetCode(StatusCode.IN_PROGRESS)
+    assert mine.WaitFor(5) == wait_all([done, mine], 5) == StatusCode.IN_PROGRESS
+    threading.Timer(0.02, mine.Update, (StatusCode.ERR_GPU_OP, "first")).start()
+    assert wait_all([mine, done], 30000) == StatusCode.ERR_GPU_OP
+    mine.Update(StatusCode.SUCCESS, "second")
+    assert mine.Failed() and mine.Message() == "first"
+    done.Update(StatusCode.ERR_BAD_STATE, "rejected")
+    assert wait_all([done]) == StatusCode.ERR_BAD_STATE and done.Message() == "rejected"
