@@ -60,22 +60,18 @@ static int read_endpoint(const struct mori_io_engine_desc *desc, struct mori_end
 	return 0;
 }
 
-int mori_io_peer_add(struct mori_io_engine *engine, const struct mori_io_engine_desc *desc)
+static int make_peer(struct mori_io_engine *engine, const struct mori_io_engine_desc *desc,
+		     struct mori_io_peer **out)
 {
-	struct mori_io_peer *peer, *known;
 	struct mori_endpoint endpoint;
-	uint64_t sender;
-	int err;
+	struct mori_io_peer *peer;
+	int err = read_endpoint(desc, &endpoint);
 
-	if (!engine || !desc)
-		return mori_log_error(EINVAL, "adding a peer takes an engine and a descriptor");
-	err = read_endpoint(desc, &endpoint);
 	if (err)
 		return err;
 	peer = calloc(1, sizeof(*peer));
 	if (!peer)
 		return mori_log_errno(ENOMEM, "allocate a peer");
-	sender = mori_hash(desc->key, strlen(desc->key));
 	peer->engine = engine;
 	peer->desc = *desc;
 	peer->endpoint = endpoint;
@@ -85,7 +81,31 @@ int mori_io_peer_add(struct mori_io_engine *engine, const struct mori_io_engine_
 	TAILQ_INIT(&peer->asking);
 	MORI_COPY_TEXT(peer->name, desc->key);
 	mori_scrub_ascii(peer->name);
+	*out = peer;
+	return 0;
+}
 
+int mori_io_peer_add_self(struct mori_io_engine *engine, struct mori_io_peer **out)
+{
+	int err = make_peer(engine, &engine->desc, out);
+
+	if (!err)
+		LIST_INSERT_HEAD(&engine->peers, *out, link);
+	return err;
+}
+
+int mori_io_peer_add(struct mori_io_engine *engine, const struct mori_io_engine_desc *desc)
+{
+	struct mori_io_peer *peer, *known;
+	uint64_t sender;
+	int err;
+
+	if (!engine || !desc)
+		return mori_log_error(EINVAL, "adding a peer takes an engine and a descriptor");
+	err = make_peer(engine, desc, &peer);
+	if (err)
+		return err;
+	sender = mori_hash(desc->key, strlen(desc->key));
 	mori_io_lock(engine);
 	known = mori_io_peer_find(engine, desc->key);
 	if (!mori_io_identity_admit(engine, sender, desc->instance)) {
@@ -93,7 +113,7 @@ int mori_io_peer_add(struct mori_io_engine *engine, const struct mori_io_engine_
 		free(peer);
 	} else if (known && known->desc.instance == desc->instance &&
 		   !memcmp(known->desc.secret, desc->secret, sizeof(desc->secret)) &&
-		   !memcmp(&known->endpoint, &endpoint, sizeof(endpoint))) {
+		   !memcmp(&known->endpoint, &peer->endpoint, sizeof(peer->endpoint))) {
 		free(peer);
 	} else {
 		if (known)

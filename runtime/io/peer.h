@@ -141,6 +141,7 @@ struct mori_io_peer {
 
 /* peer.c */
 struct mori_io_peer *mori_io_peer_find(struct mori_io_engine *engine, const char *key);
+int mori_io_peer_add_self(struct mori_io_engine *engine, struct mori_io_peer **out);
 void mori_io_peer_mark(struct mori_io_peer *peer);
 void mori_io_peer_retire(struct mori_io_peer *peer, const char *why);
 /* Reads an error and its text; returns a negative errno, or 0. */

@@ -249,15 +249,18 @@ static int wait_to_the_end(struct mori_io_status *status)
 
 int mori_io_status_wait_all(struct mori_io_status *const *statuses, size_t count, int timeout_ms)
 {
-	int64_t deadline = timeout_ms < 0 ? 0 : mori_now() + timeout_ms * MORI_MILLISECOND;
+	int64_t now = timeout_ms < 0 ? 0 : mori_now(), timeout = timeout_ms * MORI_MILLISECOND;
 	int outcome = 0;
 
 	for (size_t i = 0; i < count; i++)
 		if (!statuses || !statuses[i])
 			return mori_log_error(EINVAL, "status %zu is NULL", i);
+	for (size_t i = 0; i < count; i++)
+		if (in_progress(statuses[i]))
+			mori_io_transfer_extend(statuses[i], now, timeout);
 	for (size_t i = 0; i < count; i++) {
 		int result = timeout_ms < 0 ? wait_to_the_end(statuses[i])
-					    : wait_until(statuses[i], deadline);
+					    : wait_until(statuses[i], now + timeout);
 
 		if (result && (!outcome || outcome == -EINPROGRESS))
 			outcome = result;

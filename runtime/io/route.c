@@ -44,6 +44,12 @@ static int make_route(struct mori_io_memory *local, const struct mori_io_memory_
 
 	if (local->closing)
 		return mori_log_error(ESTALE, "the local memory is being deregistered");
+	if (!peer && remote->instance == engine->desc.instance) {
+		int err = mori_io_peer_add_self(engine, &peer);
+
+		if (err)
+			return err;
+	}
 	if (!peer)
 		return mori_log_error(ENOENT, "the remote memory's engine was not added as a peer");
 	if (peer->desc.instance != remote->instance)

@@ -75,6 +75,21 @@ void mori_io_transfer_time_out(struct mori_io_status *transfer)
 		timeout_reason(transfer));
 }
 
+/* Short waits extend nothing, or a loop of them would keep a transfer alive for ever. */
+void mori_io_transfer_extend(struct mori_io_status *transfer, int64_t now, int64_t timeout)
+{
+	if (timeout <= transfer->engine->timeout || transfer->own_deadline)
+		return;
+	mori_io_lock(transfer->engine);
+	if (now < transfer->deadline && transfer->deadline < now + timeout && !transfer->err) {
+		/* Writes that carry the old expiry may be refused, and are then sent again. */
+		if (transfer->expiry)
+			transfer->expiry += now + timeout - transfer->deadline;
+		transfer->deadline = now + timeout;
+	}
+	mori_io_unlock(transfer->engine);
+}
+
 /* A completion goes to the host, and so does not order relaxed writes to the GPU. */
 void mori_io_transfers_flush(struct mori_io_engine *engine)
 {
@@ -181,6 +196,7 @@ static void prepare(struct mori_io_status *transfer, struct mori_io_route *route
 	transfer->deadline =
 		transfer->started + (request->timeout_ms ? request->timeout_ms * MORI_MILLISECOND
 							 : route->engine->timeout);
+	transfer->own_deadline = request->timeout_ms;
 	transfer->next = (struct mori_io_cursor){ 0 };
 	transfer->blamed = 0;
 	transfer->expiry = transfer->fenced_at = 0;

@@ -24,7 +24,9 @@ struct mori_io_status {
 	size_t count, capacity;
 	bool read, notify;
 	uint64_t id;
-	int64_t started, deadline;
+	int64_t started;
+	_Atomic int64_t deadline; /* a host copy reads it without the lock */
+	bool own_deadline;	  /* from the request, so no wait extends it */
 	int64_t expiry; /* of its writes over TCP, on the raw clock; 0 until it is needed */
 	uint64_t bytes; /* 0 until mori_io_bytes() adds them up */
 	bool traced;
@@ -123,6 +125,8 @@ void mori_io_transfer_set_error(struct mori_io_status *transfer, const struct mo
 void mori_io_transfer_fail(struct mori_io_status *transfer, int err, const char *format, ...)
 	MORI_PRINTF(3, 4);
 void mori_io_transfer_time_out(struct mori_io_status *transfer);
+/* For a wait of @timeout from @now. Takes the lock if it needs it. */
+void mori_io_transfer_extend(struct mori_io_status *transfer, int64_t now, int64_t timeout);
 /* For the control thread: one flush for all waiting reads. Releases the lock. */
 void mori_io_transfers_flush(struct mori_io_engine *engine);
 void mori_io_transfers_expire(struct mori_io_engine *engine);

@@ -7,7 +7,7 @@
 #include "runtime/base/clock.h"
 #include "runtime/base/codec.h"
 #include "runtime/base/socket.h"
-#include "runtime/io/inbox.h"
+#include "runtime/io/engine.h"
 #include "tests/io/engines.h"
 
 #define THREADS 8
@@ -294,6 +294,62 @@ TEST(deregistered_memory_is_never_touched)
 		deregister_in_flight(local, MORI_IO_HOST, side ? &a : &b);
 		deregister_in_flight(local, 0, side ? &a : &b);
 	}
+}
+
+TEST(an_engine_copies_between_its_own_memories_with_no_peer_added)
+{
+	for (int device = MORI_IO_HOST; device <= 0; device++) {
+		open_engine(&a, "a", local);
+		b = a;
+		give_memory(&a, device, 1);
+		give_memory(&b, device, 2);
+		assert_contains(method_of(&a, &b), "copy in one process");
+		move_and_compare(&a, &b, whole(MORI_IO_READ));
+		assert_int_equal(mori_io_engine_destroy(a.engine), 0);
+	}
+}
+
+/* With its lock held, an engine answers nothing and takes no bytes. */
+static void *stall_target(void *stalled)
+{
+	mori_io_lock(b.engine);
+	pthread_barrier_wait(stalled);
+	poll(NULL, 0, 900);
+	mori_io_unlock(b.engine);
+	return NULL;
+}
+
+static int wait_for_a_stalled_target(int request_ms, int wait_ms)
+{
+	struct mori_io_request request = whole(MORI_IO_WRITE);
+	struct mori_io_status *status;
+	pthread_barrier_t stalled;
+	pthread_t thread;
+
+	request.timeout_ms = 60000;
+	move_and_compare(&a, &b, request);
+	mori_pattern_fill(a.bytes, 0, SIZE, request_ms + wait_ms);
+	pthread_barrier_init(&stalled, NULL, 2);
+	assert_int_equal(pthread_create(&thread, NULL, stall_target, &stalled), 0);
+	pthread_barrier_wait(&stalled);
+	request.timeout_ms = request_ms;
+	status = start(&a, &b, request);
+	while (mori_io_status_wait(status, wait_ms) == -EINPROGRESS)
+		;
+	pthread_join(thread, NULL);
+	return finish(status);
+}
+
+TEST(a_longer_wait_extends_the_engines_timeout_but_not_a_requests)
+{
+	open_endpoints(&a, &b,
+		       (struct mori_io_config){ .backends = MORI_IO_TCP, .timeout_ms = 400 },
+		       MORI_IO_HOST);
+	assert_int_equal(wait_for_a_stalled_target(0, 60000), 0);
+	assert_int_equal(memcmp(a.bytes, b.bytes, SIZE), 0);
+	assert_int_equal(wait_for_a_stalled_target(0, 300), -ETIMEDOUT);
+	assert_int_equal(wait_for_a_stalled_target(400, 60000), -ETIMEDOUT);
+	close_endpoints(&a, &b);
 }
 
 TEST(a_silent_peer_fails_at_the_deadline_and_delays_nobody)
@@ -612,6 +668,8 @@ int main(void)
 		cmocka_unit_test(
 			garbage_and_silence_on_the_control_port_cost_only_their_connections),
 		cmocka_unit_test(deregistered_memory_is_never_touched),
+		cmocka_unit_test(an_engine_copies_between_its_own_memories_with_no_peer_added),
+		cmocka_unit_test(a_longer_wait_extends_the_engines_timeout_but_not_a_requests),
 		cmocka_unit_test(a_silent_peer_fails_at_the_deadline_and_delays_nobody),
 		cmocka_unit_test(a_peer_that_ends_can_come_back_under_its_key),
 		cmocka_unit_test(a_peer_that_ends_is_reported_once_unless_it_was_removed),

@@ -99,7 +99,7 @@ struct mori_io_request {
 	size_t count;
 	bool notify; /* send the peer the result; see mori_io_notification_wait() */
 	uint64_t id;
-	int timeout_ms; /* in place of the engine's */
+	int timeout_ms; /* in place of the engine's; no wait extends it */
 	uint64_t reserved[4];
 };
 
@@ -221,8 +221,9 @@ MORI_API int mori_io_engine_take_failure(struct mori_io_engine *engine,
 /**
  * mori_io_peer_add() - add an engine as a peer, from its descriptor
  *
- * The connection is made at first use. An engine may add itself. A restarted engine replaces the
- * peer with the same key, whose transfers and sessions then fail.
+ * The connection is made at first use. An engine need not add itself to copy between its own
+ * memories. A restarted engine replaces the peer with the same key, whose transfers and sessions
+ * then fail.
  *
  * Returns 0 or a negative errno.
  */
@@ -392,9 +393,12 @@ MORI_API int mori_io_read(struct mori_io_session *session, uint64_t local_offset
 /**
  * mori_io_status_wait() - wait for a transfer's result
  *
- * timeout_ms is 0 to poll, or negative to wait until there is a result. A failed transfer may have
- * changed any part of its destination, but changes nothing once the failure is reported.
- * mori_io_status_message() has the reason, and nothing is logged.
+ * timeout_ms is 0 to poll, or negative to wait until there is a result. If it is longer than the
+ * engine's timeout, the transfer's deadline moves to the end of the wait, unless the request had a
+ * timeout of its own.
+ *
+ * A failed transfer may have changed any part of its destination, but changes nothing once the
+ * failure is reported. mori_io_status_message() has the reason, and nothing is logged.
  *
  * Returns 0 if every byte has landed and the peer has the notification, if one was requested.
  * Otherwise it returns:
