@@ -197,7 +197,7 @@ MORI_APART bool mori_ring_finish(const struct mori_link *link, uint64_t done, ui
 			awaited.peer = link->rank;
 			lost = true;
 		} else if (!abandoned && waited > link->timeout) {
-			mori_flag_publish(&port->ring->abandoned[peer], 1);
+			mori_flag_publish(&port->ring->abandoned[peer], done);
 			abandoned = true;
 			start = mori_clock();
 		} else if (!sent_keepalive && waited > link->timeout / 2) {

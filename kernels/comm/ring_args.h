@@ -59,7 +59,7 @@ struct mori_ring {
 	struct mori_rank_set closed;  /* lost peers that closed or reset the connection */
 	struct mori_rank_set late;    /* lost peers that missed a deadline */
 	struct mori_rank_set dropped; /* lost peers with a timed command that did not take effect */
-	uint64_t abandoned[MORI_MAX_RANKS]; /* set by a kernel, to have the proxy drop the peer */
+	uint64_t abandoned[MORI_MAX_RANKS]; /* a kernel has given up on the lower tickets */
 	uint64_t peer_done[MORI_MAX_RANKS]; /* like done, for one peer; stops if the peer is lost */
 	uint64_t replies[MORI_RING_CELLS];
 	struct mori_ring_command commands[MORI_RING_SLOTS];

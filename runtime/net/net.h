@@ -138,6 +138,7 @@ struct mori_net_wr {
 	 * and allow MORI_NET_TIMEWAIT for packets in the fabric.
 	 */
 	int64_t expiry;
+	bool fenced; /* RDMA only: begins once the QP's earlier reads have completed */
 };
 
 static inline bool mori_net_is_read(const struct mori_net_wr *wr)

@@ -314,7 +314,7 @@ static bool continues(const struct qp *qp, const struct ibv_send_wr *send_wr, ui
 	       send_wr->opcode != IBV_WR_RDMA_WRITE_WITH_IMM &&
 	       mori_net_is_read(wr) == (send_wr->opcode == IBV_WR_RDMA_READ) &&
 	       (!mori_net_is_read(wr) || send_wr->num_sge < device->max_sge_rd) &&
-	       !(send_wr->send_flags & IBV_SEND_SIGNALED) &&
+	       !(send_wr->send_flags & IBV_SEND_SIGNALED) && !wr->fenced &&
 	       size + wr->size <= device->base.limits.max_msg_size;
 }
 
@@ -355,6 +355,8 @@ static int verbs_post_send(struct mori_net_qp *base, const struct mori_net_wr *w
 			send_wr->imm_data = htobe32(wr->immediate);
 		}
 		send_wr->send_flags = wr->signaled ? IBV_SEND_SIGNALED : 0;
+		if (wr->fenced)
+			send_wr->send_flags |= IBV_SEND_FENCE;
 		if (size <= qp->inline_bytes && on_host && !mori_net_is_read(wr))
 			send_wr->send_flags |= IBV_SEND_INLINE;
 	}

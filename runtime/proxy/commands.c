@@ -186,12 +186,19 @@ void mori_proxy_retire(struct mori_proxy *proxy, struct mori_proxy_peer *peer)
 bool mori_proxy_is_overdue(const struct mori_proxy *proxy, const struct mori_proxy_peer *peer)
 {
 	const struct mori_flow *flow = &peer->flows[MORI_ORDERED];
-	int64_t expiry = 0;
 
-	for (uint64_t n = flow->done; n < peer->timed_below && !expiry; n++)
-		expiry = mori_command_at(flow, n)->expiry;
-	return expiry && (mori_raw_now() >= expiry ||
-			  __atomic_load_n(&proxy->ring->abandoned[peer->rank], __ATOMIC_RELAXED));
+	for (uint64_t n = flow->done; n < peer->timed_below; n++) {
+		const struct mori_proxy_command *command = mori_command_at(flow, n);
+
+		/* An abandoned command may have completed after all, which must not fail the next.
+		 */
+		if (command->expiry)
+			return mori_raw_now() >= command->expiry ||
+			       command->ticket <
+				       __atomic_load_n(&proxy->ring->abandoned[peer->rank],
+						       __ATOMIC_RELAXED);
+	}
+	return false;
 }
 
 bool mori_proxy_may_land(const struct mori_proxy_peer *peer)

@@ -2,9 +2,6 @@
 #include "kernels/shmem/args.h"
 #include "runtime/proxy/state.h"
 
-/* Messages that share a flush. */
-#define BATCH 32
-
 /*
  * A message's immediate has the low bits of its number, its copies and its flow. An ack's has no
  * copies, and the low bits of each flow's count.
@@ -16,12 +13,6 @@
 #define COPIES_MASK 15
 #define FLOW_SHIFT 20
 #define NEVER_ZERO (1 << 21)
-
-struct delivery {
-	struct mori_proxy_peer *peer;
-	struct mori_control_message message;
-	enum mori_flow_kind kind;
-};
 
 static uint32_t immediate_of(enum mori_flow_kind kind, uint64_t count, int copies)
 {
@@ -132,7 +123,7 @@ void mori_proxy_take_immediate(struct mori_proxy *proxy, struct mori_proxy_peer 
 }
 
 /* The peer's next message, once its copies on all QPs have arrived. */
-static bool collect(struct mori_proxy_peer *peer, struct delivery *delivery)
+static bool collect(struct mori_proxy_peer *peer, struct mori_delivery *delivery)
 {
 	for (int kind = 0; kind < MORI_FLOWS; kind++) {
 		struct mori_flow *flow = &peer->flows[kind];
@@ -142,7 +133,8 @@ static bool collect(struct mori_proxy_peer *peer, struct delivery *delivery)
 		    flow->copies[index].arrived < flow->copies[index].expected)
 			continue;
 		*delivery =
-			(struct delivery){ peer, peer->msg_buffer->in.messages[kind][index], kind };
+			(struct mori_delivery){ peer, peer->msg_buffer->in.messages[kind][index],
+						kind };
 		flow->copies[index].arrived = 0;
 		flow->messages_read++;
 		return true;
@@ -150,7 +142,7 @@ static bool collect(struct mori_proxy_peer *peer, struct delivery *delivery)
 	return false;
 }
 
-static int deliver(struct mori_proxy *proxy, const struct delivery *delivery)
+static int deliver(struct mori_proxy *proxy, const struct mori_delivery *delivery)
 {
 	const struct mori_control_message *message = &delivery->message;
 
@@ -188,7 +180,7 @@ static bool send_ack(struct mori_proxy *proxy, struct mori_proxy_peer *peer)
 }
 
 /* No kernel waits for an urgent message's ack, so it usually travels with the next ordered one. */
-static void owe_ack(struct mori_proxy *proxy, const struct delivery *delivery)
+static void owe_ack(struct mori_proxy *proxy, const struct mori_delivery *delivery)
 {
 	const struct mori_proxy_peer *peer = delivery->peer;
 	const struct mori_flow *flow = &peer->flows[delivery->kind];
@@ -205,11 +197,11 @@ void mori_proxy_hurry_acks(struct mori_proxy *proxy)
 }
 
 /* One message from each peer in turn, so that a busy peer delays no other. */
-static int collect_batch(struct mori_proxy *proxy, struct delivery *batch)
+static int collect_batch(struct mori_proxy *proxy, struct mori_delivery *batch)
 {
 	int count = 0;
 
-	while (count < BATCH && !mori_rank_set_is_empty(&proxy->has_messages)) {
+	while (count < MORI_PROXY_BATCH && !mori_rank_set_is_empty(&proxy->has_messages)) {
 		int rank = proxy->read_turn =
 			mori_rank_after(&proxy->has_messages, proxy->read_turn);
 
@@ -221,35 +213,67 @@ static int collect_batch(struct mori_proxy *proxy, struct delivery *batch)
 	return count;
 }
 
-static int deliver_batch(struct mori_proxy *proxy, const struct delivery *batch, int count)
+/* Where the NIC sets flags, they go in one chain with the flush, up to the first atomic. */
+static int begin_batch(struct mori_proxy *proxy, struct mori_message_batch *batch)
 {
-	int64_t stamp = mori_proxy_stamp(proxy);
+	const struct mori_delivery *deliveries = batch->deliveries;
 	bool follows_data = false;
 	int err;
 
-	for (int i = 0; i < count; i++)
-		follows_data |= batch[i].kind == MORI_ORDERED;
-	err = follows_data ? mori_own_heap_flush(proxy) : 0;
-	for (int i = 0; i < count && !err; i++)
-		err = deliver(proxy, &batch[i]);
-	if (!err)
-		err = mori_own_heap_finish(proxy);
-	mori_proxy_trace(proxy, MORI_TRACE_PROXY_FLUSH, stamp, -1, count);
-	return err;
+	batch->stamp = mori_proxy_stamp(proxy);
+	batch->delivered = 0;
+	for (int i = 0; i < batch->count; i++)
+		follows_data |= deliveries[i].kind == MORI_ORDERED;
+	err = follows_data ? mori_own_heap_add_flush(proxy) : 0;
+	while (!err && mori_own_heap_nic_stores(proxy) && batch->delivered < batch->count &&
+	       deliveries[batch->delivered].message.op < MORI_RING_ATOMIC)
+		err = deliver(proxy, &deliveries[batch->delivered++]);
+	return err ? err : mori_own_heap_post(proxy);
 }
 
-int mori_proxy_read_messages(struct mori_proxy *proxy)
+static void send_acks(struct mori_proxy *proxy)
 {
-	struct delivery batch[BATCH];
-	int count = collect_batch(proxy, batch);
-
-	if (count && deliver_batch(proxy, batch, count))
-		mori_proxy_lose_all(proxy, mori_last_error());
 	mori_each_rank(rank, &proxy->needs_ack) {
 		if (!send_ack(proxy, proxy->peers[rank]))
 			continue;
 		mori_rank_set_remove(&proxy->needs_ack, rank);
 		mori_rank_set_remove(&proxy->ack_can_wait, rank);
 	}
+}
+
+/* @err is how the batch's chain has ended. */
+static void end_batch(struct mori_proxy *proxy, struct mori_message_batch *batch, int err)
+{
+	while (!err && batch->delivered < batch->count)
+		err = deliver(proxy, &batch->deliveries[batch->delivered++]);
+	if (!err)
+		err = mori_own_heap_finish(proxy);
+	mori_proxy_trace(proxy, MORI_TRACE_PROXY_FLUSH, batch->stamp, -1, batch->count);
+	batch->count = 0;
+	if (err)
+		mori_proxy_lose_all(proxy, mori_last_error());
+}
+
+int mori_proxy_read_messages(struct mori_proxy *proxy)
+{
+	struct mori_message_batch *batch = &proxy->batch;
+	int count, err = 0;
+
+	if (!batch->count && (batch->count = collect_batch(proxy, batch->deliveries)))
+		err = begin_batch(proxy, batch);
+	count = batch->count;
+	if (count && !err && (err = mori_own_heap_poll(proxy)) == -EAGAIN)
+		return count;
+	if (count)
+		end_batch(proxy, batch, err);
+	send_acks(proxy);
 	return count;
+}
+
+void mori_proxy_finish_messages(struct mori_proxy *proxy)
+{
+	if (!proxy->batch.count)
+		return;
+	end_batch(proxy, &proxy->batch, mori_own_heap_finish(proxy));
+	send_acks(proxy);
 }

@@ -53,23 +53,45 @@ static const struct mori_net_mr *strict_mr(const struct mori_proxy *proxy, uint6
 	return set->mrs[(offset - proxy->strict_offset) / set->mr_size];
 }
 
-int mori_own_heap_flush(struct mori_proxy *proxy)
+int mori_own_heap_add_flush(struct mori_proxy *proxy)
 {
 	uint64_t scratch = proxy->config.heap_bytes - sizeof(uint64_t);
 
-	proxy->unflushed_reads = false;
 	/* Without RDMA, this thread has copied the data itself. */
 	if (!proxy->config.flush || !proxy->loopback)
 		return 0;
-	return mori_loopback_flush(proxy->loopback, strict_mr(proxy, scratch),
-				   proxy->config.heap + scratch);
+	return mori_loopback_add_flush(proxy->loopback, strict_mr(proxy, scratch),
+				       proxy->config.heap + scratch);
+}
+
+int mori_own_heap_flush(struct mori_proxy *proxy)
+{
+	int err = mori_own_heap_add_flush(proxy);
+
+	proxy->unflushed_reads = false;
+	return err ? err : mori_own_heap_finish(proxy);
+}
+
+bool mori_own_heap_nic_stores(const struct mori_proxy *proxy)
+{
+	return proxy->tasks && proxy->loopback;
+}
+
+int mori_own_heap_post(struct mori_proxy *proxy)
+{
+	return proxy->loopback ? mori_loopback_post(proxy->loopback) : 0;
+}
+
+int mori_own_heap_poll(struct mori_proxy *proxy)
+{
+	return proxy->loopback ? mori_loopback_poll(proxy->loopback) : 0;
 }
 
 int mori_own_heap_store(struct mori_proxy *proxy, uint64_t offset, uint64_t value)
 {
 	uint64_t *word = (uint64_t *)(proxy->config.heap + offset);
 
-	if (proxy->tasks && proxy->loopback)
+	if (mori_own_heap_nic_stores(proxy))
 		return mori_loopback_store(proxy->loopback, strict_mr(proxy, offset), word, value);
 	if (proxy->tasks)
 		return mori_task_queue_store(proxy->tasks, word, value);

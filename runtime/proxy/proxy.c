@@ -106,7 +106,7 @@ static void lose_dying(struct mori_proxy *proxy)
 	for (int i = 0; i < LAST_ROUNDS + proxy->config.ranks &&
 			mori_proxy_poll_cq(proxy) + mori_proxy_read_messages(proxy);
 	     i++)
-		;
+		mori_proxy_finish_messages(proxy);
 	publish_done(proxy, &proxy->dying);
 	mori_each_rank(rank, &proxy->dying)
 		mori_proxy_lose(proxy, proxy->peers[rank], proxy->peers[rank]->cause);
@@ -225,6 +225,7 @@ static void *run(void *argument)
 		mori_numa_run_on(proxy->config.device->numa, &allowed);
 	while (!__atomic_load_n(&proxy->stop, __ATOMIC_ACQUIRE))
 		mori_proxy_turn(proxy);
+	mori_proxy_finish_messages(proxy);
 	return NULL;
 }
 

@@ -23,6 +23,7 @@
 #include "runtime/trace/trace.h"
 
 #define MORI_PROXY_MESSAGES 64 /* the most unacked control messages of one flow */
+#define MORI_PROXY_BATCH 32    /* messages that share a flush */
 #define MORI_NO_COMMAND UINT64_MAX
 
 enum mori_flow_kind {
@@ -116,6 +117,17 @@ struct mori_proxy_peer {
 	char loss[256];	   /* why it is lost */
 };
 
+/* Messages that have been read, and whose flush is in flight. No ack is sent meanwhile. */
+struct mori_message_batch {
+	struct mori_delivery {
+		struct mori_proxy_peer *peer;
+		struct mori_control_message message;
+		enum mori_flow_kind kind;
+	} deliveries[MORI_PROXY_BATCH];
+	int count, delivered;
+	int64_t stamp;
+};
+
 /* The sizes of the queues, which shrink as the peers grow in number. */
 struct mori_proxy_sizes {
 	int qp_depth, cq_depth;
@@ -140,6 +152,7 @@ struct mori_proxy {
 	uint64_t window_bytes;
 	int max_unsignaled;
 	bool unflushed_reads;
+	struct mori_message_batch batch;
 
 	struct mori_net_mr_set heap_mrs;
 	struct mori_net_cq *cq;
@@ -252,6 +265,8 @@ bool mori_proxy_send_message(struct mori_proxy *proxy, struct mori_proxy_peer *p
 void mori_proxy_take_immediate(struct mori_proxy *proxy, struct mori_proxy_peer *peer,
 			       uint32_t immediate);
 int mori_proxy_read_messages(struct mori_proxy *proxy);
+/** mori_proxy_finish_messages() - wait until the messages that were read are applied, and ack */
+void mori_proxy_finish_messages(struct mori_proxy *proxy);
 /** mori_proxy_hurry_acks() - have the next turn send the acks that were put off */
 void mori_proxy_hurry_acks(struct mori_proxy *proxy);
 
@@ -260,6 +275,14 @@ int mori_own_heap_open(struct mori_proxy *proxy);
 void mori_own_heap_close(struct mori_proxy *proxy);
 /** mori_own_heap_flush() - make all that the NIC has written visible to running kernels */
 int mori_own_heap_flush(struct mori_proxy *proxy);
+/** mori_own_heap_add_flush() - the same, at the latest in mori_own_heap_finish() */
+int mori_own_heap_add_flush(struct mori_proxy *proxy);
+/** mori_own_heap_nic_stores() - whether the NIC does the stores, which then follow an added flush
+ */
+bool mori_own_heap_nic_stores(const struct mori_proxy *proxy);
+/** mori_own_heap_post() - give the NIC its flushes and stores; a poll is -EAGAIN until they land */
+int mori_own_heap_post(struct mori_proxy *proxy);
+int mori_own_heap_poll(struct mori_proxy *proxy);
 /** mori_own_heap_store() - set a word, at the latest in mori_own_heap_finish() */
 int mori_own_heap_store(struct mori_proxy *proxy, uint64_t offset, uint64_t value);
 int mori_own_heap_finish(struct mori_proxy *proxy);

@@ -282,7 +282,19 @@ void test_hostile_jam(struct mori_net_device *from, const struct mori_net_device
 	pthread_mutex_unlock(&lock);
 }
 
-/* Any that has not been placed. A read waits for all before it. */
+static bool is_fenced_off(const struct qp *qp, uint64_t number)
+{
+	bool reads = false;
+
+	for (uint64_t n = qp->done; n <= number; n++) {
+		if (reads && qp->ring[n % DEPTH].write.fenced)
+			return true;
+		reads |= mori_net_is_read(&qp->ring[n % DEPTH].write);
+	}
+	return false;
+}
+
+/* Any that has not been placed. A read waits for all before it, and a fence for the reads. */
 static void place_one(struct qp *qp, struct device *target)
 {
 	struct device *own = (struct device *)qp->base.cq->device;
@@ -290,7 +302,8 @@ static void place_one(struct qp *qp, struct device *target)
 	struct request *request = &qp->ring[number % DEPTH];
 
 	if (request->placed || (mori_net_is_read(&request->write) && number > qp->done) ||
-	    (own->jammed == &target->base && request->write.size > SMALL))
+	    is_fenced_off(qp, number) ||
+	    (own->jammed == &target->base && (request->write.size > SMALL || own == target)))
 		return;
 	qp->base.cq->activity++;
 	request->placed = perform(request, own, target);

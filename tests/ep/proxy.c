@@ -196,7 +196,7 @@ static void replace_a_frozen_rank(bool hostile)
 		mori_channel_suspend(&nodes[rank]->link, 2);
 	}
 	REFUSED(mori_proxy_drain(nodes[0]->proxy, 0.05), EBUSY, "rank 2");
-	mori_flag_store(&nodes[0]->proxy->ring->abandoned[2], 1);
+	mori_flag_store(&nodes[0]->proxy->ring->abandoned[2], UINT64_MAX);
 
 	nodes[2] = create_node(2, hostile, 9);
 	connect_nodes(nodes, 0);
@@ -404,7 +404,66 @@ static void too_many_peers_are_refused_before_any_is_connected(void)
 	CHECK(limit.rlim_cur == limit.rlim_max);
 }
 
+static void a_proxy_sends_while_its_flush_is_in_flight(void)
+{
+	struct node *nodes[RANKS];
+
+	start_nodes(nodes, true);
+	test_hostile_jam(nodes[1]->config.device, nodes[1]->config.device);
+	put_to(nodes[0], 1);
+	mori_channel_signal(&nodes[0]->link, 1, FLAG, 7);
+	/* Neither the flag nor its ack may pass the flush. */
+	REFUSED(mori_proxy_drain(nodes[0]->proxy, 0.2), EBUSY, "rank 1");
+	put_to(nodes[1], 2);
+	mori_channel_signal(&nodes[1]->link, 2, FLAG, 8);
+	AWAIT(flag_of(nodes[2]) == 8);
+	expect_target(nodes[2], 2);
+	EQUAL(flag_of(nodes[1]), 0);
+	test_hostile_jam(nodes[1]->config.device, NULL);
+	OK(mori_proxy_drain(nodes[0]->proxy, SECONDS));
+	EQUAL(flag_of(nodes[1]), 7);
+	expect_target(nodes[1], 1);
+	destroy_nodes(nodes);
+}
+
+struct late_wait {
+	struct mori_link link;
+	uint64_t done;
+};
+
+static void *wait_briefly(void *argument)
+{
+	struct late_wait *wait = argument;
+
+	wait->link.timeout = 20 * MORI_MILLISECOND;
+	CHECK(mori_ring_finish(&wait->link, wait->done, 1));
+	return NULL;
+}
+
+static void a_command_that_ends_just_after_its_timeout_fails_no_other(void)
+{
+	struct node *nodes[RANKS];
+	struct late_wait wait;
+	pthread_t thread;
+
+	start_nodes(nodes, false);
+	mori_proxy_stop(nodes[1]->proxy);
+	mori_port_of(&nodes[0]->link)->expiry = SECONDS * MORI_SECOND;
+	wait = (struct late_wait){ nodes[0]->link, mori_ring_post(&nodes[0]->link,
+								  MORI_RING_FLUSH | MORI_RING_TIMED,
+								  1, 0, 0, 0, 0) };
+	AWAIT(mori_proxy_counts(nodes[0]->proxy).commands);
+	OK(pthread_create(&thread, NULL, wait_briefly, &wait));
+	AWAIT(mori_flag_load(&nodes[0]->proxy->ring->abandoned[1]));
+	OK(mori_proxy_start(nodes[1]->proxy));
+	pthread_join(thread, NULL);
+	expect_all_pairs_work(nodes);
+	destroy_nodes(nodes);
+}
+
 const struct test proxy_tests[] = {
+	TEST_ROW(a_proxy_sends_while_its_flush_is_in_flight),
+	TEST_ROW(a_command_that_ends_just_after_its_timeout_fails_no_other),
 	TEST_ROW(nothing_passes_between_a_replaced_rank_and_the_job),
 	TEST_ROW(ended_ranks_are_replaced_again_and_again),
 	TEST_ROW(a_replacement_leaves_other_lost_peers_lost),
