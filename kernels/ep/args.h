@@ -6,7 +6,7 @@
 
 /* For the calls that run several ranks of one device together. */
 #define MORI_EP_LAUNCH_RANKS 16
-#define MORI_EP_TABLE_WORDS (MORI_EP_LAUNCH_RANKS * 16)
+#define MORI_EP_TABLE_WORDS (MORI_EP_LAUNCH_RANKS * 18)
 
 /*
  * Each kernel is compiled for three kinds of handle. A small batch spends most of its time
@@ -36,6 +36,8 @@ struct mori_ep_dispatch_call {
 	struct mori_ep_record record;
 	struct mori_quant quant;
 	bool by_column, streaming;
+	bool reweighs; /* only the entries' weights change, to those of the slot_ids */
+	bool wide_slot_ids;
 };
 
 struct mori_ep_dispatch_rank {
@@ -45,7 +47,9 @@ struct mori_ep_dispatch_rank {
 	MORI_GLOBAL const float *weights;
 	MORI_GLOBAL const int32_t *ids;
 	MORI_GLOBAL int32_t *slot_counts; /* for each local expert of the flat layout, or NULL */
+	MORI_GLOBAL const void *slot_ids;
 	uint32_t tokens;
+	uint32_t wide_ids; /* 1 if ids are of 64 bits */
 };
 
 struct mori_ep_dispatch_launch {
@@ -77,6 +81,7 @@ struct mori_ep_combine_call {
 	uint32_t sum_bytes;
 	struct mori_quant wire;
 	bool external, with_weights, fnuz, streaming;
+	bool weighs, wide_slot_ids;
 	struct mori_ep_operand fields[MORI_EP_OPERANDS];
 };
 
@@ -86,6 +91,8 @@ struct mori_ep_combine_rank {
 	MORI_GLOBAL const uint32_t *returns; /* the heap's, or the routes' copy */
 	MORI_GLOBAL const char *inputs[MORI_EP_OPERANDS];
 	MORI_GLOBAL char *outputs[MORI_EP_OPERANDS];
+	MORI_GLOBAL const void *slot_ids;
+	MORI_GLOBAL const float *slot_weights;
 	uint32_t tokens;
 	uint32_t rows_given;
 };
@@ -113,6 +120,46 @@ struct mori_ep_experts_launch {
 	uint32_t expert_rows, row_bytes;
 	enum mori_row_format format;
 	bool fnuz;
+};
+
+#define MORI_EP_TALLY_WORDS 8192
+
+struct mori_ep_tally_launch {
+	MORI_GLOBAL const void *ids;
+	MORI_GLOBAL uint64_t *counts; /* two in each word */
+	MORI_GLOBAL uint8_t *in_rank;
+	uint32_t tokens, top_k;
+	uint32_t experts, ranks, nodes;
+	bool wide_ids;
+};
+
+#define MORI_EP_EXPORT_BLOCKS 64
+
+/* In host memory. Only the host clears the first two. */
+struct mori_ep_export_report {
+	uint32_t overflow; /* the rows that came, if they did not fit */
+	uint32_t misrouted;
+	uint32_t rows;
+	uint32_t slots[]; /* [block][local_experts] */
+};
+
+struct mori_ep_export_launch {
+	struct mori_ep_shape shape;
+	struct mori_link link;
+	MORI_GLOBAL const uint32_t *routes;
+	MORI_GLOBAL struct mori_ep_export_report *report;
+	MORI_GLOBAL int64_t *ids;
+	MORI_GLOBAL float *weights;
+	MORI_GLOBAL char *origins, *scales, *rows;
+	MORI_GLOBAL const uint8_t *in_rank;
+	uint32_t room, row_bytes;
+	bool pads;
+};
+
+struct mori_ep_mark_launch {
+	struct mori_ep_flags flags;
+	struct mori_link link;
+	MORI_GLOBAL int32_t *masked;
 };
 
 enum mori_scoring {

@@ -373,6 +373,41 @@ MORI_INLINE void ep_fill_table(const struct mori_ep_table_launch *launch, struct
 		launch->table[i] = launch->words[i];
 }
 
+/* Id @i of the caller's array. A @wide one that needs more than 32 bits is out of range. */
+MORI_INLINE uint32_t ep_load_id(MORI_GLOBAL const void *ids, bool wide, uint32_t i)
+{
+	int64_t id;
+
+	if (!wide)
+		return ((MORI_GLOBAL const uint32_t *)ids)[i];
+	id = ((MORI_GLOBAL const int64_t *)ids)[i];
+	return id == (int32_t)id ? (uint32_t)id : INT32_MAX;
+}
+
+/* The sum of the weights of those slots of @token that name @expert. */
+MORI_INLINE float ep_slot_weight(MORI_GLOBAL const void *ids, bool wide,
+				 MORI_GLOBAL const float *weights, uint32_t top_k, uint32_t token,
+				 uint32_t expert)
+{
+	MORI_GLOBAL const uint32_t *words = (MORI_GLOBAL const uint32_t *)ids;
+	float sum = 0;
+
+	MORI_NO_UNROLL
+	for (uint32_t first = 0; first < top_k; first += 4) {
+		/* No branch comes between these loads, so they overlap. */
+		MORI_UNROLL
+		for (uint32_t turn = 0; turn < 4; turn++) {
+			uint32_t i = token * top_k + MORI_MIN(first + turn, top_k - 1);
+			uint32_t low = words[i << wide], high = words[(i << wide) + wide];
+			float weight = weights[i];
+
+			sum += (first + turn < top_k) & (low == expert) & !(wide && high) ? weight
+											  : 0;
+		}
+	}
+	return sum;
+}
+
 /* An id's number among this rank's experts; local_experts or more if it is not one of them. */
 MORI_INLINE uint32_t ep_local_expert(const struct mori_ep_shape *shape, uint32_t rank, int32_t id)
 {

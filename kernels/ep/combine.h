@@ -50,6 +50,12 @@ MORI_INLINE bool combine_begin(struct combine *c)
 	ep_prefetch(&c->op, routes,
 		    shape->routes.entries * 4 + (uint64_t)c->mine->tokens * shape->fanout *
 							sizeof(struct mori_ep_entry));
+	if (c->call->weighs) {
+		uint32_t bytes = c->mine->tokens * shape->top_k * 4;
+
+		ep_prefetch(&c->op, c->mine->slot_ids, (uint64_t)bytes << c->call->wide_slot_ids);
+		ep_prefetch(&c->op, c->mine->slot_weights, bytes);
+	}
 	ep_begin(&c->op);
 	if (checks) {
 		/* A digest of all that the ranks must agree on; never 0. */

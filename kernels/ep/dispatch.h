@@ -279,7 +279,7 @@ MORI_INLINE uint32_t dispatch_unpack_chunk(struct dispatch *d)
 	if (!first && ep_spans(&d->op) && !skips)
 		dispatch_note_held(d);
 	d->unpacked += d->shared->chunk;
-	if (!skips)
+	if (!skips && !dispatch_reweighs(d))
 		dispatch_unpack(d, first, MORI_MIN(d->unpacked, d->shared->most_tokens));
 	return ep_spans(&d->op) && d->unpacked < d->shared->most_tokens ? dispatch_next_move(d)
 									: DISPATCH_ARRIVE;
@@ -344,7 +344,7 @@ MORI_INLINE uint32_t dispatch_do(struct dispatch *d, uint32_t step)
 		return pushes && dispatch_plan(d, true) ? dispatch_await_entries(d)
 							: DISPATCH_ARRIVE;
 	case DISPATCH_PLAN:
-		if (!dispatch_plan(d, op->self.block == 0))
+		if (!dispatch_plan(d, op->self.block == 0 && !dispatch_reweighs(d)))
 			return DISPATCH_ARRIVE;
 		ep_trace_step(op, MORI_TRACE_DISPATCH_FORWARD);
 		return DISPATCH_UNPACK | EP_WAITS;
@@ -365,7 +365,8 @@ MORI_INLINE uint32_t dispatch_begin(struct dispatch *d)
 	bool sends = d->call->halves & MORI_EP_SEND, ok;
 
 	if (sends)
-		ep_prefetch(op, d->mine->ids, (uint64_t)d->mine->tokens * op->shape->top_k * 4);
+		ep_prefetch(op, d->mine->ids,
+			    (uint64_t)d->mine->tokens * op->shape->top_k * 4 << d->mine->wide_ids);
 	ep_begin(op);
 	/* Threads of different waves, if there are several. */
 	if (op->self.index == op->self.threads / 4)

@@ -77,6 +77,12 @@ struct dispatch {
 	uint32_t packed, unpacked; /* tokens so far; packed is all of them once none is left */
 };
 
+/* Such a replay leaves the rows and their places alone, even if the mask has changed. */
+MORI_INLINE bool dispatch_reweighs(const struct dispatch *d)
+{
+	return ep_spans(&d->op) && d->call->reweighs;
+}
+
 /* 0 without tokens. Otherwise 1, plus 1 with weights, plus 2 with scales. */
 MORI_INLINE uint32_t dispatch_parts(const struct dispatch *d)
 {

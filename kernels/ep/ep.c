@@ -3,6 +3,7 @@
 #include "kernels/ep/dispatch.h"
 #include "kernels/ep/experts.h"
 #include "kernels/ep/router.h"
+#include "kernels/ep/tables.h"
 
 /* NOLINTBEGIN(bugprone-macro-parentheses): it makes definitions */
 #define FOR_SCOPE(name, scope)                                                                     \
@@ -33,6 +34,9 @@ FOR_SCOPE(spanning, MORI_EP_SPANNING)
 	X(mori_k_experts_index, ep_experts_index, struct mori_ep_experts_launch, struct experts_shared) \
 	X(mori_k_experts_scatter, ep_experts_scatter, struct mori_ep_experts_launch, struct experts_shared) \
 	X(mori_k_experts_gather, ep_experts_gather, struct mori_ep_experts_launch, struct experts_shared) \
+	X(mori_k_tally, ep_tally, struct mori_ep_tally_launch, struct tables_shared) \
+	X(mori_k_export, ep_export, struct mori_ep_export_launch, struct tables_shared) \
+	X(mori_k_mark_masked, ep_mark_masked, struct mori_ep_mark_launch, uint32_t) \
 	X(mori_k_router, ep_router, struct mori_ep_router_launch, struct router_shared)
 /* clang-format on */
 

@@ -41,6 +41,17 @@ enum {
 	MORI_EP_HEADER_WORDS
 };
 
+/* A rank's word in the masks. Any bit means that no token is sent to it. */
+enum {
+	/* Why: it was late or unreachable, it masked this rank first, or it has ended or failed. */
+	EP_CUT_OFF = 1,
+	EP_EVICTED_BY = 2,
+	EP_ENDED = 4,
+	/* Nothing more is read from it. A rank behind a relay may be masked and still be heard. */
+	EP_SILENT = 8,
+	EP_ANNOUNCED = 16,
+};
+
 /* The first words of the routes. */
 enum {
 	MORI_EP_ROWS_RECEIVED, /* the public count: 0 after a failure */

@@ -12,17 +12,6 @@
 
 #include "kernels/ep/call.h"
 
-/* A rank's word in the masks. Any bit means that no token is sent to it. */
-enum {
-	/* Why: it was late or unreachable, it masked this rank first, or it has ended or failed. */
-	EP_CUT_OFF = 1,
-	EP_EVICTED_BY = 2,
-	EP_ENDED = 4,
-	/* Nothing more is read from it. A rank behind a relay may be masked and still be heard. */
-	EP_SILENT = 8,
-	EP_ANNOUNCED = 16,
-};
-
 MORI_INLINE uint32_t ep_mask_of(const struct ep_call *op, uint32_t rank)
 {
 	return ep_masks(op) ? mori_flag_load(&ep_flags(op, op->shape->flags.masks)[rank]) : 0;

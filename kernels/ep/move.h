@@ -138,7 +138,7 @@ MORI_INLINE struct move_source move_source_of(const struct dispatch *d, enum mov
 	}
 	return (struct move_source){
 		mine->rows + token * d->call->input_bytes,
-		(MORI_GLOBAL const char *)(mine->ids + token * shape->top_k),
+		(MORI_GLOBAL const char *)(mine->ids + (token * shape->top_k << mine->wide_ids)),
 		mine->weights ? (MORI_GLOBAL const char *)(mine->weights + token * shape->top_k)
 			      : 0,
 		mine->scales ? mine->scales + token * shape->scale_bytes : 0,
@@ -281,7 +281,8 @@ MORI_INLINE void move_fields(const struct dispatch *d, enum move_kind kind, uint
 					      mori_splat(0) };
 
 		if (fields.has_id)
-			fields.id = mori_load_32(from.ids + i * 4);
+			fields.id = kind == MOVE_PACK ? ep_load_id(from.ids, d->mine->wide_ids, i)
+						      : mori_load_32(from.ids + i * 4);
 		if (fields.has_weight)
 			fields.weight = mori_load_32(from.weights + i * 4);
 		if (fields.bytes && unit == MORI_PACK_BYTES)

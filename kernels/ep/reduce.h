@@ -175,6 +175,14 @@ MORI_INLINE void reduce_token(const struct combine *c, uint32_t field,
 		if (slot < token->slots)
 			entry = token->entries[slot];
 		source = reduce_source(c, field, token, slot, entry.place);
+		if (c->call->weighs && sum.weights) {
+			if (!ep_spans(op))
+				entry.weight = ep_slot_weight(
+					c->mine->slot_ids, c->call->wide_slot_ids,
+					c->mine->slot_weights, op->shape->top_k, token->number,
+					entry.place >> op->shape->token_bits);
+			source = entry.weight != 0 ? source : 0;
+		}
 		at = ep_append(op, source, &sum.count);
 		if (source) {
 			sources[at] = source;

@@ -68,7 +68,8 @@ MORI_INLINE void route_mark(const struct dispatch *d, const struct route *route,
 		shared->members[i] = 0;
 	mori_block_sync();
 	EP_EACH(&d->op, i, count * top_k) {
-		uint32_t id = d->mine->ids[first * top_k + i], token = i / top_k;
+		uint32_t id = ep_load_id(d->mine->ids, d->mine->wide_ids, first * top_k + i);
+		uint32_t token = i / top_k;
 		uint32_t bucket = route_bucket_of(d, id, first_time), bit = 1u << token % 32;
 
 		if (bucket != ROUTE_EMPTY &&
@@ -134,6 +135,9 @@ MORI_INLINE void route_write_entry(const struct dispatch *d, const struct route 
 	for (uint32_t other = 0; weighted && other < shape->top_k; other++)
 		if ((buckets[other] & ~ROUTE_REPEATED) == bucket)
 			entry.weight += d->mine->weights[token * shape->top_k + other];
+	if (MORI_RARELY(dispatch_reweighs(d)))
+		entry.weight = ep_slot_weight(d->mine->slot_ids, d->call->wide_slot_ids,
+					      d->mine->weights, shape->top_k, token, bucket);
 	entry.place = (bucket << shape->token_bits) + d->shared->route.next[bucket] +
 		      route_members(d, route, bucket, member);
 	dispatch_note_entry(d, shape->routes.entries, token * shape->fanout + before, entry);

@@ -6,7 +6,8 @@ static int check_mode(const struct mori_ep *ep, struct mori_ep_combine_args *arg
 
 	if (!args->wire_dtype)
 		args->wire_dtype = MORI_DTYPE_FP8_E4M3;
-	if (args->flags & ~(MORI_EP_ZERO_COPY | MORI_EP_SUM_WEIGHTS))
+	if (args->flags &
+	    ~(MORI_EP_ZERO_COPY | MORI_EP_SUM_WEIGHTS | MORI_EP_WEIGH | MORI_EP_SLOT_IDS_64))
 		return mori_log_error(EINVAL, "combine: unknown flags in %#x", args->flags);
 	if (mori_row_format_of(args->dtype) == MORI_FORMATS)
 		return mori_log_error(EINVAL, "combine: %s rows cannot be added",
@@ -54,6 +55,26 @@ static int check_order(const struct mori_ep *ep, const struct mori_ep_combine_ar
 	return mori_check_range("combine: tokens", args->tokens, 0, ep->config.max_tokens);
 }
 
+static int check_weighing(const struct mori_ep *ep, const struct mori_ep_combine_args *args)
+{
+	size_t id_bytes = args->flags & MORI_EP_SLOT_IDS_64 ? sizeof(int64_t) : sizeof(int32_t);
+	int err;
+
+	if (ep->shape.layout == MORI_EP_FLAT)
+		return mori_log_error(EINVAL, "combine: MORI_EP_WEIGH needs a layout by expert");
+	if (ep->shape.groups > 1 && !args->routing)
+		return mori_log_error(EINVAL,
+				      "combine: across nodes, MORI_EP_WEIGH needs a routing");
+	if (ep->shape.groups > 1 && ep->dispatching)
+		return mori_log_error(
+			EBUSY,
+			"combine: across nodes, MORI_EP_WEIGH cannot come between the halves of a dispatch");
+	err = mori_ep_check_array("combine", "slot_ids", args->slot_ids, args->tokens, id_bytes);
+	return err ? err
+		   : mori_ep_check_array("combine", "slot_weights", args->slot_weights,
+					 args->tokens, sizeof(float));
+}
+
 /* Only the device knows how many rows arrived, so inputs are needed even if there may be none. */
 static int read_args(const struct mori_ep *ep, const struct mori_ep_combine_args *given,
 		     struct mori_ep_combine_args *args)
@@ -68,6 +89,8 @@ static int read_args(const struct mori_ep *ep, const struct mori_ep_combine_args
 		err = check_mode(ep, args);
 	if (!err)
 		err = check_order(ep, args);
+	if (!err && args->flags & MORI_EP_WEIGH)
+		err = check_weighing(ep, args);
 	if (!err)
 		err = mori_ep_check_array("combine", "rows", args->rows,
 					  !(args->flags & MORI_EP_ZERO_COPY), 1);
@@ -92,7 +115,8 @@ static uint32_t signature_of(const struct mori_ep_combine_args *args)
 	bool fnuz = is_fnuz(args) && args->wire != MORI_EP_WIRE_FP4_BLOCKWISE;
 
 	return (uint32_t)args->hidden << 7 | mori_row_format_of(args->dtype) << 5 |
-	       args->wire << 3 | fnuz << 2 | args->flags;
+	       args->wire << 3 | fnuz << 2 |
+	       (args->flags & (MORI_EP_ZERO_COPY | MORI_EP_SUM_WEIGHTS));
 }
 
 /* Only what leaves the group goes on the wire, unless there is only one group. */
@@ -132,6 +156,8 @@ static void describe(const struct mori_ep *ep, const struct mori_ep_combine_args
 	call->wire = mori_ep_wire_of(args->wire, is_fnuz(args));
 	call->external = !(args->flags & MORI_EP_ZERO_COPY);
 	call->with_weights = args->flags & MORI_EP_SUM_WEIGHTS;
+	call->weighs = args->flags & MORI_EP_WEIGH;
+	call->wide_slot_ids = args->flags & MORI_EP_SLOT_IDS_64;
 	call->fnuz = is_fnuz(args);
 	call->streaming = mori_ep_streams(ep, args->tokens, row_bytes);
 	describe_fields(&ep->shape, row_bytes, call);
@@ -149,6 +175,8 @@ static struct mori_ep_combine_rank rank_args(const struct mori_ep *ep,
 				   : (const uint32_t *)(ep->link.heap + ep->shape.returns),
 		.inputs = { args->rows, (const char *)args->weights },
 		.outputs = { args->out, (char *)args->out_weights },
+		.slot_ids = args->slot_ids,
+		.slot_weights = args->slot_weights,
 		.tokens = args->tokens,
 		.rows_given = ep->shape.capacity - MIN(args->rows_lacking, ep->shape.capacity),
 	};
@@ -179,7 +207,8 @@ static int combine(struct mori_ep *const *eps, const struct mori_ep_combine_args
 
 	for (int i = 0; i < count && !err; i++) {
 		err = read_args(eps[i], given[i], &args[i]);
-		if (!err && signature_of(&args[i]) != signature_of(&args[0]))
+		if (!err && (signature_of(&args[i]) != signature_of(&args[0]) ||
+			     args[i].flags != args[0].flags))
 			err = mori_log_error(
 				EINVAL,
 				"combine: the ranks of a launch differ in size, type or mode");
@@ -189,6 +218,12 @@ static int combine(struct mori_ep *const *eps, const struct mori_ep_combine_args
 	first = eps[0];
 	call = &first->combine.call;
 	err = mori_ep_plan_run(first, MORI_K_COMBINE, args[0].grid, &run);
+	if (!err && args[0].flags & MORI_EP_WEIGH && first->shape.groups > 1)
+		err = count > 1
+			      ? mori_log_error(
+					EINVAL,
+					"combine: across nodes, MORI_EP_WEIGH takes a launch for each rank")
+			      : mori_ep_reweigh(first, &args[0], stream);
 	if (err)
 		return err;
 	if (first->shape.groups == 1 && args[0].flags & MORI_EP_ZERO_COPY)

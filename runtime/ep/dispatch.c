@@ -11,7 +11,8 @@ static int check_routing(const struct mori_ep *ep, const struct mori_ep_dispatch
 		return mori_log_error(EINVAL, "dispatch: the routing belongs to another handle");
 	if (!(args->flags & MORI_EP_REPLAY))
 		return mori_ep_check_array("dispatch", "ids", args->ids, args->tokens,
-					   sizeof(int32_t));
+					   args->flags & MORI_EP_IDS_64 ? sizeof(int64_t)
+									: sizeof(int32_t));
 	if (!routing || routing->tokens < 0)
 		return mori_log_error(
 			EINVAL, "dispatch: a replay needs the routing of an earlier dispatch");
@@ -114,6 +115,21 @@ static int check_not_received(const struct mori_ep *ep, const struct mori_ep_dis
 	return 0;
 }
 
+static int check_into(const struct mori_ep *ep, const struct mori_ep_dispatch_args *args)
+{
+	size_t offset = (uintptr_t)args->into - (uintptr_t)ep->link.heap, end = ep->shmem->heap.end;
+
+	if (!args->into)
+		return 0;
+	if (ep->shape.layout != MORI_EP_FLAT)
+		return mori_log_error(EINVAL, "dispatch: into is for the flat layout only");
+	if (offset > end ||
+	    args->into_rows > (end - offset) / mori_dtype_bytes(args->dtype, args->hidden))
+		return mori_log_error(EINVAL, "dispatch: %zu rows at into are not in the heap",
+				      args->into_rows);
+	return mori_ep_check_array("dispatch", "into", args->into, true, 16);
+}
+
 /* A call's arguments, checked and with the defaults filled in. */
 struct request {
 	struct mori_ep_dispatch_args args;
@@ -129,7 +145,8 @@ static int read_request(const struct mori_ep *ep, const struct mori_ep_dispatch_
 	request->quant = (struct mori_quant){ 0 };
 	if (!err)
 		err = check_order(ep, args);
-	if (!err && args->flags & ~(MORI_EP_COUNT_EXPERTS | MORI_EP_REPLAY))
+	if (!err && args->flags & ~(MORI_EP_COUNT_EXPERTS | MORI_EP_REPLAY | MORI_EP_IDS_64 |
+				    MORI_EP_DENSE_SCALES))
 		return mori_log_error(EINVAL, "dispatch: unknown flags in %#x", args->flags);
 	if (!err)
 		err = mori_check_range("dispatch: tokens", args->tokens, 0, ep->config.max_tokens);
@@ -148,6 +165,8 @@ static int read_request(const struct mori_ep *ep, const struct mori_ep_dispatch_
 					  sizeof(float));
 	if (!err)
 		err = check_routing(ep, args);
+	if (!err)
+		err = check_into(ep, args);
 	return err ? err : check_not_received(ep, args);
 }
 
@@ -155,6 +174,8 @@ static bool are_alike(const struct request *a, const struct request *b)
 {
 	return a->args.hidden == b->args.hidden && a->args.dtype == b->args.dtype &&
 	       a->args.scale_layout == b->args.scale_layout &&
+	       a->args.into_rows == b->args.into_rows &&
+	       !((a->args.flags ^ b->args.flags) & MORI_EP_DENSE_SCALES) &&
 	       !memcmp(&a->quant, &b->quant, sizeof(a->quant));
 }
 
@@ -178,6 +199,7 @@ static struct mori_ep_dispatch_rank rank_args(const struct mori_ep *ep,
 		.ids = args->ids,
 		.slot_counts = slot_counts(ep, args->flags),
 		.tokens = args->tokens,
+		.wide_ids = (args->flags & (MORI_EP_IDS_64 | MORI_EP_REPLAY)) == MORI_EP_IDS_64,
 	};
 
 	if (args->routing && args->flags & MORI_EP_REPLAY)
@@ -205,11 +227,20 @@ static void describe(const struct mori_ep *ep, const struct request *request, in
 	call->quant = request->quant;
 	call->by_column = args->scale_layout == MORI_EP_SCALES_BY_COLUMN;
 	call->streaming = mori_ep_streams(ep, tokens, call->row_bytes);
+	if (args->quant && args->flags & MORI_EP_DENSE_SCALES)
+		call->shape.scale_bytes = call->scale_bytes;
+	if (args->into) {
+		call->shape.rows = (char *)args->into - ep->link.heap;
+		call->shape.capacity = call->shape.expert_rows =
+			MIN(args->into_rows, ep->shape.capacity);
+	}
 }
 
 static void record_dispatch(struct mori_ep *ep, const struct mori_ep_dispatch_args *args)
 {
 	ep->latest.made = true;
+	ep->latest.into = args->into;
+	ep->latest.dense_scales = args->flags & MORI_EP_DENSE_SCALES;
 	ep->latest.weighted = args->weights || !args->tokens;
 	ep->latest.by_column = args->scale_layout == MORI_EP_SCALES_BY_COLUMN;
 	ep->latest.hidden = args->hidden;
@@ -293,6 +324,32 @@ int mori_ep_dispatch_send(struct mori_ep *ep, const struct mori_ep_dispatch_args
 			  void *stream)
 {
 	return dispatch(&ep, &args, 1, MORI_EP_SEND, stream);
+}
+
+int mori_ep_reweigh(struct mori_ep *ep, const struct mori_ep_combine_args *args, void *stream)
+{
+	/* Every dispatch packs a row, so a token's first weight stands in for one. */
+	const struct request request = { .args = { .hidden = 1, .dtype = MORI_DTYPE_F32 } };
+	struct mori_ep_dispatch_launch launch = {
+		.call = { .halves = MORI_EP_SEND | MORI_EP_RECEIVE,
+			  .reweighs = true,
+			  .wide_slot_ids = args->flags & MORI_EP_SLOT_IDS_64 },
+		.rank = { .link = ep->link,
+			  .routes = args->routing->routes,
+			  .rows = (const char *)args->slot_weights,
+			  .weights = args->slot_weights,
+			  .ids = (const int32_t *)args->routing->routes + ep->shape.routes.ids,
+			  .slot_ids = args->slot_ids,
+			  .tokens = args->tokens },
+	};
+	struct mori_ep_run run;
+	int err = mori_ep_plan_run(ep, MORI_K_DISPATCH, args->grid, &run);
+
+	if (err)
+		return err;
+	describe(ep, &request, args->tokens, &launch.call);
+	launch.call.blocks = run.blocks;
+	return mori_ep_launch(ep, run, 1, &launch, stream);
 }
 
 int mori_ep_dispatch_receive(struct mori_ep *ep, unsigned flags, void *stream)

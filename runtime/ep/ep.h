@@ -16,6 +16,8 @@ enum mori_ep_kernel {
 	MORI_K_EXPERTS_SCATTER,
 	MORI_K_EXPERTS_GATHER,
 	MORI_K_ROUTER,
+	MORI_K_EXPORT,
+	MORI_K_MARK_MASKED,
 	MORI_EP_KERNELS
 };
 
@@ -46,10 +48,13 @@ struct mori_ep {
 		int threads, blocks;
 	} resident[MORI_EP_KERNELS]; /* cached: how many blocks can run at once */
 	uint64_t bad_ids_reported;
-	unsigned mask_clears; /* how often the mask has been cleared */
+	unsigned mask_clears;			/* how often the mask has been cleared */
+	struct mori_ep_export_report *exported; /* NULL until the first export */
+	int export_blocks;			/* of the latest */
 
 	struct {
 		bool made, weighted, by_column;
+		bool into, dense_scales; /* then these are not where the shape has them */
 		int hidden;
 		enum mori_dtype dtype;
 		int group_rows; /* 0 until the rows have been grouped */
@@ -85,6 +90,12 @@ int mori_ep_quant_of(enum mori_ep_quant quant, enum mori_ep_scale_format format,
 
 /** mori_ep_wire_of() - a valid @wire as kernels take it */
 struct mori_quant mori_ep_wire_of(enum mori_ep_wire wire, bool fnuz);
+
+/** mori_ep_find_kernel() - look up a kernel, loading them all if this is the first */
+int mori_ep_find_kernel(struct mori_shmem *shmem, const char *name, struct mori_gpu_kernel *out);
+
+/** mori_ep_reweigh() - enqueue sending a combine's slot weights to the holders of its tokens */
+int mori_ep_reweigh(struct mori_ep *ep, const struct mori_ep_combine_args *args, void *stream);
 
 /** mori_ep_check_health() - the first check of every call: the handle exists and has not failed */
 int mori_ep_check_health(struct mori_ep *ep);

@@ -16,6 +16,8 @@ static const char *const kernel_names[MORI_EP_KERNELS] = {
 	[MORI_K_EXPERTS_SCATTER] = "mori_k_experts_scatter",
 	[MORI_K_EXPERTS_GATHER] = "mori_k_experts_gather",
 	[MORI_K_ROUTER] = "mori_k_router",
+	[MORI_K_EXPORT] = "mori_k_export",
+	[MORI_K_MARK_MASKED] = "mori_k_mark_masked",
 };
 
 #define SHARED_FIELD(name)                                                                         \
@@ -41,6 +43,15 @@ static int allocate_routes(struct mori_ep *ep, size_t words, uint32_t **routes)
 	return err ? err : mori_gpu_fill(ep->shmem->gpu, *routes, 0, bytes);
 }
 
+int mori_ep_find_kernel(struct mori_shmem *shmem, const char *name, struct mori_gpu_kernel *out)
+{
+	int err = shmem->ep_module
+			  ? 0
+			  : mori_gpu_module_load(shmem->gpu, &mori_ep_program, &shmem->ep_module);
+
+	return err ? err : mori_gpu_kernel_find(shmem->gpu, shmem->ep_module, name, out);
+}
+
 static int load_kernels(struct mori_ep *ep)
 {
 	struct mori_shmem *shmem = ep->shmem;
@@ -48,15 +59,12 @@ static int load_kernels(struct mori_ep *ep)
 				   : ep->shape.groups > 1 ? MORI_EP_SPANNING
 							  : MORI_EP_MASKING;
 	struct mori_ep_run run;
-	int err = shmem->ep_module
-			  ? 0
-			  : mori_gpu_module_load(shmem->gpu, &mori_ep_program, &shmem->ep_module);
+	int err = 0;
 
 	for (int i = 0; i < MORI_EP_KERNELS && !err; i++)
-		err = mori_gpu_kernel_find(shmem->gpu, shmem->ep_module,
-					   i <= MORI_K_COMBINE ? scope_names[scope][i]
-							       : kernel_names[i],
-					   &ep->kernels[i]);
+		err = mori_ep_find_kernel(
+			shmem, i <= MORI_K_COMBINE ? scope_names[scope][i] : kernel_names[i],
+			&ep->kernels[i]);
 	return err ? err : mori_ep_plan_run(ep, MORI_K_DISPATCH, ep->config.grid, &run);
 }
 
@@ -181,6 +189,7 @@ void mori_ep_destroy(struct mori_ep *ep)
 		mori_proxy_linger(ep->shmem->network.proxy);
 	mori_monitor_remove(ep->shmem->monitor, ep->link.report);
 	mori_gpu_free(ep->shmem->gpu, MORI_GPU_MEMORY_DEVICE, ep->routes);
+	mori_gpu_free(ep->shmem->gpu, MORI_GPU_MEMORY_HOST, ep->exported);
 	mori_trace_remove_link(ep->shmem, &ep->link);
 	mori_link_close(&ep->link, ep->shmem->gpu);
 	mori_shmem_free(ep->shmem, ep->symmetric);

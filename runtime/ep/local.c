@@ -68,6 +68,9 @@ int mori_ep_group(struct mori_ep *ep, const struct mori_ep_groups *given, void *
 	if (groups.hidden != ep->latest.hidden || groups.dtype != ep->latest.dtype)
 		return mori_log_error(EINVAL, "group: the rows that were dispatched are %d %s",
 				      ep->latest.hidden, mori_dtype_name(ep->latest.dtype));
+	if (ep->latest.into || ep->latest.dense_scales)
+		return mori_log_error(EINVAL,
+				      "group: the dispatch had into or MORI_EP_DENSE_SCALES");
 	if (groups.scales && ep->latest.by_column)
 		return mori_log_error(
 			EINVAL, "group: scales that were received by column cannot be grouped");

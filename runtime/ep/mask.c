@@ -1,4 +1,4 @@
-/* Reading and clearing the mask of a handle. */
+/* Reading, setting and clearing the mask of a handle. */
 #include "runtime/ep/ep.h"
 
 int mori_ep_get_mask(const struct mori_ep *ep, uint8_t *masked, size_t room)
@@ -31,14 +31,68 @@ static int reset_handle(struct mori_ep *ep)
 	return 0;
 }
 
+static int check_masks(const struct mori_ep *ep, const char *verb)
+{
+	if (!ep || !ep->shape.masks)
+		return mori_log_error(EINVAL, "only a handle with mask_late_ranks has a mask to %s",
+				      verb);
+	return 0;
+}
+
+int mori_ep_mark_masked(struct mori_ep *ep, int32_t *masked, void *stream)
+{
+	struct mori_ep_mark_launch launch;
+	int err = check_masks(ep, "mark");
+
+	if (!err)
+		err = mori_ep_check_array("mark", "masked", masked, true, sizeof(*masked));
+	if (err)
+		return err;
+	launch = (struct mori_ep_mark_launch){ ep->shape.flags, ep->link, masked };
+	return mori_ep_launch(
+		ep,
+		(struct mori_ep_run){ MORI_K_MARK_MASKED, 1, mori_gpu_info(ep->shmem->gpu)->lanes },
+		1, &launch, stream);
+}
+
+/* It leaves the notice that a failed peer sends, on which the next kernel acts. */
+int mori_ep_mask_rank(struct mori_ep *ep, int rank)
+{
+	const uint64_t notice = EP_ENDED;
+	int err = check_masks(ep, "set");
+
+	if (!err)
+		err = mori_check_range("the rank to mask", rank, 0, ep->link.ranks - 1);
+	if (!err && rank == (int)ep->link.rank)
+		return mori_log_error(EINVAL, "rank %d cannot mask itself", rank);
+	if (!err)
+		err = mori_gpu_copy(ep->shmem->gpu,
+				    ep->link.heap + ep->shape.flags.silenced +
+					    rank * sizeof(notice),
+				    &notice, sizeof(notice));
+	if (!err)
+		mori_rank_set_add(&ep->link.report->masked, rank);
+	return err;
+}
+
+int mori_ep_restart(struct mori_ep *ep)
+{
+	int err = check_masks(ep, "clear");
+
+	if (err)
+		return err;
+	/* Only what was sent to a stalled rank stays queued, and that rank is masked again. */
+	mori_shmem_drain(ep->shmem);
+	return reset_handle(ep);
+}
+
 int mori_ep_clear_mask(struct mori_ep *ep)
 {
 	struct mori_shmem *shmem;
-	int err;
+	int err = check_masks(ep, "clear");
 
-	if (!ep || !ep->shape.masks)
-		return mori_log_error(EINVAL,
-				      "only a handle with mask_late_ranks has a mask to clear");
+	if (err)
+		return err;
 	shmem = ep->shmem;
 	/* Nothing that a late rank has sent may land after the flags are cleared. */
 	err = mori_bootstrap_gather(shmem->bootstrap, "clear the mask", mori_shmem_drain(shmem),

@@ -121,6 +121,9 @@ enum mori_ep_scale_layout {
 enum mori_ep_dispatch_flags {
 	MORI_EP_COUNT_EXPERTS = 1, /* fill expert_counts */
 	MORI_EP_REPLAY = 2, /* take the ids from the routing, in place of storing them there */
+	MORI_EP_IDS_64 = 4, /* ids are int64_t; they still arrive as int32_t */
+	/* With quant: lay the scales out as if the config's scale_bytes were just what it makes. */
+	MORI_EP_DENSE_SCALES = 8,
 };
 
 struct mori_ep_dispatch_args {
@@ -140,11 +143,20 @@ struct mori_ep_dispatch_args {
 	enum mori_dtype quant_dtype; /* the kind of fp8; default: the config's kind, or E4M3 */
 	enum mori_ep_scale_format scale_format;
 	enum mori_ep_scale_layout scale_layout; /* of the received scales, also without quant */
+	/*
+	 * Flat layout: if not NULL, the rows arrive here, and not in the buffers' rows. It is
+	 * symmetric memory with room for into_rows, aligned to 16 bytes. Both must be the same on
+	 * every rank.
+	 */
+	void *into;
+	size_t into_rows;
 };
 
 enum mori_ep_combine_flags {
 	MORI_EP_ZERO_COPY = 1,	 /* the rows are in the buffers' results */
 	MORI_EP_SUM_WEIGHTS = 2, /* add up weights too, like a second row */
+	MORI_EP_WEIGH = 4,	 /* multiply by slot_weights, and not by the dispatched weights */
+	MORI_EP_SLOT_IDS_64 = 8, /* slot_ids are int64_t */
 };
 
 /* How bf16 rows from an external buffer travel. */
@@ -172,6 +184,14 @@ struct mori_ep_combine_args {
 	struct mori_ep_grid grid;
 	/* The capacity minus the rows in `rows` and `weights`. The call fails if more arrived. */
 	size_t rows_lacking;
+	/*
+	 * For MORI_EP_WEIGH, in a layout by expert: [tokens][top_k] of this rank's own tokens. A
+	 * row is multiplied by the weights of the slots that name its expert, and left out if they
+	 * add up to 0. Across nodes the weights are first sent to the ranks that add, which needs a
+	 * routing, and replaces the weights in it.
+	 */
+	const void *slot_ids;
+	const float *slot_weights;
 };
 
 /* The latest dispatch's rows, grouped by local expert, each group in the order of arrival. */
@@ -202,6 +222,36 @@ struct mori_ep_router_args {
 	const void *logits; /* [tokens][ranks * local_experts] */
 	int32_t *ids;	    /* [tokens][top_k], best first; ties go to the lower id */
 	float *weights;	    /* [tokens][top_k] */
+};
+
+/* Where a batch will go. An id out of range goes nowhere. */
+struct mori_ep_tally_args {
+	size_t size;
+	int tokens, top_k;
+	int experts;	 /* of the job: a multiple of the ranks, and at most 6144 */
+	int ids_64;	 /* if not 0, ids are int64_t */
+	const void *ids; /* [tokens][top_k] */
+	/*
+	 * The slots that name each expert, then the tokens for each rank, and then for each node.
+	 * It is aligned to 8 bytes, and has room for an even number.
+	 */
+	int32_t *counts;
+	uint8_t *in_rank; /* [tokens][ranks]: 1 if the token goes there, else 0 */
+};
+
+/* What the latest dispatch delivered in the flat layout, in the caller's arrays. Any may be NULL.
+ */
+struct mori_ep_export_args {
+	size_t size;
+	int room;	  /* rows in each array */
+	int pads;	  /* if not 0, the rows past the count get ids of -1 and weights of 0 */
+	int64_t *ids;	  /* [room][top_k]: numbers of local experts; -1 in the other slots */
+	float *weights;	  /* [room][top_k]: 0 in those other slots */
+	int32_t *origins; /* [room] */
+	void *scales;	  /* [room][scale_bytes], if they came by row */
+	void *rows;	  /* [room][the call's row], if they came to the buffers' rows */
+	/* An input: mori_ep_tally()'s in_rank, which is compared with where the tokens went. */
+	const uint8_t *in_rank;
 };
 
 /**
@@ -293,6 +343,33 @@ MORI_API int mori_ep_get_mask(const struct mori_ep *ep, uint8_t *masked, size_t 
  * Returns 0 or a negative errno. If a rank is dead, the call fails and changes nothing.
  */
 MORI_API int mori_ep_clear_mask(struct mori_ep *ep);
+
+/**
+ * mori_ep_mask_rank() - mask a rank now, without waiting for it to miss a deadline
+ *
+ * Every other rank makes the call too, while its streams are idle. Returns 0 or a negative errno.
+ */
+MORI_API int mori_ep_mask_rank(struct mori_ep *ep, int rank);
+
+/**
+ * mori_ep_restart() - clear this rank's mask and any failure, without waiting for the other ranks
+ *
+ * It takes the place of mori_ep_clear_mask() if a rank is dead. The streams of all living ranks
+ * must be idle before any makes the call, and all must have returned before any dispatches.
+ *
+ * Returns 0 or a negative errno.
+ */
+MORI_API int mori_ep_restart(struct mori_ep *ep);
+
+/**
+ * mori_ep_mark_masked() - enqueue setting the word of each masked rank to 1
+ *
+ * masked has a word for each rank, in device memory. The other words are not written, so several
+ * handles can mark one array. A rank whose handle has failed marks itself.
+ *
+ * Returns 0 or a negative errno.
+ */
+MORI_API int mori_ep_mark_masked(struct mori_ep *ep, int32_t *masked, void *stream);
 
 /**
  * mori_ep_dispatch() - enqueue sending each token to every rank that has one of its experts
@@ -426,6 +503,36 @@ MORI_API int mori_ep_ungroup(struct mori_ep *ep, const struct mori_ep_groups *gr
  */
 MORI_API int mori_ep_route(struct mori_ep *ep, const struct mori_ep_router_args *args,
 			   void *stream);
+
+/**
+ * mori_ep_tally() - enqueue counting a batch's tokens for each expert, rank and node
+ *
+ * It needs no handle, and involves no other rank. The first call loads the kernels, so make it
+ * outside a graph capture. Returns 0 or a negative errno.
+ */
+MORI_API int mori_ep_tally(struct mori_shmem *shmem, const struct mori_ep_tally_args *args,
+			   void *stream);
+
+/**
+ * mori_ep_export() - enqueue copying out what the latest dispatch delivered, with local ids
+ *
+ * It involves no other rank. The first call allocates, so make it outside a graph capture. If more
+ * rows came than there is room for, or in_rank is wrong, the next export or mori_ep_export_wait()
+ * says so.
+ *
+ * Returns 0, -EINVAL, -EOVERFLOW, or the failure in the handle's status.
+ */
+MORI_API int mori_ep_export(struct mori_ep *ep, const struct mori_ep_export_args *args,
+			    void *stream);
+
+/**
+ * mori_ep_export_wait() - wait for the latest export, and get its counts in host memory
+ *
+ * counts receives the rows, and then the slots that name each local expert.
+ *
+ * Returns as mori_ep_export() or mori_ep_synchronize() does. With -ERANGE, counts is still filled.
+ */
+MORI_API int mori_ep_export_wait(struct mori_ep *ep, int32_t *counts, void *stream);
 
 #ifdef __cplusplus
 }

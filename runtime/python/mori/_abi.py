@@ -29,8 +29,8 @@ MORI_EP_LAYOUT_FLAT, MORI_EP_LAYOUT_EXPERT, MORI_EP_LAYOUT_PADDED = range(3)
 MORI_EP_QUANT_NONE, MORI_EP_QUANT_FP8_BLOCKWISE, MORI_EP_QUANT_MXFP8, MORI_EP_QUANT_MXFP4 = range(4)
 MORI_EP_SCALE_F32, MORI_EP_SCALE_POW2, MORI_EP_SCALE_E8M0 = range(3)
 MORI_EP_SCALES_BY_ROW, MORI_EP_SCALES_BY_COLUMN = range(2)
-MORI_EP_COUNT_EXPERTS, MORI_EP_REPLAY = 1, 2
-MORI_EP_ZERO_COPY, MORI_EP_SUM_WEIGHTS = 1, 2
+MORI_EP_COUNT_EXPERTS, MORI_EP_REPLAY, MORI_EP_IDS_64, MORI_EP_DENSE_SCALES = 1, 2, 4, 8
+MORI_EP_ZERO_COPY, MORI_EP_SUM_WEIGHTS, MORI_EP_WEIGH, MORI_EP_SLOT_IDS_64 = 1, 2, 4, 8
 MORI_EP_WIRE_PLAIN, MORI_EP_WIRE_FP8_DIRECT, MORI_EP_WIRE_FP8_BLOCKWISE = range(3)
 MORI_EP_WIRE_FP4_BLOCKWISE = 3
 MORI_IO_LOCAL, MORI_IO_RDMA, MORI_IO_TCP, MORI_IO_NO_BACKEND = 1, 2, 4, 0x100
@@ -109,6 +109,8 @@ class mori_ep_dispatch_args(Structure):
         (c_void_p, "rows ids weights scales routing"),
         (mori_ep_grid, "grid"),
         (c_int, "quant quant_dtype scale_format scale_layout"),
+        (c_void_p, "into"),
+        (c_size_t, "into_rows"),
     )
 
 
@@ -121,6 +123,7 @@ class mori_ep_combine_args(Structure):
         (c_void_p, "rows weights out out_weights routing"),
         (mori_ep_grid, "grid"),
         (c_size_t, "rows_lacking"),
+        (c_void_p, "slot_ids slot_weights"),
     )
 
 
@@ -129,6 +132,22 @@ class mori_ep_groups(Structure):
         (c_size_t, "size"),
         (c_int, "group_rows hidden dtype reserved"),
         (c_void_p, "rows counts origins scales"),
+    )
+
+
+class mori_ep_tally_args(Structure):
+    _fields_ = _fields(
+        (c_size_t, "size"),
+        (c_int, "tokens top_k experts ids_64"),
+        (c_void_p, "ids counts in_rank"),
+    )
+
+
+class mori_ep_export_args(Structure):
+    _fields_ = _fields(
+        (c_size_t, "size"),
+        (c_int, "room pads"),
+        (c_void_p, "ids weights origins scales rows in_rank"),
     )
 
 
@@ -276,6 +295,12 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "mori_ep_routing_count": (_p, _p),
     "mori_ep_group": (c_int, _p, POINTER(mori_ep_groups), _p),
     "mori_ep_ungroup": (c_int, _p, POINTER(mori_ep_groups), _p, _p),
+    "mori_ep_mask_rank": (c_int, _p, c_int),
+    "mori_ep_restart": (c_int, _p),
+    "mori_ep_mark_masked": (c_int, _p, _p, _p),
+    "mori_ep_tally": (c_int, _p, POINTER(mori_ep_tally_args), _p),
+    "mori_ep_export": (c_int, _p, POINTER(mori_ep_export_args), _p),
+    "mori_ep_export_wait": (c_int, _p, _p, _p),
     "mori_io_engine_create": (c_int, POINTER(mori_io_config), _out),
     "mori_io_engine_destroy": (c_int, _p),
     "mori_io_engine_set_backends": (c_int, _p, c_uint, POINTER(mori_io_tuning)),
