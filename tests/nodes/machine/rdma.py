@@ -10,7 +10,7 @@ PORT_COUNTERS = ("excessive_buffer_overrun_errors", "link_downed", "link_error_r
 
 
 def guid(port):
-    return f"006d:00ff:fe00:{port.serial:02x}01"
+    return f"006d:00ff:fe00:{port.serial:02x}{port.address[3]:02x}"
 
 
 def gids(machine, port):
