@@ -32,14 +32,16 @@ function(mori_add_bitcode folder outputs)
       # Whoever links it optimises it, with the arguments known. An LLVM of another version warns of
       # each feature that it does not know, and the processor implies them all. LLVM cannot tell
       # that a function with assembly in it does not recurse, and AMD kernels would then ask for a
-      # stack of unknown size.
+      # stack of unknown size. MLIR makes what it links internal, and would then take the view for
+      # a constant 0, unless it is told that the host sets it.
       set(text ${folder}.${variant}.ll)
       set(emit ${command} ${version} -Wno-unused-parameter -Wno-unused-command-line-argument
                -emit-llvm -Xclang -disable-llvm-passes -Xclang -disable-lifetime-markers)
       add_custom_command(OUTPUT ${bitcode} DEPENDS ${here}/device.c ${headers} VERBATIM
                          COMMAND ${emit} -S ${here}/device.c -o ${text}
                          COMMAND sed -i -E -e "s/ .target-features.=[^ ]*//"
-                                 -e "/^attributes/s/ noinline/& norecurse/" ${text}
+                                 -e "/^attributes/s/ noinline/& norecurse/"
+                                 -e "/^@mori_module_view /s/ global / externally_initialized&/" ${text}
                          COMMAND ${emit} -c ${text} -o ${bitcode}
                          COMMENT "Building the device bitcode for ${variant}")
       list(APPEND files ${bitcode})

@@ -166,6 +166,26 @@ CALL(int, put_bytes, (uint64_t dest, uint64_t source, uint64_t bytes, int pe),
 	return 0;
 }
 
+/* A value of 1 or 2 @bytes, stored whole. */
+CALL(int, put_short, (uint64_t dest, uint32_t value, uint64_t bytes, int pe),
+     (dest, value, bytes, pe))
+{
+	MORI_GLOBAL void *remote;
+
+	if (dest % bytes)
+		return fail_argument(view, dest, bytes, pe);
+	if (mori_dev_is_proxied(view, AT(dest), bytes, pe)) {
+		proxied_narrow_atomic(view, dest, bytes, MORI_OP_SET, value, 0, pe);
+		return 0;
+	}
+	remote = mori_dev_reach(view, AT(dest), bytes, pe);
+	if (remote && bytes == 1)
+		*(MORI_GLOBAL volatile uint8_t *)remote = value;
+	else if (remote)
+		*(MORI_GLOBAL volatile uint16_t *)remote = value;
+	return 0;
+}
+
 /* -1 for an unknown op. */
 MORI_INLINE int our_op(int op)
 {

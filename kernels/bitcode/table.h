@@ -38,6 +38,10 @@
 	X(int32, name##_p, (uint64 dest, type value, int32 pe, int32 qp), \
 	  (call_atomic(dest, sizeof(value), AMO_SET, read_value(&value, sizeof(value)), 0, pe), 0))
 
+#define MORI_SHORT_VALUE_ROW(X, name, type) \
+	X(int32, name##_p, (uint64 dest, type value, int32 pe, int32 qp), \
+	  call_put_short(dest, value, sizeof(value), pe))
+
 #define MORI_ATOMIC_ROWS(X, type) \
 	X(int32, atomic_##type##_nonfetch_thread, \
 	  (uint64 dest, type value, int32 op, int32 pe, int32 qp), \
@@ -75,7 +79,16 @@
 	X(int32, atomic_size_nonfetch_thread, \
 	  (uint64 dest, uint64 value_address, uint64 count, int32 op, int32 pe, int32 qp), \
 	  (call_atomic(dest, count, op, read_value((const void *)value_address, count), 0, pe), 0)) \
+	MORI_SHORT_VALUE_ROW(X, char, int8) \
+	MORI_SHORT_VALUE_ROW(X, uchar, uint8) \
+	MORI_SHORT_VALUE_ROW(X, short, int16) \
+	MORI_SHORT_VALUE_ROW(X, ushort, uint16) \
 	MORI_VALUE_ROW(X, int, int32) \
+	MORI_VALUE_ROW(X, uint, uint32) \
+	MORI_VALUE_ROW(X, long, int64) \
+	MORI_VALUE_ROW(X, ulong, uint64) \
+	MORI_VALUE_ROW(X, longlong, int64) \
+	MORI_VALUE_ROW(X, ulonglong, uint64) \
 	MORI_VALUE_ROW(X, int32, int32) \
 	MORI_VALUE_ROW(X, int64, int64) \
 	MORI_VALUE_ROW(X, uint32, uint32) \

@@ -5,7 +5,7 @@ mori_add_bitcode(${PROJECT_BINARY_DIR}/bitcode bitcode)
 add_custom_target(mori_bitcode ALL DEPENDS ${bitcode})
 
 if(SKBUILD)
-  install(DIRECTORY ${PROJECT_BINARY_DIR}/bitcode DESTINATION mori/ir COMPONENT python)
+  install(DIRECTORY ${PROJECT_BINARY_DIR}/bitcode/ DESTINATION mori/ir/lib COMPONENT python)
   install(PROGRAMS $<TARGET_FILE:mori_shared> DESTINATION mori RENAME libmori.so COMPONENT python)
   install(PROGRAMS $<TARGET_FILE:mori> DESTINATION ${SKBUILD_SCRIPTS_DIR} COMPONENT python)
 else()

@@ -169,6 +169,14 @@ def test_triton_atomics_and_waits():
     assert sorted(out.tolist()) == [0, *range(threads)], out
 
 
+def test_triton_stores_of_one_and_two_bytes_leave_their_neighbours():
+    at = shmem.mori_shmem_create_tensor(16, torch.uint8).fill_(7)
+    barrier_all()
+    kernels.short_words[(1,)](at, NEXT, extern_libs=get_extern_libs())
+    barrier_all()
+    assert at.tolist() == [7, 254, 253, 7, 252, 255, 7, 7, 1, 128, 7, 7, 4, 3, 2, 1], at
+
+
 def test_triton_faults_are_reported_after_a_restart():
     def misuse(op, offset):
         return lambda word: kernels.misuse[(1,)](

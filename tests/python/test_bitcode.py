@@ -42,7 +42,7 @@ def test_the_network_code_is_called_as_the_gpu_needs(arch):
     built = build(kernels.far_words, arch)
     code = built.asm["llir"]
     # The host must find the view, and the optimiser must not take it for a constant 0.
-    assert re.search(r"^@mori_module_view = protected .*addrspace\(1\) global i64", code, re.M)
+    assert re.search(r"^@mori_module_view = protected .*\(1\) externally_initialized", code, re.M)
     apart = re.findall(r"^define internal .* @\w+_across_nodes\(.* (#\d+)", code, re.M)
     assert len(apart) == 2
     for group in apart:
@@ -82,8 +82,13 @@ def test_every_function_links(arch, tmp_path):
     assert symbols - called == {"mori_shmem_barrier_all_thread"}
 
 
+def test_short_values_are_stored_whole():
+    assembly = build(kernels.short_words, "gfx942", at="*u8").asm["amdgcn"]
+    assert "global_store_byte" in assembly and "global_store_short" in assembly
+
+
 def test_the_table():
-    assert len(MORI_DEVICE_FUNCTIONS) == 89
+    assert len(MORI_DEVICE_FUNCTIONS) == 98
     assert MORI_DEVICE_FUNCTIONS["my_pe"]["args"] == []
     assert MORI_DEVICE_FUNCTIONS["ptr_p2p"] == dict(
         symbol="mori_shmem_ptr_p2p", args=["uint64", "int32", "int32"], ret="uint64", pure=True
@@ -100,6 +105,8 @@ def test_finding_it(monkeypatch):
     for cov, arch in ((4, "gfx942"), (None, "gfx803"), (None, "sm_70"), (None, "cpu")):
         with pytest.raises(FileNotFoundError, match=f"for {arch}.*has .*gfx942-v5"):
             find_bitcode(cov, arch=arch)
+    with pytest.raises(FileNotFoundError, match="lacks support for gfx1250"):
+        find_bitcode(arch="gfx1250")
     monkeypatch.setenv("MORI_SHMEM_BC", __file__)
     assert find_bitcode() == __file__
     monkeypatch.setenv("MORI_SHMEM_BC", "/absent.bc")

@@ -73,6 +73,17 @@ def words(wide, narrow, out, peer, THREADS: tl.constexpr):
 
 
 @triton.jit
+def short_words(at, peer):
+    """`at` points to 16 bytes."""
+    shmem.char_p(at + 1, -2, peer, 0)
+    shmem.uchar_p(at + 2, 253, peer, 0)
+    shmem.short_p(at + 4, -4, peer, 0)
+    shmem.ushort_p(at + 8, 0x8001, peer, 0)
+    shmem.uint_p(at + 12, 0x01020304, peer, 0)
+    shmem.barrier_all_block()
+
+
+@triton.jit
 def misuse(word, op, peer):
     shmem.atomic_uint64_nonfetch_thread(word, 1, op, peer, 0)
 

@@ -5,14 +5,17 @@ import itertools
 import os
 import struct
 import sys
+import threading
 import weakref
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from ctypes import c_int, c_void_p, create_string_buffer, sizeof
 from typing import Protocol
 
 from mori import _abi, _environment
-from mori._library import Error, check, lib, text
+from mori._absent import why_absent
+from mori._library import Error, check, error_of, lib, text
+from mori.jit.config import detect_gpu_arch, is_profiler_enabled
 
 _ID_BYTES = sizeof(_abi.mori_shmem_id)
 _annex_numbers = itertools.count(1)
@@ -25,12 +28,21 @@ class Dependant(Protocol):
     def release(self) -> None: ...
 
 
+def _of_gfx1250(config: _abi.mori_shmem_config) -> str:
+    """HIP says only that no image fits."""
+    with suppress(Error):
+        if config.device == _abi.MORI_DEVICE_HIP and detect_gpu_arch().startswith("gfx125"):
+            return ". " + why_absent("A kernel for this GPU", "support for gfx1250")
+    return ""
+
+
 class World:
     def __init__(self, config: _abi.mori_shmem_config, members: object = None) -> None:
         _environment.warn_of_unused(_environment.UNUSED_BY_SHMEM)
         self.pointer = c_void_p()
-        check(lib.mori_shmem_init(config, self.pointer))
-        self.members = members
+        if result := lib.mori_shmem_init(config, self.pointer):
+            raise error_of(result, text(lib.mori_last_error()) + _of_gfx1250(config))
+        self.members, self.thread = members, threading.get_ident()
         self.rank: int = lib.mori_shmem_rank(self.pointer)
         self.ranks: int = lib.mori_shmem_ranks(self.pointer)
         self.kind: int = lib.mori_shmem_device(self.pointer)
@@ -49,8 +61,7 @@ class World:
         self.tracing = False
         self._config, self._trace = config, c_void_p()
         everyone.append(self)
-        # A build option in AMD's package.
-        if os.environ.get("ENABLE_PROFILER", "").lower() in ("1", "on", "true", "yes"):
+        if is_profiler_enabled():
             self.set_tracing(True)
 
     def trace(self) -> c_void_p:
@@ -61,6 +72,16 @@ class World:
     def set_tracing(self, on: bool) -> None:
         check((lib.mori_trace_start if on else lib.mori_trace_stop)(self.trace()))
         self.tracing = on
+
+    def bind(self, module: int) -> bool:
+        """False if the module does not use the device bitcode."""
+        neighbours = {each.thread for each in list(everyone) if each.index == self.index}
+        if len(neighbours & _rank_threads) > 1:
+            raise Error("ranks that are threads on one GPU would share a module, which serves one")
+        result = lib.mori_shmem_bind_module(self.pointer, module)
+        if result != -errno.ENOENT:
+            check(result)
+        return not result
 
     def _gather(self, mine: bytes) -> list[bytes]:
         size = len(mine)
@@ -147,31 +168,67 @@ class World:
 
 @contextmanager
 def _trace_file_numbered(number: int) -> Iterator[None]:
-    """Each symmetric memory writes the file as it ends, and would replace the others'."""
-    path = os.environ.get("MORI_TRACE_FILE")
-    if path:
-        os.environ["MORI_TRACE_FILE"] = f"{path}.{number}"
+    """Each symmetric memory writes the file as it ends, and would replace the others'.
+
+    Of ranks that are threads, the first sets the variable and the last restores it.
+    """
+    with _lock:
+        path = _trace_files[0] if _trace_files else os.environ.get("MORI_TRACE_FILE", "")
+        if path and not _trace_files:
+            os.environ["MORI_TRACE_FILE"] = f"{path}.{number}"
+        _trace_files.append(path)
     try:
         yield
     finally:
-        if path:
-            os.environ["MORI_TRACE_FILE"] = path
+        with _lock:
+            _trace_files.pop()
+            if path and not _trace_files:
+                os.environ["MORI_TRACE_FILE"] = path
 
 
+class _ThreadsRank(threading.local):
+    world: World | None = None
+
+
+_lock = threading.Lock()
+_trace_files: list[str] = []
 everyone: list[World] = []
+# The process's main symmetric memory. If ranks are threads, each has its own instead.
 running: World | None = None
-# Triton's loaded modules, each bound to every main symmetric memory that comes.
-modules: set[int] = set()
+_this_thread = _ThreadsRank()
+# The threads that are in start(), and all that are ranks or about to be.
+_starting: set[int] = set()
+_rank_threads: set[int] = set()
+# Triton's loaded modules and who loaded them. Each is bound to every main memory that comes.
+modules: dict[int, int] = {}
+
+
+def main() -> World | None:
+    return running or _this_thread.world
 
 
 def current() -> World:
-    if running is None:
+    world = running or _this_thread.world
+    if world is None and _rank_threads:
+        raise Error("the ranks of this process are threads, and the calling thread is none of them")
+    if world is None:
         raise Error("symmetric memory is not running; call shmem_torch_process_group_init() first")
-    return running
+    return world
 
 
-def start(config: _abi.mori_shmem_config, members: object) -> None:
-    global running
+def _is_mine(thread: int) -> bool:
+    return _this_thread.world is None or thread == threading.get_ident()
+
+
+def own_worlds() -> list[World]:
+    return [world for world in list(everyone) if _is_mine(world.thread)]
+
+
+def _own_modules() -> list[int]:
+    return [module for module, thread in list(modules.items()) if _is_mine(thread)]
+
+
+def _join(config: _abi.mori_shmem_config, members: object) -> World:
     world = World(config, members)
     if config.replacement:
         try:
@@ -179,35 +236,61 @@ def start(config: _abi.mori_shmem_config, members: object) -> None:
         except Error:
             world.close()
             raise
-    running = world
-    for module in list(modules):
+    return world
+
+
+def start(config: _abi.mori_shmem_config, members: object) -> None:
+    """Starting is collective, so threads that are ranks of one job are in here together."""
+    global running
+    me, world = threading.get_ident(), None
+    with _lock:
+        if running is not None:
+            raise Error("another thread has started symmetric memory; call shmem_finalize() first")
+        _starting.add(me)
+        if len(_starting) > 1 or _rank_threads:
+            _rank_threads.update(_starting)
+    try:
+        world = _join(config, members)
+    finally:
+        with _lock:
+            _starting.remove(me)
+            if world is None:
+                _rank_threads.discard(me)
+            elif me in _rank_threads:
+                _this_thread.world = world
+            else:
+                running = world
+    for module in _own_modules():
         adopt(module)
 
 
 def adopt(module: int) -> None:
-    modules.add(module)
-    if running is not None and running.on_gpu:
-        result = lib.mori_shmem_bind_module(running.pointer, module)
-        if result == -errno.ENOENT:
-            modules.discard(module)
-        else:
-            check(result)
+    modules[module] = threading.get_ident()
+    world = main()
+    if world is not None and world.on_gpu and not world.bind(module):
+        del modules[module]
 
 
 def stop() -> None:
     global running
-    world, running = running, None
+    world = main()
     if world is None:
         return
-    for module in modules if world.on_gpu else ():
+    for module in _own_modules() if world.on_gpu else ():
         lib.mori_shmem_unbind_module(world.pointer, module)
+    with _lock:
+        running = _this_thread.world = None
+        _rank_threads.discard(threading.get_ident())
     world.close()
 
 
 def _disown() -> None:
     """A forked child shares the heaps and the sockets, and a call would pass for its parent's."""
-    global running
-    running = None
+    global running, _lock
+    running = _this_thread.world = None
+    _lock = threading.Lock()
+    _starting.clear()
+    _rank_threads.clear()
     while everyone:
         world = everyone.pop()
         world.pointer = c_void_p()

@@ -1,37 +1,25 @@
-"""Names that programs take from AMD's compiled module."""
+"""Names that programs take from amd_mori's compiled module."""
 
-from mori.io import (
-    BackendType,
-    EngineDesc,
-    IOEngineConfig,
-    MemoryDesc,
-    MemoryLocationType,
-    PollCqMode,
-    RdmaBackendConfig,
-    StatusCode,
-    TransferStatus,
-    XgmiBackendConfig,
-    set_log_level,
-)
+import importlib
+from typing import Any
+
+from mori._absent import missing
+from mori.io import *  # noqa: F403
+from mori.io import BackendType, MemoryLocationType, StatusCode
+from mori.io._config import BackendConfig as BackendConfig
 from mori.kernel_profiler import (
-    get_cur_device_wall_clock_freq_mhz,
-    get_debug_time_buf,
-    get_debug_time_offset,
+    get_cur_device_wall_clock_freq_mhz as get_cur_device_wall_clock_freq_mhz,
 )
+from mori.kernel_profiler import get_debug_time_buf as get_debug_time_buf
+from mori.kernel_profiler import get_debug_time_offset as get_debug_time_offset
+from mori.shmem import *  # noqa: F403
 
-__all__ = [
-    "BackendType",
-    "EngineDesc",
-    "IOEngineConfig",
-    "MemoryDesc",
-    "MemoryLocationType",
-    "PollCqMode",
-    "RdmaBackendConfig",
-    "StatusCode",
-    "TransferStatus",
-    "XgmiBackendConfig",
-    "get_cur_device_wall_clock_freq_mhz",
-    "get_debug_time_buf",
-    "get_debug_time_offset",
-    "set_log_level",
-]
+for _kind in (BackendType, MemoryLocationType, StatusCode):
+    globals().update(_kind.__members__)
+
+
+def __getattr__(name: str) -> Any:
+    # These need PyTorch.
+    if name in ("EpDispatchCombineKernelType", "EpDispatchCombineQuantType"):
+        return getattr(importlib.import_module("mori.ops"), name)
+    raise missing(__name__, name)

@@ -10,8 +10,9 @@ from collections.abc import Mapping
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from mori import _abi, _world, shmem
+from mori import _abi, _world
 from mori._library import Error, c_text, check, integer, lib
+from mori.shmem.api import _config
 
 if TYPE_CHECKING:
     import torch
@@ -33,7 +34,7 @@ def stop() -> None:
 
 
 def _worlds() -> list[_world.World]:
-    return _world.everyone or [_world.current()]
+    return _world.own_worlds() or [_world.current()]
 
 
 def write(filename: str | os.PathLike[str] = "trace.json") -> None:
@@ -79,10 +80,10 @@ def get_debug_time_offset(handle: Handle) -> torch.Tensor:
 
 def get_cur_device_wall_clock_freq_mhz() -> float:
     """The rate of the clock in events, in MHz."""
-    if _world.running is not None:
-        kind, index = _world.running.kind, max(_world.running.index, 0)
+    if world := _world.main():
+        kind, index = world.kind, max(world.index, 0)
     else:
-        config = shmem._config(None, 0)
+        config = _config(None, 0)
         kind, index = config.device, config.device_index
     hertz = ctypes.c_double()
     check(lib.mori_trace_clock_hz(kind, index, hertz))

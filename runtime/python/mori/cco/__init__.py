@@ -1,8 +1,63 @@
-"""The communicator that EPv2 ops are made on. It has no windows and no device calls."""
+"""The communicator that EPv2 ops are made on, with its memory. It has no device calls."""
 
-from mori.cco.cco import GDA_CONNECTION_NONE, DevCommRequirements
-from mori.cco.communicator import Communicator
+from mori.cco.cco import (
+    GDA_CONNECTION_CROSSNODE,
+    GDA_CONNECTION_FULL,
+    GDA_CONNECTION_NONE,
+    GDA_CONNECTION_RAIL,
+    Comm,
+    DevComm,
+    DevCommRequirements,
+    barrier_all,
+    comm_create,
+    comm_destroy,
+    dev_comm_create,
+    dev_comm_destroy,
+    mem_alloc,
+    mem_free,
+    window_deregister,
+    window_register,
+    window_register_ptr,
+)
+from mori.cco.communicator import (
+    AllocatedMemory,
+    CCODevCommRequirements,
+    CCOResource,
+    Communicator,
+    DevCommHandle,
+    ImportedWindow,
+    RegisteredWindow,
+    UniqueId,
+    communicator_of_window,
+    get_unique_id,
+)
 
-CCODevCommRequirements = DevCommRequirements
-
-__all__ = ["GDA_CONNECTION_NONE", "CCODevCommRequirements", "Communicator"]
+__all__ = [
+    "AllocatedMemory",
+    "CCODevCommRequirements",
+    "CCOResource",
+    "Comm",
+    "Communicator",
+    "DevComm",
+    "DevCommHandle",
+    "DevCommRequirements",
+    "GDA_CONNECTION_CROSSNODE",
+    "GDA_CONNECTION_FULL",
+    "GDA_CONNECTION_NONE",
+    "GDA_CONNECTION_RAIL",
+    "ImportedWindow",
+    "RegisteredWindow",
+    "UniqueId",
+    "barrier_all",
+    "comm_create",
+    "comm_destroy",
+    "communicator_of_window",
+    "dev_comm_create",
+    "dev_comm_destroy",
+    "get_unique_id",
+    "mem_alloc",
+    "mem_free",
+    "window_deregister",
+    "window_register",
+    "window_register_ptr",
+]

@@ -1,5 +1,8 @@
 """One-sided reads and writes between the memory of two processes."""
 
+from typing import TYPE_CHECKING
+
+from mori._absent import missing
 from mori.io._config import (
     BackendType,
     FabricBackendConfig,
@@ -35,3 +38,8 @@ __all__ = [
     "set_log_level",
     "wait_all",
 ]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name):
+        raise missing(__name__, name)

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     import torch
 
 Numbers = Sequence[int]
+TORCH_DEVICE_TYPE_MAP = {"cpu": MemoryLocationType.CPU, "cuda": MemoryLocationType.GPU}
 _WITHOUT_A_NIC = (
     "MORI_IO_TRANSPORT=tcp runs this backend over TCP, and MORI_DISABLE_AUTO_XGMI=0 within one host"
 )
@@ -175,7 +176,7 @@ class IOEngine:
 
     def register_torch_tensor(self, tensor: torch.Tensor) -> MemoryDesc:
         """The engine keeps the tensor's memory allocated until it is deregistered."""
-        if tensor.device.type not in ("cpu", "cuda"):
+        if tensor.device.type not in TORCH_DEVICE_TYPE_MAP:
             raise ValueError(f"the tensor is on {tensor.device}; expected the CPU or a GPU")
         if not tensor.is_contiguous():
             raise ValueError(f"the tensor has strides {tensor.stride()}; expected a contiguous one")

@@ -27,3 +27,17 @@ def detect_build_config(*, root: str | os.PathLike[str] = "") -> BuildConfig:
 def detect_nic_type(*, root: str | os.PathLike[str] = "") -> str:
     """The kind of most fabric NICs: "ionic", "bnxt", "mlx5", "other" or "none"."""
     return _ask(lib.mori_node_nic_type, root)
+
+
+def detect_gpu_arch(rocm_path: str = "/opt/rocm") -> str:
+    """It asks the kernel's driver, and so needs nothing under `rocm_path`."""
+    return detect_build_config().arch
+
+
+def detect_wave_size() -> int:
+    return 64 if detect_gpu_arch().startswith("gfx9") else 32
+
+
+def is_profiler_enabled() -> bool:
+    """The variable is a build option in amd_mori."""
+    return os.environ.get("ENABLE_PROFILER", "").lower() in ("1", "on", "true", "yes")

@@ -1,50 +1,16 @@
-"""The device functions for @triton.jit kernels, one for each of MORI_DEVICE_FUNCTIONS.
-
-Launch with `extern_libs=get_extern_libs()`. Every thread of a program makes a scalar call.
-"""
+"""Linking the bitcode into Triton's kernels, and binding them to the symmetric memory."""
 
 import functools
 import hashlib
 from pathlib import Path
-from typing import Any
 
 import triton
-import triton.language as tl
-from triton.language import core
 
 from mori import _world
-from mori.ir import MORI_DEVICE_FUNCTIONS, OPS, find_bitcode
+from mori.ir.bitcode import find_bitcode
 
 # Triton for AMD links a library only if its name is part of a symbol that the kernel lacks.
 _LIBRARY = "mori_shmem"
-# All of a program's threads make the call, and a rank must arrive once.
-_REPLACED = {"barrier_all_thread": "barrier_all_block"}
-
-
-def _wrap(name: str) -> Any:
-    row = MORI_DEVICE_FUNCTIONS[_REPLACED.get(name, name)]
-    types = tuple(getattr(tl, kind) for kind in row["args"])
-    symbols = {types: (row["symbol"], getattr(tl, row["ret"]))}
-
-    def call(*args: Any, _semantic: Any = None) -> Any:
-        if len(args) != len(types):
-            raise TypeError(f"{name}() takes {len(types)} arguments, and was given {len(args)}")
-        values = [
-            core.cast(_semantic.to_tensor(core._unwrap_if_constexpr(arg)), to, _semantic=_semantic)
-            for arg, to in zip(args, types, strict=True)
-        ]
-        return core.extern_elementwise(
-            _LIBRARY, "", values, symbols, is_pure=row["pure"], _semantic=_semantic
-        )
-
-    call.__name__ = call.__qualname__ = name
-    return core.extern(call)
-
-
-globals().update({name: _wrap(name) for name in MORI_DEVICE_FUNCTIONS})
-globals().update({name: tl.constexpr(value) for name, value in OPS.items()})
-__all__ = ["get_extern_libs", "install_hook"]
-__all__ += [*MORI_DEVICE_FUNCTIONS, *OPS]
 
 
 def _loaded(module: int, *_: object) -> None:
@@ -52,7 +18,7 @@ def _loaded(module: int, *_: object) -> None:
 
 
 def _unloaded(module: int, *_: object) -> None:
-    _world.modules.discard(module)
+    _world.modules.pop(module, None)
 
 
 def install_hook() -> None:

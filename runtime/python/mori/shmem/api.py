@@ -1,17 +1,12 @@
-"""Symmetric memory: an allocation lies at the same offset in every rank's heap.
-
-Starting, allocating, the barriers and finalizing are collective. PyTorch is imported only by the
-calls that need it.
-"""
+"""Starting and ending symmetric memory, allocating in it, and barriers."""
 
 from __future__ import annotations
 
 import ctypes
 import errno
 import importlib.util
-import math
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from mori import _abi, _world
@@ -52,9 +47,15 @@ def _config(device: torch.device | str | None, rank: int) -> _abi.mori_shmem_con
 
 
 def _is_running(members: object) -> bool:
-    if _world.running is not None and _world.running.members != members:
+    world = _world.main()
+    if world is not None and world.members != members:
         raise Error("symmetric memory is running with other ranks; call shmem_finalize() first")
-    return _world.running is not None
+    return world is not None
+
+
+def _finish_kernels(world: _world.World) -> None:
+    if world.on_gpu and "torch" in sys.modules:
+        sys.modules["torch"].cuda.synchronize(world.index)
 
 
 def _read_id(unique_id: bytes) -> _abi.mori_shmem_id:
@@ -112,8 +113,7 @@ def shmem_replace(unique_id: bytes, ranks: Iterable[int], *, timeout_seconds: fl
     """
     world, its_id = _world.current(), _read_id(unique_id)
     listed = [integer("a member of ranks", rank, 0, world.ranks - 1) for rank in ranks]
-    if world.on_gpu and "torch" in sys.modules:
-        sys.modules["torch"].cuda.synchronize(world.index)
+    _finish_kernels(world)
     world.replace(its_id, listed, timeout_seconds)
     return 0
 
@@ -166,12 +166,11 @@ def shmem_mpi_init(*, device: torch.device | str | None = None) -> int:
 
 def shmem_finalize() -> int:
     """Close every op and free the heap. Tensors in it are left with no elements."""
-    world = _world.running
+    world = _world.main()
     if world is None:
         return 0
     try:
-        if world.on_gpu and "torch" in sys.modules:
-            sys.modules["torch"].cuda.synchronize(world.index)
+        _finish_kernels(world)
         check(lib.mori_shmem_status(world.pointer, None))
     finally:
         _world.stop()
@@ -192,10 +191,10 @@ def shmem_num_qp_per_pe() -> int:
     return 1
 
 
-def _allocate(size: int, alignment: int) -> int:
+def _allocate(size: int, alignment: int, world: _world.World | None = None) -> int:
     address = ctypes.c_void_p()
     size, alignment = unsigned("size", size), unsigned("alignment", alignment)
-    check(lib.mori_shmem_malloc(_world.current().pointer, size, alignment, address))
+    check(lib.mori_shmem_malloc((world or _world.current()).pointer, size, alignment, address))
     return address.value or 0
 
 
@@ -235,13 +234,13 @@ def shmem_buffer_deregister(ptr: int, size: int) -> int:
     return shmem_buffer_register(ptr, size)
 
 
-def shmem_ptr_p2p(ptr: int, my_pe: int, dest_pe: int) -> int:
-    """Where `dest_pe`'s copy is mapped; 0 if it is not, or if `ptr` is not in the heap."""
+def shmem_ptr_p2p(dest_ptr: int, my_pe: int, dest_pe: int) -> int:
+    """Where `dest_pe`'s copy is mapped; 0 if it is not, or if `dest_ptr` is not in the heap."""
     world = _world.current()
     if my_pe != world.rank:
         raise ValueError(f"my_pe is {my_pe}, and this is rank {world.rank}")
     peer = integer("dest_pe", dest_pe, 0, world.ranks - 1)
-    return lib.mori_shmem_peer_pointer(world.pointer, unsigned("ptr", ptr), peer) or 0
+    return lib.mori_shmem_peer_pointer(world.pointer, unsigned("dest_ptr", dest_ptr), peer) or 0
 
 
 def shmem_barrier_all() -> None:
@@ -273,49 +272,8 @@ def shmem_synchronize(stream: torch.cuda.Stream | int | None = None) -> None:
     check(lib.mori_shmem_synchronize(_world.current().pointer, _stream(stream)))
 
 
-def shmem_module_init(module: int) -> int:
+def shmem_module_init(hip_module: int) -> int:
     """Point a loaded hipModule_t or CUmodule that links the device bitcode at this heap."""
-    result = lib.mori_shmem_bind_module(_world.current().pointer, unsigned("module", module))
-    if result == -errno.ENOENT:
+    if not _world.current().bind(unsigned("hip_module", hip_module)):
         raise ValueError("the module does not use mori's device bitcode")
-    check(result)
     return 0
-
-
-def mori_shmem_create_tensor(shape: Sequence[int] | int, dtype: torch.dtype) -> torch.Tensor:
-    """Like torch.empty(), in the heap. It lasts until mori_shmem_free_tensor()."""
-    from mori._tensors import view
-
-    sizes = [
-        unsigned("a dimension", n) for n in (shape if isinstance(shape, Iterable) else [shape])
-    ]
-    size = math.prod(sizes) * dtype.itemsize
-    return view(_world.current(), _allocate(size, 0) if size else 0, sizes, dtype)
-
-
-def mori_shmem_free_tensor(tensor: torch.Tensor) -> None:
-    if tensor.numel():
-        shmem_free(tensor.data_ptr())
-
-
-def symm_mori_shmem_tensor(tensor: torch.Tensor, peer: int) -> torch.Tensor:
-    """`peer`'s copy of a contiguous tensor in the heap, for use on this rank's device."""
-    from mori._tensors import view
-
-    world = _world.current()
-    if not tensor.is_contiguous():
-        raise ValueError("the tensor is not contiguous")
-    address = shmem_ptr_p2p(tensor.data_ptr(), world.rank, peer)
-    if tensor.numel() and not address:
-        raise ValueError(f"the tensor is not in the heap, or rank {peer}'s heap is not mapped here")
-    return tensor if peer == world.rank else view(world, address, tensor.shape, tensor.dtype)
-
-
-def mori_shmem_create_tensor_list_intra_node(
-    shape: Sequence[int] | int, dtype: torch.dtype, num_ranks: int
-) -> list[torch.Tensor]:
-    """A new tensor's copies on the `num_ranks` ranks of this node."""
-    world = _world.current()
-    first = world.rank - world.rank % integer("num_ranks", num_ranks, 1, world.ranks)
-    tensor = mori_shmem_create_tensor(shape, dtype)
-    return [symm_mori_shmem_tensor(tensor, first + peer) for peer in range(num_ranks)]
