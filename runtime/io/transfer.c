@@ -75,19 +75,43 @@ void mori_io_transfer_time_out(struct mori_io_status *transfer)
 		timeout_reason(transfer));
 }
 
+static bool can_extend(const struct mori_io_status *transfer, int64_t now, int64_t timeout)
+{
+	return now < transfer->deadline && transfer->deadline < now + timeout && !transfer->err &&
+	       !transfer->own_deadline;
+}
+
+static void extend(struct mori_io_status *transfer, int64_t deadline)
+{
+	/* Writes that carry the old expiry may be refused, and are then sent again. */
+	if (transfer->expiry)
+		transfer->expiry += deadline - transfer->deadline;
+	transfer->deadline = deadline;
+}
+
 /* Short waits extend nothing, or a loop of them would keep a transfer alive for ever. */
 void mori_io_transfer_extend(struct mori_io_status *transfer, int64_t now, int64_t timeout)
 {
-	if (timeout <= transfer->engine->timeout || transfer->own_deadline)
+	if (timeout <= transfer->engine->timeout)
 		return;
 	mori_io_lock(transfer->engine);
-	if (now < transfer->deadline && transfer->deadline < now + timeout && !transfer->err) {
-		/* Writes that carry the old expiry may be refused, and are then sent again. */
-		if (transfer->expiry)
-			transfer->expiry += now + timeout - transfer->deadline;
-		transfer->deadline = now + timeout;
-	}
+	if (can_extend(transfer, now, timeout))
+		extend(transfer, now + timeout);
 	mori_io_unlock(transfer->engine);
+}
+
+void mori_io_status_extend(struct mori_io_status *status, int timeout_ms)
+{
+	int64_t now = mori_now(), timeout = timeout_ms * MORI_MILLISECOND;
+
+	if (!status)
+		return;
+	mori_io_lock(status->engine);
+	/* Once the bytes have ended, only an ack is awaited, and the route may be gone. */
+	if (can_extend(status, now, timeout) &&
+	    !(status->route && status->route->peer && status->route->peer->last_path_error[0]))
+		extend(status, now + timeout);
+	mori_io_unlock(status->engine);
 }
 
 /* A completion goes to the host, and so does not order relaxed writes to the GPU. */

@@ -1,6 +1,10 @@
 """The IO engine, where one process is enough."""
 
 import errno
+import os
+import signal
+import subprocess
+import sys
 import threading
 import time
 from pathlib import Path
@@ -10,8 +14,10 @@ import pytest
 import torch
 from mori.io import (
     BackendType,
+    EngineDesc,
     IOEngine,
     IOEngineConfig,
+    MemoryDesc,
     PeerFailureReason,
     StatusCode,
     TransferStatus,
@@ -82,6 +88,64 @@ def test_a_peer_that_ends_is_an_event():
         time.sleep(0.01)
     assert (event.remote_engine_key, event.reason) == ("b", PeerFailureReason.PEER_UNREACHABLE)
     assert event.detail and not event.device_name
+
+
+@pytest.mark.parametrize("backend", [BackendType.XGMI, BackendType.TCP])
+def test_a_transfer_inside_one_engine(backend):
+    end, room = End("a", backend), torch.zeros(4096, dtype=torch.uint8)
+    engine, target = end.engine, end.engine.register_torch_tensor(room)
+    session = engine.create_session(target, end.memory)
+    halves = [engine.write(end.memory, 0, target, 0, 2048, 0), session.read(2048, 2048, 2048, 1)]
+    assert wait_all(halves) == StatusCode.SUCCESS and torch.equal(room, end.bytes)
+
+
+TARGET = """
+import ctypes, sys
+from mori.io import *
+engine, room = IOEngine("b", IOEngineConfig("127.0.0.1")), ctypes.create_string_buffer(4096)
+engine.create_backend(BackendType.TCP)
+memory = engine.register_memory(ctypes.addressof(room), 4096, -1, MemoryLocationType.CPU)
+print(engine.get_engine_desc().pack().hex(), memory.pack().hex(), flush=True)
+sys.stdin.read()
+print(room.raw.hex())
+"""
+
+
+def in_steps(wait):
+    def loop(status):
+        while (code := wait(status)) == StatusCode.IN_PROGRESS:
+            time.sleep(0.01)
+        return code
+
+    return loop
+
+
+@pytest.mark.parametrize(
+    "wait, outlasts",
+    [
+        (lambda status: wait_all([status], timeout_ms=60000), True),
+        (in_steps(lambda status: wait_all([status], timeout_ms=10)), True),
+        (in_steps(lambda status: status.WaitFor(10)), True),
+        (in_steps(TransferStatus.Code), False),
+        (TransferStatus.WaitFor, False),
+    ],
+    ids=["long", "steps", "steps_of_one", "polls", "unlimited"],
+)
+def test_a_callers_own_deadline_outlasts_the_engines(wait, outlasts, monkeypatch):
+    pipes = dict(stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+    with subprocess.Popen([sys.executable, "-c", TARGET], **pipes) as target:
+        peer, memory = map(bytes.fromhex, target.stdout.readline().split())
+        monkeypatch.setenv("MORI_IO_TIMEOUT_MS", "500")
+        end, memory = End("a", BackendType.TCP), MemoryDesc.unpack(memory)
+        end.engine.register_remote_engine(EngineDesc.unpack(peer))
+        assert end.engine.write(end.memory, 0, memory, 0, 1, 0).WaitFor(60000) == StatusCode.SUCCESS
+        target.send_signal(signal.SIGSTOP)
+        os.waitpid(target.pid, os.WUNTRACED)
+        threading.Timer(1.2, target.send_signal, [signal.SIGCONT]).start()
+        status = end.engine.write(end.memory, 0, memory, 0, 4096, 1)
+        assert (wait(status) == StatusCode.SUCCESS) == outlasts, status
+        landed = bytes.fromhex(target.communicate(timeout=60)[0])
+        assert not outlasts or landed == bytes(end.bytes.tolist())
 
 
 def test_statuses_that_the_application_ends():

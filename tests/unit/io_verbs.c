@@ -240,6 +240,24 @@ TEST(a_failed_path_and_a_dead_nic_are_reported)
 	close_endpoints(&a, &b);
 }
 
+TEST(a_transfer_is_not_extended_while_its_paths_fail)
+{
+	int64_t deadline = mori_deadline_in(20);
+	struct mori_io_config config = rdma;
+	struct mori_io_status *status;
+
+	config.timeout_ms = 500;
+	open_endpoints(&a, &b, config, MORI_IO_HOST);
+	standin.cut = (1 << STANDIN_NICS) - 1;
+	status = start(&a, &b, whole(MORI_IO_WRITE));
+	while (mori_io_status_wait(status, 10) == -EINPROGRESS) {
+		assert_false(mori_deadline_passed(deadline));
+		mori_io_status_extend(status, 200);
+	}
+	assert_int_equal(finish(status), -ETIMEDOUT);
+	close_endpoints(&a, &b);
+}
+
 TEST(a_nic_that_dies_without_completions_gives_up_its_work)
 {
 	struct mori_io_status *status;
@@ -519,6 +537,7 @@ int main(void)
 		WITH_NICS(a_rail_cut_at_any_moment_loses_no_byte),
 		WITH_NICS(work_returns_to_the_nearest_nic_once_it_heals),
 		WITH_NICS(a_failed_path_and_a_dead_nic_are_reported),
+		WITH_NICS(a_transfer_is_not_extended_while_its_paths_fail),
 		WITH_NICS(a_nic_that_dies_without_completions_gives_up_its_work),
 		WITH_NICS(a_nic_that_falls_silent_gives_up_its_work_before_the_deadline),
 		WITH_NICS(a_transfer_past_its_deadline_is_stopped_and_its_neighbour_goes_on),

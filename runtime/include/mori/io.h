@@ -429,6 +429,14 @@ MORI_API int mori_io_status_wait_all(struct mori_io_status *const *statuses, siz
 				     int timeout_ms);
 
 /**
+ * mori_io_status_extend() - let a transfer go on for at least timeout_ms from now
+ *
+ * It is for a caller that waits in short steps, towards a deadline of its own. It does nothing if
+ * the request had a timeout, if the deadline has passed, or while a path to the peer is failing.
+ */
+MORI_API void mori_io_status_extend(struct mori_io_status *status, int timeout_ms);
+
+/**
  * mori_io_status_message() - get the reason that a transfer failed
  *
  * Returns "" if it has not failed. The text is valid until the status is released.

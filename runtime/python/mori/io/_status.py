@@ -1,4 +1,4 @@
-"""How a transfer stands. Every wait releases the GIL, and ends by the transfer's deadline."""
+"""How a transfer stands. Every wait releases the GIL."""
 
 import enum
 import errno
@@ -34,6 +34,8 @@ _CODES = {
 }
 _IN_PROGRESS = StatusCode.IN_PROGRESS
 _LAST_THAT_IS_NO_FAILURE = 10
+# How long a caller that waits in steps may take between two of them.
+_BETWEEN_WAITS_MS = 2000
 # For the statuses that the application makes and ends by itself.
 _updated = threading.Condition()
 
@@ -44,6 +46,12 @@ def code_of(result: int) -> StatusCode:
 
 def _milliseconds(timeout_ms: int) -> int:
     return min(max(integer("timeout_ms", timeout_ms, -(2**63), 2**63), -1), 2**31 - 1)
+
+
+def _expect_another_wait(statuses: Iterable[c_void_p], timeout_ms: int) -> None:
+    """vLLM and SGLang wait in short steps, and it is their deadline that should end a transfer."""
+    for status in statuses:
+        lib.mori_io_status_extend(status, _milliseconds(timeout_ms + _BETWEEN_WAITS_MS))
 
 
 class Owner(Protocol):
@@ -77,6 +85,8 @@ class TransferStatus:
         # Another thread may have seen the end since, and that must stand.
         if code is not _IN_PROGRESS:
             self._code = code
+        elif timeout_ms > 0:
+            _expect_another_wait([self._pointer], timeout_ms)
         return code
 
     def Code(self) -> StatusCode:
@@ -142,6 +152,8 @@ def wait_all(statuses: Iterable[TransferStatus], timeout_ms: int = -1) -> Status
     running = [each._live() for each in held if each._engine and each._code is _IN_PROGRESS]
     pointers = (c_void_p * len(running))(*running)
     codes = [code_of(lib.mori_io_status_wait_all(pointers, len(running), timeout_ms))]
+    if codes[0] is _IN_PROGRESS and timeout_ms > 0:
+        _expect_another_wait(running, timeout_ms)
     for status in held:
         if status._engine is None:
             left = max(round((deadline - time.monotonic()) * 1000), 0)
