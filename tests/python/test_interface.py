@@ -71,7 +71,9 @@ def test_a_failed_start_on_gfx1250_names_it(monkeypatch):
 
 
 def test_tensors_at_an_address():
-    owner = torch.arange(6, dtype=torch.bfloat16, device="cuda" if torch.cuda.is_available() else None)
+    owner = torch.arange(
+        6, dtype=torch.bfloat16, device="cuda" if torch.cuda.is_available() else None
+    )
     seen = mori.tensor_utils.from_gpu_ptr(owner.data_ptr(), (2, 3), owner.dtype)
     shared = torch.from_dlpack(mori.tensor_utils.gpu_tensor_view(seen.data_ptr(), [6], owner.dtype))
     owner += 1
