@@ -9,6 +9,7 @@
  * mori_lane_of_four()     likewise, that of lane 0, 1, 2 or 3 in each group of four
  * mori_lane_first()       likewise, that of lane 0
  * mori_ballot()           a bit for each lane that gives true; all lanes call it
+ * mori_any_lane()         a loop's condition that keeps a lane inside while its wave still loops
  * mori_shared_add(), _or  atomics on the block's shared memory; they give the old value
  * mori_flag_load()        one poll of a flag; mori_acquire() follows the poll that succeeds
  * mori_flag_store()       sets a flag that vouches for none of this kernel's stores
@@ -52,6 +53,11 @@
 /* For the loops over a row, which have a copy for each format. */
 #ifndef MORI_ROW_LOOP
 #define MORI_ROW_LOOP MORI_APART
+#endif
+
+/* Only on AMD does a lane that has left a loop hold up the others. */
+#ifndef mori_any_lane
+#define mori_any_lane(condition) (condition)
 #endif
 
 #ifndef MORI_WAKES_HOST

@@ -36,10 +36,7 @@ MORI_INLINE MORI_GLOBAL char *mori_dev_reach(const struct mori_shmem_view *view,
 	MORI_GLOBAL char *remote = mori_dev_peer_pointer(view, pointer, bytes, peer);
 
 	if (!remote)
-		mori_fail(&view->link,
-			  (struct mori_fault){ MORI_FAULT_ADDRESS, MORI_PHASE_ACCESS,
-					       view->link.rank, peer, bytes, (uint64_t)pointer },
-			  true);
+		mori_fail_address(&view->link, pointer, bytes, peer);
 	return remote;
 }
 
@@ -50,9 +47,8 @@ MORI_INLINE bool mori_dev_put(const struct mori_shmem_view *view, MORI_GLOBAL vo
 {
 	MORI_GLOBAL char *remote;
 
-	if (mori_dev_is_proxied(view, to, bytes, peer))
-		return mori_proxied_copy(view, MORI_RING_PUT, to, from, bytes, peer, false, scope,
-					 self);
+	if (mori_dev_is_remote(view, to, bytes, peer))
+		return mori_remote_copy(view, false, to, from, bytes, peer, false, scope, self);
 	remote = mori_dev_reach(view, to, bytes, peer);
 	if (remote)
 		mori_copy(remote, (MORI_GLOBAL const char *)from, bytes,
@@ -67,9 +63,8 @@ MORI_INLINE bool mori_dev_get(const struct mori_shmem_view *view, MORI_GLOBAL vo
 {
 	MORI_GLOBAL char *remote;
 
-	if (mori_dev_is_proxied(view, from, bytes, peer))
-		return mori_proxied_copy(view, MORI_RING_GET, from, to, bytes, peer, false, scope,
-					 self);
+	if (mori_dev_is_remote(view, from, bytes, peer))
+		return mori_remote_copy(view, true, from, to, bytes, peer, false, scope, self);
 	remote = mori_dev_reach(view, from, bytes, peer);
 	if (remote)
 		mori_copy((MORI_GLOBAL char *)to, remote, bytes, mori_scope_index(scope, self),
@@ -89,7 +84,17 @@ MORI_INLINE void mori_dev_quiet(const struct mori_shmem_view *view)
 {
 	mori_fence();
 	if (view->link.port)
-		mori_proxied_quiet(&view->link);
+		mori_channel_quiet(&view->link);
+}
+
+MORI_INLINE uint64_t mori_mapped_atomic(const struct mori_shmem_view *view,
+					MORI_GLOBAL uint64_t *word, enum mori_op op, uint64_t value,
+					uint64_t expected, uint32_t peer)
+{
+	MORI_GLOBAL uint64_t *mapped =
+		(MORI_GLOBAL uint64_t *)mori_dev_reach(view, word, sizeof(*word), peer);
+
+	return mapped ? mori_atomic_as(mapped, op, value, expected) : 0;
 }
 
 /** mori_dev_atomic() - change a word on @peer, and give its old value; it orders nothing else */
@@ -97,14 +102,9 @@ MORI_INLINE uint64_t mori_dev_atomic(const struct mori_shmem_view *view, MORI_GL
 				     enum mori_op op, uint64_t value, uint64_t expected,
 				     uint32_t peer)
 {
-	MORI_GLOBAL uint64_t *remote;
-
-	if (mori_dev_is_proxied(view, word, sizeof(*word), peer))
-		return mori_proxied_atomic(&view->link, word, op, value, expected, peer);
-	remote = (MORI_GLOBAL uint64_t *)mori_dev_reach(view, word, sizeof(*word), peer);
-	if (!remote)
-		return 0;
-	return mori_atomic_as(remote, op, value, expected);
+	return mori_dev_atomic_is_remote(view, word, sizeof(*word), peer)
+		       ? mori_remote_atomic(&view->link, word, op, value, expected, peer)
+		       : mori_mapped_atomic(view, word, op, value, expected, peer);
 }
 
 /** mori_dev_put_signal() - put, then set or add to @signal; a peer that sees it sees the data */
@@ -113,11 +113,10 @@ MORI_INLINE void mori_dev_put_signal(const struct mori_shmem_view *view, MORI_GL
 				     MORI_GLOBAL uint64_t *signal, enum mori_op op, uint64_t value,
 				     uint32_t peer, enum mori_scope scope, struct mori_thread self)
 {
-	bool proxied = mori_dev_is_proxied(view, to, bytes, peer) &&
-		       mori_dev_in_heap(view, signal, sizeof(*signal));
-	bool sent = proxied ? mori_proxied_copy(view, MORI_RING_PUT, to, from, bytes, peer, true,
-						scope, self)
-			    : mori_dev_put(view, to, from, bytes, peer, scope, self);
+	bool remote = mori_dev_is_remote(view, to, bytes, peer) &&
+		      mori_dev_in_heap(view, signal, sizeof(*signal));
+	bool sent = remote ? mori_remote_copy(view, false, to, from, bytes, peer, true, scope, self)
+			   : mori_dev_put(view, to, from, bytes, peer, scope, self);
 
 	mori_wave_release();
 	mori_scope_sync(scope);
@@ -125,16 +124,19 @@ MORI_INLINE void mori_dev_put_signal(const struct mori_shmem_view *view, MORI_GL
 	if (sent && mori_scope_index(scope, self) == 0 &&
 	    !mori_word_load(&mori_sync_of(&view->link)->failed)) {
 		mori_dev_fence(view);
-		if (proxied)
-			mori_proxied_signal(&view->link, signal, op, value, peer);
+		if (remote && op == MORI_OP_SET)
+			mori_channel_store(&view->link, peer, mori_heap_offset(&view->link, signal),
+					   value, sizeof(value));
+		else if (op == MORI_OP_SET)
+			mori_mapped_atomic(view, signal, op, value, 0, peer);
 		else
 			mori_dev_atomic(view, signal, op, value, 0, peer);
 	}
-	if (proxied && mori_scope_index(scope, self) == 0 &&
+	if (remote && mori_scope_index(scope, self) == 0 &&
 	    mori_word_load(&mori_sync_of(&view->link)->failed))
 		mori_channel_flush(&view->link, peer);
 	/* The source is free only when the signal has arrived. */
-	if (proxied)
+	if (remote)
 		mori_scope_sync(scope);
 }
 
@@ -197,6 +199,13 @@ MORI_INLINE bool mori_dev_barrier(const struct mori_shmem_view *view, struct mor
 	mori_wave_release();
 	if (!mori_block_ok(ctx))
 		return false;
+	if (mori_uses_ibgda(link)) {
+		mori_ibgda_quiet(link, self.index, self.threads, false);
+		if (mori_has_failed(link))
+			mori_block_fail(ctx);
+		if (!mori_block_ok(ctx))
+			return false;
+	}
 	flag = mori_flag(ctx->epoch, 0);
 	if (self.index == 0)
 		control->barriers = ctx->epoch;

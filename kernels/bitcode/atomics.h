@@ -44,30 +44,11 @@ MORI_INLINE uint32_t narrow_compare_swap(MORI_GLOBAL uint32_t *word, uint32_t ex
 	return expected;
 }
 
-MORI_INLINE uint64_t applied(enum mori_op op, uint64_t old, uint64_t value, uint64_t expected)
-{
-	switch (op) {
-	case MORI_OP_SET:
-		return value;
-	case MORI_OP_ADD:
-		return old + value;
-	case MORI_OP_AND:
-		return old & value;
-	case MORI_OP_OR:
-		return old | value;
-	case MORI_OP_XOR:
-		return old ^ value;
-	case MORI_OP_COMPARE_SWAP:
-		return old == expected ? value : old;
-	default:
-		return old;
-	}
-}
-
-/* The proxy knows only words of 64 bits, so 1 to 4 @bytes are swapped with the word around them. */
-MORI_INLINE uint64_t proxied_narrow_atomic(const struct mori_shmem_view *view, uint64_t address,
-					   uint64_t bytes, enum mori_op op, uint64_t value,
-					   uint64_t expected, uint32_t peer)
+/* The network knows only words of 64 bits, so 1 to 4 @bytes are swapped with the word around them.
+ */
+MORI_INLINE uint64_t remote_narrow_atomic(const struct mori_shmem_view *view, uint64_t address,
+					  uint64_t bytes, enum mori_op op, uint64_t value,
+					  uint64_t expected, uint32_t peer)
 {
 	MORI_GLOBAL uint64_t *word = (MORI_GLOBAL uint64_t *)(address - address % 8);
 	uint64_t shift = address % 8 * 8, mask = (UINT64_C(1) << bytes * 8) - 1;
@@ -80,25 +61,36 @@ MORI_INLINE uint64_t proxied_narrow_atomic(const struct mori_shmem_view *view, u
 
 		guess = seen;
 		old = guess >> shift & mask;
-		changed = (applied(op, old, value, expected & mask) ^ old) & mask;
-		seen = mori_proxied_atomic(&view->link, word, MORI_OP_COMPARE_SWAP,
-					   guess ^ changed << shift, guess, peer);
-	} while (seen != guess && !mori_word_load(&mori_sync_of(&view->link)->failed));
+		changed = (mori_op_applied(op, old, value, expected & mask) ^ old) & mask;
+		seen = mori_remote_atomic(&view->link, word, MORI_OP_COMPARE_SWAP,
+					  guess ^ changed << shift, guess, peer);
+	} while (seen != guess && !mori_has_failed(&view->link));
 	return old;
 }
 
-/** sized_atomic() - mori_dev_atomic() for a word of 4 or 8 @bytes */
+/**
+ * sized_atomic() - mori_dev_atomic() for a word of 4 or 8 @bytes
+ * @is_put: it only stores the word whole, for which IBGDA needs no atomic
+ */
 MORI_INLINE uint64_t sized_atomic(const struct mori_shmem_view *view, uint64_t address,
 				  uint64_t bytes, enum mori_op op, uint64_t value,
-				  uint64_t expected, uint32_t peer)
+				  uint64_t expected, uint32_t peer, bool is_put)
 {
+	MORI_GLOBAL uint64_t *word = (MORI_GLOBAL uint64_t *)address;
 	MORI_GLOBAL uint32_t *remote;
 
+	if (is_put && mori_uses_ibgda(&view->link)) {
+		if (mori_dev_is_remote(view, word, bytes, peer))
+			return mori_channel_store(&view->link, peer,
+						  mori_heap_offset(&view->link, word), value,
+						  bytes);
+	} else if (mori_dev_atomic_is_remote(view, word, bytes, peer)) {
+		return bytes == 8 ? mori_remote_atomic(&view->link, word, op, value, expected, peer)
+				  : remote_narrow_atomic(view, address, bytes, op, value, expected,
+							 peer);
+	}
 	if (bytes == 8)
-		return mori_dev_atomic(view, (MORI_GLOBAL uint64_t *)address, op, value, expected,
-				       peer);
-	if (mori_dev_is_proxied(view, (MORI_GLOBAL void *)address, bytes, peer))
-		return proxied_narrow_atomic(view, address, bytes, op, value, expected, peer);
+		return mori_mapped_atomic(view, word, op, value, expected, peer);
 	remote = (MORI_GLOBAL uint32_t *)mori_dev_reach(view, (MORI_GLOBAL void *)address, 4, peer);
 	if (!remote)
 		return 0;

@@ -149,43 +149,6 @@ MORI_INLINE uint64_t read_value(const void *value, uint64_t bytes)
 	return narrow | wide;
 }
 
-CALL(int, put_bytes, (uint64_t dest, uint64_t source, uint64_t bytes, int pe),
-     (dest, source, bytes, pe))
-{
-	const uint8_t *value = (const uint8_t *)source;
-	MORI_GLOBAL char *remote;
-
-	if (mori_dev_is_proxied(view, AT(dest), bytes, pe)) {
-		for (uint64_t i = 0; i < bytes; i++)
-			proxied_narrow_atomic(view, dest + i, 1, MORI_OP_SET, value[i], 0, pe);
-		return 0;
-	}
-	remote = mori_dev_reach(view, AT(dest), bytes, pe);
-	for (uint64_t i = 0; remote && i < bytes; i++)
-		remote[i] = value[i];
-	return 0;
-}
-
-/* A value of 1 or 2 @bytes, stored whole. */
-CALL(int, put_short, (uint64_t dest, uint32_t value, uint64_t bytes, int pe),
-     (dest, value, bytes, pe))
-{
-	MORI_GLOBAL void *remote;
-
-	if (dest % bytes)
-		return fail_argument(view, dest, bytes, pe);
-	if (mori_dev_is_proxied(view, AT(dest), bytes, pe)) {
-		proxied_narrow_atomic(view, dest, bytes, MORI_OP_SET, value, 0, pe);
-		return 0;
-	}
-	remote = mori_dev_reach(view, AT(dest), bytes, pe);
-	if (remote && bytes == 1)
-		*(MORI_GLOBAL volatile uint8_t *)remote = value;
-	else if (remote)
-		*(MORI_GLOBAL volatile uint16_t *)remote = value;
-	return 0;
-}
-
 /* -1 for an unknown op. */
 MORI_INLINE int our_op(int op)
 {
@@ -218,15 +181,59 @@ MORI_INLINE int our_op(int op)
 	}
 }
 
-CALL(uint64_t, atomic,
-     (uint64_t dest, uint64_t bytes, int op, uint64_t value, uint64_t compare, int pe),
-     (dest, bytes, op, value, compare, pe))
+/* 1 or 2 bytes can only be put, to a remote peer. */
+CALL(uint64_t, change,
+     (uint64_t dest, uint64_t bytes, int op, uint64_t value, uint64_t compare, int pe, int is_put),
+     (dest, bytes, op, value, compare, pe, is_put))
 {
-	if (our_op(op) < 0 || (bytes != 4 && bytes != 8) || dest % bytes)
+	if (our_op(op) < 0 || (bytes != 4 && bytes != 8 && !is_put) || dest % bytes)
 		return fail_argument(view, dest, bytes, pe);
 	if (op == AMO_INC || op == AMO_FETCH_INC)
 		value = 1;
-	return sized_atomic(view, dest, bytes, our_op(op), value, compare, pe);
+	return sized_atomic(view, dest, bytes, our_op(op), value, compare, pe, is_put);
+}
+
+MORI_INLINE uint64_t call_atomic(uint64_t dest, uint64_t bytes, int op, uint64_t value,
+				 uint64_t compare, int pe)
+{
+	return call_change(dest, bytes, op, value, compare, pe, false);
+}
+
+MORI_INLINE int call_put_bytes(uint64_t dest, uint64_t source, uint64_t bytes, int pe)
+{
+	struct mori_shmem_view view = bound_view();
+	const uint8_t *value = (const uint8_t *)source;
+	MORI_GLOBAL char *mapped;
+
+	if (mori_dev_is_remote(&view, AT(dest), bytes, pe)) {
+		for (uint64_t i = 0; i < bytes; i++)
+			change_across_nodes(dest + i, 1, AMO_SET, value[i], 0, pe, true);
+		return 0;
+	}
+	mapped = mori_dev_reach(&view, AT(dest), bytes, pe);
+	for (uint64_t i = 0; mapped && i < bytes; i++)
+		mapped[i] = value[i];
+	return 0;
+}
+
+/* A value of 1 or 2 @bytes, stored whole. */
+MORI_INLINE int call_put_short(uint64_t dest, uint32_t value, uint64_t bytes, int pe)
+{
+	struct mori_shmem_view view = bound_view();
+	MORI_GLOBAL void *mapped;
+
+	if (dest % bytes)
+		return fail_argument(&view, dest, bytes, pe);
+	if (mori_dev_is_remote(&view, AT(dest), bytes, pe)) {
+		change_across_nodes(dest, bytes, AMO_SET, value, 0, pe, true);
+		return 0;
+	}
+	mapped = mori_dev_reach(&view, AT(dest), bytes, pe);
+	if (mapped && bytes == 1)
+		*(MORI_GLOBAL volatile uint8_t *)mapped = value;
+	else if (mapped)
+		*(MORI_GLOBAL volatile uint16_t *)mapped = value;
+	return 0;
 }
 
 /* An aligned word is stored whole, so that a peer may wait on it. */
@@ -234,7 +241,7 @@ MORI_INLINE int call_put_value(uint64_t dest, const void *value, uint64_t bytes,
 {
 	if ((bytes != 4 && bytes != 8) || dest % bytes)
 		return call_put_bytes(dest, (uint64_t)value, bytes, pe);
-	call_atomic(dest, bytes, AMO_SET, read_value(value, bytes), 0, pe);
+	call_change(dest, bytes, AMO_SET, read_value(value, bytes), 0, pe, true);
 	return 0;
 }
 

@@ -36,7 +36,7 @@
 
 #define MORI_VALUE_ROW(X, name, type) \
 	X(int32, name##_p, (uint64 dest, type value, int32 pe, int32 qp), \
-	  (call_atomic(dest, sizeof(value), AMO_SET, read_value(&value, sizeof(value)), 0, pe), 0))
+	  call_put_value(dest, &value, sizeof(value), pe))
 
 #define MORI_SHORT_VALUE_ROW(X, name, type) \
 	X(int32, name##_p, (uint64 dest, type value, int32 pe, int32 qp), \

@@ -4,43 +4,63 @@
  * Puts to a peer land in any order. A signal lands after the puts that its thread made before it,
  * and after those of threads that a barrier separates from it. Calls return before they take
  * effect, so a put's source is free only once the peer has answered, or after a flush.
- * mori_channel_flush() waits, so it is in net_wait.h.
+ *
+ * A channel is a ring to the proxy, or the NIC's own queues. blocking.h has the calls that wait.
  */
 #ifndef MORI_KERNELS_COMM_CHANNEL_H
 #define MORI_KERNELS_COMM_CHANNEL_H
 
+#include "kernels/comm/ibgda.h"
 #include "kernels/comm/ring.h"
+
+MORI_INLINE uint32_t mori_nodes(const struct mori_link *link)
+{
+	return link->ranks / link->node_ranks;
+}
+
+MORI_INLINE uint32_t mori_own_node(const struct mori_link *link)
+{
+	return link->rank / link->node_ranks;
+}
+
+/* Rank number @local of this rank's node. */
+MORI_INLINE uint32_t mori_node_peer(const struct mori_link *link, uint32_t local)
+{
+	return mori_own_node(link) * link->node_ranks + local;
+}
+
+/* The rank of @node that is on this rank's rail. */
+MORI_INLINE uint32_t mori_rail_peer(const struct mori_link *link, uint32_t node)
+{
+	return node * link->node_ranks + link->rank % link->node_ranks;
+}
+
+/* Whether @peer, which is a rank, is on another node and can be reached. */
+MORI_INLINE bool mori_is_connected(const struct mori_link *link, uint32_t peer)
+{
+	return link->port && mori_port_of(link)->connected.words[peer / 64] & mori_rank_bit(peer);
+}
 
 /* For a remote @peer only. */
 MORI_INLINE void mori_channel_put(const struct mori_link *link, uint32_t peer, uint64_t remote,
 				  uint64_t local, uint64_t bytes)
 {
-	mori_ring_post(link, MORI_RING_PUT, peer, 0, remote, local, bytes);
+	if (mori_uses_ibgda(link))
+		mori_ibgda_move(link, MORI_WR_WRITE, peer, remote, local, bytes);
+	else
+		mori_ring_post(link, MORI_RING_PUT, peer, 0, remote, local, bytes);
 }
 
-/* Of 32 rows of @stride bytes, puts those that have a bit in @rows: a command for each run. */
+/* Of 32 rows of @stride bytes, puts those that have a bit in @rows: a request for each run. */
 MORI_APART void mori_channel_put_rows(const struct mori_link *link, uint32_t peer, uint64_t remote,
 				      uint64_t local, uint64_t stride, uint32_t rows)
 {
-	uint32_t starts = rows & ~(rows << 1), lasts = rows & ~(rows >> 1);
-	uint32_t runs = __builtin_popcount(starts);
-	uint64_t ticket;
-
-	if (!runs || !mori_ring_reserve(link, runs, &ticket))
+	if (!rows || !stride)
 		return;
-	MORI_NO_UNROLL
-	for (uint32_t i = 0; i < runs; i++, starts &= starts - 1, lasts &= lasts - 1) {
-		uint32_t first = __builtin_ctzll(starts), last = __builtin_ctzll(lasts);
-
-		mori_ring_fill(mori_ring_slot(link, ticket + i), remote + first * stride,
-			       local + first * stride, (last + 1 - first) * stride);
-	}
-	mori_fence();
-	MORI_NO_UNROLL
-	for (uint32_t i = 0; i < runs; i++)
-		mori_flag_store(&mori_ring_slot(link, ticket + i)->tag,
-				mori_ring_tag(ticket + i, MORI_RING_PUT, peer, 0));
-	mori_wake_host(&mori_port_of(link)->ring->doorbell);
+	if (mori_uses_ibgda(link))
+		mori_ibgda_move_rows(link, MORI_WR_WRITE, peer, remote, local, stride, rows);
+	else
+		mori_ring_put_rows(link, peer, remote, local, stride, rows);
 }
 
 /* Sets the word at @flag on a mapped or remote @peer, after this thread's stores and puts. */
@@ -49,6 +69,8 @@ MORI_INLINE void mori_channel_signal(const struct mori_link *link, uint32_t peer
 {
 	if (link->peers[peer])
 		mori_flag_publish((MORI_GLOBAL uint64_t *)(link->peers[peer] + flag), value);
+	else if (mori_uses_ibgda(link))
+		mori_ibgda_store(link, peer, MORI_IBGDA_DATA_QP, flag, value, sizeof(value));
 	else
 		mori_ring_post(link, MORI_RING_SIGNAL, peer, 0, flag, value, 0);
 }
@@ -59,17 +81,23 @@ MORI_INLINE void mori_channel_signal_urgent(const struct mori_link *link, uint32
 {
 	if (link->peers[peer])
 		mori_flag_store((MORI_GLOBAL uint64_t *)(link->peers[peer] + flag), value);
+	else if (mori_uses_ibgda(link))
+		mori_ibgda_store(link, peer, MORI_IBGDA_CONTROL_QP, flag, value, sizeof(value));
 	else
 		mori_ring_post(link, MORI_RING_SIGNAL | MORI_RING_URGENT, peer, 0, flag, value, 0);
 }
 
 /*
- * Until @peer gets another put or ordered signal, what is queued for it has no deadline, and no
- * quiet waits for it. It stays queued, so that a peer that was only slow can rejoin.
+ * Until @peer gets another ordered signal, what is queued for it has no deadline, and no quiet
+ * waits for it. It stays queued, so that a peer that was only slow can rejoin.
  */
 MORI_INLINE void mori_channel_suspend(const struct mori_link *link, uint32_t peer)
 {
-	if (!link->peers[peer])
+	if (link->peers[peer])
+		return;
+	if (mori_uses_ibgda(link))
+		mori_flag_store(&mori_ibgda_peer_of(link, peer)->is_suspended, 1);
+	else
 		mori_ring_post(link, MORI_RING_SUSPEND, peer, 0, 0, 0, 0);
 }
 
@@ -91,14 +119,14 @@ enum mori_peer_state {
  */
 MORI_INLINE enum mori_peer_state mori_peer_state(const struct mori_link *link, uint32_t peer)
 {
-	bool remote = mori_ring_reaches(link, peer);
+	bool remote = mori_is_connected(link, peer);
 
-	if (!mori_rank_set_poll(remote ? &mori_port_of(link)->ring->lost : &link->report->ended,
+	if (!mori_rank_set_poll(remote ? &mori_port_of(link)->status->lost : &link->report->ended,
 				peer))
 		return MORI_PEER_UP;
 	mori_acquire();
 	return !remote || mori_rank_set_poll(&link->report->ended, peer) ||
-			       mori_rank_set_poll(&mori_port_of(link)->ring->closed, peer)
+			       mori_rank_set_poll(&mori_port_of(link)->status->closed, peer)
 		       ? MORI_PEER_ENDED
 		       : MORI_PEER_UNREACHABLE;
 }

@@ -92,7 +92,7 @@ struct mori_link {
 	MORI_GLOBAL struct mori_fault_report *report;
 	uint64_t sync;	  /* offset of the struct mori_sync */
 	uint64_t timeout; /* in ticks of mori_clock() */
-	uint64_t port;	  /* offset of the struct mori_ring_port; 0 if all ranks are on one node */
+	uint64_t port;	  /* offset of the struct mori_port; 0 if all ranks are on one node */
 	uint32_t rank, ranks;
 	uint32_t node_ranks; /* rank r is on node r / node_ranks */
 };

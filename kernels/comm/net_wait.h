@@ -1,5 +1,5 @@
 /*
- * Waiting for a peer's flag or for the proxy. Dispatch and combine have a wait of their own.
+ * Waiting for a peer's flag. Dispatch and combine have a wait of their own.
  *
  * Across nodes, a rank receives flags only from its neighbours: the ranks of its node and of its
  * rail. A late neighbour may itself be blocked on the rank at fault. So a rank that has waited half
@@ -51,8 +51,7 @@ MORI_INLINE void mori_net_send_keepalive(const struct mori_link *link)
 	if (now - before > link->timeout / 4 &&
 	    mori_atomic_compare_swap(last, before, now) == before)
 		mori_net_notify_neighbours(link,
-					   link->port +
-						   offsetof(struct mori_ring_port, keepalives) +
+					   link->port + offsetof(struct mori_port, keepalives) +
 						   link->rank * sizeof(uint64_t),
 					   now);
 }
@@ -63,18 +62,23 @@ MORI_INLINE uint64_t mori_keepalive_of(const struct mori_link *link, uint32_t pe
 	return link->port ? mori_flag_load(&mori_port_of(link)->keepalives[peer]) : 0;
 }
 
-/* Lost peers that were dropped for missing a deadline. They are reported as late. */
-MORI_INLINE uint64_t mori_late_word(const struct mori_link *link, uint32_t word)
+/* Of 64 ranks, those that have ended or are lost, unless for missing a deadline. */
+MORI_INLINE uint64_t mori_lost_word(const struct mori_link *link, uint32_t word)
 {
-	return link->port ? mori_flag_load(&mori_port_of(link)->ring->late.words[word]) : 0;
+	uint64_t lost = mori_flag_load(&link->report->ended.words[word]);
+
+	if (!link->port)
+		return lost;
+	lost |= mori_flag_load(&mori_port_of(link)->status->lost.words[word]);
+	mori_acquire();
+	return lost & ~mori_flag_load(&mori_port_of(link)->status->late.words[word]);
 }
 
 MORI_INLINE struct mori_fault mori_wait_fault(const struct mori_link *link,
 					      const struct mori_awaited *awaited, uint64_t seen)
 {
 	uint32_t peer = awaited->peer;
-	bool lost = mori_peer_state(link, peer) != MORI_PEER_UP &&
-		    !(mori_late_word(link, peer / 64) & mori_rank_bit(peer));
+	bool lost = mori_lost_word(link, peer / 64) & mori_rank_bit(peer);
 
 	return (struct mori_fault){ lost ? MORI_FAULT_LOST : MORI_FAULT_TIMEOUT,
 				    awaited->phase,
@@ -88,14 +92,8 @@ MORI_INLINE struct mori_fault mori_wait_fault(const struct mori_link *link,
 MORI_INLINE void mori_wait_publish(const struct mori_link *link, struct mori_fault fault)
 {
 	MORI_NO_UNROLL
-	for (uint32_t i = 0; i * 64 < link->ranks; i++) {
-		uint64_t lost = mori_flag_load(&link->report->ended.words[i]);
-
-		if (link->port)
-			lost |= mori_flag_load(&mori_port_of(link)->ring->lost.words[i]);
-		mori_acquire();
-		link->report->missing.words[i] |= lost & ~mori_late_word(link, i);
-	}
+	for (uint32_t i = 0; i * 64 < link->ranks; i++)
+		link->report->missing.words[i] |= mori_lost_word(link, i);
 	mori_fail_publish(link, fault, true);
 }
 
@@ -159,68 +157,6 @@ MORI_INLINE enum mori_arrival mori_poll_flag(const struct mori_link *link,
 		extended = true;
 		start += link->timeout / 2;
 	}
-}
-
-/*
- * Waits for timed commands to @peer. @done is what mori_ring_post() returned for the last.
- *
- * The wait continues after this rank fails, so that the source buffer is always free on return. At
- * the deadline it abandons the peer, and waits for the proxy to confirm that nothing can land. A
- * stopped proxy confirms nothing, but the commands that it has taken expire.
- */
-MORI_APART bool mori_ring_finish(const struct mori_link *link, uint64_t done, uint32_t peer)
-{
-	MORI_GLOBAL struct mori_ring_port *port = mori_port_of(link);
-	struct mori_awaited awaited = { &port->ring->peer_done[peer], done, peer,
-					MORI_PHASE_NETWORK, false };
-	bool lost = false, sent_keepalive = false, abandoned = false;
-	uint64_t start = mori_clock();
-
-	if (!done)
-		return false;
-	for (uint32_t polls = 1; mori_flag_load(awaited.flag) < done; polls++) {
-		uint64_t waited;
-
-		if (lost) {
-			mori_net_fail_wait(link, &awaited, 0);
-			mori_net_spread_fault(link);
-			return false;
-		}
-		mori_channel_progress(link, polls);
-		mori_pause(polls);
-		if (polls % MORI_POLLS_PER_CHECK)
-			continue;
-		lost = mori_peer_state(link, peer) != MORI_PEER_UP;
-		waited = mori_clock() - start;
-		if (abandoned && !lost && waited > port->expiry) {
-			awaited.phase = MORI_PHASE_PROXY;
-			awaited.peer = link->rank;
-			lost = true;
-		} else if (!abandoned && waited > link->timeout) {
-			mori_flag_publish(&port->ring->abandoned[peer], done);
-			abandoned = true;
-			start = mori_clock();
-		} else if (!sent_keepalive && waited > link->timeout / 2) {
-			sent_keepalive = true;
-			mori_net_send_keepalive(link);
-		}
-	}
-	mori_acquire();
-	return true;
-}
-
-/*
- * Waits until all that this rank has posted to @peer so far is visible there. False, with the
- * sticky status set, if the peer is lost or the job's timeout passes.
- */
-MORI_INLINE bool mori_channel_flush(const struct mori_link *link, uint32_t peer)
-{
-	mori_fence();
-	return link->peers[peer] ||
-	       mori_ring_finish(
-		       link,
-		       mori_ring_post(link, MORI_RING_FLUSH | MORI_RING_TIMED, peer, 0, 0, 0, 0),
-		       peer);
 }
 
 #endif

@@ -4,41 +4,13 @@
 
 #include "kernels/comm/tasks.h"
 
-MORI_INLINE uint32_t mori_nodes(const struct mori_link *link)
-{
-	return link->ranks / link->node_ranks;
-}
-
-MORI_INLINE uint32_t mori_own_node(const struct mori_link *link)
-{
-	return link->rank / link->node_ranks;
-}
-
-/* Rank number @local of this rank's node. */
-MORI_INLINE uint32_t mori_node_peer(const struct mori_link *link, uint32_t local)
-{
-	return mori_own_node(link) * link->node_ranks + local;
-}
-
-/* The rank of @node that is on this rank's rail. */
-MORI_INLINE uint32_t mori_rail_peer(const struct mori_link *link, uint32_t node)
-{
-	return node * link->node_ranks + link->rank % link->node_ranks;
-}
-
-/* Whether @peer, which is a rank, is reached through the proxy. */
-MORI_INLINE bool mori_ring_reaches(const struct mori_link *link, uint32_t peer)
-{
-	return link->port && mori_port_of(link)->connected.words[peer / 64] & mori_rank_bit(peer);
-}
-
 /*
  * Takes @count tickets, and waits until their slots are free. The proxy cannot skip an unfilled
  * slot, so this wait, unlike others, continues after the rank has failed.
  */
 MORI_INLINE bool mori_ring_reserve(const struct mori_link *link, uint32_t count, uint64_t *first)
 {
-	MORI_GLOBAL struct mori_ring_port *port = mori_port_of(link);
+	MORI_GLOBAL struct mori_port *port = mori_port_of(link);
 	uint64_t end, start;
 
 	*first = mori_atomic_add(&port->tickets, count);
@@ -75,6 +47,31 @@ MORI_INLINE void mori_ring_fill(MORI_GLOBAL struct mori_ring_command *slot, uint
 	slot->remote = remote;
 	slot->local = local;
 	slot->bytes = bytes;
+}
+
+/* See mori_channel_put_rows(). */
+MORI_INLINE void mori_ring_put_rows(const struct mori_link *link, uint32_t peer, uint64_t remote,
+				    uint64_t local, uint64_t stride, uint32_t rows)
+{
+	uint32_t starts = rows & ~(rows << 1), lasts = rows & ~(rows >> 1);
+	uint32_t runs = __builtin_popcount(starts);
+	uint64_t ticket;
+
+	if (!mori_ring_reserve(link, runs, &ticket))
+		return;
+	MORI_NO_UNROLL
+	for (uint32_t i = 0; i < runs; i++, starts &= starts - 1, lasts &= lasts - 1) {
+		uint32_t first = __builtin_ctzll(starts), last = __builtin_ctzll(lasts);
+
+		mori_ring_fill(mori_ring_slot(link, ticket + i), remote + first * stride,
+			       local + first * stride, (last + 1 - first) * stride);
+	}
+	mori_fence();
+	MORI_NO_UNROLL
+	for (uint32_t i = 0; i < runs; i++)
+		mori_flag_store(&mori_ring_slot(link, ticket + i)->tag,
+				mori_ring_tag(ticket + i, MORI_RING_PUT, peer, 0));
+	mori_wake_host(&mori_port_of(link)->ring->doorbell);
 }
 
 /* Posts one command. Returns the ring's done value after it, or 0 if the rank has failed. */

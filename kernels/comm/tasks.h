@@ -7,9 +7,9 @@
 #include "kernels/device/pack.h"
 #include "kernels/shmem/args.h"
 
-MORI_INLINE MORI_GLOBAL struct mori_ring_port *mori_port_of(const struct mori_link *link)
+MORI_INLINE MORI_GLOBAL struct mori_port *mori_port_of(const struct mori_link *link)
 {
-	return (MORI_GLOBAL struct mori_ring_port *)(link->heap + link->port);
+	return (MORI_GLOBAL struct mori_port *)(link->heap + link->port);
 }
 
 MORI_INLINE uint64_t mori_atomic_as(MORI_GLOBAL uint64_t *word, enum mori_op op, uint64_t value,
@@ -34,7 +34,7 @@ MORI_INLINE uint64_t mori_atomic_as(MORI_GLOBAL uint64_t *word, enum mori_op op,
 }
 
 /* Claims task @number, which the proxy has listed. False if another thread has claimed it. */
-MORI_INLINE bool mori_task_claim(MORI_GLOBAL struct mori_ring_port *port, uint64_t number)
+MORI_INLINE bool mori_task_claim(MORI_GLOBAL struct mori_port *port, uint64_t number)
 {
 	MORI_GLOBAL uint64_t *claim = &port->task_claims[number % MORI_TASK_SLOTS];
 	uint64_t seen = mori_flag_load(claim);
@@ -43,7 +43,7 @@ MORI_INLINE bool mori_task_claim(MORI_GLOBAL struct mori_ring_port *port, uint64
 }
 
 /* Claims one of the urgent tasks. Gives its number plus 1, or 0. */
-MORI_INLINE uint64_t mori_task_claim_urgent(MORI_GLOBAL struct mori_ring_port *port)
+MORI_INLINE uint64_t mori_task_claim_urgent(MORI_GLOBAL struct mori_port *port)
 {
 	uint64_t end = mori_flag_load(&port->tasks->urgent),
 		 next = mori_flag_load(&port->next_task);
@@ -96,7 +96,7 @@ MORI_INLINE void mori_task_end(MORI_GLOBAL struct mori_tasks *tasks, uint64_t cl
 /* @narrow: copy slowly, where there are no registers to spare. */
 MORI_INLINE void mori_tasks_help(const struct mori_link *link, uint32_t polls, bool narrow)
 {
-	MORI_GLOBAL struct mori_ring_port *port = mori_port_of(link);
+	MORI_GLOBAL struct mori_port *port = mori_port_of(link);
 	uint64_t claim;
 
 	if (polls % MORI_POLLS_PER_CHECK || !link->port || !port->tasks)

@@ -12,6 +12,7 @@
 #define MORI_KEEP_HERE(word) __asm__ volatile("" : "+v"(word))
 #define MORI_KEEP_UNIFORM(word) ((word) = __builtin_amdgcn_readfirstlane(word))
 #define mori_loads_end() __builtin_amdgcn_s_waitcnt(0x0f70) /* vmcnt(0) */
+#define mori_any_lane(condition) (__builtin_amdgcn_ballot_w64(condition) != 0)
 #define MORI_ENTRY __attribute__((amdgpu_kernel, visibility("protected")))
 
 MORI_INLINE struct mori_thread mori_this_thread(void)

@@ -128,7 +128,7 @@ MORI_INLINE void ep_fail_wait(const struct ep_call *op, const struct ep_wait *wa
 {
 	const struct mori_link *link = op->link;
 	bool late = !lost ||
-		    (ep_spans(op) && mori_rank_set_poll(&mori_port_of(link)->ring->late, writer));
+		    (ep_spans(op) && mori_rank_set_poll(&mori_port_of(link)->status->late, writer));
 	struct mori_fault fault = { late ? MORI_FAULT_TIMEOUT : MORI_FAULT_LOST,
 				    wait->phase,
 				    (int32_t)link->rank,

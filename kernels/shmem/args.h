@@ -15,6 +15,28 @@ enum mori_op {
 	MORI_OP_COMPARE_SWAP,
 };
 
+/* What @op makes of a word that was @old. */
+MORI_ANYWHERE uint64_t mori_op_applied(enum mori_op op, uint64_t old, uint64_t value,
+				       uint64_t expected)
+{
+	switch (op) {
+	case MORI_OP_SET:
+		return value;
+	case MORI_OP_ADD:
+		return old + value;
+	case MORI_OP_AND:
+		return old & value;
+	case MORI_OP_OR:
+		return old | value;
+	case MORI_OP_XOR:
+		return old ^ value;
+	case MORI_OP_COMPARE_SWAP:
+		return old == expected ? value : old;
+	default:
+		return old;
+	}
+}
+
 enum mori_compare {
 	MORI_EQ,
 	MORI_NE,

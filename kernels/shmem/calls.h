@@ -63,6 +63,27 @@ SHMEM_CALL(shmem_barrier)
 	mori_dev_barrier(&launch->view, shared, self);
 }
 
+/* Has the NIC read through every QP that is new, to show that doorbells work. */
+SHMEM_CALL(shmem_try_qps)
+{
+	const struct mori_link *link = &launch->view.link;
+	MORI_GLOBAL struct mori_ibgda_port *ibgda = &mori_port_of(link)->ibgda;
+	struct mori_wr wr = { MORI_WR_READ,	false,
+			      ibgda->host_lkey, 0,
+			      sizeof(uint64_t), (uint64_t)ibgda->sink,
+			      ibgda->spare };
+
+	for (uint32_t rank = self.index; rank < link->ranks; rank += self.threads) {
+		MORI_GLOBAL struct mori_ibgda_peer *peer = mori_ibgda_peer_of(link, rank);
+
+		MORI_NO_UNROLL
+		for (uint32_t i = 0; i < MORI_IBGDA_DATA_QP + peer->data_qps; i++)
+			if (peer->qps[i].queue.depth &&
+			    mori_sq_next_ticket(&peer->qps[i]) == MORI_IBGDA_FIRST_TICKET)
+				mori_ibgda_post(link, rank, i, wr, 1);
+	}
+}
+
 /* The whole block runs the task that thread 0 has claimed, if any. */
 MORI_INLINE bool shmem_do_claimed(MORI_GLOBAL struct mori_tasks *tasks, struct mori_thread self,
 				  const uint64_t *shared, bool waiting)
@@ -85,7 +106,7 @@ MORI_INLINE bool shmem_do_claimed(MORI_GLOBAL struct mori_tasks *tasks, struct m
 MORI_INLINE void shmem_tasks(const struct mori_shmem_launch *launch, struct mori_thread self,
 			     uint64_t *shared)
 {
-	MORI_GLOBAL struct mori_ring_port *port = mori_port_of(&launch->view.link);
+	MORI_GLOBAL struct mori_port *port = mori_port_of(&launch->view.link);
 
 	for (uint64_t n = launch->value + self.block; n < launch->expected; n += self.blocks) {
 		if (!self.index)
@@ -101,7 +122,7 @@ MORI_INLINE void shmem_tasks(const struct mori_shmem_launch *launch, struct mori
 MORI_INLINE void shmem_serve_proxy(const struct mori_shmem_launch *launch, struct mori_thread self,
 				   uint64_t *shared)
 {
-	MORI_GLOBAL struct mori_ring_port *port = mori_port_of(&launch->view.link);
+	MORI_GLOBAL struct mori_port *port = mori_port_of(&launch->view.link);
 	uint64_t start = mori_clock(), tickets = mori_flag_load(&port->tickets);
 
 	do {

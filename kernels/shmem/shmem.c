@@ -12,6 +12,7 @@
 	X(mori_k_fence, shmem_fence, struct mori_shmem_launch, struct mori_crew) \
 	X(mori_k_quiet, shmem_quiet, struct mori_shmem_launch, struct mori_crew) \
 	X(mori_k_barrier, shmem_barrier, struct mori_shmem_launch, struct mori_crew) \
+	X(mori_k_try_qps, shmem_try_qps, struct mori_shmem_launch, struct mori_crew) \
 	X(mori_k_tasks, shmem_tasks, struct mori_shmem_launch, uint64_t) \
 	X(mori_k_serve_proxy, shmem_serve_proxy, struct mori_shmem_launch, uint64_t) \
 	X(mori_k_all_reduce, shmem_all_reduce, struct mori_shmem_launch, struct reduce_shared) \

@@ -37,7 +37,7 @@ static bool is_valid(const struct mori_proxy *proxy, const struct mori_proxy_com
 		       mori_proxy_in_heap(proxy, command->local, command->bytes);
 	return command->op <= MORI_RING_ATOMIC + MORI_OP_COMPARE_SWAP &&
 	       mori_proxy_in_heap(proxy, command->remote, sizeof(uint64_t)) &&
-	       command->remote % sizeof(uint64_t) == 0 && command->cell < MORI_RING_CELLS;
+	       command->remote % sizeof(uint64_t) == 0 && command->cell < MORI_CELLS;
 }
 
 /* Inlined, since take() would otherwise copy each command through the stack. */
@@ -129,7 +129,7 @@ int mori_proxy_take_commands(struct mori_proxy *proxy)
 		else if (peer->alive && !take(proxy, peer, slot, tag))
 			break;
 		else if (!peer->alive && tag & MORI_RING_TIMED)
-			mori_rank_set_add_atomic(&proxy->ring->dropped, rank);
+			mori_rank_set_add_atomic(&proxy->ring->status.dropped, rank);
 	}
 	if (taken) {
 		__atomic_store_n(&proxy->ring->taken, proxy->taken, __ATOMIC_RELEASE);
@@ -195,7 +195,7 @@ bool mori_proxy_is_overdue(const struct mori_proxy *proxy, const struct mori_pro
 		if (command->expiry)
 			return mori_raw_now() >= command->expiry ||
 			       command->ticket <
-				       __atomic_load_n(&proxy->ring->abandoned[peer->rank],
+				       __atomic_load_n(&proxy->ring->status.abandoned[peer->rank],
 						       __ATOMIC_RELAXED);
 	}
 	return false;

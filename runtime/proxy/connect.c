@@ -374,10 +374,11 @@ void mori_proxy_close(struct mori_proxy *proxy)
 	free(proxy);
 }
 
-struct mori_ring_port mori_proxy_port(const struct mori_proxy *proxy)
+struct mori_port mori_proxy_port(const struct mori_proxy *proxy)
 {
-	return (struct mori_ring_port){ .ring = proxy->ring,
-					.tasks = proxy->tasks ? mori_task_queue_shared(proxy->tasks)
-							      : NULL,
-					.connected = proxy->config.peers };
+	return (struct mori_port){ .status = &proxy->ring->status,
+				   .ring = proxy->ring,
+				   .tasks = proxy->tasks ? mori_task_queue_shared(proxy->tasks)
+							 : NULL,
+				   .connected = proxy->config.peers };
 }

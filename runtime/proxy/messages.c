@@ -88,7 +88,7 @@ static bool take_ack(struct mori_proxy *proxy, struct mori_proxy_peer *peer,
 			    peer->flows[MORI_ORDERED].done == peer->flows[MORI_ORDERED].taken;
 	if (kind == MORI_ORDERED && peer->reply_cell >= 0 && acked >= peer->reply_message) {
 		__atomic_store_n(
-			&proxy->ring->replies[peer->reply_cell],
+			&proxy->ring->status.replies[peer->reply_cell],
 			__atomic_load_n(&peer->msg_buffer->in.acks[acked % MORI_PROXY_MESSAGES],
 					__ATOMIC_RELAXED),
 			__ATOMIC_RELAXED);

@@ -54,15 +54,15 @@ static void forget_loss(struct mori_proxy *proxy, int rank)
 	struct mori_ring *ring = proxy->ring;
 	uint32_t other;
 
-	mori_rank_set_remove_atomic(&ring->lost, rank);
-	mori_rank_set_remove_atomic(&ring->closed, rank);
-	mori_rank_set_remove_atomic(&ring->late, rank);
-	mori_rank_set_remove_atomic(&ring->dropped, rank);
+	mori_rank_set_remove_atomic(&ring->status.lost, rank);
+	mori_rank_set_remove_atomic(&ring->status.closed, rank);
+	mori_rank_set_remove_atomic(&ring->status.late, rank);
+	mori_rank_set_remove_atomic(&ring->status.dropped, rank);
 	mori_rank_set_remove_atomic(&proxy->dead, rank);
-	__atomic_store_n(&ring->abandoned[rank], 0, __ATOMIC_RELAXED);
+	__atomic_store_n(&ring->status.abandoned[rank], 0, __ATOMIC_RELAXED);
 	if (proxy->first_lost != proxy->peers[rank])
 		return;
-	other = mori_rank_set_next(&ring->lost, 0);
+	other = mori_rank_set_next(&ring->status.lost, 0);
 	__atomic_store_n(&proxy->first_lost, other < MORI_MAX_RANKS ? proxy->peers[other] : NULL,
 			 __ATOMIC_RELEASE);
 }
@@ -116,8 +116,8 @@ void mori_proxy_lose(struct mori_proxy *proxy, struct mori_proxy_peer *peer, con
 	if (!proxy->first_lost)
 		__atomic_store_n(&proxy->first_lost, peer, __ATOMIC_RELEASE);
 	if (peer->timed_below > peer->flows[MORI_ORDERED].done)
-		mori_rank_set_add_atomic(&proxy->ring->dropped, peer->rank);
-	mori_rank_set_add_atomic(&proxy->ring->lost, peer->rank);
+		mori_rank_set_add_atomic(&proxy->ring->status.dropped, peer->rank);
+	mori_rank_set_add_atomic(&proxy->ring->status.lost, peer->rank);
 }
 
 void mori_proxy_lose_all(struct mori_proxy *proxy, const char *why)

@@ -144,7 +144,7 @@ static void check_deadlines(struct mori_proxy *proxy, struct mori_proxy_peer *pe
 	snprintf(why, sizeof(why), "it has not answered in %g s",
 		 overdue ? proxy->config.op_timeout : (double)limit / MORI_SECOND);
 	if (overdue)
-		mori_rank_set_add_atomic(&proxy->ring->late, peer->rank);
+		mori_rank_set_add_atomic(&proxy->ring->status.late, peer->rank);
 	mori_proxy_lose(proxy, peer, why);
 }
 

@@ -58,7 +58,7 @@ int mori_proxy_replace(struct mori_proxy *proxy, struct mori_bootstrap *bootstra
 void mori_proxy_close(struct mori_proxy *proxy);
 
 /** mori_proxy_port() - the ring and the peers, for kernels */
-struct mori_ring_port mori_proxy_port(const struct mori_proxy *proxy);
+struct mori_port mori_proxy_port(const struct mori_proxy *proxy);
 
 /** mori_proxy_linger() - wait briefly for the commands of kernels that have ended; accepts NULL */
 void mori_proxy_linger(struct mori_proxy *proxy);

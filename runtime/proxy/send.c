@@ -171,7 +171,7 @@ static void take_completion(struct mori_proxy *proxy, const struct mori_net_comp
 	if (mori_rank_set_has(&proxy->busy, peer->rank))
 		mori_rank_set_add(&proxy->ready, peer->rank);
 	if (completion->err == -ECONNRESET && !peer->cause)
-		mori_rank_set_add_atomic(&proxy->ring->closed, peer->rank);
+		mori_rank_set_add_atomic(&proxy->ring->status.closed, peer->rank);
 	if (completion->err)
 		mori_proxy_lose_soon(proxy, peer, completion->reason);
 	else if (!completion->immediate)

@@ -23,6 +23,7 @@ static const char *const names[MORI_SHMEM_KERNELS] = {
 	[MORI_K_FENCE] = "mori_k_fence",
 	[MORI_K_QUIET] = "mori_k_quiet",
 	[MORI_K_BARRIER] = "mori_k_barrier",
+	[MORI_K_TRY_QPS] = "mori_k_try_qps",
 	[MORI_K_TASKS] = "mori_k_tasks",
 	[MORI_K_SERVE_PROXY] = "mori_k_serve_proxy",
 	[MORI_K_ALL_REDUCE] = "mori_k_all_reduce",

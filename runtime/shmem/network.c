@@ -100,14 +100,14 @@ static uint64_t end_of_flags(const struct mori_shmem *shmem, size_t heap_bytes)
 	return mori_shmem_flags_at(heap_bytes, shmem->ranks, MORI_FLAGS_END);
 }
 
-static struct mori_ring_port place_port(const struct mori_shmem *shmem, size_t heap_bytes,
-					uint64_t *offset)
+static struct mori_port place_port(const struct mori_shmem *shmem, size_t heap_bytes,
+				   uint64_t *offset)
 {
-	struct mori_ring_port port = { 0 };
+	struct mori_port port = { 0 };
 
 	*offset = roundup(end_of_flags(shmem, heap_bytes), PAGE);
 	port.cells = *offset + roundup(sizeof(port), PAGE);
-	port.scratch = port.cells + (uint64_t)MORI_RING_CELLS * MORI_CELL_BYTES;
+	port.scratch = port.cells + (uint64_t)MORI_CELLS * MORI_CELL_BYTES;
 	return port;
 }
 
@@ -240,7 +240,7 @@ int mori_network_open(struct mori_shmem *shmem)
 		.context = shmem,
 		.trace = &shmem->trace,
 	};
-	struct mori_ring_port places, port;
+	struct mori_port places, port;
 	int err;
 
 	link->node_ranks = network->node_ranks;

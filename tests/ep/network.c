@@ -207,7 +207,7 @@ static void the_proxy_refuses_a_command_outside_the_heap(void)
 	struct mori_ep_plan plan = test_plan(2);
 	struct mori_ep_team *team = start_nodes(&plan, 1);
 	struct mori_shmem *shmem = team->members[0].shmem;
-	struct mori_ring_port port = mori_proxy_port(shmem->network.proxy);
+	struct mori_port port = mori_proxy_port(shmem->network.proxy);
 	struct mori_ring_command *slot = &port.ring->commands[port.tickets];
 
 	slot->remote = mori_network_heap_bytes(shmem, shmem->view.heap_size) - 8;
@@ -229,7 +229,7 @@ static void the_proxy_refuses_a_command_outside_the_heap(void)
 			 __ATOMIC_RELEASE);
 	OK(mori_gpu_copy(team->gpu,
 			 shmem->view.link.heap + shmem->view.link.port +
-				 offsetof(struct mori_ring_port, tickets),
+				 offsetof(struct mori_port, tickets),
 			 &(uint64_t){ port.tickets + 2 }, sizeof(uint64_t)));
 	OK(mori_shmem_quiet(shmem, team->stream));
 	REFUSED(mori_shmem_synchronize(shmem, team->stream), EHOSTUNREACH, "rank 1");

@@ -169,7 +169,7 @@ static void expect_all_pairs_work(struct node **nodes)
 			EQUAL(flag_of(nodes[to]), value);
 			expect_target(nodes[to], nodes[from]->link.heap[SOURCE]);
 		}
-		mori_proxied_quiet(&nodes[from]->link);
+		mori_channel_quiet(&nodes[from]->link);
 		CHECK(!nodes[from]->report.filled);
 		OK(mori_proxy_drain(nodes[from]->proxy, SECONDS));
 	}
@@ -196,7 +196,7 @@ static void replace_a_frozen_rank(bool hostile)
 		mori_channel_suspend(&nodes[rank]->link, 2);
 	}
 	REFUSED(mori_proxy_drain(nodes[0]->proxy, 0.05), EBUSY, "rank 2");
-	mori_flag_store(&nodes[0]->proxy->ring->abandoned[2], UINT64_MAX);
+	mori_flag_store(&nodes[0]->proxy->ring->status.abandoned[2], UINT64_MAX);
 
 	nodes[2] = create_node(2, hostile, 9);
 	connect_nodes(nodes, 0);
@@ -329,7 +329,7 @@ static void an_urgent_signal_shares_the_next_signals_ack(void)
 	room = control->room;
 	mori_channel_signal_urgent(&nodes[0]->link, 1, FLAG, 1);
 	AWAIT((mori_proxy_turn(receiver), flag_of(nodes[1]) == 1));
-	mori_proxied_quiet(&nodes[0]->link);
+	mori_channel_quiet(&nodes[0]->link);
 	CHECK(!nodes[0]->report.filled);
 	mori_channel_signal(&nodes[0]->link, 1, FLAG, 2);
 	AWAIT((mori_proxy_turn(receiver), flag_of(nodes[1]) == 2));
@@ -436,7 +436,7 @@ static void *wait_briefly(void *argument)
 	struct late_wait *wait = argument;
 
 	wait->link.timeout = 20 * MORI_MILLISECOND;
-	CHECK(mori_ring_finish(&wait->link, wait->done, 1));
+	CHECK(mori_channel_finish(&wait->link, wait->done, 1));
 	return NULL;
 }
 
@@ -454,7 +454,7 @@ static void a_command_that_ends_just_after_its_timeout_fails_no_other(void)
 								  1, 0, 0, 0, 0) };
 	AWAIT(mori_proxy_counts(nodes[0]->proxy).commands);
 	OK(pthread_create(&thread, NULL, wait_briefly, &wait));
-	AWAIT(mori_flag_load(&nodes[0]->proxy->ring->abandoned[1]));
+	AWAIT(mori_flag_load(&nodes[0]->proxy->ring->status.abandoned[1]));
 	OK(mori_proxy_start(nodes[1]->proxy));
 	pthread_join(thread, NULL);
 	expect_all_pairs_work(nodes);

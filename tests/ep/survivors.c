@@ -67,7 +67,7 @@ static void report_death(struct job *job)
 
 		mori_rank_set_add_atomic(&member->ep->link.report->ended, job->lost->rank);
 		if (proxy)
-			mori_rank_set_add_atomic(&mori_proxy_port(proxy).ring->lost,
+			mori_rank_set_add_atomic(&mori_proxy_port(proxy).ring->status.lost,
 						 job->lost->rank);
 	}
 }
