@@ -15,6 +15,11 @@ const char *const mori_ep_quant_names[] = { "none", "fp8_blockwise", "mxfp8", "m
 const char *const mori_ep_scale_format_names[] = { "f32", "pow2", "e8m0", NULL };
 const char *const mori_ep_scale_layout_names[] = { "rows", "columns", NULL };
 
+static const char *transport_name(const struct mori_shmem_network *network)
+{
+	return network->ibgda ? "ibgda" : network->rdma ? "rdma" : "tcp";
+}
+
 /* What limits the figures of such a run. */
 static const char *bound_by(const struct mori_ep_bench *bench,
 			    const struct mori_ep_outcome *outcome)
@@ -149,11 +154,12 @@ json_t *mori_ep_report(const struct mori_ep_bench *bench, const struct mori_ep_o
 	if (outcome->network.nodes > 1)
 		json_object_set_new(
 			report, "network",
-			json_pack("{si si sb ss ss so sb ss}", "nodes", outcome->network.nodes,
+			json_pack("{si si sb ss ss sI so sb ss}", "nodes", outcome->network.nodes,
 				  "ranks_per_node", outcome->network.ranks_per_node, "posed",
 				  outcome->emulated, "mode",
 				  mori_ep_mode_names[bench->plan.config.mode], "transport",
-				  outcome->network.rdma ? "rdma" : "tcp", "nic",
+				  transport_name(&outcome->network), "proxy_commands",
+				  (json_int_t)outcome->network.commands, "nic",
 				  text_json(outcome->network.nic), "rail_only",
 				  outcome->network.rail_only, "path",
 				  mori_ep_is_direct(&bench->plan) ? "direct" : "relay"));

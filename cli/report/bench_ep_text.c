@@ -103,10 +103,12 @@ static void print_figures(FILE *out, const json_t *report)
 
 static void print_traffic(FILE *out, const json_t *report)
 {
-	fprintf(out, "\nWhat a rank moves%s%s, rank 0 through %s:\n\n",
+	fprintf(out, "\nWhat a rank moves%s%s, rank 0 through %s %s:\n\n",
 		mori_json_is(report, "network.path", "direct") ? " with no relay" : "",
 		mori_json_true(report, "network.rail_only") ? " on rails only" : "",
-		text(report, "network.nic"));
+		text(report, "network.nic"),
+		mori_json_is(report, "network.transport", "ibgda") ? "with IBGDA"
+								   : "and its proxy");
 	fprintf(out, "%6s  %-8s %13s %12s %13s %12s %13s\n", "Tokens", "Phase", "Network rows",
 		"Network MB", "Network GB/s", "In-node MB", "In-node GB/s");
 	mori_each(row, mori_json(report, "rows")) {

@@ -67,7 +67,7 @@ struct mori_fault_report {
 	uint64_t filled; /* set last */
 	struct mori_fault fault;
 	uint64_t bad_ids;
-	uint64_t hosts; /* for the host: where the name of each rank's node is, or 0 on one node */
+	uint64_t network;	      /* for the host: its struct mori_network, or 0 on one node */
 	struct mori_rank_set missing; /* the ranks that the fault is about */
 	struct mori_rank_set masked;  /* by this rank */
 	struct mori_rank_set ended; /* from the host: ranks whose process has ended, on any node */

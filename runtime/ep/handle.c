@@ -118,7 +118,7 @@ static int init_handle(struct mori_ep *ep)
 	ep->table = (uint64_t *)(ep->routes + shape->routes.returns);
 	ep->slot_counts = (int32_t *)(ep->table + MORI_EP_TABLE_WORDS);
 	ep->positions = ep->slot_counts + shape->local_experts;
-	ep->link.report->hosts = shmem->view.link.report->hosts;
+	ep->link.report->network = shmem->view.link.report->network;
 	err = mori_monitor_add(shmem->monitor, ep->link.report);
 	if (!err)
 		err = load_kernels(ep);
@@ -186,7 +186,7 @@ void mori_ep_destroy(struct mori_ep *ep)
 		return;
 	/* Peers may still wait for this handle's sends, and the process may exit next. */
 	if (ep->symmetric)
-		mori_proxy_linger(ep->shmem->network.proxy);
+		mori_network_linger(&ep->shmem->network);
 	mori_monitor_remove(ep->shmem->monitor, ep->link.report);
 	mori_gpu_free(ep->shmem->gpu, MORI_GPU_MEMORY_DEVICE, ep->routes);
 	mori_gpu_free(ep->shmem->gpu, MORI_GPU_MEMORY_HOST, ep->exported);

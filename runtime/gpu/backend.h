@@ -67,6 +67,7 @@ struct mori_driver_symbol {
 /* Operations that return int have logged their failure. Those after leave() run inside enter(). */
 struct mori_gpu_backend {
 	const struct mori_driver_symbol *symbols; /* ends with a NULL name; NULL for the CPU */
+	unsigned register_flags; /* that host_register needs for another device's registers */
 	/* Fills the call tables; returns the number of devices, or 0 with the reason in @why. */
 	int (*load)(struct mori_gpu *gpu, char *why, size_t why_size);
 	int (*open)(struct mori_gpu *gpu);

@@ -54,6 +54,10 @@
 	X(device_free, hipFree, cuMemFree_v2, (gpu_address)) \
 	X(host_alloc, hipHostMalloc, cuMemHostAlloc, (void **, size_t, unsigned)) \
 	X(host_free, hipHostFree, cuMemFreeHost, (void *)) \
+	X(host_register, hipHostRegister, cuMemHostRegister_v2, (void *, size_t, unsigned)) \
+	X(host_unregister, hipHostUnregister, cuMemHostUnregister, (void *)) \
+	X(host_address, hipHostGetDevicePointer, cuMemHostGetDevicePointer_v2, \
+	  (gpu_address *, void *, unsigned)) \
 	X(range, hipMemGetAddressRange, cuMemGetAddressRange_v2, \
 	  (gpu_address *, size_t *, gpu_address)) \
 	X(module_variable, hipModuleGetGlobal, cuModuleGetGlobal_v2, \
@@ -97,6 +101,7 @@
 	X(GPU_EVENT_UNTIMED, 2, hipEventDisableTiming, CU_EVENT_DISABLE_TIMING) \
 	X(GPU_CAPTURE_RELAXED, 2, hipStreamCaptureModeRelaxed, CU_STREAM_CAPTURE_MODE_RELAXED) \
 	X(GPU_HOST_PORTABLE, 1, hipHostMallocPortable, CU_MEMHOSTALLOC_PORTABLE) \
+	X(GPU_REGISTER_MAPPED, 2, hipHostRegisterMapped, CU_MEMHOSTREGISTER_DEVICEMAP) \
 	X(GPU_HOST_MAPPED, 2, hipHostMallocMapped, CU_MEMHOSTALLOC_DEVICEMAP)
 
 /* X(our name, value, the vendor's name) */
@@ -121,6 +126,7 @@
 	X(CUDA_JIT_MAX_REGISTERS, 0, CU_JIT_MAX_REGISTERS) \
 	X(CUDA_JIT_LOG, 5, CU_JIT_ERROR_LOG_BUFFER) \
 	X(CUDA_JIT_LOG_SIZE, 6, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES) \
+	X(CUDA_REGISTER_IO, 4, CU_MEMHOSTREGISTER_IOMEMORY) \
 	X(CUDA_IPC_ENABLE_PEER, 1, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS) \
 	X(CUDA_RANGE_DMABUF, 1, CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD)
 

@@ -164,6 +164,7 @@ static gpu_result cuda_module_load(struct mori_gpu *gpu, const struct mori_progr
 
 const struct mori_gpu_backend mori_cuda_backend = {
 	.symbols = symbols,
+	.register_flags = GPU_REGISTER_MAPPED | CUDA_REGISTER_IO,
 	.load = cuda_load,
 	.open = cuda_open,
 	.close = cuda_close,

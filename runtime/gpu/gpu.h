@@ -72,6 +72,10 @@ int mori_gpu_free_bytes(struct mori_gpu *gpu, size_t *bytes);
 int mori_gpu_alloc(struct mori_gpu *gpu, enum mori_gpu_memory memory, size_t size, void **out);
 void mori_gpu_free(struct mori_gpu *gpu, enum mori_gpu_memory memory, void *pointer);
 
+/** mori_gpu_map_registers() - let kernels write to another PCI device's @pages, at @on_device */
+int mori_gpu_map_registers(struct mori_gpu *gpu, void *pages, size_t size, void **on_device);
+void mori_gpu_unmap_registers(struct mori_gpu *gpu, void *pages);
+
 /** mori_gpu_ipc_export() - name the allocation that holds @pointer, which must outlive its users */
 int mori_gpu_ipc_export(struct mori_gpu *gpu, const void *pointer, struct mori_gpu_ipc *out);
 

@@ -139,6 +139,7 @@ static gpu_result hip_module_load(struct mori_gpu *gpu, const struct mori_progra
 
 const struct mori_gpu_backend mori_hip_backend = {
 	.symbols = symbols,
+	.register_flags = GPU_REGISTER_MAPPED,
 	.load = hip_load,
 	.open = hip_open,
 	.explain = hip_explain,

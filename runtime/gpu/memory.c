@@ -33,6 +33,33 @@ void mori_gpu_free(struct mori_gpu *gpu, enum mori_gpu_memory memory, void *poin
 		MORI_GPU_CALL(gpu, gpu->backend->free(gpu, memory, pointer), "free %p", pointer);
 }
 
+int mori_gpu_map_registers(struct mori_gpu *gpu, void *pages, size_t size, void **on_device)
+{
+	int err;
+
+	*on_device = pages;
+	if (gpu->info.kind == MORI_DEVICE_CPU)
+		return 0;
+	err = MORI_GPU_CALL(
+		gpu,
+		MORI_CALL(gpu, driver.host_register, pages, size, gpu->backend->register_flags),
+		"map %p", pages);
+	if (err)
+		return err;
+	err = MORI_GPU_CALL(gpu, MORI_CALL(gpu, driver.host_address, on_device, pages, 0), "map %p",
+			    pages);
+	if (err)
+		mori_gpu_unmap_registers(gpu, pages);
+	return err;
+}
+
+void mori_gpu_unmap_registers(struct mori_gpu *gpu, void *pages)
+{
+	if (pages && gpu->info.kind != MORI_DEVICE_CPU)
+		MORI_GPU_CALL(gpu, MORI_CALL(gpu, driver.host_unregister, pages), "unmap %p",
+			      pages);
+}
+
 int mori_gpu_ipc_export(struct mori_gpu *gpu, const void *pointer, struct mori_gpu_ipc *out)
 {
 	gpu_ipc_handle handle = { 0 };

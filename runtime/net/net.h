@@ -62,6 +62,7 @@ struct mori_net_mr_config {
 	void *start;
 	size_t size;
 	bool readable;	      /* allow remote reads; remote writes are always allowed */
+	bool atomics;	      /* allow remote atomics, which some NICs refuse */
 	bool strict_order;    /* no relaxed ordering: for memory in which a flag follows its data */
 	struct mori_gpu *gpu; /* NULL for host memory; must outlive the MR */
 	bool dmabuf;	      /* register dmabuf_fd, in which start is at dmabuf_offset */

@@ -1,11 +1,10 @@
 /* The RDMA transport: reliable connections through libibverbs. */
 #include <endian.h>
 #include <fcntl.h>
-#include <infiniband/verbs.h>
 #include <stdlib.h>
 
 #include "runtime/base/socket.h"
-#include "runtime/net/net.h"
+#include "runtime/net/verbs.h"
 #include "runtime/topo/quirks.h"
 
 /* Some providers default to 1, which dies at the first router. */
@@ -81,9 +80,10 @@ static void verbs_close(struct mori_net_device *base)
 static int verbs_mr_register(struct mori_net_device *base, const struct mori_net_mr_config *config,
 			     struct mori_net_mr **out)
 {
-	/* Relaxed ordering is optional: a device without it ignores the bit. Never atomics. */
+	/* Relaxed ordering is optional: a device without it ignores the bit. */
 	int access = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE |
 		     (config->readable ? IBV_ACCESS_REMOTE_READ : 0) |
+		     (config->atomics ? IBV_ACCESS_REMOTE_ATOMIC : 0) |
 		     (config->strict_order ? 0 : IBV_ACCESS_RELAXED_ORDERING);
 	struct ibv_pd *pd = ((struct device *)base)->pd;
 	struct mr *mr = calloc(1, sizeof(*mr));
@@ -192,12 +192,6 @@ static int create_qp(struct device *device, struct qp *qp, struct ibv_cq *cq,
 			 .max_recv_sge = 1,
 			 .max_inline_data = INLINE_BYTES },
 	};
-	struct ibv_qp_attr init = { .qp_state = IBV_QPS_INIT,
-				    .pkey_index = device->path.pkey_index,
-				    .port_num = device->port,
-				    .qp_access_flags = IBV_ACCESS_REMOTE_WRITE |
-						       (qp->reads ? IBV_ACCESS_REMOTE_READ : 0) };
-	int err;
 
 	qp->ibv = ibv_create_qp(device->pd, &attr);
 	if (!qp->ibv && errno == EINVAL) {
@@ -208,33 +202,30 @@ static int create_qp(struct device *device, struct qp *qp, struct ibv_cq *cq,
 		return mori_log_errno(errno, "%s: ibv_create_qp, depth %d", device->base.name,
 				      config->depth);
 	qp->inline_bytes = attr.cap.max_inline_data;
-	err = ibv_modify_qp(qp->ibv, &init,
-			    IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
-	return err ? mori_log_errno(err, "%s: ibv_modify_qp to INIT, P_Key index %d",
-				    device->base.name, device->path.pkey_index)
-		   : 0;
+	return 0;
 }
 
-static int verbs_qp_create(struct mori_net_cq *cq, const struct mori_net_qp_config *config,
-			   struct mori_net_qp **out)
+/* Takes a new QP to INIT, and gives it its address. */
+static int start_qp(struct mori_net_cq *cq, struct qp *qp, int access)
 {
 	struct device *device = (struct device *)cq->device;
-	struct qp *qp = calloc(1, sizeof(*qp));
+	struct ibv_qp_attr init = { .qp_state = IBV_QPS_INIT,
+				    .pkey_index = device->path.pkey_index,
+				    .port_num = device->port,
+				    .qp_access_flags = IBV_ACCESS_REMOTE_WRITE | access };
 	struct qp_address address;
-	int err;
+	int err =
+		ibv_modify_qp(qp->ibv, &init,
+			      IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
 
-	if (!qp)
-		return mori_log_errno(ENOMEM, "%s: allocate a QP", device->base.name);
-	qp->reads = config->reads;
-	qp->max_sge = MAX(1, MIN(config->max_sge, device->max_sge));
-	qp->gid_index = device->base.gid_index;
+	if (err)
+		return mori_log_errno(err, "%s: ibv_modify_qp to INIT, P_Key index %d",
+				      device->base.name, device->path.pkey_index);
 	err = mori_random(&qp->psn, sizeof(qp->psn));
-	if (!err)
-		err = create_qp(device, qp, ((struct cq *)cq)->ibv, config);
-	if (err) {
-		verbs_qp_destroy(&qp->base);
+	if (err)
 		return err;
-	}
+	qp->reads = access & IBV_ACCESS_REMOTE_READ;
+	qp->gid_index = device->base.gid_index;
 	qp->psn &= PSN_MASK;
 	address = (struct qp_address){ .qpn_be = htobe32(qp->ibv->qp_num),
 				       .psn_be = htobe32(qp->psn),
@@ -246,8 +237,50 @@ static int verbs_qp_create(struct mori_net_cq *cq, const struct mori_net_qp_conf
 	memcpy(address.gid, device->base.address, sizeof(address.gid));
 	memcpy(&qp->base.address, &address, sizeof(address));
 	qp->base.cq = cq;
-	*out = &qp->base;
 	return 0;
+}
+
+static int verbs_qp_create(struct mori_net_cq *cq, const struct mori_net_qp_config *config,
+			   struct mori_net_qp **out)
+{
+	struct device *device = (struct device *)cq->device;
+	struct qp *qp = calloc(1, sizeof(*qp));
+	int err;
+
+	if (!qp)
+		return mori_log_errno(ENOMEM, "%s: allocate a QP", device->base.name);
+	qp->max_sge = MAX(1, MIN(config->max_sge, device->max_sge));
+	err = create_qp(device, qp, ((struct cq *)cq)->ibv, config);
+	if (!err)
+		err = start_qp(cq, qp, config->reads ? IBV_ACCESS_REMOTE_READ : 0);
+	if (err)
+		verbs_qp_destroy(&qp->base);
+	else
+		*out = &qp->base;
+	return err;
+}
+
+int mori_net_verbs_adopt(struct mori_net_cq *cq, struct ibv_qp *ibv, struct mori_net_qp **out)
+{
+	struct qp *qp = calloc(1, sizeof(*qp));
+	int err;
+
+	if (!qp) {
+		ibv_destroy_qp(ibv);
+		return mori_log_errno(ENOMEM, "%s: allocate a QP", cq->device->name);
+	}
+	qp->ibv = ibv;
+	err = start_qp(cq, qp, IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC);
+	if (err)
+		verbs_qp_destroy(&qp->base);
+	else
+		*out = &qp->base;
+	return err;
+}
+
+struct ibv_pd *mori_net_verbs_pd(struct mori_net_device *device)
+{
+	return ((struct device *)device)->pd;
 }
 
 static int verbs_qp_connect(struct mori_net_qp *base, const struct mori_net_address *bytes)

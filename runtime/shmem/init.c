@@ -238,7 +238,7 @@ void mori_shmem_finalize(struct mori_shmem *shmem)
 	if (!shmem || shmem->owner != getpid())
 		return;
 	mori_trace_write_at_end(shmem->trace);
-	mori_proxy_linger(shmem->network.proxy);
+	mori_network_linger(&shmem->network);
 	/* A heap must outlive its mappings in other processes. */
 	unmap_peers(shmem);
 	if (!mori_bootstrap_ended(shmem->bootstrap) &&

@@ -4,12 +4,6 @@
 #include "runtime/base/log.h"
 #include "runtime/shmem/shmem.h"
 
-int mori_shmem_drain(struct mori_shmem *shmem)
-{
-	return mori_proxy_drain(shmem->network.proxy,
-				MIN(shmem->timeout, shmem->bootstrap_timeout) / 2);
-}
-
 static int make_room(struct mori_allocations *list, size_t count)
 {
 	struct mori_allocation *all;

@@ -93,8 +93,7 @@ static void note_end(struct mori_monitor *monitor, const struct source *source, 
 	pthread_mutex_unlock(&monitor->lock);
 	if (!is_news)
 		return;
-	if (shmem->network.proxy && mori_rank_set_has(&shmem->network.connected, rank))
-		mori_proxy_report_death(shmem->network.proxy, rank);
+	mori_network_report_death(&shmem->network, rank);
 	/* What another leader reports, it has reported to all leaders. */
 	if (mori_bootstrap_leads(monitor->connections))
 		send_notice(monitor, kind, rank, source->is_pidfd || source->rank == rank);

@@ -1,11 +1,10 @@
-/* Finding the nodes, and giving each rank a proxy for the others. */
+/* Finding the nodes, and connecting each rank to the others. */
 #include <unistd.h>
 
 #include "runtime/base/env.h"
 #include "runtime/base/identity.h"
 #include "runtime/base/text.h"
 #include "runtime/shmem/shmem.h"
-#include "runtime/shmem/sized.h"
 
 #define PAGE 4096
 /* One QP does not saturate every NIC. */
@@ -145,7 +144,8 @@ static int read_settings(const struct mori_shmem *shmem, struct settings *settin
 	if (!err)
 		err = mori_env_bool("MORI_ENABLE_HOST_PROXY", &proxy);
 	if (!proxy)
-		mori_log(MORI_LOG_INFO, "MORI_ENABLE_HOST_PROXY is off, but there is no other way");
+		mori_log(MORI_LOG_INFO,
+			 "MORI_ENABLE_HOST_PROXY is off, but MORI_SHMEM_TRANSPORT decides");
 	*settings = (struct settings){ MIN(data_qps, MORI_PROXY_MAX_DATA_QPS), rail_only };
 	return err;
 }
@@ -222,6 +222,40 @@ static bool calls_must_serve_proxy(const struct mori_shmem *shmem)
 	return !shmem->network.device->rdma && mori_gpu_info(shmem->gpu)->kind != MORI_DEVICE_CPU;
 }
 
+/* A NIC's atomics exclude only each other, so the node's ranks are peers too, where a link may be.
+ */
+static int open_ibgda(struct mori_shmem *shmem, const struct mori_proxy_config *agreed)
+{
+	int size = shmem->network.node_ranks, first = shmem->rank - shmem->rank % size;
+	struct mori_ibgda_config config = {
+		.rank = shmem->rank,
+		.ranks = shmem->ranks,
+		.peers = agreed->peers,
+		.hosts = agreed->hosts,
+		.device = agreed->device,
+		.gpu = shmem->gpu,
+		.heap = agreed->heap,
+		.heap_bytes = agreed->heap_bytes,
+		.data_qps = agreed->data_qps,
+	};
+
+	static_assert(MORI_IBGDA_MAX_DATA_QPS == MORI_PROXY_MAX_DATA_QPS, "one variable sets both");
+	for (int rank = first; rank < first + size; rank++)
+		if (!agreed->rail_only || rank == shmem->rank)
+			mori_rank_set_add(&config.node_peers, rank);
+	return mori_ibgda_open(&config, shmem->bootstrap, &shmem->network.ibgda);
+}
+
+/* The last step of opening and of replacing. @ranks are the new peers, or NULL for all. */
+static int start(struct mori_shmem *shmem, int failure, const struct mori_rank_set *ranks)
+{
+	double seconds = mori_bootstrap_timeout(shmem->bootstrap) / 2;
+
+	if (!failure && shmem->network.ibgda)
+		failure = mori_network_try_ibgda(shmem, ranks, seconds);
+	return mori_bootstrap_gather(shmem->bootstrap, "start the network", failure, NULL, 0, NULL);
+}
+
 int mori_network_open(struct mori_shmem *shmem)
 {
 	struct mori_network *network = &shmem->network;
@@ -247,13 +281,15 @@ int mori_network_open(struct mori_shmem *shmem)
 	if (!spans_nodes(shmem))
 		return 0;
 	places = place_port(shmem, shmem->view.heap_size, &link->port);
-	link->report->hosts = (uintptr_t)network->hosts;
+	link->report->network = (uintptr_t)network;
 	err = mori_network_open_device(shmem);
 	config.device = network->device;
 	if (!err)
 		err = agree_on_settings(shmem, &config);
 	if (!err)
-		err = mori_proxy_open(&config, shmem->bootstrap, &network->proxy);
+		err = network->wants_ibgda
+			      ? open_ibgda(shmem, &config)
+			      : mori_proxy_open(&config, shmem->bootstrap, &network->proxy);
 	if (err)
 		return err;
 	MORI_COPY_TEXT(shmem->nic, network->device->name);
@@ -261,16 +297,14 @@ int mori_network_open(struct mori_shmem *shmem)
 	network->rail_only = config.rail_only;
 	network->data_qps = config.data_qps;
 	network->calls_serve_proxy = calls_must_serve_proxy(shmem);
-	port = mori_proxy_port(network->proxy);
+	port = network->ibgda ? mori_ibgda_port(network->ibgda) : mori_proxy_port(network->proxy);
 	port.cells = places.cells;
 	port.scratch = places.scratch;
 	port.expiry =
 		(config.op_timeout + EXPIRY_MARGIN_SECONDS) * mori_gpu_info(shmem->gpu)->clock_hz;
 	port.full_timeout = 2 * config.timeout * mori_gpu_info(shmem->gpu)->clock_hz;
-	return mori_bootstrap_gather(
-		shmem->bootstrap, "start the proxies",
-		mori_gpu_copy(shmem->gpu, link->heap + link->port, &port, sizeof(port)), NULL, 0,
-		NULL);
+	return start(shmem, mori_gpu_copy(shmem->gpu, link->heap + link->port, &port, sizeof(port)),
+		     NULL);
 }
 
 int mori_network_replace(struct mori_shmem *shmem, const struct mori_rank_set *ranks)
@@ -279,19 +313,20 @@ int mori_network_replace(struct mori_shmem *shmem, const struct mori_rank_set *r
 	struct settings mine = { network->data_qps, network->rail_only, true }, all[MORI_MAX_RANKS];
 	int err;
 
-	if (!network->proxy)
+	if (!spans_nodes(shmem))
 		return 0;
 	err = mori_network_open_device(shmem);
 	if (!err)
 		err = compare_settings(shmem, 0, &mine, all);
 	if (!err)
-		err = mori_proxy_replace(network->proxy, shmem->bootstrap, ranks);
-	return err ? err
-		   : mori_bootstrap_gather(shmem->bootstrap, "start the proxies", 0, NULL, 0, NULL);
+		err = network->ibgda ? mori_ibgda_replace(network->ibgda, shmem->bootstrap, ranks)
+				     : mori_proxy_replace(network->proxy, shmem->bootstrap, ranks);
+	return err ? err : start(shmem, 0, ranks);
 }
 
 void mori_network_close(struct mori_shmem *shmem)
 {
+	mori_ibgda_close(shmem->network.ibgda);
 	mori_proxy_close(shmem->network.proxy);
 	mori_net_close(shmem->network.device);
 }
@@ -321,23 +356,4 @@ int mori_network_check_peer(const struct mori_shmem *shmem, int peer)
 		ENETUNREACH,
 		"with MORI_ENABLE_RAIL_ONLY, rank %d cannot reach rank %d, which is on another node and rail",
 		shmem->rank, peer);
-}
-
-int mori_shmem_get_network(const struct mori_shmem *shmem, struct mori_shmem_network *out)
-{
-	const struct mori_network *network = &shmem->network;
-	struct mori_shmem_network ours = { .nodes = shmem->ranks / network->node_ranks,
-					   .ranks_per_node = network->node_ranks };
-
-	if (network->proxy) {
-		struct mori_proxy_counts counts = mori_proxy_counts(network->proxy);
-
-		ours.rdma = network->device->rdma;
-		ours.rail_only = network->rail_only;
-		MORI_COPY_TEXT(ours.nic, network->device->name);
-		ours.commands = counts.commands;
-		ours.put_bytes = counts.put_bytes;
-		ours.got_bytes = counts.got_bytes;
-	}
-	return MORI_SIZED_WRITE(mori_shmem_network, got_bytes, out, &ours);
 }

@@ -2,7 +2,7 @@
 #ifndef MORI_SHMEM_NETWORK_H
 #define MORI_SHMEM_NETWORK_H
 
-#include "runtime/proxy/proxy.h"
+#include "runtime/ibgda/ibgda.h"
 
 struct mori_shmem;
 
@@ -12,11 +12,13 @@ struct mori_network {
 	struct mori_rank_set machine; /* the ranks on this rank's machine */
 	char hosts[MORI_MAX_RANKS][MORI_HOST_NAME_SIZE];
 	/* The rest is 0 on one node. */
-	struct mori_rank_set connected; /* the ranks that the proxy reaches */
+	struct mori_rank_set connected; /* the ranks that it reaches on other nodes */
 	bool rail_only;
 	int data_qps;
 	struct mori_net_device *device;
-	struct mori_proxy *proxy;
+	bool wants_ibgda;
+	struct mori_proxy *proxy; /* it has one of these two */
+	struct mori_ibgda *ibgda;
 	bool calls_serve_proxy; /* see mori_network_end_call() */
 };
 
@@ -54,6 +56,22 @@ int mori_network_replace(struct mori_shmem *shmem, const struct mori_rank_set *r
  * driver. So this launches a kernel that serves the proxy until the sends finish or stall.
  */
 int mori_network_end_call(struct mori_shmem *shmem, double timeout, void *stream);
+
+/** mori_network_linger() - wait briefly for the requests of kernels that have ended */
+void mori_network_linger(const struct mori_network *network);
+
+/** mori_network_report_death() - @rank's process has ended; for any thread */
+void mori_network_report_death(const struct mori_network *network, int rank);
+
+/** mori_network_loss() - with IBGDA, why the connection to @rank has failed; or NULL */
+const char *mori_network_loss(const struct mori_network *network, int rank);
+
+/**
+ * mori_network_try_ibgda() - have a kernel post to every new QP, so that a dead path fails now
+ * @ranks: the peers that those lead to, or NULL for all
+ */
+int mori_network_try_ibgda(struct mori_shmem *shmem, const struct mori_rank_set *ranks,
+			   double seconds);
 
 /** mori_network_check_peer() - whether @peer, which is a rank, can be reached from this one */
 int mori_network_check_peer(const struct mori_shmem *shmem, int peer);

@@ -26,6 +26,11 @@ static const struct mori_nic *choose_nic(const struct mori_shmem *shmem,
 	return NULL;
 }
 
+static int vendor_of(const struct mori_nic *nic)
+{
+	return nic->pci ? nic->pci->vendor : 0;
+}
+
 static int open_nic(struct mori_shmem *shmem, struct mori_net_path *path, bool required)
 {
 	struct mori_topo_config config = { "", mori_env_text("MORI_RDMA_DEVICES") };
@@ -38,7 +43,10 @@ static int open_nic(struct mori_shmem *shmem, struct mori_net_path *path, bool r
 	nic = choose_nic(shmem, &topo);
 	if (nic && nic->pci && !path->ack_timeout)
 		path->ack_timeout = ACK_TIMEOUT;
-	if (nic)
+	if (nic && shmem->network.wants_ibgda && mori_ibgda_lack(vendor_of(nic)))
+		err = mori_log_error(EOPNOTSUPP, "%s: MORI_SHMEM_TRANSPORT is ibgda, but %s",
+				     nic->name, mori_ibgda_lack(vendor_of(nic)));
+	else if (nic)
 		err = mori_net_open_verbs(nic, path, &shmem->network.device);
 	else if (required || (config.devices && *config.devices != '^'))
 		err = mori_log_error(ENODEV, "there is no RDMA NIC%s",
@@ -62,14 +70,16 @@ static int open_tcp(struct mori_shmem *shmem, const struct mori_net_path *path)
 static int open_device(struct mori_shmem *shmem)
 {
 	const char *transport = mori_env_text("MORI_SHMEM_TRANSPORT");
-	bool tcp = mori_same(transport, "tcp"), rdma = mori_same(transport, "rdma");
+	bool tcp = mori_same(transport, "tcp"), ibgda = mori_same(transport, "ibgda");
+	bool rdma = ibgda || mori_same(transport, "rdma");
 	struct mori_net_path path;
 	int err = mori_net_read_path(&path);
 
 	if (transport && !tcp && !rdma && !mori_same(transport, "auto"))
-		return mori_log_error(EINVAL,
-				      "MORI_SHMEM_TRANSPORT is '%s'; expected auto, rdma or tcp",
-				      transport);
+		return mori_log_error(
+			EINVAL, "MORI_SHMEM_TRANSPORT is '%s'; expected auto, rdma, ibgda or tcp",
+			transport);
+	shmem->network.wants_ibgda = ibgda;
 	if (!err)
 		err = mori_env_int("MORI_SHMEM_QP_TIMEOUT", 1, 31, &path.ack_timeout);
 	if (!err && !tcp)
@@ -81,14 +91,21 @@ int mori_network_open_device(struct mori_shmem *shmem)
 {
 	const struct mori_network *network = &shmem->network;
 	int err = network->device ? 0 : open_device(shmem);
-	uint8_t rdma = !err && network->device->rdma, all[MORI_MAX_RANKS];
+	struct {
+		uint8_t rdma, ibgda;
+	} mine = { !err && network->device->rdma, network->wants_ibgda }, all[MORI_MAX_RANKS];
 
-	err = mori_bootstrap_gather(shmem->bootstrap, "open the NICs", err, &rdma, sizeof(rdma),
+	err = mori_bootstrap_gather(shmem->bootstrap, "open the NICs", err, &mine, sizeof(mine),
 				    all);
 	for (int rank = 0; rank < shmem->ranks && !err; rank++) {
-		int with = all[0] ? 0 : rank, without = all[0] ? rank : 0;
+		int with = all[0].rdma ? 0 : rank, without = all[0].rdma ? rank : 0;
 
-		if (all[rank] != all[0])
+		if (all[rank].ibgda != all[0].ibgda)
+			return mori_log_error(
+				EINVAL,
+				"MORI_SHMEM_TRANSPORT is ibgda on rank %d, and not on rank %d",
+				all[0].ibgda ? 0 : rank, all[0].ibgda ? rank : 0);
+		if (all[rank].rdma != all[0].rdma)
 			return mori_log_error(
 				ENODEV,
 				"rank %d on %s has an RDMA NIC, and rank %d on %s has none; run mori check, or set MORI_SHMEM_TRANSPORT=tcp",

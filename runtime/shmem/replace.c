@@ -145,10 +145,8 @@ static int reconnect(struct mori_shmem *shmem, const struct mori_rank_set *ranks
 	err = mori_network_replace(shmem, ranks);
 	if (!err)
 		return 0;
-	mori_each_rank(rank, ranks) {
-		if (mori_rank_set_has(&shmem->network.connected, rank))
-			mori_proxy_report_death(shmem->network.proxy, rank);
-	}
+	mori_each_rank(rank, ranks)
+		mori_network_report_death(&shmem->network, rank);
 	mori_monitor_resume(shmem->monitor);
 	return err;
 }

@@ -87,6 +87,12 @@ static const char *describe_notice(const struct mori_fault *fault)
 	}
 }
 
+static const struct mori_network *network_of(const struct mori_fault_report *report)
+{
+	/* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+	return (const struct mori_network *)(uintptr_t)report->network;
+}
+
 static void explain(const struct mori_fault_report *report, double timeout, char *text, size_t size)
 {
 	const struct mori_fault *fault = &report->fault;
@@ -112,8 +118,9 @@ static void explain(const struct mori_fault_report *report, double timeout, char
 		snprintf(text, size, "lost the connection to %s",
 			 mori_ranks_text(missing, MORI_MAX_RANKS, ranks, sizeof(ranks)));
 	else if (fault->phase == MORI_PHASE_NETWORK || fault->phase == MORI_PHASE_PROXY)
-		snprintf(text, size, "timed out after %g s waiting for the proxy of rank %d",
-			 timeout, fault->peer);
+		snprintf(text, size, "timed out after %g s waiting for the %s of rank %d", timeout,
+			 network_of(report) && network_of(report)->ibgda ? "NIC" : "proxy",
+			 fault->peer);
 	else if (fault->code == MORI_FAULT_TIMEOUT)
 		snprintf(text, size,
 			 "timed out after %g s waiting for %s: this is call %" PRIu64
@@ -159,13 +166,15 @@ static void explain(const struct mori_fault_report *report, double timeout, char
 
 static void name_node(const struct mori_link *link, int peer, char *text, size_t size)
 {
-	/* NOLINTNEXTLINE(performance-no-int-to-ptr) */
-	const char *hosts = (const char *)(uintptr_t)link->report->hosts;
+	const struct mori_network *network = network_of(link->report);
 	size_t used = strlen(text);
+	const char *loss;
 
-	if (hosts && peer >= 0 && peer < (int)link->ranks)
-		snprintf(text + used, size - used, " (rank %d is on %s)", peer,
-			 hosts + (size_t)peer * MORI_HOST_NAME_SIZE);
+	if (!network || peer < 0 || peer >= (int)link->ranks)
+		return;
+	loss = mori_network_loss(network, peer);
+	snprintf(text + used, size - used, " (rank %d is on %s%s%s)", peer, network->hosts[peer],
+		 loss ? "; " : "", loss ? loss : "");
 }
 
 int mori_link_status(const struct mori_link *link, double timeout, struct mori_status *status)

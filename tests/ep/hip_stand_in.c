@@ -289,6 +289,13 @@ CALL(hipDeviceEnablePeerAccess, (int device, unsigned flags),
 CALL(hipMemGetInfo, (size_t *left, size_t *total), *left = *total = (size_t)8 << 30, hipSuccess)
 CALL(hipFree, (void *pointer), cpu->backend->free(cpu, MORI_GPU_MEMORY_SHARED, pointer))
 CALL(hipHostFree, (void *pointer), cpu->backend->free(cpu, MORI_GPU_MEMORY_HOST, pointer))
+/* Only AMD's own amdgpu maps another device's registers. */
+CALL(hipHostRegister, (void *pages, size_t size, unsigned flags),
+     pages && size && flags & hipHostRegisterMapped && !getenv("HIP_STAND_IN_NO_DOORBELLS")
+	     ? hipSuccess : hipErrorInvalidValue)
+CALL(hipHostUnregister, (void *pages), pages ? hipSuccess : hipErrorInvalidValue)
+CALL(hipHostGetDevicePointer, (void **at, void *pages, unsigned flags),
+     (*at = pages) && !flags ? hipSuccess : hipErrorInvalidValue)
 CALL(hipMemGetAddressRange, (hipDeviceptr_t *base, size_t *size, hipDeviceptr_t pointer),
      cpu->backend->range(cpu, pointer, base, size))
 CALL(hipModuleGetGlobal, (hipDeviceptr_t *at, size_t *size, hipModule_t module, const char *name),

@@ -60,6 +60,8 @@ struct mori_shmem_network {
 	char nic[64];
 	uint64_t commands;	       /* that its proxy has posted */
 	uint64_t put_bytes, got_bytes; /* of its puts and gets between nodes */
+	int ibgda;		       /* its kernels drive the NIC, and it has no proxy */
+	int reserved;
 };
 
 /*

@@ -75,6 +75,7 @@ class mori_shmem_network(Structure):
         (c_int, "nodes ranks_per_node rdma rail_only"),
         (c_char * 64, "nic"),
         (c_uint64, "commands put_bytes got_bytes"),
+        (c_int, "ibgda reserved"),
     )
 
 
