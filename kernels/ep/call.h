@@ -401,8 +401,8 @@ MORI_INLINE float ep_slot_weight(MORI_GLOBAL const void *ids, bool wide,
 			uint32_t low = words[i << wide], high = words[(i << wide) + wide];
 			float weight = weights[i];
 
-			sum += (first + turn < top_k) & (low == expert) & !(wide && high) ? weight
-											  : 0;
+			sum += ((first + turn < top_k) & (low == expert) & !(wide && high)) ? weight
+											    : 0;
 		}
 	}
 	return sum;

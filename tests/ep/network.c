@@ -258,7 +258,7 @@ static void bad_settings_for_nodes_are_named(void)
 	refuse_start(2, EINVAL, "MORI_ENABLE_HOST_PROXY is 'maybe'");
 	unsetenv("MORI_ENABLE_HOST_PROXY");
 	setenv("MORI_SHMEM_TRANSPORT", "pigeon", 1);
-	refuse_start(2, EINVAL, "expected auto, rdma or tcp");
+	refuse_start(2, EINVAL, "expected auto, rdma, ibgda or tcp");
 	setenv("MORI_SHMEM_TRANSPORT", "tcp", 1);
 }
 
