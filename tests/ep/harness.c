@@ -19,6 +19,7 @@ int test_cases = 40, test_most_ranks = 18;
 unsigned test_waves = 2;
 uint64_t test_seed = 1;
 bool test_together;
+const char *test_transport = "tcp";
 int test_node_ranks;
 
 static const char *label = "", *running = "";
@@ -227,13 +228,14 @@ static void read_options(int argc, char **argv)
 	long value = 0;
 	int option;
 
-	while ((option = getopt(argc, argv, "gl:n:r:s:tw:")) != -1) {
+	while ((option = getopt(argc, argv, "gl:n:r:s:tT:w:")) != -1) {
 		if (option == '?' ||
 		    (strchr("nrsw", option) && mori_parse_long(optarg, 1, INT32_MAX, &value)))
-			FAIL("usage: %s [-gt] [-l LABEL] [-n CASES] [-r RANKS] [-s SEED] [-w WAVES] [[^]PART OF A NAME...]",
+			FAIL("usage: %s [-gt] [-l LABEL] [-n CASES] [-r RANKS] [-s SEED] [-T TRANSPORT] [-w WAVES] [[^]PART OF A NAME...]",
 			     argv[0]);
 		test_device = option == 'g' ? MORI_DEVICE_AUTO : test_device;
 		test_together |= option == 't';
+		test_transport = option == 'T' ? optarg : test_transport;
 		label = option == 'l' ? optarg : label;
 		test_cases = option == 'n' ? value : test_cases;
 		test_most_ranks = option == 'r' ? value : test_most_ranks;
@@ -255,13 +257,13 @@ int main(int argc, char **argv)
 
 	setvbuf(stdout, NULL, _IOLBF, 0);
 	mori_log_set_level(MORI_LOG_OFF);
-	setenv("MORI_SHMEM_TRANSPORT", "tcp", 1);
 	setenv("MORI_SOCKET_IFNAME", "lo", 1);
 	/* Short deadlines are for kernels, not for ranks that start slowly. */
 	setenv("MORI_BOOTSTRAP_TIMEOUT", "100", 1);
 	setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 1);
 	setenv("GPU_MAX_HW_QUEUES", "16", 1);
 	read_options(argc, argv);
+	setenv("MORI_SHMEM_TRANSPORT", test_transport, 1);
 	if (test_device == MORI_DEVICE_AUTO) {
 		struct mori_gpu *gpu;
 

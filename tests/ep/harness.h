@@ -36,7 +36,8 @@ extern int test_cases;	    /* how many random ones to run */
 extern int test_most_ranks; /* in those */
 extern unsigned test_waves; /* in a block, where waves are simulated */
 extern uint64_t test_seed;
-extern bool test_together; /* random cases put all ranks in one launch */
+extern bool test_together;	   /* random cases put all ranks in one launch */
+extern const char *test_transport; /* between nodes; any but tcp needs tests/providers/run */
 
 #define TEST_ANY_NODES (-1)
 extern int test_node_ranks; /* that new teams and plans emulate on a node; 0 for all */

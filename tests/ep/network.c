@@ -33,7 +33,7 @@ static void run_across_nodes(void)
 	test_most_ranks = most_ranks;
 }
 
-static void nodes_over_tcp_change_no_result(void)
+static void several_nodes_change_no_result(void)
 {
 	run_across_nodes();
 }
@@ -259,7 +259,7 @@ static void bad_settings_for_nodes_are_named(void)
 	unsetenv("MORI_ENABLE_HOST_PROXY");
 	setenv("MORI_SHMEM_TRANSPORT", "pigeon", 1);
 	refuse_start(2, EINVAL, "expected auto, rdma, ibgda or tcp");
-	setenv("MORI_SHMEM_TRANSPORT", "tcp", 1);
+	setenv("MORI_SHMEM_TRANSPORT", test_transport, 1);
 }
 
 static void replay_with_the_driver_held(struct mori_shmem_config config, int rank)
@@ -323,7 +323,7 @@ const struct test network_tests[] = {
 	TEST_ROW(bad_settings_for_nodes_are_named),
 	TEST_ROW(every_rank_names_the_one_that_is_missing),
 	TEST_ROW(the_proxy_needs_no_driver_while_kernels_wait),
-	TEST_ROW(nodes_over_tcp_change_no_result),
+	TEST_ROW(several_nodes_change_no_result),
 	TEST_ROW(a_hostile_network_changes_no_result),
 	{ 0 },
 };
