@@ -326,7 +326,7 @@ static int64_t number(const char *option)
 
 static void choose_card(const char *name)
 {
-	static const struct card *const cards[] = { &mlx5_card };
+	static const struct card *const cards[] = { &mlx5_card, &bnxt_card, &ionic_card };
 
 	for (size_t i = 0; i < COUNT_OF(cards); i++)
 		if (!strcmp(cards[i]->name, name))

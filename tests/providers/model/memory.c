@@ -148,6 +148,8 @@ int register_mr(struct context *context, const struct ib_uverbs_reg_mr *in, bool
 			      " are free",
 			      call, entries, table - nic->page_entries);
 	mr = create_object(context, MR, sizeof(*mr));
+	if (!mr)
+		return ENOMEM;
 	*mr = (struct mr){ mr->object,
 			   pd,
 			   in->start,

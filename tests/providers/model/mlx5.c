@@ -129,10 +129,9 @@ static void read_qp_record(struct qp *qp, bool send)
 	}
 }
 
-/* The count that a CQ's 24-bit index stands for. It cannot be ahead of the NIC. */
 static uint64_t cq_count(const struct cq *cq, uint32_t index)
 {
-	return cq->ring.produced - (cq->ring.produced - index) % CQ_COUNTER_PERIOD;
+	return unwrap_back(cq->ring.produced, index, CQ_COUNTER_PERIOD);
 }
 
 static void read_cq_record(struct cq *cq)
@@ -186,8 +185,7 @@ static const char *decode_data(struct request *request, const uint8_t *next, con
 	if (next < end && (be32toh(segment->byte_count) & MLX5_INLINE_SEG)) {
 		request->is_inline = true;
 		request->length = be32toh(segment->byte_count) & ~MLX5_INLINE_SEG;
-		if (request->opcode >= READ)
-			return "a read or an atomic has inline data";
+
 		if (roundup(4 + request->length, SEGMENT) != (uint64_t)(end - next))
 			return "its size does not match its inline data";
 		memcpy(request->data, next + 4, request->length);
@@ -294,7 +292,7 @@ static bool complete(struct qp *qp, struct cq *cq, const struct request *request
 		  } };
 
 	cqe.bad.syndrome = syndromes[request->status];
-	write_cqe(cq, &cqe, sizeof(cqe), offsetof(struct mlx5_cqe64, op_own),
+	write_cqe(cq, &cqe, sizeof(cqe),
 		  request->status || (kind != MLX5_CQE_REQ && request->solicited));
 	return true;
 }

@@ -23,6 +23,14 @@
 #define MAX_WQE 1024
 #define GID_SLOTS 8
 
+enum kind {
+	PD,
+	MR,
+	CQ,
+	QP,
+	KINDS
+};
+
 struct nic {
 	char name[32];
 	int node, index;
@@ -31,7 +39,9 @@ struct nic {
 		uint8_t bytes[16];
 		bool used, roce_v2;
 	} gids[GID_SLOTS];
-	uint64_t page_entries; /* in use */
+	/* In use. */
+	uint64_t page_entries;
+	uint32_t objects[KINDS];
 	/* How many faults of each kind are on. */
 	int down, dropping, stalled;
 	bool dead;
@@ -55,13 +65,6 @@ struct context {
 	LIST_HEAD(, event_file) event_files;
 	LIST_HEAD(, object) objects; /* the newest first */
 	uint32_t qps_made, mode;     /* for the card */
-};
-
-enum kind {
-	PD,
-	MR,
-	CQ,
-	QP
 };
 
 /* The id is the handle, the number of a QP or CQ, and the upper part of a key. */
@@ -96,6 +99,7 @@ struct cq {
 		ARMED
 	} armed;
 	uint32_t events;
+	uint64_t announced; /* CQEs that there were at the last event */
 	bool ignores_overrun, broken;
 	uint64_t record; /* for the card */
 };
@@ -154,8 +158,8 @@ struct qp {
 	TAILQ_ENTRY(qp) active_link;
 	struct counters counters;
 	/* For the card. */
-	uint64_t record, cookie, sends_done, receives_done;
-	uint32_t doorbell, flags;
+	uint64_t record, cookie, sends_done;
+	uint32_t doorbell;
 };
 
 /* The provider's part of a command, padded with zeros. */
@@ -174,11 +178,12 @@ struct card {
 	int (*open)(struct context *context, struct driver_data *data);
 	/* Returns the index of a doorbell page, or -1. */
 	int (*page_at)(uint64_t offset);
-	void (*alloc_pd)(struct object *pd, struct driver_data *data);
+
 	int (*create_cq)(struct cq *cq, uint32_t *cqe, struct driver_data *data);
 	int (*create_qp)(struct qp *qp, struct driver_data *data);
-	/* May be NULL. */
-	int (*modify_qp)(struct qp *qp, const struct ib_uverbs_modify_qp *attr);
+	/* These two may be NULL. */
+	void (*alloc_pd)(struct object *pd, struct driver_data *data);
+	int (*modify_qp)(struct qp *qp, struct ib_uverbs_modify_qp *attr);
 
 	void (*doorbell)(struct context *context, struct doorbell doorbell);
 	/* For a card with doorbell records, else NULL: bring the counts of the rings up to date. */
@@ -220,6 +225,7 @@ void write_port_state(const struct nic *nic);
 int answer_netlink(const struct call *call, struct reply *reply);
 
 /* objects.c */
+/* NULL if the NIC has as many of the kind as it can. */
 void *create_object(struct context *context, enum kind kind, size_t size);
 /* With a NULL @context, anyone's. */
 void *find_object(const struct context *context, enum kind kind, uint32_t id);
@@ -237,7 +243,7 @@ int serve_ioctl(struct context *context, const struct call *call, int fds[MAX_FD
 /* qp.c */
 int create_qp(struct context *context, const struct ib_uverbs_ex_create_qp *in,
 	      struct ib_uverbs_create_qp_resp *out, struct driver_data *data);
-int modify_qp(struct qp *qp, const struct ib_uverbs_modify_qp *in);
+int modify_qp(struct qp *qp, struct ib_uverbs_modify_qp *in);
 void query_qp(const struct qp *qp, struct ib_uverbs_query_qp_resp *out);
 
 /* memory.c */
@@ -261,10 +267,12 @@ bool read_ring(const struct context *context, const struct ring *ring, uint64_t 
 	       uint32_t count, void *data);
 /* The first count from @from on that is @index in a counter of @period values. */
 uint64_t unwrap(uint64_t from, uint64_t index, uint64_t period);
+/* The last such count up to @to. */
+uint64_t unwrap_back(uint64_t to, uint64_t index, uint64_t period);
 void ring_send_queue(struct qp *qp, uint64_t produced);
 void arm_cq(struct cq *cq, bool solicited, uint64_t seen);
-/* Writes @size bytes at the end of the next entry; the byte at @owner goes last. */
-void write_cqe(struct cq *cq, const void *cqe, size_t size, size_t owner, bool solicited);
+/* Writes @size bytes at the end of the next entry. */
+void write_cqe(struct cq *cq, const void *cqe, size_t size, bool solicited);
 
 /* transport.c */
 void activate(struct qp *qp);

@@ -14,8 +14,18 @@ static struct object *objects[IDS];
 void *create_object(struct context *context, enum kind kind, size_t size)
 {
 	static uint32_t next = FIRST_ID;
-	struct object *object = allocate(size);
+	static const char *const names[] = { "PDs", "MRs", "CQs", "QPs" };
+	const struct ib_uverbs_query_device_resp *limits = &model.card.limits;
+	const uint32_t most[] = { limits->max_pd, limits->max_mr, limits->max_cq, limits->max_qp };
+	struct object *object;
 
+	if (context->nic->objects[kind] == most[kind]) {
+		reject(context, 0, "the NIC has %u %s, which is its limit", most[kind],
+		       names[kind]);
+		return NULL;
+	}
+	context->nic->objects[kind]++;
+	object = allocate(size);
 	for (int tries = 0; objects[next]; tries++) {
 		if (tries == IDS)
 			fail("there are more than %d objects", IDS);
@@ -51,6 +61,7 @@ void destroy_object(struct object *object)
 		qp->send_cq->object.users--;
 		qp->recv_cq->object.users--;
 	}
+	object->context->nic->objects[object->kind]--;
 	objects[object->id] = NULL;
 	LIST_REMOVE(object, link);
 	free(object);

@@ -47,6 +47,8 @@ int create_qp(struct context *context, const struct ib_uverbs_ex_create_qp *in,
 		return reject(context, EINVAL, "ibv_create_qp: %u requests, and the limit is %u",
 			      MAX(in->max_send_wr, in->max_recv_wr), limits->max_qp_wr);
 	qp = create_object(context, QP, sizeof(*qp));
+	if (!qp)
+		return ENOMEM;
 	qp->object.user_handle = in->user_handle;
 	qp->made = *in;
 	qp->pd = pd;
@@ -126,28 +128,29 @@ static void reset(struct qp *qp)
 {
 	deactivate(qp);
 	qp->sq.produced = qp->sq.consumed = qp->rq.produced = qp->rq.consumed = 0;
-	qp->reported = qp->sends_done = qp->receives_done = 0;
+	qp->reported = qp->sends_done = 0;
 	qp->timeouts = qp->rnr_naks = qp->retry_at = 0;
 	qp->attr = (struct ib_uverbs_modify_qp){ 0 };
 }
 
-int modify_qp(struct qp *qp, const struct ib_uverbs_modify_qp *in)
+int modify_qp(struct qp *qp, struct ib_uverbs_modify_qp *in)
 {
 	static const char *const states[] = { "RESET", "INIT", "RTR", "RTS", "SQD", "SQE", "ERR" };
 	struct context *context = qp->object.context;
 	enum ibv_qp_state to = in->attr_mask & IBV_QP_STATE ? in->qp_state : qp->state;
-	const char *problem = wrong_attribute(context->nic, in);
+	const char *problem;
 	int err;
 
 	if (to > IBV_QPS_ERR || !is_allowed(qp->state, to, in->attr_mask))
 		return reject(context, EINVAL, "ibv_modify_qp: %s to %s with the attributes %#x",
 			      states[qp->state], to > IBV_QPS_ERR ? "no state" : states[to],
 			      in->attr_mask);
-	if (problem)
-		return reject(context, EINVAL, "ibv_modify_qp: %s", problem);
 	err = model.card.modify_qp ? model.card.modify_qp(qp, in) : 0;
 	if (err)
 		return err;
+	problem = wrong_attribute(context->nic, in);
+	if (problem)
+		return reject(context, EINVAL, "ibv_modify_qp: %s", problem);
 	if ((in->attr_mask & IBV_QP_AV) && !(qp->peer_nic = resolve(context->nic, in->dest.dgid)))
 		return ETIMEDOUT;
 #define TAKE(bit, field) qp->attr.field = in->attr_mask & IBV_QP_##bit ? in->field : qp->attr.field

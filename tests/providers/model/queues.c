@@ -61,6 +61,11 @@ uint64_t unwrap(uint64_t from, uint64_t index, uint64_t period)
 	return from + (index % period + period - from % period) % period;
 }
 
+uint64_t unwrap_back(uint64_t to, uint64_t index, uint64_t period)
+{
+	return to - (to % period + period - index % period) % period;
+}
+
 static void kill_qp(struct qp *qp)
 {
 	if (qp->state == IBV_QPS_ERR || qp->state == IBV_QPS_RESET)
@@ -95,6 +100,7 @@ static void notify(struct cq *cq)
 	struct ib_uverbs_comp_event_desc event = { cq->object.user_handle };
 
 	cq->armed = UNARMED;
+	cq->announced = cq->ring.produced;
 	if (cq->channel && send(cq->channel->ends[1], &event, sizeof(event), MSG_DONTWAIT) > 0)
 		cq->events++;
 }
@@ -111,14 +117,14 @@ static bool is_full(const struct cq *cq)
 	return !cq->ignores_overrun && cq->ring.produced - cq->ring.consumed >= cq->ring.entries;
 }
 
-void write_cqe(struct cq *cq, const void *cqe, size_t size, size_t owner, bool solicited)
+void write_cqe(struct cq *cq, const void *cqe, size_t size, bool solicited)
 {
 	struct context *context = cq->object.context;
 	struct ring *ring = &cq->ring;
 	uint64_t address =
 		ring->address + (ring->produced % ring->entries + 1) * ring->stride - size;
 	/* The last 8 bytes hold the owner bit on every card, and are one write. */
-	size_t last = owner / 8 * 8;
+	size_t last = size - 8;
 
 	if (cq->broken)
 		return;

@@ -71,6 +71,8 @@ static void fetch_one(struct qp *qp)
 	problem = model.card.decode_send(qp, request);
 	if (!problem && request->entries > posted)
 		problem = "it is longer than what the doorbell announced";
+	if (!problem && request->is_inline && has_response(request))
+		problem = "a read or an atomic has inline data";
 	if (problem) {
 		request->status = IBV_WC_LOC_QP_OP_ERR;
 		request->entries = MAX(1, MIN(request->entries, posted));

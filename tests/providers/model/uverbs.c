@@ -100,7 +100,10 @@ static int alloc_pd(struct context *context, struct ib_uverbs_alloc_pd_resp *out
 {
 	struct object *pd = create_object(context, PD, sizeof(*pd));
 
-	model.card.alloc_pd(pd, data);
+	if (!pd)
+		return ENOMEM;
+	if (model.card.alloc_pd)
+		model.card.alloc_pd(pd, data);
 	out->pd_handle = pd->id;
 	return 0;
 }
@@ -121,6 +124,8 @@ static int create_cq(struct context *context, const struct ib_uverbs_ex_create_c
 		return reject(context, EINVAL, "ibv_create_cq: %u entries, and the limit is %u",
 			      in->cqe, model.card.limits.max_cqe);
 	cq = create_object(context, CQ, sizeof(*cq));
+	if (!cq)
+		return ENOMEM;
 	cq->object.user_handle = in->user_handle;
 	cq->channel = channel;
 	cq->ignores_overrun = in->flags & IB_UVERBS_CQ_FLAGS_IGNORE_OVERRUN;
