@@ -105,6 +105,7 @@ add_tap_test(scale.1024_threads FULL COMMAND timeout 900 ${build}/tests/start_up
 add_tap_test(scale.processes FULL COMMAND timeout 900 ${build}/tests/start_up -p 72 144/8 256)
 
 add_bats_tests(io io COST 30)
+add_tap_test(io.rocm COMMAND tests/io/rocm)
 add_sanitized_tree(tsan-io FULL thread unit_io unit_io_verbs)
 foreach(name io io_verbs)
   add_tap_test(io.${name}.tsan FULL NEEDS tsan-io

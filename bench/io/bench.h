@@ -48,6 +48,7 @@ struct mori_bench_io_row {
 	double bytes;
 	double min_usec, mean_usec, median_usec; /* from submitting to the end of the whole batch */
 	char wrong[160];			 /* "" if every byte is right */
+	char fallback[768]; /* why a timed transfer took a slower path, or "" */
 };
 
 /* What was really used. */

@@ -134,8 +134,9 @@ static int submit(struct mori_bench_io *bench, int pair, const struct mori_io_re
 	return mori_io_session_submit(bench->sessions[pair], request, status);
 }
 
-static int run_batch(struct mori_bench_io *bench, uint64_t batch, double *usec)
+static int run_batch(struct mori_bench_io *bench, struct mori_bench_io_row *row, double *usec)
 {
+	uint64_t batch = row->shape.batch;
 	struct mori_io_request request = { bench->plan->op,
 					   .count = bench->plan->one_at_a_time ? 1 : batch };
 	int64_t start = mori_now();
@@ -157,6 +158,8 @@ static int run_batch(struct mori_bench_io *bench, uint64_t batch, double *usec)
 		if (result && !err)
 			err = mori_log_error(result, "a transfer failed: %s",
 					     mori_io_status_message(bench->statuses[i]));
+		if (!row->fallback[0])
+			MORI_COPY_TEXT(row->fallback, mori_io_status_fallback(bench->statuses[i]));
 		mori_io_status_release(bench->statuses[i]);
 	}
 	if (!err && start - bench->last_sent > KEEPALIVE_INTERVAL) {
@@ -207,14 +210,15 @@ int mori_bench_io_measure(struct mori_bench_io *bench, const struct mori_bench_i
 			(struct mori_io_range){ i * shape->stride, i * shape->stride, shape->size };
 	/* The patterns come after the warm-up, so that only timed transfers can make them right. */
 	for (int i = 0; i < MIN(WARM_UPS, 1 + iterations / 8) && !err; i++)
-		err = run_batch(bench, shape->batch, &unused);
+		err = run_batch(bench, row, &unused);
+	row->fallback[0] = '\0';
 	bench->seed++;
 	if (!err)
 		err = mori_bench_endpoint_fill(&bench->endpoint, shape, bench->seed, writing);
 	if (!err)
 		err = request_work(bench, writing ? "fill destination" : "fill source", row);
 	for (int i = 0; i < iterations && !err; i++)
-		err = run_batch(bench, shape->batch, &bench->times[i]);
+		err = run_batch(bench, row, &bench->times[i]);
 	if (err)
 		return err;
 	summarise(row, bench->times, iterations);

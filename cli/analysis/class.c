@@ -27,12 +27,16 @@ struct mori_class mori_class_with_variables(const json_t *node, const char *pref
 struct mori_class mori_class_of_job(const json_t *node, const char *prefix)
 {
 	const json_t *record = mori_fact(node, HOST_RECORDED_CLASS);
-	/* Without a record, the runtime uses SL 0 and TC 0. */
 	struct mori_class recorded = {
 		MAX(mori_fact_int(record, CLASS_SL, -1), 0) & MAX_SERVICE_LEVEL,
 		MAX(mori_fact_int(record, CLASS_TC, -1), 0) & MAX_TRAFFIC_CLASS
 	};
 
+	/* As mori_net_read_path() does. */
+	if (mori_fact_int(record, CLASS_TC, -1) < 0 &&
+	    !mori_class_variable(node, "MORI_RDMA", "TC") &&
+	    !mori_class_variable(node, "MORI_RDMA", "SL"))
+		recorded = mori_class_with_variables(node, "NCCL_IB", recorded);
 	return mori_class_with_variables(node, prefix,
 					 mori_class_with_variables(node, "MORI_RDMA", recorded));
 }

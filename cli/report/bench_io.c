@@ -39,6 +39,15 @@ static bool verified(const struct mori_bench_io_result *result)
 	return !result->error && !mori_bench_io_wrong_row(result);
 }
 
+/* The first reason for a slower path, or NULL. */
+static const char *fallback(const struct mori_bench_io_result *result)
+{
+	for (size_t i = 0; i < result->count; i++)
+		if (result->rows[i].fallback[0])
+			return result->rows[i].fallback;
+	return NULL;
+}
+
 static void print_rule(void)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(columns); i++)
@@ -100,6 +109,8 @@ void mori_bench_io_print_foot(const struct mori_bench_io_result *result)
 	if (stats.path_failures)
 		printf("A path failed %llu times, which the figures include; 'mori check' tells why.\n",
 		       (unsigned long long)stats.path_failures);
+	if (fallback(result))
+		printf("Warning: %s.\n", fallback(result));
 	if (verified(result))
 		puts("Data verified.");
 }
@@ -142,6 +153,8 @@ void mori_bench_io_print_json(const struct mori_bench_io_result *result)
 	MORI_AUTO_JSON json_t *path = result->engine ? path_json(result) : NULL;
 
 	json_object_update(top, path);
+	json_object_set_new(top, "fallback",
+			    fallback(result) ? mori_json_new_text(fallback(result)) : json_null());
 	for (size_t i = 0; i < result->count; i++)
 		json_array_append_new(rows, row_json(&result->rows[i]));
 	json_object_set_new(top, "rows", rows);

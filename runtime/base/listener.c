@@ -30,9 +30,15 @@ static int watch_socket(struct mori_listener *listener, int operation)
 int mori_listener_open(struct mori_listener *listener, struct mori_endpoint *at,
 		       const struct mori_listener_config *config)
 {
+	return mori_listener_adopt(listener, mori_socket_listen(at), config);
+}
+
+int mori_listener_adopt(struct mori_listener *listener, int socket,
+			const struct mori_listener_config *config)
+{
 	int err;
 
-	*listener = (struct mori_listener){ .config = *config, .socket = mori_socket_listen(at) };
+	*listener = (struct mori_listener){ .config = *config, .socket = socket };
 	if (listener->socket < 0)
 		return listener->socket;
 	TAILQ_INIT(&listener->pending);

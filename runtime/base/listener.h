@@ -50,6 +50,11 @@ struct mori_listener {
 int mori_listener_open(struct mori_listener *listener, struct mori_endpoint *at,
 		       const struct mori_listener_config *config);
 
+/** mori_listener_adopt() - the same on a listening @socket, which it takes; or passes on its -errno
+ */
+int mori_listener_adopt(struct mori_listener *listener, int socket,
+			const struct mori_listener_config *config);
+
 /** mori_listener_close() - close the port and every pending connection; may be repeated */
 void mori_listener_close(struct mori_listener *listener);
 

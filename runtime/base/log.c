@@ -12,7 +12,7 @@
 static const char *const level_names[] = { "trace", "debug", "info", "warn", "error", "critical" };
 static atomic_int chosen_level = LEVEL_UNSET;
 static _Thread_local char last_error[MESSAGE_SIZE];
-static _Thread_local bool failure_expected;
+static _Thread_local int failure_expected;
 
 void mori_log_set_level(enum mori_log_level level)
 {
@@ -35,18 +35,35 @@ static int current_level(void)
 	return level;
 }
 
-void mori_log(enum mori_log_level level, const char *format, ...)
+static MORI_PRINTF(2, 0) void print(enum mori_log_level level, const char *format, va_list args)
 {
 	char message[MESSAGE_SIZE];
+
+	vsnprintf(message, sizeof(message), format, args);
+	/* Messages quote names from peers and files, which must not steer a terminal. */
+	fprintf(stderr, "mori: %s: %s\n", level_names[level], mori_scrub_ascii(message));
+}
+
+void mori_log_notice(const char *format, ...)
+{
+	va_list args;
+
+	if (current_level() > MORI_LOG_ERROR)
+		return;
+	va_start(args, format);
+	print(MORI_LOG_WARN, format, args);
+	va_end(args);
+}
+
+void mori_log(enum mori_log_level level, const char *format, ...)
+{
 	va_list args;
 
 	if ((int)level < current_level())
 		return;
 	va_start(args, format);
-	vsnprintf(message, sizeof(message), format, args);
+	print(level, format, args);
 	va_end(args);
-	/* Messages quote names from peers and files, which must not steer a terminal. */
-	fprintf(stderr, "mori: %s: %s\n", level_names[level], mori_scrub_ascii(message));
 }
 
 void mori_log_failure(int err, const char *format, ...)
@@ -64,7 +81,7 @@ void mori_log_failure(int err, const char *format, ...)
 
 void mori_log_expect_failure(bool expected)
 {
-	failure_expected = expected;
+	failure_expected += expected ? 1 : -1;
 }
 
 const char *mori_last_error(void)

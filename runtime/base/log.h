@@ -9,10 +9,13 @@
 
 void mori_log(enum mori_log_level level, const char *format, ...) MORI_PRINTF(2, 3);
 
+/** mori_log_notice() - a warning that shows at the default level too; for rare events only */
+void mori_log_notice(const char *format, ...) MORI_PRINTF(1, 2);
+
 /* Keeps the text for mori_last_error() and logs it; a non-zero @err appends its description. */
 void mori_log_failure(int err, const char *format, ...) MORI_PRINTF(2, 3);
 
-/** mori_log_expect_failure() - while set, this thread's failures are logged at debug level only */
+/** mori_log_expect_failure() - while set, this thread logs failures at debug level; calls nest */
 void mori_log_expect_failure(bool expected);
 
 /* Never 0, so that a library which fails without setting errno still gives a failure. */

@@ -10,7 +10,13 @@
 
 typedef unsigned gpu_result;
 typedef void *gpu_address, *gpu_stream, *gpu_event, *gpu_capture, *gpu_graph;
-typedef void *gpu_module, *gpu_function, *gpu_context;
+typedef void *gpu_module, *gpu_function, *gpu_context, *gpu_allocation;
+typedef struct {
+	struct {
+		int type, id;
+	} location;
+	int flags;
+} gpu_access;
 typedef struct {
 	char bytes[64];
 } gpu_ipc_handle;
@@ -33,6 +39,10 @@ struct mori_driver_calls {
 	MORI_DRIVER_CALLS(MORI_SHARED_FIELD)
 };
 
+struct mori_vmm_calls {
+	MORI_VMM_CALLS(MORI_SHARED_FIELD)
+};
+
 struct mori_hip_calls {
 	MORI_HIP_CALLS(MORI_VENDOR_FIELD)
 };
@@ -46,12 +56,15 @@ struct mori_gpu {
 	struct mori_gpu_info info;
 	struct mori_queue_calls queue;
 	struct mori_driver_calls driver;
+	struct mori_vmm_calls vmm;
 	union {
 		struct mori_hip_calls hip;
 		struct mori_cuda_calls cuda;
 	};
 	void *library;
-	int device; /* the vendor's handle */
+	int hip_version;
+	bool imports_fd_by_address; /* vmm.import() takes a pointer to the descriptor */
+	int device;		    /* the vendor's handle */
 	gpu_context context;
 	gpu_stream own_stream;		   /* for the copies that wait */
 	pthread_mutex_t lock;		   /* guards mappings */
@@ -62,6 +75,7 @@ struct mori_gpu {
 struct mori_driver_symbol {
 	const char *name;
 	size_t offset; /* of its pointer in struct mori_gpu */
+	bool optional;
 };
 
 /* Operations that return int have logged their failure. Those after leave() run inside enter(). */
@@ -73,6 +87,9 @@ struct mori_gpu_backend {
 	int (*open)(struct mori_gpu *gpu);
 	void (*close)(struct mori_gpu *gpu);
 	const char *(*explain)(struct mori_gpu *gpu, gpu_result result);
+	/* Optional: see mori_gpu_ipc_size(); and what may be why IPC has failed, or NULL. */
+	size_t (*ipc_size)(const struct mori_gpu *gpu, size_t size);
+	const char *(*ipc_advice)(const struct mori_gpu *gpu, size_t size);
 	gpu_result (*enter)(struct mori_gpu *gpu, int *previous);
 	void (*leave)(struct mori_gpu *gpu, int previous, gpu_result result);
 
@@ -88,6 +105,8 @@ struct mori_gpu_backend {
 	/* GPU_NOT_FOUND if the library has no such call. */
 	gpu_result (*dmabuf_export)(struct mori_gpu *gpu, const void *pointer, size_t size, int *fd,
 				    uint64_t *offset);
+	/* Fails for ordinary memory. With a NULL @fd, it tests only that. NULL for the CPU. */
+	gpu_result (*chunk_export)(struct mori_gpu *gpu, void *base, int *fd);
 	gpu_result (*copy)(struct mori_gpu *gpu, void *to, const void *from, size_t size,
 			   gpu_stream stream);
 	/* On failure, @why has the details. */

@@ -67,8 +67,24 @@
 	  (gpu_address *, gpu_ipc_handle, unsigned)) \
 	X(ipc_close, hipIpcCloseMemHandle, cuIpcCloseMemHandle, (gpu_address))
 
+/* The same columns: virtual memory. A library may lack these. */
+#define MORI_VMM_CALLS(X) \
+	X(reserve, hipMemAddressReserve, cuMemAddressReserve, \
+	  (gpu_address *, size_t, size_t, gpu_address, unsigned long long)) \
+	X(unreserve, hipMemAddressFree, cuMemAddressFree, (gpu_address, size_t)) \
+	X(retain, hipMemRetainAllocationHandle, cuMemRetainAllocationHandle, (gpu_allocation *, void *)) \
+	X(export, hipMemExportToShareableHandle, cuMemExportToShareableHandle, \
+	  (void *, gpu_allocation, unsigned, unsigned long long)) \
+	X(import, hipMemImportFromShareableHandle, cuMemImportFromShareableHandle, \
+	  (gpu_allocation *, void *, unsigned)) \
+	X(release, hipMemRelease, cuMemRelease, (gpu_allocation)) \
+	X(map, hipMemMap, cuMemMap, (gpu_address, size_t, size_t, gpu_allocation, unsigned long long)) \
+	X(unmap, hipMemUnmap, cuMemUnmap, (gpu_address, size_t)) \
+	X(set_access, hipMemSetAccess, cuMemSetAccess, (gpu_address, size_t, const gpu_access *, size_t))
+
 /* X(field, symbol, result, parameters) */
 #define MORI_HIP_CALLS(X) \
+	X(version, hipRuntimeGetVersion, gpu_result, (int *)) \
 	X(get_device, hipGetDevice, gpu_result, (int *)) \
 	X(set_device, hipSetDevice, gpu_result, (int)) \
 	X(error_text, hipGetErrorString, const char *, (gpu_result)) \
@@ -100,6 +116,10 @@
 	X(GPU_STREAM_NON_BLOCKING, 1, hipStreamNonBlocking, CU_STREAM_NON_BLOCKING) \
 	X(GPU_EVENT_UNTIMED, 2, hipEventDisableTiming, CU_EVENT_DISABLE_TIMING) \
 	X(GPU_CAPTURE_RELAXED, 2, hipStreamCaptureModeRelaxed, CU_STREAM_CAPTURE_MODE_RELAXED) \
+	X(GPU_HANDLE_IS_FD, 1, hipMemHandleTypePosixFileDescriptor, \
+	  CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR) \
+	X(GPU_LOCATION_DEVICE, 1, hipMemLocationTypeDevice, CU_MEM_LOCATION_TYPE_DEVICE) \
+	X(GPU_ACCESS_READ_WRITE, 3, hipMemAccessFlagsProtReadWrite, CU_MEM_ACCESS_FLAGS_PROT_READWRITE) \
 	X(GPU_HOST_PORTABLE, 1, hipHostMallocPortable, CU_MEMHOSTALLOC_PORTABLE) \
 	X(GPU_REGISTER_MAPPED, 2, hipHostRegisterMapped, CU_MEMHOSTREGISTER_DEVICEMAP) \
 	X(GPU_HOST_MAPPED, 2, hipHostMallocMapped, CU_MEMHOSTALLOC_DEVICEMAP)

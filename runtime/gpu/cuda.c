@@ -16,9 +16,10 @@ enum {
 
 #define QUEUE(field, hip, symbol, ...) { #symbol, offsetof(struct mori_gpu, queue.field) },
 #define DRIVER(field, hip, symbol, ...) { #symbol, offsetof(struct mori_gpu, driver.field) },
+#define VMM(field, hip, symbol, ...) { #symbol, offsetof(struct mori_gpu, vmm.field), true },
 #define OWN(field, symbol, ...) { #symbol, offsetof(struct mori_gpu, cuda.field) },
 static const struct mori_driver_symbol symbols[] = { MORI_QUEUE_CALLS(QUEUE) MORI_DRIVER_CALLS(
-	DRIVER) MORI_CUDA_CALLS(OWN){ NULL } };
+	DRIVER) MORI_VMM_CALLS(VMM) MORI_CUDA_CALLS(OWN){ NULL } };
 
 static int cuda_load(struct mori_gpu *gpu, char *why, size_t why_size)
 {
@@ -111,6 +112,22 @@ static gpu_result cuda_dmabuf_export(struct mori_gpu *gpu, const void *pointer, 
 		      CUDA_RANGE_DMABUF, 0);
 }
 
+static gpu_result cuda_chunk_export(struct mori_gpu *gpu, void *base, int *fd)
+{
+	gpu_allocation allocation;
+	gpu_result result;
+
+	if (!gpu->vmm.retain || !gpu->vmm.export || !gpu->vmm.release)
+		return GPU_NOT_FOUND;
+	result = MORI_CALL(gpu, vmm.retain, &allocation, base);
+	if (result)
+		return result;
+	if (fd)
+		result = MORI_CALL(gpu, vmm.export, fd, allocation, GPU_HANDLE_IS_FD, 0);
+	gpu->vmm.release(allocation);
+	return result;
+}
+
 static gpu_result cuda_copy(struct mori_gpu *gpu, void *to, const void *from, size_t size,
 			    gpu_stream stream)
 {
@@ -180,6 +197,7 @@ const struct mori_gpu_backend mori_cuda_backend = {
 	.ipc_close = mori_driver_ipc_close,
 	.enable_peer = cuda_enable_peer,
 	.dmabuf_export = cuda_dmabuf_export,
+	.chunk_export = cuda_chunk_export,
 	.copy = cuda_copy,
 	.module_load = cuda_module_load,
 };

@@ -12,7 +12,7 @@ int mori_driver_start(struct mori_gpu *gpu, char *why, size_t why_size)
 	     symbol++) {
 		void *function = dlsym(gpu->library, symbol->name);
 
-		if (!function) {
+		if (!function && !symbol->optional) {
 			snprintf(why, why_size, "the library is too old: it lacks %s",
 				 symbol->name);
 			return 0;

@@ -76,6 +76,16 @@ void mori_gpu_free(struct mori_gpu *gpu, enum mori_gpu_memory memory, void *poin
 int mori_gpu_map_registers(struct mori_gpu *gpu, void *pages, size_t size, void **on_device);
 void mori_gpu_unmap_registers(struct mori_gpu *gpu, void *pages);
 
+/**
+ * mori_gpu_ipc_size() - how much to allocate, so that other processes can map @size bytes
+ *
+ * MORI_GPU_MEMORY_SHARED is padded like this by itself.
+ */
+size_t mori_gpu_ipc_size(const struct mori_gpu *gpu, size_t size);
+
+/** mori_gpu_gtt_bytes() - the host memory that an AMD GPU's buffers take; logs nothing */
+int mori_gpu_gtt_bytes(const struct mori_gpu *gpu, long *bytes);
+
 /** mori_gpu_ipc_export() - name the allocation that holds @pointer, which must outlive its users */
 int mori_gpu_ipc_export(struct mori_gpu *gpu, const void *pointer, struct mori_gpu_ipc *out);
 

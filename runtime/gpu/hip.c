@@ -1,6 +1,7 @@
 /* AMD GPUs, through the HIP runtime. */
 #include <dlfcn.h>
 
+#include "runtime/gpu/amdgpu.h"
 #include "runtime/gpu/driver.h"
 
 #define DEFAULT_CLOCK_KHZ 100000
@@ -11,12 +12,14 @@ enum {
 
 #define QUEUE(field, symbol, ...) { #symbol, offsetof(struct mori_gpu, queue.field) },
 #define DRIVER(field, symbol, ...) { #symbol, offsetof(struct mori_gpu, driver.field) },
+#define VMM(field, symbol, ...) { #symbol, offsetof(struct mori_gpu, vmm.field), true },
 #define OWN(field, symbol, ...) { #symbol, offsetof(struct mori_gpu, hip.field) },
 static const struct mori_driver_symbol symbols[] = { MORI_QUEUE_CALLS(QUEUE) MORI_DRIVER_CALLS(
-	DRIVER) MORI_HIP_CALLS(OWN){ NULL } };
+	DRIVER) MORI_VMM_CALLS(VMM) MORI_HIP_CALLS(OWN){ NULL } };
 
 static int hip_load(struct mori_gpu *gpu, char *why, size_t why_size)
 {
+	mori_amdgpu_choose_ipc_mode();
 	gpu->library = mori_hip_library_open(why, why_size);
 	return gpu->library ? mori_driver_start(gpu, why, why_size) : 0;
 }
@@ -30,7 +33,10 @@ static int hip_open(struct mori_gpu *gpu)
 	if (gpu->driver.device_attribute(&khz, HIP_CLOCK_KHZ, gpu->device))
 		gpu->hip.clear_error();
 	gpu->info.clock_hz = (khz > 0 ? khz : DEFAULT_CLOCK_KHZ) * INT64_C(1000);
-	return 0;
+	err = mori_gpu_check(gpu, MORI_CALL(gpu, hip.version, &gpu->hip_version),
+			     "read HIP's version");
+	gpu->imports_fd_by_address = gpu->hip_version < MORI_HIP_VERSION(7, 1);
+	return err;
 }
 
 static const char *hip_explain(struct mori_gpu *gpu, gpu_result result)
@@ -89,14 +95,44 @@ static gpu_result hip_enable_peer(struct mori_gpu *gpu, int index)
 	return MORI_CALL(gpu, hip.enable_peer, index, 0);
 }
 
+/*
+ * Through HSA: hipMemRetainAllocationHandle() crashes on ordinary memory, and takes no reference
+ * for hipMemRelease() to drop. The descriptor is a dma-buf.
+ */
+static gpu_result hip_chunk_export(struct mori_gpu *gpu, void *base, int *fd)
+{
+	unsigned (*retain)(uint64_t *, void *) =
+		dlsym(gpu->library, "hsa_amd_vmem_retain_alloc_handle");
+	unsigned (*release)(uint64_t) = dlsym(gpu->library, "hsa_amd_vmem_handle_release");
+	const char *name = "hsa_amd_vmem_export_shareable_handle";
+	unsigned (*export)(int *, uint64_t, uint64_t) = dlsym(gpu->library, name);
+	uint64_t handle;
+	unsigned status;
+
+	mori_gpu_failed_function = name;
+	if (!retain || !release || !export || retain(&handle, base))
+		return GPU_NOT_FOUND;
+	status = fd ? export(fd, handle, 0) : 0;
+	release(handle);
+	return status ? GPU_INVALID_VALUE : 0;
+}
+
 /* HSA, which HIP links, has had this call for longer than HIP, and it reports the true offset. */
 static gpu_result hip_dmabuf_export(struct mori_gpu *gpu, const void *pointer, size_t size, int *fd,
 				    uint64_t *offset)
 {
 	const char *name = "hsa_amd_portable_export_dmabuf";
 	unsigned (*export)(const void *, size_t, int *, uint64_t *) = dlsym(gpu->library, name);
+	size_t chunk_size;
 	unsigned status;
+	void *base;
 
+	if (!mori_driver_range(gpu, pointer, &base, &chunk_size) &&
+	    !hip_chunk_export(gpu, base, NULL)) {
+		*offset = (const char *)pointer - (char *)base;
+		return size > chunk_size - *offset ? GPU_INVALID_VALUE
+						   : hip_chunk_export(gpu, base, fd);
+	}
 	if (!export)
 		return GPU_NOT_FOUND;
 	mori_gpu_failed_function = name;
@@ -143,6 +179,8 @@ const struct mori_gpu_backend mori_hip_backend = {
 	.load = hip_load,
 	.open = hip_open,
 	.explain = hip_explain,
+	.ipc_size = mori_amdgpu_ipc_size,
+	.ipc_advice = mori_amdgpu_ipc_advice,
 	.enter = hip_enter,
 	.leave = hip_leave,
 	.free_bytes = mori_driver_free_bytes,
@@ -154,6 +192,7 @@ const struct mori_gpu_backend mori_hip_backend = {
 	.ipc_close = mori_driver_ipc_close,
 	.enable_peer = hip_enable_peer,
 	.dmabuf_export = hip_dmabuf_export,
+	.chunk_export = hip_chunk_export,
 	.copy = hip_copy,
 	.module_load = hip_module_load,
 };

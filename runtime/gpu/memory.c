@@ -9,11 +9,17 @@ int mori_gpu_free_bytes(struct mori_gpu *gpu, size_t *bytes)
 	return MORI_GPU_CALL(gpu, gpu->backend->free_bytes(gpu, bytes), "read the free memory");
 }
 
+size_t mori_gpu_ipc_size(const struct mori_gpu *gpu, size_t size)
+{
+	return gpu->backend->ipc_size ? gpu->backend->ipc_size(gpu, size) : size;
+}
+
 int mori_gpu_alloc(struct mori_gpu *gpu, enum mori_gpu_memory memory, size_t size, void **out)
 {
+	size_t padded = memory == MORI_GPU_MEMORY_SHARED ? mori_gpu_ipc_size(gpu, size) : size;
 	void *pointer = NULL;
-	int err = MORI_GPU_CALL(gpu, gpu->backend->alloc(gpu, memory, MAX(size, 1), &pointer),
-				"allocate %zu bytes", size);
+	int err = MORI_GPU_CALL(gpu, gpu->backend->alloc(gpu, memory, MAX(padded, 1), &pointer),
+				"allocate %zu bytes", padded);
 
 	if (err)
 		return err;
@@ -60,6 +66,21 @@ void mori_gpu_unmap_registers(struct mori_gpu *gpu, void *pages)
 			      pages);
 }
 
+/* The drivers say only "invalid argument". @size is the allocation's, or 0 if it cannot matter. */
+static int check_ipc(struct mori_gpu *gpu, gpu_result result, size_t size, const char *what)
+{
+	const char *advice =
+		result && gpu->backend->ipc_advice ? gpu->backend->ipc_advice(gpu, size) : NULL;
+	int err;
+
+	if (!advice)
+		return mori_gpu_check(gpu, result, "%s", what);
+	mori_log_expect_failure(true);
+	err = mori_gpu_check(gpu, result, "%s", what);
+	mori_log_expect_failure(false);
+	return mori_log_error(err, "%s; %s", mori_last_error(), advice);
+}
+
 int mori_gpu_ipc_export(struct mori_gpu *gpu, const void *pointer, struct mori_gpu_ipc *out)
 {
 	gpu_ipc_handle handle = { 0 };
@@ -70,8 +91,9 @@ int mori_gpu_ipc_export(struct mori_gpu *gpu, const void *pointer, struct mori_g
 				"find the allocation that holds %p", pointer);
 
 	if (!err)
-		err = MORI_GPU_CALL(gpu, gpu->backend->ipc_export(gpu, base, &handle),
-				    "make an IPC handle for %p", pointer);
+		err = check_ipc(gpu,
+				MORI_ON_DEVICE(gpu, gpu->backend->ipc_export(gpu, base, &handle)),
+				0, "make an IPC handle");
 	if (err)
 		return err;
 	memcpy(out->handle, &handle, sizeof(out->handle));
@@ -85,8 +107,8 @@ int mori_gpu_ipc_open(struct mori_gpu *gpu, const struct mori_gpu_ipc *ipc, void
 	gpu_ipc_handle handle;
 
 	memcpy(&handle, ipc->handle, sizeof(handle));
-	return MORI_GPU_CALL(gpu, gpu->backend->ipc_open(gpu, &handle, base),
-			     "map another process's memory");
+	return check_ipc(gpu, MORI_ON_DEVICE(gpu, gpu->backend->ipc_open(gpu, &handle, base)),
+			 ipc->size, "map another process's memory");
 }
 
 void mori_gpu_ipc_close(struct mori_gpu *gpu, void *base)

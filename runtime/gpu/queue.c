@@ -43,7 +43,11 @@ int mori_gpu_stream_create(struct mori_gpu *gpu, void **stream)
 	return create_stream(gpu, DEFAULT_PRIORITY, stream);
 }
 
-/* HIP gives each priority its own hardware queues, four by default. */
+/*
+ * HIP gives each priority four hardware queues, and then shares them. So this stream may still
+ * queue behind an application's, and nothing that a kernel waits for may depend on it. A stream
+ * with a CU mask would have a queue of its own, but always waits for the default stream.
+ */
 int mori_gpu_own_stream_create(struct mori_gpu *gpu)
 {
 	return create_stream(gpu, HIGH_PRIORITY, &gpu->own_stream);

@@ -6,7 +6,7 @@
 
 #define MORI_IO_PROTOCOL 2
 #define MORI_IO_SMALL_MESSAGE 4096
-#define MORI_IO_LARGE_MESSAGE (1 << 20)
+#define MORI_IO_LARGE_MESSAGE (4 << 20)
 
 /*
  * A message is its length, its kind and the fields below; readers skip any that follow. The
@@ -28,8 +28,10 @@ enum mori_io_message {
 	MORI_IO_CLOSE,	 /* the two rails of an abandoned path; a serial */
 	MORI_IO_BY_WIRE, /* route, which takes the network although direct access was offered */
 	/* From the target again. */
-	MORI_IO_CLOSED,	  /* the CLOSE's serial: nothing more lands from the path */
-	MORI_IO_NOTIFIED, /* how many of the connection's notifications are in the inbox */
+	MORI_IO_CLOSED,	    /* the CLOSE's serial: nothing more lands from the path */
+	MORI_IO_NOTIFIED,   /* how many of the connection's notifications are in the inbox */
+	MORI_IO_REGISTER,   /* from the initiator: route; a rail whose rkeys it needs */
+	MORI_IO_REGISTERED, /* from the target: route; the rail; error; its rkeys */
 };
 
 struct mori_io_buffer {

@@ -363,6 +363,8 @@ void mori_io_client_receive(struct mori_io_client *client)
 			mori_io_on_release(client, &in);
 		else if (kind == MORI_IO_BY_WIRE)
 			mori_io_on_by_wire(client, &in);
+		else if (kind == MORI_IO_REGISTER)
+			mori_io_on_register(client, &in);
 		else if (kind == MORI_IO_OPEN)
 			on_open(client, &in);
 		else if (kind == MORI_IO_CLOSE)

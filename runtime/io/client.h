@@ -24,7 +24,7 @@ struct mori_io_client {
 	LIST_HEAD(, mori_io_served_path) paths;
 	uint64_t revocations;	       /* sent on this connection */
 	uint64_t notifications, acked; /* on this connection */
-	/* For a client on this node; else NULL and -1. */
+	/* For a client on this node; else NULL and negative. */
 	struct mori_io_gate *gate;
 	int pidfd;
 };
@@ -47,12 +47,19 @@ uint32_t mori_io_client_rails(const struct mori_io_client *client);
 void mori_io_on_lookup(struct mori_io_client *client, struct mori_codec *in);
 void mori_io_on_release(struct mori_io_client *client, struct mori_codec *in);
 void mori_io_on_by_wire(struct mori_io_client *client, struct mori_codec *in);
+void mori_io_on_register(struct mori_io_client *client, struct mori_codec *in);
+/* Answers the clients that wait for the rkeys of @rail. */
+void mori_io_grants_answer(struct mori_io_memory *memory, int rail, int err, const char *why);
 /* Revokes every grant of @memory. A direct grant stays until its client has released the memory. */
 void mori_io_grants_revoke(struct mori_io_memory *memory);
 /* Revokes all the client's grants, and shuts its gate. */
 void mori_io_grants_end(struct mori_io_client *client);
 /* Frees the revoked grants that are no longer used; all grants, if the client is @gone. */
 void mori_io_grants_service(struct mori_io_client *client, bool gone);
+
+/* chunk_socket.c, for the control thread. Serving releases the lock. */
+int mori_io_chunks_offer(struct mori_io_memory *memory, struct mori_gpu_ipc *ipc);
+void mori_io_chunks_serve(struct mori_io_engine *engine);
 
 /* identity.c. Identities last as long as the engine. */
 struct mori_io_identity *mori_io_identity_find(const struct mori_io_engine *engine, uint64_t sender,

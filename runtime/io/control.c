@@ -12,6 +12,7 @@
 /* Indexes of the polled descriptors. Index 0 is the wakeup's. */
 enum {
 	LISTENER = 1,
+	CHUNK_LISTENER,
 	CHANNELS,
 	FIRST_RAIL,
 };
@@ -36,14 +37,19 @@ bool mori_io_send(struct mori_io_engine *engine, struct mori_io_channel *channel
 	return !out.bad;
 }
 
+static struct pollfd watch_listener(const struct mori_listener *listener)
+{
+	return (struct pollfd){ listener->is_open ? listener->wait_fd : -1, POLLIN };
+}
+
 static void watch_all(struct control *control)
 {
 	struct mori_io_engine *engine = control->engine;
 	struct mori_io_client *client;
 	struct mori_io_peer *peer;
 
-	control->fds[LISTENER] =
-		(struct pollfd){ engine->listener.is_open ? engine->listener.wait_fd : -1, POLLIN };
+	control->fds[LISTENER] = watch_listener(&engine->listener);
+	control->fds[CHUNK_LISTENER] = watch_listener(&engine->chunk_listener);
 	control->fds[CHANNELS] = (struct pollfd){ engine->channels, POLLIN };
 	control->rail_count = engine->rail_count;
 	for (int r = 0; r < engine->rail_count; r++) {
@@ -86,6 +92,8 @@ static void take_events(struct control *control)
 
 	if (control->fds[LISTENER].revents)
 		mori_io_client_accept(engine);
+	if (control->fds[CHUNK_LISTENER].revents)
+		mori_io_chunks_serve(engine);
 	for (int r = 0; r < control->rail_count; r++) {
 		short events = control->fds[FIRST_RAIL + r].revents;
 
@@ -108,10 +116,13 @@ static void service(struct control *control)
 		/* Evicts silent connections, and retries after descriptors ran out. */
 		if (engine->listener.pending_count || engine->listener.stalled)
 			mori_io_client_accept(engine);
+		if (engine->chunk_listener.pending_count || engine->chunk_listener.stalled)
+			mori_io_chunks_serve(engine);
 		control->next_tick = mori_now() + MORI_IO_TICK;
 	}
 	mori_io_failures_check_rails(engine);
 	mori_io_transfers_flush(engine);
+	mori_io_jobs_service(engine);
 	mori_io_clients_service(engine, tick);
 	mori_io_path_sets_pump(engine);
 	LIST_FOREACH_SAFE(peer, &engine->peers, link)
@@ -125,16 +136,16 @@ void *mori_io_control_main(void *argument)
 	struct mori_io_wakeup *wakeup = &engine->control_wakeup;
 
 	mori_io_lock(engine);
-	while (!engine->stopping) {
+	for (bool stopping = false; !stopping || !LIST_EMPTY(&engine->workers);) {
 		watch_all(&control);
 		/* A wakeup may have come while this thread was working without the lock. */
 		mori_io_sleep(engine, wakeup, control.fds, FIRST_RAIL + control.rail_count,
 			      wakeup->signaled ? 0 : control.next_tick);
 		take_events(&control);
 		wakeup->signaled = false;
+		stopping = engine->stopping;
 		service(&control);
 	}
-	service(&control);
 	mori_io_unlock(engine);
 	return NULL;
 }

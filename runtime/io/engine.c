@@ -48,6 +48,7 @@ static int take_config(struct mori_io_engine *engine, const struct mori_io_confi
 	if (err)
 		return mori_log_errno(err, "read this node's id");
 	err = mori_random(&desc->instance, sizeof(desc->instance));
+	err = err ? err : mori_random(&engine->chunk_socket_id, sizeof(engine->chunk_socket_id));
 	return err ? err : mori_random(desc->secret, sizeof(desc->secret));
 }
 
@@ -99,6 +100,7 @@ static struct mori_io_engine *allocate_engine(void)
 	TAILQ_INIT(&engine->host_copies);
 	TAILQ_INIT(&engine->unflushed);
 	TAILQ_INIT(&engine->clients);
+	TAILQ_INIT(&engine->ended_jobs);
 	STAILQ_INIT(&engine->failures);
 	engine->process = mori_process_self();
 	engine->flushes = true;
@@ -198,6 +200,7 @@ int mori_io_engine_destroy(struct mori_io_engine *engine)
 	mori_gpu_close(engine->cpu);
 	mori_io_identities_free(engine);
 	mori_listener_close(&engine->listener);
+	mori_listener_close(&engine->chunk_listener);
 	mori_fd_close(&engine->channels);
 	mori_fd_close(&engine->spare_fd);
 	mori_fd_close(&engine->control_wakeup.fd);
@@ -226,10 +229,11 @@ static int set_backends(struct mori_io_engine *engine, unsigned int backends,
 		err = mori_io_rails_open_nics(engine, named);
 	if (err)
 		return err;
+	mori_io_lock(engine);
+	engine->backends_named = backends;
 	if (!backends)
 		backends = engine->rail_count > MORI_IO_FIRST_NIC ? ALL_BACKENDS
 								  : MORI_IO_LOCAL | MORI_IO_TCP;
-	mori_io_lock(engine);
 	engine->backends = backends & ALL_BACKENDS;
 	if (tuning)
 		engine->tuning = *tuning;

@@ -5,6 +5,7 @@
  * One lock guards everything, and is released around slow calls. The control thread exchanges
  * messages with other engines, and is the only thread that frees peers, routes in use, paths and
  * clients. Threads that submit or wait move the bytes; the progress thread does when none do.
+ * Driver calls that may block for long are jobs, which workers run.
  * Unless noted, functions in these headers are called with the lock held.
  */
 #ifndef MORI_IO_ENGINE_H
@@ -20,7 +21,7 @@
 #include "runtime/base/process.h"
 #include "runtime/base/socket.h"
 #include "runtime/base/thread.h"
-#include "runtime/gpu/gpu.h"
+#include "runtime/gpu/chunks.h"
 #include "runtime/io/channel.h"
 #include "runtime/io/inbox.h"
 #include "runtime/net/loopback.h"
@@ -33,11 +34,27 @@
 #define MORI_IO_MAX_QPS 32
 #define MORI_IO_MAX_GPUS 64
 #define MORI_IO_ROUTE_BUCKETS 4096
-#define MORI_IO_TEXT_SIZE 256
+#define MORI_IO_TEXT_SIZE 384
 /* How often the control thread checks deadlines. */
 #define MORI_IO_TICK (50 * MORI_MILLISECOND)
 
 TAILQ_HEAD(mori_io_transfers, mori_io_status);
+
+struct mori_io_job {
+	void (*run)(void *owner); /* on a worker, without the lock */
+	void (*end)(void *owner); /* on the control thread */
+	void *owner;
+	TAILQ_ENTRY(mori_io_job) link;
+};
+
+/* Runs its jobs in order. It starts as zeros, and must stay while its engine is set. */
+struct mori_io_worker {
+	struct mori_io_engine *engine;
+	LIST_ENTRY(mori_io_worker) link;
+	TAILQ_HEAD(, mori_io_job) jobs;
+	pthread_t thread;
+	bool started, finished;
+};
 
 /* A network device. A NIC that could not be opened keeps its number, and has no device. */
 struct mori_io_rail {
@@ -52,11 +69,13 @@ struct mori_io_rail {
 	uint32_t requests, max_requests;
 	uint64_t bytes; /* in flight, like requests */
 	uint64_t bytes_done;
+	struct mori_io_worker registrar;
 };
 
 struct mori_io_gpu {
 	struct mori_gpu *gpu;
 	struct mori_io_copier *copier;
+	struct mori_io_worker unmapper;
 	/* The target of flushes. The control thread allocates it at the first flush. */
 	void *scratch;
 	struct mori_net_mr_set scratch_mrs[MORI_IO_MAX_RAILS];
@@ -67,8 +86,10 @@ struct mori_io_grant {
 	LIST_ENTRY(mori_io_grant) of_memory, of_client;
 	struct mori_io_client *client;
 	uint64_t route;
-	bool direct;	    /* the client copies by itself, so no NIC can revoke its access */
-	int64_t revoked_at; /* 0 until revoked */
+	struct mori_io_memory *memory;
+	uint32_t asked_rails; /* whose rkeys the client waits for */
+	bool direct;	      /* the client copies by itself, so no NIC can revoke its access */
+	int64_t revoked_at;   /* 0 until revoked */
 };
 
 struct mori_io_memory {
@@ -79,8 +100,14 @@ struct mori_io_memory {
 	struct mori_io_gpu *gpu;    /* NULL for host memory */
 	struct mori_gpu *allocator; /* NULL if the application allocated the memory */
 	struct mori_net_mr_set mr_sets[MORI_IO_MAX_RAILS];
-	uint32_t rails; /* a bit for each rail that has the memory registered */
+	struct mori_gpu_chunks chunks;
+	/* Bits of rails: where it may be registered by RDMA, is registered, and is being
+	 * registered. */
+	uint32_t nics, rails, registering;
 	int near_rail;
+	enum mori_net_gpu_method method; /* on the first NIC */
+	bool narrow; /* host memory that is too large to be registered on several NICs */
+	uint64_t striped_pages;
 	LIST_HEAD(, mori_io_grant) grants;
 	int users; /* transfers, and the control thread */
 	bool closing;
@@ -103,6 +130,7 @@ struct mori_io_engine {
 	struct mori_process process;
 	uint64_t address_space; /* equal for engines in one process */
 	unsigned int backends;
+	bool backends_named; /* by the application */
 	struct mori_io_tuning tuning;
 	bool rail_only, flushes;
 	int64_t timeout;
@@ -115,6 +143,9 @@ struct mori_io_engine {
 	struct mori_io_gpu *gpus[MORI_IO_MAX_GPUS];
 	LIST_HEAD(, mori_io_memory) memories;
 	uint64_t registrations;
+	_Atomic uint64_t striped_pages;
+	LIST_HEAD(, mori_io_worker) workers;
+	TAILQ_HEAD(, mori_io_job) ended_jobs;
 
 	LIST_HEAD(, mori_io_peer) peers;
 	LIST_HEAD(mori_io_routes, mori_io_route) routes[MORI_IO_ROUTE_BUCKETS], orphans;
@@ -127,6 +158,8 @@ struct mori_io_engine {
 	struct mori_io_transfers unflushed; /* reads into GPU memory that have completed */
 
 	struct mori_listener listener;
+	struct mori_listener chunk_listener; /* opened at the first offer of chunks */
+	uint64_t chunk_socket_id;
 	int channels; /* an epoll set of the control connections */
 	int spare_fd; /* closed when descriptors run out, to accept and refuse a client */
 	TAILQ_HEAD(, mori_io_client) clients;
@@ -216,6 +249,18 @@ void mori_io_memory_put(struct mori_io_memory *memory);
 /* The two halves of deregistering all memory. The second runs unlocked, and closes the GPUs too. */
 int mori_io_memories_close(struct mori_io_engine *engine);
 void mori_io_memories_free(struct mori_io_engine *engine);
+
+/* registration.c. The first two need no lock. */
+int mori_io_memory_register_first(struct mori_io_memory *memory);
+void mori_io_memory_deregister_mrs(struct mori_io_memory *memory);
+/* Starts to register on @rail, unless that has been done. False if memory ran out. */
+bool mori_io_memory_register_on(struct mori_io_memory *memory, int rail);
+
+/* job.c */
+void mori_io_job_submit(struct mori_io_engine *engine, struct mori_io_worker *worker,
+			struct mori_io_job *job);
+/* For the control thread. */
+void mori_io_jobs_service(struct mori_io_engine *engine);
 
 /* progress.c */
 void mori_io_wake(struct mori_io_wakeup *wakeup);

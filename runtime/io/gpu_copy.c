@@ -13,6 +13,7 @@
 #define THREADS 256
 /* From this size the driver's copy is worth its call, and it takes no compute units. */
 #define LARGE_RANGE (4 << 20)
+#define NO_KERNEL "transfers take a slower path (one range at a time): the copy kernel did not load"
 
 extern const struct mori_program mori_copy_program;
 
@@ -51,7 +52,7 @@ static int load_kernel(struct mori_io_copier *copier)
 	int err;
 
 	if (mori_gpu_module_load(copier->gpu, &mori_copy_program, &copier->module)) {
-		mori_log(MORI_LOG_WARN, "without its kernel, the GPU copies one range at a time");
+		mori_log_notice(NO_KERNEL);
 		return 0;
 	}
 	err = mori_gpu_kernel_find(copier->gpu, copier->module, "mori_k_copy", &copier->kernel);
@@ -122,6 +123,8 @@ static int enqueue_work(struct mori_io_copier *copier, struct mori_io_status *tr
 	struct mori_copy_piece *pieces;
 	struct mori_io_range range;
 
+	if (!copier->pieces && transfer->count > 1 && !transfer->fallback[0])
+		MORI_COPY_TEXT(transfer->fallback, NO_KERNEL);
 	if (!copier->pieces || transfer->count == 1 ||
 	    transfer->ranges[transfer->next.range].size >= LARGE_RANGE) {
 		range = mori_io_peek(transfer, UINT64_MAX);

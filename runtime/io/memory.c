@@ -1,4 +1,4 @@
-/* Registering memory on every rail, and revoking it from all its users. */
+/* Adding memory to an engine, and revoking it from all its users. */
 #include <linux/mempolicy.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -50,7 +50,8 @@ static int allocate(struct mori_io_memory *memory)
 	struct mori_gpu *allocator = memory->gpu ? memory->gpu->gpu : memory->engine->cpu;
 	enum mori_gpu_memory kind = allocation_kind(allocator);
 	void *start;
-	int err = mori_gpu_alloc(allocator, kind, memory->desc.size, &start);
+	int err = mori_gpu_alloc(allocator, kind, mori_gpu_ipc_size(allocator, memory->desc.size),
+				 &start);
 
 	if (err)
 		return err;
@@ -62,12 +63,14 @@ static int allocate(struct mori_io_memory *memory)
 }
 
 /* A NIC would reject a bad pointer, but a local copy would crash on it. */
-static int check_pointer(const struct mori_io_memory *memory)
+static int check_pointer(struct mori_io_memory *memory)
 {
 	size_t lead = (uintptr_t)memory->start % sysconf(_SC_PAGESIZE);
 
-	if (memory->gpu || !msync(memory->start - lead, lead + memory->desc.size, MS_ASYNC) ||
-	    errno != ENOMEM)
+	if (memory->gpu)
+		return mori_gpu_chunks_find(memory->gpu->gpu, memory->start, memory->desc.size,
+					    &memory->chunks);
+	if (!msync(memory->start - lead, lead + memory->desc.size, MS_ASYNC) || errno != ENOMEM)
 		return 0;
 	return mori_log_error(EFAULT, "the %zu bytes at %p are not all mapped host memory",
 			      (size_t)memory->desc.size, (void *)memory->start);
@@ -86,7 +89,7 @@ static void locate(struct mori_io_memory *memory)
 {
 	const struct mori_io_engine *engine = memory->engine;
 	const struct mori_gpu_info *gpu = memory->gpu ? mori_gpu_info(memory->gpu->gpu) : NULL;
-	const struct mori_pci *pci = gpu ? mori_pci_find(&engine->topo.pci, gpu->pci) : NULL;
+	const struct mori_pci *pci = gpu ? mori_topo_gpu_of_pci(&engine->topo, gpu->pci) : NULL;
 
 	memory->desc.address = (uintptr_t)memory->start;
 	if (gpu) {
@@ -100,45 +103,12 @@ static void locate(struct mori_io_memory *memory)
 	}
 }
 
-/* Registers on every NIC now, so that an error shows at once and a failover need not register. */
-static int register_on_rails(struct mori_io_memory *memory)
-{
-	const struct mori_io_engine *engine = memory->engine;
-	struct mori_net_mr_config config = { memory->start, memory->desc.size, .readable = true,
-					     .strict_order = memory->gpu && !engine->flushes,
-					     .gpu = memory->gpu ? memory->gpu->gpu : NULL };
-	int count = engine->backends & MORI_IO_RDMA ? engine->rail_count : MORI_IO_FIRST_NIC;
-	int refusal = 0;
-
-	for (int r = 0; r < count; r++) {
-		struct mori_net_device *device = engine->rails[r].device;
-		int err;
-
-		if (!device)
-			continue;
-		err = mori_net_mr_set_register(device, &config,
-					       device->rdma ? engine->tuning.region_bytes : 0,
-					       &memory->mr_sets[r]);
-		if (err && !device->rdma)
-			return err;
-		refusal = err ? err : refusal;
-		memory->rails |= (uint32_t)!err << r;
-	}
-	/* If every NIC failed, falling back to TCP would make a broken node look merely slow. */
-	return memory->rails >> MORI_IO_FIRST_NIC ? 0 : refusal;
-}
-
-static void deregister_on_rails(struct mori_io_memory *memory)
-{
-	for (int r = 0; r < MORI_IO_MAX_RAILS; r++)
-		mori_net_mr_set_deregister(&memory->mr_sets[r]);
-}
-
 static void free_memory(struct mori_io_memory *memory)
 {
-	deregister_on_rails(memory);
+	mori_io_memory_deregister_mrs(memory);
 	if (memory->allocator)
 		mori_gpu_free(memory->allocator, allocation_kind(memory->allocator), memory->start);
+	free(memory->chunks.sizes);
 	free(memory);
 }
 
@@ -154,7 +124,7 @@ static int set_up(struct mori_io_memory *memory)
 	if (err)
 		return err;
 	locate(memory);
-	err = register_on_rails(memory);
+	err = mori_io_memory_register_first(memory);
 	if (err)
 		return err;
 	memory->desc.id = engine->registrations++;
@@ -251,7 +221,7 @@ static int await_closing(struct mori_io_memory *memory, int64_t deadline)
 			return mori_log_error(
 				EBUSY, "the memory at %p may still be accessed: %s",
 				(void *)memory->start,
-				memory->users ? "a copy has not ended"
+				memory->users ? "a copy or a registration has not ended"
 					      : "a process of this node has not released it");
 	return 0;
 }
@@ -271,7 +241,7 @@ int mori_io_memory_deregister(struct mori_io_memory *memory)
 		LIST_REMOVE(memory, link);
 	mori_io_unlock(engine);
 	if (err)
-		deregister_on_rails(memory);
+		mori_io_memory_deregister_mrs(memory);
 	else
 		free_memory(memory);
 	return err;

@@ -335,11 +335,12 @@ static struct mori_net_wr next_wr(const struct mori_io_path *path,
 	const struct mori_net_mr_set *mrs = &route->local->mr_sets[path->local];
 	const struct mori_io_rkeys *rkeys = &route->rkeys[path->remote];
 	struct mori_io_range range = mori_io_peek(transfer, chunk);
-	uint64_t local_mr = range.local_offset / mrs->mr_size;
-	uint64_t remote_mr = range.remote_offset / rkeys->mr_size;
+	struct mori_net_mr_grid grid = { mrs->mr_size, mrs->lead };
+	uint64_t local_mr = mori_net_mr_index(grid, range.local_offset);
+	uint64_t remote_mr = mori_net_mr_index(rkeys->grid, range.remote_offset);
 
-	range.size = MIN(range.size, mrs->mr_size - range.local_offset % mrs->mr_size);
-	range.size = MIN(range.size, rkeys->mr_size - range.remote_offset % rkeys->mr_size);
+	range.size = MIN(range.size, mori_net_mr_room(grid, range.local_offset));
+	range.size = MIN(range.size, mori_net_mr_room(rkeys->grid, range.remote_offset));
 	return (struct mori_net_wr){ .local = route->local->start + range.local_offset,
 				     .mr = mrs->mrs[local_mr],
 				     .remote_address = route->remote.address + range.remote_offset,

@@ -35,6 +35,7 @@ struct mori_io_path_set {
 		deferred; /* transfers that have waited so long that they may time out */
 	int64_t timeout;  /* of the latest transfer */
 	bool busy;
+	bool degraded; /* one of the best paths is out of use */
 	unsigned int turn;
 	int width, count; /* paths to use at a time, and choices */
 	struct choice choices[MORI_IO_MAX_RAILS * MORI_IO_MAX_RAILS];
@@ -42,10 +43,8 @@ struct mori_io_path_set {
 
 static bool on_one_rail(const struct mori_io_placement *placement, int local, int remote)
 {
-	int remote_nics = 32 - __builtin_clz(placement->remote_rails) - MORI_IO_FIRST_NIC;
-
 	return local == MORI_IO_TCP_RAIL ||
-	       (local - MORI_IO_FIRST_NIC) % remote_nics == remote - MORI_IO_FIRST_NIC;
+	       (local - MORI_IO_FIRST_NIC) % placement->remote_nics == remote - MORI_IO_FIRST_NIC;
 }
 
 static enum preference preference_of(const struct mori_io_engine *engine,
@@ -56,17 +55,17 @@ static enum preference preference_of(const struct mori_io_engine *engine,
 	bool near_local = local == placement->local_near,
 	     near_remote = remote == placement->remote_near;
 	bool same_rail = on_one_rail(placement, local, remote);
-	bool remote_first = placement->remote_gpu && !placement->local_gpu;
+	bool remote_first = placement->remote_bound && !placement->local_bound;
 
 	if (!same_rail && engine->rail_only)
 		return PREFERENCES;
-	if (near_local && near_remote && placement->local_gpu && placement->remote_gpu)
+	if (near_local && near_remote && placement->local_bound && placement->remote_bound)
 		return NEAR_BOTH;
 	if (!same_rail)
 		return ACROSS_RAILS;
 	if (remote_first ? near_remote : near_local)
 		return NEAR_FIRST;
-	if (near_remote && placement->remote_gpu)
+	if (near_remote && placement->remote_bound)
 		return NEAR_SECOND;
 	return near && near->numa == engine->rails[local].device->numa ? SAME_NODE : SAME_RAIL;
 }
@@ -93,7 +92,7 @@ static void order_choices(struct mori_io_path_set *set)
 			on_node = set->count;
 	}
 	/* A GPU's PCIe link is no faster than one NIC, and the other NICs are further away. */
-	set->width = placement->local_gpu || placement->remote_gpu ? 1 : MAX(on_node, 1);
+	set->width = placement->local_bound || placement->remote_bound ? 1 : MAX(on_node, 1);
 	if (engine->tuning.nics)
 		set->width = engine->tuning.nics;
 }
@@ -147,6 +146,28 @@ void mori_io_path_set_add(struct mori_io_path_set *set, struct mori_io_status *t
 	set_busy(set, true);
 }
 
+bool mori_io_path_set_join(struct mori_io_path_set *set, struct mori_io_route *route)
+{
+	struct mori_io_path_set *old = route->set;
+	struct mori_io_status *transfer;
+
+	route->set = set;
+	if (old)
+		TAILQ_FOREACH(transfer, &route->engine->active, in_engine) {
+			if (transfer->route != route ||
+			    (transfer->queue != &old->queue && transfer->queue != &old->deferred))
+				continue;
+			mori_io_dequeue(transfer);
+			mori_io_path_set_add(set, transfer, false);
+		}
+	/* The first transfer then need not wait for these registrations. */
+	for (int i = 0; i < MIN(set->width, set->count); i++)
+		if (!i || set->choices[i].preference != ACROSS_RAILS)
+			mori_io_route_is_registered(route, set->choices[i].local,
+						    set->choices[i].remote);
+	return set->count;
+}
+
 int64_t mori_io_path_set_horizon(const struct mori_io_path_set *set)
 {
 	return set->timeout / TIMEOUT_FRACTION;
@@ -196,8 +217,8 @@ static struct mori_io_status *best_deferred(struct mori_io_path_set *set,
  * In order, unless the link is overloaded. A transfer that times out in flight wastes the link, and
  * closes its path for the others. So transfers at risk go only when no other is waiting.
  */
-struct mori_io_status *mori_io_path_set_next(struct mori_io_path_set *set,
-					     const struct mori_io_path *path, int64_t now)
+static struct mori_io_status *most_urgent(struct mori_io_path_set *set,
+					  const struct mori_io_path *path, int64_t now)
 {
 	struct mori_io_status *transfer;
 
@@ -211,6 +232,25 @@ struct mori_io_status *mori_io_path_set_next(struct mori_io_path_set *set,
 	if (transfer) {
 		mori_io_dequeue(transfer);
 		mori_io_enqueue(&set->queue, transfer);
+	}
+	return transfer;
+}
+
+struct mori_io_status *mori_io_path_set_next(struct mori_io_path_set *set,
+					     const struct mori_io_path *path, int64_t now)
+{
+	struct mori_io_status *transfer = most_urgent(set, path, now);
+	struct mori_io_peer *peer = set->peer;
+
+	if (!transfer || !mori_io_route_is_registered(transfer->route, path->local, path->remote))
+		return NULL;
+	if (set->degraded && !transfer->fallback[0]) {
+		snprintf(transfer->fallback, sizeof(transfer->fallback),
+			 "transfers take a slower path (other NICs): %s",
+			 peer->last_path_error[0] ? peer->last_path_error
+						  : "a nearer NIC or its path has failed");
+		if (!peer->fallback_logged)
+			mori_io_peer_log_fallback(peer, transfer->fallback);
 	}
 	return transfer;
 }
@@ -255,14 +295,16 @@ static int choose_paths(struct mori_io_path_set *set, struct mori_io_path **read
 	struct mori_io_peer *peer = set->peer;
 	int chosen = 0, count = 0;
 
+	set->degraded = false;
 	for (int i = 0; i < set->count && chosen < set->width; i++) {
 		struct mori_io_path *path;
 
 		if (chosen && set->choices[i].preference == ACROSS_RAILS)
 			break;
-		if (peer->engine->rails[set->choices[i].local].err)
-			continue;
-		path = path_of(peer, &set->choices[i]);
+		path = peer->engine->rails[set->choices[i].local].err
+			       ? NULL
+			       : path_of(peer, &set->choices[i]);
+		set->degraded |= !path || path->suspect;
 		if (!path)
 			continue;
 		request_open(path, MAX_DOUBLINGS);

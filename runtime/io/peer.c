@@ -36,6 +36,15 @@ void mori_io_peer_mark(struct mori_io_peer *peer)
 	mori_io_wake(&peer->engine->control_wakeup);
 }
 
+void mori_io_peer_log_fallback(struct mori_io_peer *peer, const char *why)
+{
+	if (peer->fallback_logged)
+		mori_log(MORI_LOG_INFO, "peer %s: %s", peer->name, why);
+	else
+		mori_log_notice("peer %s: %s", peer->name, why);
+	peer->fallback_logged = true;
+}
+
 void mori_io_peer_retire(struct mori_io_peer *peer, const char *why)
 {
 	struct mori_io_route *route;
@@ -149,9 +158,11 @@ static void disconnect(struct mori_io_peer *peer, int err, const char *cause, bo
 	peer->last_path_error[0] = '\0';
 	mori_io_path_sets_free(peer);
 	TAILQ_INIT(&peer->asking);
-	LIST_FOREACH(route, &peer->routes, in_peer)
+	LIST_FOREACH(route, &peer->routes, in_peer) {
+		route->cancelled = true;
 		if (route->state != MORI_IO_ROUTE_IDLE)
 			route->state = MORI_IO_ROUTE_CLOSING;
+	}
 }
 
 static void on_found(struct mori_io_peer *peer, struct mori_codec *in)
@@ -197,6 +208,8 @@ void mori_io_peer_receive(struct mori_io_peer *peer)
 			on_found(peer, &in);
 		else if (kind == MORI_IO_REVOKE)
 			on_revoke(peer, &in);
+		else if (kind == MORI_IO_REGISTERED)
+			mori_io_route_on_registered(peer, &in);
 		else if (kind == MORI_IO_OPENED)
 			mori_io_path_on_opened(peer, &in);
 		else if (kind == MORI_IO_REFUSED)
@@ -246,7 +259,7 @@ static void close_routes(struct mori_io_peer *peer)
 	bool copying = false;
 
 	LIST_FOREACH(route, &peer->routes, in_peer) {
-		if (route->state == MORI_IO_ROUTE_CLOSING && !route->copies)
+		if (route->state == MORI_IO_ROUTE_CLOSING && !route->copies && !route->has_job)
 			mori_io_route_close(route);
 		copying |= route->state == MORI_IO_ROUTE_CLOSING;
 	}
@@ -303,7 +316,7 @@ void mori_io_peer_service(struct mori_io_peer *peer, bool tick)
 	LIST_FOREACH(path, &peer->paths, link)
 		mori_io_path_service(path);
 	if (peer->removed && peer->channel.fd < 0 && LIST_EMPTY(&peer->routes) &&
-	    TAILQ_EMPTY(&peer->unfenced)) {
+	    TAILQ_EMPTY(&peer->unfenced) && !peer->mapper.engine) {
 		pthread_cond_broadcast(&peer->engine->changed);
 		LIST_REMOVE(peer, link);
 		free(peer);

@@ -16,12 +16,41 @@ enum mori_io_sharing {
 	MORI_IO_SAME_PROCESS,
 	MORI_IO_MAPPABLE,
 	MORI_IO_BY_PID,
+	MORI_IO_CHUNKS,
+	MORI_IO_SAME_PROCESS_CHUNKS,
 	MORI_IO_SHARINGS
 };
 
+static inline bool mori_io_is_other_process(enum mori_io_sharing sharing)
+{
+	return sharing == MORI_IO_MAPPABLE || sharing == MORI_IO_BY_PID ||
+	       sharing == MORI_IO_CHUNKS;
+}
+
+/* The target's answer to a lookup. */
+struct mori_io_offer {
+	bool gpu, narrow;
+	enum mori_io_sharing sharing;
+	struct mori_process process;
+	int device, near_rail;
+	uint64_t secret_address;
+	struct mori_gpu_ipc ipc, gate; /* for chunks, the handle is the name of a socket */
+	uint32_t nics, rails;	       /* as in struct mori_io_memory */
+	char why[MORI_IO_TEXT_SIZE];   /* the fastest direct method does not work; or "" */
+};
+
 struct mori_io_rkeys {
-	uint64_t mr_size;
-	uint64_t *rkeys;
+	struct mori_net_mr_grid grid;
+	uint64_t *rkeys; /* NULL until the peer has sent them */
+};
+
+/* What decides a route's paths. It has no padding, and is compared as bytes. */
+struct mori_io_placement {
+	uint32_t local_rails, remote_rails; /* a bit for each rail that may be used */
+	int local_near, remote_near;
+	int local_bound,
+		remote_bound; /* to the nearest NIC: a GPU's memory, or narrow host memory */
+	int remote_nics;
 };
 
 struct mori_io_route {
@@ -48,11 +77,23 @@ struct mori_io_route {
 
 	enum mori_io_backend backend;
 	const char *method;
+	char fallback[2 * MORI_IO_TEXT_SIZE]; /* why this is not the fastest way; or "" */
+	struct mori_io_offer offer;
+	struct mori_io_placement placement;
 	struct mori_io_path_set *set;
+	uint32_t needed_rails; /* this engine's, on which a path has needed the local memory */
+	uint32_t asked_rails;  /* the peer's, whose rkeys are on their way */
 	struct mori_io_rkeys rkeys[MORI_IO_MAX_RAILS]; /* by the peer's rail */
-	char *mapped; /* the remote memory in this process; NULL if it is reached by pid */
-	void *mapping;
+	char *mapped;	/* the remote memory in this process; NULL if it is reached by pid */
 	int remote_gpu; /* its number at the peer, or -1 */
+
+	/* While a job maps or unmaps, these, the offer and mapped are the job's. */
+	void *mapping;
+	struct mori_gpu_chunks chunks;
+	const char *direct_method; /* NULL if the memory is out of reach */
+	struct mori_io_job job;
+	bool has_job;
+	atomic_bool cancelled;
 };
 
 /* A work request in flight. */
@@ -104,13 +145,6 @@ struct mori_io_path {
 	struct mori_io_send_queue sqs[MORI_IO_MAX_QPS];
 };
 
-/* What decides a route's paths. It has no padding, and is compared as bytes. */
-struct mori_io_placement {
-	uint32_t local_rails, remote_rails; /* a bit for each rail with the memory registered */
-	int local_near, remote_near;
-	int local_gpu, remote_gpu;
-};
-
 struct mori_io_peer {
 	LIST_ENTRY(mori_io_peer) link;
 	struct mori_io_engine *engine;
@@ -121,6 +155,8 @@ struct mori_io_peer {
 	bool dirty;   /* the control thread has something to do */
 	bool closing; /* the connection is lost, and copies are ending */
 	bool removed;
+	bool fallback_logged;
+	struct mori_io_worker mapper;
 	char last_path_error[MORI_IO_TEXT_SIZE]; /* the latest failure of a path */
 	LIST_HEAD(, mori_io_route) routes;
 	TAILQ_HEAD(, mori_io_route) asking; /* in the order of the replies */
@@ -132,7 +168,8 @@ struct mori_io_peer {
 	struct mori_io_transfers unfenced, unnotified;
 	uint64_t closes, closed, notifications, notified;
 
-	/* For another process of this node; else -1 and NULL. They last for one connection. */
+	/* For another process of this node; else negative and NULL. They last for one connection.
+	 */
 	int pidfd, pid;
 	struct mori_io_gate *gate;
 	bool gate_tried;
@@ -144,6 +181,8 @@ struct mori_io_peer *mori_io_peer_find(struct mori_io_engine *engine, const char
 int mori_io_peer_add_self(struct mori_io_engine *engine, struct mori_io_peer **out);
 void mori_io_peer_mark(struct mori_io_peer *peer);
 void mori_io_peer_retire(struct mori_io_peer *peer, const char *why);
+/* Only a peer's first fallback shows at the default level of the log. */
+void mori_io_peer_log_fallback(struct mori_io_peer *peer, const char *why);
 /* Reads an error and its text; returns a negative errno, or 0. */
 int mori_io_get_error(struct mori_codec *message, char text[MORI_IO_TEXT_SIZE]);
 /* For the control thread. Servicing a peer may free it. */
@@ -164,7 +203,15 @@ int mori_io_route_get(struct mori_io_memory *local, const struct mori_io_memory_
 		      struct mori_io_route **out);
 void mori_io_route_put(struct mori_io_route *route);
 void mori_io_route_kill(struct mori_io_route *route, int err, const char *why);
+/* Whether both memories are registered on a pair of rails. If not, it has that done. */
+bool mori_io_route_is_registered(struct mori_io_route *route, int local, int remote);
 /* For the control thread. */
+void mori_io_route_on_registered(struct mori_io_peer *peer, struct mori_codec *message);
+/* Moves the route off rails, given as bits, whose NICs refuse its memory. */
+void mori_io_route_avoid(struct mori_io_route *route, uint32_t local, uint32_t remote, int err,
+			 const char *why);
+/* Chooses the backend, once it is known whether the memory can be reached directly. */
+void mori_io_route_choose(struct mori_io_route *route);
 void mori_io_route_send_lookup(struct mori_io_route *route);
 void mori_io_route_on_found(struct mori_io_route *route, struct mori_codec *message);
 /* Starts the waiting transfers, if the route is ready. */
@@ -172,7 +219,17 @@ void mori_io_route_resume(struct mori_io_route *route);
 void mori_io_route_close(struct mori_io_route *route);
 void mori_io_route_detach(struct mori_io_route *route);
 
+/* mapping.c, for the control thread. Mapping calls mori_io_route_choose(), at once or later. */
+void mori_io_route_map(struct mori_io_route *route);
+/* False if a job has begun to unmap; its end marks the peer. */
+bool mori_io_route_unmap(struct mori_io_route *route);
+
+/* chunk_socket.c, for a job. Fills route->chunks. */
+int mori_io_chunks_map(struct mori_io_route *route);
+
 /* path_set.c */
+/* Moves the route and its queued transfers to @set. False if that has no path. */
+bool mori_io_path_set_join(struct mori_io_path_set *set, struct mori_io_route *route);
 struct mori_io_path_set *mori_io_path_set_get(struct mori_io_peer *peer,
 					      const struct mori_io_placement *placement);
 void mori_io_path_sets_free(struct mori_io_peer *peer);

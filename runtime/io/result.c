@@ -68,6 +68,9 @@ void mori_io_result_begin(struct mori_io_status *transfer, struct mori_io_route 
 
 	TAILQ_REMOVE(&engine->active, transfer, in_engine);
 	TAILQ_INSERT_HEAD(&engine->ended, transfer, in_engine);
+	if (route->fallback[0])
+		MORI_COPY_TEXT(transfer->fallback, route->fallback);
+	engine->stats.fallbacks += transfer->fallback[0] && transfer->count;
 	if (transfer->notify)
 		notify(transfer, route);
 	if (transfer->notify && !transfer->err)

@@ -1,19 +1,10 @@
 /* Finding a pair of buffers' route, and choosing its backend from what the peer offers. */
 #include <stdlib.h>
 
+#include "runtime/base/text.h"
 #include "runtime/io/peer.h"
 
 #define TCP_BIT (1u << MORI_IO_TCP_RAIL)
-
-struct offer {
-	bool gpu;
-	enum mori_io_sharing sharing;
-	struct mori_process process;
-	int device, near_rail;
-	uint64_t secret_address;
-	struct mori_gpu_ipc ipc, gate;
-	uint32_t rails;
-};
 
 static struct mori_io_routes *bucket_of(const struct mori_io_memory *local,
 					const struct mori_io_memory_desc *remote)
@@ -116,6 +107,7 @@ void mori_io_route_kill(struct mori_io_route *route, int err, const char *why)
 	if (route->err)
 		return;
 	route->err = err;
+	route->cancelled = true;
 	snprintf(route->why, sizeof(route->why), "peer %.64s: %s", route->peer->name, why);
 	if (route->state == MORI_IO_ROUTE_READY)
 		route->state = MORI_IO_ROUTE_CLOSING;
@@ -152,22 +144,15 @@ void mori_io_route_send_lookup(struct mori_io_route *route)
 	mori_io_channel_end(channel, &out);
 }
 
-static struct mori_gpu *mapper_of(const struct mori_io_route *route)
-{
-	return route->gpu ? route->gpu->gpu : route->engine->cpu;
-}
-
 void mori_io_route_close(struct mori_io_route *route)
 {
-	if (route->mapping) {
-		mori_io_unlock(route->engine);
-		mori_gpu_ipc_close(mapper_of(route), route->mapping);
-		mori_io_lock(route->engine);
-	}
+	if (!mori_io_route_unmap(route))
+		return;
 	for (int r = 0; r < MORI_IO_MAX_RAILS; r++)
 		free(route->rkeys[r].rkeys);
 	memset(route->rkeys, 0, sizeof(route->rkeys));
-	route->mapping = route->mapped = NULL;
+	route->mapped = NULL;
+	route->needed_rails = route->asked_rails = 0;
 	route->set = NULL;
 	route->state = MORI_IO_ROUTE_IDLE;
 	mori_io_send(route->engine, &route->peer->channel, MORI_IO_RELEASE, &route->serial, 1);
@@ -175,10 +160,12 @@ void mori_io_route_close(struct mori_io_route *route)
 
 static void get_rkeys(struct mori_codec *in, uint64_t size, struct mori_io_rkeys *rkeys)
 {
+	struct mori_net_mr_grid *grid = &rkeys->grid;
 	uint64_t count;
 
-	rkeys->mr_size = mori_get(in);
-	count = rkeys->mr_size ? (size - 1) / rkeys->mr_size + 1 : 0;
+	grid->mr_size = mori_get_below(in, PTRDIFF_MAX);
+	grid->lead = mori_get_below(in, MAX(grid->mr_size, 1));
+	count = grid->mr_size && size <= PTRDIFF_MAX ? mori_net_mr_count(*grid, size) : 0;
 	if (count && count <= MORI_NET_MAX_MRS)
 		rkeys->rkeys = calloc(count, sizeof(*rkeys->rkeys));
 	in->bad |= !rkeys->rkeys;
@@ -186,8 +173,10 @@ static void get_rkeys(struct mori_codec *in, uint64_t size, struct mori_io_rkeys
 		rkeys->rkeys[i] = mori_get(in);
 }
 
-static void get_offer(struct mori_codec *in, struct mori_io_route *route, struct offer *offer)
+static void get_offer(struct mori_codec *in, struct mori_io_route *route)
 {
+	struct mori_io_offer *offer = &route->offer;
+
 	offer->gpu = mori_get(in);
 	offer->sharing = mori_get_below(in, MORI_IO_SHARINGS);
 	offer->process.pid_namespace = mori_get(in);
@@ -199,126 +188,200 @@ static void get_offer(struct mori_codec *in, struct mori_io_route *route, struct
 	offer->ipc.offset = mori_get(in);
 	mori_get_bytes(in, offer->gate.handle, sizeof(offer->gate.handle));
 	offer->near_rail = (int)mori_get_below(in, MORI_IO_MAX_RAILS);
+	offer->nics = mori_get_below(in, 1u << MORI_IO_MAX_RAILS) & ~TCP_BIT;
+	offer->narrow = mori_get(in);
+	mori_get_text(in, offer->why, sizeof(offer->why));
+	mori_scrub_ascii(offer->why);
 	offer->rails = mori_get_below(in, 1u << MORI_IO_MAX_RAILS);
 	for (int r = 0; r < MORI_IO_MAX_RAILS && !in->bad; r++)
 		if (offer->rails >> r & 1)
 			get_rkeys(in, route->remote.size, &route->rkeys[r]);
 }
 
-static bool map(struct mori_io_route *route, const struct mori_gpu_ipc *ipc)
+bool mori_io_route_is_registered(struct mori_io_route *route, int local, int remote)
 {
-	if (ipc->offset > ipc->size || route->remote.size > ipc->size - ipc->offset ||
-	    mori_gpu_ipc_open(mapper_of(route), ipc, &route->mapping))
-		return false;
-	route->mapped = (char *)route->mapping + ipc->offset;
-	return true;
-}
+	const uint64_t fields[] = { route->serial, remote };
 
-/* Only before the connection's first copy, since the gate must count them all. */
-static void attach_process(struct mori_io_peer *peer, const struct offer *offer)
-{
-	if (peer->gate_tried || offer->sharing == MORI_IO_SAME_PROCESS)
-		return;
-	peer->gate_tried = true;
-	peer->pid = (int)offer->process.pid;
-	peer->pidfd = MAX(mori_process_open(offer->process), -1);
-	if (!mori_gpu_ipc_open(peer->engine->cpu, &offer->gate, (void **)&peer->gate))
-		peer->gate->in_use = true;
-}
-
-/* Without the lock. Returns the method, or NULL if the memory is out of reach. */
-static const char *reach_directly(struct mori_io_route *route, const struct offer *offer)
-{
-	if (offer->sharing == MORI_IO_SAME_PROCESS) {
-		if (route->gpu && mori_gpu_enable_peer(route->gpu->gpu, offer->device))
-			return NULL;
-		route->mapped = (char *)(uintptr_t)route->remote.address;
-		return route->gpu ? "GPU copy in one process" : "copy in one process";
+	route->needed_rails |= 1u << local;
+	mori_io_memory_register_on(route->local, local);
+	if (!route->rkeys[remote].rkeys && !(route->asked_rails >> remote & 1)) {
+		route->asked_rails |= 1u << remote;
+		mori_io_send(route->engine, &route->peer->channel, MORI_IO_REGISTER, fields,
+			     ARRAY_SIZE(fields));
 	}
-	if (offer->sharing == MORI_IO_MAPPABLE && map(route, &offer->ipc))
-		return route->gpu ? "GPU IPC" : "shared memory";
-	if (!route->gpu &&
-	    mori_io_host_reaches(route->peer, offer->secret_address, route->remote.secret))
-		return "cross-memory attach";
-	return NULL;
+	return route->local->rails >> local & 1 && route->rkeys[remote].rkeys;
 }
 
-static const char *rdma_method(const struct mori_io_memory *local)
+void mori_io_route_on_registered(struct mori_io_peer *peer, struct mori_codec *in)
 {
-	const struct mori_net_mr_set *mrs = &local->mr_sets[local->near_rail];
+	uint64_t serial = mori_get(in);
+	int rail = (int)mori_get_below(in, MORI_IO_MAX_RAILS);
+	char why[MORI_IO_TEXT_SIZE], at_peer[MORI_IO_TEXT_SIZE + 16];
+	int err = mori_io_get_error(in, why);
+	struct mori_io_rkeys rkeys = { 0 };
+	struct mori_io_route *route;
 
-	if (!local->gpu || !mrs->count)
-		return "RDMA";
-	return mrs->method == MORI_NET_GPU_DMABUF ? "RDMA with dma-buf" : "RDMA with peer memory";
+	LIST_FOREACH(route, &peer->routes, in_peer)
+		if (route->serial == serial && route->state == MORI_IO_ROUTE_READY)
+			break;
+	if (in->bad || !route || !(route->asked_rails >> rail & 1))
+		return;
+	route->asked_rails &= ~(1u << rail);
+	if (err) {
+		snprintf(at_peer, sizeof(at_peer), "at the peer, %s", why);
+		mori_io_route_avoid(route, 0, 1u << rail, err, at_peer);
+		return;
+	}
+	get_rkeys(in, route->remote.size, &rkeys);
+	if (in->bad)
+		free(rkeys.rkeys);
+	else
+		route->rkeys[rail] = rkeys;
 }
 
-static void choose_network(struct mori_io_route *route, const struct offer *offer)
+/* The first reason stays. */
+static void fall_back(struct mori_io_route *route, const char *instead, const char *why)
+{
+	if (route->fallback[0])
+		return;
+	snprintf(route->fallback, sizeof(route->fallback), "transfers take a slower path (%s): %s",
+		 instead, why);
+	mori_io_peer_log_fallback(route->peer, route->fallback);
+}
+
+static void join_path_set(struct mori_io_route *route, int err, const char *why)
+{
+	struct mori_io_path_set *set = mori_io_path_set_get(route->peer, &route->placement);
+
+	if (!set)
+		mori_io_route_kill(route, -ENOMEM, "there is no memory for a route to it");
+	else if (!mori_io_path_set_join(set, route))
+		mori_io_route_kill(route, err, why);
+}
+
+void mori_io_route_avoid(struct mori_io_route *route, uint32_t local, uint32_t remote, int err,
+			 const char *why)
+{
+	struct mori_io_placement *placement = &route->placement;
+
+	if (!route->set || !(placement->local_rails & local || placement->remote_rails & remote))
+		return;
+	placement->local_rails &= ~local;
+	placement->remote_rails &= ~remote;
+	join_path_set(route, err, why);
+	if (!route->err)
+		fall_back(route, "other NICs", why);
+}
+
+static void choose_rdma(struct mori_io_route *route)
+{
+	const struct mori_io_offer *offer = &route->offer;
+	const struct mori_io_memory *local = route->local;
+
+	route->backend = MORI_IO_RDMA;
+	route->method = !local->gpu			       ? "RDMA"
+			: local->method == MORI_NET_GPU_DMABUF ? "RDMA with dma-buf"
+							       : "RDMA with peer memory";
+	route->placement =
+		(struct mori_io_placement){ local->nics,
+					    offer->nics,
+					    local->near_rail,
+					    offer->near_rail,
+					    local->gpu || local->narrow,
+					    offer->gpu || offer->narrow,
+					    32 - __builtin_clz(offer->nics) - MORI_IO_FIRST_NIC };
+	if (offer->why[0])
+		fall_back(route, route->method, offer->why);
+	if (!(local->nics >> local->near_rail & offer->nics >> offer->near_rail & 1))
+		fall_back(route, "other NICs",
+			  "a GPU's nearest NIC was down when its engine started");
+	if ((local->narrow || offer->narrow) && !local->gpu && !offer->gpu &&
+	    !route->engine->tuning.nics && local->nics & (local->nics - 1))
+		fall_back(
+			route, "one NIC",
+			"this much host memory would fill the other NICs' page tables; if it has huge pages, set MORI_IO_NUM_NICS_PER_TRANSFER");
+}
+
+static void choose_tcp(struct mori_io_route *route)
+{
+	const struct mori_io_offer *offer = &route->offer;
+
+	route->backend = MORI_IO_TCP;
+	route->method = "TCP";
+	route->placement = (struct mori_io_placement){ TCP_BIT, TCP_BIT };
+	if (offer->why[0])
+		fall_back(route, "TCP", offer->why);
+	if (offer->sharing && offer->gpu != (route->gpu != NULL))
+		fall_back(route, "TCP",
+			  "the local backend does not copy between host and GPU memory");
+	if (route->engine->backends & MORI_IO_RDMA && route->local->nics)
+		fall_back(route, "TCP",
+			  "the peer has no active RDMA NIC, or its RDMA backend is off");
+	if (offer->nics && !route->engine->backends_named)
+		fall_back(route, "TCP",
+			  "the peer has RDMA, but this engine has no active RDMA NIC");
+}
+
+static void choose_network(struct mori_io_route *route)
 {
 	unsigned int backends = route->engine->backends;
-	struct mori_io_placement placement = { route->local->rails & ~TCP_BIT,
-					       offer->rails & ~TCP_BIT,
-					       route->local->near_rail,
-					       offer->near_rail,
-					       route->gpu != NULL,
-					       offer->gpu };
 
-	if (backends & MORI_IO_RDMA && placement.local_rails && placement.remote_rails) {
-		route->backend = MORI_IO_RDMA;
-		route->method = rdma_method(route->local);
-	} else if ((backends & MORI_IO_TCP || may_be_local(route)) && offer->rails & TCP_BIT) {
-		placement = (struct mori_io_placement){ TCP_BIT, TCP_BIT };
-		route->backend = MORI_IO_TCP;
-		route->method = "TCP";
-	} else {
+	if (route->offer.sharing)
+		mori_io_send(route->engine, &route->peer->channel, MORI_IO_BY_WIRE, &route->serial,
+			     1);
+	if (backends & MORI_IO_RDMA && route->local->nics && route->offer.nics)
+		choose_rdma(route);
+	else if ((backends & MORI_IO_TCP || may_be_local(route)) && route->offer.rails & TCP_BIT)
+		choose_tcp(route);
+	else
 		mori_io_route_kill(route, -EOPNOTSUPP,
 				   "no backend of both engines fits this memory");
-		return;
-	}
-	route->set = mori_io_path_set_get(route->peer, &placement);
-	if (!route->set)
-		mori_io_route_kill(route, -ENOMEM, "there is no memory for a route to it");
+	if (!route->err)
+		join_path_set(route, -EOPNOTSUPP, "the engines have no NICs on a common rail");
 }
 
-void mori_io_route_on_found(struct mori_io_route *route, struct mori_codec *in)
+void mori_io_route_choose(struct mori_io_route *route)
 {
-	char why[MORI_IO_TEXT_SIZE];
-	int err = mori_io_get_error(in, why);
-	const char *method = NULL;
-	struct offer offer = { 0 };
+	bool wanted = !route->err && route->state == MORI_IO_ROUTE_ASKING;
 
-	if (err)
-		mori_io_route_kill(route, err, why);
-	else
-		get_offer(in, route, &offer);
-	if (in->bad)
-		return;
-	if (!route->err && offer.sharing && may_be_local(route) &&
-	    offer.gpu == (route->gpu != NULL)) {
-		/* If direct access is denied, the network is used. */
-		mori_log_expect_failure(true);
-		attach_process(route->peer, &offer);
-		mori_io_unlock(route->engine);
-		method = reach_directly(route, &offer);
-		mori_io_lock(route->engine);
-		mori_log_expect_failure(false);
-	}
-	route->remote_gpu = offer.gpu ? offer.device : -1;
-	if (method) {
+	route->remote_gpu = route->offer.gpu ? route->offer.device : -1;
+	if (wanted && route->direct_method) {
 		route->backend = MORI_IO_LOCAL;
-		route->method = method;
-	} else if (!route->err) {
-		if (offer.sharing)
-			mori_io_send(route->engine, &route->peer->channel, MORI_IO_BY_WIRE,
-				     &route->serial, 1);
-		choose_network(route, &offer);
+		route->method = route->direct_method;
+		if (route->offer.why[0])
+			fall_back(route, route->method, route->offer.why);
+	} else if (wanted) {
+		choose_network(route);
 	}
-	if (route->err) {
+	if (!wanted || route->err) {
 		route->state = MORI_IO_ROUTE_CLOSING;
 		mori_io_peer_mark(route->peer);
 		return;
 	}
 	route->state = MORI_IO_ROUTE_READY;
 	mori_io_route_resume(route);
+}
+
+void mori_io_route_on_found(struct mori_io_route *route, struct mori_codec *in)
+{
+	const struct mori_io_offer *offer = &route->offer;
+	char why[MORI_IO_TEXT_SIZE];
+	int err = mori_io_get_error(in, why);
+
+	route->offer = (struct mori_io_offer){ 0 };
+	route->direct_method = NULL;
+	route->fallback[0] = '\0';
+	if (err)
+		mori_io_route_kill(route, err, why);
+	else
+		get_offer(in, route);
+	if (in->bad)
+		return;
+	if (!route->err && offer->sharing && may_be_local(route) &&
+	    offer->gpu == (route->gpu != NULL))
+		mori_io_route_map(route);
+	else
+		mori_io_route_choose(route);
 }
 
 void mori_io_route_resume(struct mori_io_route *route)

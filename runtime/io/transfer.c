@@ -227,7 +227,7 @@ static void prepare(struct mori_io_status *transfer, struct mori_io_route *route
 	transfer->bytes = transfer->written_rails = transfer->unflushed_rails = 0;
 	atomic_init(&transfer->overdue, false);
 	transfer->copying = transfer->released = transfer->flushing = false;
-	transfer->message[0] = '\0';
+	transfer->message[0] = transfer->fallback[0] = '\0';
 	atomic_init(&transfer->err, 0);
 	atomic_init(&transfer->result, -EINPROGRESS);
 }
@@ -320,6 +320,11 @@ const char *mori_io_status_message(const struct mori_io_status *status)
 	int result = status ? status->result : 0;
 
 	return result && result != -EINPROGRESS ? status->message : "";
+}
+
+const char *mori_io_status_fallback(const struct mori_io_status *status)
+{
+	return status && status->result != -EINPROGRESS ? status->fallback : "";
 }
 
 void mori_io_status_release(struct mori_io_status *status)

@@ -52,6 +52,7 @@ struct mori_io_status {
 	atomic_int err;	     /* the first failure */
 	atomic_int result;   /* -EINPROGRESS until the result is final */
 	char message[2 * MORI_IO_TEXT_SIZE];
+	char fallback[2 * MORI_IO_TEXT_SIZE]; /* why it did not take the fastest way; or "" */
 };
 
 static inline bool mori_io_all_sent(const struct mori_io_status *transfer)

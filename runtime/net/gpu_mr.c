@@ -6,9 +6,10 @@
 
 #include "runtime/base/env.h"
 #include "runtime/gpu/gpu.h"
+#include "runtime/net/dmabuf_probe.h"
 
 #define SMALL_BYTES 4096
-#define REASON_SIZE 160
+#define REASON_SIZE 224
 
 const char *mori_net_gpu_method_name(enum mori_net_gpu_method method)
 {
@@ -28,13 +29,25 @@ static int attempt(struct mori_net_device *device, struct mori_net_mr_config con
 		   enum mori_net_gpu_method method, struct mori_net_mr **out, char why[REASON_SIZE])
 {
 	const char *failure = "the NIC refuses", *call = "";
+	bool moves = false;
 	char scratch[96];
 	int err = 0;
 
 	config.dmabuf = config.gpu && method == MORI_NET_GPU_DMABUF;
-	if (config.dmabuf)
-		err = mori_gpu_dmabuf_export(config.gpu, config.start, config.size,
-					     &config.dmabuf_fd, &config.dmabuf_offset);
+	if (config.dmabuf) {
+		mori_log_expect_failure(true);
+		moves = mori_net_dmabuf_moves_memory(device, config.gpu);
+		if (!moves)
+			err = mori_gpu_dmabuf_export(config.gpu, config.start, config.size,
+						     &config.dmabuf_fd, &config.dmabuf_offset);
+		mori_log_expect_failure(false);
+	}
+	if (moves) {
+		snprintf(
+			why, REASON_SIZE,
+			"dma-buf would move it to host memory (this needs amdgpu-dkms or Linux 6.15, and PCIe peer-to-peer between the NIC and the GPU)");
+		return -EOPNOTSUPP;
+	}
 	if (err) {
 		failure = "the GPU's driver does not export";
 	} else {
@@ -140,15 +153,33 @@ static bool host_page_registers(struct mori_net_device *device)
 	return works;
 }
 
-static const char *lock_limit_text(char text[REASON_SIZE])
+/* The limits on the total of all MRs. */
+static const char *limits_text(const struct mori_net_device *device, char text[REASON_SIZE])
 {
+	uint64_t table_bytes = (uint64_t)device->limits.page_table_entries * MORI_NET_PAGE;
 	struct rlimit limit;
+	int length = 0;
 
 	text[0] = '\0';
 	if (!getrlimit(RLIMIT_MEMLOCK, &limit) && limit.rlim_cur != RLIM_INFINITY)
-		snprintf(text, REASON_SIZE, "; ulimit -l allows %llu bytes",
-			 (unsigned long long)limit.rlim_cur);
+		length = snprintf(text, REASON_SIZE, "; ulimit -l allows %llu bytes",
+				  (unsigned long long)limit.rlim_cur);
+	if (table_bytes)
+		snprintf(
+			text + length, REASON_SIZE - length,
+			"; all processes share the NIC's page table, which holds about %llu GiB of small pages, so use huge pages for host memory",
+			(unsigned long long)(table_bytes >> 30));
 	return text;
+}
+
+void mori_net_mr_diagnose_total(const struct mori_net_device *device, uint64_t bytes,
+				char diagnosis[MORI_NET_DIAGNOSIS_SIZE])
+{
+	char limits[REASON_SIZE];
+
+	snprintf(diagnosis, MORI_NET_DIAGNOSIS_SIZE,
+		 "the total matters: about %llu bytes of it register, in MRs of any size%s",
+		 (unsigned long long)bytes, limits_text(device, limits));
 }
 
 #define CONCLUDE(cause, ...) (snprintf(diagnosis, MORI_NET_DIAGNOSIS_SIZE, __VA_ARGS__), cause)
@@ -182,7 +213,7 @@ enum mori_net_cause mori_net_mr_diagnose(struct mori_net_device *device,
 				"the NIC advertises %llu%s",
 				size, MIN(2 * size, config->size),
 				(unsigned long long)device->limits.max_mr_size,
-				lock_limit_text(limit));
+				limits_text(device, limit));
 	if (host_page_registers(device))
 		return CONCLUDE(MORI_NET_CAUSE_MEMORY, "%s: %s",
 				config->gpu ? "the kind of memory matters: host memory registers, "
@@ -193,5 +224,5 @@ enum mori_net_cause mori_net_mr_diagnose(struct mori_net_device *device,
 	return CONCLUDE(MORI_NET_CAUSE_DEVICE,
 			"not even a page of host memory registers, so the memory is not the cause: "
 			"%s%s",
-			why, lock_limit_text(limit));
+			why, limits_text(device, limit));
 }

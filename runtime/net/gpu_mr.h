@@ -4,7 +4,7 @@
 
 #include "runtime/net/net.h"
 
-#define MORI_NET_DIAGNOSIS_SIZE 512
+#define MORI_NET_DIAGNOSIS_SIZE 768
 
 enum mori_net_gpu_method {
 	/* Whichever works: peer memory first, unless MORI_ENABLE_DMABUF_REG is set. */
@@ -46,5 +46,9 @@ enum mori_net_cause mori_net_mr_diagnose(struct mori_net_device *device,
 					 const struct mori_net_mr_config *config,
 					 enum mori_net_gpu_method method,
 					 char diagnosis[MORI_NET_DIAGNOSIS_SIZE]);
+
+/** mori_net_mr_diagnose_total() - the diagnosis if any MR fails once @bytes are registered */
+void mori_net_mr_diagnose_total(const struct mori_net_device *device, uint64_t bytes,
+				char diagnosis[MORI_NET_DIAGNOSIS_SIZE]);
 
 #endif

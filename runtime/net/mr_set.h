@@ -4,13 +4,36 @@
 
 #include "runtime/net/gpu_mr.h"
 
-#define MORI_NET_MAX_MRS 4096
+#define MORI_NET_MAX_MRS 16384
 
-/* The byte at an offset is in mrs[offset / mr_size]. No work request may cross two MRs. */
+struct mori_gpu_chunks;
+
+/* Where memory is cut into MRs. The first is shorter by @lead. No work request may cross two. */
+struct mori_net_mr_grid {
+	uint64_t mr_size, lead;
+};
+
+static inline uint64_t mori_net_mr_index(struct mori_net_mr_grid grid, uint64_t offset)
+{
+	return (grid.lead + offset) / grid.mr_size;
+}
+
+/* The bytes from @offset to the end of its MR. */
+static inline uint64_t mori_net_mr_room(struct mori_net_mr_grid grid, uint64_t offset)
+{
+	return grid.mr_size - (grid.lead + offset) % grid.mr_size;
+}
+
+static inline uint64_t mori_net_mr_count(struct mori_net_mr_grid grid, uint64_t size)
+{
+	return mori_net_mr_index(grid, size - 1) + 1;
+}
+
+/* Unless it is of chunks, lead is 0, and the byte at an offset is in mrs[offset / mr_size]. */
 struct mori_net_mr_set {
 	struct mori_net_mr **mrs;
 	size_t count; /* 0 until registered */
-	uint64_t mr_size;
+	uint64_t mr_size, lead;
 	enum mori_net_gpu_method method;
 };
 
@@ -22,6 +45,13 @@ struct mori_net_mr_set {
 int mori_net_mr_set_register(struct mori_net_device *device,
 			     const struct mori_net_mr_config *config, uint64_t max_mr_size,
 			     struct mori_net_mr_set *set);
+
+/** mori_net_mr_set_register_chunks() - the same, but cut at @chunks if the GPU's driver needs that
+ */
+int mori_net_mr_set_register_chunks(struct mori_net_device *device,
+				    const struct mori_net_mr_config *config,
+				    const struct mori_gpu_chunks *chunks, uint64_t max_mr_size,
+				    struct mori_net_mr_set *set);
 
 /* Accepts a zeroed set, and leaves the set zeroed. */
 void mori_net_mr_set_deregister(struct mori_net_mr_set *set);

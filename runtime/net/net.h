@@ -41,9 +41,11 @@ struct mori_net_path {
 struct mori_net_limits {
 	int max_qp_wr, max_cqe;
 	uint32_t max_msg_size;
-	uint64_t max_mr_size;  /* as advertised; firmware may refuse less */
-	uint64_t window_bytes; /* how much to keep in flight: bursts beyond it lose packets */
-	int max_qp;	       /* 0 if the device sets no limit */
+	uint64_t max_mr_size;	     /* as advertised; firmware may refuse less */
+	uint64_t window_bytes;	     /* how much to keep in flight: bursts beyond it lose packets */
+	int max_qp;		     /* 0 if the device sets no limit */
+	uint32_t page_table_entries; /* for the pages of all processes' MRs; 0 if there is no limit
+				      */
 };
 
 struct mori_net_device {
@@ -56,6 +58,7 @@ struct mori_net_device {
 	bool rdma;
 	int event_fd; /* readable when mori_net_check() has events; -1 if it never has */
 	struct mori_net_limits limits;
+	_Atomic uint64_t dmabuf_stays, dmabuf_moves; /* a bit for each GPU; see dmabuf_probe.h */
 };
 
 struct mori_net_mr_config {

@@ -5,11 +5,31 @@
 #include "runtime/base/env.h"
 #include "runtime/topo/class.h"
 
+/* RCCL ignores a value that it cannot use, and -1 is its default. */
+static void take_rccl_value(const char *name, long max, int *out)
+{
+	const char *text = mori_env_text(name);
+	long value;
+
+	if (text && !mori_parse_long(text, 0, max, &value))
+		*out = (int)value;
+}
+
+/* A container often lacks the record of setup, and has RCCL's variables. Class 0 would be lossy. */
+static void follow_rccl(struct mori_net_path *path)
+{
+	path->service_level = path->traffic_class = 0;
+	if (mori_env_text("MORI_RDMA_TC") || mori_env_text("MORI_RDMA_SL"))
+		return;
+	take_rccl_value("NCCL_IB_SL", 15, &path->service_level);
+	take_rccl_value("NCCL_IB_TC", 255, &path->traffic_class);
+}
+
 int mori_net_read_path(struct mori_net_path *out)
 {
 	*out = (struct mori_net_path){ .gid_index = MORI_GID_BEST };
 	if (mori_class_recorded("", &out->service_level, &out->traffic_class))
-		out->service_level = out->traffic_class = 0;
+		follow_rccl(out);
 	if (mori_env_int("MORI_RDMA_SL", 0, 15, &out->service_level) ||
 	    mori_env_int("MORI_RDMA_TC", 0, 255, &out->traffic_class) ||
 	    mori_env_int("MORI_IB_GID_INDEX", MORI_GID_BEST, 255, &out->gid_index) ||

@@ -5,7 +5,7 @@
 #include "runtime/base/socket.h"
 #include "runtime/net/net.h"
 
-/** mori_net_read_path() - the traffic class from mori setup, overridden by the job's variables */
+/** mori_net_read_path() - the job's traffic class, else that of mori setup, else RCCL's */
 int mori_net_read_path(struct mori_net_path *out);
 
 /** mori_net_own_address() - the best address to be reached at, within MORI_SOCKET_IFNAME */

@@ -531,6 +531,7 @@ static int read_limits(struct device *device, const struct mori_nic *nic)
 	limits->max_qp = attr.max_qp;
 	limits->max_cqe = attr.max_cqe;
 	limits->max_mr_size = attr.max_mr_size;
+	limits->page_table_entries = quirks->page_table_entries;
 	limits->window_bytes = quirks->window_bytes ? quirks->window_bytes : DEFAULT_WINDOW;
 	device->max_sge = true_limit(attr.max_sge, quirks->max_sge);
 	device->max_sge_rd = attr.max_sge_rd;

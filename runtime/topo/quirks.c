@@ -1,8 +1,9 @@
 #include "runtime/topo/quirks.h"
 
 static const struct mori_nic_quirks quirks[] = {
-	{ "ionic", 0x1dd8, .window_bytes = 2 << 20, .max_sge = 2, .max_qp_wr = 32767 },
-	{ "bnxt", 0x14e4, .window_bytes = 3 << 19 },
+	{ "ionic", 0x1dd8, .window_bytes = 2 << 20, .max_sge = 2, .max_qp_wr = 32767,
+	  .page_table_entries = 1 << 20, .pins_dmabuf = true },
+	{ "bnxt", 0x14e4, .window_bytes = 3 << 19, .pins_dmabuf = true },
 	{ "mlx5", 0x15b3 },
 	{ "other" },
 };

@@ -8,8 +8,11 @@
 struct mori_nic_quirks {
 	const char *name; /* for mori_node_nic_type() */
 	int pci_vendor;
-	uint64_t window_bytes;	/* users report exhausted retries after larger bursts */
-	int max_sge, max_qp_wr; /* the true limits, where the NIC advertises more */
+	uint64_t window_bytes;	     /* users report exhausted retries after larger bursts */
+	int max_sge, max_qp_wr;	     /* the true limits, where the NIC advertises more */
+	uint32_t page_table_entries; /* where all processes' MRs share one table; as users measured
+				      */
+	bool pins_dmabuf;	     /* its driver cannot follow a dma-buf that moves */
 };
 
 /** mori_nic_quirks_of() - the row of @nic's vendor, or the row "other" */

@@ -214,10 +214,31 @@ const struct mori_nic *mori_topo_nic_of_gpu(const struct mori_topo *topo, size_t
 	return best;
 }
 
+/* In CPX and the like, HIP puts a partition's number in place of the function, as sysfs does not.
+ */
+static size_t find_gpu(const struct mori_topo *topo, const char *address)
+{
+	size_t slot_length = strcspn(address, ".") + 1, found = topo->gpu_count;
+
+	for (size_t g = topo->gpu_count; g--;) {
+		if (!strcmp(topo->gpus[g]->address, address))
+			return g;
+		if (!strncmp(topo->gpus[g]->address, address, slot_length))
+			found = g;
+	}
+	return found;
+}
+
+const struct mori_pci *mori_topo_gpu_of_pci(const struct mori_topo *topo, const char *address)
+{
+	size_t gpu = find_gpu(topo, address);
+
+	return gpu < topo->gpu_count ? topo->gpus[gpu] : NULL;
+}
+
 const struct mori_nic *mori_topo_nic_of_pci(const struct mori_topo *topo, const char *address)
 {
-	for (size_t g = 0; g < topo->gpu_count; g++)
-		if (!strcmp(topo->gpus[g]->address, address))
-			return mori_topo_nic_of_gpu(topo, g);
-	return NULL;
+	size_t gpu = find_gpu(topo, address);
+
+	return gpu < topo->gpu_count ? mori_topo_nic_of_gpu(topo, gpu) : NULL;
 }

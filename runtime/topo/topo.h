@@ -68,4 +68,8 @@ const struct mori_nic *mori_topo_nic_of_gpu(const struct mori_topo *topo, size_t
 /** mori_topo_nic_of_pci() - the same for the GPU at a PCI @address, if there is one */
 const struct mori_nic *mori_topo_nic_of_pci(const struct mori_topo *topo, const char *address);
 
+/** mori_topo_gpu_of_pci() - the GPU that HIP or CUDA reports at @address, or a partition of; or
+ * NULL */
+const struct mori_pci *mori_topo_gpu_of_pci(const struct mori_topo *topo, const char *address);
+
 #endif

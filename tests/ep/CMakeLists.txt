@@ -38,7 +38,7 @@ endif()
 
 find_path(HIP_HEADERS hip/hip_runtime_api.h HINTS ENV ROCM_PATH PATHS /opt/rocm PATH_SUFFIXES include)
 if(HIP_HEADERS AND NOT MORI_SANITIZE)
-  add_library(hip_stand_in SHARED hip_stand_in.c hip_declarations.c)
+  add_library(hip_stand_in SHARED hip_stand_in.c hip_stand_in_sharing.c hip_declarations.c)
   target_compile_definitions(hip_stand_in PRIVATE __HIP_PLATFORM_AMD__)
   target_include_directories(hip_stand_in SYSTEM PRIVATE ${HIP_HEADERS})
   target_link_libraries(hip_stand_in PRIVATE mori_static)

@@ -12,6 +12,8 @@ typedef CUmodule gpu_module;
 typedef CUfunction gpu_function;
 typedef CUcontext gpu_context;
 typedef CUipcMemHandle gpu_ipc_handle;
+typedef CUmemGenericAllocationHandle gpu_allocation;
+typedef CUmemAccessDesc gpu_access;
 
 #include "runtime/gpu/calls.h"
 
@@ -23,9 +25,11 @@ typedef CUipcMemHandle gpu_ipc_handle;
 
 MORI_QUEUE_CALLS(SHARED_CALL)
 MORI_DRIVER_CALLS(SHARED_CALL)
+MORI_VMM_CALLS(SHARED_CALL)
 MORI_CUDA_CALLS(OWN_CALL)
 MORI_SHARED_VALUES(SHARED_VALUE)
 #if CUDA_VERSION >= 11070
 MORI_CUDA_VALUES(VALUE)
 #endif
 static_assert(sizeof(gpu_ipc_handle) == 64, "it is passed by value");
+static_assert(sizeof(gpu_access) == 12 && offsetof(gpu_access, flags) == 8, "as in backend.h");

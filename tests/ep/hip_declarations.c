@@ -12,6 +12,8 @@ typedef hipGraphExec_t gpu_graph;
 typedef hipModule_t gpu_module;
 typedef hipFunction_t gpu_function;
 typedef hipIpcMemHandle_t gpu_ipc_handle;
+typedef hipMemGenericAllocationHandle_t gpu_allocation;
+typedef hipMemAccessDesc gpu_access;
 
 #include "runtime/gpu/calls.h"
 
@@ -22,6 +24,7 @@ typedef hipIpcMemHandle_t gpu_ipc_handle;
 
 MORI_QUEUE_CALLS(SHARED_CALL)
 MORI_DRIVER_CALLS(SHARED_CALL)
+MORI_VMM_CALLS(SHARED_CALL)
 MORI_HIP_CALLS(OWN_CALL)
 MORI_SHARED_VALUES(VALUE)
 MORI_HIP_VALUES(VALUE)
@@ -29,3 +32,4 @@ MORI_HIP_VALUES(VALUE)
 MORI_HIP_6_VALUES(VALUE)
 #endif
 static_assert(sizeof(gpu_ipc_handle) == 64, "it is passed by value");
+static_assert(sizeof(gpu_access) == 12 && offsetof(gpu_access, flags) == 8, "as in backend.h");

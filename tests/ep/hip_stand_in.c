@@ -4,27 +4,26 @@
  * device while another is current.
  *
  * STAND_IN_DEVICES  how many (1)
+ * STAND_IN_PARTITIONS  they are partitions of one GPU, as in CPX mode
  * STAND_IN_HOLD     while it is set, a proxy's threads stand in each launch and copy
  * STAND_IN_SPOIL    a kernel whose output on the last device is damaged; or "inbound", for what
  *                   other devices copy to the last one
  * STAND_IN_SLOW     a device whose events are 20 times as far apart as they were
  * STAND_IN_RESET    a file; once it is there, each process that has called hipInit() aborts
  */
-#pragma GCC visibility push(default)
-#include <hip/hip_runtime_api.h>
-#pragma GCC visibility pop
+#include "tests/ep/hip_stand_in.h"
 
 #include <elf.h>
 #include <poll.h>
 #include <pthread.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <unistd.h>
 
 #include "kernels/tools/pattern.h"
 #include "runtime/base/env.h"
 #include "runtime/ep/ep.h"
-#include "runtime/gpu/backend.h"
 
 #define GFX942 0x4c
 #define MACHINE_MASK 0xff
@@ -62,6 +61,11 @@ __attribute__((constructor)) static void start(void)
 		abort();
 }
 
+struct mori_gpu *stand_in_cpu(void)
+{
+	return cpu;
+}
+
 static hipError_t check_device(int device)
 {
 	return device >= 0 && device < devices ? hipSuccess : hipErrorInvalidDevice;
@@ -81,6 +85,7 @@ hipError_t hipInit(unsigned flags)
 {
 	pthread_t thread;
 
+	stand_in_read_ipc_mode();
 	if (getenv("STAND_IN_RESET"))
 		pthread_create(&thread, NULL, await_reset, getenv("STAND_IN_RESET"));
 	return flags ? hipErrorInvalidValue : devices ? hipSuccess : hipErrorNoDevice;
@@ -238,8 +243,19 @@ hipError_t hipMemcpyAsync(void *to, const void *from, size_t size, hipMemcpyKind
 			  hipStream_t stream)
 {
 	hold_proxy();
+	if (!stand_in_may_access(to) || !stand_in_may_access(from))
+		return hipErrorUnknown;
 	return kind == hipMemcpyDefault ? cpu->backend->copy(cpu, to, from, size, stream)
 					: hipErrorInvalidValue;
+}
+
+/* Zeroing gigabytes would take that much of the host's memory. */
+hipError_t hipMemsetD8Async(hipDeviceptr_t to, unsigned char byte, size_t size, hipStream_t stream)
+{
+	if (!byte && size >> 30 && !cpu->queue.stream_query(stream) &&
+	    !madvise(to, size, MADV_REMOVE))
+		return hipSuccess;
+	return cpu->queue.fill(to, byte, size, stream);
 }
 
 hipError_t hipThreadExchangeStreamCaptureMode(hipStreamCaptureMode *mode)
@@ -283,7 +299,8 @@ CALL(hipDeviceGet, (hipDevice_t *out, int device), *out = device, check_device(d
 CALL(hipDeviceGetName, (char *name, int size, hipDevice_t device),
      snprintf(name, size, "Stand-in gfx942"), check_device(device))
 CALL(hipDeviceGetPCIBusId, (char *text, int size, int device),
-     snprintf(text, size, "0000:%02X:00.0", 0xa0 + device), check_device(device))
+     snprintf(text, size, getenv("STAND_IN_PARTITIONS") ? "0000:A0:00.%d" : "0000:A%d:00.0", device),
+     check_device(device))
 CALL(hipDeviceEnablePeerAccess, (int device, unsigned flags),
      flags ? hipErrorInvalidValue : check_device(device))
 CALL(hipMemGetInfo, (size_t *left, size_t *total), *left = *total = (size_t)8 << 30, hipSuccess)
@@ -296,18 +313,8 @@ CALL(hipHostRegister, (void *pages, size_t size, unsigned flags),
 CALL(hipHostUnregister, (void *pages), pages ? hipSuccess : hipErrorInvalidValue)
 CALL(hipHostGetDevicePointer, (void **at, void *pages, unsigned flags),
      (*at = pages) && !flags ? hipSuccess : hipErrorInvalidValue)
-CALL(hipMemGetAddressRange, (hipDeviceptr_t *base, size_t *size, hipDeviceptr_t pointer),
-     cpu->backend->range(cpu, pointer, base, size))
 CALL(hipModuleGetGlobal, (hipDeviceptr_t *at, size_t *size, hipModule_t module, const char *name),
      at && size && module && name ? hipErrorNotFound : hipErrorInvalidValue)
-CALL(hipIpcGetMemHandle, (hipIpcMemHandle_t *handle, void *base),
-     cpu->backend->ipc_export(cpu, base, (gpu_ipc_handle *)handle))
-CALL(hipIpcOpenMemHandle, (void **base, hipIpcMemHandle_t handle, unsigned flags),
-     flags != hipIpcMemLazyEnablePeerAccess ? hipErrorInvalidValue :
-     cpu->backend->ipc_open(cpu, (gpu_ipc_handle *)&handle, base))
-CALL(hipIpcCloseMemHandle, (void *base), cpu->backend->ipc_close(cpu, base))
-CALL(hipMemsetD8Async, (hipDeviceptr_t to, unsigned char byte, size_t size, hipStream_t stream),
-     cpu->queue.fill(to, byte, size, stream))
 CALL(hipStreamCreateWithPriority, (hipStream_t *out, unsigned flags, int priority),
      cpu->queue.stream_create((void **)out, flags, priority))
 CALL(hipStreamDestroy, (hipStream_t stream), cpu->queue.stream_destroy(stream))

@@ -9,3 +9,13 @@ target_link_options(io_node PRIVATE -Wl,--wrap=malloc,--wrap=calloc,--wrap=reall
 
 add_executable(io_copy ${PROJECT_SOURCE_DIR}/bench/scripts/peers/io_copy.c)
 target_link_libraries(io_copy PRIVATE mori_static)
+
+if(TARGET hip_stand_in)
+  add_executable(io_rocm rocm.c verbs_standin.c)
+  target_compile_definitions(io_rocm PRIVATE __HIP_PLATFORM_AMD__)
+  target_include_directories(io_rocm SYSTEM PRIVATE ${HIP_HEADERS})
+  target_link_libraries(io_rocm PRIVATE mori_cli PkgConfig::CMOCKA hip_stand_in)
+  foreach(name gpu_info gid_read topo_read topo_free root_exists root_read_long)
+    target_link_options(io_rocm PRIVATE -Wl,--wrap=mori_${name})
+  endforeach()
+endif()

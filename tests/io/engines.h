@@ -66,14 +66,15 @@ static inline struct mori_io_status *start(struct endpoint *a, struct endpoint *
 	return status;
 }
 
-static char failure[512];
+static char failure[1024], fallback[1024];
 
-/* Waits and releases; the message goes to `failure`. */
+/* Waits and releases; the texts go to `failure` and `fallback`. */
 static inline int finish(struct mori_io_status *status)
 {
 	int result = mori_io_status_wait(status, -1);
 
 	MORI_COPY_TEXT(failure, mori_io_status_message(status));
+	MORI_COPY_TEXT(fallback, mori_io_status_fallback(status));
 	mori_io_status_release(status);
 	return result;
 }

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "runtime/base/util.h"
@@ -28,6 +29,8 @@ struct region {
 	uint64_t address; /* by which requests name it */
 	char *bytes;
 	int access;
+	void *mapping; /* of a whole dma-buf, or NULL */
+	size_t mapping_size;
 };
 
 struct work {
@@ -331,12 +334,21 @@ int ibv_dealloc_pd(struct ibv_pd *pd)
 	return 0;
 }
 
+static uint64_t pages_of(uint64_t address, size_t size)
+{
+	return howmany(address % 4096 + size, 4096);
+}
+
 static struct ibv_mr *add_region(struct ibv_pd *pd, char *bytes, size_t size, uint64_t address,
 				 int access, bool refused)
 {
+	_Atomic uint64_t *pages = &standin.pages[nic_of(pd->context)];
 	struct region *region;
 
-	if (refused || standin.nothing_registers || size > standin.true_mr_size ||
+	if (refused ||
+	    (standin.page_table_entries &&
+	     *pages + pages_of(address, size) > standin.page_table_entries) ||
+	    standin.nothing_registers || size > standin.true_mr_size ||
 	    size > standin.advertised_mr_size ||
 	    access & (standin.refused_access | IBV_ACCESS_REMOTE_ATOMIC)) {
 		errno = EINVAL;
@@ -346,25 +358,49 @@ static struct ibv_mr *add_region(struct ibv_pd *pd, char *bytes, size_t size, ui
 	*region = (struct region){ { .pd = pd, .length = size }, address, bytes, access };
 	LOCKED(region->mr.lkey = region->mr.rkey = region_count; mrs[region_count++] = region);
 	standin.mrs++;
+	*pages += pages_of(address, size);
 	return &region->mr;
 }
 
 struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *start, size_t size, uint64_t address,
 				unsigned int access)
 {
-	bool on_gpu = (char *)start >= standin.gpu_start && (char *)start < standin.gpu_end;
+	bool on_gpu = standin.is_on_gpu ? standin.is_on_gpu(start)
+					: (char *)start >= standin.gpu_start &&
+						  (char *)start < standin.gpu_end;
 
 	return add_region(pd, start, size, address, (int)access, on_gpu && standin.no_peer_memory);
 }
 
-/* A dma-buf is a file that holds where its allocation begins. */
+/* As in the kernel, the range must lie in the dma-buf, and agree with its address within a page. */
+static struct ibv_mr *map_dmabuf(struct ibv_pd *pd, uint64_t offset, size_t size, uint64_t address,
+				 int fd, int access)
+{
+	struct stat file = { 0 };
+	bool refused = standin.no_dmabuf || fstat(fd, &file) ||
+		       offset + size > (uint64_t)file.st_size || (offset ^ address) % 4096;
+	struct region *region =
+		(struct region *)add_region(pd, NULL, size, address, access, refused);
+
+	if (!region)
+		return NULL;
+	region->mapping_size = file.st_size;
+	region->mapping = mmap(NULL, file.st_size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+	region->bytes = (char *)region->mapping + offset;
+	standin.attach_dmabuf(fd);
+	return &region->mr;
+}
+
+/* Without the stand-in of HIP, a dma-buf is a file that holds where its allocation begins. */
 struct ibv_mr *ibv_reg_dmabuf_mr(struct ibv_pd *pd, uint64_t offset, size_t size, uint64_t address,
 				 int fd, int access)
 {
 	char *start = NULL;
 	bool readable = pread(fd, &start, sizeof(start), 0) == sizeof(start);
-	struct ibv_mr *mr = add_region(pd, readable ? start + offset : NULL, size, address, access,
-				       !readable || standin.no_dmabuf);
+	struct ibv_mr *mr = standin.attach_dmabuf
+				    ? map_dmabuf(pd, offset, size, address, fd, access)
+				    : add_region(pd, readable ? start + offset : NULL, size,
+						 address, access, !readable || standin.no_dmabuf);
 
 	standin.dmabuf_mrs += mr != NULL;
 	return mr;
@@ -372,7 +408,12 @@ struct ibv_mr *ibv_reg_dmabuf_mr(struct ibv_pd *pd, uint64_t offset, size_t size
 
 int ibv_dereg_mr(struct ibv_mr *mr)
 {
+	const struct region *region = (struct region *)mr;
+
 	LOCKED(mrs[mr->lkey] = NULL);
+	if (region->mapping)
+		munmap(region->mapping, region->mapping_size);
+	standin.pages[nic_of(mr->pd->context)] -= pages_of(region->address, mr->length);
 	standin.mrs--;
 	free(mr);
 	return 0;
@@ -475,7 +516,8 @@ const struct mori_gpu_info *__wrap_mori_gpu_info(const struct mori_gpu *gpu)
 	static _Thread_local struct mori_gpu_info info;
 
 	info = *__real_mori_gpu_info(gpu);
-	MORI_COPY_TEXT(info.pci, "0000:0c:00.0");
+	if (info.kind == MORI_DEVICE_CPU)
+		MORI_COPY_TEXT(info.pci, STANDIN_GPU);
 	return &info;
 }
 
@@ -489,7 +531,7 @@ int __wrap_mori_gid_read(const char *root MORI_UNUSED, const char *name MORI_UNU
 int __wrap_mori_topo_read(const struct mori_topo_config *config MORI_UNUSED, struct mori_topo *topo)
 {
 	static struct mori_pci ports[STANDIN_NICS], switches[STANDIN_NICS], cards[STANDIN_NICS];
-	static const struct mori_pci gpu = { "0000:0c:00.0", .parent = &switches[STANDIN_GPU_NIC] };
+	static const struct mori_pci gpu = { STANDIN_GPU, .parent = &switches[STANDIN_GPU_NIC] };
 	static const struct mori_pci *gpus[] = { &gpu };
 	static struct mori_nic nics[STANDIN_NICS];
 

@@ -14,6 +14,7 @@
 #define STANDIN_PIECES 2
 #define STANDIN_MESSAGE (96 << 10)
 #define STANDIN_CQ_DEPTH 256
+#define STANDIN_GPU "0000:a0:00.0"
 #define STANDIN_GPU_NIC 2 /* shares a PCIe switch with the GPU */
 
 /* Set by tests; zero is a healthy machine. */
@@ -22,6 +23,10 @@ extern struct standin {
 	int refused_access, advertised_depth;
 	bool no_peer_memory, no_dmabuf, no_export, nothing_registers, rail_only;
 	char *gpu_start, *gpu_end; /* the allocation that counts as the GPU's */
+	/* For the stand-in of HIP, whose dma-bufs are files of the bytes themselves. */
+	bool (*is_on_gpu)(void *pointer);
+	void (*attach_dmabuf)(int fd);
+	uint64_t page_table_entries; /* of each NIC, as on ionic; 0 for no limit */
 	bool relaxed_lags; /* there, relaxed writes show after a strict write and then a read */
 	bool fork_unsafe, fork_init_is_late; /* as before Linux 5.12 */
 	atomic_int cut, mute; /* bits of NICs whose work exhausts its retries, or never ends */
@@ -32,6 +37,7 @@ extern struct standin {
 	atomic_int violations, mrs, dmabuf_mrs, requests, signalled, doorbells;
 	atomic_int queues_used, pkey_index;
 	atomic_uint queues_made;
+	_Atomic uint64_t pages[STANDIN_NICS];
 } standin;
 
 void standin_reset(void);

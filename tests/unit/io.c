@@ -21,6 +21,7 @@ static void scatter_with(struct mori_io_config config, int device, const char *m
 	open_endpoints(&a, &b, config, device);
 	assert_string_equal(method_of(&a, &b), method);
 	scatter_both_ways(&a, &b);
+	assert_int_equal(stats_of(&a).fallbacks, 0);
 	close_endpoints(&a, &b);
 }
 
@@ -38,6 +39,7 @@ TEST(host_and_gpu_memory_of_one_node_meet_over_tcp)
 	give_memory(&b, 0, 3);
 	assert_string_equal(method_of(&a, &b), "TCP");
 	move_and_compare(&a, &b, whole(MORI_IO_READ));
+	assert_contains(fallback, "between host and GPU memory");
 	close_endpoints(&a, &b);
 }
 

@@ -8,6 +8,8 @@
 #include "runtime/gpu/gpu.h"
 #include "runtime/io/channel.h"
 #include "runtime/net/gpu_mr.h"
+#include "runtime/net/path.h"
+#include "runtime/topo/class.h"
 #include "tests/io/engines.h"
 #include "tests/io/verbs_standin.h"
 
@@ -122,7 +124,7 @@ TEST(without_peer_memory_each_part_is_a_dmabuf_at_its_own_offset)
 	standin.advertised_mr_size = 1 << 20;
 	open_gpu_ends();
 	assert_string_equal(method_of(&a, &b), "RDMA with dma-buf");
-	assert_int_equal(standin.dmabuf_mrs, 2 * STANDIN_NICS * 4);
+	assert_int_equal(standin.dmabuf_mrs, 2 * 4);
 	scatter_both_ways(&a, &b);
 	close_endpoints(&a, &b);
 }
@@ -210,10 +212,13 @@ TEST(work_returns_to_the_nearest_nic_once_it_heals)
 	standin.cut = 1 << STANDIN_GPU_NIC;
 	move_and_compare(&a, &b, whole(MORI_IO_WRITE));
 	assert_int_equal(bytes_on(STANDIN_GPU_NIC), 0);
+	assert_contains(fallback, "slower path (other NICs)");
 	standin.cut = 0;
 	while (!bytes_on(STANDIN_GPU_NIC) && !mori_deadline_passed(deadline))
 		move_and_compare(&a, &b, whole(MORI_IO_WRITE));
 	assert_true(bytes_on(STANDIN_GPU_NIC) > 0);
+	move_and_compare(&a, &b, whole(MORI_IO_WRITE));
+	assert_string_equal(fallback, "");
 	close_endpoints(&a, &b);
 }
 
@@ -520,6 +525,96 @@ TEST(host_memory_reaches_a_gpu_on_that_gpus_rail)
 	close_endpoints(&a, &b);
 }
 
+#define PAGES (SIZE / 4096)
+
+TEST(a_gpus_memory_takes_no_other_nics_page_table)
+{
+	open_endpoints(&a, &b, rdma, 0);
+	move_and_compare(&a, &b, whole(MORI_IO_WRITE));
+	for (int nic = 0; nic < STANDIN_NICS; nic++)
+		assert_int_equal(standin.pages[nic] / PAGES, nic == STANDIN_GPU_NIC ? 2 : 0);
+	close_endpoints(&a, &b);
+}
+
+TEST(a_full_page_table_on_the_nearest_nic_is_an_error_that_names_it)
+{
+	standin.page_table_entries = 3 * PAGES - PAGES / 8;
+	open_endpoints(&a, &b, rdma, 0);
+	assert_int_equal(mori_io_memory_register(a.engine, pool, SIZE, 0, &a.memory), -EINVAL);
+	assert_contains(mori_last_error(), "nic2: cannot register");
+	assert_contains(mori_last_error(), "the total matters");
+	assert_contains(mori_last_error(), "huge pages");
+	close_endpoints(&a, &b);
+}
+
+TEST(a_failover_passes_over_nics_whose_page_tables_are_full)
+{
+	standin.page_table_entries = 4 * PAGES;
+	open_endpoints(&a, &b, rdma, 0);
+	/* Of the next NICs, one has no room, and one has room for only one engine's memory. */
+	standin.pages[3] += 3 * PAGES;
+	standin.pages[0] += 2 * PAGES;
+	standin.cut = 1 << STANDIN_GPU_NIC;
+	scatter_both_ways(&a, &b);
+	assert_contains(fallback, "cannot register");
+	assert_true(bytes_on(1) > 0);
+	close_endpoints(&a, &b);
+}
+
+TEST(large_host_memory_stays_on_one_pensando_nic_and_says_so)
+{
+	size_t size = 300 << 20;
+	int full = 0;
+
+	open_endpoints(&a, &b, rdma, MORI_IO_HOST);
+	assert_int_equal(mori_io_memory_alloc(b.engine, size, MORI_IO_HOST, &b.memory), 0);
+	mori_io_memory_describe(b.memory, &b.desc);
+	b.bytes = mori_io_memory_start(b.memory);
+	move_and_compare(&a, &b, whole(MORI_IO_WRITE));
+	assert_contains(fallback, "MORI_IO_NUM_NICS_PER_TRANSFER");
+	for (int nic = 0; nic < STANDIN_NICS; nic++)
+		full += standin.pages[nic] >= size / 4096;
+	assert_int_equal(full, 1);
+	close_endpoints(&a, &b);
+}
+
+TEST(tcp_to_a_peer_without_rdma_is_reported_unless_it_was_asked_for)
+{
+	open_engine(&a, "a", (struct mori_io_config){ .backends = MORI_IO_RDMA | MORI_IO_TCP });
+	open_engine(&b, "b", (struct mori_io_config){ .backends = MORI_IO_TCP });
+	give_memory(&a, MORI_IO_HOST, 1);
+	give_memory(&b, MORI_IO_HOST, 2);
+	assert_int_equal(mori_io_peer_add(a.engine, &b.self), 0);
+	assert_int_equal(mori_io_peer_add(b.engine, &a.self), 0);
+	move_and_compare(&a, &b, whole(MORI_IO_WRITE));
+	assert_contains(fallback, "slower path (TCP): the peer has no active RDMA NIC");
+	move_and_compare(&b, &a, whole(MORI_IO_WRITE));
+	assert_string_equal(fallback, "");
+	close_endpoints(&a, &b);
+}
+
+static int traffic_class(void)
+{
+	struct mori_net_path path;
+
+	assert_int_equal(mori_net_read_path(&path), 0);
+	return path.traffic_class;
+}
+
+TEST(without_a_class_of_its_own_a_job_takes_rccls)
+{
+	if (!access(MORI_CLASS_FILE, R_OK))
+		skip();
+	setenv("NCCL_IB_TC", "-1", 1);
+	assert_int_equal(traffic_class(), 0);
+	setenv("NCCL_IB_TC", "106", 1);
+	assert_int_equal(traffic_class(), 106);
+	setenv("MORI_RDMA_TC", "0", 1);
+	assert_int_equal(traffic_class(), 0);
+	unsetenv("MORI_RDMA_TC");
+	unsetenv("NCCL_IB_TC");
+}
+
 #define WITH_NICS(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
 
 int main(void)
@@ -553,6 +648,12 @@ int main(void)
 		WITH_NICS(a_pensando_queue_is_kept_below_its_advertised_depth),
 		WITH_NICS(with_every_rail_cut_the_deadline_names_a_path),
 		WITH_NICS(host_memory_reaches_a_gpu_on_that_gpus_rail),
+		WITH_NICS(a_gpus_memory_takes_no_other_nics_page_table),
+		WITH_NICS(a_full_page_table_on_the_nearest_nic_is_an_error_that_names_it),
+		WITH_NICS(a_failover_passes_over_nics_whose_page_tables_are_full),
+		WITH_NICS(large_host_memory_stays_on_one_pensando_nic_and_says_so),
+		WITH_NICS(tcp_to_a_peer_without_rdma_is_reported_unless_it_was_asked_for),
+		WITH_NICS(without_a_class_of_its_own_a_job_takes_rccls),
 	};
 
 	mori_log_set_level(MORI_LOG_OFF);

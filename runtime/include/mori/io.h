@@ -110,7 +110,8 @@ struct mori_io_stats {
 	uint64_t posts;	   /* doorbells, each with one completion */
 	uint64_t path_failures;
 	uint64_t most_bytes_in_flight; /* on one NIC */
-	uint64_t reserved[10];
+	uint64_t fallbacks; /* transfers that took a slower path; see mori_io_status_fallback() */
+	uint64_t reserved[9];
 };
 
 struct mori_io_nic_stats {
@@ -244,10 +245,11 @@ MORI_API int mori_io_peer_remove(struct mori_io_engine *engine, const char *key)
 /**
  * mori_io_memory_register() - register the application's memory for transfers
  *
- * device is a GPU's number, or MORI_IO_HOST. start may lie inside a larger allocation. Keep the
- * memory allocated until mori_io_memory_deregister() succeeds.
+ * device is a GPU's number, or MORI_IO_HOST. start may lie inside a larger allocation, or in
+ * PyTorch's expandable segments. Keep the memory allocated until mori_io_memory_deregister()
+ * succeeds.
  *
- * Returns 0, -EFAULT if host memory is not mapped, or the NICs' error if none registers the memory.
+ * Returns 0, -EFAULT if memory is not mapped, or the error of the nearest NIC if that refuses it.
  */
 MORI_API int mori_io_memory_register(struct mori_io_engine *engine, void *start, size_t size,
 				     int device, struct mori_io_memory **out);
@@ -442,6 +444,17 @@ MORI_API void mori_io_status_extend(struct mori_io_status *status, int timeout_m
  * Returns "" if it has not failed. The text is valid until the status is released.
  */
 MORI_API const char *mori_io_status_message(const struct mori_io_status *status);
+
+/**
+ * mori_io_status_fallback() - get the reason that a transfer took a slower path
+ *
+ * Examples are TCP where GPU IPC was denied, and a far NIC while the nearest is down. The first
+ * such reason for each peer is also logged. A transfer of no ranges reports it for its buffers.
+ *
+ * Returns "" if the transfer took the fastest path that its backends allow, or has not ended. The
+ * text is valid until the status is released.
+ */
+MORI_API const char *mori_io_status_fallback(const struct mori_io_status *status);
 
 /**
  * mori_io_status_release() - release a transfer's status

@@ -71,7 +71,7 @@ WRAP(ppoll, int, struct pollfd *fds, nfds_t count, const struct timespec *timeou
 	else if (quiet_rounds == QUIET_ROUNDS + 2)
 		fuzz_skip_time(2 * engine->timeout);
 	mori_io_lock(engine);
-	engine->stopping = quiet_rounds == 2 * QUIET_ROUNDS;
+	engine->stopping = quiet_rounds >= 2 * QUIET_ROUNDS;
 	while ((copy = TAILQ_FIRST(&engine->host_copies))) {
 		mori_io_dequeue(copy);
 		mori_io_host_copy(copy);
