@@ -106,7 +106,8 @@ Under *srun* or *mpirun* on two nodes, the other rank is the peer, and rank 0 re
 ## Output
 
 *--json*
-	Print one object. It has *verified*, *backend*, *method*, *nic_bytes*, *path_failures*, *error* if
+	Print one object. It has *verified*, *backend*, *method*, *nic_bytes*, *path_failures*, *fallback*
+	(why a transfer took a slower path, or null), *error* if
 	there was one, and *rows*. A row has *size*, *batch*, and the medians *gbytes_per_s* and *usec*.
 
 *--log-level* _level_

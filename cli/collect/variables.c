@@ -106,8 +106,8 @@ const struct mori_variable mori_variables[] = {
 	{ "ROCR_VISIBLE_DEVICES", MORI_VARIABLE_GPUS, .local = true },
 	{ "HIP_VISIBLE_DEVICES", MORI_VARIABLE_GPUS, .local = true },
 	{ "CUDA_VISIBLE_DEVICES", MORI_VARIABLE_GPUS, .local = true },
-	/* These are only shown. */
 	{ "HSA_ENABLE_IPC_MODE_LEGACY", .local = true },
+	/* These are only shown. */
 	{ "HSA_ENABLE_SDMA", .local = true },
 	{ "HSA_FORCE_FINE_GRAIN_PCIE", .local = true },
 	{ "HSA_NO_SCRATCH_RECLAIM", .local = true },

@@ -1,9 +1,12 @@
 /* The software between a NIC and a GPU's memory: ROCm, amdgpu, and the kernel's build. */
 #include "cli/rules/devices.h"
 #include "runtime/base/env.h"
+#include "runtime/topo/quirks.h"
 #include "vendors/vendor.h"
 
 #define FIRST_KERNEL_WITH_RDMA_DMABUF "5.12"
+#define FIRST_KERNEL_THAT_PINS_IN_VRAM "6.15"
+#define IPC_MODE "HSA_ENABLE_IPC_MODE_LEGACY"
 
 static bool is_between(const char *version, const char *first, const char *last)
 {
@@ -97,6 +100,43 @@ static void gpu_memory_can_be_registered(struct mori_case *c)
 			  kernel);
 }
 
+static void dmabuf_stays_on_the_gpu(struct mori_case *c)
+{
+	const char *kernel = mori_fact_text(c->node, HOST_KERNEL, NULL);
+	long vendor = strtol(mori_fact_text(c->nic, DEVICE_MODEL, ""), NULL, 16);
+
+	if (!mori_has_amd_gpu(c) || !mori_fact_is(c->node, SOFTWARE_AMDGPU, "in-tree") ||
+	    mori_fact_true(c->node, SOFTWARE_PEER_MEMORY) ||
+	    !mori_nic_quirks_of_vendor(vendor)->pins_dmabuf ||
+	    !mori_known(c, c->node, HOST_KERNEL, "the kernel's release"))
+		return;
+	if (mori_version_compare(kernel, FIRST_KERNEL_THAT_PINS_IN_VRAM) >= 0)
+		mori_pass(c, "amdgpu can pin a dma-buf in GPU memory");
+	else
+		mori_warn(
+			c,
+			"its driver pins dma-bufs, and the amdgpu of Linux %s moves those to host memory",
+			kernel);
+}
+
+static void processes_can_share_gpu_memory(struct mori_case *c)
+{
+	const char *mode = mori_node_env(c->node, IPC_MODE, NULL);
+
+	if (!mori_has_amd_gpu(c) || !mori_fact(c->node, SOFTWARE_AMDGPU))
+		return;
+	if (!mori_fact_is(c->node, SOFTWARE_AMDGPU, "in-tree"))
+		mori_pass(c, "amdgpu-dkms has both of ROCm's IPC modes");
+	else if (mori_same(mode, "0"))
+		mori_pass(c, "GPU memory is shared through dma-buf");
+	else if (mode)
+		mori_fail(c, IPC_MODE "=%s needs ioctls that the kernel's own amdgpu lacks", mode);
+	else
+		mori_info(c, "with the kernel's own amdgpu, most ROCm releases need " IPC_MODE
+			     "=0; mori sets it, "
+			     "but too late where PyTorch or RCCL starts HIP first");
+}
+
 static void kernel_is_built_for_peers(struct mori_case *c)
 {
 	static const enum mori_fact options[] = { SOFTWARE_P2PDMA, SOFTWARE_MOVE_NOTIFY };
@@ -138,6 +178,13 @@ const struct mori_rule mori_gpu_direct_rules[] = {
 	  "without peer memory or dma-buf, a server starts and then dies at its first KV transfer",
 	  "try it with 'mori bench-io --backend rdma --mem-type gpu'; if that fails, install amdgpu-dkms after the "
 	  "NIC's own drivers, or a kernel built for dma-buf, and reboot " MORI_ENDS_JOBS },
+	{ "gpu.dmabuf", MORI_PER_NIC, dmabuf_stays_on_the_gpu,
+	  "registering would move a heap or a KV cache to host memory, so mori refuses to",
+	  "try it with 'mori bench-io --backend rdma --mem-type gpu'; if that fails, install amdgpu-dkms or Linux " FIRST_KERNEL_THAT_PINS_IN_VRAM
+	  ", and reboot " MORI_ENDS_JOBS },
+	{ "gpu.ipc", MORI_PER_NODE, processes_can_share_gpu_memory,
+	  "without IPC, a job of several ranks does not start, and transfers within a node take the network",
+	  "export " IPC_MODE "=0" },
 	{ "gpu.kernel_config", MORI_PER_NODE, kernel_is_built_for_peers,
 	  "without these options, memory shared between GPUs can land in host memory, ten times slower",
 	  "measure with 'mori bench-ep'; if it is slow, install a kernel that has both options and "

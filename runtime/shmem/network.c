@@ -9,6 +9,8 @@
 #define PAGE 4096
 /* One QP does not saturate every NIC. */
 #define HARDWARE_DATA_QPS 2
+/* Between two nodes a NIC's QPs are its only flows, and two flows often hash to one uplink. */
+#define TWO_NODE_DATA_QPS 4
 /* Kernels may have a short timeout, but a connection is kept for at least this long. */
 #define MIN_PROXY_SECONDS 5.0
 #define EXPIRY_MARGIN_SECONDS 1.0
@@ -133,7 +135,9 @@ static int launch_tasks(void *context, uint64_t first, uint64_t end)
 
 static int read_settings(const struct mori_shmem *shmem, struct settings *settings, bool *flush)
 {
-	long data_qps = shmem->network.device->software ? 1 : HARDWARE_DATA_QPS;
+	long data_qps = shmem->network.device->software			? 1
+			: shmem->ranks <= 2 * shmem->network.node_ranks ? TWO_NODE_DATA_QPS
+									: HARDWARE_DATA_QPS;
 	bool rail_only = false, proxy = true;
 	int err = mori_env_long("MORI_NUM_QP_PER_PE", 1, INT32_MAX, &data_qps);
 

@@ -8,11 +8,16 @@ static const struct mori_nic_quirks quirks[] = {
 	{ "other" },
 };
 
-const struct mori_nic_quirks *mori_nic_quirks_of(const struct mori_nic *nic)
+const struct mori_nic_quirks *mori_nic_quirks_of_vendor(long pci_vendor)
 {
 	const struct mori_nic_quirks *row = quirks;
 
-	while (row->pci_vendor && (!nic->pci || nic->pci->vendor != row->pci_vendor))
+	while (row->pci_vendor && row->pci_vendor != pci_vendor)
 		row++;
 	return row;
+}
+
+const struct mori_nic_quirks *mori_nic_quirks_of(const struct mori_nic *nic)
+{
+	return mori_nic_quirks_of_vendor(nic->pci ? nic->pci->vendor : 0);
 }

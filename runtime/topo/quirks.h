@@ -17,5 +17,6 @@ struct mori_nic_quirks {
 
 /** mori_nic_quirks_of() - the row of @nic's vendor, or the row "other" */
 const struct mori_nic_quirks *mori_nic_quirks_of(const struct mori_nic *nic);
+const struct mori_nic_quirks *mori_nic_quirks_of_vendor(long pci_vendor);
 
 #endif

@@ -179,6 +179,42 @@ no_peer_memory() {
 	fires gpu.peer_memory warn
 }
 
+@test "gpu.dmabuf: a NIC that pins, under the kernel's own amdgpu before Linux 6.15" {
+	for vendor in mlx5 bnxt ionic; do
+		machine $vendor
+		diagnose
+		silent gpu.dmabuf
+		rm -r "$NODE/sys/kernel/mm/memory_peers" "$NODE/sys/module/amdgpu/version"
+		put proc/sys/kernel/osrelease 6.12.9
+		diagnose
+		if [[ $vendor == mlx5 ]]; then
+			silent gpu.dmabuf
+		else
+			assert_json '[.findings[] | select(.rule == "gpu.dmabuf").status] | unique' '["warn"]'
+		fi
+	done
+	fires gpu.dmabuf warn ionic_0 "to host memory"
+	put proc/sys/kernel/osrelease 6.15.0
+	diagnose
+	quiet gpu.dmabuf
+	rm "$NODE/proc/sys/kernel/osrelease"
+	diagnose
+	fires gpu.dmabuf unknown ionic_0
+}
+
+@test "gpu.ipc: the kernel's own amdgpu lacks ROCm's legacy IPC" {
+	machine ionic
+	HSA_ENABLE_IPC_MODE_LEGACY=1 diagnose
+	quiet gpu.ipc
+	rm "$NODE/sys/module/amdgpu/version"
+	HSA_ENABLE_IPC_MODE_LEGACY=1 diagnose
+	fires gpu.ipc fail "" "export HSA_ENABLE_IPC_MODE_LEGACY=0"
+	HSA_ENABLE_IPC_MODE_LEGACY=0 diagnose
+	quiet gpu.ipc
+	HSA_ENABLE_IPC_MODE_LEGACY='' diagnose
+	fires gpu.ipc info
+}
+
 @test "gpu.kernel_config: from Linux 7.1, move notification is no option" {
 	machine mlx5
 	grep -v MOVE_NOTIFY "$NODE/$CONFIG" >"$NODE/boot/config-7.1.0"

@@ -1,6 +1,7 @@
 /* This compiles only if runtime/gpu/calls.h agrees with the real CUDA header. */
 #include <assert.h>
 #include <cuda.h>
+#include <stddef.h>
 
 typedef CUresult gpu_result;
 typedef CUdeviceptr gpu_address;

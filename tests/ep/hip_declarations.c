@@ -2,6 +2,7 @@
 #include <assert.h>
 #include <hip/hip_runtime_api.h>
 #include <hip/hip_version.h>
+#include <stddef.h>
 
 typedef hipError_t gpu_result;
 typedef hipDeviceptr_t gpu_address;

@@ -327,6 +327,7 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "mori_io_status_wait_all": (c_int, _p, c_size_t, c_int),
     "mori_io_status_extend": (None, _p, c_int),
     "mori_io_status_message": (c_char_p, _p),
+    "mori_io_status_fallback": (c_char_p, _p),
     "mori_io_status_release": (None, _p),
     "mori_io_notification_wait": (c_int, _p, c_char_p, c_uint64, c_int),
     "mori_trace_open": (c_int, _p, _p, _out),

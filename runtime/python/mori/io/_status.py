@@ -95,7 +95,11 @@ class TransferStatus:
     def Message(self) -> str:
         if self._pointer and not self._message and self.Failed():
             return text(lib.mori_io_status_message(self._live()))
-        return self._message
+        return self._message or self.Fallback()
+
+    def Fallback(self) -> str:
+        """Why a transfer that has ended took a slower path, or "". A success's message too."""
+        return text(lib.mori_io_status_fallback(self._live())) if self._pointer else ""
 
     def SetMessage(self, message: str) -> None:
         self._message = message
