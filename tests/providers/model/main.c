@@ -123,9 +123,14 @@ static int open_context(struct context *context, const struct call *call)
 static int control(const char *text, int output, struct reply *reply)
 {
 	const char *problem = NULL;
+	unsigned micros;
 	FILE *stream;
 
-	if (strcmp(text, "counters")) {
+	if (sscanf(text, "delay=%u", &micros) == 1) {
+		model.delay = micros * 1000LL;
+	} else if (sscanf(text, "reorder=%u", &micros) == 1) {
+		model.reorder = micros * 1000LL;
+	} else if (strcmp(text, "counters")) {
 		problem = add_fault(text);
 		run_faults();
 	} else if ((stream = fdopen(dup(output), "w"))) {
@@ -353,7 +358,7 @@ int main(int argc, char **argv)
 	if (argc == 2)
 		return send_control(argv[1]);
 	if (argc < 5)
-		fail("usage: $PROVIDERS_CONTROL FAULT|counters");
+		fail("usage: $PROVIDERS_CONTROL FAULT|delay=US|reorder=US|counters");
 	model.folder = argv[1];
 	model.now = now_ns();
 	choose_card(argv[2]);

@@ -50,8 +50,9 @@ static const char *redirect(const char *path, char buffer[PATH_MAX])
 {
 	static const char *const hidden[] = { "/sys/class/infiniband", "/dev/infiniband",
 					      "/etc/libibverbs.d" };
-	static const char *const overlaid[] = { "/sys/class/",	"/sys/bus/pci/", "/sys/devices/",
-						"/sys/module/", "/sys/kernel/",	 "/proc/sys/" };
+	static const char *const overlaid[] = { "/sys/class/",	  "/sys/bus/pci/", "/sys/devices/",
+						"/sys/module/",	  "/sys/kernel/",  "/proc/sys/",
+						"/proc/net/route" };
 	bool always = false, if_there = false;
 	int saved = errno;
 
