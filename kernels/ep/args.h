@@ -162,6 +162,12 @@ struct mori_ep_mark_launch {
 	MORI_GLOBAL int32_t *masked;
 };
 
+struct mori_ep_count_launch {
+	MORI_GLOBAL const int32_t *ids, *rows;
+	MORI_GLOBAL int32_t *counts;
+	uint32_t first_expert, experts, top_k;
+};
+
 enum mori_scoring {
 	MORI_SCORING_SOFTMAX,
 	MORI_SCORING_SIGMOID,

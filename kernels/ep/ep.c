@@ -1,5 +1,6 @@
 /* The expert-parallel kernels. The build compiles this file once for each target. */
 #include "kernels/ep/combine.h"
+#include "kernels/ep/count.h"
 #include "kernels/ep/dispatch.h"
 #include "kernels/ep/experts.h"
 #include "kernels/ep/router.h"
@@ -37,6 +38,7 @@ FOR_SCOPE(spanning, MORI_EP_SPANNING)
 	X(mori_k_tally, ep_tally, struct mori_ep_tally_launch, struct tables_shared) \
 	X(mori_k_export, ep_export, struct mori_ep_export_launch, struct tables_shared) \
 	X(mori_k_mark_masked, ep_mark_masked, struct mori_ep_mark_launch, uint32_t) \
+	X(mori_k_count, ep_count, struct mori_ep_count_launch, struct count_shared) \
 	X(mori_k_router, ep_router, struct mori_ep_router_launch, struct router_shared)
 /* clang-format on */
 

@@ -23,9 +23,9 @@ enum mori_ep_kernel {
 
 struct mori_ep_routing {
 	struct mori_ep *ep;
-	uint32_t *routes;
-	int tokens;	      /* -1 until a dispatch has been stored */
-	unsigned mask_clears; /* the handle's count when the dispatch was stored */
+	uint32_t *own, *routes; /* the routes are in its own memory, or in the caller's */
+	int tokens;		/* -1 until a dispatch has been stored */
+	unsigned mask_clears;	/* the handle's count when the dispatch was stored */
 };
 
 /* A validated launch. */

@@ -241,6 +241,13 @@ int mori_ep_synchronize(struct mori_ep *ep, void *stream)
 	return err ? err : mori_ep_status(ep, NULL);
 }
 
+size_t mori_ep_routing_bytes(const struct mori_ep *ep)
+{
+	const struct mori_ep_shape *shape = &ep->shape;
+
+	return (shape->routes.ids + (size_t)shape->max_tokens * shape->top_k) * sizeof(uint32_t);
+}
+
 int mori_ep_routing_create(struct mori_ep *ep, struct mori_ep_routing **out)
 {
 	struct mori_ep_routing *routing;
@@ -254,9 +261,8 @@ int mori_ep_routing_create(struct mori_ep *ep, struct mori_ep_routing **out)
 		return mori_log_errno(ENOMEM, "create a routing");
 	routing->ep = ep;
 	routing->tokens = -1;
-	err = allocate_routes(ep,
-			      ep->shape.routes.ids + (size_t)ep->shape.max_tokens * ep->shape.top_k,
-			      &routing->routes);
+	err = allocate_routes(ep, mori_ep_routing_bytes(ep) / sizeof(uint32_t), &routing->own);
+	routing->routes = routing->own;
 	if (err) {
 		mori_ep_routing_destroy(routing);
 		return err;
@@ -269,8 +275,26 @@ void mori_ep_routing_destroy(struct mori_ep_routing *routing)
 {
 	if (!routing)
 		return;
-	mori_gpu_free(routing->ep->shmem->gpu, MORI_GPU_MEMORY_DEVICE, routing->routes);
+	mori_gpu_free(routing->ep->shmem->gpu, MORI_GPU_MEMORY_DEVICE, routing->own);
 	free(routing);
+}
+
+int mori_ep_routing_attach(struct mori_ep_routing *routing, void *memory, int tokens)
+{
+	int err;
+
+	if (!routing)
+		return mori_log_error(EINVAL, "mori_ep_routing_attach: routing is NULL");
+	err = mori_ep_check_array("routing", "memory", memory, false, MORI_EP_ROUTING_ALIGNMENT);
+	if (!err)
+		err = mori_check_range("routing: tokens", tokens, -1,
+				       routing->ep->config.max_tokens);
+	if (err)
+		return err;
+	routing->routes = memory ? memory : routing->own;
+	routing->tokens = tokens;
+	routing->mask_clears = routing->ep->mask_clears;
+	return 0;
 }
 
 const int32_t *mori_ep_routing_count(const struct mori_ep_routing *routing)

@@ -17,6 +17,7 @@ extern "C" {
 struct mori_ep;
 /* One dispatch's routing, kept so that combine or a replay can follow later dispatches. */
 struct mori_ep_routing;
+#define MORI_EP_ROUTING_ALIGNMENT 16
 
 enum mori_ep_combine_modes {
 	MORI_EP_BOTH_MODES,
@@ -205,6 +206,16 @@ struct mori_ep_groups {
 	int32_t *counts;  /* [local_experts] */
 	int32_t *origins; /* [local_experts][group_rows], or NULL */
 	void *scales;	  /* [local_experts][group_rows][scale_bytes], or NULL */
+};
+
+struct mori_ep_count_args {
+	size_t size;
+	int rank, local_experts; /* the experts from rank * local_experts on are counted */
+	int top_k;
+	int reserved;
+	const int32_t *ids;  /* [*rows][top_k] */
+	const int32_t *rows; /* one number, in device memory too */
+	int32_t *counts;     /* [local_experts] */
 };
 
 enum mori_ep_scoring {
@@ -468,6 +479,27 @@ MORI_API int mori_ep_routing_create(struct mori_ep *ep, struct mori_ep_routing *
 MORI_API void mori_ep_routing_destroy(struct mori_ep_routing *routing);
 
 /**
+ * mori_ep_routing_bytes() - get the size of the device memory that holds one of a handle's routings
+ *
+ * That memory starts with the count of received rows, and ends with the ids that were sent, as
+ * [max_tokens][top_k]. Both are int32_t. It holds no address, so a copy of it is as good.
+ */
+MORI_API size_t mori_ep_routing_bytes(const struct mori_ep *ep);
+
+/**
+ * mori_ep_routing_attach() - make a routing stand for the caller's memory in later calls
+ *
+ * This lets a framework's allocator hold routings, also in a graph capture. memory is
+ * mori_ep_routing_bytes() of device memory, at a multiple of MORI_EP_ROUTING_ALIGNMENT, or NULL for
+ * the routing's own. tokens is the number that was sent by the dispatch which the memory holds, or
+ * -1 if it holds none. That dispatch must be later than the last mori_ep_clear_mask(). Calls that
+ * are already enqueued keep the memory that they were given.
+ *
+ * Returns 0 or -EINVAL.
+ */
+MORI_API int mori_ep_routing_attach(struct mori_ep_routing *routing, void *memory, int tokens);
+
+/**
  * mori_ep_routing_count() - get the device address of the count of rows that a routing's dispatch
  * received
  */
@@ -495,6 +527,15 @@ MORI_API int mori_ep_group(struct mori_ep *ep, const struct mori_ep_groups *grou
  */
 MORI_API int mori_ep_ungroup(struct mori_ep *ep, const struct mori_ep_groups *groups, void *out,
 			     void *stream);
+
+/**
+ * mori_ep_count() - enqueue counting the slots that name each local expert
+ *
+ * It gives what MORI_EP_COUNT_EXPERTS does, for any ids. It needs no handle, and involves no other
+ * rank. Returns 0 or a negative errno.
+ */
+MORI_API int mori_ep_count(struct mori_shmem *shmem, const struct mori_ep_count_args *args,
+			   void *stream);
 
 /**
  * mori_ep_route() - enqueue choosing each token's top_k experts and their weights from logits

@@ -152,6 +152,14 @@ class mori_ep_export_args(Structure):
     )
 
 
+class mori_ep_count_args(Structure):
+    _fields_ = _fields(
+        (c_size_t, "size"),
+        (c_int, "rank local_experts top_k reserved"),
+        (c_void_p, "ids rows counts"),
+    )
+
+
 class mori_io_tuning(Structure):
     _fields_ = _fields(
         (c_int, "queues nics post_batch gather"),
@@ -293,6 +301,9 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "mori_ep_combine_receive": (c_int, _p, _p),
     "mori_ep_routing_create": (c_int, _p, _out),
     "mori_ep_routing_destroy": (None, _p),
+    "mori_ep_routing_bytes": (c_size_t, _p),
+    "mori_ep_routing_attach": (c_int, _p, _p, c_int),
+    "mori_ep_count": (c_int, _p, POINTER(mori_ep_count_args), _p),
     "mori_ep_routing_count": (_p, _p),
     "mori_ep_group": (c_int, _p, POINTER(mori_ep_groups), _p),
     "mori_ep_ungroup": (c_int, _p, POINTER(mori_ep_groups), _p, _p),

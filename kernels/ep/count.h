@@ -1,0 +1,30 @@
+/* How often a list of ids names each of a rank's experts. One block does it. */
+#ifndef MORI_KERNELS_EP_COUNT_H
+#define MORI_KERNELS_EP_COUNT_H
+
+#include "kernels/ep/call.h"
+
+struct count_shared {
+	uint32_t counts[MORI_EP_MAX_LOCAL_EXPERTS];
+};
+
+MORI_INLINE void ep_count(const struct mori_ep_count_launch *launch, struct mori_thread self,
+			  struct count_shared *shared)
+{
+	int64_t slots = (int64_t)*launch->rows * launch->top_k;
+
+	for (uint32_t expert = self.index; expert < launch->experts; expert += self.threads)
+		shared->counts[expert] = 0;
+	mori_block_sync();
+	for (int64_t i = self.index; i < slots; i += self.threads) {
+		uint32_t expert = (uint32_t)launch->ids[i] - launch->first_expert;
+
+		if (expert < launch->experts)
+			mori_shared_add(&shared->counts[expert], 1);
+	}
+	mori_block_sync();
+	for (uint32_t expert = self.index; expert < launch->experts; expert += self.threads)
+		launch->counts[expert] = shared->counts[expert];
+}
+
+#endif
