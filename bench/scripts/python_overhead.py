@@ -42,8 +42,8 @@ def expert_parallel(device: str) -> None:
     weights, scales = torch.ones(1, 8, device=device), torch.ones(1, 1, device=device)
     ids = torch.arange(8, dtype=torch.int32, device=device)[None]
     op.dispatch(x, weights, scales, ids)
-    (known,) = op._formats.values()
-    ep, dispatch, combine = op._handle.pointer, known.address, op._combine_at
+    (known,) = op._calls.formats.values()
+    ep, dispatch, combine = op._handle.pointer, known.address, op._calls.combine_at
     compare(
         "dispatch",
         lambda: op.dispatch(x, weights, scales, ids),

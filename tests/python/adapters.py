@@ -51,8 +51,6 @@ def test_what_they_probe_for_is_absent():
         assert importlib.util.find_spec(f"mori.{name}") is None
     with raises(ImportError, "UMBPClient"):
         from mori.cpp import UMBPClient  # noqa: F401
-    with raises(ImportError, "intranode_kernels"):
-        from mori.ops.dispatch_combine_v2 import intranode_kernels  # noqa: F401
 
 
 def test_vllm_expert_parallel():

@@ -5,34 +5,17 @@ from unittest import mock
 import mori
 import torch
 from adapters import E8M0, FP4, FP8, check_fp4_combine, check_fp8_combine
-from moe import EXPERTS, HIDDEN, TOKENS, TOP_K, Step, answers
-from mori.cco import GDA_CONNECTION_NONE, CCODevCommRequirements, Communicator
+from epv2 import GRIDS, SHAPE, connect
+from moe import HIDDEN, TOKENS, Step, answers
+from mori.cco import GDA_CONNECTION_NONE, CCODevCommRequirements
 from mori.ops.dispatch_combine_v2 import EpDispatchCombineConfig, EpDispatchCombineOp
-from ranks import DEVICE, RANK, RANKS, gather, raises, same
-
-SHAPE = dict(
-    rank=RANK,
-    world_size=RANKS,
-    hidden_dim=HIDDEN,
-    max_num_inp_token_per_rank=TOKENS,
-    num_experts_per_rank=EXPERTS,
-    num_experts_per_token=TOP_K,
-    data_type=torch.bfloat16,
-    combine_mode="gather",
-)
-# What SGLang gives when two batches overlap. It also lets ranks share a GPU.
-GRIDS = dict(
-    dispatch_block_num=32, warp_num_per_block=4, combine_block_num=48, combine_warp_num_per_block=4
-)
-
-
-def connect(**more):
-    uid = gather(Communicator.get_unique_id() if RANK == 0 else None)[0]
-    return Communicator.init(RANKS, RANK, uid, per_rank_vmm=4 << 30, device=DEVICE, **more)
+from ranks import DEVICE, RANK, RANKS, raises, same
 
 
 def sglang_step(op, step, in_place):
     *results, routing = op.dispatch(*step.inputs, return_routing=True)
+    if step.scales is not None:
+        results[2] = results[2].view(step.scales.dtype)
     step.check_dispatch(results)
     same(op.local_expert_count(), step.expert_counts())
     # Whole numbers add up alike on any number of nodes.
@@ -120,53 +103,3 @@ def test_vllm():
     assert not rows.numel()
     with raises(mori.Error, "was ended"):
         comm.barrier()
-
-
-def test_experts_in_3d():
-    comm, step = connect(), Step(dtype=torch.float32)
-    wanted = step.x * (step.weights * (step.ids + 1)).sum(1, keepdim=True)
-    ids = step.received(step.ids)
-    codes = step.received(RANK * TOKENS + torch.arange(step.tokens).int()[:, None])
-    for mode in ("gather", "scatter"):
-        changes = dict(data_type=torch.float32, combine_mode=mode, enable_std_moe=True)
-        op = EpDispatchCombineOp(EpDispatchCombineConfig(**SHAPE | changes), comm)
-        rows, *_, routing = op.dispatch(*step.inputs, return_routing=True)
-        with raises(mori.Error, "after convert_dispatch_output"):
-            op.convert_combine_input(routing)
-        x, counts, origins = op.convert_dispatch_output()
-        same(counts, step.expert_counts())
-        for local, count in enumerate(counts.tolist()):
-            same(origins[local, :count], codes[(ids == RANK * EXPERTS + local).any(1), 0])
-            x[local] *= RANK * EXPERTS + local + 1
-        op.convert_combine_input(routing)
-        torch.testing.assert_close(op.combine(rows, routing=routing)[0][: step.tokens], wanted)
-    comm.destroy()
-
-
-def test_routings_and_refusals():
-    comm, first, second, y = connect(), Step(), Step(3), answers()
-    op, other = (EpDispatchCombineOp(EpDispatchCombineConfig(**SHAPE), comm) for _ in range(2))
-    kept = op.dispatch(*first.inputs, return_routing=True)[5]
-    with mock.patch("mori._tensors.capturing", return_value=True):
-        captured = op.dispatch(*second.inputs, return_routing=True)[5]
-        second.check_combine(op.combine(y, routing=captured)[0], y)
-    first.check_combine(op.combine(y, routing=kept)[0], y)
-    op.dispatch(*first.inputs)
-    with raises(mori.Error, "only until the next dispatch"):
-        op.combine(y, routing=captured)
-    with raises(ValueError, "enable_std_moe"):
-        op.convert_dispatch_output()
-    with raises(ValueError, "another op"):
-        other.combine(y, routing=kept)
-    with raises(TypeError, "input is torch.float32"):
-        op.combine(y.float(), routing=kept)
-    with raises(ValueError, "input has shape"):
-        op.combine(y[:, :1].contiguous(), routing=kept)
-    with raises(NotImplementedError, "GDA_CONNECTION_NONE"):
-        comm.create_dev_comm(CCODevCommRequirements(1))
-    with raises(ValueError, "combine_mode"):
-        EpDispatchCombineConfig(**SHAPE | dict(combine_mode="push"))
-    with raises(ValueError, "were received"):
-        op.combine(y[:0], routing=kept)
-        op._op.synchronize()
-    comm.destroy()

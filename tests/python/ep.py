@@ -5,7 +5,7 @@ from unittest import mock
 
 import mori
 import torch
-from moe import EXPERTS, HIDDEN, TOKENS, TOP_K, Step, answers, make_op
+from moe import EXPERTS, HIDDEN, TOKENS, TOP_K, Step, answers, make_op, unset_memory_is_poisoned
 from mori.ops import EpDispatchCombineKernelType as Kernel
 from ranks import DEVICE, RANK, RANKS, raises, same
 
@@ -148,6 +148,66 @@ def test_routing_handles():
         make_op().dispatch(*first.inputs, routing=routing)
 
 
+def test_a_routing_has_its_maps_and_is_made_again_from_copies():
+    op, step, y = make_op(), Step(), answers()
+    with unset_memory_is_poisoned():
+        *_, count, routing = op.dispatch(*step.inputs, return_routing=True)
+    origins = op.get_dispatch_src_token_pos()
+    op.dispatch(*Step(2).inputs)
+    destinations, _, sends, total, sources = routing.tensors()
+    assert int(count) == int(total) == step.count
+    same(sources[: step.count], origins)
+    stride, wanted = op.max_num_tokens_to_send(), []
+    for token, ids in enumerate((step.ids // EXPERTS).tolist()):
+        for slot, to in enumerate(ids):
+            unused = to < 0 or to in ids[:slot]
+            wanted.append(
+                RANKS * stride if unused else to * stride + step.to[to].tolist().index(token)
+            )
+    assert destinations.tolist() == wanted
+    goes = (step.ids >= 0).any(1)
+    same(sends[goes], torch.arange(int(goes.sum())).int())
+
+    copies = [each.cpu().clone().to(DEVICE) for each in routing.tensors()]
+    del routing
+    again = mori.ops.EpDispatchRoutingHandle.from_tensors(copies, step.tokens)
+    step.check_combine(op.combine(y, None, step.ids, routing=again)[0], y)
+    step.check_dispatch(op.dispatch(*step.inputs, routing=again))
+    with raises(ValueError, f"cur_rank_num_token is 0; expected the dispatch's {step.tokens}"):
+        op.combine(y, None, step.ids, routing=type(again).from_tensors(copies))
+    copies[1] = copies[1][:-4]
+    with raises(ValueError, "inter_node_disp_dest_tok_id_map has shape"):
+        op.combine(y, None, step.ids, routing=type(again).from_tensors(copies, step.tokens))
+
+
+def test_counting_experts_by_address():
+    op, step = make_op(), Step()
+    *_, ids, count = op.dispatch(*step.inputs)
+    counts = torch.full((EXPERTS + 1,), 77, dtype=torch.int32, device=DEVICE)
+    addresses = (ids.data_ptr(), count.data_ptr(), counts.data_ptr())
+    mori.ops.launch_local_expert_count(op.config, *addresses)
+    assert counts.tolist() == [*step.expert_counts().tolist(), 77]
+    count.zero_()
+    mori.ops.launch_local_expert_count(op.config, *addresses)
+    assert counts.tolist() == [0] * EXPERTS + [77]
+    with raises(ValueError, "counts is NULL"):
+        mori.ops.launch_local_expert_count(op.config, *addresses[:2], 0)
+
+
+def test_the_fp8_of_combine_is_the_devices_own():
+    chip = mock.Mock(kind=mori._abi.MORI_DEVICE_HIP)
+    for arch, largest in (("gfx942:sramecc+:xnack-", 240), ("gfx950", 448)):
+        with mock.patch("torch.cuda.get_device_properties") as properties:
+            properties().gcnArchName = arch
+            kind = mori.ops._config.own_fp8(chip)
+        with mock.patch("mori.ops._config.own_fp8", return_value=kind):
+            op = make_op(quant_type=mori.ops.EpDispatchCombineQuantType.Fp8DirectCast)
+        step = Step(2)
+        op.dispatch(step.x, None, None, torch.zeros_like(step.ids))
+        out = op.combine(torch.full_like(answers(), 1e4), None, step.ids)[0]
+        assert out[:2].unique().tolist() == [largest]
+
+
 def test_groups_by_expert():
     op, step = make_op(), Step(dtype=torch.float32)
     x, counts, origins, layout = op.dispatch_standard_moe(*step.inputs)
@@ -168,12 +228,13 @@ def test_groups_by_expert():
         op.convert_dispatch_output(step.x, step.ids)
 
 
-def test_received_indices_raise_or_give_the_right_answer():
+def test_combine_takes_the_received_indices_too():
     op, step, y = make_op(), Step(), answers()
     received = op.dispatch(*step.inputs)[3]
-    with raises(ValueError, "given to dispatch, not those received"):
-        op.combine(y, None, received)
-    step.check_combine(op.combine(y, None, received[: step.tokens])[0], y)
+    for indices in (received, received[: step.count], received.clone(), step.ids):
+        step.check_combine(op.combine(y, None, indices)[0], y)
+    with raises(ValueError, rf"indices has shape \[{step.tokens}, 1\]; expected .*rows, {TOP_K}"):
+        op.combine(y, None, step.ids[:, :1].contiguous())
 
 
 def test_own_weights_in_combine():

@@ -3,7 +3,9 @@
 import adapters
 import adapters_v2
 import ep
+import epv2
 import features
+import gradients
 import lifetimes
 import masks
 import mori
@@ -17,7 +19,7 @@ import transfers
 
 ranks.start()
 modules = [symmetric, ep, features, masks, replacement, adapters, adapters_v2, transfers]
-modules += [lifetimes, nodes, profiler]
+modules += [epv2, gradients, lifetimes, nodes, profiler]
 if ranks.DEVICE == "cuda":
     import on_gpu
 

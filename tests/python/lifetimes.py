@@ -62,11 +62,11 @@ def test_an_op_that_the_heap_cannot_hold_gets_its_own():
 def test_tensors_whose_memory_is_gone_have_no_elements():
     for end in (lambda op: op.close(), lambda _: restart()):
         op, step, y, other = make_op(), Step(), answers(), make_op()
-        *results, routing = op.dispatch(*step.inputs, return_routing=True)
+        results = op.dispatch(*step.inputs)
         out = op.combine(y, None, step.ids)[0]
         with torch.inference_mode():
             views = [results[0][:2], results[0].view(torch.uint8), results[3].t(), results[4]]
-        views += [results[1], routing.total_recv_token_num, op.local_expert_count]
+        views += [results[1], op.local_expert_count]
         bystanders = [other.local_expert_count, shmem.mori_shmem_create_tensor(4, torch.int8)[1:]]
         sparse = torch.eye(2).to_sparse()
         end(op)

@@ -1,5 +1,7 @@
 """A step's inputs, and what dispatch and combine must give, by torch.distributed's all-to-all."""
 
+import contextlib
+
 import mori
 import torch
 from ranks import DEVICE, RANK, RANKS, all_to_all, same
@@ -22,6 +24,16 @@ def make_op(**changes):
         block_num=16,
     )
     return mori.ops.EpDispatchCombineOp(mori.ops.EpDispatchCombineConfig(**fields | changes))
+
+
+@contextlib.contextmanager
+def unset_memory_is_poisoned():
+    """torch.empty() then gives NaN, or the largest integer."""
+    torch._C._set_deterministic_algorithms(True, warn_only=True)
+    try:
+        yield
+    finally:
+        torch._C._set_deterministic_algorithms(False)
 
 
 def noise(rows, width, dtype):

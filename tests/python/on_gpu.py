@@ -9,7 +9,7 @@ import mori
 import torch
 import triton
 import triton_kernels as kernels
-from adapters_v2 import GRIDS, SHAPE, connect
+from epv2 import GRIDS, SHAPE, connect
 from features import FORMATS, LAYOUTS, Layer
 from moe import TOKENS, Step, answers, make_op
 from mori import shmem

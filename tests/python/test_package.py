@@ -17,6 +17,7 @@ import torch
 from mori import _abi, _environment
 from mori.jit.config import detect_build_config, detect_nic_type
 from mori.kernel_profiler import export_to_perfetto
+
 from packaging.version import Version
 
 TOP = Path(__file__).parents[2]
@@ -82,24 +83,6 @@ shmem.shmem_init_attr(shmem.MORI_SHMEM_INIT_WITH_UNIQUEID, 0, 1, shmem.shmem_get
 print(shmem.shmem_npes(), shmem.shmem_malloc(8) > 0, shmem.shmem_finalize())
 """
     assert output(sys.executable, "-c", program) == "1 True 0\n"
-
-
-def test_torch_compile_breaks_its_graph_at_an_op():
-    def layer(x):
-        rows = op.dispatch(x + 1, None, None, ids)[0]
-        return op.combine(rows * 2, None, ids)[0][: len(x)] + 3
-
-    shmem, graphs = mori.shmem, []
-    shmem.shmem_init_attr(1, 0, 1, shmem.shmem_get_unique_id(), device="cpu")
-    try:
-        config = mori.ops.EpDispatchCombineConfig(torch.float32, 0, 1, 8, 0, 0, 4, 4, 1, 1)
-        op, ids = mori.ops.EpDispatchCombineOp(config), torch.zeros(3, 1, dtype=torch.int32)
-        compiled = torch.compile(layer, backend=lambda graph, _: graphs.append(graph) or graph)
-        for x in torch.randn(2, 3, 8):
-            assert torch.equal(compiled(x), (x + 1) * 2 + 3)
-        assert len(graphs) == 3
-    finally:
-        shmem.shmem_finalize()
 
 
 def test_variables_that_do_nothing_are_warned_of():

@@ -17,7 +17,7 @@ from mori._world import World
 _DLPACK_DEVICES = {_abi.MORI_DEVICE_CPU: 1, _abi.MORI_DEVICE_CUDA: 2, _abi.MORI_DEVICE_HIP: 10}
 _DLPACK_UNSIGNED = 1
 _CAPSULE_NAME = b"dltensor"
-_Class = TypeVar("_Class", bound=type)
+_Code = TypeVar("_Code")
 
 
 class _ManagedBytes(ctypes.Structure):
@@ -121,19 +121,20 @@ def stream_getter(world: World) -> Callable[[int], int | None]:
     )
 
 
-def never_compiled(kind: _Class) -> _Class:
-    """Have torch.compile break its graph at the methods: it cannot follow what ctypes does.
+def never_compiled(code: _Code) -> _Code:
+    """Have torch.compile break its graph at a function, or at a class's methods.
 
-    torch.compiler.disable() would import the compiler, and slow every call. An older PyTorch than
-    has these names is left to trace them.
+    It cannot follow what ctypes does. torch.compiler.disable() would import the compiler, and slow
+    every call. An older PyTorch than has these names is left to trace them.
     """
     frames = torch._C._dynamo.eval_frame
     if hasattr(frames, "_FrameExecStrategy"):
         skip = frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.SKIP)
-        for method in filter(inspect.isfunction, vars(kind).values()):
-            method.__dict__["_torchdynamo_disable"] = True
-            frames.set_code_exec_strategy(method.__code__, skip)
-    return kind
+        members = vars(code).values() if isinstance(code, type) else [code]
+        for function in filter(inspect.isfunction, members):
+            function.__dict__["_torchdynamo_disable"] = True
+            frames.set_code_exec_strategy(function.__code__, skip)
+    return code
 
 
 def capturing(world: World) -> bool:

@@ -22,4 +22,6 @@ def __getattr__(name: str) -> Any:
     # These need PyTorch.
     if name in ("EpDispatchCombineKernelType", "EpDispatchCombineQuantType"):
         return getattr(importlib.import_module("mori.ops"), name)
+    if name == "EpDispatchCombineConfig":
+        return importlib.import_module("mori.ops._config").CompiledConfig
     raise missing(__name__, name)

@@ -1,12 +1,33 @@
 """Expert-parallel dispatch and combine."""
 
-from mori.ops._config import EpDispatchCombineConfig, EpDispatchCombineKernelType
-from mori.ops._handle import EpDispatchRoutingHandle
-from mori.ops._op import EpDispatchCombineOp
+import importlib
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+from mori._absent import missing
+from mori.ops.dispatch_combine import (
+    EpDispatchCombineConfig,
+    EpDispatchCombineKernelType,
+    EpDispatchCombineOp,
+    EpDispatchCombineQuantType,
+    EpDispatchRoutingHandle,
+)
+from mori.ops.local_expert_count import launch_local_expert_count
+
+if TYPE_CHECKING:
+    from mori.ops import dispatch_combine_v2 as dispatch_combine_v2
 
 __all__ = [
     "EpDispatchCombineConfig",
     "EpDispatchCombineKernelType",
     "EpDispatchCombineOp",
+    "EpDispatchCombineQuantType",
     "EpDispatchRoutingHandle",
+    "launch_local_expert_count",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name == "dispatch_combine_v2":
+        return importlib.import_module(f"{__name__}.{name}")
+    raise missing(__name__, name)

@@ -1,105 +1,134 @@
-"""Dispatch and combine on tensors: checking them, and handing their addresses to libmori."""
+"""Dispatch and combine on tensors: checking them, and handing their addresses to libmori.
+
+Nothing here knows of gradients or can be compiled. _custom_ops.py adds both.
+"""
 
 import ctypes
 import errno
+import hashlib
 from typing import Any, NamedTuple, NoReturn
 
 import torch
 from torch import Tensor
+from torch.autograd.graph import increment_version
 
 from mori import _abi, _tensors, _world
-from mori._library import Error, check, error_of, has_no_effect, integer, lib, text, warn_once
-from mori.ops._config import (
-    DTYPES,
-    EpDispatchCombineConfig,
-    EpDispatchCombineKernelType,
-    by_column,
-    default_quant,
-    fp8_of,
-    grid,
-    takes_grids,
-    translate,
-    wire_of,
-)
-from mori.ops._handle import EpDispatchRoutingHandle, handle_anywhere, handle_apart
+from mori._library import Error, check, error_of, integer, lib, text, warn_once
+from mori.ops import _config
+from mori.ops._config import DTYPES, EpDispatchCombineConfig, EpDispatchCombineKernelType
+from mori.ops._handle import handle_anywhere, handle_apart
 from mori.ops._quant import quant_of
 from mori.ops._views import Views
 
-_DEFAULT_GRID = _abi.mori_ep_grid()
+Grid = tuple[int, int, int]  # block_num, rdma_block_num and warp_per_block
+Dispatched = tuple[Tensor, Tensor | None, Tensor | None, Tensor, Tensor]
+Combined = tuple[Tensor, Tensor | None]
+
 _FLOAT32, _INT32 = torch.float32, torch.int32
 _OTHER_MODE = (
     "a combine's use_external_inp_buf is not the config's, so its rows are copied; "
     "change the config's, or set both_combine_modes=True"
 )
+NO_DISPATCH = (
+    "combine: there is no dispatch to answer; after a backward pass or a later dispatch, pass the "
+    "routing of dispatch(return_routing=True)"
+)
+ZERO_COPY_GRADIENT = (
+    "a gradient is needed, and a zero-copy combine has none, since every call reuses the "
+    "registered buffer; pass the experts' own output, with use_external_inp_buf=True, or use "
+    "torch.no_grad()"
+)
 
 
-class _Format(NamedTuple):
+class Arrival(NamedTuple):
     """What follows from the type, width and quantisation of a dispatch's input."""
 
     args: _abi.mori_ep_dispatch_args
+    dtype: torch.dtype
+    width: int
+    scales: tuple[torch.dtype, int] | None  # that dispatch makes
+
+
+class _Format(NamedTuple):
+    args: _abi.mori_ep_dispatch_args
     address: int  # of args
     rows: Tensor
-    scales: Tensor | None  # that dispatch makes
+    scales: Tensor | None
 
 
 @_tensors.never_compiled
 class Calls:
-    """The part of an op that sends rows."""
+    """The part of an op that sends rows. Its results are views that the next call overwrites."""
 
-    def __init__(
-        self, config: EpDispatchCombineConfig, *, _beside: _world.World | None = None
-    ) -> None:
-        world = _beside or _world.current()
-        wire, settled = wire_of(config), translate(config, world)
-        self._fp8, self._quant = fp8_of(config, world), default_quant(config)
-        self.config = config
-        self._handle = handle = (handle_apart if _beside else handle_anywhere)(world, settled)
-        self._world, self._index, self._on_cpu = world, world.index, not world.on_gpu
+    def __init__(self, config: EpDispatchCombineConfig, beside: _world.World | None) -> None:
+        world = beside or _world.current()
+        self.wire, settled = _config.wire_of(config), _config.translate(config, world)
+        self._fp8, self._quant = _config.fp8_of(config, world), _config.default_quant(config)
+        self.quant_type = config.dispatch_quant_type
+        self.handle = handle = (handle_apart if beside else handle_anywhere)(world, settled)
+        self.world, self._index, self._on_cpu = world, world.index, not world.on_gpu
         self._stream = _tensors.stream_getter(world)
-        self._takes_grids = takes_grids(world)
         self._splits = config.kernel_type == EpDispatchCombineKernelType.AsyncLL
-        self._external = bool(config.use_external_inp_buf)
+        self.external = bool(config.use_external_inp_buf)
+        self.masks = bool(settled.mask_late_ranks)
         self._modes: int = settled.combine_modes
-        self._layout: int = settled.layout
-        self._input_has_the_rows = _beside is not None
-        self._most_tokens: int = settled.max_tokens
-        self._top_k: int = settled.top_k
-        self._scale_bytes: int = settled.scale_bytes
+        self.layout: int = settled.layout
+        self.most_tokens: int = settled.max_tokens
+        self.top_k: int = settled.top_k
+        self.experts: int = settled.local_experts
+        self.first_expert = world.rank * self.experts
+        self.scale_bytes: int = settled.scale_bytes
         self._row_bytes: int = settled.hidden * config.max_token_type_size
-        self._capacity: int = handle.buffers.capacity
+        self.capacity: int = handle.buffers.capacity
+        # Each call attaches it to the tensor that the call means.
+        self._routing = handle.take_routing()
+        self.routing_words: int = lib.mori_ep_routing_bytes(handle.pointer) // 4
+        # A compiled graph may be cached between processes, so the name also fixes the shapes.
+        shapes = repr((config, self._fp8, self.routing_words)).encode()
+        self.name = f"{handle.number}-{hashlib.sha256(shapes).hexdigest()[:16]}"
 
-        self._views = views = Views(handle, settled, self._row_bytes, by_column(config))
+        self.views = views = Views(handle, settled, self._row_bytes, _config.by_column(config))
         self._dims = len(views.rows) + 1
-        buffers, experts = handle.buffers, settled.local_experts
-        self._count = handle.view(buffers.count, (1,), _INT32)
-        self._ids = views.of_rows(buffers.ids, self._top_k, _INT32)
-        self._weights = views.of_rows(buffers.weights, self._top_k, _FLOAT32)
-        self._origins = handle.view(buffers.origins, views.rows, _INT32)
-        self.local_expert_count = handle.view(buffers.expert_counts, (experts,), _INT32)
-        self.local_expert_offsets: Tensor | None = None
+        buffers = handle.buffers
+        self.count = handle.view(buffers.count, (1,), _INT32)
+        self.ids = views.of_rows(buffers.ids, self.top_k, _INT32)
+        self.weights = views.of_rows(buffers.weights, self.top_k, _FLOAT32)
+        self.origins = handle.view(buffers.origins, views.rows, _INT32)
+        self.expert_counts = handle.view(buffers.expert_counts, (self.experts,), _INT32)
+        self.expert_offsets: Tensor | None = None
         if buffers.expert_offsets:
-            self.local_expert_offsets = handle.view(buffers.expert_offsets, (experts + 1,), _INT32)
+            self.expert_offsets = handle.view(buffers.expert_offsets, (self.experts + 1,), _INT32)
+        own_routing = lib.mori_ep_routing_count(self._routing)
+        self.own_routing = handle.view(own_routing, (self.routing_words,), _INT32)
         with torch.inference_mode(False):
-            size = self._most_tokens * self._row_bytes
+            size = self.most_tokens * self._row_bytes
             self._out = torch.empty(size, dtype=torch.uint8, device=world.device)
-            self._out_weights = self._weights.new_empty((self._most_tokens, self._top_k))
+            self._out_weights = self.weights.new_empty((self.most_tokens, self.top_k))
+        # Autograd is told of each overwrite, and then refuses a backward pass that reads one.
+        self._dispatch_writes = [self.count, self.ids, self.weights, self.expert_counts]
+        self._dispatch_writes += [self.expert_offsets] if buffers.expert_offsets else []
+        self._combine_writes = [self._out_weights]
+
         # By dtype and width, since making a view costs more than a whole call.
-        self._formats: dict[tuple[torch.dtype, int, str | None, str | None], _Format] = {}
+        self.formats: dict[tuple[torch.dtype, int, str | None, str | None], _Format] = {}
         self._combined: dict[tuple[torch.dtype, int], tuple[Tensor, int, int]] = {}
-        self._results: dict[tuple[torch.dtype, int], Tensor] = {}
+        self.registered: dict[tuple[torch.dtype, int], Tensor] = {}
+        self._staging: dict[tuple[torch.dtype, int], Tensor] = {}
         self._scales: dict[torch.dtype, Tensor] = {}
+        self._grids: dict[Grid, _abi.mori_ep_grid] = {}
+        self._takes_grids = _config.takes_grids(world)
 
         self._combine_args = _abi.mori_ep_combine_args(
             ctypes.sizeof(_abi.mori_ep_combine_args),
-            wire=wire,
-            out=self._out.data_ptr(),
-            out_weights=self._out_weights.data_ptr(),
+            wire=self.wire,
+            wire_dtype=DTYPES[_config.own_fp8(world)][0],
         )
-        self._combine_at = ctypes.addressof(self._combine_args)
-        self._tokens = -1  # of the latest dispatch
-        # Held, so that no other tensor can come to have their address.
-        self._sent_weights: Tensor | None = None
-        self._dispatches = 0
+        self.combine_at = ctypes.addressof(self._combine_args)
+        self._outputs = (self._out.data_ptr(), self._out_weights.data_ptr())
+        self.tokens = -1  # of the latest dispatch, if a combine may answer it without a routing
+        self.latest_routing: Tensor | None = None
+        self.mask_clears = 0
+        self._captured: dict[int, Tensor] = {}
         # What a recv may still read, though the caller has let go.
         self._dispatch_inputs: object = None
         self._combine_inputs: object = None
@@ -108,90 +137,135 @@ class Calls:
         self._combine_pending: bool | None = None
         self._bad_ids = ""  # the error that the end of the round will raise
 
-    def _refuse(self, name: str, tensor: Any, dtype: Any, shape: str) -> NoReturn:
+    def stream(self) -> int | None:
+        return self._stream(self._index)
+
+    def refuse(self, name: str, tensor: Any, dtype: Any, shape: str) -> NoReturn:
         if not isinstance(tensor, Tensor):
-            raise TypeError(f"{name} is a {type(tensor).__name__}; expected a tensor")
-        if str(tensor.device) != self._world.device:
+            raise TypeError(f"{name} is a {type(tensor).__name__}; expected a tensor of {shape}")
+        found = f"shape {list(tensor.shape)}"
+        if str(tensor.device) != self.world.device:
             raise ValueError(
-                f"{name} is on {tensor.device}, and symmetric memory is on {self._world.device}"
+                f"{name} is on {tensor.device}, with {found}; "
+                f"expected it on {self.world.device}, where symmetric memory is"
             )
         if dtype is not None and tensor.dtype is not dtype:
-            raise TypeError(f"{name} is {tensor.dtype}; expected {dtype}")
+            raise TypeError(f"{name} is {tensor.dtype}, with {found}; expected {dtype}")
         if not tensor.is_contiguous():
-            raise ValueError(f"{name} has strides {tensor.stride()}; expected a contiguous tensor")
-        raise ValueError(f"{name} has shape {list(tensor.shape)}; expected {shape}")
+            raise ValueError(
+                f"{name} has strides {tensor.stride()}, with {found}; expected a contiguous tensor"
+            )
+        raise ValueError(f"{name} has {found}; expected {shape}")
 
-    def _is_dense(self, tensor: Any) -> bool:
+    def is_dense(self, tensor: Any) -> bool:
         here = isinstance(tensor, Tensor) and (
             tensor.is_cpu if self._on_cpu else tensor.get_device() == self._index
         )
         return here and tensor.is_contiguous()
 
-    def _row_type(self, dtype: torch.dtype, width: int) -> tuple[int, int]:
+    def row_type(self, name: str, dtype: torch.dtype, width: int) -> tuple[int, int]:
+        """In libmori's terms."""
         if dtype not in DTYPES:
-            raise TypeError(f"input is {dtype}; expected one of {list(DTYPES)}")
+            raise TypeError(
+                f"{name} is {dtype}, with rows of {width}; expected one of {list(DTYPES)}"
+            )
         if not 0 < width * dtype.itemsize <= self._row_bytes:
             raise ValueError(
-                f"a row of {width} {dtype} takes {width * dtype.itemsize} bytes; expected 1 to "
-                f"{self._row_bytes}, which is hidden_dim * max_token_type_size"
+                f"{name} has rows of {width} {dtype}, which take {width * dtype.itemsize} bytes; "
+                f"expected 1 to {self._row_bytes}, which is hidden_dim * max_token_type_size"
             )
         ours, packed = DTYPES[dtype]
         return ours, width * packed
 
-    def _grid(self, blocks: int, rdma_blocks: int, warps: int) -> _abi.mori_ep_grid:
-        wanted = grid(blocks, rdma_blocks, warps)
-        return wanted if self._takes_grids else _DEFAULT_GRID
+    def _new_grid(self, given: Grid) -> _abi.mori_ep_grid:
+        wanted = _config.grid(*given)
+        self._grids[given] = wanted if self._takes_grids else _abi.mori_ep_grid()
+        return self._grids[given]
 
-    def _finish(self, result: int) -> None:
+    def finish(self, result: int) -> None:
         # On the CPU the work is done, so its failure need not wait for the next call.
-        result = result or lib.mori_ep_status(self._handle.pointer, None)
+        result = result or lib.mori_ep_status(self.handle.pointer, None)
         # A rank that left the round here would be out of step with its peers.
         if result == -errno.ERANGE:
             self._bad_ids = text(lib.mori_last_error())
         else:
             check(result)
 
-    def _raise_bad_ids(self) -> None:
+    def raise_bad_ids(self) -> None:
         message, self._bad_ids = self._bad_ids, ""
         if message:
             raise error_of(-errno.ERANGE, message)
 
-    def _format(self, input: Tensor, quant_type: str | None, scale_format: str | None) -> _Format:
-        views, dtype, width = self._views, input.dtype, input.shape[1]
-        args = _abi.mori_ep_dispatch_args(ctypes.sizeof(_abi.mori_ep_dispatch_args))
-        args.scale_layout = _abi.MORI_EP_SCALES_BY_COLUMN if views.by_column else 0
-        quant, scales, usual = self._quant, None, self.config.dispatch_quant_type
-        if quant_type not in (None, usual) or scale_format is not None:
-            quant = quant_of("quant_type", quant_type or usual, scale_format)
-        if quant is None:
-            args.dtype, args.hidden = self._row_type(dtype, width)
-        else:
-            if dtype is not torch.bfloat16:
-                raise TypeError(
-                    f"input is {dtype}, and {quant.name} is made from torch.bfloat16; "
-                    "quant_type='none' sends rows as they are"
-                )
-            quant.check_room("the width of input", width, self._scale_bytes)
-            scales = views.scales(quant.scale_dtype, quant.scales("the width of input", width))
-            args.dtype, args.hidden = _abi.MORI_DTYPE_BF16, width
-            args.quant, args.scale_format = quant.kind, quant.scale_format
-            dtype, width = quant.codes(self._fp8, width)
-            args.quant_dtype = self._row_type(dtype, width)[0] if dtype is self._fp8 else 0
-        rows = views.of_rows(self._handle.buffers.rows, width, dtype)
-        return _Format(args, ctypes.addressof(args), rows, scales)
+    def new_routing(self) -> Tensor:
+        return torch.empty_like(self.own_routing)
 
-    def _received_scales(self, scales: Tensor, tokens: int) -> Tensor | None:
-        if not self._scale_bytes and isinstance(scales, Tensor) and not scales.numel():
+    def check_routing(self, routing: Tensor) -> None:
+        words = self.routing_words
+        if not self.is_dense(routing) or routing.dtype is not _INT32 or routing.shape != (words,):
+            name = "the routing's inter_node_disp_dest_tok_id_map"
+            self.refuse(name, routing, _INT32, f"[{words}], as from this op")
+
+    def share_routing(self, routing: Tensor) -> None:
+        """Another stream than the one it was allocated on uses it, perhaps after it is dropped."""
+        if _tensors.capturing(self.world):
+            self._captured[routing.data_ptr()] = routing
+        else:
+            routing.record_stream(torch.cuda.current_stream(self._index))
+
+    def _attach(self, routing: Tensor, tokens: int) -> int:
+        if result := lib.mori_ep_routing_attach(self._routing, routing.data_ptr(), tokens):
+            check(result)
+        return self._routing
+
+    def arrival(
+        self, dtype: torch.dtype, width: int, quant_type: str | None, scale_format: str | None
+    ) -> Arrival:
+        args = _abi.mori_ep_dispatch_args(ctypes.sizeof(_abi.mori_ep_dispatch_args))
+        args.scale_layout = _abi.MORI_EP_SCALES_BY_COLUMN if self.views.by_column else 0
+        quant = self._quant
+        if quant_type not in (None, self.quant_type) or scale_format is not None:
+            quant = quant_of("quant_type", quant_type or self.quant_type, scale_format)
+        if quant is None:
+            args.dtype, args.hidden = self.row_type("input", dtype, width)
+            return Arrival(args, dtype, width, None)
+        if dtype is not torch.bfloat16:
+            raise TypeError(
+                f"input is {dtype}, and {quant.name} is made from torch.bfloat16; "
+                "quant_type='none' sends rows as they are"
+            )
+        quant.check_room("the width of input", width, self.scale_bytes)
+        scales = (quant.scale_dtype, quant.scales("the width of input", width))
+        args.dtype, args.hidden = _abi.MORI_DTYPE_BF16, width
+        args.quant, args.scale_format = quant.kind, quant.scale_format
+        dtype, width = quant.codes(self._fp8, width)
+        args.quant_dtype = self.row_type("input", dtype, width)[0] if dtype is self._fp8 else 0
+        return Arrival(args, dtype, width, scales)
+
+    def _new_format(self, key: tuple[torch.dtype, int, str | None, str | None]) -> _Format:
+        args, dtype, width, made = self.arrival(*key)
+        rows = self.views.of_rows(self.handle.buffers.rows, width, dtype)
+        scales = None if made is None else self.views.scales(*made)
+        self._dispatch_writes += [rows] if scales is None else [rows, scales]
+        self.formats[key] = _Format(args, ctypes.addressof(args), rows, scales)
+        return self.formats[key]
+
+    def _check_scales(self, scales: Tensor, tokens: int) -> Tensor | None:
+        if not self.scale_bytes and isinstance(scales, Tensor) and not scales.numel():
             return None
-        if not self._is_dense(scales):
-            self._refuse("scales", scales, None, "")
-        dtype = scales.dtype
-        width, rest = divmod(self._scale_bytes, dtype.itemsize)
-        if rest or scales.shape != (tokens, width):
-            wanted = f"{tokens} rows of {self._scale_bytes} bytes (scale_dim * scale_type_size)"
-            self._refuse("scales", scales, None, wanted)
+        size = self.scale_bytes
+        if not (
+            self.is_dense(scales)
+            and not size % scales.itemsize
+            and scales.shape == (tokens, size // scales.itemsize)
+        ):
+            wanted = f"{tokens} rows of {size} bytes (scale_dim * scale_type_size)"
+            self.refuse("scales", scales, None, wanted)
+        return self.received_scales(scales.dtype)
+
+    def received_scales(self, dtype: torch.dtype) -> Tensor:
         if dtype not in self._scales:
-            self._scales[dtype] = self._views.scales(dtype, width)
+            self._scales[dtype] = self.views.scales(dtype, self.scale_bytes // dtype.itemsize)
+            self._dispatch_writes.append(self._scales[dtype])
         return self._scales[dtype]
 
     def dispatch(
@@ -200,127 +274,135 @@ class Calls:
         weights: Tensor | None,
         scales: Tensor | None,
         indices: Tensor,
-        block_num: int = -1,
-        rdma_block_num: int = -1,
-        warp_per_block: int = -1,
-        call_local_expert_count: bool = False,
-        *,
-        routing: EpDispatchRoutingHandle | None = None,
-        return_routing: bool = False,
-        quant_type: str | None = None,
-        scale_format: str | None = None,
-        _half: bool = False,
-    ) -> tuple[Any, ...]:
-        """Send each token once to every rank that has one of its experts.
-
-        Returns tokens, weights, scales, indices and the count of their rows that were filled; with
-        `return_routing`, a routing too. With `routing`, the tokens go where that dispatch's went.
-        `quant_type` and `scale_format` replace the config's dispatch_quant_type and scale_format.
-        """
-        handle, dense = self._handle, self._is_dense
+        grid: Grid,
+        counts: bool,
+        routing: Tensor | None,
+        replayed: int,
+        quant_type: str | None,
+        scale_format: str | None,
+        half: bool,
+    ) -> Dispatched:
+        """`routing` is filled; or it is replayed, and has `replayed` tokens, if that is not -1."""
+        handle, dense = self.handle, self.is_dense
         pointer = handle.pointer or handle.live()
         if not dense(input) or len(shape := input.shape) != 2:
-            self._refuse("input", input, None, "[tokens, hidden]")
+            self.refuse("input", input, None, "[tokens, hidden]")
         tokens, width = shape
-        if tokens > self._most_tokens:
-            self._refuse("input", input, None, f"at most {self._most_tokens} tokens")
+        if tokens > self.most_tokens:
+            self.refuse("input", input, None, f"at most {self.most_tokens} tokens")
         key = (input.dtype, width, quant_type, scale_format)
-        if (known := self._formats.get(key)) is None:
-            known = self._formats[key] = self._format(input, quant_type, scale_format)
-        args, address, rows, received_scales = known
+        args, address, rows, received_scales = self.formats.get(key) or self._new_format(key)
+        # The caller wrote to one in place, and that history is not the next call's.
+        if rows.requires_grad or self.weights.requires_grad:
+            rows, self.weights = rows.detach(), self.weights.detach()
+            self.formats[key] = self.formats[key]._replace(rows=rows)
 
-        slots = (tokens, self._top_k)
+        slots = (tokens, self.top_k)
         if not dense(indices) or indices.dtype is not _INT32 or indices.shape != slots:
-            self._refuse("indices", indices, _INT32, str(list(slots)))
+            self.refuse("indices", indices, _INT32, str(list(slots)))
         if weights is None:
             args.weights = 0
         elif dense(weights) and weights.dtype is _FLOAT32 and weights.shape == slots:
             args.weights = weights.data_ptr()
         else:
-            self._refuse("weights", weights, _FLOAT32, str(list(slots)))
+            self.refuse("weights", weights, _FLOAT32, str(list(slots)))
         if scales is None:
             args.scales = None
         elif received_scales is None:
-            received_scales = self._received_scales(scales, tokens)
+            received_scales = self._check_scales(scales, tokens)
             args.scales = None if received_scales is None else scales.data_ptr()
         elif not isinstance(scales, Tensor) or scales.numel():
             raise ValueError("scales were given to a dispatch that quantises; expected None")
         args.tokens, args.rows, args.ids = tokens, input.data_ptr(), indices.data_ptr()
-        if block_num == rdma_block_num == warp_per_block == -1:
-            args.grid = _DEFAULT_GRID
-        else:
-            args.grid = self._grid(block_num, rdma_block_num, warp_per_block)
+        args.grid = self._grids.get(grid) or self._new_grid(grid)
 
-        half = _half and self._splits
+        splits = half and self._splits
         # After a whole call, it would be too late for a recv to ask for the counts.
-        counts = call_local_expert_count or (not half and (_half or self._splits))
+        counts = counts or (not splits and (half or self._splits))
         flags = _abi.MORI_EP_COUNT_EXPERTS if counts else 0
-        if routing is not None:
-            if return_routing:
-                raise ValueError("routing and return_routing exclude each other")
-            flags |= _abi.MORI_EP_REPLAY
-        elif return_routing:
-            routing = EpDispatchRoutingHandle(handle, tokens)
-        args.flags, args.routing = flags, routing and routing._use(handle)
+        args.flags = flags if replayed < 0 else flags | _abi.MORI_EP_REPLAY
+        args.routing = None if routing is None else self._attach(routing, replayed)
 
-        call = lib.mori_ep_dispatch_send if half else lib.mori_ep_dispatch
+        call = lib.mori_ep_dispatch_send if splits else lib.mori_ep_dispatch
         result = call(pointer, address, self._stream(self._index))
         if result or self._on_cpu:
-            self._finish(result)
-        self._tokens, self._sent_weights = tokens, weights
-        self._dispatches += 1
-        if routing is not None:
-            routing._dispatch, routing._sent_weights = self._dispatches, weights
-        self._dispatch_inputs = (input, scales, indices) if half else None
-        self._dispatch_pending = half if _half or self._splits else None
-        received_weights = None if weights is None else self._weights
-        results = (rows, received_weights, received_scales, self._ids, self._count)
-        return (*results, routing) if return_routing else results
+            self.finish(result)
+        increment_version(self._dispatch_writes)
+        self.tokens, self.latest_routing = tokens, routing
+        self._dispatch_inputs = (input, scales, indices) if splits else None
+        self._dispatch_pending = splits if half or self._splits else None
+        received_weights = None if weights is None else self.weights
+        return rows, received_weights, received_scales, self.ids, self.count
 
-    def _combine_weights(self, weights: Tensor, routing: Any) -> tuple[int, int]:
-        """Their address, and how many rows are there."""
-        dense = self._is_dense(weights) and weights.dtype is _FLOAT32
-        if not dense or weights.shape[1:] != (self._top_k,):
-            if dense and weights.shape == self._weights.shape:
-                return weights.data_ptr(), self._capacity
-            self._refuse("weights", weights, _FLOAT32, self._views.describe(self._top_k))
-        address, sent = weights.data_ptr(), (routing or self)._sent_weights
-        if sent is not None and address == sent.data_ptr() and len(weights) == len(sent):
-            # The very weights that were dispatched stand for the copies that were received.
-            if routing is not None and routing._dispatch != self._dispatches:
-                raise ValueError(
-                    "weights are those given to dispatch, and a later one has overwritten those "
-                    "received; pass a copy of them"
-                )
-            return self._handle.buffers.weights, self._capacity
-        return address or self._handle.buffers.weights, len(weights)
+    def dispatch_recv(self, counts: bool) -> None:
+        pointer, pending = self.handle.live(), self._dispatch_pending
+        if pending is None:
+            raise Error("dispatch_recv() must follow dispatch_send()")
+        self._dispatch_pending = None
+        if pending:
+            flags = _abi.MORI_EP_COUNT_EXPERTS if counts else 0
+            self.finish(lib.mori_ep_dispatch_receive(pointer, flags, self.stream()))
+        self._dispatch_inputs = None
+
+    def check_indices(self, indices: Tensor) -> None:
+        """Combine never reads them, so they may be the sent ones or the received."""
+        if not (
+            self.is_dense(indices)
+            and indices.dtype is _INT32
+            and len(shape := indices.shape) > 1
+            and shape[-1] == self.top_k
+        ):
+            self.refuse("indices", indices, _INT32, f"[tokens or received rows, {self.top_k}]")
+
+    def _weight_rows(self, weights: Tensor) -> int:
+        if self.is_dense(weights) and weights.dtype is _FLOAT32:
+            if weights.shape[1:] == (self.top_k,):
+                return len(weights)
+            if weights.shape == self.weights.shape:
+                return self.capacity
+        self.refuse("weights", weights, _FLOAT32, self.views.describe(self.top_k))
 
     def _padded_shape(self, input: Tensor) -> tuple[int, int]:
-        if not self._is_dense(input) or input.shape[:-1] != self._views.rows:
-            self._refuse("input", input, None, self._views.describe("hidden"))
-        return self._capacity, input.shape[-1]
+        if not self.is_dense(input) or input.shape[:-1] != self.views.rows:
+            self.refuse("input", input, None, self.views.describe("hidden"))
+        return self.capacity, input.shape[-1]
 
-    def _zero_copy(self, key: tuple[torch.dtype, int]) -> tuple[int, int | None]:
-        """Combine's flags and rows."""
-        if key not in self._results:
+    def _new_output(self, key: tuple[torch.dtype, int]) -> tuple[Tensor, int, int]:
+        ours, (dtype, width) = self.row_type("input", *key), key
+        with torch.inference_mode(False):
+            out = self._out[: self.most_tokens * width * dtype.itemsize].view(dtype).view(-1, width)
+        self._combine_writes.append(out)
+        self._combined[key] = (out, *ours)
+        return self._combined[key]
+
+    def registered_buffer(self, dtype: torch.dtype, width: int) -> Tensor:
+        self.row_type("the registered buffer", dtype, integer("hidden_dim", width))
+        self.handle.live()
+        if (dtype, width) not in self.registered:
+            self.registered[dtype, width] = self.views.results(dtype, width)
+        return self.registered[dtype, width]
+
+    def asked_for(self, dtype: torch.dtype, width: int) -> Tensor:
+        if (dtype, width) not in self.registered:
             raise ValueError(
                 "a zero-copy combine reads get_registered_combine_input_buffer(), "
-                f"which was never asked for with rows of {key[1]} {key[0]}"
+                f"which was never asked for with rows of {width} {dtype}"
             )
-        if self._modes != _abi.MORI_EP_EXTERNAL_ONLY:
-            return _abi.MORI_EP_ZERO_COPY, None
-        if not self._combine_args.wire:
-            warn_once(_OTHER_MODE)
-        return 0, self._results[key].data_ptr()
+        return self.registered[dtype, width]
 
-    def _combine_by_copy(self, input: Tensor, *args: Any, **more: Any) -> tuple[Tensor, Any]:
+    def _stage(self, key: tuple[torch.dtype, int]) -> Tensor:
+        """The registered buffer again, as a tensor on which the caller has left no history."""
+        if key not in self._staging:
+            self._staging[key] = self.views.results(*key)
+        return self._staging[key]
+
+    def _combine_by_copy(self, input: Tensor, *args: Any) -> Combined:
         """An external combine with room only for zero-copy. The registered buffer is restored."""
         warn_once(_OTHER_MODE)
-        buffer = self._views.results(input.dtype, input.shape[-1])[: len(input)]
+        buffer = self._stage((input.dtype, input.shape[-1]))[: len(input)]
         saved = buffer.clone()
-        buffer.copy_(input[: len(buffer)].detach())
         try:
-            return self.combine(buffer, *args, **more, _copied=True)
+            return self.combine(input, *args)
         finally:
             buffer.copy_(saved)
 
@@ -328,153 +410,104 @@ class Calls:
         self,
         input: Tensor,
         weights: Tensor | None,
-        indices: Tensor,
-        block_num: int = -1,
-        rdma_block_num: int = -1,
-        warp_per_block: int = -1,
-        use_external_inp_buf: int = -1,
-        call_reset: bool = False,
-        *,
-        routing: EpDispatchRoutingHandle | None = None,
-        _half: bool = False,
-        _copied: bool = False,
-    ) -> tuple[Tensor, Tensor | None]:
-        """Add up each token's rows, where row i of `input` answers received row i.
+        grid: Grid,
+        routing: Tensor | None,
+        tokens: int,
+        out_rows: int | None,
+        external: bool,
+        copies_in: bool,
+        half: bool,
+    ) -> Combined:
+        """With `out_rows`, the sums go to new tensors of that many rows.
 
-        Returns the sums and, if `weights` were given, their sums. In the flat layout no weight is
-        applied; in the others each row counts times its dispatched weight. `indices` are those
-        given to dispatch. Only their shape is read, since the op has kept the routing.
-        With zero-copy, the rows are in the registered buffer, and `input` gives type and width.
+        Without `external`, the rows are in the registered buffer, or `copies_in` puts them there.
         """
-        handle, args, dense = self._handle, self._combine_args, self._is_dense
+        handle, args = self.handle, self._combine_args
         pointer = handle.pointer or handle.live()
-        tokens = self._tokens if routing is None else routing.cur_rank_num_token
-        if tokens < 0:
-            raise Error("combine: there is no dispatch to answer")
-        if self._dims == 2 and dense(input) and len(shape := input.shape) == 2:
+        if routing is None and self.tokens < 0:
+            raise Error(NO_DISPATCH)
+        if self._dims == 2 and self.is_dense(input) and len(shape := input.shape) == 2:
             rows, width = shape
         else:
             rows, width = self._padded_shape(input)
         key = (input.dtype, width)
-        if key not in self._combined:
-            ours = self._row_type(*key)
-            with torch.inference_mode(False):
-                out = self._out[: self._most_tokens * width * input.dtype.itemsize]
-                self._combined[key] = (out.view(input.dtype).view(-1, width), *ours)
-        out, args.dtype, args.hidden = self._combined[key]
-        slots = (tokens, self._top_k)
-        if not dense(indices) or indices.dtype is not _INT32 or indices.shape != slots:
-            wanted = f"{list(slots)}: those given to dispatch, not those received"
-            self._refuse("indices", indices, _INT32, wanted)
+        out, args.dtype, args.hidden = self._combined.get(key) or self._new_output(key)
+        weight_rows = self.capacity if weights is None else self._weight_rows(weights)
 
-        if _copied:
-            flags, args.rows = _abi.MORI_EP_ZERO_COPY, None
-        elif not (self._external if use_external_inp_buf < 0 else use_external_inp_buf):
-            flags, args.rows = self._zero_copy(key)
-            rows = rows if self._input_has_the_rows else self._capacity
-        elif self._modes != _abi.MORI_EP_ZERO_COPY_ONLY:
+        if not external and not copies_in:
+            input, rows = self.asked_for(*key), self.capacity
+            if input.requires_grad and torch.is_grad_enabled():
+                raise NotImplementedError(ZERO_COPY_GRADIENT)
+        if external and self._modes == _abi.MORI_EP_ZERO_COPY_ONLY:
+            same = (weights, grid, routing, tokens, out_rows)
+            return self._combine_by_copy(input, *same, False, True, False)
+        if external or self._modes == _abi.MORI_EP_EXTERNAL_ONLY:
+            if not external and not self.wire:
+                warn_once(_OTHER_MODE)
             # An empty tensor has no address, and none of its rows is read.
             flags, args.rows = 0, input.data_ptr() or handle.buffers.rows
         else:
-            return self._combine_by_copy(
-                input, weights, indices, block_num, rdma_block_num, warp_per_block, routing=routing
-            )
+            # Ranks must agree on how rows travel, though only some may have written in place.
+            if input.data_ptr() != handle.buffers.results:
+                buffer = self._stage(key)
+                buffer[: len(input)].copy_(input[: len(buffer)].detach())
+            flags, args.rows = _abi.MORI_EP_ZERO_COPY, None
         if weights is not None:
             flags |= _abi.MORI_EP_SUM_WEIGHTS
-            args.weights, weight_rows = self._combine_weights(weights, routing)
-            rows = min(rows, weight_rows)
+            args.weights = weights.data_ptr() or handle.buffers.weights
         # Only the device knows how many rows came.
-        args.rows_lacking = max(self._capacity - rows, 0)
-        args.tokens, args.flags, args.routing = tokens, flags, routing and routing._use(handle)
-        if block_num == rdma_block_num == warp_per_block == -1:
-            args.grid = _DEFAULT_GRID
+        args.rows_lacking = self.capacity - min(rows, weight_rows, self.capacity)
+        args.tokens, args.flags = tokens, flags
+        args.routing = None if routing is None else self._attach(routing, tokens)
+        args.grid = self._grids.get(grid) or self._new_grid(grid)
+
+        if out_rows is None:
+            if out.requires_grad or self._out_weights.requires_grad:
+                out, self._out_weights = out.detach(), self._out_weights.detach()
+                self._combined[key] = (out, args.dtype, args.hidden)
+            sums, (args.out, args.out_weights) = self._out_weights, self._outputs
+            increment_version(self._combine_writes)
         else:
-            args.grid = self._grid(block_num, rdma_block_num, warp_per_block)
+            out = _with_zeros(out, out_rows, tokens)
+            sums = self._out_weights
+            sums = sums if weights is None else _with_zeros(sums, out_rows, tokens)
+            args.out, args.out_weights = out.data_ptr(), sums.data_ptr()
 
-        half = _half and self._splits
-        call = lib.mori_ep_combine_send if half else lib.mori_ep_combine
-        result = call(pointer, self._combine_at, self._stream(self._index))
+        splits = half and self._splits
+        call = lib.mori_ep_combine_send if splits else lib.mori_ep_combine
+        result = call(pointer, self.combine_at, self._stream(self._index))
         if result or self._on_cpu:
-            self._finish(result)
-        self._combine_inputs = (input, weights) if half else None
-        self._combine_pending = half if _half or self._splits else None
-        if self._bad_ids and not _half:
-            self._raise_bad_ids()
-        return out, None if weights is None else self._out_weights
+            self.finish(result)
+        self._combine_inputs = (input, weights, routing, out, sums) if splits else None
+        self._combine_pending = splits if half or self._splits else None
+        if self._bad_ids and not half:
+            self.raise_bad_ids()
+        return out, None if weights is None else sums
 
-    def dispatch_send(
-        self,
-        input: Tensor,
-        weights: Tensor | None,
-        scales: Tensor | None,
-        indices: Tensor,
-        block_num: int = -1,
-        warp_per_block: int = -1,
-        call_local_expert_count: bool = False,
-        *,
-        routing: EpDispatchRoutingHandle | None = None,
-        return_routing: bool = False,
-        quant_type: str | None = None,
-        scale_format: str | None = None,
-    ) -> tuple[Any, ...]:
-        """dispatch(), whose results under AsyncLL are there only after dispatch_recv()."""
-        return self.dispatch(
-            input, weights, scales, indices, block_num, -1, warp_per_block,
-            call_local_expert_count, routing=routing, return_routing=return_routing,
-            quant_type=quant_type, scale_format=scale_format, _half=True,
-        )  # fmt: skip
-
-    def dispatch_recv(
-        self, block_num: int = -1, warp_per_block: int = -1, call_local_expert_count: bool = False
-    ) -> None:
-        pointer, pending = self._handle.live(), self._dispatch_pending
-        if pending is None:
-            raise Error("dispatch_recv() must follow dispatch_send()")
-        self._drop_grid(block_num, warp_per_block)
-        self._dispatch_pending = None
-        if pending:
-            flags = _abi.MORI_EP_COUNT_EXPERTS if call_local_expert_count else 0
-            self._finish(lib.mori_ep_dispatch_receive(pointer, flags, self._stream(self._index)))
-        self._dispatch_inputs = None
-
-    def combine_send(
-        self,
-        input: Tensor,
-        weights: Tensor | None,
-        indices: Tensor,
-        block_num: int = -1,
-        warp_per_block: int = -1,
-        *,
-        routing: EpDispatchRoutingHandle | None = None,
-    ) -> tuple[Tensor, Tensor | None]:
-        """combine(), whose results under AsyncLL are there only after combine_recv()."""
-        return self.combine(
-            input, weights, indices, block_num, -1, warp_per_block, routing=routing, _half=True
-        )
-
-    def combine_recv(self, block_num: int = -1, warp_per_block: int = -1) -> None:
-        pointer, pending = self._handle.live(), self._combine_pending
+    def combine_recv(self) -> None:
+        pointer, pending = self.handle.live(), self._combine_pending
         if pending is None:
             raise Error("combine_recv() must follow combine_send()")
-        self._drop_grid(block_num, warp_per_block)
         self._combine_pending = None
         if pending:
-            self._finish(lib.mori_ep_combine_receive(pointer, self._stream(self._index)))
+            self.finish(lib.mori_ep_combine_receive(pointer, self.stream()))
         self._combine_inputs = None
-        self._raise_bad_ids()
+        self.raise_bad_ids()
 
-    @staticmethod
-    def _drop_grid(blocks: int, warps: int) -> None:
-        if blocks > 0 or warps > 0:
-            has_no_effect("the grid of a recv or a convert call", "libmori sizes that launch")
+    def clear_mask(self) -> None:
+        pointer = self.handle.live()
+        if self.world.on_gpu:
+            torch.cuda.synchronize(self._index)
+        check(lib.mori_ep_clear_mask(pointer))
+        self.mask_clears += 1
+        self.tokens, self._dispatch_pending, self._combine_pending = -1, None, None
 
-    def get_registered_combine_input_buffer(
-        self, dtype: torch.dtype, hidden_dim: int = -1
-    ) -> Tensor:
-        """Where the experts write for a zero-copy combine."""
-        width = self.config.hidden_dim if hidden_dim == -1 else integer("hidden_dim", hidden_dim)
-        self._row_type(dtype, width)
-        self._handle.live()
-        if (dtype, width) not in self._results:
-            self._results[dtype, width] = self._views.results(dtype, width)
-        return self._results[dtype, width]
+
+def _with_zeros(like: Tensor, rows: int, written: int) -> Tensor:
+    """A new tensor whose rows are 0 from `written` on."""
+    if rows < written:
+        raise ValueError(f"out_rows is {rows}; expected at least the {written} tokens")
+    made = like.new_empty((rows, like.shape[1]))
+    if rows > written:
+        made[written:].zero_()
+    return made

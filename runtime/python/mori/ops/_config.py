@@ -8,6 +8,7 @@ from dataclasses import KW_ONLY, dataclass
 import torch
 
 from mori import _abi
+from mori._deadline import USUAL_SECONDS
 from mori._library import has_no_effect, integer, one_of
 from mori._world import World
 from mori.ops._quant import Quant, quant_of
@@ -20,6 +21,13 @@ class EpDispatchCombineKernelType(enum.IntEnum):
     InterNodeV1LL = 3
     AsyncLL = 4
     IntraNodeLL = 5
+
+
+class EpDispatchCombineQuantType(enum.IntEnum):
+    None_ = _abi.MORI_EP_WIRE_PLAIN
+    Fp8DirectCast = _abi.MORI_EP_WIRE_FP8_DIRECT
+    Fp8BlockwiseQuant = _abi.MORI_EP_WIRE_FP8_BLOCKWISE
+    Fp4BlockwiseQuant = _abi.MORI_EP_WIRE_FP4_BLOCKWISE
 
 
 @dataclass
@@ -42,7 +50,7 @@ class EpDispatchCombineConfig:
     gpu_per_node: int = 8
     rdma_block_num: int = 0
     num_qp_per_pe: int = 1
-    quant_type: str = "none"
+    quant_type: str | EpDispatchCombineQuantType = "none"
     _: KW_ONLY
     mask_late_ranks: bool = False  # carry on without a rank that misses the deadline
     timeout_seconds: float = 0  # 0 is that of the symmetric memory
@@ -55,6 +63,30 @@ class EpDispatchCombineConfig:
     scale_format: str | None = None  # of fp8_blockwise: "f32" (None), "pow2" or "e8m0"
     scale_layout: str = "row"  # of the received scales; or "column"
     both_combine_modes: bool = False  # reserve heap for the mode that the flag leaves out, too
+
+
+@dataclass
+class CompiledConfig:
+    """mori.cpp.EpDispatchCombineConfig, which programs make for launch_local_expert_count()."""
+
+    rank: int = 0
+    world_size: int = 0
+    hidden_dim: int = 0
+    scale_dim: int = 0
+    scale_type_size: int = 0
+    max_token_type_size: int = 0
+    max_num_inp_token_per_rank: int = 0
+    num_experts_per_rank: int = 0
+    num_experts_per_token: int = 0
+    max_total_recv_tokens: int = 0
+    warp_num_per_block: int = 0
+    block_num: int = 0
+    use_external_inp_buf: bool = True
+    kernel_type: EpDispatchCombineKernelType = EpDispatchCombineKernelType.IntraNode
+    gpu_per_node: int = 8
+    rdma_block_num: int = 0
+    num_qp_per_pe: int = 1
+    quant_type: EpDispatchCombineQuantType = EpDispatchCombineQuantType.None_
 
 
 # torch's type: ours, and how many of our elements are in one of its own.
@@ -98,6 +130,8 @@ _LAYOUTS = {
 
 
 def wire_of(config: EpDispatchCombineConfig) -> int:
+    if isinstance(config.quant_type, EpDispatchCombineQuantType):
+        return int(config.quant_type)
     return one_of("quant_type", config.quant_type, _WIRES)
 
 
@@ -105,13 +139,18 @@ def by_column(config: EpDispatchCombineConfig) -> bool:
     return one_of("scale_layout", config.scale_layout, {"row": False, "column": True})
 
 
+def own_fp8(world: World) -> torch.dtype:
+    """The kind of fp8 that the device converts in hardware."""
+    on_amd = world.kind == _abi.MORI_DEVICE_HIP
+    arch = torch.cuda.get_device_properties(world.index).gcnArchName if on_amd else ""
+    return torch.float8_e4m3fnuz if arch.startswith("gfx94") else torch.float8_e4m3fn
+
+
 def fp8_of(config: EpDispatchCombineConfig, world: World) -> torch.dtype:
     """The kind of fp8 that a quantising dispatch makes."""
     kinds = (torch.float8_e4m3fn, torch.float8_e4m3fnuz)
     if config.dispatch_quant_dtype is None:
-        on_amd = world.kind == _abi.MORI_DEVICE_HIP
-        arch = torch.cuda.get_device_properties(world.index).gcnArchName if on_amd else ""
-        return kinds[arch.startswith("gfx94")]
+        return own_fp8(world)
     if config.dispatch_quant_dtype not in kinds:
         raise TypeError(
             f"dispatch_quant_dtype is {config.dispatch_quant_dtype}; expected one of {list(kinds)}"
@@ -149,12 +188,16 @@ def _combine_modes(config: EpDispatchCombineConfig) -> int:
     return _abi.MORI_EP_EXTERNAL_ONLY if external else _abi.MORI_EP_ZERO_COPY_ONLY
 
 
-def takes_grids(world: World) -> bool:
-    """Whether the caller's numbers of blocks and warps are used, and not libmori's own."""
+def launch_config_mode() -> str:
     mode = os.environ.get("MORI_EP_LAUNCH_CONFIG_MODE") or "MANUAL"
     if mode.upper() not in ("MANUAL", "AUTO"):
         raise ValueError(f"MORI_EP_LAUNCH_CONFIG_MODE is {mode!r}; expected MANUAL or AUTO")
-    return world.on_gpu and mode.upper() == "MANUAL"
+    return mode.upper()
+
+
+def takes_grids(world: World) -> bool:
+    """Whether the caller's numbers of blocks and warps are used, and not libmori's own."""
+    return launch_config_mode() == "MANUAL" and world.on_gpu
 
 
 def grid(blocks: int, rdma_blocks: int, warps: int) -> _abi.mori_ep_grid:
@@ -187,6 +230,10 @@ def translate(config: EpDispatchCombineConfig, world: World) -> _abi.mori_ep_con
     elif layout == _abi.MORI_EP_LAYOUT_PADDED and received:
         raise ValueError("layout 'padded' takes expert_rows, and not max_total_recv_tokens")
     wanted = grid(config.block_num, config.rdma_block_num, config.warp_num_per_block)
+    timeout = config.timeout_seconds
+    # A mask is there to go on sooner than the group's collectives would give up.
+    if not timeout and config.mask_late_ranks and world._config.timeout_seconds:
+        timeout = USUAL_SECONDS
     return _abi.mori_ep_config(
         size=ctypes.sizeof(_abi.mori_ep_config),
         max_tokens=tokens,
@@ -200,7 +247,7 @@ def translate(config: EpDispatchCombineConfig, world: World) -> _abi.mori_ep_con
         combine_modes=_combine_modes(config),
         mode=MODES[EpDispatchCombineKernelType(config.kernel_type)],
         grid=wanted if takes_grids(world) else _abi.mori_ep_grid(),
-        timeout_seconds=config.timeout_seconds,
+        timeout_seconds=timeout,
         mask_late_ranks=integer("mask_late_ranks", config.mask_late_ranks, 0, 1),
         path=one_of("path", config.path, _PATHS),
         layout=layout,

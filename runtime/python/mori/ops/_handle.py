@@ -24,7 +24,6 @@ class Handle:
         created = ctypes.c_void_p()
         self.world, self.number = world, next(_numbers)
         self.routings: list[int] = []
-        self.spare_routings: list[int] = []
         check(lib.mori_ep_create(world.pointer, config, created))
         self.pointer = created.value
         world.dependants.add(self)
@@ -41,13 +40,9 @@ class Handle:
         return _tensors.view(self.world, address, shape, dtype, self)
 
     def take_routing(self) -> int:
-        if self.spare_routings:
-            return self.spare_routings.pop()
+        """It lasts as long as the handle."""
         if _tensors.capturing(self.world):
-            raise Error(
-                "a routing cannot be allocated in a graph capture; run the step once before it, "
-                "and drop that run's routing"
-            )
+            raise Error("a routing cannot be allocated in a graph capture; run the step before it")
         created = ctypes.c_void_p()
         check(lib.mori_ep_routing_create(self.live(), created))
         self.routings.append(created.value or 0)
@@ -90,40 +85,3 @@ def handle_anywhere(world: World, config: _abi.mori_ep_config) -> Handle:
             raise
     logging.getLogger("mori").warning("mori: the heap is full, so the op gets one of its own")
     return handle_apart(world, config)
-
-
-class EpDispatchRoutingHandle:
-    """One dispatch's routing, for a combine or another dispatch after later ones."""
-
-    _reusable = False
-    # The latest dispatch that used it: its number, and the weights that it was given.
-    _dispatch = 0
-    _sent_weights: torch.Tensor | None = None
-
-    def __init__(self, handle: Handle, tokens: int) -> None:
-        self._handle = handle
-        self._pointer = handle.take_routing()
-        self._reusable = True
-        self.cur_rank_num_token = tokens
-
-    @property
-    def pointer(self) -> int | None:
-        return self._handle.pointer and self._pointer
-
-    @property
-    def total_recv_token_num(self) -> torch.Tensor:
-        self._handle.live()
-        count = lib.mori_ep_routing_count(self._pointer)
-        return _tensors.view(self._handle.world, count, (1,), torch.int32, self)
-
-    def _use(self, handle: Handle) -> int:
-        if handle is not self._handle:
-            raise ValueError("the routing belongs to another op")
-        # A graph goes on using it after Python has let go.
-        if _tensors.capturing(handle.world):
-            self._reusable = False
-        return self._pointer
-
-    def __del__(self) -> None:
-        if self._reusable:
-            self._handle.spare_routings.append(self._pointer)

@@ -1,72 +1,398 @@
-"""The op: dispatch and combine, with the 3D calls, the rows' origins, and the op's state."""
+"""The op. Each call goes straight to libmori, or through the operators if it must."""
 
 import ctypes
-from typing import Any
+from typing import Any, Literal, overload
 
 import torch
-from torch import Tensor
+from torch import Tensor, is_grad_enabled
+from torch._C import _is_fwd_grad_enabled
+from torch.compiler import is_compiling
 
-from mori import _abi, _tensors
-from mori._library import check, lib
-from mori.ops._calls import Calls
+from mori import _abi, _tensors, _world, kernel_profiler
+from mori._library import Error, check, has_no_effect, lib
+from mori.ops import _custom_ops, _groups, _round
+from mori.ops._calls import NO_DISPATCH, ZERO_COPY_GRADIENT, Calls, Combined, Dispatched, Grid
+from mori.ops._config import EpDispatchCombineConfig, launch_config_mode
+from mori.ops._round import Round, need_gradient
+from mori.ops._routing import EpDispatchRoutingHandle, encode_origins
+from mori.ops._rows import Received
+
+Routed = tuple[Tensor, Tensor | None, Tensor | None, Tensor, Tensor, EpDispatchRoutingHandle]
+# The indices, their version, the weights, the results and the routing.
+_Direct = tuple[Tensor, int | None, Tensor | None, Dispatched, EpDispatchRoutingHandle | None]
 
 
-@_tensors.never_compiled
-class EpDispatchCombineOp(Calls):
+class EpDispatchCombineOp:
     """Creating one is collective. Calls go on PyTorch's current stream, from one thread at a time.
 
-    Results are views of the op's buffers, which its next call of the same kind overwrites.
+    Results are views of the op's buffers, which its next call of the same kind overwrites. Where a
+    gradient is needed, and under torch.compile, they are new tensors.
     """
 
-    def _flat_origins(self, origins: Tensor) -> Tensor:
-        """libmori counts max_tokens for each rank, and this interface world_size times that."""
-        ranks = torch.div(origins, self._most_tokens, rounding_mode="floor")
-        return torch.add(origins, ranks, alpha=self.max_num_tokens_to_send() - self._most_tokens)
+    auto_block_num = auto_rdma_block_num = auto_warp_per_block = None
+    _routing_type = EpDispatchRoutingHandle
+    _is_v2 = False
 
-    def get_dispatch_src_token_pos(self) -> Tensor:
-        """Where each received row came from; see decode_send_flat_idx(). Waits for the stream.
+    def __init__(
+        self, config: EpDispatchCombineConfig, *, _beside: _world.World | None = None
+    ) -> None:
+        self.config, self.launch_config_mode = config, launch_config_mode()
+        self._calls = calls = Calls(config, _beside)
+        self._handle = calls.handle
+        _custom_ops.by_name[calls.name] = calls
+        # The latest dispatch is _round if it went through the operators, and else _direct.
+        self._round: Round | None = None
+        self._direct: _Direct | None = None
+        self._converted: Tensor | None = None  # stands for the registered buffer's contents
+        self._combined_whole = False
 
-        In a layout by expert there is an entry for every row, filled or not.
+    @property
+    def local_expert_count(self) -> Tensor:
+        got = None if self._round is None else self._round.got
+        return self._calls.expert_counts if got is None else got.expert_counts
+
+    @property
+    def local_expert_offsets(self) -> Tensor | None:
+        got = None if self._round is None else self._round.got
+        return self._calls.expert_offsets if got is None else got.expert_offsets
+
+    @overload
+    def dispatch(
+        self,
+        input: Tensor,
+        weights: Tensor | None,
+        scales: Tensor | None,
+        indices: Tensor,
+        block_num: int = ...,
+        rdma_block_num: int = ...,
+        warp_per_block: int = ...,
+        call_local_expert_count: bool = ...,
+        *,
+        routing: EpDispatchRoutingHandle | None = ...,
+        return_routing: Literal[False] = ...,
+        quant_type: str | None = ...,
+        scale_format: str | None = ...,
+    ) -> Dispatched: ...  # fmt: skip
+
+    @overload
+    def dispatch(
+        self,
+        input: Tensor,
+        weights: Tensor | None,
+        scales: Tensor | None,
+        indices: Tensor,
+        block_num: int = ...,
+        rdma_block_num: int = ...,
+        warp_per_block: int = ...,
+        call_local_expert_count: bool = ...,
+        *,
+        return_routing: Literal[True],
+        quant_type: str | None = ...,
+        scale_format: str | None = ...,
+    ) -> Routed: ...  # fmt: skip
+
+    @overload
+    def dispatch(self, *args: Any, **options: Any) -> tuple[Any, ...]: ...
+
+    def dispatch(  # type: ignore[misc]
+        self,
+        input: Tensor,
+        weights: Tensor | None,
+        scales: Tensor | None,
+        indices: Tensor,
+        block_num: int = -1,
+        rdma_block_num: int = -1,
+        warp_per_block: int = -1,
+        call_local_expert_count: bool = False,
+        *,
+        routing: EpDispatchRoutingHandle | None = None,
+        return_routing: bool = False,
+        quant_type: str | None = None,
+        scale_format: str | None = None,
+        _half: bool = False,
+    ) -> tuple[Any, ...]:
+        """Send each token once to every rank that has one of its experts.
+
+        Returns tokens, weights, scales, indices and the count of their rows that were filled; with
+        `return_routing`, a routing too. With `routing`, the tokens go where that dispatch's went.
+        `quant_type` and `scale_format` replace the config's dispatch_quant_type and scale_format.
         """
-        self.synchronize()
-        flat = self._layout == _abi.MORI_EP_LAYOUT_FLAT
-        return self._flat_origins(self._origins[: int(self._count)] if flat else self._origins)
+        calls, grid = self._calls, (block_num, rdma_block_num, warp_per_block)
+        words, replayed, training = None, -1, is_grad_enabled()
+        if routing is not None:
+            if return_routing:
+                raise ValueError("routing and return_routing exclude each other")
+            words, replayed = routing._use(calls), routing.cur_rank_num_token
 
-    def decode_send_flat_idx(self, flat_idx: int) -> tuple[int, int]:
-        """The source rank and its token."""
-        return divmod(int(flat_idx), self.max_num_tokens_to_send())
+        if is_compiling() or (training and need_gradient(input, weights, scales)):
+            if routing is not None:
+                if input.shape[0] != replayed:
+                    raise ValueError(f"a replay of {replayed} tokens was given {input.shape[0]}")
+                indices = routing._sent_ids(calls)
+            round = _round.dispatch(
+                calls, input, weights, scales, indices, grid, quant_type, scale_format
+            )
+            self._round, self._direct, self._converted = round, None, None
+            return self._results_of(round, routing, return_routing)
 
-    def _group_shape(self) -> tuple[int, ...]:
-        if self._layout == _abi.MORI_EP_LAYOUT_EXPERT:
-            raise ValueError("layout is 'expert'; the 3D calls need 'flat' or 'padded'")
-        if self._layout == _abi.MORI_EP_LAYOUT_PADDED:
-            return self._views.rows
-        return len(self.local_expert_count), self.max_num_tokens_to_send()
+        if return_routing:
+            words = calls.new_routing()
+        results = calls.dispatch(
+            input, weights, scales, indices, grid, call_local_expert_count, words, replayed,
+            quant_type, scale_format, _half,
+        )  # fmt: skip
+        self._round = self._converted = None
+        if words is None:
+            version = indices._version if training and not indices.is_inference() else None
+            self._direct = (indices, version, weights, results, None)
+            return results
+        if routing is None:
+            routing = self._new_routing(words, indices)
+            routing._stream = calls.stream()
+        routing._round, routing._sent_weights, routing._origins = None, weights, None
+        routing._mask_clears = calls.mask_clears
+        self._direct = (indices, None, weights, results, routing)
+        if not self._is_v2:
+            # These outlast the next dispatch, as in amd_mori.
+            routing._origins = None if _half else calls.origins.clone()
+            results = (*results[:4], words[:1])
+        return (*results, routing) if return_routing else results
 
-    def _groups(self, name: str, x: Tensor) -> _abi.mori_ep_groups:
-        shape = self._group_shape()
-        if not self._is_dense(x) or x.dim() != 3 or x.shape[:2] != shape:
-            self._refuse(name, x, None, f"[{shape[0]}, {shape[1]}, hidden]")
-        dtype, hidden = self._row_type(x.dtype, x.shape[2])
-        size = ctypes.sizeof(_abi.mori_ep_groups)
-        return _abi.mori_ep_groups(size, shape[1], hidden, dtype, rows=x.data_ptr())
+    def _new_routing(self, words: Tensor, indices: Tensor) -> EpDispatchRoutingHandle:
+        return self._routing_type(
+            None, words, None, None, None, indices.shape[0], _calls=self._calls
+        )
 
-    def _group(self, rows: Tensor, scales: Tensor | None) -> tuple[Tensor, Tensor, Tensor, Any]:
+    def _results_of(
+        self, round: Round, routing: EpDispatchRoutingHandle | None, return_routing: bool
+    ) -> tuple[Any, ...]:
+        calls, got = self._calls, round.got
+        assert got is not None and round.routing is not None
+        if return_routing:
+            routing = self._new_routing(round.routing, round.sent_ids)
+        elif routing is not None and (calls.masks or calls.layout != _abi.MORI_EP_LAYOUT_FLAT):
+            # As a replay in libmori rewrites it.
+            routing.inter_node_disp_dest_tok_id_map = round.routing
+        if routing is not None:
+            routing._round, routing._origins = round, got.origins
+            routing._mask_clears = calls.mask_clears
+        results = (got.rows, got.weights, got.scales, got.ids, got.count)
+        return (*results, routing) if return_routing else results
+
+    def _round_of(self, routing: EpDispatchRoutingHandle | None) -> Round:
+        """The dispatch that a call answers, whichever way that dispatch went."""
+        calls, round = self._calls, self._round
+        if routing is not None:
+            words, round = routing.inter_node_disp_dest_tok_id_map, routing._round
+            if round is not None:
+                return Round(round.sent_ids, round.sent_weights, words, round.got, round.link)
+            if words is not calls.latest_routing:
+                return Round(routing._sent_ids(calls), routing._sent_weights, words, None)
+        if round is not None:
+            return round
+        if self._direct is None or (routing is None and not is_compiling() and calls.tokens < 0):
+            raise Error(NO_DISPATCH)
+        ids, version, weights, results, kept = self._direct
+        got = Received(*results, calls.expert_counts, calls.expert_offsets, calls.origins)
+        if kept is not None:
+            words = None if routing is None else routing.inter_node_disp_dest_tok_id_map
+            return Round(kept._sent_ids(calls), weights, words, got)
+        if not is_compiling() and version is not None and version != ids._version:
+            raise ValueError("indices were changed in place after dispatch; pass it a copy")
+        return Round(ids, weights, None, got)
+
+    def _combine(
+        self,
+        input: Tensor,
+        weights: Tensor | None,
+        indices: Tensor | None,
+        grid: Grid,
+        external: bool,
+        routing: EpDispatchRoutingHandle | None,
+        half: bool,
+    ) -> Combined:
+        calls, copies_in, compiling = self._calls, self._is_v2, is_compiling()
+        if routing is None:
+            words, round = None, self._round
+        else:
+            words, round = routing._use(calls), routing._round
+            # A rank that was masked at that dispatch has no rows to return.
+            if routing._mask_clears != calls.mask_clears:
+                raise ValueError("combine: the routing is from before the mask was cleared")
+        if not copies_in and not compiling:
+            calls.check_indices(indices)
+        if (
+            compiling
+            or round is not None
+            or self._converted is not None
+            or (is_grad_enabled() and need_gradient(input, weights))
+        ):
+            return self._combine_by_operator(input, weights, grid, external, routing, half)
+
+        if weights is not None and self._direct is not None and routing is None:
+            weights = calls.weights if _round.are_the_sent(weights, self._direct[2]) else weights
+        elif weights is not None and routing is not None:
+            if _round.are_the_sent(weights, routing._sent_weights):
+                weights = _round.received_weights(self._round_of(routing).got)
+        tokens, out_rows = calls.tokens if routing is None else routing.cur_rank_num_token, None
+        # In the forward of an autograd.Function, such as a reentrant checkpoint, which may keep it.
+        if not _is_fwd_grad_enabled() and not torch.is_inference_mode_enabled():
+            out_rows = tokens if copies_in else calls.most_tokens
+        self._combined_whole = False
+        return calls.combine(
+            input, weights, grid, words, tokens, out_rows, external, copies_in, half
+        )
+
+    def _combine_by_operator(
+        self,
+        input: Tensor,
+        weights: Tensor | None,
+        grid: Grid,
+        external: bool,
+        routing: EpDispatchRoutingHandle | None,
+        half: bool,
+    ) -> Combined:
+        calls, round = self._calls, self._round_of(routing)
+        if not external and not self._is_v2 and self._converted is not None:
+            input = self._converted
+        elif not external and not self._is_v2:
+            buffer = calls.registered.get((input.dtype, input.shape[-1]))
+            if is_grad_enabled() and (round.has_history() or need_gradient(input, weights, buffer)):
+                raise NotImplementedError(ZERO_COPY_GRADIENT)
+            input = calls.asked_for(input.dtype, input.shape[-1]) if buffer is None else buffer
+        out_rows = round.sent_ids.shape[0] if self._is_v2 else calls.most_tokens
+        results = _round.combine(calls, round, input, weights, out_rows, grid, external)
+        if self._round is not None and self._round.link is round.link:
+            self._round = _round.spend(self._round)
+        self._converted, self._combined_whole = None, half
+        return results
+
+    def combine(
+        self,
+        input: Tensor,
+        weights: Tensor | None,
+        indices: Tensor,
+        block_num: int = -1,
+        rdma_block_num: int = -1,
+        warp_per_block: int = -1,
+        use_external_inp_buf: int = -1,
+        call_reset: bool = False,
+        *,
+        routing: EpDispatchRoutingHandle | None = None,
+    ) -> Combined:
+        """Add up each token's rows, where row i of `input` answers received row i.
+
+        Returns the sums and, if `weights` were given, their sums. In the flat layout no weight is
+        applied; in the others each row counts times its dispatched weight. `indices` are the sent
+        ones or the received, and are not read, since the op has kept the routing.
+        With zero-copy, the rows are in the registered buffer, and `input` gives type and width.
+        """
+        grid = (block_num, rdma_block_num, warp_per_block)
+        external = self._calls.external if use_external_inp_buf < 0 else use_external_inp_buf > 0
+        return self._combine(input, weights, indices, grid, external, routing, False)
+
+    def dispatch_send(
+        self,
+        input: Tensor,
+        weights: Tensor | None,
+        scales: Tensor | None,
+        indices: Tensor,
+        block_num: int = -1,
+        warp_per_block: int = -1,
+        call_local_expert_count: bool = False,
+        *,
+        routing: EpDispatchRoutingHandle | None = None,
+        return_routing: bool = False,
+        quant_type: str | None = None,
+        scale_format: str | None = None,
+    ) -> tuple[Any, ...]:
+        """dispatch(), whose results under AsyncLL are there only after dispatch_recv()."""
+        return self.dispatch(
+            input, weights, scales, indices, block_num, -1, warp_per_block,
+            call_local_expert_count, routing=routing, return_routing=return_routing,
+            quant_type=quant_type, scale_format=scale_format, _half=True,
+        )  # fmt: skip
+
+    def dispatch_recv(
+        self, block_num: int = -1, warp_per_block: int = -1, call_local_expert_count: bool = False
+    ) -> None:
+        _drop_grid(block_num, warp_per_block)
+        if self._round is not None:
+            return
+        self._calls.dispatch_recv(call_local_expert_count)
+        if self._direct is not None and (routing := self._direct[4]) is not None:
+            routing._origins = self._calls.origins.clone()
+
+    def combine_send(
+        self,
+        input: Tensor,
+        weights: Tensor | None,
+        indices: Tensor,
+        block_num: int = -1,
+        warp_per_block: int = -1,
+        *,
+        routing: EpDispatchRoutingHandle | None = None,
+    ) -> Combined:
+        """combine(), whose results under AsyncLL are there only after combine_recv()."""
+        grid = (block_num, -1, warp_per_block)
+        return self._combine(input, weights, indices, grid, self._calls.external, routing, True)
+
+    def combine_recv(self, block_num: int = -1, warp_per_block: int = -1) -> None:
+        _drop_grid(block_num, warp_per_block)
+        if not self._combined_whole:
+            self._calls.combine_recv()
+
+    def get_registered_combine_input_buffer(
+        self, dtype: torch.dtype, hidden_dim: int = -1
+    ) -> Tensor:
+        """Where the experts write for a zero-copy combine."""
+        width = self.config.hidden_dim if hidden_dim == -1 else hidden_dim
+        if is_compiling() and (dtype, width) in self._calls.registered:
+            return self._calls.registered[dtype, width]
+        return self._calls.registered_buffer(dtype, width)
+
+    def _received(self) -> Received:
+        got = self._round_of(None).got
+        assert got is not None
+        return got
+
+    def _avoids_buffers(self, tensor: Tensor) -> bool:
+        """Whether a 3D call must leave libmori's kernels, which read the buffers, to PyTorch's."""
+        if is_compiling() or self._round is not None:
+            return True
+        return bool(is_grad_enabled()) and need_gradient(tensor, None)
+
+    def _group(self, rows: Tensor, scales: Tensor | None) -> _groups.Grouped:
         """The received rows by expert, their counts, libmori's origins, and the scales."""
-        pointer, shape = self._handle.live(), self._group_shape()
-        if self._layout == _abi.MORI_EP_LAYOUT_PADDED:
-            return rows, self.local_expert_count, self._origins, scales
-        x = rows.new_empty((*shape, rows.shape[1]))
-        counts, origins = self._count.new_empty(shape[:1]), self._count.new_empty(shape)
-        groups = self._groups("dispatch_out_x", x)
-        groups.counts, groups.origins = counts.data_ptr(), origins.data_ptr()
-        if scales is not None:
-            if self._views.by_column:
-                raise ValueError("scale_layout is 'column'; its 3D scales need layout 'padded'")
-            room = scales.new_empty((*shape, self._scale_bytes // scales.itemsize))
-            groups.scales, scales = room.data_ptr(), room[..., : scales.shape[1]]
-        self._finish(lib.mori_ep_group(pointer, groups, self._stream(self._index)))
-        return x, counts, origins, scales
+        calls = self._calls
+        _groups.shape_of(calls)
+        if calls.layout == _abi.MORI_EP_LAYOUT_PADDED:
+            got = self._received()
+            return rows, got.expert_counts, got.origins, scales
+        if scales is not None and calls.views.by_column:
+            raise ValueError("scale_layout is 'column'; its 3D scales need layout 'padded'")
+        if self._avoids_buffers(rows):
+            return _groups.group(calls, self._received(), rows, scales)
+        return _groups.group_buffers(calls, rows, scales)
+
+    @_tensors.never_compiled
+    def _check_received(self, rows: Tensor, ids: Tensor, scales: Tensor | None) -> None:
+        self._handle.live()
+        got = self._received()
+        for name, given, ours in (
+            ("dispatch_out_x", rows, got.rows),
+            ("dispatch_out_topk_idx", ids, got.ids),
+            ("dispatch_out_scales", scales, None if scales is None else got.scales),
+        ):
+            if given is not ours and not (
+                isinstance(given, Tensor)
+                and ours is not None
+                and (given.data_ptr(), given.dim()) == (ours.data_ptr(), ours.dim())
+            ):
+                shape = list(getattr(given, "shape", ()))
+                raise ValueError(
+                    f"{name}, with shape {shape}, is not the tensor that dispatch() returned"
+                )
 
     def convert_dispatch_output(
         self,
@@ -82,21 +408,12 @@ class EpDispatchCombineOp(Calls):
         Returns x[experts, rows, hidden], count[experts], each row's origin, and an empty tensor;
         then the scales of x, if they were given.
         """
-        self._handle.live()
-        self._drop_grid(block_num, warp_per_block)
-        buffers = self._handle.buffers
-        given = [
-            ("dispatch_out_x", dispatch_out_x, buffers.rows),
-            ("dispatch_out_topk_idx", dispatch_out_topk_idx, buffers.ids),
-        ]
-        if dispatch_out_scales is not None:
-            given.append(("dispatch_out_scales", dispatch_out_scales, buffers.scales))
-        for name, tensor, address in given:
-            ours = isinstance(tensor, Tensor) and tensor.data_ptr() == address
-            if not ours or tensor.dim() != self._dims:
-                raise ValueError(f"{name} is not the tensor that dispatch() returned")
+        _drop_grid(block_num, warp_per_block)
+        if not is_compiling():
+            self._check_received(dispatch_out_x, dispatch_out_topk_idx, dispatch_out_scales)
         x, counts, origins, scales = self._group(dispatch_out_x, dispatch_out_scales)
-        results = (x, counts, self._flat_origins(origins), self._count.new_empty(0))
+        origins = encode_origins(self._calls, origins, self.max_num_tokens_to_send())
+        results = (x, counts, origins, counts.new_empty(0))
         return results if scales is None else (*results, scales)
 
     def convert_combine_input(
@@ -112,18 +429,22 @@ class EpDispatchCombineOp(Calls):
         In the flat layout, that adds up each received row's outputs times the dispatched weights.
         In the padded layout combine() does so, and reads an external buffer where it is.
         """
-        self._drop_grid(block_num, warp_per_block)
-        groups = self._groups("packed_recv_x", packed_recv_x)
-        padded = self._layout == _abi.MORI_EP_LAYOUT_PADDED
-        if padded and self._external:
-            return packed_recv_x
-        out = self.get_registered_combine_input_buffer(packed_recv_x.dtype, packed_recv_x.shape[2])
+        calls, rows = self._calls, packed_recv_x
+        _drop_grid(block_num, warp_per_block)
+        if is_compiling():
+            _groups.shape_of(calls)
+        else:
+            _groups.describe(calls, "packed_recv_x", rows)
+        padded = calls.layout == _abi.MORI_EP_LAYOUT_PADDED
+        if padded and calls.external:
+            return rows
+        if not self._avoids_buffers(rows):
+            return _groups.ungroup_buffers(calls, rows)
         if not padded:
-            stream = self._stream(self._index)
-            self._finish(lib.mori_ep_ungroup(self._handle.live(), groups, out.data_ptr(), stream))
-        elif out.data_ptr() != packed_recv_x.data_ptr():
-            out.copy_(packed_recv_x.detach())
-        return out
+            _round.check_unspent(self._round_of(None))
+            rows = _groups.ungroup(calls, self._received(), rows)
+        self._converted = rows
+        return rows
 
     def dispatch_standard_moe(
         self,
@@ -138,7 +459,7 @@ class EpDispatchCombineOp(Calls):
         return_scales: bool = False,
     ) -> tuple[Any, ...]:
         """dispatch(), then convert_dispatch_output(). `return_scales` appends them, or None."""
-        self._group_shape()
+        _groups.shape_of(self._calls)
         x, _, scales, ids, _ = self.dispatch(
             input, weights, scales, indices, block_num, rdma_block_num, warp_per_block
         )
@@ -155,47 +476,85 @@ class EpDispatchCombineOp(Calls):
         rdma_block_num: int = -1,
         warp_per_block: int = -1,
         call_reset: bool = False,
-    ) -> tuple[Tensor, Tensor | None]:
+    ) -> Combined:
         """convert_combine_input(), then combine()."""
         rows = self.convert_combine_input(input)
         return self.combine(rows, weights, indices, block_num, rdma_block_num, warp_per_block)
 
+    @_tensors.never_compiled
+    def get_dispatch_src_token_pos(self) -> Tensor:
+        """Where each received row came from; see decode_send_flat_idx(). Waits for the stream.
+
+        In a layout by expert there is an entry for every row, filled or not.
+        """
+        self.synchronize()
+        calls, got = self._calls, None if self._round is None else self._round.got
+        origins, count = (calls.origins, calls.count) if got is None else (got.origins, got.count)
+        if calls.layout == _abi.MORI_EP_LAYOUT_FLAT:
+            origins = origins[: int(count)]
+        return encode_origins(calls, origins, self.max_num_tokens_to_send())
+
+    def decode_send_flat_idx(self, flat_idx: int) -> tuple[int, int]:
+        """The source rank and its token."""
+        return divmod(int(flat_idx), self.max_num_tokens_to_send())
+
+    def get_launch_config(
+        self,
+        is_dispatch: bool = True,
+        block_num: int = -1,
+        rdma_block_num: int = -1,
+        warp_per_block: int = -1,
+    ) -> tuple[int, int, int]:
+        """What a call takes for these three. -1 leaves one to the config, or else to libmori."""
+        manual = self.launch_config_mode == "MANUAL"
+        return (block_num, rdma_block_num, warp_per_block) if manual else (-1, -1, -1)
+
     def max_num_tokens_to_send_per_rank(self) -> int:
-        return self._most_tokens
+        return self._calls.most_tokens
 
     def max_num_tokens_to_send(self) -> int:
-        return self._most_tokens * self._world.ranks
+        return self._calls.most_tokens * self._calls.world.ranks
 
     def max_num_tokens_to_recv_per_rank(self) -> int:
-        return self._capacity // self._world.ranks
+        return self._calls.capacity // self._calls.world.ranks
 
     def max_num_tokens_to_recv(self) -> int:
-        return self._capacity
+        return self._calls.capacity
 
+    @_tensors.never_compiled
+    def get_debug_time_buf(self) -> Tensor:
+        return kernel_profiler.get_debug_time_buf(self._handle)
+
+    @_tensors.never_compiled
+    def get_debug_time_offset(self) -> Tensor:
+        return kernel_profiler.get_debug_time_offset(self._handle)
+
+    @_tensors.never_compiled
     def reset(self) -> None:
         """Calls leave nothing to clear, so this only raises a failure that a kernel reported."""
         check(lib.mori_ep_status(self._handle.live(), None))
-        self._raise_bad_ids()
+        self._calls.raise_bad_ids()
 
+    @_tensors.never_compiled
     def synchronize(self) -> None:
         """Wait for the current stream, and raise what a kernel reported, such as a timeout."""
-        check(lib.mori_ep_synchronize(self._handle.live(), self._stream(self._index)))
-        self._raise_bad_ids()
+        check(lib.mori_ep_synchronize(self._handle.live(), self._calls.stream()))
+        self._calls.raise_bad_ids()
 
+    @_tensors.never_compiled
     def masked_ranks(self) -> list[int]:
         """The ranks that this one carries on without, so far. It waits for no stream."""
-        masked = (ctypes.c_uint8 * self._world.ranks)()
+        masked = (ctypes.c_uint8 * self._calls.world.ranks)()
         check(min(lib.mori_ep_get_mask(self._handle.live(), masked, len(masked)), 0))
         return [rank for rank, is_masked in enumerate(masked) if is_masked]
 
+    @_tensors.never_compiled
     def clear_mask(self) -> None:
         """Collective, with the masked ranks too: take them back, and clear any failure."""
-        pointer = self._handle.live()
-        if self._world.on_gpu:
-            torch.cuda.synchronize(self._index)
-        check(lib.mori_ep_clear_mask(pointer))
-        self._tokens, self._dispatch_pending, self._combine_pending = -1, None, None
+        self._calls.clear_mask()
+        self._round = self._direct = self._converted = None
 
+    @_tensors.never_compiled
     def close(self) -> None:
         """Free the buffers now, and leave their views with no elements.
 
@@ -203,3 +562,8 @@ class EpDispatchCombineOp(Calls):
         """
         self._handle.release()
         _tensors.empty_the_orphans()
+
+
+def _drop_grid(blocks: int, warps: int) -> None:
+    if (blocks > 0 or warps > 0) and not is_compiling():
+        has_no_effect("the grid of a recv or a convert call", "libmori sizes that launch")

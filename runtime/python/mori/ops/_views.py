@@ -1,5 +1,8 @@
 """Tensors over a handle's arrays, in the shapes that its layout gives them."""
 
+import math
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 
@@ -7,6 +10,12 @@ from mori import _abi
 from mori.ops._handle import Handle
 
 _WORD = 4  # bytes of a row's scales in each column
+
+
+class Geometry(NamedTuple):
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    dtype: torch.dtype
 
 
 class Views:
@@ -28,17 +37,23 @@ class Views:
     def of_rows(self, address: int, width: int, dtype: torch.dtype) -> Tensor:
         return self._handle.view(address, (*self.rows, width), dtype)
 
-    def scales(self, dtype: torch.dtype, count: int) -> Tensor:
+    def scale_geometry(self, dtype: torch.dtype, count: int) -> Geometry:
         """`count` for each row. By column, scales of another size are packed in int32 words."""
-        buffers = self._handle.buffers
+        if self.by_column:
+            height = self._handle.buffers.scale_rows
+            strides = (self._scale_bytes // _WORD * height, 1, height)
+            count = -(-count * dtype.itemsize // _WORD)
+            dtype = dtype if dtype.itemsize == _WORD else torch.int32
+        else:
+            room = self._scale_bytes // dtype.itemsize
+            strides = (self.rows[-1] * room, room, 1)
+        return Geometry((*self.rows, count), strides[-len(self.rows) - 1 :], dtype)
+
+    def scales(self, dtype: torch.dtype, count: int) -> Tensor:
+        buffers, (shape, strides, dtype) = self._handle.buffers, self.scale_geometry(dtype, count)
+        size = math.prod(self.rows[:-1]) * buffers.scale_rows * self._scale_bytes // dtype.itemsize
         with torch.inference_mode(False):
-            if not self.by_column:
-                room = self._scale_bytes // dtype.itemsize
-                return self.of_rows(buffers.scales, room, dtype)[..., :count]
-            shape = (*self.rows[:-1], self._scale_bytes // _WORD, buffers.scale_rows)
-            kind = dtype if dtype.itemsize == _WORD else torch.int32
-            columns = self._handle.view(buffers.scales, shape, kind)
-            return columns.mT[..., : self.rows[-1], : -(-count * dtype.itemsize // _WORD)]
+            return self._handle.view(buffers.scales, (size,), dtype).as_strided(shape, strides)
 
     def results(self, dtype: torch.dtype, width: int) -> Tensor:
         """The registered buffer. Without room for zero-copy, it is made outside the heap."""

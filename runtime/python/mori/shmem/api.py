@@ -9,7 +9,7 @@ import sys
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-from mori import _abi, _world
+from mori import _abi, _deadline, _world
 from mori._library import Error, check, integer, lib, unsigned
 
 if TYPE_CHECKING:
@@ -66,12 +66,13 @@ def _read_id(unique_id: bytes) -> _abi.mori_shmem_id:
 
 
 def _make_config(
-    unique_id: bytes, rank: int, ranks: int, device: Any, per_node: int
+    unique_id: bytes, rank: int, ranks: int, device: Any, per_node: int, group: Any = None
 ) -> _abi.mori_shmem_config:
     config = _config(device, integer("rank", rank))
     config.id = _read_id(unique_id)
     config.rank, config.ranks = rank, integer("nranks", ranks)
     config.ranks_per_node = integer("ranks_per_node", per_node)
+    config.timeout_seconds = _deadline.of_group(group)
     return config
 
 
@@ -143,7 +144,7 @@ def shmem_torch_process_group_init(
     dist.broadcast_object_list(sent_id, src=members[0], group=group)
     if not isinstance(sent_id[0], bytes):
         raise Error(f"rank 0 could not make an id: {sent_id[0]}")
-    config = _make_config(sent_id[0], group.rank(), group.size(), device, ranks_per_node)
+    config = _make_config(sent_id[0], group.rank(), group.size(), device, ranks_per_node, group)
     _world.start(config, members)
     return 0
 
