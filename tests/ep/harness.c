@@ -246,12 +246,12 @@ static void read_options(int argc, char **argv)
 
 int main(int argc, char **argv)
 {
-	const struct test *const tables[] = { number_tests,    shmem_tests,    call_tests,
-					      fault_tests,     trace_tests,    case_tests,
-					      network_tests,   mask_tests,     jam_tests,
-					      agreement_tests, refusal_tests,  size_tests,
-					      order_tests,     survivor_tests, proxy_tests,
-					      large_tests,     stopped_tests };
+	const struct test *const tables[] = {
+		number_tests,  shmem_tests,   call_tests,   fault_tests,    trace_tests,
+		case_tests,    network_tests, mask_tests,   jam_tests,	    agreement_tests,
+		refusal_tests, size_tests,    order_tests,  survivor_tests, proxy_tests,
+		large_tests,   stopped_tests, rounds_tests, ibgda_tests
+	};
 	int devices, planned = 0;
 	size_t count;
 
@@ -273,7 +273,7 @@ int main(int argc, char **argv)
 		/* Left open, so that the driver keeps its context from test to test. */
 		OK(mori_gpu_open(test_device, 0, &gpu));
 	}
-	count = ARRAY_SIZE(tables) - (!argv[optind] || *argv[optind] == '^');
+	count = ARRAY_SIZE(tables) - 3 * (!argv[optind] || *argv[optind] == '^');
 	for (size_t i = 0; i < count; i++)
 		for (const struct test *test = tables[i]; test->name; test++)
 			planned += is_chosen(test->name, argv + optind);

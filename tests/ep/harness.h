@@ -24,7 +24,8 @@ extern const struct test case_tests[], call_tests[], fault_tests[], number_tests
 	trace_tests[], network_tests[], mask_tests[], jam_tests[], agreement_tests[];
 extern const struct test large_tests[], proxy_tests[], refusal_tests[], size_tests[], order_tests[],
 	survivor_tests[];
-extern const struct test stopped_tests[]; /* they sleep for long, and run only when named */
+/* These run only when named: they sleep for long, or are for a model of a NIC. */
+extern const struct test stopped_tests[], rounds_tests[], ibgda_tests[];
 
 void random_cases_match_the_reference(void);
 

@@ -57,6 +57,61 @@ MORI_INLINE void ring_laps(const struct ring_launch *launch, struct mori_thread 
 	}
 }
 
+MORI_INLINE uint32_t rounds_rows(const struct rounds_launch *launch, uint32_t round,
+				 uint32_t poster)
+{
+	return ((round * ROUNDS_THREADS + poster) * 2654435761u | 1) & launch->rows;
+}
+
+/* Posters 0 to 3 are lanes of one wave, and the next four are in another. */
+MORI_INLINE uint32_t rounds_poster(struct mori_thread self)
+{
+	return self.threads < ROUNDS_THREADS
+		       ? self.index
+		       : self.index % 4 | self.index / 64 << 2 | self.index % 64 / 4 << 3;
+}
+
+/* Each block swaps words with the other rank's, by the channel's own calls. */
+MORI_INLINE void swap_rounds(const struct rounds_launch *launch, struct mori_thread self,
+			     struct mori_crew *crew __attribute__((unused)))
+{
+	const struct mori_shmem_view view = mori_dev_view(launch->view);
+	const struct mori_link *link = &view.link;
+	MORI_GLOBAL struct rounds *own = &launch->blocks[self.block];
+	uint32_t peer = !link->rank, poster = rounds_poster(self);
+	uint64_t requests = !self.index * launch->rounds, mistakes = 0, ticks = 0;
+	bool posts = poster < launch->posters;
+
+	for (uint32_t round = 1; round <= launch->rounds; round++) {
+		MORI_GLOBAL uint64_t *in = own->inbox[round % 2][poster],
+				     *out = own->outbox[round % 2][poster];
+		uint32_t rows = posts ? rounds_rows(launch, round, poster) : 0;
+		uint64_t start;
+
+		for (uint32_t i = 0; posts && i < ROUNDS_ROWS; i++)
+			out[i] = ring_word(link->rank, round, poster * ROUNDS_ROWS + i);
+		mori_block_sync();
+		start = mori_clock();
+		mori_channel_put_rows(link, peer, mori_heap_offset(link, in),
+				      mori_heap_offset(link, out), sizeof(*in), rows);
+		requests += __builtin_popcount(rows & ~(rows << 1));
+		mori_block_sync();
+		if (self.index == 0) {
+			mori_channel_signal(link, peer, mori_heap_offset(link, &own->signal),
+					    round);
+			ticks += mori_clock() - start;
+			mori_dev_wait(&view, &own->signal, MORI_GE, round);
+		}
+		mori_block_sync();
+		for (uint32_t i = 0; posts && i < ROUNDS_ROWS; i++)
+			mistakes += (in[i] == ring_word(peer, round, poster * ROUNDS_ROWS + i)) !=
+				    (rows >> i & 1);
+	}
+	mori_atomic_add(&own->requests, requests);
+	mori_atomic_add(&own->mistakes, mistakes);
+	mori_atomic_add(&own->posting_ticks, ticks);
+}
+
 MORI_INLINE void record_phases(const struct phases_launch *launch, struct mori_thread self,
 			       struct mori_tracer *tracer)
 {
@@ -138,6 +193,7 @@ MORI_INLINE void sum_spans(const struct spans_launch *launch, struct mori_thread
 	X(test_k_sum, sum_spans, struct spans_launch, struct span_lists)
 #define KERNELS(X)                                                                                 \
 	X(test_k_ring, ring_laps, struct ring_launch, struct mori_crew)                            \
+	X(test_k_rounds, swap_rounds, struct rounds_launch, struct mori_crew)                      \
 	SPAN_KERNELS(X)                                                                            \
 	X(test_k_phases, record_phases, struct phases_launch, struct mori_tracer)
 MORI_PROGRAM(KERNELS)

@@ -20,6 +20,24 @@ struct ring_launch {
 	uint32_t stray_peer; /* if not 0, only put to this rank */
 };
 
+#define ROUNDS_THREADS 128
+#define ROUNDS_ROWS 32
+
+/* A block's, in the heap. Rounds take the two halves in turn. */
+struct rounds {
+	uint64_t inbox[2][ROUNDS_THREADS][ROUNDS_ROWS], outbox[2][ROUNDS_THREADS][ROUNDS_ROWS];
+	uint64_t signal, mistakes, requests, posting_ticks;
+};
+
+struct rounds_launch {
+	MORI_GLOBAL const struct mori_shmem_view *view;
+	MORI_GLOBAL struct rounds *blocks;
+	uint32_t rounds, grid;
+	uint32_t posters; /* of each block */
+	uint32_t rows; /* that a poster may put; it puts the first, and a random half of the others
+			*/
+};
+
 struct phases_launch {
 	MORI_GLOBAL const struct mori_shmem_view *view;
 	uint32_t whole, load, store, miss; /* from mori_trace_name_phase() */

@@ -91,7 +91,8 @@ static void a_token_crosses_once_per_node(void)
 		test_stop(team);
 	}
 	/* Each of two nodes is spared the flag of a chunk each way. */
-	EQUAL(commands[MORI_EP_MODE_THROUGHPUT] - commands[MORI_EP_MODE_LATENCY], 2 * 2);
+	EQUAL(commands[MORI_EP_MODE_THROUGHPUT] - commands[MORI_EP_MODE_LATENCY],
+	      mori_same(test_transport, "ibgda") ? 0 : 2 * 2);
 	unsetenv("MORI_ENABLE_RAIL_ONLY");
 }
 
