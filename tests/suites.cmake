@@ -97,6 +97,16 @@ add_tap_test(races.tsan_32_lanes NEEDS tsan COST 30 COMMAND tests/ep/run tsan/te
              -s 132 -r 3 random_cases round_a_ring overflow the_router)
 add_tap_test(races.asan NEEDS asan COST 30 COMMAND tests/ep/run asan/tests/ep_tests 14 140 -s 14)
 
+# IBGDA, through the real mlx5 provider. Only the tests that need the proxy or TCP are left out.
+add_bats_tests(ibgda ibgda COST 20)
+add_tap_test(ibgda.formats COMMAND tests/providers/run mlx5 -- ${build}/tests/ibgda_formats)
+add_tap_test(ibgda.kernels COST 10 COMMAND tests/ibgda/run 16 tests/ep_tests 20 300 ibgda_ several_nodes
+             masking_handles a_dead_relay)
+set(without_proxy ^proxy ^proxies ^hostile ^large_heap)
+add_tap_test(ibgda.kernels_all FULL COMMAND tests/ibgda/run 256 tests/ep_tests 20 100 ${without_proxy})
+add_tap_test(ibgda.64_lanes FULL COMMAND tests/ibgda/run 16 tests/ep_tests_64 20 100 several_nodes)
+add_tap_test(ibgda.replace FULL COMMAND tests/providers/run mlx5 -- ${build}/tests/unit_replace ibgda *)
+
 add_tap_test(assembly.kernels COST 20 COMMAND tests/ep/assembly.py)
 add_tap_test(gpu.kernels LOCK gpu COMMAND tests/ep/gpu)
 

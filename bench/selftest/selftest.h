@@ -21,5 +21,7 @@ struct mori_selftest {
 int mori_selftest_ordering(const struct mori_selftest *selftest);
 int mori_selftest_dispatch(const struct mori_selftest *selftest);
 int mori_selftest_transfer(const struct mori_selftest *selftest);
+/* Not collective. MORI_SHMEM_TRANSPORT must be ibgda. */
+int mori_selftest_ibgda(const struct mori_selftest *selftest);
 
 #endif

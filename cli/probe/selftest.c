@@ -3,6 +3,19 @@
 #include "cli/analysis/shape.h"
 #include "cli/probe/teams.h"
 #include "cli/util/progress.h"
+#include "runtime/base/env.h"
+
+/* A launcher gives all ranks one value, which a login on another node need not have. */
+static bool selects_ibgda(const struct mori_team *team)
+{
+	bool selects = mori_same(mori_env_text("MORI_SHMEM_TRANSPORT"), "ibgda");
+
+	for (int member = 0; member < team->count; member++)
+		selects |= mori_same(
+			mori_node_env(mori_team_node(team, member), "MORI_SHMEM_TRANSPORT", ""),
+			"ibgda");
+	return selects;
+}
 
 static json_t *make_environment(const struct mori_team *team, int member)
 {
@@ -15,7 +28,10 @@ static json_t *make_environment(const struct mori_team *team, int member)
 	for (int i = 0; i < agent->port_count && !mesh->tcp; i++)
 		mori_text_item(&devices, ",", "%s", mesh->ports[agent->first_port + i].name);
 	mori_json_set_text(env, "MORI_RDMA_DEVICES", devices.data);
-	mori_json_set_text(env, "MORI_SHMEM_TRANSPORT", mesh->tcp ? "tcp" : "rdma");
+	mori_json_set_text(env, "MORI_SHMEM_TRANSPORT",
+			   mesh->tcp		 ? "tcp"
+			   : selects_ibgda(team) ? "ibgda"
+						 : "rdma");
 	return env;
 }
 

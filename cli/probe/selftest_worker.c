@@ -2,6 +2,7 @@
 #include "bench/selftest/selftest.h"
 #include "cli/probe/workloads.h"
 #include "cli/util/command.h"
+#include "runtime/base/env.h"
 #include "runtime/base/log.h"
 #include "runtime/gpu/gpu.h"
 
@@ -19,10 +20,17 @@ static const struct step {
 	{ "transfer", mori_selftest_transfer },
 };
 
+static bool uses_ibgda(void)
+{
+	return mori_same(mori_env_text("MORI_SHMEM_TRANSPORT"), "ibgda");
+}
+
 static void report_step(struct mori_channel *agent, const char *step, int err)
 {
 	json_t *result = json_pack("{sssb}", "step", step, "wrong", err == -EILSEQ);
 
+	if (uses_ibgda())
+		mori_json_set_bool(result, "ibgda", true);
 	mori_json_set_text(result, err == -EBUSY ? "busy" : "error",
 			   err ? mori_last_error() : NULL);
 	mori_worker_emit(agent, "step", json_pack("{so}", "result", result));
@@ -69,6 +77,8 @@ int mori_selftest_worker(struct mori_channel *agent, json_t *request)
 		err = steps[i].run(&selftest);
 		report_step(agent, steps[i].name, err);
 	}
+	if (uses_ibgda() && (!err || err == -EILSEQ))
+		report_step(agent, "ibgda", mori_selftest_ibgda(&selftest));
 	mori_shmem_finalize(selftest.shmem);
 	if (selftest.stream)
 		mori_gpu_stream_destroy(selftest.gpu, selftest.stream);

@@ -13,11 +13,28 @@ static const struct step {
 	  "memory ordering needs a second GPU, or a peer" },
 	{ "dispatch", "dispatch and combine are right" },
 	{ "transfer", "the IO engine writes and reads back the same bytes" },
+	{ "ibgda", "kernels drive their NICs, and no flag arrives before its data" },
 };
 
 static json_t *ranks_of(const struct mori_case *c)
 {
 	return mori_fact(c->node, EXERCISE_RANKS);
+}
+
+static bool used_ibgda(const struct mori_case *c)
+{
+	return mori_json_true(json_array_get(ranks_of(c), 0), "start.ibgda");
+}
+
+static const char *describe_reach(const struct mori_case *c, const struct step *step)
+{
+	if (mori_same(step->key, "ibgda"))
+		return "in loopback";
+	if (mori_fact_int(c->node, EXERCISE_NODES, 1) == 1)
+		return "within the node";
+	return used_ibgda(c) && !mori_same(step->key, "transfer")
+		       ? "on each node, across the fabric with IBGDA"
+		       : "on each node, across the fabric";
 }
 
 static void name_team(const json_t *node, char name[TEAM_NAME_SIZE])
@@ -82,8 +99,7 @@ static void judge_step(struct mori_case *c)
 	else if (passed && passed == json_array_size(ranks_of(c)))
 		mori_pass(c, "%s, with %zu %s rank%s %s", step->success, passed,
 			  mori_fact_is(c->node, EXERCISE_DEVICE, "cpu") ? "CPU" : "GPU",
-			  passed == 1 ? "" : "s",
-			  nodes > 1 ? "on each node, across the fabric" : "within the node");
+			  passed == 1 ? "" : "s", describe_reach(c, step));
 	else if (!failed)
 		mori_skip(c, "an earlier part of the small job failed");
 }
@@ -101,6 +117,12 @@ static void job_starts(struct mori_case *c)
 		mori_skip(c, "no small job was run: %s", find_busy(c));
 	else if (mori_known(c, c->node, NODE_EXERCISE, "whether a job starts") &&
 		 mori_known(c, c->node, EXERCISE_RANKS, "whether a job starts"))
+		judge_step(c);
+}
+
+static void ibgda_works(struct mori_case *c)
+{
+	if (used_ibgda(c))
 		judge_step(c);
 }
 
@@ -123,5 +145,8 @@ const struct mori_rule mori_exercise_rules[] = {
 	  "the KV cache moves by the IO engine, which also reads and needs a TCP port of its own",
 	  "repeat it with 'mori bench-io PEER', and let the nodes reach each other's TCP ports",
 	  CAUSES, .data = &steps[3] },
+	{ "runtime.ibgda", MORI_PER_NODE, ibgda_works,
+	  "with IBGDA a job needs each GPU to reach its NIC's queues and doorbell",
+	  "unset MORI_SHMEM_TRANSPORT, so that jobs use the proxy", CAUSES, .data = &steps[4] },
 	{ 0 },
 };

@@ -12,7 +12,7 @@ extern const struct mori_rule mori_inventory_rules[], mori_address_rules[], mori
 	mori_rccl_job_rules[], mori_expectation_rules[], mori_gpu_settings_rules[],
 	mori_gpu_health_rules[], mori_cabling_rules[], mori_switch_port_rules[],
 	mori_switch_pfc_rules[], mori_nic_expectation_rules[], mori_module_rules[],
-	mori_link_rules[];
+	mori_link_rules[], mori_ibgda_rules[];
 
 const struct mori_rule_table mori_rule_tables[] = {
 	{ MORI_SECTION_DEVICES, mori_inventory_rules },
@@ -44,6 +44,7 @@ const struct mori_rule_table mori_rule_tables[] = {
 	{ MORI_SECTION_NODE, mori_gpu_settings_rules },
 	{ MORI_SECTION_NODE, mori_expectation_rules },
 	{ MORI_SECTION_NODE, mori_gpu_direct_rules },
+	{ MORI_SECTION_NODE, mori_ibgda_rules },
 	{ MORI_SECTION_NODE, mori_host_rules },
 	{ MORI_SECTION_NODE, mori_environment_rules },
 	{ MORI_SECTION_NODE, mori_python_rules },

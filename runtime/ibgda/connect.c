@@ -21,20 +21,6 @@ struct peer_info {
 	struct mori_net_address addresses[MORI_IBGDA_QPS];
 };
 
-const char *mori_ibgda_lack(int pci_vendor)
-{
-	switch (pci_vendor) {
-	case 0x15b3:
-		return NULL;
-	case 0x1dd8:
-		return "rdma-core does not export ionic's queues (ionic_dv_get_qp)";
-	case 0x14e4:
-		return "rdma-core does not export bnxt_re's queues (bnxt_re_dv_*)";
-	default:
-		return "kernels can drive only ConnectX NICs (mlx5)";
-	}
-}
-
 static int read_power_of_two(const char *variable, size_t min, size_t max, size_t *value)
 {
 	int err = mori_env_size(variable, value);
@@ -251,6 +237,18 @@ static int tell_kernels(struct mori_ibgda *ibgda, int rank, const struct peer_in
 				   sizeof(peer));
 }
 
+int mori_ibgda_unreachable(const struct mori_ibgda *ibgda, int rank, const char *why)
+{
+	const struct mori_ibgda_config *config = &ibgda->config;
+	char text[256];
+
+	MORI_COPY_TEXT(text, why);
+	return mori_log_error(EHOSTUNREACH,
+			      "rank %d on %s cannot reach rank %d on %s with IBGDA: %s; %s",
+			      config->rank, config->hosts[config->rank], rank, config->hosts[rank],
+			      text, mori_advice_on_reach(config->rail_only));
+}
+
 static int connect_peer(struct mori_ibgda *ibgda, int rank, const struct peer_info *info)
 {
 	struct mori_peer_status *status = &ibgda->shared->status;
@@ -260,8 +258,9 @@ static int connect_peer(struct mori_ibgda *ibgda, int rank, const struct peer_in
 	for (int i = 0; i < MORI_IBGDA_QPS && !err; i++)
 		if (qps[i].net)
 			err = mori_net_qp_connect(qps[i].net, &info->addresses[i]);
-	if (!err)
-		err = tell_kernels(ibgda, rank, info);
+	if (err)
+		return mori_ibgda_unreachable(ibgda, rank, mori_last_error());
+	err = tell_kernels(ibgda, rank, info);
 	if (err)
 		return err;
 	pthread_mutex_lock(&ibgda->lock);

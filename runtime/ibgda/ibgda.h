@@ -16,10 +16,8 @@ struct mori_ibgda_config {
 	char *heap;
 	size_t heap_bytes; /* the last page is for flushes */
 	int data_qps;	   /* to each peer; the same on all ranks */
+	bool rail_only;	   /* for the advice, when a peer cannot be reached */
 };
-
-/** mori_ibgda_lack() - what NICs of @pci_vendor, or of 0 for software, lack for IBGDA; or NULL */
-const char *mori_ibgda_lack(int pci_vendor);
 
 /** mori_ibgda_open() - collective: register the heap, and create and connect the QPs */
 int mori_ibgda_open(const struct mori_ibgda_config *config, struct mori_bootstrap *bootstrap,
@@ -43,6 +41,9 @@ int mori_ibgda_await(struct mori_ibgda *ibgda, double seconds);
 
 /** mori_ibgda_loss() - why @rank was lost, or NULL; for any thread */
 const char *mori_ibgda_loss(const struct mori_ibgda *ibgda, int rank);
+
+/** mori_ibgda_unreachable() - log that @rank cannot be reached, with advice; -EHOSTUNREACH */
+int mori_ibgda_unreachable(const struct mori_ibgda *ibgda, int rank, const char *why);
 
 /** mori_ibgda_report_death() - @rank's process has ended; for any thread */
 void mori_ibgda_report_death(struct mori_ibgda *ibgda, int rank);

@@ -103,12 +103,9 @@ static int unreachable(const struct mori_proxy *proxy, int err, const char *what
 	char text[512];
 
 	MORI_COPY_TEXT(text, what);
-	return mori_log_error(
-		err, "rank %d on %s cannot reach %s%s", proxy->config.rank,
-		proxy->config.hosts[proxy->config.rank], text,
-		proxy->config.rail_only
-			? "; run mori check"
-			: "; if only NICs of the same rail are linked, set MORI_ENABLE_RAIL_ONLY=1");
+	return mori_log_error(err, "rank %d on %s cannot reach %s; %s", proxy->config.rank,
+			      proxy->config.hosts[proxy->config.rank], text,
+			      mori_advice_on_reach(proxy->config.rail_only));
 }
 
 static struct peer_info *info_at(const struct handshake *handshake, char *infos, int index)

@@ -40,6 +40,12 @@ struct mori_proxy_counts {
 	uint64_t put_bytes, got_bytes;
 };
 
+static inline const char *mori_advice_on_reach(bool rail_only)
+{
+	return rail_only ? "run mori check"
+			 : "if only NICs of the same rail are linked, set MORI_ENABLE_RAIL_ONLY=1";
+}
+
 /** mori_proxy_open() - collective: register the heap, connect, and test every QP */
 int mori_proxy_open(const struct mori_proxy_config *config, struct mori_bootstrap *bootstrap,
 		    struct mori_proxy **out);

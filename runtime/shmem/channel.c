@@ -76,14 +76,7 @@ int mori_network_try_ibgda(struct mori_shmem *shmem, const struct mori_rank_set 
 			why = mori_network_loss(network, rank);
 		}
 	}
-	if (failed < 0)
-		return 0;
-	return mori_log_error(
-		EHOSTUNREACH, "rank %d on %s cannot reach rank %d on %s with IBGDA, %s; %s",
-		shmem->rank, network->hosts[shmem->rank], failed, network->hosts[failed], why,
-		network->rail_only
-			? "run mori check"
-			: "if only NICs of the same rail are linked, set MORI_ENABLE_RAIL_ONLY=1");
+	return failed < 0 ? 0 : mori_ibgda_unreachable(network->ibgda, failed, why);
 }
 
 int mori_shmem_get_network(const struct mori_shmem *shmem, struct mori_shmem_network *out)

@@ -241,6 +241,7 @@ static int open_ibgda(struct mori_shmem *shmem, const struct mori_proxy_config *
 		.heap = agreed->heap,
 		.heap_bytes = agreed->heap_bytes,
 		.data_qps = agreed->data_qps,
+		.rail_only = agreed->rail_only,
 	};
 
 	static_assert(MORI_IBGDA_MAX_DATA_QPS == MORI_PROXY_MAX_DATA_QPS, "one variable sets both");

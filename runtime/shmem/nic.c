@@ -2,6 +2,7 @@
 #include "runtime/base/env.h"
 #include "runtime/net/path.h"
 #include "runtime/shmem/shmem.h"
+#include "runtime/topo/quirks.h"
 
 /* As RCCL's: 4.3 s, and so half a minute with the retries. A lost peer never comes back. */
 #define ACK_TIMEOUT 20
@@ -26,11 +27,6 @@ static const struct mori_nic *choose_nic(const struct mori_shmem *shmem,
 	return NULL;
 }
 
-static int vendor_of(const struct mori_nic *nic)
-{
-	return nic->pci ? nic->pci->vendor : 0;
-}
-
 static int open_nic(struct mori_shmem *shmem, struct mori_net_path *path, bool required)
 {
 	struct mori_topo_config config = { "", mori_env_text("MORI_RDMA_DEVICES") };
@@ -43,9 +39,9 @@ static int open_nic(struct mori_shmem *shmem, struct mori_net_path *path, bool r
 	nic = choose_nic(shmem, &topo);
 	if (nic && nic->pci && !path->ack_timeout)
 		path->ack_timeout = ACK_TIMEOUT;
-	if (nic && shmem->network.wants_ibgda && mori_ibgda_lack(vendor_of(nic)))
+	if (nic && shmem->network.wants_ibgda && mori_nic_quirks_of(nic)->ibgda_lack)
 		err = mori_log_error(EOPNOTSUPP, "%s: MORI_SHMEM_TRANSPORT is ibgda, but %s",
-				     nic->name, mori_ibgda_lack(vendor_of(nic)));
+				     nic->name, mori_nic_quirks_of(nic)->ibgda_lack);
 	else if (nic)
 		err = mori_net_open_verbs(nic, path, &shmem->network.device);
 	else if (required || (config.devices && *config.devices != '^'))

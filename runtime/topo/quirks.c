@@ -2,10 +2,10 @@
 
 static const struct mori_nic_quirks quirks[] = {
 	{ "ionic", 0x1dd8, .window_bytes = 2 << 20, .max_sge = 2, .max_qp_wr = 32767,
-	  .page_table_entries = 1 << 20, .pins_dmabuf = true },
-	{ "bnxt", 0x14e4, .window_bytes = 3 << 19, .pins_dmabuf = true },
+	  .page_table_entries = 1 << 20, .pins_dmabuf = true, .ibgda_lack = "rdma-core does not export ionic's queues" },
+	{ "bnxt", 0x14e4, .window_bytes = 3 << 19, .pins_dmabuf = true, .ibgda_lack = "rdma-core does not export bnxt_re's queues" },
 	{ "mlx5", 0x15b3 },
-	{ "other" },
+	{ "other", .ibgda_lack = "kernels can drive only ConnectX NICs" },
 };
 
 const struct mori_nic_quirks *mori_nic_quirks_of_vendor(long pci_vendor)

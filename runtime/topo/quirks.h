@@ -10,9 +10,9 @@ struct mori_nic_quirks {
 	int pci_vendor;
 	uint64_t window_bytes;	     /* users report exhausted retries after larger bursts */
 	int max_sge, max_qp_wr;	     /* the true limits, where the NIC advertises more */
-	uint32_t page_table_entries; /* where all processes' MRs share one table; as users measured
-				      */
+	uint32_t page_table_entries; /* that all processes' MRs share, as users measured */
 	bool pins_dmabuf;	     /* its driver cannot follow a dma-buf that moves */
+	const char *ibgda_lack; /* why kernels cannot drive it; NULL if they can */
 };
 
 /** mori_nic_quirks_of() - the row of @nic's vendor, or the row "other" */

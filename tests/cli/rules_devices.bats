@@ -222,6 +222,21 @@ memlock() {
 	fires nic.atomics info ionic_3
 }
 
+@test "nic.ibgda: what a node lacks is noted, and fails only where IBGDA is selected" {
+	machine mlx5
+	judge_edited '.nics[].atomics = true | .software.amdgpu = "6.12.12"'
+	quiet nic.ibgda
+	judge_edited '.nics[].atomics = true | .software.amdgpu = "in-tree"'
+	fires nic.ibgda info mlx5_0 "cannot map a NIC's doorbell"
+	judge_edited '.nics[].atomics = true | del(.software.amdgpu)'
+	fires nic.ibgda info mlx5_0 'may be possible'
+	MORI_SHMEM_TRANSPORT=ibgda judge_edited '.nics[].atomics = true | .nics[2].atomics = false'
+	fires nic.ibgda fail mlx5_2 'no RDMA atomics'
+	machine ionic
+	MORI_SHMEM_TRANSPORT=ibgda diagnose
+	fires nic.ibgda fail ionic_0 "does not export ionic's queues"
+}
+
 @test "host.memlock: the limit is judged with the capability, which a user namespace voids" {
 	machine ionic container
 	memlock 65536

@@ -73,7 +73,10 @@ LOOPS = {
 }
 # What ptxas may spill, in bytes for each thread: the state of the steps around the inner loops.
 SPILL_BYTES = dict(zip(DISPATCHES + COMBINES, (32, 64, 96, 32, 64, 128), strict=True))
+# WQEs, a release, the count of writers; an acquire, the last WQE, the record, a release, the doorbell.
+RINGING = r"Aw*Ww+I[lw]*P[lw]*F[lw]*Ww+F"
 SEQUENCES = {
+    "k_doorbell": rf"sssWw+IAw+{RINGING}$",
     "k_publish": r"sWw+F",
     "k_arrive": r"^sw+B[^W]*Ww+Aw+I[^W]*B[^W]*Ww+F$",
     "k_await": r"(?=.*Pw)(?=.*z).*Iw*l",
@@ -87,6 +90,13 @@ DAMAGE = [
     ("return __atomic_load_n(flag, __ATOMIC_RELAXED);", "return __builtin_nontemporal_load(flag);"),
     ("__atomic_store_n(flag, value, __ATOMIC_RELAXED);", "*flag = value;"),
     ('__asm__ volatile("s_waitcnt vmcnt(0)" ::: "memory");', ""),
+]
+# And these to comm/send_queue.h.
+DOORBELL_DAMAGE = [
+    ("mori_flag_publish(queue->doorbell", "mori_flag_store(queue->doorbell"),
+    ("mori_flag_store(queue->record, mori_mlx5_record(end))", "*queue->record = end"),
+    ("mori_fence();\n\t\tleft", "left"),
+    ("mori_fence();\n\t\tmori_sq_ring", "mori_sq_ring"),
 ]
 
 
@@ -133,8 +143,8 @@ def image(program, target):
     return BUILD / f"kernels/mori_{program}_program.{target}"
 
 
-def wrong_sequences(top):
-    bodies = assemble(TOP / "tests/ep/sequences.c", top)
+def wrong_sequences(top, target="gfx942"):
+    bodies = assemble(TOP / "tests/ep/sequences.c", top, target)
     kernels = {name: spell(body, LETTERS) for name, body in bodies.items()}
     return [
         f"{name} is {kernels[name]}; expected {pattern}"
@@ -146,12 +156,22 @@ def wrong_sequences(top):
 def unnoticed_damage():
     with tempfile.TemporaryDirectory() as folder:
         shutil.copytree(TOP / "kernels", Path(folder, "kernels"))
-        header = Path(folder, "kernels/device/amd.h")
-        sound = header.read_text()
-        for old, new in DAMAGE:
-            header.write_text(sound.replace(old, new))
-            if not wrong_sequences(folder):
-                yield f"nothing noticed '{new}' in place of '{old}'"
+        for name, damage in (("device/amd.h", DAMAGE), ("comm/send_queue.h", DOORBELL_DAMAGE)):
+            header = Path(folder, "kernels", name)
+            sound = header.read_text()
+            for old, new in damage:
+                header.write_text(sound.replace(old, new))
+                if not wrong_sequences(folder):
+                    yield f"nothing noticed '{new}' in place of '{old}'"
+            header.write_text(sound)
+
+
+def faults_in_doorbells():
+    yield from wrong_sequences(TOP, "gfx950")
+    for target in ("gfx942", "gfx950"):
+        for name in (DISPATCHES[-1], COMBINES[-1], "mori_k_put_signal", "mori_k_barrier"):
+            if not re.search(RINGING, spell(library(target)[name], LETTERS)):
+                yield f"{name} rings no doorbell behind its fences on {target}"
 
 
 def faults_in_ordering():
@@ -244,6 +264,7 @@ def main():
         ("gfx942 releases, arrives and acquires", "gfx942", lambda: wrong_sequences(TOP)),
         ("a fence that is removed or weakened is noticed", "gfx942", unnoticed_damage),
         ("the library's gfx942 kernels keep those rules", "gfx942", faults_in_ordering),
+        ("gfx942 and gfx950 fence a NIC's doorbell", "gfx950", faults_in_doorbells),
         ("their loops keep loads in flight, convert and stream", "gfx942", faults_in_loops),
         ("gfx950 converts fp8 and fp4", "gfx950", missing_gfx950_conversions),
         ("no AMD kernel uses scratch memory", "gfx950", kernels_with_scratch),

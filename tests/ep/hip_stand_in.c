@@ -308,7 +308,7 @@ CALL(hipFree, (void *pointer), cpu->backend->free(cpu, MORI_GPU_MEMORY_SHARED, p
 CALL(hipHostFree, (void *pointer), cpu->backend->free(cpu, MORI_GPU_MEMORY_HOST, pointer))
 /* Only AMD's own amdgpu maps another device's registers. */
 CALL(hipHostRegister, (void *pages, size_t size, unsigned flags),
-     pages && size && flags & hipHostRegisterMapped && !getenv("HIP_STAND_IN_NO_DOORBELLS")
+     pages && size && flags & hipHostRegisterMapped && !getenv("STAND_IN_NO_DOORBELLS")
 	     ? hipSuccess : hipErrorInvalidValue)
 CALL(hipHostUnregister, (void *pages), pages ? hipSuccess : hipErrorInvalidValue)
 CALL(hipHostGetDevicePointer, (void **at, void *pages, unsigned flags),

@@ -36,7 +36,7 @@ static struct mori_ep_team *start(int ranks, int node_ranks, double timeout)
 	return team;
 }
 
-static void an_error_completion_names_the_peer_and_its_status(void)
+static void ibgda_names_an_errors_peer_and_status(void)
 {
 	struct mori_ep_team *team = start(3, 1, 0);
 	struct mori_ep_member *member = team->members;
@@ -55,7 +55,7 @@ static void an_error_completion_names_the_peer_and_its_status(void)
 	test_stop(team);
 }
 
-static void a_put_that_has_timed_out_never_lands(void)
+static void ibgda_never_lands_a_put_that_has_timed_out(void)
 {
 	struct mori_ep_team *team = start(2, 1, 0.3);
 	struct mori_ep_member *member = &team->members[1];
@@ -71,7 +71,7 @@ static void a_put_that_has_timed_out_never_lands(void)
 	test_stop(team);
 }
 
-static void a_new_allocation_waits_for_old_requests(void)
+static void ibgda_drains_old_requests(void)
 {
 	struct mori_ep_plan plan = test_plan(2);
 	struct mori_ep_member *member;
@@ -108,7 +108,7 @@ static void change_rank_0(struct mori_ep_member *member)
 	OK(mori_shmem_synchronize(member->shmem, member->stream));
 }
 
-static void atomics_of_the_own_node_take_the_nic_too(void)
+static void ibgda_takes_the_nic_for_atomics_within_a_node(void)
 {
 	struct mori_ep_team *team = start(4, 2, 0);
 	struct mori_ep_member *member = &team->members[1];
@@ -126,7 +126,7 @@ static void atomics_of_the_own_node_take_the_nic_too(void)
 	test_stop(team);
 }
 
-static void on_rails_an_atomic_to_another_rail_is_refused(void)
+static void ibgda_on_rails_refuses_an_atomic_to_another_rail(void)
 {
 	struct mori_ep_member *member;
 	struct mori_ep_team *team;
@@ -171,7 +171,7 @@ static void dispatch_without_the_silent(struct mori_ep_member *member)
  * Only rank 0 has not heard that three peers have died, and their NICs answer nothing. If it waited
  * for room at each in turn, the others would mask it.
  */
-static void full_queues_to_silent_peers_get_no_healthy_rank_masked(void)
+static void ibgda_waits_once_for_full_queues_to_silent_peers(void)
 {
 	struct mori_ep_plan plan = test_plan(RANKS);
 	struct mori_ep_team *team;
@@ -200,11 +200,11 @@ static void full_queues_to_silent_peers_get_no_healthy_rank_masked(void)
 }
 
 const struct test ibgda_tests[] = {
-	TEST_ROW(an_error_completion_names_the_peer_and_its_status),
-	TEST_ROW(a_put_that_has_timed_out_never_lands),
-	TEST_ROW(a_new_allocation_waits_for_old_requests),
-	TEST_ROW(atomics_of_the_own_node_take_the_nic_too),
-	TEST_ROW(on_rails_an_atomic_to_another_rail_is_refused),
-	TEST_ROW(full_queues_to_silent_peers_get_no_healthy_rank_masked),
+	TEST_ROW(ibgda_names_an_errors_peer_and_status),
+	TEST_ROW(ibgda_never_lands_a_put_that_has_timed_out),
+	TEST_ROW(ibgda_drains_old_requests),
+	TEST_ROW(ibgda_takes_the_nic_for_atomics_within_a_node),
+	TEST_ROW(ibgda_on_rails_refuses_an_atomic_to_another_rail),
+	TEST_ROW(ibgda_waits_once_for_full_queues_to_silent_peers),
 	{ 0 },
 };

@@ -42,9 +42,19 @@ PROBE(await)
 		args->data[1] = args->data[self.index];
 }
 
+PROBE(doorbell)
+{
+	MORI_GLOBAL struct mori_ibgda_qp *qp = (MORI_GLOBAL struct mori_ibgda_qp *)args->data;
+	struct mori_wr wr = { MORI_WR_WRITE, .bytes = 1, .local = self.index };
+
+	mori_mlx5_write_wqe(&qp->queue, mori_sq_take(qp, 1), wr);
+	mori_sq_submit(qp);
+}
+
 #define KERNELS(X)                                                                                 \
 	X(k_publish, publish, struct probe, struct mori_block_ctx)                                 \
 	X(k_arrive, arrive, struct probe, struct mori_block_ctx)                                   \
+	X(k_doorbell, doorbell, struct probe, struct mori_block_ctx)                               \
 	X(k_look, look, struct probe, struct mori_block_ctx)                                       \
 	X(k_await, await, struct probe, struct mori_block_ctx)
 MORI_PROGRAM(KERNELS)

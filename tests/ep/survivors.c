@@ -67,7 +67,9 @@ static void report_death(struct job *job)
 
 		mori_rank_set_add_atomic(&member->ep->link.report->ended, job->lost->rank);
 		if (member->shmem->network.ibgda)
-			mori_network_report_death(&member->shmem->network, job->lost->rank);
+			mori_rank_set_add_atomic(
+				&mori_ibgda_port(member->shmem->network.ibgda).status->lost,
+				job->lost->rank);
 		if (proxy)
 			mori_rank_set_add_atomic(&mori_proxy_port(proxy).ring->status.lost,
 						 job->lost->rank);
