@@ -11,12 +11,14 @@
 #define MANY_DESCRIPTORS 65536
 
 extern const struct mori_subcommand mori_check_command, mori_diagnose_command, mori_setup_command,
-	mori_bench_ep_command, mori_bench_io_command, mori_trace_command, mori_agent_command;
+	mori_bench_ep_command, mori_bench_io_command, mori_trace_command,
+	mori_first_hardware_command, mori_agent_command;
 
 /* In the order of the help. */
 static const struct mori_subcommand *const commands[] = {
-	&mori_check_command,	&mori_diagnose_command, &mori_setup_command, &mori_bench_ep_command,
-	&mori_bench_io_command, &mori_trace_command,	&mori_agent_command, NULL,
+	&mori_check_command,	      &mori_diagnose_command, &mori_setup_command,
+	&mori_bench_ep_command,	      &mori_bench_io_command, &mori_trace_command,
+	&mori_first_hardware_command, &mori_agent_command,    NULL,
 };
 
 static void print_help(FILE *out)
@@ -26,7 +28,7 @@ static void print_help(FILE *out)
 	      out);
 	for (int i = 0; commands[i]; i++)
 		if (commands[i]->summary)
-			fprintf(out, "  %-10s %s\n", commands[i]->name, commands[i]->summary);
+			fprintf(out, "  %-14s %s\n", commands[i]->name, commands[i]->summary);
 	fputs("\nOptions:\n  --help     Show this help\n  --version  Show the version\n\n"
 	      "'mori COMMAND --help' has each command's options and examples.\n",
 	      out);

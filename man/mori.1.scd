@@ -36,6 +36,9 @@ only on a terminal.
 *mori-trace*(1)
 	Trace dispatch and combine for Perfetto, and name the slow rank.
 
+*mori-first-hardware*(1)
+	Try everything on new hardware, and leave an archive for a bug report.
+
 # EXIT STATUS
 
 *0*

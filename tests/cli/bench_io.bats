@@ -26,6 +26,19 @@ bench() { run --separate-stderr "$MORI" bench-io --mem-type cpu --iters 3 "$@"; 
 	done
 }
 
+@test "a slower path is named in the table, in JSON and in the log" {
+	[[ -d $MORI_BUILD/tests/rocm ]] || skip "the HIP headers are not installed"
+	export ROCM_PATH=$MORI_BUILD/tests/rocm STAND_IN_IN_TREE=1
+	local one_gpu_range=(--backend xgmi --mem-type gpu --transfer-batch-size 1)
+	HSA_ENABLE_IPC_MODE_LEGACY=0 bench --json "${one_gpu_range[@]}"
+	assert_json '[.verified, .method, .fallback]' '[true,"GPU IPC",null]'
+	HSA_ENABLE_IPC_MODE_LEGACY=1 bench --json "${one_gpu_range[@]}"
+	assert_json '[.verified, .method, (.fallback | contains("hipIpcGetMemHandle"))]' '[true,"TCP",true]'
+	assert_contains "$stderr" "mori: warn: peer target: transfers take a slower path (TCP)"
+	HSA_ENABLE_IPC_MODE_LEGACY=1 bench "${one_gpu_range[@]}"
+	assert_contains "$output" "Warning: transfers take a slower path (TCP)"
+}
+
 @test "sizes and batches are swept" {
 	bench --json --all --transfer-batch-size 2
 	assert_json '[.rows | length, .[0].size, .[-1].size]' '[18,8,1048576]'

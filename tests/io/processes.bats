@@ -33,7 +33,7 @@ there_and_back() {
 @test "the engine's own memory is mapped" { there_and_back "shared memory" alloc; }
 @test "GPU memory is mapped" { there_and_back "GPU IPC" gpu; }
 @test "the caller's memory is reached by cross-memory attach" { there_and_back cross-memory own; }
-@test "TCP stands in where process_vm_readv is denied" { there_and_back TCP own deny=readv; }
+@test "TCP stands in where process_vm_readv is denied" { there_and_back TCP own deny=readv; assert_log a "slower path (TCP): process_vm_readv"; }
 @test "TCP stands in where process_vm_writev is denied" { there_and_back TCP own deny=writev; }
 
 @test "containers that share only a network use TCP, although their pids are the same" {
