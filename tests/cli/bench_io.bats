@@ -32,7 +32,7 @@ bench() { run --separate-stderr "$MORI" bench-io --mem-type cpu --iters 3 "$@"; 
 	local one_gpu_range=(--backend xgmi --mem-type gpu --transfer-batch-size 1)
 	HSA_ENABLE_IPC_MODE_LEGACY=0 bench --json "${one_gpu_range[@]}"
 	assert_json '[.verified, .method, .fallback]' '[true,"GPU IPC",null]'
-	HSA_ENABLE_IPC_MODE_LEGACY=1 bench --json "${one_gpu_range[@]}"
+	HSA_ENABLE_IPC_MODE_LEGACY=1 bench --json --log-level error "${one_gpu_range[@]}"
 	assert_json '[.verified, .method, (.fallback | contains("hipIpcGetMemHandle"))]' '[true,"TCP",true]'
 	assert_contains "$stderr" "mori: warn: peer target: transfers take a slower path (TCP)"
 	HSA_ENABLE_IPC_MODE_LEGACY=1 bench "${one_gpu_range[@]}"

@@ -112,7 +112,7 @@ under_rig() {
 }
 
 @test "a transfer that only a further NIC could carry fails its step" {
-	under_rig mlx5 --fault drop,nic=0
+	under_rig mlx5 --fault drop,nic=0,after=20
 	ladder --device cpu --only io-write
 	assert_status 1
 	assert_contains "$(jq -r '.steps[0].detail' <<<"$output")" "slower path (other NICs)"
