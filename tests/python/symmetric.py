@@ -51,9 +51,11 @@ def test_addresses():
     with raises(ValueError, "dest_pe"):
         shmem.shmem_ptr_p2p(first, RANK, RANKS)
     assert shmem.shmem_buffer_register(first, 8) == shmem.shmem_buffer_deregister(first, 8) == 0
-    for outside in ((8, 8), (first, 1 << 40)):
-        with raises(NotImplementedError, "only the heap"):
-            shmem.shmem_buffer_register(*outside)
+    local = torch.ones(8, device=DEVICE)
+    assert shmem.shmem_buffer_register(local.data_ptr(), local.nbytes) == 0
+    assert shmem.shmem_ptr_p2p(local.data_ptr(), RANK, 0) == 0
+    with raises(ValueError, "ptr is 0"):
+        shmem.shmem_buffer_register(0, 8)
     with raises(NotImplementedError, "flags"):
         shmem.shmem_ext_malloc_with_flags(8, 1)
 

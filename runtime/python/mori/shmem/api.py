@@ -224,10 +224,9 @@ def shmem_free(ptr: int) -> None:
 
 
 def shmem_buffer_register(ptr: int, size: int) -> int:
-    """Accepts a range of the heap, which peers reach already."""
-    rank, last = shmem_mype(), ptr + integer("size", size, 1, 2**63) - 1
-    if not (shmem_ptr_p2p(ptr, rank, rank) and shmem_ptr_p2p(last, rank, rank)):
-        raise NotImplementedError("only the heap is symmetric; use mori_shmem_create_tensor()")
+    """Nothing to do: as in amd_mori, it gives peers no access. Only the heap is symmetric."""
+    _world.current()
+    integer("ptr", ptr, 1, 2**64 - integer("size", size, 1, 2**63))
     return 0
 
 
