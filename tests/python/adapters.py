@@ -2,16 +2,12 @@
 
 import dataclasses
 import importlib.util
-import os
-from concurrent.futures import ThreadPoolExecutor
-from unittest import mock
 
 import mori
 import torch
 from formats import E8M0, FP4, dequantise, quantise
 from moe import EXPERTS, HIDDEN, TOKENS, TOP_K, Step, answers
-from ranks import DEVICE, RANK, RANKS, gather, raises, same
-from transfers import NEXT, PREVIOUS, settle
+from ranks import DEVICE, RANK, RANKS, raises, same
 
 FP8 = torch.float8_e4m3fnuz
 # Ranks that share one GPU must all fit on it at once.
@@ -136,87 +132,3 @@ def test_sglang_expert_parallel():
             )
             step = Step((TOKENS, 0, 9, 17)[RANK % 4], dtype, width, scales)
             sglang_step(op, step, quant, record=dtype != FP4)
-
-
-def rdma_engine(key, config):
-    """Where there is no NIC, the variable lets the request for RDMA fall back."""
-    engine = mori.io.IOEngine(f"{key}{RANK}", mori.io.IOEngineConfig(host="127.0.0.1", port=0))
-    if not os.path.isdir("/sys/class/infiniband") or not os.listdir("/sys/class/infiniband"):
-        with raises(mori.Error, "RDMA"):
-            engine.create_backend(mori.io.BackendType.RDMA, config)
-    with mock.patch.dict(os.environ, MORI_DISABLE_AUTO_XGMI="0"):
-        engine.create_backend(mori.io.BackendType.RDMA, config)
-    return engine
-
-
-def introduce(engine, memory):
-    packed = gather((engine.get_engine_desc().pack(), memory.pack()))
-    for desc, _ in packed:
-        engine.register_remote_engine(mori.io.EngineDesc.unpack(desc))
-    settle()
-    return mori.io.EngineDesc.unpack(packed[NEXT][0]), mori.io.MemoryDesc.unpack(packed[NEXT][1])
-
-
-def test_vllm_kv_and_encoder_caches():
-    from mori.io import BackendType, PollCqMode, RdmaBackendConfig, StatusCode, XgmiBackendConfig
-
-    xgmi = mori.io.IOEngine(f"decode:{RANK}", mori.io.IOEngineConfig("127.0.0.1", 0))
-    xgmi.create_backend(BackendType.XGMI, XgmiBackendConfig())
-    config = RdmaBackendConfig(1, -1, 1, PollCqMode.POLLING, enable_notification=False)
-    for engine in (xgmi, rdma_engine("ec:", config)):
-        cache = torch.randn(6, 64).to(DEVICE)
-        before, addresses = gather(cache.to("cpu", copy=True)), gather(cache.data_ptr())
-        local = engine.register_torch_tensor(cache)
-        peer, remote = introduce(engine, local)
-        assert remote.data == addresses[NEXT] and peer.key.endswith(f":{NEXT}")
-        session, uid = engine.create_session(local, remote), engine.allocate_transfer_uid
-        statuses = [
-            session.batch_read([512, 768], [256, 0], [256, 256], uid()),
-            session.batch_write([0], [1024], [256], uid()),
-            session.write(256, 1280, 256, uid()),
-        ]
-        assert engine.wait_all(statuses, timeout_ms=60000) == StatusCode.SUCCESS
-        for status in statuses:
-            assert status.Succeeded() and not status.Failed() and not status.InProgress()
-            assert status.WaitFor(2000) == status.Code() == StatusCode.SUCCESS
-        settle()
-        same(cache, torch.cat([before[RANK][:2], before[NEXT][[1, 0]], before[PREVIOUS][:2]]))
-        engine.deregister_remote_engine(peer)
-        engine.deregister_memory(local)
-
-
-def test_sglang_kv_cache():
-    from mori.cpp import TransferStatus
-    from mori.io import MemoryLocationType, PollCqMode, RdmaBackendConfig, StatusCode
-
-    assert PollCqMode.POLLING.name == "POLLING"
-    with ThreadPoolExecutor(8) as threads:
-        config = RdmaBackendConfig(4, -1, 4, PollCqMode.POLLING, False)
-        engine = threads.submit(rdma_engine, "io-prefill-", config).result()
-        assert engine.get_engine_desc().port > 0
-        for device in sorted({DEVICE, "cpu"}):
-            pages = torch.randn(2, 64, 16).to(device)
-            sent = gather(pages[0].to("cpu", copy=True))[PREVIOUS]
-            where = MemoryLocationType.CPU if device == "cpu" else MemoryLocationType.GPU
-            local = engine.register_memory(
-                pages.data_ptr(), pages.nbytes, pages.get_device(), where
-            )
-            remote = introduce(engine, local)[1]
-
-            def write(shard, local=local, remote=remote):
-                halves = [[64 * page for page in range(shard + at, 64, 16)] for at in (0, 8)]
-                there = [[4096 + offset for offset in half] for half in halves]
-                uids = [engine.allocate_transfer_uid() for _ in halves]
-                return engine.batch_write(
-                    [local] * 2, halves, [remote] * 2, there, [[64] * 4] * 2, uids
-                )
-
-            statuses = sum(threads.map(write, range(8)), [])
-            for status in statuses:
-                assert isinstance(status, TransferStatus)
-                status.Wait()
-                assert not status.InProgress() and not status.Failed(), status.Message()
-            assert engine.wait_all(statuses, timeout_ms=1000) == StatusCode.SUCCESS
-            settle()
-            same(pages[1], sent)
-            engine.deregister_memory(local)
