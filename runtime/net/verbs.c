@@ -179,8 +179,8 @@ static void verbs_qp_destroy(struct mori_net_qp *base)
 	free(qp);
 }
 
-static int create_qp(struct device *device, struct qp *qp, struct ibv_cq *cq,
-		     const struct mori_net_qp_config *config)
+static bool try_create_qp(struct device *device, struct qp *qp, struct ibv_cq *cq,
+			  const struct mori_net_qp_config *config, uint32_t inline_bytes)
 {
 	struct ibv_qp_init_attr attr = {
 		.send_cq = cq,
@@ -190,19 +190,27 @@ static int create_qp(struct device *device, struct qp *qp, struct ibv_cq *cq,
 			 .max_recv_wr = MAX(config->receives, 1),
 			 .max_send_sge = qp->max_sge,
 			 .max_recv_sge = 1,
-			 .max_inline_data = INLINE_BYTES },
+			 .max_inline_data = inline_bytes },
 	};
 
 	qp->ibv = ibv_create_qp(device->pd, &attr);
-	if (!qp->ibv && errno == EINVAL) {
-		attr.cap.max_inline_data = 0;
-		qp->ibv = ibv_create_qp(device->pd, &attr);
-	}
-	if (!qp->ibv)
-		return mori_log_errno(errno, "%s: ibv_create_qp, depth %d", device->base.name,
-				      config->depth);
 	qp->inline_bytes = attr.cap.max_inline_data;
-	return 0;
+	return qp->ibv;
+}
+
+/* The limits that a NIC reports do not all hold at once: on mlx5, wider WQEs make a shorter ring.
+ */
+static int create_qp(struct device *device, struct qp *qp, struct ibv_cq *cq,
+		     const struct mori_net_qp_config *config)
+{
+	for (;; qp->max_sge /= 2) {
+		if (try_create_qp(device, qp, cq, config, INLINE_BYTES) ||
+		    (errno == EINVAL && try_create_qp(device, qp, cq, config, 0)))
+			return 0;
+		if (errno != EINVAL || qp->max_sge == 1)
+			return mori_log_errno(errno, "%s: ibv_create_qp, depth %d",
+					      device->base.name, config->depth);
+	}
 }
 
 /* Takes a new QP to INIT, and gives it its address. */
@@ -536,7 +544,8 @@ static int read_limits(struct device *device, const struct mori_nic *nic)
 	device->max_sge = true_limit(attr.max_sge, quirks->max_sge);
 	device->max_sge_rd = attr.max_sge_rd;
 	device->max_rd_atomic = MIN(attr.max_qp_init_rd_atom, MAX_READS_IN_FLIGHT);
-	device->max_dest_rd_atomic = MIN(attr.max_qp_rd_atom, MAX_READS_IN_FLIGHT);
+	/* bnxt_re holds the responder's count against the initiator's limit. */
+	device->max_dest_rd_atomic = MIN(attr.max_qp_rd_atom, device->max_rd_atomic);
 	return 0;
 }
 
