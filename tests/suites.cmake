@@ -129,6 +129,21 @@ add_tap_test(faults.seeds COST 70 COMMAND tests/faults/run -j 3 28 483 93 327 15
 add_tap_test(faults.masks FULL COMMAND tests/faults/run -j 3 1 9 13 33 81 125 157 289 317 341 353 417 605)
 add_tap_test(faults.random FULL COMMAND tests/faults/run -t 600 240 5 8 17 overload=1.2 overload=10)
 
+# The vendors' own providers, over a model of the NIC. In a full run, with the other rdma-core too.
+add_tap_test(providers.rig COMMAND tests/run-bats tests/providers/rig.bats)
+foreach(vendor mlx5 bnxt ionic)
+  add_tap_test(providers.${vendor}_model COMMAND tests/providers/tap ${vendor} -- ${build}/tests/providers_checks)
+  add_tap_test(providers.${vendor}_jobs COST 10 COMMAND env VENDOR=${vendor} tests/run-bats tests/providers/jobs.bats)
+endforeach()
+foreach(pair "mlx5;conda" "bnxt;debian")
+  list(GET pair 0 vendor)
+  list(GET pair 1 source)
+  set(other env PROVIDERS_RDMA_CORE=${source} VENDOR=${vendor})
+  add_tap_test(providers.${vendor}_${source}_model FULL
+               COMMAND ${other} tests/providers/tap ${vendor} -- ${build}/tests/providers_checks)
+  add_tap_test(providers.${vendor}_${source}_jobs FULL COMMAND ${other} tests/run-bats tests/providers/jobs.bats)
+endforeach()
+
 # The guests of one file keep two cores busy, and the suite is the longest, so it starts first.
 add_bats_tests(lab lab LOCK lab COST 1000)
 add_bats_tests(lab nodes)
