@@ -45,9 +45,9 @@ nic() { [[ $VENDOR == bnxt ]] && echo "bnxt_re$1" || echo "${VENDOR}_$1"; }
 }
 
 @test "bench-ep names the peer and the status of an error completion" {
-	rig --nics 2 --fault error=10,after=60 -- "${EP[@]}" "${SMALL[@]}" --cmd stress --iters 50 --timeout 5
+	rig --nics 2 --fault error=10,after=60,for=100 -- "${EP[@]}" "${SMALL[@]}" --cmd stress --iters 50 --timeout 5
 	assert_status 2
-	[[ $stderr == *"lost rank "[0-3]*"remote access error"* ]]
+	[[ $stderr == *"remote access error"* && $stderr == *"lost the connection to rank "[0-3]* ]]
 }
 
 @test "SHMEM's puts, gets, signals and atomics, and random EP cases, cross nodes" {

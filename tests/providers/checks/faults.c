@@ -239,6 +239,23 @@ TEST(only_plain_writes_and_reads_pass_and_a_fence_waits_only_for_responses)
 	assert_int_equal(count_passing(write, IBV_WR_RDMA_WRITE_WITH_IMM, 0), 0);
 }
 
+TEST(within_one_context_a_write_passes_only_responses)
+{
+	struct end own = b;
+
+	make_qp(&a, a.pd, 2 * PAIRS);
+	b = a;
+	b.qp = NULL;
+	b.buffer += BUFFER / 2;
+	make_qp(&b, b.pd, 1);
+	connect_ends();
+	control("reorder=3000");
+	assert_int_equal(count_passing(IBV_WR_RDMA_WRITE, IBV_WR_RDMA_WRITE, 0), 0);
+	assert_int_equal(count_passing(IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ, 0), 0);
+	assert_in_range(count_passing(IBV_WR_RDMA_READ, IBV_WR_RDMA_WRITE, 0), 1, PAIRS - 1);
+	b = own;
+}
+
 TEST(the_end_of_a_long_write_may_land_before_its_start)
 {
 	volatile uint8_t *first = b.buffer, *last = b.buffer + 8 * PAGE - 1;
@@ -271,6 +288,7 @@ int run_fault_tests(void)
 		ROW(a_device_that_fails_completes_nothing),
 		ROW(a_delay_comes_before_the_data_and_again_before_the_completion),
 		ROW(only_plain_writes_and_reads_pass_and_a_fence_waits_only_for_responses),
+		ROW(within_one_context_a_write_passes_only_responses),
 		ROW(the_end_of_a_long_write_may_land_before_its_start),
 	};
 

@@ -46,16 +46,19 @@ void deactivate(struct qp *qp)
 	qp->active = false;
 }
 
-/* A QP that is connected to itself sends nothing through a switch. */
-static bool may_reorder(const struct qp *qp)
+/*
+ * Any QP may let a write pass a read or an atomic. Packets that take several paths let writes and
+ * reads pass each other too, but those between two QPs of one context meet no switch.
+ */
+static bool has_several_paths(const struct qp *qp)
 {
-	return model.reorder && qp->attr.dest_qp_num != qp->object.id;
+	return model.reorder && !find_object(qp->object.context, QP, qp->attr.dest_qp_num);
 }
 
 /* Most packets are quick, and one in four is held up. */
-static int64_t jitter(const struct qp *qp)
+static int64_t jitter(void)
 {
-	return may_reorder(qp) && nrand48(model.random) % 4 == 0
+	return model.reorder && nrand48(model.random) % 4 == 0
 		       ? erand48(model.random) * model.reorder
 		       : 0;
 }
@@ -85,10 +88,10 @@ static void fetch_one(struct qp *qp)
 	}
 	for (int i = 0; i < request->sge_count; i++)
 		request->length += request->sges[i].length;
-	request->due = model.now + model.delay + jitter(qp);
-	request->in_order =
-		!may_reorder(qp) || (request->opcode != WRITE && request->opcode != READ);
-	if (!request->in_order && request->length > mtu)
+	request->due = model.now + model.delay + jitter();
+	request->in_order = !model.reorder || !(request->opcode == WRITE ||
+						(request->opcode == READ && has_several_paths(qp)));
+	if (!request->in_order && has_several_paths(qp) && request->length > mtu)
 		request->first = nrand48(model.random) % howmany(request->length, mtu) * mtu;
 	if (qp->state != IBV_QPS_ERR)
 		count_for_faults(qp, request);
@@ -165,7 +168,8 @@ static struct request *choose(struct qp *qp, int64_t *due)
 			*due = MIN(*due, request->due);
 		}
 		if (request->status ||
-		    (!request->done && (!may_reorder(qp) || ++waiting == REORDER_WINDOW)))
+		    (!request->done && (!model.reorder || ++waiting == REORDER_WINDOW ||
+					(!has_response(request) && !has_several_paths(qp)))))
 			break;
 		unfinished |= !request->done;
 		awaits_response |= has_response(request);
@@ -210,7 +214,7 @@ static void step(struct qp *qp, struct request *request)
 	case UNFINISHED:
 		qp->timeouts = 0;
 		if (request->first && request->first + request->moved == request->length)
-			request->due = model.now + jitter(qp);
+			request->due = model.now + jitter();
 		break;
 	case UNANSWERED:
 		qp->counters.retries++;
