@@ -19,6 +19,7 @@
 #define INLINE_BYTES 32
 #define PSN_MASK 0xffffff
 #define POLL_BATCH 32
+#define POLL_TRIES 64
 #define MAX_READS_IN_FLIGHT 128
 
 #define DEFAULT_WINDOW (8 << 20)
@@ -419,8 +420,14 @@ static int verbs_post_recv(struct mori_net_qp *base, uint64_t id, int count)
 static int verbs_poll(struct mori_net_cq *base, struct mori_net_completion *completions, int max)
 {
 	struct ibv_wc wcs[POLL_BATCH];
-	int count = ibv_poll_cq(((struct cq *)base)->ibv, MIN(max, POLL_BATCH), wcs);
+	int count = -EIO;
 
+	/*
+	 * rdma-core 65's ionic gives -EIO once for a failed QP whose receives it cannot flush, and
+	 * the CQ is sound. A CQE that it cannot read gives -EIO every time.
+	 */
+	for (int tries = 0; count == -EIO && tries < POLL_TRIES; tries++)
+		count = ibv_poll_cq(((struct cq *)base)->ibv, MIN(max, POLL_BATCH), wcs);
 	if (count < 0)
 		return mori_log_errno(EIO, "%s: ibv_poll_cq", base->device->name);
 	for (int i = 0; i < count; i++) {

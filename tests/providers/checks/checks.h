@@ -84,5 +84,6 @@ int run_request_tests(void);
 int run_object_tests(void);
 int run_fault_tests(void);
 int run_direct_tests(void);
+int run_net_tests(void);
 
 #endif

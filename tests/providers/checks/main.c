@@ -237,6 +237,6 @@ int main(int argc, char **argv)
 	if (argc > 1)
 		cmocka_set_test_filter(argv[1]);
 	setvbuf(stdout, NULL, _IOLBF, 0);
-	return run_request_tests() + run_object_tests() + run_fault_tests() +
+	return run_request_tests() + run_object_tests() + run_fault_tests() + run_net_tests() +
 	       (is_vendor("mlx5") ? run_direct_tests() : 0);
 }
