@@ -1,3 +1,4 @@
+#!/usr/bin/env python3
 """Prefill in one process and decode in another, with the KV cache moved by mori's IO engine.
 
     pip install torch transformers
