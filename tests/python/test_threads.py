@@ -48,6 +48,21 @@ def test_each_thread_is_its_own_rank():
         shmem.shmem_mype()
 
 
+def test_threads_dispatch_and_combine():
+    unique_id = shmem.shmem_get_unique_id()
+
+    def rank_main(rank):
+        shmem.shmem_init_attr(1, rank, RANKS, unique_id, device="cpu")
+        config = mori.ops.EpDispatchCombineConfig(torch.float32, rank, RANKS, 8, 0, 0, 4, 4, 1, 1)
+        op, x = mori.ops.EpDispatchCombineOp(config), torch.randn(RANKS, 8)
+        ids = torch.arange(RANKS, dtype=torch.int32)[:, None]
+        out = op.combine(op.dispatch(x, None, None, ids)[0] * (rank + 1), None, ids)[0]
+        assert torch.equal(out[:RANKS], x * (ids + 1))
+        shmem.shmem_finalize()
+
+    on_each(rank_main)
+
+
 def test_a_lone_rank_serves_every_thread():
     on_each(lambda _: shmem.shmem_init_attr(1, 0, 1, shmem.shmem_get_unique_id(), device="cpu"), 1)
     try:
