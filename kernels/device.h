@@ -50,6 +50,12 @@
 #define MORI_APART MORI_INLINE
 #endif
 
+/* For long code with many callers. NVIDIA's driver compiles it once; on AMD a call takes scratch.
+ */
+#ifndef MORI_CALLED
+#define MORI_CALLED MORI_APART
+#endif
+
 /* For the loops over a row, which have a copy for each format. */
 #ifndef MORI_ROW_LOOP
 #define MORI_ROW_LOOP MORI_APART

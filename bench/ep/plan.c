@@ -1,22 +1,13 @@
 #include "bench/ep/plan.h"
 
-#include "runtime/base/util.h"
-
-#define MOST_HEAP_FOR_DIRECT ((size_t)2 << 30)
+#include "runtime/ep/ep.h"
 
 bool mori_ep_is_direct(const struct mori_ep_plan *plan)
 {
-	struct mori_ep_plan relay = *plan, direct = *plan;
-	size_t relay_bytes, direct_bytes;
+	struct mori_ep_job job = { plan->ranks, mori_ep_node_ranks(plan), plan->rail_only };
+	struct mori_ep_config config = plan->config;
 
-	if (plan->config.path != MORI_EP_PATH_AUTO)
-		return plan->config.path == MORI_EP_PATH_DIRECT;
-	relay.config.path = MORI_EP_PATH_RELAY;
-	direct.config.path = MORI_EP_PATH_DIRECT;
-	return plan->config.mask_late_ranks && !plan->rail_only &&
-	       !mori_ep_plan_heap_bytes(&relay, &relay_bytes) &&
-	       !mori_ep_plan_heap_bytes(&direct, &direct_bytes) &&
-	       direct_bytes <= relay_bytes + MOST_HEAP_FOR_DIRECT;
+	return !mori_ep_resolve_config(&config, job) && mori_ep_goes_direct(&config, job);
 }
 
 size_t mori_ep_expert_rows(const struct mori_ep_plan *plan)

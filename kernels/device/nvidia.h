@@ -5,9 +5,11 @@
 #ifdef __CUDACC__
 #include "kernels/device/nvcc.h"
 #define MORI_REGISTER(clang, nvcc) (nvcc)
+#define MORI_CALLED static __device__ __noinline__
 #else
 #include "kernels/device/gpu.h"
 #define MORI_REGISTER(clang, nvcc) __nvvm_read_ptx_sreg_##clang()
+#define MORI_CALLED static __attribute__((noinline, unused))
 #define __syncwarp __nvvm_bar_warp_sync
 #define __shfl_xor_sync(lanes, value, mask) __nvvm_shfl_sync_bfly_i32(lanes, value, mask, 31)
 #define __shfl_sync(lanes, value, lane, width)                                                     \

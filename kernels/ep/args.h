@@ -6,7 +6,6 @@
 
 /* For the calls that run several ranks of one device together. */
 #define MORI_EP_LAUNCH_RANKS 16
-#define MORI_EP_TABLE_WORDS (MORI_EP_LAUNCH_RANKS * 18)
 
 /*
  * Each kernel is compiled for three kinds of handle. A small batch spends most of its time
@@ -25,87 +24,80 @@ enum {
 	MORI_EP_RECEIVE = 2
 };
 
-/* What all ranks' dispatches have in common. */
-struct mori_ep_dispatch_call {
+/* A token's fields. Combine adds the first two. */
+enum mori_ep_input {
+	MORI_EP_IN_ROWS,
+	MORI_EP_IN_WEIGHTS,
+	MORI_EP_IN_IDS,
+	MORI_EP_IN_SCALES,
+	MORI_EP_INPUTS
+};
+#define MORI_EP_OPERANDS 2
+
+/* One field of many rows, in a heap or in a slot. */
+struct mori_ep_array {
+	uint64_t start;
+	uint32_t pitch;
+};
+
+/* What all ranks' calls have in common. */
+struct mori_ep_call {
 	struct mori_ep_shape shape;
 	uint32_t blocks; /* for each rank */
 	uint32_t halves;
-	uint32_t input_bytes;
-	uint32_t row_bytes, dtype;	     /* as received */
+	uint32_t input_bytes[MORI_EP_INPUTS];
+	struct mori_quant quant; /* dispatch's, or combine's wire */
+	bool streaming;
+	/* By the slot_ids. Such a dispatch changes only the entries' weights, and no row or place.
+	 */
+	bool weighs, wide_slot_ids;
+	/* The records of a batch, or the sums for one. */
+	struct mori_ep_array in_slot[MORI_EP_INPUTS];
+	/* What dispatch delivers; or where combine's holders read, with 0 for their own input. */
+	struct mori_ep_array in_heap[MORI_EP_INPUTS];
+	/* For dispatch: */
 	uint32_t scale_bytes, scale_padding; /* that are delivered; the last of them, which are 0 */
-	struct mori_ep_record record;
-	struct mori_quant quant;
-	bool by_column, streaming;
-	bool reweighs; /* only the entries' weights change, to those of the slot_ids */
-	bool wide_slot_ids;
+	uint32_t scale_stride;		     /* from one word of a row's scales to the next */
+	uint64_t scale_gap;		     /* after each expert's scales, if they lie by column */
+	/* For combine: */
+	uint32_t format, signature; /* a digest of all that the ranks must agree on */
+	bool external, with_weights, fnuz, stages[MORI_EP_OPERANDS];
 };
 
-struct mori_ep_dispatch_rank {
+struct mori_ep_rank {
 	struct mori_link link;
-	MORI_GLOBAL uint32_t *routes, *kept; /* kept is a second copy, or NULL */
-	MORI_GLOBAL const char *rows, *scales;
-	MORI_GLOBAL const float *weights;
-	MORI_GLOBAL const int32_t *ids;
-	MORI_GLOBAL int32_t *slot_counts; /* for each local expert of the flat layout, or NULL */
+	MORI_GLOBAL uint32_t *routes;
+	MORI_GLOBAL const char *inputs[MORI_EP_INPUTS]; /* weights and scales may be NULL */
 	MORI_GLOBAL const void *slot_ids;
-	uint32_t tokens;
-	uint32_t wide_ids; /* 1 if ids are of 64 bits */
+	MORI_GLOBAL const float *slot_weights;
+	uint32_t tokens, wide_ids; /* 1 if ids are of 64 bits */
+	union {
+		struct { /* for dispatch; each pointer may be NULL */
+			MORI_GLOBAL uint32_t *kept, *kept_ids; /* a second copy of the routes */
+			MORI_GLOBAL int32_t *slot_counts; /* for each expert of the flat layout */
+			uint32_t header[MORI_EP_HEADER_WORDS];
+		};
+		struct {
+			MORI_GLOBAL const uint32_t *returns; /* the heap's, or the routes' copy */
+			MORI_GLOBAL char *outputs[MORI_EP_OPERANDS];
+			uint32_t rows_given;
+		};
+	};
 };
 
-struct mori_ep_dispatch_launch {
-	struct mori_ep_dispatch_call call;
-	struct mori_ep_dispatch_rank rank;
+struct mori_ep_launch {
+	struct mori_ep_call call;
+	struct mori_ep_rank rank;
 	MORI_GLOBAL const uint64_t *table; /* NULL; or several ranks' arguments, in place of rank */
 };
 
-/* What combine adds: the rows, and perhaps their weights. */
-enum {
-	MORI_EP_OPERAND_ROWS,
-	MORI_EP_OPERAND_WEIGHTS,
-	MORI_EP_OPERANDS
-};
-
-struct mori_ep_operand {
-	uint64_t staged; /* where the holders read it; 0 if each reads its own input */
-	uint32_t bytes, staged_bytes;
-	uint32_t in_sum; /* its offset in a group's sum */
-	uint32_t stages; /* 0 if it is absent, or need not be put there */
-};
-
-struct mori_ep_combine_call {
-	struct mori_ep_shape shape;
-	uint32_t blocks; /* for each rank */
-	uint32_t halves;
-	uint32_t format;
-	uint32_t signature; /* all that the ranks must agree on */
-	uint32_t sum_bytes;
-	struct mori_quant wire;
-	bool external, with_weights, fnuz, streaming;
-	bool weighs, wide_slot_ids;
-	struct mori_ep_operand fields[MORI_EP_OPERANDS];
-};
-
-struct mori_ep_combine_rank {
-	struct mori_link link;
-	MORI_GLOBAL const uint32_t *routes;
-	MORI_GLOBAL const uint32_t *returns; /* the heap's, or the routes' copy */
-	MORI_GLOBAL const char *inputs[MORI_EP_OPERANDS];
-	MORI_GLOBAL char *outputs[MORI_EP_OPERANDS];
-	MORI_GLOBAL const void *slot_ids;
-	MORI_GLOBAL const float *slot_weights;
-	uint32_t tokens;
-	uint32_t rows_given;
-};
-
-struct mori_ep_combine_launch {
-	struct mori_ep_combine_call call;
-	struct mori_ep_combine_rank rank;
-	MORI_GLOBAL const uint64_t *table;
-};
+#define MORI_EP_RANK_WORDS (sizeof(struct mori_ep_rank) / sizeof(uint64_t))
+#define MORI_EP_TABLE_WORDS (MORI_EP_LAUNCH_RANKS * MORI_EP_RANK_WORDS)
 
 /* Fills such a table. As a kernel, it is ordered by the stream, and a graph keeps its words. */
 struct mori_ep_table_launch {
 	MORI_GLOBAL uint64_t *table;
+	uint32_t count;
 	uint64_t words[MORI_EP_TABLE_WORDS];
 };
 
@@ -157,7 +149,7 @@ struct mori_ep_export_launch {
 };
 
 struct mori_ep_mark_launch {
-	struct mori_ep_flags flags;
+	uint64_t evictions;
 	struct mori_link link;
 	MORI_GLOBAL int32_t *masked;
 };

@@ -1,447 +1,320 @@
 /*
  * Dispatch: route, pack, plan and unpack. docs/ep-protocol.md draws it.
  *
- * On one node without a mask, a source packs straight into the rows that it is granted, and nothing
- * is left to unpack. Otherwise it packs records, and only the destination writes its rows.
+ * On one node without a mask, a source pushes straight into the rows that it is granted. Otherwise
+ * it packs a batch in its own heap, and only the destination writes its rows.
  */
 #ifndef MORI_KERNELS_EP_DISPATCH_H
 #define MORI_KERNELS_EP_DISPATCH_H
 
+#include "kernels/ep/count.h"
+#include "kernels/ep/detour.h"
 #include "kernels/ep/route.h"
 
-/* One block puts the chunk that all blocks have packed, and tells each neighbour. */
-MORI_INLINE void dispatch_send_chunk(const struct dispatch *d, uint32_t first, uint32_t chunk)
+/*
+ * What is queued for a peer that is cut off may still be sent, so each such loss moves the batch to
+ * a fresh slot. The first block to get here chooses for all.
+ */
+MORI_INLINE bool dispatch_choose_slot(const struct ep_call *op)
 {
-	const struct ep_call *op = &d->op;
+	MORI_GLOBAL uint64_t *choice = &ep_control(op)->own_slot;
+	uint32_t *losses = &op->shared->cut_off;
+
+	EP_EACH(op, group, op->shape->groups)
+		if (!ep_is_mapped(op, ep_relay(op, group)) &&
+		    ep_mask_of(op, ep_relay(op, group)) & (EP_CUT_OFF | EP_EVICTED_BY))
+			mori_shared_add(losses, 1);
+	mori_block_sync();
+	if (op->self.index == 0) {
+		uint64_t old = mori_flag_load(choice);
+
+		if (old >> 32 != op->shared->ctx.epoch)
+			mori_atomic_compare_swap(choice, old, ep_flag(op, *losses));
+		*losses = mori_flag_load(choice);
+		if (*losses >= op->shape->own_slots)
+			ep_fail_as_out(op, *losses, 0);
+		else if (*losses)
+			op->shared->own_slot = op->shape->inbound + *losses - 1;
+	}
+	return mori_block_ok(&op->shared->ctx);
+}
+
+/* A small batch's blocks move the tokens that they have routed. */
+MORI_INLINE void dispatch_prepare(const struct ep_call *op, uint32_t first, uint32_t end)
+{
+	const struct route *route = &op->shared->routing;
+
+	first = MORI_MAX(first, route->alone ? route->begin : 0);
+	end = MORI_MIN(end, route->alone ? route->end : op->mine->tokens);
+	if (ep_is_last_thread(op))
+		move_prepare(op, MOVE_PACK, route->alone, first, MORI_MAX(end, first));
+}
+
+/* Waves take any token of a large batch, so they wait for all routers. */
+MORI_INLINE void dispatch_push(struct ep_call *op)
+{
 	const struct mori_ep_shape *shape = op->shape;
-	uint32_t others = ep_groups(op) - 1, tokens = d->mine->tokens;
-	uint32_t words = mori_divide_up(MORI_MAX(MORI_MIN(chunk, tokens - first), 1), EP_WORD);
+	bool is_last = op->self.block == op->self.blocks - 1;
+	enum mori_phase phase = MORI_PHASE_DISPATCH_COUNTS;
 
-	EP_EACH(op, i, words * others) {
-		uint32_t group = ep_other_group(op, i % others),
-			 rank = ep_rank_of(ep_rail(op), group);
-		const struct ep_parcel parcel = {
-			dispatch_manifest_for(d, group),
-			ep_slot_from(shape->manifests, op->group),
-			mori_ep_manifest_entries(shape) + (uint64_t)tokens * shape->group_fanout *
-								  sizeof(struct mori_ep_entry),
-			move_records_for(op, group),
-			ep_slot_from(shape->records, op->group),
-			d->call->record.bytes,
-			route_entries_for(d, group),
-			tokens,
-		};
+	ep_step(op, MORI_TRACE_DISPATCH_EXCHANGE);
+	if (op->shared->routing.alone)
+		mori_block_sync();
+	else if (!route_meet(op, 1, op->shared->routing.routers))
+		return;
+	dispatch_prepare(op, 0, EP_ALL_TOKENS);
+	if ((is_last || shape->broadcasts) &&
+	    (!ep_await_words(op, EP_COUNTS, phase, ep_job(op), shape->flags.counts,
+			     shape->count_words) ||
+	     !dispatch_plan(op, is_last)))
+		return;
+	if (!shape->broadcasts &&
+	    !ep_await_words(op, EP_GRANTS, phase, ep_job(op), shape->flags.grants, shape->buckets))
+		return;
+	ep_step(op, MORI_TRACE_DISPATCH_COPY);
+	move_tokens(op, MOVE_PUSH);
+}
 
-		if (ep_has_word(op, rank, first + i / others * EP_WORD, tokens))
-			ep_put_word(op, rank, &parcel, first + i / others * EP_WORD);
+/* The last block to finish a chunk puts it, and tells each neighbour. */
+MORI_INLINE void dispatch_pack(struct ep_call *op)
+{
+	uint32_t tokens = op->mine->tokens, chunk = ep_chunk_tokens(op, tokens), first = 0;
+
+	ep_step(op, MORI_TRACE_DISPATCH_PACK);
+	MORI_NO_UNROLL
+	for (MORI_GLOBAL uint32_t *counter = ep_control(op)->past_chunk;; counter++) {
+		dispatch_prepare(op, first, first + chunk);
+		mori_block_sync();
+		move_tokens(op, MOVE_PACK);
+		if (ep_arrive(op, counter)) {
+			if (ep_spans(op))
+				ep_send_chunk(op, op->shape->spares, op->shape->groups, first,
+					      first + chunk, tokens);
+			ep_tell_group(op, op->shape->flags.arrived[op->kind], op->link->rank,
+				      ep_progress(first + chunk, tokens, op->shared->own_slot),
+				      true);
+		}
+		first += chunk;
+		if (op->self.index == 0)
+			op->shared->ctx.traces_waits = op->self.block == 0;
+		if (!ep_spans(op) || first >= tokens)
+			return;
+	}
+}
+
+MORI_INLINE void dispatch_send(struct ep_call *op)
+{
+	ep_step(op, MORI_TRACE_DISPATCH_COUNT);
+	if (!ep_await_freed(op, EP_ROOM, MORI_PHASE_DISPATCH_COUNTS, ep_job(op),
+			    op->shared->unfreed))
+		return;
+	if (ep_spans(op) && ep_masks(op) && !dispatch_choose_slot(op))
+		return;
+	if (op->self.block < op->shared->routing.routers && !dispatch_route(op))
+		return;
+	/* Gets memory moving while the counts are on their way. */
+	MORI_UNROLL
+	for (uint32_t field = 0; field < MORI_EP_INPUTS; field++)
+		if (field != MORI_EP_IN_IDS)
+			ep_prefetch(op, op->mine->inputs[field],
+				    (uint64_t)op->mine->tokens * op->call->input_bytes[field]);
+	if (ep_pushes(op))
+		dispatch_push(op);
+	else
+		dispatch_pack(op);
+}
+
+/* Block 0 passes on the flags of the sources held here, so every rank polls only its own memory. */
+MORI_INLINE bool dispatch_relay(const struct ep_call *op, enum mori_phase phase, uint32_t end)
+{
+	uint32_t size = op->shape->group_ranks;
+
+	if (!ep_await_tokens(op, EP_RELAY, phase, ep_rail(op), end))
+		return false;
+	EP_EACH(op, i, op->shape->ranks) {
+		uint32_t source = ep_relay(op, i / size), rank = ep_group(op).first + i % size;
+		uint32_t arrived = op->shared->tile[i / size];
+
+		if (rank != op->link->rank && source != op->link->rank && !ep_is_silent(op, rank))
+			mori_flag_publish(
+				&ep_flags_on(op, rank, op->shape->flags.arrived[op->kind])[source],
+				ep_flag(op, arrived ? arrived : EP_NOTHING));
 	}
 	mori_block_sync();
-	EP_EACH(op, i, op->shape->ranks) {
-		uint32_t rank = ep_spans(op) ? (op->link->rank + 1 + i) % shape->ranks : i;
+	return true;
+}
 
-		if (ep_is_neighbour(op, rank) && !ep_is_silent(op, rank))
-			ep_signal(op, rank, shape->flags.landed + op->link->rank * sizeof(uint64_t),
-				  ep_flag(op, ep_progress(first, first + chunk, tokens)));
+/* Reads the header and this rank's counts from each batch that has arrived. */
+MORI_INLINE void dispatch_read_counts(const struct ep_call *op)
+{
+	const struct mori_ep_shape *shape = op->shape;
+
+	EP_EACH(op, i, shape->ranks * shape->count_words) {
+		uint32_t source = i / shape->count_words, word = i % shape->count_words;
+		uint32_t arrived = op->shared->tile[source], slot = arrived % EP_SLOTS;
+		uint32_t at = word < MORI_EP_HEADER_WORDS ? shape->header / 4 + word
+							  : op->link->rank * shape->buckets + word -
+								    MORI_EP_HEADER_WORDS;
+
+		op->shared->payloads[i] =
+			arrived ? mori_load_32(move_batch_of(op, source, slot) + at * 4) : 0;
+		if (!word)
+			op->shared->slots[source] = slot;
+	}
+}
+
+/* Combine needs the entries of the batches that this rank holds, after those are gone. */
+MORI_INLINE void dispatch_note_held(const struct ep_call *op)
+{
+	const struct mori_ep_shape *shape = op->shape;
+	uint32_t most = MORI_MAX(op->shared->most_tokens, 1) * shape->fanout;
+
+	MORI_NO_UNROLL
+	for (uint32_t i = op->self.block * op->self.threads + op->self.index;
+	     i < shape->inbound * most; i += op->self.blocks * op->self.threads) {
+		uint32_t slot = i / most, entry = i % most;
+		uint32_t source = slot < shape->spares
+					  ? ep_spare_user(op, op->link->rank, slot, op->kind)
+					  : ep_relay(op, slot - shape->spares);
+		uint32_t tokens = source == MORI_EP_NOWHERE ? 0 : plan_tokens(op, source);
+
+		if (!entry && !dispatch_reweighs(op))
+			dispatch_note(op, shape->routes.held_tokens + slot, tokens);
+		if (entry < tokens * shape->fanout)
+			dispatch_note_entry(
+				op, shape->routes.held,
+				(uint64_t)slot * shape->max_tokens * shape->fanout + entry,
+				ep_batch_entries(op,
+						 move_batch_of(op, source,
+							       op->shared->slots[source]))[entry]);
 	}
 }
 
 /*
- * One block passes on to its group the flags of the sources that this rank holds, the first time
- * with their counts. So every rank polls only its own memory.
+ * Plans and unpacks, a chunk at a time. The first is the same on all ranks, so all get every
+ * header. Once the mask has changed the step will be repeated, and only the relay's work is left.
  */
-MORI_INLINE void dispatch_relay(const struct dispatch *d)
+MORI_INLINE void dispatch_receive(struct ep_call *op)
 {
-	const struct ep_call *op = &d->op;
-	const struct mori_ep_shape *shape = op->shape;
-	const uint32_t *landed = &d->shared->move.payloads[EP_PAYLOADS];
-	uint32_t words = d->unpacked ? 1 : dispatch_count_words(d) + 1;
-
-	EP_EACH(op, i, op->shape->ranks * words) {
-		uint32_t group = i / words / shape->group_ranks,
-			 member = i / words % shape->group_ranks;
-		uint32_t source = ep_rank_of(ep_rail(op), group), word = i % words;
-		uint32_t rank = ep_rank_of(ep_group(op), member);
-
-		if (ep_is_mapped(op, source) || ep_is_silent(op, rank))
-			continue;
-		if (word && landed[group])
-			mori_flag_store(
-				&ep_flags_on(op, rank,
-					     shape->flags.counts)[source * (words - 1) + word - 1],
-				ep_flag(op, ((MORI_GLOBAL uint32_t *)dispatch_manifest_of(
-						    d, source))[dispatch_manifest_word(d, member,
-										       word - 1)]));
-		else if (!word && member != op->member && landed[group])
-			mori_flag_publish(&ep_flags_on(op, rank, shape->flags.landed)[source],
-					  ep_flag(op, landed[group]));
-		else if (!word && member != op->member)
-			mori_flag_store(&ep_flags_on(op, rank, shape->flags.silenced)[source],
-					ep_derived_reason(ep_mask_of(op, source)));
-	}
-}
-
-/* Combine needs the entries of the tokens that this rank holds, after their manifests are gone. */
-MORI_INLINE void dispatch_note_held(const struct dispatch *d)
-{
-	const struct ep_call *op = &d->op;
-	uint32_t groups = ep_groups(op), fanout = op->shape->group_fanout;
-	uint32_t most = d->shared->most_tokens * fanout;
+	uint32_t first = 0, end = ep_chunk_tokens(op, 0);
 
 	MORI_NO_UNROLL
-	for (uint32_t i = op->self.block * op->self.threads + op->self.index; i < groups * most;
-	     i += op->self.blocks * op->self.threads) {
-		uint32_t source = ep_rank_of(ep_rail(op), i / most);
+	for (;;) {
+		enum mori_phase phase =
+			first ? MORI_PHASE_DISPATCH_ROWS : MORI_PHASE_DISPATCH_COUNTS;
+		bool stale;
 
-		if (i % most < plan_tokens(d, source) * fanout)
-			dispatch_note_entry(
-				d, op->shape->routes.held,
-				(uint64_t)(i / most) * op->shape->max_tokens * fanout + i % most,
-				dispatch_entries_in(d, dispatch_manifest_of(d, source))[i % most]);
+		if ((ep_spans(op) && op->self.block == 0 && !dispatch_relay(op, phase, end)) ||
+		    !ep_await_tokens(op, EP_ARRIVED, phase, ep_job(op), end))
+			return;
+		if (!first)
+			dispatch_read_counts(op);
+		/* A peer that has failed leaves its batch, in which this rank may find why. */
+		stale = ep_mask_has_changed(op, EP_ENDED);
+		if (!stale && !first) {
+			if (!dispatch_plan(op, op->self.block == 0 && !dispatch_reweighs(op)))
+				return;
+			ep_step(op, MORI_TRACE_DISPATCH_FORWARD);
+			if (ep_spans(op))
+				dispatch_note_held(op);
+		}
+		if (!stale && !dispatch_reweighs(op))
+			move_unpack(op, first, MORI_MIN(end, op->shared->most_tokens));
+		if (!ep_spans(op) || end >= (stale ? EP_ALL_TOKENS : op->shared->most_tokens))
+			return;
+		first = end;
+		end = stale ? EP_ALL_TOKENS : end + ep_chunk_tokens(op, op->shared->most_tokens);
 	}
 }
 
-MORI_INLINE void dispatch_count_slots(const struct dispatch *d, uint32_t rows)
+/* Moving ends in the sending half if sources push, and else in the receiving half. */
+MORI_INLINE bool dispatch_arrive(struct ep_call *op, bool ok)
 {
-	const struct ep_call *op = &d->op;
-	MORI_GLOBAL const int32_t *ids =
-		(MORI_GLOBAL const int32_t *)(op->link->heap + op->shape->ids);
-	uint32_t *counts = d->shared->move.payloads, experts = op->shape->local_experts;
-
-	EP_EACH(op, expert, experts)
-		counts[expert] = 0;
-	mori_block_sync();
-	for (uint32_t i = op->self.index; i < rows * op->shape->top_k; i += op->self.threads) {
-		uint32_t expert = ep_local_expert(op->shape, op->link->rank, ids[i]);
-
-		if (expert < experts)
-			mori_shared_add(&counts[expert], 1);
-	}
-	mori_block_sync();
-	EP_EACH(op, expert, experts)
-		d->mine->slot_counts[expert] = counts[expert];
-}
-
-/* Rows must have arrived, and a relay's records are free only once its group has read them. */
-MORI_INLINE bool dispatch_awaits_group(const struct ep_call *op)
-{
-	return ep_pushes(op) || (ep_spans(op) && op->shape->group_ranks > 1);
-}
-
-/* For the last block. A call that failed leaves counts of 0. */
-MORI_INLINE void dispatch_finish(const struct dispatch *d)
-{
-	const struct ep_call *op = &d->op;
-	const struct mori_ep_shape *shape = op->shape;
-	bool ok = ep_announce_mask(op);
-
-	ep_end(op, ok, dispatch_awaits_group(op));
-	if (op->self.index == 0) {
-		dispatch_note(d, MORI_EP_TOKENS_SENT, d->mine->tokens);
-		dispatch_note(d, MORI_EP_DISPATCH_NUMBER, op->shared->ctx.epoch);
-	}
-	EP_EACH(op, bucket, MORI_RARELY(!ok) ? shape->buckets : 0) {
-		dispatch_note(d, shape->routes.counts + bucket, 0);
-		if (!bucket)
-			dispatch_note(d, MORI_EP_ROWS_RECEIVED, 0);
-	}
-	if (d->mine->kept && ep_pushes(op) && ok)
-		mori_copy((MORI_GLOBAL char *)(d->mine->kept + shape->routes.returns),
-			  op->link->heap + shape->returns,
-			  d->mine->routes[MORI_EP_ROWS_END] * sizeof(uint32_t), op->self.index,
-			  op->self.threads, false);
-	if (d->mine->slot_counts)
-		dispatch_count_slots(d, ok ? d->mine->routes[MORI_EP_ROWS_RECEIVED] : 0);
-}
-
-enum dispatch_step {
-	DISPATCH_TALLY,	 /* after room */
-	DISPATCH_ROUTE,	 /* after the earlier routers' tallies */
-	DISPATCH_GRANT,	 /* after all counts */
-	DISPATCH_ROUTED, /* only the wait for all routers */
-	DISPATCH_PACK,	 /* after the grants */
-	DISPATCH_RELAY,	 /* after the flags of the sources held here */
-	DISPATCH_PLAN,	 /* after all counts */
-	DISPATCH_UNPACK, /* after the flags of all sources */
-	DISPATCH_ARRIVE,
-	DISPATCH_FINISH, /* after the group has freed the call */
-	DISPATCH_END
-};
-
-MORI_INLINE struct ep_wait dispatch_wait(const struct dispatch *d, uint32_t step)
-{
-	const struct ep_call *op = &d->op;
-	const struct mori_ep_flags *flags = &op->shape->flags;
-	enum mori_phase counts = MORI_PHASE_DISPATCH_COUNTS, rows = MORI_PHASE_DISPATCH_ROWS;
-	uint64_t landed = ep_flag(op, d->unpacked + d->shared->chunk);
-	struct ep_wait wait;
-
-	switch (step) {
-	case DISPATCH_TALLY:
-		return ep_wait_for_room(op, counts);
-	case DISPATCH_ROUTE:
-		return route_wait(op, flags->tallied, op->self.block);
-	case DISPATCH_ROUTED:
-		return route_wait(op, flags->routed, d->shared->routing.routers);
-	case DISPATCH_PACK:
-		return ep_wait_for_words(op, EP_GRANTS, counts, ep_job(op), flags->grants,
-					 ep_broadcasts(op) ? op->shape->ranks : op->shape->buckets);
-	case DISPATCH_RELAY:
-		wait = ep_wait_for(op, EP_RELAY, d->unpacked ? rows : counts, ep_rail(op),
-				   flags->landed, landed);
-		wait.payloads = EP_PAYLOADS;
-		return wait;
-	case DISPATCH_GRANT:
-	case DISPATCH_PLAN:
-		return ep_wait_for_words(op, EP_COUNTS, counts, ep_job(op), flags->counts,
-					 dispatch_count_words(d));
-	case DISPATCH_UNPACK:
-		return ep_wait_for(op, EP_LANDED, rows, ep_job(op), flags->landed, landed);
-	default:
-		return ep_wait_for_group(op, rows);
-	}
-}
-
-/* Every chunk is packed before the first is awaited. */
-MORI_INLINE uint32_t dispatch_next_move(const struct dispatch *d)
-{
-	const struct ep_call *op = &d->op;
-
-	if (ep_spans(op) && d->packed < EP_ALL_TOKENS)
-		return DISPATCH_PACK;
-	if (!(d->call->halves & MORI_EP_RECEIVE))
-		return DISPATCH_ARRIVE;
-	if (!d->unpacked)
-		ep_trace_step(op, MORI_TRACE_DISPATCH_EXCHANGE);
-	if (ep_spans(op) && op->self.block == 0)
-		return DISPATCH_RELAY | EP_WAITS;
-	return (d->unpacked ? DISPATCH_UNPACK : DISPATCH_PLAN) | EP_WAITS;
-}
-
-MORI_INLINE uint32_t dispatch_await_entries(const struct dispatch *d)
-{
-	const struct route *route = &d->shared->routing;
-
-	if (!route->alone && move_packs_by_entries(&d->op))
-		return DISPATCH_ROUTED | EP_WAITS;
-	/* An idle rank's first block waits too, and so finds an overflow. */
-	if (ep_pushes(&d->op) && d->op.self.block && route->begin == route->end)
-		return DISPATCH_ARRIVE;
-	return DISPATCH_PACK | (ep_pushes(&d->op) ? EP_WAITS : 0);
-}
-
-/* If sources push, the last block plans for the whole rank. */
-MORI_INLINE uint32_t dispatch_after_routing(const struct dispatch *d)
-{
-	const struct ep_call *op = &d->op;
-
-	if (ep_pushes(op))
-		ep_trace_step(op, MORI_TRACE_DISPATCH_EXCHANGE);
-	if (ep_pushes(op) && op->self.block == op->self.blocks - 1)
-		return DISPATCH_GRANT | EP_WAITS;
-	return dispatch_await_entries(d);
-}
-
-MORI_INLINE uint32_t dispatch_pack_chunk(struct dispatch *d)
-{
-	const struct ep_call *op = &d->op;
-	uint32_t first = d->packed, end = first + d->shared->chunk;
-
-	if (ep_spans(op) && first) {
-		if (op->self.index == 0)
-			dispatch_prepare_pack(d);
-		mori_block_sync();
-	}
-	if (!first)
-		ep_trace_step(op,
-			      ep_pushes(op) ? MORI_TRACE_DISPATCH_COPY : MORI_TRACE_DISPATCH_PACK);
-	move_tokens(d, MOVE_PACK);
-	if (ep_pushes(op))
-		return DISPATCH_ARRIVE;
-	if (mori_block_arrive(&op->shared->ctx,
-			      &ep_control(op)->past_chunk[first / d->shared->chunk], op->self)) {
-		/* A combine may come between the halves. */
-		if (!ep_spans(op))
-			ep_reset_tickets(op);
-		dispatch_send_chunk(d, first, d->shared->chunk);
-	}
-	if (op->self.index == 0)
-		op->shared->ctx.traces_waits = op->self.block == 0;
-	d->packed = end < d->mine->tokens ? end : EP_ALL_TOKENS;
-	return dispatch_next_move(d);
-}
-
-MORI_INLINE uint32_t dispatch_unpack_chunk(struct dispatch *d)
-{
-	uint32_t first = d->unpacked;
-	/* Its plan may differ from the other blocks', and the last block will repeat the step. */
-	bool skips = d->op.self.blocks > 1 && d->op.shared->gave_up;
-
-	if (!first && ep_spans(&d->op) && !skips)
-		dispatch_note_held(d);
-	d->unpacked += d->shared->chunk;
-	if (!skips && !dispatch_reweighs(d))
-		dispatch_unpack(d, first, MORI_MIN(d->unpacked, d->shared->most_tokens));
-	return ep_spans(&d->op) && d->unpacked < d->shared->most_tokens ? dispatch_next_move(d)
-									: DISPATCH_ARRIVE;
-}
-
-MORI_INLINE uint32_t dispatch_await_group(const struct dispatch *d, bool ok)
-{
-	ep_trace_step(&d->op, MORI_TRACE_DISPATCH_RECEIVE);
-	return DISPATCH_FINISH | (ok && dispatch_awaits_group(&d->op) ? EP_WAITS : 0);
-}
-
-/* Moving ends in the sending half if sources push, and otherwise in the receiving half. */
-MORI_INLINE uint32_t dispatch_arrive(struct dispatch *d)
-{
-	struct ep_call *op = &d->op;
-	bool receives = d->call->halves & MORI_EP_RECEIVE, ok;
-
-	ep_trace_step(op, MORI_TRACE_DISPATCH_ARRIVE);
-	if ((!ep_pushes(op) && !receives) ||
-	    !mori_block_arrive(&op->shared->ctx, &ep_control(op)->sync.sent, op->self))
-		return DISPATCH_END;
-	if (!ep_spans(op))
-		ep_reset_tickets(op);
-	if (ep_must_repeat(op)) {
-		d->unpacked = 0;
-		return dispatch_next_move(d);
-	}
-	ok = !op->shared->ctx.failed;
-	if (ok)
-		ep_free_group(op, ep_pushes(op));
-	/* No wave may fail in the wait before the others have read ok. */
-	mori_block_sync();
-	return receives ? dispatch_await_group(d, ok) : DISPATCH_END;
-}
-
-/* Gives the next step. */
-MORI_INLINE uint32_t dispatch_do(struct dispatch *d, uint32_t step)
-{
-	const struct ep_call *op = &d->op;
-	bool pushes = ep_pushes(op);
-
-	switch (step) {
-	case DISPATCH_TALLY:
-		if (op->self.block >= d->shared->routing.routers)
-			return DISPATCH_ROUTE;
-		dispatch_tally(d);
-		return DISPATCH_ROUTE |
-		       (op->self.block && !d->shared->routing.alone ? EP_WAITS : 0);
-	case DISPATCH_ROUTE:
-		dispatch_route(d);
-		return dispatch_after_routing(d);
-	case DISPATCH_ROUTED:
-		return DISPATCH_PACK | (pushes ? EP_WAITS : 0);
-	case DISPATCH_PACK:
-		if (ep_broadcasts(op) && !dispatch_plan_own_rows(d))
-			return DISPATCH_ARRIVE;
-		return dispatch_pack_chunk(d);
-	case DISPATCH_RELAY:
-		dispatch_relay(d);
-		return (d->unpacked ? DISPATCH_UNPACK : DISPATCH_PLAN) | EP_WAITS;
-	case DISPATCH_GRANT:
-		return pushes && dispatch_plan(d, true) ? dispatch_await_entries(d)
-							: DISPATCH_ARRIVE;
-	case DISPATCH_PLAN:
-		if (!dispatch_plan(d, op->self.block == 0 && !dispatch_reweighs(d)))
-			return DISPATCH_ARRIVE;
-		ep_trace_step(op, MORI_TRACE_DISPATCH_FORWARD);
-		return DISPATCH_UNPACK | EP_WAITS;
-	case DISPATCH_UNPACK:
-		return dispatch_unpack_chunk(d);
-	case DISPATCH_ARRIVE:
-		return dispatch_arrive(d);
-	default:
-		dispatch_finish(d);
-		return DISPATCH_END;
-	}
-}
-
-/* Gives the first step. */
-MORI_INLINE uint32_t dispatch_begin(struct dispatch *d)
-{
-	struct ep_call *op = &d->op;
-	bool sends = d->call->halves & MORI_EP_SEND, ok;
-
-	if (sends)
-		ep_prefetch(op, d->mine->ids,
-			    (uint64_t)d->mine->tokens * op->shape->top_k * 4 << d->mine->wide_ids);
-	ep_begin(op);
-	/* Threads of different waves, if there are several. */
-	if (op->self.index == op->self.threads / 4)
-		d->shared->routing = route_of(d);
-	if (op->self.index == op->self.threads / 2) {
-		d->shared->waves =
-			MORI_MIN(mori_waves(op->self), DISPATCH_PLACES / (op->shape->fanout + 1));
-		d->shared->tile =
-			ep_pushes(op) ? 0 : MORI_MIN(MOVE_TILE, EP_TILE / op->shape->group_fanout);
-		d->shared->chunk =
-			ep_pushes(op) ? EP_ALL_TOKENS : ep_chunk_tokens(op, d->mine->tokens);
-	}
-	ok = ep_enter(op);
-	d->packed = sends ? 0 : EP_ALL_TOKENS;
-	if (!sends && ep_pushes(op))
-		return dispatch_await_group(d, ok);
-	if (!ok)
-		return DISPATCH_ARRIVE;
-	if (!sends)
-		return dispatch_next_move(d);
-	ep_trace_step(op, MORI_TRACE_DISPATCH_COUNT);
-	return DISPATCH_TALLY | (ep_has_room(op) ? 0 : EP_WAITS);
-}
-
-/* Waits if @step asks for it, and then does @work, which is the same step. */
-MORI_INLINE uint32_t dispatch_step(struct dispatch *d, uint32_t step, uint32_t work)
-{
-	if (step % EP_WAITS != work)
-		return step;
-	ep_forget_thread(&d->op);
-	if (step & EP_WAITS &&
-	    !ep_await_step(&d->op, dispatch_wait(d, work), d->shared->move.payloads) &&
-	    work != DISPATCH_FINISH)
-		return DISPATCH_ARRIVE;
-	return dispatch_do(d, work);
-}
-
-/* On one node the steps are spelled out, so that each runs into the next. */
-MORI_INLINE void dispatch_run(struct dispatch *d, uint32_t step)
-{
-	MORI_NO_UNROLL
-	while (ep_spans(&d->op) && step != DISPATCH_END)
-		step = dispatch_step(d, step, step % EP_WAITS);
-	if (ep_spans(&d->op))
-		return;
-	step = dispatch_step(d, step, DISPATCH_TALLY);
-	step = dispatch_step(d, step, DISPATCH_ROUTE);
-	if (ep_pushes(&d->op)) {
-		step = dispatch_step(d, step, DISPATCH_GRANT);
-		step = dispatch_step(d, step, DISPATCH_ROUTED);
-	}
-	step = dispatch_step(d, step, DISPATCH_PACK);
+	if (!ep_pushes(op))
+		ep_step(op, MORI_TRACE_DISPATCH_EXCHANGE);
+	if (ok && op->self.block == 0 && MORI_RARELY(ep_spares(op)))
+		ok = detour_forward(op) && detour_pass_on(op, MORI_PHASE_DISPATCH_ROWS);
 	MORI_NO_UNROLL
 	do {
-		if (!ep_pushes(&d->op)) {
-			step = dispatch_step(d, step, DISPATCH_PLAN);
-			step = dispatch_step(d, step, DISPATCH_UNPACK);
-		}
-		step = dispatch_step(d, step, DISPATCH_ARRIVE);
-	} while (!ep_pushes(&d->op) && step % EP_WAITS < DISPATCH_FINISH);
-	dispatch_step(d, step, DISPATCH_FINISH);
+		if (ok && !ep_pushes(op))
+			dispatch_receive(op);
+		ep_step(op, MORI_TRACE_DISPATCH_ARRIVE);
+		if (!ep_arrive(op, &ep_control(op)->sync.sent))
+			return false;
+	} while (ep_must_repeat(op));
+	if (ep_spares(op) && op->mask_changes)
+		detour_claim(op, MORI_EP_KIND_DISPATCH);
+	if (!op->shared->ctx.failed)
+		ep_tell_group(op, op->shape->flags.freed[op->kind], op->link->rank, 0,
+			      ep_pushes(op));
+	return true;
 }
 
-MORI_APART void ep_dispatch(enum mori_ep_scope scope, const struct mori_ep_dispatch_launch *launch,
-			    struct mori_thread self, struct dispatch_shared *shared)
+/* For the last block. Pushed rows must have arrived. A call that failed leaves counts of 0. */
+MORI_INLINE void dispatch_finish(struct ep_call *op)
 {
-	struct dispatch d = { .call = &launch->call, .mine = &shared->mine, .shared = shared };
+	const struct mori_ep_shape *shape = op->shape;
+	const struct mori_ep_rank *mine = op->mine;
+	bool ok;
 
-	ep_touch_launch(launch, sizeof(*launch), self, shared->common.masked);
-	ep_load_rank((uint64_t *)&shared->mine, (const uint64_t *)&launch->rank, launch->table,
-		     sizeof(launch->rank) / sizeof(uint64_t), launch->call.blocks, &self);
-	d.op = ep_call_of(MORI_EP_KIND_DISPATCH, scope, &d.call->shape, &d.mine->link,
-			  &shared->common, self);
-	dispatch_run(&d, dispatch_begin(&d));
-	ep_leave(&d.op);
+	ep_step(op, MORI_TRACE_DISPATCH_RECEIVE);
+	/* Only large batches set these, and one as old as the count of calls would look new. */
+	EP_EACH(op, i, op->shared->routing.alone ? 0 : 2 * MORI_EP_MAX_ROUTERS)
+		ep_flags(op, shape->flags.routers)[i] = 0;
+	if (ep_is_last_thread(op) && !dispatch_reweighs(op)) {
+		dispatch_note(op, MORI_EP_TOKENS_SENT, mine->tokens);
+		dispatch_note(op, MORI_EP_DISPATCH_NUMBER, op->shared->number);
+	}
+	ok = ep_end(op, mori_block_ok(&op->shared->ctx),
+		    ep_pushes(op) || (ep_spans(op) && shape->group_ranks > 1),
+		    MORI_PHASE_DISPATCH_ROWS);
+	EP_EACH(op, i, MORI_RARELY(!ok) ? shape->buckets + 1 : 0)
+		dispatch_note(op, i ? shape->routes.counts + i - 1 : MORI_EP_ROWS_RECEIVED, 0);
+	if (ep_pushes(op) && MORI_RARELY(mine->kept) && ok)
+		mori_copy((MORI_GLOBAL char *)(mine->kept + shape->routes.returns),
+			  op->link->heap + shape->returns,
+			  mine->routes[MORI_EP_ROWS_END] * sizeof(uint32_t), op->self.index,
+			  op->self.threads, false);
+	if (MORI_RARELY(mine->slot_counts)) {
+		const struct mori_ep_count_launch count = { (MORI_GLOBAL int32_t *)(op->link->heap +
+										    shape->ids),
+							    0,
+							    mine->slot_counts,
+							    op->link->rank * shape->local_experts,
+							    shape->local_experts,
+							    shape->top_k };
+
+		ep_count_slots(&count, ok ? mine->routes[MORI_EP_ROWS_RECEIVED] : 0, op->self,
+			       op->shared->payloads);
+	}
+}
+
+MORI_APART void ep_dispatch(enum mori_ep_scope scope, const struct mori_ep_launch *launch,
+			    struct mori_thread self, struct ep_shared *shared)
+{
+	struct ep_call call = ep_call_of(MORI_EP_KIND_DISPATCH, scope, launch, self, shared);
+	struct ep_call *op = &call;
+	bool sends = op->call->halves & MORI_EP_SEND, receives = op->call->halves & MORI_EP_RECEIVE;
+
+	ep_prefetch(op, op->mine->inputs[MORI_EP_IN_IDS],
+		    sends ? (uint64_t)op->mine->tokens * op->shape->top_k * 4 << op->mine->wide_ids
+			  : 0);
+	ep_begin(op);
+	/* A thread of another wave than the last, if there are several. */
+	if (op->self.index == op->self.threads / 2) {
+		shared->routing = route_of(op);
+		shared->own_slot = ep_spares(op) + op->group;
+		shared->cut_off = 0;
+	}
+	if (ep_is_last_thread(op))
+		shared->number = shared->ctx.epoch;
+	if (ep_enter(op, MORI_TRACE_DISPATCH) && sends)
+		dispatch_send(op);
+	if ((!(ep_pushes(op) ? sends : receives) ||
+	     dispatch_arrive(op, ep_pushes(op) || mori_block_ok(&shared->ctx))) &&
+	    receives)
+		dispatch_finish(op);
+	ep_leave(op, MORI_TRACE_DISPATCH);
 }
 
 #endif

@@ -7,30 +7,28 @@
 #include "kernels/ep/tables.h"
 
 /* NOLINTBEGIN(bugprone-macro-parentheses): it makes definitions */
-#define FOR_SCOPE(name, scope)                                                                     \
-	MORI_INLINE void dispatch_##name(const struct mori_ep_dispatch_launch *launch,             \
-					 struct mori_thread self, struct dispatch_shared *shared)  \
+#define FOR_SCOPE(kernel, name, scope)                                                             \
+	MORI_INLINE void kernel##_##name(const struct mori_ep_launch *launch,                      \
+					 struct mori_thread self, struct ep_shared *shared)        \
 	{                                                                                          \
-		ep_dispatch(scope, launch, self, shared);                                          \
-	}                                                                                          \
-	MORI_INLINE void combine_##name(const struct mori_ep_combine_launch *launch,               \
-					struct mori_thread self, struct combine_shared *shared)    \
-	{                                                                                          \
-		ep_combine(scope, launch, self, shared);                                           \
+		ep_##kernel(scope, launch, self, shared);                                          \
 	}
 /* NOLINTEND(bugprone-macro-parentheses) */
-FOR_SCOPE(pushing, MORI_EP_PUSHING)
-FOR_SCOPE(masking, MORI_EP_MASKING)
-FOR_SCOPE(spanning, MORI_EP_SPANNING)
+FOR_SCOPE(dispatch, pushing, MORI_EP_PUSHING)
+FOR_SCOPE(dispatch, masking, MORI_EP_MASKING)
+FOR_SCOPE(dispatch, spanning, MORI_EP_SPANNING)
+FOR_SCOPE(combine, pushing, MORI_EP_PUSHING)
+FOR_SCOPE(combine, masking, MORI_EP_MASKING)
+FOR_SCOPE(combine, spanning, MORI_EP_SPANNING)
 
 /* clang-format off */
 #define KERNELS(X) \
-	X(mori_k_dispatch_pushing, dispatch_pushing, struct mori_ep_dispatch_launch, struct dispatch_shared) \
-	X(mori_k_dispatch_masking, dispatch_masking, struct mori_ep_dispatch_launch, struct dispatch_shared) \
-	X(mori_k_dispatch_spanning, dispatch_spanning, struct mori_ep_dispatch_launch, struct dispatch_shared) \
-	X(mori_k_combine_pushing, combine_pushing, struct mori_ep_combine_launch, struct combine_shared) \
-	X(mori_k_combine_masking, combine_masking, struct mori_ep_combine_launch, struct combine_shared) \
-	X(mori_k_combine_spanning, combine_spanning, struct mori_ep_combine_launch, struct combine_shared) \
+	X(mori_k_dispatch_pushing, dispatch_pushing, struct mori_ep_launch, struct ep_shared) \
+	X(mori_k_dispatch_masking, dispatch_masking, struct mori_ep_launch, struct ep_shared) \
+	X(mori_k_dispatch_spanning, dispatch_spanning, struct mori_ep_launch, struct ep_shared) \
+	X(mori_k_combine_pushing, combine_pushing, struct mori_ep_launch, struct ep_shared) \
+	X(mori_k_combine_masking, combine_masking, struct mori_ep_launch, struct ep_shared) \
+	X(mori_k_combine_spanning, combine_spanning, struct mori_ep_launch, struct ep_shared) \
 	X(mori_k_fill_table, ep_fill_table, struct mori_ep_table_launch, uint32_t) \
 	X(mori_k_experts_index, ep_experts_index, struct mori_ep_experts_launch, struct experts_shared) \
 	X(mori_k_experts_scatter, ep_experts_scatter, struct mori_ep_experts_launch, struct experts_shared) \

@@ -2,7 +2,6 @@
 #ifndef MORI_KERNELS_EP_EXPERTS_H
 #define MORI_KERNELS_EP_EXPERTS_H
 
-#include "kernels/comm/net_wait.h"
 #include "kernels/ep/call.h"
 #include "kernels/reduce/sum.h"
 

@@ -1,6 +1,6 @@
 /*
  * Where a handle keeps its flags, tokens and routes, for host and kernels. docs/ep-protocol.md
- * explains the terms: bucket, entry, group, holder, manifest and record.
+ * explains the terms: bucket, entry, group, holder, batch, record and detour.
  */
 #ifndef MORI_KERNELS_EP_LAYOUT_H
 #define MORI_KERNELS_EP_LAYOUT_H
@@ -18,7 +18,6 @@
 #define MORI_EP_TICKET_COUNTERS 8
 /* How often a masking handle extends the timeout of a peer that sends keepalives. */
 #define MORI_EP_EXTENSIONS 3
-#define MORI_EP_RECORD_ALIGNMENT 64
 #define MORI_EP_NOWHERE 0xffffffffu
 
 enum mori_ep_kind {
@@ -34,22 +33,26 @@ enum mori_ep_rows {
 	MORI_EP_PADDED
 };
 
-/* A source's counts for a rank start with these words, and then have one for each bucket. */
+/* A source's header. Its parts are 0 without tokens; else 1, plus 1 with weights, 2 with scales. */
+#define MORI_EP_SIZE_BITS 26
+#define MORI_EP_PARTS_SHIFT 29
 enum {
-	MORI_EP_SIGNATURE,
-	MORI_EP_BATCH,
+	MORI_EP_SIGNATURE, /* the bytes in a row, its type, and the parts */
+	MORI_EP_BATCH,	   /* the tokens, and above them the kind of scales */
 	MORI_EP_HEADER_WORDS
 };
 
-/* A rank's word in the masks. Any bit means that no token is sent to it. */
+/* A rank's word in the masks. */
 enum {
-	/* Why: it was late or unreachable, it masked this rank first, or it has ended or failed. */
+	/* It was late or unreachable, also for its relay; it masked this rank; it ended or failed.
+	 */
 	EP_CUT_OFF = 1,
 	EP_EVICTED_BY = 2,
 	EP_ENDED = 4,
-	/* Nothing more is read from it. A rank behind a relay may be masked and still be heard. */
-	EP_SILENT = 8,
-	EP_ANNOUNCED = 16,
+	EP_SILENT = EP_CUT_OFF | EP_EVICTED_BY | EP_ENDED,
+	EP_ANNOUNCED = 8,
+	EP_UNREACHED = 16, /* this rank's relay on its node has masked it */
+	EP_NO_DETOUR = 32, /* its detour has delivered nothing */
 };
 
 /* The first words of the routes. */
@@ -72,28 +75,34 @@ struct mori_ep_control {
 	uint64_t bad_ids;
 	/* Calls are counted on the device, since a replayed graph repeats its arguments. */
 	uint32_t calls[MORI_EP_KINDS];
-	uint32_t freed[MORI_EP_KINDS]; /* the last call that the whole job is known to have freed */
-	uint32_t announced;	       /* mask_changes, when the peers were last told */
-	uint32_t unused;
-	uint64_t mask_changes;
+	uint32_t unfreed[MORI_EP_KINDS]; /* the last call, or 0 if all are known to have freed it */
+	uint64_t mask_changes, announced;	       /* now, and when the peers were last told */
+	uint64_t own_slot;			       /* a flag: see dispatch_choose_slot() */
 	uint64_t keepalive, keepalive_time;	       /* the last that this rank sent */
 	uint32_t past_chunk[MORI_EP_MAX_CHUNKS];       /* blocks of the running kernel */
 	uint32_t tickets[MORI_EP_TICKET_COUNTERS][32]; /* each has a cache line */
 };
 
+/* The flags that say how far a batch, or its sums, have arrived. Each way has one for each rank. */
+enum mori_ep_way {
+	MORI_EP_USUAL,
+	MORI_EP_DETOUR,	 /* from the rank of this group that the detour goes through */
+	MORI_EP_BETWEEN, /* between the two ranks that it goes through */
+	MORI_EP_WAYS
+};
+
 /* Heap offsets of arrays of 64-bit flags. Unless said otherwise, they are indexed by the writer. */
 struct mori_ep_flags {
-	uint64_t counts;   /* [source][header words + buckets] */
-	uint64_t grants;   /* [rank][buckets]: the first row for this source; or all counts */
-	uint64_t landed;   /* [source]: how many of its tokens are at their holder */
-	uint64_t ready;	   /* [group_ranks][1 + groups * buckets]: an agreement, then first rows */
-	uint64_t returned; /* how many tokens' sums have arrived */
-	uint64_t freed[MORI_EP_KINDS]; /* the writer has read all that the call gave it */
-	uint64_t routed;	       /* [router]: its entries are written */
-	uint64_t tallied;	       /* [router]: its tallies are written */
+	uint64_t counts;		 /* [source][count_words], if sources push */
+	uint64_t grants;		 /* [rank][buckets]: the first row for this source */
+	uint64_t ready;			 /* [group_ranks][ready_words] */
+	uint64_t arrived[MORI_EP_KINDS]; /* [way][rank]: see ep_progress() */
+	uint64_t freed[MORI_EP_KINDS];	 /* the writer has read all that the call gave it */
+	uint64_t routers; /* [2][router]: its tallies, then its entries, are written */
 	uint64_t keepalives;
 	/* These are indexed by the rank that they are about. See wait.h and mask.h. */
-	uint64_t heard, masks, silenced, unreached;
+	uint64_t heard, masks, evictions, unreached;
+	uint64_t spares; /* [spare]: see ep_spare_user() */
 	uint64_t end;
 };
 
@@ -101,13 +110,13 @@ struct mori_ep_flags {
 struct mori_ep_routes {
 	uint32_t counts, offsets; /* [buckets] and [buckets + 1], of this rank's rows */
 	uint32_t bases;		  /* [source][buckets]: its first row here */
-	uint32_t held_tokens;	  /* [groups]: of the source that this rank holds records for */
+	uint32_t held_tokens;	  /* [inbound]: of the batch that this rank held in each slot */
 	uint64_t entries;	  /* [max_tokens][fanout], of this rank's tokens */
-	uint64_t held;		  /* [groups][max_tokens][group_fanout] entries */
+	uint64_t held;		  /* [inbound][max_tokens][fanout] entries */
 	uint64_t returns, ids;	  /* only in kept routes */
 };
 
-/* Slots of one size in the heap: one from each group, then one for each other group. */
+/* Slots of one size in the heap: the spares, one from each group, then this rank's others. */
 struct mori_ep_slots {
 	uint64_t start, bytes;
 };
@@ -122,57 +131,29 @@ struct mori_ep_shape {
 	uint32_t alignment, expert_rows; /* expert_rows is the capacity, unless rows are padded */
 	uint32_t buckets;		 /* of one rank */
 	uint32_t groups, group_ranks;
-	uint32_t fanout, group_fanout; /* the most entries of a token: in all, and for one group */
+	uint32_t spares, inbound; /* slots for detours; and those plus one for each group */
+	uint32_t own_slots;	  /* for this rank's batch, of which it uses one at a time */
+	uint32_t fanout;	  /* the most entries of a token */
 	uint32_t token_bits;
 	uint32_t latency_tokens; /* a batch up to this size is one chunk */
+	uint32_t count_words;	 /* the header, then the buckets that a rank plans */
+	uint32_t ready_words;	 /* an agreement, then first rows plus 1, as [inbound][buckets] */
 	bool masks;
 	bool broadcasts; /* so few ranks push that each sends all its counts to all, for no grant */
 	bool pushes;	 /* sources write rows to their final place */
-	uint64_t expert_inverse, bucket_inverse; /* 2^32 / local_experts or buckets, rounded up */
+	/* 2^32 over local_experts, buckets and top_k, rounded up */
+	uint64_t expert_inverse, bucket_inverse, top_k_inverse;
 	struct mori_ep_flags flags;
 	struct mori_ep_routes routes;
 	uint64_t tallies; /* [router][all buckets] of 32 bits */
-	struct mori_ep_slots manifests, records, sums;
+	struct mori_ep_slots batches, sums;
+	/* A batch has a count for each bucket of the job, these header words, entries, and records.
+	 */
+	uint32_t header;
 	/* What dispatch delivers. If it pushes, returns has each row's place in staging. */
 	uint64_t ids, weights, origins, returns, scales, rows;
 	/* Combine's input, where peers read it. Pushed rows lie as [max_tokens][fanout]. */
 	uint64_t results, staged_rows, staged_weights;
 };
-
-MORI_QUANT_INLINE uint64_t mori_ep_align(uint64_t bytes)
-{
-	return (bytes + MORI_EP_RECORD_ALIGNMENT - 1) / MORI_EP_RECORD_ALIGNMENT *
-	       MORI_EP_RECORD_ALIGNMENT;
-}
-
-/* A token between nodes: its row, then these. */
-struct mori_ep_record {
-	uint32_t ids, weights, scales, bytes;
-};
-
-MORI_QUANT_INLINE struct mori_ep_record mori_ep_record_of(const struct mori_ep_shape *shape,
-							  uint32_t row_bytes)
-{
-	uint32_t ids = mori_ep_align(row_bytes), slots = (shape->top_k * 4 + 15) / 16 * 16;
-
-	return (struct mori_ep_record){ ids, ids + slots, ids + 2 * slots,
-					(uint32_t)mori_ep_align(ids + 2 * slots +
-								shape->scale_bytes) };
-}
-
-/* A manifest has the header words, a count for each bucket of the group, and then its entries. */
-MORI_QUANT_INLINE uint32_t mori_ep_manifest_entries(const struct mori_ep_shape *shape)
-{
-	return mori_ep_align((MORI_EP_HEADER_WORDS + shape->group_ranks * shape->buckets) * 4);
-}
-
-/* A slot of sums starts with the sender's agreement. Each sum is a wire row, then weights. */
-#define MORI_EP_SUMS_HEADER MORI_EP_RECORD_ALIGNMENT
-
-MORI_QUANT_INLINE uint32_t mori_ep_sum_bytes(const struct mori_ep_shape *shape, uint32_t wire_bytes,
-					     bool with_weights)
-{
-	return mori_ep_align(wire_bytes) + (with_weights ? mori_ep_align(shape->top_k * 4) : 0);
-}
 
 #endif

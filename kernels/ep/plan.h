@@ -1,69 +1,93 @@
 /*
  * A destination's plan: from every source's counts to the first row of each source in each bucket.
- * So the order of rows is fixed, and an overflow is found before a row is written.
+ * So the order of rows is fixed, and an overflow or a mismatch is found before a row is written.
  */
 #ifndef MORI_KERNELS_EP_PLAN_H
 #define MORI_KERNELS_EP_PLAN_H
 
-#include "kernels/ep/dispatch_state.h"
+#include "kernels/ep/call.h"
+
+/* Writes a word of the routes, and of their kept copy. */
+MORI_INLINE void dispatch_note(const struct ep_call *op, uint64_t at, uint32_t value)
+{
+	op->mine->routes[at] = value;
+	if (op->mine->kept)
+		op->mine->kept[at] = value;
+}
+
+MORI_INLINE void dispatch_note_entry(const struct ep_call *op, uint64_t array, uint64_t index,
+				     struct mori_ep_entry entry)
+{
+	ep_entries(op, array, 0)[index] = entry;
+	if (op->mine->kept)
+		((MORI_GLOBAL struct mori_ep_entry *)(op->mine->kept + array))[index] = entry;
+}
+
+MORI_INLINE bool dispatch_reweighs(const struct ep_call *op)
+{
+	return ep_spans(op) && MORI_RARELY(op->call->weighs);
+}
+
+/* If so, every block plans every rank's bucket, and needs no grant. */
+MORI_INLINE bool plan_is_for_all(const struct ep_call *op)
+{
+	return ep_pushes(op) && op->shape->broadcasts;
+}
 
 /* @source's header words, then its counts, which the plan turns into its first rows. */
-MORI_INLINE uint32_t *plan_of(const struct dispatch *d, uint32_t source)
+MORI_INLINE uint32_t *plan_of(const struct ep_call *op, uint32_t source)
 {
-	return &d->shared->move.payloads[source * dispatch_count_words(d)];
+	return &op->shared->payloads[source * op->shape->count_words];
 }
 
-MORI_INLINE uint32_t plan_tokens(const struct dispatch *d, uint32_t source)
+MORI_INLINE uint32_t plan_tokens(const struct ep_call *op, uint32_t source)
 {
-	return plan_of(d, source)[MORI_EP_BATCH] & DISPATCH_TOKEN_MASK;
+	return plan_of(op, source)[MORI_EP_BATCH] % (1u << MORI_EP_SIZE_BITS);
 }
 
-/* The rows of each bucket. In the packed layout, their first rows follow. */
-MORI_INLINE uint32_t *plan_totals(const struct dispatch *d)
+/* The rows of each planned bucket. In the packed layout, their first rows follow. */
+MORI_INLINE uint32_t *plan_totals(const struct ep_call *op)
 {
-	return plan_of(d, d->op.shape->ranks);
+	return plan_of(op, op->shape->ranks);
+}
+
+/* The first row of @bucket, or past the last the end of the layout. */
+MORI_INLINE uint32_t plan_start(const struct ep_call *op, uint32_t bucket)
+{
+	return op->shape->layout == MORI_EP_PACKED ? plan_totals(op)[op->shape->buckets + bucket]
+						   : bucket * op->shape->expert_rows;
 }
 
 /* Turns each source's count into the rows of the sources before it. */
-MORI_INLINE void plan_add_sources(const struct dispatch *d)
+MORI_INLINE void plan_add_sources(const struct ep_call *op)
 {
-	const struct ep_call *op = &d->op;
 	const struct mori_ep_shape *shape = op->shape;
+	uint32_t first = plan_is_for_all(op) ? 0 : op->link->rank * shape->buckets;
 	bool padded = shape->layout == MORI_EP_PADDED;
 
-	EP_EACH(op, bucket, shape->buckets) {
-		uint32_t *word = plan_of(d, 0) + MORI_EP_HEADER_WORDS + bucket, rows = 0;
+	EP_EACH(op, bucket, shape->count_words - MORI_EP_HEADER_WORDS) {
+		uint32_t *word = plan_of(op, 0) + MORI_EP_HEADER_WORDS + bucket, rows = 0;
 
 		MORI_NO_UNROLL
-		for (; word < plan_totals(d); word += dispatch_count_words(d)) {
+		for (; word < plan_totals(op); word += shape->count_words) {
 			uint32_t count = *word;
 
 			*word = rows;
 			rows += count;
 		}
-		plan_totals(d)[bucket] = rows;
+		plan_totals(op)[bucket] = rows;
 		if (MORI_RARELY(rows > shape->expert_rows) && shape->layout != MORI_EP_PACKED)
 			ep_fail(op, MORI_FAULT_OVERFLOW,
 				padded ? MORI_PHASE_EXPERT_LAYOUT : MORI_PHASE_DISPATCH_COUNTS,
-				op->link->rank * shape->buckets + bucket, shape->expert_rows, rows,
-				!ep_broadcasts(op));
+				first + bucket, shape->expert_rows, rows, !plan_is_for_all(op));
 	}
 }
 
-/* The first row of @bucket, or past the last the end of the layout. */
-MORI_INLINE uint32_t plan_start(const struct dispatch *d, uint32_t bucket)
-{
-	const struct mori_ep_shape *shape = d->op.shape;
-
-	return shape->layout == MORI_EP_PACKED ? plan_totals(d)[shape->buckets + bucket]
-					       : bucket * shape->expert_rows;
-}
-
 /* For one thread. In the packed layout, each bucket starts after the one before. */
-MORI_INLINE void plan_pack_buckets(const struct dispatch *d)
+MORI_INLINE void plan_pack_buckets(const struct ep_call *op)
 {
-	const struct mori_ep_shape *shape = d->op.shape;
-	uint32_t *totals = plan_totals(d), *starts = totals + shape->buckets, start = 0;
+	const struct mori_ep_shape *shape = op->shape;
+	uint32_t *totals = plan_totals(op), *starts = totals + shape->buckets, start = 0;
 
 	MORI_NO_UNROLL
 	for (uint32_t bucket = 0; bucket < shape->buckets; bucket++) {
@@ -72,132 +96,100 @@ MORI_INLINE void plan_pack_buckets(const struct dispatch *d)
 	}
 	starts[shape->buckets] = start;
 	if (MORI_RARELY(start > shape->capacity))
-		ep_fail(&d->op, MORI_FAULT_OVERFLOW, MORI_PHASE_DISPATCH_COUNTS, d->op.link->rank,
+		ep_fail(op, MORI_FAULT_OVERFLOW, MORI_PHASE_DISPATCH_COUNTS, op->link->rank,
 			shape->capacity, start, true);
 }
 
-/* For one thread. A rank without tokens takes its parts from the first source that has some. */
-MORI_INLINE void plan_read_headers(const struct dispatch *d)
+/*
+ * The last wave compares the headers. Every rank finds a mismatch itself. A source without tokens
+ * has no arrays, and so any parts. A masked one has a header of 0.
+ */
+MORI_INLINE void plan_read_headers(const struct ep_call *op)
 {
-	uint32_t parts = dispatch_parts(d), most = 0;
+	const uint32_t *own = op->mine->header;
+	uint32_t parts = own[MORI_EP_SIGNATURE] >> MORI_EP_PARTS_SHIFT, most = 0;
+	uint32_t ranks = op->shape->ranks, sizes = 1u << MORI_EP_SIZE_BITS;
 
 	MORI_NO_UNROLL
-	for (uint32_t source = 0; source < d->op.shape->ranks && !(ep_pushes(&d->op) && parts);
-	     source++) {
-		parts = parts ? parts
-			      : plan_of(d, source)[MORI_EP_SIGNATURE] >> DISPATCH_PARTS_SHIFT;
-		most = MORI_MAX(most, plan_tokens(d, source));
+	for (uint32_t source = 0; source < ranks && !(ep_pushes(op) && parts); source++) {
+		parts = parts ? parts : *plan_of(op, source) >> MORI_EP_PARTS_SHIFT;
+		most = MORI_MAX(most, plan_tokens(op, source));
 	}
-	d->shared->parts = parts;
-	d->shared->most_tokens = most;
-}
+	if (ep_is_last_thread(op)) {
+		op->shared->parts = parts;
+		op->shared->most_tokens = most;
+	}
+	MORI_NO_UNROLL
+	for (uint32_t source = mori_lane(op->self); source < ranks; source += MORI_LANES) {
+		uint32_t signature = *plan_of(op, source), its = signature >> MORI_EP_PARTS_SHIFT;
 
-/* Every rank finds a mismatch itself. A source without tokens has no arrays, and so any parts. */
-MORI_INLINE void plan_compare_headers(const struct dispatch *d)
-{
-	uint32_t sizes = (1u << DISPATCH_DTYPE_SHIFT) - 1;
-
-	EP_EACH(&d->op, source, d->op.shape->ranks) {
-		const uint32_t *header = plan_of(d, source);
-		uint32_t signature = header[MORI_EP_SIGNATURE], batch = header[MORI_EP_BATCH];
-		uint32_t parts = signature >> DISPATCH_PARTS_SHIFT;
-
-		/* Either word is 0 if the source was masked first. */
-		if (MORI_RARELY(signature &&
-				((signature ^ dispatch_header(d, MORI_EP_SIGNATURE))
-					 << (32 - DISPATCH_PARTS_SHIFT) ||
-				 (batch && (batch ^ dispatch_header(d, MORI_EP_BATCH)) >
-						   DISPATCH_TOKEN_MASK) ||
-				 (parts && parts != d->shared->parts))))
-			ep_fail(&d->op, MORI_FAULT_MISMATCH, MORI_PHASE_DISPATCH_COUNTS, source,
-				d->call->row_bytes, signature & sizes, false);
+		if (MORI_RARELY(
+			    (signature ^ own[MORI_EP_SIGNATURE]) << (32 - MORI_EP_PARTS_SHIFT) ||
+			    (plan_of(op, source)[MORI_EP_BATCH] ^ own[MORI_EP_BATCH]) >= sizes ||
+			    (its && its != parts)) &&
+		    signature)
+			ep_fail(op, MORI_FAULT_MISMATCH, MORI_PHASE_DISPATCH_COUNTS, source,
+				own[MORI_EP_SIGNATURE] % sizes, signature % sizes, false);
 	}
 }
 
-/* One block writes the sizes to the routes. */
-MORI_INLINE void plan_note(const struct dispatch *d)
+/* One block writes the sizes to the routes. @totals are those of this rank's buckets. */
+MORI_INLINE void plan_note(const struct ep_call *op, const uint32_t *totals)
 {
-	const struct ep_call *op = &d->op;
 	const struct mori_ep_shape *shape = op->shape;
 	uint32_t rows = 0, end = 0;
 
 	EP_EACH(op, bucket, shape->buckets + 1) {
 		if (bucket < shape->buckets)
-			dispatch_note(d, shape->routes.counts + bucket, plan_totals(d)[bucket]);
-		dispatch_note(d, shape->routes.offsets + bucket, plan_start(d, bucket));
+			dispatch_note(op, shape->routes.counts + bucket, totals[bucket]);
+		dispatch_note(op, shape->routes.offsets + bucket, plan_start(op, bucket));
 	}
-	EP_EACH(op, group, ep_spans(op) ? shape->groups : 0)
-		dispatch_note(d, shape->routes.held_tokens + group,
-			      plan_tokens(d, ep_rank_of(ep_rail(op), group)));
-	if (op->self.index != op->self.threads - 1)
+	if (!ep_is_last_thread(op))
 		return;
 	MORI_NO_UNROLL
 	for (uint32_t bucket = 0; bucket < shape->buckets; bucket++) {
-		uint32_t count = plan_totals(d)[bucket];
-
-		rows += count;
-		end = count ? plan_start(d, bucket) + count : end;
+		rows += totals[bucket];
+		end = totals[bucket] ? plan_start(op, bucket) + totals[bucket] : end;
 	}
-	dispatch_note(d, MORI_EP_ROWS_RECEIVED, rows);
-	dispatch_note(d, MORI_EP_ROWS_END, end);
+	dispatch_note(op, MORI_EP_ROWS_RECEIVED, rows);
+	dispatch_note(op, MORI_EP_ROWS_END, end);
 }
 
-/*
- * With the counts in its payloads, a block plans, and grants rows to sources that push. They need
- * not wait for the headers to be compared, since any row fits the arrays. Ends in a barrier.
- */
-MORI_INLINE bool dispatch_plan(const struct dispatch *d, bool notes)
+/* With the counts in its payloads, a block plans, and grants rows if need be. Ends in a barrier. */
+MORI_INLINE bool dispatch_plan(const struct ep_call *op, bool notes)
 {
-	const struct ep_call *op = &d->op;
 	const struct mori_ep_shape *shape = op->shape;
+	uint32_t own = plan_is_for_all(op) ? op->link->rank : 0;
 
-	plan_add_sources(d);
-	if (op->self.index == op->self.threads - 1)
-		plan_read_headers(d);
+	plan_add_sources(op);
+	if (op->self.index + MORI_LANES >= op->self.threads)
+		plan_read_headers(op);
 	if (shape->layout == MORI_EP_PACKED) {
 		mori_block_sync();
 		if (op->self.index == 0)
-			plan_pack_buckets(d);
+			plan_pack_buckets(op);
 	}
 	if (!mori_block_ok(&op->shared->ctx))
 		return false;
+	if (!notes && shape->layout == MORI_EP_FLAT)
+		return true;
 	EP_EACH(op, i, shape->ranks * shape->buckets) {
-		uint32_t source = ep_rank_of_bucket(op, i), bucket = i - source * shape->buckets;
-		uint32_t base = plan_of(d, source)[MORI_EP_HEADER_WORDS + bucket] +=
-			plan_start(d, bucket);
+		uint32_t source = i * shape->bucket_inverse >> 32;
+		uint32_t bucket = i - source * shape->buckets;
+		uint32_t base = plan_of(op, source)[MORI_EP_HEADER_WORDS + own + bucket] +=
+			plan_start(op, bucket);
 
 		if (ep_pushes(op) && !shape->broadcasts)
 			mori_flag_store(ep_flags_on(op, source, shape->flags.grants) +
 						op->link->rank * shape->buckets + bucket,
 					ep_flag(op, base));
 		if (notes)
-			dispatch_note(d, shape->routes.bases + i, base);
+			dispatch_note(op, shape->routes.bases + i, base);
 	}
-	plan_compare_headers(d);
 	if (notes)
-		plan_note(d);
-	return mori_block_ok(&op->shared->ctx);
-}
-
-/* With every rank's counts for every rank in its payloads, a source grants itself its rows. */
-MORI_INLINE bool dispatch_plan_own_rows(const struct dispatch *d)
-{
-	const struct ep_call *op = &d->op;
-	uint32_t *counts = d->shared->move.payloads, ranks = op->shape->ranks;
-
-	EP_EACH(op, rank, ranks) {
-		uint32_t before = 0, rows = 0;
-
-		for (uint32_t source = 0; source < ranks; source++) {
-			before = source == op->link->rank ? rows : before;
-			rows += counts[source * ranks + rank];
-		}
-		counts[rank] = before;
-		if (MORI_RARELY(rows > op->shape->capacity))
-			ep_fail(op, MORI_FAULT_OVERFLOW, MORI_PHASE_DISPATCH_COUNTS, rank,
-				op->shape->capacity, rows, false);
-	}
-	return mori_block_ok(&op->shared->ctx);
+		plan_note(op, plan_totals(op) + own);
+	mori_block_sync();
+	return true;
 }
 
 #endif

@@ -1,7 +1,8 @@
-/* How waves share rows. An item is one part of one token's row. */
+/* How waves share rows. */
 #ifndef MORI_KERNELS_EP_SHARE_H
 #define MORI_KERNELS_EP_SHARE_H
 
+#include "kernels/device/pack.h"
 #include "kernels/ep/call.h"
 
 /* Up to this many spans for each wave, a batch is one item for each. */
@@ -9,90 +10,87 @@
 /* Blocks that draw from one counter of tickets, if there are enough counters. */
 #define EP_TICKET_BLOCKS 16
 
-struct ep_items {
-	uint32_t parts, part_bytes;
-	uint32_t count;
-	uint32_t waves; /* of all blocks */
-	bool tickets;
-};
-
 /*
- * Cuts @tokens rows of @bytes for @waves of each block. A wave lists a token's places for each
- * item, which takes time, so a part of a large batch has @spans of @span_bytes.
+ * For one thread: cuts @tokens rows of @bytes, from @first on, for all blocks or this one @alone.
+ * A wave lists a token's rows for each item, which takes time, so a large batch's parts have
+ * @spans.
  */
-MORI_INLINE struct ep_items ep_cut_rows(const struct ep_call *op, uint32_t tokens, uint32_t bytes,
-					uint32_t waves, uint32_t span_bytes, uint32_t spans)
+MORI_INLINE struct ep_items ep_cut_rows(const struct ep_call *op, bool alone, uint32_t first,
+					uint32_t tokens, uint32_t bytes, uint32_t spans)
 {
-	uint32_t all = waves * op->self.blocks, row = mori_divide_up(bytes, span_bytes),
-		 parts = row;
+	uint32_t span = op->kind == MORI_EP_KIND_COMBINE ? MORI_SUM_SPAN : MORI_COPY_SPAN;
+	uint32_t waves = mori_waves(op->self), blocks = alone ? 1 : op->self.blocks;
+	uint32_t row = mori_divide_up(bytes, span), parts = row, all;
 
+	if (MORI_RARELY(waves * op->shape->fanout > EP_LISTED))
+		waves = EP_LISTED / op->shape->fanout;
+	all = waves * blocks;
 	if (tokens * row <= all)
 		spans = 1;
 	else if (tokens <= all && tokens * row <= EP_FEW_SPANS * all)
 		spans = mori_divide_up(row, all / tokens);
 	if (spans > 1)
 		parts = mori_divide_up(row, spans);
-	return (struct ep_items){ parts, MORI_MIN(spans, row) * span_bytes, tokens * parts, all,
-				  false };
-}
-
-/* A few items go to different blocks, and so use every processor. Many go block by block. */
-MORI_INLINE uint32_t ep_first_item(const struct ep_call *op, const struct ep_items *items,
-				   uint32_t waves)
-{
-	uint32_t wave = mori_wave(op->self);
-
-	if (wave >= waves)
-		return items->count;
-	return items->count < items->waves ? wave * op->self.blocks + op->self.block
-					   : op->self.block * waves + wave;
+	return (struct ep_items){ first,
+				  tokens,
+				  parts,
+				  MORI_MIN(spans, row) * span,
+				  tokens * parts,
+				  alone ? 0 : op->self.block,
+				  blocks,
+				  waves,
+				  0,
+				  0 };
 }
 
 /*
- * Has the waves draw tickets for their later items, once in a kernel. Waves that go at their own
- * pace drift apart, and memory serves them less well.
+ * Has the waves draw tickets for their later items, once between two arrivals. Waves that go at
+ * their own pace drift apart, and memory serves them less well.
  */
-MORI_INLINE void ep_use_tickets(struct ep_items *items)
+MORI_INLINE void ep_use_tickets(const struct ep_call *op, struct ep_items *items)
 {
-	items->tickets = items->waves > 1 && items->count > 2 * items->waves;
+	if (ep_spans(op) || items->blocks == 1 || items->count <= 2 * items->waves * items->blocks)
+		return;
+	items->counters =
+		MORI_MIN(MORI_MAX(items->blocks / EP_TICKET_BLOCKS, 1), MORI_EP_TICKET_COUNTERS);
+	items->counter = items->block % items->counters;
 }
 
-/* Blocks draw from a counter each in turn, so that no one counter holds them all up. */
-MORI_INLINE uint32_t ep_ticket_shift(const struct ep_call *op)
+/* A few items go to different blocks, and so use every processor. Many go block by block. */
+MORI_INLINE uint32_t ep_first_item(const struct ep_call *op, const struct ep_items *items)
 {
-	uint32_t blocks = op->self.blocks;
+	uint32_t wave = mori_wave(op->self);
 
-	return (blocks >= 2 * EP_TICKET_BLOCKS) + (blocks >= 4 * EP_TICKET_BLOCKS) +
-	       (blocks >= 8 * EP_TICKET_BLOCKS);
+	if (wave >= items->waves)
+		return items->count;
+	return items->count < items->waves * items->blocks ? wave * items->blocks + items->block
+							   : items->block * items->waves + wave;
 }
 
 /* A wave asks for its next item before it works on @item, which hides the wait for a ticket. */
 MORI_INLINE uint32_t ep_ask_next(const struct ep_call *op, const struct ep_items *items,
 				 uint32_t item)
 {
-	if (!items->tickets)
+	if (!items->counters || mori_lane(op->self))
 		return item;
-	if (mori_lane(op->self))
-		return 0;
-	return mori_take_ticket(
-		ep_control(op)->tickets[op->self.block % (1u << ep_ticket_shift(op))]);
+	return mori_take_ticket(ep_control(op)->tickets[items->counter]);
 }
 
-MORI_INLINE uint32_t ep_next_item(const struct ep_call *op, const struct ep_items *items,
-				  uint32_t asked)
+MORI_INLINE uint32_t ep_next_item(const struct ep_items *items, uint32_t asked)
 {
-	uint32_t shift = ep_ticket_shift(op);
-
-	if (!items->tickets)
-		return asked + items->waves;
-	return items->waves + (mori_lane_first(asked) << shift) + op->self.block % (1u << shift);
+	if (items->counters)
+		asked = mori_lane_first(asked) * items->counters + items->counter;
+	return asked + items->waves * items->blocks;
 }
 
-/* For the last block to arrive. */
-MORI_INLINE void ep_reset_tickets(const struct ep_call *op)
+/* After a step that shared rows. True in the last block of this rank to arrive at @counter. */
+MORI_INLINE bool ep_arrive(const struct ep_call *op, MORI_GLOBAL uint32_t *counter)
 {
-	EP_EACH(op, counter, MORI_EP_TICKET_COUNTERS)
-		ep_control(op)->tickets[counter][0] = 0;
+	if (!mori_block_arrive(&op->shared->ctx, counter, op->self))
+		return false;
+	EP_EACH(op, i, ep_spans(op) ? 0 : MORI_EP_TICKET_COUNTERS)
+		ep_control(op)->tickets[i][0] = 0;
+	return true;
 }
 
 /* All lanes call it. Gives the place in a list of @count for a lane that @adds, and counts it. */

@@ -141,12 +141,11 @@ MORI_INLINE void ep_mark_masked(const struct mori_ep_mark_launch *launch, struct
 				uint32_t *shared __attribute__((unused)))
 {
 	const struct mori_link *link = &launch->link;
-	MORI_GLOBAL uint64_t *masks = (MORI_GLOBAL uint64_t *)(link->heap + launch->flags.masks);
-	MORI_GLOBAL uint64_t *notices =
-		(MORI_GLOBAL uint64_t *)(link->heap + launch->flags.silenced);
+	MORI_GLOBAL uint64_t *notices = (MORI_GLOBAL uint64_t *)(link->heap + launch->evictions);
 
 	TABLES_EACH(self, rank, link->ranks)
-		if (mori_flag_load(&masks[rank]) || mori_flag_load(&notices[rank]) ||
+		if (mori_rank_set_poll(&link->report->masked, rank) ||
+		    mori_flag_load(&notices[rank]) ||
 		    (rank == link->rank && mori_word_load(&mori_sync_of(link)->failed)))
 			launch->masked[rank] = 1;
 }

@@ -4,23 +4,49 @@
  * A late peer may itself be blocked on the rank at fault. So a blocked rank sends keepalives that
  * say where it waits. A peer that waits at an earlier point is given more time. One at a later
  * point has set its flag already, so the link is at fault, and it is given none.
- *
- * A GPU inlines everything, and with the network this is long. So a call is a series of steps, and
- * a kernel that spans nodes loops over them, with one wait for all those that ask for it.
  */
 #ifndef MORI_KERNELS_EP_WAIT_H
 #define MORI_KERNELS_EP_WAIT_H
 
 #include "kernels/ep/mask.h"
 
-/* Added to a step that has to wait first. */
-#define EP_WAITS 0x100
+/* As a count of tokens: the whole batch. */
+#define EP_ALL_TOKENS (1u << 25)
+/* Chunks are multiples of 32 tokens, so a flag that counts them has room for a slot's number. */
+#define EP_PROGRESS_SHIFT 6
+#define EP_SLOTS 2048
+/* From a rank that passes flags on, for a rank that it has lost. */
+#define EP_NOTHING ((EP_ALL_TOKENS << EP_PROGRESS_SHIFT) + EP_SLOTS - 1)
 
 /* The low bits of a keepalive make it differ from the last. Above them is its position. */
 #define EP_SERIAL_BITS 16
 #define EP_CALL_SHIFT 48
 /* Ages are in eighths of the timeout. */
 #define EP_KEEPALIVE_AGE 8
+
+/* The points of a call at which ranks wait. A flag is set after waits at earlier points only. */
+enum ep_point {
+	EP_ROOM,
+	EP_ROUTERS,
+	EP_READY,
+	EP_COUNTS,
+	EP_GRANTS,
+	EP_FORWARD,
+	EP_BETWEEN,
+	EP_RELAY,
+	EP_ARRIVED,
+	EP_FREED
+};
+
+/* Each member of the team has @words flags in turn, which are the team's stride apart, or 1. */
+struct ep_wait {
+	enum ep_point point;
+	enum mori_phase phase;
+	struct ep_team team;
+	uint32_t words;
+	MORI_GLOBAL uint64_t *flags;
+	uint64_t least;
+};
 
 /* Times are in units of about 2^-16 of the timeout, so that each takes one register. */
 struct ep_timer {
@@ -33,8 +59,7 @@ struct ep_timer {
 MORI_INLINE uint64_t ep_position(const struct ep_call *op, const struct ep_wait *wait)
 {
 	MORI_GLOBAL const uint32_t *calls = ep_control(op)->calls;
-	uint64_t tokens =
-		wait->point == EP_RELAY || wait->point == EP_LANDED ? (uint32_t)wait->least : 0;
+	uint32_t tokens = (uint32_t)wait->least >> EP_PROGRESS_SHIFT;
 
 	return (uint64_t)(calls[MORI_EP_KIND_DISPATCH] + calls[MORI_EP_KIND_COMBINE])
 		       << EP_CALL_SHIFT |
@@ -77,10 +102,7 @@ MORI_INLINE void ep_send_keepalive(const struct ep_call *op, uint64_t position, 
 			mori_flag_store(&ep_flags(op, op->shape->flags.heard)[rank],
 					heard + (eighths << 32));
 		if (ep_is_neighbour(op, rank) && !ep_is_silent(op, rank))
-			ep_signal_urgent(op, rank,
-					 op->shape->flags.keepalives +
-						 op->link->rank * sizeof(uint64_t),
-					 last);
+			ep_signal(op, rank, op->shape->flags.keepalives, last, true);
 	}
 }
 
@@ -95,14 +117,14 @@ MORI_INLINE bool ep_is_overdue(const struct ep_call *op, const struct ep_wait *w
 	uint32_t passed = timer->checked ? MORI_MIN(now - timer->checked, timeout / 4 + 1) : 0;
 	uint32_t longest = timeout + (ep_masks(op) ? MORI_EP_EXTENSIONS * timeout : timeout / 2);
 	uint32_t age = MORI_MIN(ep_heard(op, writer) >> 32, EP_KEEPALIVE_AGE);
-	bool is_earlier = keepalive && position - keepalive - 1 < UINT64_C(2) << EP_CALL_SHIFT;
+	bool is_earlier = keepalive && position - keepalive - 1 < UINT64_C(3) << EP_CALL_SHIFT;
 
 	timer->checked = now;
 	timer->all += passed;
 	timer->peer += passed;
 	timer->excuse -= MORI_MIN(timer->excuse, passed);
 	/* This rank's other blocks have their own deadlines, and name the peer that is at fault. */
-	if (writer == op->link->rank)
+	if (wait->point == EP_ROUTERS || writer == op->link->rank)
 		return timer->peer > (ep_masks(op) ? op->shape->ranks : 2) * longest;
 	/* It outlasts that keepalive, since a block that waits further on may send the next. */
 	if (is_earlier)
@@ -112,15 +134,23 @@ MORI_INLINE bool ep_is_overdue(const struct ep_call *op, const struct ep_wait *w
 	return timer->all > timeout && (!timer->excuse || timer->peer > longest);
 }
 
-/* A flag's writer may be one call ahead. Further off, the flag is old and the count has wrapped. */
+/*
+ * A flag's writer may be one call ahead; further off, the flag is old and the count has wrapped.
+ * The count then skips 0, so a flag that was never written is never taken for set.
+ */
 MORI_INLINE bool ep_has_reached(uint64_t flag, uint64_t least)
 {
-	return flag - least < UINT64_C(2) << 32;
+	return flag - least < UINT64_C(3) << 32 && flag >> 32;
 }
 
-MORI_INLINE bool ep_is_relayed(const struct ep_wait *wait)
+MORI_INLINE enum mori_peer_state ep_peer_state(const struct ep_call *op, uint32_t rank)
 {
-	return wait->point == EP_COUNTS || wait->point == EP_LANDED;
+	if (ep_spans(op))
+		return mori_peer_state(op->link, rank);
+	if (!mori_rank_set_poll(&op->link->report->ended, rank))
+		return MORI_PEER_UP;
+	mori_acquire();
+	return MORI_PEER_ENDED;
 }
 
 MORI_INLINE void ep_fail_wait(const struct ep_call *op, const struct ep_wait *wait, uint32_t writer,
@@ -139,43 +169,36 @@ MORI_INLINE void ep_fail_wait(const struct ep_call *op, const struct ep_wait *wa
 	if (!mori_fail_claim(link, fault))
 		return;
 	MORI_NO_UNROLL
-	for (uint32_t i = 0; i < wait->team.count; i++) {
-		uint32_t rank = ep_rank_of(wait->team, i);
+	for (uint32_t i = 0; wait->point != EP_ROUTERS && i < wait->team.count; i++) {
+		uint32_t offset = i * wait->team.stride, rank = wait->team.first + offset;
+		uint64_t flag = mori_flag_load(&wait->flags[offset * wait->words]);
 
-		if (late ? ep_is_neighbour(op, rank) &&
-				    !ep_has_reached(
-					    mori_flag_load(
-						    &wait->flags[i * wait->words * wait->pitch]),
-					    wait->least)
+		if (late ? ep_is_neighbour(op, rank) && !ep_has_reached(flag, wait->least)
 			 : ep_peer_state(op, rank) != MORI_PEER_UP)
 			mori_fail_add_missing(link, rank);
 	}
 	mori_fail_publish(link, fault, !ep_masks(op));
 }
 
-/* Once in many polls of @rank's flag. False if it is masked, or the block has failed. */
+/* Once in many polls of a flag. False if its @writer is masked, or the block has failed. */
 MORI_APART bool ep_keep_waiting(const struct ep_call *op, const struct ep_wait *wait,
-				struct ep_timer *timer, uint32_t rank, uint64_t seen)
+				struct ep_timer *timer, uint32_t writer, uint64_t seen)
 {
-	uint32_t writer = ep_is_relayed(wait) ? ep_holder(op, rank) : rank;
+	bool may_mask = ep_masks(op) && wait->point != EP_ROUTERS && writer != op->link->rank;
 	enum mori_peer_state state = timer->state;
-	bool masks = ep_masks(op);
 
-	MORI_NO_UNROLL
-	for (uint32_t i = 0; masks && i < 2; i++)
-		ep_take_notices(op, i ? writer : rank);
-	if (ep_is_silent(op, rank) || ep_is_silent(op, writer))
+	if (may_mask)
+		ep_take_notice(op, writer, 0);
+	if (may_mask && ep_is_silent(op, writer))
 		return false;
-	if (!masks)
+	if (!ep_masks(op))
 		mori_check_notice(op->link);
 	if (!mori_word_load(&ep_control(op)->sync.failed)) {
 		timer->state = ep_peer_state(op, writer);
 		if (state == MORI_PEER_UP && !ep_is_overdue(op, wait, timer, writer))
 			return true;
-		if (masks && writer != op->link->rank) {
-			ep_mask_rank(op, writer,
-				     (state == MORI_PEER_ENDED ? EP_ENDED : EP_CUT_OFF) |
-					     EP_SILENT);
+		if (may_mask) {
+			ep_mask_rank(op, writer, state == MORI_PEER_ENDED ? EP_ENDED : EP_CUT_OFF);
 			return false;
 		}
 		ep_fail_wait(op, wait, writer, state != MORI_PEER_UP, seen);
@@ -188,70 +211,90 @@ MORI_INLINE uint32_t ep_rank_of_flag(const struct ep_wait *wait, uint32_t i)
 {
 	/* So that no poll that succeeds pays for this division. */
 	MORI_KEEP_HERE(i);
-	return ep_rank_of(wait->team, i / wait->words);
+	return wait->team.first + i / wait->words * wait->team.stride;
+}
+
+MORI_INLINE uint32_t ep_usual_writer(const struct ep_call *op, const struct ep_wait *wait,
+				     uint32_t rank)
+{
+	bool relayed = wait->point == EP_ARRIVED && op->kind == MORI_EP_KIND_DISPATCH;
+
+	return relayed ? ep_holder(op, rank) : rank;
 }
 
 /* Gives flag @i's payload, or 0. Unless 0, @missed becomes the time of the last failed poll. */
 MORI_INLINE uint32_t ep_poll(const struct ep_call *op, const struct ep_wait *wait,
 			     struct ep_timer *timer, uint32_t i, uint64_t *missed)
 {
-	MORI_GLOBAL uint64_t *flag = &wait->flags[i * wait->pitch];
+	MORI_GLOBAL uint64_t *flag = &wait->flags[i * MORI_MAX(wait->team.stride, 1)];
+	uint32_t via = MORI_EP_NOWHERE;
 
+	if (MORI_RARELY(op->mask_changes)) {
+		uint32_t rank = ep_rank_of_flag(wait, i), usual = ep_usual_writer(op, wait, rank);
+
+		if (ep_is_silent(op, rank) || ep_is_silent(op, usual)) {
+			via = wait->point == EP_ARRIVED ? ep_detour_from(op, op->kind, rank) : via;
+			if (via == MORI_EP_NOWHERE)
+				return 0;
+			flag += MORI_EP_DETOUR * op->shape->ranks;
+		}
+	}
 	timer->peer = timer->excuse = 0;
 	timer->state = MORI_PEER_UP;
 	/* A peer's last flag may come just before the news of its end, so one more poll follows. */
 	for (uint32_t polls = 1, waiting = 1;; polls++) {
 		uint64_t seen = mori_flag_load(flag);
+		uint32_t rank;
 
 		if (ep_has_reached(seen, wait->least)) {
 			mori_acquire();
-			return seen;
-		}
-		if (!waiting) {
-			mori_shared_or(&op->shared->gave_up, 1);
+			if (!ep_spans(op) || wait->point != EP_ARRIVED ||
+			    (uint32_t)seen != EP_NOTHING)
+				return seen;
+			ep_mask_rank(op, ep_rank_of_flag(wait, i),
+				     via == MORI_EP_NOWHERE ? EP_CUT_OFF : EP_NO_DETOUR);
 			return 0;
 		}
+		if (!waiting)
+			return 0;
 		if (MORI_RARELY(*missed))
 			*missed = mori_clock();
 		mori_pause(polls);
-		if (MORI_RARELY(polls % MORI_POLLS_PER_CHECK == 0)) {
-			if (ep_spans(op))
-				mori_channel_progress(op->link, polls);
-			waiting = ep_keep_waiting(op, wait, timer, ep_rank_of_flag(wait, i), seen);
-		}
+		if (!MORI_RARELY(polls % MORI_POLLS_PER_CHECK == 0))
+			continue;
+		if (ep_spans(op))
+			mori_channel_progress(op->link, polls);
+		rank = ep_rank_of_flag(wait, i);
+		waiting = (via != MORI_EP_NOWHERE || !ep_is_silent(op, rank)) &&
+			  ep_keep_waiting(op, wait, timer,
+					  via != MORI_EP_NOWHERE ? via
+								 : ep_usual_writer(op, wait, rank),
+					  seen);
 	}
 }
 
-/* Whether flag @i will not be set, since its rank is masked, or has no part in this wait. */
-MORI_INLINE bool ep_is_excused(const struct ep_call *op, const struct ep_wait *wait, uint32_t i)
+/*
+ * The block waits for a team's flags, and keeps their @payloads unless that is NULL. Those of a
+ * masked rank are 0. False if this rank has failed. Ends in a barrier.
+ */
+MORI_INLINE bool ep_await(const struct ep_call *given, struct ep_wait wait, uint32_t *payloads)
 {
-	uint32_t rank;
-
-	if (ep_spans(op) && wait->point == EP_ROOM && !ep_is_neighbour(op, i))
-		return true;
-	if (!MORI_RARELY(op->mask_changes))
-		return false;
-	rank = ep_rank_of_flag(wait, i);
-	return ep_is_silent(op, rank) || ep_is_silent(op, ep_holder(op, rank));
-}
-
-/* The block waits for a team's flags. False if the rank has failed. Ends in a barrier. */
-MORI_INLINE bool ep_await(const struct ep_call *op, const struct ep_wait *wait, uint32_t *payloads)
-{
+	struct ep_call call = *given, *op = &call;
 	struct mori_block_ctx *ctx = &op->shared->ctx;
 	uint64_t since = MORI_RARELY(op->traces) ? mori_block_waits_from(ctx) : 0;
 	struct ep_timer timer = { 0 };
 
-	EP_EACH(op, i, wait->team.count * wait->words) {
+	MORI_KEEP_HERE(op->self.index);
+	EP_EACH(op, i, wait.team.count * wait.words) {
+		bool has_flag = wait.point != EP_ROOM || ep_is_neighbour(op, i);
 		uint64_t missed = since;
-		uint32_t payload =
-			ep_is_excused(op, wait, i) ? 0 : ep_poll(op, wait, &timer, i, &missed);
+		uint32_t payload = has_flag ? ep_poll(op, &wait, &timer, i, &missed) : 0;
 
-		if (wait->payloads != MORI_EP_NOWHERE)
-			payloads[wait->payloads + i] = payload;
-		if (MORI_RARELY(missed != since) && i % wait->words == 0 &&
-		    ep_rank_of_flag(wait, i) != op->link->rank)
-			mori_trace_wait(&ctx->tracer, wait->phase, ep_rank_of_flag(wait, i), since,
+		if (payloads)
+			payloads[i] = payload;
+		if (MORI_RARELY(missed != since) && i % wait.words == 0 &&
+		    ep_rank_of_flag(&wait, i) != op->link->rank)
+			mori_trace_wait(&ctx->tracer, wait.phase, ep_rank_of_flag(&wait, i), since,
 					missed);
 	}
 	/* Else AMD's compiler waits for a rare path's last load amid the rows' loads. */
@@ -259,96 +302,37 @@ MORI_INLINE bool ep_await(const struct ep_call *op, const struct ep_wait *wait, 
 	return mori_block_ok(ctx);
 }
 
-/* ep_await() for a step. With the network's code, no registers are left to hold @wait. */
-MORI_INLINE bool ep_await_step(const struct ep_call *op, struct ep_wait wait, uint32_t *payloads)
+/* Waits for @words flags from each of a team, in an array that is indexed by its members. */
+MORI_INLINE bool ep_await_words(const struct ep_call *op, enum ep_point point,
+				enum mori_phase phase, struct ep_team team, uint64_t array,
+				uint32_t words)
 {
-	if (!ep_spans(op))
-		return ep_await(op, &wait, payloads);
-	if (op->self.index == 0)
-		op->shared->wait = wait;
-	mori_block_sync();
-	return ep_await(op, &op->shared->wait, payloads);
+	struct ep_wait wait = { point, phase, team, words, ep_flags(op, array), ep_flag(op, 0) };
+
+	return ep_await(op, wait, point == EP_ROUTERS ? 0 : op->shared->payloads);
 }
 
-/* A wait for one flag from each of a team, in an array that is indexed by rank. */
-MORI_INLINE struct ep_wait ep_wait_for(const struct ep_call *op, enum ep_point point,
-				       enum mori_phase phase, struct ep_team team, uint64_t array,
-				       uint64_t least)
+/* Waits until each of a team has freed call number @epoch, so that what it read may be written. */
+MORI_INLINE bool ep_await_freed(const struct ep_call *op, enum ep_point point,
+				enum mori_phase phase, struct ep_team team, uint32_t epoch)
 {
-	return (struct ep_wait){ point,
-				 phase,
-				 team,
-				 team.stride,
-				 1,
-				 MORI_EP_NOWHERE,
-				 ep_flags(op, array) + team.first,
-				 least };
+	MORI_GLOBAL uint64_t *flags = ep_flags(op, op->shape->flags.freed[op->kind]) + team.first;
+	struct ep_wait wait = { point, phase, team, 1, flags, mori_flag(epoch, 0) };
+
+	return !epoch || ep_await(op, wait, 0);
 }
 
-/* A wait for @words flags from each of a team, in an array that is indexed by its members. */
-MORI_INLINE struct ep_wait ep_wait_for_words(const struct ep_call *op, enum ep_point point,
-					     enum mori_phase phase, struct ep_team team,
-					     uint64_t array, uint32_t words)
+/* Waits until the tokens before @end, or their sums, have arrived from each of a team. */
+MORI_INLINE bool ep_await_tokens(const struct ep_call *op, enum ep_point point,
+				 enum mori_phase phase, struct ep_team team, uint32_t end)
 {
-	return (struct ep_wait){ point,		phase, team, 1, words, 0, ep_flags(op, array),
-				 ep_flag(op, 0) };
-}
+	uint32_t first = team.first + (point == EP_BETWEEN) * MORI_EP_BETWEEN * op->shape->ranks;
+	MORI_GLOBAL uint64_t *flags = ep_flags(op, op->shape->flags.arrived[op->kind]) + first;
+	struct ep_wait wait = {
+		point, phase, team, 1, flags, ep_flag(op, end << EP_PROGRESS_SHIFT)
+	};
 
-/* Until every neighbour has freed the last call, nothing that it reads may be written again. */
-MORI_INLINE struct ep_wait ep_wait_for_room(const struct ep_call *op, enum mori_phase phase)
-{
-	return ep_wait_for(op, EP_ROOM, phase, ep_job(op), op->shape->flags.freed[op->kind],
-			   mori_flag(op->shared->ctx.epoch - 1, 0));
-}
-
-MORI_INLINE bool ep_has_room(const struct ep_call *op)
-{
-	return op->shared->freed == op->shared->ctx.epoch - 1;
-}
-
-MORI_INLINE struct ep_wait ep_wait_for_group(const struct ep_call *op, enum mori_phase phase)
-{
-	return ep_wait_for(op, EP_FREED, phase, ep_group(op), op->shape->flags.freed[op->kind],
-			   ep_flag(op, 0));
-}
-
-/* Tells the group that this rank has done with the call. @publish is for rows that it pushed. */
-MORI_INLINE void ep_free_group(const struct ep_call *op, bool publish)
-{
-	EP_EACH(op, i, op->shape->group_ranks) {
-		uint32_t rank = ep_rank_of(ep_group(op), i);
-		MORI_GLOBAL uint64_t *flag =
-			ep_flags_on(op, rank, op->shape->flags.freed[op->kind]) + op->link->rank;
-
-		if (publish)
-			mori_flag_publish(flag, ep_flag(op, 0));
-		else if (!ep_is_silent(op, rank))
-			mori_flag_store(flag, ep_flag(op, 0));
-	}
-}
-
-/* The end of a call, for its last block, which has waited for its group if @group_freed. */
-MORI_INLINE void ep_end(const struct ep_call *op, bool ok, bool group_freed)
-{
-	const struct mori_ep_shape *shape = op->shape;
-	uint32_t epoch = op->shared->ctx.epoch;
-	uint64_t freed = shape->flags.freed[op->kind];
-
-	EP_EACH(op, turn, ok ? ep_groups(op) - 1 : 0) {
-		uint32_t rank = ep_rank_of(ep_rail(op), ep_other_group(op, turn));
-
-		if (!ep_is_silent(op, rank))
-			mori_channel_signal_urgent(op->link, rank,
-						   freed + op->link->rank * sizeof(uint64_t),
-						   ep_flag(op, 0));
-	}
-	if (op->self.index)
-		return;
-	ep_control(op)->calls[op->kind] = epoch;
-	/* Otherwise the count before, so that no old one can be mistaken once the count wraps. */
-	ep_control(op)->freed[op->kind] = epoch - !(group_freed && !ep_spans(op));
-	if (ep_spans(op) && !ok && !ep_masks(op))
-		mori_net_spread_fault(op->link);
+	return ep_await(op, wait, op->shared->tile);
 }
 
 #endif

@@ -34,7 +34,7 @@ static int check_order(const struct mori_ep *ep, const struct mori_ep_combine_ar
 {
 	const struct mori_ep_routing *routing = args->routing;
 
-	if (ep->combining)
+	if (ep->combine.pending)
 		return mori_log_error(
 			EBUSY, "combine: the last one still needs mori_ep_combine_receive()");
 	if (routing && routing->ep != ep)
@@ -45,7 +45,7 @@ static int check_order(const struct mori_ep *ep, const struct mori_ep_combine_ar
 	if (routing && routing->mask_clears != ep->mask_clears)
 		return mori_log_error(EINVAL,
 				      "combine: the routing is from before the mask was cleared");
-	if (ep->dispatching && (!routing || routing->routes == ep->dispatch.rank.kept))
+	if (ep->dispatch.pending && (!routing || routing->routes == ep->dispatch.launch.rank.kept))
 		return mori_log_error(
 			EBUSY, "combine: its dispatch still needs mori_ep_dispatch_receive()");
 	if (routing && routing->tokens != args->tokens)
@@ -65,7 +65,7 @@ static int check_weighing(const struct mori_ep *ep, const struct mori_ep_combine
 	if (ep->shape.groups > 1 && !args->routing)
 		return mori_log_error(EINVAL,
 				      "combine: across nodes, MORI_EP_WEIGH needs a routing");
-	if (ep->shape.groups > 1 && ep->dispatching)
+	if (ep->shape.groups > 1 && ep->dispatch.pending)
 		return mori_log_error(
 			EBUSY,
 			"combine: across nodes, MORI_EP_WEIGH cannot come between the halves of a dispatch");
@@ -120,55 +120,44 @@ static uint32_t signature_of(const struct mori_ep_combine_args *args)
 }
 
 /* Only what leaves the group goes on the wire, unless there is only one group. */
-static void describe_fields(const struct mori_ep_shape *shape, uint32_t row_bytes,
-			    struct mori_ep_combine_call *call)
+static void describe(const struct mori_ep *ep, const struct mori_ep_combine_args *args,
+		     struct mori_ep_call *call)
 {
-	uint32_t wire_bytes = mori_wire_bytes(call->wire, row_bytes),
-		 slots = shape->top_k * sizeof(float);
+	const struct mori_ep_shape *shape = &ep->shape;
+	struct mori_quant wire = mori_ep_wire_of(args->wire, is_fnuz(args));
+	uint32_t row_bytes = mori_dtype_bytes(args->dtype, args->hidden), slots = shape->top_k * 4;
+	bool external = !(args->flags & MORI_EP_ZERO_COPY),
+	     weights = args->flags & MORI_EP_SUM_WEIGHTS;
 	bool spans = shape->groups > 1, shares = !spans || shape->group_ranks > 1;
 
-	call->sum_bytes = mori_ep_sum_bytes(shape, wire_bytes, call->with_weights);
-	call->fields[MORI_EP_OPERAND_ROWS] = (struct mori_ep_operand){
-		.staged = !call->external ? shape->results
-			  : shares	  ? shape->staged_rows
-					  : 0,
-		.bytes = row_bytes,
-		.staged_bytes = spans ? row_bytes : wire_bytes,
-		.stages = call->external && shares,
+	*call = (struct mori_ep_call){
+		.shape = *shape,
+		.input_bytes = { row_bytes, slots },
+		.quant = wire,
+		.streaming = mori_ep_streams(ep, args->tokens, row_bytes),
+		.weighs = args->flags & MORI_EP_WEIGH,
+		.wide_slot_ids = args->flags & MORI_EP_SLOT_IDS_64,
+		.in_heap = { { !external ? shape->results
+			       : shares	 ? shape->staged_rows
+					 : 0,
+			       spans ? row_bytes : mori_wire_bytes(wire, row_bytes) },
+			     { shares ? shape->staged_weights : 0, slots } },
+		.format = mori_row_format_of(args->dtype),
+		.signature = signature_of(args),
+		.external = external,
+		.with_weights = weights,
+		.fnuz = is_fnuz(args),
+		.stages = { external && shares, weights && shares },
 	};
-	call->fields[MORI_EP_OPERAND_WEIGHTS] = (struct mori_ep_operand){
-		.staged = shares ? shape->staged_weights : 0,
-		.bytes = slots,
-		.staged_bytes = slots,
-		.in_sum = mori_ep_sum_bytes(shape, wire_bytes, false),
-		.stages = call->with_weights && shares,
-	};
+	mori_ep_place_sums(shape, mori_wire_bytes(wire, row_bytes), weights, call->in_slot);
 }
 
-static void describe(const struct mori_ep *ep, const struct mori_ep_combine_args *args,
-		     struct mori_ep_combine_call *call)
-{
-	uint32_t row_bytes = mori_dtype_bytes(args->dtype, args->hidden);
-
-	call->shape = ep->shape;
-	call->format = mori_row_format_of(args->dtype);
-	call->signature = signature_of(args);
-	call->wire = mori_ep_wire_of(args->wire, is_fnuz(args));
-	call->external = !(args->flags & MORI_EP_ZERO_COPY);
-	call->with_weights = args->flags & MORI_EP_SUM_WEIGHTS;
-	call->weighs = args->flags & MORI_EP_WEIGH;
-	call->wide_slot_ids = args->flags & MORI_EP_SLOT_IDS_64;
-	call->fnuz = is_fnuz(args);
-	call->streaming = mori_ep_streams(ep, args->tokens, row_bytes);
-	describe_fields(&ep->shape, row_bytes, call);
-}
-
-static struct mori_ep_combine_rank rank_args(const struct mori_ep *ep,
-					     const struct mori_ep_combine_args *args)
+static struct mori_ep_rank rank_args(const struct mori_ep *ep,
+				     const struct mori_ep_combine_args *args)
 {
 	const struct mori_ep_routing *routing = args->routing;
 
-	return (struct mori_ep_combine_rank){
+	return (struct mori_ep_rank){
 		.link = ep->link,
 		.routes = routing ? routing->routes : ep->routes,
 		.returns = routing ? routing->routes + ep->shape.routes.returns
@@ -182,65 +171,45 @@ static struct mori_ep_combine_rank rank_args(const struct mori_ep *ep,
 	};
 }
 
-static int launch_together(struct mori_ep *const *eps, const struct mori_ep_combine_args *args,
-			   int count, void *stream)
-{
-	struct mori_ep_combine_rank ranks[MORI_EP_LAUNCH_RANKS];
-	struct mori_ep_combine_launch launch = eps[0]->combine;
-	int err;
-
-	for (int i = 0; i < count; i++)
-		ranks[i] = rank_args(eps[i], &args[i]);
-	launch.table = eps[0]->table;
-	err = mori_ep_fill_table(eps[0], ranks, count * sizeof(*ranks), stream);
-	return err ? err : mori_ep_launch(eps[0], eps[0]->combine_run, count, &launch, stream);
-}
-
 static int combine(struct mori_ep *const *eps, const struct mori_ep_combine_args *const *given,
 		   int count, unsigned halves, void *stream)
 {
 	struct mori_ep_combine_args args[MORI_EP_LAUNCH_RANKS];
-	struct mori_ep_combine_call *call;
-	struct mori_ep_run run;
-	struct mori_ep *first;
+	struct mori_ep_rank ranks[MORI_EP_LAUNCH_RANKS];
+	struct mori_ep_launched *call;
 	int err = mori_ep_check_launch_group(eps, given, count);
+	bool only_flags;
 
 	for (int i = 0; i < count && !err; i++) {
 		err = read_args(eps[i], given[i], &args[i]);
-		if (!err && (signature_of(&args[i]) != signature_of(&args[0]) ||
-			     args[i].flags != args[0].flags))
-			err = mori_log_error(
+		if (err)
+			return err;
+		if (signature_of(&args[i]) != signature_of(args) || args[i].flags != args->flags)
+			return mori_log_error(
 				EINVAL,
 				"combine: the ranks of a launch differ in size, type or mode");
+		ranks[i] = rank_args(eps[i], &args[i]);
 	}
 	if (err || count < 1)
 		return err;
-	first = eps[0];
-	call = &first->combine.call;
-	err = mori_ep_plan_run(first, MORI_K_COMBINE, args[0].grid, &run);
-	if (!err && args[0].flags & MORI_EP_WEIGH && first->shape.groups > 1)
+	call = &eps[0]->combine;
+	err = mori_ep_plan_run(eps[0], MORI_K_COMBINE, args->grid, &call->run);
+	if (!err && args->flags & MORI_EP_WEIGH && eps[0]->shape.groups > 1)
 		err = count > 1
 			      ? mori_log_error(
 					EINVAL,
 					"combine: across nodes, MORI_EP_WEIGH takes a launch for each rank")
-			      : mori_ep_reweigh(first, &args[0], stream);
+			      : mori_ep_reweigh(eps[0], args, stream);
 	if (err)
 		return err;
-	if (first->shape.groups == 1 && args[0].flags & MORI_EP_ZERO_COPY)
-		mori_ep_spare_waves(first, args[0].grid, args[0].tokens, 1, &run);
-	first->combine_run = run;
-	describe(first, &args[0], call);
-	/* With nothing to stage or add, sending is only setting flags. */
-	if (halves == MORI_EP_SEND && !call->external && !call->with_weights &&
-	    first->shape.groups == 1)
-		run.blocks = 1;
-	call->blocks = run.blocks;
-	call->halves = halves;
-	first->combine.rank = rank_args(first, &args[0]);
-	err = count > 1 ? launch_together(eps, args, count, stream)
-			: mori_ep_launch(first, run, 1, &first->combine, stream);
-	first->combining = !err && halves == MORI_EP_SEND;
-	err = mori_ep_end_call(first, err, halves, stream);
+	/* Nothing is staged or added in such a sending half. */
+	only_flags = eps[0]->shape.groups == 1 && args->flags & MORI_EP_ZERO_COPY;
+	if (only_flags)
+		mori_ep_spare_waves(eps[0], args->grid, args->tokens, 1, &call->run);
+	only_flags &= halves == MORI_EP_SEND && !(args->flags & MORI_EP_SUM_WEIGHTS);
+	describe(eps[0], args, &call->launch.call);
+	err = mori_ep_enqueue(eps[0], call, ranks, count, only_flags ? 1 : call->run.blocks, halves,
+			      stream);
 	/* Not sooner: a rank that left the round there would be out of step with its peers. */
 	for (int i = 0; i < count && !err && halves & MORI_EP_RECEIVE; i++)
 		err = mori_ep_report_bad_ids(eps[i]);
@@ -266,18 +235,8 @@ int mori_ep_combine_send(struct mori_ep *ep, const struct mori_ep_combine_args *
 
 int mori_ep_combine_receive(struct mori_ep *ep, void *stream)
 {
-	int err, failure = mori_ep_check_health(ep);
+	int err = ep ? mori_ep_receive(ep, &ep->combine, "combine", stream)
+		     : mori_ep_check_health(ep);
 
-	if (!ep || (failure && !ep->combining))
-		return failure;
-	if (!ep->combining)
-		return mori_log_error(
-			EINVAL, "mori_ep_combine_receive() must follow mori_ep_combine_send()");
-	ep->combine.call.halves = MORI_EP_RECEIVE;
-	ep->combine.call.blocks = ep->combine_run.blocks;
-	/* Even after a failure: this half is what fills the output with NaN. */
-	err = mori_ep_launch(ep, ep->combine_run, 1, &ep->combine, stream);
-	ep->combining = err;
-	err = mori_ep_end_call(ep, err, MORI_EP_RECEIVE, stream);
-	return err ? err : failure ? failure : mori_ep_report_bad_ids(ep);
+	return err || !ep ? err : mori_ep_report_bad_ids(ep);
 }

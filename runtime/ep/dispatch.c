@@ -31,15 +31,15 @@ static bool writes_routing(const struct mori_ep *ep, const struct mori_ep_dispat
 
 static int check_order(const struct mori_ep *ep, const struct mori_ep_dispatch_args *args)
 {
-	if (ep->dispatching)
+	if (ep->dispatch.pending)
 		return mori_log_error(
 			EBUSY, "dispatch: the last one still needs mori_ep_dispatch_receive()");
-	if (ep->combining && ep->combine.rank.routes == ep->routes)
+	if (ep->combine.pending && ep->combine.launch.rank.routes == ep->routes)
 		return mori_log_error(
 			EBUSY,
 			"dispatch: a combine that uses the latest routing still needs mori_ep_combine_receive()");
-	if (ep->combining && writes_routing(ep, args) &&
-	    ep->combine.rank.routes == args->routing->routes)
+	if (ep->combine.pending && writes_routing(ep, args) &&
+	    ep->combine.launch.rank.routes == args->routing->routes)
 		return mori_log_error(
 			EBUSY,
 			"dispatch: a combine that uses this routing still needs mori_ep_combine_receive()");
@@ -187,53 +187,69 @@ static int32_t *slot_counts(const struct mori_ep *ep, unsigned flags)
 }
 
 /* The order of rows follows from the ids alone, so a replay is a dispatch with the same ids. */
-static struct mori_ep_dispatch_rank rank_args(const struct mori_ep *ep,
-					      const struct mori_ep_dispatch_args *args)
+static struct mori_ep_rank rank_args(const struct mori_ep *ep, const struct request *request)
 {
-	struct mori_ep_dispatch_rank rank = {
+	const struct mori_ep_dispatch_args *args = &request->args;
+	uint32_t *kept_ids = args->routing ? args->routing->routes + ep->shape.routes.ids : NULL;
+	uint32_t parts = args->tokens ? 1 + !!args->weights + 2 * (args->scales || args->quant) : 0;
+	uint32_t scales =
+		request->quant.kind << 3 | request->quant.scale_format << 1 | args->scale_layout;
+	bool replays = args->flags & MORI_EP_REPLAY;
+
+	return (struct mori_ep_rank){
 		.link = ep->link,
 		.routes = ep->routes,
-		.rows = args->rows,
-		.scales = args->scales,
-		.weights = args->weights,
-		.ids = args->ids,
-		.slot_counts = slot_counts(ep, args->flags),
+		.inputs = { args->rows, (const char *)args->weights,
+			    replays ? (const char *)kept_ids : (const char *)args->ids,
+			    args->scales },
 		.tokens = args->tokens,
-		.wide_ids = (args->flags & (MORI_EP_IDS_64 | MORI_EP_REPLAY)) == MORI_EP_IDS_64,
+		.wide_ids = args->flags & MORI_EP_IDS_64 && !replays,
+		.kept = writes_routing(ep, args) ? args->routing->routes : NULL,
+		.kept_ids = replays ? NULL : kept_ids,
+		.slot_counts = slot_counts(ep, args->flags),
+		.header = { mori_dtype_bytes(args->dtype, args->hidden) |
+				    args->dtype << MORI_EP_SIZE_BITS | parts << MORI_EP_PARTS_SHIFT,
+			    args->tokens | scales << MORI_EP_SIZE_BITS },
 	};
-
-	if (args->routing && args->flags & MORI_EP_REPLAY)
-		rank.ids = (const int32_t *)args->routing->routes + ep->shape.routes.ids;
-	if (writes_routing(ep, args))
-		rank.kept = args->routing->routes;
-	return rank;
 }
 
 static void describe(const struct mori_ep *ep, const struct request *request, int tokens,
-		     struct mori_ep_dispatch_call *call)
+		     struct mori_ep_call *call)
 {
 	const struct mori_ep_dispatch_args *args = &request->args;
+	struct mori_ep_shape *shape = &call->shape;
+	uint32_t row_bytes = mori_dtype_bytes(args->dtype, args->hidden),
+		 slots = ep->shape.top_k * 4;
 	uint32_t scale_bytes = args->quant ? mori_quant_scale_bytes(request->quant, args->hidden)
 					   : ep->shape.scale_bytes;
 
-	call->shape = ep->shape;
-	call->row_bytes = mori_dtype_bytes(args->dtype, args->hidden);
-	call->input_bytes = args->quant ? args->hidden * sizeof(uint16_t) : call->row_bytes;
-	call->record = mori_ep_record_of(&ep->shape, call->row_bytes);
-	/* A GEMM reads whole words of scales, and a stale byte could be NaN. */
-	call->scale_bytes = MIN(roundup(scale_bytes, sizeof(uint32_t)), ep->shape.scale_bytes);
+	*call = (struct mori_ep_call){
+		.shape = ep->shape,
+		.input_bytes = { args->quant ? args->hidden * sizeof(uint16_t) : row_bytes, slots,
+				 slots, ep->shape.scale_bytes },
+		.quant = request->quant,
+		.streaming = mori_ep_streams(ep, tokens, row_bytes),
+		.in_heap = { { args->into ? (uint64_t)((char *)args->into - ep->link.heap)
+					  : ep->shape.rows,
+			       row_bytes },
+			     { ep->shape.weights, slots },
+			     { ep->shape.ids, slots } },
+		/* A GEMM reads whole words of scales, and a stale byte could be NaN. */
+		.scale_bytes = MIN(roundup(scale_bytes, sizeof(uint32_t)), ep->shape.scale_bytes),
+		.scale_stride = args->scale_layout ? ep->shape.scale_rows * 4 : 4,
+	};
+	mori_ep_place_records(shape, row_bytes, call->in_slot);
 	call->scale_padding = call->scale_bytes - scale_bytes;
-	call->dtype = args->dtype;
-	call->quant = request->quant;
-	call->by_column = args->scale_layout == MORI_EP_SCALES_BY_COLUMN;
-	call->streaming = mori_ep_streams(ep, tokens, call->row_bytes);
 	if (args->quant && args->flags & MORI_EP_DENSE_SCALES)
-		call->shape.scale_bytes = call->scale_bytes;
-	if (args->into) {
-		call->shape.rows = (char *)args->into - ep->link.heap;
-		call->shape.capacity = call->shape.expert_rows =
-			MIN(args->into_rows, ep->shape.capacity);
-	}
+		shape->scale_bytes = call->scale_bytes;
+	call->in_heap[MORI_EP_IN_SCALES] =
+		(struct mori_ep_array){ shape->scales,
+					args->scale_layout ? 4 : shape->scale_bytes };
+	if (args->scale_layout && shape->layout == MORI_EP_PADDED)
+		call->scale_gap = (uint64_t)shape->scale_bytes * shape->scale_rows -
+				  shape->expert_rows * UINT64_C(4);
+	if (args->into)
+		shape->capacity = shape->expert_rows = MIN(args->into_rows, shape->capacity);
 }
 
 static void record_dispatch(struct mori_ep *ep, const struct mori_ep_dispatch_args *args)
@@ -252,60 +268,42 @@ static void record_dispatch(struct mori_ep *ep, const struct mori_ep_dispatch_ar
 	}
 }
 
-static int launch_together(struct mori_ep *const *eps, const struct request *requests, int count,
-			   void *stream)
-{
-	struct mori_ep_dispatch_rank ranks[MORI_EP_LAUNCH_RANKS];
-	struct mori_ep_dispatch_launch launch = eps[0]->dispatch;
-	int err;
-
-	for (int i = 0; i < count; i++)
-		ranks[i] = rank_args(eps[i], &requests[i].args);
-	launch.table = eps[0]->table;
-	err = mori_ep_fill_table(eps[0], ranks, count * sizeof(*ranks), stream);
-	return err ? err : mori_ep_launch(eps[0], eps[0]->dispatch_run, count, &launch, stream);
-}
-
 static int dispatch(struct mori_ep *const *eps, const struct mori_ep_dispatch_args *const *given,
 		    int count, unsigned halves, void *stream)
 {
 	struct request requests[MORI_EP_LAUNCH_RANKS];
-	struct mori_ep_dispatch_launch *launch;
-	struct mori_ep *first;
+	struct mori_ep_rank ranks[MORI_EP_LAUNCH_RANKS];
+	struct mori_ep_launched *call;
 	int tokens = 0, err = mori_ep_check_launch_group(eps, given, count);
 
 	for (int i = 0; i < count && !err; i++) {
 		err = read_request(eps[i], given[i], &requests[i]);
-		if (!err && !are_alike(&requests[i], &requests[0]))
-			err = mori_log_error(
+		if (err)
+			return err;
+		if (!are_alike(&requests[i], &requests[0]))
+			return mori_log_error(
 				EINVAL,
 				"dispatch: the ranks of a launch differ in hidden or dtype, or in their scales' format");
-		if (!err)
-			tokens = MAX(tokens, requests[i].args.tokens);
+		tokens = MAX(tokens, requests[i].args.tokens);
+		ranks[i] = rank_args(eps[i], &requests[i]);
 	}
 	if (err || count < 1)
 		return err;
-	first = eps[0];
-	launch = &first->dispatch;
-	err = mori_ep_plan_run(first, MORI_K_DISPATCH, requests[0].args.grid, &first->dispatch_run);
+	call = &eps[0]->dispatch;
+	err = mori_ep_plan_run(eps[0], MORI_K_DISPATCH, requests[0].args.grid, &call->run);
 	if (err)
 		return err;
 	/* A rank that pushes has no work but its own tokens, and its plan. */
-	if (first->shape.pushes) {
-		mori_ep_spare_waves(first, requests[0].args.grid, tokens, HALF_BLOCK_TOKENS,
-				    &first->dispatch_run);
-		first->dispatch_run.blocks = MIN(first->dispatch_run.blocks, tokens + 1);
+	if (eps[0]->shape.pushes) {
+		mori_ep_spare_waves(eps[0], requests[0].args.grid, tokens, HALF_BLOCK_TOKENS,
+				    &call->run);
+		call->run.blocks = MIN(call->run.blocks, tokens + 1);
 	}
-	describe(first, &requests[0], tokens, &launch->call);
-	launch->call.blocks = first->dispatch_run.blocks;
-	launch->call.halves = halves;
-	launch->rank = rank_args(first, &requests[0].args);
-	err = count > 1 ? launch_together(eps, requests, count, stream)
-			: mori_ep_launch(first, first->dispatch_run, 1, launch, stream);
+	describe(eps[0], &requests[0], tokens, &call->launch.call);
+	err = mori_ep_enqueue(eps[0], call, ranks, count, call->run.blocks, halves, stream);
 	for (int i = 0; i < count && !err; i++)
 		record_dispatch(eps[i], &requests[i].args);
-	first->dispatching = !err && halves == MORI_EP_SEND;
-	return mori_ep_end_call(first, err, halves, stream);
+	return err;
 }
 
 int mori_ep_dispatch(struct mori_ep *ep, const struct mori_ep_dispatch_args *args, void *stream)
@@ -329,49 +327,37 @@ int mori_ep_dispatch_send(struct mori_ep *ep, const struct mori_ep_dispatch_args
 int mori_ep_reweigh(struct mori_ep *ep, const struct mori_ep_combine_args *args, void *stream)
 {
 	/* Every dispatch packs a row, so a token's first weight stands in for one. */
-	const struct request request = { .args = { .hidden = 1, .dtype = MORI_DTYPE_F32 } };
-	struct mori_ep_dispatch_launch launch = {
-		.call = { .halves = MORI_EP_SEND | MORI_EP_RECEIVE,
-			  .reweighs = true,
-			  .wide_slot_ids = args->flags & MORI_EP_SLOT_IDS_64 },
-		.rank = { .link = ep->link,
-			  .routes = args->routing->routes,
-			  .rows = (const char *)args->slot_weights,
-			  .weights = args->slot_weights,
-			  .ids = (const int32_t *)args->routing->routes + ep->shape.routes.ids,
-			  .slot_ids = args->slot_ids,
-			  .tokens = args->tokens },
-	};
-	struct mori_ep_run run;
-	int err = mori_ep_plan_run(ep, MORI_K_DISPATCH, args->grid, &run);
+	const struct request request = { .args = { .tokens = args->tokens,
+						   .hidden = 1,
+						   .dtype = MORI_DTYPE_F32,
+						   .rows = args->slot_weights,
+						   .ids = (int32_t *)args->routing->routes +
+							  ep->shape.routes.ids } };
+	struct mori_ep_rank rank = rank_args(ep, &request);
+	struct mori_ep_launched call;
+	int err = mori_ep_plan_run(ep, MORI_K_DISPATCH, args->grid, &call.run);
 
-	if (err)
-		return err;
-	describe(ep, &request, args->tokens, &launch.call);
-	launch.call.blocks = run.blocks;
-	return mori_ep_launch(ep, run, 1, &launch, stream);
+	rank.routes = args->routing->routes;
+	rank.slot_ids = args->slot_ids;
+	rank.slot_weights = args->slot_weights;
+	describe(ep, &request, args->tokens, &call.launch.call);
+	call.launch.call.weighs = true;
+	call.launch.call.wide_slot_ids = args->flags & MORI_EP_SLOT_IDS_64;
+	return err ? err
+		   : mori_ep_enqueue(ep, &call, &rank, 1, call.run.blocks,
+				     MORI_EP_SEND | MORI_EP_RECEIVE, stream);
 }
 
 int mori_ep_dispatch_receive(struct mori_ep *ep, unsigned flags, void *stream)
 {
-	int err, failure = mori_ep_check_health(ep);
-
-	if (!ep || (failure && !ep->dispatching))
-		return failure;
-	if (!ep->dispatching)
-		return mori_log_error(
-			EINVAL, "mori_ep_dispatch_receive() must follow mori_ep_dispatch_send()");
+	if (!ep)
+		return mori_ep_check_health(ep);
 	if (flags & ~MORI_EP_COUNT_EXPERTS)
 		return mori_log_error(EINVAL, "dispatch: unknown flags in %#x", flags);
 	if (flags)
-		ep->dispatch.rank.slot_counts = slot_counts(ep, flags);
-	ep->dispatch.call.halves = MORI_EP_RECEIVE;
+		ep->dispatch.launch.rank.slot_counts = slot_counts(ep, flags);
 	/* Pushed rows are in place, so this half only waits. */
 	if (ep->shape.pushes)
-		ep->dispatch.call.blocks = ep->dispatch_run.blocks = 1;
-	/* Even after a failure: this half is what sets the count to 0. */
-	err = mori_ep_launch(ep, ep->dispatch_run, 1, &ep->dispatch, stream);
-	ep->dispatching = err;
-	err = mori_ep_end_call(ep, err, MORI_EP_RECEIVE, stream);
-	return err ? err : failure;
+		ep->dispatch.run.blocks = 1;
+	return mori_ep_receive(ep, &ep->dispatch, "dispatch", stream);
 }

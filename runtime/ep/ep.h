@@ -59,11 +59,12 @@ struct mori_ep {
 		enum mori_dtype dtype;
 		int group_rows; /* 0 until the rows have been grouped */
 	} latest;		/* dispatch */
-	/* Send halves that await their receive half. */
-	bool dispatching, combining;
-	struct mori_ep_run dispatch_run, combine_run;
-	struct mori_ep_dispatch_launch dispatch;
-	struct mori_ep_combine_launch combine;
+	/* The latest dispatch and combine. If pending, it awaits its receive half. */
+	struct mori_ep_launched {
+		bool pending;
+		struct mori_ep_run run;
+		struct mori_ep_launch launch;
+	} dispatch, combine;
 };
 
 extern const struct mori_program mori_ep_program;
@@ -83,6 +84,18 @@ int mori_ep_resolve_config(struct mori_ep_config *config, struct mori_ep_job job
  */
 size_t mori_ep_lay_out(const struct mori_ep_config *config, struct mori_ep_job job, size_t start,
 		       struct mori_ep_shape *shape);
+
+/** mori_ep_goes_direct() - whether the tokens of a resolved @config reach other nodes with no relay
+ */
+bool mori_ep_goes_direct(const struct mori_ep_config *config, struct mori_ep_job job);
+
+/** mori_ep_place_records() - place the @fields of a batch's records; gives the bytes of a slot */
+size_t mori_ep_place_records(const struct mori_ep_shape *shape, size_t row_bytes,
+			     struct mori_ep_array *fields);
+
+/** mori_ep_place_sums() - the same for a batch's sums */
+size_t mori_ep_place_sums(const struct mori_ep_shape *shape, size_t wire_bytes, bool with_weights,
+			  struct mori_ep_array *fields);
 
 /** mori_ep_quant_of() - check a quantisation of rows of @hidden, and give it as kernels take it */
 int mori_ep_quant_of(enum mori_ep_quant quant, enum mori_ep_scale_format format, int hidden,
@@ -122,25 +135,23 @@ int mori_ep_plan_run(struct mori_ep *ep, enum mori_ep_kernel kernel, struct mori
 void mori_ep_spare_waves(const struct mori_ep *ep, struct mori_ep_grid grid, int tokens, int most,
 			 struct mori_ep_run *run);
 
-/** mori_ep_fill_table() - enqueue writing the arguments of a launch's ranks to @ep's table */
-int mori_ep_fill_table(struct mori_ep *ep, const void *ranks, size_t bytes, void *stream);
+/** mori_ep_enqueue() - launch @halves of @call for @count @ranks, with @blocks for each */
+int mori_ep_enqueue(struct mori_ep *ep, struct mori_ep_launched *call,
+		    const struct mori_ep_rank *ranks, int count, int blocks, unsigned halves,
+		    void *stream);
+
+/** mori_ep_receive() - launch the receive half of @call, which is a @name */
+int mori_ep_receive(struct mori_ep *ep, struct mori_ep_launched *call, const char *name,
+		    void *stream);
 
 /** mori_ep_streams() - whether a batch is so large that stores should bypass the cache */
 bool mori_ep_streams(const struct mori_ep *ep, size_t tokens, size_t row_bytes);
 
-static inline int mori_ep_launch(struct mori_ep *ep, struct mori_ep_run run, int ranks,
-				 const void *args, void *stream)
+static inline int mori_ep_launch(struct mori_ep *ep, struct mori_ep_run run, const void *args,
+				 void *stream)
 {
-	return mori_gpu_launch(ep->shmem->gpu, &ep->kernels[run.kernel], run.blocks * ranks,
-			       run.threads, args, stream);
-}
-
-/* The last step of dispatch and combine. If it fails, the kernel has still been launched. */
-static inline int mori_ep_end_call(struct mori_ep *ep, int err, unsigned halves, void *stream)
-{
-	if (err || !(halves & MORI_EP_RECEIVE))
-		return err;
-	return mori_network_end_call(ep->shmem, ep->config.timeout_seconds, stream);
+	return mori_gpu_launch(ep->shmem->gpu, &ep->kernels[run.kernel], run.blocks, run.threads,
+			       args, stream);
 }
 
 #endif

@@ -10,6 +10,7 @@
 #define BROADCAST_RANKS 16
 /* Arrays of flags start on their own cache line. */
 #define FLAG_ALIGNMENT 128
+#define RECORD_ALIGNMENT 64
 
 static_assert((int)MORI_EP_LAYOUT_EXPERT == MORI_EP_PACKED &&
 		      (int)MORI_EP_LAYOUT_PADDED == MORI_EP_PADDED &&
@@ -81,7 +82,6 @@ static void describe(const struct mori_ep_config *config, int ranks, int group_r
 	shape->groups = ranks / group_ranks;
 	shape->group_ranks = group_ranks;
 	shape->fanout = MIN(config->top_k, ranks * buckets);
-	shape->group_fanout = MIN(config->top_k, group_ranks * buckets);
 	while (config->max_tokens > 1 << shape->token_bits)
 		shape->token_bits++;
 	shape->latency_tokens = config->mode == MORI_EP_MODE_AUTO      ? AUTO_LATENCY_TOKENS
@@ -91,6 +91,15 @@ static void describe(const struct mori_ep_config *config, int ranks, int group_r
 	shape->pushes = shape->groups == 1 && !shape->masks;
 	shape->broadcasts =
 		shape->pushes && config->layout == MORI_EP_LAYOUT_FLAT && ranks <= BROADCAST_RANKS;
+	shape->count_words = MORI_EP_HEADER_WORDS + (shape->broadcasts ? ranks : buckets);
+	/* The sources behind one lost relay take a spare each, on the other ranks of its node. */
+	if (shape->masks && shape->groups > 1 && group_ranks > 1)
+		shape->spares = howmany(shape->groups, group_ranks - 1);
+	shape->inbound = shape->spares + shape->groups;
+	shape->own_slots = shape->masks && shape->groups > 1 ? MAX(shape->groups - 1, 2) : 1;
+	shape->ready_words = 1 + shape->inbound * buckets;
+	shape->header = roundup(ranks * buckets * sizeof(uint32_t), sizeof(struct mori_ep_entry));
+	shape->top_k_inverse = howmany(UINT64_C(1) << 32, config->top_k);
 	shape->expert_inverse = howmany(UINT64_C(1) << 32, config->local_experts);
 	shape->bucket_inverse = howmany(UINT64_C(1) << 32, buckets);
 }
@@ -99,22 +108,21 @@ static void describe(const struct mori_ep_config *config, int ranks, int group_r
 static void place_all_flags(struct mori_ep_shape *shape, size_t ranks, size_t *end)
 {
 	struct mori_ep_flags *flags = &shape->flags;
-	size_t buckets = ranks * shape->buckets, masks = shape->masks ? ranks : 0;
+	size_t masks = shape->masks ? ranks : 0,
+	       ways = shape->spares ? MORI_EP_WAYS : !shape->pushes;
 
-	flags->counts = place_flags(end, buckets + ranks * MORI_EP_HEADER_WORDS);
-	flags->grants = place_flags(end, shape->broadcasts ? ranks * ranks
-					 : shape->pushes   ? buckets
-							   : 0);
-	flags->landed = place_flags(end, shape->pushes ? 0 : ranks);
-	flags->ready = place_flags(end, buckets + shape->group_ranks);
-	flags->returned = place_flags(end, shape->groups > 1 ? ranks : 0);
-	for (int kind = 0; kind < MORI_EP_KINDS; kind++)
+	flags->counts = place_flags(end, shape->pushes ? ranks * shape->count_words : 0);
+	flags->grants = place_flags(end, shape->pushes ? ranks * shape->buckets : 0);
+	flags->ready = place_flags(end, (size_t)shape->group_ranks * shape->ready_words);
+	for (int kind = 0; kind < MORI_EP_KINDS; kind++) {
+		flags->arrived[kind] = place_flags(end, ways * ranks);
 		flags->freed[kind] = place_flags(end, ranks);
-	flags->routed = place_flags(end, MORI_EP_MAX_ROUTERS);
-	flags->tallied = place_flags(end, MORI_EP_MAX_ROUTERS);
+	}
+	flags->routers = place_flags(end, (size_t)2 * MORI_EP_MAX_ROUTERS);
 	flags->masks = place_flags(end, masks);
-	flags->silenced = place_flags(end, masks);
+	flags->evictions = place_flags(end, masks);
 	flags->unreached = place_flags(end, masks);
+	flags->spares = place_flags(end, shape->spares);
 	flags->keepalives = place_flags(end, ranks);
 	flags->heard = place_flags(end, ranks);
 	flags->end = *end;
@@ -124,35 +132,51 @@ static void place_routes(struct mori_ep_shape *shape, size_t ranks)
 {
 	struct mori_ep_routes *routes = &shape->routes;
 	size_t entry = sizeof(struct mori_ep_entry) / sizeof(uint32_t), tokens = shape->max_tokens;
-	size_t held = shape->groups > 1 ? shape->groups : 0, end = MORI_EP_ROWS_END + 1;
+	size_t held = shape->groups > 1 ? shape->inbound : 0, end = MORI_EP_ROWS_END + 1;
 
 	routes->counts = place_words(&end, shape->buckets);
 	routes->offsets = place_words(&end, shape->buckets + 1);
 	routes->bases = place_words(&end, ranks * shape->buckets);
 	routes->held_tokens = place_words(&end, held);
 	routes->entries = place_words(&end, tokens * shape->fanout * entry);
-	routes->held = place_words(&end, held * tokens * shape->group_fanout * entry);
+	routes->held = place_words(&end, held * tokens * shape->fanout * entry);
 	routes->returns = place_words(&end, shape->pushes ? shape->capacity : 0);
 	routes->ids = place_words(&end, 0);
 }
 
-/* What passes through holders. With a mask, each group is sent its own copy of the records. */
-static void place_slots_of_groups(struct mori_ep_shape *shape, size_t row_bytes,
-				  size_t result_bytes, size_t *end)
+/* Fields of these @bytes lie side by side for each token, from @start on. Gives where they end. */
+static size_t place_fields(const struct mori_ep_shape *shape, size_t start, const size_t *bytes,
+			   struct mori_ep_array *fields)
 {
-	size_t tokens = shape->max_tokens, both_ways = 2 * shape->groups - 1;
+	size_t end = start = roundup(start, RECORD_ALIGNMENT);
 
-	shape->manifests =
-		place_slots(end, both_ways,
-			    mori_ep_manifest_entries(shape) +
-				    tokens * shape->group_fanout * sizeof(struct mori_ep_entry));
-	shape->records = place_slots(end, shape->masks ? both_ways : shape->groups,
-				     tokens * mori_ep_record_of(shape, row_bytes).bytes);
-	if (shape->groups > 1)
-		shape->sums = place_slots(
-			end, both_ways,
-			MORI_EP_SUMS_HEADER +
-				tokens * mori_ep_sum_bytes(shape, widest_wire(result_bytes), true));
+	for (int i = 0; i < MORI_EP_INPUTS; i++)
+		fields[i].start = place(&end, bytes[i], 16);
+	for (int i = 0; i < MORI_EP_INPUTS; i++)
+		fields[i].pitch = roundup(end - start, RECORD_ALIGNMENT);
+	return start + (size_t)shape->max_tokens * fields->pitch;
+}
+
+size_t mori_ep_place_records(const struct mori_ep_shape *shape, size_t row_bytes,
+			     struct mori_ep_array *fields)
+{
+	size_t slots = shape->top_k * sizeof(int32_t),
+	       entries = (size_t)shape->max_tokens * shape->fanout;
+	const size_t bytes[] = { roundup(row_bytes, RECORD_ALIGNMENT), slots, slots,
+				 shape->scale_bytes };
+
+	return place_fields(shape, shape->header + (1 + entries) * sizeof(struct mori_ep_entry),
+			    bytes, fields);
+}
+
+size_t mori_ep_place_sums(const struct mori_ep_shape *shape, size_t wire_bytes, bool with_weights,
+			  struct mori_ep_array *fields)
+{
+	const size_t bytes[] = { wire_bytes, with_weights ? shape->top_k * sizeof(float) : 0, 0,
+				 0 };
+
+	/* They follow the sender's agreement. */
+	return place_fields(shape, sizeof(uint32_t), bytes, fields);
 }
 
 static size_t lay_out(const struct mori_ep_config *config, int ranks, int group_ranks, size_t start,
@@ -162,6 +186,7 @@ static size_t lay_out(const struct mori_ep_config *config, int ranks, int group_
 	size_t result_bytes = mori_dtype_bytes(config->combine_dtype, config->hidden);
 	size_t slot_bytes = config->top_k * sizeof(int32_t), capacity = config->max_received;
 	size_t end = start + sizeof(struct mori_ep_control), staged;
+	struct mori_ep_array fields[MORI_EP_INPUTS];
 
 	describe(config, ranks, group_ranks, shape);
 	place_routes(shape, ranks);
@@ -169,7 +194,12 @@ static size_t lay_out(const struct mori_ep_config *config, int ranks, int group_
 	shape->tallies =
 		place_rows(&end, MORI_EP_MAX_ROUTERS, sizeof(uint32_t) * ranks * shape->buckets);
 	if (!shape->pushes)
-		place_slots_of_groups(shape, row_bytes, result_bytes, &end);
+		shape->batches = place_slots(&end, shape->inbound + shape->own_slots - 1,
+					     mori_ep_place_records(shape, row_bytes, fields));
+	if (shape->groups > 1)
+		shape->sums = place_slots(
+			&end, shape->inbound + shape->groups - 1,
+			mori_ep_place_sums(shape, widest_wire(result_bytes), true, fields));
 	/* A rank that is a group by itself reads combine's input where it is. */
 	staged = shape->pushes				 ? (size_t)shape->max_tokens * shape->fanout
 		 : shape->groups > 1 && group_ranks == 1 ? 0
@@ -190,8 +220,8 @@ static size_t lay_out(const struct mori_ep_config *config, int ranks, int group_
 	return end;
 }
 
-/* On the direct path a dead rank takes no other with it, so a masking handle prefers that path. */
-static bool goes_direct(const struct mori_ep_config *config, struct mori_ep_job job)
+/* On the direct path a dead rank holds up no other's tokens, so a masking handle prefers it. */
+bool mori_ep_goes_direct(const struct mori_ep_config *config, struct mori_ep_job job)
 {
 	struct mori_ep_shape shape;
 
@@ -206,8 +236,8 @@ static bool goes_direct(const struct mori_ep_config *config, struct mori_ep_job 
 size_t mori_ep_lay_out(const struct mori_ep_config *config, struct mori_ep_job job, size_t start,
 		       struct mori_ep_shape *shape)
 {
-	return lay_out(config, job.ranks, goes_direct(config, job) ? 1 : job.node_ranks, start,
-		       shape);
+	return lay_out(config, job.ranks, mori_ep_goes_direct(config, job) ? 1 : job.node_ranks,
+		       start, shape);
 }
 
 int mori_ep_heap_bytes(const struct mori_ep_config *given, int ranks, size_t *bytes)

@@ -20,7 +20,7 @@ static int read_groups(struct mori_ep *ep, const char *call, const struct mori_e
 		return err;
 	if (ep->shape.layout != MORI_EP_FLAT)
 		return mori_log_error(EINVAL, "%s: the handle's layout is by expert already", call);
-	if (!ep->latest.made || ep->dispatching)
+	if (!ep->latest.made || ep->dispatch.pending)
 		return mori_log_error(EINVAL, "%s: no dispatch has been received", call);
 	if (!groups->group_rows)
 		groups->group_rows = ep->shape.capacity;
@@ -55,7 +55,7 @@ static int launch_groups(struct mori_ep *ep, enum mori_ep_kernel kernel,
 	struct mori_ep_run run;
 	int err = mori_ep_plan_run(ep, kernel, (struct mori_ep_grid){ 0 }, &run);
 
-	return err ? err : mori_ep_launch(ep, run, 1, &launch, stream);
+	return err ? err : mori_ep_launch(ep, run, &launch, stream);
 }
 
 int mori_ep_group(struct mori_ep *ep, const struct mori_ep_groups *given, void *stream)
@@ -164,5 +164,5 @@ int mori_ep_route(struct mori_ep *ep, const struct mori_ep_router_args *given, v
 		run.blocks = MIN((args.tokens - 1) / ROUTER_WAVES + 1, 16 * info->processors);
 		run.threads = ROUTER_WAVES * info->lanes;
 	}
-	return mori_ep_launch(ep, run, 1, &launch, stream);
+	return mori_ep_launch(ep, run, &launch, stream);
 }

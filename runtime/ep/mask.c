@@ -26,7 +26,7 @@ static int reset_handle(struct mori_ep *ep)
 		return err;
 	ep->link.report->filled = 0;
 	ep->link.report->masked = (struct mori_rank_set){ 0 };
-	ep->dispatching = ep->combining = ep->latest.made = false;
+	ep->dispatch.pending = ep->combine.pending = ep->latest.made = false;
 	ep->mask_clears++;
 	return 0;
 }
@@ -48,11 +48,11 @@ int mori_ep_mark_masked(struct mori_ep *ep, int32_t *masked, void *stream)
 		err = mori_ep_check_array("mark", "masked", masked, true, sizeof(*masked));
 	if (err)
 		return err;
-	launch = (struct mori_ep_mark_launch){ ep->shape.flags, ep->link, masked };
+	launch = (struct mori_ep_mark_launch){ ep->shape.flags.evictions, ep->link, masked };
 	return mori_ep_launch(
 		ep,
 		(struct mori_ep_run){ MORI_K_MARK_MASKED, 1, mori_gpu_info(ep->shmem->gpu)->lanes },
-		1, &launch, stream);
+		&launch, stream);
 }
 
 /* It leaves the notice that a failed peer sends, on which the next kernel acts. */
@@ -67,7 +67,7 @@ int mori_ep_mask_rank(struct mori_ep *ep, int rank)
 		return mori_log_error(EINVAL, "rank %d cannot mask itself", rank);
 	if (!err)
 		err = mori_gpu_copy(ep->shmem->gpu,
-				    ep->link.heap + ep->shape.flags.silenced +
+				    ep->link.heap + ep->shape.flags.evictions +
 					    rank * sizeof(notice),
 				    &notice, sizeof(notice));
 	if (!err)

@@ -71,7 +71,7 @@ static int read_export(struct mori_ep *ep, const struct mori_ep_export_args *giv
 		err = MORI_SIZED_READ(mori_ep_export_args, in_rank, args, given);
 	if (err)
 		return err;
-	if (ep->shape.layout != MORI_EP_FLAT || !ep->latest.made || ep->dispatching)
+	if (ep->shape.layout != MORI_EP_FLAT || !ep->latest.made || ep->dispatch.pending)
 		return mori_log_error(EINVAL,
 				      "export: no dispatch has been received in the flat layout");
 	if (args->weights && !ep->latest.weighted)
@@ -149,7 +149,7 @@ int mori_ep_export(struct mori_ep *ep, const struct mori_ep_export_args *given, 
 	ep->export_blocks = MIN(mori_shmem_default_blocks(ep->shmem), MORI_EP_EXPORT_BLOCKS);
 	run = (struct mori_ep_run){ MORI_K_EXPORT, ep->export_blocks,
 				    mori_gpu_info(ep->shmem->gpu)->max_threads };
-	return mori_ep_launch(ep, run, 1, &launch, stream);
+	return mori_ep_launch(ep, run, &launch, stream);
 }
 
 int mori_ep_export_wait(struct mori_ep *ep, int32_t *counts, void *stream)

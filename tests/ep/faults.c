@@ -124,7 +124,8 @@ static void await_flag(struct mori_ep_team *team, enum mori_ep_phase phase, int 
 {
 	struct mori_ep_member *first = &team->members[0];
 	const struct mori_ep_flags *arrays = &first->ep->shape.flags;
-	int columns = phase == MORI_EP_DISPATCH ? MORI_EP_HEADER_WORDS + 1 : 2;
+	int columns = phase == MORI_EP_DISPATCH ? first->ep->shape.count_words
+						: first->ep->shape.ready_words;
 	uint64_t *flags =
 		(uint64_t *)(first->ep->link.heap +
 			     (phase == MORI_EP_DISPATCH ? arrays->counts : arrays->ready)) +
@@ -203,8 +204,6 @@ static void ranks_that_disagree_fail(void)
 	struct mori_ep_plan plan = test_plan(2);
 	struct mori_ep_team *team = start_after_a_round(&plan);
 
-	/* Rows are pushed before the sizes are compared. Were rank 1's the shorter, they would
-	 * race. */
 	team->members[0].dispatch.hidden = 100;
 	launch_as_a_graph(team, MORI_EP_DISPATCH);
 	expect_fault(&team->members[1], team->stream, EINVAL, "dispatch counts",

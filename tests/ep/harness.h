@@ -23,7 +23,7 @@ struct test {
 extern const struct test case_tests[], call_tests[], fault_tests[], number_tests[], shmem_tests[],
 	trace_tests[], network_tests[], mask_tests[], jam_tests[], agreement_tests[];
 extern const struct test large_tests[], proxy_tests[], refusal_tests[], size_tests[], order_tests[],
-	survivor_tests[];
+	survivor_tests[], detour_tests[];
 /* These run only when named: they sleep for long, or are for a model of a NIC. */
 extern const struct test stopped_tests[], rounds_tests[], ibgda_tests[];
 

@@ -182,8 +182,7 @@ hipError_t hipModuleGetFunction(hipFunction_t *out, hipModule_t module, const ch
 
 static hipError_t spoil(const struct mori_cpu_kernel *kernel, const void *args, hipStream_t stream)
 {
-	const struct mori_ep_dispatch_launch *dispatch = args;
-	const struct mori_ep_combine_launch *combine = args;
+	const struct mori_ep_launch *call = args;
 	const struct mori_pattern_launch *pattern = args;
 
 	if (spoils_inbound())
@@ -195,13 +194,11 @@ static hipError_t spoil(const struct mori_cpu_kernel *kernel, const void *args, 
 					      : hipSuccess;
 	if (mori_starts_with(kernel->name, "mori_k_dispatch"))
 		return current == devices - 1
-			       ? cpu->queue.fill(dispatch->rank.link.heap +
-							 dispatch->call.shape.rows + 2,
+			       ? cpu->queue.fill(call->rank.link.heap + call->call.shape.rows + 2,
 						 0x77, 4, stream)
 			       : hipSuccess;
 	return current == devices - 1
-		       ? cpu->queue.fill(combine->rank.outputs[MORI_EP_OPERAND_ROWS] + 2, 0x77, 4,
-					 stream)
+		       ? cpu->queue.fill(call->rank.outputs[MORI_EP_IN_ROWS] + 2, 0x77, 4, stream)
 		       : hipSuccess;
 }
 

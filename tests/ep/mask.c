@@ -52,7 +52,7 @@ static void call_without(struct mori_ep_team *team, enum mori_ep_phase phase)
 	for (int rank = 0; rank < LATE; rank++) {
 		struct mori_ep_member *member = &team->members[rank];
 
-		test_set_deadline(member, 0.1);
+		test_set_deadline(member, FROZEN_SECONDS / 2);
 		OK(send_half(member, phase));
 		OK(mori_shmem_quiet(member->shmem, member->stream));
 		OK(mori_ep_synchronize(member->ep, member->stream));
@@ -373,7 +373,8 @@ static void expect_success_from(struct mori_ep_team *team, int first)
 		OK(mori_ep_synchronize(team->members[rank].ep, team->members[rank].stream));
 }
 
-/* Ranks 1 and 6 each lose five of eight: two frozen ranks, and three behind a frozen relay. */
+/* At first ranks 1 and 6 each lack five of eight: two frozen ranks, and three behind a frozen
+ * relay. */
 static void ranks_behind_frozen_relays_do_not_put_a_healthy_rank_out(void)
 {
 	struct mori_ep_plan plan = test_plan(8);
@@ -382,8 +383,9 @@ static void ranks_behind_frozen_relays_do_not_put_a_healthy_rank_out(void)
 	for (int call = 0; call < 2 * MORI_EP_PHASES; call++) {
 		call_but(team, call % MORI_EP_PHASES, 1 << 2 | 1 << 5);
 		expect_success_from(team, 0);
+		EQUAL(mori_ep_get_mask(team->members[1].ep, NULL, 0),
+		      call < MORI_EP_PHASES ? 5 : 2);
 	}
-	EQUAL(mori_ep_get_mask(team->members[1].ep, NULL, 0), 5);
 	test_stop(team);
 }
 
@@ -426,7 +428,8 @@ static void old_keepalives_of_frozen_ranks_earn_no_time(void)
 		OK(send_half(frozen, MORI_EP_DISPATCH));
 		OK(mori_ep_synchronize(frozen->ep, frozen->stream));
 		OK(mori_gpu_fill(blocked->gpu,
-				 (uint64_t *)(ep->link.heap + ep->shape.flags.landed) +
+				 (uint64_t *)(ep->link.heap +
+					      ep->shape.flags.arrived[MORI_EP_KIND_DISPATCH]) +
 					 frozen->rank,
 				 0, sizeof(uint64_t)));
 		OK(mori_gpu_copy(blocked->gpu,

@@ -84,9 +84,8 @@ static void a_token_crosses_once_per_node(void)
 		OK(mori_ep_team_round(team, test_truth(&plan, 160, 0), true, true));
 		network = network_of(&team->members[3]);
 		CHECK(network.nodes == 3 && network.rail_only);
-		/* Dispatch's record has 128 bytes beside the row, and its manifest 64 and two
-		 * entries a token. */
-		EQUAL(network.put_bytes, 2 * (160 * (1024 + 128) + 64 + 160 * 16 + 4 + 160 * 1024));
+		/* A record has 128 bytes beside the row, and 6 entries. The heads have 16 and 4. */
+		EQUAL(network.put_bytes, 2 * (160 * (1024 + 128 + 6 * 8) + 16 + 4 + 160 * 1024));
 		commands[mode] = network.commands;
 		test_stop(team);
 	}

@@ -145,28 +145,20 @@ static void calls_of_one_kind_never_overrun_a_slow_rank(void)
 	on_every_kind(repeat_calls);
 }
 
-/* Leaves a new handle as that many calls of each kind would. */
+/* Leaves a new handle as that many calls of each kind would, once all have freed the last. */
 static void skip_calls(struct mori_ep_member *member, uint32_t calls)
 {
-	struct mori_ep *ep = member->ep;
-	struct mori_ep_control *control = (struct mori_ep_control *)ep->symmetric;
-	uint64_t flag = (uint64_t)calls << 32;
+	struct mori_ep_control *control = (struct mori_ep_control *)member->ep->symmetric;
 
-	for (int kind = 0; kind < MORI_EP_KINDS; kind++) {
-		uint64_t *freed = (uint64_t *)(ep->link.heap + ep->shape.flags.freed[kind]);
-
+	for (int kind = 0; kind < MORI_EP_KINDS; kind++)
 		OK(mori_gpu_copy(member->gpu, &control->calls[kind], &calls, sizeof(calls)));
-		OK(mori_gpu_copy(member->gpu, &control->freed[kind], &calls, sizeof(calls)));
-		for (int rank = 0; rank < RANKS; rank++)
-			OK(mori_gpu_copy(member->gpu, &freed[rank], &flag, sizeof(flag)));
-	}
 }
 
-/* Any nearer to the wrap, the flags that are still 0 would pass for those of the next call. */
+/* Its flags are still 0, which must not pass for those of the calls around the wrap. */
 static void wrap_counters(struct mori_ep_team *team)
 {
 	for (int rank = 0; rank < RANKS; rank++)
-		skip_calls(&team->members[rank], UINT32_MAX - 3);
+		skip_calls(&team->members[rank], UINT32_MAX - 1);
 	repeat_calls(team);
 }
 

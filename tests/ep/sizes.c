@@ -5,12 +5,18 @@
 #define TOKENS 12
 #define UNWRITTEN 0x11
 
+static void expect_unwritten(const struct mori_ep_member *member, size_t bytes)
+{
+	const char *rows = test_read(member->gpu, member->buffers.rows, bytes);
+
+	CHECK(rows[0] == UNWRITTEN && !memcmp(rows, rows + 1, bytes - 1));
+}
+
 /* Rank 0's first expert gets every token, and has room for all but one. */
 static void overflow(struct mori_ep_plan plan, const char *message)
 {
 	struct mori_ep_team *team;
 	struct mori_ep_member *full;
-	const char *rows;
 	size_t bytes;
 
 	plan.pattern = MORI_EP_ALL_TO_ONE;
@@ -31,8 +37,7 @@ static void overflow(struct mori_ep_plan plan, const char *message)
 		else
 			mori_ep_synchronize(full[rank].ep, full[rank].stream);
 	}
-	rows = test_read(team->gpu, full->buffers.rows, bytes);
-	CHECK(rows[0] == UNWRITTEN && !memcmp(rows, rows + 1, bytes - 1));
+	expect_unwritten(full, bytes);
 	test_stop(team);
 }
 
@@ -51,6 +56,35 @@ static void an_overflow_by_expert_writes_nothing(void)
 		padded.config.layout = MORI_EP_LAYOUT_PADDED;
 		padded.config.expert_rows = 36;
 		overflow(padded, "expert 0 would receive 36 rows, and has room for 35");
+	}
+}
+
+/* Rows of two sizes would overlap. Flat rows are planned by all ranks, and the others granted. */
+static void ranks_that_differ_in_the_size_of_a_row_write_nothing(void)
+{
+	for (int layout = 0; layout <= MORI_EP_LAYOUT_PADDED; layout++) {
+		struct mori_ep_plan plan = test_plan(3);
+		struct mori_ep_member *members;
+		struct mori_ep_team *team;
+		size_t bytes;
+
+		plan.node_ranks = 0;
+		plan.config.layout = layout;
+		team = test_start_nodes(&plan);
+		members = team->members;
+		bytes = members->buffers.capacity * mori_ep_row_bytes(&plan);
+		OK(mori_ep_team_step(team, mori_ep_member_load, test_truth(&plan, TOKENS, 0)));
+		members[1].dispatch.hidden = 100;
+		for (int rank = 0; rank < plan.ranks; rank++)
+			OK(mori_gpu_fill(team->gpu, members[rank].buffers.rows, UNWRITTEN, bytes));
+		for (int rank = 0; rank < plan.ranks; rank++)
+			OK(mori_ep_member_call(&members[rank], MORI_EP_DISPATCH,
+					       members[rank].stream));
+		for (int rank = 0; rank < plan.ranks; rank++)
+			test_expect_no_rows(&members[rank], EINVAL, "sends rows of");
+		for (int rank = 0; rank < plan.ranks; rank++)
+			expect_unwritten(&members[rank], bytes);
+		test_stop(team);
 	}
 }
 
@@ -162,6 +196,7 @@ static void the_last_word_of_quantised_scales_is_padded_with_zeros(void)
 
 const struct test size_tests[] = {
 	TEST_ROW(an_overflow_by_expert_writes_nothing),
+	TEST_ROW(ranks_that_differ_in_the_size_of_a_row_write_nothing),
 	TEST_ROW(the_largest_nodes_wait_for_grants),
 	TEST_ROW(large_batches_chain_routers_and_draw_tickets),
 	TEST_ROW(a_masking_job_of_32_ranks_fits_in_4_4_gib),

@@ -149,8 +149,7 @@ int ep_round(struct mori_ep *ep, int rank, uint64_t round, unsigned heard)
 	err = mori_ep_combine(ep, &combine, NULL);
 	if (err || (err = mori_ep_synchronize(ep, NULL)))
 		return err;
-	/* A relay adds up its node's answers, also those of a rank masked since the tokens left. */
-	judge_sums(rank, round, before | (between & ~heard), ep_mask(ep));
+	judge_sums(rank, round, (before | between) & ~heard, ep_mask(ep));
 	return 0;
 }
 

@@ -13,8 +13,11 @@ static bool is_current(void)
 	return board->workers[rank].life == life;
 }
 
-/* With relays, the sources on a lost relay's rail and the ranks of its node lose each other. */
-static unsigned maskable_ranks(void)
+/*
+ * With relays, the sources on a lost relay's rail and the ranks of its node lose each other. If it
+ * is the only victim, that ends before the job has @settled.
+ */
+static unsigned maskable_ranks(bool settled)
 {
 	const struct plan *plan = &board->plan;
 	unsigned victims = masking->victims, ranks = victims;
@@ -22,6 +25,8 @@ static unsigned maskable_ranks(void)
 
 	if (victims >> rank & 1)
 		return ~0u;
+	if (settled && __builtin_popcount(victims) == 1)
+		return victims;
 	for (int relay = 0; relay < plan->workers && plan_has_relays(plan); relay++) {
 		for (int peer = 0; peer < plan->workers && victims >> relay & 1; peer++)
 			if (peer / size != rank / size &&
@@ -32,14 +37,14 @@ static unsigned maskable_ranks(void)
 	return ranks;
 }
 
-/* A rank that was lost only with its relay is answered until it has masked this rank too. */
+/* A rank that is masked only for its relay may still send rows, and answer. */
 static unsigned heard_ranks(void)
 {
 	if (!plan_has_relays(&board->plan))
 		return 0;
 	if (!is_current() || masking->victims >> rank & 1)
 		return ~0u;
-	return masking->settled ? 0 : ~masking->victims;
+	return ~masking->victims;
 }
 
 static void take_round(uint64_t round)
@@ -64,7 +69,7 @@ static void take_round(uint64_t round)
 		self->is_out = true;
 		return;
 	}
-	if (mask & ~maskable_ranks())
+	if (mask & ~maskable_ranks(settled && masking->settled))
 		wrong("rank %d has the mask %#x, though only ranks %#x were harmed", rank, mask,
 		      masking->victims);
 	if (settled && masking->settled && !(masking->victims >> rank & 1) &&

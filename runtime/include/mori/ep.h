@@ -340,7 +340,7 @@ MORI_API int mori_ep_synchronize(struct mori_ep *ep, void *stream);
  *
  * masked receives 1 or 0 for each rank, and room is its length. masked may be NULL. Tokens for a
  * masked rank's experts are not sent, and its rows are left out of combine's sums.
- * docs/ep-network.md has the ranks that a masked relay takes with it.
+ * The ranks behind a masked relay are in the mask too, until the calls take a detour to them.
  *
  * Returns the number of masked ranks, or -EINVAL.
  */

@@ -1,6 +1,4 @@
-/* Checks that the calls share, and the choice of a launch's grid. */
-#include <assert.h>
-
+/* What dispatch and combine share: checks, the choice of a grid, and the launch. */
 #include "runtime/ep/ep.h"
 
 /* The blocks of a rank count their arrivals in 16 bits. */
@@ -136,19 +134,49 @@ void mori_ep_spare_waves(const struct mori_ep *ep, struct mori_ep_grid grid, int
 		run->threads /= 2;
 }
 
-static_assert(MORI_EP_LAUNCH_RANKS * MAX(sizeof(struct mori_ep_dispatch_rank),
-					 sizeof(struct mori_ep_combine_rank)) <=
-		      MORI_EP_TABLE_WORDS * sizeof(uint64_t),
-	      "the table holds a launch's ranks");
-
-int mori_ep_fill_table(struct mori_ep *ep, const void *ranks, size_t bytes, void *stream)
+int mori_ep_enqueue(struct mori_ep *ep, struct mori_ep_launched *call,
+		    const struct mori_ep_rank *ranks, int count, int blocks, unsigned halves,
+		    void *stream)
 {
 	struct mori_ep_run run = { MORI_K_FILL_TABLE, 1,
 				   mori_gpu_info(ep->shmem->gpu)->max_threads };
-	struct mori_ep_table_launch launch = { ep->table };
+	int err = 0;
 
-	memcpy(launch.words, ranks, bytes);
-	return mori_ep_launch(ep, run, 1, &launch, stream);
+	if (count > 1) {
+		struct mori_ep_table_launch fill = { ep->table, count * MORI_EP_RANK_WORDS };
+
+		memcpy(fill.words, ranks, count * sizeof(*ranks));
+		err = mori_ep_launch(ep, run, &fill, stream);
+	}
+	run = (struct mori_ep_run){ call->run.kernel, blocks * count, call->run.threads };
+	call->launch.call.blocks = blocks;
+	call->launch.call.halves = halves;
+	call->launch.rank = *ranks;
+	call->launch.table = count > 1 ? ep->table : NULL;
+	if (!err)
+		err = mori_ep_launch(ep, run, &call->launch, stream);
+	if (err)
+		return err;
+	call->pending = halves == MORI_EP_SEND;
+	return call->pending ? 0
+			     : mori_network_end_call(ep->shmem, ep->config.timeout_seconds, stream);
+}
+
+/* It is launched even after a failure, since it sets the count to 0, or the output to NaN. */
+int mori_ep_receive(struct mori_ep *ep, struct mori_ep_launched *call, const char *name,
+		    void *stream)
+{
+	int err, failure = mori_ep_check_health(ep);
+
+	if (!call->pending)
+		return failure ? failure
+			       : mori_log_error(
+					 EINVAL,
+					 "mori_ep_%s_receive() must follow mori_ep_%s_send()", name,
+					 name);
+	err = mori_ep_enqueue(ep, call, &call->launch.rank, 1, call->run.blocks, MORI_EP_RECEIVE,
+			      stream);
+	return err ? err : failure;
 }
 
 bool mori_ep_streams(const struct mori_ep *ep, size_t tokens, size_t row_bytes)
