@@ -49,8 +49,8 @@ struct mori_ep {
 	} resident[MORI_EP_KERNELS]; /* cached: how many blocks can run at once */
 	uint64_t bad_ids_reported;
 	unsigned mask_clears;			/* how often the mask has been cleared */
-	struct mori_ep_export_report *exported; /* NULL until the first export */
-	int export_blocks;			/* of the latest */
+	struct mori_ep_export_report *exported; /* in the flat layout */
+	int export_blocks;			/* of the latest export, or 0 */
 
 	struct {
 		bool made, weighted, by_column;
@@ -106,6 +106,9 @@ struct mori_quant mori_ep_wire_of(enum mori_ep_wire wire, bool fnuz);
 
 /** mori_ep_find_kernel() - look up a kernel, loading them all if this is the first */
 int mori_ep_find_kernel(struct mori_shmem *shmem, const char *name, struct mori_gpu_kernel *out);
+
+/** mori_ep_open_export() - allocate what exports report in, which may wait for running kernels */
+int mori_ep_open_export(struct mori_ep *ep);
 
 /** mori_ep_reweigh() - enqueue sending a combine's slot weights to the holders of its tokens */
 int mori_ep_reweigh(struct mori_ep *ep, const struct mori_ep_combine_args *args, void *stream);

@@ -122,6 +122,8 @@ static int init_handle(struct mori_ep *ep)
 	err = mori_monitor_add(shmem->monitor, ep->link.report);
 	if (!err)
 		err = load_kernels(ep);
+	if (!err && shape->layout == MORI_EP_FLAT)
+		err = mori_ep_open_export(ep);
 	if (!err)
 		err = mori_gpu_fill(shmem->gpu, ep->symmetric, 0, shape->flags.end - ep->link.sync);
 	/* A GEMM reads the scales of rows that are not in use, and such a byte could be NaN. */

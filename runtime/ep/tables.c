@@ -90,7 +90,7 @@ static int read_export(struct mori_ep *ep, const struct mori_ep_export_args *giv
 		   : mori_ep_check_array("export", "weights", args->weights, false, sizeof(float));
 }
 
-static int open_report(struct mori_ep *ep)
+int mori_ep_open_export(struct mori_ep *ep)
 {
 	size_t slots = (size_t)MORI_EP_EXPORT_BLOCKS * ep->shape.local_experts;
 	size_t bytes = sizeof(*ep->exported) + slots * sizeof(uint32_t);
@@ -128,7 +128,7 @@ int mori_ep_export(struct mori_ep *ep, const struct mori_ep_export_args *given, 
 	int err = read_export(ep, given, &args);
 
 	if (!err)
-		err = ep->exported ? check_report(ep) : open_report(ep);
+		err = check_report(ep);
 	if (err)
 		return err;
 	launch = (struct mori_ep_export_launch){
@@ -157,7 +157,7 @@ int mori_ep_export_wait(struct mori_ep *ep, int32_t *counts, void *stream)
 	uint32_t experts;
 	int err, found;
 
-	if (!ep || !counts || !ep->exported)
+	if (!ep || !counts || !ep->export_blocks)
 		return mori_log_error(
 			EINVAL,
 			"mori_ep_export_wait() must follow mori_ep_export(), and needs counts");

@@ -557,9 +557,8 @@ MORI_API int mori_ep_tally(struct mori_shmem *shmem, const struct mori_ep_tally_
 /**
  * mori_ep_export() - enqueue copying out what the latest dispatch delivered, with local ids
  *
- * It involves no other rank. The first call allocates, so make it outside a graph capture. If more
- * rows came than there is room for, or in_rank is wrong, the next export or mori_ep_export_wait()
- * says so.
+ * It involves no other rank. If more rows came than there is room for, or in_rank is wrong, the
+ * next export or mori_ep_export_wait() says so.
  *
  * Returns 0, -EINVAL, -EOVERFLOW, or the failure in the handle's status.
  */
