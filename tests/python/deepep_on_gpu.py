@@ -1,0 +1,84 @@
+"""DeepEP's interface in graphs, and among streams."""
+
+import mori
+import torch
+from deepep import EXPERTS, MOST, Batch, experts, open_buffer
+from ranks import RANKS, raises, same
+
+
+def replay_with_new_inputs(step, check):
+    held, graph = Batch(MOST), torch.cuda.CUDAGraph()
+    step(held)
+    with torch.cuda.graph(graph):
+        results = step(held)
+    for _ in range(3):
+        batch = Batch(MOST)
+        for name in ("x", "ids", "weights"):
+            getattr(held, name).copy_(getattr(batch, name))
+        graph.replay()
+        check(batch, *results)
+        # An eager call between replays disturbs neither.
+        check(batch, *step(batch))
+
+
+def test_low_latency_in_a_graph():
+    def step(batch):
+        """Two batches in flight: one with hooks, and one on the communication stream."""
+        first = batch.send(buffer, return_recv_hook=True)
+        second = batch.send(buffer, async_finish=True)
+        first[4]()
+        inputs = (batch.ids, batch.weights)
+        one, _, hook = buffer.low_latency_combine(
+            experts(first[0]), *inputs, first[2], return_recv_hook=True
+        )
+        second[3].current_stream_wait()
+        y = experts(second[0])
+        two, event, _ = buffer.low_latency_combine(y, *inputs, second[2], async_finish=True)
+        hook()
+        event.current_stream_wait()
+        return *second[:2], one, two
+
+    def check(batch, rows, counts, *outs):
+        batch.check_padded(rows, counts)
+        for out in outs:
+            batch.check_weighted(out)
+
+    for nodes, masks in ((1, False), (1, True), (2, False)):
+        with open_buffer(nodes, enable_shrink=masks) as buffer:
+            replay_with_new_inputs(step, check)
+
+
+def test_high_throughput_in_a_graph():
+    def step(batch):
+        x, ids, _, _, handle, _ = batch.dispatch(buffer, num_worst_tokens=RANKS * MOST)
+        again = buffer.dispatch(batch.x * 2, handle)[0]
+        out, _, event = buffer.combine(again, handle, async_finish=True)
+        event.current_stream_wait()
+        return x, ids, out
+
+    def check(batch, x, ids, out):
+        same(x[(ids >= 0).any(1)], batch.received(0))
+        batch.check_sum(out, 2)
+
+    with open_buffer() as buffer:
+        replay_with_new_inputs(step, check)
+        batch = Batch(MOST)
+        with torch.cuda.graph(torch.cuda.CUDAGraph()), raises(mori.Error, "once before it"):
+            buffer.low_latency_dispatch(batch.x + 0, batch.ids, MOST, EXPERTS)
+
+
+def test_a_dropped_result_is_not_overwritten_while_it_is_read():
+    with open_buffer() as buffer:
+        first, second = Batch(MOST), Batch(MOST)
+        x = first.dispatch(buffer)[0]
+        x.clone()
+        _, _, by_expert, in_rank, _ = buffer.get_dispatch_layout(second.ids, EXPERTS)
+        early, place = buffer.capture(), x.data_ptr()
+        torch.cuda._sleep(500_000_000)
+        late = x.clone()
+        del x
+        inputs = (second.x, None, None, None, in_rank, by_expert, second.ids, second.weights)
+        x = buffer.dispatch(*inputs, previous_event=early)[0]
+        assert x.data_ptr() == place
+        same(x, second.received(0))
+        same(late, first.received(0))
