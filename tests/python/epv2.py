@@ -1,5 +1,7 @@
 """The interface called EPv2."""
 
+from unittest import mock
+
 import mori
 import torch
 from moe import EXPERTS, HIDDEN, TOKENS, TOP_K, Step, answers
@@ -65,6 +67,21 @@ def test_a_direct_cast_saturates_as_sglang_is_told():
         out = op.combine(torch.full_like(answers(), -1e4), routing=routing)[0]
         kind = mori.ops._config.own_fp8(comm._live())
         assert out.unique().tolist() == [-_direct_cast_fp8_max(kind)]
+
+
+def test_across_nodes_with_some_ranks_in_place():
+    with mock.patch.dict("os.environ", MORI_SHMEM_TRANSPORT="tcp"):
+        comm = connect(ranks_per_node=RANKS // 2)
+        size = comm.create_dev_comm().lsa_size
+        op = EpDispatchCombineOp(EpDispatchCombineConfig(**SHAPE, gpu_per_node=size), comm)
+    assert size == RANKS // 2 and op.cfg.is_internode
+    # Whole numbers add up alike on any number of nodes.
+    step, y = Step(), (answers() * 4).round() + 0
+    *results, routing = op.dispatch(*step.inputs, return_routing=True)
+    step.check_dispatch(results)
+    given = op.combine_in_view().copy_(y) if RANK % 2 else y
+    step.check_combine(op.combine(given, routing=routing)[0], y)
+    comm.destroy()
 
 
 def test_experts_in_3d():

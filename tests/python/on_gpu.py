@@ -29,6 +29,15 @@ def zeros(shape, dtype):
     return tensor
 
 
+def test_the_servers_grids():
+    for blocks, warps in ((80, 16), (225, 5), (256, 16), (32, 16), (64, 8)):
+        # Ranks that share one GPU must all fit on it at once.
+        blocks = min(blocks, 32) if torch.cuda.device_count() < RANKS else blocks
+        op, step, y = make_op(block_num=blocks, warp_num_per_block=warps), Step(), answers()
+        step.check_dispatch(op.dispatch(*step.inputs))
+        step.check_combine(op.combine(y, None, step.ids)[0], y)
+
+
 def test_dispatch_and_combine_in_a_graph():
     for kernel in ("IntraNode", "AsyncLL"):
         op = make_op(kernel_type=mori.ops.EpDispatchCombineKernelType[kernel])
