@@ -120,6 +120,8 @@ def full_test_a_rank_that_runs_eagerly_among_compiled_ones():
     model.check(model(moe, op))
     with torch.no_grad():
         close(model(moe, op), model(layers.dense, None))
+    # The compiler holds it on some ranks only.
+    op.close()
 
 
 def full_test_a_call_whose_result_is_unused_is_still_made():
@@ -133,6 +135,7 @@ def full_test_a_call_whose_result_is_unused_is_still_made():
     else:
         compile(only_sends, "inductor")(*step.inputs)
         step.check_dispatch(op._round.got[:5])
+    op.close()
 
 
 def full_test_bad_tensors_are_named_in_a_graph():

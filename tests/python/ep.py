@@ -5,7 +5,18 @@ from unittest import mock
 
 import mori
 import torch
-from moe import EXPERTS, HIDDEN, TOKENS, TOP_K, Step, answers, make_op, unset_memory_is_poisoned
+from formats import FP4, dequantise, to_e2m1
+from moe import (
+    EXPERTS,
+    HIDDEN,
+    TOKENS,
+    TOP_K,
+    Step,
+    answers,
+    make_op,
+    noise,
+    unset_memory_is_poisoned,
+)
 from mori.ops import EpDispatchCombineKernelType as Kernel
 from ranks import DEVICE, RANK, RANKS, raises, same
 
@@ -208,6 +219,31 @@ def test_the_fp8_of_combine_is_the_devices_own():
         assert out[:2].unique().tolist() == [largest]
 
 
+def test_fp4_rows_are_added_and_rounded_once():
+    for external in (True, False):
+        op, step = make_op(use_external_inp_buf=external), Step()
+        y = noise(RANKS * TOKENS, HIDDEN // 2, FP4).to(DEVICE)
+        buffer = op.get_registered_combine_input_buffer(FP4, HIDDEN // 2)
+        buffer.view(torch.uint8).copy_(y.view(torch.uint8))
+        op.dispatch(*step.inputs)
+        out = op.combine_send(y, None, step.ids)[0]
+        op.combine_recv()
+        sums = step.combined(dequantise(y.cpu(), torch.ones(len(y), 1)))
+        got, wanted = (dequantise(each, torch.ones(1, 1)) for each in (out.cpu(), to_e2m1(sums)))
+        assert torch.equal(got[: step.tokens], wanted)
+        same(buffer, y)
+    op = make_op(max_token_type_size=1, hidden_dim=HIDDEN // 2)
+    op.dispatch(y[: step.tokens], None, None, step.ids)
+    with raises(ValueError, "raise max_token_type_size"):
+        op.combine(y, None, step.ids)
+
+
+def test_a_direct_cast_leaves_other_types_than_bf16_alone():
+    op, step, y = make_op(quant_type="fp8_direct_cast"), Step(), answers(dtype=torch.float32)
+    op.dispatch(*step.inputs)
+    step.check_combine(op.combine(y, None, step.ids)[0], y)
+
+
 def test_groups_by_expert():
     op, step = make_op(), Step(dtype=torch.float32)
     x, counts, origins, layout = op.dispatch_standard_moe(*step.inputs)
@@ -318,6 +354,12 @@ def test_too_few_rows_for_combine():
         with raises(ValueError, "were received"):
             op.combine(y[rows_short:], weights[: step.count - weights_short], step.ids)
             op.synchronize()
+
+
+def test_launch_configs():
+    assert make_op().get_launch_config(False, 4, warp_per_block=2) == (4, -1, 2)
+    with mock.patch.dict("os.environ", MORI_EP_LAUNCH_CONFIG_MODE="AUTO"):
+        assert make_op(block_num=0).get_launch_config(block_num=4) == (-1, -1, -1)
 
 
 def test_bad_configs():

@@ -3,8 +3,10 @@
 import itertools
 import os
 import time
+import weakref
 from unittest import mock
 
+import layers
 import mori
 import torch
 import triton
@@ -59,7 +61,6 @@ def test_dispatch_and_combine_in_a_graph():
 
 def test_routings_and_groups_in_a_graph():
     op, step, y = make_op(), Step(dtype=torch.float32), answers()
-    op.dispatch(*step.inputs, return_routing=True)
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         routing = op.dispatch(*step.inputs, return_routing=True)[5]
@@ -123,6 +124,43 @@ def test_epv2_layers_in_a_graph():
     same(counts, held.expert_counts())
     held.check_combine(out, held.received(held.x) + bias[: held.count].cpu())
     comm.destroy()
+
+
+def test_a_training_step_in_a_graph():
+    for moe, options, frozen in ((layers.flat, {}, False), (layers.in_3d, {}, True)):
+        op, model, stream = (
+            layers.small_op(**options),
+            layers.Model(frozen=frozen),
+            torch.cuda.Stream(),
+        )
+        graph = torch.cuda.CUDAGraph()
+        stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(stream):
+            model.check(model(moe, op))
+        with torch.cuda.graph(graph, stream=stream):
+            out = model(moe, op)
+            got = torch.autograd.grad((out * model.target).sum(), model.leaves)
+        out = out.detach()
+        for _ in range(2):
+            other = layers.Model()
+            model.x.data.copy_(other.x), model.ids.copy_(other.ids)
+            graph.replay()
+            wanted = model(layers.dense, None)
+            layers.close(out, wanted)
+            layers.close(model.summed(got), model.gradients(wanted))
+
+
+def test_a_graph_keeps_a_routing_that_was_dropped():
+    op, step, y, graph = make_op(), Step(), answers(), torch.cuda.CUDAGraph()
+    routing = op.dispatch(*step.inputs, return_routing=True)[5]
+    op.dispatch(*Step(2).inputs)
+    with torch.cuda.graph(graph):
+        out, _ = op.combine(y, None, step.ids, routing=routing)
+    words = weakref.ref(routing.inter_node_disp_dest_tok_id_map)
+    del routing
+    assert words() is not None
+    graph.replay()
+    step.check_combine(out, y)
 
 
 def test_calls_follow_the_current_stream():

@@ -33,6 +33,14 @@ _ABSENT |= {
         "use_fabric_torch_allocator",
     )
 }
+_ABSENT |= {
+    f"mori.ops.{name}": "the tables and tools that tune amd_mori's own kernels"
+    for name in ("tuning_config", "utils", "dispatch_combine_v2.internode_tuning_configs")
+}
+_ABSENT |= {
+    f"mori.ops.dispatch_combine_v2.{name}": "the parts of amd_mori's own EPv2 kernels"
+    for name in ("ep_plans", "flydsl_compat", "flydsl_prims", "internode_regions", "symm_arena")
+}
 _ABSENT |= {f"mori.cpp.{name}": _FABRIC for name in ("fabric_alloc", "fabric_free")}
 
 

@@ -4,26 +4,24 @@ Nothing here knows of gradients or can be compiled. _custom_ops.py adds both.
 """
 
 import ctypes
-import errno
-import hashlib
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.autograd.graph import increment_version
+from torch._C import _increment_version
 
 from mori import _abi, _tensors, _world
-from mori._library import Error, check, error_of, integer, lib, text, warn_once
-from mori.ops import _config
+from mori._library import Error, check, integer, lib, warn_once
+from mori.ops import _config, _fp4
+from mori.ops._arrays import Arrays
 from mori.ops._config import DTYPES, EpDispatchCombineConfig, EpDispatchCombineKernelType
-from mori.ops._handle import handle_anywhere, handle_apart
 from mori.ops._quant import quant_of
-from mori.ops._views import Views
 
 Grid = tuple[int, int, int]  # block_num, rdma_block_num and warp_per_block
 Dispatched = tuple[Tensor, Tensor | None, Tensor | None, Tensor, Tensor]
 Combined = tuple[Tensor, Tensor | None]
 
+_NO_GRID = (-1, -1, -1)
 _FLOAT32, _INT32 = torch.float32, torch.int32
 _OTHER_MODE = (
     "a combine's use_external_inp_buf is not the config's, so its rows are copied; "
@@ -57,56 +55,24 @@ class _Format(NamedTuple):
 
 
 @_tensors.never_compiled
-class Calls:
+class Calls(Arrays):
     """The part of an op that sends rows. Its results are views that the next call overwrites."""
 
     def __init__(self, config: EpDispatchCombineConfig, beside: _world.World | None) -> None:
-        world = beside or _world.current()
-        self.wire, settled = _config.wire_of(config), _config.translate(config, world)
-        self._fp8, self._quant = _config.fp8_of(config, world), _config.default_quant(config)
+        self.wire, self._quant = _config.wire_of(config), _config.default_quant(config)
+        self._fp8 = _config.fp8_of(config, beside or _world.current())
+        super().__init__(config, beside)
+        world = self.world
         self.quant_type = config.dispatch_quant_type
-        self.handle = handle = (handle_apart if beside else handle_anywhere)(world, settled)
-        self.world, self._index, self._on_cpu = world, world.index, not world.on_gpu
-        self._stream = _tensors.stream_getter(world)
         self._splits = config.kernel_type == EpDispatchCombineKernelType.AsyncLL
-        self.external = bool(config.use_external_inp_buf)
-        self.masks = bool(settled.mask_late_ranks)
-        self._modes: int = settled.combine_modes
-        self.layout: int = settled.layout
-        self.most_tokens: int = settled.max_tokens
-        self.top_k: int = settled.top_k
-        self.experts: int = settled.local_experts
-        self.first_expert = world.rank * self.experts
-        self.scale_bytes: int = settled.scale_bytes
-        self._row_bytes: int = settled.hidden * config.max_token_type_size
-        self.capacity: int = handle.buffers.capacity
-        # Each call attaches it to the tensor that the call means.
-        self._routing = handle.take_routing()
-        self.routing_words: int = lib.mori_ep_routing_bytes(handle.pointer) // 4
-        # A compiled graph may be cached between processes, so the name also fixes the shapes.
-        shapes = repr((config, self._fp8, self.routing_words)).encode()
-        self.name = f"{handle.number}-{hashlib.sha256(shapes).hexdigest()[:16]}"
-
-        self.views = views = Views(handle, settled, self._row_bytes, _config.by_column(config))
-        self._dims = len(views.rows) + 1
-        buffers = handle.buffers
-        self.count = handle.view(buffers.count, (1,), _INT32)
-        self.ids = views.of_rows(buffers.ids, self.top_k, _INT32)
-        self.weights = views.of_rows(buffers.weights, self.top_k, _FLOAT32)
-        self.origins = handle.view(buffers.origins, views.rows, _INT32)
-        self.expert_counts = handle.view(buffers.expert_counts, (self.experts,), _INT32)
-        self.expert_offsets: Tensor | None = None
-        if buffers.expert_offsets:
-            self.expert_offsets = handle.view(buffers.expert_offsets, (self.experts + 1,), _INT32)
-        own_routing = lib.mori_ep_routing_count(self._routing)
-        self.own_routing = handle.view(own_routing, (self.routing_words,), _INT32)
+        self._dims = len(self.views.rows) + 1
         with torch.inference_mode(False):
             size = self.most_tokens * self._row_bytes
             self._out = torch.empty(size, dtype=torch.uint8, device=world.device)
             self._out_weights = self.weights.new_empty((self.most_tokens, self.top_k))
         # Autograd is told of each overwrite, and then refuses a backward pass that reads one.
         self._dispatch_writes = [self.count, self.ids, self.weights, self.expert_counts]
-        self._dispatch_writes += [self.expert_offsets] if buffers.expert_offsets else []
+        self._dispatch_writes += [] if self.expert_offsets is None else [self.expert_offsets]
         self._combine_writes = [self._out_weights]
 
         # By dtype and width, since making a view costs more than a whole call.
@@ -114,7 +80,7 @@ class Calls:
         self._combined: dict[tuple[torch.dtype, int], tuple[Tensor, int, int]] = {}
         self.registered: dict[tuple[torch.dtype, int], Tensor] = {}
         self._staging: dict[tuple[torch.dtype, int], Tensor] = {}
-        self._scales: dict[torch.dtype, Tensor] = {}
+        self._scales: dict[torch.dtype, tuple[Tensor, int]] = {}
         self._grids: dict[Grid, _abi.mori_ep_grid] = {}
         self._takes_grids = _config.takes_grids(world)
 
@@ -128,94 +94,17 @@ class Calls:
         self.tokens = -1  # of the latest dispatch, if a combine may answer it without a routing
         self.latest_routing: Tensor | None = None
         self.mask_clears = 0
-        self._captured: dict[int, Tensor] = {}
         # What a recv may still read, though the caller has let go.
         self._dispatch_inputs: object = None
         self._combine_inputs: object = None
         # None, or whether the call that a recv would finish has left anything to do.
         self._dispatch_pending: bool | None = None
         self._combine_pending: bool | None = None
-        self._bad_ids = ""  # the error that the end of the round will raise
-
-    def stream(self) -> int | None:
-        return self._stream(self._index)
-
-    def refuse(self, name: str, tensor: Any, dtype: Any, shape: str) -> NoReturn:
-        if not isinstance(tensor, Tensor):
-            raise TypeError(f"{name} is a {type(tensor).__name__}; expected a tensor of {shape}")
-        found = f"shape {list(tensor.shape)}"
-        if str(tensor.device) != self.world.device:
-            raise ValueError(
-                f"{name} is on {tensor.device}, with {found}; "
-                f"expected it on {self.world.device}, where symmetric memory is"
-            )
-        if dtype is not None and tensor.dtype is not dtype:
-            raise TypeError(f"{name} is {tensor.dtype}, with {found}; expected {dtype}")
-        if not tensor.is_contiguous():
-            raise ValueError(
-                f"{name} has strides {tensor.stride()}, with {found}; expected a contiguous tensor"
-            )
-        raise ValueError(f"{name} has {found}; expected {shape}")
-
-    def is_dense(self, tensor: Any) -> bool:
-        here = isinstance(tensor, Tensor) and (
-            tensor.is_cpu if self._on_cpu else tensor.get_device() == self._index
-        )
-        return here and tensor.is_contiguous()
-
-    def row_type(self, name: str, dtype: torch.dtype, width: int) -> tuple[int, int]:
-        """In libmori's terms."""
-        if dtype not in DTYPES:
-            raise TypeError(
-                f"{name} is {dtype}, with rows of {width}; expected one of {list(DTYPES)}"
-            )
-        if not 0 < width * dtype.itemsize <= self._row_bytes:
-            raise ValueError(
-                f"{name} has rows of {width} {dtype}, which take {width * dtype.itemsize} bytes; "
-                f"expected 1 to {self._row_bytes}, which is hidden_dim * max_token_type_size"
-            )
-        ours, packed = DTYPES[dtype]
-        return ours, width * packed
 
     def _new_grid(self, given: Grid) -> _abi.mori_ep_grid:
         wanted = _config.grid(*given)
         self._grids[given] = wanted if self._takes_grids else _abi.mori_ep_grid()
         return self._grids[given]
-
-    def finish(self, result: int) -> None:
-        # On the CPU the work is done, so its failure need not wait for the next call.
-        result = result or lib.mori_ep_status(self.handle.pointer, None)
-        # A rank that left the round here would be out of step with its peers.
-        if result == -errno.ERANGE:
-            self._bad_ids = text(lib.mori_last_error())
-        else:
-            check(result)
-
-    def raise_bad_ids(self) -> None:
-        message, self._bad_ids = self._bad_ids, ""
-        if message:
-            raise error_of(-errno.ERANGE, message)
-
-    def new_routing(self) -> Tensor:
-        return torch.empty_like(self.own_routing)
-
-    def check_routing(self, routing: Tensor) -> None:
-        words = self.routing_words
-        if not self.is_dense(routing) or routing.dtype is not _INT32 or routing.shape != (words,):
-            name = "the routing's inter_node_disp_dest_tok_id_map"
-            self.refuse(name, routing, _INT32, f"[{words}], as from this op")
-
-    def share_routing(self, routing: Tensor) -> None:
-        """Another stream than the one it was allocated on uses it, perhaps after it is dropped."""
-        if _tensors.capturing(self.world):
-            self._captured[routing.data_ptr()] = routing
-        else:
-            routing.record_stream(torch.cuda.current_stream(self._index))
-
-    def _attach(self, routing: Tensor, tokens: int) -> int:
-        if result := lib.mori_ep_routing_attach(self._routing, routing.data_ptr(), tokens):
-            check(result)
-        return self._routing
 
     def arrival(
         self, dtype: torch.dtype, width: int, quant_type: str | None, scale_format: str | None
@@ -250,7 +139,13 @@ class Calls:
         return self.formats[key]
 
     def _check_scales(self, scales: Tensor, tokens: int) -> Tensor | None:
-        if not self.scale_bytes and isinstance(scales, Tensor) and not scales.numel():
+        if not isinstance(scales, Tensor):
+            self.refuse("scales", scales, None, f"{tokens} rows")
+        received, width = self._scales.get(scales.dtype, (None, -1))
+        if scales.shape == (tokens, width) and scales.device == self._device:
+            if scales.is_contiguous():
+                return received
+        if not self.scale_bytes and not scales.numel():
             return None
         size = self.scale_bytes
         if not (
@@ -264,9 +159,32 @@ class Calls:
 
     def received_scales(self, dtype: torch.dtype) -> Tensor:
         if dtype not in self._scales:
-            self._scales[dtype] = self.views.scales(dtype, self.scale_bytes // dtype.itemsize)
-            self._dispatch_writes.append(self._scales[dtype])
-        return self._scales[dtype]
+            width = self.scale_bytes // dtype.itemsize
+            self._scales[dtype] = (self.views.scales(dtype, width), width)
+            self._dispatch_writes.append(self._scales[dtype][0])
+        return self._scales[dtype][0]
+
+    def _check_dispatch(
+        self, input: Tensor, weights: Tensor | None, indices: Tensor, *quant: str | None
+    ) -> _Format:
+        """What dispatch() tests in one expression, step by step, to name what is wrong."""
+        if not self.is_dense(input) or input.dim() != 2:
+            self.refuse("input", input, None, "[tokens, hidden]")
+        tokens, width = input.shape
+        if tokens > self.most_tokens:
+            self.refuse("input", input, None, f"at most {self.most_tokens} tokens")
+        key, slots = (input.dtype, width, quant[0], quant[1]), (tokens, self.top_k)
+        known = self.formats.get(key) or self._new_format(key)
+        if not self.is_dense(indices) or (indices.dtype, indices.shape) != (_INT32, slots):
+            self.refuse("indices", indices, _INT32, str(list(slots)))
+        if weights is not None:
+            if not self.is_dense(weights) or (weights.dtype, weights.shape) != (_FLOAT32, slots):
+                self.refuse("weights", weights, _FLOAT32, str(list(slots)))
+        # The caller wrote to these in place, and that history is not the next call's.
+        if known.rows.requires_grad or self.weights.requires_grad:
+            known = self.formats[key] = known._replace(rows=known.rows.detach())
+            self.weights = self.weights.detach()
+        return known
 
     def dispatch(
         self,
@@ -283,29 +201,28 @@ class Calls:
         half: bool,
     ) -> Dispatched:
         """`routing` is filled; or it is replayed, and has `replayed` tokens, if that is not -1."""
-        handle, dense = self.handle, self.is_dense
-        pointer = handle.pointer or handle.live()
-        if not dense(input) or len(shape := input.shape) != 2:
-            self.refuse("input", input, None, "[tokens, hidden]")
-        tokens, width = shape
-        if tokens > self.most_tokens:
-            self.refuse("input", input, None, f"at most {self.most_tokens} tokens")
-        key = (input.dtype, width, quant_type, scale_format)
-        args, address, rows, received_scales = self.formats.get(key) or self._new_format(key)
-        # The caller wrote to one in place, and that history is not the next call's.
-        if rows.requires_grad or self.weights.requires_grad:
-            rows, self.weights = rows.detach(), self.weights.detach()
-            self.formats[key] = self.formats[key]._replace(rows=rows)
-
-        slots = (tokens, self.top_k)
-        if not dense(indices) or indices.dtype is not _INT32 or indices.shape != slots:
-            self.refuse("indices", indices, _INT32, str(list(slots)))
-        if weights is None:
-            args.weights = 0
-        elif dense(weights) and weights.dtype is _FLOAT32 and weights.shape == slots:
-            args.weights = weights.data_ptr()
-        else:
-            self.refuse("weights", weights, _FLOAT32, str(list(slots)))
+        pointer, device = self.handle.pointer or self.handle.live(), self._device
+        try:
+            tokens, width = input.shape
+            known = self.formats[input.dtype, width, quant_type, scale_format]
+            slots = (tokens, self.top_k)
+            usual = (
+                input.device == device and input.is_contiguous() and tokens <= self.most_tokens
+                and indices.device == device and indices.is_contiguous()
+                and indices.dtype is _INT32 and indices.shape == slots
+                and (
+                    weights is None
+                    or weights.device == device and weights.is_contiguous()
+                    and weights.dtype is _FLOAT32 and weights.shape == slots
+                )
+                and not (known.rows.requires_grad or self.weights.requires_grad)
+            )  # fmt: skip
+        except (AttributeError, KeyError, ValueError):
+            usual = False
+        if not usual:
+            known = self._check_dispatch(input, weights, indices, quant_type, scale_format)
+        args, address, rows, received_scales = known
+        args.weights = None if weights is None else weights.data_ptr()
         if scales is None:
             args.scales = None
         elif received_scales is None:
@@ -314,7 +231,8 @@ class Calls:
         elif not isinstance(scales, Tensor) or scales.numel():
             raise ValueError("scales were given to a dispatch that quantises; expected None")
         args.tokens, args.rows, args.ids = tokens, input.data_ptr(), indices.data_ptr()
-        args.grid = self._grids.get(grid) or self._new_grid(grid)
+        if grid != _NO_GRID or self._grids:
+            args.grid = self._grids.get(grid) or self._new_grid(grid)
 
         splits = half and self._splits
         # After a whole call, it would be too late for a recv to ask for the counts.
@@ -325,9 +243,9 @@ class Calls:
 
         call = lib.mori_ep_dispatch_send if splits else lib.mori_ep_dispatch
         result = call(pointer, address, self._stream(self._index))
-        if result or self._on_cpu:
+        if result := result or (self._on_cpu and lib.mori_ep_status(pointer, None)):
             self.finish(result)
-        increment_version(self._dispatch_writes)
+        _increment_version(self._dispatch_writes)
         self.tokens, self.latest_routing = tokens, routing
         self._dispatch_inputs = (input, scales, indices) if splits else None
         self._dispatch_pending = splits if half or self._splits else None
@@ -347,7 +265,7 @@ class Calls:
     def check_indices(self, indices: Tensor) -> None:
         """Combine never reads them, so they may be the sent ones or the received."""
         if not (
-            self.is_dense(indices)
+            isinstance(indices, Tensor)
             and indices.dtype is _INT32
             and len(shape := indices.shape) > 1
             and shape[-1] == self.top_k
@@ -357,7 +275,7 @@ class Calls:
     def _weight_rows(self, weights: Tensor) -> int:
         if self.is_dense(weights) and weights.dtype is _FLOAT32:
             if weights.shape[1:] == (self.top_k,):
-                return len(weights)
+                return int(weights.shape[0])
             if weights.shape == self.weights.shape:
                 return self.capacity
         self.refuse("weights", weights, _FLOAT32, self.views.describe(self.top_k))
@@ -398,13 +316,22 @@ class Calls:
 
     def _combine_by_copy(self, input: Tensor, *args: Any) -> Combined:
         """An external combine with room only for zero-copy. The registered buffer is restored."""
-        warn_once(_OTHER_MODE)
         buffer = self._stage((input.dtype, input.shape[-1]))[: len(input)]
         saved = buffer.clone()
         try:
             return self.combine(input, *args)
         finally:
             buffer.copy_(saved)
+
+    def _combine_fp4(self, input: Tensor, *same: Any, half: bool) -> Combined:
+        if 2 * input.shape[-1] > self._row_bytes:
+            wanted = f"rows of at most {self._row_bytes // 2}, since fp4 rows are added as fp8"
+            self.refuse("input", input, None, f"{wanted}; raise max_token_type_size")
+        external = self._modes != _abi.MORI_EP_ZERO_COPY_ONLY
+        call: Any = self.combine if external else self._combine_by_copy
+        out, sums = call(_fp4.widen(input), *same, external, True, False)
+        self._combine_pending = False if half else self._combine_pending
+        return _fp4.narrow(out), sums
 
     def combine(
         self,
@@ -431,14 +358,18 @@ class Calls:
         else:
             rows, width = self._padded_shape(input)
         key = (input.dtype, width)
-        out, args.dtype, args.hidden = self._combined.get(key) or self._new_output(key)
-        weight_rows = self.capacity if weights is None else self._weight_rows(weights)
-
         if not external and not copies_in:
             input, rows = self.asked_for(*key), self.capacity
             if input.requires_grad and torch.is_grad_enabled():
                 raise NotImplementedError(ZERO_COPY_GRADIENT)
+        if (known := self._combined.get(key)) is None and key[0] is _fp4.FP4:
+            return self._combine_fp4(input, weights, grid, routing, tokens, out_rows, half=half)
+        out, args.dtype, args.hidden = known or self._new_output(key)
+        if weights is not None:
+            rows = min(rows, self._weight_rows(weights))
+
         if external and self._modes == _abi.MORI_EP_ZERO_COPY_ONLY:
+            warn_once(_OTHER_MODE)
             same = (weights, grid, routing, tokens, out_rows)
             return self._combine_by_copy(input, *same, False, True, False)
         if external or self._modes == _abi.MORI_EP_EXTERNAL_ONLY:
@@ -456,17 +387,21 @@ class Calls:
             flags |= _abi.MORI_EP_SUM_WEIGHTS
             args.weights = weights.data_ptr() or handle.buffers.weights
         # Only the device knows how many rows came.
-        args.rows_lacking = self.capacity - min(rows, weight_rows, self.capacity)
+        args.rows_lacking = self.capacity - rows if rows < self.capacity else 0
         args.tokens, args.flags = tokens, flags
+        if self.wire == _abi.MORI_EP_WIRE_FP8_DIRECT:
+            # As in amd_mori, only bf16 is cast.
+            args.wire = self.wire if key[0] is torch.bfloat16 else _abi.MORI_EP_WIRE_PLAIN
         args.routing = None if routing is None else self._attach(routing, tokens)
-        args.grid = self._grids.get(grid) or self._new_grid(grid)
+        if grid != _NO_GRID or self._grids:
+            args.grid = self._grids.get(grid) or self._new_grid(grid)
 
         if out_rows is None:
             if out.requires_grad or self._out_weights.requires_grad:
                 out, self._out_weights = out.detach(), self._out_weights.detach()
                 self._combined[key] = (out, args.dtype, args.hidden)
             sums, (args.out, args.out_weights) = self._out_weights, self._outputs
-            increment_version(self._combine_writes)
+            _increment_version(self._combine_writes)
         else:
             out = _with_zeros(out, out_rows, tokens)
             sums = self._out_weights
@@ -476,7 +411,7 @@ class Calls:
         splits = half and self._splits
         call = lib.mori_ep_combine_send if splits else lib.mori_ep_combine
         result = call(pointer, self.combine_at, self._stream(self._index))
-        if result or self._on_cpu:
+        if result := result or (self._on_cpu and lib.mori_ep_status(pointer, None)):
             self.finish(result)
         self._combine_inputs = (input, weights, routing, out, sums) if splits else None
         self._combine_pending = splits if half or self._splits else None

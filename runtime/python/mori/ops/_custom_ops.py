@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._higher_order_ops.effects import _EffectType, _register_effectful_op
+from torch._higher_order_ops import effects
 from torch.nn.functional import pad
 
 from mori._library import Error
@@ -228,7 +228,8 @@ def _define(schema: str, real: Any, fake: Any, backward: Any = None, save: Any =
     if backward:
         torch.library.register_autograd(f"mori::{name}", backward, setup_context=save, lib=_library)
     # Every rank must make the same calls in the same order, whichever results its graph uses.
-    _register_effectful_op(getattr(torch.ops.mori, name).default, _EffectType.ORDERED)
+    kinds = getattr(effects, "EffectType", None) or effects._EffectType
+    effects._register_effectful_op(getattr(torch.ops.mori, name).default, kinds.ORDERED)
 
 
 # Its results are those of _rows.Received, and then a link. Combine takes the link, so that a

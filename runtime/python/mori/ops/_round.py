@@ -32,8 +32,8 @@ def need_gradient(first: object, second: object, third: object = None) -> bool:
     """In grad mode. What is no tensor is refused later, by name."""
     return (
         getattr(first, "requires_grad", False)
-        or getattr(second, "requires_grad", False)
-        or getattr(third, "requires_grad", False)
+        or (second is not None and getattr(second, "requires_grad", False))
+        or (third is not None and getattr(third, "requires_grad", False))
     )
 
 

@@ -7,8 +7,9 @@ from typing import Protocol
 
 import torch
 
-from mori import _abi, _world, shmem
+from mori import _abi, _world
 from mori._library import Error, check, integer, lib, unsigned
+from mori.shmem import api as shmem
 
 _LEAST_HEAP_BYTES = 1 << 20
 
