@@ -80,6 +80,16 @@
 #define mori_flag_publish_earlier mori_flag_publish
 #endif
 
+/* mori_fence() among this device's threads. A later mori_fence() passes their stores on. */
+#ifndef mori_fence_locally
+#define mori_fence_locally mori_fence
+#endif
+
+/* mori_flag_load() that no acquire follows, so that later loads need not wait for it. */
+#ifndef mori_flag_peek
+#define mori_flag_peek mori_flag_load
+#endif
+
 #ifndef MORI_ASSUME_GLOBAL
 #define MORI_ASSUME_GLOBAL(pointer)
 #endif

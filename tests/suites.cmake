@@ -105,6 +105,8 @@ add_tap_test(ibgda.kernels COST 10 COMMAND tests/ibgda/run 16 tests/ep_tests 20 
 set(without_proxy ^proxy ^proxies ^hostile ^large_heap)
 add_tap_test(ibgda.kernels_all FULL COMMAND tests/ibgda/run 256 tests/ep_tests 20 100 ${without_proxy})
 add_tap_test(ibgda.64_lanes FULL COMMAND tests/ibgda/run 16 tests/ep_tests_64 20 100 several_nodes)
+add_tap_test(gpu.ibgda LOCK gpu COMMAND tests/ibgda/run 16 tests/ep_tests 20 20 -g ibgda_ rounds_of
+             several_nodes masking_handles)
 add_tap_test(ibgda.replace FULL COMMAND tests/providers/run mlx5 -- ${build}/tests/unit_replace ibgda *)
 
 add_tap_test(assembly.kernels COST 20 COMMAND tests/ep/assembly.py)

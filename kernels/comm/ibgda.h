@@ -66,14 +66,14 @@ MORI_INLINE bool mori_ibgda_await_stripes(const struct mori_link *link, uint32_t
 	MORI_GLOBAL struct mori_ibgda_peer *peer = mori_ibgda_peer_of(link, rank);
 	uint64_t start = 0;
 
-	mori_flag_store(&peer->ordered_bytes, mori_flag_load(&peer->bytes));
+	mori_flag_store(&peer->ordered_bytes, mori_flag_peek(&peer->bytes));
 	MORI_NO_UNROLL
 	for (uint32_t i = 1; i < peer->data_qps; i++) {
 		MORI_GLOBAL struct mori_ibgda_qp *qp = &peer->qps[MORI_IBGDA_DATA_QP + i];
 		uint32_t end = mori_sq_next_ticket(qp);
 
 		for (uint32_t polls = 1, waiting = 1; !mori_sq_has_completed(qp, end); polls++) {
-			if (!waiting || mori_flag_load(&peer->has_failed)) {
+			if (!waiting || mori_flag_peek(&peer->has_failed)) {
 				mori_ibgda_give_up(link, rank);
 				return false;
 			}
@@ -83,11 +83,12 @@ MORI_INLINE bool mori_ibgda_await_stripes(const struct mori_link *link, uint32_t
 	return true;
 }
 
-/* @wr is for one row, and is repeated for each run of bits in @rows. */
-MORI_INLINE void mori_ibgda_write_wqes(MORI_GLOBAL const struct mori_ibgda_queue *queue,
-				       uint32_t ticket, struct mori_wr wr, uint32_t rows)
+/* @wr is for one row, and is repeated for each run of bits in @rows. Gives the last's head. */
+MORI_INLINE uint64_t mori_ibgda_write_wqes(MORI_GLOBAL const struct mori_ibgda_queue *queue,
+					   uint32_t ticket, struct mori_wr wr, uint32_t rows)
 {
 	uint32_t starts = rows & ~(rows << 1), lasts = rows & ~(rows >> 1);
+	uint64_t head = 0;
 
 	if (wr.fenced) {
 		struct mori_wr empty_read = { MORI_WR_READ };
@@ -104,8 +105,9 @@ MORI_INLINE void mori_ibgda_write_wqes(MORI_GLOBAL const struct mori_ibgda_queue
 		run.remote += (uint64_t)first * wr.bytes;
 		run.local += (uint64_t)first * wr.bytes;
 		run.bytes *= last + 1 - first;
-		mori_mlx5_write_wqe(queue, ticket++, run);
+		head = mori_mlx5_write_wqe(queue, ticket++, run);
 	}
+	return head;
 }
 
 /* @wr's remote address is a heap offset. A lane that has room writes while its wave still waits. */
@@ -120,12 +122,13 @@ MORI_INLINE uint64_t mori_ibgda_post(const struct mori_link *link, uint32_t rank
 
 	MORI_NO_UNROLL
 	for (uint32_t polls = 1, waiting = 1; mori_any_lane(!done); polls++) {
-		bool has_room;
+		bool has_failed, has_room;
 
 		if (done)
 			continue;
+		has_failed = mori_flag_peek(&peer->has_failed);
 		has_room = mori_sq_has_completed(qp, room);
-		if (mori_flag_load(&peer->has_failed) || (!has_room && !waiting)) {
+		if (has_failed || (!has_room && !waiting)) {
 			mori_ibgda_give_up(link, rank);
 			done = MORI_IBGDA_NEVER;
 		} else if (has_room) {
@@ -134,8 +137,8 @@ MORI_INLINE uint64_t mori_ibgda_post(const struct mori_link *link, uint32_t rank
 
 			placed.remote += peer->heap;
 			placed.rkey = peer->rkey;
-			mori_ibgda_write_wqes(&qp->queue, ticket, placed, rows);
-			mori_sq_submit(qp);
+			mori_sq_submit(qp, ticket + count,
+				       mori_ibgda_write_wqes(&qp->queue, ticket, placed, rows));
 			done = MORI_IBGDA_POSTED | (ticket + count);
 		} else {
 			waiting = mori_ibgda_keep_waiting(link, rank, polls, &start);
@@ -154,11 +157,11 @@ MORI_INLINE void mori_ibgda_move_rows(const struct mori_link *link, enum mori_wr
 {
 	MORI_GLOBAL struct mori_ibgda_port *ibgda = &mori_port_of(link)->ibgda;
 	MORI_GLOBAL struct mori_ibgda_peer *peer = mori_ibgda_peer_of(link, rank);
-	uint64_t ordered = mori_flag_load(&peer->ordered_bytes);
+	uint64_t ordered = mori_flag_peek(&peer->ordered_bytes);
+	bool is_slow = mori_flag_peek(&peer->is_slow);
 	uint64_t before =
 		mori_atomic_add(&peer->bytes, (uint64_t)row_bytes * __builtin_popcount(rows));
-	uint32_t stripe =
-		mori_flag_load(&peer->is_slow) ? 0 : (before - ordered) >> ibgda->stripe_shift;
+	uint32_t stripe = is_slow ? 0 : (before - ordered) >> ibgda->stripe_shift;
 	struct mori_wr wr = { op,    false,	ibgda->heap_lkey,
 			      0,     row_bytes, (uint64_t)link->heap + local,
 			      remote };
@@ -207,7 +210,7 @@ MORI_INLINE uint64_t mori_ibgda_end_puts(const struct mori_link *link, uint32_t 
 {
 	MORI_GLOBAL struct mori_ibgda_peer *peer = mori_ibgda_peer_of(link, rank);
 
-	return mori_ibgda_await_stripes(link, rank) && !mori_flag_load(&peer->has_failed)
+	return mori_ibgda_await_stripes(link, rank) && !mori_flag_peek(&peer->has_failed)
 		       ? MORI_IBGDA_POSTED | mori_sq_next_ticket(&peer->qps[MORI_IBGDA_DATA_QP])
 		       : MORI_IBGDA_NEVER;
 }
@@ -255,9 +258,11 @@ MORI_INLINE uint64_t mori_ibgda_atomic(const struct mori_link *link, uint32_t ra
 /* One poll for what a post to the first data QP gave. */
 MORI_INLINE bool mori_ibgda_is_done(const struct mori_link *link, uint32_t rank, uint64_t done)
 {
-	return done != MORI_IBGDA_NEVER &&
-	       mori_sq_has_completed(&mori_ibgda_peer_of(link, rank)->qps[MORI_IBGDA_DATA_QP],
-				     done);
+	if (done == MORI_IBGDA_NEVER ||
+	    !mori_sq_has_completed(&mori_ibgda_peer_of(link, rank)->qps[MORI_IBGDA_DATA_QP], done))
+		return false;
+	mori_fence();
+	return true;
 }
 
 #endif

@@ -67,8 +67,9 @@ MORI_ANYWHERE MORI_GLOBAL char *mori_mlx5_entry(MORI_GLOBAL char *entries, uint3
 	return entries + (uint64_t)(ticket & (depth - 1)) * MORI_MLX5_ENTRY_BYTES;
 }
 
-MORI_ANYWHERE void mori_mlx5_write_wqe(MORI_GLOBAL const struct mori_ibgda_queue *queue,
-				       uint32_t ticket, struct mori_wr wr)
+/* Gives the first 8 bytes, which the doorbell takes if no later WQE is written. */
+MORI_ANYWHERE uint64_t mori_mlx5_write_wqe(MORI_GLOBAL const struct mori_ibgda_queue *queue,
+					   uint32_t ticket, struct mori_wr wr)
 {
 	MORI_GLOBAL struct mori_mlx5_segment *wqe =
 		(MORI_GLOBAL struct mori_mlx5_segment *)mori_mlx5_entry(queue->wqes, queue->depth,
@@ -79,10 +80,11 @@ MORI_ANYWHERE void mori_mlx5_write_wqe(MORI_GLOBAL const struct mori_ibgda_queue
 			  : wr.op == MORI_WR_FETCH_ADD	? MORI_MLX5_FETCH_ADD
 			  : wr.op == MORI_WR_READ	? MORI_MLX5_READ
 							: MORI_MLX5_WRITE;
+	uint64_t head =
+		mori_be32_pair((ticket & 0xffff) << 8 | opcode, queue->number << 8 | segments);
 
 	wqe[0] = mori_mlx5_segment_of(
-		mori_be32_pair((ticket & 0xffff) << 8 | opcode, queue->number << 8 | segments),
-		mori_be32(MORI_MLX5_SIGNALED | (wr.fenced ? MORI_MLX5_FENCED : 0)));
+		head, mori_be32(MORI_MLX5_SIGNALED | (wr.fenced ? MORI_MLX5_FENCED : 0)));
 	wqe[1] = mori_mlx5_segment_of(mori_be64(wr.remote), mori_be32(wr.rkey));
 	if (is_atomic)
 		wqe[2] = mori_mlx5_segment_of(mori_be64(wr.value), mori_be64(wr.expected));
@@ -92,6 +94,7 @@ MORI_ANYWHERE void mori_mlx5_write_wqe(MORI_GLOBAL const struct mori_ibgda_queue
 	else if (wr.bytes)
 		wqe[segments - 1] = mori_mlx5_segment_of(mori_be32_pair(wr.bytes, wr.lkey),
 							 mori_be64(wr.local));
+	return head;
 }
 
 /* The doorbell record once all tickets below @end are written. Its first word is for receives. */
@@ -100,7 +103,6 @@ MORI_ANYWHERE uint64_t mori_mlx5_record(uint32_t end)
 	return mori_be32_pair(0, end & 0xffff);
 }
 
-/* What the doorbell takes: the first 8 bytes of the last WQE. */
 MORI_ANYWHERE MORI_GLOBAL uint64_t *
 mori_mlx5_last_wqe(MORI_GLOBAL const struct mori_ibgda_queue *queue, uint32_t end)
 {

@@ -13,15 +13,15 @@
 
 MORI_INLINE uint32_t mori_sq_next_ticket(MORI_GLOBAL struct mori_ibgda_qp *qp)
 {
-	return mori_flag_load(&qp->posting) >> 32;
+	return mori_flag_peek(&qp->posting) >> 32;
 }
 
-/* One poll: whether all tickets below @end have completed well. After an error, none does. */
+/* One poll: whether all tickets below @end have completed well. It acquires nothing. */
 MORI_INLINE bool mori_sq_has_completed(MORI_GLOBAL struct mori_ibgda_qp *qp, uint32_t end)
 {
 	uint32_t depth = qp->queue.depth, next;
 
-	if ((int32_t)((uint32_t)mori_flag_load(&qp->completed) - end) >= 0)
+	if ((int32_t)((uint32_t)mori_flag_peek(&qp->completed) - end) >= 0)
 		return true;
 	next = mori_sq_next_ticket(qp);
 	/* Its slot has been used again, or it has not been posted. */
@@ -52,20 +52,26 @@ MORI_INLINE uint32_t mori_sq_take(MORI_GLOBAL struct mori_ibgda_qp *qp, uint32_t
 	return mori_atomic_add(&qp->posting, (uint64_t)count << 32 | 1) >> 32;
 }
 
-/*
- * The NIC may read the WQEs as soon as the record is written, and the record once the doorbell has
- * rung. Reading the last WQE back also pushes the writes before it through PCIe.
- */
-MORI_INLINE void mori_sq_ring(MORI_GLOBAL const struct mori_ibgda_queue *queue, uint32_t end)
+/* The NIC may read the WQEs once the record is written, and the record once the doorbell rings. */
+MORI_INLINE void mori_sq_ring(MORI_GLOBAL const struct mori_ibgda_queue *queue, uint32_t end,
+			      uint32_t own_end, uint64_t head)
 {
-	uint64_t last_wqe = mori_flag_load(mori_mlx5_last_wqe(queue, end));
+	MORI_GLOBAL uint64_t *record = queue->record, *doorbell = queue->doorbell;
 
-	mori_flag_store(queue->record, mori_mlx5_record(end));
-	mori_flag_publish(queue->doorbell, last_wqe);
+	if (end != own_end) {
+		mori_fence_locally();
+		head = mori_flag_peek(mori_mlx5_last_wqe(queue, end));
+	}
+	mori_fence();
+	mori_flag_store(record, mori_mlx5_record(end));
+	mori_flag_publish(doorbell, head);
 }
 
-/* The thread that rings counts as a writer again, so doorbells never overtake each other. */
-MORI_INLINE void mori_sq_submit(MORI_GLOBAL struct mori_ibgda_qp *qp)
+/*
+ * The caller has written the WQEs below @end, of which the last begins with @head. The thread that
+ * rings counts as a writer again, so doorbells never overtake each other.
+ */
+MORI_INLINE void mori_sq_submit(MORI_GLOBAL struct mori_ibgda_qp *qp, uint32_t end, uint64_t head)
 {
 	uint64_t rung = 1;
 
@@ -73,14 +79,13 @@ MORI_INLINE void mori_sq_submit(MORI_GLOBAL struct mori_ibgda_qp *qp)
 	for (;;) {
 		uint64_t left;
 
-		mori_fence();
+		mori_fence_locally();
 		left = mori_atomic_add(&qp->posting, -1) - 1;
 		if ((uint32_t)left || left == rung ||
 		    mori_atomic_compare_swap(&qp->posting, left, left + 1) != left)
 			return;
 		rung = left;
-		mori_fence();
-		mori_sq_ring(&qp->queue, left >> 32);
+		mori_sq_ring(&qp->queue, left >> 32, end, head);
 	}
 }
 

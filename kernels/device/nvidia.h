@@ -83,6 +83,17 @@ MORI_INLINE uint64_t mori_flag_load(MORI_GLOBAL uint64_t *flag)
 	return value;
 }
 
+#define mori_flag_peek mori_flag_peek
+MORI_INLINE uint64_t mori_flag_peek(MORI_GLOBAL uint64_t *flag)
+{
+	uint64_t value;
+
+	__asm__ volatile("ld.relaxed.sys.global.u64 %0, [%1];" : "=l"(value) : "l"(flag));
+	return value;
+}
+
+#define mori_fence_locally() __asm__ volatile("fence.acq_rel.gpu;" ::: "memory")
+
 MORI_INLINE void mori_acquire(void)
 {
 }

@@ -73,10 +73,10 @@ LOOPS = {
 }
 # What ptxas may spill, in bytes for each thread: the state of the steps around the inner loops.
 SPILL_BYTES = dict(zip(DISPATCHES + COMBINES, (32, 64, 96, 32, 64, 128), strict=True))
-# WQEs, a release, the count of writers; an acquire, the last WQE, the record, a release, the doorbell.
-RINGING = r"Aw*Ww+I[lw]*P[lw]*F[lw]*Ww+F"
+# A fence, the doorbell record, a release, the doorbell.
+RINGING = r"Ww+I[lw]*F[lw]*Ww+F"
 SEQUENCES = {
-    "k_doorbell": rf"sssWw+IAw+{RINGING}$",
+    "k_doorbell": rf"(?=.*sss)(?=.*Ww+IAw+A)(?=.*Ww+I[lw]*P).*{RINGING}",
     "k_publish": r"sWw+F",
     "k_arrive": r"^sw+B[^W]*Ww+Aw+I[^W]*B[^W]*Ww+F$",
     "k_await": r"(?=.*Pw)(?=.*z).*Iw*l",
@@ -93,10 +93,11 @@ DAMAGE = [
 ]
 # And these to comm/send_queue.h.
 DOORBELL_DAMAGE = [
-    ("mori_flag_publish(queue->doorbell", "mori_flag_store(queue->doorbell"),
-    ("mori_flag_store(queue->record, mori_mlx5_record(end))", "*queue->record = end"),
-    ("mori_fence();\n\t\tleft", "left"),
-    ("mori_fence();\n\t\tmori_sq_ring", "mori_sq_ring"),
+    ("mori_flag_publish(doorbell", "mori_flag_store(doorbell"),
+    ("mori_flag_store(record, mori_mlx5_record(end))", "*record = end"),
+    ("mori_fence_locally();\n\t\tleft", "left"),
+    ("mori_fence_locally();\n\t\thead", "head"),
+    ("mori_fence();", ""),
 ]
 
 

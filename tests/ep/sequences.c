@@ -46,9 +46,9 @@ PROBE(doorbell)
 {
 	MORI_GLOBAL struct mori_ibgda_qp *qp = (MORI_GLOBAL struct mori_ibgda_qp *)args->data;
 	struct mori_wr wr = { MORI_WR_WRITE, .bytes = 1, .local = self.index };
+	uint32_t ticket = mori_sq_take(qp, 1);
 
-	mori_mlx5_write_wqe(&qp->queue, mori_sq_take(qp, 1), wr);
-	mori_sq_submit(qp);
+	mori_sq_submit(qp, ticket + 1, mori_mlx5_write_wqe(&qp->queue, ticket, wr));
 }
 
 #define KERNELS(X)                                                                                 \

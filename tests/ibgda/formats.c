@@ -157,14 +157,16 @@ static void post_and_compare(struct rig *rig)
 	char *theirs = mori_mlx5_entry(ours.wqes, DEPTH, rig->ticket);
 	char *mine = mori_mlx5_entry(ours.wqes = wqes, DEPTH, rig->ticket);
 	struct mori_wr wr = draw_request(rig);
+	uint64_t head;
 
 	/* Both leave what a request does not use as it was. */
 	memset(theirs, 0, MORI_MLX5_ENTRY_BYTES);
 	memset(mine, 0, MORI_MLX5_ENTRY_BYTES);
-	mori_mlx5_write_wqe(&ours, rig->ticket, wr);
+	head = mori_mlx5_write_wqe(&ours, rig->ticket, wr);
 	post_send(rig, wr);
 	assert_memory_equal(mine, theirs, MORI_MLX5_ENTRY_BYTES);
 	assert_int_equal(mori_mlx5_record(rig->ticket), *rig->qp.queue.record);
+	assert_memory_equal(&head, theirs, sizeof(head));
 	assert_ptr_equal(mori_mlx5_last_wqe(&rig->qp.queue, rig->ticket), theirs);
 }
 
