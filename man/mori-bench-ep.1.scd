@@ -170,8 +170,9 @@ With several nodes, a second table has what a rank moves. *Network MB* is what t
 as sent to other nodes, with ids, weights and scales, and *Network rows* is how many tokens the
 routing says must cross. *In-node MB* is the rows that pass between two ranks of a node. Each rate is
 over the whole call's time. In JSON they are each phase's _network_ and _in\_node_, and the top
-level's _network_ describes the nodes. Its _posed_ is true for emulated nodes, and its _path_ is
-the one that was taken.
+level's _network_ describes the nodes. Its _posed_ is true for emulated nodes, its _path_ is
+the one that was taken, its _transport_ is _rdma_ or _tcp_ through the proxy, or _ibgda_, and its
+_proxy\_commands_ counts rank 0's.
 
 The JSON has _verified_, _wrong_, _error_, _device_, _bound\_by_, _config_, _heap\_bytes_,
 _copy\_gbytes\_per\_s_, and _rows_ with an entry for each size. _dispatch_ and _combine_ are those of

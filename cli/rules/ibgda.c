@@ -4,8 +4,8 @@
 
 static const char *find_lack(const struct mori_case *c)
 {
-	const char *lack =
-		mori_nic_quirks_of_vendor(strtol(mori_fact_text(c->nic, DEVICE_MODEL, ""), NULL, 16))->ibgda_lack;
+	long vendor = strtol(mori_fact_text(c->nic, DEVICE_MODEL, ""), NULL, 16);
+	const char *lack = mori_nic_quirks_of_vendor(vendor)->ibgda_lack;
 
 	if (lack)
 		return lack;

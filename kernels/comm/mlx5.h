@@ -123,7 +123,7 @@ MORI_ANYWHERE bool mori_mlx5_cqe_is(uint64_t cqe_end, uint32_t depth, uint32_t t
 				    uint32_t outcome)
 {
 	return (mori_be32(cqe_end >> 32) & 0xffff00f1) ==
-	       (ticket << 16 | outcome << 4 | !!(ticket & depth));
+	       ((ticket & 0xffff) << 16 | outcome << 4 | !!(ticket & depth));
 }
 
 #endif

@@ -227,7 +227,7 @@ int mori_mlx5_poll(const struct mori_ibgda_queue *queue, uint16_t end)
 	if (!has_outcome(queue, last, MORI_MLX5_CQE_ERROR))
 		return -EAGAIN;
 	/* The requests after the one that failed are only flushed. */
-	while (has_outcome(queue, last - 1, MORI_MLX5_CQE_ERROR))
+	while (has_outcome(queue, (uint16_t)(last - 1), MORI_MLX5_CQE_ERROR))
 		last--;
 	cqe = (void *)mori_mlx5_entry(queue->cqes, queue->depth, last);
 	return status_of(cqe->syndrome);

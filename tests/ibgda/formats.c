@@ -9,7 +9,7 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
-#include "bench/ep/reference.c"
+#include "bench/ep/reference.h"
 #include "kernels/comm/mlx5.h"
 #include "runtime/ibgda/driver.h"
 #include "runtime/net/path.h"

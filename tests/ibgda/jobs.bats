@@ -1,6 +1,6 @@
 #!/usr/bin/env bats
 # Jobs whose kernels drive the real mlx5 provider's queues, over the NIC model.
-# shellcheck disable=SC2154 # bats sets stderr
+# shellcheck disable=SC2154,SC2030,SC2031 # bats sets stderr, and runs setup in each test
 load ../helpers
 load ../cli/stand_ins
 
