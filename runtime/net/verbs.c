@@ -1,11 +1,10 @@
 /* The RDMA transport: reliable connections through libibverbs. */
 #include <endian.h>
-#include <fcntl.h>
 #include <stdlib.h>
 
 #include "runtime/base/socket.h"
 #include "runtime/net/verbs.h"
-#include "runtime/topo/quirks.h"
+#include "runtime/net/verbs_device.h"
 
 /* Some providers default to 1, which dies at the first router. */
 #define HOP_LIMIT 255
@@ -13,31 +12,10 @@
 /* Soft-RoCE takes 7 to mean for ever, so that a dead path would never be reported. */
 #define SOFTWARE_RETRIES 6
 #define RNR_TIMER 12
-/* 4.096 us times 2 to this power: 67 ms, and more where a busy CPU stands in for the NIC. */
-#define ACK_TIMEOUT 14
-#define SOFTWARE_ACK_TIMEOUT 16
 #define INLINE_BYTES 32
 #define PSN_MASK 0xffffff
 #define POLL_BATCH 32
 #define POLL_TRIES 64
-#define MAX_READS_IN_FLIGHT 128
-
-#define DEFAULT_WINDOW (8 << 20)
-
-struct device {
-	struct mori_net_device base;
-	struct ibv_context *context;
-	struct ibv_pd *pd;
-	struct mori_net_path path;
-	int port;
-	uint16_t lid;
-	enum ibv_mtu mtu;
-	bool infiniband;
-	int max_sge, max_sge_rd;
-	int max_rd_atomic, max_dest_rd_atomic; /* outstanding reads of one QP */
-	bool broken;
-	int state; /* the result of mori_net_check() */
-};
 
 struct mr {
 	struct mori_net_mr base;
@@ -67,17 +45,6 @@ struct qp_address {
 static_assert(sizeof(struct qp_address) == 32, "the address is sent as bytes");
 static_assert(sizeof(struct qp_address) <= sizeof(struct mori_net_address), "and must fit");
 
-static void verbs_close(struct mori_net_device *base)
-{
-	struct device *device = (struct device *)base;
-
-	if (device->pd)
-		ibv_dealloc_pd(device->pd);
-	if (device->context)
-		ibv_close_device(device->context);
-	free(device);
-}
-
 static int verbs_mr_register(struct mori_net_device *base, const struct mori_net_mr_config *config,
 			     struct mori_net_mr **out)
 {
@@ -86,7 +53,7 @@ static int verbs_mr_register(struct mori_net_device *base, const struct mori_net
 		     (config->readable ? IBV_ACCESS_REMOTE_READ : 0) |
 		     (config->atomics ? IBV_ACCESS_REMOTE_ATOMIC : 0) |
 		     (config->strict_order ? 0 : IBV_ACCESS_RELAXED_ORDERING);
-	struct ibv_pd *pd = ((struct device *)base)->pd;
+	struct ibv_pd *pd = ((struct mori_verbs_device *)base)->pd;
 	struct mr *mr = calloc(1, sizeof(*mr));
 	int err;
 
@@ -125,15 +92,10 @@ static void verbs_cq_destroy(struct mori_net_cq *base)
 	free(cq);
 }
 
-static int make_nonblocking(int fd)
-{
-	return fcntl(fd, F_SETFL, fcntl(fd, F_GETFL) | O_NONBLOCK);
-}
-
 static int verbs_cq_create(struct mori_net_device *base, int depth, bool waitable,
 			   struct mori_net_cq **out)
 {
-	struct ibv_context *context = ((struct device *)base)->context;
+	struct ibv_context *context = ((struct mori_verbs_device *)base)->context;
 	struct cq *cq = calloc(1, sizeof(*cq));
 	int err;
 
@@ -141,7 +103,7 @@ static int verbs_cq_create(struct mori_net_device *base, int depth, bool waitabl
 		return mori_log_errno(ENOMEM, "%s: allocate a CQ", base->name);
 	if (waitable)
 		cq->channel = ibv_create_comp_channel(context);
-	if (!waitable || (cq->channel && !make_nonblocking(cq->channel->fd)))
+	if (!waitable || (cq->channel && !mori_verbs_make_nonblocking(cq->channel->fd)))
 		cq->ibv = ibv_create_cq(context, depth, NULL, cq->channel, 0);
 	if (!cq->ibv) {
 		err = mori_log_errno(errno, "%s: %s, depth %d", base->name,
@@ -180,7 +142,7 @@ static void verbs_qp_destroy(struct mori_net_qp *base)
 	free(qp);
 }
 
-static bool try_create_qp(struct device *device, struct qp *qp, struct ibv_cq *cq,
+static bool try_create_qp(struct mori_verbs_device *device, struct qp *qp, struct ibv_cq *cq,
 			  const struct mori_net_qp_config *config, uint32_t inline_bytes)
 {
 	struct ibv_qp_init_attr attr = {
@@ -201,7 +163,7 @@ static bool try_create_qp(struct device *device, struct qp *qp, struct ibv_cq *c
 
 /* The limits that a NIC reports do not all hold at once: on mlx5, wider WQEs make a shorter ring.
  */
-static int create_qp(struct device *device, struct qp *qp, struct ibv_cq *cq,
+static int create_qp(struct mori_verbs_device *device, struct qp *qp, struct ibv_cq *cq,
 		     const struct mori_net_qp_config *config)
 {
 	for (;; qp->max_sge /= 2) {
@@ -217,7 +179,7 @@ static int create_qp(struct device *device, struct qp *qp, struct ibv_cq *cq,
 /* Takes a new QP to INIT, and gives it its address. */
 static int start_qp(struct mori_net_cq *cq, struct qp *qp, int access)
 {
-	struct device *device = (struct device *)cq->device;
+	struct mori_verbs_device *device = (struct mori_verbs_device *)cq->device;
 	struct ibv_qp_attr init = { .qp_state = IBV_QPS_INIT,
 				    .pkey_index = device->path.pkey_index,
 				    .port_num = device->port,
@@ -252,7 +214,7 @@ static int start_qp(struct mori_net_cq *cq, struct qp *qp, int access)
 static int verbs_qp_create(struct mori_net_cq *cq, const struct mori_net_qp_config *config,
 			   struct mori_net_qp **out)
 {
-	struct device *device = (struct device *)cq->device;
+	struct mori_verbs_device *device = (struct mori_verbs_device *)cq->device;
 	struct qp *qp = calloc(1, sizeof(*qp));
 	int err;
 
@@ -289,12 +251,12 @@ int mori_net_verbs_adopt(struct mori_net_cq *cq, struct ibv_qp *ibv, struct mori
 
 struct ibv_pd *mori_net_verbs_pd(struct mori_net_device *device)
 {
-	return ((struct device *)device)->pd;
+	return ((struct mori_verbs_device *)device)->pd;
 }
 
 static int verbs_qp_connect(struct mori_net_qp *base, const struct mori_net_address *bytes)
 {
-	struct device *device = (struct device *)base->cq->device;
+	struct mori_verbs_device *device = (struct mori_verbs_device *)base->cq->device;
 	struct qp *qp = (struct qp *)base;
 	char text[INET6_ADDRSTRLEN];
 	struct qp_address remote;
@@ -348,7 +310,7 @@ static int verbs_qp_connect(struct mori_net_qp *base, const struct mori_net_addr
 static bool continues(const struct qp *qp, const struct ibv_send_wr *send_wr, uint64_t size,
 		      const struct mori_net_wr *wr)
 {
-	const struct device *device = (struct device *)qp->base.cq->device;
+	const struct mori_verbs_device *device = (struct mori_verbs_device *)qp->base.cq->device;
 
 	return send_wr->num_sge < qp->max_sge &&
 	       wr->remote_address == send_wr->wr.rdma.remote_addr + size &&
@@ -443,122 +405,9 @@ static int verbs_poll(struct mori_net_cq *base, struct mori_net_completion *comp
 	return count;
 }
 
-/*
- * Before Linux 5.12, a fork() can move a process off the pages that its MRs pin, and the NIC then
- * uses the child's. libibverbs keeps such pages out of children, if ibv_fork_init() comes first.
- */
-static int make_fork_safe(const char *name)
-{
-	int err = ibv_is_fork_initialized() == IBV_FORK_DISABLED ? ibv_fork_init() : 0;
-
-	if (err == EINVAL)
-		return mori_log_error(
-			err,
-			"%s: ibv_fork_init: another library has registered memory first, so a fork() could corrupt transfers; set RDMAV_FORK_SAFE=1",
-			name);
-	return err ? mori_log_errno(err, "%s: ibv_fork_init", name) : 0;
-}
-
-static int open_context(struct device *device)
-{
-	const char *name = device->base.name;
-	struct ibv_device **list = ibv_get_device_list(NULL), **found = list;
-	int err = 0;
-
-	if (!list)
-		return mori_log_errno(errno, "%s: ibv_get_device_list", name);
-	while (*found && strcmp(ibv_get_device_name(*found), name))
-		found++;
-	device->context = *found ? ibv_open_device(*found) : NULL;
-	if (!*found)
-		err = mori_log_error(ENODEV, "%s: libibverbs does not list it", name);
-	else if (!device->context)
-		err = mori_log_errno(errno, "%s: ibv_open_device", name);
-	ibv_free_device_list(list);
-	return err;
-}
-
-static int read_port(struct device *device)
-{
-	const char *name = device->base.name;
-	int index = device->path.gid_index;
-	struct ibv_port_attr port;
-	struct mori_gid gid;
-	int err = ibv_query_port(device->context, device->port, &port);
-
-	if (err)
-		return mori_log_errno(err, "%s: ibv_query_port, port %d", name, device->port);
-	if (port.state != IBV_PORT_ACTIVE)
-		return mori_log_error(ENETDOWN, "%s: port %d is not active", name, device->port);
-	device->base.limits.max_msg_size = port.max_msg_sz;
-	device->lid = port.lid;
-	device->mtu = port.active_mtu;
-	while (device->path.mtu && device->mtu > IBV_MTU_256 &&
-	       128 << device->mtu > device->path.mtu)
-		device->mtu--;
-	if (mori_gid_read("", name, device->port, device->infiniband ? MAX(index, 0) : index, &gid))
-		return mori_log_error(EADDRNOTAVAIL, "%s: %s", name,
-				      index < 0 ? "it has no GID" : "the chosen GID slot is empty");
-	device->base.gid_index = gid.index;
-	memcpy(device->base.address, gid.bytes, sizeof(gid.bytes));
-	return 0;
-}
-
-static int verbs_check(struct mori_net_device *base)
-{
-	struct device *device = (struct device *)base;
-	struct ibv_async_event event;
-	bool port_changed = false;
-
-	while (!ibv_get_async_event(device->context, &event)) {
-		enum ibv_event_type type = event.event_type;
-
-		ibv_ack_async_event(&event);
-		port_changed |= type == IBV_EVENT_PORT_ACTIVE || type == IBV_EVENT_PORT_ERR ||
-				type == IBV_EVENT_GID_CHANGE || type == IBV_EVENT_LID_CHANGE;
-		/* After these, work gets no completion at all. */
-		if (type == IBV_EVENT_DEVICE_FATAL || type == IBV_EVENT_CQ_ERR) {
-			device->broken = true;
-			device->state = mori_log_error(ENODEV, "%s: %s", base->name,
-						       ibv_event_type_str(type));
-		}
-	}
-	if (port_changed && !device->broken)
-		device->state = read_port(device);
-	return device->state;
-}
-
-static int true_limit(int advertised, int quirk)
-{
-	return quirk ? MIN(advertised, quirk) : advertised;
-}
-
-static int read_limits(struct device *device, const struct mori_nic *nic)
-{
-	struct mori_net_limits *limits = &device->base.limits;
-	const struct mori_nic_quirks *quirks = mori_nic_quirks_of(nic);
-	struct ibv_device_attr attr;
-	int err = ibv_query_device(device->context, &attr);
-
-	if (err)
-		return mori_log_errno(err, "%s: ibv_query_device", nic->name);
-	limits->max_qp_wr = true_limit(attr.max_qp_wr, quirks->max_qp_wr);
-	limits->max_qp = attr.max_qp;
-	limits->max_cqe = attr.max_cqe;
-	limits->max_mr_size = attr.max_mr_size;
-	limits->page_table_entries = quirks->page_table_entries;
-	limits->window_bytes = quirks->window_bytes ? quirks->window_bytes : DEFAULT_WINDOW;
-	device->max_sge = true_limit(attr.max_sge, quirks->max_sge);
-	device->max_sge_rd = attr.max_sge_rd;
-	device->max_rd_atomic = MIN(attr.max_qp_init_rd_atom, MAX_READS_IN_FLIGHT);
-	/* bnxt_re holds the responder's count against the initiator's limit. */
-	device->max_dest_rd_atomic = MIN(attr.max_qp_rd_atom, device->max_rd_atomic);
-	return 0;
-}
-
-static const struct mori_net_ops verbs_ops = {
-	.close = verbs_close,
-	.check = verbs_check,
+const struct mori_net_ops mori_verbs_ops = {
+	.close = mori_verbs_close,
+	.check = mori_verbs_check,
 	.mr_register = verbs_mr_register,
 	.mr_deregister = verbs_mr_deregister,
 	.cq_create = verbs_cq_create,
@@ -571,43 +420,3 @@ static const struct mori_net_ops verbs_ops = {
 	.poll = verbs_poll,
 	.arm = verbs_arm,
 };
-
-int mori_net_open_verbs(const struct mori_nic *nic, const struct mori_net_path *path,
-			struct mori_net_device **out)
-{
-	struct device *device = calloc(1, sizeof(*device));
-	int err;
-
-	if (!device)
-		return mori_log_errno(ENOMEM, "%s: allocate a device", nic->name);
-	device->base.ops = &verbs_ops;
-	MORI_COPY_TEXT(device->base.name, nic->name);
-	device->base.numa = nic->pci ? nic->pci->numa : -1;
-	device->base.software = !nic->pci;
-	device->base.rdma = true;
-	device->path = *path;
-	if (!path->ack_timeout)
-		device->path.ack_timeout = nic->pci ? ACK_TIMEOUT : SOFTWARE_ACK_TIMEOUT;
-	device->port = nic->port;
-	device->infiniband = nic->infiniband;
-	err = make_fork_safe(nic->name);
-	if (!err)
-		err = open_context(device);
-	if (!err)
-		err = read_port(device);
-	if (!err)
-		err = read_limits(device, nic);
-	if (!err) {
-		device->base.event_fd = device->context->async_fd;
-		make_nonblocking(device->base.event_fd);
-		device->pd = ibv_alloc_pd(device->context);
-		if (!device->pd)
-			err = mori_log_errno(errno, "%s: ibv_alloc_pd", nic->name);
-	}
-	if (err) {
-		verbs_close(&device->base);
-		return err;
-	}
-	*out = &device->base;
-	return 0;
-}
