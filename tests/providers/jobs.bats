@@ -32,6 +32,7 @@ nic() { [[ $VENDOR == bnxt ]] && echo "bnxt_re$1" || echo "${VENDOR}_$1"; }
 }
 
 @test "bench-io goes on when a link goes down" {
+	[[ $VENDOR == bnxt ]] || only_in_full
 	MORI_IO_QP_TIMEOUT=10 rig --nics 2 --fault down,nic=1,after=300 -- "${IO[@]}" --buffer-size 5000 \
 		--chunk-bytes 16K
 	verified
@@ -45,6 +46,7 @@ nic() { [[ $VENDOR == bnxt ]] && echo "bnxt_re$1" || echo "${VENDOR}_$1"; }
 }
 
 @test "bench-ep names the peer and the status of an error completion" {
+	[[ $VENDOR == ionic ]] || only_in_full
 	rig --nics 2 --fault error=10,after=60,for=100 -- "${EP[@]}" "${SMALL[@]}" --cmd stress --iters 50 --timeout 5
 	assert_status 2
 	[[ $stderr == *"remote access error"* && $stderr == *"lost the connection to rank "[0-3]* ]]
@@ -105,6 +107,7 @@ nic() { [[ $VENDOR == bnxt ]] && echo "bnxt_re$1" || echo "${VENDOR}_$1"; }
 	[[ -d $MORI_BUILD/tests/rocm ]] || skip 'the HIP headers are not installed'
 	ROCM_PATH=$MORI_BUILD/tests/rocm rig --nics 2 --reorder 200 -- "${EP[@]}" --device gpu --cmd stress \
 		--iters 5 --max-tokens 20 --hidden-dim 256
+	[[ $stderr != *'this build has none for AMD'* ]] || skip 'this build has no AMD kernels'
 	verified
 	assert_counters 'any(.requests.read > 0)'
 }

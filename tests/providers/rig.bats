@@ -63,6 +63,16 @@ needs() { command -v "$1" >/dev/null || skip "$1 is not installed"; }
 	[[ ${output//$'\n'/ } == 'node1 mlx5_0 mlx5_1 0000:0000:0000:0000:0000:ffff:0a0b:0002 0x15b3' ]]
 }
 
+@test "a program that loads libibverbs late can open a NIC" {
+	rig --nics 1 -- /usr/bin/python3 -IS -c 'if True:
+		import ctypes as c
+		verbs = c.CDLL("libibverbs.so.1")
+		verbs.ibv_get_device_list.restype = c.POINTER(c.c_void_p)
+		verbs.ibv_open_device.restype = c.c_void_p
+		assert verbs.ibv_open_device(c.c_void_p(verbs.ibv_get_device_list(None)[0]))'
+	assert_status 0
+}
+
 @test "ibv_devinfo names each vendor's card" {
 	needs ibv_devinfo
 	for card in mlx5:4129 bnxt:5984 ionic:4098; do

@@ -223,6 +223,26 @@ TEST(the_cq_is_overrun_unless_its_record_moves_or_overruns_are_ignored)
 	complete_one_by_one(10, false);
 }
 
+TEST(with_sq_sig_all_a_short_response_comes_in_the_cqe)
+{
+	struct ibv_qp_init_attr attr = { .send_cq = a.cq,
+					 .recv_cq = a.cq,
+					 .qp_type = IBV_QPT_RC,
+					 .cap = { RING, 0, 1 },
+					 .sq_sig_all = 1 };
+	struct mlx5dv_obj objects = { .cq = { a.cq, &cq } };
+
+	assert_non_null(a.qp = ibv_create_qp(a.pd, &attr));
+	a.qpn = a.qp->qp_num;
+	assert_int_equal(mlx5dv_init_obj(&objects, MLX5DV_OBJ_CQ), 0);
+	connect_ends();
+	post(work(IBV_WR_RDMA_READ, 0, 32));
+	assert_int_equal(wait_for(0, 20 * SECOND), 0);
+	assert_null(memchr(a.buffer, 0, 32));
+	expect_status(&a, IBV_WC_SUCCESS);
+	assert_true(is_zero(a.buffer, 32));
+}
+
 TEST(hundreds_of_qps_share_the_registers_and_no_doorbell_is_lost)
 {
 	static struct {
@@ -260,6 +280,7 @@ int run_direct_tests(void)
 		ROW(a_wqe_may_not_be_reused_before_a_cqe_covers_it),
 		ROW(a_doorbell_before_rts_is_an_error),
 		ROW(the_cq_is_overrun_unless_its_record_moves_or_overruns_are_ignored),
+		ROW(with_sq_sig_all_a_short_response_comes_in_the_cqe),
 		ROW(hundreds_of_qps_share_the_registers_and_no_doorbell_is_lost),
 	};
 

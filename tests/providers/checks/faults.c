@@ -24,11 +24,18 @@ TEST(a_responder_that_is_not_ready_gives_a_timeout)
 	bring_up(&a, &b, IBV_QPS_RTS);
 	bring_up(&b, &a, IBV_QPS_INIT);
 	expect_timeout();
-	for (int cause = 0; cause < 4; cause++) {
+	for (int cause = 0; cause < 6; cause++) {
 		assert_true(is_zero(b.buffer, 16));
 		start_again();
 		b.attr.rq_psn = cause == 0;
 		a.qpn += cause == 1;
+		if (cause == 4)
+			b.gid = a.gid;
+		/* RoCE v1 against v2. ionic has only v2, and repeats the first cause. */
+		if (cause == 5 && is_vendor("ionic"))
+			b.attr.rq_psn = 1;
+		else if (cause == 5)
+			b.attr.ah_attr.grh.sgid_index--;
 		connect_ends();
 		if (cause == 2)
 			assert_int_equal(move_qp(&b, IBV_QPS_ERR, IBV_QP_STATE), 0);

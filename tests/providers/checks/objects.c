@@ -129,6 +129,21 @@ TEST(only_ionic_limits_a_region_and_the_pages_of_all_regions)
 	munmap(memory, 3 * GIB);
 }
 
+TEST(huge_pages_take_few_entries_of_the_page_table)
+{
+	const size_t huge = 2 << 20;
+	char *memory = reserve(2 * GIB + huge, PROT_READ | PROT_WRITE), mode[64] = "[never]";
+	char *start = memory + -(uintptr_t)memory % huge;
+	FILE *file = fopen("/sys/kernel/mm/transparent_hugepage/enabled", "r");
+
+	if (!file || !fgets(mode, sizeof(mode), file) || fclose(file) || strstr(mode, "[never]"))
+		skip();
+	assert_int_equal(madvise(start, 2 * GIB, MADV_HUGEPAGE), 0);
+	for (int i = 0; i < 8; i++)
+		assert_non_null(ibv_reg_mr(a.pd, start + PAGE, 2 * GIB - PAGE, ALL_ACCESS));
+	munmap(memory, 2 * GIB + huge);
+}
+
 TEST(queues_have_the_limits_that_the_card_reports)
 {
 	struct ibv_qp_init_attr attr = { .send_cq = a.cq,
@@ -232,6 +247,7 @@ int run_object_tests(void)
 		ROW(memory_must_be_mapped_with_the_rights_that_are_asked_for),
 		ROW(a_dmabuf_registers_at_its_iova),
 		ROW(only_ionic_limits_a_region_and_the_pages_of_all_regions),
+		ROW(huge_pages_take_few_entries_of_the_page_table),
 		ROW(queues_have_the_limits_that_the_card_reports),
 		ROW(an_object_in_use_is_not_destroyed),
 		ROW(an_armed_cq_gives_one_event_and_an_unread_one_is_withdrawn),

@@ -290,12 +290,26 @@ TEST(requests_that_the_responder_cannot_take_are_invalid)
 	expect_status(&b, IBV_WC_LOC_PROT_ERR);
 	expect_status(&a, IBV_WC_REM_OP_ERR);
 
-	/* ionic's provider refuses this by itself. */
+	/* ionic takes 2 GiB, and its provider refuses more by itself. */
 	start_again();
 	connect_ends();
 	request = work(IBV_WR_RDMA_WRITE, 0, (1 << 30) + 1);
 	if (!is_vendor("ionic"))
 		expect_refusal(request, IBV_WC_LOC_LEN_ERR);
+}
+
+/* A real MR would pin the pages, and hide the mistake. */
+TEST(memory_that_went_away_under_its_mr_is_an_error)
+{
+	connect_ends();
+	assert_int_equal(mprotect(b.buffer, PAGE, PROT_NONE), 0);
+	post(work(IBV_WR_RDMA_WRITE, 0, 8));
+	expect_status(&a, IBV_WC_REM_OP_ERR);
+	start_again();
+	connect_ends();
+	assert_int_equal(mprotect(a.buffer, PAGE, PROT_NONE), 0);
+	post(work(IBV_WR_RDMA_WRITE, 0, 8));
+	expect_status(&a, IBV_WC_LOC_PROT_ERR);
 }
 
 TEST(a_send_waits_for_a_receive_as_long_as_rnr_retry_says)
@@ -366,6 +380,7 @@ int run_request_tests(void)
 		ROW(keys_and_bounds_are_checked_at_both_ends),
 		ROW(access_flags_of_the_mr_and_of_the_qp_are_checked),
 		ROW(requests_that_the_responder_cannot_take_are_invalid),
+		ROW(memory_that_went_away_under_its_mr_is_an_error),
 		ROW(a_send_waits_for_a_receive_as_long_as_rnr_retry_says),
 		ROW(the_error_state_flushes_and_nothing_lands_after_it),
 		ROW(an_aligned_word_does_not_tear),

@@ -68,14 +68,16 @@ static const char *check_sges(const struct qp *qp, const struct request *request
 }
 
 /* Copies between the chunk and a part of the request's own buffers, which have been checked. */
-static bool copy_local(const struct qp *qp, const struct request *request, uint64_t offset,
-		       size_t size, bool write)
+static bool copy_local(const struct qp *qp, struct request *request, uint64_t offset, size_t size,
+		       bool write)
 {
 	const struct context *context = qp->object.context;
 	uint8_t *data = chunk;
 
 	if (request->is_inline)
 		memcpy(chunk, request->data + offset, size);
+	if (request->returns_in_cqe)
+		memcpy(request->data + offset, chunk, size);
 	for (int i = 0; i < request->sge_count && size; i++) {
 		struct ibv_sge sge = request->sges[i];
 		size_t part = offset < sge.length ? MIN(sge.length - offset, size) : 0;

@@ -6,6 +6,7 @@
 
 #define WQEBB 64
 #define SEGMENT 16
+#define CQE_DATA 32
 #define MAX_WQEBBS 32768
 #define COUNTER_PERIOD (1 << 16)
 #define CQ_COUNTER_PERIOD (1 << 24)
@@ -105,6 +106,8 @@ static int create_qp_rings(struct qp *qp, struct driver_data *data)
 				.entries = in->sq_wqe_count, .stride = WQEBB };
 	qp->record = in->db_addr;
 	qp->cookie = in->uidx;
+	qp->scatters_to_cqe = (in->flags & MLX5_QP_FLAG_SCATTER_CQE) &&
+			      (qp->made.sq_sig_all || (in->flags & MLX5_QP_FLAG_ALLOW_SCATTER_CQE));
 	qp->doorbell = register_offset(index);
 	/* libmlx5 counts four to a page, of which two are for the kernel's own use. */
 	((struct mlx5_ib_create_qp_resp *)data->out)->bfreg_index = index / 2 * 4 + index % 2;
@@ -178,7 +181,8 @@ static struct ibv_sge decode_sge(const struct mlx5_wqe_data_seg *segment)
 				 be32toh(segment->lkey) };
 }
 
-static const char *decode_data(struct request *request, const uint8_t *next, const uint8_t *end)
+static const char *decode_data(const struct qp *qp, struct request *request, const uint8_t *next,
+			       const uint8_t *end)
 {
 	const struct mlx5_wqe_data_seg *segment = (const void *)next;
 
@@ -193,6 +197,13 @@ static const char *decode_data(struct request *request, const uint8_t *next, con
 	}
 	for (; (const uint8_t *)segment < end; segment++)
 		request->sges[request->sge_count++] = decode_sge(segment);
+	/* A short response may come in the CQE, and whoever polls must copy it. */
+	if (qp->scatters_to_cqe && request->signaled && request->opcode >= READ &&
+	    request->sge_count == 1 && request->sges[0].length <= CQE_DATA) {
+		request->returns_in_cqe = true;
+		request->length = request->sges[0].length;
+		request->sge_count = 0;
+	}
 	return NULL;
 }
 
@@ -247,9 +258,9 @@ static const char *decode_send(struct qp *qp, struct request *request)
 	request->rkey = be32toh(remote->rkey);
 	request->operand = be64toh(operands->swap_add);
 	request->compare = be64toh(operands->compare);
-	return request->opcode == NOP
-		       ? NULL
-		       : decode_data(request, wqe + headers * SEGMENT, wqe + segments * SEGMENT);
+	return request->opcode == NOP ? NULL
+				      : decode_data(qp, request, wqe + headers * SEGMENT,
+						    wqe + segments * SEGMENT);
 }
 
 static const char *decode_receive(struct qp *qp, struct request *request)
@@ -292,6 +303,10 @@ static bool complete(struct qp *qp, struct cq *cq, const struct request *request
 		  } };
 
 	cqe.bad.syndrome = syndromes[request->status];
+	if (request->returns_in_cqe && !request->status) {
+		memcpy(&cqe, request->data, request->length);
+		cqe.good.op_own |= MLX5_INLINE_SCATTER_32;
+	}
 	write_cqe(cq, &cqe, sizeof(cqe),
 		  request->status || (kind != MLX5_CQE_REQ && request->solicited));
 	return true;

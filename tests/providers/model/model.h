@@ -124,6 +124,7 @@ struct request {
 	uint64_t tag; /* what the card's completion needs of the WQE */
 	enum opcode opcode;
 	bool signaled, fenced, solicited, is_inline;
+	bool returns_in_cqe; /* the response goes to data, and not to SGEs */
 	uint64_t remote_address, operand, compare, length;
 	uint32_t rkey, immediate; /* the latter as on the wire */
 	int sge_count;
@@ -160,6 +161,7 @@ struct qp {
 	/* For the card. */
 	uint64_t record, cookie, sends_done;
 	uint32_t doorbell;
+	bool scatters_to_cqe;
 };
 
 /* The provider's part of a command, padded with zeros. */
