@@ -98,7 +98,7 @@ assert_refused() {
 	rig+=(--rail-only)
 	MORI_SHMEM_QP_TIMEOUT=10 bench
 	assert_refused 'if only NICs of the same rail are linked'
-	rig=(mlx5 --fault drop,nic=1,after=1)
+	rig=(mlx5 --fault 'drop,nic=1,after=1')
 	MORI_SHMEM_QP_TIMEOUT=10 bench
 	assert_refused 'transport retry counter exceeded'
 }
