@@ -102,7 +102,7 @@ add_bats_tests(ibgda ibgda COST 20)
 add_tap_test(ibgda.formats COMMAND tests/providers/run mlx5 -- ${build}/tests/ibgda_formats)
 add_tap_test(ibgda.kernels COST 10 COMMAND tests/ibgda/run 16 tests/ep_tests 20 300 ibgda_ several_nodes
              masking_handles a_dead_relay)
-set(without_proxy ^proxy ^proxies ^hostile ^large_heap)
+set(without_proxy ^proxy ^proxies ^hostile ^large_heap ^old_ones_rows ^jammed ^a_quiet_waits)
 add_tap_test(ibgda.kernels_all FULL COMMAND tests/ibgda/run 256 tests/ep_tests 20 100 ${without_proxy})
 add_tap_test(ibgda.64_lanes FULL COMMAND tests/ibgda/run 16 tests/ep_tests_64 20 100 several_nodes)
 add_tap_test(gpu.ibgda LOCK gpu COMMAND tests/ibgda/run 16 tests/ep_tests 20 20 -g ibgda_ rounds_of

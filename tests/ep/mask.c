@@ -143,6 +143,8 @@ static void miss_and_return(int node_ranks, enum mori_ep_phase missed)
 	for (int rank = 0; rank < LATE; rank++) {
 		OK(mori_shmem_quiet(team->members[rank].shmem, team->stream));
 		OK(mori_shmem_synchronize(team->members[rank].shmem, team->stream));
+		/* No quiet waits for the evictions. */
+		mori_network_linger(&team->members[rank].shmem->network);
 	}
 	/* It sends its rows before it learns of the mask, and they must spoil nothing. */
 	late_rank_wakes(&team->members[LATE], missed);

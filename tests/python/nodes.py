@@ -1,4 +1,4 @@
-"""One machine that emulates two nodes, joined by TCP."""
+"""One machine that emulates two nodes, joined by TCP unless TEST_TRANSPORT names another."""
 
 import contextlib
 import os
@@ -14,7 +14,8 @@ from ranks import DEVICE, RANK, RANKS, raises
 @contextlib.contextmanager
 def two_nodes(**variables):
     shmem.shmem_finalize()
-    with mock.patch.dict(os.environ, MORI_SHMEM_TRANSPORT="tcp", **variables):
+    transport = os.environ.get("TEST_TRANSPORT", "tcp")
+    with mock.patch.dict(os.environ, MORI_SHMEM_TRANSPORT=transport, **variables):
         shmem.shmem_torch_process_group_init("default", device=DEVICE, ranks_per_node=RANKS // 2)
     yield
     shmem.shmem_finalize()
