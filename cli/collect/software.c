@@ -1,4 +1,6 @@
 /* How the kernel was built and started, and the GPU software on top of it. */
+#include <errno.h>
+
 #include "cli/collect/node.h"
 #include "cli/util/lines.h"
 #include "runtime/base/env.h"
@@ -116,6 +118,22 @@ static void read_versions(const char *root, json_t *facts)
 		mori_fact_set_text(facts, SOFTWARE_AMDGPU, "in-tree");
 }
 
+/* The file lists every mode, with the chosen one in brackets. A kernel may be built without. */
+static void read_huge_pages(const char *root, json_t *facts)
+{
+	const char *path = "/sys/kernel/mm/transparent_hugepage/enabled";
+	char line[128], mode[16];
+	int err = mori_root_read(root, line, sizeof(line), "%s", path);
+
+	if (err == -ENOENT && mori_root_exists(root, "/sys/kernel/mm"))
+		mori_fact_set_text(facts, SOFTWARE_HUGE_PAGES, "never");
+	else if (!err && strchr(line, '[') && sscanf(strchr(line, '['), "[%15[a-z]", mode) == 1)
+		mori_fact_set_text(facts, SOFTWARE_HUGE_PAGES, mode);
+	else
+		mori_fact_set_unread(facts, SOFTWARE_HUGE_PAGES, "%s: %s", path,
+				     err ? strerror(-err) : "no mode is chosen");
+}
+
 static bool has_entries(const char *root, const char *folder)
 {
 	MORI_AUTO_NAMES struct mori_names names = { 0 };
@@ -135,6 +153,7 @@ void mori_collect_software(const struct mori_collection *node)
 		mori_fact_read(facts, SOFTWARE_NUMA_BALANCING, node->root, "%s", balancing);
 	else
 		mori_fact_set_int(facts, SOFTWARE_NUMA_BALANCING, 0);
+	read_huge_pages(node->root, facts);
 	mori_fact_set_bool(facts, SOFTWARE_CONFIGFS, has_entries(node->root, "/sys/kernel/config"));
 	mori_fact_set_bool(facts, SOFTWARE_DEBUGFS, has_entries(node->root, "/sys/kernel/debug"));
 	if (!mori_fact(node->facts, NODE_KFD))

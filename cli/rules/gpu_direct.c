@@ -6,6 +6,7 @@
 
 #define FIRST_KERNEL_WITH_RDMA_DMABUF "5.12"
 #define FIRST_KERNEL_THAT_PINS_IN_VRAM "6.15"
+#define SMALL_PAGE 4096
 #define IPC_MODE "HSA_ENABLE_IPC_MODE_LEGACY"
 
 static bool is_between(const char *version, const char *first, const char *last)
@@ -100,14 +101,36 @@ static void gpu_memory_can_be_registered(struct mori_case *c)
 			  kernel);
 }
 
+static const struct mori_nic_quirks *quirks_of(const json_t *nic)
+{
+	return mori_nic_quirks_of_vendor(strtol(mori_fact_text(nic, DEVICE_MODEL, ""), NULL, 16));
+}
+
+static void page_table_holds_host_memory(struct mori_case *c)
+{
+	uint64_t entries = 0;
+
+	mori_each_fabric_nic(nic, c->node)
+		entries = MAX(entries, quirks_of(nic)->page_table_entries);
+	if (!entries ||
+	    !mori_known(c, c->node, SOFTWARE_HUGE_PAGES, "whether there are huge pages"))
+		return;
+	if (mori_fact_is(c->node, SOFTWARE_HUGE_PAGES, "always"))
+		mori_pass(c, "host memory gets transparent huge pages");
+	else
+		mori_info(
+			c,
+			"transparent huge pages are set to %s, and each NIC registers only about %d GiB of small pages for all processes together",
+			mori_fact_text(c->node, SOFTWARE_HUGE_PAGES, ""),
+			(int)(entries * SMALL_PAGE >> 30));
+}
+
 static void dmabuf_stays_on_the_gpu(struct mori_case *c)
 {
 	const char *kernel = mori_fact_text(c->node, HOST_KERNEL, NULL);
-	long vendor = strtol(mori_fact_text(c->nic, DEVICE_MODEL, ""), NULL, 16);
 
 	if (!mori_has_amd_gpu(c) || !mori_fact_is(c->node, SOFTWARE_AMDGPU, "in-tree") ||
-	    mori_fact_true(c->node, SOFTWARE_PEER_MEMORY) ||
-	    !mori_nic_quirks_of_vendor(vendor)->pins_dmabuf ||
+	    mori_fact_true(c->node, SOFTWARE_PEER_MEMORY) || !quirks_of(c->nic)->pins_dmabuf ||
 	    !mori_known(c, c->node, HOST_KERNEL, "the kernel's release"))
 		return;
 	if (mori_version_compare(kernel, FIRST_KERNEL_THAT_PINS_IN_VRAM) >= 0)
@@ -189,6 +212,9 @@ const struct mori_rule mori_gpu_direct_rules[] = {
 	  "without these options, memory shared between GPUs can land in host memory, ten times slower",
 	  "measure with 'mori bench-ep'; if it is slow, install a kernel that has both options and "
 	  "reboot " MORI_ENDS_JOBS },
+	{ "nic.page_table", MORI_PER_NODE, page_table_holds_host_memory,
+	  "a Pensando NIC has one page table for all MRs, and registering gives errno 22 once it is full",
+	  "if jobs register more host memory than that, allocate it in huge pages" },
 	{ "nic.atomics", MORI_PER_NIC, nic_has_atomics,
 	  "some libraries signal with RDMA atomics, or ask for them on every MR" },
 	{ 0 },

@@ -122,6 +122,8 @@ load ../vendors
 	forget_class
 	MORI_RDMA_TC=106 judge
 	assert_finding qos.env pass
+	NCCL_IB_TC=106 judge
+	assert_finding qos.env pass "" "a job would use TC 106"
 	judge
 	assert_status 0
 	assert_finding qos.env warn "" "export MORI_RDMA_SL=3 MORI_RDMA_TC=104"

@@ -202,6 +202,23 @@ no_peer_memory() {
 	fires gpu.dmabuf unknown ionic_0
 }
 
+@test "nic.page_table: small pages fill a Pensando NIC's table" {
+	local mode=sys/kernel/mm/transparent_hugepage/enabled
+	machine mlx5
+	put $mode 'always madvise [never]'
+	diagnose
+	silent nic.page_table
+	machine ionic
+	diagnose
+	quiet nic.page_table
+	put $mode 'always [madvise] never'
+	diagnose
+	fires nic.page_table info "" "about 4 GiB of small pages"
+	put $mode ''
+	diagnose
+	fires nic.page_table unknown
+}
+
 @test "gpu.ipc: the kernel's own amdgpu lacks ROCm's legacy IPC" {
 	machine ionic
 	HSA_ENABLE_IPC_MODE_LEGACY=1 diagnose

@@ -159,3 +159,37 @@ def test_statuses_that_the_application_ends():
     assert mine.Failed() and mine.Message() == "first"
     done.Update(StatusCode.ERR_BAD_STATE, "rejected")
     assert wait_all([done]) == StatusCode.ERR_BAD_STATE and done.Message() == "rejected"
+
+
+SLOWER_PATH = """
+import ctypes
+from mori import io
+engine = io.IOEngine("a", io.IOEngineConfig("127.0.0.1"))
+engine.create_backend(io.BackendType.XGMI)
+buffers = [ctypes.create_string_buffer(64) for _ in range(3)]
+kinds = (-1, io.MemoryLocationType.CPU), (-1, io.MemoryLocationType.CPU), (0, io.MemoryLocationType.GPU)
+source, *targets = (
+    engine.register_memory(ctypes.addressof(each), 64, *kind) for each, kind in zip(buffers, kinds)
+)
+for target in targets:
+    status = engine.write(source, 0, target, 0, 64, 0)
+    print(status.WaitFor().name, status.Message() == status.Fallback(), status.Fallback())
+"""
+
+
+def test_a_success_on_a_slower_path_says_why():
+    rocm = Path(os.environ.get("MORI_BUILD", Path(__file__).parents[2] / "build")) / "tests/rocm"
+    if not rocm.exists():
+        pytest.skip("the HIP headers are not installed")
+    done = subprocess.run(
+        [sys.executable, "-c", SLOWER_PATH],
+        env=os.environ | {"ROCM_PATH": str(rocm), "MORI_RDMA_DEVICES": "none"},
+        capture_output=True,
+        text=True,
+        timeout=60,
+        check=True,
+    )
+    fast, slow = done.stdout.splitlines()
+    assert fast == "SUCCESS True "
+    assert slow.startswith("SUCCESS True transfers take a slower path (TCP): the local backend")
+    assert "mori: warn: peer a: transfers take a slower path (TCP)" in done.stderr

@@ -98,6 +98,7 @@ def write_kernel(machine, tree):
     tree.files("proc/sys/kernel", {
         "hostname": "node1", "numa_balancing": 0, "osrelease": RELEASE, "ostype": "Linux",
         "random/boot_id": "00000000-0000-4000-8000-00000000b007"})
+    tree.file("sys/kernel/mm/transparent_hugepage/enabled", "[always] madvise never")
     if not machine.container and not machine.user:
         tree.file("dev/kmsg", [f"5,0,0,-;Linux version {RELEASE} #63-Ubuntu SMP",
                                "6,1,900000,-;iommu: Default domain type: Passthrough"])
