@@ -15,6 +15,8 @@ struct mori_selftest {
 	const char *host;      /* at which other nodes reach this one; NULL if there are none */
 	unsigned int backends; /* for the IO engine */
 	double seconds;	       /* for any one wait */
+	char *fallback; /* if not NULL, receives the reason that a transfer took a slower path */
+	size_t fallback_size;
 };
 
 /* Each is collective, and returns 0 or a logged -errno, which is -EILSEQ for wrong data. */

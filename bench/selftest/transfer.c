@@ -74,6 +74,9 @@ static int move(struct transfer *transfer, const struct descriptors *target, enu
 	if (!err && (err = mori_io_status_wait(status, -1)))
 		err = mori_log_error(err, "a %s failed: %s", op == MORI_IO_WRITE ? "write" : "read",
 				     mori_io_status_message(status));
+	if (transfer->selftest->fallback && *mori_io_status_fallback(status))
+		snprintf(transfer->selftest->fallback, transfer->selftest->fallback_size, "%s",
+			 mori_io_status_fallback(status));
 	mori_io_status_release(status);
 	return err;
 }

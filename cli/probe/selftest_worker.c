@@ -25,10 +25,12 @@ static bool uses_ibgda(void)
 	return mori_same(mori_env_text("MORI_SHMEM_TRANSPORT"), "ibgda");
 }
 
-static void report_step(struct mori_channel *agent, const char *step, int err)
+static void report_step(struct mori_channel *agent, const char *step, int err, const char *fallback)
 {
 	json_t *result = json_pack("{sssb}", "step", step, "wrong", err == -EILSEQ);
 
+	if (*fallback)
+		mori_json_set_text(result, "fallback", fallback);
 	if (uses_ibgda())
 		mori_json_set_bool(result, "ibgda", true);
 	mori_json_set_text(result, err == -EBUSY ? "busy" : "error",
@@ -59,8 +61,11 @@ static int start(struct mori_selftest *selftest)
 
 int mori_selftest_worker(struct mori_channel *agent, json_t *request)
 {
+	char fallback[1024] = "";
 	struct mori_selftest selftest = { .ranks_per_node = (int)mori_json_int(request, "count", 1),
-					  .seconds = WAIT_SECONDS };
+					  .seconds = WAIT_SECONDS,
+					  .fallback = fallback,
+					  .fallback_size = sizeof(fallback) };
 	bool tcp = mori_json_true(request, "tcp");
 	int err;
 
@@ -72,13 +77,13 @@ int mori_selftest_worker(struct mori_channel *agent, json_t *request)
 		selftest.backends = MORI_IO_LOCAL | MORI_IO_TCP;
 	}
 	err = start(&selftest);
-	report_step(agent, "start", err);
+	report_step(agent, "start", err, "");
 	for (size_t i = 0; i < ARRAY_SIZE(steps) && (!err || err == -EILSEQ); i++) {
 		err = steps[i].run(&selftest);
-		report_step(agent, steps[i].name, err);
+		report_step(agent, steps[i].name, err, fallback);
 	}
 	if (uses_ibgda() && (!err || err == -EILSEQ))
-		report_step(agent, "ibgda", mori_selftest_ibgda(&selftest));
+		report_step(agent, "ibgda", mori_selftest_ibgda(&selftest), "");
 	mori_shmem_finalize(selftest.shmem);
 	if (selftest.stream)
 		mori_gpu_stream_destroy(selftest.gpu, selftest.stream);

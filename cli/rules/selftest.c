@@ -86,12 +86,15 @@ static void judge_step(struct mori_case *c)
 		return;
 	mori_each(rank, ranks_of(c)) {
 		const char *failure = failure_in(rank, step);
+		const char *fallback = mori_json_text(mori_json(rank, step->key), "fallback", NULL);
 
 		c->device = mori_json_text(rank, "gpu", NULL);
 		if (failure)
 			mori_fail(c, "rank %ld: %s", mori_json_int(rank, "rank", 0), failure);
-		failed += !!failure;
-		passed += !failure && mori_json(rank, step->key);
+		else if (fallback)
+			mori_warn(c, "rank %ld: %s", mori_json_int(rank, "rank", 0), fallback);
+		failed += failure || fallback;
+		passed += !failure && !fallback && mori_json(rank, step->key);
 	}
 	c->device = NULL;
 	if (step->if_alone && passed && json_array_size(ranks_of(c)) == 1 && nodes == 1)

@@ -50,6 +50,12 @@ statuses() { assert_json '[.findings[] | select(.rule | test("^runtime[.](log|gp
 	assert_finding runtime.dispatch fail '' 'rank 1: it ended with signal 11'
 }
 
+@test "a transfer that took a slower path warns" {
+	rejudge '.[1].transfer.fallback = "transfers take a slower path (TCP): a reason"'
+	statuses 'pass pass pass warn'
+	assert_finding runtime.transfer warn '' 'rank 1: transfers take a slower path (TCP): a reason'
+}
+
 @test "a GPU without free memory skips the job" {
 	rejudge '[{rank: 0, start: {error: "rank 1 did not come"}}, {rank: 1, start: {busy: "GPU 1 has only 3 MiB free"}}]'
 	assert_status 0

@@ -176,7 +176,7 @@ delay_rails() {
 	assert_contains "$output" "dma-buf: Operation not supported"
 	run as_tester node1 prlimit --memlock=3000000 "$IO_NODE" / a rdma alloc=8M
 	assert_status 1
-	assert_contains "$output" "the size matters"
+	assert_contains "$output" "the total matters"
 	assert_contains "$output" "ulimit -l allows 3000000 bytes"
 }
 
