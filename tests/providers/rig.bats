@@ -84,8 +84,8 @@ needs() { command -v "$1" >/dev/null || skip "$1 is not installed"; }
 @test "perftest's count of its writes is the model's" {
 	needs ib_write_bw
 	only_in_full
-	for VENDOR in mlx5 bnxt ionic; do
-		rig -- sh -c 'set -- ib_write_bw -F -p "$0" -n 500 -s 4096; "$@" >/dev/null &
+	for vendor in mlx5 bnxt ionic; do
+		VENDOR=$vendor rig -- sh -c 'set -- ib_write_bw -F -p "$0" -n 500 -s 4096; "$@" >/dev/null &
 			for i in $(seq 50); do sleep 0.2; "$@" 127.0.0.1 && wait $! && exit; done; exit 1' "$(free_port)"
 		assert_clean
 		assert_counters 'map([.requests.write, .bytes.all]) | sort == [[0, 0], [500, 500 * 4096]]'

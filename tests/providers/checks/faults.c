@@ -234,7 +234,7 @@ TEST(only_plain_writes_and_reads_pass_and_a_fence_waits_only_for_responses)
 	connect_ends();
 	assert_int_equal(count_passing(write, write, 0), 0);
 	assert_int_equal(count_passing(write, read, 0), 0);
-	control("reorder=3000");
+	control("reorder=30000");
 	assert_in_range(count_passing(write, write, 0), 1, PAIRS - 1);
 	assert_in_range(count_passing(write, read, 0), 1, PAIRS - 1);
 	assert_in_range(count_passing(read, write, 0), 1, PAIRS - 1);
@@ -256,7 +256,7 @@ TEST(within_one_context_a_write_passes_only_responses)
 	b.buffer += BUFFER / 2;
 	make_qp(&b, b.pd, 1);
 	connect_ends();
-	control("reorder=3000");
+	control("reorder=30000");
 	assert_int_equal(count_passing(IBV_WR_RDMA_WRITE, IBV_WR_RDMA_WRITE, 0), 0);
 	assert_int_equal(count_passing(IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ, 0), 0);
 	assert_in_range(count_passing(IBV_WR_RDMA_READ, IBV_WR_RDMA_WRITE, 0), 1, PAIRS - 1);

@@ -97,9 +97,9 @@ TEST(a_dmabuf_registers_at_its_iova)
 	if (!mr && errno == EOPNOTSUPP && is_old_bnxt())
 		skip();
 	assert_non_null(mr);
+	b.rkey = mr ? mr->rkey : 0;
 	assert_null(ibv_reg_dmabuf_mr(b.pd, 8, PAGE, iova, fd, ALL_ACCESS));
 	assert_null(ibv_reg_dmabuf_mr(b.pd, 0, PAGE, iova, -1, ALL_ACCESS));
-	b.rkey = mr->rkey;
 	connect_ends();
 	post(work(IBV_WR_RDMA_WRITE, 0, PAGE));
 	expect_status(&a, IBV_WC_SUCCESS);

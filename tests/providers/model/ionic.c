@@ -84,6 +84,7 @@ struct cqe {
 	uint32_t status_or_length, queue_and_flags;
 };
 _Static_assert(sizeof(struct wqe) == MAX_WQE && sizeof(struct cqe) == 32, "the NIC's formats");
+#define CQE_ERROR 2
 enum {
 	CQE_RECEIVE = 1,
 	CQE_SEQUENCE,
@@ -263,7 +264,8 @@ static bool complete(struct qp *qp, struct cqe cqe, uint32_t type, const struct 
 	bool color = !(cq->ring.produced / cq->ring.entries & 1), failed = request->status;
 
 	cqe.status_or_length = htobe32(failed ? statuses[request->status] : request->length);
-	cqe.queue_and_flags = htobe32(qp->object.id << 8 | type << 5 | failed << 1 | color);
+	cqe.queue_and_flags =
+		htobe32(qp->object.id << 8 | type << 5 | (failed ? CQE_ERROR : 0) | color);
 	write_cqe(cq, &cqe, sizeof(cqe), failed || (type == CQE_RECEIVE && request->solicited));
 	return true;
 }

@@ -91,7 +91,7 @@ static void accept_process(void)
 		fail("accept: %m");
 	context->pid = peer.pid;
 	watch(context->socket, context);
-}
+} /* NOLINT(clang-analyzer-unix.Malloc): epoll keeps the context */
 
 static void *map_shared(int fd, size_t size)
 {
@@ -232,6 +232,7 @@ static int serve(void)
 		struct epoll_event ready[32];
 		int64_t due, faults_due;
 		int count = 0, status;
+		bool rung;
 
 		/* While busy-polling, a system call for each round would be most of the time. */
 		model.now = now_ns();
@@ -247,7 +248,10 @@ static int serve(void)
 			else if (take_signal(&status))
 				return status;
 		}
-		if (take_all_doorbells() || count > 0)
+		rung = take_all_doorbells();
+		/* Again, so that no request's delay is counted from before its doorbell. */
+		model.now = now_ns();
+		if (rung || count > 0)
 			last_work = model.now;
 		due = run_transport();
 		faults_due = run_faults();

@@ -118,7 +118,7 @@ enum opcode {
 
 /* A work request of either queue. */
 struct request {
-	TAILQ_ENTRY(request) link;
+	STAILQ_ENTRY(request) link;
 	uint64_t position; /* in its ring */
 	uint32_t entries;
 	uint64_t tag; /* what the card's completion needs of the WQE */
@@ -152,7 +152,7 @@ struct qp {
 	struct ib_uverbs_modify_qp attr;
 	enum ibv_qp_state state;
 	struct nic *peer_nic;
-	TAILQ_HEAD(, request) requests;
+	STAILQ_HEAD(, request) requests;
 	uint32_t request_count, reads, timeouts, rnr_naks;
 	int64_t retry_at;
 	bool active;

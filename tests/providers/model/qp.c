@@ -57,7 +57,7 @@ int create_qp(struct context *context, const struct ib_uverbs_ex_create_qp *in,
 	pd->users++;
 	send_cq->object.users++;
 	recv_cq->object.users++;
-	TAILQ_INIT(&qp->requests);
+	STAILQ_INIT(&qp->requests);
 	err = model.card.create_qp(qp, data);
 	if (!err && !(ring_can_be_pinned(context, &qp->sq) && ring_can_be_pinned(context, &qp->rq)))
 		err = reject(context, EFAULT, "ibv_create_qp: its rings cannot be pinned");
@@ -153,7 +153,8 @@ int modify_qp(struct qp *qp, struct ib_uverbs_modify_qp *in)
 		return reject(context, EINVAL, "ibv_modify_qp: %s", problem);
 	if ((in->attr_mask & IBV_QP_AV) && !(qp->peer_nic = resolve(context->nic, in->dest.dgid)))
 		return ETIMEDOUT;
-#define TAKE(bit, field) qp->attr.field = in->attr_mask & IBV_QP_##bit ? in->field : qp->attr.field
+#define TAKE(bit, field)                                                                           \
+	(qp->attr.field = in->attr_mask & IBV_QP_##bit ? in->field : qp->attr.field)
 	TAKE(AV, dest);
 	TAKE(PORT, port_num);
 	TAKE(ACCESS_FLAGS, qp_access_flags);

@@ -29,9 +29,9 @@ static bool has_response(const struct request *request)
 
 static void drop_first(struct qp *qp)
 {
-	struct request *request = TAILQ_FIRST(&qp->requests);
+	struct request *request = STAILQ_FIRST(&qp->requests);
 
-	TAILQ_REMOVE(&qp->requests, request, link);
+	STAILQ_REMOVE_HEAD(&qp->requests, link);
 	qp->request_count--;
 	qp->reads -= has_response(request);
 	free(request);
@@ -99,12 +99,12 @@ static void fetch_one(struct qp *qp)
 	qp->sq.consumed += request->entries;
 	qp->request_count++;
 	qp->reads += has_response(request);
-	TAILQ_INSERT_TAIL(&qp->requests, request, link);
+	STAILQ_INSERT_TAIL(&qp->requests, request, link);
 }
 
 static void complete_first(struct qp *qp)
 {
-	struct request *request = TAILQ_FIRST(&qp->requests);
+	struct request *request = STAILQ_FIRST(&qp->requests);
 
 	if (request->status) {
 		qp->counters.errors++;
@@ -126,7 +126,7 @@ static void flush(struct qp *qp)
 	while (qp->request_count || qp->sq.consumed < qp->sq.produced) {
 		if (!qp->request_count)
 			fetch_one(qp);
-		TAILQ_FIRST(&qp->requests)->status = IBV_WC_WR_FLUSH_ERR;
+		STAILQ_FIRST(&qp->requests)->status = IBV_WC_WR_FLUSH_ERR;
 		complete_first(qp);
 	}
 	while (fetch_receive(qp, &receive)) {
@@ -156,7 +156,8 @@ static struct request *choose(struct qp *qp, int64_t *due)
 	struct request *request;
 	int waiting = 0;
 
-	TAILQ_FOREACH(request, &qp->requests, link) {
+	STAILQ_FOREACH(request, &qp->requests, link)
+	{
 		/* A fence holds up its request, and so all that follow. */
 		if ((request->fenced && awaits_response) || (request->status && unfinished))
 			break;
@@ -193,10 +194,10 @@ static void finish(struct qp *qp, struct request *request)
 
 static void fail_first_unfinished(struct qp *qp, enum ibv_wc_status status)
 {
-	struct request *request = TAILQ_FIRST(&qp->requests);
+	struct request *request = STAILQ_FIRST(&qp->requests);
 
 	while (request->done)
-		request = TAILQ_NEXT(request, link);
+		request = STAILQ_NEXT(request, link);
 	request->status = status;
 	finish(qp, request);
 }
@@ -235,7 +236,7 @@ static int64_t complete(struct qp *qp)
 {
 	struct request *request;
 
-	while ((request = TAILQ_FIRST(&qp->requests)) && request->done) {
+	while ((request = STAILQ_FIRST(&qp->requests)) && request->done) {
 		bool failed = request->status;
 
 		if (request->due > model.now)

@@ -66,7 +66,9 @@ int open_uverbs(int number)
 		doorbells = mmap(NULL, sizeof(*doorbells), PROT_READ | PROT_WRITE, MAP_SHARED,
 				 shared, 0);
 		close(shared);
-		file = files[fd] ? files[fd] : calloc(1, sizeof(*file));
+		if (!files[fd])
+			files[fd] = calloc(1, sizeof(*file));
+		file = files[fd];
 	}
 	if (err || doorbells == MAP_FAILED || !file || syscall(SYS_fstat, fd, &status)) {
 		close(fd);
@@ -78,7 +80,7 @@ int open_uverbs(int number)
 	*file = (struct uverbs){
 		fd, number, status.st_ino, getpid(), PTHREAD_MUTEX_INITIALIZER, doorbells
 	};
-	files[fd] = file;
+
 	/* The model reads this process's memory, which Yama allows only to its ancestors. */
 	prctl(PR_SET_PTRACER, reply.value);
 	return fd;
