@@ -215,6 +215,7 @@ def test_two_batches_in_flight():
                     options = dict(zero_copy=zero_copy, return_recv_hook=True)
                     returned.append(buffer.low_latency_combine(*inputs, **options))
                     batch.check_padded(rows, counts)
+                    rows.set_()  # as SGLang does
                 for batch, (out, _, hook) in zip(batches, returned, strict=True):
                     hook()
                     batch.check_weighted(out)

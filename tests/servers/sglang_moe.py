@@ -19,6 +19,7 @@ from sglang.srt.layers.dp_attention import set_is_extend_in_batch
 from sglang.srt.layers.moe.token_dispatcher import deepep, moriep
 from sglang.srt.layers.moe.topk import StandardTopKOutput
 from sglang.srt.layers.moe.utils import DeepEPMode
+from sglang.srt.utils import dispose_tensor
 
 
 def group_quant(x, block, column_major_scales, scale_ue8m0, **_):
@@ -68,12 +69,18 @@ def mori_experts(got):
 
 
 def deepep_experts(got):
+    """Like SGLang's runner for DeepGEMM, it empties the tensors that it has read."""
     if got.format.is_deepep_ll():
-        return grouped_experts(*got[:2], got.masked_m), got.topk_ids, got.topk_weights
-    slots = got.topk_ids[got.topk_ids >= 0].bincount(minlength=LOCAL)
-    assert got.num_recv_tokens_per_expert == ((slots + 127) // 128 * 128).tolist()
-    ids = torch.where(got.topk_ids < 0, -1, got.topk_ids + FIRST)
-    return flat_experts(*got[:2], ids, got.topk_weights, len(ids)), got.topk_ids, got.topk_weights
+        y = grouped_experts(*got[:2], got.masked_m)
+    else:
+        slots = got.topk_ids[got.topk_ids >= 0].bincount(minlength=LOCAL)
+        assert got.num_recv_tokens_per_expert == ((slots + 127) // 128 * 128).tolist()
+        ids = torch.where(got.topk_ids < 0, -1, got.topk_ids + FIRST)
+        y = flat_experts(*got[:2], ids, got.topk_weights, len(ids))
+    for tensor in got[:2]:
+        if tensor is not None:
+            dispose_tensor(tensor)
+    return y, got.topk_ids, got.topk_weights
 
 
 def run(dispatcher, experts, batch):

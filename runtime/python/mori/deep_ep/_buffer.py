@@ -381,7 +381,7 @@ class Buffer:
     def get_next_low_latency_combine_buffer(self, handle: LowLatencyHandle) -> Tensor:
         """Where the experts write for a combine of `handle` with `zero_copy`."""
         self._live()
-        return self._low_latency.slot_of(handle, pending=True).results
+        return self._low_latency.slot_of(handle, pending=True).results[...]
 
     def clean_low_latency_buffer(
         self, num_max_dispatch_tokens_per_rank: int, hidden: int, num_experts: int

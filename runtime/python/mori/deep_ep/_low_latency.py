@@ -240,7 +240,9 @@ class LowLatency:
         elif totals is not None:
             totals.add_(slot.counts)
         event = EventOverlap(EventHandle(streams.comm), inputs) if asynchronous else EventOverlap()
-        return received, slot.counts, LowLatencyHandle(slot, tokens), event, hook
+        # New tensors each time: SGLang empties the ones that it has done with.
+        received = (received[0][...], received[1][...]) if form[0] else received[...]
+        return received, slot.counts[...], LowLatencyHandle(slot, tokens), event, hook
 
     def slot_of(self, handle: Any, pending: bool = False) -> _Slot:
         if not isinstance(handle, LowLatencyHandle) or handle._slot.job is not self._job:
