@@ -47,8 +47,8 @@ def _grid(grid: Sequence[int]) -> Grid:
 def _copy(view: Tensor, filled: Tensor, rest: int = 0) -> Tensor:
     """Stale rows could hold NaN, which a gradient of 0 would not cancel."""
     made = torch.empty_strided(view.shape, view.stride(), dtype=view.dtype, device=view.device)
-    bits = _BITS[view.itemsize]
-    torch.where(filled, view.view(bits), torch.tensor(rest, dtype=bits), out=made.view(bits))
+    bits = view.view(_BITS[view.itemsize])
+    torch.where(filled, bits, bits.new_full((), rest), out=made.view(bits.dtype))
     return made
 
 

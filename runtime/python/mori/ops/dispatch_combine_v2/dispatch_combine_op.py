@@ -76,6 +76,7 @@ class EpDispatchCombineOp:
         self._results = None if calls.external else self.combine_in_view()
         self._grouped: Tensor | None = None
         self._summed: Tensor | None = None
+        self._trimmed: tuple[Tensor | None, int, Any] = (None, -1, None)
 
     @classmethod
     def available_backends(cls) -> list[str]:
@@ -238,7 +239,13 @@ class EpDispatchCombineOp:
             input, weights, None, self._combine_grid, calls.external, routing, False
         )
         tokens = routing.cur_rank_num_token
-        return out[:tokens], None if sums is None else sums[:tokens]
+        if out.shape[0] != tokens:
+            # Slicing costs as much as the rest of the call, and layers have the same tokens.
+            if self._trimmed[0] is not out or self._trimmed[1] != tokens:
+                with torch.inference_mode(False):
+                    self._trimmed = (out, tokens, out[:tokens])
+            out = self._trimmed[2]
+        return out, None if sums is None else sums[:tokens]
 
     def local_expert_count(self) -> Tensor:
         """How many slots of the latest dispatch's received rows name each local expert."""
