@@ -44,13 +44,13 @@ class EpDispatchRoutingHandle:
         *,
         _calls: Calls | None = None,
     ) -> None:
-        self._given_destinations: Tensor = disp_dest_tok_id_map
         self.inter_node_disp_dest_tok_id_map = inter_node_disp_dest_tok_id_map
-        self._given_sends: Tensor = inter_node_disp_send_map
-        self._given_count: Tensor = total_recv_token_num
-        self._given_origins: Tensor = disp_tok_id_to_src_tok_id_local
-        self.cur_rank_num_token = cur_rank_num_token
-        self._calls = _calls
+        self.cur_rank_num_token, self._calls = cur_rank_num_token, _calls
+        if _calls is None:
+            self._given_destinations: Tensor = disp_dest_tok_id_map
+            self._given_sends: Tensor = inter_node_disp_send_map
+            self._given_count: Tensor = total_recv_token_num
+            self._given_origins: Tensor = disp_tok_id_to_src_tok_id_local
 
     @classmethod
     def from_tensors(

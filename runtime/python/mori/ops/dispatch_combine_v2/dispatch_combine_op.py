@@ -143,8 +143,9 @@ class EpDispatchCombineOp:
         The scales arrive as int32 words, whatever their type was. `routing` replays a dispatch.
         """
         scales = None if scales is None else self._in_words(scales)
+        blocks, _, warps = self._dispatch_grid
         results = self._op.dispatch(
-            input, weights, scales, indices, *self._dispatch_grid, routing=routing,
+            input, weights, scales, indices, blocks, -1, warps, routing=routing,
             return_routing=return_routing,
         )  # fmt: skip
         self._grouped = self._summed = None
