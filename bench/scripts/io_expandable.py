@@ -1,11 +1,13 @@
 #!/usr/bin/env python3
 """Transfers between two processes on GPU 0: PyTorch's expandable segments against plain tensors.
 
-Both kinds of pair run throughout, and take turns. Every transfer's data is checked after its
-round. Exits 1 if expandable segments reach less than 0.8 of the plain rate, or take a slower path.
+Both kinds of pair run throughout, and take turns. The data is checked after each turn. Exits 1 if
+a transfer takes a slower path, or if a write or a read from expandable segments reaches less than
+0.8 of the plain rate. The blocks' time is mostly Python's, and is not judged.
 """
 
 import argparse
+import contextlib
 import multiprocessing
 import os
 import statistics
@@ -26,8 +28,8 @@ class End:
     def __init__(self, key: str, expandable: bool, size: int) -> None:
         for name in ("PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_HIP_ALLOC_CONF"):
             os.environ[name] = f"expandable_segments:{expandable}"
-        import torch  # noqa: PLC0415 - it reads those variables
-        from mori import io  # noqa: PLC0415
+        import torch  # only now, since it reads those variables
+        from mori import io
 
         self.torch, self.io, self.size = torch, io, size
         # As in a server, the tensor begins inside a chunk.
@@ -45,7 +47,8 @@ class End:
     def connect(self, engine: bytes, memory: bytes) -> float:
         start = time.perf_counter()
         self.engine.register_remote_engine(self.io.EngineDesc.unpack(engine))
-        self.session = self.engine.create_session(self.memory, self.io.MemoryDesc.unpack(memory))
+        remote = self.io.MemoryDesc.unpack(memory)
+        self.session: Any = self.engine.create_session(self.memory, remote)
         return time.perf_counter() - start
 
     def pattern(self, seed: int) -> Any:
@@ -79,8 +82,9 @@ class End:
 
 def serve(pipe: Connection, *arguments: Any) -> None:
     end = End(*arguments)
-    while request := pipe.recv():
-        pipe.send(getattr(end, request[0])(*request[1:]))
+    with contextlib.suppress(EOFError):
+        while request := pipe.recv():
+            pipe.send(getattr(end, request[0])(*request[1:]))
 
 
 class Process:
@@ -135,7 +139,7 @@ def main() -> int:
             *reasons,
             sep="\n",
         )
-        failed |= expandable < BAR * plain or bool(reasons)
+        failed |= bool(reasons) or ("blocks" not in case and expandable < BAR * plain)
     return int(failed)
 
 

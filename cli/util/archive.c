@@ -177,9 +177,8 @@ bool mori_archive_close(struct mori_archive *archive)
 	for (size_t i = 0; i < files.count && done; i++)
 		done = scrub(archive, files.names[i]);
 	done = done &&
-	       run_tar((const char *[]){ "tar", "--force-local", "--owner=0", "--group=0",
-					 "-czf", packed, "-C", archive->parent,
-					 archive->name, NULL }) &&
+	       run_tar((const char *[]){ "tar", "--force-local", "--owner=0", "--group=0", "-czf",
+					 packed, "-C", archive->parent, archive->name, NULL }) &&
 	       read_file(packed, &bytes) &&
 	       mori_write_file(archive->output, bytes.data, bytes.length);
 	if (done)

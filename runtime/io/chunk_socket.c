@@ -142,7 +142,7 @@ int mori_io_chunks_map(struct mori_io_route *route)
 
 	for (uint64_t mapped = 0; !err && mapped < route->chunks.size;) {
 		struct reply reply = { 0 };
-		int fds[BATCH], count = fetch_batch(route, &reply, fds);
+		int fds[BATCH] = { 0 }, count = fetch_batch(route, &reply, fds);
 
 		reply.why[sizeof(reply.why) - 1] = '\0';
 		if (count < 0)

@@ -12,7 +12,7 @@ struct mori_nic_quirks {
 	int max_sge, max_qp_wr;	     /* the true limits, where the NIC advertises more */
 	uint32_t page_table_entries; /* that all processes' MRs share, as users measured */
 	bool pins_dmabuf;	     /* its driver cannot follow a dma-buf that moves */
-	const char *ibgda_lack; /* why kernels cannot drive it; NULL if they can */
+	const char *ibgda_lack;	     /* why kernels cannot drive it; NULL if they can */
 };
 
 /** mori_nic_quirks_of() - the row of @nic's vendor, or the row "other" */

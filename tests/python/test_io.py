@@ -167,7 +167,7 @@ from mori import io
 engine = io.IOEngine("a", io.IOEngineConfig("127.0.0.1"))
 engine.create_backend(io.BackendType.XGMI)
 buffers = [ctypes.create_string_buffer(64) for _ in range(3)]
-kinds = (-1, io.MemoryLocationType.CPU), (-1, io.MemoryLocationType.CPU), (0, io.MemoryLocationType.GPU)
+kinds = 2 * [(-1, io.MemoryLocationType.CPU)] + [(0, io.MemoryLocationType.GPU)]
 source, *targets = (
     engine.register_memory(ctypes.addressof(each), 64, *kind) for each, kind in zip(buffers, kinds)
 )
