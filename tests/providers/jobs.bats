@@ -8,11 +8,20 @@ IO=("$MORI" bench-io --json --backend rdma --mem-type cpu --iters 3)
 EP=("$MORI" bench-ep --json --device cpu --world-size 4 --gpu-per-node 2)
 SMALL=(--max-tokens 16 --hidden-dim 512 --iters 2 --graph-replay-iters 1 --warmup 0)
 # A model is slower than the ports that it describes.
-CHECK=("$MORI" check node1 --json --min-bw 0.001 --max-lat 1000000 --only 'fabric,runtime,nic.abi')
+CHECK=("$MORI" check node1 --json --min-bw 0.001 --max-lat 1000000 --only 'fabric,runtime,soak.data,nic.abi')
 
 verified() {
 	assert_clean
 	assert_json .verified true
+}
+
+# check found nothing wrong but speeds, which vary with the machine's load.
+sound() {
+	((status <= 1)) && status=0
+	assert_clean
+	assert_json '[.findings[] | select(.status == "fail" and (.message | test("Gb/s") | not)).rule]' '[]'
+	assert_json '[.probes[].ok] | any' true
+	assert_finding fabric.reach pass
 }
 
 nic() { [[ $VENDOR == bnxt ]] && echo "bnxt_re$1" || echo "${VENDOR}_$1"; }
@@ -62,7 +71,8 @@ nic() { [[ $VENDOR == bnxt ]] && echo "bnxt_re$1" || echo "${VENDOR}_$1"; }
 
 @test "check's probes pass between two nodes" {
 	rig --nodes 2 --nics 1 -- "${CHECK[@]}" --skip runtime
-	assert_clean
+	sound
+	assert_finding fabric.data pass
 	assert_json '[.transport, ([.probes[].ok] | unique), any(.probes[]; .kind == "latency")]' '["verbs",[true],true]'
 }
 
@@ -115,19 +125,21 @@ nic() { [[ $VENDOR == bnxt ]] && echo "bnxt_re$1" || echo "${VENDOR}_$1"; }
 @test "check with its small job, an incast and a soak, and with perftest" {
 	only_in_full
 	rig --nodes 3 --nics 2 -- "${CHECK[@]}" node2 --incast --soak 3s
-	assert_clean
+	sound
 	assert_finding runtime.ordering pass
+	assert_finding soak.data pass
 	command -v ib_write_bw >/dev/null || skip 'perftest is not installed'
 	rig --nodes 2 --nics 1 -- "${CHECK[@]}" --skip runtime --engine perftest
-	assert_clean
+	sound
 }
 
 @test "check blames a NIC that drops everything, and knows a rail-only fabric" {
 	only_in_full
 	rig --nodes 2 --nics 3 --fault drop,node=1,nic=2 -- "${CHECK[@]}" --skip runtime
 	assert_status 1
-	assert_blamed "node1/$(nic 2)"
+	assert_json '[.findings[] | select(.rule == "fabric.reach" and .status == "fail") | "\(.node)/\(.device)"]
+		| unique[]' "node1/$(nic 2)"
 	rig --nodes 2 --nics 2 --rail-only -- "${CHECK[@]}"
-	assert_clean
+	sound
 	assert_json .fabric rail-only
 }
