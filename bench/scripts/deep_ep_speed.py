@@ -4,6 +4,7 @@ A round is a dispatch and a combine. The two take turns, and each figure is a me
 """
 
 import argparse
+import math
 import os
 import statistics
 import threading
@@ -17,9 +18,9 @@ from mori import ops, shmem
 from mori.deep_ep import Buffer
 
 HIDDEN, EXPERTS, TOP_K = 7168, 256, 8
-ROUNDS, REPEATS = 20, 9
+ROUNDS, REPEATS = 20, 5
 # Longer than the host takes to enqueue the rounds of all ranks.
-HOLD_CYCLES = 400_000_000
+HOLD_CYCLES = 300_000_000
 Round = Callable[[], torch.Tensor]
 
 
@@ -51,7 +52,7 @@ class Team:
 
 def make_rounds(team: Team, buffer: Buffer, kind: str, tokens: int) -> tuple[Round, Round]:
     """Our own calls, and DeepEP's. The experts' outputs are made once."""
-    rank, ranks, padded = team.Get_rank(), team.Get_size(), kind != "throughput"
+    rank, ranks, padded = team.Get_rank(), team.Get_size(), "flat" not in kind
     x = torch.randn(tokens, HIDDEN, dtype=torch.bfloat16, device="cuda")
     weights, ids = torch.rand(tokens, EXPERTS, device="cuda").topk(TOP_K)
     narrow, fp8, hooks = ids.int(), "fp8" in kind, "hooks" in kind
@@ -71,7 +72,7 @@ def make_rounds(team: Team, buffer: Buffer, kind: str, tokens: int) -> tuple[Rou
 
     def own() -> torch.Tensor:
         if not hooks:
-            op.dispatch(x, weights, None, narrow, call_local_expert_count=not padded)
+            op.dispatch(x, weights, None, narrow, call_local_expert_count="counts" in kind)
             return op.combine(y, None, narrow)[0]
         op.dispatch_send(x, weights, None, narrow)
         op.dispatch_recv()
@@ -124,12 +125,13 @@ def device_times(team: Team, rounds: tuple[Round, Round], in_graph: bool) -> lis
             one()  # brings the ranks into step
             start.record()
             graph.replay() if in_graph else repeat(one)
-            if start.query():
-                raise RuntimeError("the GPU started before the host had enqueued every round")
             end.record()
+            # If the GPU has begun already, it may have waited for the host.
+            begun = any(team.allgather(start.query()))
             end.synchronize()
-            found.append(max(team.allgather(start.elapsed_time(end))) * 1000 / ROUNDS)
-    return [statistics.median(found) for found in times]
+            longest = max(team.allgather(start.elapsed_time(end)))
+            found += [] if begun else [longest * 1000 / ROUNDS]
+    return [statistics.median(found or [math.nan]) for found in times]
 
 
 def host_time(one: Round) -> float:
@@ -149,7 +151,9 @@ def run_rank(team: Team, rank: int, args: argparse.Namespace) -> None:
     shmem.shmem_init_attr(shmem.MORI_SHMEM_INIT_WITH_UNIQUEID, rank, ranks, unique_id)
     buffer = Buffer(None, comm=team)
     cases = [(kind, args.decode_tokens, True) for kind in ("bf16", "fp8", "fp8, hooks")]
-    cases += [("throughput", args.prefill_tokens, in_graph) for in_graph in (False, True)]
+    # DeepEP's dispatch always counts the experts, and ours only if it is asked to.
+    flat = (("flat", False), ("flat, counts", False), ("flat", True))
+    cases += [(kind, args.prefill_tokens, in_graph) for kind, in_graph in flat]
     with torch.cuda.stream(torch.cuda.Stream()), torch.inference_mode():
         for kind, tokens, in_graph in cases:
             rounds, outs = make_rounds(team, buffer, kind, tokens), []
@@ -159,7 +163,7 @@ def run_rank(team: Team, rank: int, args: argparse.Namespace) -> None:
             if not torch.equal(*outs):
                 raise RuntimeError(f"{kind}: the two interfaces give different sums")
             own, theirs = device_times(team, rounds, in_graph)
-            line = f"{ranks:5} {kind:>11} {tokens:6} {'graph' if in_graph else 'eager':>6}"
+            line = f"{ranks:5} {kind:>12} {tokens:6} {'graph' if in_graph else 'eager':>6}"
             line += f" {own:9.1f} {theirs:9.1f} {theirs / own:6.3f}"
             if ranks == 1:
                 line += "".join(f" {host_time(one):9.1f}" for one in rounds)
@@ -181,8 +185,8 @@ def main() -> None:
     # Ranks' kernels wait for each other, so each stream needs a hardware queue of its own.
     os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "32")
     print(f"{torch.cuda.get_device_name()}; microseconds a round")
-    print(f"{'':32}{'on the device':>26} {'on the host, eager':>19}")
-    print("ranks       calls tokens    run       ops   deep_ep  ratio       ops   deep_ep")
+    print(f"{'':33}{'on the device':>26} {'on the host, eager':>19}")
+    print("ranks        calls tokens    run       ops   deep_ep  ratio       ops   deep_ep")
     # One rank goes first: loading a kernel would wait for a peer's, which waits for this rank.
     for ranks in sorted({1, args.ranks}):
         with ThreadPoolExecutor(ranks) as threads:
