@@ -70,15 +70,17 @@ def test_high_throughput_in_a_graph():
 def test_a_dropped_result_is_not_overwritten_while_it_is_read():
     with open_buffer() as buffer:
         first, second = Batch(MOST), Batch(MOST)
-        x = first.dispatch(buffer)[0]
-        x.clone()
         _, _, by_expert, in_rank, _ = buffer.get_dispatch_layout(second.ids, EXPERTS)
+        x, *_, event = first.dispatch(buffer, async_finish=True)
+        event.current_stream_wait()
+        x.clone()
         early, place = buffer.capture(), x.data_ptr()
         torch.cuda._sleep(500_000_000)
         late = x.clone()
         del x
         inputs = (second.x, None, None, None, in_rank, by_expert, second.ids, second.weights)
-        x = buffer.dispatch(*inputs, previous_event=early)[0]
+        x, *_, event = buffer.dispatch(*inputs, previous_event=early, async_finish=True)
+        event.current_stream_wait()
         assert x.data_ptr() == place
         same(x, second.received(0))
         same(late, first.received(0))

@@ -188,10 +188,10 @@ class Buffer:
         job = self._live()
         job.check("topk_idx", topk_idx, IDS, *job.sizes("topk_idx", topk_idx, "tokens", "top_k"))
         local_experts(num_experts, self.group_size)
-        with job.streams.aside(previous_event) as stream:
+        with job.streams.enter(previous_event, async_finish) as stream:
             tables = self._throughput.tally(topk_idx, num_experts, stream)
         by_rank, by_node, by_expert, in_rank = tables
-        event = job.streams.join(async_finish, (topk_idx,), (by_rank, in_rank))
+        event = job.streams.event(async_finish, (topk_idx,), (by_rank, in_rank))
         return by_rank, by_node, by_expert, in_rank, event
 
     def _rows_and_scales(self, x: Tokens) -> tuple[Tensor, Tensor | None]:
@@ -259,12 +259,12 @@ class Buffer:
             )
 
         user = job.streams.current()
-        with job.streams.aside(previous_event) as stream:
+        with job.streams.enter(previous_event, async_finish) as stream:
             got = self._throughput.dispatch(batch, handle, blocks, user, stream)
             counts = got.counts
             if counts and topk_idx is None:
                 counts = self._throughput.add_up(num_tokens_per_expert)
-        event = job.streams.join(async_finish, batch, (*got, got.handle.origins))
+        event = job.streams.event(async_finish, batch, (*got, got.handle.origins))
         received: Tokens = got.x
         if got.scales is not None:
             received = (got.x, got.scales[:, 0] if x[1].dim() == 1 else got.scales)
@@ -302,11 +302,11 @@ class Buffer:
         ]
         for each in biases:
             job.check("bias", each, (x.dtype,), handle.tokens, hidden)
-        with job.streams.aside(previous_event) as stream:
+        with job.streams.enter(previous_event, async_finish) as stream:
             out, sums = self._throughput.combine(x, topk_weights, handle, blocks, stream)
             if biases:
                 out.add_(biases[0] if len(biases) == 1 else sum(each.float() for each in biases))
-        event = job.streams.join(async_finish, (x, topk_weights, *biases), (out, sums))
+        event = job.streams.event(async_finish, (x, topk_weights, *biases), (out, sums))
         job.end_round()
         return out, sums, event
 

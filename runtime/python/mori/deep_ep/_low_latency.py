@@ -234,11 +234,9 @@ class LowLatency:
         slot.combined, inputs, hook = False, (x, ids, totals), None
         if halves:
             slot.inputs, hook = inputs, functools.partial(slot.receive_dispatch, inputs)
-        elif totals is not None and asynchronous:
-            with streams.aside(None):
-                totals.add_(slot.counts)
         elif totals is not None:
-            totals.add_(slot.counts)
+            with streams.enter(None, asynchronous):
+                totals.add_(slot.counts)
         event = EventOverlap(EventHandle(streams.comm), inputs) if asynchronous else EventOverlap()
         # New tensors each time: SGLang empties the ones that it has done with.
         received = (received[0][...], received[1][...]) if form[0] else received[...]

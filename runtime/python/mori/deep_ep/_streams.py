@@ -88,27 +88,28 @@ class Streams:
         return raw
 
     @contextmanager
-    def aside(self, previous: EventOverlap | None) -> Iterator[int | None]:
-        """fork(), with PyTorch's work and allocations on the communication stream too."""
+    def enter(self, previous: EventOverlap | None, asynchronous: bool) -> Iterator[int | None]:
+        """The stream of a call, which PyTorch's work and allocations go to as well."""
         if previous is not None and not isinstance(previous, EventOverlap):
             raise TypeError(f"previous_event is {previous!r}; expected an EventOverlap")
-        raw = self.fork(previous)
-        if self.comm is None:
-            yield raw
-        else:
+        if asynchronous and self.comm is not None:
+            raw = self.fork(previous)
             with torch.cuda.stream(self.comm):
                 yield raw
+        else:
+            if previous is not None:
+                previous.current_stream_wait()
+            yield self.here()
 
-    def join(
+    def event(
         self, asynchronous: bool, inputs: Iterable[object], outputs: Iterable[object]
     ) -> EventOverlap:
-        """Follows aside(). The allocator must know of each stream that uses a tensor."""
+        """Follows enter(). The allocator must know of each stream that uses a tensor."""
+        if not asynchronous:
+            return EventOverlap()
         if self.comm is not None:
-            caller = torch.cuda.current_stream(self._index)
-            for stream, tensors in ((caller, outputs), (self.comm, inputs if asynchronous else ())):
+            for stream, tensors in ((self.comm, inputs), (self.current(), outputs)):
                 for tensor in tensors:
                     if isinstance(tensor, Tensor):
                         tensor.record_stream(stream)
-            if not asynchronous:
-                caller.wait_stream(self.comm)
-        return EventOverlap(EventHandle(self.comm) if asynchronous else None)
+        return EventOverlap(EventHandle(self.comm))

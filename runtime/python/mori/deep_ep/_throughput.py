@@ -59,6 +59,8 @@ class _Engine:
 
     def attach(self, routes: Tensor, tokens: int) -> int:
         self.handle.live()
+        if routes.is_cuda:
+            routes.record_stream(torch.cuda.current_stream(routes.device))
         check(lib.mori_ep_routing_attach(self.routing, routes.data_ptr(), tokens))
         return self.routing
 
@@ -144,7 +146,7 @@ _OFFER = struct.Struct(f"{len(_Offer._fields)}q")
 
 
 class Throughput:
-    """The caller has made the communication stream current."""
+    """The caller has made each call's stream the current one."""
 
     def __init__(self, job: Job) -> None:
         self._job, self._world = job, job.world
