@@ -90,13 +90,11 @@ MORI_INLINE uint64_t mori_ibgda_write_wqes(MORI_GLOBAL const struct mori_ibgda_q
 	uint32_t starts = rows & ~(rows << 1), lasts = rows & ~(rows >> 1);
 	uint64_t head = 0;
 
-	if (wr.fenced) {
-		struct mori_wr empty_read = { MORI_WR_READ };
-
-		empty_read.rkey = wr.rkey;
-		empty_read.remote = wr.remote;
-		mori_mlx5_write_wqe(queue, ticket++, empty_read);
-	}
+	if (wr.fenced)
+		mori_mlx5_write_wqe(queue, ticket++,
+				    (struct mori_wr){ .op = MORI_WR_READ,
+						      .rkey = wr.rkey,
+						      .remote = wr.remote });
 	MORI_NO_UNROLL
 	for (; starts; starts &= starts - 1, lasts &= lasts - 1) {
 		uint32_t first = __builtin_ctzll(starts), last = __builtin_ctzll(lasts);
@@ -162,9 +160,11 @@ MORI_INLINE void mori_ibgda_move_rows(const struct mori_link *link, enum mori_wr
 	uint64_t before =
 		mori_atomic_add(&peer->bytes, (uint64_t)row_bytes * __builtin_popcount(rows));
 	uint32_t stripe = is_slow ? 0 : (before - ordered) >> ibgda->stripe_shift;
-	struct mori_wr wr = { op,    false,	ibgda->heap_lkey,
-			      0,     row_bytes, (uint64_t)link->heap + local,
-			      remote };
+	struct mori_wr wr = { .op = op,
+			      .lkey = ibgda->heap_lkey,
+			      .bytes = row_bytes,
+			      .local = (uint64_t)link->heap + local,
+			      .remote = remote };
 
 	mori_ibgda_post(link, rank, MORI_IBGDA_DATA_QP + stripe % peer->data_qps, wr, rows);
 }
@@ -200,7 +200,9 @@ MORI_APART uint64_t mori_ibgda_post_in_order(const struct mori_link *link, uint3
 MORI_INLINE uint64_t mori_ibgda_store(const struct mori_link *link, uint32_t rank, uint32_t index,
 				      uint64_t remote, uint64_t value, uint32_t bytes)
 {
-	struct mori_wr wr = { MORI_WR_WRITE_INLINE, false, 0, 0, bytes, 0, remote, value };
+	struct mori_wr wr = {
+		.op = MORI_WR_WRITE_INLINE, .bytes = bytes, .remote = remote, .value = value
+	};
 
 	return mori_ibgda_post_in_order(link, rank, index, wr);
 }
@@ -215,21 +217,31 @@ MORI_INLINE uint64_t mori_ibgda_end_puts(const struct mori_link *link, uint32_t 
 		       : MORI_IBGDA_NEVER;
 }
 
+/* A read of a word of the peer's heap, which nothing uses. */
+MORI_INLINE struct mori_wr mori_ibgda_spare_read(const struct mori_link *link)
+{
+	MORI_GLOBAL struct mori_ibgda_port *ibgda = &mori_port_of(link)->ibgda;
+
+	return (struct mori_wr){ .op = MORI_WR_READ,
+				 .lkey = ibgda->host_lkey,
+				 .bytes = sizeof(uint64_t),
+				 .local = (uint64_t)ibgda->sink,
+				 .remote = ibgda->spare };
+}
+
 /*
  * A completion does not mean that the bytes have left PCIe for a GPU's memory. A NIC's read of that
  * memory pushes them there: of the peer's after puts, and of this rank's own after gets.
  */
 MORI_INLINE uint64_t mori_ibgda_flush(const struct mori_link *link, uint32_t rank, bool gets)
 {
-	MORI_GLOBAL struct mori_ibgda_port *ibgda = &mori_port_of(link)->ibgda;
-	struct mori_wr wr = { gets ? MORI_WR_WRITE : MORI_WR_READ,
-			      false,
-			      gets ? ibgda->heap_lkey : ibgda->host_lkey,
-			      0,
-			      sizeof(uint64_t),
-			      gets ? (uint64_t)link->heap + ibgda->spare : (uint64_t)ibgda->sink,
-			      ibgda->spare };
+	struct mori_wr wr = mori_ibgda_spare_read(link);
 
+	if (gets) {
+		wr.op = MORI_WR_WRITE;
+		wr.lkey = mori_port_of(link)->ibgda.heap_lkey;
+		wr.local = (uint64_t)link->heap + wr.remote;
+	}
 	return mori_ibgda_post_in_order(link, rank, MORI_IBGDA_DATA_QP, wr);
 }
 
@@ -239,15 +251,13 @@ MORI_INLINE uint64_t mori_ibgda_atomic(const struct mori_link *link, uint32_t ra
 				       uint64_t expected)
 {
 	MORI_GLOBAL struct mori_port *port = mori_port_of(link);
-	struct mori_wr wr = { op,
-			      false,
-			      port->ibgda.host_lkey,
-			      0,
-			      sizeof(uint64_t),
-			      (uint64_t)&port->status->replies[cell],
-			      remote,
-			      value,
-			      expected };
+	struct mori_wr wr = { .op = op,
+			      .lkey = port->ibgda.host_lkey,
+			      .bytes = sizeof(uint64_t),
+			      .local = (uint64_t)&port->status->replies[cell],
+			      .remote = remote,
+			      .value = value,
+			      .expected = expected };
 
 	/* A NIC executes an atomic only after the earlier requests of its QP. */
 	return mori_ibgda_await_stripes(link, rank)

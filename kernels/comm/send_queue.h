@@ -80,7 +80,7 @@ MORI_INLINE void mori_sq_submit(MORI_GLOBAL struct mori_ibgda_qp *qp, uint32_t e
 		uint64_t left;
 
 		mori_fence_locally();
-		left = mori_atomic_add(&qp->posting, -1) - 1;
+		left = mori_atomic_add(&qp->posting, UINT64_MAX) - 1;
 		if ((uint32_t)left || left == rung ||
 		    mori_atomic_compare_swap(&qp->posting, left, left + 1) != left)
 			return;

@@ -67,11 +67,7 @@ SHMEM_CALL(shmem_barrier)
 SHMEM_CALL(shmem_try_qps)
 {
 	const struct mori_link *link = &launch->view.link;
-	MORI_GLOBAL struct mori_ibgda_port *ibgda = &mori_port_of(link)->ibgda;
-	struct mori_wr wr = { MORI_WR_READ,	false,
-			      ibgda->host_lkey, 0,
-			      sizeof(uint64_t), (uint64_t)ibgda->sink,
-			      ibgda->spare };
+	struct mori_wr wr = mori_ibgda_spare_read(link);
 
 	for (uint32_t rank = self.index; rank < link->ranks; rank += self.threads) {
 		MORI_GLOBAL struct mori_ibgda_peer *peer = mori_ibgda_peer_of(link, rank);

@@ -45,7 +45,7 @@ PROBE(await)
 PROBE(doorbell)
 {
 	MORI_GLOBAL struct mori_ibgda_qp *qp = (MORI_GLOBAL struct mori_ibgda_qp *)args->data;
-	struct mori_wr wr = { MORI_WR_WRITE, .bytes = 1, .local = self.index };
+	struct mori_wr wr = { .op = MORI_WR_WRITE, .bytes = 1, .local = self.index };
 	uint32_t ticket = mori_sq_take(qp, 1);
 
 	mori_sq_submit(qp, ticket + 1, mori_mlx5_write_wqe(&qp->queue, ticket, wr));
