@@ -103,3 +103,19 @@ def test_a_communicator_and_its_resources(monkeypatch, tmp_path):
     on_each(rank_main)
     assert os.environ["MORI_TRACE_FILE"] == str(tmp_path / "trace")
     assert not mori._world.everyone
+
+
+def test_an_exception_leaves_a_communicator_without_waiting_for_the_others():
+    made, raised = Communicator.get_unique_id(), threading.Event()
+
+    def rank_main(rank):
+        comm = Communicator.init(2, rank, made, device="cpu")
+        if rank == 0:
+            with pytest.raises(KeyError), comm:
+                raise KeyError
+            raised.set()
+        was_raised = raised.wait(10)
+        comm.destroy()
+        return was_raised
+
+    assert all(on_each(rank_main, 2))

@@ -122,8 +122,10 @@ class Communicator:
     def __enter__(self) -> Communicator:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.destroy()
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        # destroy() would wait for ranks that are waiting for this one, and hide the traceback.
+        if kind is None:
+            self.destroy()
 
     def __repr__(self) -> str:
         where = f"rank {self.rank} of {self.nranks}" if self.is_valid else "ended"
