@@ -18,10 +18,24 @@ bool mori_report_needs(const struct mori_report *report, const struct mori_findi
 	return finding->rule->required || mori_rule_matches(finding->rule->id, report->require);
 }
 
+static bool exercised_ibgda(const struct mori_findings *findings)
+{
+	for (int i = 0; i < findings->count; i++)
+		if (mori_same(findings->items[i].rule->id, "runtime.ibgda") &&
+		    findings->items[i].status != MORI_SKIP)
+			return true;
+	return false;
+}
+
 const char *mori_never_exercised(const struct mori_report *report)
 {
-	if (mori_fact_true(report->run->facts, RUN_INCAST))
-		return "GPU-driven RDMA (IBGDA) was not exercised";
+	bool incast = mori_fact_true(report->run->facts, RUN_INCAST);
+
+	if (exercised_ibgda(&report->findings))
+		return incast ? "no server was started"
+			      : "the switches' PFC and ECN (see check's --incast) were not exercised";
+	if (incast)
+		return "GPU-driven RDMA was not exercised (see MORI_SHMEM_TRANSPORT=ibgda)";
 	return "the switches' PFC and ECN (see check's --incast), and GPU-driven RDMA (IBGDA), were not exercised";
 }
 

@@ -128,8 +128,11 @@ assert_refused() {
 
 @test "check exercises it when it is selected" {
 	check=("$MORI" check --no-gpu-mem --only 'runtime.start,runtime.dispatch,runtime.ibgda' --json)
-	under_rig "${check[@]}"
+	saved=$BATS_TEST_TMPDIR/saved.json
+	under_rig "${check[@]}" --save "$saved"
 	assert_finding runtime.ibgda pass '' 'kernels drive their NICs'
+	run "$MORI" check --from "$saved"
+	assert_contains "$output" '--incast) were not exercised'
 	MORI_IBGDA_QUEUE_DEPTH=24 under_rig "${check[@]}"
 	assert_finding runtime.ibgda fail '' MORI_IBGDA_QUEUE_DEPTH
 	MORI_SHMEM_TRANSPORT='' under_rig "${check[@]}"
