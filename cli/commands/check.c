@@ -169,7 +169,8 @@ static void load(const struct options *options, struct mori_survey *survey)
 	if (!mori_interrupts() && wants(filter, "runtime.gpu_*"))
 		mori_survey_gpus(survey);
 	if (!mori_interrupts() &&
-	    wants(filter, "runtime.start,runtime.ordering,runtime.dispatch,runtime.transfer"))
+	    wants(filter,
+		  "runtime.start,runtime.ordering,runtime.dispatch,runtime.transfer,runtime.ibgda"))
 		mori_survey_selftest(survey);
 	if (!mori_interrupts() && options->rccl)
 		mori_survey_rccl(survey);

@@ -127,7 +127,7 @@ assert_refused() {
 }
 
 @test "check exercises it when it is selected" {
-	check=("$MORI" check --no-gpu-mem --only 'runtime.start,runtime.dispatch,runtime.ibgda' --json)
+	check=("$MORI" check --no-gpu-mem --only runtime.ibgda --json)
 	saved=$BATS_TEST_TMPDIR/saved.json
 	under_rig "${check[@]}" --save "$saved"
 	assert_finding runtime.ibgda pass '' 'kernels drive their NICs'
@@ -135,7 +135,8 @@ assert_refused() {
 	assert_contains "$output" '--incast) were not exercised'
 	MORI_IBGDA_QUEUE_DEPTH=24 under_rig "${check[@]}"
 	assert_finding runtime.ibgda fail '' MORI_IBGDA_QUEUE_DEPTH
-	MORI_SHMEM_TRANSPORT='' under_rig "${check[@]}"
+	MORI_SHMEM_TRANSPORT='' under_rig "$MORI" check --no-gpu-mem --json \
+		--only runtime.start,runtime.dispatch,runtime.ibgda
 	assert_json '[.findings[].rule] | unique' '["runtime.dispatch","runtime.start"]'
 }
 
