@@ -52,7 +52,10 @@ MORI_INLINE uint32_t mori_sq_take(MORI_GLOBAL struct mori_ibgda_qp *qp, uint32_t
 	return mori_atomic_add(&qp->posting, (uint64_t)count << 32 | 1) >> 32;
 }
 
-/* The NIC may read the WQEs once the record is written, and the record once the doorbell rings. */
+/*
+ * The NIC may read the WQEs once the record is written, and the record once the doorbell rings.
+ * libmlx5 gives many QPs one register, and a lost store would leave its QP's requests unsent.
+ */
 MORI_INLINE void mori_sq_ring(MORI_GLOBAL const struct mori_ibgda_queue *queue, uint32_t end,
 			      uint32_t own_end, uint64_t head)
 {
@@ -64,7 +67,7 @@ MORI_INLINE void mori_sq_ring(MORI_GLOBAL const struct mori_ibgda_queue *queue, 
 	}
 	mori_fence();
 	mori_flag_store(record, mori_mlx5_record(end));
-	mori_flag_publish(doorbell, head);
+	mori_register_publish(doorbell, head);
 }
 
 /*

@@ -137,6 +137,19 @@ MORI_INLINE void mori_flag_publish(MORI_GLOBAL uint64_t *flag, uint64_t value)
 	mori_flag_store(flag, value);
 }
 
+#define mori_register_publish mori_register_publish
+MORI_INLINE void mori_register_publish(MORI_GLOBAL uint64_t *address, uint64_t value)
+{
+	uint64_t lanes = mori_ballot(true);
+	uint32_t turn = __builtin_amdgcn_mbcnt_hi(lanes >> 32, __builtin_amdgcn_mbcnt_lo(lanes, 0));
+
+	mori_wave_release();
+	MORI_NO_UNROLL
+	for (uint32_t left = __builtin_popcountll(lanes); left--;)
+		if (turn == left)
+			mori_flag_store(address, value);
+}
+
 MORI_INLINE uint32_t mori_arrive(MORI_GLOBAL uint32_t *counter, uint32_t value)
 {
 	uint32_t old;

@@ -137,6 +137,20 @@ MORI_INLINE void mori_fence(void)
 	__asm__ volatile("fence.acq_rel.sys;" ::: "memory");
 }
 
+#define mori_register_publish mori_register_publish
+MORI_INLINE void mori_register_publish(MORI_GLOBAL uint64_t *address, uint64_t value)
+{
+	uint32_t lanes, lower;
+
+	mori_fence();
+	__asm__ volatile("activemask.b32 %0; mov.u32 %1, %%lanemask_lt;"
+			 : "=r"(lanes), "=r"(lower));
+	MORI_NO_UNROLL
+	for (uint32_t left = __builtin_popcount(lanes); left--;)
+		if ((uint32_t)__builtin_popcount(lanes & lower) == left)
+			mori_flag_store(address, value);
+}
+
 /* The publish that follows carries these stores on to the system, those sent to peers too. */
 MORI_INLINE uint32_t mori_arrive(MORI_GLOBAL uint32_t *counter, uint32_t value)
 {

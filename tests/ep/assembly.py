@@ -75,6 +75,8 @@ LOOPS = {
 SPILL_BYTES = dict(zip(DISPATCHES + COMBINES, (32, 64, 96, 32, 64, 128), strict=True))
 # A fence, the doorbell record, a release, the doorbell.
 RINGING = r"Ww+I[lw]*F[lw]*Ww+F"
+# QPs share registers, so after the record the lanes are parted, and store to them one at a time.
+TURNS = [("F", r"global_store_.* sc0 sc1"), ("x", r"s_and_saveexec")]
 SEQUENCES = {
     "k_doorbell": rf"(?=.*sss)(?=.*Ww+IAw+A)(?=.*Ww+I[lw]*P).*{RINGING}",
     "k_publish": r"sWw+F",
@@ -93,7 +95,7 @@ DAMAGE = [
 ]
 # And these to comm/send_queue.h.
 DOORBELL_DAMAGE = [
-    ("mori_flag_publish(doorbell", "mori_flag_store(doorbell"),
+    ("mori_register_publish(doorbell", "mori_flag_store(doorbell"),
     ("mori_flag_store(record, mori_mlx5_record(end))", "*record = end"),
     ("mori_fence_locally();\n\t\tleft", "left"),
     ("mori_fence_locally();\n\t\thead", "head"),
@@ -170,6 +172,9 @@ def unnoticed_damage():
 def faults_in_doorbells():
     yield from wrong_sequences(TOP, "gfx950")
     for target in ("gfx942", "gfx950"):
+        body = assemble(TOP / "tests/ep/sequences.c", target=target)["k_doorbell"]
+        if "FxF" not in spell(body, TURNS):
+            yield f"lanes ring their doorbells in one store on {target}"
         for name in (DISPATCHES[-1], COMBINES[-1], "mori_k_put_signal", "mori_k_barrier"):
             if not re.search(RINGING, spell(library(target)[name], LETTERS)):
                 yield f"{name} rings no doorbell behind its fences on {target}"
@@ -226,7 +231,7 @@ def kernels_with_scratch():
 
 
 def faults_in_ptx():
-    ordering = ["ld.acquire.sys", "st.release.sys"]
+    ordering = ["ld.acquire.sys", "st.release.sys", "activemask"]
     for target in NVIDIA:
         converting = ["cvt.rn.bf16x2.f32", "st.global.cs"]
         if target != "sm_80":
