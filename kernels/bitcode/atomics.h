@@ -52,20 +52,20 @@ MORI_INLINE uint64_t remote_narrow_atomic(const struct mori_shmem_view *view, ui
 {
 	MORI_GLOBAL uint64_t *word = (MORI_GLOBAL uint64_t *)(address - address % 8);
 	uint64_t shift = address % 8 * 8, mask = (UINT64_C(1) << bytes * 8) - 1;
-	uint64_t guess, seen = 0, old;
+	enum mori_op whole = op == MORI_OP_FETCH ? op : MORI_OP_COMPARE_SWAP;
+	uint64_t guess, seen = 0;
 
 	/* A swap fails only when another has succeeded, and each has a deadline. */
 	MORI_NO_UNROLL
 	do {
-		uint64_t changed;
+		uint64_t old = seen >> shift & mask, changed;
 
 		guess = seen;
-		old = guess >> shift & mask;
 		changed = (mori_op_applied(op, old, value, expected & mask) ^ old) & mask;
-		seen = mori_remote_atomic(&view->link, word, MORI_OP_COMPARE_SWAP,
-					  guess ^ changed << shift, guess, peer);
-	} while (seen != guess && !mori_has_failed(&view->link));
-	return old;
+		seen = mori_remote_atomic(&view->link, word, whole, guess ^ changed << shift, guess,
+					  peer);
+	} while (op != MORI_OP_FETCH && seen != guess && !mori_has_failed(&view->link));
+	return seen >> shift & mask;
 }
 
 /**

@@ -138,36 +138,43 @@ MORI_APART bool mori_channel_store(const struct mori_link *link, uint32_t peer, 
  * Changes a word after the puts so far, and gives its old value, or 0. The caller holds @cell.
  *
  * A NIC only adds and swaps, so the other ops swap until their guess is right. A swap fails only
- * when another has succeeded, and each has a deadline.
+ * when another has succeeded, and each has a deadline. A fetch is a read, since an add of 0 would
+ * undo a signal. A read also flushes a change to a mapped peer, which a store could overtake.
  */
 MORI_INLINE uint64_t mori_channel_atomic(const struct mori_link *link, uint32_t peer, uint32_t cell,
 					 uint64_t remote, enum mori_op op, uint64_t value,
 					 uint64_t expected)
 {
-	bool adds = op == MORI_OP_FETCH || op == MORI_OP_ADD;
-	bool guesses = mori_uses_ibgda(link) && !adds && op != MORI_OP_COMPARE_SWAP;
-	uint64_t guess, old = op == MORI_OP_COMPARE_SWAP ? expected : 0;
+	enum mori_wr_op request = op == MORI_OP_FETCH ? MORI_WR_READ
+				  : op == MORI_OP_ADD ? MORI_WR_FETCH_ADD
+						      : MORI_WR_COMPARE_SWAP;
+	bool guesses = request == MORI_WR_COMPARE_SWAP && op != MORI_OP_COMPARE_SWAP;
+	uint64_t old = op == MORI_OP_COMPARE_SWAP ? expected : 0;
 
 	MORI_NO_UNROLL
-	do {
-		uint64_t done;
+	while (!mori_has_failed(link)) {
+		uint64_t guess = old, done;
 
-		guess = old;
-		if (mori_has_failed(link))
-			return 0;
 		done = mori_uses_ibgda(link)
-			       ? mori_ibgda_atomic(
-					 link, peer, cell,
-					 adds ? MORI_WR_FETCH_ADD : MORI_WR_COMPARE_SWAP, remote,
-					 mori_op_applied(op, guess, value, expected), guess)
+			       ? mori_ibgda_atomic(link, peer, cell, request, remote,
+						   mori_op_applied(op, guess, value, expected),
+						   guess)
 			       : mori_ring_post(link,
 						(MORI_RING_ATOMIC + (uint32_t)op) | MORI_RING_TIMED,
 						peer, cell, remote, value, expected);
 		if (!mori_channel_finish_change(link, done, peer))
-			return 0;
-		old = mori_flag_load(&mori_port_of(link)->status->replies[cell]);
-	} while (guesses && old != guess);
-	return old;
+			break;
+		if (request != MORI_WR_READ || op == MORI_OP_FETCH)
+			old = mori_flag_load(&mori_port_of(link)->status->replies[cell]);
+		if (!mori_uses_ibgda(link) || request == MORI_WR_READ)
+			return old;
+		if (guesses && old != guess)
+			continue;
+		if (!link->peers[peer])
+			return old;
+		request = MORI_WR_READ;
+	}
+	return 0;
 }
 
 /* The lowest peer with a timed command that was dropped, or the number of ranks. */

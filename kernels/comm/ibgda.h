@@ -245,7 +245,7 @@ MORI_INLINE uint64_t mori_ibgda_flush(const struct mori_link *link, uint32_t ran
 	return mori_ibgda_post_in_order(link, rank, MORI_IBGDA_DATA_QP, wr);
 }
 
-/* The old value arrives in the reply of @cell. */
+/* An atomic, or a read of its word. The old value arrives in the reply of @cell. */
 MORI_INLINE uint64_t mori_ibgda_atomic(const struct mori_link *link, uint32_t rank, uint32_t cell,
 				       enum mori_wr_op op, uint64_t remote, uint64_t value,
 				       uint64_t expected)

@@ -67,6 +67,13 @@ static uint32_t depth_of(const struct mori_ibgda *ibgda, int rank, int index)
 	return is_remote ? ibgda->depth : shallow;
 }
 
+/* Before Linux 5.12, a fork() moves a process off private pages, and leaves the NIC on them. */
+static enum mori_gpu_memory memory_of_queues(const struct mori_ibgda *ibgda)
+{
+	return mori_gpu_info(ibgda->config.gpu)->kind == MORI_DEVICE_CPU ? MORI_GPU_MEMORY_SHARED
+									 : MORI_GPU_MEMORY_HOST;
+}
+
 static int allocate(struct mori_ibgda *ibgda)
 {
 	const struct mori_ibgda_config *config = &ibgda->config;
@@ -82,7 +89,7 @@ static int allocate(struct mori_ibgda *ibgda)
 			memory->size += mori_mlx5_queue_bytes(depth_of(ibgda, rank, i));
 		bytes += memory->size;
 	}
-	err = mori_gpu_alloc(config->gpu, MORI_GPU_MEMORY_HOST, bytes + page, &ibgda->pinned);
+	err = mori_gpu_alloc(config->gpu, memory_of_queues(ibgda), bytes + page, &ibgda->pinned);
 	if (err)
 		return err;
 	at = (char *)ibgda->pinned + -(uintptr_t)ibgda->pinned % page;
@@ -373,7 +380,7 @@ void mori_ibgda_close(struct mori_ibgda *ibgda)
 	mori_net_mr_set_deregister(&ibgda->heap_mrs);
 	mori_mlx5_close(&ibgda->mlx5);
 	mori_gpu_free(ibgda->config.gpu, MORI_GPU_MEMORY_SHARED, ibgda->device_peers);
-	mori_gpu_free(ibgda->config.gpu, MORI_GPU_MEMORY_HOST, ibgda->pinned);
+	mori_gpu_free(ibgda->config.gpu, memory_of_queues(ibgda), ibgda->pinned);
 	pthread_cond_destroy(&ibgda->changed);
 	pthread_mutex_destroy(&ibgda->lock);
 	free(ibgda);

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "runtime/base/clock.h"
+#include "runtime/ibgda/state.h"
 #include "runtime/shmem/shmem.h"
 #include "tests/ep/harness.h"
 
@@ -126,6 +127,55 @@ static void ibgda_takes_the_nic_for_atomics_within_a_node(void)
 	test_stop(team);
 }
 
+/* Or a store to the mapped heap, after a fence, could overtake the NIC's write. */
+static void ibgda_flushes_an_atomic_within_a_node(void)
+{
+	struct mori_ep_team *team = start(4, 2, 0);
+	struct mori_ep_member *member = team->members;
+
+	tell_model("error=11,after=1");
+	OK(mori_shmem_atomic(member->shmem, (uint64_t *)buffers[0], MORI_SHMEM_ADD, 1, 0, NULL, 1,
+			     member->stream));
+	REFUSED(mori_shmem_synchronize(member->shmem, member->stream), EHOSTUNREACH,
+		"remote operation error");
+	test_stop(team);
+}
+
+/* jobs.bats checks that this takes no atomic of the NIC's. */
+static void ibgda_fetches_a_word(void)
+{
+	struct mori_ep_team *team = start(2, 1, 0);
+	struct mori_ep_member *member = team->members;
+	uint64_t *old = test_array(team->gpu, NULL, sizeof(*old));
+
+	OK(mori_shmem_atomic(member->shmem, (uint64_t *)buffers[0], MORI_SHMEM_FETCH, 0, 0, old, 1,
+			     member->stream));
+	OK(mori_shmem_synchronize(member->shmem, member->stream));
+	EQUAL(*(uint64_t *)test_read(team->gpu, old, sizeof(*old)), 0x0101010101010101);
+	test_stop(team);
+}
+
+/* Before Linux 5.12, a fork() would move the parent off private pages that the NIC has pinned. */
+static void ibgda_keeps_its_queues_over_a_fork(void)
+{
+	struct mori_ep_team *team = start(2, 1, 0);
+	const struct mori_ibgda *ibgda = team->members->shmem->network.ibgda;
+	uintptr_t queue = (uintptr_t)ibgda->connections[1].qps[MORI_IBGDA_DATA_QP].queue.wqes;
+	FILE *maps = fopen("/proc/self/maps", "re");
+	char line[512], sharing = 0;
+
+	CHECK(maps);
+	while (fgets(line, sizeof(line), maps)) {
+		char *rest;
+
+		if (strtoul(line, &rest, 16) <= queue && queue < strtoul(rest + 1, &rest, 16))
+			sharing = rest[4];
+	}
+	fclose(maps);
+	CHECK(sharing == 's' || test_device != MORI_DEVICE_CPU);
+	test_stop(team);
+}
+
 static void ibgda_on_rails_refuses_an_atomic_to_another_rail(void)
 {
 	struct mori_ep_member *member;
@@ -204,6 +254,9 @@ const struct test ibgda_tests[] = {
 	TEST_ROW(ibgda_never_lands_a_put_that_has_timed_out),
 	TEST_ROW(ibgda_drains_old_requests),
 	TEST_ROW(ibgda_takes_the_nic_for_atomics_within_a_node),
+	TEST_ROW(ibgda_flushes_an_atomic_within_a_node),
+	TEST_ROW(ibgda_fetches_a_word),
+	TEST_ROW(ibgda_keeps_its_queues_over_a_fork),
 	TEST_ROW(ibgda_on_rails_refuses_an_atomic_to_another_rail),
 	TEST_ROW(ibgda_waits_once_for_full_queues_to_silent_peers),
 	{ 0 },

@@ -71,6 +71,12 @@ assert_refused() {
 	jq -es '(map(.doorbells) | add) * 4 < (map(.requests.all) | add)' "$counters"
 }
 
+@test "a fetch does not write its word back, which could undo a signal" {
+	under_rig "$MORI_BUILD/tests/ep_tests" -T ibgda ibgda_fetches
+	assert_status 0
+	jq -es 'length > 0 and all(.requests.fetch_add + .requests.compare_swap == 0)' "$counters"
+}
+
 @test "a peer's death is named" {
 	"$TESTS/providers/run" mlx5 -- "$MORI" bench-ep "${shape[@]}" --cmd stress --iters 1000000 \
 		>"$BATS_TEST_TMPDIR/out" 2>"$BATS_TEST_TMPDIR/err" 3>&- &
