@@ -40,20 +40,27 @@ MORI_INLINE MORI_GLOBAL char *mori_dev_reach(const struct mori_shmem_view *view,
 	return remote;
 }
 
-/** mori_dev_put() - start copying to @peer; false if the address is bad */
-MORI_INLINE bool mori_dev_put(const struct mori_shmem_view *view, MORI_GLOBAL void *to,
-			      MORI_GLOBAL const void *from, uint64_t bytes, uint32_t peer,
-			      enum mori_scope scope, struct mori_thread self)
+MORI_INLINE bool mori_copy_to_peer(const struct mori_shmem_view *view, MORI_GLOBAL void *to,
+				   MORI_GLOBAL const void *from, uint64_t bytes, uint32_t peer,
+				   bool signalled, enum mori_scope scope, struct mori_thread self)
 {
 	MORI_GLOBAL char *remote;
 
 	if (mori_dev_is_remote(view, to, bytes, peer))
-		return mori_remote_copy(view, false, to, from, bytes, peer, false, scope, self);
+		return mori_remote_copy(view, false, to, from, bytes, peer, signalled, scope, self);
 	remote = mori_dev_reach(view, to, bytes, peer);
 	if (remote)
 		mori_copy(remote, (MORI_GLOBAL const char *)from, bytes,
 			  mori_scope_index(scope, self), mori_scope_size(scope, self), false);
 	return remote;
+}
+
+/** mori_dev_put() - start copying to @peer; false if the address is bad */
+MORI_INLINE bool mori_dev_put(const struct mori_shmem_view *view, MORI_GLOBAL void *to,
+			      MORI_GLOBAL const void *from, uint64_t bytes, uint32_t peer,
+			      enum mori_scope scope, struct mori_thread self)
+{
+	return mori_copy_to_peer(view, to, from, bytes, peer, false, scope, self);
 }
 
 /** mori_dev_get() - copy from @peer; the whole scope, unless it is the grid, may then read @to */
@@ -115,8 +122,7 @@ MORI_INLINE void mori_dev_put_signal(const struct mori_shmem_view *view, MORI_GL
 {
 	bool remote = mori_dev_is_remote(view, to, bytes, peer) &&
 		      mori_dev_in_heap(view, signal, sizeof(*signal));
-	bool sent = remote ? mori_remote_copy(view, false, to, from, bytes, peer, true, scope, self)
-			   : mori_dev_put(view, to, from, bytes, peer, scope, self);
+	bool sent = mori_copy_to_peer(view, to, from, bytes, peer, remote, scope, self);
 
 	mori_wave_release();
 	mori_scope_sync(scope);

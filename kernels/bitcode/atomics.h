@@ -2,7 +2,7 @@
 #ifndef MORI_KERNELS_BITCODE_ATOMICS_H
 #define MORI_KERNELS_BITCODE_ATOMICS_H
 
-#include "kernels/shmem.h"
+#include "kernels/bitcode/view.h"
 
 #ifdef __AMDGCN__
 #define NARROW_ATOMIC(name, builtin, instruction)                                                  \

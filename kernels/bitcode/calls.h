@@ -10,19 +10,6 @@ enum {
 	MORI_DEVICE_OPS(OP_VALUE)
 };
 
-#define AT(address) ((MORI_GLOBAL void *)(address))
-
-/* mori_shmem_bind_module() sets it. */
-__attribute__((visibility("protected"))) MORI_GLOBAL uint64_t mori_module_view;
-
-MORI_INLINE struct mori_shmem_view bound_view(void)
-{
-	/* With no view there is nowhere to report, and going on would give wrong answers. */
-	if (!mori_module_view)
-		__builtin_trap();
-	return mori_dev_view(AT(mori_module_view));
-}
-
 /* Other compilers launch blocks of more than one dimension. */
 MORI_INLINE struct mori_thread this_thread(void)
 {

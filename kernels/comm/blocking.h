@@ -28,7 +28,7 @@ MORI_INLINE bool mori_channel_is_done(const struct mori_link *link, uint64_t don
  * the deadline it abandons the peer, and waits for the host to confirm that nothing can land. A
  * stopped proxy confirms nothing, but the commands that it has taken expire.
  */
-MORI_APART bool mori_channel_finish(const struct mori_link *link, uint64_t done, uint32_t peer)
+MORI_APART bool mori_channel_finish_here(const struct mori_link *link, uint64_t done, uint32_t peer)
 {
 	MORI_GLOBAL struct mori_port *port = mori_port_of(link);
 	struct mori_awaited awaited = { 0, done, peer, MORI_PHASE_NETWORK, false };
@@ -68,6 +68,11 @@ MORI_APART bool mori_channel_finish(const struct mori_link *link, uint64_t done,
 	mori_acquire();
 	return true;
 }
+
+/* The bitcode has one copy of this for all its calls. */
+#ifndef mori_channel_finish
+#define mori_channel_finish mori_channel_finish_here
+#endif
 
 /* The same for a call that changes the peer's heap. With IBGDA, the next quiet flushes it. */
 MORI_INLINE bool mori_channel_finish_change(const struct mori_link *link, uint64_t done,

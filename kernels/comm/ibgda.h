@@ -109,8 +109,8 @@ MORI_INLINE uint64_t mori_ibgda_write_wqes(MORI_GLOBAL const struct mori_ibgda_q
 }
 
 /* @wr's remote address is a heap offset. A lane that has room writes while its wave still waits. */
-MORI_INLINE uint64_t mori_ibgda_post(const struct mori_link *link, uint32_t rank, uint32_t index,
-				     struct mori_wr wr, uint32_t rows)
+MORI_INLINE uint64_t mori_ibgda_post_here(const struct mori_link *link, uint32_t rank,
+					  uint32_t index, struct mori_wr wr, uint32_t rows)
 {
 	MORI_GLOBAL struct mori_ibgda_peer *peer = mori_ibgda_peer_of(link, rank);
 	MORI_GLOBAL struct mori_ibgda_qp *qp = &peer->qps[index];
@@ -144,6 +144,11 @@ MORI_INLINE uint64_t mori_ibgda_post(const struct mori_link *link, uint32_t rank
 	}
 	return done;
 }
+
+/* The bitcode has one copy of this for all its calls. */
+#ifndef mori_ibgda_post
+#define mori_ibgda_post mori_ibgda_post_here
+#endif
 
 /*
  * Starts a write or a read of @rows. The first stripe after a signal takes the signals' own QP, so
