@@ -14,7 +14,7 @@
  * mori_flag_load()        one poll of a flag; mori_acquire() follows the poll that succeeds
  * mori_flag_store()       sets a flag that vouches for none of this kernel's stores
  * mori_flag_publish()     sets a flag after this thread's stores, and those released to it
- * mori_register_publish() the same for a device's register, which gets every lane's store
+ * mori_register_publish() likewise sets a device's register, which gets every lane's store
  * mori_wave_release()     every wave that wrote calls it, before the barrier before a publish
  * mori_wave_drain()       does instead, for less, if this block then arrives or publishes
  * mori_fence()            orders this thread's accesses for the whole system

@@ -5,6 +5,7 @@
 #ifndef MORI_KERNELS_BITCODE_VIEW_H
 #define MORI_KERNELS_BITCODE_VIEW_H
 
+#include "kernels/bitcode/intrinsics.h"
 #include "kernels/comm/mlx5.h"
 
 #define mori_ibgda_post(link, rank, index, wr, rows)                                               \

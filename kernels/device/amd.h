@@ -140,13 +140,14 @@ MORI_INLINE void mori_flag_publish(MORI_GLOBAL uint64_t *flag, uint64_t value)
 #define mori_register_publish mori_register_publish
 MORI_INLINE void mori_register_publish(MORI_GLOBAL uint64_t *address, uint64_t value)
 {
-	uint64_t lanes = mori_ballot(true);
-	uint32_t turn = __builtin_amdgcn_mbcnt_hi(lanes >> 32, __builtin_amdgcn_mbcnt_lo(lanes, 0));
+	uint32_t lane;
 
+	__asm__ volatile("v_mbcnt_lo_u32_b32 %0, -1, 0\n\tv_mbcnt_hi_u32_b32 %0, -1, %0"
+			 : "=v"(lane));
 	mori_wave_release();
 	MORI_NO_UNROLL
-	for (uint32_t left = __builtin_popcountll(lanes); left--;)
-		if (turn == left)
+	for (uint64_t lanes = mori_ballot(true); lanes; lanes &= lanes - 1)
+		if (lane == (uint32_t)__builtin_ctzll(lanes))
 			mori_flag_store(address, value);
 }
 

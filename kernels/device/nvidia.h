@@ -140,14 +140,13 @@ MORI_INLINE void mori_fence(void)
 #define mori_register_publish mori_register_publish
 MORI_INLINE void mori_register_publish(MORI_GLOBAL uint64_t *address, uint64_t value)
 {
-	uint32_t lanes, lower;
+	uint32_t lanes, own;
 
 	mori_fence();
-	__asm__ volatile("activemask.b32 %0; mov.u32 %1, %%lanemask_lt;"
-			 : "=r"(lanes), "=r"(lower));
+	__asm__ volatile("activemask.b32 %0; mov.u32 %1, %%lanemask_eq;" : "=r"(lanes), "=r"(own));
 	MORI_NO_UNROLL
-	for (uint32_t left = __builtin_popcount(lanes); left--;)
-		if ((uint32_t)__builtin_popcount(lanes & lower) == left)
+	for (; lanes; lanes &= lanes - 1)
+		if ((lanes & -lanes) == own)
 			mori_flag_store(address, value);
 }
 

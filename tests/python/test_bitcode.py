@@ -76,7 +76,7 @@ def test_every_function_links(arch, tmp_path):
     spec.loader.exec_module(module)
     built = build(module.every, arch, address="u64", number="i32")
     # The network's code must be there once, and not in every call.
-    assert len(built.asm["llir"].splitlines()) < 675 * len(MORI_DEVICE_FUNCTIONS)
+    assert len(built.asm["llir"].splitlines()) < 525 * len(MORI_DEVICE_FUNCTIONS)
     called = set(re.findall(r'symbol = "(\w+)"', built.asm["ttir"]))
     symbols = {row["symbol"] for row in MORI_DEVICE_FUNCTIONS.values()}
     assert symbols - called == {"mori_shmem_barrier_all_thread"}
