@@ -151,6 +151,8 @@ static int stop(struct mori_io_engine *engine)
 		mori_io_peer_retire(peer, "the engine is ending");
 	if (!err)
 		err = mori_io_results_await(engine);
+	if (!err)
+		err = mori_io_mappings_await(engine);
 	engine->stopping = !err;
 	mori_io_wake(&engine->control_wakeup);
 	mori_io_wake(&engine->progress_wakeup);

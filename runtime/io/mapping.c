@@ -4,6 +4,9 @@
  */
 #include "runtime/io/peer.h"
 
+/* A short timeout is meant for transfers, and an idle driver needs some time too. */
+#define MIN_UNMAP_WAIT (2 * MORI_SECOND)
+
 static struct mori_gpu *mapper_of(const struct mori_io_route *route)
 {
 	return route->gpu ? route->gpu->gpu : route->engine->cpu;
@@ -80,6 +83,7 @@ static void end_reaching(void *argument)
 	struct mori_io_route *route = argument;
 
 	route->has_job = false;
+	pthread_cond_broadcast(&route->engine->changed);
 	mori_io_route_choose(route);
 }
 
@@ -119,6 +123,30 @@ void mori_io_route_map(struct mori_io_route *route)
 	mori_io_route_choose(route);
 }
 
+static bool maps_gpu_memory(const struct mori_io_engine *engine)
+{
+	const struct mori_io_route *route;
+	const struct mori_io_peer *peer;
+
+	LIST_FOREACH(peer, &engine->peers, link)
+		LIST_FOREACH(route, &peer->routes, in_peer)
+			if (route->gpu && (route->has_job || route->mapping || route->chunks.base))
+				return true;
+	return false;
+}
+
+int mori_io_mappings_await(struct mori_io_engine *engine)
+{
+	int64_t deadline = mori_now() + MAX(engine->timeout, MIN_UNMAP_WAIT);
+
+	while (maps_gpu_memory(engine))
+		if (!mori_io_await(engine, &engine->changed, deadline))
+			return mori_log_error(
+				EBUSY,
+				"a peer's GPU memory is still mapped: the driver waits for this process's streams");
+	return 0;
+}
+
 /* Without the lock. */
 static void unmap(void *argument)
 {
@@ -134,6 +162,7 @@ static void end_unmapping(void *argument)
 	struct mori_io_route *route = argument;
 
 	route->has_job = false;
+	pthread_cond_broadcast(&route->engine->changed);
 	mori_io_peer_mark(route->peer);
 }
 

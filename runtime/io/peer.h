@@ -223,6 +223,8 @@ void mori_io_route_detach(struct mori_io_route *route);
 void mori_io_route_map(struct mori_io_route *route);
 /* False if a job has begun to unmap; its end marks the peer. */
 bool mori_io_route_unmap(struct mori_io_route *route);
+/* For another thread, once all peers are retired. Waits for the unmapping; 0 or a logged -EBUSY. */
+int mori_io_mappings_await(struct mori_io_engine *engine);
 
 /* chunk_socket.c, for a job. Fills route->chunks. */
 int mori_io_chunks_map(struct mori_io_route *route);

@@ -239,6 +239,13 @@ static enum mori_io_mover mover_of(const struct mori_io_route *route)
 	return route->gpu ? MORI_IO_BY_GPU : MORI_IO_BY_CPU;
 }
 
+static bool memories_overlap(const struct mori_io_memory_desc *a,
+			     const struct mori_io_memory_desc *b)
+{
+	return a->instance == b->instance &&
+	       (a->address - b->address < b->size || b->address - a->address < a->size);
+}
+
 /* Releases the lock for a while. @route must have a user. */
 static int submit(struct mori_io_route *route, const struct mori_io_request *request,
 		  struct mori_io_status **out)
@@ -246,7 +253,8 @@ static int submit(struct mori_io_route *route, const struct mori_io_request *req
 	struct mori_io_engine *engine = route->engine;
 	enum mori_io_mover mover = mover_of(route);
 	struct mori_io_status *transfer;
-	uint64_t local_size;
+	uint64_t local_size, local_address;
+	bool may_overlap;
 	int err;
 
 	if (!request || !out || (request->count && !request->ranges) || request->timeout_ms < 0 ||
@@ -263,9 +271,13 @@ static int submit(struct mori_io_route *route, const struct mori_io_request *req
 	if (!transfer)
 		return mori_log_errno(ENOMEM, "allocate a status");
 	local_size = route->local->desc.size;
+	local_address = route->local->desc.address;
+	may_overlap = memories_overlap(&route->local->desc, &route->remote);
 	mori_io_unlock(engine);
 	prepare(transfer, route, request);
 	err = mori_io_ranges_take(transfer, request, local_size, route->remote.size, mover);
+	if (!err && may_overlap)
+		err = mori_io_overlap_check(request, local_address, route->remote.address);
 	mori_io_lock(engine);
 	if (!err && route->err)
 		err = mori_log_error(route->err, "%s", route->why);

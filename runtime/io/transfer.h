@@ -114,6 +114,10 @@ int mori_io_ranges_take(struct mori_io_status *transfer, const struct mori_io_re
 			uint64_t local_size, uint64_t remote_size, enum mori_io_mover mover);
 void mori_io_ranges_keep(struct mori_io_status *transfer);
 
+/* overlap.c, for checked ranges of two memories in one address space. It needs no lock. */
+int mori_io_overlap_check(const struct mori_io_request *request, uint64_t local_address,
+			  uint64_t remote_address);
+
 /* transfer.c */
 /* Hands the transfer to the backend of its route, which must be ready. */
 void mori_io_transfer_start(struct mori_io_status *transfer);

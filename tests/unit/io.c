@@ -311,6 +311,48 @@ TEST(an_engine_copies_between_its_own_memories_with_no_peer_added)
 	}
 }
 
+static int submit_within(const struct mori_io_range *ranges, size_t count, enum mori_io_op op)
+{
+	struct mori_io_request request = { op, ranges, count };
+	struct mori_io_status *status;
+	int err = mori_io_submit(a.memory, &b.desc, &request, &status);
+
+	return err ? err : finish(status);
+}
+
+TEST(a_transfer_that_would_overwrite_its_own_source_is_refused)
+{
+	static const struct mori_io_range shifted = { 0, 4096, 1 << 20 };
+	static const struct mori_io_range chained[] = { { 900, 5000, 8 }, { 0, 907, 8 } };
+	static const struct mori_io_range apart[] = {
+		{ 0, 8, 8 }, { 16, 24, 8 }, { 0, 32, 8 }, { 64, 64, 8 }, { 9, 1, 0 }
+	};
+
+	for (int device = MORI_IO_HOST; device <= 0; device++) {
+		open_engine(&a, "a", local);
+		give_memory(&a, device, 1);
+		b = a;
+		assert_int_equal(submit_within(&shifted, 1, MORI_IO_WRITE), -EINVAL);
+		assert_int_equal(submit_within(&shifted, 1, MORI_IO_READ), -EINVAL);
+		assert_int_equal(submit_within(chained, 2, MORI_IO_WRITE), -EINVAL);
+		assert_contains(mori_last_error(), "range 0 reads bytes that the transfer writes");
+		assert_int_equal(submit_within(apart, ARRAY_SIZE(apart), MORI_IO_WRITE), 0);
+		assert_memory_equal(a.bytes, a.bytes + 32, 8);
+		/* The same bytes under a second registration. */
+		assert_int_equal(
+			mori_io_memory_register(a.engine, a.bytes + 8192, 8192, device, &b.memory),
+			0);
+		mori_io_memory_describe(b.memory, &b.desc);
+		assert_int_equal(
+			submit_within(&(struct mori_io_range){ 8190, 0, 3 }, 1, MORI_IO_WRITE),
+			-EINVAL);
+		assert_int_equal(
+			submit_within(&(struct mori_io_range){ 8190, 0, 2 }, 1, MORI_IO_WRITE), 0);
+		assert_int_equal(mori_io_memory_deregister(b.memory), 0);
+		assert_int_equal(mori_io_engine_destroy(a.engine), 0);
+	}
+}
+
 /* With its lock held, an engine answers nothing and takes no bytes. */
 static void *stall_target(void *stalled)
 {
@@ -671,6 +713,7 @@ int main(void)
 			garbage_and_silence_on_the_control_port_cost_only_their_connections),
 		cmocka_unit_test(deregistered_memory_is_never_touched),
 		cmocka_unit_test(an_engine_copies_between_its_own_memories_with_no_peer_added),
+		cmocka_unit_test(a_transfer_that_would_overwrite_its_own_source_is_refused),
 		cmocka_unit_test(a_longer_wait_extends_the_engines_timeout_but_not_a_requests),
 		cmocka_unit_test(a_silent_peer_fails_at_the_deadline_and_delays_nobody),
 		cmocka_unit_test(a_peer_that_ends_can_come_back_under_its_key),

@@ -157,8 +157,8 @@ MORI_API int mori_io_engine_create(const struct mori_io_config *config,
  * in a forked child.
  *
  * Returns 0, after which none of the engine's bytes land. Returns -EBUSY as
- * mori_io_memory_deregister() does: the port is then free, but keep the memory allocated and call
- * again.
+ * mori_io_memory_deregister() does, or while the GPU's driver delays unmapping a peer's memory: the
+ * port is then free, but keep the memory allocated and call again.
  */
 MORI_API int mori_io_engine_destroy(struct mori_io_engine *engine);
 
@@ -324,7 +324,7 @@ MORI_API int mori_io_memory_desc_unpack(const void *bytes, size_t size,
  *
  * The call never waits for the peer or for room in a queue. Host memory on one host is copied
  * within the call. The transfer follows no stream, so GPU memory must be ready. Release the status
- * with mori_io_status_release().
+ * with mori_io_status_release(). Within one engine, a request may not write bytes that it reads.
  *
  * Returns 0; -EINVAL or -ERANGE for a bad request; -ENOENT for an unknown peer; -ESTALE for memory
  * or a peer that is known to be gone; or -ENOBUFS if 262,144 notifications already wait for room at
