@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 #include <strings.h>
+#include <unistd.h>
 
 #include "runtime/base/log.h"
 
@@ -10,6 +11,28 @@ const char *mori_env_text(const char *name)
 	const char *text = getenv(name);
 
 	return text && *text ? text : NULL;
+}
+
+/* setenv() would free the array that readers may be walking. No array is ever freed here. */
+int mori_env_add(const char *assignment)
+{
+	size_t name_length = strcspn(assignment, "=") + 1, count = 0, kept = 0;
+	char **old = __atomic_load_n(&environ, __ATOMIC_ACQUIRE), **entries;
+	/* Later changes of the environment would otherwise make the array look like a leak. */
+	static char **volatile latest MORI_UNUSED;
+
+	while (old && old[count])
+		count++;
+	entries = calloc(count + 2, sizeof(*entries));
+	if (!entries)
+		return -ENOMEM;
+	for (size_t i = 0; i < count && old[i]; i++)
+		if (strncmp(old[i], assignment, name_length) != 0)
+			entries[kept++] = old[i];
+	entries[kept] = (char *)assignment;
+	latest = entries;
+	__atomic_store_n(&environ, entries, __ATOMIC_RELEASE);
+	return 0;
 }
 
 int mori_env_long(const char *name, long min, long max, long *value)

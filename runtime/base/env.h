@@ -11,6 +11,12 @@
 /** mori_env_text() - the variable's value, or NULL if it is unset or empty */
 const char *mori_env_text(const char *name);
 
+/**
+ * mori_env_add() - as putenv() of a static NAME=VALUE, but safe while other threads call getenv()
+ * Return: 0 or -ENOMEM, which is not logged.
+ */
+int mori_env_add(const char *assignment);
+
 int mori_env_long(const char *name, long min, long max, long *value);
 int mori_env_int(const char *name, long min, long max, int *field);
 int mori_env_size(const char *name, size_t *value);

@@ -1,7 +1,5 @@
 #include "runtime/gpu/amdgpu.h"
 
-#include <stdlib.h>
-
 #include "runtime/base/env.h"
 #include "runtime/base/root.h"
 
@@ -20,7 +18,7 @@ static bool is_in_tree(void)
 void mori_amdgpu_choose_ipc_mode(void)
 {
 	if (!mori_env_text(IPC_MODE) && is_in_tree())
-		setenv(IPC_MODE, "0", true);
+		mori_env_add(IPC_MODE "=0");
 }
 
 /* In the dma-buf mode, ROCr kept an allocation's size in an int until ROCm 7.12. */

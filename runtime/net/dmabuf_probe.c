@@ -11,8 +11,9 @@
 #define RISES_NEEDED 3
 #define MAX_TRIALS 12
 
-/* How much the GPU's host memory grows during a registration. */
-static int measure_rise(struct mori_net_device *device, struct mori_gpu *gpu, long *rise)
+/* How much the GPU's host memory grows during a registration. @refused: dma-buf does not work. */
+static int measure_rise(struct mori_net_device *device, struct mori_gpu *gpu, long *rise,
+			bool *refused)
 {
 	struct mori_net_mr_config config = {
 		.size = SCRATCH_BYTES, .strict_order = true, .gpu = gpu, .dmabuf = true
@@ -21,12 +22,17 @@ static int measure_rise(struct mori_net_device *device, struct mori_gpu *gpu, lo
 	long before = 0, after = 0;
 	int err = mori_gpu_alloc(gpu, MORI_GPU_MEMORY_DEVICE, config.size, &config.start);
 
-	if (!err)
+	if (!err) {
 		err = mori_gpu_dmabuf_export(gpu, config.start, config.size, &config.dmabuf_fd,
 					     &config.dmabuf_offset);
+		*refused = err;
+	}
 	if (!err) {
 		err = mori_gpu_gtt_bytes(gpu, &before);
-		err = err ? err : mori_net_mr_try(device, &config, &mr);
+		if (!err) {
+			err = mori_net_mr_try(device, &config, &mr);
+			*refused = err;
+		}
 		err = err ? err : mori_gpu_gtt_bytes(gpu, &after);
 		mori_net_mr_deregister(mr);
 		close(config.dmabuf_fd);
@@ -39,6 +45,7 @@ static int measure_rise(struct mori_net_device *device, struct mori_gpu *gpu, lo
 bool mori_net_dmabuf_moves_memory(struct mori_net_device *device, struct mori_gpu *gpu)
 {
 	uint64_t bit = UINT64_C(1) << mori_gpu_info(gpu)->index % 64;
+	bool refused = false;
 	int rises = 0;
 
 	if (mori_gpu_info(gpu)->kind != MORI_DEVICE_HIP || device->dmabuf_stays & bit)
@@ -46,7 +53,7 @@ bool mori_net_dmabuf_moves_memory(struct mori_net_device *device, struct mori_gp
 	for (int trial = 0; trial < MAX_TRIALS && !(device->dmabuf_moves & bit); trial++) {
 		long rise;
 
-		if (measure_rise(device, gpu, &rise))
+		if (measure_rise(device, gpu, &rise, &refused))
 			break;
 		if (labs(rise) < SCRATCH_BYTES / 2) {
 			device->dmabuf_stays |= bit;
@@ -56,8 +63,12 @@ bool mori_net_dmabuf_moves_memory(struct mori_net_device *device, struct mori_gp
 		if (rises == RISES_NEEDED)
 			device->dmabuf_moves |= bit;
 	}
-	if (!(device->dmabuf_moves & bit))
-		mori_log(MORI_LOG_WARN, "%s: it is unknown whether a dma-buf stays on GPU %s",
-			 device->name, mori_gpu_info(gpu)->pci);
-	return device->dmabuf_moves & bit;
+	/* After a refusal the caller's own registration fails, and says why. */
+	if (device->dmabuf_moves & bit || refused)
+		return device->dmabuf_moves & bit;
+	device->dmabuf_stays |= bit;
+	mori_log_notice(
+		"%s: it is unknown whether a dma-buf stays on GPU %s; if kernels become slow, see its mem_info_gtt_used",
+		device->name, mori_gpu_info(gpu)->pci);
+	return false;
 }

@@ -9,7 +9,8 @@
  *
  * amdgpu moves it if the NIC's driver pins it (before Linux 6.15), or if the NIC cannot reach the
  * GPU over PCIe. The registration then succeeds, but every kernel's access crosses PCIe. The memory
- * does not come back, so the application's own is not tried. The device keeps the answer.
+ * does not come back, so the application's own is not tried. The device keeps the answer. If
+ * none can be had, that is logged once, and counts as staying.
  */
 bool mori_net_dmabuf_moves_memory(struct mori_net_device *device, struct mori_gpu *gpu);
 

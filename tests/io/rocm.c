@@ -24,6 +24,8 @@ static struct {
 	bool pins_in_host_memory;
 	int noisy_reads; /* after so many, other processes stop taking host memory */
 	long gtt_used;
+	bool hides_gtt;
+	int gtt_reads;
 	bool moved_the_applications;
 } amdgpu;
 
@@ -55,6 +57,9 @@ int __wrap_mori_root_read_long(const char *root, long *value, const char *format
 	FORMAT_PATH(path, format);
 	if (!mori_same(path, "/sys/bus/pci/devices/" STANDIN_GPU "/mem_info_gtt_used"))
 		return __real_mori_root_read_long(root, value, "%s", path);
+	amdgpu.gtt_reads++;
+	if (amdgpu.hides_gtt)
+		return -EACCES;
 	if (amdgpu.noisy_reads-- > 0)
 		amdgpu.gtt_used += 6 << 20;
 	*value = amdgpu.gtt_used;
@@ -312,6 +317,30 @@ TEST(the_kernels_own_amdgpu_gets_the_ipc_mode_that_it_has)
 	close_endpoints(&a, &b);
 }
 
+/* Another thread may be walking the old array in getenv(). */
+TEST(the_ipc_mode_is_set_without_touching_the_old_environment)
+{
+	struct mori_gpu *gpu;
+	char **old, **copy;
+	size_t size = 0;
+
+	setenv("STAND_IN_IN_TREE", "1", 1);
+	for (int empty = 0; empty < 2; empty++) {
+		if (empty)
+			setenv(IPC_MODE, "", 1);
+		old = environ;
+		for (size = 1; old[size - 1];)
+			size++;
+		copy = memcpy(calloc(size, sizeof(*old)), old, size * sizeof(*old));
+		assert_int_equal(mori_gpu_open(MORI_DEVICE_HIP, 0, &gpu), 0);
+		assert_string_equal(getenv(IPC_MODE), "0");
+		assert_non_null(getenv("STAND_IN_IN_TREE"));
+		assert_memory_equal(old, copy, size * sizeof(*old));
+		mori_gpu_close(gpu);
+		free(copy);
+	}
+}
+
 /* Returns the allocation's size. */
 static uint64_t share(enum mori_gpu_memory kind, size_t size, int expected)
 {
@@ -363,6 +392,48 @@ TEST(other_processes_use_of_host_memory_is_no_reason_to_refuse_dmabuf)
 	assert_int_equal(mori_io_engine_destroy(a.engine), 0);
 }
 
+/* Each trial allocates and frees GPU memory, for which HIP waits for every stream. */
+TEST(a_probe_with_no_answer_is_reported_once_and_not_repeated_for_each_chunk)
+{
+	int saved = dup(STDERR_FILENO), log = memfd_create("log", 0);
+	char text[4096] = "", *notice;
+
+	amdgpu.hides_gtt = true;
+	open_hip_engine(&a, "a", rdma);
+	mori_log_set_level(MORI_LOG_ERROR);
+	dup2(log, STDERR_FILENO);
+	give(&a, expandable_segment(0, false, -1), 0, 1);
+	dup2(saved, STDERR_FILENO);
+	mori_log_set_level(MORI_LOG_OFF);
+	assert_int_equal(amdgpu.gtt_reads, 1);
+	assert_true(pread(log, text, sizeof(text) - 1, 0) > 0);
+	notice = strstr(text, "it is unknown whether");
+	assert_non_null(notice);
+	assert_null(strstr(notice + 1, "it is unknown whether"));
+	close(log);
+	close(saved);
+	assert_int_equal(mori_io_engine_destroy(a.engine), 0);
+	free_segment(&a);
+}
+
+TEST(destroying_an_engine_has_a_deadline_while_hip_waits_to_unmap)
+{
+	struct mori_io_config config = local;
+
+	config.timeout_ms = 1000;
+	open_pair(config, true);
+	give_memory(&a, 0, 1);
+	give_memory(&b, 0, 2);
+	move_and_compare(&a, &b, whole(MORI_IO_WRITE));
+	setenv("STAND_IN_BUSY", "1", 1);
+	alarm(20);
+	assert_int_equal(mori_io_engine_destroy(a.engine), -EBUSY);
+	alarm(0);
+	assert_contains(mori_last_error(), "streams");
+	unsetenv("STAND_IN_BUSY");
+	close_endpoints(&a, &b);
+}
+
 TEST(an_engine_serves_its_peers_while_hip_waits_to_unmap)
 {
 	struct mori_io_request brief = whole(MORI_IO_WRITE);
@@ -408,9 +479,12 @@ int main(void)
 		ON_ROCM(a_segment_with_a_hole_or_without_dmabuf_is_refused_by_name),
 		ON_ROCM(a_peer_that_cannot_pass_its_chunks_is_reached_over_tcp_with_the_reason),
 		ON_ROCM(the_kernels_own_amdgpu_gets_the_ipc_mode_that_it_has),
+		ON_ROCM(the_ipc_mode_is_set_without_touching_the_old_environment),
 		ON_ROCM(a_heap_is_padded_past_the_sizes_that_rocr_cannot_open),
 		ON_ROCM(dmabuf_is_refused_where_it_would_move_the_memory_to_the_host),
 		ON_ROCM(other_processes_use_of_host_memory_is_no_reason_to_refuse_dmabuf),
+		ON_ROCM(a_probe_with_no_answer_is_reported_once_and_not_repeated_for_each_chunk),
+		ON_ROCM(destroying_an_engine_has_a_deadline_while_hip_waits_to_unmap),
 		ON_ROCM(an_engine_serves_its_peers_while_hip_waits_to_unmap),
 		ON_ROCM(a_partition_of_a_gpu_takes_that_gpus_nic),
 	};
