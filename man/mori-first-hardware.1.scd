@@ -12,8 +12,8 @@ mori-first-hardware - try everything on new hardware, and leave an archive for a
 
 Runs mori's own commands, the simplest first: it reads this node, tests memory ordering and dispatch
 between its GPUs, checks the fabric to _peer_, and runs the IO engine and dispatch across the two
-nodes, on the proxy and, with mlx5 NICs, on IBGDA. It changes no setting and never calls *sudo*. As
-root it reads more. The nodes must be idle.
+nodes, on the proxy and, with mlx5 NICs, on IBGDA. It changes no setting. As root it reads more;
+otherwise a vendor's tool that refuses is tried through *sudo -n*, as in *mori-check*(1). The nodes must be idle.
 
 The _peer_ is reached by *ssh*, as in *mori-check*(1). Without one, RDMA runs among this node's own
 NICs, for which the fabric must link different rails.
@@ -27,8 +27,8 @@ Each step is a process with a deadline, and ends in one of these ways:
 	It only gathers output, whatever its exit status.
 
 *incomplete*
-	It could not run, passed its deadline, or depends on a step that did not pass. All other steps
-	still run.
+	It could not run, could not test its subject, passed its deadline, or depends on a step that did
+	not pass. All other steps still run.
 
 *skipped*
 	It does not apply: there is no peer, no such tool, or no mlx5 NIC.
@@ -60,7 +60,7 @@ each variable whose name has TOKEN, SECRET, PASS, KEY, CREDENTIAL, AUTH or COOKI
 	Use small sizes and few rounds. That shows whether things start, and finds no rare fault.
 
 *--device* gpu|cpu
-	Where ranks and buffers are. The default, *gpu*, never falls back to the CPU. The steps that are
+	Where ranks and buffers are. With the default, *gpu*, no step passes on the CPU. The steps that are
 	*mori check* use a GPU wherever there is one.
 
 *--timeout* _seconds_

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <signal.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include "cli/util/command.h"
@@ -14,6 +15,7 @@
 
 #define POLL_SECONDS 0.1
 #define TERM_SECONDS 5
+#define JUDGING_SECONDS 60
 #define MAX_WORDS 48
 
 struct command {
@@ -160,23 +162,69 @@ static int await(struct mori_child *child, int64_t deadline)
 	return -1;
 }
 
-static bool rule_passed(json_t *report, const char *rule)
+/* Why @rule was not tested everywhere, or NULL. */
+static const char *why_untested(json_t *report, const char *rule, bool on_cpu)
 {
-	return mori_json_is(mori_json_find(mori_json(report, "findings"), "rule", rule), "status",
-			    "pass");
+	const char *why = "see its report";
+
+	mori_each(finding, mori_json(report, "findings")) {
+		const char *message = mori_json_text(finding, "message", "");
+
+		if (!mori_json_is(finding, "rule", rule))
+			continue;
+		if (mori_json_is(finding, "status", "unknown") ||
+		    mori_json_is(finding, "status", "skip"))
+			return message;
+		/* check takes the CPU where it finds no GPU. */
+		if (!on_cpu && strstr(message, " CPU rank"))
+			return "no GPU was found, and its ranks ran on the CPU";
+		why = NULL;
+	}
+	return why;
 }
 
-/* A status of 0 is not enough: the step may have left its test out, or taken another path. */
+static void judge_rules(const struct mori_ladder *ladder, struct mori_step_result *result,
+			json_t *report)
+{
+	const struct mori_ladder_step *step = result->step;
+	MORI_AUTO_FREE char *rules =
+		mori_format("%s,%s", ladder->on_cpu ? "" : step->gpu_rules ?: "", step->rules);
+
+	mori_each_word(rule, rules, ",") {
+		const char *why = *rule ? why_untested(report, rule, ladder->on_cpu) : NULL;
+
+		if (why && !result->detail[0])
+			CONCLUDE(result, MORI_STEP_INCOMPLETE, "%s was not tested: %s", rule, why);
+	}
+}
+
+/* The step has printed its report for people, so its snapshot is judged again. */
+static json_t *report_of_snapshot(const struct mori_ladder *ladder, const char *step)
+{
+	MORI_AUTO_FREE char *name = mori_format("%s.json", step);
+	MORI_AUTO_FREE char *path = mori_archive_path(&ladder->archive, name);
+	const char *words[] = { "/proc/self/exe", "check", "--json", "--from", path, NULL };
+	struct mori_child_options options = { memfd_create("report", MFD_CLOEXEC),
+					      .dies_with_mori = true, .outlives_interrupts = true };
+	struct mori_child *child = NULL;
+	json_t *report = NULL;
+
+	if (options.stream < 0)
+		return NULL;
+	if (!mori_child_start(words, &options, &child) &&
+	    mori_child_wait(child, mori_deadline_in(JUDGING_SECONDS)) >= 0 &&
+	    !lseek(options.stream, 0, SEEK_SET))
+		report = json_loadfd(options.stream, 0, NULL);
+	mori_child_free(child);
+	close(options.stream);
+	return report;
+}
+
 static void judge_report(struct mori_step_result *result, json_t *report)
 {
 	const struct mori_ladder_step *step = result->step;
 
-	if (step->rule && !rule_passed(report, step->rule))
-		CONCLUDE(result, MORI_STEP_INCOMPLETE, "%s was not tested: %s", step->rule,
-			 mori_json_text(
-				 mori_json_find(mori_json(report, "findings"), "rule", step->rule),
-				 "message", "see its report"));
-	else if (!step->rule && !mori_json_true(report, "verified"))
+	if (!mori_json_true(report, "verified"))
 		CONCLUDE(result, MORI_STEP_INCOMPLETE,
 			 "its report does not say that the data was verified");
 	else if (step->transport && !mori_json_is(report, "network.transport", step->transport))
@@ -186,13 +234,17 @@ static void judge_report(struct mori_step_result *result, json_t *report)
 		CONCLUDE(result, MORI_STEP_FAILED, "%s", mori_json_text(report, "fallback", ""));
 }
 
-static void judge(struct mori_step_result *result, int status, double seconds, int report_fd)
+/* A status of 0 is not enough: the step may have left its test out, or taken another path. */
+static void judge(const struct mori_ladder *ladder, struct mori_step_result *result, int status,
+		  double seconds, int report_fd)
 {
 	MORI_AUTO_JSON json_t *report = report_fd > 0 && !lseek(report_fd, 0, SEEK_SET)
 						? json_loadfd(report_fd, 0, NULL)
 						: NULL;
 	const char *error = mori_json_text(report, "error", NULL);
 
+	if (!status && result->step->rules && !report_fd)
+		report = report_of_snapshot(ladder, result->step->name);
 	if (status && mori_interrupts())
 		CONCLUDE(result, MORI_STEP_INCOMPLETE, "interrupted");
 	else if (status < 0)
@@ -209,6 +261,8 @@ static void judge(struct mori_step_result *result, int status, double seconds, i
 			 status == MORI_EXIT_FAILED ? MORI_STEP_FAILED : MORI_STEP_INCOMPLETE,
 			 "%s%ssee %s.%s", error ?: "", error ? "; " : "", result->step->name,
 			 report && !error ? "json" : "log");
+	else if (result->step->rules)
+		judge_rules(ladder, result, report);
 	else if (report_fd > 0)
 		judge_report(result, report);
 	mori_make_printable(result->detail);
@@ -233,7 +287,8 @@ static void execute(struct mori_ladder *ladder, struct mori_step_result *result,
 	if (err)
 		CONCLUDE(result, MORI_STEP_INCOMPLETE, "it did not start: %s", strerror(-err));
 	else
-		judge(result, await(child, mori_deadline_in(seconds)), seconds, options.stream);
+		judge(ladder, result, await(child, mori_deadline_in(seconds)), seconds,
+		      options.stream);
 	mori_child_free(child);
 	result->seconds = (double)(mori_now() - start) / MORI_SECOND;
 	if (options.stream > 0)

@@ -16,7 +16,8 @@ struct mori_ladder_step {
 	const char *purpose; /* what a pass proves, or what its files hold */
 	/*
 	 * Words with blanks between them. "mori" is this program, and @FILE a file of the archive.
-	 * With --json, the report is judged too.
+	 * With --json, the report is judged too. With rules and no --json, @NAME.json is a
+	 * snapshot.
 	 */
 	const char *command;
 	const char *size, *quick_size; /* more words, without and with --quick */
@@ -27,9 +28,10 @@ struct mori_ladder_step {
 	const char *tool;      /* without it on PATH, the step does not apply */
 	const char *nic;       /* nor without a NIC of this type */
 	const char *transport; /* that its report must name */
-	const char *rule;      /* that its report must show as passed */
-	bool only_records;     /* any exit status will do */
-	const char *keep;      /* only lines with one of these words, with commas between them */
+	/* That check must have tested, with commas between them; and more of them, on a GPU. */
+	const char *rules, *gpu_rules;
+	bool only_records; /* any exit status will do */
+	const char *keep;  /* only lines with one of these words, with commas between them */
 };
 
 /* Ends with a NULL name. */

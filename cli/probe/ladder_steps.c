@@ -24,6 +24,8 @@
 	.variables = { "MORI_SHMEM_TRANSPORT=ibgda" }, .scope = MORI_WITH_NETWORK,                 \
 	.transport = "ibgda", .nic = "mlx5"
 #define FABRIC .scope = MORI_WITH_PEER, .after = "peer"
+#define VERIFIED                                                                                   \
+	.rules = "fabric.data,runtime.dispatch", .gpu_rules = "fabric.gpu_memory,fabric.gpu_reach"
 
 /* clang-format off */
 const struct mori_ladder_step mori_ladder_steps[] = {
@@ -40,7 +42,7 @@ const struct mori_ladder_step mori_ladder_steps[] = {
 
 	{ "ordering", "Kernels load, ranks map each other's memory, and no flag overtakes its data",
 	  "mori check --transport tcp --only runtime --json", .seconds = 600,
-	  .rule = "runtime.ordering" },
+	  .rules = "runtime.ordering" },
 	{ "stress", "The fences hold between GPUs, with no barrier and a slow rank", STRESS },
 	{ "stress-large", "The same with large fp8 batches", LARGE_STRESS },
 	{ "sweep", "Dispatch and combine are right at every size, with their times", SWEEP,
@@ -52,14 +54,15 @@ const struct mori_ladder_step mori_ladder_steps[] = {
 	  "mori bench-io --backend tcp --mem-type cpu --iters 1 --transfer-batch-size 1 --json",
 	  .scope = MORI_WITH_PEER, .seconds = 300 },
 	{ "fabric", "Every rail carries verified traffic, also from GPU memory",
-	  "mori check --save @fabric.json", FABRIC, .seconds = 600 },
+	  "mori check --save @fabric.json", FABRIC, VERIFIED, .seconds = 600 },
 	{ "dmabuf", "The same with dma-buf tried first", "mori check --save @dmabuf.json",
-	  .variables = { "MORI_ENABLE_DMABUF_REG=1" }, FABRIC, .seconds = 600 },
+	  .variables = { "MORI_ENABLE_DMABUF_REG=1" }, FABRIC, VERIFIED, .seconds = 600 },
 	{ "perftest", "The rails pass under perftest too",
 	  "mori check --engine perftest --save @perftest.json", FABRIC, .seconds = 3600,
-	  .tool = "ib_write_bw" },
+	  .tool = "ib_write_bw", .rules = "fabric.bandwidth" },
 	{ "incast", "No packet is seen to be dropped under an incast",
-	  "mori check --incast --save @incast.json", FABRIC, .seconds = 900 },
+	  "mori check --incast --save @incast.json", FABRIC, .seconds = 900,
+	  .rules = "fabric.incast" },
 	{ "io-write", "The IO engine writes by RDMA", TRANSFERS("--backend rdma --op-type write"),
 	  .after = "peer", .scope = MORI_WITH_NETWORK },
 	{ "io-read", "The IO engine reads by RDMA", TRANSFERS("--backend rdma --op-type read"),

@@ -109,22 +109,31 @@ void mori_archive_keep_lines(const struct mori_archive *archive, const char *fil
 	mori_write_file(path, mori_text_get(&kept), kept.length);
 }
 
-static void replace(struct mori_text *text, const char *secret, size_t size)
+/* With @json, only inside strings: a count of tokens may equal a figure, which must stay one. */
+static void replace(struct mori_text *text, const char *secret, size_t size, bool json)
 {
-	const char *at = mori_text_get(text), *end = at + text->length, *found;
+	const char *at = mori_text_get(text), *end = at + text->length, *copied = at;
 	struct mori_text clean = { 0 };
+	bool in_string = false;
 
-	for (; (found = memmem(at, end - at, secret, size)); at = found + size) {
-		mori_text_append(&clean, at, found - at);
-		mori_text_add(&clean, REMOVED);
+	while (at < end) {
+		if ((in_string || !json) && (size_t)(end - at) >= size && *at == *secret &&
+		    !memcmp(at, secret, size)) {
+			mori_text_append(&clean, copied, at - copied);
+			mori_text_add(&clean, REMOVED);
+			copied = at += size;
+			continue;
+		}
+		in_string ^= *at == '"';
+		at += json && in_string && *at == '\\' && at + 1 < end ? 2 : 1;
 	}
-	mori_text_append(&clean, at, end - at);
+	mori_text_append(&clean, copied, end - copied);
 	mori_text_free(text);
 	*text = clean;
 }
 
 /* As it is, and as JSON spells it. */
-static void remove_secret(struct mori_text *text, const char *secret)
+static void remove_secret(struct mori_text *text, const char *secret, bool json)
 {
 	MORI_AUTO_JSON json_t *string = NULL;
 	MORI_AUTO_FREE char *quoted = NULL;
@@ -133,21 +142,22 @@ static void remove_secret(struct mori_text *text, const char *secret)
 		return;
 	string = mori_json_new_text(secret);
 	quoted = json_dumps(string, JSON_ENCODE_ANY);
-	replace(text, secret, strlen(secret));
 	if (quoted)
-		replace(text, quoted + 1, strlen(quoted) - 2);
+		replace(text, quoted + 1, strlen(quoted) - 2, json);
+	replace(text, secret, strlen(secret), json);
 }
 
 static bool scrub(const struct mori_archive *archive, const char *file)
 {
 	MORI_AUTO_FREE char *path = mori_archive_path(archive, file);
 	MORI_AUTO_TEXT struct mori_text text = { 0 };
+	bool json = mori_same(strrchr(file, '.'), ".json");
 
 	if (!read_file(path, &text))
 		return false;
 	if (!text.length)
 		return !unlink(path);
-	remove_secret(&text, archive->secret);
+	remove_secret(&text, archive->secret, json);
 	for (char **entry = environ; *entry; entry++) {
 		MORI_AUTO_FREE char *name = mori_format("%s", *entry);
 		char *value = strchr(name, '=');
@@ -155,7 +165,7 @@ static bool scrub(const struct mori_archive *archive, const char *file)
 		if (value)
 			*value++ = '\0';
 		if (has_word(name, SECRET_WORDS))
-			remove_secret(&text, value);
+			remove_secret(&text, value, json);
 	}
 	return mori_write_file(path, text.data, text.length);
 }

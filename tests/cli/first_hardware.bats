@@ -42,9 +42,32 @@ under_rig() {
 
 @test "a machine without a GPU does not pass on its CPU" {
 	[[ ! -e /dev/kfd && ! -e /dev/nvidiactl ]] || skip "this machine has a GPU"
-	ladder --only stress,io-local
+	ladder --only ordering,stress,io-local
 	assert_status 2
-	assert_json "$OUTCOMES" "stress:incomplete io-local:incomplete"
+	assert_json "$OUTCOMES" "ordering:incomplete stress:incomplete io-local:incomplete"
+}
+
+# The model is too slow for check's limits.
+under_slow_rig() {
+	under_rig mlx5 --nodes 2
+	mkdir -p "$BATS_TEST_TMPDIR/home/.mori"
+	echo SILENCE=fabric.bandwidth,fabric.local_bandwidth >"$BATS_TEST_TMPDIR/home/.mori/mori.conf"
+	RIG+=(env "HOME=$BATS_TEST_TMPDIR/home")
+}
+
+@test "the fabric does not pass if GPU memory was never tried" {
+	[[ ! -e /dev/kfd && ! -e /dev/nvidiactl ]] || skip "this machine has a GPU"
+	under_slow_rig
+	ladder --only fabric node1
+	assert_json '.steps[0].detail' "fabric.gpu_memory was not tested: GPU memory was not tried: there is no GPU"
+}
+
+@test "an incast without congestion does not pass" {
+	only_in_full
+	under_slow_rig
+	ladder --device cpu --only fabric,incast node1
+	assert_json "$OUTCOMES" "fabric:passed incast:incomplete"
+	assert_contains "$(jq -r '.steps[1].detail' <<<"$output")" "no congestion was seen"
 }
 
 @test "a step that hangs is ended with its children, one that crashes fails, and the next still runs" {
@@ -78,6 +101,12 @@ under_rig() {
 	done
 	assert_contains "$(archived pci.log)" "HF_TOKEN=[removed]"
 	[[ $(archived kernel-log.log) == "amdgpu: 1 fault" ]]
+}
+
+@test "a variable that only looks like a secret does not break the archive's JSON" {
+	ulimit -S -l 128 || skip "the limit on locked memory is too low"
+	MAX_TOKENS=131072 ladder --only node
+	archived node.json | jq -e '.nodes[0].host.memlock == 131072'
 }
 
 @test "wrong usage and a place that cannot be written are refused before any step" {
