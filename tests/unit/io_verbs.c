@@ -31,7 +31,9 @@ static int tear_down(void **state MORI_UNUSED)
 {
 	unsetenv("MORI_ENABLE_DMABUF_REG");
 	free(pool);
-	return standin.violations || standin.mrs;
+	assert_int_equal(standin.violations, 0);
+	assert_int_equal(standin.mrs, 0);
+	return 0;
 }
 
 static uint64_t bytes_on(int nic)
