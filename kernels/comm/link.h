@@ -55,6 +55,10 @@ enum mori_phase {
 	MORI_PHASES,
 };
 
+/* In a mismatch, these bits of expected and seen say whether a call needs a gradient. */
+#define MORI_DISPATCH_GRADIENT_BIT (1u << 25)
+#define MORI_COMBINE_GRADIENT_BIT (1u << 31)
+
 struct mori_fault {
 	uint32_t code, phase;
 	int32_t finder; /* the rank that found the fault: this rank, or a peer that sent a notice */

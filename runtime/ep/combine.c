@@ -6,8 +6,8 @@ static int check_mode(const struct mori_ep *ep, struct mori_ep_combine_args *arg
 
 	if (!args->wire_dtype)
 		args->wire_dtype = MORI_DTYPE_FP8_E4M3;
-	if (args->flags &
-	    ~(MORI_EP_ZERO_COPY | MORI_EP_SUM_WEIGHTS | MORI_EP_WEIGH | MORI_EP_SLOT_IDS_64))
+	if (args->flags & ~(MORI_EP_ZERO_COPY | MORI_EP_SUM_WEIGHTS | MORI_EP_WEIGH |
+			    MORI_EP_SLOT_IDS_64 | MORI_EP_COMBINE_GRADIENT))
 		return mori_log_error(EINVAL, "combine: unknown flags in %#x", args->flags);
 	if (mori_row_format_of(args->dtype) == MORI_FORMATS)
 		return mori_log_error(EINVAL, "combine: %s rows cannot be added",
@@ -113,8 +113,11 @@ static bool is_fnuz(const struct mori_ep_combine_args *args)
 static uint32_t signature_of(const struct mori_ep_combine_args *args)
 {
 	bool fnuz = is_fnuz(args) && args->wire != MORI_EP_WIRE_FP4_BLOCKWISE;
+	/* The kernel's digest is twice an odd multiple, so only its top bit changes. */
+	uint32_t gradient =
+		args->flags & MORI_EP_COMBINE_GRADIENT ? MORI_COMBINE_GRADIENT_BIT / 2 : 0;
 
-	return (uint32_t)args->hidden << 7 | mori_row_format_of(args->dtype) << 5 |
+	return ((uint32_t)args->hidden << 7 ^ gradient) | mori_row_format_of(args->dtype) << 5 |
 	       args->wire << 3 | fnuz << 2 |
 	       (args->flags & (MORI_EP_ZERO_COPY | MORI_EP_SUM_WEIGHTS));
 }

@@ -146,7 +146,7 @@ static int read_request(const struct mori_ep *ep, const struct mori_ep_dispatch_
 	if (!err)
 		err = check_order(ep, args);
 	if (!err && args->flags & ~(MORI_EP_COUNT_EXPERTS | MORI_EP_REPLAY | MORI_EP_IDS_64 |
-				    MORI_EP_DENSE_SCALES))
+				    MORI_EP_DENSE_SCALES | MORI_EP_DISPATCH_GRADIENT))
 		return mori_log_error(EINVAL, "dispatch: unknown flags in %#x", args->flags);
 	if (!err)
 		err = mori_check_range("dispatch: tokens", args->tokens, 0, ep->config.max_tokens);
@@ -194,6 +194,8 @@ static struct mori_ep_rank rank_args(const struct mori_ep *ep, const struct requ
 	uint32_t parts = args->tokens ? 1 + !!args->weights + 2 * (args->scales || args->quant) : 0;
 	uint32_t scales =
 		request->quant.kind << 3 | request->quant.scale_format << 1 | args->scale_layout;
+	uint32_t size = mori_dtype_bytes(args->dtype, args->hidden) ^
+			(args->flags & MORI_EP_DISPATCH_GRADIENT ? MORI_DISPATCH_GRADIENT_BIT : 0);
 	bool replays = args->flags & MORI_EP_REPLAY;
 
 	return (struct mori_ep_rank){
@@ -207,8 +209,7 @@ static struct mori_ep_rank rank_args(const struct mori_ep *ep, const struct requ
 		.kept = writes_routing(ep, args) ? args->routing->routes : NULL,
 		.kept_ids = replays ? NULL : kept_ids,
 		.slot_counts = slot_counts(ep, args->flags),
-		.header = { mori_dtype_bytes(args->dtype, args->hidden) |
-				    args->dtype << MORI_EP_SIZE_BITS | parts << MORI_EP_PARTS_SHIFT,
+		.header = { size | args->dtype << MORI_EP_SIZE_BITS | parts << MORI_EP_PARTS_SHIFT,
 			    args->tokens | scales << MORI_EP_SIZE_BITS },
 	};
 }

@@ -93,6 +93,22 @@ static const struct mori_network *network_of(const struct mori_fault_report *rep
 	return (const struct mori_network *)(uintptr_t)report->network;
 }
 
+static bool differ_in_gradient(const struct mori_fault *fault)
+{
+	uint64_t difference = fault->seen ^ fault->expected;
+
+	if (fault->phase == MORI_PHASE_DISPATCH_COUNTS)
+		return difference == MORI_DISPATCH_GRADIENT_BIT;
+	return difference == MORI_COMBINE_GRADIENT_BIT &&
+	       (fault->phase == MORI_PHASE_COMBINE_ROWS || fault->phase == MORI_PHASE_COMBINE_SUMS);
+}
+
+/* The largest row has only the gradient's bit, and no row is empty. */
+static uint64_t row_bytes_of(uint64_t reported)
+{
+	return (reported - 1) % MORI_DISPATCH_GRADIENT_BIT + 1;
+}
+
 static void explain(const struct mori_fault_report *report, double timeout, char *text, size_t size)
 {
 	const struct mori_fault *fault = &report->fault;
@@ -150,6 +166,12 @@ static void explain(const struct mori_fault_report *report, double timeout, char
 			 "%" PRIu64 " bytes at %#" PRIx64
 			 " are not in the heap, or there is no rank %d within reach",
 			 fault->expected, fault->seen, fault->peer);
+	else if (differ_in_gradient(fault))
+		snprintf(
+			text, size,
+			"this rank and rank %d differ in whether the call needs a gradient, or one has skipped a backward pass. "
+			"Give every rank's input the same requires_grad, an empty one too, or use torch.no_grad() on all",
+			fault->peer);
 	else if (fault->phase == MORI_PHASE_DISPATCH_COUNTS && fault->seen == fault->expected)
 		snprintf(text, size,
 			 "rank %d sends another type, or differs in sending weights or scales",
@@ -157,7 +179,7 @@ static void explain(const struct mori_fault_report *report, double timeout, char
 	else if (fault->phase == MORI_PHASE_DISPATCH_COUNTS)
 		snprintf(text, size,
 			 "rank %d sends rows of %" PRIu64 " bytes, and this rank of %" PRIu64,
-			 fault->peer, fault->seen, fault->expected);
+			 fault->peer, row_bytes_of(fault->seen), row_bytes_of(fault->expected));
 	else
 		snprintf(text, size,
 			 "rank %d made the call with another size, type, mode or routing",

@@ -33,13 +33,36 @@ def test_checkpoints():
             model.check(model(moe, op, functools.partial(checkpoint, use_reentrant=reentrant)))
 
 
+def test_a_checkpoint_that_repeats_one_of_the_two_calls_needs_the_routing():
+    saving = functools.partial(checkpoint, use_reentrant=False)
+
+    def apart(op, matrices, x, weights, ids, routes=False, between=lambda: None, wrap=saving):
+        rows, weights, _, got, _, routing = op.dispatch(x, weights, None, ids, return_routing=True)
+        between()
+
+        def finish(rows, weights):
+            out = layers.flat_experts(matrices, rows, weights, got)
+            return op.combine(out, None, ids, routing=routing if routes else None)[0][: len(x)]
+
+        return wrap(finish, rows, weights)
+
+    def backward():
+        Model()(layers.flat, op, saving).sum().backward()
+
+    op, model = small_op(), Model()
+    for options in ({}, dict(between=backward, wrap=lambda finish, *rest: finish(*rest))):
+        with raises(mori.Error, "a checkpoint has repeated only one"):
+            model.check(model(functools.partial(apart, **options), op))
+        model.check(model(functools.partial(apart, routes=True, **options), op))
+
+
 def test_opcheck():
     cases = [dict(layout="padded"), dict(dispatch_quant_type="mxfp8", scale_layout="column"), {}]
     for options in cases if FULL else cases[:1]:
         op, step, grid = make_op(**options), Step(3), (-1, -1, -1)
         name, trains = op._calls.name, "dispatch_quant_type" not in options
         x, weights = step.x.requires_grad_(trains), step.weights.requires_grad_(trains)
-        args = (name, x, weights, None, step.ids, grid, None, None)
+        args = (name, x, weights, None, step.ids, grid, None, None, trains)
         torch.library.opcheck(torch.ops.mori.dispatch.default, args)
         rows, weights, _, _, count, *_ = (each.detach() for each in torch.ops.mori.dispatch(*args))
         torch.library.opcheck(torch.ops.mori.routing.default, (name, count))
@@ -47,8 +70,8 @@ def test_opcheck():
         y = torch.randn(rows.shape).to(x).requires_grad_()
         applied = weights[..., 0].clone().requires_grad_() if "layout" in options else None
         for rest in (
-            (routing, applied, None, 5, grid, True, False),
-            (None,) * 3 + (3, grid, True, True),
+            (routing, applied, None, 5, grid, True, "given", True),
+            (None,) * 3 + (3, grid, True, "anew", False),
         ):
             args = (name, y, weights.requires_grad_(), step.ids, *rest)
             torch.library.opcheck(torch.ops.mori.combine.default, args)

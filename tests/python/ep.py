@@ -186,6 +186,8 @@ def test_a_routing_has_its_maps_and_is_made_again_from_copies():
     step.check_dispatch(op.dispatch(*step.inputs, routing=again))
     with raises(ValueError, f"cur_rank_num_token is 0; expected the dispatch's {step.tokens}"):
         op.combine(y, None, step.ids, routing=type(again).from_tensors(copies))
+    with raises(TypeError, "routing is a list; expected .*from_tensors"):
+        op.combine(y, None, step.ids, routing=copies)
     copies[1] = copies[1][:-4]
     with raises(ValueError, "inter_node_disp_dest_tok_id_map has shape"):
         op.combine(y, None, step.ids, routing=type(again).from_tensors(copies, step.tokens))

@@ -12,7 +12,8 @@ from moe import EXPERTS, Step, answers, make_op, unset_memory_is_poisoned
 from mori.ops import EpDispatchCombineKernelType as Kernel
 from mori.ops import dispatch_combine_v2 as v2
 from nodes import two_nodes
-from ranks import RANK, RANKS, raises, same
+from ranks import RANK, RANKS, gather, raises, same
+from torch.autograd import forward_ad
 
 CASES = (
     (layers.flat, {}),
@@ -180,6 +181,47 @@ def test_a_rank_that_skips_its_backward_pass_fails_the_job():
     with raises(mori.Error, "differ|disagree|another"):
         out.sum().backward() if RANK else model(layers.flat, op)
         op.synchronize()
+
+
+def test_ranks_that_differ_in_requires_grad_are_told_so():
+    def check():
+        for call in ("dispatch", "combine"):
+            op, step = make_op(timeout_seconds=20), Step(5 * RANK)
+            step.x.requires_grad_(call == "dispatch" and RANK > 0)
+            with raises(mori.Error, f"{call} .* differ") as failure:
+                op.dispatch(*step.inputs)
+                op.combine(answers().requires_grad_(RANK > 0), None, step.ids)
+                op.synchronize()
+            # A rank that a peer's notice reaches first knows only that the calls differ.
+            assert any(gather("requires_grad" in failure[0]))
+            op.close()
+
+    check()
+    with two_nodes():
+        check()
+
+
+def test_writes_to_what_was_received_do_not_change_the_applied_weights():
+    def localises(op, matrices, x, weights, ids):
+        rows, weights, _, got, _ = op.dispatch(x, weights, None, ids)
+        weights.mul_(2), got.sub_(layers.FIRST + 1)
+        return op.combine(layers.expert(matrices, rows), None, ids)[0][: len(x)]
+
+    op, model = small_op(layout="padded"), Model()
+    model.check(model(localises, op))
+    with raises(NotImplementedError, "ids or counts were changed in place"):
+        Model(frozen=True)(localises, op)
+
+
+def test_forward_mode_raises():
+    op, step, y = make_op(), Step(), answers()
+    with forward_ad.dual_level():
+        with raises(NotImplementedError, "input, with shape .* has a tangent"):
+            op.dispatch(forward_ad.make_dual(step.x, step.x), None, None, step.ids)
+        op.dispatch(*step.inputs)
+        with raises(NotImplementedError, "input, with shape .* has a tangent"):
+            op.combine(forward_ad.make_dual(y, y), None, step.ids)
+        step.check_combine(op.combine(y, None, step.ids)[0], y)
 
 
 def test_an_op_and_a_graph_keep_each_other_no_longer_than_needed():

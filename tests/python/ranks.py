@@ -28,9 +28,12 @@ def start():
 
 @contextlib.contextmanager
 def raises(kind, pattern):
+    """Gives a list, which then holds the message."""
+    said = []
     try:
-        yield
+        yield said
     except kind as error:
+        said.append(str(error))
         assert re.search(pattern, str(error)), f"{pattern!r} is not in {error!r}"
     else:
         raise AssertionError(f"no {kind.__name__} with {pattern!r}")

@@ -125,6 +125,11 @@ enum mori_ep_dispatch_flags {
 	MORI_EP_IDS_64 = 4, /* ids are int64_t; they still arrive as int32_t */
 	/* With quant: lay the scales out as if the config's scale_bytes were just what it makes. */
 	MORI_EP_DENSE_SCALES = 8,
+	/*
+	 * The caller records this call for a backward pass. It changes no result. The call fails
+	 * unless all ranks agree on it, since otherwise only some would start that pass.
+	 */
+	MORI_EP_DISPATCH_GRADIENT = 16,
 };
 
 struct mori_ep_dispatch_args {
@@ -158,6 +163,7 @@ enum mori_ep_combine_flags {
 	MORI_EP_SUM_WEIGHTS = 2, /* add up weights too, like a second row */
 	MORI_EP_WEIGH = 4,	 /* multiply by slot_weights, and not by the dispatched weights */
 	MORI_EP_SLOT_IDS_64 = 8, /* slot_ids are int64_t */
+	MORI_EP_COMBINE_GRADIENT = 16, /* as MORI_EP_DISPATCH_GRADIENT */
 };
 
 /* How bf16 rows from an external buffer travel. */

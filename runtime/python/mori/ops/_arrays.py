@@ -111,6 +111,12 @@ class Arrays:
         if message:
             raise error_of(-errno.ERANGE, message)
 
+    def received_version(self) -> int:
+        """It grows with each write to the arrays that say what a row by expert is multiplied by."""
+        assert self.expert_offsets is not None
+        version: int = self.ids._version + self.weights._version
+        return version + int(self.expert_counts._version + self.expert_offsets._version)
+
     def new_routing(self) -> Tensor:
         return torch.empty_like(self.own_routing)
 

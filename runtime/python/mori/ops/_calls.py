@@ -1,6 +1,6 @@
 """Dispatch and combine on tensors: checking them, and handing their addresses to libmori.
 
-Nothing here knows of gradients or can be compiled. _custom_ops.py adds both.
+Nothing here has gradients or can be compiled. _custom_ops.py adds both.
 """
 
 import ctypes
@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 from torch._C import _increment_version
+from torch.autograd import forward_ad
 
 from mori import _abi, _tensors, _world
 from mori._library import Error, check, integer, lib, warn_once
@@ -94,6 +95,8 @@ class Calls(Arrays):
         self.tokens = -1  # of the latest dispatch, if a combine may answer it without a routing
         self.latest_routing: Tensor | None = None
         self.mask_clears = 0
+        # The backward pass in which the program's latest dispatch was made, or -1.
+        self.backward_pass = -1
         # What a recv may still read, though the caller has let go.
         self._dispatch_inputs: object = None
         self._combine_inputs: object = None
@@ -199,8 +202,11 @@ class Calls(Arrays):
         quant_type: str | None,
         scale_format: str | None,
         half: bool,
+        trains: bool = False,
     ) -> Dispatched:
         """`routing` is filled; or it is replayed, and has `replayed` tokens, if that is not -1."""
+        if forward_ad._current_level >= 0:
+            _refuse_tangents(input=input, weights=weights, scales=scales)
         pointer, device = self.handle.pointer or self.handle.live(), self._device
         try:
             tokens, width = input.shape
@@ -238,6 +244,8 @@ class Calls(Arrays):
         # After a whole call, it would be too late for a recv to ask for the counts.
         counts = counts or (not splits and (half or self._splits))
         flags = _abi.MORI_EP_COUNT_EXPERTS if counts else 0
+        if trains:
+            flags |= _abi.MORI_EP_DISPATCH_GRADIENT
         args.flags = flags if replayed < 0 else flags | _abi.MORI_EP_REPLAY
         args.routing = None if routing is None else self._attach(routing, replayed)
 
@@ -344,6 +352,7 @@ class Calls(Arrays):
         external: bool,
         copies_in: bool,
         half: bool,
+        trains: bool = False,
     ) -> Combined:
         """With `out_rows`, the sums go to new tensors of that many rows.
 
@@ -362,6 +371,8 @@ class Calls(Arrays):
             input, rows = self.asked_for(*key), self.capacity
             if input.requires_grad and torch.is_grad_enabled():
                 raise NotImplementedError(ZERO_COPY_GRADIENT)
+        if forward_ad._current_level >= 0:
+            _refuse_tangents(input=input, weights=weights)
         if (known := self._combined.get(key)) is None and key[0] is _fp4.FP4:
             return self._combine_fp4(input, weights, grid, routing, tokens, out_rows, half=half)
         out, args.dtype, args.hidden = known or self._new_output(key)
@@ -371,7 +382,7 @@ class Calls(Arrays):
         if external and self._modes == _abi.MORI_EP_ZERO_COPY_ONLY:
             warn_once(_OTHER_MODE)
             same = (weights, grid, routing, tokens, out_rows)
-            return self._combine_by_copy(input, *same, False, True, False)
+            return self._combine_by_copy(input, *same, False, True, False, trains)
         if external or self._modes == _abi.MORI_EP_EXTERNAL_ONLY:
             if not external and not self.wire:
                 warn_once(_OTHER_MODE)
@@ -386,6 +397,8 @@ class Calls(Arrays):
         if weights is not None:
             flags |= _abi.MORI_EP_SUM_WEIGHTS
             args.weights = weights.data_ptr() or handle.buffers.weights
+        if trains:
+            flags |= _abi.MORI_EP_COMBINE_GRADIENT
         # Only the device knows how many rows came.
         args.rows_lacking = self.capacity - rows if rows < self.capacity else 0
         args.tokens, args.flags = tokens, flags
@@ -436,6 +449,16 @@ class Calls(Arrays):
         check(lib.mori_ep_clear_mask(pointer))
         self.mask_clears += 1
         self.tokens, self._dispatch_pending, self._combine_pending = -1, None, None
+
+
+def _refuse_tangents(**tensors: Tensor | None) -> None:
+    """A result with no tangent would count as a constant."""
+    for name, tensor in tensors.items():
+        if isinstance(tensor, Tensor) and forward_ad.unpack_dual(tensor).tangent is not None:
+            raise NotImplementedError(
+                f"{name}, with shape {list(tensor.shape)}, has a tangent, and dispatch and combine "
+                "have no forward-mode gradients; use backward()"
+            )
 
 
 def _with_zeros(like: Tensor, rows: int, written: int) -> Tensor:

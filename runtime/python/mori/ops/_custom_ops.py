@@ -13,6 +13,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._C import _current_graph_task_id
 from torch._higher_order_ops import effects
 from torch.nn.functional import pad
 
@@ -21,6 +22,11 @@ from mori.ops import _rows
 from mori.ops._calls import Calls, Grid
 
 _BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+_ANOTHER_PASS = (
+    "combine: a checkpoint has repeated only one of this combine and the op's latest dispatch, so "
+    "they may belong to different layers or batches; pass the routing of "
+    "dispatch(return_routing=True)"
+)
 _library = torch.library.Library("mori", "DEF")
 by_name: weakref.WeakValueDictionary[str, Calls] = weakref.WeakValueDictionary()
 
@@ -61,11 +67,14 @@ def _dispatch(
     grid: Sequence[int],
     quant_type: str | None,
     scale_format: str | None,
+    trains: bool | None,
 ) -> tuple[Tensor, ...]:
     calls = _find(op)
+    if trains is not None:
+        calls.backward_pass = _current_graph_task_id()
     results = calls.dispatch(
         _dense(input), _dense(weights), _dense(scales), _dense(indices), _grid(grid), True,
-        calls.own_routing, -1, quant_type, scale_format, False,
+        calls.own_routing, -1, quant_type, scale_format, False, bool(trains),
     )  # fmt: skip
     calls.tokens = -1
     got = _rows.Received(*results, calls.expert_counts, calls.expert_offsets, calls.origins)
@@ -93,6 +102,7 @@ def _fake_dispatch(
     grid: Sequence[int],
     quant_type: str | None,
     scale_format: str | None,
+    trains: bool | None,
 ) -> tuple[Tensor, ...]:
     calls = _find(op, input=input, weights=weights, scales=scales, indices=indices)
     if input.dim() != 2:
@@ -124,7 +134,7 @@ def _fake_dispatch(
 
 
 def _save_dispatch(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
-    op, _, weights, _, indices, ctx.grid, _, _ = inputs
+    op, _, weights, _, indices, ctx.grid, *_ = inputs
     ctx.calls, ctx.weighted = _find(op), weights is not None
     ctx.mark_non_differentiable(output[2])
     ctx.save_for_backward(indices)
@@ -135,9 +145,9 @@ def _dispatch_backward(ctx: Any, rows: Tensor, weights: Tensor, *_: Tensor) -> t
     calls, (indices,) = ctx.calls, ctx.saved_tensors
     rows, weights = torch.ops.mori.combine(
         calls.name, rows, weights if ctx.weighted else None, indices, None, None, None,
-        indices.shape[0], ctx.grid, calls.external, True,
+        indices.shape[0], ctx.grid, calls.external, "anew", False,
     )  # fmt: skip
-    return None, rows, weights if ctx.weighted else None, None, None, None, None, None
+    return None, rows, weights if ctx.weighted else None, *(None,) * 6
 
 
 def _routing(op: str, count: Tensor) -> Tensor:
@@ -159,10 +169,13 @@ def _combine(
     out_rows: int,
     grid: Sequence[int],
     external: bool,
-    routes_anew: bool,
+    answers: str,
+    trains: bool,
 ) -> tuple[Tensor, Tensor]:
     calls, tokens, grid = _find(op), len(indices), _grid(grid)
-    if routes_anew:
+    if answers == "latest" and calls.backward_pass != _current_graph_task_id():
+        raise Error(_ANOTHER_PASS)
+    if answers == "anew":
         routing, narrow = calls.own_routing, input.new_empty((tokens, 1))
         calls.dispatch(
             narrow, None, None, _dense(indices), grid, False, routing, -1, "none", None, False
@@ -171,8 +184,9 @@ def _combine(
     elif routing is not None:
         calls.check_routing(routing)
     out, sums = calls.combine(
-        _dense(input), _dense(weights), grid, routing, tokens, out_rows, external, True, False
-    )
+        _dense(input), _dense(weights), grid, routing, tokens, out_rows, external, True, False,
+        trains,
+    )  # fmt: skip
     return out, indices.new_empty(0) if sums is None else sums
 
 
@@ -193,7 +207,7 @@ def _fake_combine(
 
 
 def _save_combine(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
-    op, input, weights, indices, _, applied, _, _, ctx.grid, _, _ = inputs
+    op, input, weights, indices, _, applied, _, _, ctx.grid, *_ = inputs
     ctx.calls, ctx.shapes = _find(op), (input.shape, None if weights is None else weights.shape)
     ctx.save_for_backward(indices, applied, None if applied is None else input)
 
@@ -210,7 +224,7 @@ def _combine_backward(ctx: Any, out: Tensor, sums: Tensor) -> tuple[Any, ...]:
     tokens, summed = indices.shape[0], weights_shape is not None
     rows, weights, *_ = torch.ops.mori.dispatch(
         ctx.calls.name, out[:tokens], sums[:tokens] if summed else None, None, indices, ctx.grid,
-        "none", None,
+        "none", None, None,
     )  # fmt: skip
     rows, of_applied = _fit(rows, shape[0]), None
     if summed:
@@ -218,7 +232,7 @@ def _combine_backward(ctx: Any, out: Tensor, sums: Tensor) -> tuple[Any, ...]:
     if applied is not None:
         of_applied = _fit((rows.float() * input.float()).sum(-1), applied.shape[0])
         rows = (rows * _fit(applied, shape[0])[..., None]).to(rows.dtype)
-    return None, rows, weights if summed else None, None, None, of_applied, *(None,) * 5
+    return None, rows, weights if summed else None, None, None, of_applied, *(None,) * 6
 
 
 def _define(schema: str, real: Any, fake: Any, backward: Any = None, save: Any = None) -> None:
@@ -233,19 +247,21 @@ def _define(schema: str, real: Any, fake: Any, backward: Any = None, save: Any =
 
 
 # Its results are those of _rows.Received, and then a link. Combine takes the link, so that a
-# backward pass reaches the dispatch even on a rank whose experts used no row.
+# backward pass reaches the dispatch even on a rank whose experts used no row. `trains` says
+# whether the program's call needs a gradient, and is None in the backward of a combine.
 _define(
     "dispatch(str op, Tensor input, Tensor? weights, Tensor? scales, Tensor indices, int[] grid, "
-    f"str? quant_type, str? scale_format) -> ({', '.join(['Tensor'] * 9)})",
+    f"str? quant_type, str? scale_format, bool? trains) -> ({', '.join(['Tensor'] * 9)})",
     _dispatch, _fake_dispatch, _dispatch_backward, _save_dispatch,
 )  # fmt: skip
 # Of the dispatch that has just given `count`. It differs from call to call, unlike its results.
 _define("routing(str op, Tensor count) -> Tensor", _routing, _fake_routing)
 # `indices` are the sent ones. `applied` tells the gradient what the routing multiplies each row by.
-# `routes_anew` first dispatches narrow rows with no weights, and takes that routing.
+# It `answers` the program's "latest" dispatch, or one whose routing was "given"; or it routes
+# "anew", by a dispatch of narrow rows with no weights.
 _define(
     "combine(str op, Tensor input, Tensor? weights, Tensor indices, Tensor? routing, "
-    "Tensor? applied, Tensor? link, SymInt out_rows, int[] grid, bool external, bool routes_anew) "
-    "-> (Tensor, Tensor)",
+    "Tensor? applied, Tensor? link, SymInt out_rows, int[] grid, bool external, str answers, "
+    "bool trains) -> (Tensor, Tensor)",
     _combine, _fake_combine, _combine_backward, _save_combine,
 )  # fmt: skip

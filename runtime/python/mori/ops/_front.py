@@ -7,7 +7,7 @@ from typing import Any, Literal, overload
 
 import torch
 from torch import Tensor, is_grad_enabled
-from torch._C import _is_fwd_grad_enabled
+from torch._C import _current_graph_task_id, _is_fwd_grad_enabled
 from torch.compiler import is_compiling
 
 from mori import _abi, _world
@@ -16,7 +16,7 @@ from mori.ops import _custom_ops, _round
 from mori.ops._calls import NO_DISPATCH, ZERO_COPY_GRADIENT, Calls, Combined, Dispatched, Grid
 from mori.ops._config import EpDispatchCombineConfig, launch_config_mode
 from mori.ops._round import Round, need_gradient
-from mori.ops._routing import EpDispatchRoutingHandle
+from mori.ops._routing import EpDispatchRoutingHandle, check_routing_type
 from mori.ops._rows import Received
 
 Routed = tuple[Tensor, Tensor | None, Tensor | None, Tensor, Tensor, EpDispatchRoutingHandle]
@@ -40,6 +40,7 @@ class Front:
         # The latest dispatch is _round if it went through the operators, and else _direct.
         self._round: Round | None = None
         self._direct: _Direct | None = None
+        self._received_version: int | None = None  # of _direct's results, in a layout by expert
         self._converted: Tensor | None = None  # stands for the registered buffer's contents
         self._combined_whole = False
 
@@ -119,6 +120,7 @@ class Front:
         if routing is not None:
             if return_routing:
                 raise ValueError("routing and return_routing exclude each other")
+            check_routing_type(routing)
             words, replayed = routing._use(calls), routing.cur_rank_num_token
 
         if is_compiling() or (training and need_gradient(input, weights, scales)):
@@ -139,6 +141,9 @@ class Front:
             quant_type, scale_format, _half,
         )  # fmt: skip
         self._round = self._converted = None
+        calls.backward_pass = _current_graph_task_id()
+        if calls.expert_offsets is not None:
+            self._received_version = calls.received_version() if training else None
         if words is None:
             version = indices._version if training and not indices.is_inference() else None
             self._direct = (indices, version, weights, results, None)
@@ -182,7 +187,7 @@ class Front:
         if routing is not None:
             words, round = routing.inter_node_disp_dest_tok_id_map, routing._round
             if round is not None:
-                return Round(round.sent_ids, round.sent_weights, words, round.got, round.link)
+                return Round(round.sent_ids, round.sent_weights, words, *round[3:])
             if words is not calls.latest_routing:
                 return Round(routing._sent_ids(calls), routing._sent_weights, words, None)
         if round is not None:
@@ -191,12 +196,14 @@ class Front:
             raise Error(NO_DISPATCH)
         ids, version, weights, results, kept = self._direct
         got = Received(*results, calls.expert_counts, calls.expert_offsets, calls.origins)
+        before = None if is_compiling() else self._received_version
+        changed = before is not None and before != calls.received_version()
         if kept is not None:
             words = None if routing is None else routing.inter_node_disp_dest_tok_id_map
-            return Round(kept._sent_ids(calls), weights, words, got)
+            return Round(kept._sent_ids(calls), weights, words, got, changed=changed)
         if not is_compiling() and version is not None and version != ids._version:
             raise ValueError("indices were changed in place after dispatch; pass it a copy")
-        return Round(ids, weights, None, got)
+        return Round(ids, weights, None, got, changed=changed)
 
     def _combine(
         self,
@@ -212,6 +219,7 @@ class Front:
         if routing is None:
             words, round = None, self._round
         else:
+            check_routing_type(routing)
             words, round = routing._use(calls), routing._round
             # A rank that was masked at that dispatch has no rows to return.
             if routing._mask_clears != calls.mask_clears:
@@ -258,7 +266,8 @@ class Front:
                 raise NotImplementedError(ZERO_COPY_GRADIENT)
             input = calls.asked_for(input.dtype, input.shape[-1]) if buffer is None else buffer
         out_rows = round.sent_ids.shape[0] if self._is_v2 else calls.most_tokens
-        results = _round.combine(calls, round, input, weights, out_rows, grid, external)
+        answers = "latest" if routing is None else "given"
+        results = _round.combine(calls, round, input, weights, out_rows, grid, external, answers)
         if self._round is not None and self._round.link is round.link:
             self._round = _round.spend(self._round)
         self._converted, self._combined_whole = None, half

@@ -22,7 +22,10 @@ class Round(NamedTuple):
     routing: Tensor | None  # None is the handle's latest
     got: Received | None  # None once the op's buffers have been overwritten
     link: Tensor | None = None  # None if `got` is the op's buffers themselves
+    # In a layout by expert, what combine multiplies each row by. The caller may write to `got`.
+    applied: Tensor | None = None
     spent: bool = False  # a combine has taken its history
+    changed: bool = False  # the caller has written to the buffers that `applied` would follow from
 
     def has_history(self) -> bool:
         return self.link is not None and self.link.requires_grad
@@ -83,7 +86,8 @@ def dispatch(
     quant_type: str | None,
     scale_format: str | None,
 ) -> Round:
-    if torch.is_grad_enabled() and need_gradient(input, weights, scales):
+    trains = torch.is_grad_enabled() and need_gradient(input, weights, scales)
+    if trains:
         _check_differentiable(calls, input)
         if (quant := quant_type or calls.quant_type).strip().lower() != "none":
             refuse_gradient(f"dispatch quantises to {quant}", "pass quant_type='none'")
@@ -91,7 +95,7 @@ def dispatch(
             refuse_gradient("scales travel as bytes", "pass scales.detach()")
     rows, got_weights, got_scales, ids, count, counts, offsets, origins, link = (
         torch.ops.mori.dispatch(
-            calls.name, input, weights, scales, indices, grid, quant_type, scale_format
+            calls.name, input, weights, scales, indices, grid, quant_type, scale_format, trains
         )
     )
     got = Received(
@@ -104,7 +108,10 @@ def dispatch(
         None if calls.layout == _abi.MORI_EP_LAYOUT_FLAT else offsets,
         origins,
     )
-    return Round(indices, weights, torch.ops.mori.routing(calls.name, count), got, link)
+    applied = None
+    if torch.is_grad_enabled() and weights is not None and got.expert_offsets is not None:
+        applied = _rows.applied_weights(calls, got)
+    return Round(indices, weights, torch.ops.mori.routing(calls.name, count), got, link, applied)
 
 
 def spend(round: Round) -> Round:
@@ -114,7 +121,7 @@ def spend(round: Round) -> Round:
         return round
     weights = None if got.weights is None else got.weights.detach()
     got = Received(got.rows.detach(), weights, *got[2:])
-    return Round(round.sent_ids, None, round.routing, got, link.detach(), True)
+    return Round(round.sent_ids, None, round.routing, got, link.detach(), None, True)
 
 
 def check_unspent(round: Round) -> None:
@@ -164,7 +171,11 @@ def _applied(calls: Calls, round: Round) -> Tensor | None:
         )
     elif got.weights is not None:
         check_unspent(round)
-        return _rows.applied_weights(calls, got)
+        if round.changed:
+            refuse_gradient(
+                "the received weights, ids or counts were changed in place", "change copies of them"
+            )
+        return _rows.applied_weights(calls, got) if round.applied is None else round.applied
     elif round.sent_ids.shape[0] == 0:
         refuse_gradient(
             "a rank with no tokens and no weights cannot tell whether its peers sent any",
@@ -181,13 +192,15 @@ def combine(
     out_rows: int,
     grid: Grid,
     external: bool,
+    answers: str,
 ) -> Combined:
     ids, applied = round.sent_ids, None
     if weights is not None:
         check_unspent(round)
         if are_the_sent(weights, round.sent_weights):
             weights = received_weights(round.got)
-    if torch.is_grad_enabled() and (round.has_history() or need_gradient(input, weights)):
+    trains = torch.is_grad_enabled() and (round.has_history() or need_gradient(input, weights))
+    if trains:
         _check_differentiable(calls, input)
         applied = _applied(calls, round)
         if round.link is None:
@@ -198,6 +211,6 @@ def combine(
                 input, weights = _restoring(round.got, input, weights)
     out, sums = torch.ops.mori.combine(
         calls.name, input, weights, ids, round.routing, applied, round.link, out_rows, grid,
-        external, False,
+        external, answers, trains,
     )  # fmt: skip
     return out, None if weights is None else sums

@@ -140,3 +140,11 @@ class EpDispatchRoutingHandle:
         elif not is_compiling() and self._stream is not None and self._stream != calls.stream():
             calls.share_routing(words)
         return words
+
+
+def check_routing_type(routing: object) -> None:
+    if not isinstance(routing, EpDispatchRoutingHandle):
+        raise TypeError(
+            f"routing is a {type(routing).__name__}; expected the last result of "
+            "dispatch(return_routing=True), or that of EpDispatchRoutingHandle.from_tensors()"
+        )

@@ -222,6 +222,7 @@ class EpDispatchCombineOp:
         With enable_std_moe the rows are those of convert_combine_input(), and `input` is not read.
         """
         op, calls, width = self._op, self._calls, self._width
+        _routing.check_routing_type(routing)
         if self.cfg.enable_std_moe:
             input = self.combine_in_view() if self._summed is None else self._summed
         if not isinstance(input, Tensor) or (input.dtype, input.shape[1:]) != (
