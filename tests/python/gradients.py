@@ -136,6 +136,17 @@ def test_a_view_that_was_overwritten_stops_a_backward_pass():
         assert call()[0].add_(factor).requires_grad and not call()[0].requires_grad
 
 
+def test_an_overwritten_view_stops_a_backward_pass_after_another_has_restored_it():
+    op, step, y = make_op(), Step(), answers().requires_grad_()
+    op.dispatch(*step.inputs)
+    first = op.combine(y, None, step.ids)[0].sum()
+    second = (op.dispatch(*step.inputs)[0] * y).sum()
+    first.backward()
+    op.dispatch(*step.inputs)
+    with raises(RuntimeError, "modified by an inplace operation"):
+        second.backward()
+
+
 def test_a_mode_without_a_gradient_raises():
     step, y = Step(), answers().requires_grad_()
     x, scales = step.x.clone().requires_grad_(), torch.ones_like(step.weights).requires_grad_()

@@ -75,6 +75,8 @@ class Calls(Arrays):
         self._dispatch_writes = [self.count, self.ids, self.weights, self.expert_counts]
         self._dispatch_writes += [] if self.expert_offsets is None else [self.expert_offsets]
         self._combine_writes = [self._out_weights]
+        # The versions of buffers before a backward pass restored older ones. None may come twice.
+        self.set_back: list[Any] = []
 
         # By dtype and width, since making a view costs more than a whole call.
         self.formats: dict[tuple[torch.dtype, int, str | None, str | None], _Format] = {}
@@ -253,6 +255,8 @@ class Calls(Arrays):
         result = call(pointer, address, self._stream(self._index))
         if result := result or (self._on_cpu and lib.mori_ep_status(pointer, None)):
             self.finish(result)
+        while self.set_back:
+            self.set_back.pop().__exit__()
         _increment_version(self._dispatch_writes)
         self.tokens, self.latest_routing = tokens, routing
         self._dispatch_inputs = (input, scales, indices) if splits else None

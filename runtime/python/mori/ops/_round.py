@@ -6,12 +6,13 @@ import torch
 from torch import Tensor
 from torch.compiler import is_compiling
 
-from mori import _abi, _tensors
+from mori import _abi
 from mori.ops import _rows
 from mori.ops._calls import Calls, Combined, Grid
 from mori.ops._rows import Received
 
 _DIFFERENTIABLE = (torch.float32, torch.bfloat16, torch.float16)
+_keep_version = torch.autograd._unsafe_preserve_version_counter
 
 
 class Round(NamedTuple):
@@ -140,24 +141,24 @@ class _Restore(torch.autograd.Function):  # type: ignore[misc]
     """
 
     @staticmethod
-    def forward(ctx: Any, got: Received, *inputs: Tensor | None) -> tuple[Tensor | None, ...]:
+    def forward(ctx: Any, calls: Calls, got: Received, *inputs: Tensor | None) -> Any:
         views = [view.detach() for view in got if view is not None]
-        keep = torch.autograd._unsafe_preserve_version_counter
-        ctx.views = [(view, keep(view)) for view in views]
+        ctx.calls, ctx.views = calls, [(view, _keep_version(view)) for view in views]
         ctx.save_for_backward(*(view.clone() for view in views))
         return inputs
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
         for (view, its_version), saved in zip(ctx.views, ctx.saved_tensors, strict=True):
+            ctx.calls.set_back.append(_keep_version(view))
             with its_version:
                 view.copy_(saved)
-        return None, *gradients
+        return None, None, *gradients
 
 
-@_tensors.never_compiled
-def _restoring(got: Received, input: Tensor, weights: Tensor | None) -> Combined:
-    return _Restore.apply(got, input, weights)  # type: ignore[no-any-return]
+@torch._disable_dynamo  # type: ignore[misc]
+def _restoring(calls: Calls, got: Received, input: Tensor, weights: Tensor | None) -> Combined:
+    return _Restore.apply(calls, got, input, weights)  # type: ignore[no-any-return]
 
 
 def _applied(calls: Calls, round: Round) -> Tensor | None:
@@ -208,7 +209,7 @@ def combine(
             if round.got is not None:
                 # The gradient of `applied` would read the input, which may be one of the buffers.
                 input = input if applied is None else input.clone()
-                input, weights = _restoring(round.got, input, weights)
+                input, weights = _restoring(calls, round.got, input, weights)
     out, sums = torch.ops.mori.combine(
         calls.name, input, weights, ids, round.routing, applied, round.link, out_rows, grid,
         external, answers, trains,
