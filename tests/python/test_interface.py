@@ -40,6 +40,8 @@ def test_module_paths_and_keywords():
         ("mori", "umbp", "UMBP"),
         ("mori", "ccl", "collectives"),
         ("mori", "jax", "JAX"),
+        ("mori", "cli", "`mori` command"),
+        ("mori.tensor_utils", "dtype_to_int", "a type's number"),
         ("mori.ir.triton", "cco", "CCO's device calls"),
         ("mori.io", "fabric_allocator", "FABRIC"),
         ("mori.cpp", "UMBPClient", "UMBP"),
@@ -56,6 +58,24 @@ def test_what_is_absent_says_so_and_probes_find_nothing(module, name, words):
         assert importlib.util.find_spec(f"{module}.{name}") is None
         with pytest.raises(ModuleNotFoundError, match=said):
             exec(f"import {module}.{name}.anything", {})
+
+
+def test_the_compiled_engines_methods_name_ours():
+    engine = mori.cpp.IOEngine("raw", mori.cpp.IOEngineConfig("127.0.0.1"))
+    for theirs, ours in ("BatchRead", "batch_read"), ("AllocateTransferUniqueId", "allocate_"):
+        with pytest.raises(AttributeError, match=f"IOEngine.{theirs} is absent.* call {ours}"):
+            getattr(engine, theirs)
+    with pytest.raises(AttributeError, match="has no attribute 'raed'"):
+        _ = engine.raed
+
+
+def test_zeros_do_not_pass_for_a_gpus_ipc_handle():
+    engine = mori.io.IOEngine("ipc", mori.io.IOEngineConfig("127.0.0.1"))
+    desc = engine.register_torch_tensor(torch.zeros(1))
+    assert desc.ipc_handle == bytes(64)
+    desc._raw.device = 0
+    with pytest.raises(AttributeError, match="ipc_handle of GPU memory is absent"):
+        _ = desc.ipc_handle
 
 
 def test_a_misspelt_name_is_not_called_absent():
@@ -76,7 +96,9 @@ def test_tensors_at_an_address():
     )
     seen = mori.tensor_utils.from_gpu_ptr(owner.data_ptr(), (2, 3), owner.dtype)
     shared = torch.from_dlpack(mori.tensor_utils.gpu_tensor_view(seen.data_ptr(), [6], owner.dtype))
+    view = mori.tensor_utils.GpuTensorView(seen.data_ptr(), [6], dl_dtype=(4, 16), typestr="<u2")
     owner += 1
+    assert torch.equal(torch.from_dlpack(view), owner)
     assert seen.tolist() == [[1, 2, 3], [4, 5, 6]] and torch.equal(shared, owner)
     with pytest.raises(NotImplementedError, match="JAX"):
         mori.tensor_utils.from_gpu_ptr(owner.data_ptr(), [6], owner.dtype, framework="jax")

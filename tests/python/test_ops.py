@@ -30,6 +30,13 @@ def test_module_paths():
         importlib.import_module(f"{V2}.ep_plans")
 
 
+def test_an_older_pytorch_is_named(monkeypatch):
+    ops = mori.ops
+    monkeypatch.setattr(torch, "__version__", "2.4.1+rocm6.1")
+    with pytest.raises(ImportError, match="needs PyTorch 2.5 or later, and this is 2.4.1"):
+        importlib.reload(ops)
+
+
 def test_the_package_ships_its_types():
     assert Path(mori.__file__).with_name("py.typed").exists()
     found = pkgutil.walk_packages(mori.ops.__path__, "mori.ops.")

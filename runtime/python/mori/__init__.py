@@ -25,11 +25,14 @@ __version__: str = f"1.2.4+runtime.{lib.mori_version().decode()}"
 _PARTS = ("cco", "cpp", "io", "ir", "jit", "kernel_profiler", "ops", "shmem", "tensor_utils")
 
 
-def __getattr__(name: str) -> ModuleType:
-    # A part is imported at first use, since some need PyTorch and others do not.
-    if name in _PARTS:
-        return importlib.import_module(f"mori.{name}")
-    raise missing(__name__, name)
+# A type checker would take any misspelt name for a module.
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> ModuleType:
+        # A part is imported at first use, since some need PyTorch and others do not.
+        if name in _PARTS:
+            return importlib.import_module(f"mori.{name}")
+        raise missing(__name__, name)
 
 
 def __dir__() -> list[str]:

@@ -14,10 +14,13 @@ _ABSENT = {
     "mori.allocator": "the backend for torch.distributed's symmetric memory",
     "mori.ccl": "the collectives library",
     "mori.cco.device": _CCO_DEVICE,
+    "mori.cli": "a Python entry point, since its `mori` command is a program",
     "mori.ir.triton.cco": _CCO_DEVICE,
     "mori.ir.triton.get_cco_extern_libs": _CCO_DEVICE,
     "mori.jax": "support for JAX",
     "mori.ops.gemm_ar": "the fused GEMM and all-reduce",
+    "mori.tensor_utils.dtype_to_int": "the compiled calls that take a type's number",
+    "mori.tools": "the shell scripts, whose work its `mori` command does",
     "mori.umbp": _UMBP,
 }
 _ABSENT |= {f"mori.jit.{name}": _JIT for name in ("cache", "hip_driver", "v2")}

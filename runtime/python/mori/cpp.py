@@ -1,7 +1,7 @@
 """Names that programs take from amd_mori's compiled module."""
 
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from mori._absent import missing
 from mori.io import *  # noqa: F403
@@ -13,6 +13,10 @@ from mori.kernel_profiler import (
 from mori.kernel_profiler import get_debug_time_buf as get_debug_time_buf
 from mori.kernel_profiler import get_debug_time_offset as get_debug_time_offset
 from mori.shmem import *  # noqa: F403
+
+if TYPE_CHECKING:
+    from mori.ops import EpDispatchCombineKernelType as EpDispatchCombineKernelType
+    from mori.ops import EpDispatchCombineQuantType as EpDispatchCombineQuantType
 
 for _kind in (BackendType, MemoryLocationType, StatusCode):
     globals().update(_kind.__members__)

@@ -7,12 +7,17 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, cast
 
 from mori import _abi, _world
-from mori._absent import why_absent
+from mori._absent import missing, why_absent
 from mori._library import unsigned
 from mori.shmem.api import _config
 
 if TYPE_CHECKING:
     import torch
+
+# DLPack's numbers for devices, and for kinds of types.
+kDLCUDA, kDLROCM = 2, 10
+kDLInt, kDLUInt, kDLFloat, kDLBfloat = 0, 1, 2, 4
+_KINDS = {kDLInt: "int", kDLUInt: "uint", kDLFloat: "float", kDLBfloat: "bfloat"}
 
 
 @dataclass
@@ -49,6 +54,42 @@ def from_gpu_ptr(
     return _view(ptr, shape, dtype, None)
 
 
+class GpuTensorView:
+    """An array at `ptr`, for whatever takes DLPack or the CUDA array interface."""
+
+    def __init__(
+        self,
+        ptr: int,
+        shape: Sequence[int],
+        *,
+        dl_dtype: tuple[int, int],
+        typestr: str,
+        device_id: int = 0,
+    ) -> None:
+        import torch
+
+        kind, bits = dl_dtype
+        dtype = getattr(torch, f"{_KINDS.get(kind)}{bits}", None)
+        if dtype is None:
+            raise ValueError(f"dl_dtype is {dl_dtype}; expected a kind and its bits, as (2, 32)")
+        self._tensor = _view(ptr, shape, dtype, device_id)
+        self.__cuda_array_interface__ = dict(
+            data=(ptr, False), shape=tuple(shape), typestr=typestr, version=2
+        )
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self._tensor.__dlpack__(**options)
+
+    def __dlpack_device__(self) -> Any:
+        return self._tensor.__dlpack_device__()
+
+
 def gpu_tensor_view(ptr: int, shape: Sequence[int], dtype: torch.dtype, device_id: int = 0) -> Any:
     """Something that has DLPack's methods and the CUDA array interface."""
     return _view(ptr, shape, dtype, device_id)
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name):
+        raise missing(__name__, name)

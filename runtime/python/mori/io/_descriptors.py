@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, ClassVar, TypeVar, cast
 
 from mori import _abi
+from mori._absent import why_absent
 from mori._library import check, lib, text
 
 _Self = TypeVar("_Self", bound="_Descriptor")
@@ -77,7 +78,10 @@ class MemoryDesc(_Descriptor):
 
     @property
     def ipc_handle(self) -> bytes:
-        """Always zeros: engines exchange IPC handles at a pair's first transfer."""
+        """Zeros for host memory, as in amd_mori. For a GPU's they would pass for a handle."""
+        if self.loc is MemoryLocationType.GPU:
+            lack = "IPC handles in descriptors, since engines exchange them at their first transfer"
+            raise AttributeError(why_absent("The ipc_handle of GPU memory", lack))
         return bytes(64)
 
     @property

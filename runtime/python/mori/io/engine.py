@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import errno
 import os
+import re
 import sys
 import threading
 import weakref
@@ -15,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 
 from mori import _abi, _environment
 from mori._abi import MORI_IO_READ, MORI_IO_WRITE
+from mori._absent import why_absent
 from mori._library import Error, c_text, check, error_of, integer, lib, text, unsigned, warn_once
 from mori.io._config import BackendConfig, BackendType, IOEngineConfig, backend_of, tuning_of
 from mori.io._descriptors import EngineDesc, MemoryDesc, MemoryLocationType
@@ -65,7 +67,20 @@ def _disown() -> None:
 os.register_at_fork(after_in_child=_disown)
 
 
-class IOEngine:
+class _WithoutBindings:
+    """amd_mori's classes wrap compiled ones of the same names, whose methods are in CamelCase."""
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            ours = re.sub(r"\B(?=[A-Z])", "_", name.replace("UniqueId", "Uid")).lower()
+            if not hasattr(type(self), ours):
+                return object.__getattribute__(self, name)
+            lack = f"the compiled class's methods, so call {ours}()"
+            raise AttributeError(why_absent(f"{type(self).__name__}.{name}", lack))
+
+
+class IOEngine(_WithoutBindings):
     """It lasts as long as it, or a session or status that it made, is referred to."""
 
     pointer: int | None = None
@@ -356,7 +371,7 @@ class IOEngine:
         return wait_all(statuses, timeout_ms)
 
 
-class IOEngineSession:
+class IOEngineSession(_WithoutBindings):
     def __init__(self, engine: IOEngine, pointer: c_void_p) -> None:
         self._engine, self._pointer = engine, pointer
 

@@ -4,6 +4,12 @@ import importlib
 from types import ModuleType
 from typing import TYPE_CHECKING
 
+import torch
+
+# An older one fails only after a dispatch has been sent, and with no hint of why.
+if tuple(map(int, torch.__version__.split(".")[:2])) < (2, 5):
+    raise ImportError(f"mori.ops needs PyTorch 2.5 or later, and this is {torch.__version__}")
+
 from mori._absent import missing
 from mori.ops.dispatch_combine import (
     EpDispatchCombineConfig,
@@ -27,7 +33,10 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> ModuleType:
-    if name == "dispatch_combine_v2":
-        return importlib.import_module(f"{__name__}.{name}")
-    raise missing(__name__, name)
+# A type checker would take any misspelt name for a module.
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> ModuleType:
+        if name == "dispatch_combine_v2":
+            return importlib.import_module(f"{__name__}.{name}")
+        raise missing(__name__, name)

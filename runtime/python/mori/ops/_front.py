@@ -90,7 +90,23 @@ class Front:
     ) -> Routed: ...  # fmt: skip
 
     @overload
-    def dispatch(self, *args: Any, **options: Any) -> tuple[Any, ...]: ...
+    def dispatch(
+        self,
+        input: Tensor,
+        weights: Tensor | None,
+        scales: Tensor | None,
+        indices: Tensor,
+        block_num: int = ...,
+        rdma_block_num: int = ...,
+        warp_per_block: int = ...,
+        call_local_expert_count: bool = ...,
+        *,
+        routing: EpDispatchRoutingHandle | None = ...,
+        return_routing: bool,
+        quant_type: str | None = ...,
+        scale_format: str | None = ...,
+        _half: bool = ...,
+    ) -> tuple[Any, ...]: ...  # fmt: skip
 
     def dispatch(
         self,

@@ -128,6 +128,18 @@ class EpDispatchCombineOp:
         Tensor, Tensor | None, Tensor | None, Tensor, Tensor, EpDispatchRoutingHandle
     ]: ...  # fmt: skip
 
+    @overload
+    def dispatch(
+        self,
+        input: Tensor,
+        weights: Tensor | None,
+        scales: Tensor | None,
+        indices: Tensor,
+        *,
+        routing: EpDispatchRoutingHandle | None = ...,
+        return_routing: bool,
+    ) -> tuple[Any, ...]: ...  # fmt: skip
+
     def dispatch(
         self,
         input: Tensor,
