@@ -118,15 +118,19 @@ static int check_not_received(const struct mori_ep *ep, const struct mori_ep_dis
 static int check_into(const struct mori_ep *ep, const struct mori_ep_dispatch_args *args)
 {
 	size_t offset = (uintptr_t)args->into - (uintptr_t)ep->link.heap, end = ep->shmem->heap.end;
+	size_t row_bytes = mori_dtype_bytes(args->dtype, args->hidden);
+	size_t given = args->tokens * (args->quant ? args->hidden * sizeof(uint16_t) : row_bytes);
+	uintptr_t into = (uintptr_t)args->into, rows = (uintptr_t)args->rows;
 
 	if (!args->into)
 		return 0;
 	if (ep->shape.layout != MORI_EP_FLAT)
 		return mori_log_error(EINVAL, "dispatch: into is for the flat layout only");
-	if (offset > end ||
-	    args->into_rows > (end - offset) / mori_dtype_bytes(args->dtype, args->hidden))
+	if (offset > end || args->into_rows > (end - offset) / row_bytes)
 		return mori_log_error(EINVAL, "dispatch: %zu rows at into are not in the heap",
 				      args->into_rows);
+	if (MAX(into, rows) < MIN(into + args->into_rows * row_bytes, rows + given))
+		return mori_log_error(EINVAL, "dispatch: rows overlaps into; copy it first");
 	return mori_ep_check_array("dispatch", "into", args->into, true, 16);
 }
 

@@ -1,7 +1,7 @@
 # The tests of symmetric memory and of dispatch and combine.
 add_library(ep_test_cases OBJECT harness.c cases.c random_cases.c calls.c faults.c numbers.c shmem.c trace.c
             network.c hostile.c mask.c jam.c stopped.c agreement.c large.c proxy.c refusals.c
-            sizes.c order.c survivors.c detours.c rounds.c ibgda.c)
+            sizes.c order.c options.c survivors.c detours.c rounds.c ibgda.c)
 target_link_options(ep_test_cases INTERFACE -Wl,--wrap=mori_net_open_tcp)
 target_link_libraries(ep_test_cases PUBLIC mori_bench)
 

@@ -246,12 +246,13 @@ static void read_options(int argc, char **argv)
 
 int main(int argc, char **argv)
 {
-	const struct test *const tables[] = {
-		number_tests,  shmem_tests,   call_tests,    fault_tests,    trace_tests,
-		case_tests,    network_tests, mask_tests,    jam_tests,	     agreement_tests,
-		refusal_tests, size_tests,    order_tests,   survivor_tests, detour_tests,
-		proxy_tests,   large_tests,   stopped_tests, rounds_tests,   ibgda_tests
-	};
+	const struct test *const tables[] = { number_tests,    shmem_tests,    call_tests,
+					      fault_tests,     trace_tests,    case_tests,
+					      network_tests,   mask_tests,     jam_tests,
+					      agreement_tests, refusal_tests,  size_tests,
+					      order_tests,     survivor_tests, detour_tests,
+					      option_tests,    proxy_tests,    large_tests,
+					      stopped_tests,   rounds_tests,   ibgda_tests };
 	int devices, planned = 0;
 	size_t count;
 

@@ -23,7 +23,7 @@ struct test {
 extern const struct test case_tests[], call_tests[], fault_tests[], number_tests[], shmem_tests[],
 	trace_tests[], network_tests[], mask_tests[], jam_tests[], agreement_tests[];
 extern const struct test large_tests[], proxy_tests[], refusal_tests[], size_tests[], order_tests[],
-	survivor_tests[], detour_tests[];
+	survivor_tests[], detour_tests[], option_tests[];
 /* These run only when named: they sleep for long, or are for a model of a NIC. */
 extern const struct test stopped_tests[], rounds_tests[], ibgda_tests[];
 
@@ -62,6 +62,14 @@ void test_equal(const char *file, int line, const char *what, long long seen, lo
 void test_result(const char *file, int line, int result, int expected, const char *part);
 #define OK(call) test_result(__FILE__, __LINE__, call, 0, "")
 #define REFUSED(call, code, part) test_result(__FILE__, __LINE__, call, -(code), part)
+
+/* The call of the rank `member` is refused once @change is made to its `args`. */
+#define WITH(phase, change, code, part)                                                            \
+	do {                                                                                       \
+		__typeof__(member->phase) args = member->phase;                                    \
+		change;                                                                            \
+		REFUSED(mori_ep_##phase(member->ep, &args, NULL), code, part);                     \
+	} while (0)
 
 /** test_plan() - a small workload, to be changed */
 struct mori_ep_plan test_plan(int ranks);

@@ -3,13 +3,6 @@
 
 #include "tests/ep/harness.h"
 
-#define WITH(phase, change, code, part)                                                            \
-	do {                                                                                       \
-		__typeof__(member->phase) args = member->phase;                                    \
-		change;                                                                            \
-		REFUSED(mori_ep_##phase(member->ep, &args, NULL), code, part);                     \
-	} while (0)
-
 static void bad_arguments_are_refused_and_harm_nothing(void)
 {
 	struct mori_ep_plan plan = test_plan(1);

@@ -152,7 +152,7 @@ struct mori_ep_dispatch_args {
 	/*
 	 * Flat layout: if not NULL, the rows arrive here, and not in the buffers' rows. It is
 	 * symmetric memory with room for into_rows, aligned to 16 bytes. Both must be the same on
-	 * every rank.
+	 * every rank, which is not checked. It must not overlap an input.
 	 */
 	void *into;
 	size_t into_rows;
