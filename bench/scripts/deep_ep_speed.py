@@ -152,8 +152,8 @@ def run_rank(team: Team, rank: int, args: argparse.Namespace) -> None:
     buffer = Buffer(None, comm=team)
     cases = [(kind, args.decode_tokens, True) for kind in ("bf16", "fp8", "fp8, hooks")]
     # DeepEP's dispatch always counts the experts, and ours only if it is asked to.
-    flat = (("flat", False), ("flat, counts", False), ("flat", True))
-    cases += [(kind, args.prefill_tokens, in_graph) for kind, in_graph in flat]
+    for in_graph in (False, True):
+        cases += [(kind, args.prefill_tokens, in_graph) for kind in ("flat", "flat, counts")]
     with torch.cuda.stream(torch.cuda.Stream()), torch.inference_mode():
         for kind, tokens, in_graph in cases:
             rounds, outs = make_rounds(team, buffer, kind, tokens), []

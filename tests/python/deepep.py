@@ -135,7 +135,7 @@ def test_results_outlast_later_calls_growth_and_the_buffer():
         # The pool holds only some of these, and the last makes the buffer grow.
         batches = [Batch(tokens, 64) for tokens in (100, 100, 128, 20, 128, 129 + RANK)]
         kept = [batch.dispatch(buffer) for batch in batches]
-        assert {hasattr(each[0].untyped_storage(), "mori_lease") for each in kept} == {True, False}
+        assert {is_in_place(each[0]) for each in kept} == {True, False}
         for batch, (x, *_, handle, _) in zip(batches, kept, strict=True):
             batch.check_sum(buffer.combine(x, handle)[0])
         parts = [each[0][:, 1:] for each in kept]
@@ -160,6 +160,109 @@ def test_a_fixed_number_of_rows():
         batch.dispatch(buffer, num_worst_tokens=1)[0].cpu()
         with raises(mori.Error, "more than there was room for"):
             batch.dispatch(buffer)
+
+
+@contextlib.contextmanager
+def as_if_captured(pool, living=()):
+    """The calls choose their places as for a graph with this memory pool, and run at once."""
+    pools = mock.patch("mori.deep_ep._pool.memory_pools", return_value=(pool, {pool, *living}))
+    with pools, mock.patch("mori._tensors.capturing", return_value=True):
+        yield
+
+
+def is_in_place(x):
+    return hasattr(x.untyped_storage(), "mori_lease")
+
+
+def test_the_places_of_a_graphs_rows():
+    def send(batch, worst=RANKS * 200):
+        x = batch.dispatch(buffer, num_worst_tokens=worst)[0]
+        assert len(x) == worst
+        return x
+
+    def check(batch, x):
+        same(x[: len(batch.received(0))], batch.received(0))
+
+    for nodes in (1, 2):
+        with open_buffer(nodes) as buffer:
+            batches = [Batch(hidden=64) for _ in range(4)]
+            assert is_in_place(send(batches[0]))
+            with as_if_captured(1):
+                kept = [send(batch) for batch in batches[:3]]
+            assert list(map(is_in_place, kept)) == [True, True, False]
+            eager = [send(batches[3]) for _ in range(2)]
+            for batch, x in zip(batches[:3] + batches[3:] * 2, kept + eager, strict=True):
+                check(batch, x)
+            del kept, eager, x
+            for pool, living, worst, stays in (
+                (1, (), RANKS * 200, True),
+                (1, (), RANKS * 300, False),
+                # The first graph's replay would overwrite the second's result, and the reverse.
+                (2, (1,), RANKS * 200, False),
+                (1, (2,), RANKS * 200, False),
+                (3, (), RANKS * 200, True),
+            ):
+                with as_if_captured(pool, living):
+                    x = send(batches[0], worst)
+                assert is_in_place(x) == stays, (pool, living, worst)
+                check(batches[0], x)
+                del x
+            with as_if_captured(3), raises(mori.Error, "dispatch counts"):
+                held = [send(batches[0])][:RANK]
+                send(batches[1]).cpu()
+                send(batches[1])
+            for x in held:
+                check(batches[0], x)
+
+
+def test_a_rank_that_receives_nothing_and_holds_nothing():
+    with open_buffer() as buffer:
+        for tokens in (0, MOST, 200):
+            batch = Batch(tokens, 128)
+            batch.ids = batch.ids.clamp(max=0)
+            scales = torch.ones(tokens, 1, device=DEVICE)
+            (x, got), *_, handle, _ = batch.dispatch(buffer, (batch.x, scales))
+            assert len(x) == len(got) and (RANK == 0 or not len(x))
+            out = buffer.combine(x, handle)[0]
+            same(out + 0, batch.x * (batch.ids == 0).any(1, keepdim=True) + 0)
+            if RANK:
+                del x, handle
+
+
+def test_gradients_through_a_function():
+    class Send(torch.autograd.Function):
+        @staticmethod
+        def forward(context, x, weights):
+            got = batch.dispatch(buffer, x, topk_weights=weights)
+            context.handle = got[4]
+            return got[0], got[2]
+
+        @staticmethod
+        def backward(context, rows, weights):
+            return buffer.combine(rows.contiguous(), context.handle, weights.contiguous())[:2]
+
+    with open_buffer() as buffer:
+        batch = Batch()
+        x = batch.x.clone().requires_grad_()
+        rows, weights = Send.apply(x, batch.weights.clone().requires_grad_())
+        (rows.mul_(rows.detach().clone()).sum() + weights.mul_(2).sum()).backward()
+        batch.check_sum(x.grad)
+
+
+def test_overwritten_low_latency_results_do_not_pass_for_their_own():
+    with open_buffer() as buffer:
+        batch, gain = Batch(), torch.ones((), device=DEVICE, requires_grad=True)
+        for keeps in (True, False):
+            rows, counts, handle, _, _ = batch.send(buffer)
+            loss = (rows[0, :1] * gain).sum()
+            buffer.low_latency_combine(rows, batch.ids, batch.weights, handle)
+            kept = (rows, counts) if keeps else ()
+            del rows, counts
+            with torch.inference_mode():
+                whole_round(buffer, Batch())
+            assert not any(each.numel() for each in kept)
+            with raises(RuntimeError, "modified by an inplace operation"):
+                loss.backward()
 
 
 def test_low_latency_formats():
@@ -202,6 +305,8 @@ def test_two_batches_in_flight():
                 with raises(mori.Error, "2 batches are in flight"):
                     batches[0].send(buffer)
                 returned = []
+                if zero_copy:
+                    batches, sent = batches[::-1], sent[::-1]
                 for batch, (rows, counts, handle, _, hook) in zip(batches, sent, strict=True):
                     hook()
                     y = experts(rows)
@@ -216,7 +321,8 @@ def test_two_batches_in_flight():
                     returned.append(buffer.low_latency_combine(*inputs, **options))
                     batch.check_padded(rows, counts)
                     rows.set_()  # as SGLang does
-                for batch, (out, _, hook) in zip(batches, returned, strict=True):
+                order = -1 if masks else 1
+                for batch, (out, _, hook) in list(zip(batches, returned, strict=True))[::order]:
                     hook()
                     batch.check_weighted(out)
                 with raises(mori.Error, "has run already"):
@@ -257,6 +363,20 @@ def test_masking_a_rank_and_taking_it_back():
             buffer.low_latency_clean_mask_buffer()
             assert masked(buffer) == []
             whole_round(buffer, batches[2])
+
+
+def test_a_rank_that_has_failed_stays_out_until_the_mask_is_cleaned():
+    with open_buffer(enable_shrink=True) as buffer:
+        batch = Batch(MOST)
+        _, counts, _, _, hook = batch.send(buffer, use_fp8=RANK == 1, return_recv_hook=True)
+        with contextlib.suppress(mori.Error):
+            hook()
+        counts.cpu()
+        assert RANK in masked(buffer)
+        with raises(mori.Error, "dispatch counts"):
+            batch.send(buffer)
+        buffer.low_latency_clean_mask_buffer()
+        whole_round(buffer, batch)
 
 
 def test_refusals():

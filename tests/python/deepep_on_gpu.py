@@ -1,8 +1,10 @@
 """DeepEP's interface in graphs, and among streams."""
 
+import io
+
 import mori
 import torch
-from deepep import EXPERTS, MOST, Batch, experts, open_buffer
+from deepep import EXPERTS, MOST, Batch, experts, is_in_place, open_buffer
 from ranks import RANKS, raises, same
 
 
@@ -54,6 +56,7 @@ def test_high_throughput_in_a_graph():
         again = buffer.dispatch(batch.x * 2, handle)[0]
         out, _, event = buffer.combine(again, handle, async_finish=True)
         event.current_stream_wait()
+        assert is_in_place(x) and is_in_place(again)
         return x, ids, out
 
     def check(batch, x, ids, out):
@@ -65,6 +68,59 @@ def test_high_throughput_in_a_graph():
         batch = Batch(MOST)
         with torch.cuda.graph(torch.cuda.CUDAGraph()), raises(mori.Error, "once before it"):
             buffer.low_latency_dispatch(batch.x + 0, batch.ids, MOST, EXPERTS)
+
+
+def test_graphs_with_memory_pools_of_their_own():
+    """The first has two layers on two streams. The second's result outlasts the first's replay."""
+
+    def layers():
+        tables = [buffer.get_dispatch_layout(batch.ids, EXPERTS) for batch in batches[:2]]
+        early, outs = buffer.capture(), []
+        for batch, (_, _, by_expert, in_rank, _) in zip(batches[:2], tables, strict=True):
+            inputs = (batch.x, None, None, None, in_rank, by_expert, batch.ids)
+            x, *_, event = buffer.dispatch(
+                *inputs, num_worst_tokens=worst, previous_event=early, async_finish=True
+            )
+            event.current_stream_wait()
+            assert is_in_place(x)
+            torch.cuda._sleep(100_000_000)
+            outs.append(x.clone())
+            del x
+        return outs
+
+    worst, batches = RANKS * MOST, [Batch(MOST) for _ in range(3)]
+    with open_buffer() as buffer:
+        layers()
+        graphs = torch.cuda.CUDAGraph(), torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graphs[0]):
+            outs = layers()
+        with torch.cuda.graph(graphs[1]):
+            outs.append(batches[2].dispatch(buffer, num_worst_tokens=worst)[0])
+        graphs[1].replay()
+        graphs[0].replay()
+        for batch, out in zip(batches, outs, strict=True):
+            same(out[: len(batch.received(0))], batch.received(0))
+        del graphs, outs, out
+        with torch.cuda.graph(torch.cuda.CUDAGraph()):
+            layers()
+
+
+def test_record_stream_keeps_a_result():
+    with open_buffer() as buffer:
+        first, second, side = Batch(MOST), Batch(MOST), torch.cuda.Stream()
+        x = first.dispatch(buffer)[0]
+        torch.save(x, io.BytesIO())
+        place = x.data_ptr()
+        with torch.cuda.stream(side):
+            x.clone()
+            torch.cuda._sleep(2_000_000_000)
+            late = x.clone()
+        x.record_stream(side)
+        del x
+        x = second.dispatch(buffer)[0]
+        assert x.data_ptr() == place
+        side.synchronize()
+        same(late, first.received(0))
 
 
 def test_a_dropped_result_is_not_overwritten_while_it_is_read():

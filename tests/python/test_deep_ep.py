@@ -24,6 +24,7 @@ def test_deep_ep_is_shadowed_only_when_enabled(tmp_path):
     program = """
 import deep_ep, mori.deep_ep.__main__ as command, sys
 from deep_ep.utils import EventOverlap
+assert deep_ep.buffer.Buffer is deep_ep.Buffer
 print(deep_ep.__name__)
 sys.argv[1:] = ["disable"]
 command.main()

@@ -330,7 +330,7 @@ class Buffer:
         Returns [local experts, ranks * most tokens, hidden], with `use_fp8` paired with its scales;
         each expert's number of rows; a handle; the event; and the hook that completes the call.
         The tensors are the buffer's own. They last until the dispatch after this batch's combine,
-        and two batches can await their combine.
+        which leaves them with no elements. Two batches can await their combine.
         """
         self._live()
         _check_finish(async_finish, return_recv_hook)

@@ -117,6 +117,8 @@ class Job:
             raise ValueError(f"{name} is on {tensor.device}, and the buffer is on {self.device}")
         if dtypes is not None and tensor.dtype not in dtypes:
             raise TypeError(f"{name} is {tensor.dtype}; expected {' or '.join(map(str, dtypes))}")
+        if tensor.shape == (0,) and len(shape) > 1:
+            wanted += ". A low-latency result is left so by the dispatch after its combine"
         if tensor.shape != tuple(shape):
             raise ValueError(f"{name} has shape {list(tensor.shape)}; expected {wanted}")
         raise ValueError(f"{name} has strides {tensor.stride()}; expected a contiguous tensor")

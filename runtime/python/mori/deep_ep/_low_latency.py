@@ -3,11 +3,13 @@
 import ctypes
 import functools
 import struct
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.autograd.graph import increment_version
 
 from mori import _abi, _tensors
 from mori._library import Error, check, integer, lib
@@ -65,14 +67,17 @@ class _Slot:
         self.turn = 0  # the number of its dispatch, among the buffer's
         self.combined = True
         self.inputs: tuple[Any, ...] | None = None  # of the call whose hook has yet to run
+        self._arrays: tuple[Tensor, ...] = ()  # of its latest dispatch
+        self._lent: list[weakref.ref[Tensor]] = []
 
     def format(self, fp8: bool, rounds: bool, ue8m0: bool) -> tuple[Any, int, Any]:
-        """A dispatch's arguments, their address, and its result."""
+        """A dispatch's arguments, their address, and its arrays."""
         handle, buffers, hidden = self.handle, self.handle.buffers, self.shape.hidden
         size = ctypes.sizeof(_abi.mori_ep_dispatch_args)
         args = _abi.mori_ep_dispatch_args(size, routing=self.routing)
         if not fp8:
-            return args, ctypes.addressof(args), handle.view(buffers.rows, self.rows, *_BF16)
+            rows = handle.view(buffers.rows, self.rows, *_BF16)
+            return args, ctypes.addressof(args), (self.counts, rows)
         if ue8m0 and not rounds:
             raise ValueError("use_ue8m0 needs round_scale")
         if hidden % _BLOCK:
@@ -90,7 +95,22 @@ class _Slot:
         )
         with torch.inference_mode(False):
             scales = handle.view(buffers.scales, shape, kind).mT[:, : self.rows[1]]
-        return args, ctypes.addressof(args), (handle.view(buffers.rows, self.rows, dtype), scales)
+        rows = handle.view(buffers.rows, self.rows, dtype)
+        return args, ctypes.addressof(args), (self.counts, rows, scales)
+
+    def lend(self, arrays: tuple[Tensor, ...]) -> list[Tensor]:
+        """A dispatch's results. The last one's are overwritten, and must not pass for its own."""
+        for array in self._arrays[1:]:
+            increment_version(array)  # backward() then refuses what it has saved of it
+        for reference in self._lent:
+            if (held := reference()) is not None:
+                with torch.inference_mode():
+                    held.set_()
+        # New tensors each time: SGLang empties the ones that it has done with.
+        self._arrays, results = arrays, [array[...] for array in arrays]
+        # A graph's results are filled again by each replay.
+        self._lent = [] if _tensors.capturing(self.job.world) else list(map(weakref.ref, results))
+        return results
 
     @functools.cached_property
     def results(self) -> Tensor:
@@ -217,11 +237,14 @@ class LowLatency:
             )
         key = (most, hidden, experts, top_k)
         slot = self._choose(self._slots.get(key) or self._open(Shape(*key)))
+        # A rank that is out has failed in one slot only, and the other would carry on alone.
+        for other in self._every_slot() if self._masks else ():
+            job.finish(lib.mori_ep_status(other.handle.live(), None), other.handle.live())
         if totals is not None:
             job.check("cumulative_local_expert_recv_stats", totals, INT32, slot.rows[0])
         if (known := slot.formats.get(form)) is None:
             known = slot.formats[form] = slot.format(*form)
-        args, address, received = known
+        args, address, arrays = known
         args.tokens, args.rows, args.ids = tokens, x.data_ptr(), ids.data_ptr()
         args.flags = _abi.MORI_EP_DENSE_SCALES | _abi.MORI_EP_IDS_64 * (ids.dtype is torch.int64)
 
@@ -238,9 +261,9 @@ class LowLatency:
             with streams.enter(None, asynchronous):
                 totals.add_(slot.counts)
         event = EventOverlap(EventHandle(streams.comm), inputs) if asynchronous else EventOverlap()
-        # New tensors each time: SGLang empties the ones that it has done with.
-        received = (received[0][...], received[1][...]) if form[0] else received[...]
-        return received, slot.counts[...], LowLatencyHandle(slot, tokens), event, hook
+        results = slot.lend(arrays)
+        received = (results[1], results[2]) if form[0] else results[1]
+        return received, results[0], LowLatencyHandle(slot, tokens), event, hook
 
     def slot_of(self, handle: Any, pending: bool = False) -> _Slot:
         if not isinstance(handle, LowLatencyHandle) or handle._slot.job is not self._job:

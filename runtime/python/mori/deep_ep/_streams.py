@@ -41,7 +41,7 @@ class EventOverlap:
         self.current_stream_wait()
 
 
-def _is_capturing(stream: torch.cuda.Stream) -> bool:
+def is_capturing(stream: torch.cuda.Stream) -> bool:
     with torch.cuda.stream(stream):
         return bool(torch.cuda.is_current_stream_capturing())
 
@@ -71,7 +71,7 @@ class Streams:
     def _follow(self, stream: torch.cuda.Stream) -> None:
         last, self._last, self._last_raw = self._last, stream, stream.cuda_stream
         # A capture cannot wait for what is outside it, and begins with the device idle.
-        if last is not None and _is_capturing(last) == _is_capturing(stream):
+        if last is not None and is_capturing(last) == is_capturing(stream):
             stream.wait_stream(last)
 
     def fork(self, previous: EventOverlap | None = None) -> int | None:

@@ -13,12 +13,16 @@ from torch import Tensor
 from mori import _abi, _tensors
 from mori._library import Error, check, lib
 from mori.deep_ep._job import Job, ep_config, heap_bytes, local_experts
-from mori.deep_ep._pool import Pool, recall
+from mori.deep_ep._pool import GraphPool, Pool, first_rows, recall
 from mori.ops._config import DTYPES
 from mori.ops._handle import Handle
 
 _LEAST_TOKENS = 128
 _MOST_SLOTS = 64
+# Rows of any type travel as bytes. Each of a graph's places calls them by another type, which the
+# kernels compare: ranks that replay graphs with different places then fail before a row is written.
+_BYTES = (_abi.MORI_DTYPE_FP8_E4M3, 1)  # and how many elements a byte has
+_BYTES_OF_PLACE = ((_abi.MORI_DTYPE_FP8_E4M3_FNUZ, 1), (_abi.MORI_DTYPE_FP4, 2))
 SUMMED = (torch.bfloat16, torch.float16, torch.float32)
 
 
@@ -26,17 +30,22 @@ def _address(tensor: Tensor | None) -> int | None:
     return None if tensor is None else tensor.data_ptr()
 
 
+def _round_up(tokens: int) -> int:
+    return max(1 << (tokens - 1).bit_length(), _LEAST_TOKENS)
+
+
 class _Room(NamedTuple):
     tokens: int
     row_bytes: int
     scale_bytes: int
+    fixed_tokens: int = 0  # the most rows that were asked for ahead, for each rank
 
     def holds(self, other: "_Room") -> bool:
         return all(mine >= theirs for mine, theirs in zip(self, other, strict=True))
 
 
 class _Engine:
-    """A handle of libmori for one number of experts and of slots, and its pool."""
+    """A handle of libmori for one number of experts and of slots, and its pools."""
 
     def __init__(self, job: Job, number: int, experts: int, top_k: int, room: _Room) -> None:
         world = job.world
@@ -50,10 +59,12 @@ class _Engine:
             scale_bytes=room.scale_bytes,
             combine_modes=_abi.MORI_EP_EXTERNAL_ONLY,
         )
-        pool_bytes = world.ranks * room.tokens * room.row_bytes
+        pool_bytes = world.ranks * max(room.tokens, room.fixed_tokens) * room.row_bytes
         size = heap_bytes(config, world.ranks, world.ranks_per_node) + pool_bytes
+        size += GraphPool.PLACES * pool_bytes if room.fixed_tokens else 0
         self.handle = Handle(job.annex(size, "dispatch"), config)
         self.pool = Pool(self.handle, pool_bytes)
+        self.graph_pool = GraphPool(self.handle, pool_bytes) if room.fixed_tokens else None
         self.routing = self.handle.take_routing()
         self.routing_bytes: int = lib.mori_ep_routing_bytes(self.handle.pointer)
 
@@ -115,6 +126,16 @@ class Batch(NamedTuple):
         # The answer to a row of fp8 is in bf16.
         row_bytes = self.x.shape[1] * max(self.x.itemsize, 2)
         return _Room(tokens, row_bytes, -(-self.scale_bytes() // 4) * 4)
+
+
+class _Place(NamedTuple):
+    """Where a dispatch's rows arrive. Without a pool it is the engine's own array."""
+
+    rows: int  # the most that can come
+    pool: Pool | None = None
+    offset: int = 0
+    stays: bool = False  # if not, they are copied out
+    unit: tuple[int, int] = _BYTES
 
 
 class Received(NamedTuple):
@@ -207,34 +228,45 @@ class Throughput:
         return offers
 
     def _grow(self, key: tuple[int, int], needed: _Room) -> _Engine:
-        tokens = max(1 << (needed.tokens - 1).bit_length(), _LEAST_TOKENS)
-        room = needed._replace(tokens=tokens)
+        fixed = needed.fixed_tokens and _round_up(needed.fixed_tokens)
+        room = needed._replace(tokens=_round_up(needed.tokens), fixed_tokens=fixed)
         if key in self._engines and not _tensors.capturing(self._world):
             # Dropped first, so that its heap is freed first if no result still needs it.
             room = _Room(*map(max, room, self._engines.pop(key).room))
         self._engines[key] = engine = _Engine(self._job, next(self._numbers), *key, room)
-        self._pools.add(engine.pool)
+        self._pools.update(filter(None, (engine.pool, engine.graph_pool)))
         return engine
 
-    def _agree(self, batch: Batch, earlier: _Engine | None) -> tuple[_Engine, int, int | None]:
-        """Collective: the engine, the most rows that can come, and their offset in its pool."""
+    @staticmethod
+    def _place_in_graph(batch: Batch, engine: _Engine) -> _Place:
+        pool, most = engine.graph_pool, engine.handle.buffers.capacity
+        if pool is None or (at := pool.free_place()) is None:
+            return _Place(most)
+        stays = pool.claim(at) and (batch.rows or 0) * batch.row_bytes() <= pool.place_bytes
+        return _Place(most, pool, at * pool.place_bytes, stays, _BYTES_OF_PLACE[at])
+
+    def _agree(self, batch: Batch, earlier: _Engine | None) -> tuple[_Engine, _Place]:
+        """Collective, but for a capture."""
         key = (batch.experts, 0 if batch.ids is None else batch.ids.shape[1])
         engine = earlier or self._engines.get(key)
         if _tensors.capturing(self._world):
-            # A replay asks nobody, so its rows go where no tensor is, and are copied out.
             needed = batch.room(len(batch.x))
             engine = engine if engine and engine.room.holds(needed) else self._grow(key, needed)
             self._captured.add(engine)
-            return engine, 0, None
+            return engine, self._place_in_graph(batch, engine)
         offers = self._exchange(batch, engine, earlier is not None)
         needed = batch.room(max(offer.tokens for offer in offers))
-        most = max(sum(offer.tokens for offer in offers), *(offer.rows for offer in offers))
+        fixed = max(offer.rows for offer in offers)
+        if earlier is None:
+            needed = needed._replace(fixed_tokens=-(-fixed // self._world.ranks))
+        most = max(sum(offer.tokens for offer in offers), fixed, 1)
         in_use = [(offer.pool_start, offer.pool_end) for offer in offers]
         if not (engine and engine.room.holds(needed)):
             del engine
             engine = self._grow(key, needed)
             in_use = [engine.pool.in_use()]
-        return engine, most, engine.pool.place(most * batch.row_bytes(), in_use)
+        offset = engine.pool.place(most * batch.row_bytes(), in_use)
+        return engine, _Place(most) if offset is None else _Place(most, engine.pool, offset, True)
 
     def dispatch(
         self,
@@ -252,23 +284,26 @@ class Throughput:
             earlier = None
         if earlier is None and not with_ids:
             batch = self._by_rank(batch)
-        engine, most, offset = self._agree(batch, None if earlier is None else earlier.engine)
+        engine, place = self._agree(batch, None if earlier is None else earlier.engine)
         handle = earlier or DispatchHandle(self._job, engine, batch.in_rank, with_ids)
-        self._send(batch, handle, None if offset is None else (offset, most), blocks, stream)
+        self._send(batch, handle, place, blocks, stream)
 
-        room = most if batch.rows is None else batch.rows
-        arrays = self._export(batch, engine, room, with_ids, offset is None, stream)
+        room = place.rows if batch.rows is None else batch.rows
+        arrays = self._export(batch, engine, room, with_ids, place.pool is None, stream)
         rows, counts = room, []
         if batch.rows is None:
             pointer, found = engine.handle.live(), (ctypes.c_int32 * (1 + engine.local_experts))()
             self._job.finish(lib.mori_ep_export_wait(pointer, found, stream), pointer)
             rows, *counts = found
-        x, scales, ids, weights, origins = (None if it is None else it[:rows] for it in arrays)
-        shape = (rows, batch.x.shape[1])
-        if offset is not None:
-            x = engine.pool.lend(offset, shape, batch.x.dtype, user)
+            arrays = tuple(None if it is None else first_rows(it, rows) for it in arrays)
+        x, scales, ids, weights, origins = arrays
+        hidden, dtype = batch.x.shape[1], batch.x.dtype
+        if place.pool is not None and place.stays:
+            x = place.pool.lend(place.offset, (rows, hidden), dtype, user)
         elif x is None:
-            x = engine.handle.view(engine.handle.buffers.rows, shape, batch.x.dtype).clone()
+            start = place.pool.address + place.offset if place.pool else engine.handle.buffers.rows
+            x, came = batch.x.new_empty((rows, hidden)), min(rows, place.rows)
+            x[:came] = engine.handle.view(start, (came, hidden), dtype)
         if scales is not None and batch.scales is not None:
             scales = scales[:, : batch.scale_bytes()].contiguous().view(-1)
             scales = scales.view(batch.scales.dtype).view(rows, batch.scales.shape[1])
@@ -280,7 +315,7 @@ class Throughput:
         self,
         batch: Batch,
         handle: DispatchHandle,
-        into: tuple[int, int] | None,
+        place: _Place,
         blocks: int,
         stream: int | None,
     ) -> None:
@@ -294,9 +329,8 @@ class Throughput:
         args = _abi.mori_ep_dispatch_args(
             ctypes.sizeof(_abi.mori_ep_dispatch_args),
             tokens=tokens,
-            # Rows of any type travel as bytes.
-            hidden=batch.row_bytes(),
-            dtype=_abi.MORI_DTYPE_FP8_E4M3,
+            hidden=batch.row_bytes() * place.unit[1],
+            dtype=place.unit[0],
             rows=batch.x.data_ptr(),
             ids=_address(batch.ids),
             weights=_address(batch.weights),
@@ -308,9 +342,9 @@ class Throughput:
             args.flags = _abi.MORI_EP_REPLAY
         elif batch.ids.dtype is torch.int64:
             args.flags = _abi.MORI_EP_IDS_64
-        if into is not None:
-            engine.pool.await_readers()
-            args.into, args.into_rows = engine.pool.address + into[0], into[1]
+        if place.pool is not None:
+            place.pool.await_readers()
+            args.into, args.into_rows = place.pool.address + place.offset, place.rows
         pointer = engine.handle.live()
         self._job.finish(lib.mori_ep_dispatch(pointer, ctypes.byref(args), stream), pointer)
 

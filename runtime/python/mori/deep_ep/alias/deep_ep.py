@@ -4,5 +4,7 @@ import sys
 
 import mori.deep_ep
 
-for _name in ("deep_ep", "deep_ep.buffer", "deep_ep.utils"):
-    sys.modules[_name] = mori.deep_ep
+sys.modules["deep_ep"] = mori.deep_ep
+for _name in ("buffer", "utils"):
+    sys.modules[f"deep_ep.{_name}"] = mori.deep_ep
+    setattr(mori.deep_ep, _name, mori.deep_ep)
