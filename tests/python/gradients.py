@@ -212,6 +212,13 @@ def test_ranks_that_differ_in_requires_grad_are_told_so():
         check()
 
 
+def test_rows_that_differ_in_size_are_named_in_training_too():
+    op, step = make_op(), Step(width=4 if RANK else 8)
+    with raises(mori.Error, "rows of (8|16) bytes, and this rank of (8|16)\\b|call that differs"):
+        op.dispatch(step.x.requires_grad_(), None, None, step.ids)
+        op.synchronize()
+
+
 def test_writes_to_what_was_received_do_not_change_the_applied_weights():
     def localises(op, matrices, x, weights, ids):
         rows, weights, _, got, _ = op.dispatch(x, weights, None, ids)

@@ -69,6 +69,20 @@ def test_the_compiled_engines_methods_name_ours():
         _ = engine.raed
 
 
+def test_an_engine_names_an_argument_of_the_wrong_type():
+    engine = mori.io.IOEngine("types", mori.io.IOEngineConfig("127.0.0.1"))
+    engine.create_backend(mori.io.BackendType.XGMI)
+    desc = engine.register_torch_tensor(torch.zeros(1))
+    for call, said in (
+        (lambda: engine.register_remote_engine(desc), "engine_desc is a MemoryDesc; .* EngineDesc"),
+        (lambda: engine.write(desc, 0, desc.pack(), 0, 1, 0), "remote memory is a bytes.*unpack"),
+        (lambda: engine.create_session(torch.zeros(1), desc), "local memory is a Tensor"),
+        (lambda: engine.register_torch_tensor([0]), "tensor is a list"),
+    ):
+        with pytest.raises(TypeError, match=said):
+            call()
+
+
 def test_zeros_do_not_pass_for_a_gpus_ipc_handle():
     engine = mori.io.IOEngine("ipc", mori.io.IOEngineConfig("127.0.0.1"))
     desc = engine.register_torch_tensor(torch.zeros(1))

@@ -41,6 +41,15 @@ class _Descriptor:
         check(getattr(lib, f"{cls._struct.__name__}_unpack")(packed, len(packed), made._raw))
         return made
 
+    @classmethod
+    def _struct_of(cls, name: str, given: object) -> Any:
+        if not isinstance(given, cls):
+            raise TypeError(
+                f"{name} is a {type(given).__name__}; expected a {cls.__name__}, "
+                f"which {cls.__name__}.unpack() makes from packed bytes"
+            )
+        return given._raw
+
     def __reduce__(self) -> tuple[Any, ...]:
         return self.unpack, (self.pack(),)
 

@@ -167,10 +167,11 @@ class IOEngine(_WithoutBindings):
             self._set_backends({kind: bit for kind, bit in self._backends.items() if kind != type})
 
     def register_remote_engine(self, engine_desc: EngineDesc) -> None:
-        check(lib.mori_io_peer_add(self._live(), engine_desc._raw))
+        check(lib.mori_io_peer_add(self._live(), EngineDesc._struct_of("engine_desc", engine_desc)))
 
     def deregister_remote_engine(self, engine_desc: EngineDesc) -> None:
-        check(lib.mori_io_peer_remove(self._live(), engine_desc._raw.key))
+        key = EngineDesc._struct_of("engine_desc", engine_desc).key
+        check(lib.mori_io_peer_remove(self._live(), key))
 
     def _register(self, ptr: int, size: int, device: int, keeps: object) -> MemoryDesc:
         memory, desc = c_void_p(), MemoryDesc()
@@ -191,17 +192,23 @@ class IOEngine(_WithoutBindings):
 
     def register_torch_tensor(self, tensor: torch.Tensor) -> MemoryDesc:
         """The engine keeps the tensor's memory allocated until it is deregistered."""
+        if not hasattr(tensor, "untyped_storage"):
+            raise TypeError(f"tensor is a {type(tensor).__name__}; expected a PyTorch tensor")
         if tensor.device.type not in TORCH_DEVICE_TYPE_MAP:
             raise ValueError(f"the tensor is on {tensor.device}; expected the CPU or a GPU")
         if not tensor.is_contiguous():
-            raise ValueError(f"the tensor has strides {tensor.stride()}; expected a contiguous one")
+            raise ValueError(
+                f"the tensor has strides {tensor.stride()}, with shape {list(tensor.shape)}; "
+                "expected a contiguous one"
+            )
         storage = tensor.untyped_storage()
         return self._register(tensor.data_ptr(), tensor.nbytes, tensor.get_device(), storage)
 
     def deregister_memory(self, mem_desc: MemoryDesc) -> None:
         """Fail its transfers. After an exception, keep the memory allocated and call again."""
         self._live()
-        key = (mem_desc._raw.instance, mem_desc._raw.id)
+        raw = MemoryDesc._struct_of("mem_desc", mem_desc)
+        key = (raw.instance, raw.id)
         with self._lock:
             memory = self._memories.pop(key, None)
             if memory is None:
@@ -215,8 +222,9 @@ class IOEngine(_WithoutBindings):
 
     def _with_memory(self, desc: MemoryDesc, call: Callable[..., int], *rest: object) -> int:
         self._live()
+        raw = MemoryDesc._struct_of("the local memory", desc)
         with self._lock:
-            memory = self._memories.get((desc._raw.instance, desc._raw.id))
+            memory = self._memories.get((raw.instance, raw.id))
             if memory is None:
                 raise ValueError(f"the local {desc} is not registered with this engine")
             memory.users += 1
@@ -273,7 +281,7 @@ class IOEngine(_WithoutBindings):
         if not self._backends:
             self._live()
             return TransferStatus(StatusCode.ERR_BAD_STATE, "the engine has no backend")
-        target = (local, lib.mori_io_submit, remote._raw)
+        target = (local, lib.mori_io_submit, MemoryDesc._struct_of("the remote memory", remote))
         return self._submit(self._with_memory, target, op, columns, uid)
 
     def read(
@@ -338,8 +346,8 @@ class IOEngine(_WithoutBindings):
         self, local_mem: MemoryDesc, remote_mem: MemoryDesc
     ) -> IOEngineSession | None:
         """Settle the backend and keys of a pair of memories; None if no backend fits."""
-        session = c_void_p()
-        result = self._with_memory(local_mem, lib.mori_io_session_create, remote_mem._raw, session)
+        session, remote = c_void_p(), MemoryDesc._struct_of("remote_mem", remote_mem)
+        result = self._with_memory(local_mem, lib.mori_io_session_create, remote, session)
         if result == -errno.EOPNOTSUPP:
             return None
         check(result)
