@@ -343,14 +343,15 @@ static struct ibv_mr *add_region(struct ibv_pd *pd, char *bytes, size_t size, ui
 				 int access, bool refused)
 {
 	_Atomic uint64_t *pages = &standin.pages[nic_of(pd->context)];
+	/* Taken first, since two engines register at the same time. */
+	uint64_t used = *pages += pages_of(address, size);
 	struct region *region;
 
-	if (refused ||
-	    (standin.page_table_entries &&
-	     *pages + pages_of(address, size) > standin.page_table_entries) ||
+	if (refused || (standin.page_table_entries && used > standin.page_table_entries) ||
 	    standin.nothing_registers || size > standin.true_mr_size ||
 	    size > standin.advertised_mr_size ||
 	    access & (standin.refused_access | IBV_ACCESS_REMOTE_ATOMIC)) {
+		*pages -= pages_of(address, size);
 		errno = EINVAL;
 		return NULL;
 	}
@@ -358,7 +359,6 @@ static struct ibv_mr *add_region(struct ibv_pd *pd, char *bytes, size_t size, ui
 	*region = (struct region){ { .pd = pd, .length = size }, address, bytes, access };
 	LOCKED(region->mr.lkey = region->mr.rkey = region_count; mrs[region_count++] = region);
 	standin.mrs++;
-	*pages += pages_of(address, size);
 	return &region->mr;
 }
 
