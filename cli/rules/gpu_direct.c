@@ -116,7 +116,7 @@ static void page_table_holds_host_memory(struct mori_case *c)
 	    !mori_known(c, c->node, SOFTWARE_HUGE_PAGES, "whether there are huge pages"))
 		return;
 	if (mori_fact_is(c->node, SOFTWARE_HUGE_PAGES, "always"))
-		mori_pass(c, "host memory gets transparent huge pages");
+		mori_pass(c, "private host memory gets transparent huge pages");
 	else
 		mori_info(
 			c,
