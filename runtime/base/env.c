@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 #include <strings.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include "runtime/base/log.h"
@@ -18,19 +19,18 @@ int mori_env_add(const char *assignment)
 {
 	size_t name_length = strcspn(assignment, "=") + 1, count = 0, kept = 0;
 	char **old = __atomic_load_n(&environ, __ATOMIC_ACQUIRE), **entries;
-	/* Later changes of the environment would otherwise make the array look like a leak. */
-	static char **volatile latest MORI_UNUSED;
 
 	while (old && old[count])
 		count++;
-	entries = calloc(count + 2, sizeof(*entries));
-	if (!entries)
+	/* Not from malloc(), where it would look like a leak after the next setenv(). */
+	entries = mmap(NULL, (count + 2) * sizeof(*entries), PROT_READ | PROT_WRITE,
+		       MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	if (entries == MAP_FAILED)
 		return -ENOMEM;
 	for (size_t i = 0; i < count && old[i]; i++)
 		if (strncmp(old[i], assignment, name_length) != 0)
 			entries[kept++] = old[i];
 	entries[kept] = (char *)assignment;
-	latest = entries;
 	__atomic_store_n(&environ, entries, __ATOMIC_RELEASE);
 	return 0;
 }

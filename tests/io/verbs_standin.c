@@ -344,7 +344,7 @@ static struct ibv_mr *add_region(struct ibv_pd *pd, char *bytes, size_t size, ui
 {
 	_Atomic uint64_t *pages = &standin.pages[nic_of(pd->context)];
 	/* Taken first, since two engines register at the same time. */
-	uint64_t used = *pages += pages_of(address, size);
+	uint64_t used = atomic_fetch_add(pages, pages_of(address, size)) + pages_of(address, size);
 	struct region *region;
 
 	if (refused || (standin.page_table_entries && used > standin.page_table_entries) ||
