@@ -197,11 +197,9 @@ MORI_INLINE struct ep_call ep_call_of(enum mori_ep_kind kind, enum mori_ep_scope
 			      0 };
 	uint64_t *mine = (uint64_t *)&shared->mine;
 
-#ifndef NO_TOUCH
 	/* The first read of each line of a launch misses the constant cache. Here they overlap. */
 	if (MORI_LANES == 32 && mori_wave(self) * 64 < sizeof(*launch) && !mori_lane(self))
 		shared->lacking[mori_wave(self)] = ((const uint32_t *)launch)[mori_wave(self) * 16];
-#endif
 	if (MORI_RARELY(launch->table)) {
 		op.self.block %= call->blocks;
 		EP_EACH(&op, i, MORI_EP_RANK_WORDS)
@@ -235,7 +233,8 @@ MORI_INLINE void ep_begin(const struct ep_call *op)
 	EP_EACH(op, rank, op->link->ranks)
 		op->shared->peers[rank] = op->link->peers[rank];
 	if (ep_is_last_thread(op)) {
-		op->shared->announced = announced;
+		op->shared->mask_changes = announced;
+		op->shared->stale = 0;
 		op->shared->unfreed = unfreed;
 	}
 }
@@ -245,7 +244,7 @@ MORI_INLINE bool ep_enter(struct ep_call *op, enum mori_trace_slot slot)
 {
 	bool ok = mori_block_ok(&op->shared->ctx);
 
-	op->mask_changes = ep_masks(op) ? op->shared->announced : 0;
+	op->mask_changes = ep_masks(op) ? op->shared->mask_changes : 0;
 	op->traces = mori_trace_is_on(&op->shared->ctx.tracer);
 	if (MORI_RARELY(op->traces))
 		mori_trace_enter(&op->shared->ctx.tracer, op->self, slot);

@@ -110,7 +110,7 @@ MORI_INLINE void combine_signal_ready(const struct ep_call *op, bool staged)
 		MORI_GLOBAL uint64_t *flag = ep_flags_on(op, rank, shape->flags.ready) +
 					     op->member * shape->ready_words + word;
 
-		if (ep_is_silent(op, rank))
+		if (ep_was_silent(op, rank))
 			continue;
 		if (!word) {
 			if (staged)
@@ -251,7 +251,7 @@ MORI_INLINE bool combine_return(const struct ep_call *op)
 		if (combine_add_and_arrive(&step, REDUCE_ROWS_TO_SUMS, true, first, most, chunk,
 					   counter++)) {
 			combine_check_notice(op);
-			if (ep_announce_mask(op))
+			if (ep_announce_mask(&step))
 				ep_send_chunk(op, 0, op->shape->inbound, first, first + chunk,
 					      most);
 		}
@@ -267,6 +267,7 @@ MORI_INLINE bool combine_return(const struct ep_call *op)
  */
 MORI_INLINE void combine_receive(struct ep_call *op, bool ok)
 {
+	MORI_GLOBAL uint32_t *unfreed = &ep_control(op)->unfreed[MORI_EP_KIND_DISPATCH];
 	uint32_t tokens = op->mine->tokens;
 
 	if (ok && op->self.block == 0 && MORI_RARELY(ep_spares(op)))
@@ -280,6 +281,10 @@ MORI_INLINE void combine_receive(struct ep_call *op, bool ok)
 		ep_tell_group(op, op->shape->flags.freed[op->kind], op->link->rank, 0, false);
 	if (!ep_spans(op))
 		combine_check_notice(op);
+	/* Ranks that answer a dispatch have freed it, so the next need not wait. */
+	if (ep_masks(op) && !ep_spans(op) && ep_is_last_thread(op) &&
+	    *unfreed == op->shared->number)
+		*unfreed = 0;
 	ok = ep_end(op, ok, !op->call->external || ep_spares(op), MORI_PHASE_COMBINE_READERS);
 	/* A replayed graph cannot return an error, so the output must not pass for a result. */
 	MORI_NO_UNROLL

@@ -135,7 +135,7 @@ MORI_INLINE bool dispatch_relay(const struct ep_call *op, enum mori_phase phase,
 		uint32_t source = ep_relay(op, i / size), rank = ep_group(op).first + i % size;
 		uint32_t arrived = op->shared->tile[i / size];
 
-		if (rank != op->link->rank && source != op->link->rank && !ep_is_silent(op, rank))
+		if (rank != op->link->rank && source != op->link->rank && !ep_was_silent(op, rank))
 			mori_flag_publish(
 				&ep_flags_on(op, rank, op->shape->flags.arrived[op->kind])[source],
 				ep_flag(op, arrived ? arrived : EP_NOTHING));

@@ -23,11 +23,18 @@ MORI_INLINE bool ep_is_silent(const struct ep_call *op, uint32_t rank)
 	return ep_mask_of(op, rank) & EP_SILENT;
 }
 
+/* The same, for flags within the group. One that is set for a rank just masked does no harm. */
+MORI_INLINE bool ep_was_silent(const struct ep_call *op, uint32_t rank)
+{
+	return MORI_RARELY(op->mask_changes) && ep_is_silent(op, rank);
+}
+
 /* For any thread: sets one @bit. The first reason for silence stays. */
 MORI_INLINE void ep_mask_rank(const struct ep_call *op, uint32_t rank, uint32_t bit)
 {
 	if (ep_mask_of(op, rank) & (bit & EP_SILENT ? EP_SILENT : bit))
 		return;
+	mori_shared_or(&op->shared->stale, 1);
 	if (ep_is_mapped(op, rank)) {
 		mori_flag_store(&ep_flags_on(op, rank, op->shape->flags.evictions)[op->link->rank],
 				EP_EVICTED_BY);
@@ -55,22 +62,32 @@ MORI_INLINE void ep_take_notice(const struct ep_call *op, uint32_t rank, uint32_
 /* Whether what the block has read so far may be from a rank that is masked. Ends in a barrier. */
 MORI_INLINE bool ep_mask_has_changed(const struct ep_call *op, uint32_t ignored)
 {
+	bool stale;
+
 	mori_block_sync();
 	if (!ep_masks(op))
 		return false;
 	EP_EACH(op, rank, op->shape->ranks)
 		ep_take_notice(op, rank, ignored);
+	if (ep_is_last_thread(op) &&
+	    (uint32_t)mori_flag_load(&ep_control(op)->mask_changes) != op->mask_changes)
+		mori_shared_or(&op->shared->stale, 1);
 	mori_block_sync();
-	if (op->self.index == 0)
-		op->shared->mask_changes = mori_flag_load(&ep_control(op)->mask_changes);
+	stale = op->shared->stale;
 	mori_block_sync();
-	return op->shared->mask_changes != op->mask_changes;
+	return stale;
 }
 
 /* For the last block of a step that read peers' memory. If true, it repeats the step alone. */
 MORI_INLINE bool ep_must_repeat(struct ep_call *op)
 {
-	if (!ep_masks(op) || !ep_mask_has_changed(op, 0) || !mori_block_ok(&op->shared->ctx))
+	if (!ep_masks(op) || !MORI_RARELY(ep_mask_has_changed(op, 0)))
+		return false;
+	if (op->self.index == 0) {
+		op->shared->mask_changes = mori_flag_load(&ep_control(op)->mask_changes);
+		op->shared->stale = 0;
+	}
+	if (!mori_block_ok(&op->shared->ctx))
 		return false;
 	op->mask_changes = op->shared->mask_changes;
 	op->self.block = 0;
@@ -225,18 +242,15 @@ MORI_INLINE void ep_announce_rank(const struct ep_call *op, uint32_t rank, bool 
 MORI_INLINE bool ep_announce_mask(const struct ep_call *op)
 {
 	struct ep_shared *shared = op->shared;
-	bool ok;
+	bool ok = mori_block_ok(&shared->ctx);
 
-	if (ep_masks(op) && op->self.index == 0)
-		shared->announced = mori_flag_load(&ep_control(op)->mask_changes);
-	ok = mori_block_ok(&shared->ctx);
-	if (!ep_masks(op) || !MORI_RARELY(!ok || shared->announced))
+	if (!ep_masks(op) || !MORI_RARELY(!ok || op->mask_changes || shared->stale))
 		return ok;
+	if (op->self.index == 0)
+		ep_control(op)->announced = mori_flag_load(&ep_control(op)->mask_changes);
 	ep_tally_mask(op);
-	if (op->self.index == 0) {
-		ep_control(op)->announced = shared->announced;
+	if (op->self.index == 0)
 		ep_check_quorum(op);
-	}
 	ok = mori_block_ok(&shared->ctx);
 	EP_EACH(op, word, ok ? mori_divide_up(op->shape->ranks, 64) : 0)
 		mori_flag_store(&op->link->report->masked.words[word],

@@ -48,11 +48,11 @@ struct ep_shared {
 	struct mori_ep_rank mine;
 	struct mori_block_ctx ctx;
 	MORI_GLOBAL char *peers[MORI_MAX_RANKS];
-	uint32_t announced, unfreed; /* from the control, when the kernel began */
-	uint32_t number;	     /* of the dispatch that is made or answered */
-	uint32_t agreement;	     /* a digest of a combine's arguments and that number; not 0 */
+	uint32_t mask_changes, unfreed; /* from the control */
+	uint32_t number;		/* of the dispatch that is made or answered */
+	uint32_t agreement; /* a digest of a combine's arguments and that number; not 0 */
 	uint32_t own_slot, parts, most_tokens, hit_count;
-	uint32_t mask_changes;
+	uint32_t stale;			     /* the mask has changed */
 	uint32_t cut_off, evicted_by, ended; /* counts of masked neighbours */
 	uint32_t rail_losses; /* 2 for each masked rank of the rail; 1 if it has ended */
 	uint32_t lacking[MORI_MAX_RANKS / 32];

@@ -166,7 +166,7 @@ MORI_INLINE void ep_tell_group(const struct ep_call *op, uint64_t array, uint32_
 	EP_EACH(op, member, op->shape->group_ranks) {
 		uint32_t rank = ep_group(op).first + member;
 
-		if (ep_is_silent(op, rank))
+		if (ep_was_silent(op, rank))
 			continue;
 		if (publish)
 			mori_flag_publish(&ep_flags_on(op, rank, array)[index],

@@ -187,10 +187,13 @@ static void a_rank_that_waits_for_the_dead_one_is_not_masked(void)
 	team = test_start_plan(&plan);
 	first = team->members, second = first + 1, late = first + 2;
 	OK(mori_ep_team_step(team, mori_ep_member_load, test_truth(&plan, TOKENS, 0)));
-	OK(mori_gpu_copy(late->gpu,
-			 (uint64_t *)(late->ep->link.heap + late->ep->shape.flags.masks) + 1,
-			 &(uint64_t){ UINT64_MAX }, sizeof(uint64_t)));
 	OK(send_half(late, MORI_EP_DISPATCH));
+	OK(mori_ep_synchronize(late->ep, late->stream));
+	OK(mori_gpu_fill(second->gpu,
+			 (uint64_t *)(second->ep->link.heap +
+				      second->ep->shape.flags.arrived[MORI_EP_KIND_DISPATCH]) +
+				 late->rank,
+			 0, sizeof(uint64_t)));
 	test_set_deadline(first, 1.2);
 	test_set_deadline(second, 1.6);
 	OK(send_half(first, MORI_EP_DISPATCH));
