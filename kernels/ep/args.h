@@ -45,7 +45,7 @@ struct mori_ep_call {
 	struct mori_ep_shape shape;
 	uint32_t blocks; /* for each rank */
 	uint32_t halves;
-	uint32_t input_bytes[MORI_EP_INPUTS];
+	uint32_t row_bytes;	 /* of the input */
 	struct mori_quant quant; /* dispatch's, or combine's wire */
 	bool streaming;
 	/* By the slot_ids. Such a dispatch changes only the entries' weights, and no row or place.
@@ -63,6 +63,25 @@ struct mori_ep_call {
 	uint32_t format, signature; /* a digest of all that the ranks must agree on */
 	bool external, with_weights, fnuz, stages[MORI_EP_OPERANDS];
 };
+
+/* Sets what a plain call has. Its kernels take these as constants, and are a third as long. */
+MORI_QUANT_INLINE void mori_ep_make_plain(struct mori_ep_call *call, enum mori_ep_kind kind,
+					  bool pushes)
+{
+	call->shape.layout = MORI_EP_FLAT;
+	call->shape.buckets = 1;
+	call->shape.bucket_inverse = UINT64_C(1) << 32;
+	call->shape.ready_words = 2;
+	call->quant = (struct mori_quant){ 0 };
+	if (kind == MORI_EP_KIND_COMBINE) {
+		call->format = MORI_FORMAT_BF16;
+		call->weighs = call->with_weights = call->stages[MORI_EP_IN_WEIGHTS] = false;
+	} else {
+		call->shape.broadcasts = pushes;
+		call->scale_gap = call->scale_padding = 0;
+		call->scale_stride = 4;
+	}
+}
 
 struct mori_ep_rank {
 	struct mori_link link;

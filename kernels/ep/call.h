@@ -130,6 +130,13 @@ MORI_INLINE void ep_signal(const struct ep_call *op, uint32_t rank, uint64_t arr
 		mori_flag_publish(ep_flags_on(op, rank, flag), value);
 }
 
+MORI_INLINE uint32_t ep_input_bytes(const struct ep_call *op, uint32_t field)
+{
+	return field == MORI_EP_IN_ROWS	    ? op->call->row_bytes
+	       : field == MORI_EP_IN_SCALES ? op->shape->scale_bytes
+					    : op->shape->top_k * 4;
+}
+
 /* The entries of a token, in an array of the routes. */
 MORI_INLINE MORI_GLOBAL struct mori_ep_entry *ep_entries(const struct ep_call *op, uint64_t array,
 							 uint64_t token)
@@ -197,9 +204,6 @@ MORI_INLINE struct ep_call ep_call_of(enum mori_ep_kind kind, enum mori_ep_scope
 			      0 };
 	uint64_t *mine = (uint64_t *)&shared->mine;
 
-	/* The first read of each line of a launch misses the constant cache. Here they overlap. */
-	if (MORI_LANES == 32 && mori_wave(self) * 64 < sizeof(*launch) && !mori_lane(self))
-		shared->lacking[mori_wave(self)] = ((const uint32_t *)launch)[mori_wave(self) * 16];
 	if (MORI_RARELY(launch->table)) {
 		op.self.block %= call->blocks;
 		EP_EACH(&op, i, MORI_EP_RANK_WORDS)
@@ -221,10 +225,8 @@ MORI_INLINE struct ep_call ep_call_of(enum mori_ep_kind kind, enum mori_ep_scope
 MORI_INLINE void ep_begin(const struct ep_call *op)
 {
 	MORI_GLOBAL struct mori_ep_control *control = ep_control(op);
-	uint32_t at = op->self.index * MORI_PREFETCH_STEP, announced = 0, unfreed = 0;
+	uint32_t announced = 0, unfreed = 0;
 
-	if (op->self.block == 0 && op->link->sync + at < op->shape->flags.keepalives)
-		mori_prefetch((MORI_GLOBAL char *)control + at);
 	if (ep_is_last_thread(op)) {
 		announced = control->announced;
 		unfreed = control->unfreed[op->kind];

@@ -49,7 +49,7 @@ MORI_INLINE void combine_stage_span(const struct ep_call *op, uint32_t field, ui
 {
 	struct mori_quant wire = combine_wire_if(op, field, !ep_spans(op));
 	struct mori_ep_array staged = op->call->in_heap[field];
-	uint32_t bytes = op->call->input_bytes[field], place = row;
+	uint32_t bytes = ep_input_bytes(op, field), place = row;
 	MORI_GLOBAL char *to = op->link->heap;
 	const struct mori_targets targets = { &to,
 					      0,
@@ -75,7 +75,7 @@ MORI_INLINE void combine_stage_span(const struct ep_call *op, uint32_t field, ui
 MORI_INLINE void combine_stage(const struct ep_call *op, uint32_t field)
 {
 	const struct mori_ep_shape *shape = op->shape;
-	uint32_t spans = mori_divide_up(op->call->input_bytes[field], MORI_COPY_SPAN);
+	uint32_t spans = mori_divide_up(ep_input_bytes(op, field), MORI_COPY_SPAN);
 	uint32_t streams = ep_pushes(op) ? COMBINE_STREAMS : 1;
 	uint32_t item = mori_wave(op->self) * op->self.blocks + op->self.block;
 
@@ -133,9 +133,7 @@ MORI_INLINE void combine_signal_ready(const struct ep_call *op, bool staged)
 /* Makes this rank's rows readable for its group. False if the rank has failed. */
 MORI_INLINE bool combine_offer(struct ep_call *op)
 {
-	const struct mori_ep_shape *shape = op->shape;
 	bool stages = op->call->stages[MORI_EP_IN_ROWS] || op->call->stages[MORI_EP_IN_WEIGHTS];
-	uint64_t rows = MORI_MIN(op->mine->tokens * shape->fanout / 2, shape->capacity);
 
 	ep_step(op, MORI_TRACE_COMBINE_PUSH);
 	if (!ep_await_freed(op, EP_ROOM, MORI_PHASE_COMBINE_ROOM, ep_job(op), op->shared->unfreed))
@@ -147,9 +145,6 @@ MORI_INLINE bool combine_offer(struct ep_call *op)
 	if (stages ? mori_block_arrive(&op->shared->ctx, &ep_control(op)->sync.sent, op->self)
 		   : op->self.block == 0)
 		combine_signal_ready(op, stages);
-	/* While the flags travel, memory can fetch the first rows that peers will read here. */
-	if (!op->call->external && shape->layout != MORI_EP_PADDED)
-		ep_prefetch(op, op->link->heap + shape->results, rows * *op->call->input_bytes);
 	return true;
 }
 
@@ -291,7 +286,7 @@ MORI_INLINE void combine_receive(struct ep_call *op, bool ok)
 	for (uint32_t field = 0; MORI_RARELY(!ok) && field <= op->call->with_weights; field++)
 		mori_fill(op->mine->outputs[field],
 			  mori_nan_byte(combine_format(op, field), op->call->fnuz),
-			  (uint64_t)tokens * op->call->input_bytes[field], op->self);
+			  (uint64_t)tokens * ep_input_bytes(op, field), op->self);
 }
 
 MORI_APART void ep_combine(enum mori_ep_scope scope, const struct mori_ep_launch *launch,

@@ -11,6 +11,12 @@
 #include "kernels/ep/detour.h"
 #include "kernels/ep/route.h"
 
+MORI_INLINE void dispatch_use_slot(const struct ep_call *op, uint32_t slot)
+{
+	op->shared->own_slot = slot;
+	op->shared->batch = op->link->heap + ep_slot(op, slot);
+}
+
 /*
  * What is queued for a peer that is cut off may still be sent, so each such loss moves the batch to
  * a fresh slot. The first block to get here chooses for all.
@@ -34,7 +40,7 @@ MORI_INLINE bool dispatch_choose_slot(const struct ep_call *op)
 		if (*losses >= op->shape->own_slots)
 			ep_fail_as_out(op, *losses, 0);
 		else if (*losses)
-			op->shared->own_slot = op->shape->inbound + *losses - 1;
+			dispatch_use_slot(op, op->shape->inbound + *losses - 1);
 	}
 	return mori_block_ok(&op->shared->ctx);
 }
@@ -117,7 +123,7 @@ MORI_INLINE void dispatch_send(struct ep_call *op)
 	for (uint32_t field = 0; field < MORI_EP_INPUTS; field++)
 		if (field != MORI_EP_IN_IDS)
 			ep_prefetch(op, op->mine->inputs[field],
-				    (uint64_t)op->mine->tokens * op->call->input_bytes[field]);
+				    (uint64_t)op->mine->tokens * ep_input_bytes(op, field));
 	if (ep_pushes(op))
 		dispatch_push(op);
 	else
@@ -303,7 +309,8 @@ MORI_APART void ep_dispatch(enum mori_ep_scope scope, const struct mori_ep_launc
 	/* A thread of another wave than the last, if there are several. */
 	if (op->self.index == op->self.threads / 2) {
 		shared->routing = route_of(op);
-		shared->own_slot = ep_spares(op) + op->group;
+		if (!ep_pushes(op))
+			dispatch_use_slot(op, ep_spares(op) + op->group);
 		shared->cut_off = 0;
 	}
 	if (ep_is_last_thread(op))

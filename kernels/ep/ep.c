@@ -7,28 +7,31 @@
 #include "kernels/ep/tables.h"
 
 /* NOLINTBEGIN(bugprone-macro-parentheses): it makes definitions */
-#define FOR_SCOPE(kernel, name, scope)                                                             \
-	MORI_INLINE void kernel##_##name(const struct mori_ep_launch *launch,                      \
-					 struct mori_thread self, struct ep_shared *shared)        \
+#define COPY(name, kernel, kind, scope, plain)                                                     \
+	MORI_INLINE void name(const struct mori_ep_launch *given, struct mori_thread self,         \
+			      struct ep_shared *shared)                                            \
 	{                                                                                          \
-		ep_##kernel(scope, launch, self, shared);                                          \
+		struct mori_ep_launch launch = *given;                                             \
+                                                                                                   \
+		mori_ep_make_plain(&launch.call, kind, (scope) == MORI_EP_PUSHING);                \
+		kernel(scope, (plain) ? &launch : given, self, shared);                            \
 	}
+#define COPIES(name, scope, plain)                                                                 \
+	COPY(dispatch_##name, ep_dispatch, MORI_EP_KIND_DISPATCH, scope, plain)                    \
+	COPY(combine_##name, ep_combine, MORI_EP_KIND_COMBINE, scope, plain)
 /* NOLINTEND(bugprone-macro-parentheses) */
-FOR_SCOPE(dispatch, pushing, MORI_EP_PUSHING)
-FOR_SCOPE(dispatch, masking, MORI_EP_MASKING)
-FOR_SCOPE(dispatch, spanning, MORI_EP_SPANNING)
-FOR_SCOPE(combine, pushing, MORI_EP_PUSHING)
-FOR_SCOPE(combine, masking, MORI_EP_MASKING)
-FOR_SCOPE(combine, spanning, MORI_EP_SPANNING)
+COPIES(pushing, MORI_EP_PUSHING, false)
+COPIES(pushing_plain, MORI_EP_PUSHING, true)
+COPIES(masking, MORI_EP_MASKING, false)
+COPIES(masking_plain, MORI_EP_MASKING, true)
+COPIES(spanning, MORI_EP_SPANNING, false)
 
 /* clang-format off */
+#define BOTH(X, name) \
+	X(mori_k_dispatch_##name, dispatch_##name, struct mori_ep_launch, struct ep_shared) \
+	X(mori_k_combine_##name, combine_##name, struct mori_ep_launch, struct ep_shared)
 #define KERNELS(X) \
-	X(mori_k_dispatch_pushing, dispatch_pushing, struct mori_ep_launch, struct ep_shared) \
-	X(mori_k_dispatch_masking, dispatch_masking, struct mori_ep_launch, struct ep_shared) \
-	X(mori_k_dispatch_spanning, dispatch_spanning, struct mori_ep_launch, struct ep_shared) \
-	X(mori_k_combine_pushing, combine_pushing, struct mori_ep_launch, struct ep_shared) \
-	X(mori_k_combine_masking, combine_masking, struct mori_ep_launch, struct ep_shared) \
-	X(mori_k_combine_spanning, combine_spanning, struct mori_ep_launch, struct ep_shared) \
+	BOTH(X, pushing) BOTH(X, pushing_plain) BOTH(X, masking) BOTH(X, masking_plain) BOTH(X, spanning) \
 	X(mori_k_fill_table, ep_fill_table, struct mori_ep_table_launch, uint32_t) \
 	X(mori_k_experts_index, ep_experts_index, struct mori_ep_experts_launch, struct experts_shared) \
 	X(mori_k_experts_scatter, ep_experts_scatter, struct mori_ep_experts_launch, struct experts_shared) \

@@ -123,13 +123,11 @@ struct mori_ep_slots {
 
 /* The same on every rank. */
 struct mori_ep_shape {
-	uint32_t ranks;
+	uint32_t ranks, buckets;       /* the buckets of one rank */
 	uint32_t max_tokens, capacity; /* rows that a rank may send, and receive */
 	uint32_t top_k, local_experts;
 	uint32_t scale_bytes, scale_rows;
-	uint32_t layout;		 /* enum mori_ep_rows */
 	uint32_t alignment, expert_rows; /* expert_rows is the capacity, unless rows are padded */
-	uint32_t buckets;		 /* of one rank */
 	uint32_t groups, group_ranks;
 	uint32_t spares, inbound; /* slots for detours; and those plus one for each group */
 	uint32_t own_slots;	  /* for this rank's batch, of which it uses one at a time */
@@ -138,6 +136,7 @@ struct mori_ep_shape {
 	uint32_t latency_tokens; /* a batch up to this size is one chunk */
 	uint32_t count_words;	 /* the header, then the buckets that a rank plans */
 	uint32_t ready_words;	 /* an agreement, then first rows plus 1, as [inbound][buckets] */
+	uint8_t layout;		 /* enum mori_ep_rows */
 	bool masks;
 	bool broadcasts; /* so few ranks push that each sends all its counts to all, for no grant */
 	bool pushes;	 /* sources write rows to their final place */

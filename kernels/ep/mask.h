@@ -29,7 +29,7 @@ MORI_INLINE bool ep_was_silent(const struct ep_call *op, uint32_t rank)
 	return MORI_RARELY(op->mask_changes) && ep_is_silent(op, rank);
 }
 
-/* For any thread: sets one @bit. The first reason for silence stays. */
+/* For any thread. The first reason for silence stays. */
 MORI_INLINE void ep_mask_rank(const struct ep_call *op, uint32_t rank, uint32_t bit)
 {
 	if (ep_mask_of(op, rank) & (bit & EP_SILENT ? EP_SILENT : bit))

@@ -10,8 +10,9 @@
 #include "kernels/ep/transport.h"
 #include "kernels/reduce/send.h"
 
-/* That share the ids, weights and scales of one token. */
+/* That share the ids, weights and scales of one token. A lone lane takes all their parts. */
 #define MOVE_FIELD_LANES MORI_MIN(8, MORI_LANES)
+#define MOVE_FIELD_DEPTH (8 / MOVE_FIELD_LANES)
 /* Spans in a part when unpacking, or when each wave has more than this many tokens. */
 #define MOVE_LONG_PART 4
 #define MOVE_MANY_TOKENS 16
@@ -45,7 +46,7 @@ MORI_INLINE struct move_place move_place_of(const struct ep_call *op, enum move_
 	if (slot >= move_slots(op, kind))
 		return (struct move_place){ 0, 0 };
 	if (kind == MOVE_PACK)
-		return (struct move_place){ op->link->heap + ep_slot(op, shared->own_slot), token };
+		return (struct move_place){ op->shared->batch, token };
 	place = kind == MOVE_UNPACK ? shared->tile[shared->hits[token].entries + slot]
 				    : ep_entries(op, op->shape->routes.entries, token)[slot].place;
 	if (place == MORI_EP_NOWHERE || kind == MOVE_UNPACK)
@@ -74,13 +75,13 @@ MORI_INLINE MORI_GLOBAL const char *move_source(const struct ep_call *op, enum m
 {
 	if (kind == MOVE_UNPACK)
 		return op->shared->hits[token].record + op->call->in_slot[field].start;
-	return op->mine->inputs[field] + (uint64_t)token * op->call->input_bytes[field];
+	return op->mine->inputs[field] + (uint64_t)token * ep_input_bytes(op, field);
 }
 
 MORI_INLINE uint32_t move_row_bytes(const struct ep_call *op, enum move_kind kind)
 {
 	return kind == MOVE_UNPACK ? op->call->in_heap[MORI_EP_IN_ROWS].pitch
-				   : op->call->input_bytes[MORI_EP_IN_ROWS];
+				   : ep_input_bytes(op, MORI_EP_IN_ROWS);
 }
 
 /* A wave moves bytes @begin to @end of a token's row. */
@@ -119,37 +120,63 @@ MORI_INLINE void move_row(const struct ep_call *op, enum move_kind kind, uint32_
 			       end, lane);
 }
 
-/* What one lane holds of a token's fields: an id, its weight, and a unit of the scales. */
+/* What one lane holds of a token's fields: ids, their weights, and units of the scales. */
 struct move_fields {
-	bool has_id, has_weight;
-	uint32_t id, weight;
-	uint32_t bytes; /* of the unit: a pack, a word, a byte, or 0 past the end of the scales */
-	mori_pack scales;
+	uint32_t slots, units; /* that the token has */
+	uint32_t unit;	       /* the bytes of a pack, a word or a byte */
+	bool weighted;
+	uint32_t ids[MOVE_FIELD_DEPTH], weights[MOVE_FIELD_DEPTH];
+	mori_pack scales[MOVE_FIELD_DEPTH];
 };
+
+MORI_INLINE void move_load_fields(const struct ep_call *op, enum move_kind kind, uint32_t token,
+				  struct move_fields *fields, uint32_t first)
+{
+	bool wide = kind != MOVE_UNPACK && op->mine->wide_ids;
+	MORI_GLOBAL const char *ids = move_source(op, kind, MORI_EP_IN_IDS, token << wide);
+	MORI_GLOBAL const char *weights = move_source(op, kind, MORI_EP_IN_WEIGHTS, token);
+	MORI_GLOBAL const char *scales = move_source(op, kind, MORI_EP_IN_SCALES, token);
+
+	MORI_UNROLL
+	for (uint32_t held = 0, i = first; held < MOVE_FIELD_DEPTH; held++, i++) {
+		if (i < fields->slots)
+			fields->ids[held] = ep_load_id(ids, wide, i);
+		if (i < fields->slots && fields->weighted)
+			fields->weights[held] = mori_load_32(weights + i * 4);
+		if (i < fields->units && fields->unit == MORI_PACK_BYTES)
+			fields->scales[held] = mori_load(scales + i * MORI_PACK_BYTES);
+		else if (i < fields->units)
+			fields->scales[held][0] = fields->unit == 4 ? mori_load_32(scales + i * 4)
+								    : (uint8_t)scales[i];
+	}
+}
 
 MORI_INLINE void move_store_fields(const struct ep_call *op, enum move_kind kind,
 				   const struct move_fields *fields, struct move_place place,
-				   uint32_t i)
+				   uint32_t first)
 {
 	const struct mori_ep_call *call = op->call;
+	MORI_GLOBAL char *ids = move_target(op, kind, MORI_EP_IN_IDS, place);
+	MORI_GLOBAL char *weights = move_target(op, kind, MORI_EP_IN_WEIGHTS, place);
 	MORI_GLOBAL char *scales = move_target(op, kind, MORI_EP_IN_SCALES, place);
 	uint64_t stride = kind == MOVE_PACK ? 4 : call->scale_stride;
 
-	if (fields->has_id)
-		((MORI_GLOBAL uint32_t *)move_target(op, kind, MORI_EP_IN_IDS, place))[i] =
-			fields->id;
-	if (fields->has_weight)
-		((MORI_GLOBAL uint32_t *)move_target(op, kind, MORI_EP_IN_WEIGHTS, place))[i] =
-			fields->weight;
-	if (fields->bytes == MORI_PACK_BYTES)
-		mori_store(scales + i * MORI_PACK_BYTES, fields->scales);
-	else if (fields->bytes == 4)
-		*(MORI_GLOBAL uint32_t *)(scales + i * stride) = fields->scales[0];
-	else if (fields->bytes)
-		scales[i] = fields->scales[0];
+	MORI_UNROLL
+	for (uint32_t held = 0, i = first; held < MOVE_FIELD_DEPTH; held++, i++) {
+		if (i < fields->slots)
+			((MORI_GLOBAL uint32_t *)ids)[i] = fields->ids[held];
+		if (i < fields->slots && fields->weighted)
+			((MORI_GLOBAL uint32_t *)weights)[i] = fields->weights[held];
+		if (i < fields->units && fields->unit == MORI_PACK_BYTES)
+			mori_store(scales + i * MORI_PACK_BYTES, fields->scales[held]);
+		else if (i < fields->units && fields->unit == 4)
+			*(MORI_GLOBAL uint32_t *)(scales + i * stride) = fields->scales[held][0];
+		else if (i < fields->units)
+			scales[i] = fields->scales[held][0];
+	}
 	MORI_NO_UNROLL
 	for (uint32_t at = call->scale_bytes - call->scale_padding;
-	     kind != MOVE_UNPACK && !i && MORI_RARELY(at < call->scale_bytes); at++)
+	     kind != MOVE_UNPACK && !first && MORI_RARELY(at < call->scale_bytes); at++)
 		scales[at / 4 * stride + at % 4] = 0;
 }
 
@@ -158,43 +185,33 @@ MORI_INLINE void move_fields(const struct ep_call *op, enum move_kind kind, uint
 			     uint32_t lane, uint32_t lanes)
 {
 	const struct mori_ep_shape *shape = op->shape;
-	MORI_GLOBAL const char *scales = move_source(op, kind, MORI_EP_IN_SCALES, token);
-	bool unpacks = kind == MOVE_UNPACK;
-	bool weighted =
-		unpacks ? op->shared->parts % 2 == 0 : !!op->mine->inputs[MORI_EP_IN_WEIGHTS];
-	bool scaled = unpacks ? op->shared->parts > 2 : !!op->mine->inputs[MORI_EP_IN_SCALES];
-	uint32_t bytes = scaled ? op->call->scale_bytes : 0;
-	uint32_t bits = (uint32_t)(uint64_t)scales | shape->scale_bytes | bytes;
-	bool by_row = kind == MOVE_PACK || op->call->scale_stride == 4;
-	uint32_t unit = by_row && bits % MORI_PACK_BYTES == 0 ? MORI_PACK_BYTES : bits % 4 ? 1 : 4;
+	bool unpacks = kind == MOVE_UNPACK,
+	     by_row = kind == MOVE_PACK || op->call->scale_stride == 4;
+	uint32_t parts = unpacks ? op->shared->parts
+				 : op->mine->header[MORI_EP_SIGNATURE] >> MORI_EP_PARTS_SHIFT;
+	uint32_t bytes =
+		parts > 2 && (unpacks || !op->call->quant.kind) ? op->call->scale_bytes : 0;
+	uint32_t bits = (uint64_t)move_source(op, kind, MORI_EP_IN_SCALES, token) |
+			shape->scale_bytes | bytes;
+	bool packs = by_row && bytes % MORI_PACK_BYTES == 0 && mori_packs_fit(bits);
 	uint32_t origin = unpacks ? op->shared->hits[token].origin
 				  : op->link->rank * shape->max_tokens + token;
+	struct move_fields fields = { shape->top_k,
+				      packs	 ? bytes / MORI_PACK_BYTES
+				      : bits % 4 ? bytes
+						 : bytes / 4,
+				      packs	 ? MORI_PACK_BYTES
+				      : bits % 4 ? 1u
+						 : 4u,
+				      parts % 2 == 0,
+				      { 0 },
+				      { 0 },
+				      { mori_splat(0) } };
 
 	MORI_NO_UNROLL
-	for (uint32_t i = lane % MOVE_FIELD_LANES; i < shape->top_k || i * unit < bytes;
-	     i += MOVE_FIELD_LANES) {
-		struct move_fields fields = { i < shape->top_k,
-					      i < shape->top_k && weighted,
-					      0,
-					      0,
-					      i * unit < bytes ? unit : 0,
-					      mori_splat(0) };
-
-		if (fields.has_id)
-			fields.id =
-				unpacks ? mori_load_32(
-						  move_source(op, kind, MORI_EP_IN_IDS, token) +
-						  i * 4)
-					: ep_load_id(op->mine->inputs[MORI_EP_IN_IDS],
-						     op->mine->wide_ids, token * shape->top_k + i);
-		if (fields.has_weight)
-			fields.weight = mori_load_32(
-				move_source(op, kind, MORI_EP_IN_WEIGHTS, token) + i * 4);
-		if (fields.bytes == MORI_PACK_BYTES)
-			fields.scales = mori_load(scales + i * unit);
-		else if (fields.bytes)
-			fields.scales[0] =
-				unit == 4 ? mori_load_32(scales + i * 4) : (uint8_t)scales[i];
+	for (uint32_t i = lane % MOVE_FIELD_LANES; i < MORI_MAX(fields.slots, fields.units);
+	     i += MOVE_FIELD_LANES * MOVE_FIELD_DEPTH) {
+		move_load_fields(op, kind, token, &fields, i);
 		MORI_NO_UNROLL
 		for (uint32_t slot = lane / MOVE_FIELD_LANES; slot < move_slots(op, kind);
 		     slot += lanes / MOVE_FIELD_LANES) {

@@ -142,7 +142,7 @@ MORI_INLINE void reduce_token(const struct ep_call *op, enum reduce_kind kind, u
 		}
 	}
 	mori_wave_sync();
-	mori_sum_span(&sum, token->out, op->call->input_bytes[field], begin, end, lane);
+	mori_sum_span(&sum, token->out, ep_input_bytes(op, field), begin, end, lane);
 }
 
 /* The token of a @unit. Its out is NULL if it has nothing here, or if its source is masked. */
@@ -156,7 +156,7 @@ MORI_INLINE struct reduce_token reduce_token_of(const struct ep_call *op, enum r
 	if (kind != REDUCE_ROWS_TO_SUMS) {
 		token.entries = ep_entries(op, shape->routes.entries, token.number);
 		token.out = op->mine->outputs[field] +
-			    (uint64_t)token.number * op->call->input_bytes[field];
+			    (uint64_t)token.number * ep_input_bytes(op, field);
 		return token;
 	}
 	token.number = first + unit / shape->inbound;
@@ -181,7 +181,7 @@ MORI_INLINE void reduce_prepare(const struct ep_call *op, enum reduce_kind kind,
 	for (uint32_t field = 0; field <= op->call->with_weights; field++)
 		op->shared->items[field] = ep_cut_rows(
 			op, false, first, tokens * (held ? op->shape->inbound : 1),
-			op->call->input_bytes[field], held ? REDUCE_HELD_SPANS : REDUCE_SPANS);
+			ep_input_bytes(op, field), held ? REDUCE_HELD_SPANS : REDUCE_SPANS);
 	ep_use_tickets(op, op->shared->items);
 }
 
@@ -198,9 +198,8 @@ MORI_INLINE void reduce_field(const struct ep_call *op, enum reduce_kind kind, u
 			reduce_token_of(op, kind, field, items->first, item / items->parts);
 
 		if (kind != REDUCE_ROWS_TO_SUMS || token.out)
-			reduce_token(
-				op, kind, field, &token, at,
-				MORI_MIN(at + items->part_bytes, op->call->input_bytes[field]));
+			reduce_token(op, kind, field, &token, at,
+				     MORI_MIN(at + items->part_bytes, ep_input_bytes(op, field)));
 		item = ep_next_item(items, asked);
 	}
 }

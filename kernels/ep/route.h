@@ -84,8 +84,7 @@ MORI_INLINE void route_store_entry(const struct ep_call *op, uint32_t index,
 {
 	dispatch_note_entry(op, op->shape->routes.entries, index, entry);
 	if (!ep_pushes(op))
-		ep_batch_entries(op, op->link->heap + ep_slot(op, op->shared->own_slot))[index] =
-			entry;
+		ep_batch_entries(op, op->shared->batch)[index] = entry;
 }
 
 /* Writes the entry of slot @i of the tile at @first, in its place among the token's entries. */
@@ -154,7 +153,6 @@ MORI_INLINE void route_send_counts(const struct ep_call *op)
 {
 	const struct mori_ep_shape *shape = op->shape;
 	const struct route_shared *shared = &op->shared->route;
-	MORI_GLOBAL char *batch = op->link->heap + ep_slot(op, op->shared->own_slot);
 	uint32_t words = shape->count_words;
 
 	EP_EACH(op, i, shape->ranks * words) {
@@ -170,9 +168,9 @@ MORI_INLINE void route_send_counts(const struct ep_call *op)
 						op->link->rank * words + word,
 					ep_flag(op, value));
 		else if (word >= MORI_EP_HEADER_WORDS)
-			((MORI_GLOBAL uint32_t *)batch)[bucket] = value;
+			((MORI_GLOBAL uint32_t *)op->shared->batch)[bucket] = value;
 		else if (!rank)
-			ep_header(op, batch)[word] = value;
+			ep_header(op, op->shared->batch)[word] = value;
 	}
 }
 

@@ -48,6 +48,7 @@ struct ep_shared {
 	struct mori_ep_rank mine;
 	struct mori_block_ctx ctx;
 	MORI_GLOBAL char *peers[MORI_MAX_RANKS];
+	MORI_GLOBAL char *batch;	/* this rank's, in own_slot */
 	uint32_t mask_changes, unfreed; /* from the control */
 	uint32_t number;		/* of the dispatch that is made or answered */
 	uint32_t agreement; /* a digest of a combine's arguments and that number; not 0 */

@@ -39,6 +39,7 @@ MORI_INLINE void mori_step_load(struct mori_step *step, MORI_GLOBAL const char *
 	mori_loads_end();
 }
 
+/* A lone lane is given whole steps, and so tests no bounds. */
 MORI_INLINE void mori_send_packs(const struct mori_targets *to, MORI_GLOBAL const char *from,
 				 uint32_t begin, uint32_t end, unsigned lane, bool streaming)
 {
@@ -47,7 +48,11 @@ MORI_INLINE void mori_send_packs(const struct mori_targets *to, MORI_GLOBAL cons
 	mori_step_begin(&step, begin, end, MORI_COPY_DEPTH, lane);
 	MORI_NO_UNROLL
 	do {
-		mori_step_load(&step, from, true);
+		MORI_UNROLL
+		for (unsigned i = 0; MORI_LANES == 1 && i < MORI_COPY_DEPTH; i++)
+			step.packs[i] = mori_load(from + step.start + i * MORI_WAVE_BYTES);
+		if (MORI_LANES > 1)
+			mori_step_load(&step, from, true);
 		MORI_NO_UNROLL
 		for (uint32_t target = 0; target < to->count; target++) {
 			MORI_GLOBAL char *row =
@@ -55,7 +60,7 @@ MORI_INLINE void mori_send_packs(const struct mori_targets *to, MORI_GLOBAL cons
 
 			MORI_UNROLL
 			for (unsigned i = 0; i < MORI_COPY_DEPTH; i++)
-				if (mori_step_at(&step, i) < end)
+				if (MORI_LANES == 1 || mori_step_at(&step, i) < end)
 					mori_store_as(streaming, row + i * MORI_WAVE_BYTES,
 						      step.packs[i]);
 		}
@@ -65,7 +70,8 @@ MORI_INLINE void mori_send_packs(const struct mori_targets *to, MORI_GLOBAL cons
 MORI_INLINE void mori_send_plain(const struct mori_targets *to, MORI_GLOBAL const char *from,
 				 uint32_t begin, uint32_t end, unsigned lane, bool aligned)
 {
-	uint32_t packed = aligned ? end - end % MORI_PACK_BYTES : begin;
+	uint32_t unit = (MORI_LANES == 1 ? MORI_COPY_DEPTH : 1) * MORI_PACK_BYTES;
+	uint32_t packed = aligned ? end - end % unit : begin;
 
 	if (begin < packed && to->streaming)
 		mori_send_packs(to, from, begin, packed, lane, true);

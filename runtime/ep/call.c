@@ -125,13 +125,18 @@ int mori_ep_plan_run(struct mori_ep *ep, enum mori_ep_kernel kernel, struct mori
 	return 0;
 }
 
-/* A wave without work still runs each step's tests, and so delays the others. */
-void mori_ep_spare_waves(const struct mori_ep *ep, struct mori_ep_grid grid, int tokens, int most,
-			 struct mori_ep_run *run)
+int mori_ep_plan_call(struct mori_ep *ep, enum mori_ep_kind kind, struct mori_ep_grid grid,
+		      struct mori_ep_launched *call)
 {
-	if (!grid.waves && !ep->config.grid.waves && tokens <= most * run->blocks &&
-	    run->threads > mori_gpu_info(ep->shmem->gpu)->lanes)
-		run->threads /= 2;
+	enum mori_ep_kernel first = MORI_K_DISPATCH;
+	struct mori_ep_call plain;
+
+	memcpy(&plain, &call->launch.call, sizeof(plain));
+	mori_ep_make_plain(&plain, kind, ep->shape.pushes);
+	/* NOLINTNEXTLINE(bugprone-suspicious-memory-comparison): the padding was copied */
+	if (!memcmp(&plain, &call->launch.call, sizeof(plain)))
+		first = MORI_K_PLAIN_DISPATCH;
+	return mori_ep_plan_run(ep, first + kind, grid, &call->run);
 }
 
 int mori_ep_enqueue(struct mori_ep *ep, struct mori_ep_launched *call,

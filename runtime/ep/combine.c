@@ -135,7 +135,7 @@ static void describe(const struct mori_ep *ep, const struct mori_ep_combine_args
 
 	*call = (struct mori_ep_call){
 		.shape = *shape,
-		.input_bytes = { row_bytes, slots },
+		.row_bytes = row_bytes,
 		.quant = wire,
 		.streaming = mori_ep_streams(ep, args->tokens, row_bytes),
 		.weighs = args->flags & MORI_EP_WEIGH,
@@ -196,7 +196,8 @@ static int combine(struct mori_ep *const *eps, const struct mori_ep_combine_args
 	if (err || count < 1)
 		return err;
 	call = &eps[0]->combine;
-	err = mori_ep_plan_run(eps[0], MORI_K_COMBINE, args->grid, &call->run);
+	describe(eps[0], args, &call->launch.call);
+	err = mori_ep_plan_call(eps[0], MORI_EP_KIND_COMBINE, args->grid, call);
 	if (!err && args->flags & MORI_EP_WEIGH && eps[0]->shape.groups > 1)
 		err = count > 1
 			      ? mori_log_error(
@@ -206,11 +207,8 @@ static int combine(struct mori_ep *const *eps, const struct mori_ep_combine_args
 	if (err)
 		return err;
 	/* Nothing is staged or added in such a sending half. */
-	only_flags = eps[0]->shape.groups == 1 && args->flags & MORI_EP_ZERO_COPY;
-	if (only_flags)
-		mori_ep_spare_waves(eps[0], args->grid, args->tokens, 1, &call->run);
-	only_flags &= halves == MORI_EP_SEND && !(args->flags & MORI_EP_SUM_WEIGHTS);
-	describe(eps[0], args, &call->launch.call);
+	only_flags = halves == MORI_EP_SEND && eps[0]->shape.groups == 1 &&
+		     (args->flags & (MORI_EP_ZERO_COPY | MORI_EP_SUM_WEIGHTS)) == MORI_EP_ZERO_COPY;
 	err = mori_ep_enqueue(eps[0], call, ranks, count, only_flags ? 1 : call->run.blocks, halves,
 			      stream);
 	/* Not sooner: a rank that left the round there would be out of step with its peers. */

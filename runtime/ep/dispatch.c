@@ -1,8 +1,5 @@
 #include "runtime/ep/ep.h"
 
-/* The most tokens that half a block packs as fast as a whole one. */
-#define HALF_BLOCK_TOKENS 8
-
 static int check_routing(const struct mori_ep *ep, const struct mori_ep_dispatch_args *args)
 {
 	const struct mori_ep_routing *routing = args->routing;
@@ -230,8 +227,7 @@ static void describe(const struct mori_ep *ep, const struct request *request, in
 
 	*call = (struct mori_ep_call){
 		.shape = ep->shape,
-		.input_bytes = { args->quant ? args->hidden * sizeof(uint16_t) : row_bytes, slots,
-				 slots, ep->shape.scale_bytes },
+		.row_bytes = args->quant ? args->hidden * sizeof(uint16_t) : row_bytes,
 		.quant = request->quant,
 		.streaming = mori_ep_streams(ep, tokens, row_bytes),
 		.in_heap = { { args->into ? (uint64_t)((char *)args->into - ep->link.heap)
@@ -295,16 +291,13 @@ static int dispatch(struct mori_ep *const *eps, const struct mori_ep_dispatch_ar
 	if (err || count < 1)
 		return err;
 	call = &eps[0]->dispatch;
-	err = mori_ep_plan_run(eps[0], MORI_K_DISPATCH, requests[0].args.grid, &call->run);
+	describe(eps[0], &requests[0], tokens, &call->launch.call);
+	err = mori_ep_plan_call(eps[0], MORI_EP_KIND_DISPATCH, requests[0].args.grid, call);
 	if (err)
 		return err;
 	/* A rank that pushes has no work but its own tokens, and its plan. */
-	if (eps[0]->shape.pushes) {
-		mori_ep_spare_waves(eps[0], requests[0].args.grid, tokens, HALF_BLOCK_TOKENS,
-				    &call->run);
+	if (eps[0]->shape.pushes)
 		call->run.blocks = MIN(call->run.blocks, tokens + 1);
-	}
-	describe(eps[0], &requests[0], tokens, &call->launch.call);
 	err = mori_ep_enqueue(eps[0], call, ranks, count, call->run.blocks, halves, stream);
 	for (int i = 0; i < count && !err; i++)
 		record_dispatch(eps[i], &requests[i].args);

@@ -11,6 +11,8 @@
 enum mori_ep_kernel {
 	MORI_K_DISPATCH,
 	MORI_K_COMBINE,
+	MORI_K_PLAIN_DISPATCH,
+	MORI_K_PLAIN_COMBINE,
 	MORI_K_FILL_TABLE,
 	MORI_K_EXPERTS_INDEX,
 	MORI_K_EXPERTS_SCATTER,
@@ -134,9 +136,9 @@ int mori_ep_check_launch_group(struct mori_ep *const *eps, const void *args, int
 int mori_ep_plan_run(struct mori_ep *ep, enum mori_ep_kernel kernel, struct mori_ep_grid grid,
 		     struct mori_ep_run *run);
 
-/** mori_ep_spare_waves() - halve default blocks that get at most @most of @tokens each */
-void mori_ep_spare_waves(const struct mori_ep *ep, struct mori_ep_grid grid, int tokens, int most,
-			 struct mori_ep_run *run);
+/** mori_ep_plan_call() - the same for a @call that is described, and choose its kernel */
+int mori_ep_plan_call(struct mori_ep *ep, enum mori_ep_kind kind, struct mori_ep_grid grid,
+		      struct mori_ep_launched *call);
 
 /** mori_ep_enqueue() - launch @halves of @call for @count @ranks, with @blocks for each */
 int mori_ep_enqueue(struct mori_ep *ep, struct mori_ep_launched *call,

@@ -5,10 +5,13 @@
 #include "runtime/ep/ep.h"
 #include "runtime/trace/trace.h"
 
-static const char *const scope_names[MORI_EP_SCOPES][MORI_K_COMBINE + 1] = {
-	[MORI_EP_PUSHING] = { "mori_k_dispatch_pushing", "mori_k_combine_pushing" },
-	[MORI_EP_MASKING] = { "mori_k_dispatch_masking", "mori_k_combine_masking" },
-	[MORI_EP_SPANNING] = { "mori_k_dispatch_spanning", "mori_k_combine_spanning" },
+static const char *const scope_names[MORI_EP_SCOPES][MORI_K_FILL_TABLE] = {
+	[MORI_EP_PUSHING] = { "mori_k_dispatch_pushing", "mori_k_combine_pushing",
+			      "mori_k_dispatch_pushing_plain", "mori_k_combine_pushing_plain" },
+	[MORI_EP_MASKING] = { "mori_k_dispatch_masking", "mori_k_combine_masking",
+			      "mori_k_dispatch_masking_plain", "mori_k_combine_masking_plain" },
+	[MORI_EP_SPANNING] = { "mori_k_dispatch_spanning", "mori_k_combine_spanning",
+			       "mori_k_dispatch_spanning", "mori_k_combine_spanning" },
 };
 static const char *const kernel_names[MORI_EP_KERNELS] = {
 	[MORI_K_FILL_TABLE] = "mori_k_fill_table",
@@ -63,7 +66,7 @@ static int load_kernels(struct mori_ep *ep)
 
 	for (int i = 0; i < MORI_EP_KERNELS && !err; i++)
 		err = mori_ep_find_kernel(
-			shmem, i <= MORI_K_COMBINE ? scope_names[scope][i] : kernel_names[i],
+			shmem, i < MORI_K_FILL_TABLE ? scope_names[scope][i] : kernel_names[i],
 			&ep->kernels[i]);
 	return err ? err : mori_ep_plan_run(ep, MORI_K_DISPATCH, ep->config.grid, &run);
 }

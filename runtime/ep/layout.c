@@ -96,7 +96,8 @@ static void describe(const struct mori_ep_config *config, int ranks, int group_r
 	if (shape->masks && shape->groups > 1 && group_ranks > 1)
 		shape->spares = howmany(shape->groups, group_ranks - 1);
 	shape->inbound = shape->spares + shape->groups;
-	shape->own_slots = shape->masks && shape->groups > 1 ? MAX(shape->groups - 1, 2) : 1;
+	/* One more for each peer that may be cut off. With relays, a rank that loses all is out. */
+	shape->own_slots = !shape->masks ? 1 : shape->groups - (shape->spares && shape->groups > 2);
 	shape->ready_words = 1 + shape->inbound * buckets;
 	shape->header = roundup(ranks * buckets * sizeof(uint32_t), sizeof(struct mori_ep_entry));
 	shape->top_k_inverse = howmany(UINT64_C(1) << 32, config->top_k);
@@ -104,7 +105,6 @@ static void describe(const struct mori_ep_config *config, int ranks, int group_r
 	shape->bucket_inverse = howmany(UINT64_C(1) << 32, buckets);
 }
 
-/* Kernels prefetch all that comes before the keepalives. */
 static void place_all_flags(struct mori_ep_shape *shape, size_t ranks, size_t *end)
 {
 	struct mori_ep_flags *flags = &shape->flags;

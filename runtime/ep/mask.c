@@ -58,7 +58,8 @@ int mori_ep_mark_masked(struct mori_ep *ep, int32_t *masked, void *stream)
 /* It leaves the notice that a failed peer sends, on which the next kernel acts. */
 int mori_ep_mask_rank(struct mori_ep *ep, int rank)
 {
-	const uint64_t notice = EP_ENDED;
+	/* It may live, and be sent what is queued for it. So it is also cut off. */
+	const uint64_t notice = EP_ENDED | EP_CUT_OFF;
 	int err = check_masks(ep, "set");
 
 	if (!err)

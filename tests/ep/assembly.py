@@ -18,7 +18,8 @@ AMD, NVIDIA = ("gfx90a", "gfx942", "gfx950"), ("sm_80", "sm_90")
 SCOPES = ("pushing", "masking", "spanning")
 DISPATCHES = [f"mori_k_dispatch_{scope}" for scope in SCOPES]
 COMBINES = [f"mori_k_combine_{scope}" for scope in SCOPES]
-EXCHANGES = (*DISPATCHES, *COMBINES, "mori_k_all_reduce", "mori_k_net_all_reduce")
+PLAIN = [f"{name}_plain" for name in DISPATCHES[:2] + COMBINES[:2]]
+EXCHANGES = (*DISPATCHES, *COMBINES, *PLAIN, "mori_k_all_reduce", "mori_k_net_all_reduce")
 
 # One letter for each instruction that takes part in ordering memory.
 LETTERS = [
@@ -70,9 +71,12 @@ LOOPS = {
     "mori_k_combine_pushing": [*COMBINE_LOOPS, STREAMING_CONVERSION],
     "mori_k_combine_masking": [*COMBINE_LOOPS, STREAMING_CONVERSION],
     "mori_k_combine_spanning": COMBINE_LOOPS,
+    **dict.fromkeys(PLAIN[:2], DISPATCH_LOOPS[:2]),
+    **dict.fromkeys(PLAIN[2:], [("a sum with 8 loads in flight", r"L{8}w", 1)]),
 }
 # What ptxas may spill, in bytes for each thread: the state of the steps around the inner loops.
 SPILL_BYTES = dict(zip(DISPATCHES + COMBINES, (32, 64, 96, 32, 64, 128), strict=True))
+SPILL_BYTES |= dict.fromkeys(PLAIN, 32)
 # A fence, the doorbell record, a release, the doorbell.
 RINGING = r"Ww+I[lw]*F[lw]*Ww+F"
 # QPs share registers, so after the record the lanes are parted, and store to them one at a time.

@@ -6,8 +6,8 @@
  * STAND_IN_DEVICES  how many (1)
  * STAND_IN_PARTITIONS  they are partitions of one GPU, as in CPX mode
  * STAND_IN_HOLD     while it is set, a proxy's threads stand in each launch and copy
- * STAND_IN_SPOIL    a kernel whose output on the last device is damaged; or "inbound", for what
- *                   other devices copy to the last one
+ * STAND_IN_SPOIL    starts the names of kernels whose output on the last device is damaged; or
+ *                   "inbound", for what other devices copy to the last one
  * STAND_IN_SLOW     a device whose events are 20 times as far apart as they were
  * STAND_IN_RESET    a file; once it is there, each process that has called hipInit() aborts
  */
@@ -159,10 +159,9 @@ hipError_t hipModuleGetFunction(hipFunction_t *out, hipModule_t module, const ch
 		mori_copy_program.cpu[0],  mori_timer_program.cpu[0], mori_pattern_program.cpu[0],
 		stand_in_test_kernels
 	};
-	struct ihipModuleSymbol_t function = {
-		NULL, module->device,
-		mori_same(name, spoils_inbound() ? "mori_k_pattern_copy" : getenv("STAND_IN_SPOIL"))
-	};
+	const char *spoiled = spoils_inbound() ? "mori_k_pattern_copy" : getenv("STAND_IN_SPOIL");
+	struct ihipModuleSymbol_t function = { NULL, module->device,
+					       spoiled && mori_starts_with(name, spoiled) };
 	char descriptor[128];
 	int index = 0;
 

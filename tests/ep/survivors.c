@@ -165,6 +165,40 @@ static void keepalives_excuse_a_blocked_rank_of_another_node(void)
 	finish_without(&job);
 }
 
+/* A put may read its source at any time until the peer has answered. */
+static void a_batch_that_a_masked_rank_may_still_get_is_never_overwritten(void)
+{
+	for (int by_the_host = 0; by_the_host < 2; by_the_host++) {
+		struct job job = job_of(3, 1);
+		const struct mori_ep *ep;
+		const char *slot, *sent;
+		size_t bytes;
+
+		start(&job, 2);
+		ep = job.team->members->ep;
+		slot = ep->link.heap + ep->shape.batches.start;
+		bytes = ep->shape.batches.bytes;
+		expect_to_lack(&job, true, true);
+		if (by_the_host) {
+			EACH_SURVIVOR(member, &job)
+				OK(mori_ep_mask_rank(member->ep, job.lost->rank));
+			/* As if the last batch had not reached it yet. */
+			OK(mori_gpu_fill(job.team->gpu,
+					 flag_about(job.team->members,
+						    ep->shape.flags.freed[MORI_EP_KIND_DISPATCH],
+						    job.lost),
+					 0, sizeof(uint64_t)));
+		} else {
+			load(&job, 1);
+			exchange(&job, SHORT_SECONDS, LONG_SECONDS);
+		}
+		sent = test_read(job.team->gpu, slot, bytes);
+		run_round(&job, 2);
+		CHECK(!memcmp(sent, test_read(job.team->gpu, slot, bytes), bytes));
+		finish_without(&job);
+	}
+}
+
 static void clear_mask(struct mori_ep_member *member)
 {
 	OK(mori_ep_clear_mask(member->ep));
@@ -214,6 +248,7 @@ const struct test survivor_tests[] = {
 	TEST_ROW(a_rank_that_wakes_trusts_nothing_and_spoils_nothing),
 	TEST_ROW(on_the_direct_path_a_dead_rank_takes_no_other),
 	TEST_ROW(keepalives_excuse_a_blocked_rank_of_another_node),
+	TEST_ROW(a_batch_that_a_masked_rank_may_still_get_is_never_overwritten),
 	TEST_ROW(a_replay_follows_the_mask_of_its_time),
 	{ 0 },
 };
