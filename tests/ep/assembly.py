@@ -70,13 +70,15 @@ LOOPS = {
     "mori_k_dispatch_spanning": DISPATCH_LOOPS,
     "mori_k_combine_pushing": [*COMBINE_LOOPS, STREAMING_CONVERSION],
     "mori_k_combine_masking": [*COMBINE_LOOPS, STREAMING_CONVERSION],
-    "mori_k_combine_spanning": COMBINE_LOOPS,
+    # There only the groups' sums are wire rows, and they have no weights.
+    "mori_k_combine_spanning": [COMBINE_LOOPS[0], (*COMBINE_LOOPS[1][:2], 1), COMBINE_LOOPS[2]],
     **dict.fromkeys(PLAIN[:2], DISPATCH_LOOPS[:2]),
     **dict.fromkeys(PLAIN[2:], [("a sum with 8 loads in flight", r"L{8}w", 1)]),
 }
 # What ptxas may spill, in bytes for each thread: the state of the steps around the inner loops.
-SPILL_BYTES = dict(zip(DISPATCHES + COMBINES, (32, 64, 96, 32, 64, 128), strict=True))
-SPILL_BYTES |= dict.fromkeys(PLAIN, 32)
+# Across nodes, that includes what is saved around the call that signals.
+SPILL_BYTES = dict(zip(DISPATCHES + COMBINES, (32, 64, 256, 32, 64, 256), strict=True))
+SPILL_BYTES |= {name: SPILL_BYTES[name.removesuffix("_plain")] for name in PLAIN}
 # A fence, the doorbell record, a release, the doorbell.
 RINGING = r"Ww+I[lw]*F[lw]*Ww+F"
 # QPs share registers, so after the record the lanes are parted, and store to them one at a time.
