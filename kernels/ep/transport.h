@@ -61,19 +61,21 @@ MORI_INLINE bool ep_is_for(const struct ep_call *op,
 struct ep_parcel {
 	uint32_t rank;	   /* NOWHERE if it is masked, or a spare is not in use */
 	uint32_t from, to; /* slots */
+	bool refused;	   /* a forwarder has sent nothing, so its spare may be in other use */
 };
 
 /* The parcel that answers this rank's inbound @slot: a group's, or a spare's on a detour. */
 MORI_INLINE struct ep_parcel ep_parcel_of(const struct ep_call *op, uint32_t slot)
 {
 	uint32_t spares = ep_spares(op), group = slot - spares;
-	struct ep_parcel parcel = { MORI_EP_NOWHERE, slot, slot };
+	struct ep_parcel parcel = { MORI_EP_NOWHERE, slot, slot, false };
 
 	if (slot < spares) {
 		/* Its batches go one way, and their sums the other. */
 		group = ep_spare_user(op, op->link->rank, slot, (enum mori_ep_kind) !op->kind);
 		if (group == MORI_EP_NOWHERE)
 			return parcel;
+		parcel.refused = op->kind && ep_mask_of(op, group) & EP_NO_DETOUR;
 		group = ep_group_of(op, group);
 	} else {
 		parcel.from = op->kind ? op->shape->inbound + group - (group > op->group)
@@ -137,7 +139,8 @@ MORI_INLINE void ep_send_chunk(const struct ep_call *op, uint32_t slot, uint32_t
 		uint32_t turn = slot + (op->group + 1 + i) % count;
 		struct ep_parcel parcel = ep_parcel_of(op, turn);
 
-		if (parcel.rank != MORI_EP_NOWHERE && !ep_is_mapped(op, parcel.rank))
+		if (parcel.rank != MORI_EP_NOWHERE && !parcel.refused &&
+		    !ep_is_mapped(op, parcel.rank))
 			ep_put_word(op, turn, parcel, first + i / count * EP_WORD);
 	}
 	mori_block_sync();
