@@ -142,7 +142,8 @@ under_slow_rig() {
 
 @test "a transfer that only a further NIC could carry fails its step" {
 	under_rig mlx5 --fault drop,nic=0,after=20
-	ladder --device cpu --only io-write
+	# Striped, a fast run may end before the first NIC has had its share.
+	MORI_IO_NUM_NICS_PER_TRANSFER=1 ladder --device cpu --only io-write
 	assert_status 1
 	assert_contains "$(jq -r '.steps[0].detail' <<<"$output")" "slower path (other NICs)"
 }
