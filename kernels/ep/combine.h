@@ -161,12 +161,17 @@ MORI_INLINE void combine_compare(const struct ep_call *op, bool of_sums)
 		uint32_t agreement = !of_sums ? op->shared->payloads[i * op->shape->ready_words]
 				     : sums   ? mori_load_32(sums)
 					      : 0;
+		uint32_t rank = team.first + i * team.stride, via = rank;
 
-		if (MORI_RARELY(agreement && agreement != op->shared->agreement))
+		if (!MORI_RARELY(agreement && agreement != op->shared->agreement))
+			continue;
+		if (of_sums && op->shared->tile[i] % EP_SLOTS < ep_spares(op))
+			via = ep_detour_of(op, rank).via;
+		/* A rank that has evicted this one may be in a later call. */
+		if (!ep_has_parted(op, via))
 			ep_fail(op, MORI_FAULT_MISMATCH,
-				of_sums ? MORI_PHASE_COMBINE_SUMS : MORI_PHASE_COMBINE_ROWS,
-				team.first + i * team.stride, op->shared->agreement, agreement,
-				true);
+				of_sums ? MORI_PHASE_COMBINE_SUMS : MORI_PHASE_COMBINE_ROWS, rank,
+				op->shared->agreement, agreement, true);
 	}
 }
 

@@ -59,6 +59,13 @@ MORI_INLINE void ep_take_notice(const struct ep_call *op, uint32_t rank, uint32_
 		ep_mask_rank(op, rank, bit);
 }
 
+/* Whether @rank has evicted this one, or the host has masked it. The step will then be repeated. */
+MORI_INLINE bool ep_has_parted(const struct ep_call *op, uint32_t rank)
+{
+	return ep_masks(op) &&
+	       mori_flag_load(&ep_flags(op, op->shape->flags.evictions)[rank]) & ~EP_ENDED;
+}
+
 /* Whether what the block has read so far may be from a rank that is masked. Ends in a barrier. */
 MORI_INLINE bool ep_mask_has_changed(const struct ep_call *op, uint32_t ignored)
 {

@@ -127,6 +127,53 @@ static void a_rank_that_wakes_trusts_nothing_and_spoils_nothing(void)
 	wake_in(1, MORI_EP_DISPATCH);
 }
 
+/* The second combine has other arguments, which the rank that wakes in the first then finds. */
+static void wake_after_the_next_combine(struct job *job, unsigned neighbours)
+{
+	send_half(job->lost, MORI_EP_COMBINE);
+	EACH_SURVIVOR(member, job)
+		send_half(member, MORI_EP_COMBINE);
+	settle(job->lost);
+	report_death(job);
+	EACH_SURVIVOR(member, job)
+		receive_half(member, MORI_EP_COMBINE);
+	EACH_SURVIVOR(member, job) {
+		OK(mori_ep_synchronize(member->ep, member->stream));
+		member->combine.hidden = 8;
+	}
+	call(job, MORI_EP_COMBINE, LONG_SECONDS);
+	EACH_SURVIVOR(member, job)
+		if (neighbours >> member->rank & 1)
+			await_eviction(job->lost, member);
+	receive_half(job->lost, MORI_EP_COMBINE);
+	test_expect_no_sums(job->lost, ECONNABORTED, "has masked this rank");
+	test_stop(job->team);
+}
+
+static void a_rank_that_wakes_takes_no_later_combine_for_a_mismatch(void)
+{
+	struct job job = job_of(4, 0);
+
+	job.plan.zero_copy = false;
+	start(&job, 3);
+	wake_after_the_next_combine(&job, 7);
+}
+
+/* Rank 1 reads the sums of rank 3's node in a spare of rank 0. */
+static void a_rank_that_wakes_takes_no_later_sums_of_a_detour_for_a_mismatch(void)
+{
+	struct job job = job_of(6, 2);
+
+	job.plan.config.path = MORI_EP_PATH_RELAY;
+	start(&job, 3);
+	report_death(&job);
+	for (int i = 0; i < 2; i++)
+		call(&job, MORI_EP_DISPATCH, LONG_SECONDS);
+	job.lost_earlier = 1 << 3;
+	job.lost = &job.team->members[1];
+	wake_after_the_next_combine(&job, 1 << 0 | 1 << 5);
+}
+
 static void on_the_direct_path_a_dead_rank_takes_no_other(void)
 {
 	struct job job = job_of(6, 2);
@@ -246,6 +293,8 @@ const struct test survivor_tests[] = {
 	TEST_ROW(of_two_ranks_the_one_that_was_not_frozen_goes_on),
 	TEST_ROW(a_rank_lost_between_its_counts_and_its_rows_leaves_no_gap),
 	TEST_ROW(a_rank_that_wakes_trusts_nothing_and_spoils_nothing),
+	TEST_ROW(a_rank_that_wakes_takes_no_later_combine_for_a_mismatch),
+	TEST_ROW(a_rank_that_wakes_takes_no_later_sums_of_a_detour_for_a_mismatch),
 	TEST_ROW(on_the_direct_path_a_dead_rank_takes_no_other),
 	TEST_ROW(keepalives_excuse_a_blocked_rank_of_another_node),
 	TEST_ROW(a_batch_that_a_masked_rank_may_still_get_is_never_overwritten),
