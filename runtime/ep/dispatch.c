@@ -193,8 +193,11 @@ static struct mori_ep_rank rank_args(const struct mori_ep *ep, const struct requ
 	const struct mori_ep_dispatch_args *args = &request->args;
 	uint32_t *kept_ids = args->routing ? args->routing->routes + ep->shape.routes.ids : NULL;
 	uint32_t parts = args->tokens ? 1 + !!args->weights + 2 * (args->scales || args->quant) : 0;
-	uint32_t scales =
-		request->quant.kind << 3 | request->quant.scale_format << 1 | args->scale_layout;
+	/* Dense scales count as further kinds of quantisation, since the header has no bit left. */
+	uint32_t kind =
+		args->quant +
+		(args->quant && args->flags & MORI_EP_DENSE_SCALES ? MORI_EP_QUANT_MXFP4 : 0);
+	uint32_t scales = kind << 3 | request->quant.scale_format << 1 | args->scale_layout;
 	uint32_t size = mori_dtype_bytes(args->dtype, args->hidden) ^
 			(args->flags & MORI_EP_DISPATCH_GRADIENT ? MORI_DISPATCH_GRADIENT_BIT : 0);
 	bool replays = args->flags & MORI_EP_REPLAY;

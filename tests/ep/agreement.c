@@ -61,7 +61,7 @@ static void differ_in_scales(struct setting setting, int what)
 	struct mori_ep_team *team;
 
 	plan.config.hidden = 128;
-	plan.config.scale_bytes = 4;
+	plan.config.scale_bytes = 8;
 	plan.quant = MORI_EP_QUANT_FP8_BLOCKWISE;
 	plan.scale_format = MORI_EP_SCALE_E8M0;
 	team = start_after_a_round(&plan, setting);
@@ -69,6 +69,7 @@ static void differ_in_scales(struct setting setting, int what)
 	odd->quant = what == 0 ? MORI_EP_QUANT_MXFP8 : odd->quant;
 	odd->scale_format = what == 1 ? MORI_EP_SCALE_POW2 : odd->scale_format;
 	odd->scale_layout = what == 2 ? MORI_EP_SCALES_BY_COLUMN : odd->scale_layout;
+	odd->flags |= what == 3 ? MORI_EP_DENSE_SCALES : 0;
 	launch_all(team, MORI_EP_DISPATCH);
 	for (int rank = 0; rank < RANKS; rank++)
 		test_expect_no_rows(&team->members[rank], EINVAL, "dispatch counts");
@@ -77,7 +78,7 @@ static void differ_in_scales(struct setting setting, int what)
 
 static void every_rank_fails_if_one_quantises_or_lays_out_scales_otherwise(void)
 {
-	for (int what = 0; what < 3; what++) {
+	for (int what = 0; what < 4; what++) {
 		differ_in_scales((struct setting){ 0, 0 }, what);
 		differ_in_scales(settings[what], what);
 	}

@@ -123,7 +123,10 @@ enum mori_ep_dispatch_flags {
 	MORI_EP_COUNT_EXPERTS = 1, /* fill expert_counts */
 	MORI_EP_REPLAY = 2, /* take the ids from the routing, in place of storing them there */
 	MORI_EP_IDS_64 = 4, /* ids are int64_t; they still arrive as int32_t */
-	/* With quant: lay the scales out as if the config's scale_bytes were just what it makes. */
+	/*
+	 * With quant: lay the scales out as if the config's scale_bytes were just what it makes.
+	 * All ranks must agree on it.
+	 */
 	MORI_EP_DENSE_SCALES = 8,
 	/*
 	 * The caller records this call for a backward pass. It changes no result. The call fails
