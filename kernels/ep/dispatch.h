@@ -139,7 +139,7 @@ MORI_INLINE bool dispatch_relay(const struct ep_call *op, enum mori_phase phase,
 		return false;
 	EP_EACH(op, i, op->shape->ranks) {
 		uint32_t source = ep_relay(op, i / size), rank = ep_group(op).first + i % size;
-		uint32_t arrived = op->shared->tile[i / size];
+		uint32_t arrived = ep_has_parted(op, source) ? 0 : op->shared->tile[i / size];
 
 		if (rank != op->link->rank && source != op->link->rank && !ep_was_silent(op, rank))
 			mori_flag_publish(

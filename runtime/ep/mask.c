@@ -55,7 +55,17 @@ int mori_ep_mark_masked(struct mori_ep *ep, int32_t *masked, void *stream)
 		&launch, stream);
 }
 
-/* It leaves the notice that a failed peer sends, on which the next kernel acts. */
+static bool is_neighbour(const struct mori_ep *ep, uint32_t rank)
+{
+	uint32_t size = ep->shape.group_ranks;
+
+	return rank / size == ep->link.rank / size || rank % size == ep->link.rank % size;
+}
+
+/*
+ * It leaves the notice that a failed peer sends, on which the next kernel acts. A rank behind a
+ * relay is masked by that relay, which would otherwise add rows that were left out here.
+ */
 int mori_ep_mask_rank(struct mori_ep *ep, int rank)
 {
 	/* It may live, and be sent what is queued for it. So it is also cut off. */
@@ -66,7 +76,7 @@ int mori_ep_mask_rank(struct mori_ep *ep, int rank)
 		err = mori_check_range("the rank to mask", rank, 0, ep->link.ranks - 1);
 	if (!err && rank == (int)ep->link.rank)
 		return mori_log_error(EINVAL, "rank %d cannot mask itself", rank);
-	if (!err)
+	if (!err && is_neighbour(ep, rank))
 		err = mori_gpu_copy(ep->shmem->gpu,
 				    ep->link.heap + ep->shape.flags.evictions +
 					    rank * sizeof(notice),

@@ -183,6 +183,17 @@ static void a_relay_that_wakes_spoils_no_detour(void)
 	finish_without(&job);
 }
 
+/* Rank 3 holds rank 1's tokens, and would add other rows if rank 2 left them out. */
+static void a_source_that_its_relay_has_not_masked_yet_gets_right_sums(void)
+{
+	struct job job = job_with_relays(4, 2);
+
+	start(&job, 1);
+	OK(mori_ep_mask_rank(job.team->members[2].ep, job.lost->rank));
+	OK(mori_ep_team_round(job.team, test_truth(&job.plan, TOKENS, 1), true, true));
+	test_stop(job.team);
+}
+
 /*
  * Three nodes of three lose rank 3, and then rank 2, which forwarded for rank 0. Rank 4 has no
  * spare left to forward for rank 5. Ranks 6 and 8 have their detours.
@@ -223,6 +234,7 @@ const struct test detour_tests[] = {
 	TEST_ROW(a_combine_takes_no_detour_that_its_dispatch_did_not),
 	TEST_ROW(weights_that_combine_is_given_follow_their_dispatch),
 	TEST_ROW(a_relay_that_wakes_spoils_no_detour),
+	TEST_ROW(a_source_that_its_relay_has_not_masked_yet_gets_right_sums),
 	TEST_ROW(ranks_that_no_detour_joins_show_each_other_in_their_masks),
 	{ 0 },
 };

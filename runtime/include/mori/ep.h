@@ -367,7 +367,8 @@ MORI_API int mori_ep_clear_mask(struct mori_ep *ep);
 /**
  * mori_ep_mask_rank() - mask a rank now, without waiting for it to miss a deadline
  *
- * Every other rank makes the call too, while its streams are idle. Returns 0 or a negative errno.
+ * Every other rank makes the call too, while its streams are idle. The rows of a rank behind a
+ * relay stop once that relay has made it. Returns 0 or a negative errno.
  */
 MORI_API int mori_ep_mask_rank(struct mori_ep *ep, int rank);
 
