@@ -10,6 +10,7 @@ if(MORI_SANITIZE)
   set(targets "")
 endif()
 set(MORI_GPU_TARGETS "${targets}" CACHE STRING "The GPUs to build kernels for")
+option(MORI_BITCODE_ONLY "Build only the bitcode for GPUs, so that the library runs only on the CPU" OFF)
 set(MORI_KERNEL_DEFINES "" CACHE STRING "Options such as -DNAME=VALUE for every kernel")
 
 # Lists the programs that match the PATTERNS, in FOLDERS and then on the PATH. Each build looks

@@ -49,7 +49,8 @@ file(WRITE ${build}/CTestCustom.cmake
      [[set(CTEST_CUSTOM_POST_TEST "sh -c 'test ! -e tally.txt || (cat tally.txt && rm tally.txt)'")]])
 
 add_sanitized_tree(asan address,undefined unit_programs ep_tests)
-add_sanitized_tree(tsan thread ep_tests ep_tests_32 ep_tests_64)
+add_sanitized_tree(tsan thread ep_tests ep_tests_32)
+add_sanitized_tree(tsan-lanes FULL thread ep_tests_32 ep_tests_64)
 
 add_tap_test(lint.all LOCK linters COST 200 COMMAND tests/lint)
 add_tap_test(lint.changed QUICK LOCK linters COMMAND tests/lint --changed)
@@ -90,8 +91,8 @@ add_bats_tests(kernels ep)
 # they get few ranks, and all the tests only in a full run. Large batches pass its limit on threads.
 add_tap_test(races.tsan NEEDS tsan COST 60 COMMAND tests/ep/run tsan/tests/ep_tests 21 210 -s 11)
 foreach(lanes 32 64)
-  set(run tests/ep/run tsan/tests/ep_tests_${lanes} 21 21 -s 1${lanes})
-  add_tap_test(races.tsan_${lanes}_lanes_all FULL NEEDS tsan COMMAND ${run} -r 5 ^large_batches)
+  set(run tests/ep/run tsan-lanes/tests/ep_tests_${lanes} 21 21 -s 1${lanes})
+  add_tap_test(races.tsan_${lanes}_lanes_all FULL NEEDS tsan-lanes COMMAND ${run} -r 5 ^large_batches)
 endforeach()
 add_tap_test(races.tsan_32_lanes NEEDS tsan COST 30 COMMAND tests/ep/run tsan/tests/ep_tests_32 7 21
              -s 132 -r 3 random_cases round_a_ring overflow the_router)

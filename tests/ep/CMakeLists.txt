@@ -6,7 +6,13 @@ target_link_options(ep_test_cases INTERFACE -Wl,--wrap=mori_net_open_tcp)
 target_link_libraries(ep_test_cases PUBLIC mori_bench)
 
 add_executable(ep_tests)
+# These are slow to compile. With no GPU here, one target of each make is enough.
+set(all_targets "${MORI_GPU_TARGETS}")
+if(NOT EXISTS /dev/kfd AND NOT EXISTS /dev/nvidiactl AND "sm_80" IN_LIST all_targets)
+  list(FILTER MORI_GPU_TARGETS INCLUDE REGEX "gfx942|sm_80")
+endif()
 mori_add_program(ep_tests test_program ${CMAKE_CURRENT_SOURCE_DIR}/kernels.c)
+set(MORI_GPU_TARGETS "${all_targets}")
 target_link_libraries(ep_tests PRIVATE ep_test_cases)
 
 add_subdirectory(${PROJECT_SOURCE_DIR}/examples/moe_layer layer)

@@ -30,9 +30,9 @@ sent_by() { on "$1" cat /sys/class/net/r{0,1}/statistics/tx_bytes </dev/null | p
 	SETTINGS="MORI_RDMA_TC=104 MORI_IO_MAX_REGION_BYTES=1M MORI_ENABLE_HOST_PROXY=1" \
 		bench node2 "${SMALL[@]}" --routing spread --num-experts-per-token 4
 	# Every token is for both ranks of the other node. A record has 192 bytes beside the row,
-	# and the manifest has 64 bytes and two entries for each token.
+	# and the manifest has 16 bytes and four entries for each token.
 	verified '.network.nodes == 2 and .dispatch.network.rows == 300 and
-		.dispatch.network.bytes == 300 * (1024 + 192 + 2 * 8) + 64 and
+		.dispatch.network.bytes == 300 * (1024 + 192 + 4 * 8) + 16 and
 		.combine.network.bytes == 300 * 1024 + 4 and .dispatch.in_node.bytes == 600 * 1024'
 	# The interfaces agree: two ranks made four calls of each kind.
 	data=$((2 * 4 * 300 * (1216 + 1024))) sent=$(($(sent_by node1) - before))

@@ -1,6 +1,7 @@
 """Triton compiles against the bitcode for GPUs that need not be here."""
 
 import importlib.util
+import os
 import re
 
 import mori.ir
@@ -62,7 +63,7 @@ def test_the_network_code_is_called_as_the_gpu_needs(arch):
         assert ordered and all(".sys.global." in name for name in ordered)
 
 
-@pytest.mark.parametrize("arch", TARGETS)
+@pytest.mark.parametrize("arch", TARGETS if os.environ.get("MORI_TEST_FULL") else ["gfx942"])
 def test_every_function_links(arch, tmp_path):
     lines = ["import triton", "from mori.ir import triton as shmem", "@triton.jit"]
     lines += ["def every(address, number):"]
