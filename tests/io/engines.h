@@ -170,4 +170,13 @@ static inline const char *method_of(struct endpoint *a, struct endpoint *b)
 	return method;
 }
 
+static inline void assert_untouched(const struct endpoint *endpoint, uint64_t seed)
+{
+	uint8_t *expected = malloc(SIZE);
+
+	mori_pattern_fill(expected, 0, SIZE, seed);
+	assert_int_equal(memcmp(endpoint->bytes, expected, SIZE), 0);
+	free(expected);
+}
+
 #endif
