@@ -14,7 +14,7 @@ setup() {
 }
 
 teardown() {
-	on_all pkill -KILL io_node || true
+	LAB_TIMEOUT=20 on_all pkill -KILL io_node || true
 	lab_heal
 }
 
