@@ -36,7 +36,7 @@ under_rig() {
 	assert_contains "$(archived README.txt)" "Command: MORI_SHMEM_TRANSPORT=rdma mori bench-ep --cmd stress"
 	assert_contains "$(archived README.txt)" "prove nothing of a GPU"
 	assert_contains "$(archived proxy-stress.log)" "no RDMA NIC"
-	archived stress.json | jq -e .verified
+	archived stress.json | jq -en 'input | .verified'
 	[[ -z $(ls -A "$TMPDIR") ]]
 }
 
@@ -86,7 +86,7 @@ under_slow_rig() {
 	ladder --only pci,ordering
 	assert_status 2
 	assert_json '[.steps[].detail]' '["interrupted","not run: interrupted"]'
-	archived summary.json | jq -e '.steps | length == 2'
+	archived summary.json | jq -en 'input | .steps | length == 2'
 }
 
 @test "the archive has no token, no command of --remote-exec, and only the kernel's lines on devices" {
@@ -106,7 +106,7 @@ under_slow_rig() {
 @test "a variable that only looks like a secret does not break the archive's JSON" {
 	ulimit -S -l 128 || skip "the limit on locked memory is too low"
 	MAX_TOKENS=131072 ladder --only node
-	archived node.json | jq -e '.nodes[0].host.memlock == 131072'
+	archived node.json | jq -en 'input | .nodes[0].host.memlock == 131072'
 }
 
 @test "wrong usage and a place that cannot be written are refused before any step" {
