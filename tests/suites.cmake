@@ -119,8 +119,8 @@ add_tap_test(scale.processes FULL COMMAND timeout 900 ${build}/tests/start_up -p
 
 add_bats_tests(io io COST 30)
 add_tap_test(io.rocm COMMAND tests/io/rocm)
-add_sanitized_tree(tsan-io FULL thread unit_io unit_io_peers unit_io_verbs)
-foreach(name io io_peers io_verbs)
+add_sanitized_tree(tsan-io FULL thread unit_io unit_io_mr unit_io_peers unit_io_verbs)
+foreach(name io io_mr io_peers io_verbs)
   add_tap_test(io.${name}.tsan FULL NEEDS tsan-io
                COMMAND timeout 600 setarch -R ${build}/tsan-io/tests/unit_${name})
 endforeach()

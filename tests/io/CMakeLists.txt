@@ -1,6 +1,8 @@
-target_sources(unit_io_verbs PRIVATE ${CMAKE_CURRENT_SOURCE_DIR}/verbs_standin.c)
-foreach(name gpu_dmabuf_export gpu_info gid_read topo_read topo_free)
-  target_link_options(unit_io_verbs PRIVATE -Wl,--wrap=mori_${name})
+foreach(program unit_io_verbs unit_io_mr)
+  target_sources(${program} PRIVATE ${CMAKE_CURRENT_SOURCE_DIR}/verbs_standin.c)
+  foreach(name gpu_dmabuf_export gpu_info gid_read topo_read topo_free)
+    target_link_options(${program} PRIVATE -Wl,--wrap=mori_${name})
+  endforeach()
 endforeach()
 
 add_executable(io_node node.c soak.c)
