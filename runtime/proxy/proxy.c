@@ -16,7 +16,6 @@
 #define DOORBELL_SLEEP MORI_SECOND
 #define TIMER_SLACK (5 * MORI_MICROSECOND)
 #define INSPECT_EVERY (20 * MORI_MILLISECOND)
-#define LINGER_SECONDS 2.0
 #define LAST_ROUNDS 64
 
 static void publish(uint64_t *word, uint64_t value)
@@ -277,10 +276,26 @@ static bool await_commands(const struct mori_proxy *proxy, const uint64_t *mark,
 	}
 }
 
-void mori_proxy_linger(struct mori_proxy *proxy)
+void mori_proxy_linger(struct mori_proxy *proxy, double seconds)
 {
 	if (proxy && proxy->running)
-		await_commands(proxy, &proxy->delivered, LINGER_SECONDS);
+		await_commands(proxy, &proxy->delivered, seconds);
+}
+
+int mori_drain_is_busy(int rank, double seconds, int peer, const char *host)
+{
+	return mori_log_error(
+		EBUSY,
+		"rank %d: after %g s, earlier data is still on its way to rank %d on %s, and could land in the new memory; try again once that link works",
+		rank, seconds, peer, host);
+}
+
+int mori_drain_has_lost(int rank, const char *loss)
+{
+	return mori_log_error(
+		EHOSTUNREACH,
+		"rank %d has lost %s; what it had sent may still land, so only new symmetric memory can go on",
+		rank, loss);
 }
 
 int mori_proxy_drain(struct mori_proxy *proxy, double seconds)
@@ -292,18 +307,11 @@ int mori_proxy_drain(struct mori_proxy *proxy, double seconds)
 	if (!await_commands(proxy, &proxy->drained, seconds)) {
 		uint64_t rank = __atomic_load_n(&proxy->undrained, __ATOMIC_RELAXED);
 
-		return mori_log_error(
-			EBUSY,
-			"rank %d: after %g s, earlier data is still on its way to rank %d on %s, and could land in the new memory; try again once that link works",
-			proxy->config.rank, seconds, (int)rank, proxy->config.hosts[rank]);
+		return mori_drain_is_busy(proxy->config.rank, seconds, (int)rank,
+					  proxy->config.hosts[rank]);
 	}
 	lost = __atomic_load_n(&proxy->first_lost, __ATOMIC_ACQUIRE);
-	if (lost)
-		return mori_log_error(
-			EHOSTUNREACH,
-			"rank %d has lost %s; what it had sent may still land, so only new symmetric memory can go on",
-			proxy->config.rank, lost->loss);
-	return 0;
+	return lost ? mori_drain_has_lost(proxy->config.rank, lost->loss) : 0;
 }
 
 void mori_proxy_allow_stall(struct mori_proxy *proxy, double seconds)

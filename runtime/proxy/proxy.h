@@ -46,6 +46,10 @@ static inline const char *mori_advice_on_reach(bool rail_only)
 			 : "if only NICs of the same rail are linked, set MORI_ENABLE_RAIL_ONLY=1";
 }
 
+/* Why a drain fails, with the proxy or with IBGDA. Each logs, and gives the error. */
+int mori_drain_is_busy(int rank, double seconds, int peer, const char *host);
+int mori_drain_has_lost(int rank, const char *loss);
+
 /** mori_proxy_open() - collective: register the heap, connect, and test every QP */
 int mori_proxy_open(const struct mori_proxy_config *config, struct mori_bootstrap *bootstrap,
 		    struct mori_proxy **out);
@@ -66,8 +70,8 @@ void mori_proxy_close(struct mori_proxy *proxy);
 /** mori_proxy_port() - the ring and the peers, for kernels */
 struct mori_port mori_proxy_port(const struct mori_proxy *proxy);
 
-/** mori_proxy_linger() - wait briefly for the commands of kernels that have ended; accepts NULL */
-void mori_proxy_linger(struct mori_proxy *proxy);
+/** mori_proxy_linger() - wait for the commands of kernels that have ended; accepts NULL */
+void mori_proxy_linger(struct mori_proxy *proxy, double seconds);
 
 /**
  * mori_proxy_drain() - wait until nothing that this rank has sent so far can land; accepts NULL

@@ -8,7 +8,7 @@ void mori_network_linger(const struct mori_network *network)
 {
 	if (network->ibgda)
 		mori_ibgda_await(network->ibgda, LINGER_SECONDS);
-	mori_proxy_linger(network->proxy);
+	mori_proxy_linger(network->proxy, LINGER_SECONDS);
 }
 
 void mori_network_report_death(const struct mori_network *network, int rank)
@@ -29,19 +29,17 @@ static int drain_ibgda(const struct mori_shmem *shmem, double seconds)
 {
 	const struct mori_network *network = &shmem->network;
 	int busy = mori_ibgda_await(network->ibgda, seconds);
+	char loss[320];
 
 	if (busy >= 0)
-		return mori_log_error(
-			EBUSY,
-			"rank %d: after %g s, earlier data is still on its way to rank %d on %s, and could land in the new memory; try again once that link works",
-			shmem->rank, seconds, busy, network->hosts[busy]);
-	mori_each_rank(rank, &network->connected)
-		if (mori_network_loss(network, rank))
-			return mori_log_error(
-				EHOSTUNREACH,
-				"rank %d has lost rank %u on %s, %s; what it had sent may still land, so only new symmetric memory can go on",
-				shmem->rank, rank, network->hosts[rank],
-				mori_network_loss(network, rank));
+		return mori_drain_is_busy(shmem->rank, seconds, busy, network->hosts[busy]);
+	mori_each_rank(rank, &network->connected) {
+		if (!mori_network_loss(network, rank))
+			continue;
+		snprintf(loss, sizeof(loss), "rank %u on %s, %s", rank, network->hosts[rank],
+			 mori_network_loss(network, rank));
+		return mori_drain_has_lost(shmem->rank, loss);
+	}
 	return 0;
 }
 
